@@ -19,6 +19,9 @@ struct stripped {
     struct buf shifts; /* Where generated code moved the rest of a line. */
 };
 
+/* Optional. Builds the tables that the first typescript_strip() would, so that forks share them. */
+void typescript_prepare(void);
+
 /*
  * `source` is UTF-8 without a BOM or a shebang: a module, or else the body of an async function.
  * Returns 0, -ENOMEM, or -EINVAL with `error` set. `out` starts zeroed, and the caller frees it

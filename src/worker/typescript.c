@@ -1,0 +1,113 @@
+/*
+ * Parses the source, visits each node once in source order, and applies the edits.
+ *
+ * The source is hostile: nothing recurses on its depth, and all looking ahead draws on one budget.
+ * The engine parses the result in full, so the visitors guard only against what an edit could do,
+ * which is to change what valid code means or to make invalid code valid.
+ */
+#include "worker/typescript.h"
+
+#include "base/text.h"
+#include "worker/typescript_job.h"
+
+#include <search.h>
+
+/* Offsets are 32 bits wide, with room for the generated code. */
+#define MAX_SOURCE_BYTES (64u << 20)
+
+/* In bytes read, by the parser and by all that looks ahead of it. */
+#define BUDGET_BASE (4 << 20)
+#define BUDGET_PER_BYTE 64
+
+static visitor *const visitors[NODE_KIND_COUNT] = {
+    [NODE_ABSTRACT_CLASS] = visit_abstract_class,
+    [NODE_AMBIENT] = visit_ambient,
+    [NODE_ANNOTATION] = visit_annotation,
+    [NODE_ASSERTION] = visit_assertion,
+    [NODE_ASSIGNMENT] = visit_assignment,
+    [NODE_BINARY] = visit_binary,
+    [NODE_BLOCK] = visit_block,
+    [NODE_CAST] = visit_cast,
+    [NODE_CLASS_BODY] = visit_class_body,
+    [NODE_DECLARATOR] = visit_declarator,
+    [NODE_DECORATOR] = visit_decorator,
+    [NODE_ENUM] = visit_enum,
+    [NODE_EXPORT] = visit_export,
+    [NODE_FIELD] = visit_member,
+    [NODE_FUNCTION_SIGNATURE] = visit_function_signature,
+    [NODE_HIDDEN] = visit_hidden,
+    [NODE_IMPLEMENTS] = visit_implements,
+    [NODE_IMPORT] = visit_import,
+    [NODE_IMPORT_ALIAS] = visit_import_alias,
+    [NODE_INDEX_SIGNATURE] = visit_index_signature,
+    [NODE_INTERFACE] = visit_type_declaration,
+    [NODE_METHOD] = visit_member,
+    [NODE_METHOD_SIGNATURE] = visit_member,
+    [NODE_NAMESPACE] = visit_namespace,
+    [NODE_PARAMETER] = visit_parameter,
+    [NODE_SPECIFIER] = visit_specifier,
+    [NODE_TOKEN] = visit_token,
+    [NODE_TYPE_ALIAS] = visit_type_declaration,
+    [NODE_TYPE_ARGUMENTS] = visit_type_arguments,
+    [NODE_TYPE_PARAMETERS] = visit_type_parameters,
+};
+
+static void job_free(struct job *job)
+{
+    buf_free(&job->types.goals);
+    buf_free(&job->nodes);
+    buf_free(&job->operator_runs);
+    edits_free(&job->edits);
+    tdestroy(job->names, free);
+}
+
+static int visit_nodes(struct job *job)
+{
+    const struct node *root = buf_items(&job->nodes, struct node);
+    for (const struct node *node = root; node < root + root->size && job->types.budget >= 0;) {
+        int result = visitors[node->kind] ? visitors[node->kind](job, node) : VISIT_CHILDREN;
+        if (result < 0)
+            return result;
+        node += result == SKIP_CHILDREN ? node->size : 1;
+    }
+    return 0;
+}
+
+static int edit_source(struct job *job)
+{
+    int result = job_parse(job);
+    if (result == 0)
+        result = edits_start(&job->edits, job->source);
+    if (result == 0 && job->is_module)
+        result = collect_module_names(job);
+    return result == 0 ? visit_nodes(job) : result;
+}
+
+int typescript_strip(struct span source, bool is_module, struct stripped *out,
+                     struct syntax_error *error)
+{
+    auto_with(job_free) struct job job = {
+        .source = source.len ? source : span_of(NULL),
+        .is_module = is_module,
+        .error = error,
+    };
+    if (source.len > MAX_SOURCE_BYTES)
+        return job_refuse(&job, 0, "the source is too large");
+
+    /* The library reads a bad sequence twice, and crashes if it is cancelled in between. */
+    size_t valid_len = utf8_valid_len(job.source);
+    if (valid_len < source.len)
+        return job_refuse(&job, (uint32_t)valid_len, "the source is not valid UTF-8");
+
+    job.types.source = job.source;
+    job.types.budget = BUDGET_BASE + BUDGET_PER_BYTE * (int64_t)source.len;
+
+    int result = edit_source(&job);
+
+    /* After either of these the type reader's answers were wrong, and so was any verdict. */
+    if (job.types.goals.failed || result == -ENOMEM)
+        return -ENOMEM;
+    if (job.types.budget < 0)
+        return job_refuse_complexity(&job);
+    return result < 0 ? result : edits_apply(&job.edits, out);
+}

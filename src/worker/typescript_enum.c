@@ -1,0 +1,200 @@
+/*
+ * Enums. Each member's name and initialiser stay where they were, inside a call that defines it:
+ *
+ *     enum E {         let E;(function($enum$){<prologue>
+ *         A = 1,       ;const A=$enum$add("A" , 1)
+ *         B = A * 2,   ;$enum$add("B" , A * 2)
+ *         C            ;$enum$add("C",$enum$last+1
+ *     }                )})(E||(E={}));
+ *
+ * A member that an initialiser mentions becomes a constant, so the engine resolves names and
+ * shadowing. A const enum is an object like any other, as under isolatedModules.
+ */
+#include "worker/typescript_job.h"
+
+static const char prologue[] = "let $enum$last=-1;"
+                               "const $enum$add=(k,v)=>{"
+                               "$enum$[k]=$enum$last=v;"
+                               "if(typeof v!=\"string\")$enum$[v]=k;"
+                               "return v};";
+
+/* One declaration of an enum that may have several. */
+struct enum_part {
+    const struct node *node;
+    const struct node *first; /* The enum's first part, which is the scope of all its members. */
+    const struct node *body;
+    struct span name;
+};
+
+static const struct node *member_name(const struct node *member)
+{
+    return member->role == ROLE_NAME ? member : node_child(member, ROLE_NAME);
+}
+
+static const struct node *member_value(const struct node *member)
+{
+    return member->role == ROLE_NAME ? NULL : node_child(member, ROLE_VALUE);
+}
+
+static bool is_member(const struct node *node)
+{
+    return node->kind != NODE_TOKEN && node->kind != NODE_HIDDEN;
+}
+
+static struct name *member_entry(struct job *job, const struct enum_part *part,
+                                 const struct node *name)
+{
+    uint32_t quote = name->kind == NODE_STRING;
+    return job_name(job, part->first, job_slice(job, name->start + quote, name->end - quote));
+}
+
+static int declare_members(struct job *job, const struct enum_part *part)
+{
+    for (each_child(member, part->body)) {
+        if (!is_member(member))
+            continue;
+        const struct node *name = member_name(member);
+        if (name->kind != NODE_PROPERTY_NAME && name->kind != NODE_STRING)
+            return job_refuse(job, name->start, "an enum member's name must be a word or a string");
+
+        struct name *entry = member_entry(job, part, name);
+        if (!entry)
+            return -ENOMEM;
+        if (entry->declaration)
+            return job_refuse(job, name->start, "the enum already has a member of this name");
+        entry->declaration = part->node;
+    }
+    return 0;
+}
+
+/* Notes which members the initialisers mention, and fetches those of earlier parts. */
+static int bind_mentions(struct job *job, const struct enum_part *part, struct buf *code)
+{
+    for (const struct node *node = part->body; node <= node_last_token(part->body); node++) {
+        if (node->kind == NODE_ENUM)
+            return job_refuse(job, node->start, "an enum inside an enum is not supported");
+        if (node->kind != NODE_IDENTIFIER)
+            continue;
+
+        struct name *entry = member_entry(job, part, node);
+        if (!entry)
+            return -ENOMEM;
+        if (entry->declaration && entry->declaration != part->node &&
+            entry->last_reader != part->node)
+            buf_printf(code, "const{%.*s}=$enum$;", SPAN_ARGS(entry->text));
+        entry->last_reader = part->node;
+    }
+    return 0;
+}
+
+/* Whether a member without a value may follow this one: only a constant number has a successor. */
+static bool can_count_from(const struct node *value)
+{
+    for (const struct node *node = value; node <= node_last_token(value); node++) {
+        if (node->kind == NODE_CALL ||
+            ((node->kind == NODE_STRING || node->kind == NODE_TEMPLATE) &&
+             node->role != ROLE_INDEX))
+            return false;
+    }
+    return true;
+}
+
+static int open_member(struct job *job, const struct enum_part *part, const struct node *member)
+{
+    struct edits *edits = &job->edits;
+    const struct node *name = member_name(member);
+    const struct name *entry = member_entry(job, part, name);
+    if (!entry)
+        return -ENOMEM;
+
+    edit_insert(edits, name->start, ";");
+    if (entry->last_reader == part->node) {
+        edit_insert(edits, name->start, "const ");
+        edit_insert_span(edits, name->start, entry->text);
+        edit_insert(edits, name->start, "=");
+    }
+    edit_insert(edits, name->start, "$enum$add(");
+    if (name->kind != NODE_STRING) {
+        edit_insert(edits, name->start, "\"");
+        edit_insert(edits, name->end, "\"");
+    }
+    if (member_value(member))
+        edit_put(edits, node_next(name)->start, ',');
+    else
+        edit_insert(edits, name->end, ",$enum$last+1");
+    return 0;
+}
+
+static int rewrite_members(struct job *job, const struct enum_part *part)
+{
+    bool is_open = false, can_count = true;
+    for (each_child(child, part->body)) {
+        if (child->kind == NODE_TOKEN) {
+            edit_put(&job->edits, child->start, is_open ? ')' : ' ');
+            is_open = false;
+        }
+        if (!is_member(child))
+            continue;
+
+        const struct node *value = member_value(child);
+        if (!value && !can_count)
+            return job_refuse(job, child->start, "this enum member needs a value");
+        can_count = !value || can_count_from(value);
+        is_open = true;
+        if (open_member(job, part, child) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int rewrite_part(struct job *job, const struct enum_part *part)
+{
+    const struct node *statement = declaration_statement(part->node);
+    bool is_first = part->node == part->first;
+    bool is_global = job->is_module && node_parent(statement)->kind == NODE_PROGRAM;
+
+    auto_buf struct buf head = { 0 };
+    auto_buf struct buf tail = { 0 };
+    if (is_first)
+        buf_printf(&head, "%s %.*s", is_global ? "var" : "let", SPAN_ARGS(part->name));
+    buf_printf(&head, ";(function($enum$){%s", prologue);
+    buf_printf(&tail, "})(%.*s||(%.*s={}));", SPAN_ARGS(part->name), SPAN_ARGS(part->name));
+
+    int result = bind_mentions(job, part, &head);
+    if (result < 0)
+        return result;
+    if (head.failed || tail.failed)
+        return -ENOMEM;
+
+    /* The first part's `export` covers the others. */
+    edit_blank(&job->edits, is_first ? part->node->start : statement->start, part->body->start);
+    edit_insert_span(&job->edits, part->node->start, buf_span(&head));
+    edit_insert_span(&job->edits, part->node->end, buf_span(&tail));
+    return rewrite_members(job, part);
+}
+
+int visit_enum(struct job *job, const struct node *node)
+{
+    if (job_is_ambient(job, node))
+        return VISIT_CHILDREN;
+
+    const struct node *scope = node_parent(declaration_statement(node));
+    if (scope->kind == NODE_SWITCH_CASE)
+        scope = node_parent(scope);
+    else if (scope->kind != NODE_PROGRAM && scope->kind != NODE_BLOCK)
+        return job_refuse(job, node->start, "an enum must be declared inside a block");
+
+    struct span name = job_text(job, node_child(node, ROLE_NAME));
+    struct name *entry = job_name(job, scope, name);
+    if (!entry)
+        return -ENOMEM;
+    if (!entry->declaration)
+        entry->declaration = node;
+    if ((node_parent(node)->kind == NODE_EXPORT) !=
+        (node_parent(entry->declaration)->kind == NODE_EXPORT))
+        return job_refuse(job, node->start, "export every declaration of an enum, or none");
+
+    struct enum_part part = { node, entry->declaration, node_child(node, ROLE_BODY), name };
+    int result = declare_members(job, &part);
+    return result < 0 ? result : rewrite_part(job, &part);
+}

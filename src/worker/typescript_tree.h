@@ -1,0 +1,145 @@
+/* The syntax tree as one array in source order, where a parent or a sibling is one step away. */
+#pragma once
+
+#include "base/buf.h"
+
+#include <tree_sitter/api.h>
+
+enum node_kind {
+    NODE_OTHER,
+    NODE_TOKEN,  /* A keyword or a punctuator. */
+    NODE_HIDDEN, /* A cast, type arguments or "!", as the scanner found them. */
+    NODE_ABSTRACT_CLASS,
+    NODE_AMBIENT,
+    NODE_ANNOTATION,
+    NODE_ARROW,
+    NODE_ASSERTION,
+    NODE_ASSIGNMENT,
+    NODE_BINARY,
+    NODE_BLOCK,
+    NODE_CALL,
+    NODE_CAST,
+    NODE_CATCH,
+    NODE_CLASS,
+    NODE_CLASS_BODY,
+    NODE_CLASS_EXPRESSION,
+    NODE_COMMENT,
+    NODE_DECLARATOR,
+    NODE_DECORATOR,
+    NODE_ENUM,
+    NODE_ERROR,
+    NODE_EXPORT,
+    NODE_EXPRESSION_STATEMENT,
+    NODE_EXTENDS,
+    NODE_FIELD,
+    NODE_FOR_IN,
+    NODE_FUNCTION,
+    NODE_FUNCTION_EXPRESSION,
+    NODE_FUNCTION_SIGNATURE,
+    NODE_HERITAGE,
+    NODE_IDENTIFIER,
+    NODE_IMPLEMENTS,
+    NODE_IMPORT,
+    NODE_IMPORT_ALIAS,
+    NODE_IMPORT_CLAUSE,
+    NODE_INDEX_SIGNATURE,
+    NODE_INTERFACE,
+    NODE_JUMP, /* return or throw */
+    NODE_LABEL,
+    NODE_METHOD,
+    NODE_METHOD_SIGNATURE,
+    NODE_MODIFIER,
+    NODE_NAMESPACE,
+    NODE_NON_NULL,
+    NODE_NUMBER,
+    NODE_OBJECT,
+    NODE_PARAMETER,
+    NODE_PARAMETERS,
+    NODE_PARENTHESES,
+    NODE_PROGRAM,
+    NODE_PROPERTY_NAME,
+    NODE_REST,
+    NODE_SPECIFIER,
+    NODE_STRING,
+    NODE_SUBSCRIPT,
+    NODE_SWITCH_CASE,
+    NODE_TEMPLATE,
+    NODE_TYPE_ALIAS,
+    NODE_TYPE_ARGUMENTS,
+    NODE_TYPE_PARAMETERS,
+    NODE_UNARY,
+    NODE_VARIABLES,
+    NODE_YIELD,
+    NODE_KIND_COUNT,
+};
+
+/* What a node is to its parent. */
+enum node_role {
+    ROLE_NONE,
+    ROLE_ALIAS,
+    ROLE_BODY,
+    ROLE_DECLARATION,
+    ROLE_INDEX,
+    ROLE_KEY,
+    ROLE_KIND,
+    ROLE_LEFT,
+    ROLE_NAME,
+    ROLE_OPERATOR,
+    ROLE_PARAMETER,
+    ROLE_PARAMETERS,
+    ROLE_PATTERN,
+    ROLE_RETURN_TYPE,
+    ROLE_RIGHT,
+    ROLE_SOURCE,
+    ROLE_TYPE,
+    ROLE_VALUE,
+};
+
+/* Comments are left out, and a node ends with its last token. */
+struct node {
+    uint32_t start;
+    uint32_t end;
+    uint32_t size; /* In nodes, with this one and all below it. */
+    uint32_t up;   /* How far back the parent is. The root is its own parent. */
+    uint8_t kind;
+    uint8_t role;
+    bool binds; /* Part of the names that a variable or a parameter declares. */
+};
+
+#define each_child(child, parent)                                                                  \
+    const struct node *child = node_first(parent);                                                 \
+    child;                                                                                         \
+    child = node_next(child)
+
+static inline const struct node *node_parent(const struct node *node)
+{
+    return node - node->up;
+}
+
+static inline const struct node *node_first(const struct node *node)
+{
+    return node->size > 1 ? node + 1 : NULL;
+}
+
+static inline const struct node *node_next(const struct node *node)
+{
+    return node->up + node->size < node_parent(node)->size ? node + node->size : NULL;
+}
+
+static inline const struct node *node_last_token(const struct node *node)
+{
+    return node + node->size - 1;
+}
+
+/* The first child in a role or of a kind, or NULL. */
+const struct node *node_child(const struct node *node, enum node_role role);
+const struct node *node_child_of_kind(const struct node *node, enum node_kind kind);
+
+/* The outermost node that starts with this one and is not yet a statement. */
+const struct node *node_outermost(const struct node *node);
+
+/* Builds the tables that translate the grammar's numbers. It does nothing the second time. */
+void tree_prepare(const TSLanguage *language);
+
+/* Fills `nodes` with struct node, the root first. */
+void tree_flatten(const TSTree *tree, struct buf *nodes);
