@@ -120,14 +120,14 @@ int visit_namespace(struct job *job, const struct node *node)
 {
     const struct node *name = node_child(node, ROLE_NAME);
     enum node_kind place = node_parent(declaration_statement(node))->kind;
-    bool is_shorthand = name->kind == NODE_STRING || !node_child(node, ROLE_BODY);
+    bool has_body = node_child(node, ROLE_BODY);
     if ((place != NODE_PROGRAM && place != NODE_BLOCK) ||
         job_breaks_line(job, node->start, name->start) ||
-        (is_shorthand && !(name->kind == NODE_STRING && job_is_ambient(job, node))))
+        (name->kind == NODE_STRING ? !job_is_ambient(job, node) : !has_body))
         return job_refuse_at(job, name->start);
 
     struct token next = token_at(job->source, node->end);
-    if (is_shorthand && !next.after_break && next.kind != TOKEN_END && !token_among(next, "; }"))
+    if (!has_body && !next.after_break && next.kind != TOKEN_END && !token_among(next, "; }"))
         return job_refuse_token(job, next);
     remove_declaration(job, node);
     return VISIT_CHILDREN;

@@ -30,6 +30,7 @@ static const struct example programs[] = {
     { "declare const a: 1; declare function f(): void; declare class C { m(): void }\n"
       "declare enum E { A } declare global { var g: 1 } return typeof a + typeof E",
       "\"undefinedundefined\"" },
+    { "declare module 'a' {} declare module 'b'; return 1", "1" },
     { "namespace N { export type T = 1; export namespace M.O {} } return typeof N",
       "\"undefined\"" },
     { "type A<T> = T extends [infer U extends string] ? `a${U}` : { -readonly [K in T]?: 1 }\n"
