@@ -1,0 +1,98 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS include/cordon.h version_line REGEX "^#define CORDON_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(cordon VERSION ${version} LANGUAGES C
+        DESCRIPTION "A runtime for code that AI agents write")
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  message(FATAL_ERROR "Cordon needs Linux: its jail is made of seccomp and pidfds")
+endif()
+
+set(CORDON_QUICKJS_PREFIX "${PROJECT_SOURCE_DIR}/.deps/quickjs" CACHE PATH
+    "Holds include/quickjs/quickjs.h and lib/quickjs/libquickjs.a")
+set(CORDON_TYPESCRIPT_GRAMMAR "${PROJECT_SOURCE_DIR}/.deps/npm/node_modules/tree-sitter-typescript"
+    CACHE PATH "The npm package tree-sitter-typescript")
+option(CORDON_TESTS "Build the tests" OFF)
+option(CORDON_SANITIZE "Build with ASan and UBSan, and with the tests the fuzzers; needs Clang" OFF)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+add_compile_options(-fstack-protector-strong -fstack-clash-protection
+                    "-ffile-prefix-map=${PROJECT_SOURCE_DIR}=.")
+add_link_options(-Wl,-z,relro,-z,now,--as-needed)
+if(CORDON_SANITIZE)
+  add_compile_definitions(CORDON_SANITIZE)
+  add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+else()
+  add_compile_options($<$<NOT:$<CONFIG:Debug>>:-D_FORTIFY_SOURCE=2>)
+endif()
+
+include(cmake/Dependencies.cmake)
+
+# What follows is our own code. Callbacks have fixed signatures, so unused parameters are normal.
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes
+                    -Wformat=2 -Wno-format-nonliteral -Wvla -Wno-unused-parameter
+                    -Wno-missing-field-initializers $<$<BOOL:${CORDON_TESTS}>:-Werror>
+                    $<$<BOOL:${CORDON_SANITIZE}>:-fsanitize=fuzzer-no-link>)
+include_directories(include src)
+
+function(sources_in out)
+  list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/src/")
+  list(TRANSFORM ARGN APPEND "/*.c")
+  file(GLOB found CONFIGURE_DEPENDS ${ARGN})
+  set(${out} ${found} PARENT_SCOPE)
+endfunction()
+
+sources_in(base_sources base)
+add_library(base STATIC ${base_sources})
+
+sources_in(script_sources script store)
+add_library(script OBJECT ${script_sources})
+target_link_libraries(script PUBLIC base PkgConfig::crypto PkgConfig::sqlite)
+
+add_library(libcordon SHARED)
+target_link_libraries(libcordon PRIVATE script)
+set_target_properties(libcordon PROPERTIES OUTPUT_NAME cordon VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+sources_in(tools_sources tools)
+add_library(tools STATIC ${tools_sources})
+target_link_libraries(tools PUBLIC base PkgConfig::jansson PkgConfig::event)
+
+sources_in(cli_sources cli)
+add_executable(cordon ${cli_sources})
+target_link_libraries(cordon PRIVATE tools script)
+
+sources_in(engine_sources worker)
+list(FILTER engine_sources EXCLUDE REGEX "/(zygote|jail)\\.c$")
+add_library(engine STATIC ${engine_sources})
+target_link_libraries(engine PUBLIC base quickjs typescript_grammar)
+
+# The zygote and its jail, around whatever provides worker/session.h. It is static because a fork
+# then has less to copy, except under the sanitizers, which cannot be.
+add_library(zygote OBJECT src/worker/zygote.c src/worker/jail.c)
+target_link_libraries(zygote PUBLIC seccomp_static)
+target_link_options(zygote INTERFACE $<$<NOT:$<BOOL:${CORDON_SANITIZE}>>:-static-pie>)
+
+add_executable(cordon-worker)
+target_link_libraries(cordon-worker PRIVATE zygote engine)
+target_link_options(cordon-worker PRIVATE -Wl,--wrap=gettimeofday,--wrap=localtime_r)
+add_dependencies(cordon cordon-worker)
+
+if(NOT CORDON_SANITIZE)
+  include(cmake/Install.cmake)
+  add_subdirectory(bench EXCLUDE_FROM_ALL)
+endif()
+if(CORDON_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,22 @@
+# The folders are fixed, because the program and the library find the worker relative to themselves.
+install(TARGETS cordon DESTINATION bin)
+install(TARGETS libcordon DESTINATION lib)
+install(TARGETS cordon-worker DESTINATION libexec/cordon)
+install(FILES include/cordon.h DESTINATION include)
+install(FILES docs/cordon.1 DESTINATION share/man/man1)
+install(FILES README.md LICENSE DESTINATION share/doc/cordon)
+install(DIRECTORY docs DESTINATION share/doc/cordon FILES_MATCHING PATTERN "*.md")
+
+configure_file(cmake/cordon.pc.in cordon.pc @ONLY)
+install(FILES "${PROJECT_BINARY_DIR}/cordon.pc" DESTINATION lib/pkgconfig)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The Cordon authors")
+set(CPACK_PACKAGE_DESCRIPTION
+    "Runs untrusted JavaScript and TypeScript in a jailed process that reaches only\n\
+named host functions, and pauses it until a person approves an action.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION interpreters)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+include(CPack)

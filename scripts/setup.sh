@@ -1,0 +1,74 @@
+#!/bin/sh
+# Installs what building and testing need and this machine lacks: Debian packages through apt,
+# and everything else, pinned, under .deps/. Each step is skipped while its inputs are unchanged.
+set -eu
+cd "$(dirname "$0")/.."
+
+build_packages="build-essential ca-certificates cmake file ninja-build pkg-config python3
+    python3-venv libevent-dev libjansson-dev libseccomp-dev libsqlite3-dev libssl-dev
+    libtree-sitter-dev"
+test_packages="clang clang-format clang-tidy libclang-rt-dev libcmocka-dev llvm man-db"
+
+case "${1:-build}" in
+build) packages=$build_packages ;;
+test) packages="$build_packages $test_packages" ;;
+*)
+    echo "usage: scripts/setup.sh [build|test]" >&2
+    exit 2
+    ;;
+esac
+
+install_debian_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "setup: no dpkg here, so install the equivalents of these yourself:" $packages >&2
+        return
+    fi
+    missing=
+    for package in $packages; do
+        [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+            missing="$missing $package"
+    done
+    [ -n "$missing" ] || return 0
+
+    echo "setup: installing$missing" >&2
+    as_root=
+    [ "$(id -u)" = 0 ] || as_root=sudo
+    $as_root apt-get update -qq
+    $as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends $missing
+}
+
+install_python_tools() {
+    python3 -m venv --clear .deps/venv
+    .deps/venv/bin/python -m pip install --quiet --requirement scripts/requirements.txt
+}
+
+install_conda_packages() {
+    .deps/venv/bin/python scripts/conda_install.py .deps/quickjs "quickjs==2025.09.13"
+    .deps/venv/bin/python scripts/conda_install.py .deps/node "nodejs==20.20.2"
+}
+
+# No install scripts: the parser is wanted as C source, not as a Node addon.
+install_npm_packages() {
+    mkdir -p .deps/npm
+    cp scripts/package.json scripts/package-lock.json .deps/npm/
+    (cd .deps/npm && PATH="$PWD/../node/bin:$PATH" npm ci --ignore-scripts --no-audit --no-fund \
+        --no-update-notifier --legacy-peer-deps --loglevel=error)
+}
+
+# step FUNCTION INPUT...: runs the function unless it has already succeeded for these inputs.
+step() {
+    name=$1
+    shift
+    inputs=$({ pwd; cat "$@"; } | sha256sum)
+    [ "$(cat ".deps/$name.done" 2>/dev/null)" != "$inputs" ] || return 0
+    echo "setup: $name" | tr _ ' ' >&2
+    "$name" >&2
+    echo "$inputs" >".deps/$name.done"
+}
+
+install_debian_packages >&2
+mkdir -p .deps
+step install_python_tools scripts/requirements.txt
+step install_conda_packages scripts/setup.sh
+step install_npm_packages scripts/package-lock.json
