@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+/* Reads to the end, or until it has one byte more than `max_bytes`. "-" is standard input. */
+int file_read(const char *path, size_t max_bytes, struct buf *out, struct error *err);
+int file_read_fd(int fd, const char *name, size_t max_bytes, struct buf *out, struct error *err);
+
+/* The same, but it drops a BOM, and refuses a file that is too long or is not UTF-8 text. */
+int file_read_text(const char *path, size_t max_bytes, struct buf *out, struct error *err);

@@ -1,0 +1,175 @@
+#include "base/json.h"
+
+#include "base/text.h"
+
+static const char escape_letters[] = "\"\\bfnrt/";
+static const char escaped_characters[] = "\"\\\b\f\n\r\t/";
+
+bool json_accept_word(struct reader *in, const char *word)
+{
+    json_peek(in);
+    if (!span_starts(in->rest, word))
+        return false;
+    in->rest = span_skip(in->rest, strlen(word));
+    return true;
+}
+
+static bool take_either(struct span *text, char a, char b)
+{
+    if (!text->len || (text->data[0] != a && text->data[0] != b))
+        return false;
+    *text = span_skip(*text, 1);
+    return true;
+}
+
+static bool take_digits(struct span *text)
+{
+    size_t count = 0;
+    while (count < text->len && text->data[count] >= '0' && text->data[count] <= '9')
+        count++;
+    *text = span_skip(*text, count);
+    return count > 0;
+}
+
+bool json_read_number(struct reader *in, struct span *text)
+{
+    json_peek(in);
+    struct span rest = in->rest;
+    take_either(&rest, '-', '-');
+    if (!take_either(&rest, '0', '0') && !take_digits(&rest))
+        return false;
+    if (take_either(&rest, '.', '.') && !take_digits(&rest))
+        return false;
+    if (take_either(&rest, 'e', 'E')) {
+        take_either(&rest, '+', '-');
+        if (!take_digits(&rest))
+            return false;
+    }
+    return read_span(in, in->rest.len - rest.len, text);
+}
+
+static bool take_code_unit(struct span *text, uint32_t *unit)
+{
+    if (text->len < 6 || !span_starts(*text, "\\u"))
+        return false;
+    uint32_t value = 0;
+    for (size_t i = 2; i < 6; i++) {
+        char c = text->data[i], lower = (char)(c | 0x20);
+        if (c >= '0' && c <= '9')
+            value = value << 4 | (uint32_t)(c - '0');
+        else if (lower >= 'a' && lower <= 'f')
+            value = value << 4 | (uint32_t)(lower - 'a' + 10);
+        else
+            return false;
+    }
+    *text = span_skip(*text, 6);
+    *unit = value;
+    return true;
+}
+
+static bool take_escape(struct span *text, struct buf *out)
+{
+    uint32_t point, low;
+    if (take_code_unit(text, &point)) {
+        struct span after = *text;
+        if (point >> 10 == 0x36 && take_code_unit(&after, &low) && low >> 10 == 0x37) {
+            point = 0x10000 + ((point & 0x3ff) << 10 | (low & 0x3ff));
+            *text = after;
+        }
+        utf8_add(out, point);
+        return true;
+    }
+    const char *letter =
+        text->len >= 2 && text->data[1] ? strchr(escape_letters, text->data[1]) : NULL;
+    if (!letter)
+        return false;
+    buf_add_char(out, escaped_characters[letter - escape_letters]);
+    *text = span_skip(*text, 2);
+    return true;
+}
+
+/* Takes the longest run of characters that a string can hold as they are. */
+static struct span take_literal_run(struct span *text)
+{
+    struct span rest = *text;
+    while (rest.len) {
+        uint8_t c = (uint8_t)rest.data[0];
+        if (c < 0x20 || c == '"' || c == '\\')
+            break;
+        struct span after = rest;
+        uint32_t point;
+        if (c < 0x80)
+            after = span_skip(rest, 1);
+        else if (!utf8_next(&after, &point) || is_surrogate(point))
+            break;
+        rest = after;
+    }
+    struct span run = { text->data, text->len - rest.len };
+    *text = rest;
+    return run;
+}
+
+bool json_read_string(struct reader *in, struct buf *scratch, struct span *text)
+{
+    if (!json_accept(in, '"'))
+        return false;
+    struct span run = take_literal_run(&in->rest);
+    if (span_starts(in->rest, "\\")) {
+        buf_truncate(scratch, 0);
+        buf_add_span(scratch, run);
+        while (span_starts(in->rest, "\\")) {
+            if (!take_escape(&in->rest, scratch))
+                return false;
+            buf_add_span(scratch, take_literal_run(&in->rest));
+        }
+        run = buf_span(scratch);
+    }
+    if (scratch->failed || !take_either(&in->rest, '"', '"'))
+        return false;
+    *text = run;
+    return true;
+}
+
+static void add_escape(struct buf *out, uint32_t point)
+{
+    const char *known = point && point < 0x80 ? strchr(escaped_characters, (int)point) : NULL;
+    if (known)
+        buf_add(out, (char[]){ '\\', escape_letters[known - escaped_characters] }, 2);
+    else if (point < 0x10000)
+        buf_printf(out, "\\u%04x", point);
+    else
+        buf_printf(out, "\\u%04x\\u%04x", 0xd800 + ((point - 0x10000) >> 10),
+                   0xdc00 + (point & 0x3ff));
+}
+
+void json_add_string(struct buf *out, struct span text)
+{
+    buf_add_char(out, '"');
+    for (;;) {
+        buf_add_span(out, take_literal_run(&text));
+        if (!text.len)
+            break;
+        uint32_t point;
+        utf8_next(&text, &point);
+        add_escape(out, point);
+    }
+    buf_add_char(out, '"');
+}
+
+void json_add_visible(struct buf *out, struct span json)
+{
+    bool in_string = false, after_backslash = false;
+    while (json.len) {
+        uint32_t point;
+        utf8_next(&json, &point);
+        if (!in_string && point <= ' ')
+            continue;
+        if (point == '"' && !after_backslash)
+            in_string = !in_string;
+        after_backslash = point == '\\' && !after_backslash;
+        if (is_hidden_character(point))
+            add_escape(out, point);
+        else
+            utf8_add(out, point);
+    }
+}

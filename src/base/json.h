@@ -1,0 +1,41 @@
+/*
+ * JSON's tokens, for values, which must keep their text: a parser that builds a tree rounds numbers
+ * and refuses lone surrogates. Each reader skips the white space before its token.
+ */
+#pragma once
+
+#include "base/reader.h"
+
+/* The next character without taking it, or NUL at the end. */
+static inline char json_peek(struct reader *in)
+{
+    for (; in->rest.len; in->rest = span_skip(in->rest, 1)) {
+        char c = in->rest.data[0];
+        if (c != ' ' && c != '\n' && c != '\r' && c != '\t')
+            return c;
+    }
+    return '\0';
+}
+
+static inline bool json_accept(struct reader *in, char c)
+{
+    if (json_peek(in) != c)
+        return false;
+    in->rest = span_skip(in->rest, 1);
+    return true;
+}
+
+bool json_accept_word(struct reader *in, const char *word);
+bool json_read_number(struct reader *in, struct span *text);
+
+/*
+ * Reads a strictly valid string. `text` borrows from the input, or from `scratch` if there were
+ * escapes to undo. Running out of memory gives false with scratch->failed set.
+ */
+bool json_read_string(struct reader *in, struct buf *scratch, struct span *text);
+
+/* Adds a quoted string. Lone surrogates are escaped, and bytes that are not text become U+FFFD. */
+void json_add_string(struct buf *out, struct span text);
+
+/* Adds valid JSON on one line, with hidden characters escaped. Its meaning stays the same. */
+void json_add_visible(struct buf *out, struct span json);

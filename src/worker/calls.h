@@ -1,0 +1,21 @@
+/* A script's calls to the host, from the moment they are written to their answers. */
+#pragma once
+
+#include "base/reader.h"
+#include "worker/engine.h"
+#include "worker/wire.h"
+
+void calls_install(void);
+void calls_limit(size_t max_argument_bytes, uint32_t max_depth);
+
+/*
+ * An asynchronous call gives a promise, and goes out when that is first awaited. Any other goes out
+ * now, and gives the host's value or throws its error.
+ */
+JSValue calls_make(enum wire_call_kind kind, JSValueConst name, int argc, JSValueConst *argv);
+
+/* Settles the promise that the rest of a MSG_FULFIL or MSG_REJECT answers. */
+void calls_settle(enum message_type type, struct reader *in);
+
+/* An error about the oldest call that nothing has awaited, or undefined if there is none. */
+JSValue calls_unawaited(void);

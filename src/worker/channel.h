@@ -1,0 +1,33 @@
+/* The worker's end of its socket. If the host goes away or makes no sense, the worker exits. */
+#pragma once
+
+#include "base/reader.h"
+#include "worker/wire.h"
+
+/* Add the body to the returned buffer, running no script meanwhile, and then end the message. */
+struct buf *channel_begin(enum message_type type);
+void channel_end(void);
+
+void channel_flush(void);
+
+/* Flushes, and waits for a message. Its body lasts until the next one is received. */
+enum message_type channel_receive(struct reader *body);
+
+/* Flushes and exits. */
+_Noreturn void channel_exit(void);
+
+/* Tells the host and exits, without allocating. */
+_Noreturn void channel_out_of_memory(void);
+
+/* For what can only fail through a fault of ours. The host reports a crash. */
+static inline void require(bool condition)
+{
+    if (!condition)
+        _exit(1);
+}
+
+static inline void require_memory(bool allocated)
+{
+    if (!allocated)
+        channel_out_of_memory();
+}

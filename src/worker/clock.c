@@ -1,0 +1,70 @@
+/*
+ * QuickJS reads the clock with gettimeofday() and the time zone with localtime_r(). The linker's
+ * --wrap sends both here, which covers every way to reach them and leaves Date itself as it is.
+ */
+#include "worker/clock.h"
+
+#include "worker/engine.h"
+
+#include <sys/time.h>
+#include <time.h>
+
+static uint64_t now_us;
+static uint64_t random_state[2];
+
+uint64_t clock_wall_us(void)
+{
+    return now_us;
+}
+
+void clock_advance_to(uint64_t wall_us)
+{
+    now_us = MAX(now_us, wall_us);
+}
+
+int wrapped_gettimeofday(struct timeval *now, void *zone) __asm__("__wrap_gettimeofday");
+struct tm *wrapped_localtime_r(const time_t *time, struct tm *out) __asm__("__wrap_localtime_r");
+
+int wrapped_gettimeofday(struct timeval *now, void *zone)
+{
+    /* Each reading takes a microsecond, so that a loop that waits on Date.now() ends. */
+    now_us++;
+    *now = (struct timeval){ (time_t)(now_us / 1000000), (suseconds_t)(now_us % 1000000) };
+    return 0;
+}
+
+/* QuickJS reads only the offset from UTC. */
+struct tm *wrapped_localtime_r(const time_t *time, struct tm *out)
+{
+    *out = (struct tm){ .tm_gmtoff = 0 };
+    return out;
+}
+
+static uint64_t rotate_left(uint64_t bits, unsigned count)
+{
+    return bits << count | bits >> (64 - count);
+}
+
+/* Blackman and Vigna's xoroshiro128++. Stored runs replay through it, so it cannot change. */
+static JSValue math_random(JSContext *context, JSValueConst self, int argc, JSValueConst *argv)
+{
+    uint64_t a = random_state[0], mixed = a ^ random_state[1];
+    uint64_t bits = rotate_left(a + random_state[1], 17) + a;
+    random_state[0] = rotate_left(a, 49) ^ mixed ^ mixed << 21;
+    random_state[1] = rotate_left(mixed, 28);
+    return JS_NewFloat64(context, (double)(bits >> 11) * 0x1p-53);
+}
+
+void clock_seed(const uint8_t seed[WIRE_SEED_BYTES])
+{
+    memcpy(random_state, seed, sizeof(random_state));
+    for (size_t i = 0; i < ARRAY_LEN(random_state); i++)
+        random_state[i] = le64toh(random_state[i]);
+}
+
+void clock_install(void)
+{
+    auto_value JSValue global = JS_GetGlobalObject(ctx);
+    auto_value JSValue math = JS_GetPropertyStr(ctx, global, "Math");
+    define_hidden(math, "random", JS_NewCFunction(ctx, math_random, "random", 0));
+}

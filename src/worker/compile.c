@@ -1,0 +1,225 @@
+#include "worker/compile.h"
+
+#include "base/text.h"
+#include "worker/channel.h"
+
+#include <errno.h>
+
+/*
+ * A function declaration is created on entry to its block, so this hands over the function by
+ * throwing it before any statement can run, even one from a source that closed the braces. Such a
+ * source then shows by the function's text being shorter than what was wrapped.
+ */
+#define BODY_BLOCK "{throw __cordon;"
+#define BODY_OPEN BODY_BLOCK "async function __cordon(){"
+#define BODY_CLOSE "\n}}"
+
+enum {
+    OPEN_COLUMNS = sizeof(BODY_OPEN) - 1
+};
+
+struct unit {
+    struct unit *next;
+    char *name;
+    bool is_module;
+    struct stripped stripped; /* Empty unless the code came from TypeScript. */
+};
+
+static struct unit *units;
+
+static bool span_ends(struct span text, const char *suffix)
+{
+    size_t len = strlen(suffix);
+    return text.len >= len && span_is(span_skip(text, text.len - len), suffix);
+}
+
+bool compile_locate(struct span text, struct position *at)
+{
+    const struct unit *best = NULL;
+    for (const struct unit *unit = units; unit; unit = unit->next)
+        if (span_ends(text, unit->name) && (!best || strlen(unit->name) > strlen(best->name)))
+            best = unit;
+    if (!best)
+        return false;
+    if (!best->is_module && at->line == 1)
+        at->column = at->column > OPEN_COLUMNS ? at->column - OPEN_COLUMNS : 1;
+    at->column = stripped_source_column(&best->stripped, *at);
+    return true;
+}
+
+static struct position position_at(struct span code, size_t offset)
+{
+    struct position at = { 1, 1 };
+    for (size_t i = 0; i < offset && i < code.len; i++) {
+        if (code.data[i] == '\n')
+            at = (struct position){ at.line + 1, 1 };
+        else if ((code.data[i] & 0xc0) != 0x80)
+            at.column++;
+    }
+    return at;
+}
+
+/* Throws the error as QuickJS would have, counting the wrapper's columns. */
+static JSValue throw_syntax_error(const struct unit *unit, struct position at, const char *message)
+{
+    JS_ThrowSyntaxError(ctx, "%s", message);
+    JSValue error = JS_GetException(ctx);
+    if (!unit->is_module && at.line == 1)
+        at.column += OPEN_COLUMNS;
+    auto_buf struct buf frame = { 0 };
+    buf_printf(&frame, "    at %s:%u:%u\n", unit->name, at.line, at.column);
+    define_hidden(error, "stack", string_of(buf_span(&frame)));
+    define_hidden(error, "fileName", JS_NewString(ctx, unit->name));
+    define_hidden(error, "lineNumber", JS_NewUint32(ctx, at.line));
+    define_hidden(error, "columnNumber", JS_NewUint32(ctx, at.column));
+    return JS_Throw(ctx, error);
+}
+
+/* Where this unit failed to parse, or line 0 if the error is about something else. */
+static struct position error_position(const struct unit *unit, JSValueConst error)
+{
+    struct position at = { 0 };
+    auto_buf struct buf file_name = { 0 };
+    if (!property_add_text(&file_name, error, "fileName") ||
+        !span_is(buf_span(&file_name), unit->name))
+        return at;
+    auto_value JSValue line = JS_GetPropertyStr(ctx, error, "lineNumber");
+    auto_value JSValue column = JS_GetPropertyStr(ctx, error, "columnNumber");
+    JS_ToUint32(ctx, &at.line, line);
+    JS_ToUint32(ctx, &at.column, column);
+    if (!unit->is_module && at.line == 1)
+        at.column -= MIN(at.column, (uint32_t)OPEN_COLUMNS);
+    return at;
+}
+
+static JSValue compile_body(const struct unit *unit, struct span code)
+{
+    auto_buf struct buf wrapped = { 0 };
+    buf_add_str(&wrapped, BODY_OPEN);
+    buf_add_span(&wrapped, code);
+    buf_add_str(&wrapped, BODY_CLOSE);
+    require_memory(!wrapped.failed);
+    require(
+        JS_IsException(JS_Eval(ctx, wrapped.data, wrapped.len, unit->name, JS_EVAL_TYPE_GLOBAL)));
+    auto_value JSValue thrown = JS_GetException(ctx);
+
+    if (!JS_IsFunction(ctx, thrown)) {
+        while (code.len && strchr(" \t\r\n", code.data[code.len - 1]))
+            code.len--;
+        struct position end = position_at(code, code.len);
+        if (error_position(unit, thrown).line > end.line)
+            return throw_syntax_error(unit, end, "unexpected end of source: check its brackets");
+        return JS_Throw(ctx, take_value(&thrown));
+    }
+
+    auto_value JSValue own_source = intrinsic_call(FUNCTION_TO_STRING, thrown, 0, NULL);
+    if (JS_IsException(own_source))
+        return JS_EXCEPTION;
+    auto_text struct span text = text_of(own_source);
+    size_t closed_at = strlen(BODY_BLOCK) + text.len - OPEN_COLUMNS - 1;
+    if (closed_at != code.len + 1)
+        return throw_syntax_error(unit, position_at(code, closed_at), "unmatched '}'");
+    JS_DefinePropertyValueStr(ctx, thrown, "name", JS_NewString(ctx, ""), JS_PROP_CONFIGURABLE);
+    return take_value(&thrown);
+}
+
+/* A NUL follows `code`. */
+static JSValue compile_javascript(const struct unit *unit, struct span code)
+{
+    if (!unit->is_module)
+        return compile_body(unit, code);
+    return JS_Eval(ctx, code.data, code.len, unit->name,
+                   JS_EVAL_TYPE_MODULE | JS_EVAL_FLAG_COMPILE_ONLY);
+}
+
+/* Valid JavaScript means the same in TypeScript, except where "<" and ">" could enclose types. */
+static bool may_have_type_arguments(struct span source)
+{
+    const char *end = source.data + source.len;
+    const char *at = memchr(source.data, '<', source.len);
+    while (at && (at = memchr(at + 1, '>', (size_t)(end - at - 1))))
+        if (at[-1] != '=')
+            return true;
+    return false;
+}
+
+static JSValue compile_typescript(struct unit *unit, struct span source, bool or_javascript)
+{
+    /* Compiling a module loads its imports, so a module gets only one try. */
+    if (!unit->is_module && !may_have_type_arguments(source)) {
+        JSValue code = compile_javascript(unit, source);
+        if (!JS_IsException(code))
+            return code;
+        discard_exception();
+    }
+
+    struct syntax_error error;
+    int rc = typescript_strip(source, unit->is_module, &unit->stripped, &error);
+    require_memory(rc != -ENOMEM);
+    if (rc == 0) {
+        JSValue code = compile_javascript(unit, buf_span(&unit->stripped.code));
+        if (!JS_IsException(code) || unit->is_module || !or_javascript)
+            return code;
+        auto_value JSValue thrown = JS_GetException(ctx);
+        if (JS_IsException(code = compile_javascript(unit, source)))
+            return JS_Throw(ctx, take_value(&thrown));
+        stripped_free(&unit->stripped);
+        unit->stripped = (struct stripped){ 0 };
+        return code;
+    }
+
+    stripped_free(&unit->stripped);
+    unit->stripped = (struct stripped){ 0 };
+    if (or_javascript) {
+        JSValue code = compile_javascript(unit, source);
+        if (!JS_IsException(code))
+            return code;
+        /* The parser that got further is the one that the author was writing for. */
+        auto_value JSValue thrown = JS_GetException(ctx);
+        struct position at = error_position(unit, thrown);
+        if (at.line == 0 || at.line > error.at.line ||
+            (at.line == error.at.line && at.column > error.at.column))
+            return JS_Throw(ctx, take_value(&thrown));
+    }
+    return throw_syntax_error(unit, error.at, error.message);
+}
+
+static enum wire_language language_of(struct span file_name)
+{
+    static const struct {
+        const char *ending;
+        enum wire_language language;
+    } endings[] = {
+        { ".js", LANGUAGE_JAVASCRIPT },  { ".mjs", LANGUAGE_JAVASCRIPT },
+        { ".cjs", LANGUAGE_JAVASCRIPT }, { ".ts", LANGUAGE_TYPESCRIPT },
+        { ".mts", LANGUAGE_TYPESCRIPT }, { ".cts", LANGUAGE_TYPESCRIPT },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(endings); i++) {
+        size_t len = strlen(endings[i].ending);
+        if (file_name.len >= len &&
+            strncasecmp(file_name.data + file_name.len - len, endings[i].ending, len) == 0)
+            return endings[i].language;
+    }
+    return LANGUAGE_AUTO;
+}
+
+JSValue compile(struct span file_name, struct span source, enum wire_language language,
+                enum wire_source_type type)
+{
+    if (language == LANGUAGE_AUTO)
+        language = language_of(file_name);
+    source = text_skip_bom(source);
+    auto_free char *text = span_copy(source);
+    char *name = span_copy(file_name.len ? file_name : span_of("run.js"));
+    struct unit *unit = malloc(sizeof(*unit));
+    require_memory(text && name && unit);
+    *unit = (struct unit){ .next = units, .name = name, .is_module = type == SOURCE_MODULE };
+    units = unit;
+
+    if (span_starts(source, "#!"))
+        text[0] = text[1] = '/';
+    source.data = text;
+    if (language == LANGUAGE_JAVASCRIPT)
+        return compile_javascript(unit, source);
+    return compile_typescript(unit, source, language == LANGUAGE_AUTO);
+}

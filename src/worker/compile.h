@@ -1,0 +1,16 @@
+/* Source to code, and positions in that code back to the source. */
+#pragma once
+
+#include "worker/engine.h"
+#include "worker/typescript.h"
+#include "worker/wire.h"
+
+/* An async function or a module, neither of which has run, or else an exception. */
+JSValue compile(struct span file_name, struct span source, enum wire_language language,
+                enum wire_source_type type);
+
+/*
+ * If `text` ends with the name of a compiled file, turns a position that QuickJS reported in it
+ * into the one that its author sees.
+ */
+bool compile_locate(struct span text, struct position *at);

@@ -1,0 +1,8 @@
+#pragma once
+
+#include <stddef.h>
+
+void console_install(void);
+
+/* Saves formatting what the host would drop. The host enforces the limit itself. */
+void console_limit(size_t max_bytes);

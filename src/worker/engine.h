@@ -1,0 +1,129 @@
+/* The QuickJS context, and the built-ins as they were before any script could replace them. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/value_tags.h"
+
+#include <quickjs.h>
+
+enum intrinsic {
+    OBJECT_PROTOTYPE,
+    FUNCTION_TO_STRING,
+    PROMISE_PROTOTYPE,
+    PROMISE_THEN,
+    BIGINT,
+    DATE,
+    DATE_GET_TIME,
+    DATE_TO_ISO,
+    REGEXP,
+    REGEXP_SOURCE,
+    REGEXP_FLAGS,
+    MAP,
+    MAP_SET,
+    MAP_FOR_EACH,
+    SET,
+    SET_ADD,
+    SET_FOR_EACH,
+    VIEW_CONSTRUCTORS, /* An array, in the order of view_types. */
+    DATA_VIEW_BUFFER,
+    DATA_VIEW_OFFSET,
+    DATA_VIEW_LENGTH,
+    ERROR,
+    ERROR_PROTOTYPES, /* By name, on an object without a prototype. */
+    ERROR_ORIGINS,    /* A WeakMap that no script can reach. */
+    WEAK_MAP_GET,
+    WEAK_MAP_SET,
+    INTRINSIC_COUNT,
+};
+
+extern JSValue intrinsics[INTRINSIC_COUNT];
+
+/* What an object is by its internal class, which no script can fake. */
+enum object_kind {
+    OBJECT_OTHER,
+    OBJECT_ORDINARY,
+    OBJECT_ARRAY,
+    OBJECT_ERROR,
+    OBJECT_DATE,
+    OBJECT_REGEXP,
+    OBJECT_MAP,
+    OBJECT_SET,
+    OBJECT_BYTES,
+    OBJECT_VIEW, /* Plus an index into view_types. */
+};
+
+unsigned object_kind(JSValueConst object);
+
+/* A context that cannot turn a string into code, or NULL. A process makes one, and keeps it. */
+JSContext *engine_new(void);
+
+extern JSContext *ctx;
+
+static inline void release_value(JSValue *value)
+{
+    JS_FreeValue(ctx, *value);
+}
+
+#define auto_value auto_with(release_value)
+
+static inline JSValue take_value(JSValue *value)
+{
+    JSValue taken = *value;
+    *value = JS_UNDEFINED;
+    return taken;
+}
+
+/* A value as text, with lone surrogates kept. `data` is NULL if converting it threw. */
+static inline struct span text_of(JSValueConst value)
+{
+    struct span text;
+    text.data = JS_ToCStringLen(ctx, &text.len, value);
+    return text;
+}
+
+static inline void release_text(struct span *text)
+{
+    JS_FreeCString(ctx, text->data);
+}
+
+#define auto_text auto_with(release_text)
+
+static inline JSValue string_of(struct span text)
+{
+    return JS_NewStringLen(ctx, text.data, text.len);
+}
+
+static inline JSValue intrinsic_call(enum intrinsic function, JSValueConst self, int argc,
+                                     JSValueConst *argv)
+{
+    return JS_Call(ctx, intrinsics[function], self, argc, argv);
+}
+
+static inline void discard_exception(void)
+{
+    JS_FreeValue(ctx, JS_GetException(ctx));
+}
+
+/* An object's own enumerable keys. */
+struct keys {
+    JSPropertyEnum *items;
+    uint32_t count;
+};
+
+#define auto_keys auto_with(keys_free)
+
+bool keys_read(struct keys *keys, JSValueConst object, int kinds);
+void keys_free(struct keys *keys);
+
+/* A Set's values, or a Map's keys and values in turn, as a new array. */
+JSValue collection_items(JSValueConst collection, uint32_t *count);
+
+/* Adds a property's value as text. False, with no exception, if it is undefined or throws. */
+bool property_add_text(struct buf *out, JSValueConst object, const char *name);
+
+/* Adds the name of the object's constructor, running none of its getters. */
+void constructor_add_name(struct buf *out, JSValueConst object);
+
+/* Writable, configurable and not enumerable, like a built-in. It takes `value`. */
+void define_hidden(JSValueConst object, const char *name, JSValue value);
+void define_global(const char *name, JSValue value);

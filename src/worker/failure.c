@@ -1,0 +1,114 @@
+#include "worker/failure.h"
+
+#include "base/text.h"
+#include "worker/channel.h"
+#include "worker/compile.h"
+#include "worker/inspect.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+enum {
+    MAX_FRAMES = 32,
+    ORIGIN_SERIALIZATION = 0
+};
+
+void failure_mark_call(JSValueConst error, uint32_t call_index)
+{
+    JS_FreeValue(ctx, intrinsic_call(WEAK_MAP_SET, intrinsics[ERROR_ORIGINS], 2,
+                                     (JSValue[]){ error, JS_NewUint32(ctx, call_index) }));
+}
+
+JSValue failure_throw_serialization(const char *format, ...)
+{
+    char message[1024];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof(message), format, args);
+    va_end(args);
+
+    /* QuickJS's own formatting would cut the message, and with it the path, at 256 bytes. */
+    JS_ThrowTypeError(ctx, "%s", "");
+    JSValue error = JS_GetException(ctx);
+    define_hidden(error, "message", JS_NewString(ctx, message));
+    JS_DefinePropertyValueStr(ctx, error, "code", JS_NewString(ctx, "RUN_SERIALIZATION_ERROR"),
+                              JS_PROP_C_W_E);
+    failure_mark_call(error, ORIGIN_SERIALIZATION);
+    return JS_Throw(ctx, error);
+}
+
+/* Takes ":123" off the end. */
+static bool take_last_number(struct span *text, uint32_t *number)
+{
+    size_t start = text->len;
+    while (start && text->data[start - 1] >= '0' && text->data[start - 1] <= '9')
+        start--;
+    if (start == text->len || start == 0 || text->data[start - 1] != ':')
+        return false;
+    *number = (uint32_t)strtoul(text->data + start, NULL, 10);
+    text->len = start - 1;
+    return true;
+}
+
+static bool add_frame(struct buf *out, struct span line)
+{
+    if (!span_starts(line, "    at "))
+        return false;
+    bool named = line.data[line.len - 1] == ')';
+    line.len -= named;
+    struct position at;
+    if (!take_last_number(&line, &at.column) || !take_last_number(&line, &at.line) ||
+        !compile_locate(line, &at))
+        return false;
+    buf_printf(out, "\n%.*s:%u:%u%s", SPAN_ARGS(line), at.line, at.column, named ? ")" : "");
+    return true;
+}
+
+void failure_add_frames(struct buf *out, JSValueConst error)
+{
+    auto_buf struct buf stack = { 0 };
+    property_add_text(&stack, error, "stack");
+    struct span rest = buf_span(&stack);
+    for (unsigned count = 0; rest.len && count < MAX_FRAMES;) {
+        const char *end = memchr(rest.data, '\n', rest.len);
+        size_t len = end ? (size_t)(end - rest.data) : rest.len;
+        count += add_frame(out, (struct span){ rest.data, len });
+        rest = span_skip(rest, MIN(len + 1, rest.len));
+    }
+}
+
+static _Noreturn void report(enum throw_reason reason, uint32_t call_index, JSValueConst thrown)
+{
+    struct buf name = { 0 }, message = { 0 }, frames = { 0 };
+    if (JS_IsObject(thrown) && property_add_text(&message, thrown, "message")) {
+        property_add_text(&name, thrown, "name");
+        failure_add_frames(&frames, thrown);
+    } else {
+        inspect(&message, thrown, WIRE_MAX_ERROR_TEXT_BYTES);
+    }
+
+    struct buf *out = channel_begin(MSG_THROW);
+    buf_add_u8(out, (uint8_t)reason);
+    buf_add_u32(out, call_index);
+    buf_add_field(out, utf8_cut(buf_span(&name), WIRE_MAX_NAME_BYTES));
+    buf_add_field(out, utf8_cut(buf_span(&message), WIRE_MAX_ERROR_TEXT_BYTES));
+    buf_add_field(out, utf8_cut(buf_span(&frames), WIRE_MAX_ERROR_TEXT_BYTES));
+    channel_end();
+    channel_exit();
+}
+
+void failure_report_as(enum throw_reason reason, JSValueConst thrown)
+{
+    report(reason, 0, thrown);
+}
+
+void failure_report(JSValueConst thrown)
+{
+    JSValue origin = intrinsic_call(WEAK_MAP_GET, intrinsics[ERROR_ORIGINS], 1, &thrown);
+    uint32_t call_index = 0;
+    if (!JS_IsNumber(origin))
+        report(THROW_SCRIPT, 0, thrown);
+    JS_ToUint32(ctx, &call_index, origin);
+    report(call_index == ORIGIN_SERIALIZATION ? THROW_SERIALIZATION : THROW_CALL, call_index,
+           thrown);
+}

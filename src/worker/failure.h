@@ -1,0 +1,18 @@
+/* Errors: where they came from, their stacks, and telling the host that one ended the script. */
+#pragma once
+
+#include "worker/engine.h"
+#include "worker/wire.h"
+
+/* Remembers, out of any script's reach, that this error is the host's rejection of a call. */
+void failure_mark_call(JSValueConst error, uint32_t call_index);
+
+/* Throws a TypeError that fails the run with RUN_SERIALIZATION_ERROR if nothing catches it. */
+JSValue failure_throw_serialization(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Adds "\n    at …" for each frame of the error that is in the user's own files. */
+void failure_add_frames(struct buf *out, JSValueConst error);
+
+/* These send MSG_THROW and exit. */
+_Noreturn void failure_report(JSValueConst thrown);
+_Noreturn void failure_report_as(enum throw_reason reason, JSValueConst thrown);

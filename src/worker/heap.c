@@ -1,0 +1,108 @@
+#include "worker/heap.h"
+
+#include "worker/channel.h"
+
+#include <malloc.h>
+#include <tree_sitter/api.h>
+
+/* What malloc keeps in front of each block. */
+enum {
+    BLOCK_OVERHEAD = sizeof(size_t),
+    GC_FLOOR_DIVISOR = 32
+};
+
+static size_t used_bytes, limit_bytes = SIZE_MAX / 2, collect_at_bytes = SIZE_MAX / 4;
+static JSRuntime *runtime;
+
+static size_t block_bytes(const void *block)
+{
+    return block ? malloc_usable_size((void *)block) + BLOCK_OVERHEAD : 0;
+}
+
+static void *counted_realloc(void *block, size_t size)
+{
+    size_t others = used_bytes - block_bytes(block);
+    require_memory(size <= limit_bytes && others + size <= limit_bytes);
+    block = block ? realloc(block, MAX(size, 1U)) : malloc(size);
+    require_memory(block);
+    used_bytes = others + block_bytes(block);
+    return block;
+}
+
+static void *counted_malloc(size_t size)
+{
+    return counted_realloc(NULL, size);
+}
+
+static void *counted_calloc(size_t count, size_t size)
+{
+    size_t total;
+    require_memory(!__builtin_mul_overflow(count, size, &total));
+    return memset(counted_malloc(total), 0, total);
+}
+
+static void counted_free(void *block)
+{
+    used_bytes -= block_bytes(block);
+    free(block);
+}
+
+/* Halfway from here to the limit, but not so near that a full heap does nothing but collect. */
+static size_t next_collection_bytes(void)
+{
+    size_t room = limit_bytes > used_bytes ? limit_bytes - used_bytes : 0;
+    return used_bytes + MAX(room / 2, limit_bytes / GC_FLOOR_DIVISOR);
+}
+
+static void *engine_realloc(JSMallocState *state, void *block, size_t size)
+{
+    if (size == 0) {
+        counted_free(block);
+        block = NULL;
+    } else {
+        block = counted_realloc(block, size);
+    }
+    state->malloc_size = used_bytes;
+
+    /*
+     * QuickJS collects cycles when the heap has grown by half, which near the limit is too late:
+     * garbage would end a script whose live data fits.
+     */
+    if (used_bytes > collect_at_bytes) {
+        JS_SetGCThreshold(runtime, 0);
+        collect_at_bytes = next_collection_bytes();
+    }
+    return block;
+}
+
+static void *engine_malloc(JSMallocState *state, size_t size)
+{
+    return engine_realloc(state, NULL, MAX(size, 1U));
+}
+
+static void engine_free(JSMallocState *state, void *block)
+{
+    counted_free(block);
+    state->malloc_size = used_bytes;
+    collect_at_bytes = MIN(collect_at_bytes, next_collection_bytes());
+}
+
+static size_t engine_usable_size(const void *block)
+{
+    return malloc_usable_size((void *)block);
+}
+
+const JSMallocFunctions heap_for_quickjs = { engine_malloc, engine_free, engine_realloc,
+                                             engine_usable_size };
+
+void heap_limit(JSRuntime *rt, size_t max_bytes)
+{
+    runtime = rt;
+    limit_bytes = used_bytes + max_bytes;
+    collect_at_bytes = next_collection_bytes();
+}
+
+void heap_count_parser(void)
+{
+    ts_set_allocator(counted_malloc, counted_calloc, counted_realloc, counted_free);
+}

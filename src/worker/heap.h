@@ -1,0 +1,15 @@
+/*
+ * The script's memory, counted. Going over the limit ends the worker on the spot, so no script can
+ * catch it, and QuickJS never runs its paths for a failed allocation. The host's address-space
+ * limit stands behind this count, for a worker that no longer keeps it.
+ */
+#pragma once
+
+#include <quickjs.h>
+
+extern const JSMallocFunctions heap_for_quickjs;
+
+/* Allows this much on top of what is in use now. */
+void heap_limit(JSRuntime *rt, size_t max_bytes);
+
+void heap_count_parser(void);

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "worker/engine.h"
+
+/*
+ * Adds a value as a person would want to read it: a string as it is, and the rest on one line in
+ * the manner of Node. It never throws, and stops soon after `out` passes `max_bytes`.
+ */
+void inspect(struct buf *out, JSValueConst value, size_t max_bytes);

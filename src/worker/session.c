@@ -1,0 +1,155 @@
+#include "worker/session.h"
+
+#include "worker/calls.h"
+#include "worker/channel.h"
+#include "worker/clock.h"
+#include "worker/compile.h"
+#include "worker/console.h"
+#include "worker/failure.h"
+#include "worker/functions.h"
+#include "worker/heap.h"
+#include "worker/modules.h"
+#include "worker/timers.h"
+#include "worker/values.h"
+
+struct start {
+    uint32_t memory_bytes, stack_bytes, result_bytes, console_bytes, argument_bytes, depth;
+    uint8_t seed[WIRE_SEED_BYTES];
+    uint64_t wall_ms;
+    uint8_t language, source_type, loader;
+    struct span file_name, source, input, functions;
+};
+
+bool session_prepare(void)
+{
+    if (!engine_new())
+        return false;
+    heap_count_parser();
+    typescript_prepare();
+    clock_install();
+    timers_install();
+    console_install();
+    calls_install();
+    functions_install();
+    define_global("input", JS_UNDEFINED);
+    return true;
+}
+
+static struct start receive_start(void)
+{
+    struct reader in;
+    struct start s;
+    require(channel_receive(&in) == MSG_START && read_u32(&in, &s.memory_bytes) &&
+            read_u32(&in, &s.stack_bytes) && read_u32(&in, &s.result_bytes) &&
+            read_u32(&in, &s.console_bytes) && read_u32(&in, &s.argument_bytes) &&
+            read_u32(&in, &s.depth) && read_bytes(&in, s.seed, sizeof(s.seed)) &&
+            read_u64(&in, &s.wall_ms) && read_u8(&in, &s.language) &&
+            read_u8(&in, &s.source_type) && read_u8(&in, &s.loader) &&
+            read_field(&in, &s.file_name) && read_field(&in, &s.source) &&
+            read_field(&in, &s.input) && read_field(&in, &s.functions) && reader_done(&in));
+    return s;
+}
+
+static _Noreturn void fail_with_exception(void)
+{
+    failure_report(JS_GetException(ctx));
+}
+
+/* Returns the promise of the script's outcome. */
+static JSValue begin(const struct start *start)
+{
+    JSRuntime *runtime = JS_GetRuntime(ctx);
+    heap_limit(runtime, start->memory_bytes);
+    JS_UpdateStackTop(runtime);
+    JS_SetMaxStackSize(runtime, start->stack_bytes);
+    console_limit(start->console_bytes);
+    calls_limit(start->argument_bytes, start->depth);
+    clock_seed(start->seed);
+    clock_advance_to(start->wall_ms * 1000);
+    modules_enable(start->loader);
+
+    if (start->input.len) {
+        JSValue input = value_decode(start->input);
+        if (JS_IsException(input))
+            failure_report_as(THROW_SERIALIZATION, JS_GetException(ctx));
+        define_global("input", input);
+    }
+    functions_define(start->functions);
+
+    JSValue code = compile(start->file_name, start->source, start->language, start->source_type);
+    if (JS_IsException(code))
+        fail_with_exception();
+    JSValue outcome = start->source_type == SOURCE_MODULE
+                          ? JS_EvalFunction(ctx, code)
+                          : JS_Call(ctx, code, JS_UNDEFINED, 0, NULL);
+    if (JS_IsException(outcome))
+        fail_with_exception();
+    return outcome;
+}
+
+static _Noreturn void finish(const struct start *start, JSValue value)
+{
+    struct buf json = { 0 };
+    enum encode_status status = value_encode(
+        &json, value, (struct encode_options){ "result", start->result_bytes, start->depth });
+
+    /* Before the result's own faults: a call that sits in the result lacks only its `await`. */
+    JSValue unawaited = calls_unawaited();
+    if (!JS_IsUndefined(unawaited))
+        failure_report_as(THROW_DETACHED, unawaited);
+    if (status == ENCODE_UNSUPPORTED)
+        failure_throw_serialization("The result is not serializable: %s", json.data);
+    if (status == ENCODE_TOO_LARGE)
+        failure_throw_serialization("The result exceeds the %u byte size limit (maxResultBytes).",
+                                    start->result_bytes);
+    if (status != ENCODE_DONE)
+        fail_with_exception();
+
+    buf_add_field(channel_begin(MSG_RETURN), buf_span(&json));
+    channel_end();
+    channel_exit();
+}
+
+static void run_microtasks(void)
+{
+    JSContext *context;
+    int rc;
+    while ((rc = JS_ExecutePendingJob(JS_GetRuntime(ctx), &context)) > 0) {
+    }
+    if (rc < 0)
+        fail_with_exception();
+}
+
+static void await_next_turn(void)
+{
+    uint64_t due_us, delay_us, wall_ms, turn_end_us;
+    timers_next(&due_us, &delay_us);
+    struct buf *out = channel_begin(MSG_IDLE);
+    buf_add_u64(out, due_us);
+    buf_add_u64(out, delay_us);
+    channel_end();
+
+    struct reader in;
+    enum message_type type = channel_receive(&in);
+    require(read_u64(&in, &wall_ms) && read_u64(&in, &turn_end_us));
+    clock_advance_to(wall_ms * 1000);
+    timers_start(turn_end_us);
+    if (type != MSG_TIMER)
+        calls_settle(type, &in);
+    else if (!timers_fire())
+        fail_with_exception();
+}
+
+void session_serve(void)
+{
+    struct start start = receive_start();
+    JSValue outcome = begin(&start);
+    for (;; await_next_turn()) {
+        run_microtasks();
+        JSPromiseStateEnum state = JS_PromiseState(ctx, outcome);
+        if (state == JS_PROMISE_FULFILLED)
+            finish(&start, JS_PromiseResult(ctx, outcome));
+        if (state == JS_PROMISE_REJECTED)
+            failure_report(JS_PromiseResult(ctx, outcome));
+    }
+}

@@ -1,0 +1,10 @@
+/* One run, as the worker lives it. */
+#pragma once
+
+#include <stdbool.h>
+
+/* In the zygote: builds everything that does not depend on the run. */
+bool session_prepare(void);
+
+/* In the jail: waits for a script, and runs it turn by turn. */
+_Noreturn void session_serve(void);

@@ -1,0 +1,308 @@
+/* Properties are defined, never assigned, so "__proto__" is a key and no setter of a script runs.
+ */
+#include "base/base64.h"
+#include "base/json.h"
+#include "worker/channel.h"
+#include "worker/values.h"
+
+#include <math.h>
+
+#define NOT_SHARED UINT32_MAX
+
+struct decoder {
+    struct reader in;
+    struct buf scratch;
+    JSValue shared; /* An array by id, once there is any. */
+};
+
+static JSValue decode(struct decoder *d, uint32_t id);
+
+static void expect(struct decoder *d, char c)
+{
+    require(json_accept(&d->in, c));
+}
+
+/* Lasts until the next string or number is read. */
+static struct span read_text(struct decoder *d)
+{
+    struct span text;
+    bool valid = json_read_string(&d->in, &d->scratch, &text);
+    require_memory(!d->scratch.failed);
+    require(valid);
+    return text;
+}
+
+static double read_number(struct decoder *d)
+{
+    struct span text;
+    require(json_read_number(&d->in, &text));
+
+    /* Most numbers are short runs of digits, which are exact without strtod(). */
+    uint64_t whole = 0;
+    size_t digits = 0;
+    for (; digits < text.len && digits < 15 && (unsigned)(text.data[digits] - '0') < 10; digits++)
+        whole = whole * 10 + (uint64_t)(text.data[digits] - '0');
+    if (digits == text.len)
+        return (double)whole;
+
+    buf_truncate(&d->scratch, 0);
+    buf_add_span(&d->scratch, text);
+    require_memory(!d->scratch.failed);
+    return strtod(d->scratch.data, NULL);
+}
+
+static struct span text_argument(struct decoder *d)
+{
+    expect(d, ',');
+    return read_text(d);
+}
+
+static uint32_t count_argument(struct decoder *d)
+{
+    expect(d, ',');
+    return (uint32_t)read_number(d);
+}
+
+/* Records a new object before its contents are read, which is what lets them refer to it. */
+static JSValue share(struct decoder *d, uint32_t id, JSValue object)
+{
+    if (id == NOT_SHARED || JS_IsException(object))
+        return object;
+    if (JS_IsUndefined(d->shared))
+        d->shared = JS_NewArray(ctx);
+    JS_DefinePropertyValueUint32(ctx, d->shared, id, JS_DupValue(ctx, object), JS_PROP_C_W_E);
+    return object;
+}
+
+static JSAtom atom_of(struct span key)
+{
+    /* JS_NewAtomLen() would match UTF-8 against Latin-1 atoms byte for byte. */
+    for (size_t i = 0; i < key.len; i++) {
+        if (key.data[i] & 0x80) {
+            auto_value JSValue name = string_of(key);
+            return JS_ValueToAtom(ctx, name);
+        }
+    }
+    return JS_NewAtomLen(ctx, key.data, key.len);
+}
+
+/* The rest of an object whose first key has been read. */
+static bool decode_members(struct decoder *d, JSValueConst object, struct span key, int flags)
+{
+    for (;; key = read_text(d)) {
+        JSAtom atom = atom_of(value_key_resembles_tag(key) ? span_skip(key, 1) : key);
+        expect(d, ':');
+        JSValue value = decode(d, NOT_SHARED);
+        bool defined =
+            !JS_IsException(value) && JS_DefinePropertyValue(ctx, object, atom, value, flags) >= 0;
+        JS_FreeAtom(ctx, atom);
+        if (!defined || !json_accept(&d->in, ','))
+            return defined && json_accept(&d->in, '}');
+    }
+}
+
+/* Takes a "holes" tag if one comes next, and returns its count. */
+static uint32_t take_holes(struct decoder *d)
+{
+    struct reader before = d->in;
+    if (json_accept(&d->in, '{') && json_peek(&d->in) == '"' &&
+        span_is(read_text(d), VALUE_TAG_KEY) && json_accept(&d->in, ':') &&
+        json_accept(&d->in, '[') && value_tag_find(read_text(d)) == TAG_HOLES) {
+        uint32_t count = count_argument(d);
+        expect(d, ']');
+        expect(d, '}');
+        return count;
+    }
+    d->in = before;
+    return 0;
+}
+
+static JSValue decode_array(struct decoder *d, uint32_t id)
+{
+    auto_value JSValue array = share(d, id, JS_NewArray(ctx));
+    if (json_accept(&d->in, ']'))
+        return take_value(&array);
+
+    uint32_t length = 0, holes;
+    do {
+        if ((holes = take_holes(d))) {
+            length += holes;
+            continue;
+        }
+        JSValue item = decode(d, NOT_SHARED);
+        if (JS_IsException(item) ||
+            JS_DefinePropertyValueUint32(ctx, array, length++, item, JS_PROP_C_W_E) < 0)
+            return JS_EXCEPTION;
+    } while (json_accept(&d->in, ','));
+    expect(d, ']');
+    if (holes)
+        JS_SetPropertyStr(ctx, array, "length", JS_NewUint32(ctx, length));
+    return take_value(&array);
+}
+
+static JSValue decode_collection(struct decoder *d, uint32_t id, bool is_map)
+{
+    auto_value JSValue collection =
+        share(d, id, JS_CallConstructor(ctx, intrinsics[is_map ? MAP : SET], 0, NULL));
+    while (!JS_IsException(collection) && json_accept(&d->in, ',')) {
+        if (is_map)
+            expect(d, '[');
+        auto_value JSValue key = decode(d, NOT_SHARED);
+        if (JS_IsException(key))
+            return JS_EXCEPTION;
+        auto_value JSValue value = JS_UNDEFINED;
+        if (is_map) {
+            expect(d, ',');
+            if (JS_IsException(value = decode(d, NOT_SHARED)))
+                return JS_EXCEPTION;
+            expect(d, ']');
+        }
+        auto_value JSValue added =
+            intrinsic_call(is_map ? MAP_SET : SET_ADD, collection, 2, (JSValue[]){ key, value });
+        if (JS_IsException(added))
+            return JS_EXCEPTION;
+    }
+    return take_value(&collection);
+}
+
+static JSValue decode_bytes(struct decoder *d)
+{
+    auto_buf struct buf bytes = { 0 };
+    require_memory(base64_decode(&bytes, text_argument(d), BASE64_PADDED));
+    return JS_NewArrayBufferCopy(ctx, (const uint8_t *)bytes.data, bytes.len);
+}
+
+static JSValue decode_view(struct decoder *d)
+{
+    size_t type = view_type_find(text_argument(d));
+    require(type < VIEW_TYPE_COUNT);
+    expect(d, ',');
+    auto_value JSValue buffer = decode(d, NOT_SHARED);
+    if (JS_IsException(buffer))
+        return JS_EXCEPTION;
+    JSValue offset = JS_NewUint32(ctx, count_argument(d));
+    JSValue length = JS_NewUint32(ctx, count_argument(d) / view_types[type].element_bytes);
+    auto_value JSValue constructor =
+        JS_GetPropertyUint32(ctx, intrinsics[VIEW_CONSTRUCTORS], (uint32_t)type);
+    return JS_CallConstructor(ctx, constructor, 3, (JSValue[]){ buffer, offset, length });
+}
+
+static JSValue decode_error(struct decoder *d, uint32_t id)
+{
+    auto_value JSValue error = share(d, id, JS_CallConstructor(ctx, intrinsics[ERROR], 0, NULL));
+    if (JS_IsException(error))
+        return JS_EXCEPTION;
+    struct span name = text_argument(d);
+    JSAtom atom = atom_of(name);
+    auto_value JSValue prototype = JS_GetProperty(ctx, intrinsics[ERROR_PROTOTYPES], atom);
+    JS_FreeAtom(ctx, atom);
+    if (JS_IsObject(prototype))
+        JS_SetPrototype(ctx, error, prototype);
+    else
+        define_hidden(error, "name", string_of(name));
+    define_hidden(error, "message", string_of(text_argument(d)));
+
+    if (json_accept(&d->in, ',')) {
+        expect(d, '{');
+        if (!json_accept(&d->in, '}') &&
+            !decode_members(d, error, read_text(d), JS_PROP_WRITABLE | JS_PROP_CONFIGURABLE))
+            return JS_EXCEPTION;
+    }
+    return take_value(&error);
+}
+
+static JSValue decode_tag(struct decoder *d, enum value_tag tag, uint32_t id)
+{
+    auto_value JSValue first = JS_UNDEFINED;
+    auto_value JSValue second = JS_UNDEFINED;
+    switch (tag) {
+    case TAG_NUMBER: {
+        struct span name = text_argument(d);
+        return JS_NewFloat64(ctx, span_is(name, "NaN")     ? NAN
+                                  : span_starts(name, "-") ? -INFINITY
+                                                           : INFINITY);
+    }
+    case TAG_BIGINT:
+        first = string_of(text_argument(d));
+        return intrinsic_call(BIGINT, JS_UNDEFINED, 1, &first);
+    case TAG_REF:
+        return JS_GetPropertyUint32(ctx, d->shared, count_argument(d));
+    case TAG_SHARED:
+        id = count_argument(d);
+        expect(d, ',');
+        return decode(d, id);
+    case TAG_DATE:
+        expect(d, ',');
+        first = json_accept_word(&d->in, "null") ? JS_NAN : string_of(read_text(d));
+        return share(d, id, JS_CallConstructor(ctx, intrinsics[DATE], 1, &first));
+    case TAG_REGEXP:
+        first = string_of(text_argument(d));
+        second = string_of(text_argument(d));
+        return share(d, id,
+                     JS_CallConstructor(ctx, intrinsics[REGEXP], 2, (JSValue[]){ first, second }));
+    case TAG_MAP:
+    case TAG_SET:
+        return decode_collection(d, id, tag == TAG_MAP);
+    case TAG_BYTES:
+        return share(d, id, decode_bytes(d));
+    case TAG_VIEW:
+        return share(d, id, decode_view(d));
+    case TAG_ERROR:
+        return decode_error(d, id);
+    default:
+        require(tag == TAG_UNDEFINED);
+        return JS_UNDEFINED;
+    }
+}
+
+static JSValue decode_object(struct decoder *d, uint32_t id)
+{
+    if (json_accept(&d->in, '}'))
+        return share(d, id, JS_NewObject(ctx));
+
+    struct span key = read_text(d);
+    if (!span_is(key, VALUE_TAG_KEY)) {
+        auto_value JSValue object = share(d, id, JS_NewObject(ctx));
+        return decode_members(d, object, key, JS_PROP_C_W_E) ? take_value(&object) : JS_EXCEPTION;
+    }
+    expect(d, ':');
+    expect(d, '[');
+    JSValue value = decode_tag(d, value_tag_find(read_text(d)), id);
+    if (!JS_IsException(value)) {
+        expect(d, ']');
+        expect(d, '}');
+    }
+    return value;
+}
+
+static JSValue decode(struct decoder *d, uint32_t id)
+{
+    switch (json_peek(&d->in)) {
+    case '{':
+        expect(d, '{');
+        return decode_object(d, id);
+    case '[':
+        expect(d, '[');
+        return decode_array(d, id);
+    case '"':
+        return string_of(read_text(d));
+    case 't':
+        return JS_NewBool(ctx, json_accept_word(&d->in, "true"));
+    case 'f':
+        return JS_NewBool(ctx, !json_accept_word(&d->in, "false"));
+    case 'n':
+        require(json_accept_word(&d->in, "null"));
+        return JS_NULL;
+    default:
+        return JS_NewFloat64(ctx, read_number(d));
+    }
+}
+
+JSValue value_decode(struct span json)
+{
+    struct decoder d = { .in = { json }, .shared = JS_UNDEFINED };
+    JSValue value = decode(&d, NOT_SHARED);
+    JS_FreeValue(ctx, d.shared);
+    buf_free(&d.scratch);
+    return value;
+}

@@ -1,0 +1,523 @@
+#include "base/base64.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "worker/channel.h"
+#include "worker/values.h"
+
+#include <math.h>
+
+enum {
+    MAX_PATH_BYTES = 400,
+    MAX_KEY_BYTES = 60
+};
+
+/* An object that has been met. Holding it keeps its address from being used again. */
+struct visit {
+    JSValue object;
+    uint32_t shared_id;
+    bool shared;
+};
+
+/*
+ * A place in the output that needs more text if its object turns out to be shared. Whether it is
+ * shows only later, and walking the value twice would run its getters twice.
+ */
+struct mark {
+    uint32_t offset;
+    uint32_t visit : 30;
+    uint32_t kind : 2;
+};
+
+enum {
+    MARK_OPEN,
+    MARK_CLOSE,
+    MARK_REF
+};
+
+struct encoder {
+    struct buf *out;
+    struct encode_options options;
+    enum encode_status status;
+    uint32_t depth;
+    struct buf visits, marks;
+    uint32_t *slots; /* By address, one more than an index into `visits`. */
+    size_t slot_count;
+    bool any_shared;
+    struct buf problem, path;
+};
+
+static bool encode(struct encoder *e, JSValueConst value);
+
+static bool stop(struct encoder *e, enum encode_status status)
+{
+    e->status = status;
+    return false;
+}
+
+static bool refuse(struct encoder *e, const char *what)
+{
+    buf_add_str(&e->problem, what);
+    return stop(e, ENCODE_UNSUPPORTED);
+}
+
+static bool has_room(struct encoder *e, size_t bytes)
+{
+    require_memory(!e->out->failed);
+    return e->out->len + bytes <= e->options.max_bytes || stop(e, ENCODE_TOO_LARGE);
+}
+
+/* The path is put together on the way back out of a failure. It keeps the outer steps. */
+static bool blame(struct encoder *e, struct buf *step)
+{
+    buf_add_span(step, utf8_cut(buf_span(&e->path), MAX_PATH_BYTES));
+    buf_free(&e->path);
+    e->path = *step;
+    return false;
+}
+
+static bool blame_index(struct encoder *e, const char *before, uint32_t index)
+{
+    struct buf step = { 0 };
+    buf_printf(&step, "%s[%u]", before, index);
+    return blame(e, &step);
+}
+
+static bool blame_key(struct encoder *e, struct span key)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_$0123456789";
+    struct buf step = { 0 };
+    if (key.len && key.len <= MAX_KEY_BYTES && strspn(key.data, plain) == key.len &&
+        (key.data[0] < '0' || key.data[0] > '9')) {
+        buf_printf(&step, ".%s", key.data);
+    } else {
+        buf_add_char(&step, '[');
+        json_add_string(&step, utf8_cut(key, MAX_KEY_BYTES));
+        buf_add_char(&step, ']');
+    }
+    return blame(e, &step);
+}
+
+static uint32_t *find_slot(struct encoder *e, JSValueConst object)
+{
+    const struct visit *visits = buf_items(&e->visits, struct visit);
+    void *address = JS_VALUE_GET_PTR(object);
+    for (size_t at = (size_t)((uintptr_t)address * 0x9e3779b97f4a7c15ULL >> 32);; at++) {
+        uint32_t *slot = &e->slots[at & (e->slot_count - 1)];
+        if (!*slot || JS_VALUE_GET_PTR(visits[*slot - 1].object) == address)
+            return slot;
+    }
+}
+
+/* Returns whether the object is new, and its index either way. */
+static bool visit(struct encoder *e, JSValueConst object, uint32_t *index)
+{
+    uint32_t count = (uint32_t)buf_count(&e->visits, struct visit);
+    if (count >= e->slot_count / 2) {
+        free(e->slots);
+        e->slot_count = MAX(e->slot_count * 2, 16U);
+        e->slots = calloc(e->slot_count, sizeof(*e->slots));
+        require_memory(e->slots);
+        for (uint32_t i = 0; i < count; i++)
+            *find_slot(e, buf_items(&e->visits, struct visit)[i].object) = i + 1;
+    }
+    uint32_t *slot = find_slot(e, object);
+    if (*slot) {
+        *index = *slot - 1;
+        buf_items(&e->visits, struct visit)[*index].shared = e->any_shared = true;
+        return false;
+    }
+    buf_add(&e->visits, &(struct visit){ .object = JS_DupValue(ctx, object) },
+            sizeof(struct visit));
+    require_memory(!e->visits.failed);
+    *index = count;
+    *slot = count + 1;
+    return true;
+}
+
+static void mark(struct encoder *e, uint32_t index, unsigned kind)
+{
+    struct mark added = { (uint32_t)e->out->len, index & 0x3fffffff, kind & 3 };
+    buf_add(&e->marks, &added, sizeof(added));
+    require_memory(!e->marks.failed);
+}
+
+static void open_tag(struct buf *out, enum value_tag tag)
+{
+    buf_add_str(out, "{\"" VALUE_TAG_KEY "\":[\"");
+    buf_add_str(out, value_tag_names[tag]);
+    buf_add_char(out, '"');
+}
+
+static bool close_tag(struct buf *out)
+{
+    buf_add_str(out, "]}");
+    return true;
+}
+
+static void expand_marks(struct encoder *e)
+{
+    struct buf expanded = { 0 };
+    uint32_t copied = 0, next_id = 0;
+    for (size_t i = 0; i < buf_count(&e->marks, struct mark); i++) {
+        struct mark at = buf_items(&e->marks, struct mark)[i];
+        struct visit *object = &buf_items(&e->visits, struct visit)[at.visit];
+        if (!object->shared)
+            continue;
+        buf_add(&expanded, e->out->data + copied, at.offset - copied);
+        copied = at.offset;
+        if (at.kind == MARK_OPEN) {
+            object->shared_id = next_id++;
+            open_tag(&expanded, TAG_SHARED);
+            buf_printf(&expanded, ",%u,", object->shared_id);
+        } else if (at.kind == MARK_REF) {
+            buf_printf(&expanded, ",%u", object->shared_id);
+        } else {
+            close_tag(&expanded);
+        }
+    }
+    buf_add_span(&expanded, span_skip(buf_span(e->out), copied));
+    buf_free(e->out);
+    *e->out = expanded;
+}
+
+static bool encode_text(struct encoder *e, JSValueConst value, bool quoted)
+{
+    auto_text struct span text = text_of(value);
+    if (!text.data)
+        return stop(e, ENCODE_THREW);
+    if (!has_room(e, text.len))
+        return false;
+    if (quoted)
+        json_add_string(e->out, text);
+    else
+        buf_add_span(e->out, text);
+    return true;
+}
+
+/* A comma, and then a value that was just computed, as a string. It takes `value`. */
+static bool encode_text_argument(struct encoder *e, JSValue value)
+{
+    auto_value JSValue owned = value;
+    buf_add_char(e->out, ',');
+    return JS_IsException(owned) ? stop(e, ENCODE_THREW) : encode_text(e, owned, true);
+}
+
+/* It takes `value`, which may be an exception. */
+static bool encode_owned(struct encoder *e, JSValue value)
+{
+    auto_value JSValue owned = value;
+    return JS_IsException(owned) ? stop(e, ENCODE_THREW) : encode(e, owned);
+}
+
+static bool encode_number(struct encoder *e, JSValueConst value)
+{
+    double number;
+    JS_ToFloat64(ctx, &number, value);
+    if (!isfinite(number)) {
+        open_tag(e->out, TAG_NUMBER);
+        return encode_text_argument(e, value) && close_tag(e->out);
+    }
+    if (number == 0 && signbit(number)) {
+        buf_add_str(e->out, "-0.0"); /* Many readers take "-0" for the integer 0. */
+        return true;
+    }
+    return encode_text(e, value, false);
+}
+
+static bool encode_member(struct encoder *e, JSValueConst object, JSAtom atom)
+{
+    auto_value JSValue key = JS_AtomToValue(ctx, atom);
+    if (JS_IsSymbol(key))
+        return refuse(e, "an object with a symbol as a key");
+    auto_text struct span name = text_of(key);
+    if (!has_room(e, name.len))
+        return false;
+    if (value_key_resembles_tag(name))
+        buf_printf(e->out, "\"$%s\"", name.data);
+    else
+        json_add_string(e->out, name);
+    buf_add_char(e->out, ':');
+    return encode_owned(e, JS_GetProperty(ctx, object, atom)) || blame_key(e, name);
+}
+
+static bool refuse_instance(struct encoder *e, JSValueConst object)
+{
+    if (JS_IsFunction(ctx, object))
+        return refuse(e, "a function");
+    auto_buf struct buf name = { 0 };
+    constructor_add_name(&name, object);
+    if (span_is(buf_span(&name), "Object") || span_is(buf_span(&name), "Array"))
+        return refuse(e, "a proxy or another object that is not plain");
+    buf_printf(&e->problem, "an instance of %.*s",
+               SPAN_ARGS(utf8_cut(buf_span(&name), MAX_KEY_BYTES)));
+    return stop(e, ENCODE_UNSUPPORTED);
+}
+
+static bool encode_ordinary(struct encoder *e, JSValueConst object)
+{
+    auto_value JSValue prototype = JS_GetPrototype(ctx, object);
+    if (!JS_IsNull(prototype) && !JS_StrictEq(ctx, prototype, intrinsics[OBJECT_PROTOTYPE]))
+        return refuse_instance(e, object);
+
+    auto_keys struct keys keys = { 0 };
+    if (!keys_read(&keys, object, JS_GPN_STRING_MASK | JS_GPN_SYMBOL_MASK))
+        return stop(e, ENCODE_THREW);
+    buf_add_char(e->out, '{');
+    for (uint32_t i = 0; i < keys.count; i++) {
+        if (i)
+            buf_add_char(e->out, ',');
+        if (!encode_member(e, object, keys.items[i].atom))
+            return false;
+    }
+    buf_add_char(e->out, '}');
+    return true;
+}
+
+static bool has_own(JSValueConst object, JSAtom owned_atom)
+{
+    bool found = JS_GetOwnProperty(ctx, NULL, object, owned_atom) > 0;
+    JS_FreeAtom(ctx, owned_atom);
+    return found;
+}
+
+/* The first index after `hole` that the array has, or else `length`. Keys come in rising order. */
+static uint32_t next_present(const struct keys *keys, uint32_t *cursor, uint32_t hole,
+                             uint32_t length)
+{
+    for (; *cursor < keys->count; ++*cursor) {
+        auto_value JSValue key = JS_AtomToString(ctx, keys->items[*cursor].atom);
+        auto_text struct span name = text_of(key);
+        if (name.len == 0 || strspn(name.data, "0123456789") != name.len || name.data[0] == '0')
+            continue;
+        unsigned long long index = strtoull(name.data, NULL, 10);
+        if (index > hole && index < length)
+            return (uint32_t)index;
+    }
+    return length;
+}
+
+static bool encode_array(struct encoder *e, JSValueConst array)
+{
+    uint32_t length, cursor = 0;
+    JS_ToUint32(ctx, &length, JS_GetPropertyStr(ctx, array, "length"));
+    auto_keys struct keys keys = { 0 };
+
+    buf_add_char(e->out, '[');
+    for (uint32_t i = 0; i < length;) {
+        if (i)
+            buf_add_char(e->out, ',');
+        JSValue item = JS_GetPropertyUint32(ctx, array, i);
+        if (!JS_IsUndefined(item) || has_own(array, JS_NewAtomUInt32(ctx, i))) {
+            if (!encode_owned(e, item))
+                return blame_index(e, "", i);
+            i++;
+            continue;
+        }
+        if (!keys.items && !keys_read(&keys, array, JS_GPN_STRING_MASK))
+            return stop(e, ENCODE_THREW);
+        uint32_t next = next_present(&keys, &cursor, i, length);
+        open_tag(e->out, TAG_HOLES);
+        buf_printf(e->out, ",%u]}", next - i);
+        i = next;
+    }
+    buf_add_char(e->out, ']');
+    return true;
+}
+
+static bool encode_collection(struct encoder *e, JSValueConst collection, enum value_tag tag)
+{
+    uint32_t count = 0;
+    auto_value JSValue items = collection_items(collection, &count);
+    if (JS_IsException(items))
+        return stop(e, ENCODE_THREW);
+
+    open_tag(e->out, tag);
+    for (uint32_t i = 0; i < count; i++) {
+        bool is_key = tag == TAG_MAP && i % 2 == 0;
+        buf_add_str(e->out, is_key ? ",[" : ",");
+        if (!encode_owned(e, JS_GetPropertyUint32(ctx, items, i)))
+            return blame_index(e, is_key ? ".keys()" : ".values()", tag == TAG_MAP ? i / 2 : i);
+        if (tag == TAG_MAP && !is_key)
+            buf_add_char(e->out, ']');
+    }
+    return close_tag(e->out);
+}
+
+static bool encode_date(struct encoder *e, JSValueConst date)
+{
+    double time;
+    if (JS_ToFloat64(ctx, &time, intrinsic_call(DATE_GET_TIME, date, 0, NULL)) < 0)
+        return stop(e, ENCODE_THREW);
+    open_tag(e->out, TAG_DATE);
+    if (isnan(time))
+        buf_add_str(e->out, ",null");
+    else if (!encode_text_argument(e, intrinsic_call(DATE_TO_ISO, date, 0, NULL)))
+        return false;
+    return close_tag(e->out);
+}
+
+static bool encode_regexp(struct encoder *e, JSValueConst regexp)
+{
+    auto_value JSValue flags = intrinsic_call(REGEXP_FLAGS, regexp, 0, NULL);
+    if (JS_IsException(flags))
+        return stop(e, ENCODE_THREW);
+    auto_text struct span letters = text_of(flags);
+    if (!regexp_flags_valid(letters))
+        return refuse(e, "a RegExp with impossible flags");
+    open_tag(e->out, TAG_REGEXP);
+    return encode_text_argument(e, intrinsic_call(REGEXP_SOURCE, regexp, 0, NULL)) &&
+           encode_text_argument(e, take_value(&flags)) && close_tag(e->out);
+}
+
+static bool encode_bytes(struct encoder *e, JSValueConst buffer)
+{
+    struct span bytes;
+    bytes.data = (const char *)JS_GetArrayBuffer(ctx, &bytes.len, buffer);
+    if (!bytes.data && JS_HasException(ctx))
+        return stop(e, ENCODE_THREW);
+    if (!has_room(e, bytes.len))
+        return false;
+    open_tag(e->out, TAG_BYTES);
+    buf_add_str(e->out, ",\"");
+    base64_encode(e->out, bytes, BASE64_PADDED);
+    buf_add_char(e->out, '"');
+    return close_tag(e->out);
+}
+
+static JSValue view_buffer(JSValueConst view, size_t type, size_t *offset, size_t *len)
+{
+    if (type != VIEW_DATA_VIEW)
+        return JS_GetTypedArrayBuffer(ctx, view, offset, len, NULL);
+    uint32_t view_offset, view_len;
+    if (JS_ToUint32(ctx, &view_offset, intrinsic_call(DATA_VIEW_OFFSET, view, 0, NULL)) < 0 ||
+        JS_ToUint32(ctx, &view_len, intrinsic_call(DATA_VIEW_LENGTH, view, 0, NULL)) < 0)
+        return JS_EXCEPTION;
+    *offset = view_offset;
+    *len = view_len;
+    return intrinsic_call(DATA_VIEW_BUFFER, view, 0, NULL);
+}
+
+static bool encode_view(struct encoder *e, JSValueConst view, size_t type)
+{
+    size_t offset = 0, len = 0;
+    open_tag(e->out, TAG_VIEW);
+    buf_printf(e->out, ",\"%s\",", view_types[type].name);
+    if (!encode_owned(e, view_buffer(view, type, &offset, &len)))
+        return false;
+    buf_printf(e->out, ",%zu,%zu", offset, len);
+    return close_tag(e->out);
+}
+
+static bool encode_error(struct encoder *e, JSValueConst error)
+{
+    static const char *const extras[] = { "cause", "errors" };
+    open_tag(e->out, TAG_ERROR);
+    if (!encode_text_argument(e, JS_GetPropertyStr(ctx, error, "name")) ||
+        !encode_text_argument(e, JS_GetPropertyStr(ctx, error, "message")))
+        return false;
+
+    bool any = false;
+    for (size_t i = 0; i < ARRAY_LEN(extras); i++) {
+        if (!has_own(error, JS_NewAtom(ctx, extras[i])))
+            continue;
+        buf_printf(e->out, "%s\"%s\":", any ? "," : ",{", extras[i]);
+        any = true;
+        if (!encode_owned(e, JS_GetPropertyStr(ctx, error, extras[i])))
+            return blame_key(e, span_of(extras[i]));
+    }
+    if (any)
+        buf_add_char(e->out, '}');
+    return close_tag(e->out);
+}
+
+static bool encode_by_kind(struct encoder *e, JSValueConst object)
+{
+    unsigned kind = object_kind(object);
+    switch (kind) {
+    case OBJECT_OTHER:
+        return refuse_instance(e, object);
+    case OBJECT_ORDINARY:
+        return encode_ordinary(e, object);
+    case OBJECT_ARRAY:
+        return encode_array(e, object);
+    case OBJECT_ERROR:
+        return encode_error(e, object);
+    case OBJECT_DATE:
+        return encode_date(e, object);
+    case OBJECT_REGEXP:
+        return encode_regexp(e, object);
+    case OBJECT_MAP:
+        return encode_collection(e, object, TAG_MAP);
+    case OBJECT_SET:
+        return encode_collection(e, object, TAG_SET);
+    case OBJECT_BYTES:
+        return encode_bytes(e, object);
+    default:
+        return encode_view(e, object, kind - OBJECT_VIEW);
+    }
+}
+
+static bool encode_object(struct encoder *e, JSValueConst object)
+{
+    uint32_t index;
+    if (!visit(e, object, &index)) {
+        open_tag(e->out, TAG_REF);
+        mark(e, index, MARK_REF);
+        return close_tag(e->out);
+    }
+    if (e->depth == e->options.max_depth)
+        return refuse(e, "nesting deeper than maxValueDepth");
+
+    mark(e, index, MARK_OPEN);
+    e->depth++;
+    bool done = encode_by_kind(e, object);
+    e->depth--;
+    mark(e, index, MARK_CLOSE);
+    return done;
+}
+
+static bool encode(struct encoder *e, JSValueConst value)
+{
+    if (!has_room(e, 1))
+        return false;
+    if (JS_IsObject(value))
+        return encode_object(e, value);
+    if (JS_IsString(value))
+        return encode_text(e, value, true);
+    if (JS_IsNumber(value))
+        return encode_number(e, value);
+    if (JS_IsSymbol(value))
+        return refuse(e, "a symbol");
+    if (JS_IsBigInt(ctx, value)) {
+        open_tag(e->out, TAG_BIGINT);
+        return encode_text_argument(e, JS_DupValue(ctx, value)) && close_tag(e->out);
+    }
+    if (!JS_IsUndefined(value))
+        return encode_text(e, value, false);
+    buf_add_str(e->out, VALUE_UNDEFINED);
+    return true;
+}
+
+enum encode_status value_encode(struct buf *out, JSValueConst value, struct encode_options options)
+{
+    struct encoder e = { .out = out, .options = options };
+    if (encode(&e, value)) {
+        if (e.any_shared)
+            expand_marks(&e);
+        has_room(&e, 0);
+    } else if (e.status == ENCODE_UNSUPPORTED) {
+        buf_truncate(out, 0);
+        buf_printf(out, "%.*s at %s%.*s%s", SPAN_ARGS(buf_span(&e.problem)), options.root,
+                   SPAN_ARGS(buf_span(&e.path)), e.path.len > MAX_PATH_BYTES ? "…" : "");
+    }
+
+    for (size_t i = 0; i < buf_count(&e.visits, struct visit); i++)
+        JS_FreeValue(ctx, buf_items(&e.visits, struct visit)[i].object);
+    buf_free(&e.visits);
+    buf_free(&e.marks);
+    buf_free(&e.problem);
+    buf_free(&e.path);
+    free(e.slots);
+    require_memory(!out->failed);
+    return e.status;
+}
