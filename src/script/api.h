@@ -1,0 +1,19 @@
+/* What the functions of cordon.h share at their edge. */
+#pragma once
+
+#include "base/error.h"
+#include "cordon.h"
+
+#include <string.h>
+
+/* Returns `rc`, after giving the caller its message if it is a failure. */
+static inline int api_return(int rc, const struct error *err, struct cordon_error *error)
+{
+    _Static_assert(sizeof(err->message) == sizeof(error->message), "one fits the other");
+    if (rc < 0 && error)
+        memcpy(error->message, err->message, sizeof(error->message));
+    return rc;
+}
+
+/* An option from a later header may be a guard, so it is refused, never ignored. */
+#define is_unset(reserved) (memcmp(reserved, (char[sizeof(reserved)]){ 0 }, sizeof(reserved)) == 0)

@@ -1,0 +1,31 @@
+/* The host functions of a run, checked and sorted by name. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+#include "cordon.h"
+
+struct function {
+    struct span name;
+    unsigned flags;
+    cordon_handler *handler;
+    void *data;
+    bool granted;
+};
+
+struct functions {
+    struct function *items;
+    size_t count;
+    struct buf list; /* As MSG_START and a ledger carry it. The names point into it. */
+};
+
+/* `out` starts zeroed, and the caller frees it either way. */
+int functions_copy(struct functions *out, const struct cordon_function *given, size_t count,
+                   struct error *err);
+void functions_free(struct functions *functions);
+
+/* Grants the functions in `list`, which a run started with. -EINVAL if one is gone or changed. */
+int functions_grant(struct functions *functions, struct span list, struct error *err);
+
+/* NULL unless it has been granted. */
+const struct function *functions_find(const struct functions *functions, struct span name);

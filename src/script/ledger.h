@@ -1,0 +1,105 @@
+/*
+ * Everything that has happened in a run, as a list that only grows, and the state of each call that
+ * follows from it. A live run and one read back from a token or a store pass through the same
+ * ledger_append(), so they cannot disagree.
+ */
+#pragma once
+
+#include "script/record.h"
+#include "script/spec.h"
+
+#include <sys/queue.h>
+
+enum call_state {
+    CALL_QUEUED,
+    CALL_RUNNING,
+    CALL_INTERRUPTED,
+    CALL_FINISHED, /* Its outcome is known, and the script has not seen it yet. */
+    CALL_DELIVERED,
+    CALL_STATE_COUNT,
+};
+
+enum {
+    CALL_DIGEST_BYTES = 16,
+    INTERRUPTION_ID_SIZE = 40
+};
+
+struct cordon_call {
+    TAILQ_ENTRY(cordon_call) link;
+    enum call_state state;
+    uint32_t index;
+    const struct record *request, *interruption, *outcome;
+    const char *resolution;
+    bool started, approved;
+    uint32_t interruption_count;
+    uint32_t asked_in_pause; /* The first pause that shows its latest interruption. */
+    char key[2 * CALL_DIGEST_BYTES + 1];
+    char interruption_id[INTERRUPTION_ID_SIZE];
+    char *specifier, *importer;
+
+    /* Which of the run's identical calls this is. */
+    uint8_t digest[CALL_DIGEST_BYTES];
+    uint32_t occurrence;
+
+    /* The rest belongs to one attempt. */
+    cordon_run *run;
+    const struct function *function;
+    bool replayed, handed_out;
+    uint64_t finished_at_us;
+    uint32_t covered_interruption; /* The one that waited when the resumed token was issued. */
+    bool named_by_resolution;
+    const struct resolution *decision;
+    struct cordon_call_info info;
+};
+
+struct ledger {
+    struct spec spec;
+    struct buf records, calls;                            /* Of pointers. */
+    TAILQ_HEAD(, cordon_call) in_state[CALL_STATE_COUNT]; /* In order of arrival. */
+    uint32_t count_in_state[CALL_STATE_COUNT];
+    uint32_t pauses, timer_firings;
+    size_t last_pause_end; /* How many records there were after the last pause. */
+    uint64_t clock_us;
+    const struct record *end;
+
+    cordon_call **by_digest; /* The latest of each set of identical calls. */
+    size_t digest_slots;
+};
+
+void ledger_init(struct ledger *ledger);
+void ledger_free(struct ledger *ledger);
+
+/* Copies the record. Returns 0, -ENOMEM, or -EBADMSG if it cannot follow those before it. */
+int ledger_append(struct ledger *ledger, const struct record *record);
+
+/* Adds the records from index `first` on. */
+void ledger_encode(struct buf *out, const struct ledger *ledger, size_t first);
+
+/* The id of the call's nth interruption, from 1. */
+void interruption_id_format(char id[INTERRUPTION_ID_SIZE], const cordon_call *call, uint32_t nth);
+
+/* Takes a call off the running list with no record, so a later attempt still finds it started. */
+void ledger_requeue(struct ledger *ledger, cordon_call *call);
+
+static inline size_t ledger_record_count(const struct ledger *ledger)
+{
+    return buf_count(&ledger->records, struct record *);
+}
+
+static inline const struct record *ledger_record(const struct ledger *ledger, size_t at)
+{
+    return buf_items(&ledger->records, struct record *)[at];
+}
+
+static inline uint32_t ledger_call_count(const struct ledger *ledger)
+{
+    return (uint32_t)buf_count(&ledger->calls, cordon_call *);
+}
+
+/* Calls count from 1. NULL if there is no such call. */
+static inline cordon_call *ledger_call(const struct ledger *ledger, uint32_t index)
+{
+    return index >= 1 && index <= ledger_call_count(ledger)
+               ? buf_items(&ledger->calls, cordon_call *)[index - 1]
+               : NULL;
+}

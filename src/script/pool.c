@@ -1,0 +1,272 @@
+#include "script/pool.h"
+
+#include "base/time.h"
+#include "script/limits.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/pidfd.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+enum {
+    MAX_REQUESTED = 16,
+    EXIT_WAIT_MS = 1000,
+    /* For the worker's C code, which keeps going where QuickJS reports an overflow. */
+    STACK_SLACK_BYTES = 4 << 20,
+    /* For its message buffers, and the gaps in its heap. */
+    HEAP_SLACK_BYTES = 8 << 20,
+};
+
+int jail_fail(struct error *err, uint32_t step, int errno_value)
+{
+    static const char *const needs[JAIL_STEP_COUNT] = {
+        [JAIL_PARENT] = "tie it to its host, which needs pidfd_open and PR_SET_PDEATHSIG",
+        [JAIL_PRIVILEGES] = "drop privileges, which needs capset and PR_SET_NO_NEW_PRIVS",
+        [JAIL_CORE_DUMPS] = "turn off core dumps",
+        [JAIL_MEMORY] = "limit its memory, which needs /proc and prlimit",
+        [JAIL_DESCRIPTORS] = "close its descriptors, which needs close_range (Linux 5.9)",
+        [JAIL_SECCOMP] = "install its filter, which needs seccomp (CONFIG_SECCOMP_FILTER)",
+        [JAIL_ENGINE] = "start QuickJS",
+        [JAIL_FORK] = "create its process",
+    };
+    return fail_errno(err, errno_value > 0 ? -errno_value : -EIO,
+                      "No script can run without a jailed worker, and Cordon could not %s",
+                      step < JAIL_STEP_COUNT && needs[step] ? needs[step] : "set one up");
+}
+
+/* The real path of the library or program that holds this code. */
+static char *own_path(void)
+{
+    Dl_info info;
+    struct link_map *map;
+    bool in_library =
+        dladdr1((void *)own_path, &info, (void **)&map, RTLD_DL_LINKMAP) && map->l_name[0];
+    return realpath(in_library ? map->l_name : "/proc/self/exe", NULL);
+}
+
+static int find_worker(struct pool *pool, struct error *err)
+{
+    static const char *const places[] = { "cordon-worker", "../libexec/cordon/cordon-worker" };
+    auto_free char *folder = own_path();
+    if (!folder)
+        return fail_errno(err, -errno, "find cordon-worker, which needs /proc");
+    *strrchr(folder, '/') = '\0';
+
+    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
+        auto_buf struct buf path = { 0 };
+        buf_printf(&path, "%s/%s", folder, places[i]);
+        if (path.failed)
+            return fail(err, -ENOMEM, "out of memory");
+        if (access(path.data, X_OK) == 0) {
+            pool->path = take_pointer(&path.data);
+            return 0;
+        }
+    }
+    return fail(err, -ENOENT, "there is no cordon-worker in %s or in %s/../libexec/cordon", folder,
+                folder);
+}
+
+int pool_init(struct pool *pool, const char *path, struct error *err)
+{
+    *pool = (struct pool){ .control_fd = -1, .zygote_pidfd = -1 };
+    if (!path)
+        return find_worker(pool, err);
+    pool->path = realpath(path, NULL);
+    return pool->path ? 0 : fail_errno(err, -errno, "find the worker %s", path);
+}
+
+/* The zygote gets its socket and nothing else of the host: no environment, signals or terminal. */
+static int spawn(char *path, int socket_fd, pid_t *pid)
+{
+    posix_spawn_file_actions_t files;
+    posix_spawnattr_t attributes;
+    sigset_t none, all;
+    sigemptyset(&none);
+    sigfillset(&all);
+    posix_spawn_file_actions_init(&files);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
+
+    int rc = posix_spawn_file_actions_adddup2(&files, socket_fd, WIRE_FD);
+    for (int fd = 0; rc == 0 && fd < WIRE_FD; fd++)
+        rc = posix_spawn_file_actions_addclose(&files, fd);
+    if (rc == 0)
+        rc = posix_spawn_file_actions_addclosefrom_np(&files, WIRE_FD + 1);
+    if (rc == 0)
+        rc = posix_spawn(pid, path, &files, &attributes, (char *[]){ path, NULL },
+                         (char *[]){ NULL });
+    posix_spawn_file_actions_destroy(&files);
+    posix_spawnattr_destroy(&attributes);
+    return -rc;
+}
+
+int pool_start_zygote(struct pool *pool, struct error *err)
+{
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return fail_errno(err, -errno, "make a socket for %s", pool->path);
+    auto_close int ours = pair[0];
+    auto_close int theirs = pair[1];
+    pid_t pid = 0;
+    int rc = spawn(pool->path, theirs, &pid);
+    if (rc < 0)
+        return fail_errno(err, rc, "start %s", pool->path);
+
+    /* By pidfd, because a host that reaps children itself could let the number be used again. */
+    if ((pool->zygote_pidfd = pidfd_open(pid, 0)) < 0) {
+        rc = jail_fail(err, JAIL_PARENT, errno);
+        shutdown(ours, SHUT_RDWR);
+        waitpid(pid, NULL, 0);
+        return rc;
+    }
+    pool->control_fd = take_fd(&ours);
+    return 0;
+}
+
+void pool_stop_zygote(struct pool *pool)
+{
+    for (size_t i = 0; i < buf_count(&pool->spares, struct worker); i++)
+        worker_kill(&buf_items(&pool->spares, struct worker)[i]);
+    buf_free(&pool->spares);
+
+    /* Told to go, not killed: it reaps its workers first, so that none is left to a careless init.
+     */
+    if (pool->control_fd >= 0)
+        shutdown(pool->control_fd, SHUT_RDWR);
+    if (pool->zygote_pidfd >= 0) {
+        struct pollfd exit = { .fd = pool->zygote_pidfd, .events = POLLIN };
+        if (poll(&exit, 1, EXIT_WAIT_MS) <= 0)
+            pidfd_send_signal(pool->zygote_pidfd, SIGKILL, NULL, 0);
+        siginfo_t info;
+        while (waitid(P_PIDFD, (id_t)pool->zygote_pidfd, &info, WEXITED) < 0 && errno == EINTR) {
+        }
+    }
+    close_fd(&pool->zygote_pidfd);
+    close_fd(&pool->control_fd);
+    pool->requested = 0;
+    pool->has_served = false;
+}
+
+void pool_free(struct pool *pool)
+{
+    pool_stop_zygote(pool);
+    free(pool->path);
+}
+
+void pool_request(struct pool *pool, size_t count)
+{
+    while (pool->requested < MAX_REQUESTED &&
+           pool->requested + buf_count(&pool->spares, struct worker) < count &&
+           send(pool->control_fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1)
+        pool->requested++;
+}
+
+/* Returns 1 if it has added a spare, and 0 if there is no reply yet. */
+static int receive_one(struct pool *pool, struct error *err)
+{
+    struct zygote_reply reply = { 0 };
+    int fds[2] = { -1, -1 };
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(fds))];
+    } control;
+    struct msghdr message = { .msg_iov = &(struct iovec){ &reply, sizeof(reply) },
+                              .msg_iovlen = 1,
+                              .msg_control = &control,
+                              .msg_controllen = sizeof(control) };
+    ssize_t len = recvmsg(pool->control_fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (len < 0 && errno == EAGAIN)
+        return 0;
+    if (len <= 0)
+        return fail(err, -EPIPE, "%s exited before it could start a worker", pool->path);
+    if (message.msg_controllen >= sizeof(control.header))
+        memcpy(fds, CMSG_DATA(&control.header),
+               MIN(control.header.cmsg_len - CMSG_LEN(0), sizeof(fds)));
+
+    pool->requested -= pool->requested > 0;
+    struct worker worker = { fds[0], fds[1], reply.pid, reply.address_space_bytes };
+    int rc = 1;
+    if (len != sizeof(reply) || reply.version != WIRE_VERSION)
+        rc = fail(err, -EPROTO, "%s is from another version of Cordon", pool->path);
+    else if (reply.step != JAIL_READY || worker.pidfd < 0)
+        rc = reply.step ? jail_fail(err, reply.step, reply.errno_value)
+                        : jail_fail(err, JAIL_FORK, EMFILE);
+    else if (!buf_reserve(&pool->spares, sizeof(worker)))
+        rc = fail(err, -ENOMEM, "out of memory");
+    if (rc < 0) {
+        pool->spares.failed = false;
+        worker_kill(&worker);
+        return rc;
+    }
+    buf_add(&pool->spares, &worker, sizeof(worker));
+    return pool->has_served = true;
+}
+
+int pool_receive(struct pool *pool, struct error *err)
+{
+    int rc;
+    do
+        rc = receive_one(pool, err);
+    while (rc > 0 && pool->requested);
+    return MIN(rc, 0);
+}
+
+bool pool_take(struct pool *pool, struct worker *worker)
+{
+    while (pool->spares.len) {
+        struct worker oldest = buf_items(&pool->spares, struct worker)[0];
+        buf_drop_front(&pool->spares, sizeof(oldest));
+        /* Skip one that was killed while it waited. One that left a message has a reason to give.
+         */
+        if (recv(oldest.fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) != 0) {
+            *worker = oldest;
+            return true;
+        }
+        worker_kill(&oldest);
+    }
+    return false;
+}
+
+int worker_confine(const struct worker *worker, const struct cordon_limits *limits,
+                   struct error *err)
+{
+    /* If it has gone, its pid may be another's, and its socket will say what happened. */
+    if (pidfd_send_signal(worker->pidfd, 0, NULL, 0) < 0)
+        return errno == ESRCH ? 0 : jail_fail(err, JAIL_PARENT, errno);
+    rlim_t stack = (rlim_t)limits_stack_bytes(limits) + STACK_SLACK_BYTES;
+    rlim_t heap = (rlim_t)limits->memory_limit_bytes + limits->memory_limit_bytes / 8;
+    rlim_t total = worker->address_space_bytes + stack + heap + HEAP_SLACK_BYTES;
+    if ((prlimit(worker->pid, RLIMIT_STACK, &(struct rlimit){ stack, stack }, NULL) < 0 ||
+         prlimit(worker->pid, RLIMIT_AS, &(struct rlimit){ total, total }, NULL) < 0) &&
+        errno != ESRCH)
+        return fail_errno(err, -errno,
+                          "Cordon could not give a worker %ju bytes of stack and %ju of address "
+                          "space (see ulimit -Hs and ulimit -Hv)",
+                          (uintmax_t)stack, (uintmax_t)total);
+    return 0;
+}
+
+uint64_t worker_cpu_us(const struct worker *worker)
+{
+    clockid_t clock;
+    int rc = clock_getcpuclockid(worker->pid, &clock);
+    return rc == 0 ? clock_us(clock) : rc == ESRCH ? 0 : UINT64_MAX;
+}
+
+void worker_kill(struct worker *worker)
+{
+    if (worker->pidfd >= 0)
+        pidfd_send_signal(worker->pidfd, SIGKILL, NULL, 0);
+    close_fd(&worker->pidfd);
+    close_fd(&worker->fd);
+}

@@ -1,0 +1,191 @@
+/*
+ * One attempt at a script, with no socket or process in it: bytes from the worker go in, and bytes
+ * for the worker and events for the application come out. runtime.c does the rest.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "script/functions.h"
+#include "script/ledger.h"
+#include "script/token.h"
+#include "store/runs.h"
+
+#define CODE_ABORTED "RUN_ABORTED"
+#define CODE_BRIDGE_LIMIT "RUN_BRIDGE_LIMIT"
+#define CODE_CALL_DENIED "RUN_CALL_DENIED"
+#define CODE_CONCURRENCY_LIMIT "RUN_CONCURRENCY_LIMIT"
+#define CODE_DETACHED "RUN_DETACHED_BRIDGE_REQUEST"
+#define CODE_ERROR "RUN_ERROR"
+#define CODE_HOST_BRIDGE "RUN_HOST_BRIDGE_ERROR"
+#define CODE_HOST_FUNCTION "RUN_HOST_FUNCTION_ERROR"
+#define CODE_IN_PROGRESS "RUN_IN_PROGRESS"
+#define CODE_MEMORY_LIMIT "RUN_MEMORY_LIMIT"
+#define CODE_PROTOCOL "RUN_PROTOCOL_ERROR"
+#define CODE_SERIALIZATION "RUN_SERIALIZATION_ERROR"
+#define CODE_SOURCE_TOO_LARGE "RUN_SOURCE_TOO_LARGE"
+#define CODE_TIMEOUT "RUN_TIMEOUT"
+#define CODE_USER_SOURCE "RUN_USER_SOURCE_ERROR"
+#define CODE_WORKER_CRASHED "RUN_WORKER_CRASHED"
+
+enum run_phase {
+    RUN_CLAIMING, /* Another attempt holds this stored run. */
+    RUN_GREETING, /* MSG_START is written, and no worker has said that it is jailed. */
+    RUN_BUSY,     /* The worker's turn. */
+    RUN_IDLE,     /* Our turn. */
+    RUN_BLOCKED,  /* Our turn, and the worker takes nothing but the answer to its last call. */
+    RUN_ENDED,
+};
+
+struct resolution {
+    char *id, *value;
+    enum cordon_decision decision;
+};
+
+struct cordon_run {
+    struct ledger ledger;
+    enum run_phase phase;
+    char id[2 * RUN_ID_BYTES + 1];
+
+    /* The caller's options. */
+    struct cordon_limits limits;
+    uint64_t max_age_ms;
+    struct functions functions;
+    struct function loader;
+    struct buf secret_bytes, secrets; /* The second holds spans of the first. */
+    void *data;
+
+    /* A resume: what it offers to be compared with the ledger, and what it decides. */
+    struct spec offered;
+    bool source_offered;
+    struct buf resolutions;
+
+    /* Until it is live, a run only repeats its ledger, and changes nothing. */
+    bool live;
+    size_t replay_at, replay_end;
+
+    uint64_t deadline_us;
+    uint64_t clock_origin_us; /* The monotonic time at which the run's clock would have read 0. */
+    uint64_t turn_end_us, timer_due_us; /* On the run's clock. */
+
+    struct buf to_worker, from_worker;
+    uint32_t calls_seen;
+    size_t console_bytes, console_wire_bytes;
+
+    cordon_store *store;
+    run_claim claim;
+    struct handle handle;
+    struct buf handle_text;
+    uint32_t stored_parts;
+    size_t stored_records;
+
+    /* The outcome, and how much of it the application has been told. */
+    struct cordon_result result;
+    bool closed; /* No attempt will follow this one. */
+    struct record *failure;
+    struct buf token, logs, interruptions, already_resolved, json;
+    size_t logs_told;
+    bool end_told;
+
+    /* Whoever drives the run. It hears of each change that the application makes. */
+    void *driver;
+    void (*changed)(cordon_run *run);
+};
+
+/* ---- run.c ---------------------------------------------------------------------------------- */
+
+/* Copies the options. run_begin() then starts the run, or ends it if it is refused. */
+int run_new(const struct cordon_run_options *options, cordon_run **out, struct error *err);
+void run_begin(cordon_run *run, const struct cordon_run_options *options);
+void run_destroy(cordon_run *run);
+
+/* Adds to the ledger. False if the run has ended, which a failure here also causes. */
+bool run_record(cordon_run *run, const struct record *record);
+
+/* For the source and each module: NULL if it may be compiled, or else the error's code. */
+const char *run_check_source(const cordon_run *run, struct span name, struct span source,
+                             struct error *err);
+
+/* Gives a call that has just entered the ledger its run and its function. */
+void run_adopt_call(cordon_run *run, cordon_call *call);
+
+/* ---- outcome.c: each ends the run, and does nothing if it has ended ------------------------- */
+
+void run_complete(cordon_run *run, struct span value);
+void run_pause(cordon_run *run);
+
+/* The run has failed. Unless it was still replaying, a store keeps that for good. */
+void run_fail(cordon_run *run, const char *code, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+void run_fail_with(cordon_run *run, const struct record *failure);
+
+/* Only this attempt has failed, through no fault of the script: the run stays resumable. */
+void run_stop(cordon_run *run, const char *code, const char *message);
+void run_out_of_memory(cordon_run *run);
+
+/* Reports the outcome that the ledger already has, with `token` if that is a self-contained pause.
+ */
+void run_repeat(cordon_run *run, struct span token);
+
+/* Makes the ledger durable, if there is a store. False once it has ended the run. */
+bool run_save(cordon_run *run);
+
+/* ---- protocol.c ----------------------------------------------------------------------------- */
+
+void run_send_start(cordon_run *run);
+
+/* Sends what a RECORD_DELIVERED or RECORD_TIMER describes. */
+void run_send_event(cordon_run *run, const struct record *record);
+
+/* Acts on every whole message in `from_worker`. */
+void run_receive(cordon_run *run);
+
+/* ---- schedule.c ----------------------------------------------------------------------------- */
+
+/* Takes every step that needs neither the worker nor the application. Call it after any change. */
+void run_advance(cordon_run *run);
+
+/* The monotonic time at which run_advance() has something to do, at the latest. */
+uint64_t run_wake_us(const cordon_run *run);
+
+bool run_has_event(const cordon_run *run);
+bool run_take_event(cordon_run *run, struct cordon_event *event);
+
+uint64_t run_clock_us(const cordon_run *run);
+struct moment run_moment(const cordon_run *run);
+
+/* The next record that the script has yet to repeat. NULL once there is none and the run is live.
+ */
+const struct record *run_replay_next(cordon_run *run);
+void run_diverge(cordon_run *run, const char *instead);
+
+/* ---- resume.c ------------------------------------------------------------------------------- */
+
+void resume_begin(cordon_run *run, struct span token);
+void resume_try_claim(cordon_run *run);
+
+/* ---- resolve.c ------------------------------------------------------------------------------ */
+
+int resolutions_copy(cordon_run *run, const struct cordon_resolution *given, size_t count,
+                     struct error *err);
+void resolutions_free(cordon_run *run);
+
+/* Finds each resolution its call, and returns how many still apply. It records nothing. */
+int resolutions_match(cordon_run *run, struct error *err);
+
+/* Records the decisions, and settles what to do about calls that a crash cut off. */
+void resolutions_apply(cordon_run *run);
+
+/* ---- call.c --------------------------------------------------------------------------------- */
+
+void call_fulfil(cordon_call *call, struct span value);
+void call_reject(cordon_call *call, bool denied, const char *code, struct span message,
+                 struct span cause);
+void call_ask(cordon_call *call, enum cordon_interruption_kind kind, struct span payload);
+
+/* Rejects a new call that no host should see: its function is unknown, or its arguments too big. */
+void call_screen(cordon_call *call);
+
+/* ---- runtime.c ------------------------------------------------------------------------------ */
+
+/* Blocks for this run's next event. Other runs go on, and keep their events. */
+void runtime_wait_for_event(cordon_run *run, struct cordon_event *event);

@@ -1,0 +1,428 @@
+/* Drives runs: it gives each a worker, moves their bytes, and keeps their time, behind one epoll.
+ */
+#include "base/time.h"
+#include "script/api.h"
+#include "script/pool.h"
+#include "script/run.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/timerfd.h>
+
+enum {
+    DEFAULT_MAX_WORKERS = 256,
+    DEFAULT_SPARE_WORKERS = 2,
+    MAX_SPARE_WORKERS = 64,
+    READ_BYTES = 64 * 1024,
+    MIN_CPU_CHECK_US = 1000,
+};
+
+/* A run's place in its runtime. */
+struct seat {
+    cordon_runtime *runtime;
+    cordon_run *run;
+    struct worker worker;
+    uint32_t watched; /* The worker's epoll events. */
+    size_t sent_bytes;
+    uint64_t cpu_check_us;
+    bool is_active, is_unserved, is_ready;
+    TAILQ_ENTRY(seat) all, unserved, ready;
+};
+
+TAILQ_HEAD(seats, seat);
+
+struct cordon_runtime {
+    struct pool pool;
+    uint32_t max_workers, spare_workers;
+    int epoll_fd, timer_fd, signal_fd;
+    uint64_t armed_us;
+
+    struct seats all;
+    struct seats unserved; /* They wait for a worker. */
+    struct seats ready;    /* They may have an event. */
+    uint32_t active_count, unserved_count;
+
+    /* The descriptor must be readable when there is an event, unless the caller is asking anyway.
+     */
+    bool is_draining, is_signalled;
+    char inbox[READ_BYTES];
+};
+
+static int watch(cordon_runtime *runtime, int operation, int fd, uint32_t events, void *source)
+{
+    struct epoll_event event = { events, { .ptr = source } };
+    return epoll_ctl(runtime->epoll_fd, operation, fd, &event) < 0 ? -errno : 0;
+}
+
+/* The timer only ever moves earlier. When it fires for nothing, that costs one pass. */
+static void wake_by(cordon_runtime *runtime, uint64_t time_us)
+{
+    if (time_us >= runtime->armed_us)
+        return;
+    runtime->armed_us = time_us;
+    struct itimerspec when = { .it_value = { (time_t)(time_us / 1000000),
+                                             (long)(time_us % 1000000 * 1000) } };
+    timerfd_settime(runtime->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
+}
+
+static void update_signal(cordon_runtime *runtime)
+{
+    bool wanted = !runtime->is_draining && !TAILQ_EMPTY(&runtime->ready);
+    if (wanted && !runtime->is_signalled)
+        eventfd_write(runtime->signal_fd, 1);
+    else if (!wanted && runtime->is_signalled)
+        eventfd_read(runtime->signal_fd, &(eventfd_t){ 0 });
+    runtime->is_signalled = wanted;
+}
+
+static void set_ready(struct seat *seat, bool is_ready)
+{
+    if (is_ready && !seat->is_ready)
+        TAILQ_INSERT_TAIL(&seat->runtime->ready, seat, ready);
+    else if (!is_ready && seat->is_ready)
+        TAILQ_REMOVE(&seat->runtime->ready, seat, ready);
+    seat->is_ready = is_ready;
+}
+
+static void set_unserved(struct seat *seat, bool is_unserved)
+{
+    if (is_unserved == seat->is_unserved)
+        return;
+    if (is_unserved)
+        TAILQ_INSERT_TAIL(&seat->runtime->unserved, seat, unserved);
+    else
+        TAILQ_REMOVE(&seat->runtime->unserved, seat, unserved);
+    seat->runtime->unserved_count += is_unserved ? 1 : -1U;
+    seat->is_unserved = is_unserved;
+}
+
+static void vacate(struct seat *seat)
+{
+    /* Closing would not end the watch while a child that the host forked has the descriptor. */
+    if (seat->watched)
+        watch(seat->runtime, EPOLL_CTL_DEL, seat->worker.fd, 0, NULL);
+    seat->watched = 0;
+    worker_kill(&seat->worker);
+    set_unserved(seat, false);
+    seat->runtime->active_count -= seat->is_active;
+    seat->is_active = false;
+}
+
+static void send_pending(struct seat *seat)
+{
+    struct buf *out = &seat->run->to_worker;
+    if (out->len) {
+        ssize_t count = send(seat->worker.fd, out->data + seat->sent_bytes,
+                             out->len - seat->sent_bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
+        /* If the worker has gone, reading from it says why. */
+        seat->sent_bytes += count >= 0 ? (size_t)count : errno == EAGAIN ? 0 : out->len;
+        if (seat->sent_bytes >= out->len) {
+            buf_truncate(out, 0);
+            seat->sent_bytes = 0;
+        }
+    }
+
+    uint32_t events = out->len ? EPOLLIN | EPOLLOUT : EPOLLIN;
+    if (events != seat->watched &&
+        watch(seat->runtime, seat->watched ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, seat->worker.fd, events,
+              seat) < 0)
+        run_out_of_memory(seat->run);
+    else
+        seat->watched = events;
+}
+
+/* A single thread cannot use CPU time faster than the clock runs, so few checks are needed. */
+static void check_cpu(struct seat *seat)
+{
+    uint64_t limit_us = (uint64_t)seat->run->limits.cpu_time_ms * 1000;
+    if (!limit_us || monotonic_us() < seat->cpu_check_us)
+        return;
+    uint64_t used_us = worker_cpu_us(&seat->worker);
+    if (used_us >= limit_us)
+        run_fail(seat->run, CODE_TIMEOUT, "The script used up its %ums of CPU time (cpuTimeMs).",
+                 seat->run->limits.cpu_time_ms);
+    else
+        seat->cpu_check_us = monotonic_us() + MAX(limit_us - used_us, (uint64_t)MIN_CPU_CHECK_US);
+}
+
+/* Brings the outside into line with the run, after any change to either. */
+static void seat_update(struct seat *seat)
+{
+    cordon_run *run = seat->run;
+    if (seat->worker.fd >= 0)
+        check_cpu(seat);
+    run_advance(run);
+    if (run->phase != RUN_ENDED && seat->worker.fd >= 0)
+        send_pending(seat);
+
+    if (run->phase == RUN_ENDED) {
+        vacate(seat);
+    } else {
+        set_unserved(seat, run->phase == RUN_GREETING && seat->worker.fd < 0);
+        wake_by(seat->runtime, run_wake_us(run));
+        if (seat->cpu_check_us)
+            wake_by(seat->runtime, seat->cpu_check_us);
+    }
+    set_ready(seat, run_has_event(run));
+}
+
+static void seat_receive(struct seat *seat)
+{
+    cordon_run *run = seat->run;
+    ssize_t count = recv(seat->worker.fd, seat->runtime->inbox, READ_BYTES, MSG_DONTWAIT);
+    if (count > 0) {
+        buf_add(&run->from_worker, seat->runtime->inbox, (size_t)count);
+        if (run->from_worker.failed)
+            run_out_of_memory(run);
+        run_receive(run);
+    } else if (count == 0 || errno != EAGAIN) {
+        run_stop(run, CODE_WORKER_CRASHED,
+                 "The worker died: it crashed, was killed, or tried a forbidden system call.");
+    }
+}
+
+static int start_zygote(cordon_runtime *runtime, struct error *err)
+{
+    int rc = pool_start_zygote(&runtime->pool, err);
+    if (rc < 0)
+        return rc;
+    if ((rc = watch(runtime, EPOLL_CTL_ADD, runtime->pool.control_fd, EPOLLIN, &runtime->pool)) <
+        0) {
+        pool_stop_zygote(&runtime->pool);
+        return fail_errno(err, rc, "watch the zygote");
+    }
+    return 0;
+}
+
+static void stop_unserved(cordon_runtime *runtime, const struct error *err)
+{
+    for (struct seat *seat; (seat = TAILQ_FIRST(&runtime->unserved));) {
+        run_stop(seat->run, CODE_ERROR, err->message);
+        seat_update(seat);
+    }
+}
+
+static void serve(cordon_runtime *runtime)
+{
+    struct error err;
+    if (runtime->pool.control_fd < 0 && runtime->unserved_count && start_zygote(runtime, &err) < 0)
+        stop_unserved(runtime, &err);
+
+    for (struct seat *seat;
+         (seat = TAILQ_FIRST(&runtime->unserved)) && pool_take(&runtime->pool, &seat->worker);) {
+        if (worker_confine(&seat->worker, &seat->run->limits, &err) < 0)
+            run_stop(seat->run, CODE_ERROR, err.message);
+        seat_update(seat);
+    }
+    if (runtime->pool.control_fd >= 0)
+        pool_request(&runtime->pool, runtime->spare_workers + runtime->unserved_count);
+}
+
+static void receive_workers(cordon_runtime *runtime)
+{
+    struct error err;
+    bool has_served = runtime->pool.has_served;
+    int rc = pool_receive(&runtime->pool, &err);
+    if (rc == -EPIPE) {
+        watch(runtime, EPOLL_CTL_DEL, runtime->pool.control_fd, 0, NULL);
+        pool_stop_zygote(&runtime->pool);
+    }
+    /* A zygote that once worked is replaced. After any other fault, only a new run tries again. */
+    if (rc == 0 || (rc == -EPIPE && has_served))
+        serve(runtime);
+    else
+        stop_unserved(runtime, &err);
+}
+
+static void pass_time(cordon_runtime *runtime)
+{
+    if (read(runtime->timer_fd, &(uint64_t){ 0 }, sizeof(uint64_t)) < 0)
+        return;
+    runtime->armed_us = NEVER;
+    struct seat *seat;
+    TAILQ_FOREACH(seat, &runtime->all, all)
+        if (seat->is_active)
+            seat_update(seat);
+    if (runtime->unserved_count)
+        serve(runtime);
+}
+
+/* One pass, with one read for each worker, so that none can hold up the others. */
+static void poll_once(cordon_runtime *runtime, int timeout_ms)
+{
+    struct epoll_event events[64];
+    int count = epoll_wait(runtime->epoll_fd, events, ARRAY_LEN(events), timeout_ms);
+    bool has_workers = false, has_time_passed = false;
+    for (int i = 0; i < count; i++) {
+        void *source = events[i].data.ptr;
+        if (source == &runtime->pool) {
+            has_workers = true;
+        } else if (source == &runtime->timer_fd) {
+            has_time_passed = true;
+        } else if (source != &runtime->signal_fd) {
+            if (events[i].events & ~(uint32_t)EPOLLOUT)
+                seat_receive(source);
+            seat_update(source);
+        }
+    }
+    if (has_workers)
+        receive_workers(runtime);
+    if (has_time_passed)
+        pass_time(runtime);
+}
+
+static bool seat_take_event(struct seat *seat, struct cordon_event *event)
+{
+    bool taken = run_take_event(seat->run, event);
+    set_ready(seat, false); /* To the back of the queue, if it has more. */
+    seat_update(seat);
+    if (seat->is_unserved)
+        serve(seat->runtime);
+    return taken;
+}
+
+static bool take_any_event(cordon_runtime *runtime, struct cordon_event *event)
+{
+    for (struct seat *seat; (seat = TAILQ_FIRST(&runtime->ready));)
+        if (seat_take_event(seat, event))
+            return true;
+    return false;
+}
+
+int cordon_runtime_next(cordon_runtime *runtime, struct cordon_event *event)
+{
+    if (TAILQ_EMPTY(&runtime->ready))
+        poll_once(runtime, 0);
+    runtime->is_draining = take_any_event(runtime, event);
+    update_signal(runtime);
+    return runtime->is_draining;
+}
+
+static void on_run_changed(cordon_run *run)
+{
+    struct seat *seat = run->driver;
+    seat_update(seat);
+    if (seat->is_unserved)
+        serve(seat->runtime);
+    update_signal(seat->runtime);
+}
+
+static int run_start(cordon_runtime *runtime, const struct cordon_run_options *options,
+                     cordon_run **out, struct error *err)
+{
+    auto_free struct seat *seat = malloc(sizeof(*seat));
+    cordon_run *run;
+    int rc = seat ? run_new(options, &run, err) : fail(err, -ENOMEM, "out of memory");
+    if (rc < 0)
+        return rc;
+    *seat = (struct seat){ runtime, run, { .fd = -1, .pidfd = -1 }, .is_active = true };
+    TAILQ_INSERT_TAIL(&runtime->all, seat, all);
+    run->driver = take_pointer(&seat);
+    run->changed = on_run_changed;
+
+    if (runtime->active_count++ >= runtime->max_workers)
+        run_fail(run, CODE_CONCURRENCY_LIMIT, "The maxWorkers limit was reached (%u).",
+                 runtime->max_workers);
+    else
+        run_begin(run, options);
+    on_run_changed(run);
+    *out = run;
+    return 0;
+}
+
+int cordon_run_start(cordon_runtime *runtime, const struct cordon_run_options *options,
+                     cordon_run **out, struct cordon_error *error)
+{
+    struct error err;
+    return api_return(run_start(runtime, options, out, &err), &err, error);
+}
+
+void cordon_run_free(cordon_run *run)
+{
+    if (!run)
+        return;
+    struct seat *seat = run->driver;
+    vacate(seat);
+    set_ready(seat, false);
+    TAILQ_REMOVE(&seat->runtime->all, seat, all);
+    free(seat);
+    run_destroy(run);
+}
+
+void runtime_wait_for_event(cordon_run *run, struct cordon_event *event)
+{
+    struct seat *seat = run->driver;
+    cordon_runtime *runtime = seat->runtime;
+    bool was_draining = runtime->is_draining;
+    runtime->is_draining = true;
+    update_signal(runtime);
+    while (!seat->is_ready || !seat_take_event(seat, event))
+        if (!seat->is_ready)
+            poll_once(runtime, -1);
+    runtime->is_draining = was_draining;
+    update_signal(runtime);
+}
+
+static int runtime_init(cordon_runtime *runtime, const struct cordon_runtime_options *options,
+                        struct error *err)
+{
+    TAILQ_INIT(&runtime->all);
+    TAILQ_INIT(&runtime->unserved);
+    TAILQ_INIT(&runtime->ready);
+    runtime->armed_us = NEVER;
+    runtime->max_workers = options->max_workers ?: DEFAULT_MAX_WORKERS;
+    runtime->spare_workers = options->spare_workers ?: DEFAULT_SPARE_WORKERS;
+    runtime->epoll_fd = runtime->timer_fd = runtime->signal_fd = -1;
+    int rc = pool_init(&runtime->pool, options->worker_path, err);
+    if (rc < 0)
+        return rc;
+    if (runtime->spare_workers > MAX_SPARE_WORKERS || !is_unset(options->reserved))
+        return fail(err, -EINVAL, "more than %d spare workers, or a reserved option is set",
+                    MAX_SPARE_WORKERS);
+
+    if ((runtime->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+        (runtime->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) < 0 ||
+        (runtime->signal_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
+        watch(runtime, EPOLL_CTL_ADD, runtime->timer_fd, EPOLLIN, &runtime->timer_fd) < 0 ||
+        watch(runtime, EPOLL_CTL_ADD, runtime->signal_fd, EPOLLIN, &runtime->signal_fd) < 0)
+        return fail_errno(err, -errno, "set up the runtime's descriptors");
+    if ((rc = start_zygote(runtime, err)) == 0)
+        serve(runtime);
+    return rc;
+}
+
+int cordon_runtime_new(const struct cordon_runtime_options *options, cordon_runtime **out,
+                       struct cordon_error *error)
+{
+    struct error err;
+    cordon_runtime *runtime = calloc(1, sizeof(*runtime));
+    int rc = runtime ? runtime_init(runtime, options ?: &(struct cordon_runtime_options){ 0 }, &err)
+                     : fail(&err, -ENOMEM, "out of memory");
+    if (rc < 0)
+        cordon_runtime_free(runtime);
+    else
+        *out = runtime;
+    return api_return(rc, &err, error);
+}
+
+void cordon_runtime_free(cordon_runtime *runtime)
+{
+    if (!runtime)
+        return;
+    for (struct seat *seat = TAILQ_FIRST(&runtime->all), *next; seat; seat = next) {
+        next = TAILQ_NEXT(seat, all);
+        cordon_run_free(seat->run);
+    }
+    pool_free(&runtime->pool);
+    close_fd(&runtime->epoll_fd);
+    close_fd(&runtime->timer_fd);
+    close_fd(&runtime->signal_fd);
+    free(runtime);
+}
+
+int cordon_runtime_fd(const cordon_runtime *runtime)
+{
+    return runtime->epoll_fd;
+}

@@ -1,0 +1,217 @@
+/*
+ * What happens next in a run. The host acts only while the worker waits, so a call is never started
+ * for a script that has already ended. Outcomes go first: one of them may end the script, and spare
+ * the calls that are still queued.
+ */
+#include "base/time.h"
+#include "script/run.h"
+
+enum {
+    CLAIM_RETRY_US = 10 * 1000,
+    TIMER_COST_BYTES = 128
+};
+
+uint64_t run_clock_us(const cordon_run *run)
+{
+    return run->live ? monotonic_us() - run->clock_origin_us : run->ledger.clock_us;
+}
+
+struct moment run_moment(const cordon_run *run)
+{
+    return (struct moment){ wall_ms(), run_clock_us(run), run->turn_end_us };
+}
+
+const struct record *run_replay_next(cordon_run *run)
+{
+    for (; run->replay_at < run->replay_end; run->replay_at++)
+        if (record_is_replayed(ledger_record(&run->ledger, run->replay_at)))
+            return ledger_record(&run->ledger, run->replay_at);
+    if (!run->live && run->phase != RUN_ENDED) {
+        run->live = true;
+        run->clock_origin_us = monotonic_us() - run->ledger.clock_us;
+        resolutions_apply(run);
+    }
+    return NULL;
+}
+
+void run_diverge(cordon_run *run, const char *instead)
+{
+    run_fail(run, CODE_PROTOCOL,
+             "The replay diverged from the recorded run, so nothing was executed: the script %s.",
+             instead);
+}
+
+static bool is_waiting(const cordon_run *run)
+{
+    return run->phase == RUN_IDLE || run->phase == RUN_BLOCKED;
+}
+
+static cordon_call *blocking_call(const cordon_run *run)
+{
+    return run->phase == RUN_BLOCKED ? ledger_call(&run->ledger, run->calls_seen) : NULL;
+}
+
+static bool can_take(const cordon_run *run, const struct record *event)
+{
+    if (run->phase == RUN_BLOCKED)
+        return event->call == run->calls_seen;
+    return event->type == RECORD_DELIVERED || run->timer_due_us != NEVER;
+}
+
+static void replay(cordon_run *run, const struct record *record)
+{
+    run->replay_at++;
+    if (record->type == RECORD_PAUSED)
+        return;
+    if (record->type == RECORD_CALL)
+        run_diverge(run, "left out a call");
+    else if (!can_take(run, record))
+        run_diverge(run, "waited for something else");
+    else
+        run_send_event(run, record);
+}
+
+static void send(cordon_run *run, enum record_type type, uint32_t call)
+{
+    struct record event = { (uint8_t)type, .call = call, .moment = run_moment(run) };
+    /* Timers are the one thing that no other limit keeps a script from adding to its ledger. */
+    uint32_t max_firings = run->limits.max_continuation_bytes / TIMER_COST_BYTES;
+    if (type == RECORD_TIMER && run->ledger.timer_firings >= max_firings)
+        run_fail(run, CODE_BRIDGE_LIMIT,
+                 "The script's timers fired more often than maxContinuationBytes can record.");
+    else if (run_record(run, &event))
+        run_send_event(run, &event);
+}
+
+static cordon_call *next_finished(const cordon_run *run)
+{
+    cordon_call *call = blocking_call(run);
+    if (!call)
+        return TAILQ_FIRST(&run->ledger.in_state[CALL_FINISHED]);
+    return call->state == CALL_FINISHED ? call : NULL;
+}
+
+static cordon_call *next_queued(const cordon_run *run)
+{
+    if (run->ledger.count_in_state[CALL_RUNNING] < run->limits.max_in_flight_bridge_requests)
+        return TAILQ_FIRST(&run->ledger.in_state[CALL_QUEUED]);
+    cordon_call *call = blocking_call(run);
+    return call && call->state == CALL_QUEUED ? call : NULL;
+}
+
+static bool needs_approval(const cordon_call *call)
+{
+    return call->function->flags & CORDON_APPROVAL && !call->approved;
+}
+
+static bool timer_due_by(const cordon_run *run, uint64_t clock)
+{
+    return run->phase == RUN_IDLE && run->timer_due_us <= clock;
+}
+
+/* Returns whether to look again. */
+static bool step(cordon_run *run)
+{
+    cordon_call *call = next_finished(run);
+    if (call) {
+        bool timer_first = timer_due_by(run, call->finished_at_us);
+        send(run, timer_first ? RECORD_TIMER : RECORD_DELIVERED, timer_first ? 0 : call->index);
+        return false;
+    }
+    if ((call = next_queued(run))) {
+        if (!needs_approval(call))
+            return false;
+        call_ask(call, CORDON_INTERRUPTION_APPROVAL, span_of("{}"));
+        return true;
+    }
+
+    /* A timer does not hold off a pause: the run's clock stops until the resume. */
+    bool any_running = run->ledger.count_in_state[CALL_RUNNING];
+    if (!any_running && run->ledger.count_in_state[CALL_INTERRUPTED])
+        run_pause(run);
+    else if (timer_due_by(run, run_clock_us(run)))
+        send(run, RECORD_TIMER, 0);
+    else if (!any_running && run->timer_due_us == NEVER)
+        run_fail(run, CODE_TIMEOUT,
+                 "The script would wait for ever: it awaits a promise that nothing can settle.");
+    return false;
+}
+
+void run_advance(cordon_run *run)
+{
+    if (run->phase == RUN_CLAIMING)
+        resume_try_claim(run);
+    else if (run->phase != RUN_ENDED && monotonic_us() >= run->deadline_us)
+        run_fail(run, CODE_TIMEOUT, "The run timed out after %ums (timeoutMs).",
+                 run->limits.timeout_ms);
+
+    while (is_waiting(run)) {
+        const struct record *record = run_replay_next(run);
+        if (record)
+            replay(run, record);
+        else if (!is_waiting(run) || !step(run))
+            break;
+    }
+}
+
+uint64_t run_wake_us(const cordon_run *run)
+{
+    if (run->phase == RUN_ENDED)
+        return NEVER;
+    if (run->phase == RUN_CLAIMING)
+        return monotonic_us() + CLAIM_RETRY_US;
+    /* A call that the application has yet to take comes before any timer. */
+    if (run->phase != RUN_IDLE || next_queued(run) || run->timer_due_us == NEVER)
+        return run->deadline_us;
+    uint64_t clock = run_clock_us(run);
+    uint64_t wait_us = run->timer_due_us > clock ? run->timer_due_us - clock : 0;
+    return MIN(run->deadline_us, time_add(monotonic_us(), wait_us));
+}
+
+bool run_has_event(const cordon_run *run)
+{
+    if (run->phase == RUN_ENDED)
+        return !run->end_told;
+    return run->logs_told < buf_count(&run->logs, struct cordon_log) ||
+           (is_waiting(run) && next_queued(run));
+}
+
+/* The start is durable before the application hears of the call. */
+static bool start_call(cordon_run *run, cordon_call *call)
+{
+    bool started_before = call->started;
+    if (run_record(run, &(struct record){ RECORD_STARTED, .call = call->index }) && run_save(run))
+        return call->handed_out = true;
+    call->started = started_before;
+    return false;
+}
+
+bool run_take_event(cordon_run *run, struct cordon_event *event)
+{
+    *event = (struct cordon_event){ .run = run };
+    run_advance(run);
+    if (run->logs_told < buf_count(&run->logs, struct cordon_log)) {
+        event->type = CORDON_EVENT_LOG;
+        event->log = buf_items(&run->logs, struct cordon_log)[run->logs_told++];
+        return true;
+    }
+    cordon_call *call = is_waiting(run) ? next_queued(run) : NULL;
+    if (call && start_call(run, call)) {
+        event->type = CORDON_EVENT_CALL;
+        event->call = call;
+        return true;
+    }
+    if (run->phase != RUN_ENDED || run->end_told)
+        return false;
+
+    while ((call = TAILQ_FIRST(&run->ledger.in_state[CALL_RUNNING]))) {
+        ledger_requeue(&run->ledger, call);
+        if (call->handed_out) {
+            event->type = CORDON_EVENT_CANCEL;
+            event->call = call;
+            return true;
+        }
+    }
+    event->type = CORDON_EVENT_END;
+    return run->end_told = true;
+}

@@ -1,0 +1,64 @@
+#include "store/database.h"
+
+#include <errno.h>
+#include <stdarg.h>
+
+int database_fail(struct cordon_store *store, struct error *err)
+{
+    int code = sqlite3_errcode(store->db) == SQLITE_NOTADB ? -EPROTO : -EIO;
+    return fail(err, code, "store %s: %s", store->path, sqlite3_errmsg(store->db));
+}
+
+int database_exec(struct cordon_store *store, const char *sql, struct error *err)
+{
+    return sqlite3_exec(store->db, sql, NULL, NULL, NULL) == SQLITE_OK ? 0
+                                                                       : database_fail(store, err);
+}
+
+sqlite3_stmt *database_prepare(struct cordon_store *store, const char *sql, const char *types, ...)
+{
+    auto_statement sqlite3_stmt *statement = NULL;
+    int rc = sqlite3_prepare_v2(store->db, sql, -1, &statement, NULL);
+
+    va_list args;
+    va_start(args, types);
+    for (int i = 0; rc == SQLITE_OK && types[i]; i++) {
+        if (types[i] == 'i') {
+            rc = sqlite3_bind_int64(statement, i + 1, va_arg(args, int64_t));
+            continue;
+        }
+        struct span span = va_arg(args, struct span);
+        rc = types[i] == 'b'
+                 ? sqlite3_bind_blob64(statement, i + 1, span.data, span.len, NULL)
+                 : sqlite3_bind_text64(statement, i + 1, span.data, span.len, NULL, SQLITE_UTF8);
+    }
+    va_end(args);
+    return rc == SQLITE_OK ? take_pointer(&statement) : NULL;
+}
+
+int database_step(struct cordon_store *store, sqlite3_stmt *statement, struct error *err)
+{
+    int rc = statement ? sqlite3_step(statement) : SQLITE_ERROR;
+    return rc == SQLITE_ROW ? 1 : rc == SQLITE_DONE ? 0 : database_fail(store, err);
+}
+
+struct span database_column(sqlite3_stmt *statement, int column)
+{
+    const char *data = sqlite3_column_blob(statement, column);
+    return data ? (struct span){ data, (size_t)sqlite3_column_bytes(statement, column) }
+                : span_of("");
+}
+
+int database_transact(struct cordon_store *store,
+                      int (*work)(struct cordon_store *store, void *data, struct error *err),
+                      void *data, struct error *err)
+{
+    int rc = database_exec(store, "BEGIN IMMEDIATE", err);
+    if (rc == 0)
+        rc = work(store, data, err);
+    if (rc == 0)
+        rc = database_exec(store, "COMMIT", err);
+    if (rc < 0)
+        sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL);
+    return rc;
+}

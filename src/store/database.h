@@ -1,0 +1,45 @@
+/* What the files of this directory share. */
+#pragma once
+
+#include "store/store.h"
+
+#include <sqlite3.h>
+
+enum {
+    HANDLE_KEY_BYTES = 32
+};
+
+struct cordon_store {
+    sqlite3 *db;
+    char *path;
+    char *lock_path;
+    char handle_key[HANDLE_KEY_BYTES];
+};
+
+static inline void statement_free(sqlite3_stmt **statement)
+{
+    sqlite3_finalize(*statement);
+}
+
+#define auto_statement auto_with(statement_free)
+
+/* Turns SQLite's latest error into ours. */
+int database_fail(struct cordon_store *store, struct error *err);
+
+int database_exec(struct cordon_store *store, const char *sql, struct error *err);
+
+/*
+ * Prepares `sql` and binds a value for each letter of `types`: b and t take a struct span, as a
+ * blob or as text, which must outlive the statement, and i takes an int64_t. NULL on failure.
+ */
+sqlite3_stmt *database_prepare(struct cordon_store *store, const char *sql, const char *types, ...);
+
+/* Returns 1 for a row, 0 at the end, or an error, also for a NULL statement. */
+int database_step(struct cordon_store *store, sqlite3_stmt *statement, struct error *err);
+
+struct span database_column(sqlite3_stmt *statement, int column);
+
+/* Runs `work` in a write transaction, and commits it only if `work` succeeds. */
+int database_transact(struct cordon_store *store,
+                      int (*work)(struct cordon_store *store, void *data, struct error *err),
+                      void *data, struct error *err);

@@ -1,0 +1,148 @@
+/* Opening a store, and bringing its schema up to date. */
+#include "store/database.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+enum {
+    APPLICATION_ID = 0x4344524e /* "CDRN" */,
+    BUSY_TIMEOUT_MS = 10000,
+    RETRY_MS = 5
+};
+
+/* Migration n takes a store from version n to n + 1. A released one never changes. */
+static const char *const migrations[] = {
+    "CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT;"
+    "CREATE TABLE runs (id BLOB PRIMARY KEY, file_name TEXT NOT NULL, state TEXT NOT NULL,"
+    "  pauses INTEGER NOT NULL, updated_ms INTEGER NOT NULL, expires_ms INTEGER NOT NULL) STRICT;"
+    "CREATE TABLE ledger (run_id BLOB NOT NULL REFERENCES runs ON DELETE CASCADE,"
+    "  part INTEGER NOT NULL, bytes BLOB NOT NULL, PRIMARY KEY (run_id, part)) STRICT;",
+};
+
+/* Returns the schema's version, which is 0 for an empty file. */
+static int read_version(struct cordon_store *store, struct error *err)
+{
+    auto_statement sqlite3_stmt *row =
+        database_prepare(store,
+                         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)"
+                         " FROM pragma_application_id, pragma_user_version",
+                         "");
+    int rc = database_step(store, row, err);
+    if (rc < 0)
+        return rc;
+    int id = sqlite3_column_int(row, 0), version = sqlite3_column_int(row, 1);
+    if (id == 0 && sqlite3_column_int(row, 2) == 0)
+        return 0;
+    if (id != APPLICATION_ID || version < 1)
+        return fail(err, -EPROTO, "%s is a database, but not a Cordon store", store->path);
+    if (version > (int)ARRAY_LEN(migrations))
+        return fail(err, -EPROTO, "store %s has version %d, and needs a later Cordon", store->path,
+                    version);
+    return version;
+}
+
+static int migrate(struct cordon_store *store, void *data, struct error *err)
+{
+    /* Again, now that no other process can be migrating. */
+    int rc = read_version(store, err);
+    for (size_t next = (size_t)rc; rc >= 0 && next < ARRAY_LEN(migrations); next++)
+        rc = database_exec(store, migrations[next], err);
+    if (rc < 0)
+        return rc;
+
+    char key[HANDLE_KEY_BYTES];
+    if (getentropy(key, sizeof(key)) < 0)
+        return fail_errno(err, -errno, "get random bytes");
+    auto_statement sqlite3_stmt *insert =
+        database_prepare(store, "INSERT OR IGNORE INTO secrets VALUES ('handle', ?)", "b",
+                         (struct span){ key, sizeof(key) });
+    if ((rc = database_step(store, insert, err)) < 0)
+        return rc;
+
+    char sql[96];
+    snprintf(sql, sizeof(sql), "PRAGMA application_id = %d; PRAGMA user_version = %zu",
+             APPLICATION_ID, ARRAY_LEN(migrations));
+    return database_exec(store, sql, err);
+}
+
+static int configure(struct cordon_store *store, struct error *err)
+{
+    /* FULL, because a record of a call's start that a power cut loses means a second effect. */
+    static const char sql[] = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                              "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON";
+    /* SQLite does not apply its busy timeout to two processes that switch to WAL at once. */
+    for (int waited_ms = 0;; waited_ms += sqlite3_sleep(RETRY_MS)) {
+        int rc = database_exec(store, sql, err);
+        if (rc == 0 || sqlite3_errcode(store->db) != SQLITE_BUSY || waited_ms > BUSY_TIMEOUT_MS)
+            return rc;
+    }
+}
+
+static int read_handle_key(struct cordon_store *store, struct error *err)
+{
+    auto_statement sqlite3_stmt *row =
+        database_prepare(store, "SELECT value FROM secrets WHERE name = 'handle'", "");
+    int rc = database_step(store, row, err);
+    if (rc < 0)
+        return rc;
+    if (rc == 0 || database_column(row, 0).len != HANDLE_KEY_BYTES)
+        return fail(err, -EPROTO, "store %s has lost its key", store->path);
+    memcpy(store->handle_key, database_column(row, 0).data, HANDLE_KEY_BYTES);
+    return 0;
+}
+
+static int connect_to(struct cordon_store *store, const char *path, struct error *err)
+{
+    /* Not open(): closing any descriptor of the file would drop this process's SQLite locks. */
+    if (mknod(path, S_IFREG | 0600, 0) < 0 && errno != EEXIST)
+        return fail_errno(err, -errno, "create store %s", path);
+    /* The real path, so that every name of a store leads to the same lock file. */
+    if (!(store->path = realpath(path, NULL)))
+        return fail_errno(err, -errno, "open store %s", path);
+    char *lock_path;
+    if (asprintf(&lock_path, "%s-lock", store->path) < 0)
+        return fail(err, -ENOMEM, "out of memory");
+    store->lock_path = lock_path;
+
+    if (sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE, NULL) != SQLITE_OK)
+        return database_fail(store, err);
+    sqlite3_busy_timeout(store->db, BUSY_TIMEOUT_MS);
+
+    /* The version first, so that a file that is not ours stays untouched. */
+    int version = read_version(store, err);
+    int rc = version < 0 ? version : configure(store, err);
+    if (rc == 0 && version < (int)ARRAY_LEN(migrations))
+        rc = database_transact(store, migrate, NULL, err);
+    return rc < 0 ? rc : read_handle_key(store, err);
+}
+
+int store_open(const char *path, struct cordon_store **out, struct error *err)
+{
+    struct cordon_store *store = calloc(1, sizeof(*store));
+    if (!store)
+        return fail(err, -ENOMEM, "out of memory");
+    int rc = connect_to(store, path, err);
+    if (rc < 0)
+        store_close(store);
+    else
+        *out = store;
+    return rc;
+}
+
+void store_close(struct cordon_store *store)
+{
+    if (!store)
+        return;
+    sqlite3_close(store->db);
+    explicit_bzero(store->handle_key, sizeof(store->handle_key));
+    free(store->path);
+    free(store->lock_path);
+    free(store);
+}
+
+struct span store_handle_key(const struct cordon_store *store)
+{
+    return (struct span){ store->handle_key, sizeof(store->handle_key) };
+}
