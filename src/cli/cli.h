@@ -1,0 +1,27 @@
+/* What the commands share. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+#include "cordon.h"
+
+enum {
+    EXIT_COMPLETED = 0,
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+    EXIT_PAUSED = 75
+};
+
+/* Each takes the words after its name, and returns the exit code. */
+int command_run(char **words);
+int command_resume(char **words);
+int command_runs(char **words);
+
+/* Prints to stderr with hidden characters spelt out, since any argument may be a script's text. */
+void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Says the error after "cordon: ", and returns `exit_code`. */
+int complain(const char *message, int exit_code);
+
+/* Opens the store in $CORDON_HOME, creating both if need be. */
+int home_open_store(cordon_store **store, struct error *err);

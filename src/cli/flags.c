@@ -1,0 +1,119 @@
+#include "cli/flags.h"
+
+#include "base/buf.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+static const struct flag *find_flag(const struct syntax *syntax, struct span name)
+{
+    for (size_t i = 0; i < ARRAY_LEN(syntax->flags); i++)
+        for (const struct flag *flag = syntax->flags[i]; flag && flag->name; flag++)
+            if (span_is(name, flag->name))
+                return flag;
+    return NULL;
+}
+
+static int print_help(const struct syntax *syntax)
+{
+    printf("Usage: cordon %s %s\n\n", syntax->command, syntax->usage);
+    for (size_t i = 0; i < ARRAY_LEN(syntax->flags); i++)
+        for (const struct flag *flag = syntax->flags[i]; flag && flag->name; flag++)
+            printf("  %s %-*s %s\n", flag->name, 22 - (int)strlen(flag->name),
+                   flag->value_name ?: "", flag->help);
+    return FLAGS_HELPED;
+}
+
+static int apply(const struct flag *flag, const char *value, void *settings, struct error *err)
+{
+    if (flag->apply) {
+        int rc = flag->apply(settings, value, err);
+        return rc < 0 ? fail(err, rc, "%s: %s", flag->name, err->message) : 0;
+    }
+    const char **place = (const char **)(void *)((char *)settings + flag->offset);
+    if (*place && flag->value_name)
+        return fail(err, -EINVAL, "%s is given twice", flag->name);
+    *place = value ?: flag->name;
+    return 0;
+}
+
+int flags_parse(const struct syntax *syntax, char **words, void *settings, const char **operand,
+                struct error *err)
+{
+    for (bool has_flags = true; *words; words++) {
+        const char *word = *words;
+        if (has_flags && strcmp(word, "--") == 0) {
+            has_flags = false;
+            continue;
+        }
+        if (!has_flags || word[0] != '-' || word[1] == '\0') {
+            if (!operand || *operand)
+                return fail(err, -EINVAL, "unexpected argument \"%.200s\" (see cordon %s --help)",
+                            word, syntax->command);
+            *operand = word;
+            continue;
+        }
+        if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
+            return print_help(syntax);
+
+        struct span name = { word, strcspn(word, "=") };
+        const struct flag *flag = find_flag(syntax, name);
+        if (!flag)
+            return fail(err, -EINVAL, "unknown option %.*s (see cordon %s --help)", SPAN_ARGS(name),
+                        syntax->command);
+        const char *value = word[name.len] ? word + name.len + 1 : NULL;
+        if (value && !flag->value_name)
+            return fail(err, -EINVAL, "%s takes no value", flag->name);
+        if (!value && flag->value_name && !(value = *++words))
+            return fail(err, -EINVAL, "%s needs a value: %s", flag->name, flag->value_name);
+        int rc = apply(flag, value, settings, err);
+        if (rc < 0)
+            return rc;
+    }
+    return 0;
+}
+
+struct unit {
+    const char *suffix;
+    double factor;
+};
+
+static bool parse_amount(const char *text, const struct unit *units, uint64_t *amount)
+{
+    char *end;
+    double number = strtod(text, &end);
+    if (end == text || end != text + strspn(text, "0123456789."))
+        return false;
+    for (; units->suffix; units++) {
+        double scaled = number * units->factor + 0.5;
+        if (strcasecmp(end, units->suffix) == 0 && scaled >= 1 && scaled < 0x1p62) {
+            *amount = (uint64_t)scaled;
+            return true;
+        }
+    }
+    return false;
+}
+
+int parse_duration_ms(const char *text, uint64_t *ms, struct error *err)
+{
+    static const struct unit units[] = { { "ms", 1 },   { "", 1e3 },     { "s", 1e3 },
+                                         { "m", 60e3 }, { "h", 3600e3 }, { "d", 86400e3 },
+                                         { NULL, 0 } };
+    if (!parse_amount(text, units, ms))
+        return fail(err, -EINVAL, "\"%.100s\" is not a time above zero, like 500ms, 30s or 5m",
+                    text);
+    return 0;
+}
+
+int parse_size_bytes(const char *text, uint64_t *bytes, struct error *err)
+{
+    static const struct unit units[] = {
+        { "", 1 },        { "K", 0x1p10 },   { "KB", 0x1p10 },  { "KiB", 0x1p10 },
+        { "M", 0x1p20 },  { "MB", 0x1p20 },  { "MiB", 0x1p20 }, { "G", 0x1p30 },
+        { "GB", 0x1p30 }, { "GiB", 0x1p30 }, { NULL, 0 },
+    };
+    if (!parse_amount(text, units, bytes))
+        return fail(err, -EINVAL, "\"%.100s\" is not an amount above zero, like 4096, 512K or 64M",
+                    text);
+    return 0;
+}

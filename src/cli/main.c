@@ -1,0 +1,87 @@
+#include "base/text.h"
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+static const struct {
+    const char *name;
+    int (*run)(char **words);
+    const char *summary;
+} commands[] = {
+    { "run", command_run, "Run JavaScript or TypeScript in a jail" },
+    { "resume", command_resume, "Continue a run that paused or was cut off" },
+    { "runs", command_runs, "List the runs that can be resumed" },
+};
+
+void say(const char *format, ...)
+{
+    char *text;
+    va_list args;
+    va_start(args, format);
+    int len = vasprintf(&text, format, args);
+    va_end(args);
+    if (len < 0)
+        return;
+    auto_buf struct buf visible = { 0 };
+    text_add_visible(&visible, (struct span){ text, (size_t)len }, true);
+    fputs(buf_span(&visible).data, stderr);
+    free(text);
+}
+
+int complain(const char *message, int exit_code)
+{
+    say("cordon: %s\n", message);
+    return exit_code;
+}
+
+static void print_help(FILE *out)
+{
+    fputs("Usage: cordon COMMAND [OPTION]...\nRuns code that you do not trust.\n\n", out);
+    for (size_t i = 0; i < ARRAY_LEN(commands); i++)
+        fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
+    fputs("\nSee also: cordon COMMAND --help, cordon --version, man cordon\n", out);
+}
+
+static int dispatch(char **words)
+{
+    if (!words[0]) {
+        print_help(stderr);
+        return EXIT_USAGE;
+    }
+    for (size_t i = 0; i < ARRAY_LEN(commands); i++)
+        if (strcmp(words[0], commands[i].name) == 0)
+            return commands[i].run(words + 1);
+
+    struct span word = span_of(words[0]);
+    if (span_is(word, "--version")) {
+        printf("cordon %s\n", cordon_version());
+    } else if (span_is(word, "--help") || span_is(word, "-h") || span_is(word, "help")) {
+        print_help(stdout);
+    } else {
+        say("cordon: unknown command \"%s\" (see cordon --help)\n", words[0]);
+        return EXIT_USAGE;
+    }
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    /* If one of the three is closed, the next file opened would take its place, and our output. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            return EXIT_FAILED;
+    /* A reader that leaves must not cut a run off, and an ignored SIGCHLD hides exit codes. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+
+    int exit_code = dispatch(argv + (argc > 0));
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        say("cordon: cannot write to standard output: %s\n", strerror(errno));
+        return EXIT_FAILED;
+    }
+    return exit_code;
+}
