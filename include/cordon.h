@@ -139,7 +139,7 @@ struct cordon_limits {
     uint32_t timeout_ms;                        /* 30,000 */
     uint32_t cpu_time_ms;                       /* as timeout_ms */
     uint32_t memory_limit_bytes;                /* 64 MiB */
-    uint32_t max_stack_size_bytes;              /* 16 MiB; counts as 64 KiB to 64 MiB */
+    uint32_t max_stack_size_bytes;              /* 32 MiB; counts as 64 KiB to 64 MiB */
     uint32_t max_source_bytes;                  /* 256 KiB, for each module too */
     uint32_t max_result_bytes;                  /* 1 MiB */
     uint32_t max_console_output_bytes;          /* 64 KiB */

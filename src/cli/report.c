@@ -121,7 +121,7 @@ void report_outcome(const struct cordon_result *result, const struct settings *s
         say("cordon: %s: %s\n", result->error_code, result->error_stack ?: result->error_message);
         if (result->error_cause && strcmp(result->error_cause, result->error_message) != 0)
             say("Caused by: %s\n", result->error_cause);
-        if (result->continuation)
+        if (result->continuation && strcmp(result->error_code, "RUN_PROTOCOL_ERROR") != 0)
             report_how_to_resume(result->continuation, "", settings);
     }
 }

@@ -77,6 +77,8 @@ void call_screen(cordon_call *call)
     } else {
         return;
     }
+    if (message.failed)
+        run_out_of_memory(call->run);
     call_reject(call, false, CODE_HOST_FUNCTION, buf_span(&message), span_of(""));
 }
 

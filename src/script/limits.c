@@ -22,7 +22,7 @@ static const struct limit {
     { "timeoutMs", FIELD(timeout_ms), 30000, INT32_MAX },
     { "cpuTimeMs", FIELD(cpu_time_ms), 0, INT32_MAX },
     { "memoryLimitBytes", FIELD(memory_limit_bytes), 64 * MIB, INT32_MAX },
-    { "maxStackSizeBytes", FIELD(max_stack_size_bytes), 16 * MIB, INT32_MAX },
+    { "maxStackSizeBytes", FIELD(max_stack_size_bytes), 32 * MIB, INT32_MAX },
     { "maxSourceBytes", FIELD(max_source_bytes), 256 * KIB, INT32_MAX },
     { "maxResultBytes", FIELD(max_result_bytes), MIB, INT32_MAX },
     { "maxConsoleOutputBytes", FIELD(max_console_output_bytes), 64 * KIB, INT32_MAX },

@@ -134,6 +134,8 @@ static void decide(cordon_call *call, const struct resolution *resolution)
         auto_buf struct buf message = { 0 };
         buf_printf(&message, "The call to %s was denied%s%s", call->request->text[TEXT_NAME].data,
                    value.len ? ": " : ".", value.data);
+        if (message.failed)
+            run_out_of_memory(call->run);
         call_reject(call, true, CODE_CALL_DENIED, buf_span(&message), span_of(""));
     } else if (decision == CORDON_RESOLVE && kind == CORDON_INTERRUPTION_UNKNOWN_OUTCOME) {
         call_fulfil(call, value);

@@ -77,6 +77,8 @@ static bool is_program(int folder_fd, const char *path)
 /* Now, so that a typing error shows before any call is made or any approval is spent on it. */
 static int find_program(const struct parser *p, struct tool *tool)
 {
+    if (!tool->argv)
+        return refuse(p, "\"%s\" has no \"command\"", p->keys[1]);
     const char *name = tool->argv[0];
     auto_buf struct buf path = { 0 };
     if (strchr(name, '/')) {
@@ -145,8 +147,7 @@ static int parse_tool(struct parser *p, json_t *settings, struct cordon_function
     if (!json_is_object(settings))
         return refuse(p, "\"%s\" must be an object with a \"command\"", function->name);
     json_t *value;
-    json_object_foreach(settings, p->keys[2], value)
-    {
+    json_object_foreach(settings, p->keys[2], value) {
         int rc = parse_setting(p, value, function);
         if (rc < 0)
             return rc;
@@ -154,8 +155,6 @@ static int parse_tool(struct parser *p, json_t *settings, struct cordon_function
     struct cordon_error error;
     if (cordon_functions_check(function, 1, &error) < 0)
         return refuse(p, "%s", error.message);
-    if (!json_object_get(settings, "command"))
-        return refuse(p, "\"%s\" has no \"command\"", function->name);
     return 0;
 }
 
@@ -169,8 +168,7 @@ static int parse_tools(struct parser *p, json_t *by_name, struct tools *tools)
         return fail(p->err, -ENOMEM, "out of memory");
 
     json_t *settings;
-    json_object_foreach(by_name, p->keys[1], settings)
-    {
+    json_object_foreach(by_name, p->keys[1], settings) {
         struct cordon_function *function = &tools->functions[tools->count];
         struct tool *tool = &tools->items[tools->count++];
         tool->folder_fd = tools->folder_fd;
@@ -202,8 +200,7 @@ int tools_parse(struct tools *tools, const char *path, struct span text, struct 
 
     struct parser p = { path, text, .err = err };
     json_t *value;
-    json_object_foreach(tools->document, p.keys[0], value)
-    {
+    json_object_foreach(tools->document, p.keys[0], value) {
         if (strcmp(p.keys[0], "version") == 0) {
             if (json_integer_value(value) != FORMAT_VERSION)
                 return refuse(&p, "this Cordon reads only \"version\": %d", FORMAT_VERSION);

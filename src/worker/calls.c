@@ -124,15 +124,17 @@ static JSValue await_answer(const struct call *call)
 
 JSValue calls_make(enum wire_call_kind kind, JSValueConst name, int argc, JSValueConst *argv)
 {
-    auto_value JSValue error = JS_CallConstructor(ctx, intrinsics[ERROR], 0, NULL);
-    JSValue arguments = JS_IsException(error) ? JS_EXCEPTION : encode_arguments(name, argc, argv);
+    auto_value JSValue arguments = encode_arguments(name, argc, argv);
     if (JS_IsException(arguments))
+        return JS_EXCEPTION;
+    JSValue error = JS_CallConstructor(ctx, intrinsics[ERROR], 0, NULL);
+    if (JS_IsException(error))
         return JS_EXCEPTION;
 
     struct call *call = js_malloc(ctx, sizeof(*call));
     *call = (struct call){ .name = JS_DupValue(ctx, name),
-                           .arguments = arguments,
-                           .error = take_value(&error),
+                           .arguments = take_value(&arguments),
+                           .error = error,
                            .resolvers = { JS_UNDEFINED, JS_UNDEFINED } };
     if (kind != CALL_ASYNC) {
         call_send(call, kind);

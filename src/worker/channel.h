@@ -20,11 +20,7 @@ _Noreturn void channel_exit(void);
 _Noreturn void channel_out_of_memory(void);
 
 /* For what can only fail through a fault of ours. The host reports a crash. */
-static inline void require(bool condition)
-{
-    if (!condition)
-        _exit(1);
-}
+#define require(condition) ((condition) ? (void)0 : _exit(1))
 
 static inline void require_memory(bool allocated)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "worker/engine.h"
-#include "worker/typescript.h"
+#include "worker/typescript/strip.h"
 #include "worker/wire.h"
 
 /* An async function or a module, neither of which has run, or else an exception. */

@@ -3,7 +3,6 @@
 #include "worker/channel.h"
 
 #include <malloc.h>
-#include <tree_sitter/api.h>
 
 /* What malloc keeps in front of each block. */
 enum {
@@ -23,22 +22,10 @@ static void *counted_realloc(void *block, size_t size)
 {
     size_t others = used_bytes - block_bytes(block);
     require_memory(size <= limit_bytes && others + size <= limit_bytes);
-    block = block ? realloc(block, MAX(size, 1U)) : malloc(size);
+    block = realloc(block, size);
     require_memory(block);
     used_bytes = others + block_bytes(block);
     return block;
-}
-
-static void *counted_malloc(size_t size)
-{
-    return counted_realloc(NULL, size);
-}
-
-static void *counted_calloc(size_t count, size_t size)
-{
-    size_t total;
-    require_memory(!__builtin_mul_overflow(count, size, &total));
-    return memset(counted_malloc(total), 0, total);
 }
 
 static void counted_free(void *block)
@@ -100,9 +87,4 @@ void heap_limit(JSRuntime *rt, size_t max_bytes)
     runtime = rt;
     limit_bytes = used_bytes + max_bytes;
     collect_at_bytes = next_collection_bytes();
-}
-
-void heap_count_parser(void)
-{
-    ts_set_allocator(counted_malloc, counted_calloc, counted_realloc, counted_free);
 }

@@ -1,7 +1,8 @@
 /*
  * The script's memory, counted. Going over the limit ends the worker on the spot, so no script can
  * catch it, and QuickJS never runs its paths for a failed allocation. The host's address-space
- * limit stands behind this count, for a worker that no longer keeps it.
+ * limit stands behind this count, for the TypeScript parser and for a worker that no longer keeps
+ * it.
  */
 #pragma once
 
@@ -11,5 +12,3 @@ extern const JSMallocFunctions heap_for_quickjs;
 
 /* Allows this much on top of what is in use now. */
 void heap_limit(JSRuntime *rt, size_t max_bytes);
-
-void heap_count_parser(void);

@@ -24,7 +24,6 @@ bool session_prepare(void)
 {
     if (!engine_new())
         return false;
-    heap_count_parser();
     typescript_prepare();
     clock_install();
     timers_install();

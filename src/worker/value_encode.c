@@ -121,7 +121,7 @@ static bool visit(struct encoder *e, JSValueConst object, uint32_t *index)
             *find_slot(e, buf_items(&e->visits, struct visit)[i].object) = i + 1;
     }
     uint32_t *slot = find_slot(e, object);
-    if (*slot) {
+    if (count && *slot) {
         *index = *slot - 1;
         buf_items(&e->visits, struct visit)[*index].shared = e->any_shared = true;
         return false;

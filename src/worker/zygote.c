@@ -79,7 +79,7 @@ static bool measure_address_space(void)
     auto_close int fd = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
     if (fd < 0 || read(fd, text, sizeof(text) - 1) <= 0)
         return false;
-    address_space_bytes = strtoull(text, NULL, 10) * (uint64_t)getpagesize();
+    address_space_bytes = (uint64_t)strtoull(text, NULL, 10) * (unsigned)getpagesize();
 #ifdef CORDON_SANITIZE
     address_space_bytes += 2ULL << 30; /* Red zones and the quarantine. */
 #endif

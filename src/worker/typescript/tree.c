@@ -1,6 +1,6 @@
-#include "worker/typescript_tree.h"
+#include "worker/typescript/tree.h"
 
-#include "worker/typescript_token.h"
+#include "worker/typescript/token.h"
 
 /* The grammar's names for each kind. */
 static const char *const kind_names[NODE_KIND_COUNT] = {
@@ -32,8 +32,8 @@ static const char *const kind_names[NODE_KIND_COUNT] = {
     [NODE_FUNCTION_EXPRESSION] = "function_expression generator_function",
     [NODE_FUNCTION_SIGNATURE] = "function_signature",
     [NODE_HERITAGE] = "class_heritage",
-    [NODE_IDENTIFIER] = "identifier shorthand_property_identifier "
-                        "shorthand_property_identifier_pattern",
+    [NODE_IDENTIFIER] =
+        "identifier shorthand_property_identifier shorthand_property_identifier_pattern",
     [NODE_IMPLEMENTS] = "implements_clause",
     [NODE_IMPORT] = "import_statement",
     [NODE_IMPORT_ALIAS] = "import_alias import_require_clause",
@@ -91,7 +91,7 @@ static const char *const role_names[] = {
 static uint8_t kind_of_symbol[512];
 static uint8_t role_of_field[64];
 
-static uint8_t index_of_name(const char *name, const char *const *names, size_t count)
+static uint8_t index_of_name(const char *name, const char *const *names, uint8_t count)
 {
     struct span text = span_of(name);
     for (uint8_t i = 0; i < count; i++) {
@@ -108,7 +108,7 @@ void tree_prepare(const TSLanguage *language)
         return;
     is_prepared = true;
 
-    size_t symbols = MIN(ts_language_symbol_count(language), ARRAY_LEN(kind_of_symbol));
+    TSSymbol symbols = (TSSymbol)MIN(ts_language_symbol_count(language), ARRAY_LEN(kind_of_symbol));
     for (TSSymbol symbol = 0; symbol < symbols; symbol++) {
         const char *name = ts_language_symbol_name(language, symbol);
         kind_of_symbol[symbol] = ts_language_symbol_type(language, symbol) == TSSymbolTypeRegular
@@ -116,7 +116,8 @@ void tree_prepare(const TSLanguage *language)
                                      : NODE_TOKEN;
     }
 
-    size_t fields = MIN(ts_language_field_count(language) + 1, ARRAY_LEN(role_of_field));
+    TSFieldId fields =
+        (TSFieldId)MIN(ts_language_field_count(language) + 1, ARRAY_LEN(role_of_field));
     for (TSFieldId field = 1; field < fields; field++) {
         const char *name = ts_language_field_name_for_id(language, field);
         role_of_field[field] = index_of_name(name, role_names, ARRAY_LEN(role_names));

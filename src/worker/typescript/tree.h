@@ -107,9 +107,9 @@ struct node {
 };
 
 #define each_child(child, parent)                                                                  \
-    const struct node *child = node_first(parent);                                                 \
+    const struct node *(child) = node_first(parent);                                               \
     child;                                                                                         \
-    child = node_next(child)
+    (child) = node_next(child)
 
 static inline const struct node *node_parent(const struct node *node)
 {

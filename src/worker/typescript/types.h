@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "worker/typescript_token.h"
+#include "worker/typescript/token.h"
 
 enum type_syntax {
     SYNTAX_TYPE,

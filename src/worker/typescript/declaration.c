@@ -1,5 +1,5 @@
 /* Declarations that leave no code. The engine never sees their insides, so we judge those here. */
-#include "worker/typescript_job.h"
+#include "worker/typescript/job.h"
 
 /* The declaration with the `export` or `declare` in front of it. */
 const struct node *declaration_statement(const struct node *declaration)

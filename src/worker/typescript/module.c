@@ -2,7 +2,7 @@
  * Imports and exports. An import stays unless it says `type`, as under verbatimModuleSyntax. An
  * export of a name that this file declares only as a type goes, since the engine would refuse it.
  */
-#include "worker/typescript_job.h"
+#include "worker/typescript/job.h"
 
 static const struct node *root_of(const struct job *job)
 {

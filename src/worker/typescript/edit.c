@@ -1,6 +1,6 @@
-#include "worker/typescript_edit.h"
+#include "worker/typescript/edit.h"
 
-#include "worker/typescript_token.h"
+#include "worker/typescript/token.h"
 
 #include <errno.h>
 

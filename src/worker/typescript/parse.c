@@ -7,8 +7,8 @@
  *
  * No timeout is set, so the library never reads a clock.
  */
-#include "worker/typescript_job.h"
-#include "worker/typescript_scanner.h"
+#include "worker/typescript/job.h"
+#include "worker/typescript/scanner.h"
 
 #include <setjmp.h>
 #include <sys/queue.h>

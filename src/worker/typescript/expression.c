@@ -1,5 +1,5 @@
 /* Casts, assertions and type arguments: the type syntax that stands inside expressions. */
-#include "worker/typescript_job.h"
+#include "worker/typescript/job.h"
 
 /* The binary operators that bind at least as tightly as `as`, loosest first. */
 static const char *const tight_operators[] = {

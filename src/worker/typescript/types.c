@@ -2,7 +2,7 @@
  * A predictive parser that builds nothing. Each goal is a function that looks at the current token
  * and names the goals that follow it, so the depth of a type costs heap and no stack.
  */
-#include "worker/typescript_types.h"
+#include "worker/typescript/types.h"
 
 struct matcher {
     struct type_reader *reader;

@@ -1,4 +1,4 @@
-#include "worker/typescript_job.h"
+#include "worker/typescript/job.h"
 
 #include "base/text.h"
 

@@ -1,4 +1,4 @@
-#include "worker/typescript_scanner.h"
+#include "worker/typescript/scanner.h"
 
 #include <tree_sitter/parser.h>
 
@@ -70,7 +70,9 @@ static void look_ahead(struct scanner *scanner)
 
 static char previous_byte(const struct scanner *scanner)
 {
-    return scanner->previous_end ? scanner->types->source.data[scanner->previous_end - 1] : '\0';
+    if (!scanner->previous_end)
+        return '\0';
+    return scanner->types->source.data[scanner->previous_end - 1];
 }
 
 /* Whether the previous token is one of these short words, and not a property of that name. */

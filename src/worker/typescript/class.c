@@ -2,7 +2,7 @@
  * Class members and parameter properties. As tsc does for ES2022 and later, a field without a
  * value stays a field, and a parameter property is a field that the constructor assigns.
  */
-#include "worker/typescript_job.h"
+#include "worker/typescript/job.h"
 
 int visit_decorator(struct job *job, const struct node *node)
 {

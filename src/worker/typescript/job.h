@@ -1,9 +1,9 @@
 /* One call of typescript_strip(), as the files that do its parts share it. */
 #pragma once
 
-#include "worker/typescript_edit.h"
-#include "worker/typescript_tree.h"
-#include "worker/typescript_types.h"
+#include "worker/typescript/edit.h"
+#include "worker/typescript/tree.h"
+#include "worker/typescript/types.h"
 
 #include <errno.h>
 
@@ -92,30 +92,30 @@ enum {
 };
 typedef int visitor(struct job *job, const struct node *node);
 
-/* typescript_expression.c */
+/* expression.c */
 visitor visit_assertion, visit_assignment, visit_binary, visit_cast, visit_hidden, visit_token,
     visit_type_arguments;
 
-/* typescript_function.c */
+/* function.c */
 visitor visit_annotation, visit_block, visit_function_signature, visit_parameter,
     visit_type_parameters;
 bool is_constructor(const struct job *job, const struct node *node);
 bool is_parameter_property(const struct job *job, const struct node *parameter);
 int check_overload(struct job *job, const struct node *signature, const struct node *next);
 
-/* typescript_class.c */
+/* class.c */
 visitor visit_abstract_class, visit_class_body, visit_decorator, visit_implements,
     visit_index_signature, visit_member;
 
-/* typescript_declaration.c */
+/* declaration.c */
 visitor visit_ambient, visit_declarator, visit_namespace, visit_type_declaration;
 const struct node *declaration_statement(const struct node *declaration);
 const struct node *declaration_in(const struct node *statement);
 void remove_declaration(struct job *job, const struct node *declaration);
 
-/* typescript_module.c */
+/* module.c */
 visitor visit_export, visit_import, visit_import_alias, visit_specifier;
 int collect_module_names(struct job *job);
 
-/* typescript_enum.c */
+/* enum.c */
 visitor visit_enum;

@@ -1,5 +1,5 @@
 /* Annotations, type parameters, parameters and overloads. */
-#include "worker/typescript_job.h"
+#include "worker/typescript/job.h"
 
 static bool is_class_member(const struct node *node)
 {

@@ -5,10 +5,10 @@
  * The engine parses the result in full, so the visitors guard only against what an edit could do,
  * which is to change what valid code means or to make invalid code valid.
  */
-#include "worker/typescript.h"
+#include "worker/typescript/strip.h"
 
 #include "base/text.h"
-#include "worker/typescript_job.h"
+#include "worker/typescript/job.h"
 
 #include <search.h>
 

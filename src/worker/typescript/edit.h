@@ -1,7 +1,7 @@
 /* Changes to the source that keep its lines: blanks, single characters and generated code. */
 #pragma once
 
-#include "worker/typescript.h"
+#include "worker/typescript/strip.h"
 
 struct edits {
     struct buf text;       /* The source with its blanks, at the same offsets. */

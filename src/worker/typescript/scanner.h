@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "worker/typescript_types.h"
+#include "worker/typescript/types.h"
 
 #include <tree_sitter/api.h>
 

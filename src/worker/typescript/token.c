@@ -1,4 +1,4 @@
-#include "worker/typescript_token.h"
+#include "worker/typescript/token.h"
 
 #include "base/text.h"
 
@@ -26,7 +26,7 @@ static const char *const long_punctuators[] = {
 
 static char byte_at(struct span source, uint32_t offset)
 {
-    return offset < source.len ? source.data[offset] : '\0';
+    return (char)(offset < source.len ? source.data[offset] : '\0');
 }
 
 static struct code_point code_point_at(struct span source, uint32_t offset)

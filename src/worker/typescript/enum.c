@@ -10,7 +10,7 @@
  * A member that an initialiser mentions becomes a constant, so the engine resolves names and
  * shadowing. A const enum is an object like any other, as under isolatedModules.
  */
-#include "worker/typescript_job.h"
+#include "worker/typescript/job.h"
 
 static const char prologue[] = "let $enum$last=-1;"
                                "const $enum$add=(k,v)=>{"
