@@ -72,7 +72,7 @@ sources_in(cli_sources cli)
 add_executable(cordon ${cli_sources})
 target_link_libraries(cordon PRIVATE tools script)
 
-sources_in(engine_sources worker)
+sources_in(engine_sources worker worker/typescript)
 list(FILTER engine_sources EXCLUDE REGEX "/(zygote|jail)\\.c$")
 add_library(engine STATIC ${engine_sources})
 target_link_libraries(engine PUBLIC base quickjs typescript_grammar)

@@ -1,4 +1,4 @@
-#include "worker/typescript.h"
+#include "worker/typescript/strip.h"
 
 #include <errno.h>
 #include <quickjs.h>

@@ -1,0 +1,39 @@
+#!/bin/sh
+# Runs every linter and type checker, after `make checked`. With --fix it only formats.
+set -eu
+cd "$(dirname "$0")/.."
+PATH="$PWD/.deps/venv/bin:$PWD/.deps/node/bin:$PWD/.deps/npm/node_modules/.bin:$PATH"
+
+c_files=$(find bench include src tests -name '*.[ch]' | sort)
+
+if [ "${1:-}" = --fix ]; then
+    clang-format -i $c_files
+    ruff check --fix-only --quiet
+    ruff format --quiet
+    biome check --write --linter-enabled=false
+    exit
+fi
+
+clang-format --dry-run --Werror $c_files
+ruff check --quiet
+ruff format --check --quiet
+mypy
+biome ci --error-on-warnings
+
+# An example is the body of an async function, so it is checked inside one.
+wrapped=$(mktemp -d)
+trap 'rm -r "$wrapped"' EXIT
+cp examples/refunds/orders.d.ts "$wrapped"
+{
+    echo 'export async function main() {'
+    cat examples/refunds/refunds.ts
+    echo '}'
+} >"$wrapped/refunds.ts"
+(cd "$wrapped" && biome lint --error-on-warnings && tsc --strict --noEmit --lib es2023,dom ./*.ts)
+
+# The fuzzers are only in the sanitizer build, and the probes and the benchmark only in the other.
+tidy() {
+    xargs -P 2 -n 4 clang-tidy --quiet -p "$1" --extra-arg=-fno-caret-diagnostics
+}
+echo "$c_files" | grep '\.c$' | grep -v ^tests/fuzz/ | tidy build
+echo "$c_files" | grep '^tests/fuzz/.*\.c$' | tidy build/sanitize

@@ -1,0 +1,134 @@
+"""Runs the built `cordon` from outside, in a folder and a home of each test's own."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILDS = {"release": ROOT / "build", "sanitized": ROOT / "build" / "sanitize"}
+SECRET = "a secret for tests that is long enough"
+
+# Each tool notes its call in effects.log before it answers.
+NOTE = (
+    'args=$(cat); printf "%s\\t%s\\t%s\\n" "$0" "$args" "$CORDON_IDEMPOTENCY_KEY" >>effects.log; '
+)
+FIRST_ARGUMENT = 'args=${args#?}; printf %s "${args%?}"'
+
+
+class Cordon:
+    def __init__(self, build, folder):
+        self.program = build / "cordon"
+        self.folder = folder
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "CORDON_HOME": str(folder / "home"),
+            "ASAN_OPTIONS": "exitcode=99",
+            "UBSAN_OPTIONS": "exitcode=99",
+        }
+        self.tools = {}
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return name
+
+    def tool(self, name, script=FIRST_ARGUMENT, **settings):
+        self.tools[name] = {"command": ["sh", "-c", NOTE + script, name], **settings}
+        self.write("tools.json", json.dumps({"tools": self.tools}))
+
+    def effects(self):
+        log = self.folder / "effects.log"
+        lines = log.read_text().split("\n")[:-1] if log.exists() else []
+        return [tuple(line.split("\t")) for line in lines]
+
+    def calls_made(self):
+        return sorted(name + arguments for name, arguments, _ in self.effects())
+
+    def start(self, *words, prefix=(), env=None, **streams):
+        if self.tools and words[0] in ("run", "resume") and "--tools" not in words:
+            words = (*words, "--tools", "tools.json")
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen(
+            [*prefix, self.program, *words],
+            cwd=self.folder,
+            env=self.env | (env or {}),
+            encoding="utf-8",
+            **pipes | streams,
+        )
+
+    def __call__(self, *words, stdin="", **options):
+        process = self.start(*words, **options)
+        try:
+            stdout, stderr = process.communicate(stdin, timeout=120)
+        finally:
+            process.kill()
+        assert process.returncode != 99, stderr
+        return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+
+    def json(self, *words, **options):
+        done = self(*words, "--json", **options)
+        assert done.stdout.count("\n") == 1, done
+        result = json.loads(done.stdout)
+        assert done.returncode == {"completed": 0, "failed": 1, "interrupted": 75}[result["status"]]
+        return result
+
+    def run(self, source, *flags, **options):
+        return self.json("run", "-", *flags, stdin=source, **options)
+
+    def resume(self, paused, *flags, **options):
+        return self.json("resume", paused["continuation"], *flags, **options)
+
+    def value(self, source, *flags):
+        result = self.run(source, *flags)
+        assert result["status"] == "completed", result
+        return result["value"]
+
+    def error(self, source, *flags):
+        result = self.run(source, *flags)
+        assert result["status"] == "failed", result
+        return result["error"]
+
+    def refusal(self, *words, code=2, **options):
+        done = self(*words, **options)
+        assert (done.returncode, done.stdout) == (code, ""), done
+        assert done.stderr.startswith("cordon: ") and done.stderr.count("\n") == 1, done.stderr
+        return done.stderr
+
+
+@pytest.fixture(params=BUILDS)
+def cordon(request, tmp_path):
+    return Cordon(BUILDS[request.param], tmp_path)
+
+
+@pytest.fixture
+def release(tmp_path):
+    """For what the sanitizers would change: the filter, the kernel's limits, preloading."""
+    return Cordon(BUILDS["release"], tmp_path)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 30
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.005)
+    return value
+
+
+def children(pid):
+    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def tag(*parts):
+    return {"$cordon": list(parts)}

@@ -1,0 +1,65 @@
+"""What `make install` and the .deb give works away from the checkout."""
+
+import os
+import re
+import subprocess
+import textwrap
+
+import pytest
+from conftest import BUILDS, ROOT
+
+
+def output_of(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+@pytest.fixture(scope="module", params=["install", "deb"])
+def prefix(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    if request.param == "install":
+        output_of("make", "-C", ROOT, "install", f"DESTDIR={folder}", "PREFIX=/usr")
+    else:
+        output_of("cpack", "-B", folder, cwd=BUILDS["release"])
+        (package,) = folder.glob("cordon_*.deb")
+        assert "libsqlite3" in output_of("dpkg-deb", "--field", package, "Depends")
+        output_of("dpkg-deb", "--extract", package, folder)
+    return folder / "usr"
+
+
+def test_the_program(prefix):
+    source = "const n: number = 6; return n * 7"
+    assert output_of(prefix / "bin/cordon", "run", "-e", source, cwd="/", env={}) == "42\n"
+    for program in ("bin/cordon", "lib/libcordon.so", "libexec/cordon/cordon-worker"):
+        assert str(ROOT).encode() not in (prefix / program).read_bytes()
+
+
+def test_the_example_in_the_header(prefix, tmp_path):
+    comment = re.findall(r"^ \*(?: {5}(.*))?$", (prefix / "include/cordon.h").read_text(), re.M)
+    handler, _, body = textwrap.dedent("\n".join(comment)).partition("\n}\n")
+    includes = "#include <cordon.h>\n#include <err.h>\n#include <stdio.h>\n"
+    (tmp_path / "app.c").write_text(f"{includes}{handler}}}\nint main(void) {{{body}}}\n")
+
+    env = os.environ | {
+        "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig"),
+        "LD_LIBRARY_PATH": str(prefix / "lib"),
+    }
+    flags = output_of("pkg-config", "--cflags", "--libs", "cordon", env=env).split()
+    output_of("cc", "-std=c99", "-pedantic", "-Wall", "-Werror", "app.c", *flags, cwd=tmp_path)
+    assert '"value":"hello"' in output_of(tmp_path / "a.out", cwd="/", env=env)
+
+
+def test_the_library_exports_exactly_its_header(prefix):
+    header = (prefix / "include/cordon.h").read_text()
+    declared = set(re.findall(r"^(?!typedef)\w[\w *]*?\b(cordon_\w+)\(", header, re.M))
+    symbols = output_of("nm", "-D", "--defined-only", "-j", prefix / "lib/libcordon.so")
+    assert set(symbols.split()) == declared
+
+
+def test_the_manual_has_every_flag(prefix):
+    page = prefix / "share/man/man1/cordon.1"
+    manual = output_of("man", "--local-file", page, env=os.environ | {"MANWIDTH": "200"})
+    reference = (prefix / "share/doc/cordon/docs/cli.md").read_text()
+    for command in ("run", "resume", "runs"):
+        flags = re.findall(r"^  (-\S+)", output_of(prefix / "bin/cordon", command, "-h"), re.M)
+        assert flags
+        assert [flag for flag in flags if flag not in manual or flag not in reference] == []

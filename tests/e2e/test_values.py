@@ -1,0 +1,92 @@
+import json
+import sys
+
+import pytest
+from conftest import ROOT, tag
+
+
+@pytest.mark.parametrize("seed", range(1, 7))
+def test_random_values_round_trip(cordon, seed):
+    # Through another language's parser, so the meaning cannot rest on our own spelling.
+    rewrite = "import json, sys; print(json.dumps(json.load(sys.stdin)[0], indent=1))"
+    tools = {
+        "echo": {
+            "command": [sys.executable, "-c", rewrite]
+            if seed % 2
+            else ["sh", "-c", "sed 's/^.//; s/.$//'"]
+        }
+    }
+    cordon.write("echo.json", json.dumps({"tools": tools}))
+    source = (ROOT / "tests/programs/round_trip.js").read_text() + "return await main(input)"
+    assert cordon.value(source, "--input", str(seed), "--tools", "echo.json") == []
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("[0.1, 1e21, -0, 5e-324]", "[0.1,1e+21,-0.0,5e-324]"),
+        ("'\\ud800é🧪'", '"\\ud800é🧪"'),
+        ("JSON.parse('{\"__proto__\":1}')", '{"__proto__":1}'),
+        ("({$cordon: ['undefined'], $ref: 1})", '{"$$cordon":["undefined"],"$ref":1}'),
+        ("Object.create(null)", "{}"),
+        ("[undefined, , , -1n]", [tag("undefined"), tag("holes", 2), tag("bigint", "-1")]),
+        ("[NaN, new Date(0)]", [tag("number", "NaN"), tag("date", "1970-01-01T00:00:00.000Z")]),
+        ("new Map([[/a/g, new Set([1])]])", tag("map", [tag("regexp", "a", "g"), tag("set", 1)])),
+        (
+            "Uint8Array.of(1, 2, 3).subarray(1)",
+            tag("view", "Uint8Array", tag("bytes", "AQID"), 1, 2),
+        ),
+        ("new TypeError('m', {cause: 1})", tag("error", "TypeError", "m", {"cause": 1})),
+        ("(a => [a, a])([])", [tag("shared", 0, []), tag("ref", 0)]),
+    ],
+)
+def test_the_documented_spellings(cordon, source, text):
+    if not isinstance(text, str):
+        text = json.dumps(text, separators=(",", ":"))
+    assert cordon("run", "-e", f"return {source}").stdout == text + "\n"
+    assert cordon("run", "-e", "return input", "--input", text).stdout == text + "\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "complaint"),
+    [
+        ("{a: [0, {f() {}}]}", "a function at result.a[1].f"),
+        ("{'b c': Symbol()}", 'a symbol at result["b c"]'),
+        ("{[Symbol()]: 1}", "a symbol as a key at result"),
+        ("[new (class Order {})]", "an instance of Order at result[0]"),
+        ("new Map([[1, 1], [2, new WeakMap]])", "an instance of WeakMap at result.values()[1]"),
+        ("new Error('', {cause: Promise.resolve()})", "an instance of Promise at result.cause"),
+        ("[new Proxy({}, {})]", "a proxy"),
+    ],
+)
+def test_anything_else_fails_with_its_path(cordon, source, complaint):
+    error = cordon.error(f"return {source}")
+    assert error["code"] == "RUN_SERIALIZATION_ERROR"
+    assert complaint in error["message"]
+
+
+def test_bad_arguments_throw_before_anything_is_sent(cordon):
+    cordon.tool("t.save")
+    source = "try { t.save(1, {cb() {}}) } catch (e) { return [e.code, e.message] }"
+    code, message = cordon.value(source)
+    assert code == "RUN_SERIALIZATION_ERROR"
+    assert "arguments[1].cb" in message
+    assert cordon.effects() == []
+
+
+def test_replaced_built_ins_do_not_reach_the_bridge(cordon):
+    cordon.tool("t.echo")
+    source = """
+        const value = {a: new Map([[1, new Date(0)]]), b: [1]};
+        JSON.stringify = Map.prototype.set = Map.prototype.forEach = Object.prototype.toJSON =
+          Date.prototype.toISOString = () => { throw new Error('reached') };
+        for (const key of ['a', '0'])
+          Object.defineProperty(Object.prototype, key, {set() { throw new Error('reached') }});
+        return await t.echo(value)"""
+    expected = {"a": tag("map", [1, tag("date", "1970-01-01T00:00:00.000Z")]), "b": [1]}
+    assert cordon.value(source) == expected
+
+
+def test_a_getter_is_read_once(cordon):
+    source = "let n = 0; const o = {get a() { return ++n }}; return [o, o]"
+    assert cordon.value(source) == [tag("shared", 0, {"a": 1}), tag("ref", 0)]
