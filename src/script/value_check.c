@@ -65,8 +65,10 @@ static bool check_any(struct checker *c)
 
 static bool check_string(struct checker *c, struct span *text)
 {
+    if (json_peek(&c->in) != '"')
+        return refuse(c, "expected a string in double quotes");
     return json_read_string(&c->in, &c->scratch, text) ||
-           refuse(c, "expected a string of valid UTF-8, without raw control characters");
+           refuse(c, "a string is not closed, or has a bad escape, control character or byte");
 }
 
 static void keep_key(struct checker *c, struct span text)

@@ -109,6 +109,11 @@ static JSValue compile_body(const struct unit *unit, struct span code)
         struct position end = position_at(code, code.len);
         if (error_position(unit, thrown).line > end.line)
             return throw_syntax_error(unit, end, "unexpected end of source: check its brackets");
+        /* The whole source is in a function, unless it has closed it. */
+        auto_buf struct buf message = { 0 };
+        property_add_text(&message, thrown, "message");
+        if (span_is(buf_span(&message), "return not in a function"))
+            define_hidden(thrown, "message", JS_NewString(ctx, "unmatched '}' before this return"));
         return JS_Throw(ctx, take_value(&thrown));
     }
 

@@ -108,6 +108,10 @@ def test_a_syntax_error_has_its_place(cordon, source, place):
     assert cordon.error(source)["stack"].endswith(f"\n    at run.js:{place}")
 
 
+def test_a_stray_brace_is_named(cordon):
+    assert "unmatched '}'" in cordon.error("if (true) {}}\nreturn 1")["message"]
+
+
 def test_a_script_cannot_choose_its_code(cordon):
     forged = "throw Object.assign(new Error('x\\n    at fake.js:1:1'), {code: 'RUN_MEMORY_LIMIT'})"
     error = cordon.error(forged)
