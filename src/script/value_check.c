@@ -65,10 +65,10 @@ static bool check_any(struct checker *c)
 
 static bool check_string(struct checker *c, struct span *text)
 {
-    if (json_peek(&c->in) != '"')
-        return refuse(c, "expected a string in double quotes");
-    return json_read_string(&c->in, &c->scratch, text) ||
-           refuse(c, "a string is not closed, or has a bad escape, control character or byte");
+    const char *problem = json_peek(&c->in) == '"'
+                              ? "a string is open, or has a bad escape, control character or byte"
+                              : "expected a string in double quotes";
+    return json_read_string(&c->in, &c->scratch, text) || refuse(c, problem);
 }
 
 static void keep_key(struct checker *c, struct span text)
