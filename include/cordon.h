@@ -38,8 +38,11 @@
  * - The library starts no thread, installs no signal handler and raises no SIGPIPE. A runtime, with
  *   its runs and their stores, belongs to one thread at a time and to the process that made it.
  *   Separate runtimes are independent.
+ * - A child that the host forks may only free the runtimes, runs and stores that it inherits, which
+ *   leaves the parent's alone. Until it does, or execs, it keeps a dead parent's runs claimed.
  * - Only cordon_execute() waits for a script. With a store, the functions that say so also wait for
- *   the disk.
+ *   the disk, and up to 10 s for another writer. The runtime's other runs wait with them, on their
+ *   own clocks, so a program that must never block gives that runtime a thread.
  */
 #ifndef CORDON_H
 #define CORDON_H
@@ -246,7 +249,10 @@ struct cordon_run_options {
     enum cordon_source_type source_type;
     const char *input; /* JSON for the global `input`, which is otherwise undefined. */
 
-    /* A resume must offer each function that the run started with. It sees no others. */
+    /*
+     * A resume must offer each function that the run started with, and sees no others. It cannot
+     * take CORDON_APPROVAL from one, or add CORDON_IDEMPOTENT.
+     */
     const struct cordon_function *functions;
     size_t function_count;
     const struct cordon_module_loader *module_loader;
@@ -335,6 +341,7 @@ struct cordon_log {
     const char *level; /* "log", "info", "debug", "warn" or "error" */
     const char *text;  /* UTF-8 chosen by the script: escape it before you show it. */
     size_t text_len;
+    uint64_t reserved[2];
 };
 
 struct cordon_event {
@@ -372,7 +379,7 @@ enum cordon_call_status {
 enum cordon_interruption_kind {
     CORDON_INTERRUPTION_HOST,            /* The function asked, with cordon_call_interrupt(). */
     CORDON_INTERRUPTION_APPROVAL,        /* The function has CORDON_APPROVAL. */
-    CORDON_INTERRUPTION_UNKNOWN_OUTCOME, /* It started, and a crash hid how it ended. */
+    CORDON_INTERRUPTION_UNKNOWN_OUTCOME, /* It started, and nobody knows how it ended. */
 };
 
 /* Fields that do not apply are NULL or zero. Later versions add fields at the end. */
@@ -390,6 +397,7 @@ struct cordon_call_info {
     /* 32 hex digits: unique to this call of this run, and the same on every retry. */
     const char *idempotency_key;
     void *function_data; /* The `data` of its function or loader. */
+    unsigned flags;      /* Of its function, as they hold for this run. */
     size_t max_output_bytes;
 
     bool started;  /* It was handed to a host, in this attempt or an earlier one. */
@@ -433,7 +441,14 @@ struct cordon_failure {
     uint64_t reserved[3];
 };
 
+/* `failure` may be NULL. */
 int cordon_call_fail(cordon_call *call, const struct cordon_failure *failure);
+
+/*
+ * You cannot tell whether the call had its effect: its request timed out, say. A failure would let
+ * the script try again under a new key, so the run pauses and asks, as after a crash.
+ */
+int cordon_call_lost(cordon_call *call, const char *cause);
 
 /*
  * Pauses the run once its other calls are answered. Do this before any effect: the function is
@@ -469,7 +484,7 @@ struct cordon_result {
     const char *error_stack;
     const char *error_cause;
 
-    /* Output that no earlier result of this run has held. */
+    /* Output since the last pause. After a crash, that includes some that had its event before. */
     const struct cordon_log *logs;
     size_t log_count;
     bool logs_truncated;

@@ -130,16 +130,23 @@ bool json_read_string(struct reader *in, struct buf *scratch, struct span *text)
     return true;
 }
 
+static void add_code_unit(struct buf *out, uint32_t unit)
+{
+    char text[7] = "\\u";
+    hex_encode(text + 2, (uint8_t[]){ (uint8_t)(unit >> 8), (uint8_t)unit }, 2);
+    buf_add(out, text, 6);
+}
+
 static void add_escape(struct buf *out, uint32_t point)
 {
-    const char *known = point && point < 0x80 ? strchr(escaped_characters, (int)point) : NULL;
-    if (known)
+    const char *known = point && point < 0x7f ? strchr(escaped_characters, (int)point) : NULL;
+    if (known) {
         buf_add(out, (char[]){ '\\', escape_letters[known - escaped_characters] }, 2);
-    else if (point < 0x10000)
-        buf_printf(out, "\\u%04x", point);
-    else
-        buf_printf(out, "\\u%04x\\u%04x", 0xd800 + ((point - 0x10000) >> 10),
-                   0xdc00 + (point & 0x3ff));
+        return;
+    }
+    if (point >= 0x10000)
+        add_code_unit(out, 0xd800 + ((point - 0x10000) >> 10));
+    add_code_unit(out, point >= 0x10000 ? 0xdc00 + (point & 0x3ff) : point);
 }
 
 void json_add_string(struct buf *out, struct span text)
@@ -160,6 +167,16 @@ void json_add_visible(struct buf *out, struct span json)
 {
     bool in_string = false, after_backslash = false;
     while (json.len) {
+        size_t plain = 0;
+        while (plain < json.len && json.data[plain] > '"' && json.data[plain] < 0x7f &&
+               json.data[plain] != '\\')
+            plain++;
+        if (plain) {
+            buf_add(out, json.data, plain);
+            json = span_skip(json, plain);
+            after_backslash = false;
+            continue;
+        }
         uint32_t point;
         utf8_next(&json, &point);
         if (!in_string && point <= ' ')

@@ -65,7 +65,7 @@ void report_interruption(cordon_call *waiting)
     if (call->interruption_kind == CORDON_INTERRUPTION_APPROVAL) {
         say("needs approval\n");
     } else if (call->interruption_kind == CORDON_INTERRUPTION_UNKNOWN_OUTCOME) {
-        say("was started, but its outcome was never recorded.\n"
+        say("was started, but its outcome is unknown.\n"
             "    Check whether it had its effect (idempotency key %s).\n"
             "    Approving makes the call AGAIN. Resolving it gives the script its result "
             "instead.\n",

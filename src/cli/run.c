@@ -231,6 +231,9 @@ static int run_or_resume(char **words, bool is_resume)
     int kind = is_resume               ? token_kind_of(buf_span(&job.text), &err)
                : job.settings.no_store ? TOKEN_SEALED
                                        : TOKEN_HANDLE;
+    if (is_resume && kind >= 0 && !job.settings.tools)
+        return complain("resume needs --tools FILE, with the tools that the run started with",
+                        EXIT_USAGE);
     bool keeps = is_resume || job.tools.count;
     if (keeps && kind == TOKEN_SEALED && load_secrets(&job, &err) < 0)
         return complain(err.message, EXIT_USAGE);

@@ -51,6 +51,18 @@ void call_ask(cordon_call *call, enum cordon_interruption_kind kind, struct span
                                             .text = { payload } });
 }
 
+void call_ask_outcome(cordon_call *call, const char *cause)
+{
+    auto_buf struct buf payload = { 0 };
+    buf_add_str(&payload, "{\"message\":\"This call was started, and may or may not have had its "
+                          "effect.\",\"cause\":");
+    json_add_string(&payload, utf8_cut(span_of(cause), WIRE_MAX_ERROR_TEXT_BYTES));
+    buf_add_char(&payload, '}');
+    if (payload.failed)
+        run_out_of_memory(call->run);
+    call_ask(call, CORDON_INTERRUPTION_UNKNOWN_OUTCOME, buf_span(&payload));
+}
+
 static const char *name_of(const cordon_call *call)
 {
     return call->request->text[TEXT_NAME].data;
@@ -208,8 +220,8 @@ int cordon_call_fail(cordon_call *call, const struct cordon_failure *failure)
     bool is_loader = call->request->kind >= CALL_RESOLVE;
     const char *code = is_loader ? CODE_HOST_BRIDGE : CODE_HOST_FUNCTION;
     const char *message = is_loader ? "Host bridge request failed." : "Host function failed.";
-    if (!failure)
-        return reject_answer(call, 0, code, message, NULL);
+    if (!failure || !is_unset(failure->reserved))
+        return reject_answer(call, failure ? -EINVAL : 0, code, message, NULL);
     if (failure->public_code && failure->public_code[0])
         code = failure->public_code;
     return reject_answer(call, 0, code, failure->public_message ?: message,
@@ -227,6 +239,14 @@ int cordon_call_interrupt(cordon_call *call, const char *payload, size_t len)
     if (rc < 0)
         return rc;
     call_ask(call, CORDON_INTERRUPTION_HOST, value_given(payload, len));
+    return answered(call, 0);
+}
+
+int cordon_call_lost(cordon_call *call, const char *cause)
+{
+    if (!awaits_answer(call) || call->request->kind >= CALL_RESOLVE)
+        return cordon_call_fail(call, &(struct cordon_failure){ .cause = cause });
+    call_ask_outcome(call, cause);
     return answered(call, 0);
 }
 
@@ -257,6 +277,7 @@ const struct cordon_call_info *cordon_call_info(cordon_call *call)
         .importer = call->importer,
         .idempotency_key = call->key,
         .function_data = call->function ? call->function->data : NULL,
+        .flags = call->function ? call->function->flags : 0,
         .max_output_bytes = call->run->limits.max_host_function_output_bytes,
         .started = call->started,
         .replayed = call->replayed,

@@ -116,7 +116,7 @@ int functions_copy(struct functions *out, const struct cordon_function *given, s
         if (group.len < item->name.len && search(out, group))
             return fail(err, -EINVAL, "\"%.*s\" is both a host function and a group of them",
                         SPAN_ARGS(group));
-        buf_add_u8(&out->list, item->flags & CORDON_SYNC);
+        buf_add_u8(&out->list, (uint8_t)item->flags);
         buf_add_field(&out->list, item->name);
         item->name.data = out->list.data + out->list.len - item->name.len;
     }
@@ -132,17 +132,20 @@ void functions_free(struct functions *functions)
 int functions_grant(struct functions *functions, struct span list, struct error *err)
 {
     for (struct reader in = { list }; !reader_done(&in);) {
-        uint8_t is_sync;
+        uint8_t flags;
         struct span name;
-        if (!read_u8(&in, &is_sync) || !read_field(&in, &name))
+        if (!read_u8(&in, &flags) || !read_field(&in, &name))
             return fail(err, -EINVAL, "its list of host functions is damaged");
         struct function *function = search(functions, name);
         if (!function)
             return fail(err, -EINVAL, "it started with the host function %.*s, which is missing",
                         SPAN_ARGS(name));
-        if (is_sync != (function->flags & CORDON_SYNC))
+        if ((flags ^ function->flags) & CORDON_SYNC)
             return fail(err, -EINVAL, "it started with %.*s as %ssynchronous host function",
-                        SPAN_ARGS(name), is_sync ? "a " : "an a");
+                        SPAN_ARGS(name), flags & CORDON_SYNC ? "a " : "an a");
+        /* A resume can make a function stricter, and never looser. */
+        function->flags |= flags & CORDON_APPROVAL;
+        function->flags &= flags | ~(unsigned)CORDON_IDEMPOTENT;
         function->granted = true;
     }
     return 0;

@@ -4,6 +4,7 @@
 #include "script/api.h"
 
 #include <errno.h>
+#include <sys/resource.h>
 
 enum {
     KIB = 1024,
@@ -68,7 +69,11 @@ void limits_fill(struct cordon_limits *limits, const struct cordon_limits *fallb
 uint32_t limits_stack_bytes(const struct cordon_limits *limits)
 {
     /* Linux keeps 128 MiB free below a stack, whatever its limit was at exec. */
-    return MIN(MAX(limits->max_stack_size_bytes, 64U * KIB), 64U * MIB);
+    rlim_t bytes = MIN(limits->max_stack_size_bytes, 64U * MIB);
+    struct rlimit inherited;
+    if (getrlimit(RLIMIT_STACK, &inherited) == 0 && inherited.rlim_max < bytes + STACK_SLACK_BYTES)
+        bytes = inherited.rlim_max - MIN(inherited.rlim_max / 2, (rlim_t)STACK_SLACK_BYTES / 2);
+    return (uint32_t)MAX(MIN(bytes, (rlim_t)limits->max_stack_size_bytes), (rlim_t)64 * KIB);
 }
 
 void limits_encode(struct buf *out, const struct cordon_limits *limits)

@@ -9,7 +9,12 @@ int limits_check(const struct cordon_limits *limits, struct error *err);
 /* Gives each limit that is zero its value in `fallback`, or its default if that is NULL. */
 void limits_fill(struct cordon_limits *limits, const struct cordon_limits *fallback);
 
-/* The stack that a script really gets. */
+/* For the worker's C code, which keeps going where QuickJS reports an overflow. */
+enum {
+    STACK_SLACK_BYTES = 4 << 20
+};
+
+/* The stack that a script really gets, which is less under a low `ulimit -Hs`. */
 uint32_t limits_stack_bytes(const struct cordon_limits *limits);
 
 void limits_encode(struct buf *out, const struct cordon_limits *limits);

@@ -18,9 +18,7 @@
 enum {
     MAX_REQUESTED = 16,
     EXIT_WAIT_MS = 1000,
-    /* For the worker's C code, which keeps going where QuickJS reports an overflow. */
-    STACK_SLACK_BYTES = 4 << 20,
-    /* For its message buffers, and the gaps in its heap. */
+    /* For a worker's message buffers, and the gaps in its heap. */
     HEAP_SLACK_BYTES = 8 << 20,
 };
 
@@ -75,7 +73,7 @@ static int find_worker(struct pool *pool, struct error *err)
 
 int pool_init(struct pool *pool, const char *path, struct error *err)
 {
-    *pool = (struct pool){ .control_fd = -1, .zygote_pidfd = -1 };
+    *pool = (struct pool){ .owner = getpid(), .control_fd = -1, .zygote_pidfd = -1 };
     if (!path)
         return find_worker(pool, err);
     pool->path = realpath(path, NULL);
@@ -157,8 +155,19 @@ void pool_stop_zygote(struct pool *pool)
     pool->has_served = false;
 }
 
+bool pool_is_inherited(const struct pool *pool)
+{
+    return pool->owner != getpid();
+}
+
 void pool_free(struct pool *pool)
 {
+    if (pool_is_inherited(pool)) {
+        for (size_t i = 0; i < buf_count(&pool->spares, struct worker); i++)
+            close_fd(&buf_items(&pool->spares, struct worker)[i].pidfd);
+        close_fd(&pool->zygote_pidfd);
+        close_fd(&pool->control_fd);
+    }
     pool_stop_zygote(pool);
     free(pool->path);
 }
@@ -237,6 +246,15 @@ bool pool_take(struct pool *pool, struct worker *worker)
     return false;
 }
 
+/* Nothing can raise a hard limit, and one that is already lower holds the worker well enough. */
+static int set_limit(pid_t pid, __rlimit_resource_t resource, rlim_t bytes)
+{
+    struct rlimit inherited;
+    if (getrlimit(resource, &inherited) == 0)
+        bytes = MIN(bytes, inherited.rlim_max);
+    return prlimit(pid, resource, &(struct rlimit){ bytes, bytes }, NULL);
+}
+
 int worker_confine(const struct worker *worker, const struct cordon_limits *limits,
                    struct error *err)
 {
@@ -246,13 +264,10 @@ int worker_confine(const struct worker *worker, const struct cordon_limits *limi
     rlim_t stack = (rlim_t)limits_stack_bytes(limits) + STACK_SLACK_BYTES;
     rlim_t heap = (rlim_t)limits->memory_limit_bytes + limits->memory_limit_bytes / 8;
     rlim_t total = worker->address_space_bytes + stack + heap + HEAP_SLACK_BYTES;
-    if ((prlimit(worker->pid, RLIMIT_STACK, &(struct rlimit){ stack, stack }, NULL) < 0 ||
-         prlimit(worker->pid, RLIMIT_AS, &(struct rlimit){ total, total }, NULL) < 0) &&
+    if ((set_limit(worker->pid, RLIMIT_STACK, stack) < 0 ||
+         set_limit(worker->pid, RLIMIT_AS, total) < 0) &&
         errno != ESRCH)
-        return fail_errno(err, -errno,
-                          "Cordon could not give a worker %ju bytes of stack and %ju of address "
-                          "space (see ulimit -Hs and ulimit -Hv)",
-                          (uintmax_t)stack, (uintmax_t)total);
+        return jail_fail(err, JAIL_MEMORY, errno);
     return 0;
 }
 

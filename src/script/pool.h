@@ -15,6 +15,7 @@ struct worker {
 };
 
 struct pool {
+    pid_t owner;
     char *path;
     int control_fd; /* -1 while there is no zygote. */
     int zygote_pidfd;
@@ -26,6 +27,9 @@ struct pool {
 /* `path` may be NULL. The caller frees the pool either way. */
 int pool_init(struct pool *pool, const char *path, struct error *err);
 void pool_free(struct pool *pool);
+
+/* Whether this is a child that the pool's owner has forked. Freeing it there kills nothing. */
+bool pool_is_inherited(const struct pool *pool);
 
 int pool_start_zygote(struct pool *pool, struct error *err);
 void pool_stop_zygote(struct pool *pool);

@@ -191,6 +191,9 @@ static bool on_log(cordon_run *run, struct reader *in)
         run_out_of_memory(run);
     else if (room && run->replay_at >= run->ledger.last_pause_end)
         keep_log(run, levels[level], utf8_cut(buf_span(&text), room - 1));
+    /* An attempt that was cut off had no result, but it had its events. */
+    if (run->replay_at < run->replay_end)
+        run->logs_told = buf_count(&run->logs, struct cordon_log);
     return true;
 }
 

@@ -144,9 +144,6 @@ static void decide(cordon_call *call, const struct resolution *resolution)
 
 void resolutions_apply(cordon_run *run)
 {
-    static const char unknown_outcome[] =
-        "{\"message\":\"This call was started, but its outcome was never recorded. "
-        "It may or may not have had its effect.\"}";
     for (uint32_t index = 1; index <= ledger_call_count(&run->ledger); index++) {
         cordon_call *call = ledger_call(&run->ledger, index);
         if (call->decision)
@@ -154,6 +151,9 @@ void resolutions_apply(cordon_run *run)
         else if (call->state == CALL_RUNNING && call->function->flags & CORDON_IDEMPOTENT)
             ledger_requeue(&run->ledger, call);
         else if (call->state == CALL_RUNNING)
-            call_ask(call, CORDON_INTERRUPTION_UNKNOWN_OUTCOME, span_of(unknown_outcome));
+            call_ask_outcome(call, "Its host stopped before it could record how the call ended.");
     }
+    /* Before the script can see a decision, so that no later resume can take it back. */
+    if (ledger_record_count(&run->ledger) > run->stored_records)
+        run_save(run);
 }

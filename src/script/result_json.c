@@ -28,15 +28,17 @@ static void add_json(struct buf *out, const char *key, const char *json)
         return;
     add_separator(out);
     buf_printf(out, "\"%s\":", key);
-    buf_add_str(out, json);
+    json_add_visible(out, span_of(json));
 }
 
 static void add_text(struct buf *out, const char *key, const char *text)
 {
     if (!text)
         return;
-    add_json(out, key, "");
-    json_add_string(out, span_of(text));
+    auto_buf struct buf quoted = { 0 };
+    json_add_string(&quoted, span_of(text));
+    out->failed |= quoted.failed;
+    add_json(out, key, quoted.data);
 }
 
 static void add_flag(struct buf *out, const char *key, bool flag)
@@ -125,10 +127,8 @@ static void add_result(struct buf *out, const struct cordon_result *result)
 const char *cordon_run_json(cordon_run *run)
 {
     if (run->phase == RUN_ENDED && !run->json.len) {
-        auto_buf struct buf plain = { 0 };
-        add_result(&plain, &run->result);
-        json_add_visible(&run->json, buf_span(&plain));
-        if (plain.failed || run->json.failed)
+        add_result(&run->json, &run->result);
+        if (run->json.failed)
             buf_free(&run->json);
     }
     return run->json.data;

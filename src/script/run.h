@@ -181,6 +181,7 @@ void call_fulfil(cordon_call *call, struct span value);
 void call_reject(cordon_call *call, bool denied, const char *code, struct span message,
                  struct span cause);
 void call_ask(cordon_call *call, enum cordon_interruption_kind kind, struct span payload);
+void call_ask_outcome(cordon_call *call, const char *cause);
 
 /* Rejects a new call that no host should see: its function is unknown, or its arguments too big. */
 void call_screen(cordon_call *call);

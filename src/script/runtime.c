@@ -344,6 +344,12 @@ void cordon_run_free(cordon_run *run)
     if (!run)
         return;
     struct seat *seat = run->driver;
+    /* In a forked child, the worker, the watch and the claim are still the parent's. */
+    if (pool_is_inherited(&seat->runtime->pool)) {
+        seat->watched = 0;
+        close_fd(&seat->worker.pidfd);
+        close_fd(&run->claim);
+    }
     vacate(seat);
     set_ready(seat, false);
     TAILQ_REMOVE(&seat->runtime->all, seat, all);

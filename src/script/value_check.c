@@ -2,6 +2,8 @@
  * A value is shown to an approver and given to a tool as the same text, so whatever two readers
  * could take differently is refused here: loose syntax, bad UTF-8, a key that comes twice in any
  * spelling, and a tag that is malformed or points nowhere.
+ *
+ * It does not recurse, because the script chooses the depth and the host chooses the thread.
  */
 #include "script/value_check.h"
 
@@ -9,8 +11,10 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/value_tags.h"
+#include "script/value_text.h"
 
 #include <errno.h>
+#include <locale.h>
 
 #define NOT_BYTES UINT64_MAX
 
@@ -18,17 +22,38 @@ enum {
     PAIRWISE_MAX_KEYS = 12
 };
 
-/* Where a value stands decides what it may be. */
+/* What the next value is a part of. From IN_ERROR on, that is a tag. */
 enum place {
-    ANYWHERE,
+    AT_TOP,
     IN_ARRAY,
+    IN_OBJECT,
+    IN_ERROR,
+    IN_SET,
+    IN_MAP_KEY,
+    IN_MAP_VALUE,
+    IN_VIEW,
     IN_SHARED
 };
 
-/* What its container needs to know of a value. */
-struct shape {
-    uint64_t bytes; /* An ArrayBuffer's length, or NOT_BYTES. */
-    uint64_t slots; /* How many elements of an array it fills. */
+/* A container that is still open. */
+struct frame {
+    enum place place;
+    size_t first_key;
+    uint64_t number; /* An array's length so far, a view's element size, or a shared id. */
+};
+
+enum step {
+    INVALID,
+    WANT_VALUE,  /* The innermost container goes on with a value. */
+    VALUE_ENDED, /* A value is complete, and its container has yet to hear of it. */
+};
+
+/* What makes a value the same as another in a Map or a Set. These bytes occur in no string. */
+enum identity {
+    OF_NUMBER = 0xf8,
+    OF_WORD,
+    OF_BIGINT,
+    OF_SHARED
 };
 
 struct key {
@@ -38,13 +63,15 @@ struct key {
 struct checker {
     struct reader in;
     uint32_t levels_left;
-    struct buf scratch;
-    struct buf keys, key_text; /* Of every object that is still open. */
-    struct buf shared;         /* By id, the `bytes` of its shape. */
+    struct buf scratch, frames;
+    struct buf keys, key_text; /* Of every container that is still open. */
+    struct buf shared;         /* By id, each shared value's `bytes`. */
     const char *problem;
-};
 
-static bool check(struct checker *c, enum place place, struct shape *shape);
+    /* Of the value that has just ended. */
+    uint64_t bytes; /* An ArrayBuffer's length, or NOT_BYTES. */
+    uint64_t slots; /* How many elements of an array it fills. */
+};
 
 static bool refuse(struct checker *c, const char *problem)
 {
@@ -58,9 +85,25 @@ static bool expect(struct checker *c, char token, const char *problem)
     return json_accept(&c->in, token) || refuse(c, problem);
 }
 
-static bool check_any(struct checker *c)
+static struct frame *innermost(const struct checker *c)
 {
-    return check(c, ANYWHERE, &(struct shape){ 0 });
+    return buf_items(&c->frames, struct frame) + buf_count(&c->frames, struct frame) - 1;
+}
+
+static bool has_level(struct checker *c)
+{
+    return c->levels_left || refuse(c, "nesting deeper than maxValueDepth");
+}
+
+static bool enter(struct checker *c, enum place place, uint64_t number)
+{
+    bool is_level = place != AT_TOP && place != IN_SHARED;
+    if (is_level && !has_level(c))
+        return false;
+    c->levels_left -= is_level;
+    buf_add(&c->frames, &(struct frame){ place, buf_count(&c->keys, struct key), number },
+            sizeof(struct frame));
+    return !c->frames.failed;
 }
 
 static bool check_string(struct checker *c, struct span *text)
@@ -107,38 +150,77 @@ static bool keys_distinct(struct checker *c, size_t first)
     return true;
 }
 
-/* The rest of an object whose first key has been read. */
-static bool check_members(struct checker *c, struct span key, bool of_error)
+static bool is_entry_key(const struct checker *c)
 {
-    size_t first = buf_count(&c->keys, struct key);
-    for (;;) {
-        if (span_is(key, VALUE_TAG_KEY))
-            return refuse(c, "\"" VALUE_TAG_KEY "\" is a tag's only key; in data, add a \"$\"");
-        if (of_error && !span_is(key, "cause") && !span_is(key, "errors"))
-            return refuse(c, "an error holds only \"cause\" and \"errors\"");
-        keep_key(c, key);
-        if (!expect(c, ':', "expected ':'") || !check_any(c))
-            return false;
-        if (!json_accept(&c->in, ','))
-            return expect(c, '}', "expected ',' or '}'") && keys_distinct(c, first);
-        if (!check_string(c, &key))
-            return false;
-    }
+    return innermost(c)->place == IN_SET || innermost(c)->place == IN_MAP_KEY;
 }
 
-static bool check_elements(struct checker *c)
+static bool identify(struct checker *c, enum identity kind, const void *bytes, size_t len)
 {
-    if (json_accept(&c->in, ']'))
+    if (is_entry_key(c)) {
+        buf_add(&c->keys, &(struct key){ c->key_text.len, len + 1 }, sizeof(struct key));
+        buf_add_u8(&c->key_text, (uint8_t)kind);
+        buf_add(&c->key_text, bytes, len);
+    }
+    return true;
+}
+
+/* Digits could be spelt in many ways, so the number itself counts. */
+static bool identify_number(struct checker *c, struct span text)
+{
+    if (!is_entry_key(c))
         return true;
-    uint64_t length = 0;
-    do {
-        struct shape shape;
-        if (!check(c, IN_ARRAY, &shape))
-            return false;
-        if ((length += shape.slots) > UINT32_MAX)
-            return refuse(c, "an array is too long");
-    } while (json_accept(&c->in, ','));
-    return expect(c, ']', "expected ',' or ']'");
+    buf_truncate(&c->scratch, 0);
+    buf_add_span(&c->scratch, text);
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    if (!plain)
+        return false;
+    double number = strtod_l(buf_span(&c->scratch).data, NULL, plain) + 0.0; /* -0 is 0. */
+    freelocale(plain);
+    return identify(c, OF_NUMBER, &number, sizeof(number));
+}
+
+static bool close_tag(struct checker *c)
+{
+    return json_accept(&c->in, ']') && json_accept(&c->in, '}');
+}
+
+/* The innermost container's last token has been read, unless it is a tag's. */
+static enum step leave(struct checker *c)
+{
+    struct frame frame = *innermost(c);
+    if (!keys_distinct(c, frame.first_key) || (frame.place >= IN_ERROR && !close_tag(c)))
+        return INVALID;
+    buf_truncate(&c->frames, c->frames.len - sizeof(frame));
+    c->slots = 1;
+    if (frame.place != IN_SHARED) {
+        c->levels_left++;
+        c->bytes = NOT_BYTES;
+    }
+    return VALUE_ENDED;
+}
+
+static enum step begin_member(struct checker *c, struct span key)
+{
+    if (span_is(key, VALUE_TAG_KEY))
+        refuse(c, "\"" VALUE_TAG_KEY "\" is a tag's only key; in data, add a \"$\"");
+    else if (innermost(c)->place == IN_ERROR && !span_is(key, "cause") && !span_is(key, "errors"))
+        refuse(c, "an error holds only \"cause\" and \"errors\"");
+    keep_key(c, key);
+    return !c->problem && expect(c, ':', "expected ':'") ? WANT_VALUE : INVALID;
+}
+
+static enum step next_member(struct checker *c)
+{
+    struct span key;
+    return check_string(c, &key) ? begin_member(c, key) : INVALID;
+}
+
+static enum step next_entry(struct checker *c)
+{
+    if (!json_accept(&c->in, ','))
+        return leave(c);
+    return innermost(c)->place == IN_SET || json_accept(&c->in, '[') ? WANT_VALUE : INVALID;
 }
 
 static bool string_argument(struct checker *c, struct span *text)
@@ -146,256 +228,206 @@ static bool string_argument(struct checker *c, struct span *text)
     return json_accept(&c->in, ',') && check_string(c, text);
 }
 
-static bool take_digits(struct span *text, size_t count, uint64_t *number)
-{
-    *number = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (i >= text->len || text->data[i] < '0' || text->data[i] > '9')
-            return false;
-        *number = *number * 10 + (uint64_t)(text->data[i] - '0');
-    }
-    *text = span_skip(*text, count);
-    return true;
-}
-
 static bool count_argument(struct checker *c, uint64_t *count)
 {
     struct span text;
-    return json_accept(&c->in, ',') && json_read_number(&c->in, &text) && text.len <= 10 &&
-           take_digits(&text, text.len, count) && *count <= UINT32_MAX;
+    return json_accept(&c->in, ',') && json_read_number(&c->in, &text) &&
+           text_to_count(text, count);
 }
 
-static bool is_integer(struct span text)
-{
-    if (span_is(text, "0"))
-        return true;
-    text = span_skip(text, span_starts(text, "-"));
-    return text.len && text.data[0] != '0' && take_digits(&text, text.len, &(uint64_t){ 0 });
-}
-
-static bool is_within_date_range(const char extended[27])
-{
-    if (extended[0] == '+')
-        return memcmp(extended, "+275760-09-13T00:00:00.000Z", 27) <= 0;
-    int year = memcmp(extended, "-271821", 7);
-    return year < 0 || (year == 0 && memcmp(extended + 7, "-04-20", 6) >= 0);
-}
-
-/* Exactly as Date.prototype.toISOString() writes it. */
-static bool is_date(struct span text)
-{
-    static const struct {
-        char before;
-        uint8_t digits;
-        uint16_t min, max;
-    } parts[] = { { '-', 2, 1, 12 }, { '-', 2, 1, 31 }, { 'T', 2, 0, 23 },
-                  { ':', 2, 0, 59 }, { ':', 2, 0, 59 }, { '.', 3, 0, 999 } };
-    static const uint8_t month_days[] = { 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31 };
-
-    bool negative = span_starts(text, "-"), extended = negative || span_starts(text, "+");
-    if (extended && (text.len != 27 || !is_within_date_range(text.data)))
-        return false;
-    text = span_skip(text, extended);
-    uint64_t year, values[ARRAY_LEN(parts)];
-    if (!take_digits(&text, extended ? 6 : 4, &year) || (extended && year < (negative ? 1 : 10000)))
-        return false;
-    for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
-        if (!text.len || text.data[0] != parts[i].before)
-            return false;
-        text = span_skip(text, 1);
-        if (!take_digits(&text, parts[i].digits, &values[i]) || values[i] < parts[i].min ||
-            values[i] > parts[i].max)
-            return false;
-    }
-    bool leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-    return span_is(text, "Z") && values[1] <= month_days[values[0] - 1] &&
-           (leap || values[0] != 2 || values[1] != 29);
-}
-
-/* A key of a map or a member of a set. Strings compare by meaning, other scalars by spelling. */
-static bool check_entry_key(struct checker *c)
-{
-    char first = json_peek(&c->in);
-    struct span text = c->in.rest;
-    if (first == '"' ? !check_string(c, &text) : !check_any(c))
-        return false;
-    if (first == '{' || first == '[')
-        return true;
-    if (first != '"')
-        text.len -= c->in.rest.len;
-    keep_key(c, text);
-    if (first == '"' || c->keys.failed)
-        return true;
-    /* A byte that no string holds keeps 1 apart from "1". */
-    buf_add_u8(&c->key_text, 0xff);
-    buf_items(&c->keys, struct key)[buf_count(&c->keys, struct key) - 1].len++;
-    return true;
-}
-
-static bool check_collection(struct checker *c, bool is_map)
-{
-    size_t first = buf_count(&c->keys, struct key);
-    while (json_accept(&c->in, ',')) {
-        if (is_map ? !json_accept(&c->in, '[') || !check_entry_key(c) ||
-                         !json_accept(&c->in, ',') || !check_any(c) || !json_accept(&c->in, ']')
-                   : !check_entry_key(c))
-            return false;
-    }
-    return keys_distinct(c, first);
-}
-
-static bool check_bytes(struct checker *c, struct shape *shape)
+static bool check_bytes(struct checker *c)
 {
     struct span text;
     auto_buf struct buf bytes = { 0 };
     bool valid = string_argument(c, &text) && base64_decode(&bytes, text, BASE64_PADDED);
     c->scratch.failed |= bytes.failed;
-    shape->bytes = bytes.len;
+    c->bytes = bytes.len;
     return valid;
 }
 
-static bool check_view(struct checker *c)
+/* The arguments of a tag that holds no other value. */
+static bool check_leaf(struct checker *c, enum value_tag tag)
 {
-    struct span name;
-    if (!string_argument(c, &name))
-        return false;
-    size_t type = view_type_find(name);
-    struct shape buffer;
-    uint64_t offset, len;
-    return type < VIEW_TYPE_COUNT && json_accept(&c->in, ',') && check(c, ANYWHERE, &buffer) &&
-           buffer.bytes != NOT_BYTES && count_argument(c, &offset) && count_argument(c, &len) &&
-           offset + len <= buffer.bytes && (offset | len) % view_types[type].element_bytes == 0;
-}
-
-static bool check_error(struct checker *c)
-{
-    struct span name, message, key;
-    if (!string_argument(c, &name) || !string_argument(c, &message))
-        return false;
-    if (!json_accept(&c->in, ','))
-        return true;
-    return json_accept(&c->in, '{') &&
-           (json_accept(&c->in, '}') || (check_string(c, &key) && check_members(c, key, true)));
-}
-
-static bool check_shared(struct checker *c, struct shape *shape)
-{
-    uint64_t id;
-    if (!count_argument(c, &id) || id != buf_count(&c->shared, uint64_t))
-        return refuse(c, "shared ids must count up from 0");
-    buf_add(&c->shared, &shape->bytes, sizeof(uint64_t));
-    if (c->shared.failed || !json_accept(&c->in, ',') || !check(c, IN_SHARED, shape))
-        return false;
-    buf_items(&c->shared, uint64_t)[id] = shape->bytes;
-    return true;
-}
-
-static bool check_tag_arguments(struct checker *c, enum value_tag tag, enum place place,
-                                struct shape *shape)
-{
-    struct span text;
+    struct span text = { 0 };
     uint64_t id;
     switch (tag) {
     case TAG_UNDEFINED:
-        return true;
+        return identify(c, OF_WORD, "", 0);
     case TAG_NUMBER:
         return string_argument(c, &text) &&
-               (span_is(text, "NaN") || span_is(text, "Infinity") || span_is(text, "-Infinity"));
+               (span_is(text, "NaN") || span_is(text, "Infinity") || span_is(text, "-Infinity")) &&
+               identify(c, OF_WORD, text.data, text.len);
     case TAG_BIGINT:
-        return string_argument(c, &text) && is_integer(text);
+        return string_argument(c, &text) && text_is_integer(text) &&
+               identify(c, OF_BIGINT, text.data, text.len);
     case TAG_HOLES:
-        return place == IN_ARRAY && count_argument(c, &shape->slots) && shape->slots;
+        return innermost(c)->place == IN_ARRAY && count_argument(c, &c->slots) && c->slots;
     case TAG_REF:
         if (!count_argument(c, &id) || id >= buf_count(&c->shared, uint64_t))
             return refuse(c, "a ref must follow its shared value");
-        shape->bytes = buf_items(&c->shared, uint64_t)[id];
-        return true;
-    case TAG_SHARED:
-        return check_shared(c, shape);
+        c->bytes = buf_items(&c->shared, uint64_t)[id];
+        return identify(c, OF_SHARED, &id, sizeof(id));
     case TAG_DATE:
-        return json_accept(&c->in, ',') &&
-               (json_accept_word(&c->in, "null") || (check_string(c, &text) && is_date(text)));
+        return has_level(c) && json_accept(&c->in, ',') &&
+               (json_accept_word(&c->in, "null") || (check_string(c, &text) && text_is_date(text)));
     case TAG_REGEXP:
-        return string_argument(c, &(struct span){ 0 }) && string_argument(c, &text) &&
-               regexp_flags_valid(text);
-    case TAG_MAP:
-    case TAG_SET:
-        return check_collection(c, tag == TAG_MAP);
+        return has_level(c) && string_argument(c, &(struct span){ 0 }) &&
+               string_argument(c, &text) && regexp_flags_valid(text);
     case TAG_BYTES:
-        return check_bytes(c, shape);
-    case TAG_VIEW:
-        return check_view(c);
-    case TAG_ERROR:
-        return check_error(c);
+        return has_level(c) && check_bytes(c);
     default:
         return refuse(c, "unknown tag");
     }
 }
 
-static bool enter(struct checker *c)
+static bool begin_shared(struct checker *c)
 {
-    if (c->levels_left == 0)
-        return refuse(c, "nesting deeper than maxValueDepth");
-    c->levels_left--;
-    return true;
+    uint64_t id;
+    if (!count_argument(c, &id) || id != buf_count(&c->shared, uint64_t))
+        return refuse(c, "shared ids must count up from 0");
+    buf_add(&c->shared, &c->bytes, sizeof(uint64_t));
+    return !c->shared.failed && identify(c, OF_SHARED, &id, sizeof(id)) &&
+           json_accept(&c->in, ',') && enter(c, IN_SHARED, id);
 }
 
-static bool leave(struct checker *c)
+static bool begin_view(struct checker *c)
 {
-    c->levels_left++;
-    return true;
+    struct span name;
+    size_t type = string_argument(c, &name) ? view_type_find(name) : VIEW_TYPE_COUNT;
+    return type < VIEW_TYPE_COUNT && json_accept(&c->in, ',') &&
+           enter(c, IN_VIEW, view_types[type].element_bytes);
 }
 
-static bool check_tag(struct checker *c, enum place place, struct shape *shape)
+static bool end_view(struct checker *c, uint64_t element_bytes)
+{
+    uint64_t offset, len;
+    return c->bytes != NOT_BYTES && count_argument(c, &offset) && count_argument(c, &len) &&
+           offset + len <= c->bytes && (offset | len) % element_bytes == 0;
+}
+
+static enum step begin_error(struct checker *c)
+{
+    struct span name, message;
+    if (!string_argument(c, &name) || !string_argument(c, &message) || !enter(c, IN_ERROR, 0))
+        return INVALID;
+    if (!json_accept(&c->in, ','))
+        return leave(c);
+    if (!json_accept(&c->in, '{'))
+        return INVALID;
+    return json_accept(&c->in, '}') ? leave(c) : next_member(c);
+}
+
+static enum step begin_tag(struct checker *c)
 {
     struct span name;
     if (!json_accept(&c->in, ':') || !json_accept(&c->in, '[') || !check_string(c, &name))
-        return false;
+        return INVALID;
     enum value_tag tag = value_tag_find(name);
-    bool is_object = tag > TAG_SHARED;
-    if (is_object ? !enter(c) : place == IN_SHARED)
-        return false;
-    return check_tag_arguments(c, tag, place, shape) && json_accept(&c->in, ']') &&
-           json_accept(&c->in, '}') && (!is_object || leave(c));
+    if (tag <= TAG_SHARED && innermost(c)->place == IN_SHARED)
+        return INVALID;
+    switch (tag) {
+    case TAG_SHARED:
+        return begin_shared(c) ? WANT_VALUE : INVALID;
+    case TAG_VIEW:
+        return begin_view(c) ? WANT_VALUE : INVALID;
+    case TAG_MAP:
+    case TAG_SET:
+        return enter(c, tag == TAG_MAP ? IN_MAP_KEY : IN_SET, 0) ? next_entry(c) : INVALID;
+    case TAG_ERROR:
+        return begin_error(c);
+    default:
+        return check_leaf(c, tag) && close_tag(c) ? VALUE_ENDED : INVALID;
+    }
 }
 
-static bool check(struct checker *c, enum place place, struct shape *shape)
+static bool check_scalar(struct checker *c)
 {
-    *shape = (struct shape){ NOT_BYTES, 1 };
     struct span text;
-    if (json_accept(&c->in, '['))
-        return enter(c) && check_elements(c) && leave(c);
-    if (json_accept(&c->in, '{')) {
-        if (json_accept(&c->in, '}'))
-            return enter(c) && leave(c);
+    char first = json_peek(&c->in);
+    if (innermost(c)->place == IN_SHARED)
+        return refuse(c, "only an object can be shared");
+    if (first == '"') {
         if (!check_string(c, &text))
             return false;
-        if (span_is(text, VALUE_TAG_KEY))
-            return check_tag(c, place, shape) ||
-                   refuse(c, "malformed \"" VALUE_TAG_KEY "\" tag; in data, add a \"$\"");
-        return enter(c) && check_members(c, text, false) && leave(c);
+        if (is_entry_key(c))
+            keep_key(c, text);
+        return true;
     }
-    if (place == IN_SHARED)
-        return refuse(c, "only an object can be shared");
-    if (json_peek(&c->in) == '"')
-        return check_string(c, &text);
-    return json_read_number(&c->in, &text) || json_accept_word(&c->in, "true") ||
-           json_accept_word(&c->in, "false") || json_accept_word(&c->in, "null") ||
-           refuse(c, "expected a JSON value");
+    if (json_read_number(&c->in, &text))
+        return identify_number(c, text);
+    if (json_accept_word(&c->in, "true") || json_accept_word(&c->in, "false") ||
+        json_accept_word(&c->in, "null"))
+        return identify(c, OF_WORD, &first, 1);
+    return refuse(c, "expected a JSON value");
+}
+
+static enum step begin_value(struct checker *c)
+{
+    c->bytes = NOT_BYTES;
+    c->slots = 1;
+    if (json_accept(&c->in, '['))
+        return !enter(c, IN_ARRAY, 0) ? INVALID : json_accept(&c->in, ']') ? leave(c) : WANT_VALUE;
+    if (!json_accept(&c->in, '{'))
+        return check_scalar(c) ? VALUE_ENDED : INVALID;
+    if (json_accept(&c->in, '}'))
+        return has_level(c) ? VALUE_ENDED : INVALID;
+
+    struct span key;
+    if (!check_string(c, &key))
+        return INVALID;
+    if (span_is(key, VALUE_TAG_KEY))
+        return begin_tag(c);
+    return enter(c, IN_OBJECT, 0) ? begin_member(c, key) : INVALID;
+}
+
+static enum step continue_container(struct checker *c)
+{
+    struct frame *frame = innermost(c);
+    switch (frame->place) {
+    case IN_ARRAY:
+        if ((frame->number += c->slots) > UINT32_MAX)
+            refuse(c, "an array is too long");
+        else if (json_accept(&c->in, ','))
+            return WANT_VALUE;
+        return !c->problem && expect(c, ']', "expected ',' or ']'") ? leave(c) : INVALID;
+    case IN_SET:
+        return next_entry(c);
+    case IN_MAP_KEY:
+        frame->place = IN_MAP_VALUE;
+        return json_accept(&c->in, ',') ? WANT_VALUE : INVALID;
+    case IN_MAP_VALUE:
+        frame->place = IN_MAP_KEY;
+        return json_accept(&c->in, ']') ? next_entry(c) : INVALID;
+    case IN_VIEW:
+        return end_view(c, frame->number) ? leave(c) : INVALID;
+    case IN_SHARED:
+        buf_items(&c->shared, uint64_t)[frame->number] = c->bytes;
+        return leave(c);
+    default:
+        if (json_accept(&c->in, ','))
+            return next_member(c);
+        return expect(c, '}', "expected ',' or '}'") ? leave(c) : INVALID;
+    }
 }
 
 int value_check(struct span json, uint32_t max_depth, struct error *err)
 {
     struct checker c = { .in = { json }, .levels_left = max_depth };
-    bool valid = check_any(&c);
+    enum step step = enter(&c, AT_TOP, 0) ? WANT_VALUE : INVALID;
+    while (step == WANT_VALUE || (step == VALUE_ENDED && innermost(&c)->place != AT_TOP))
+        step = step == WANT_VALUE ? begin_value(&c) : continue_container(&c);
+    bool valid = step == VALUE_ENDED ||
+                 refuse(&c, "malformed \"" VALUE_TAG_KEY "\" tag; in data, add a \"$\"");
     json_peek(&c.in);
     valid = valid && (reader_done(&c.in) || refuse(&c, "more text after the value"));
 
-    bool exhausted = c.scratch.failed || c.keys.failed || c.key_text.failed || c.shared.failed;
+    bool exhausted = c.scratch.failed || c.keys.failed || c.key_text.failed || c.shared.failed ||
+                     c.frames.failed;
     buf_free(&c.scratch);
     buf_free(&c.keys);
     buf_free(&c.key_text);
     buf_free(&c.shared);
+    buf_free(&c.frames);
     if (exhausted)
         return fail(err, -ENOMEM, "out of memory");
     if (valid)

@@ -10,6 +10,7 @@ enum {
 };
 
 struct cordon_store {
+    pid_t owner;
     sqlite3 *db;
     char *path;
     char *lock_path;

@@ -123,6 +123,7 @@ int store_open(const char *path, struct cordon_store **out, struct error *err)
     struct cordon_store *store = calloc(1, sizeof(*store));
     if (!store)
         return fail(err, -ENOMEM, "out of memory");
+    store->owner = getpid();
     int rc = connect_to(store, path, err);
     if (rc < 0)
         store_close(store);
@@ -135,7 +136,9 @@ void store_close(struct cordon_store *store)
 {
     if (!store)
         return;
-    sqlite3_close(store->db);
+    /* SQLite forbids any use of a connection across a fork, even closing it. */
+    if (store->owner == getpid())
+        sqlite3_close(store->db);
     explicit_bzero(store->handle_key, sizeof(store->handle_key));
     free(store->path);
     free(store->lock_path);

@@ -96,6 +96,13 @@ static struct span trimmed(struct span text)
     return text;
 }
 
+/* By someone else, such as a shutdown or the kernel short of memory, and so at any point. */
+static bool was_killed(int status)
+{
+    int number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    return number == SIGKILL || number == SIGTERM || number == SIGINT || number == SIGHUP;
+}
+
 static void answer_failure(struct command *command, int status, struct span output)
 {
     json_t *printed = json_loadb(output.data, output.len, JSON_REJECT_DUPLICATES, NULL);
@@ -113,8 +120,11 @@ static void answer_failure(struct command *command, int status, struct span outp
         buf_add_str(&cause, said[i].len ? ": " : "");
         text_add_clean(&cause, said[i]);
     }
-    cordon_call_fail(command->call,
-                     &(struct cordon_failure){ .cause = cause.data, .public_message = message });
+    if (was_killed(status) && !(cordon_call_info(command->call)->flags & CORDON_IDEMPOTENT))
+        cordon_call_lost(command->call, cause.data);
+    else
+        cordon_call_fail(command->call, &(struct cordon_failure){ .cause = cause.data,
+                                                                  .public_message = message });
     json_decref(printed);
 }
 

@@ -25,6 +25,7 @@ struct handle {
 static TAILQ_HEAD(, call) unsent = TAILQ_HEAD_INITIALIZER(unsent);
 static struct buf sent; /* By index, less one: the call, until it is answered. */
 static struct encode_options argument_options = { .root = "arguments" };
+static size_t answered_count;
 static JSClassID handle_class;
 
 static void call_free(struct call *call)
@@ -78,6 +79,7 @@ static struct call *read_answer(enum message_type type, struct reader *in, JSVal
     require(index >= 1 && index <= buf_count(&sent, struct call *));
     struct call *call = take_pointer(&buf_items(&sent, struct call *)[index - 1]);
     require(call);
+    answered_count++;
 
     if (type == MSG_REJECT) {
         require(read_field(in, &message));
@@ -181,6 +183,11 @@ static void handle_mark(JSRuntime *runtime, JSValueConst object, JS_MarkFunc *ma
     const struct handle *handle = JS_GetOpaque(object, handle_class);
     if (handle)
         JS_MarkValue(runtime, handle->promise, mark);
+}
+
+bool calls_are_pending(void)
+{
+    return answered_count < buf_count(&sent, struct call *);
 }
 
 JSValue calls_unawaited(void)

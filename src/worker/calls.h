@@ -17,5 +17,7 @@ JSValue calls_make(enum wire_call_kind kind, JSValueConst name, int argc, JSValu
 /* Settles the promise that the rest of a MSG_FULFIL or MSG_REJECT answers. */
 void calls_settle(enum message_type type, struct reader *in);
 
+bool calls_are_pending(void);
+
 /* An error about the oldest call that nothing has awaited, or undefined if there is none. */
 JSValue calls_unawaited(void);

@@ -83,6 +83,11 @@ static _Noreturn void report(enum throw_reason reason, uint32_t call_index, JSVa
     if (JS_IsObject(thrown) && property_add_text(&message, thrown, "message")) {
         property_add_text(&name, thrown, "name");
         failure_add_frames(&frames, thrown);
+        auto_buf struct buf cause = { 0 };
+        if (property_add_text(&cause, thrown, "cause")) {
+            buf_add_str(&frames, "\nCaused by: ");
+            text_add_visible(&frames, utf8_cut(buf_span(&cause), WIRE_MAX_NAME_BYTES), false);
+        }
     } else {
         inspect(&message, thrown, WIRE_MAX_ERROR_TEXT_BYTES);
     }

@@ -78,10 +78,10 @@ void functions_define(struct span list)
     struct span group_name = { 0 };
 
     for (struct reader in = { list }; !reader_done(&in);) {
-        uint8_t is_sync;
+        uint8_t flags;
         struct span name;
-        require(read_u8(&in, &is_sync) && read_field(&in, &name));
-        enum wire_call_kind kind = is_sync ? CALL_SYNC : CALL_ASYNC;
+        require(read_u8(&in, &flags) && read_field(&in, &name));
+        enum wire_call_kind kind = flags & WIRE_FUNCTION_SYNC ? CALL_SYNC : CALL_ASYNC;
         auto_value JSValue full_name = string_of(name);
         JSValue function = JS_NewCFunctionData(ctx, known_call, 0, (int)kind, 1, &full_name);
         JS_DefinePropertyValueStr(ctx, function, "name", JS_DupValue(ctx, full_name),

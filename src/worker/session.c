@@ -20,10 +20,24 @@ struct start {
     struct span file_name, source, input, functions;
 };
 
+/* The latest rejection that nothing has handled. */
+static JSValue unhandled;
+
+static void track_rejection(JSContext *context, JSValueConst promise, JSValueConst reason,
+                            JS_BOOL is_handled, void *data)
+{
+    if (is_handled && !JS_StrictEq(context, promise, unhandled))
+        return;
+    JS_FreeValue(context, unhandled);
+    unhandled = is_handled ? JS_UNDEFINED : JS_DupValue(context, promise);
+}
+
 bool session_prepare(void)
 {
     if (!engine_new())
         return false;
+    unhandled = JS_UNDEFINED;
+    JS_SetHostPromiseRejectionTracker(JS_GetRuntime(ctx), track_rejection, NULL);
     typescript_prepare();
     clock_install();
     timers_install();
@@ -123,6 +137,11 @@ static void await_next_turn(void)
 {
     uint64_t due_us, delay_us, wall_ms, turn_end_us;
     timers_next(&due_us, &delay_us);
+    /* When nothing can wake the script, an error that went unhandled is the likely reason. */
+    if (due_us == WIRE_NO_TIMER && delay_us == WIRE_NO_TIMER && !calls_are_pending() &&
+        !JS_IsUndefined(unhandled))
+        failure_report(JS_PromiseResult(ctx, unhandled));
+
     struct buf *out = channel_begin(MSG_IDLE);
     buf_add_u64(out, due_us);
     buf_add_u64(out, delay_us);

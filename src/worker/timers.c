@@ -12,10 +12,11 @@ struct timer {
     uint32_t interval_ms; /* Zero if it fires once. */
 };
 
-/* Binary heaps. A cleared timer stays in them until it reaches the top. */
+/* Binary heaps. A cleared timer stays in them until it reaches the top, or a sweep. */
 static struct buf started, unstarted;
 static uint64_t last_sequence;
 static uint32_t last_id;
+static size_t cleared_since_sweep;
 
 /* By id, [callback, ...arguments] for each timer that has not been cleared. */
 static JSValue callbacks;
@@ -53,15 +54,27 @@ static struct timer heap_pop(struct buf *heap)
     return first;
 }
 
+static bool is_set(const struct timer *timer)
+{
+    auto_value JSValue callback = JS_GetPropertyUint32(ctx, callbacks, timer->id);
+    return !JS_IsUndefined(callback);
+}
+
 static uint64_t heap_earliest(struct buf *heap)
 {
-    for (; heap->len; heap_pop(heap)) {
-        const struct timer *first = buf_items(heap, struct timer);
-        auto_value JSValue callback = JS_GetPropertyUint32(ctx, callbacks, first->id);
-        if (!JS_IsUndefined(callback))
-            return first->due_us;
-    }
+    for (; heap->len; heap_pop(heap))
+        if (is_set(buf_items(heap, struct timer)))
+            return buf_items(heap, struct timer)->due_us;
     return WIRE_NO_TIMER;
+}
+
+static void heap_sweep(struct buf *heap)
+{
+    auto_buf struct buf old = *heap;
+    *heap = (struct buf){ 0 };
+    for (size_t i = 0; i < buf_count(&old, struct timer); i++)
+        if (is_set(&buf_items(&old, struct timer)[i]))
+            heap_push(heap, buf_items(&old, struct timer)[i]);
 }
 
 static void schedule(uint32_t id, uint32_t delay_ms, bool repeats)
@@ -105,6 +118,11 @@ static JSValue clear_timer(JSContext *context, JSValueConst self, int argc, JSVa
     if (JS_ToUint32(context, &id, argv[0]) < 0)
         return JS_EXCEPTION;
     forget(id);
+    if (++cleared_since_sweep > (started.len + unstarted.len) / sizeof(struct timer) / 2) {
+        cleared_since_sweep = 0;
+        heap_sweep(&started);
+        heap_sweep(&unstarted);
+    }
     return JS_UNDEFINED;
 }
 

@@ -52,7 +52,7 @@ enum message_type {
     /*
      * u32 limits for memory, stack, result, console, arguments and depth; the seed; u64 wall clock;
      * u8 language, source type and loader; fields for the file name, source, input and functions.
-     * The last is a list of u8 synchronous and a name field, sorted by name.
+     * The last is a list of u8 flags and a name field, sorted by name.
      */
     MSG_START = 1,
     MSG_FULFIL, /* moment, u32 call, value field */
@@ -73,6 +73,7 @@ enum message_type {
 enum {
     FRAME_HEADER_BYTES = 5,
     WIRE_SEED_BYTES = 16,
+    WIRE_FUNCTION_SYNC = 1, /* As CORDON_SYNC. */
     WIRE_MAX_NAME_BYTES = 1024,
     WIRE_MAX_ERROR_TEXT_BYTES = 16 * 1024,
 };

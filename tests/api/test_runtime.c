@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/wait.h>
 
 static const struct cordon_function tools[] = { { .name = "echo", .handler = echo } };
 
@@ -179,6 +180,56 @@ static void runtimes_outlive_the_threads_that_made_them(void **state)
     }
 }
 
+static void *return_deepest_value(void *run)
+{
+    cordon_execute(runtime,
+                   OPTIONS(.source = "let e = 0; for (let i = 0; i < 1999; i++) {"
+                                     "  e = new Error('', {cause: e}); e.errors = e }"
+                                     "return e",
+                           .limits.max_value_depth = 2000),
+                   run, NULL);
+    return NULL;
+}
+
+static void a_script_cannot_overflow_a_small_host_stack(void **state)
+{
+    pthread_attr_t small;
+    pthread_t thread;
+    cordon_run *run;
+    pthread_attr_init(&small);
+    assert_int_equal(pthread_attr_setstacksize(&small, 128 * 1024), 0);
+    assert_int_equal(pthread_create(&thread, &small, return_deepest_value, &run), 0);
+    pthread_join(thread, NULL);
+    assert_int_equal(cordon_run_result(run)->status, CORDON_COMPLETED);
+}
+
+static void expect_running(const struct cordon_stored_run *run, void *count)
+{
+    *(int *)count += strcmp(run->state, "running") == 0;
+}
+
+static void a_forked_child_can_free_what_it_inherits(void **state)
+{
+    cordon_run *run =
+        start(OPTIONS(.source = "return await echo(1)", FUNCTIONS(tools), .store = store));
+    cordon_call *call = expect(CORDON_EVENT_CALL).call;
+    pid_t zygote = zygote_pid(), child = fork();
+    if (child == 0) {
+        cordon_runtime_free(runtime);
+        cordon_store_close(store);
+        _exit(0);
+    }
+    int status, running = 0;
+    assert_true(waitpid(child, &status, 0) == child && status == 0);
+
+    cordon_store_list(store, expect_running, &running, NULL);
+    assert_int_equal(running, 1);
+    echo(call, NULL);
+    expect(CORDON_EVENT_END);
+    assert_completed(run, "1");
+    assert_int_equal(zygote_pid(), zygote);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -189,6 +240,8 @@ int main(void)
         api_test(a_killed_zygote_is_replaced),
         api_test(a_worker_that_is_none_gives_an_error),
         api_test(a_runtime_leaves_nothing_behind),
+        api_test(a_script_cannot_overflow_a_small_host_stack),
+        api_test(a_forked_child_can_free_what_it_inherits),
         api_test(runtimes_outlive_the_threads_that_made_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

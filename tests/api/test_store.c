@@ -113,6 +113,35 @@ static void any_other_call_asks_first(void **state)
     }
 }
 
+static void a_resume_cannot_declare_a_started_call_idempotent(void **state)
+{
+    char token[64], key[33];
+    struct cordon_function send[] = { { .name = "send", .handler = echo } };
+    crash_in_first_call(OPTIONS(.source = "await send()", FUNCTIONS(send), .store = store), token,
+                        key);
+    send[0].flags = CORDON_IDEMPOTENT;
+    assert_paused(execute(OPTIONS(.continuation = token, FUNCTIONS(send), .store = store)), 1);
+}
+
+static void an_interruption_counts_only_once_a_pause_has_shown_it(void **state)
+{
+    char token[64], id[64];
+    cordon_run *run = start(OPTIONS(.source = "await Promise.all([read(1), read(2)])", TOOLS));
+    cordon_call *lost = expect(CORDON_EVENT_CALL).call;
+    expect(CORDON_EVENT_CALL);
+    assert_int_equal(cordon_call_lost(lost, "no reply"), 0);
+    snprintf(id, sizeof(id), "%s", cordon_call_info(lost)->interruption_id);
+    snprintf(token, sizeof(token), "%s", cordon_run_handle(run));
+    cordon_run_free(run);
+
+    const struct cordon_run_options *by_id =
+        OPTIONS(.continuation = token, TOOLS, DECIDE(id, CORDON_APPROVE));
+    assert_failed(execute(by_id), "RUN_PROTOCOL_ERROR", "no interruption");
+    assert_paused(execute(OPTIONS(.continuation = token, TOOLS, APPROVE_ALL)), 1);
+    assert_completed(execute(by_id), "{\"$cordon\":[\"undefined\"]}");
+    assert_effects("read[2] read[1] ");
+}
+
 static void a_failed_replay_spends_nothing(void **state)
 {
     const char *token =
@@ -144,7 +173,12 @@ static void a_lost_lock_still_gives_one_effect(void **state)
     snprintf(lock_path, sizeof(lock_path), "%s-lock", store_path);
     assert_int_equal(unlink(lock_path), 0);
 
+    /* In a runtime of its own, so that the first stands still meanwhile. */
+    cordon_runtime *firsts = take_pointer(&runtime);
+    use_runtime(NULL);
     assert_completed(execute(OPTIONS(.continuation = token, TOOLS, APPROVE_ALL)), "1");
+    cordon_runtime_free(runtime);
+    runtime = firsts;
     expect(CORDON_EVENT_END);
     assert_failed(first, "RUN_ERROR", "could not be recorded");
     assert_false(call_at(first, 0)->started);
@@ -190,6 +224,8 @@ int main(void)
         api_test(all_covers_only_what_came_with_the_token),
         api_test(an_idempotent_call_is_retried_with_its_key),
         api_test(any_other_call_asks_first),
+        api_test(a_resume_cannot_declare_a_started_call_idempotent),
+        api_test(an_interruption_counts_only_once_a_pause_has_shown_it),
         api_test(a_failed_replay_spends_nothing),
         api_test(a_failure_is_final),
         api_test(a_lost_lock_still_gives_one_effect),

@@ -31,6 +31,7 @@ import pytest
         (["run", "-e", "1", "--modules", "gone"], "gone"),
         (["run", "-e", "1", "--\x1b[2J"], "--\\u{1b}[2J"),
         (["resume"], "TOKEN"),
+        (["resume", "cdh1_abc"], "--tools"),
         (["resume", "t", "--approve", ""], "empty"),
         (["resume", "t", "--approve", "all", "--deny", "all"], "already a decision"),
         (["resume", "t", "--resolve", "1"], "ID=JSON"),

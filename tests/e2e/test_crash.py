@@ -109,6 +109,31 @@ def test_killed_in_the_middle_of_a_payment(cordon, number):
     assert cordon.effects() == [("t.pay", "[5]", lost["idempotencyKey"])] * 2
 
 
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_decision_that_the_script_saw_stands(cordon, lost):
+    cordon.tool("t.pay", "kill -9 $$", approval=True)
+    paused = cordon.run(
+        "const seen = await t.pay(5).catch(() => 0); console.log(seen);"
+        "await new Promise(done => setTimeout(done, 1000)); return seen"
+    )
+    if lost:
+        paused = cordon.resume(paused, "--approve", "all")
+        assert "signal 9" in paused["interruptions"][0]["payload"]["cause"]
+    decision = ["--resolve", "all=42"] if lost else ["--deny", "all"]
+    process = cordon.start("resume", paused["continuation"], *decision)
+    seen = int(process.stderr.readline())
+    process.kill()
+    process.communicate()
+    assert cordon.resume(paused, "--approve", "all")["value"] == seen == (42 if lost else 0)
+    assert len(cordon.effects()) == lost
+
+
+def test_output_from_before_a_crash_is_not_shown_again(cordon):
+    cordon.tool("t.a", "[ -e once ] || { touch once; kill -9 $PPID; }; echo 1", idempotent=True)
+    assert cordon("run", "-e", "console.log('a'); await t.a(); console.log('b')").stderr == "a\n"
+    assert cordon("resume", cordon("runs").stdout.split()[0]).stderr == "b\n"
+
+
 def test_a_killed_worker_leaves_the_run_resumable(cordon):
     cordon.tool("t.a")
     source = "await t.a(1); console.log('idle'); await new Promise(r => setTimeout(r, 2000))"

@@ -65,6 +65,7 @@ def test_it_dies_with_its_host(busy):
         ("prctl", "38", "PR_SET_NO_NEW_PRIVS"),
         ("prctl", "4", "core dumps"),
         ("prctl", "1", "PR_SET_PDEATHSIG"),
+        ("prlimit64", "nonzero", "prlimit"),
         ("capset", "any", "capset"),
         ("close_range", "any", "close_range"),
         ("pidfd_open", "any", "pidfd_open"),
@@ -82,11 +83,7 @@ def test_without_a_whole_jail_nothing_runs(release, call, first_argument, cause)
     assert "ran\n" not in done.stderr
 
 
-def test_without_its_limits_nothing_runs(release):
-    done = release("run", "-e", "return 1", prefix=["sh", "-c", 'ulimit -s 4096; exec "$@"', "sh"])
-    assert done.stdout == "1\n" if can_raise_limits() else "ulimit -Hs" in done.stderr
-
-
-def can_raise_limits():
-    status = Path("/proc/self/status").read_text()
-    return int(status.split("CapEff:\t")[1].split()[0], 16) >> 24 & 1
+def test_a_low_hard_limit_gives_a_smaller_stack(release):
+    source = "let n = 0; try { (function f() { n++; f() })() } catch {} return n"
+    done = release("run", "-e", source, prefix=["sh", "-c", 'ulimit -s 8192; exec "$@"', "sh"])
+    assert 2000 < int(done.stdout) < 5000

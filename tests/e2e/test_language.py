@@ -175,6 +175,17 @@ def test_waiting_that_cannot_work_fails_at_once(cordon):
     assert cordon.error(thrower)["message"] == "late"
 
 
+def test_hidden_errors_are_shown(cordon):
+    assert "null" in cordon.error("await new Promise(async () => { await 1; null.x })")["message"]
+    handled = "await Promise.reject(1).catch(() => {}); await new Promise(() => {})"
+    assert cordon.error(handled)["code"] == "RUN_TIMEOUT"
+    assert (
+        cordon.value("Promise.reject(1); return await new Promise(r => setTimeout(r, 1, 2))") == 2
+    )
+    wrapped = cordon.error("throw new Error('outer', {cause: new TypeError('inner')})")
+    assert wrapped["stack"].endswith("\nCaused by: TypeError: inner")
+
+
 def test_the_clock_moves_and_is_in_utc(cordon):
     cordon.env["TZ"] = "Asia/Tokyo"
     source = "const t = Date.now(); while (Date.now() < t + 20); return new Date(0).getHours()"

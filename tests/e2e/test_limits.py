@@ -61,6 +61,14 @@ def test_garbage_does_not_count(cordon):
     assert cordon.value(source, "--memory", "16M") == 0
 
 
+def test_cleared_timers_do_not_count(release):
+    source = """
+        const kept = new Promise(done => setTimeout(done, 1, 'kept')), f = () => {};
+        for (let i = 0; i < 1e6; i++) clearTimeout(setTimeout(f, 1));
+        return await kept"""
+    assert release.value(source, "--memory", "1M", "--limit", "maxStackSizeBytes=1M") == "kept"
+
+
 def test_stack(cordon):
     plain = "const f = n => n ? 1 + f(n - 1) : 0; return f(input)"
     assert cordon.value(plain, "--input", "5000") == 5000

@@ -1,11 +1,13 @@
+import contextlib
 import json
 import os
 import pty
+import signal
 import sqlite3
 import subprocess
 
 import pytest
-from conftest import ROOT, SECRET
+from conftest import ROOT, SECRET, state_of, wait_for
 
 TWO = "const r = await Promise.allSettled([t.pay(1), t.pay(2)]); return r.map(x => x.value ?? 0)"
 
@@ -135,35 +137,63 @@ def test_first_runs_race_to_create_the_store(cordon):
     assert {path.stat().st_mode & 0o777 for path in home.iterdir()} == {0o600}
 
 
-def on_a_terminal(cordon, typed, *words):
+def on_a_terminal(cordon, answers, *words, typed_ahead=b""):
+    """Gives one answer to each question: bytes to type, or a signal."""
     ours, theirs = pty.openpty()
+    os.write(ours, typed_ahead)
     process = cordon.start(*words, stdin=theirs, stderr=theirs)
     os.close(theirs)
-    os.write(ours, typed)
-    shown = b""
-    try:
+    shown, asked = b"", 0
+    with contextlib.suppress(OSError):
         while chunk := os.read(ours, 4096):
             shown += chunk
-    except OSError:
-        pass
+            if shown.count(b"[l]ater: ") > asked:
+                answer = answers[asked]
+                asked += 1
+                if isinstance(answer, bytes):
+                    os.write(ours, answer)
+                else:
+                    wait_for(lambda: state_of(process.pid) == "S")
+                    process.send_signal(answer)
     os.close(ours)
+    assert asked == len(answers), shown
     return process.communicate()[0], process.returncode, shown.decode()
 
 
 def test_a_terminal_asks(cordon, keeping):
-    source = TWO.replace("pay(2)", "pay('\\x1b[2J\\x9b\\u202e2')")
+    source = TWO.replace("pay(2)", "pay('\\x1b[2J\\x9b\\u202e2', ' '.repeat(999))")
     source = "console.log('\\x1b[8m');" + source
-    stdout, code, shown = on_a_terminal(cordon, b"\nmaybe\ny\nn\n", "run", "-e", source, *keeping)
+    answers = [b"\n", b"maybe\n", b"y\n", b"n\n"]
+    stdout, code, shown = on_a_terminal(cordon, answers, "run", "-e", source, *keeping)
     assert (stdout, code) == ("[1,0]\n", 0)
-    assert r't.pay("\u001b[2J\u009b\u202e2")' in shown
+    assert r't.pay("\u001b[2J\u009b\u202e2",' in shown
+    assert "Approve t.pay, with all 1021 bytes of arguments above?" in shown
     assert not set(shown) & {"\x1b", "\x9b", "\u202e"}
 
 
-@pytest.mark.parametrize("typed", [b"y\nl\nl\n", b"y\n\x04"])
-def test_a_terminal_can_put_it_off(cordon, keeping, typed):
-    token, code, _ = on_a_terminal(cordon, typed, "run", "-e", TWO, *keeping)
+def test_typing_ahead_approves_nothing(cordon, keeping):
+    words = ["run", "-e", TWO, *keeping]
+    assert on_a_terminal(cordon, [b"n\n"] * 2, *words, typed_ahead=b"y\ny\n")[0] == "[0,0]\n"
+
+
+@pytest.mark.parametrize("rest", [[b"l\n", b"l\n"], [b"\x04"]])
+def test_a_terminal_can_put_it_off(cordon, keeping, rest):
+    token, code, _ = on_a_terminal(cordon, [b"y\n", *rest], "run", "-e", TWO, *keeping)
     assert (code, cordon.calls_made()) == (75, ["t.pay[1]"])
-    assert on_a_terminal(cordon, b"yes\n", "resume", token)[:2] == ("[1,2]\n", 0)
+    assert on_a_terminal(cordon, [b"yes\n"], "resume", token)[:2] == ("[1,2]\n", 0)
+
+
+def test_ctrl_c_at_a_question_keeps_the_token(cordon, keeping):
+    token, code, _ = on_a_terminal(cordon, [b"y\n", signal.SIGINT], "run", "-e", TWO, *keeping)
+    assert (code, cordon.effects()) == (75, [])
+    assert cordon("resume", token, "--approve", "all").stdout == "[1,2]\n"
+
+
+def test_a_resume_cannot_shed_an_approval(cordon, keeping):
+    paused = cordon.run("await t.pay(1).catch(() => {}); await t.pay(999)", *keeping)
+    cordon.tool("t.pay")
+    assert cordon.resume(paused, "--deny", "all")["interruptions"][0]["arguments"] == [999]
+    assert cordon.effects() == []
 
 
 @pytest.mark.parametrize("kind", ["store", "token"])

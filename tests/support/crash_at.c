@@ -4,6 +4,7 @@
  * disk.
  */
 #undef _FILE_OFFSET_BITS
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -11,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static long moments, crash_at, fail_at;
+static long moments, crash_at, fail_at, last_call;
 
 __attribute__((constructor)) static void configure(void)
 {
@@ -33,9 +34,18 @@ static long step(long number, long a, long b, long c, long d)
         errno = ENOSPC;
         return -1;
     }
+    last_call = number;
     long result = syscall(number, a, b, c, d);
     pass_moment();
     return result;
+}
+
+/* A tool must not start while the record of its start could still be lost to a power cut. */
+pid_t fork(void)
+{
+    if (last_call != SYS_fsync && last_call != SYS_fdatasync)
+        abort();
+    return ((pid_t(*)(void))dlsym(RTLD_NEXT, "fork"))();
 }
 
 ssize_t pwrite64(int fd, const void *buf, size_t n, off64_t offset)
