@@ -73,6 +73,24 @@ struct span text_skip_bom(struct span text)
     return span_starts(text, "\xef\xbb\xbf") ? span_skip(text, 3) : text;
 }
 
+struct span text_trim_end(struct span text)
+{
+    while (text.len && strchr(" \t\r\n", text.data[text.len - 1]))
+        text.len--;
+    return text;
+}
+
+bool text_among(struct span text, const char *choices)
+{
+    while (*choices) {
+        size_t len = (size_t)(strchrnul(choices, ' ') - choices);
+        if (span_equal(text, (struct span){ choices, len }))
+            return true;
+        choices += len + (choices[len] == ' ');
+    }
+    return false;
+}
+
 size_t text_line_at(struct span text, size_t offset)
 {
     size_t line = 1;

@@ -32,6 +32,12 @@ void utf8_add(struct buf *out, uint32_t point);
 
 struct span text_skip_bom(struct span text);
 
+/* Without the spaces, tabs, line ends and NULs at its end. */
+struct span text_trim_end(struct span text);
+
+/* Whether `text` is one of the space-separated `choices`. */
+bool text_among(struct span text, const char *choices);
+
 /* The line, from 1, that holds this offset. */
 size_t text_line_at(struct span text, size_t offset);
 

@@ -1,5 +1,6 @@
 #include "cli/prompt.h"
 
+#include "base/text.h"
 #include "base/value_tags.h"
 #include "cli/report.h"
 #include "script/value_check.h"
@@ -27,8 +28,7 @@ static const char *read_answer(char **line, size_t *size)
         say("\n");
         return NULL;
     }
-    while (len && strchr(" \t\r\n", (*line)[len - 1]))
-        (*line)[--len] = '\0';
+    (*line)[text_trim_end((struct span){ *line, (size_t)len }).len] = '\0';
     return *line + strspn(*line, " \t");
 }
 

@@ -1,6 +1,7 @@
 #include "script/functions.h"
 
 #include "base/reader.h"
+#include "base/text.h"
 #include "script/api.h"
 #include "worker/wire.h"
 
@@ -12,25 +13,17 @@ enum {
 
 /* What the language and the console need. Other globals, such as setTimeout, can be replaced. */
 static const char reserved_globals[] =
-    " AggregateError Array ArrayBuffer Atomics BigInt BigInt64Array BigUint64Array Boolean DataView"
+    "AggregateError Array ArrayBuffer Atomics BigInt BigInt64Array BigUint64Array Boolean DataView"
     " Date Error EvalError FinalizationRegistry Float16Array Float32Array Float64Array Function"
     " Infinity Int16Array Int32Array Int8Array InternalError Intl Iterator JSON Map Math NaN Number"
     " Object Promise Proxy RangeError ReferenceError Reflect RegExp Set SharedArrayBuffer String"
     " Symbol SyntaxError TypeError URIError Uint16Array Uint32Array Uint8Array Uint8ClampedArray"
     " WeakMap WeakRef WeakSet __cordon console crypto decodeURI decodeURIComponent encodeURI"
     " encodeURIComponent escape eval globalThis isFinite isNaN parseFloat parseInt performance"
-    " undefined unescape ";
+    " undefined unescape";
 
 /* JavaScript itself calls or follows these on any object. */
-static const char reserved_members[] = " __proto__ constructor prototype then ";
-
-static bool is_listed(const char *list, struct span word)
-{
-    for (const char *at = list; (at = memmem(at, strlen(at), word.data, word.len)); at++)
-        if (at[-1] == ' ' && at[word.len] == ' ')
-            return true;
-    return false;
-}
+static const char reserved_members[] = "__proto__ constructor prototype then";
 
 static bool is_identifier(struct span word)
 {
@@ -58,8 +51,8 @@ static int check_one(const struct cordon_function *function, struct error *err)
                     "host function \"%.100s\" must be named like \"name\" or \"group.name\", "
                     "in letters, digits, _ and $",
                     name.data);
-    if (is_listed(reserved_globals, group) || is_listed(reserved_members, group) ||
-        is_listed(reserved_members, member))
+    if (text_among(group, reserved_globals) || text_among(group, reserved_members) ||
+        text_among(member, reserved_members))
         return fail(err, -EINVAL, "host function \"%s\" uses a name that JavaScript reserves",
                     name.data);
     if (function->flags & ~(unsigned)KNOWN_FLAGS || !is_unset(function->reserved))

@@ -86,6 +86,12 @@ static inline size_t ledger_record_count(const struct ledger *ledger)
     return buf_count(&ledger->records, struct record *);
 }
 
+/* Whether nothing has happened since its last pause. */
+static inline bool ledger_is_paused(const struct ledger *ledger)
+{
+    return ledger->pauses && ledger->last_pause_end == ledger_record_count(ledger);
+}
+
 static inline const struct record *ledger_record(const struct ledger *ledger, size_t at)
 {
     return buf_items(&ledger->records, struct record *)[at];

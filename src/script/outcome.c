@@ -91,7 +91,7 @@ static const char *stored_state(const struct ledger *ledger)
 {
     if (ledger->end)
         return ledger->end->type == RECORD_COMPLETED ? "completed" : "failed";
-    return ledger->last_pause_end == ledger_record_count(ledger) ? "paused" : "running";
+    return ledger_is_paused(ledger) ? "paused" : "running";
 }
 
 static int save(cordon_run *run, struct error *err)

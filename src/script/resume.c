@@ -95,9 +95,7 @@ static int resume_ledger(cordon_run *run, struct span token, struct error *err)
     int applicable = resolutions_match(run, err);
     if (applicable < 0)
         return applicable;
-    const struct ledger *ledger = &run->ledger;
-    bool paused = ledger->pauses && ledger->last_pause_end == ledger_record_count(ledger);
-    if (ledger->end || (paused && applicable == 0))
+    if (run->ledger.end || (ledger_is_paused(&run->ledger) && applicable == 0))
         run_repeat(run, token);
     else
         run_send_start(run);

@@ -278,8 +278,6 @@ static bool seat_take_event(struct seat *seat, struct cordon_event *event)
     bool taken = run_take_event(seat->run, event);
     set_ready(seat, false); /* To the back of the queue, if it has more. */
     seat_update(seat);
-    if (seat->is_unserved)
-        serve(seat->runtime);
     return taken;
 }
 

@@ -89,13 +89,6 @@ static size_t read_some(struct command *command, size_t source)
     return (size_t)count;
 }
 
-static struct span trimmed(struct span text)
-{
-    while (text.len && strchr(" \t\r\n", text.data[text.len - 1]))
-        text.len--;
-    return text;
-}
-
 /* By someone else, such as a shutdown or the kernel short of memory, and so at any point. */
 static bool was_killed(int status)
 {
@@ -114,7 +107,7 @@ static void answer_failure(struct command *command, int status, struct span outp
         buf_printf(&cause, "the command exited with status %d", WEXITSTATUS(status));
     else
         buf_printf(&cause, "the command was killed by signal %d", WTERMSIG(status));
-    struct span said[] = { trimmed(buf_span(&command->text[ERRORS])),
+    struct span said[] = { text_trim_end(buf_span(&command->text[ERRORS])),
                            message ? span_of(message) : utf8_cut(output, KEPT_STDERR_BYTES) };
     for (size_t i = 0; i < ARRAY_LEN(said); i++) {
         buf_add_str(&cause, said[i].len ? ": " : "");
@@ -135,7 +128,7 @@ static void answer(struct command *command)
     int status = reap(command);
     struct span output = buf_span(&command->text[OUTPUT]);
     if (!overflows(command))
-        output = trimmed(text_skip_bom(output));
+        output = text_trim_end(text_skip_bom(output));
     const char *json = output.len ? output.data : NULL;
 
     if (command->text[OUTPUT].failed)

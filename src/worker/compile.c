@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "worker/channel.h"
+#include "worker/typescript/edit.h"
 
 #include <errno.h>
 
@@ -49,14 +50,8 @@ bool compile_locate(struct span text, struct position *at)
 
 static struct position position_at(struct span code, size_t offset)
 {
-    struct position at = { 1, 1 };
-    for (size_t i = 0; i < offset && i < code.len; i++) {
-        if (code.data[i] == '\n')
-            at = (struct position){ at.line + 1, 1 };
-        else if ((code.data[i] & 0xc0) != 0x80)
-            at.column++;
-    }
-    return at;
+    code.len = MIN(code.len, offset);
+    return position_after((struct position){ 1, 1 }, code);
 }
 
 /* Throws the error as QuickJS would have, counting the wrapper's columns. */
@@ -104,9 +99,7 @@ static JSValue compile_body(const struct unit *unit, struct span code)
     auto_value JSValue thrown = JS_GetException(ctx);
 
     if (!JS_IsFunction(ctx, thrown)) {
-        while (code.len && strchr(" \t\r\n", code.data[code.len - 1]))
-            code.len--;
-        struct position end = position_at(code, code.len);
+        struct position end = position_at(code, text_trim_end(code).len);
         if (error_position(unit, thrown).line > end.line)
             return throw_syntax_error(unit, end, "unexpected end of source: check its brackets");
         /* The whole source is in a function, unless it has closed it. */
@@ -169,12 +162,10 @@ static JSValue compile_typescript(struct unit *unit, struct span source, bool or
         if (JS_IsException(code = compile_javascript(unit, source)))
             return JS_Throw(ctx, take_value(&thrown));
         stripped_free(&unit->stripped);
-        unit->stripped = (struct stripped){ 0 };
         return code;
     }
 
     stripped_free(&unit->stripped);
-    unit->stripped = (struct stripped){ 0 };
     if (or_javascript) {
         JSValue code = compile_javascript(unit, source);
         if (!JS_IsException(code))

@@ -1,7 +1,5 @@
 #include "worker/typescript/token.h"
 
-#include "base/text.h"
-
 struct code_point {
     uint32_t value;
     uint32_t bytes;
@@ -196,17 +194,6 @@ struct token token_at(struct span source, uint32_t offset)
         token.kind = scan_token(source, token.start, &token.end);
     token.text = (struct span){ source.data + token.start, token.end - token.start };
     return token;
-}
-
-bool text_among(struct span text, const char *choices)
-{
-    while (*choices) {
-        size_t len = (size_t)(strchrnul(choices, ' ') - choices);
-        if (span_equal(text, (struct span){ choices, len }))
-            return true;
-        choices += len + (choices[len] == ' ');
-    }
-    return false;
 }
 
 bool token_is_identifier(struct token token)

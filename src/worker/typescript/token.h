@@ -1,7 +1,7 @@
 /* Just enough of a lexer to read types and to look one token ahead. It knows no regex literals. */
 #pragma once
 
-#include "base/buf.h"
+#include "base/text.h"
 
 enum token_kind {
     TOKEN_END,
@@ -22,9 +22,6 @@ struct token {
 
 /* The first token at or after `offset`, past spaces and comments. */
 struct token token_at(struct span source, uint32_t offset);
-
-/* Whether `text` is one of the space-separated `choices`. */
-bool text_among(struct span text, const char *choices);
 
 bool text_has_line_break(struct span text);
 
