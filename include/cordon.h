@@ -39,7 +39,8 @@
  *   its runs and their stores, belongs to one thread at a time and to the process that made it.
  *   Separate runtimes are independent.
  * - A child that the host forks may only free the runtimes, runs and stores that it inherits, which
- *   leaves the parent's alone. Until it does, or execs, it keeps a dead parent's runs claimed.
+ *   leaves the parent's alone. Until it does, or execs, it keeps a dead parent's runs claimed, and
+ *   must not open the same store again. Do not fork while another thread is in this library.
  * - Only cordon_execute() waits for a script. With a store, the functions that say so also wait for
  *   the disk, and up to 10 s for another writer. The runtime's other runs wait with them, on their
  *   own clocks, so a program that must never block gives that runtime a thread.
@@ -172,7 +173,10 @@ enum cordon_function_flag {
 };
 
 struct cordon_function {
-    /* "name" or "group.name", in ASCII identifiers. It cannot replace a built-in of JavaScript. */
+    /*
+     * "name" or "group.name", in ASCII identifiers. It cannot replace a built-in of JavaScript.
+     * "group." is no function, and needs no handler: it makes a group exist that may be empty.
+     */
     const char *name;
     unsigned flags;
     cordon_handler *handler;
@@ -229,7 +233,10 @@ enum cordon_decision {
 };
 
 struct cordon_resolution {
-    /* NULL: each interruption that came with this token and that no other entry names. */
+    /*
+     * NULL: each interruption that came with this token and that no other entry names. As in
+     * Vercel's `run`, "interrupt-3" is the one of call 3 that came with a self-contained token.
+     */
     const char *interruption_id;
     enum cordon_decision decision;
     /* JSON for CORDON_RESOLVE. For CORDON_DENY, optional plain text that the script is told. */
@@ -413,6 +420,8 @@ struct cordon_call_info {
     const char *error_code;
     const char *error_message; /* What the script was told. */
     const char *error_cause;   /* What the host said, public or not. */
+    const char *error_name;
+    const char *value; /* What it returned. */
 };
 
 /* Valid until the run is freed. Read it again after anything that changes the call. */
@@ -438,7 +447,9 @@ struct cordon_failure {
     /* The error's `code` in the script, and the run's if uncaught. Default RUN_HOST_FUNCTION_ERROR.
      */
     const char *public_code;
-    uint64_t reserved[3];
+    /* The error's `name` in the script. Default "Error". */
+    const char *public_name;
+    uint64_t reserved[2];
 };
 
 /* `failure` may be NULL. */
@@ -498,6 +509,11 @@ struct cordon_result {
     /* Calls for which your resolution came too late. Their status says what was decided. */
     cordon_call *const *already_resolved;
     size_t already_resolved_count;
+
+    /* JSON: the `details` property of the error that the script threw, if it fits in 16 KiB. */
+    const char *error_details;
+    /* The call whose rejection went uncaught. Not set when the outcome is `repeated`. */
+    cordon_call *error_call;
 };
 
 /* NULL until the run has ended. Valid until the run is freed. */

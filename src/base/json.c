@@ -2,6 +2,8 @@
 
 #include "base/text.h"
 
+#include <inttypes.h>
+
 static const char escape_letters[] = "\"\\bfnrt/";
 static const char escaped_characters[] = "\"\\\b\f\n\r\t/";
 
@@ -161,6 +163,42 @@ void json_add_string(struct buf *out, struct span text)
         add_escape(out, point);
     }
     buf_add_char(out, '"');
+}
+
+void json_add_separator(struct buf *out)
+{
+    if (out->len && out->data[out->len - 1] != '{' && out->data[out->len - 1] != '[')
+        buf_add_char(out, ',');
+}
+
+void json_add_key(struct buf *out, const char *key)
+{
+    json_add_separator(out);
+    buf_add_char(out, '"');
+    buf_add_str(out, key);
+    buf_add_str(out, "\":");
+}
+
+void json_add_text_member(struct buf *out, const char *key, const char *text)
+{
+    if (!text)
+        return;
+    json_add_key(out, key);
+    json_add_string(out, span_of(text));
+}
+
+void json_add_flag_member(struct buf *out, const char *key, bool flag)
+{
+    if (!flag)
+        return;
+    json_add_key(out, key);
+    buf_add_str(out, "true");
+}
+
+void json_add_count_member(struct buf *out, const char *key, uint64_t count)
+{
+    json_add_key(out, key);
+    buf_printf(out, "%" PRIu64, count);
 }
 
 void json_add_visible(struct buf *out, struct span json)

@@ -37,5 +37,14 @@ bool json_read_string(struct reader *in, struct buf *scratch, struct span *text)
 /* Adds a quoted string. Lone surrogates are escaped, and bytes that are not text become U+FFFD. */
 void json_add_string(struct buf *out, struct span text);
 
+/* Adds a comma, unless an object or an array has just been opened. */
+void json_add_separator(struct buf *out);
+
+/* Members of an object. The key needs no escapes, and what is NULL or false adds nothing. */
+void json_add_key(struct buf *out, const char *key);
+void json_add_text_member(struct buf *out, const char *key, const char *text);
+void json_add_flag_member(struct buf *out, const char *key, bool flag);
+void json_add_count_member(struct buf *out, const char *key, uint64_t count);
+
 /* Adds valid JSON on one line, with hidden characters escaped. Its meaning stays the same. */
 void json_add_visible(struct buf *out, struct span json);

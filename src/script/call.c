@@ -26,12 +26,14 @@ void call_fulfil(cordon_call *call, struct span value)
     finish(call, (struct record){ RECORD_FULFILLED, .text = { value } });
 }
 
-void call_reject(cordon_call *call, bool denied, const char *code, struct span message,
-                 struct span cause)
+void call_reject(cordon_call *call, bool denied, struct cordon_failure failure)
 {
-    struct span given[] = { [TEXT_CODE] = utf8_cut(span_of(code), MAX_CODE_BYTES),
-                            [TEXT_MESSAGE] = utf8_cut(message, WIRE_MAX_ERROR_TEXT_BYTES),
-                            [TEXT_CAUSE] = utf8_cut(cause, WIRE_MAX_ERROR_TEXT_BYTES) };
+    struct span given[] = {
+        [TEXT_CODE] = utf8_cut(span_of(failure.public_code), MAX_CODE_BYTES),
+        [TEXT_MESSAGE] = utf8_cut(span_of(failure.public_message), WIRE_MAX_ERROR_TEXT_BYTES),
+        [TEXT_CAUSE] = utf8_cut(span_of(failure.cause), WIRE_MAX_ERROR_TEXT_BYTES),
+        [TEXT_ERROR_NAME] = utf8_cut(span_of(failure.public_name), MAX_CODE_BYTES),
+    };
     struct buf clean[ARRAY_LEN(given)] = { 0 };
     struct record outcome = { RECORD_REJECTED, .kind = denied };
     for (size_t i = 0; i < ARRAY_LEN(given); i++) {
@@ -91,7 +93,7 @@ void call_screen(cordon_call *call)
     }
     if (message.failed)
         run_out_of_memory(call->run);
-    call_reject(call, false, CODE_HOST_FUNCTION, buf_span(&message), span_of(""));
+    call_reject(call, false, (struct cordon_failure){ NULL, message.data, CODE_HOST_FUNCTION });
 }
 
 static bool awaits_answer(const cordon_call *call)
@@ -111,7 +113,7 @@ static int answered(cordon_call *call, int rc)
 static int reject_answer(cordon_call *call, int rc, const char *code, const char *message,
                          const char *cause)
 {
-    call_reject(call, false, code, span_of(message), span_of(cause));
+    call_reject(call, false, (struct cordon_failure){ cause, message, code });
     return answered(call, rc);
 }
 
@@ -224,8 +226,11 @@ int cordon_call_fail(cordon_call *call, const struct cordon_failure *failure)
         return reject_answer(call, failure ? -EINVAL : 0, code, message, NULL);
     if (failure->public_code && failure->public_code[0])
         code = failure->public_code;
-    return reject_answer(call, 0, code, failure->public_message ?: message,
-                         failure->cause ?: failure->public_message);
+    call_reject(call, false,
+                (struct cordon_failure){ failure->cause ?: failure->public_message,
+                                         failure->public_message ?: message, code,
+                                         failure->public_name });
+    return answered(call, 0);
 }
 
 int cordon_call_interrupt(cordon_call *call, const char *payload, size_t len)
@@ -271,7 +276,7 @@ const struct cordon_call_info *cordon_call_info(cordon_call *call)
         .status = status_of(call),
         .index = call->index,
         .name = name_of(call),
-        .arguments = arguments.len ? arguments.data : NULL,
+        .arguments = text_or_null(arguments),
         .arguments_len = arguments.len,
         .specifier = call->specifier,
         .importer = call->importer,
@@ -292,7 +297,10 @@ const struct cordon_call_info *cordon_call_info(cordon_call *call)
         const struct span *text = call->outcome->text;
         info->error_code = text[TEXT_CODE].data;
         info->error_message = text[TEXT_MESSAGE].data;
-        info->error_cause = text[TEXT_CAUSE].len ? text[TEXT_CAUSE].data : NULL;
+        info->error_cause = text_or_null(text[TEXT_CAUSE]);
+        info->error_name = text_or_null(text[TEXT_ERROR_NAME]);
+    } else if (call->outcome) {
+        info->value = call->outcome->text[TEXT_VALUE].data;
     }
     return info;
 }

@@ -1,13 +1,15 @@
 /* The blocking call, on top of the state machine. */
 #include "script/api.h"
 #include "script/run.h"
+#include "worker/wire.h"
 
 #include <errno.h>
 
 static int check_handlers(const struct cordon_run_options *options, struct error *err)
 {
     for (size_t i = 0; i < options->function_count; i++)
-        if (!options->functions[i].handler)
+        if (!options->functions[i].handler &&
+            !wire_is_bare_group(span_of(options->functions[i].name)))
             return fail(err, -EINVAL, "host function \"%s\" has no handler",
                         span_of(options->functions[i].name).data);
     if (options->module_loader && !options->module_loader->handler)

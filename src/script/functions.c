@@ -46,14 +46,17 @@ static int check_one(const struct cordon_function *function, struct error *err)
 {
     struct span name = span_of(function->name), group = group_of(name);
     struct span member = group.len < name.len ? span_skip(name, group.len + 1) : name;
-    if (name.len > WIRE_MAX_NAME_BYTES || !is_identifier(group) || !is_identifier(member))
+    if (name.len > WIRE_MAX_NAME_BYTES || !is_identifier(group) ||
+        (member.len && !is_identifier(member)))
         return fail(err, -EINVAL,
                     "host function \"%.100s\" must be named like \"name\" or \"group.name\", "
                     "in letters, digits, _ and $",
                     name.data);
-    if (text_among(group, reserved_globals) || text_among(group, reserved_members) ||
-        text_among(member, reserved_members))
-        return fail(err, -EINVAL, "host function \"%s\" uses a name that JavaScript reserves",
+    if (text_among(group, reserved_globals) || text_among(group, reserved_members))
+        return fail(err, -EINVAL, "Reserved host function namespace: %.*s belongs to JavaScript",
+                    SPAN_ARGS(group));
+    if (text_among(member, reserved_members))
+        return fail(err, -EINVAL, "Invalid host function name: %s has a meaning in JavaScript",
                     name.data);
     if (function->flags & ~(unsigned)KNOWN_FLAGS || !is_unset(function->reserved))
         return fail(err, -EINVAL, "host function \"%s\" has an unknown flag", name.data);
@@ -129,6 +132,8 @@ int functions_grant(struct functions *functions, struct span list, struct error 
         struct span name;
         if (!read_u8(&in, &flags) || !read_field(&in, &name))
             return fail(err, -EINVAL, "its list of host functions is damaged");
+        if (wire_is_bare_group(name))
+            continue;
         struct function *function = search(functions, name);
         if (!function)
             return fail(err, -EINVAL, "it started with the host function %.*s, which is missing",

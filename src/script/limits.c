@@ -14,12 +14,7 @@ enum {
 #define FIELD(name) offsetof(struct cordon_limits, name)
 
 /* Ledgers store limits in this order: add rows at the end only. */
-static const struct limit {
-    const char *name;
-    size_t offset;
-    uint32_t standard;
-    uint32_t max;
-} table[] = {
+const struct limit limit_table[LIMIT_COUNT] = {
     { "timeoutMs", FIELD(timeout_ms), 30000, INT32_MAX },
     { "cpuTimeMs", FIELD(cpu_time_ms), 0, INT32_MAX },
     { "memoryLimitBytes", FIELD(memory_limit_bytes), 64 * MIB, INT32_MAX },
@@ -52,18 +47,18 @@ static int out_of_range(const struct limit *limit, struct error *err)
 
 int limits_check(const struct cordon_limits *limits, struct error *err)
 {
-    for (size_t i = 0; i < ARRAY_LEN(table); i++)
-        if (value_of(limits, &table[i]) > table[i].max)
-            return out_of_range(&table[i], err);
+    for (size_t i = 0; i < LIMIT_COUNT; i++)
+        if (value_of(limits, &limit_table[i]) > limit_table[i].max)
+            return out_of_range(&limit_table[i], err);
     return is_unset(limits->reserved) ? 0 : fail(err, -EINVAL, "a reserved limit is set");
 }
 
 void limits_fill(struct cordon_limits *limits, const struct cordon_limits *fallback)
 {
-    for (size_t i = 0; i < ARRAY_LEN(table); i++)
-        if (!value_of(limits, &table[i]))
-            *place_of(limits, &table[i]) =
-                fallback ? value_of(fallback, &table[i]) : table[i].standard;
+    for (size_t i = 0; i < LIMIT_COUNT; i++)
+        if (!value_of(limits, &limit_table[i]))
+            *place_of(limits, &limit_table[i]) =
+                fallback ? value_of(fallback, &limit_table[i]) : limit_table[i].standard;
 }
 
 uint32_t limits_stack_bytes(const struct cordon_limits *limits)
@@ -78,20 +73,20 @@ uint32_t limits_stack_bytes(const struct cordon_limits *limits)
 
 void limits_encode(struct buf *out, const struct cordon_limits *limits)
 {
-    buf_add_u8(out, ARRAY_LEN(table));
-    for (size_t i = 0; i < ARRAY_LEN(table); i++)
-        buf_add_u32(out, value_of(limits, &table[i]));
+    buf_add_u8(out, LIMIT_COUNT);
+    for (size_t i = 0; i < LIMIT_COUNT; i++)
+        buf_add_u32(out, value_of(limits, &limit_table[i]));
 }
 
 bool limits_decode(struct reader *in, struct cordon_limits *limits)
 {
     uint8_t count;
-    if (!read_u8(in, &count) || count > ARRAY_LEN(table))
+    if (!read_u8(in, &count) || count > LIMIT_COUNT)
         return false;
     *limits = (struct cordon_limits){ 0 };
     for (size_t i = 0; i < count; i++)
-        if (!read_u32(in, place_of(limits, &table[i])) ||
-            value_of(limits, &table[i]) > table[i].max)
+        if (!read_u32(in, place_of(limits, &limit_table[i])) ||
+            value_of(limits, &limit_table[i]) > limit_table[i].max)
             return false;
     return true;
 }
@@ -99,17 +94,17 @@ bool limits_decode(struct reader *in, struct cordon_limits *limits)
 static int limits_set(struct cordon_limits *limits, const char *name, uint64_t value,
                       struct error *err)
 {
-    for (size_t i = 0; i < ARRAY_LEN(table); i++) {
-        if (strcmp(name, table[i].name) != 0)
+    for (size_t i = 0; i < LIMIT_COUNT; i++) {
+        if (strcmp(name, limit_table[i].name) != 0)
             continue;
-        if (value == 0 || value > table[i].max)
-            return out_of_range(&table[i], err);
-        *place_of(limits, &table[i]) = (uint32_t)value;
+        if (value == 0 || value > limit_table[i].max)
+            return out_of_range(&limit_table[i], err);
+        *place_of(limits, &limit_table[i]) = (uint32_t)value;
         return 0;
     }
     int rc = fail(err, -EINVAL, "there is no limit \"%.64s\"; there are", name);
-    for (size_t i = 0; i < ARRAY_LEN(table); i++)
-        rc = fail(err, rc, "%s%s %s", err->message, i ? "," : "", table[i].name);
+    for (size_t i = 0; i < LIMIT_COUNT; i++)
+        rc = fail(err, rc, "%s%s %s", err->message, i ? "," : "", limit_table[i].name);
     return rc;
 }
 

@@ -4,6 +4,19 @@
 #include "base/reader.h"
 #include "cordon.h"
 
+enum {
+    LIMIT_COUNT = 13
+};
+
+struct limit {
+    const char *name;
+    size_t offset;
+    uint32_t standard;
+    uint32_t max;
+};
+
+extern const struct limit limit_table[LIMIT_COUNT];
+
 int limits_check(const struct cordon_limits *limits, struct error *err);
 
 /* Gives each limit that is zero its value in `fallback`, or its default if that is NULL. */

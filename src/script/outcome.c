@@ -16,11 +16,6 @@ const char *cordon_run_handle(cordon_run *run)
     return run->handle_text.data;
 }
 
-static const char *text_or_null(struct span text)
-{
-    return text.len ? text.data : NULL;
-}
-
 /* Makes the result. `last` is a COMPLETED or FAILED record, or NULL for a pause. */
 static void conclude(cordon_run *run, const struct record *last)
 {
@@ -41,6 +36,8 @@ static void conclude(cordon_run *run, const struct record *last)
         result->error_name = text_or_null(last->text[TEXT_ERROR_NAME]);
         result->error_stack = text_or_null(last->text[TEXT_STACK]);
         result->error_cause = text_or_null(last->text[TEXT_CAUSE]);
+        result->error_details = text_or_null(last->text[TEXT_DETAILS]);
+        result->error_call = ledger_call(&run->ledger, last->call);
         result->continuation = run->closed ? NULL : cordon_run_handle(run);
     }
     result->logs = buf_items(&run->logs, struct cordon_log);

@@ -65,8 +65,10 @@ void run_send_event(cordon_run *run, const struct record *record)
         buf_add_u32(out, call->index);
         buf_add_field(out, call->outcome->text[rejected ? TEXT_CODE : TEXT_VALUE]);
     }
-    if (rejected)
+    if (rejected) {
         buf_add_field(out, call->outcome->text[TEXT_MESSAGE]);
+        buf_add_field(out, call->outcome->text[TEXT_ERROR_NAME]);
+    }
     end_message(run, start, RUN_BUSY);
 }
 
@@ -257,11 +259,13 @@ static bool on_throw(cordon_run *run, struct reader *in)
     struct record failure = { .type = RECORD_FAILED };
     uint8_t reason;
     uint32_t index;
-    struct span frames;
+    struct span frames, *details = &failure.text[TEXT_DETAILS];
     if (!read_u8(in, &reason) || reason >= THROW_REASON_COUNT || !read_u32(in, &index) ||
         !read_field(in, &failure.text[TEXT_ERROR_NAME]) ||
         !read_field(in, &failure.text[TEXT_MESSAGE]) || !read_field(in, &frames) ||
-        !reader_done(in))
+        !read_field(in, details) || !reader_done(in) ||
+        (details->len &&
+         !is_value(run, *details, WIRE_MAX_ERROR_TEXT_BYTES, run->limits.max_value_depth)))
         return false;
 
     failure.text[TEXT_CODE] = span_of(codes[reason]);
@@ -269,9 +273,13 @@ static bool on_throw(cordon_run *run, struct reader *in)
         const cordon_call *call = ledger_call(&run->ledger, index);
         if (!call || call->state != CALL_DELIVERED || call->outcome->type != RECORD_REJECTED)
             return false;
-        for (size_t i = TEXT_CODE; i <= TEXT_CAUSE; i++)
+        for (size_t i = TEXT_CODE; i <= TEXT_ERROR_NAME; i++)
             failure.text[i] = call->outcome->text[i];
-        failure.text[TEXT_ERROR_NAME] = span_of("Error");
+        failure.call = index;
+    }
+    /* Only under a script's own code can an application tell that the details are the script's. */
+    if (reason != THROW_SCRIPT) {
+        *details = span_of("");
     }
     fail_with_thrown(run, failure, frames);
     return true;
@@ -302,7 +310,7 @@ static const struct rule {
     [MSG_LOG] = { IN(RUN_BUSY), FIXED_BYTES, LIMIT(max_console_output_bytes), on_log },
     [MSG_IDLE] = { IN(RUN_BUSY), FIXED_BYTES, NO_LIMIT, on_idle },
     [MSG_RETURN] = { IN(RUN_BUSY), FIXED_BYTES, LIMIT(max_result_bytes), on_return },
-    [MSG_THROW] = { IN(RUN_BUSY), FIXED_BYTES + WIRE_MAX_NAME_BYTES + 2 * WIRE_MAX_ERROR_TEXT_BYTES,
+    [MSG_THROW] = { IN(RUN_BUSY), FIXED_BYTES + WIRE_MAX_NAME_BYTES + 3 * WIRE_MAX_ERROR_TEXT_BYTES,
                     NO_LIMIT, on_throw },
     [MSG_OUT_OF_MEMORY] = { IN(RUN_GREETING) | IN(RUN_BUSY), 0, NO_LIMIT, on_out_of_memory },
 };

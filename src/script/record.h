@@ -14,10 +14,10 @@ enum record_type {
     RECORD_INTERRUPTED, /* call, kind of interruption; payload */
     RECORD_RESOLVED,    /* call; resolution (empty unless the function is to get one) */
     RECORD_FULFILLED,   /* call; value */
-    RECORD_REJECTED,    /* call, kind 1 if denied; code, message, cause */
+    RECORD_REJECTED,    /* call, kind 1 if denied; code, message, cause, name */
     /* How the run ended. */
     RECORD_COMPLETED, /* value */
-    RECORD_FAILED,    /* code, message, cause, name, stack */
+    RECORD_FAILED,    /* code, message, cause, name, stack, details */
     RECORD_TYPE_END,
 };
 
@@ -32,6 +32,7 @@ enum {
     TEXT_CAUSE,
     TEXT_ERROR_NAME,
     TEXT_STACK,
+    TEXT_DETAILS,
     RECORD_MAX_TEXTS
 };
 
@@ -53,6 +54,11 @@ struct record {
 static inline bool record_is_replayed(const struct record *record)
 {
     return record->type <= RECORD_PAUSED;
+}
+
+static inline const char *text_or_null(struct span text)
+{
+    return text.len ? text.data : NULL;
 }
 
 /* One block to free(), which holds its texts, each followed by a NUL. NULL if memory runs out. */

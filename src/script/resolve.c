@@ -6,9 +6,12 @@
 #include "script/api.h"
 #include "script/run.h"
 #include "script/value_check.h"
+#include "script/value_text.h"
 
 #include <errno.h>
 #include <stdio.h>
+
+#define SHORT_ID_PREFIX "interrupt-"
 
 int resolutions_copy(cordon_run *run, const struct cordon_resolution *given, size_t count,
                      struct error *err)
@@ -79,15 +82,34 @@ static int assign(cordon_call *call, uint32_t interruption, const struct resolut
     return rc < 0 ? rc : 1;
 }
 
+/* The call that an id names, with the number of its interruption, or else zero for that. */
+static cordon_call *find_interruption(cordon_run *run, const char *id, uint32_t *nth)
+{
+    /* A short id is the same in every run. A store's inbox holds many runs, so it takes none. */
+    struct span digits = span_of(id);
+    uint64_t index;
+    if (!run->store && span_starts(digits, SHORT_ID_PREFIX) &&
+        text_to_count(span_skip(digits, strlen(SHORT_ID_PREFIX)), &index)) {
+        cordon_call *call = ledger_call(&run->ledger, (uint32_t)index);
+        *nth = call ? call->covered_interruption : 0;
+        return call;
+    }
+
+    char *rest, expected[INTERRUPTION_ID_SIZE] = "";
+    cordon_call *call = ledger_call(&run->ledger, (uint32_t)strtoul(id, &rest, 10));
+    uint32_t given = *rest ? (uint32_t)strtoul(rest + 1, NULL, 10) : 0;
+    if (call && given >= 1 && given <= call->interruption_count &&
+        (given < call->interruption_count || call->asked_in_pause <= run->ledger.pauses))
+        interruption_id_format(expected, call, given);
+    *nth = strcmp(expected, id) == 0 ? given : 0;
+    return call;
+}
+
 static int match_by_id(cordon_run *run, const struct resolution *resolution, struct error *err)
 {
-    char *rest, expected[INTERRUPTION_ID_SIZE] = "";
-    cordon_call *call = ledger_call(&run->ledger, (uint32_t)strtoul(resolution->id, &rest, 10));
-    uint32_t interruption = *rest ? (uint32_t)strtoul(rest + 1, NULL, 10) : 0;
-    if (call && interruption >= 1 && interruption <= call->interruption_count &&
-        (interruption < call->interruption_count || call->asked_in_pause <= run->ledger.pauses))
-        interruption_id_format(expected, call, interruption);
-    if (!expected[0] || strcmp(expected, resolution->id) != 0)
+    uint32_t interruption;
+    cordon_call *call = find_interruption(run, resolution->id, &interruption);
+    if (!call || !interruption)
         return fail(err, -EINVAL, "it has no interruption \"%.80s\"", resolution->id);
     if (call->named_by_resolution)
         return fail(err, -EINVAL, "interruption %s is resolved twice", resolution->id);
@@ -136,7 +158,7 @@ static void decide(cordon_call *call, const struct resolution *resolution)
                    value.len ? ": " : ".", value.data);
         if (message.failed)
             run_out_of_memory(call->run);
-        call_reject(call, true, CODE_CALL_DENIED, buf_span(&message), span_of(""));
+        call_reject(call, true, (struct cordon_failure){ NULL, message.data, CODE_CALL_DENIED });
     } else if (decision == CORDON_RESOLVE && kind == CORDON_INTERRUPTION_UNKNOWN_OUTCOME) {
         call_fulfil(call, value);
     }

@@ -1,4 +1,5 @@
-/* A result as JSON. docs/cli.md describes it. */
+#include "script/result_json.h"
+
 #include "base/json.h"
 #include "script/run.h"
 
@@ -14,112 +15,109 @@ static const char *const interruption_kinds[] = {
     [CORDON_INTERRUPTION_UNKNOWN_OUTCOME] = "unknown-outcome",
 };
 
-static void add_separator(struct buf *out)
+struct writer {
+    struct buf *out;
+    value_writer *add_value;
+};
+
+static void add_literal(struct buf *out, const char *key, const char *literal)
 {
-    if (out->len && !strchr("{[:", out->data[out->len - 1]))
-        buf_add_char(out, ',');
+    json_add_key(out, key);
+    buf_add_str(out, literal);
 }
 
-/* These three leave out a member that is NULL or false. */
-
-static void add_json(struct buf *out, const char *key, const char *json)
+static void add_value(struct writer to, const char *key, const char *json)
 {
     if (!json)
         return;
-    add_separator(out);
-    buf_printf(out, "\"%s\":", key);
-    json_add_visible(out, span_of(json));
+    json_add_key(to.out, key);
+    to.add_value(to.out, span_of(json));
 }
 
-static void add_text(struct buf *out, const char *key, const char *text)
+static void add_call(struct writer to, const struct cordon_call_info *call)
 {
-    if (!text)
-        return;
-    auto_buf struct buf quoted = { 0 };
-    json_add_string(&quoted, span_of(text));
-    out->failed |= quoted.failed;
-    add_json(out, key, quoted.data);
-}
-
-static void add_flag(struct buf *out, const char *key, bool flag)
-{
-    add_json(out, key, flag ? "true" : NULL);
-}
-
-static void add_call(struct buf *out, const struct cordon_call_info *call)
-{
-    add_text(out, "hostFunctionName", call->name);
-    add_json(out, "arguments", call->arguments ?: "null");
-    add_text(out, "status", call_statuses[call->status]);
-    add_text(out, "idempotencyKey", call->idempotency_key);
-    add_json(out, "started", call->started ? "true" : "false");
-    add_flag(out, "replayed", call->replayed);
+    struct buf *out = to.out;
+    json_add_text_member(out, "hostFunctionName", call->name);
+    add_value(to, "arguments", call->arguments ?: "null");
+    json_add_text_member(out, "status", call_statuses[call->status]);
+    json_add_text_member(out, "idempotencyKey", call->idempotency_key);
+    add_literal(out, "started", call->started ? "true" : "false");
+    json_add_flag_member(out, "replayed", call->replayed);
     if (call->error_code) {
-        add_json(out, "error", "{");
-        add_text(out, "code", call->error_code);
-        add_text(out, "message", call->error_message);
-        add_text(out, "cause", call->error_cause);
+        add_literal(out, "error", "{");
+        json_add_text_member(out, "code", call->error_code);
+        json_add_text_member(out, "message", call->error_message);
+        json_add_text_member(out, "cause", call->error_cause);
         buf_add_char(out, '}');
     }
 }
 
-static void add_interruption(struct buf *out, const struct cordon_call_info *call)
+static void add_interruption(struct writer to, const struct cordon_call_info *call)
 {
-    add_text(out, "id", call->interruption_id);
-    add_text(out, "kind", interruption_kinds[call->interruption_kind]);
-    add_text(out, "hostFunctionName", call->name);
-    add_json(out, "arguments", call->arguments);
-    add_json(out, "payload", call->payload);
-    add_text(out, "idempotencyKey", call->idempotency_key);
+    json_add_text_member(to.out, "id", call->interruption_id);
+    json_add_text_member(to.out, "kind", interruption_kinds[call->interruption_kind]);
+    json_add_text_member(to.out, "hostFunctionName", call->name);
+    add_value(to, "arguments", call->arguments);
+    add_value(to, "payload", call->payload);
+    json_add_text_member(to.out, "idempotencyKey", call->idempotency_key);
+    json_add_count_member(to.out, "call", call->index);
 }
 
-static void add_calls(struct buf *out, const char *key, cordon_call *const *calls, size_t count,
-                      void (*add)(struct buf *out, const struct cordon_call_info *call))
+static void add_calls(struct writer to, const char *key, cordon_call *const *calls, size_t count,
+                      void (*add)(struct writer to, const struct cordon_call_info *call))
 {
-    add_json(out, key, "[");
+    add_literal(to.out, key, "[");
     for (size_t i = 0; i < count; i++) {
-        buf_add_str(out, i ? ",{" : "{");
-        add(out, cordon_call_info(calls[i]));
-        buf_add_char(out, '}');
+        buf_add_str(to.out, i ? ",{" : "{");
+        add(to, cordon_call_info(calls[i]));
+        buf_add_char(to.out, '}');
     }
-    buf_add_char(out, ']');
+    buf_add_char(to.out, ']');
 }
 
-static void add_result(struct buf *out, const struct cordon_result *result)
+static void add_error(struct writer to, const struct cordon_result *result)
+{
+    add_literal(to.out, "error", "{");
+    json_add_text_member(to.out, "code", result->error_code);
+    json_add_text_member(to.out, "name", result->error_name);
+    json_add_text_member(to.out, "message", result->error_message);
+    json_add_text_member(to.out, "stack", result->error_stack);
+    json_add_text_member(to.out, "cause", result->error_cause);
+    add_value(to, "details", result->error_details);
+    if (result->error_call)
+        json_add_count_member(to.out, "call", result->error_call->index);
+    buf_add_char(to.out, '}');
+}
+
+void result_add_json(struct buf *out, const struct cordon_result *result, value_writer *write)
 {
     static const char *const statuses[] = { [CORDON_COMPLETED] = "completed",
                                             [CORDON_INTERRUPTED] = "interrupted",
                                             [CORDON_FAILED] = "failed" };
+    struct writer to = { out, write };
     buf_add_char(out, '{');
-    add_text(out, "status", statuses[result->status]);
-    add_json(out, "value", result->value);
-    if (result->status == CORDON_FAILED) {
-        add_json(out, "error", "{");
-        add_text(out, "code", result->error_code);
-        add_text(out, "name", result->error_name);
-        add_text(out, "message", result->error_message);
-        add_text(out, "stack", result->error_stack);
-        add_text(out, "cause", result->error_cause);
-        buf_add_char(out, '}');
-    }
-    add_text(out, "continuation", result->continuation);
+    json_add_text_member(out, "status", statuses[result->status]);
+    add_value(to, "value", result->value);
+    if (result->status == CORDON_FAILED)
+        add_error(to, result);
+    json_add_text_member(out, "continuation", result->continuation);
     if (result->status == CORDON_INTERRUPTED)
-        add_calls(out, "interruptions", result->interruptions, result->interruption_count,
+        add_calls(to, "interruptions", result->interruptions, result->interruption_count,
                   add_interruption);
 
-    add_json(out, "logs", "[");
+    add_literal(out, "logs", "[");
     for (size_t i = 0; i < result->log_count; i++) {
         buf_add_str(out, i ? ",{" : "{");
-        add_text(out, "level", result->logs[i].level);
-        add_text(out, "text", result->logs[i].text);
+        json_add_text_member(out, "level", result->logs[i].level);
+        json_add_text_member(out, "text", result->logs[i].text);
         buf_add_char(out, '}');
     }
     buf_add_char(out, ']');
-    add_flag(out, "logsTruncated", result->logs_truncated);
-    add_calls(out, "calls", result->calls, result->call_count, add_call);
-    add_flag(out, "repeated", result->repeated);
+    json_add_flag_member(out, "logsTruncated", result->logs_truncated);
+    add_calls(to, "calls", result->calls, result->call_count, add_call);
+    json_add_flag_member(out, "repeated", result->repeated);
     if (result->already_resolved_count)
-        add_calls(out, "alreadyResolved", result->already_resolved, result->already_resolved_count,
+        add_calls(to, "alreadyResolved", result->already_resolved, result->already_resolved_count,
                   add_call);
     buf_add_char(out, '}');
 }
@@ -127,8 +125,10 @@ static void add_result(struct buf *out, const struct cordon_result *result)
 const char *cordon_run_json(cordon_run *run)
 {
     if (run->phase == RUN_ENDED && !run->json.len) {
-        add_result(&run->json, &run->result);
-        if (run->json.failed)
+        auto_buf struct buf raw = { 0 };
+        result_add_json(&raw, &run->result, buf_add_span);
+        json_add_visible(&run->json, buf_span(&raw));
+        if (raw.failed || run->json.failed)
             buf_free(&run->json);
     }
     return run->json.data;

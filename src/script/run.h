@@ -178,8 +178,8 @@ void resolutions_apply(cordon_run *run);
 /* ---- call.c --------------------------------------------------------------------------------- */
 
 void call_fulfil(cordon_call *call, struct span value);
-void call_reject(cordon_call *call, bool denied, const char *code, struct span message,
-                 struct span cause);
+/* `failure` has its message and code. */
+void call_reject(cordon_call *call, bool denied, struct cordon_failure failure);
 void call_ask(cordon_call *call, enum cordon_interruption_kind kind, struct span payload);
 void call_ask_outcome(cordon_call *call, const char *cause);
 

@@ -136,9 +136,13 @@ void store_close(struct cordon_store *store)
 {
     if (!store)
         return;
-    /* SQLite forbids any use of a connection across a fork, even closing it. */
-    if (store->owner == getpid())
-        sqlite3_close(store->db);
+    /*
+     * A forked child holds none of its parent's locks, so it must not checkpoint. Yet it has to
+     * close: SQLite would take those locks for granted in the child's next connection to the file.
+     */
+    if (store->db && store->owner != getpid())
+        sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    sqlite3_close(store->db);
     explicit_bzero(store->handle_key, sizeof(store->handle_key));
     free(store->path);
     free(store->lock_path);

@@ -74,7 +74,7 @@ static void call_send(struct call *call, enum wire_call_kind kind)
 static struct call *read_answer(enum message_type type, struct reader *in, JSValue *outcome)
 {
     uint32_t index;
-    struct span first, message;
+    struct span first, message, name;
     require(read_u32(in, &index) && read_field(in, &first));
     require(index >= 1 && index <= buf_count(&sent, struct call *));
     struct call *call = take_pointer(&buf_items(&sent, struct call *)[index - 1]);
@@ -82,7 +82,9 @@ static struct call *read_answer(enum message_type type, struct reader *in, JSVal
     answered_count++;
 
     if (type == MSG_REJECT) {
-        require(read_field(in, &message));
+        require(read_field(in, &message) && read_field(in, &name));
+        if (name.len)
+            define_hidden(call->error, "name", string_of(name));
         define_hidden(call->error, "message", string_of(message));
         JS_DefinePropertyValueStr(ctx, call->error, "code", string_of(first), JS_PROP_C_W_E);
         failure_mark_call(call->error, index);
@@ -115,7 +117,7 @@ static JSValue await_answer(const struct call *call)
     uint64_t wall_ms, turn_end_us;
     require((type == MSG_FULFIL || type == MSG_REJECT) && read_u64(&in, &wall_ms) &&
             read_u64(&in, &turn_end_us));
-    clock_advance_to(wall_ms * 1000);
+    clock_sync(wall_ms);
 
     JSValue outcome;
     struct call *answered = read_answer(type, &in, &outcome);

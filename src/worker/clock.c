@@ -9,7 +9,11 @@
 #include <sys/time.h>
 #include <time.h>
 
-static uint64_t now_us;
+enum {
+    MAX_LEAD_US = 100 * 1000
+};
+
+static uint64_t now_us, host_us;
 static uint64_t random_state[2];
 
 uint64_t clock_wall_us(void)
@@ -22,14 +26,23 @@ void clock_advance_to(uint64_t wall_us)
     now_us = MAX(now_us, wall_us);
 }
 
+void clock_sync(uint64_t wall_ms)
+{
+    host_us = wall_ms * 1000;
+    clock_advance_to(host_us);
+}
+
 int wrapped_gettimeofday(struct timeval *now, void *zone) __asm__("__wrap_gettimeofday");
 struct tm *wrapped_localtime_r(const time_t *time, struct tm *out) __asm__("__wrap_localtime_r");
 
 int wrapped_gettimeofday(struct timeval *now, void *zone)
 {
-    /* Each reading takes a microsecond, so that a loop that waits on Date.now() ends. */
-    now_us++;
     *now = (struct timeval){ (time_t)(now_us / 1000000), (suseconds_t)(now_us % 1000000) };
+    /*
+     * Each reading takes time, so that a loop that waits on Date.now() ends. Programs written for
+     * Vercel's `run` count on a millisecond, which would soon put every timestamp in the future.
+     */
+    now_us += now_us < host_us + MAX_LEAD_US ? 1000 : 1;
     return 0;
 }
 

@@ -10,3 +10,6 @@ uint64_t clock_wall_us(void);
 
 /* The clock never goes back. */
 void clock_advance_to(uint64_t wall_us);
+
+/* Takes the host's time. */
+void clock_sync(uint64_t wall_ms);

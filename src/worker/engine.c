@@ -9,11 +9,11 @@ JSValue intrinsics[INTRINSIC_COUNT];
 #define GETTER(owner, name) "Object.getOwnPropertyDescriptor(" owner ".prototype,'" name "').get"
 
 static const char *const intrinsic_sources[INTRINSIC_COUNT] = {
-    [OBJECT_PROTOTYPE] = "Object.prototype",
     [FUNCTION_TO_STRING] = "Function.prototype.toString",
     [PROMISE_PROTOTYPE] = "Promise.prototype",
     [PROMISE_THEN] = "Promise.prototype.then",
     [BIGINT] = "BigInt",
+    [UNBOXERS] = "[Boolean, Number, String, BigInt].map((type) => type.prototype.valueOf)",
     [DATE] = "Date",
     [DATE_GET_TIME] = "Date.prototype.getTime",
     [DATE_TO_ISO] = "Date.prototype.toISOString",
@@ -31,6 +31,7 @@ static const char *const intrinsic_sources[INTRINSIC_COUNT] = {
     [DATA_VIEW_OFFSET] = GETTER("DataView", "byteOffset"),
     [DATA_VIEW_LENGTH] = GETTER("DataView", "byteLength"),
     [ERROR] = "Error",
+    [ERROR_PROTOTYPE] = "Error.prototype",
     [ERROR_PROTOTYPES] =
         ("[Error, AggregateError, EvalError, RangeError, ReferenceError, SyntaxError, TypeError,"
          "URIError].reduce((all, type) => (all[type.name] = type.prototype, all),"
@@ -42,10 +43,17 @@ static const char *const intrinsic_sources[INTRINSIC_COUNT] = {
 
 /* QuickJS does not publish its class ids, so they are read off one object of each kind. */
 static const char *const kind_samples[OBJECT_VIEW] = {
-    [OBJECT_ORDINARY] = "({})",   [OBJECT_ARRAY] = "[]",
-    [OBJECT_ERROR] = "new Error", [OBJECT_DATE] = "new Date(0)",
-    [OBJECT_REGEXP] = "/./",      [OBJECT_MAP] = "new Map",
-    [OBJECT_SET] = "new Set",     [OBJECT_BYTES] = "new ArrayBuffer(0)",
+    [OBJECT_ARRAY] = "[]",
+    [OBJECT_ERROR] = "new Error",
+    [OBJECT_DATE] = "new Date(0)",
+    [OBJECT_REGEXP] = "/./",
+    [OBJECT_MAP] = "new Map",
+    [OBJECT_SET] = "new Set",
+    [OBJECT_BYTES] = "new ArrayBuffer(0)",
+    [OBJECT_BOOLEAN] = "Object(true)",
+    [OBJECT_NUMBER] = "Object(1)",
+    [OBJECT_STRING] = "Object('')",
+    [OBJECT_BIGINT] = "Object(1n)",
 };
 
 static uint8_t kind_by_class[128];
@@ -101,7 +109,7 @@ JSContext *engine_new(void)
 
     for (size_t i = 0; i < INTRINSIC_COUNT; i++)
         intrinsics[i] = evaluate(intrinsic_sources[i]);
-    for (unsigned kind = OBJECT_ORDINARY; kind < OBJECT_VIEW; kind++)
+    for (unsigned kind = OBJECT_ARRAY; kind < OBJECT_VIEW; kind++)
         learn_kind(evaluate(kind_samples[kind]), kind);
     auto_value JSValue bytes = evaluate(kind_samples[OBJECT_BYTES]);
     for (uint32_t i = 0; i < VIEW_TYPE_COUNT; i++) {

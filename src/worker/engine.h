@@ -7,11 +7,11 @@
 #include <quickjs.h>
 
 enum intrinsic {
-    OBJECT_PROTOTYPE,
     FUNCTION_TO_STRING,
     PROMISE_PROTOTYPE,
     PROMISE_THEN,
     BIGINT,
+    UNBOXERS, /* An array of each valueOf(), from OBJECT_BOOLEAN on. */
     DATE,
     DATE_GET_TIME,
     DATE_TO_ISO,
@@ -29,6 +29,7 @@ enum intrinsic {
     DATA_VIEW_OFFSET,
     DATA_VIEW_LENGTH,
     ERROR,
+    ERROR_PROTOTYPE,
     ERROR_PROTOTYPES, /* By name, on an object without a prototype. */
     ERROR_ORIGINS,    /* A WeakMap that no script can reach. */
     WEAK_MAP_GET,
@@ -41,7 +42,6 @@ extern JSValue intrinsics[INTRINSIC_COUNT];
 /* What an object is by its internal class, which no script can fake. */
 enum object_kind {
     OBJECT_OTHER,
-    OBJECT_ORDINARY,
     OBJECT_ARRAY,
     OBJECT_ERROR,
     OBJECT_DATE,
@@ -49,6 +49,10 @@ enum object_kind {
     OBJECT_MAP,
     OBJECT_SET,
     OBJECT_BYTES,
+    OBJECT_BOOLEAN,
+    OBJECT_NUMBER,
+    OBJECT_STRING,
+    OBJECT_BIGINT,
     OBJECT_VIEW, /* Plus an index into view_types. */
 };
 

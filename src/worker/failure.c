@@ -4,6 +4,7 @@
 #include "worker/channel.h"
 #include "worker/compile.h"
 #include "worker/inspect.h"
+#include "worker/values.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -12,6 +13,13 @@ enum {
     MAX_FRAMES = 32,
     ORIGIN_SERIALIZATION = 0
 };
+
+static uint32_t max_details_depth;
+
+void failure_limit(uint32_t max_depth)
+{
+    max_details_depth = max_depth;
+}
 
 void failure_mark_call(JSValueConst error, uint32_t call_index)
 {
@@ -77,9 +85,19 @@ void failure_add_frames(struct buf *out, JSValueConst error)
     }
 }
 
+/* Details that cannot cross are left out: the error itself matters more. */
+static void add_details(struct buf *out, JSValueConst error)
+{
+    auto_value JSValue details = JS_GetPropertyStr(ctx, error, "details");
+    struct encode_options options = { "details", WIRE_MAX_ERROR_TEXT_BYTES, max_details_depth };
+    if (JS_IsException(details) || JS_IsUndefined(details) ||
+        value_encode(out, details, options) != ENCODE_DONE)
+        buf_truncate(out, 0);
+}
+
 static _Noreturn void report(enum throw_reason reason, uint32_t call_index, JSValueConst thrown)
 {
-    struct buf name = { 0 }, message = { 0 }, frames = { 0 };
+    struct buf name = { 0 }, message = { 0 }, frames = { 0 }, details = { 0 };
     if (JS_IsObject(thrown) && property_add_text(&message, thrown, "message")) {
         property_add_text(&name, thrown, "name");
         failure_add_frames(&frames, thrown);
@@ -88,6 +106,7 @@ static _Noreturn void report(enum throw_reason reason, uint32_t call_index, JSVa
             buf_add_str(&frames, "\nCaused by: ");
             text_add_visible(&frames, utf8_cut(buf_span(&cause), WIRE_MAX_NAME_BYTES), false);
         }
+        add_details(&details, thrown);
     } else {
         inspect(&message, thrown, WIRE_MAX_ERROR_TEXT_BYTES);
     }
@@ -98,6 +117,7 @@ static _Noreturn void report(enum throw_reason reason, uint32_t call_index, JSVa
     buf_add_field(out, utf8_cut(buf_span(&name), WIRE_MAX_NAME_BYTES));
     buf_add_field(out, utf8_cut(buf_span(&message), WIRE_MAX_ERROR_TEXT_BYTES));
     buf_add_field(out, utf8_cut(buf_span(&frames), WIRE_MAX_ERROR_TEXT_BYTES));
+    buf_add_field(out, buf_span(&details));
     channel_end();
     channel_exit();
 }

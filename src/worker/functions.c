@@ -99,7 +99,10 @@ void functions_define(struct span list)
             group = JS_NewObjectProto(ctx, fallback);
             define(global, prefix, group, 0);
         }
-        define(group, span_skip(name, prefix.len + 1), function, JS_PROP_ENUMERABLE);
+        if (wire_is_bare_group(name))
+            JS_FreeValue(ctx, function);
+        else
+            define(group, span_skip(name, prefix.len + 1), function, JS_PROP_ENUMERABLE);
     }
 }
 

@@ -77,8 +77,9 @@ static JSValue begin(const struct start *start)
     JS_SetMaxStackSize(runtime, start->stack_bytes);
     console_limit(start->console_bytes);
     calls_limit(start->argument_bytes, start->depth);
+    failure_limit(start->depth);
     clock_seed(start->seed);
-    clock_advance_to(start->wall_ms * 1000);
+    clock_sync(start->wall_ms);
     modules_enable(start->loader);
 
     if (start->input.len) {
@@ -150,7 +151,7 @@ static void await_next_turn(void)
     struct reader in;
     enum message_type type = channel_receive(&in);
     require(read_u64(&in, &wall_ms) && read_u64(&in, &turn_end_us));
-    clock_advance_to(wall_ms * 1000);
+    clock_sync(wall_ms);
     timers_start(turn_end_us);
     if (type != MSG_TIMER)
         calls_settle(type, &in);

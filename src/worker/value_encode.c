@@ -242,23 +242,17 @@ static bool encode_member(struct encoder *e, JSValueConst object, JSAtom atom)
 
 static bool refuse_instance(struct encoder *e, JSValueConst object)
 {
-    if (JS_IsFunction(ctx, object))
-        return refuse(e, "a function");
     auto_buf struct buf name = { 0 };
     constructor_add_name(&name, object);
     if (span_is(buf_span(&name), "Object") || span_is(buf_span(&name), "Array"))
-        return refuse(e, "a proxy or another object that is not plain");
+        return refuse(e, "an object that is not plain");
     buf_printf(&e->problem, "an instance of %.*s",
                SPAN_ARGS(utf8_cut(buf_span(&name), MAX_KEY_BYTES)));
     return stop(e, ENCODE_UNSUPPORTED);
 }
 
-static bool encode_ordinary(struct encoder *e, JSValueConst object)
+static bool encode_members(struct encoder *e, JSValueConst object)
 {
-    auto_value JSValue prototype = JS_GetPrototype(ctx, object);
-    if (!JS_IsNull(prototype) && !JS_StrictEq(ctx, prototype, intrinsics[OBJECT_PROTOTYPE]))
-        return refuse_instance(e, object);
-
     auto_keys struct keys keys = { 0 };
     if (!keys_read(&keys, object, JS_GPN_STRING_MASK | JS_GPN_SYMBOL_MASK))
         return stop(e, ENCODE_THREW);
@@ -299,7 +293,9 @@ static uint32_t next_present(const struct keys *keys, uint32_t *cursor, uint32_t
 static bool encode_array(struct encoder *e, JSValueConst array)
 {
     uint32_t length, cursor = 0;
-    JS_ToUint32(ctx, &length, JS_GetPropertyStr(ctx, array, "length"));
+    auto_value JSValue count = JS_GetPropertyStr(ctx, array, "length");
+    if (JS_ToUint32(ctx, &length, count) < 0)
+        return stop(e, ENCODE_THREW);
     auto_keys struct keys keys = { 0 };
 
     buf_add_char(e->out, '[');
@@ -430,14 +426,32 @@ static bool encode_error(struct encoder *e, JSValueConst error)
     return close_tag(e->out);
 }
 
-static bool encode_by_kind(struct encoder *e, JSValueConst object)
+/* An ordinary object, or one whose internal class says nothing about it, such as a proxy. */
+static bool encode_by_looks(struct encoder *e, JSValueConst object)
 {
-    unsigned kind = object_kind(object);
+    if (JS_IsFunction(ctx, object))
+        return refuse(e, "a function");
+    int is_array = JS_IsArray(ctx, object);
+    if (is_array)
+        return is_array < 0 ? stop(e, ENCODE_THREW) : encode_array(e, object);
+
+    auto_value JSValue prototype = JS_GetPrototype(ctx, object);
+    auto_value JSValue beyond =
+        JS_IsObject(prototype) ? JS_GetPrototype(ctx, prototype) : prototype;
+    if (JS_IsException(beyond))
+        return stop(e, ENCODE_THREW);
+    if (JS_IsNull(beyond))
+        return encode_members(e, object);
+    if (JS_StrictEq(ctx, beyond, intrinsics[ERROR_PROTOTYPE]))
+        return encode_error(e, object);
+    return refuse_instance(e, object);
+}
+
+static bool encode_by_kind(struct encoder *e, JSValueConst object, unsigned kind)
+{
     switch (kind) {
     case OBJECT_OTHER:
-        return refuse_instance(e, object);
-    case OBJECT_ORDINARY:
-        return encode_ordinary(e, object);
+        return encode_by_looks(e, object);
     case OBJECT_ARRAY:
         return encode_array(e, object);
     case OBJECT_ERROR:
@@ -459,6 +473,12 @@ static bool encode_by_kind(struct encoder *e, JSValueConst object)
 
 static bool encode_object(struct encoder *e, JSValueConst object)
 {
+    unsigned kind = object_kind(object);
+    if (kind >= OBJECT_BOOLEAN && kind <= OBJECT_BIGINT) {
+        auto_value JSValue unbox =
+            JS_GetPropertyUint32(ctx, intrinsics[UNBOXERS], kind - OBJECT_BOOLEAN);
+        return encode_owned(e, JS_Call(ctx, unbox, object, 0, NULL));
+    }
     uint32_t index;
     if (!visit(e, object, &index)) {
         open_tag(e->out, TAG_REF);
@@ -470,7 +490,7 @@ static bool encode_object(struct encoder *e, JSValueConst object)
 
     mark(e, index, MARK_OPEN);
     e->depth++;
-    bool done = encode_by_kind(e, object);
+    bool done = encode_by_kind(e, object, kind);
     e->depth--;
     mark(e, index, MARK_CLOSE);
     return done;

@@ -9,7 +9,7 @@
 #include <endian.h>
 
 enum {
-    WIRE_VERSION = 1,
+    WIRE_VERSION = 2,
     /* The zygote's control socket, and in a worker its own socket. */
     WIRE_FD = 3,
 };
@@ -56,7 +56,7 @@ enum message_type {
      */
     MSG_START = 1,
     MSG_FULFIL, /* moment, u32 call, value field */
-    MSG_REJECT, /* moment, u32 call, code and message fields */
+    MSG_REJECT, /* moment, u32 call, fields for the code, message and name */
     MSG_TIMER,  /* moment: fire the earliest timer */
 
     MSG_HELLO, /* u8 jail step, u32 errno */
@@ -65,7 +65,7 @@ enum message_type {
     /* u64 µs: when the earliest older timer is due, and the shortest delay set in this turn. */
     MSG_IDLE,
     MSG_RETURN, /* value field */
-    MSG_THROW,  /* u8 reason, u32 call, fields for the name, message and frames */
+    MSG_THROW,  /* u8 reason, u32 call, fields for the name, message, frames and details */
     MSG_OUT_OF_MEMORY,
     MSG_TYPE_COUNT,
 };
@@ -124,6 +124,12 @@ enum throw_reason {
     THROW_DETACHED,
     THROW_REASON_COUNT,
 };
+
+/* In a list of functions, "group." stands for the group alone. */
+static inline bool wire_is_bare_group(struct span name)
+{
+    return name.len && name.data[name.len - 1] == '.';
+}
 
 /* Returns what frame_end() needs. */
 static inline size_t frame_begin(struct buf *out, enum message_type type)

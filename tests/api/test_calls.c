@@ -185,7 +185,7 @@ static void keys_differ_between_calls_and_runs(void **state)
 
 static void wrong_options_are_refused(void **state)
 {
-    static const char *const names[] = { "",     "a.",     "a.b.c",       "1a",     "a-b",
+    static const char *const names[] = { "",     "a..",    "a.b.c",       "1a",     "a-b",
                                          "Math", "JSON.x", "t.__proto__", "t.then", "t" };
     struct cordon_error error;
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
@@ -210,6 +210,34 @@ static void wrong_options_are_refused(void **state)
     assert_null(run);
 }
 
+static void a_public_error_keeps_its_name(void **state)
+{
+    cordon_run *run = start(
+        OPTIONS(.source = "const names = []; for (const n of [1, 2]) await t.echo(n).catch(e => "
+                          "names.push(e.name)); await t.echo(names)",
+                FUNCTIONS(tools)));
+    const struct cordon_failure named = { .public_message = "gone", .public_name = "NotFound" };
+    cordon_call_fail(expect_call("[1]"), &named);
+    cordon_call_fail(expect_call("[2]"), NULL);
+    cordon_call *last = expect_call("[[\"NotFound\",\"Error\"]]");
+    cordon_call_fail(last, &named);
+    expect(CORDON_EVENT_END);
+    assert_string_equal(cordon_run_result(run)->error_name, "NotFound");
+    assert_ptr_equal(cordon_run_result(run)->error_call, last);
+}
+
+static void a_group_may_be_empty(void **state)
+{
+    const struct cordon_function groups[] = { { .name = "t." },
+                                              { .name = "u." },
+                                              { .name = "u.echo", .handler = echo } };
+    assert_completed(
+        execute(OPTIONS(.source = "return [Object.keys(t), await u.echo(1)]", FUNCTIONS(groups))),
+        "[[],1]");
+    assert_failed(execute(OPTIONS(.source = "await t['']()", FUNCTIONS(groups))),
+                  "RUN_HOST_FUNCTION_ERROR", "Unknown host function: t.. There are: u.echo");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -223,6 +251,8 @@ int main(void)
         api_test(cancelling_wakes_the_descriptor),
         api_test(the_blocking_call_keeps_time_and_order),
         api_test(keys_differ_between_calls_and_runs),
+        api_test(a_public_error_keeps_its_name),
+        api_test(a_group_may_be_empty),
         api_test(wrong_options_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

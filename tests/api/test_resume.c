@@ -186,6 +186,24 @@ static void a_pause_needs_room_and_a_secret(void **state)
                   "RUN_PROTOCOL_ERROR", "maxContinuationBytes");
 }
 
+static void a_short_id_names_what_came_with_the_token(void **state)
+{
+    const char *token = paused_on_pay();
+    const char *const wrong[] = { "interrupt-0", "interrupt-1",  "interrupt-3",
+                                  "interrupt-",  "interrupt-2 ", "interrupt-4294967298" };
+    for (size_t i = 0; i < ARRAY_LEN(wrong); i++)
+        assert_failed(
+            execute(OPTIONS(.continuation = token, TOOLS, DECIDE(wrong[i], CORDON_APPROVE))),
+            "RUN_PROTOCOL_ERROR", "no interruption");
+    assert_completed(
+        execute(OPTIONS(.continuation = token, TOOLS, DECIDE("interrupt-2", CORDON_APPROVE))), "1");
+
+    const char *handle = assert_paused(execute(OPTIONS(.source = pay, TOOLS, .store = store)), 1);
+    assert_failed(execute(OPTIONS(.continuation = handle, TOOLS, .store = store,
+                                  DECIDE("interrupt-2", CORDON_APPROVE))),
+                  "RUN_PROTOCOL_ERROR", "no interruption");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -198,6 +216,7 @@ int main(void)
         api_test(a_key_follows_its_call_across_forks_of_a_token),
         api_test(an_ended_script_asks_for_nothing),
         api_test(timers_stand_still_during_a_pause),
+        api_test(a_short_id_names_what_came_with_the_token),
         api_test(a_pause_needs_room_and_a_secret),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -217,6 +217,17 @@ static void only_expired_runs_are_pruned(void **state)
                   "no longer in the store");
 }
 
+static void a_stored_failure_keeps_its_details(void **state)
+{
+    const char *token =
+        paused_on("await pay(1); throw Object.assign(new Error('m'), {details: [7]})", 1);
+    execute(OPTIONS(.continuation = token, TOOLS, APPROVE_ALL));
+    const struct cordon_result *again =
+        cordon_run_result(execute(OPTIONS(.continuation = token, TOOLS)));
+    assert_true(again->repeated);
+    assert_string_equal(again->error_details, "[7]");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -229,6 +240,7 @@ int main(void)
         api_test(a_failed_replay_spends_nothing),
         api_test(a_failure_is_final),
         api_test(a_lost_lock_still_gives_one_effect),
+        api_test(a_stored_failure_keeps_its_details),
         api_test(only_expired_runs_are_pruned),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -147,7 +147,7 @@ def test_no_host_function_can_hide_a_built_in(release):
     for name in release.value("return Object.getOwnPropertyNames(globalThis)"):
         release.write("one.json", json.dumps({"tools": {f"{name}.f": {"command": ["cat"]}}}))
         done = release("run", "-e", f"return await {name}.f(1)", "--tools", "one.json")
-        assert (done.stdout == "[1]\n") if name in replaceable else ("reserves" in done.stderr)
+        assert (done.stdout == "[1]\n") if name in replaceable else ("JavaScript" in done.stderr)
 
 
 def test_timers_and_microtasks_keep_their_order(cordon):
@@ -190,6 +190,14 @@ def test_the_clock_moves_and_is_in_utc(cordon):
     cordon.env["TZ"] = "Asia/Tokyo"
     source = "const t = Date.now(); while (Date.now() < t + 20); return new Date(0).getHours()"
     assert cordon.value(source) == 0
+
+
+def test_readings_of_the_clock_differ_but_stay_near_the_truth(cordon):
+    source = """
+        const first = Date.now(), second = Date.now();
+        for (let i = 0; i < 20000; i++) Date.now();
+        return [second - first, Date.now() - first]"""
+    assert cordon.value(source) == [1, 119]
 
 
 def test_console_output_is_captured(cordon):

@@ -56,13 +56,52 @@ def test_the_documented_spellings(cordon, source, text):
         ("[new (class Order {})]", "an instance of Order at result[0]"),
         ("new Map([[1, 1], [2, new WeakMap]])", "an instance of WeakMap at result.values()[1]"),
         ("new Error('', {cause: Promise.resolve()})", "an instance of Promise at result.cause"),
-        ("[new Proxy({}, {})]", "a proxy"),
+        ("[new Proxy(new Map, {})]", "an instance of Map at result[0]"),
+        ("[new Proxy(() => 1, {})]", "a function at result[0]"),
+        ("Object.create({inherited: 1})", "an object that is not plain at result"),
     ],
 )
 def test_anything_else_fails_with_its_path(cordon, source, complaint):
     error = cordon.error(f"return {source}")
     assert error["code"] == "RUN_SERIALIZATION_ERROR"
     assert complaint in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (
+            "[Object(1.5), Object('é'), Object(false), Object(2n)]",
+            [1.5, "é", False, tag("bigint", "2")],
+        ),
+        ("new Proxy({a: 1}, {get: (_, key) => key === 'a' ? 2 : undefined})", {"a": 2}),
+        ("new Proxy([1, , 3], {})", [1, tag("holes", 1), 3]),
+        ("(function () { return arguments })('x')", {"0": "x"}),
+        ("Object.assign(Object.create(Object.create(null)), {a: 1})", {"a": 1}),
+        ("Object.create(Object.create(Error.prototype))", tag("error", "Error", "")),
+    ],
+)
+def test_wrappers_cross_as_what_they_show(cordon, source, expected):
+    assert cordon.value(f"return {source}") == expected
+
+
+@pytest.mark.parametrize("trap", ["get", "ownKeys", "getPrototypeOf"])
+def test_a_proxy_that_throws_fails_the_run(cordon, trap):
+    source = f"return [new Proxy({{a: 1}}, {{{trap}() {{ throw new Error('trap') }}}})]"
+    assert cordon.error(source)["message"] == "trap"
+
+
+def test_an_error_brings_its_details_if_they_can_cross(cordon):
+    def details(value):
+        error = cordon.error(f"throw Object.assign(new Error('m'), {{details: {value}}})")
+        assert error["message"] == "m"
+        return error.get("details")
+
+    assert details("{n: 1n}") == {"n": tag("bigint", "1")}
+    assert details("'x'.repeat(16000)") == "x" * 16000
+    assert details("'x'.repeat(17000)") is None
+    assert details("{f() {}}") is None
+    assert details("{get g() { throw 1 }}") is None
 
 
 def test_bad_arguments_throw_before_anything_is_sent(cordon):

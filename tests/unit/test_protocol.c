@@ -130,15 +130,20 @@ static void a_worker_cannot_borrow_a_code(void **state)
         auto_run cordon_run *run = greeted(NULL);
         call(run, CALL_SYNC, "t.sync", "[]");
         cordon_call_return(take_call(run), "1", 1);
-        fake_message(run, MSG_THROW, "bwfff", THROW_CALL, index, "E", "denied", "");
+        fake_message(run, MSG_THROW, "bwffff", THROW_CALL, index, "E", "denied", "", "");
         assert_refused(run, "breaks the protocol");
     }
     auto_run cordon_run *run = greeted(NULL);
     call(run, CALL_SYNC, "t.sync", "[]");
     cordon_call_fail(take_call(run), &(struct cordon_failure){ .public_message = "no stock" });
-    fake_message(run, MSG_THROW, "bwfff", THROW_CALL, 1, "E", "the worker's words", "");
+    fake_message(run, MSG_THROW, "bwffff", THROW_CALL, 1, "E", "the worker's words", "", "[1]");
     assert_string_equal(cordon_run_result(run)->error_code, "RUN_HOST_FUNCTION_ERROR");
     assert_string_equal(cordon_run_result(run)->error_message, "no stock");
+    assert_null(cordon_run_result(run)->error_details);
+
+    auto_run cordon_run *other = greeted(NULL);
+    fake_message(other, MSG_THROW, "bwffff", THROW_SCRIPT, 0, "E", "m", "", "{\"a\":1,\"a\":2}");
+    assert_refused(other, "breaks the protocol");
 }
 
 static cordon_run *resumed_after_first_call(void)

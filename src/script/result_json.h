@@ -1,0 +1,11 @@
+/* A result as JSON. docs/cli.md describes it. */
+#pragma once
+
+#include "base/buf.h"
+#include "cordon.h"
+
+/* How values go in: buf_add_span() as they are, or json_add_string() for a reader to take singly.
+ */
+typedef void value_writer(struct buf *out, struct span json);
+
+void result_add_json(struct buf *out, const struct cordon_result *result, value_writer *write);
