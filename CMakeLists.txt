@@ -37,6 +37,10 @@ else()
   add_compile_options($<$<NOT:$<CONFIG:Debug>>:-D_FORTIFY_SOURCE=2>)
 endif()
 
+# pip has no Makefile in front of it.
+if(SKBUILD)
+  execute_process(COMMAND "${PROJECT_SOURCE_DIR}/scripts/setup.sh" package COMMAND_ERROR_IS_FATAL ANY)
+endif()
 include(cmake/Dependencies.cmake)
 
 # What follows is our own code. Callbacks have fixed signatures, so unused parameters are normal.
@@ -88,6 +92,8 @@ target_link_libraries(cordon-worker PRIVATE zygote engine)
 target_link_options(cordon-worker PRIVATE -Wl,--wrap=gettimeofday,--wrap=localtime_r)
 add_dependencies(cordon cordon-worker)
 
+include(cmake/Notices.cmake)
+add_subdirectory(sdk)
 if(NOT CORDON_SANITIZE)
   include(cmake/Install.cmake)
   add_subdirectory(bench EXCLUDE_FROM_ALL)

@@ -1,15 +1,46 @@
 PREFIX ?= /usr/local
 
+SETUP ?= build
+
 configure = cmake -S . -G Ninja --log-level=WARNING -B
+with_node = PATH="$(CURDIR)/.deps/node/bin:$(CURDIR)/.deps/npm/node_modules/.bin:$$PATH"
 
-.PHONY: all demo test lint format bench fuzz install deb clean checked
+.PHONY: all native node demo test lint format bench fuzz install deb clean checked
 
-all:
-	@scripts/setup.sh
+all: build/packages/npm.done build/packages/wheel.done
+
+native:
+	@scripts/setup.sh $(SETUP)
 	@test -f build/build.ninja || $(configure) build >&2
 	@cmake --build build >&2
 
-demo: all
+build/cordon.node build/cordon-worker build/_native.abi3.so: native ;
+
+node: sdk/node/dist/index.js sdk/node/native/cordon.node
+
+# One file, because Node takes longer to load twenty than a first run takes in all.
+sdk/node/dist/index.js: sdk/node/src/index.ts $(shell find sdk/node/src) sdk/node/tsconfig.json | native
+	@rm -rf sdk/node/dist
+	@$(with_node) tsc -p sdk/node >&2
+	@$(with_node) esbuild $< --bundle --platform=node --format=esm --target=node20 --outfile=$@ \
+		--log-level=warning
+
+sdk/node/native/cordon.node: build/cordon.node build/cordon-worker
+	@rm -rf sdk/node/native
+	@cmake --install build --component node --prefix sdk/node --strip >/dev/null
+	@touch $@
+
+build/packages/npm.done: sdk/node/dist/index.js sdk/node/native/cordon.node sdk/node/package.json sdk/node/README.md
+	@mkdir -p $(@D)
+	@$(with_node) npm pack ./sdk/node --pack-destination $(@D) --loglevel=error --no-update-notifier >&2
+	@touch $@
+
+build/packages/wheel.done: build/_native.abi3.so build/cordon-worker $(wildcard sdk/python/*.* sdk/python/src/cordon/*.*)
+	@.deps/venv/bin/python -m pip wheel ./sdk/python --quiet --no-build-isolation --no-deps \
+		--disable-pip-version-check --wheel-dir $(@D) --config-settings build-dir=$(CURDIR)/build/wheel >&2
+	@touch $@
+
+demo: native
 	@examples/refunds/demo.sh build/cordon
 
 # Both builds with their tests: the real one, and one under the sanitizers.
@@ -19,10 +50,12 @@ checked:
 	@$(configure) build/sanitize -DCORDON_TESTS=ON -DCORDON_SANITIZE=ON -DCMAKE_C_COMPILER=clang
 	cmake --build build
 	cmake --build build/sanitize
+	@$(MAKE) --no-print-directory all
 
 test: lint
 	ctest --test-dir build --output-on-failure --no-tests=error -j 2
 	ctest --test-dir build/sanitize --output-on-failure --no-tests=error -j 2
+	scripts/test_packages.sh
 	.deps/venv/bin/pytest
 
 lint: checked
@@ -35,17 +68,19 @@ format:
 fuzz: checked
 	CORDON_FUZZ_SECONDS=300 ctest --test-dir build/sanitize --output-on-failure -j 2 -R ^fuzz_
 
-bench: all
+bench: node
+	@scripts/setup.sh bench
 	@cmake --build build --target cordon-bench >&2
-	@build/cordon-bench
+	@scripts/stage.sh build
+	@bench/run.sh
 
 # It builds only if nothing is built, so that `make && sudo make install` leaves root no files here.
-install: $(if $(wildcard build/cordon),,all)
+install: $(if $(wildcard build/cordon),,native)
 	cmake --install build --prefix $(PREFIX) --strip
 	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
 
-deb: all
+deb: native
 	cd build && cpack
 
 clean:
-	rm -rf build
+	rm -rf build sdk/node/dist sdk/node/native

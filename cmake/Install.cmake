@@ -7,18 +7,7 @@ install(FILES docs/cordon.1 DESTINATION share/man/man1)
 install(FILES README.md LICENSE DESTINATION share/doc/cordon)
 install(DIRECTORY docs DESTINATION share/doc/cordon FILES_MATCHING PATTERN "*.md")
 
-# The notices of what is linked into the worker. QuickJS has its own only at the top of its header.
-file(READ "${CORDON_QUICKJS_PREFIX}/include/quickjs/quickjs.h" quickjs_header)
-string(FIND "${quickjs_header}" "#ifndef" notice_end)
-string(SUBSTRING "${quickjs_header}" 0 ${notice_end} quickjs_notice)
-file(WRITE "${PROJECT_BINARY_DIR}/quickjs-notice" "${quickjs_notice}")
-set(notices share/doc/cordon/third-party)
-install(FILES "${PROJECT_BINARY_DIR}/quickjs-notice" DESTINATION ${notices} RENAME quickjs)
-install(FILES "${CORDON_TYPESCRIPT_GRAMMAR}/LICENSE" DESTINATION ${notices}
-        RENAME tree-sitter-typescript)
-foreach(package libtree-sitter-dev libseccomp-dev libc6)
-  install(FILES /usr/share/doc/${package}/copyright DESTINATION ${notices} RENAME ${package} OPTIONAL)
-endforeach()
+install_notices(share/doc/cordon/third-party)
 
 configure_file(cmake/cordon.pc.in cordon.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/cordon.pc" DESTINATION lib/pkgconfig)

@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 PATH="$PWD/.deps/venv/bin:$PWD/.deps/node/bin:$PWD/.deps/npm/node_modules/.bin:$PATH"
 
-c_files=$(find bench include src tests -name '*.[ch]' | sort)
+c_files=$(find bench include sdk src tests -name '*.[ch]' | sort)
 
 if [ "${1:-}" = --fix ]; then
     clang-format -i $c_files
@@ -19,6 +19,7 @@ ruff check --quiet
 ruff format --check --quiet
 mypy
 biome ci --error-on-warnings
+tsc -p sdk/node --noEmit --emitDeclarationOnly false
 
 # An example is the body of an async function, so it is checked inside one.
 wrapped=$(mktemp -d)

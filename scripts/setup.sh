@@ -5,18 +5,22 @@ set -eu
 cd "$(dirname "$0")/.."
 
 build_packages="build-essential ca-certificates cmake file ninja-build pkg-config python3
-    python3-venv libevent-dev libjansson-dev libseccomp-dev libsqlite3-dev libssl-dev
+    python3-dev python3-venv libevent-dev libjansson-dev libseccomp-dev libsqlite3-dev libssl-dev
     libtree-sitter-dev"
-test_packages="clang clang-format clang-tidy libclang-rt-dev libcmocka-dev llvm man-db"
+test_packages="clang clang-format clang-tidy git libclang-rt-dev libcmocka-dev llvm man-db"
 
-case "${1:-build}" in
-build) packages=$build_packages ;;
+mode=${1:-build}
+case $mode in
+build | package | bench) packages=$build_packages ;;
 test) packages="$build_packages $test_packages" ;;
 *)
-    echo "usage: scripts/setup.sh [build|test]" >&2
+    echo "usage: scripts/setup.sh [build|package|test|bench]" >&2
     exit 2
     ;;
 esac
+
+# pip and npm, when they build a package from source, pass on settings that are meant for it.
+unset PYTHONPATH npm_config_global npm_config_prefix npm_config_dry_run
 
 install_debian_packages() {
     if ! command -v dpkg-query >/dev/null; then
@@ -30,6 +34,11 @@ install_debian_packages() {
     done
     [ -n "$missing" ] || return 0
 
+    # Someone who asked pip or npm for a package does not expect it to change the system.
+    if [ "$mode" = package ]; then
+        echo "setup: building Cordon from source needs: sudo apt-get install$missing" >&2
+        exit 1
+    fi
     echo "setup: installing$missing" >&2
     as_root=
     [ "$(id -u)" = 0 ] || as_root=sudo
@@ -43,17 +52,30 @@ install_python_tools() {
     .deps/venv/bin/python -m pip install --quiet --requirement scripts/requirements.txt
 }
 
+install_python_test_tools() {
+    .deps/venv/bin/python -m pip install --quiet --requirement scripts/requirements-test.txt
+}
+
 install_conda_packages() {
     .deps/venv/bin/python scripts/conda_install.py .deps/quickjs "quickjs==2025.09.13"
     .deps/venv/bin/python scripts/conda_install.py .deps/node "nodejs==20.20.2"
 }
 
-# No install scripts: the parser is wanted as C source, not as a Node addon.
+# npm_install FROM TO. No install scripts: the parser is wanted as C source, not as a Node addon.
+npm_install() {
+    mkdir -p "$2"
+    cp "$1/package.json" "$1/package-lock.json" "$2"
+    (PATH="$PWD/.deps/node/bin:$PATH" && cd "$2" && npm ci --include=dev --ignore-scripts \
+        --no-audit --no-fund --no-update-notifier --legacy-peer-deps --loglevel=error)
+}
+
 install_npm_packages() {
-    mkdir -p .deps/npm
-    cp scripts/package.json scripts/package-lock.json .deps/npm/
-    (cd .deps/npm && PATH="$PWD/../node/bin:$PATH" npm ci --ignore-scripts --no-audit --no-fund \
-        --no-update-notifier --legacy-peer-deps --loglevel=error)
+    npm_install scripts .deps/npm
+}
+
+install_peers() {
+    npm_install bench/peers .deps/peers
+    .deps/venv/bin/python -m pip install --quiet --requirement bench/peers/requirements.txt
 }
 
 # step FUNCTION INPUT...: runs the function unless it has already succeeded for these inputs.
@@ -72,3 +94,5 @@ mkdir -p .deps
 step install_python_tools scripts/requirements.txt
 step install_conda_packages scripts/setup.sh
 step install_npm_packages scripts/package-lock.json
+[ "$mode" != test ] || step install_python_test_tools scripts/requirements*.txt
+[ "$mode" != bench ] || step install_peers scripts/requirements.txt bench/peers/*

@@ -83,7 +83,12 @@ void buf_add_str(struct buf *buf, const char *text)
 
 void buf_add_char(struct buf *buf, char c)
 {
-    buf_add(buf, &c, 1);
+    if (buf->failed || buf->len + 1 >= buf->cap) {
+        buf_add(buf, &c, 1);
+        return;
+    }
+    buf->data[buf->len] = c;
+    buf->data[++buf->len] = '\0';
 }
 
 void buf_printf(struct buf *buf, const char *format, ...)

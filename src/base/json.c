@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#include <inttypes.h>
-
 static const char escape_letters[] = "\"\\bfnrt/";
 static const char escaped_characters[] = "\"\\\b\f\n\r\t/";
 
@@ -94,15 +92,16 @@ static bool take_escape(struct span *text, struct buf *out)
 static struct span take_literal_run(struct span *text)
 {
     struct span rest = *text;
-    while (rest.len) {
-        uint8_t c = (uint8_t)rest.data[0];
-        if (c < 0x20 || c == '"' || c == '\\')
-            break;
+    for (;;) {
+        size_t ascii = 0;
+        for (uint8_t c; ascii < rest.len && (c = (uint8_t)rest.data[ascii]) >= 0x20 && c < 0x80 &&
+                        c != '"' && c != '\\';)
+            ascii++;
+        rest = span_skip(rest, ascii);
         struct span after = rest;
         uint32_t point;
-        if (c < 0x80)
-            after = span_skip(rest, 1);
-        else if (!utf8_next(&after, &point) || is_surrogate(point))
+        if (!rest.len || (uint8_t)rest.data[0] < 0x80 || !utf8_next(&after, &point) ||
+            is_surrogate(point))
             break;
         rest = after;
     }
@@ -198,7 +197,12 @@ void json_add_flag_member(struct buf *out, const char *key, bool flag)
 void json_add_count_member(struct buf *out, const char *key, uint64_t count)
 {
     json_add_key(out, key);
-    buf_printf(out, "%" PRIu64, count);
+    char digits[20];
+    size_t start = sizeof(digits);
+    do
+        digits[--start] = (char)('0' + count % 10);
+    while (count /= 10);
+    buf_add(out, digits + start, sizeof(digits) - start);
 }
 
 void json_add_visible(struct buf *out, struct span json)

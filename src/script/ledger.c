@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <openssl/evp.h>
+#include <pthread.h>
 #include <stdio.h>
 
 #define FROM(state) (1u << (state))
@@ -97,10 +98,21 @@ static bool reserve_digest_slot(struct ledger *ledger)
     return true;
 }
 
+static EVP_MD *sha256;
+
+/* EVP_sha256() would have OpenSSL look the algorithm up at every use, which takes the most time. */
+static void fetch_sha256(void)
+{
+    sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+}
+
 static bool hash(const struct buf *input, uint8_t out[CALL_DIGEST_BYTES])
 {
     uint8_t whole[EVP_MAX_MD_SIZE];
-    if (input->failed || !EVP_Digest(input->data, input->len, whole, NULL, EVP_sha256(), NULL))
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fetch_sha256);
+    if (input->failed ||
+        !EVP_Digest(input->data, input->len, whole, NULL, sha256 ?: EVP_sha256(), NULL))
         return false;
     memcpy(out, whole, CALL_DIGEST_BYTES);
     return true;

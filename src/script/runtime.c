@@ -26,6 +26,7 @@ struct seat {
     struct worker worker;
     uint32_t watched; /* The worker's epoll events. */
     size_t sent_bytes;
+    size_t peeked_bytes; /* Acted on, and still in the socket. */
     uint64_t cpu_check_us;
     bool is_active, is_unserved, is_ready;
     TAILQ_ENTRY(seat) all, unserved, ready;
@@ -110,6 +111,14 @@ static void vacate(struct seat *seat)
     seat->is_active = false;
 }
 
+static void discard_peeked(struct seat *seat)
+{
+    if (seat->peeked_bytes && recv(seat->worker.fd, seat->runtime->inbox, seat->peeked_bytes,
+                                   MSG_DONTWAIT) != (ssize_t)seat->peeked_bytes)
+        run_stop(seat->run, CODE_ERROR, "The worker's socket could not be read.");
+    seat->peeked_bytes = 0;
+}
+
 static void send_pending(struct seat *seat)
 {
     struct buf *out = &seat->run->to_worker;
@@ -156,6 +165,8 @@ static void seat_update(struct seat *seat)
     run_advance(run);
     if (run->phase != RUN_ENDED && seat->worker.fd >= 0)
         send_pending(seat);
+    if (run->phase == RUN_BUSY)
+        discard_peeked(seat);
 
     if (run->phase == RUN_ENDED) {
         vacate(seat);
@@ -168,11 +179,18 @@ static void seat_update(struct seat *seat)
     set_ready(seat, run_has_event(run));
 }
 
+/*
+ * Taking bytes from a Unix socket wakes its peer, which is asleep in read() and finds nothing: a
+ * sixth of a call's time. So they stay until the answer has gone out, or else until the next pass.
+ */
 static void seat_receive(struct seat *seat)
 {
     cordon_run *run = seat->run;
-    ssize_t count = recv(seat->worker.fd, seat->runtime->inbox, READ_BYTES, MSG_DONTWAIT);
+    discard_peeked(seat);
+    ssize_t count =
+        recv(seat->worker.fd, seat->runtime->inbox, READ_BYTES, MSG_DONTWAIT | MSG_PEEK);
     if (count > 0) {
+        seat->peeked_bytes = (size_t)count;
         buf_add(&run->from_worker, seat->runtime->inbox, (size_t)count);
         if (run->from_worker.failed)
             run_out_of_memory(run);
@@ -291,7 +309,8 @@ static bool take_any_event(cordon_runtime *runtime, struct cordon_event *event)
 
 int cordon_runtime_next(cordon_runtime *runtime, struct cordon_event *event)
 {
-    if (TAILQ_EMPTY(&runtime->ready))
+    /* One pass for each time that the caller wakes. If there is more, the descriptor says so. */
+    if (TAILQ_EMPTY(&runtime->ready) && !runtime->is_draining)
         poll_once(runtime, 0);
     runtime->is_draining = take_any_event(runtime, event);
     update_signal(runtime);

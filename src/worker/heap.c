@@ -7,7 +7,8 @@
 /* What malloc keeps in front of each block. */
 enum {
     BLOCK_OVERHEAD = sizeof(size_t),
-    GC_FLOOR_DIVISOR = 32
+    GC_FLOOR_DIVISOR = 32,
+    FIRST_GC_DIVISOR = 8
 };
 
 static size_t used_bytes, limit_bytes = SIZE_MAX / 2, collect_at_bytes = SIZE_MAX / 4;
@@ -22,7 +23,7 @@ static void *counted_realloc(void *block, size_t size)
 {
     size_t others = used_bytes - block_bytes(block);
     require_memory(size <= limit_bytes && others + size <= limit_bytes);
-    block = realloc(block, size);
+    block = block ? realloc(block, size) : malloc(size);
     require_memory(block);
     used_bytes = others + block_bytes(block);
     return block;
@@ -87,4 +88,6 @@ void heap_limit(JSRuntime *rt, size_t max_bytes)
     runtime = rt;
     limit_bytes = used_bytes + max_bytes;
     collect_at_bytes = next_collection_bytes();
+    /* Most scripts end before they have used this much, and a collection would touch every page. */
+    JS_SetGCThreshold(runtime, used_bytes + max_bytes / FIRST_GC_DIVISOR);
 }

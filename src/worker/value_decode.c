@@ -9,10 +9,22 @@
 
 #define NOT_SHARED UINT32_MAX
 
+enum {
+    RECENT_KEY_SLOTS = 64,
+    LONG_ARRAY_ITEMS = 32,
+    MAX_SHAPE_KEYS = 32
+};
+
+struct recent_key {
+    struct span text; /* In the input. */
+    JSAtom atom;
+};
+
 struct decoder {
     struct reader in;
     struct buf scratch;
     JSValue shared; /* An array by id, once there is any. */
+    struct recent_key recent_keys[RECENT_KEY_SLOTS];
 };
 
 static JSValue decode(struct decoder *d, uint32_t id);
@@ -86,11 +98,25 @@ static JSAtom atom_of(struct span key)
     return JS_NewAtomLen(ctx, key.data, key.len);
 }
 
+/* Rows repeat their keys. The atom is borrowed until the next key is read. */
+static JSAtom member_atom(struct decoder *d, struct span key)
+{
+    size_t hash =
+        key.len ? key.len * 7 + (uint8_t)key.data[0] * 3U + (uint8_t)key.data[key.len - 1] : 0;
+    struct recent_key *recent = &d->recent_keys[hash % RECENT_KEY_SLOTS];
+    if (!recent->text.data || !span_equal(recent->text, key)) {
+        JS_FreeAtom(ctx, recent->atom);
+        recent->atom = atom_of(value_key_resembles_tag(key) ? span_skip(key, 1) : key);
+        recent->text = key.data == d->scratch.data ? (struct span){ 0 } : key;
+    }
+    return recent->atom;
+}
+
 /* The rest of an object whose first key has been read. */
 static bool decode_members(struct decoder *d, JSValueConst object, struct span key, int flags)
 {
     for (;; key = read_text(d)) {
-        JSAtom atom = atom_of(value_key_resembles_tag(key) ? span_skip(key, 1) : key);
+        JSAtom atom = JS_DupAtom(ctx, member_atom(d, key));
         expect(d, ':');
         JSValue value = decode(d, NOT_SHARED);
         bool defined =
@@ -105,7 +131,7 @@ static bool decode_members(struct decoder *d, JSValueConst object, struct span k
 static uint32_t take_holes(struct decoder *d)
 {
     struct reader before = d->in;
-    if (json_accept(&d->in, '{') && json_peek(&d->in) == '"' &&
+    if (json_accept(&d->in, '{') && json_peek(&d->in) == '"' && strchr("$\\", d->in.rest.data[1]) &&
         span_is(read_text(d), VALUE_TAG_KEY) && json_accept(&d->in, ':') &&
         json_accept(&d->in, '[') && value_tag_find(read_text(d)) == TAG_HOLES) {
         uint32_t count = count_argument(d);
@@ -117,12 +143,33 @@ static uint32_t take_holes(struct decoder *d)
     return 0;
 }
 
+/*
+ * QuickJS forgets each shape that an object has outgrown, and would copy it anew for every row.
+ * Returns objects that keep those of this row alive, one for each prefix of its keys.
+ */
+static JSValue pin_shapes(JSValueConst row)
+{
+    auto_keys struct keys keys = { 0 };
+    JSValue pins = JS_NewArray(ctx);
+    if (!JS_IsObject(row) || object_kind(row) != OBJECT_OTHER ||
+        !keys_read(&keys, row, JS_GPN_STRING_MASK))
+        return pins;
+    for (uint32_t count = 0; count < MIN(keys.count, (uint32_t)MAX_SHAPE_KEYS); count++) {
+        JSValue pin = JS_NewObject(ctx);
+        for (uint32_t i = 0; i < count; i++)
+            JS_DefinePropertyValue(ctx, pin, keys.items[i].atom, JS_NULL, JS_PROP_C_W_E);
+        JS_DefinePropertyValueUint32(ctx, pins, count, pin, JS_PROP_C_W_E);
+    }
+    return pins;
+}
+
 static JSValue decode_array(struct decoder *d, uint32_t id)
 {
     auto_value JSValue array = share(d, id, JS_NewArray(ctx));
     if (json_accept(&d->in, ']'))
         return take_value(&array);
 
+    auto_value JSValue pins = JS_UNDEFINED;
     uint32_t length = 0, holes;
     do {
         if ((holes = take_holes(d))) {
@@ -130,6 +177,8 @@ static JSValue decode_array(struct decoder *d, uint32_t id)
             continue;
         }
         JSValue item = decode(d, NOT_SHARED);
+        if (length == LONG_ARRAY_ITEMS)
+            pins = pin_shapes(item);
         if (JS_IsException(item) ||
             JS_DefinePropertyValueUint32(ctx, array, length++, item, JS_PROP_C_W_E) < 0)
             return JS_EXCEPTION;
@@ -303,6 +352,9 @@ JSValue value_decode(struct span json)
     struct decoder d = { .in = { json }, .shared = JS_UNDEFINED };
     JSValue value = decode(&d, NOT_SHARED);
     JS_FreeValue(ctx, d.shared);
+    for (size_t i = 0; i < RECENT_KEY_SLOTS; i++)
+        if (d.recent_keys[i].atom)
+            JS_FreeAtom(ctx, d.recent_keys[i].atom);
     buf_free(&d.scratch);
     return value;
 }

@@ -1,0 +1,19 @@
+#!/bin/sh
+# Every benchmark, after `make bench` has built them. It fails if any of them misses a target.
+cd "$(dirname "$0")/.." || exit
+status=0
+
+section() {
+    printf '\n## %s\n\n' "$1"
+    shift
+    "$@" || status=1
+}
+
+node=.deps/node/bin/node
+python="env PYTHONPATH=build/stage/python .deps/venv/bin/python"
+section "C" build/cordon-bench
+section "Node" $node bench/node/compare.js
+section "Python" $python bench/python/compare.py
+section "Soak: Node" $node --expose-gc bench/node/soak.js
+section "Soak: Python" $python bench/python/soak.py
+exit $status

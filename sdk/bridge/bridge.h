@@ -1,0 +1,50 @@
+/*
+ * What the Node and Python packages share: libcordon behind one function that takes commands and
+ * gives events. No pointer crosses into either language, so neither can misuse one, and the
+ * function touches no object of theirs, so it can run on any thread.
+ *
+ * Commands are a flat list of fields: a verb, and then its arguments, of which a "?" may be absent.
+ * The caller numbers its runs and requests.
+ *
+ *     option NAME TEXT                    These five describe the next run to start.
+ *     limit NAME NUMBER
+ *     function NAME FLAGS
+ *     secret BYTES
+ *     resolution INTERRUPTION? DECISION VALUE?
+ *     start ID                            "refused", or in time "end"; a resume first has
+ * "accepted" return ID CALL JSON interrupt ID CALL JSON fail ID CALL CAUSE? MESSAGE? CODE? NAME?
+ *     lost ID CALL CAUSE
+ *     cancel ID                           The run fails for good.
+ *     drop ID                             As in a crash. It has no more events.
+ *     list ID, prune ID, close ID         On the store: "done" with a `value`, or "refused"
+ *
+ * Events are a JSON array of objects, each with a `type` and that `id`. A script's values are
+ * strings of JSON in there, so that one that a language cannot read spoils only its own run.
+ */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+struct bridge;
+
+/* `store_path` may be NULL. The store is opened by the first command that needs it. */
+int bridge_new(const char *store_path, struct bridge **out, struct error *err);
+void bridge_free(struct bridge *bridge);
+
+/* Readable when an exchange may have events. */
+int bridge_fd(const struct bridge *bridge);
+
+/* A field's bytes are added between these two. One that is never ended is absent. */
+size_t bridge_begin_field(struct buf *commands);
+void bridge_end_field(struct buf *commands, size_t start);
+
+enum bridge_appetite {
+    BRIDGE_NO_EVENTS, /* But for those that answer a command. */
+    BRIDGE_ONE_CALL,  /* Stop after a call. Then exchange again before waiting on the descriptor. */
+    BRIDGE_ALL_EVENTS,
+};
+
+/* It waits for the disk if there is a store. After a failure, the bridge can only be freed. */
+int bridge_exchange(struct bridge *bridge, struct span commands, enum bridge_appetite appetite,
+                    struct buf *events, struct error *err);

@@ -1,0 +1,116 @@
+#include "bridge/draft.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+void draft_free(struct draft *draft)
+{
+    buf_free(&draft->functions);
+    buf_free(&draft->secrets);
+    buf_free(&draft->resolutions);
+    *draft = (struct draft){ 0 };
+}
+
+uint64_t field_number(struct span field)
+{
+    bool is_digits = field.len && strspn(field.data, "0123456789") == field.len;
+    return is_digits ? strtoull(field.data, NULL, 10) : UINT64_MAX;
+}
+
+static void complain(struct draft *draft, const char *what, const char *problem)
+{
+    if (!draft->error.message[0])
+        snprintf(draft->error.message, sizeof(draft->error.message), "%.100s %s", what, problem);
+}
+
+/* The library would stop at a NUL, and take two different audiences, say, for the same. */
+static const char *whole_text(struct draft *draft, const char *what, struct span field)
+{
+    if (field.data && strlen(field.data) != field.len)
+        complain(draft, what, "contains a NUL character");
+    return field.data;
+}
+
+void draft_option(struct draft *draft, const struct span *fields)
+{
+    struct cordon_run_options *options = &draft->options;
+    const struct {
+        const char *name;
+        const char **place;
+    } texts[] = {
+        { "input", &options->input },
+        { "fileName", &options->file_name },
+        { "audience", &options->audience },
+        { "context", &options->context },
+        { "continuation", &options->continuation },
+        { "loaderIdentity", &draft->loader.identity },
+    };
+    struct span name = fields[0], value = fields[1];
+    for (size_t i = 0; i < ARRAY_LEN(texts); i++) {
+        if (span_is(name, texts[i].name)) {
+            *texts[i].place = whole_text(draft, texts[i].name, value);
+            return;
+        }
+    }
+    if (span_is(name, "source")) {
+        options->source = value.data;
+        options->source_len = value.len;
+    } else if (span_is(name, "sourceType") && span_is(value, "module")) {
+        options->source_type = CORDON_SOURCE_MODULE;
+    } else if (span_is(name, "maxAgeMs") && field_number(value) - 1 < INT64_MAX) {
+        options->max_age_ms = field_number(value);
+    } else {
+        complain(draft, name.data, "is not valid");
+    }
+}
+
+void draft_limit(struct draft *draft, const struct span *fields)
+{
+    if (!draft->error.message[0])
+        cordon_limits_set(&draft->options.limits, fields[0].data, field_number(fields[1]),
+                          &draft->error);
+}
+
+void draft_function(struct draft *draft, const struct span *fields)
+{
+    struct cordon_function function = { whole_text(draft, "a host function's name", fields[0]),
+                                        (unsigned)field_number(fields[1]) };
+    buf_add(&draft->functions, &function, sizeof(function));
+}
+
+void draft_secret(struct draft *draft, const struct span *fields)
+{
+    struct cordon_secret secret = { fields[0].data, fields[0].len };
+    buf_add(&draft->secrets, &secret, sizeof(secret));
+}
+
+void draft_resolution(struct draft *draft, const struct span *fields)
+{
+    struct cordon_resolution resolution = { whole_text(draft, "an interruption's id", fields[0]),
+                                            span_is(fields[1], "approve")   ? CORDON_APPROVE
+                                            : span_is(fields[1], "deny")    ? CORDON_DENY
+                                            : span_is(fields[1], "resolve") ? CORDON_RESOLVE
+                                                                            : 0,
+                                            whole_text(draft, "a reason", fields[2]) };
+    buf_add(&draft->resolutions, &resolution, sizeof(resolution));
+}
+
+int draft_start(struct draft *draft, cordon_runtime *runtime, cordon_run **out)
+{
+    if (draft->error.message[0])
+        return -EINVAL;
+    if (draft->functions.failed || draft->secrets.failed || draft->resolutions.failed) {
+        complain(draft, "the host", "ran out of memory");
+        return -ENOMEM;
+    }
+    struct cordon_run_options *options = &draft->options;
+    options->functions = buf_items(&draft->functions, struct cordon_function);
+    options->function_count = buf_count(&draft->functions, struct cordon_function);
+    options->secrets = buf_items(&draft->secrets, struct cordon_secret);
+    options->secret_count = buf_count(&draft->secrets, struct cordon_secret);
+    options->resolutions = buf_items(&draft->resolutions, struct cordon_resolution);
+    options->resolution_count = buf_count(&draft->resolutions, struct cordon_resolution);
+    draft->loader.resolves = true;
+    options->module_loader = draft->loader.identity ? &draft->loader : NULL;
+    return cordon_run_start(runtime, options, out, &draft->error);
+}

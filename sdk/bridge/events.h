@@ -1,0 +1,15 @@
+/* Each adds one object to the JSON array of events. */
+#pragma once
+
+#include "base/buf.h"
+#include "cordon.h"
+
+void event_add_accepted(struct buf *out, uint64_t id);
+void event_add_refused(struct buf *out, uint64_t id, int rc, const struct cordon_error *error);
+void event_add_done(struct buf *out, uint64_t id, struct span json);
+void event_add_call(struct buf *out, uint64_t id, const struct cordon_call_info *call);
+void event_add_log(struct buf *out, uint64_t id, const struct cordon_log *log);
+void event_add_end(struct buf *out, uint64_t id, const struct cordon_result *result);
+
+/* Adds to the array in the buffer at `list`. */
+void stored_run_add_json(const struct cordon_stored_run *run, void *list);

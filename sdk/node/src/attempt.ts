@@ -1,0 +1,246 @@
+import { AsyncResource } from "node:async_hooks";
+import type { Bridge } from "./bridge.js";
+import { type ActiveCall, activeCalls, type CallContext } from "./context.js";
+import {
+  messageOf,
+  OutcomeUnknownError,
+  RunAbortedError,
+  RunError,
+  RunProtocolError,
+} from "./errors.js";
+import type { BridgeEvent, CallEvent, Outcome } from "./events.js";
+import type { Offer } from "./functions.js";
+import type { Field } from "./native.js";
+import type { RunLog } from "./types.js";
+import { decode } from "./values/decode.js";
+import { encode } from "./values/encode.js";
+
+export interface AttemptOptions {
+  bridge: Bridge;
+  commands: Field[];
+  offer: Offer;
+  isStored: boolean;
+  abortSignal: AbortSignal | undefined;
+  onLog: ((log: RunLog) => void) | undefined;
+  /** Throws if the run has no way to pause. */
+  checkCanPause(): void;
+  /** For a resume that the library has accepted. Nothing else happens until it succeeds. */
+  commit: (() => Promise<void>) | undefined;
+}
+
+class InterruptSignal extends Error {
+  override name = "HostFunctionInterruptSignal";
+
+  constructor(readonly payloadJson: string) {
+    super("The host function has interrupted the run. Let this error pass.");
+  }
+}
+
+function interrupt(payload: unknown): never {
+  throw new InterruptSignal(encode(payload, "The interruption's payload"));
+}
+
+function isThenable(value: unknown): value is PromiseLike<unknown> {
+  return typeof (value as PromiseLike<unknown> | undefined)?.then === "function";
+}
+
+/** `run` numbers an interruption by its call. A store has the library's ids, for every language. */
+export function interruptionId(isStored: boolean, id: string, callIndex: number): string {
+  return isStored ? id : `interrupt-${callIndex}`;
+}
+
+let attemptCount = 0;
+
+/** One stay of a run in a worker: it makes the script's calls, until there is an outcome. */
+export class Attempt {
+  /** It rejects only if the script had no say: the run was refused, or stopped from this side. */
+  readonly outcome: Promise<Outcome>;
+  /** What each host function threw, by the index of its call. */
+  readonly thrown = new Map<number, unknown>();
+
+  readonly #options: AttemptOptions;
+  readonly #id: string;
+  readonly #invocationId = `run-${++attemptCount}`;
+  // Host functions run in the asynchronous context of whoever started the run.
+  readonly #caller = new AsyncResource("cordon:run");
+  readonly #onAbort = () => this.#stop(new RunAbortedError());
+  #fulfil!: (outcome: Outcome) => void;
+  #reject!: (error: unknown) => void;
+  #controller: AbortController | undefined;
+  #unanswered = 0;
+  #held: BridgeEvent[] | undefined;
+  #hasEnded = false;
+  /** Why this side has cancelled the run. */
+  stopped: { error: unknown } | undefined;
+
+  constructor(options: AttemptOptions) {
+    this.#options = options;
+    this.outcome = new Promise((fulfil, reject) => {
+      this.#fulfil = fulfil;
+      this.#reject = reject;
+    });
+    options.abortSignal?.addEventListener("abort", this.#onAbort);
+    options.commands.push("start");
+    this.#id = options.bridge.request(options.commands, (event) => this.#receive(event));
+  }
+
+  get hasUnansweredCalls(): boolean {
+    return this.#unanswered > 0;
+  }
+
+  abortCalls(reason?: unknown): void {
+    this.#controller?.abort(reason);
+  }
+
+  #stop(error: unknown): void {
+    if (this.stopped || this.#hasEnded) return;
+    this.stopped = { error };
+    this.#options.bridge.send(["cancel", this.#id]);
+    this.abortCalls(error);
+  }
+
+  #receive(event: BridgeEvent): void {
+    if (this.#held) {
+      this.#held.push(event);
+      return;
+    }
+    try {
+      this.#caller.runInAsyncScope(this.#handle, this, event);
+    } catch (error) {
+      this.#stop(error);
+    }
+  }
+
+  #handle(event: BridgeEvent): void {
+    if (event.type === "end" || event.type === "refused") {
+      this.#hasEnded = true;
+      this.#options.abortSignal?.removeEventListener("abort", this.#onAbort);
+      if (event.type === "end") this.#fulfil(event.outcome);
+      else
+        this.#reject(event.isMisuse ? new TypeError(event.message) : new RunError(event.message));
+    } else if (event.type === "log") {
+      this.#log(event);
+    } else if (this.stopped) {
+      return;
+    } else if (event.type === "call") {
+      this.#call(event);
+    } else if (event.type === "accepted" && this.#options.commit) {
+      this.#held = [];
+      void this.#holdUntil(this.#options.commit);
+    }
+  }
+
+  async #holdUntil(commit: () => Promise<void>): Promise<void> {
+    let failure: { error: unknown } | undefined;
+    try {
+      await commit();
+    } catch (error) {
+      failure = { error };
+      this.#stop(error);
+    }
+    // The script may have ended meanwhile, but its token was not spent.
+    if (failure) this.#reject(failure.error);
+    const held = this.#held ?? [];
+    this.#held = undefined;
+    for (const event of held) this.#receive(event);
+  }
+
+  #log({ level, text, printable }: RunLog & { printable: string }): void {
+    if (this.#options.onLog) this.#options.onLog({ level, text });
+    else if (level === "warn" || level === "error") console.error("%s", printable);
+    else console.log("%s", printable);
+  }
+
+  #contextFor(event: CallEvent): CallContext {
+    this.#controller ??= new AbortController();
+    const context: CallContext = {
+      abortSignal: this.#controller.signal,
+      invocationId: this.#invocationId,
+      logicalRunId: event.runId,
+      requestId: `${this.#invocationId}:bridge-${event.index}`,
+      requestIndex: event.index,
+      hostFunctionName: event.name,
+      idempotencyKey: event.idempotencyKey,
+      interrupt,
+    };
+    if (event.resume) {
+      const { interruptionId: id, payload, resolution } = event.resume;
+      context.resume = {
+        interruptionId: interruptionId(this.#options.isStored, id, event.index),
+        payload: decode(payload, "The interruption's payload"),
+        resolution: decode(resolution, "The resolution"),
+      };
+    }
+    return context;
+  }
+
+  #call(event: CallEvent): void {
+    const { offer } = this.#options;
+    const call: ActiveCall = {
+      context: this.#contextFor(event),
+      isApproved: event.isApproved === true,
+      isAnswered: false,
+    };
+    const settle = (answer: () => void) => {
+      call.isAnswered = true;
+      this.#unanswered--;
+      if (this.stopped || this.#hasEnded) return;
+      try {
+        answer();
+      } catch (error) {
+        this.#stop(error);
+      }
+    };
+    const onOutput = (output: unknown) => settle(() => this.#answer(event, output));
+    const onThrown = (thrown: unknown) => settle(() => this.#fail(event, thrown));
+
+    this.#unanswered++;
+    try {
+      const args = decode(event.arguments, `The arguments of ${event.name}`) as unknown[];
+      const output = activeCalls.run(call, () =>
+        event.isLoader ? offer.askLoader(args) : offer.callables.get(event.name)?.(args),
+      );
+      if (isThenable(output)) Promise.resolve(output).then(onOutput, onThrown);
+      else onOutput(output);
+    } catch (thrown) {
+      onThrown(thrown);
+    }
+  }
+
+  #send(verb: string, event: CallEvent, ...rest: Field[]): void {
+    this.#options.bridge.answer([verb, this.#id, String(event.index), ...rest]);
+  }
+
+  #answer(event: CallEvent, output: unknown): void {
+    try {
+      this.#send("return", event, encode(output, `The output of ${event.name}`));
+    } catch (error) {
+      this.#fail(event, error);
+    }
+  }
+
+  /** What this throws ends the run. */
+  #fail(event: CallEvent, thrown: unknown): void {
+    if (thrown instanceof RunProtocolError) throw thrown;
+    if (thrown instanceof InterruptSignal) {
+      if (event.isSync)
+        throw new RunProtocolError("Synchronous host functions cannot interrupt a run.");
+      this.#options.checkCanPause();
+      this.#send("interrupt", event, thrown.payloadJson);
+      return;
+    }
+    if (thrown instanceof OutcomeUnknownError) {
+      this.#send("lost", event, messageOf(thrown));
+      return;
+    }
+    this.thrown.set(event.index, thrown);
+    if (RunError.isInstance(thrown)) {
+      const { message, code, name } = thrown;
+      this.#send("fail", event, undefined, String(message), String(code), String(name));
+    } else {
+      // A custom codec may show its state to a client, so only a store learns a private message.
+      const cause = this.#options.isStored ? messageOf(thrown) : undefined;
+      this.#send("fail", event, cause, undefined, undefined, undefined);
+    }
+  }
+}

@@ -1,0 +1,54 @@
+// What the bridge sends. Values are still JSON text here.
+import type { RunCall, RunInterruption, RunLog } from "./types.js";
+
+export interface CallEvent {
+  type: "call";
+  index: number;
+  name: string;
+  arguments: string;
+  idempotencyKey: string;
+  runId: string;
+  isLoader?: true;
+  isSync?: true;
+  isApproved?: true;
+  resume?: { interruptionId: string; payload: string; resolution: string };
+}
+
+export interface RawCall extends Omit<RunCall, "arguments"> {
+  arguments: string;
+}
+
+export interface RawInterruption extends Required<Omit<RunInterruption<string>, "arguments">> {
+  arguments: string;
+  call: number;
+}
+
+export interface RawError {
+  code: string;
+  message: string;
+  name?: string;
+  stack?: string;
+  cause?: string;
+  details?: string;
+  call?: number;
+}
+
+export type Outcome = {
+  logs: RunLog[];
+  logsTruncated?: true;
+  calls: RawCall[];
+  repeated?: true;
+  alreadyResolved?: RawCall[];
+} & (
+  | { status: "completed"; value: string }
+  | { status: "interrupted"; continuation: string; interruptions: RawInterruption[] }
+  | { status: "failed"; error: RawError; continuation?: string }
+);
+
+export type BridgeEvent =
+  | CallEvent
+  | { type: "accepted" }
+  | ({ type: "log"; printable: string } & RunLog)
+  | { type: "end"; outcome: Outcome }
+  | { type: "done"; value: unknown }
+  | { type: "refused"; message: string; isMisuse?: true };

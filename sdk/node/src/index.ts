@@ -1,0 +1,21 @@
+export { createSignedContinuationCodec } from "./codecs/signed.js";
+export { createStoredContinuationCodec } from "./codecs/stored.js";
+export type * from "./codecs/types.js";
+export { getHostFunctionContext } from "./context.js";
+export {
+  OutcomeUnknownError,
+  RunAbortedError,
+  RunBridgeLimitError,
+  RunConcurrencyError,
+  RunDetachedBridgeRequestError,
+  RunError,
+  RunHostFunctionError,
+  RunProtocolError,
+  RunSourceTooLargeError,
+  RunTimeoutError,
+} from "./errors.js";
+export { idempotent, requireApproval } from "./marks.js";
+export { isRunInterruptedResult } from "./result.js";
+export { createRunner, run, setMaxWorkers } from "./runner.js";
+export { Store, type StoredRun, type StoreOptions } from "./store.js";
+export type * from "./types.js";

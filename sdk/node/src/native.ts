@@ -1,0 +1,44 @@
+import { createRequire } from "node:module";
+
+declare const channel: unique symbol;
+export type Channel = typeof channel;
+
+/** A part of a command. sdk/bridge/bridge.h lists the commands. */
+export type Field = string | Uint8Array | undefined;
+
+interface Native {
+  /** An empty path means no store. A channel keeps the process alive only while it is held. */
+  open(storePath: string, onReadable: () => void): Channel;
+  exchange(channel: Channel, commands: Field[], wantsEvents: boolean): string;
+  exchangeOffThread(channel: Channel, commands: Field[]): Promise<string>;
+  stayAwake(channel: Channel): void;
+  hold(channel: Channel, holds: boolean): void;
+  close(channel: Channel): void;
+
+  seal(secret: Uint8Array, expiresAtMs: number, bytes: string | Uint8Array): string;
+  unseal(secret: Uint8Array, token: string): { expiresAtMs: number; bytes: Buffer };
+  describe(ledger: Uint8Array): string;
+  /** Seals a ledger between a codec and the library. No token made with it leaves the package. */
+  transportSecret: Uint8Array;
+
+  limitsJson: string;
+}
+
+const require = createRequire(import.meta.url);
+
+/** An import would load everything that this module exports lazily: a tenth of a first run. */
+export const util: typeof import("node:util") = require("node:util");
+
+function load(): Native {
+  try {
+    return require("../native/cordon.node");
+  } catch (cause) {
+    throw new Error(
+      "@cordon/sdk could not load its addon. It needs Linux with glibc, on the kind of processor " +
+        `that the package was built for, and this is ${process.platform} on ${process.arch}.`,
+      { cause },
+    );
+  }
+}
+
+export const native = load();

@@ -1,0 +1,119 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { runInNewContext } from "node:vm";
+import { value } from "./support.js";
+
+const there = (input) => value("return input", undefined, { input });
+
+test("each kind of value comes back the same", async () => {
+  const holes = [1];
+  holes[3] = 4;
+  holes.length = 2 ** 32 - 1;
+  const samples = [
+    [null, undefined, true, "é\ud800\0\\$", 0.1, -0, Number.NaN, -Infinity, 2n ** 70n],
+    { zero: -0, text: '{"$cordon":["-0"]}', absent: undefined },
+    { $cordon: ["undefined"], $$cordon: 1, $cordoned: 2, nested: { $cordon: 1n } },
+    JSON.parse('{"__proto__": {"polluted": 1}, "toJSON": 2, "b": {"$cordon": 1, "__proto__": 2}}'),
+    [new Date(0), /a+/giu, new Map([[{}, new Set([1n])]]), new Set()],
+    [new Uint8Array([1, 2]).buffer, new Float64Array([0.5]), new DataView(new ArrayBuffer(3))],
+    [new RangeError("m", { cause: 1 }), new AggregateError([new Error("a")], "all")],
+  ];
+  for (const sample of samples) assert.deepEqual(await there(sample), sample);
+  assert.equal({}.polluted, undefined);
+  assert.ok(Number.isNaN((await there(new Date(Number.NaN))).getTime()));
+  const sparse = await there(holes);
+  assert.deepEqual(
+    [sparse.length, Object.entries(sparse)],
+    [
+      holes.length,
+      [
+        ["0", 1],
+        ["3", 4],
+      ],
+    ],
+  );
+});
+
+test("shared objects and cycles keep their identity", async () => {
+  const row = { n: 1 };
+  const bytes = new Uint8Array(2);
+  const graph = { rows: [row, row], map: new Map(), bytes, buffer: bytes.buffer, $cordon: row };
+  graph.map.set(graph, graph.rows);
+  graph.error = new Error("m", { cause: graph });
+  const back = await there(graph);
+  assert.deepEqual(back, graph);
+  assert.ok(back.rows[0] === back.rows[1] && back.$cordon === back.rows[0]);
+  assert.ok(back.map.get(back) === back.rows && back.error.cause === back);
+  assert.equal(back.bytes.buffer, back.buffer);
+});
+
+test("a Buffer brings none of its pool along", async () => {
+  const [, sent] = [Buffer.from("password"), Buffer.from("hi")];
+  assert.ok(sent.buffer.byteLength > 2);
+  assert.deepEqual(
+    await value("return [...new Uint8Array(input.buffer)]", undefined, { input: sent }),
+    [104, 105],
+  );
+});
+
+test("wrappers and other realms cross as what they show", async () => {
+  const foreign = runInNewContext("({ a: [new Date(0), new Map([[1, 2]]), new TypeError('m')] })");
+  assert.deepEqual(await there(foreign), {
+    a: [new Date(0), new Map([[1, 2]]), new TypeError("m")],
+  });
+  const wrappers = [Object(1), new Proxy({ a: 1 }, {}), Object.create(null), new URL("a:b")];
+  assert.deepEqual(await there(wrappers), [1, { a: 1 }, {}, "a:b"]);
+});
+
+test("a getter is read once, and its error stays private", async () => {
+  let reads = 0;
+  assert.deepEqual(
+    await there({
+      get n() {
+        return [++reads];
+      },
+    }),
+    { n: [1] },
+  );
+  const t = {
+    read: () => ({
+      get n() {
+        throw new Error("hunter2");
+      },
+    }),
+  };
+  assert.doesNotMatch(await value("return await t.read().catch((e) => e.message)", t), /hunter2/);
+});
+
+test("anything else is refused with its path", async () => {
+  let deep = [];
+  for (let i = 0; i < 100_000; i++) deep = [deep];
+  const cases = [
+    [{ a: [0, { f() {} }] }, /a function at \.a\[1\]\.f$/],
+    [{ "b c": new Set([Symbol()]) }, /a symbol at \["b c"\]\.values\(\)\[0\]$/],
+    [{ [Symbol()]: 1 }, /symbol as a key/],
+    [[new (class Order {})()], /an instance of Order at \[0\]/],
+    [[Promise.resolve()], /an instance of Promise/],
+    [deep, /nested too deeply/],
+  ];
+  for (const [output, message] of cases) {
+    await assert.rejects(value("await t.get()", { get: () => output }), {
+      code: "RUN_SERIALIZATION_ERROR",
+      message,
+    });
+  }
+});
+
+test("a value that this Node cannot make fails its call, and not the host", async () => {
+  const source = "return await t.take(new Float16Array(1)).then(() => 'taken', (e) => e.code)";
+  const expected = globalThis.Float16Array ? "taken" : "RUN_SERIALIZATION_ERROR";
+  assert.equal(await value(source, { take() {} }), expected);
+});
+
+test("the deepest value that the limit allows crosses both ways", async () => {
+  const source =
+    "let v = 1; for (let i = 0; i < 1000; i++) v = new Map([[1, v]]); return await t.echo(v)";
+  let depth = 0;
+  for (let v = await value(source, { echo: (x) => x }); v !== 1; v = v.get(1)) depth++;
+  assert.equal(depth, 1000);
+});

@@ -1,0 +1,77 @@
+"""Run JavaScript or TypeScript that you do not trust, and pause it until a person approves."""
+
+from ._context import CallContext, Resume, get_context, idempotent, require_approval
+from ._errors import (
+    BridgeLimitError,
+    CallDeniedError,
+    ConcurrencyError,
+    DetachedCallError,
+    HostFunctionError,
+    InProgressError,
+    MemoryLimitError,
+    OutcomeUnknownError,
+    ProtocolError,
+    RunError,
+    RunTimeoutError,
+    ScriptError,
+    SerializationError,
+    SourceTooLargeError,
+    WorkerCrashedError,
+)
+from ._options import (
+    HostFunctions,
+    Limits,
+    ModuleLoader,
+    Resolution,
+    approve,
+    deny,
+    resolve,
+)
+from ._pool import set_max_workers
+from ._results import Call, CallError, Completed, Interrupted, Interruption, Log
+from ._run import run, run_async
+from ._store import Store, StoredRun
+from ._values import ErrorValue, RegExp
+
+__all__ = [
+    "BridgeLimitError",
+    "Call",
+    "CallContext",
+    "CallDeniedError",
+    "CallError",
+    "Completed",
+    "ConcurrencyError",
+    "DetachedCallError",
+    "ErrorValue",
+    "HostFunctionError",
+    "HostFunctions",
+    "InProgressError",
+    "Interrupted",
+    "Interruption",
+    "Limits",
+    "Log",
+    "MemoryLimitError",
+    "ModuleLoader",
+    "OutcomeUnknownError",
+    "ProtocolError",
+    "RegExp",
+    "Resolution",
+    "Resume",
+    "RunError",
+    "RunTimeoutError",
+    "ScriptError",
+    "SerializationError",
+    "SourceTooLargeError",
+    "Store",
+    "StoredRun",
+    "WorkerCrashedError",
+    "approve",
+    "deny",
+    "get_context",
+    "idempotent",
+    "require_approval",
+    "resolve",
+    "run",
+    "run_async",
+    "set_max_workers",
+]

@@ -1,0 +1,135 @@
+import enum
+import math
+from collections import OrderedDict
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+
+import cordon
+import pytest
+from cordon import ErrorValue, RegExp
+
+NOON = datetime(2026, 1, 31, 12, 0, 0, 123000, timezone.utc)
+DESCRIBE = "const v = input[0]; return typeof v === 'object' && v ? v.constructor.name : typeof v"
+
+
+@pytest.mark.parametrize(
+    ("value", "in_script"),
+    [
+        (None, "object"),
+        (True, "boolean"),
+        (2**53 - 1, "number"),
+        (-(2**53), "bigint"),
+        (0.1, "number"),
+        (-0.0, "number"),
+        (-math.inf, "number"),
+        (math.nan, "number"),
+        ("é\ud800\0\\ud800", "string"),
+        (b"\0\xff", "Uint8Array"),
+        (b"", "Uint8Array"),
+        (NOON, "Date"),
+        (datetime(1, 1, 1, tzinfo=timezone.utc), "Date"),
+        ({1, 2}, "Set"),
+        ([[], {}], "Array"),
+        ({"$cordon": ["undefined"], "$$cordon": 1, "__proto__": {"a": 1}}, "Object"),
+        ({1: "a", None: "b"}, "Map"),
+        (RegExp("a+", "gi"), "RegExp"),
+        (ErrorValue("TypeError", "m", cause=[1]), "TypeError"),
+    ],
+)
+def test_a_value_comes_back_the_same(value, in_script):
+    assert repr(cordon.run("return input", input=[value]).value) == repr([value])
+    assert cordon.run(DESCRIBE, input=[value]).value == in_script
+
+
+class Level(enum.IntEnum):
+    HIGH = 3
+
+
+@pytest.mark.parametrize(
+    ("value", "back"),
+    [
+        ((1, 2), [1, 2]),
+        (frozenset([1]), {1}),
+        (bytearray(b"a"), b"a"),
+        (memoryview(b"secret a")[7:], b"a"),
+        (OrderedDict(a=Level.HIGH), {"a": 3}),
+        (2.0, 2),
+        (NOON.replace(microsecond=123999).astimezone(timezone(timedelta(hours=9))), NOON),
+    ],
+)
+def test_some_come_back_as_their_kin(value, back):
+    assert repr(cordon.run("return input", input=value).value) == repr(back)
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("[undefined, , 5n]", [None, None, 5]),
+        ("2 ** 60", 2.0**60),
+        ("new Date(NaN)", None),
+        ("new Map([['a', 1]])", {"a": 1}),
+        ("new Uint8Array([1, 2, 3]).subarray(1)", b"\2\3"),
+        ("[new ArrayBuffer(1), new DataView(new ArrayBuffer(2))]", [b"\0", b"\0\0"]),
+        ("[new Float16Array([0.5]), new BigInt64Array([-1n])]", [[0.5], [-1]]),
+    ],
+)
+def test_what_only_javascript_has(source, expected):
+    assert repr(cordon.run(f"return {source}").value) == repr(expected)
+
+
+def test_shared_objects_and_cycles_keep_their_identity():
+    row = {"n": 1}
+    graph = {"rows": [row, row], "by_id": {1: row}}
+    graph["self"] = graph
+    back = cordon.run("input.rows[0].n = 2; return input", input=graph).value
+    assert back["self"] is back and back["rows"][0] is back["rows"][1] is back["by_id"][1]
+    assert back["rows"][1] == {"n": 2}
+
+
+def nested(depth):
+    value = []
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ({"a": [0, Decimal(1)]}, r"an instance of Decimal at \['a'\]\[1\]$"),
+        (datetime(2026, 1, 1), "without a time zone"),
+        (date(2026, 1, 1), "an instance of date"),
+        (ValueError("private"), "an instance of ValueError$"),
+        (nested(5000), "nested too deeply"),
+    ],
+)
+def test_anything_else_is_refused_with_its_path(value, message):
+    with pytest.raises(cordon.SerializationError, match=message):
+        cordon.run("await get()", host_functions={"get": lambda: value})
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("new Set([{}])", "cannot hash"),
+        ("new Set([1, true])", "takes for the same"),
+        ("new Map([[null, 1], [undefined, 2]])", "takes for the same"),
+        ("new Set(Array.from({length: 500}, (_, n) => BigInt(n) * (2n ** 61n - 1n)))", "the same"),
+        ("new Array(2 ** 32 - 1)", "expand to too much"),
+        (
+            "((b) => Array.from({length: 99}, () => new Uint8Array(b)))(new ArrayBuffer(1e5))",
+            "too much",
+        ),
+        ("new Date(8e15)", "cannot be read"),
+        ("10n ** 5000n", "4300"),
+        ("Array(999).fill().reduce((v) => [v], 1)", "nested too deeply"),
+    ],
+)
+def test_a_value_that_python_lacks_fails_its_call_or_its_result(source, message):
+    with pytest.raises(cordon.SerializationError, match=message):
+        cordon.run(f"return {source}")
+    made = []
+    result = cordon.run(
+        f"return await take({source}).catch((e) => e.code)", host_functions={"take": made.append}
+    )
+    assert (result.value, made, result.calls[0].arguments) == ("RUN_SERIALIZATION_ERROR", [], None)
