@@ -42,6 +42,7 @@ if(SKBUILD)
   execute_process(COMMAND "${PROJECT_SOURCE_DIR}/scripts/setup.sh" package COMMAND_ERROR_IS_FATAL ANY)
 endif()
 include(cmake/Dependencies.cmake)
+include(cmake/Polyfills.cmake)
 
 # What follows is our own code. Callbacks have fixed signatures, so unused parameters are normal.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes
@@ -79,7 +80,7 @@ target_link_libraries(cordon PRIVATE tools script)
 sources_in(engine_sources worker worker/typescript)
 list(FILTER engine_sources EXCLUDE REGEX "/(zygote|jail)\\.c$")
 add_library(engine STATIC ${engine_sources})
-target_link_libraries(engine PUBLIC base quickjs typescript_grammar)
+target_link_libraries(engine PUBLIC base quickjs typescript_grammar polyfills)
 
 # The zygote and its jail, around whatever provides worker/session.h. It is static because a fork
 # then has less to copy, except under the sanitizers, which cannot be.

@@ -10,9 +10,9 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
-#include <sys/pidfd.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 enum {
@@ -21,6 +21,12 @@ enum {
     /* For a worker's message buffers, and the gaps in its heap. */
     HEAP_SLACK_BYTES = 8 << 20,
 };
+
+/* glibc wraps the pidfd calls from 2.36 on, and the packages have to load on 2.34. */
+static long signal_process(int pidfd, int signal_number)
+{
+    return syscall(SYS_pidfd_send_signal, pidfd, signal_number, NULL, 0);
+}
 
 int jail_fail(struct error *err, uint32_t step, int errno_value)
 {
@@ -121,7 +127,7 @@ int pool_start_zygote(struct pool *pool, struct error *err)
         return fail_errno(err, rc, "start %s", pool->path);
 
     /* By pidfd, because a host that reaps children itself could let the number be used again. */
-    if ((pool->zygote_pidfd = pidfd_open(pid, 0)) < 0) {
+    if ((pool->zygote_pidfd = (int)syscall(SYS_pidfd_open, pid, 0)) < 0) {
         rc = jail_fail(err, JAIL_PARENT, errno);
         shutdown(ours, SHUT_RDWR);
         waitpid(pid, NULL, 0);
@@ -144,7 +150,7 @@ void pool_stop_zygote(struct pool *pool)
     if (pool->zygote_pidfd >= 0) {
         struct pollfd exit = { .fd = pool->zygote_pidfd, .events = POLLIN };
         if (poll(&exit, 1, EXIT_WAIT_MS) <= 0)
-            pidfd_send_signal(pool->zygote_pidfd, SIGKILL, NULL, 0);
+            signal_process(pool->zygote_pidfd, SIGKILL);
         siginfo_t info;
         while (waitid(P_PIDFD, (id_t)pool->zygote_pidfd, &info, WEXITED) < 0 && errno == EINTR) {
         }
@@ -259,7 +265,7 @@ int worker_confine(const struct worker *worker, const struct cordon_limits *limi
                    struct error *err)
 {
     /* If it has gone, its pid may be another's, and its socket will say what happened. */
-    if (pidfd_send_signal(worker->pidfd, 0, NULL, 0) < 0)
+    if (signal_process(worker->pidfd, 0) < 0)
         return errno == ESRCH ? 0 : jail_fail(err, JAIL_PARENT, errno);
     rlim_t stack = (rlim_t)limits_stack_bytes(limits) + STACK_SLACK_BYTES;
     rlim_t heap = (rlim_t)limits->memory_limit_bytes + limits->memory_limit_bytes / 8;
@@ -281,7 +287,7 @@ uint64_t worker_cpu_us(const struct worker *worker)
 void worker_kill(struct worker *worker)
 {
     if (worker->pidfd >= 0)
-        pidfd_send_signal(worker->pidfd, SIGKILL, NULL, 0);
+        signal_process(worker->pidfd, SIGKILL);
     close_fd(&worker->pidfd);
     close_fd(&worker->fd);
 }

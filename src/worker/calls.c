@@ -85,7 +85,7 @@ static struct call *read_answer(enum message_type type, struct reader *in, JSVal
         require(read_field(in, &message) && read_field(in, &name));
         if (name.len)
             define_hidden(call->error, "name", string_of(name));
-        define_hidden(call->error, "message", string_of(message));
+        JS_DefinePropertyValueStr(ctx, call->error, "message", string_of(message), JS_PROP_C_W_E);
         JS_DefinePropertyValueStr(ctx, call->error, "code", string_of(first), JS_PROP_C_W_E);
         failure_mark_call(call->error, index);
         *outcome = JS_Throw(ctx, take_value(&call->error));

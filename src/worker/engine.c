@@ -75,7 +75,7 @@ static const char removals[] = "delete globalThis.eval;"
                                "delete globalThis.Atomics;"
                                "Function = Function.prototype.constructor";
 
-static JSValue evaluate(const char *source)
+JSValue engine_evaluate(const char *source)
 {
     JSValue value = JS_Eval(ctx, source, strlen(source), "<setup>", JS_EVAL_TYPE_GLOBAL);
     require(!JS_IsException(value));
@@ -108,23 +108,23 @@ JSContext *engine_new(void)
         return NULL;
 
     for (size_t i = 0; i < INTRINSIC_COUNT; i++)
-        intrinsics[i] = evaluate(intrinsic_sources[i]);
+        intrinsics[i] = engine_evaluate(intrinsic_sources[i]);
     for (unsigned kind = OBJECT_ARRAY; kind < OBJECT_VIEW; kind++)
-        learn_kind(evaluate(kind_samples[kind]), kind);
-    auto_value JSValue bytes = evaluate(kind_samples[OBJECT_BYTES]);
+        learn_kind(engine_evaluate(kind_samples[kind]), kind);
+    auto_value JSValue bytes = engine_evaluate(kind_samples[OBJECT_BYTES]);
     for (uint32_t i = 0; i < VIEW_TYPE_COUNT; i++) {
-        JSValue constructor = evaluate(view_types[i].name);
+        JSValue constructor = engine_evaluate(view_types[i].name);
         learn_kind(JS_CallConstructor(ctx, constructor, 1, &bytes), OBJECT_VIEW + i);
         JS_SetPropertyUint32(ctx, intrinsics[VIEW_CONSTRUCTORS], i, constructor);
     }
 
     for (size_t i = 0; i < ARRAY_LEN(function_kinds); i++) {
-        auto_value JSValue prototype = evaluate(function_kinds[i].prototype);
+        auto_value JSValue prototype = engine_evaluate(function_kinds[i].prototype);
         auto_value JSValue refusal = JS_NewCFunction2(ctx, refuse_code, function_kinds[i].name, 1,
                                                       JS_CFUNC_constructor_or_func, 0);
         require(JS_SetConstructor(ctx, refusal, prototype) == 0);
     }
-    JS_FreeValue(ctx, evaluate(removals));
+    JS_FreeValue(ctx, engine_evaluate(removals));
     return ctx;
 }
 

@@ -63,6 +63,9 @@ JSContext *engine_new(void);
 
 extern JSContext *ctx;
 
+/* For setting up: the source is our own, and must not throw. */
+JSValue engine_evaluate(const char *source);
+
 static inline void release_value(JSValue *value)
 {
     JS_FreeValue(ctx, *value);

@@ -16,6 +16,27 @@ enum {
 
 static uint32_t max_details_depth;
 
+/* V8's, which error classes call in their constructors. */
+static JSValue capture_stack_trace(JSContext *context, JSValueConst self, int argc,
+                                   JSValueConst *argv)
+{
+    if (!JS_IsObject(argv[0]))
+        return JS_ThrowTypeError(context, "captureStackTrace needs an object");
+    auto_value JSValue here = JS_CallConstructor(context, intrinsics[ERROR], 0, NULL);
+    JSValue stack = JS_IsException(here) ? here : JS_GetPropertyStr(context, here, "stack");
+    if (JS_IsException(stack) ||
+        JS_DefinePropertyValueStr(context, argv[0], "stack", stack,
+                                  JS_PROP_WRITABLE | JS_PROP_CONFIGURABLE) < 0)
+        return JS_EXCEPTION;
+    return JS_UNDEFINED;
+}
+
+void failure_install(void)
+{
+    define_hidden(intrinsics[ERROR], "captureStackTrace",
+                  JS_NewCFunction(ctx, capture_stack_trace, "captureStackTrace", 2));
+}
+
 void failure_limit(uint32_t max_depth)
 {
     max_details_depth = max_depth;

@@ -4,6 +4,7 @@
 #include "worker/engine.h"
 #include "worker/wire.h"
 
+void failure_install(void);
 void failure_limit(uint32_t max_depth);
 
 /* Remembers, out of any script's reach, that this error is the host's rejection of a call. */

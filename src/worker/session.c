@@ -9,6 +9,7 @@
 #include "worker/functions.h"
 #include "worker/heap.h"
 #include "worker/modules.h"
+#include "worker/polyfills.h"
 #include "worker/timers.h"
 #include "worker/values.h"
 
@@ -39,6 +40,8 @@ bool session_prepare(void)
     unhandled = JS_UNDEFINED;
     JS_SetHostPromiseRejectionTracker(JS_GetRuntime(ctx), track_rejection, NULL);
     typescript_prepare();
+    polyfills_install();
+    failure_install();
     clock_install();
     timers_install();
     console_install();

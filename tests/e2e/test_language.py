@@ -200,6 +200,46 @@ def test_readings_of_the_clock_differ_but_stay_near_the_truth(cordon):
     assert cordon.value(source) == [1, 119]
 
 
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("[1, 2, 3, 4].values().filter(n => n > 1).map(n => n * 2).take(2).toArray()", [4, 6]),
+        ("new Set([1, 2]).values().flatMap(n => [n, n]).drop(1).find(n => n > 1)", 2),
+        (
+            "(function* () { for (let n = 0; ; n++) yield n })().chunks(2).take(1).toArray()",
+            [[0, 1]],
+        ),
+        ("[...Iterator.zip([[1, 2], Iterator.from('ab')])]", [[1, "a"], [2, "b"]]),
+        ("Array.fromAsync([1, 2], n => process.echo(n))", [1, 2]),
+        (
+            "[Uint8Array.fromHex('6869').toBase64(), Uint8Array.fromBase64('aGk=').toHex()]",
+            ["aGk=", "6869"],
+        ),
+        ("(o => (Error.captureStackTrace(o), o.stack.includes('run.js')))({})", True),
+        (
+            "(Iterator.from = 1, Iterator.prototype.map = 2, [Iterator.from, [].values().map])",
+            [1, 2],
+        ),
+        (
+            "(it => (it.take = 1, [Object.keys(it), typeof [].values().take]))([].values())",
+            [["take"], "function"],
+        ),
+        (
+            "(Iterator.zip, Reflect.ownKeys(globalThis).filter(k => k[0] === '_'))",
+            [],
+        ),
+    ],
+)
+def test_built_ins_that_the_engine_lacks(cordon, source, expected):
+    for probed in ("process", "document", "navigator", "Deno", "Bun"):
+        cordon.tool(f"{probed}.echo")
+    assert cordon.value(f"return {source}") == expected
+
+
+def test_a_built_in_cannot_load_once_it_is_frozen(cordon):
+    assert cordon.error("Object.freeze(Array); Array.fromAsync([])")["name"] == "TypeError"
+
+
 def test_console_output_is_captured(cordon):
     result = cordon.run(
         "const o = {s: 'x', m: new Map([[1, [2n]]]), get g() { throw 1 }}; o.o = o;"

@@ -138,6 +138,7 @@ def test_the_packages_need_only_libc_and_name_no_path_of_this_machine(hosts):
     for module in modules:
         needed = re.findall(r"NEEDED +(lib\w+)", output_of("objdump", "-p", module, cwd="/"))
         assert set(needed) <= {"libc", "libm"}
+        assert max(map(int, re.findall(rb"GLIBC_2\.(\d+)", module.read_bytes()))) <= 34
         assert len(output_of("nm", "-D", "--defined-only", module, cwd="/").splitlines()) <= 2
         assert str(ROOT).encode() not in module.read_bytes()
 
@@ -156,6 +157,27 @@ def test_a_typed_program_compiles_against_the_tarball(hosts):
     ]
     output_of(tools / ".bin/tsc", *flags, "--lib", "es2023,dom", "uses_sdk.mts", cwd=folder)
     assert output_of(NODE_BIN / "node", "uses_sdk.mjs", cwd=folder) == "approved\n"
+
+
+@pytest.mark.parametrize(
+    ("page", "host", "printed"),
+    [
+        ("docs/node.md", "node", "o-1"),
+        ("docs/python.md", "python", "o-1"),
+        ("sdk/node/README.md", "node", "42"),
+        ("sdk/python/README.md", "python", "42"),
+        ("README.md", "node", "42"),
+        ("README.md", "python", "42"),
+    ],
+)
+def test_the_examples_in_the_docs(hosts, tmp_path, page, host, printed):
+    program, script = hosts[host]
+    (code,) = re.findall(
+        f"```{'js' if host == 'node' else host}\n(.*?)```", (ROOT / page).read_text(), re.S
+    )
+    example = script.with_stem("example")
+    example.write_text(code)
+    assert output_of(program, example, cwd=tmp_path) == f"{printed}\n"
 
 
 def test_every_manifest_has_the_librarys_version():

@@ -10,6 +10,7 @@ export interface ActiveCall {
   isAnswered: boolean;
 }
 
+/** @internal */
 export const activeCalls = new AsyncLocalStorage<ActiveCall>();
 
 export function activeCall(): ActiveCall | undefined {

@@ -44,6 +44,7 @@ function callsOf(calls: RawCall[] = []): RunCall[] {
   return calls.map((call) => ({ ...call, arguments: decodeOr(null, call.arguments) as unknown[] }));
 }
 
+/** @internal */
 export function withReport<TARGET extends object>(
   target: TARGET,
   outcome: Outcome,
@@ -60,6 +61,7 @@ export function withReport<TARGET extends object>(
   }) as TARGET & RunReport;
 }
 
+/** @internal */
 export function interruptionOf(raw: RawInterruption, isStored: boolean): RunInterruption {
   const interruption = {
     id: interruptionId(isStored, raw.id, raw.call),
@@ -100,6 +102,7 @@ function classOf(raw: RawError, limits: RunLimits, source: string | undefined): 
   }
 }
 
+/** @internal */
 export function errorOf(
   outcome: Outcome & { status: "failed" },
   attempt: Attempt,

@@ -47,6 +47,7 @@ function close(state: Internals): Promise<void> {
   return state.closing;
 }
 
+/** @internal */
 export async function withStore<VALUE>(
   store: Store,
   use: (bridge: Bridge, maxAgeMs: number | undefined) => Promise<VALUE>,

@@ -24,7 +24,7 @@ export function checkTokenSize(token: unknown, maxBytes: number): void {
   }
 }
 
-/** The library's self-contained tokens, under the options of `run`'s signed ones. */
+/** The library's self-contained tokens, under the options of `run`'s signed ones. @internal */
 export class Sealer {
   readonly #secrets: Buffer[];
   readonly #maxAgeMs: number;
@@ -83,7 +83,7 @@ export class Sealer {
 
 const sealers = new WeakMap<ContinuationCodec, { sealer: Sealer } & ContinuationCodec<string>>();
 
-/** For a signed codec that nobody has patched, whose state a runner then need not build. */
+/** For a signed codec that nobody has patched, whose state a runner then need not build. @internal */
 export function sealerOf(codec: ContinuationCodec): Sealer | undefined {
   const made = sealers.get(codec);
   const isIntact = made?.encode === codec.encode && made.decode === codec.decode;
