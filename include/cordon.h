@@ -151,7 +151,7 @@ struct cordon_limits {
     uint32_t max_host_function_output_bytes;    /* 4 MiB; input, payloads and resolutions too */
     uint32_t max_bridge_requests;               /* 256 calls */
     uint32_t max_in_flight_bridge_requests;     /* 32 calls; further ones queue */
-    uint32_t max_continuation_bytes;            /* 32 MiB, for a self-contained token */
+    uint32_t max_continuation_bytes;            /* 32 MiB, for a token, or the calls that wait */
     uint32_t max_value_depth;                   /* 1,000; at most 2,000 */
     uint32_t reserved[7];
 };
@@ -235,7 +235,8 @@ enum cordon_decision {
 struct cordon_resolution {
     /*
      * NULL: each interruption that came with this token and that no other entry names. As in
-     * Vercel's `run`, "interrupt-3" is the one of call 3 that came with a self-contained token.
+     * Vercel's `run`, "interrupt-3" is the question of call 3 that came with a self-contained
+     * token.
      */
     const char *interruption_id;
     enum cordon_decision decision;
@@ -365,6 +366,10 @@ struct cordon_event {
  */
 int cordon_runtime_next(cordon_runtime *runtime, struct cordon_event *event);
 
+/* Stops taking events before cordon_runtime_next() returns 0. The descriptor will offer the rest.
+ */
+void cordon_runtime_yield(cordon_runtime *runtime);
+
 /* ---- Calls ---------------------------------------------------------------------------------- */
 
 enum cordon_call_kind {
@@ -422,6 +427,9 @@ struct cordon_call_info {
     const char *error_cause;   /* What the host said, public or not. */
     const char *error_name;
     const char *value; /* What it returned. */
+
+    /* When this attempt times out, on CLOCK_MONOTONIC. Do not begin the call's work after that. */
+    uint64_t deadline_us;
 };
 
 /* Valid until the run is freed. Read it again after anything that changes the call. */

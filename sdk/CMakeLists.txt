@@ -3,7 +3,7 @@
 find_library(crypto_archive libcrypto.a REQUIRED)
 find_library(sqlite_archive libsqlite3.a REQUIRED)
 
-add_library(bridge OBJECT bridge/bridge.c bridge/draft.c bridge/events.c bridge/openssl.c)
+add_library(bridge OBJECT bridge/bridge.c bridge/context.c bridge/draft.c bridge/events.c bridge/openssl.c)
 target_include_directories(bridge PUBLIC .)
 
 function(add_package_module target component folder)

@@ -8,7 +8,9 @@
 #include <search.h>
 
 enum {
-    MAX_ARGUMENTS = 6
+    MAX_ARGUMENTS = 6,
+    /* Scripts choose how large their events are, and a host has to read a batch in one go. */
+    FULL_BATCH_BYTES = 4 << 20
 };
 
 /* A run under way, by the number that its caller gave it. */
@@ -275,13 +277,16 @@ static void take_events(struct bridge *bridge, enum bridge_appetite appetite)
             slot_keep_call(slot, event.call, call->index);
             bridge->events->failed |= slot->calls.failed;
             event_add_call(bridge->events, slot->id, call);
-            if (appetite == BRIDGE_ONE_CALL)
-                return;
         } else if (event.type == CORDON_EVENT_LOG) {
             event_add_log(bridge->events, slot->id, &event.log);
         } else if (event.type == CORDON_EVENT_END) {
             event_add_end(bridge->events, slot->id, cordon_run_result(event.run));
             slot_remove(bridge, slot);
+        }
+        if (bridge->events->len > FULL_BATCH_BYTES ||
+            (appetite == BRIDGE_ONE_CALL && event.type == CORDON_EVENT_CALL)) {
+            cordon_runtime_yield(bridge->runtime);
+            return;
         }
     }
 }

@@ -11,8 +11,10 @@
  *     function NAME FLAGS
  *     secret BYTES
  *     resolution INTERRUPTION? DECISION VALUE?
- *     start ID                            "refused", or in time "end"; a resume first has
- * "accepted" return ID CALL JSON interrupt ID CALL JSON fail ID CALL CAUSE? MESSAGE? CODE? NAME?
+ *     start ID                            "refused", or "accepted" (a resume) and in time "end"
+ *     return ID CALL JSON
+ *     interrupt ID CALL JSON
+ *     fail ID CALL CAUSE? MESSAGE? CODE? NAME?
  *     lost ID CALL CAUSE
  *     cancel ID                           The run fails for good.
  *     drop ID                             As in a crash. It has no more events.
@@ -41,7 +43,7 @@ void bridge_end_field(struct buf *commands, size_t start);
 
 enum bridge_appetite {
     BRIDGE_NO_EVENTS, /* But for those that answer a command. */
-    BRIDGE_ONE_CALL,  /* Stop after a call. Then exchange again before waiting on the descriptor. */
+    BRIDGE_ONE_CALL,  /* Stop after a call. */
     BRIDGE_ALL_EVENTS,
 };
 

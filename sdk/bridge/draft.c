@@ -1,5 +1,7 @@
 #include "bridge/draft.h"
 
+#include "bridge/context.h"
+
 #include <errno.h>
 #include <stdio.h>
 
@@ -8,6 +10,7 @@ void draft_free(struct draft *draft)
     buf_free(&draft->functions);
     buf_free(&draft->secrets);
     buf_free(&draft->resolutions);
+    buf_free(&draft->context);
     *draft = (struct draft){ 0 };
 }
 
@@ -20,7 +23,8 @@ uint64_t field_number(struct span field)
 static void complain(struct draft *draft, const char *what, const char *problem)
 {
     if (!draft->error.message[0])
-        snprintf(draft->error.message, sizeof(draft->error.message), "%.100s %s", what, problem);
+        snprintf(draft->error.message, sizeof(draft->error.message), "%.100s %.400s", what,
+                 problem);
 }
 
 /* The library would stop at a NUL, and take two different audiences, say, for the same. */
@@ -41,7 +45,6 @@ void draft_option(struct draft *draft, const struct span *fields)
         { "input", &options->input },
         { "fileName", &options->file_name },
         { "audience", &options->audience },
-        { "context", &options->context },
         { "continuation", &options->continuation },
         { "loaderIdentity", &draft->loader.identity },
     };
@@ -55,6 +58,11 @@ void draft_option(struct draft *draft, const struct span *fields)
     if (span_is(name, "source")) {
         options->source = value.data;
         options->source_len = value.len;
+    } else if (span_is(name, "context")) {
+        struct error err;
+        if (context_spell(value, &draft->context, &err) < 0)
+            complain(draft, "the context cannot be used:", err.message);
+        options->context = draft->context.data;
     } else if (span_is(name, "sourceType") && span_is(value, "module")) {
         options->source_type = CORDON_SOURCE_MODULE;
     } else if (span_is(name, "maxAgeMs") && field_number(value) - 1 < INT64_MAX) {

@@ -8,7 +8,7 @@
 struct draft {
     struct cordon_run_options options;
     struct cordon_module_loader loader;
-    struct buf functions, secrets, resolutions;
+    struct buf functions, secrets, resolutions, context;
     struct cordon_error error; /* The first mistake, if its message is not empty. */
 };
 

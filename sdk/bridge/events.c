@@ -6,6 +6,10 @@
 
 #include <errno.h>
 
+enum {
+    LISTED_ARGUMENT_BYTES = 4 << 20
+};
+
 static void begin(struct buf *out, const char *type, uint64_t id)
 {
     json_add_separator(out);
@@ -49,6 +53,8 @@ void event_add_call(struct buf *out, uint64_t id, const struct cordon_call_info 
     json_add_text_member(out, "arguments", call->arguments);
     json_add_text_member(out, "idempotencyKey", call->idempotency_key);
     json_add_text_member(out, "runId", cordon_run_id(call->run));
+    json_add_count_member(out, "deadlineUs", call->deadline_us);
+    json_add_count_member(out, "maxBytes", call->max_output_bytes);
     json_add_flag_member(out, "isLoader", call->kind >= CORDON_CALL_RESOLVE);
     json_add_flag_member(out, "isSync", call->kind != CORDON_CALL_ASYNC);
     /* The library hands out such a call only once someone has approved it. */
@@ -80,7 +86,7 @@ void event_add_end(struct buf *out, uint64_t id, const struct cordon_result *res
 {
     begin(out, "end", id);
     json_add_key(out, "outcome");
-    result_add_json(out, result, json_add_string);
+    result_add_json(out, result, json_add_string, LISTED_ARGUMENT_BYTES);
     buf_add_char(out, '}');
 }
 

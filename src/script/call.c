@@ -287,6 +287,7 @@ const struct cordon_call_info *cordon_call_info(cordon_call *call)
         .started = call->started,
         .replayed = call->replayed,
         .resolution = call->resolution,
+        .deadline_us = call->run->deadline_us,
     };
     if (call->interruption) {
         info->interruption_id = call->interruption_id;

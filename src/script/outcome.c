@@ -198,8 +198,24 @@ static void conclude_paused(cordon_run *run)
         conclude(run, NULL);
 }
 
+static size_t waiting_bytes(const cordon_run *run)
+{
+    size_t bytes = 0;
+    const cordon_call *call;
+    TAILQ_FOREACH(call, &run->ledger.in_state[CALL_INTERRUPTED], link)
+        bytes += call->request->text[TEXT_ARGUMENTS].len + call->interruption->text[TEXT_VALUE].len;
+    return bytes;
+}
+
 void run_pause(cordon_run *run)
 {
+    /* Whoever shows them to a person has to hold them all, with or without a store. */
+    if (waiting_bytes(run) > run->limits.max_continuation_bytes) {
+        run_fail(run, CODE_PROTOCOL,
+                 "The waiting calls exceed the %u byte size limit (maxContinuationBytes).",
+                 run->limits.max_continuation_bytes);
+        return;
+    }
     if (!run->store && !run->secrets.len) {
         const cordon_call *call = TAILQ_FIRST(&run->ledger.in_state[CALL_INTERRUPTED]);
         run_fail(run, CODE_ERROR, "%s has to pause the run, which needs a store or a secret.",

@@ -253,12 +253,12 @@ bool pool_take(struct pool *pool, struct worker *worker)
 }
 
 /* Nothing can raise a hard limit, and one that is already lower holds the worker well enough. */
-static int set_limit(pid_t pid, __rlimit_resource_t resource, rlim_t bytes)
+static int set_limit(pid_t pid, __rlimit_resource_t resource, rlim_t most)
 {
     struct rlimit inherited;
     if (getrlimit(resource, &inherited) == 0)
-        bytes = MIN(bytes, inherited.rlim_max);
-    return prlimit(pid, resource, &(struct rlimit){ bytes, bytes }, NULL);
+        most = MIN(most, inherited.rlim_max);
+    return prlimit(pid, resource, &(struct rlimit){ most, most }, NULL);
 }
 
 int worker_confine(const struct worker *worker, const struct cordon_limits *limits,
@@ -271,7 +271,8 @@ int worker_confine(const struct worker *worker, const struct cordon_limits *limi
     rlim_t heap = (rlim_t)limits->memory_limit_bytes + limits->memory_limit_bytes / 8;
     rlim_t total = worker->address_space_bytes + stack + heap + HEAP_SLACK_BYTES;
     if ((set_limit(worker->pid, RLIMIT_STACK, stack) < 0 ||
-         set_limit(worker->pid, RLIMIT_AS, total) < 0) &&
+         set_limit(worker->pid, RLIMIT_AS, total) < 0 ||
+         set_limit(worker->pid, RLIMIT_CPU, limits->timeout_ms / 1000 + 2) < 0) &&
         errno != ESRCH)
         return jail_fail(err, JAIL_MEMORY, errno);
     return 0;

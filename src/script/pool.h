@@ -43,7 +43,7 @@ int pool_receive(struct pool *pool, struct error *err);
 /* The caller owns the worker, and it never comes back. */
 bool pool_take(struct pool *pool, struct worker *worker);
 
-/* Has the kernel hold the worker to the memory and stack limits. */
+/* Has the kernel hold the worker to the memory and stack limits, and loosely to the timeout. */
 int worker_confine(const struct worker *worker, const struct cordon_limits *limits,
                    struct error *err);
 

@@ -85,13 +85,15 @@ static int assign(cordon_call *call, uint32_t interruption, const struct resolut
 /* The call that an id names, with the number of its interruption, or else zero for that. */
 static cordon_call *find_interruption(cordon_run *run, const char *id, uint32_t *nth)
 {
-    /* A short id is the same in every run. A store's inbox holds many runs, so it takes none. */
+    /* A short id is the same in every run and at every pause, so it never names an approval. */
     struct span digits = span_of(id);
     uint64_t index;
     if (!run->store && span_starts(digits, SHORT_ID_PREFIX) &&
         text_to_count(span_skip(digits, strlen(SHORT_ID_PREFIX)), &index)) {
         cordon_call *call = ledger_call(&run->ledger, (uint32_t)index);
-        *nth = call ? call->covered_interruption : 0;
+        bool is_question =
+            call && call->interruption && call->interruption->kind == CORDON_INTERRUPTION_HOST;
+        *nth = is_question ? call->covered_interruption : 0;
         return call;
     }
 

@@ -18,6 +18,7 @@ static const char *const interruption_kinds[] = {
 struct writer {
     struct buf *out;
     value_writer *add_value;
+    size_t *listing_room;
 };
 
 static void add_literal(struct buf *out, const char *key, const char *literal)
@@ -38,7 +39,9 @@ static void add_call(struct writer to, const struct cordon_call_info *call)
 {
     struct buf *out = to.out;
     json_add_text_member(out, "hostFunctionName", call->name);
-    add_value(to, "arguments", call->arguments ?: "null");
+    bool fits = call->arguments && call->arguments_len <= *to.listing_room;
+    *to.listing_room -= fits ? call->arguments_len : 0;
+    add_value(to, "arguments", fits ? call->arguments : "null");
     json_add_text_member(out, "status", call_statuses[call->status]);
     json_add_text_member(out, "idempotencyKey", call->idempotency_key);
     add_literal(out, "started", call->started ? "true" : "false");
@@ -89,12 +92,13 @@ static void add_error(struct writer to, const struct cordon_result *result)
     buf_add_char(to.out, '}');
 }
 
-void result_add_json(struct buf *out, const struct cordon_result *result, value_writer *write)
+void result_add_json(struct buf *out, const struct cordon_result *result, value_writer *write,
+                     size_t listing_room)
 {
     static const char *const statuses[] = { [CORDON_COMPLETED] = "completed",
                                             [CORDON_INTERRUPTED] = "interrupted",
                                             [CORDON_FAILED] = "failed" };
-    struct writer to = { out, write };
+    struct writer to = { out, write, &listing_room };
     buf_add_char(out, '{');
     json_add_text_member(out, "status", statuses[result->status]);
     add_value(to, "value", result->value);
@@ -126,7 +130,7 @@ const char *cordon_run_json(cordon_run *run)
 {
     if (run->phase == RUN_ENDED && !run->json.len) {
         auto_buf struct buf raw = { 0 };
-        result_add_json(&raw, &run->result, buf_add_span);
+        result_add_json(&raw, &run->result, buf_add_span, SIZE_MAX);
         json_add_visible(&run->json, buf_span(&raw));
         if (raw.failed || run->json.failed)
             buf_free(&run->json);

@@ -8,4 +8,6 @@
  */
 typedef void value_writer(struct buf *out, struct span json);
 
-void result_add_json(struct buf *out, const struct cordon_result *result, value_writer *write);
+/* The lists of calls hold `listing_room` bytes of arguments, and null for any that do not fit. */
+void result_add_json(struct buf *out, const struct cordon_result *result, value_writer *write,
+                     size_t listing_room);

@@ -144,6 +144,8 @@ void run_receive(cordon_run *run);
 /* Takes every step that needs neither the worker nor the application. Call it after any change. */
 void run_advance(cordon_run *run);
 
+void run_check_deadline(cordon_run *run);
+
 /* The monotonic time at which run_advance() has something to do, at the latest. */
 uint64_t run_wake_us(const cordon_run *run);
 

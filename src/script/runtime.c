@@ -196,6 +196,7 @@ static void seat_receive(struct seat *seat)
             run_out_of_memory(run);
         run_receive(run);
     } else if (count == 0 || errno != EAGAIN) {
+        run_check_deadline(run); /* The kernel ends a worker that outlasts a host that is stuck. */
         run_stop(run, CODE_WORKER_CRASHED,
                  "The worker died: it crashed, was killed, or tried a forbidden system call.");
     }
@@ -315,6 +316,12 @@ int cordon_runtime_next(cordon_runtime *runtime, struct cordon_event *event)
     runtime->is_draining = take_any_event(runtime, event);
     update_signal(runtime);
     return runtime->is_draining;
+}
+
+void cordon_runtime_yield(cordon_runtime *runtime)
+{
+    runtime->is_draining = false;
+    update_signal(runtime);
 }
 
 static void on_run_changed(cordon_run *run)

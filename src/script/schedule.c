@@ -137,13 +137,19 @@ static bool step(cordon_run *run)
     return false;
 }
 
+void run_check_deadline(cordon_run *run)
+{
+    if (run->phase != RUN_ENDED && monotonic_us() >= run->deadline_us)
+        run_fail(run, CODE_TIMEOUT, "The run timed out after %ums (timeoutMs).",
+                 run->limits.timeout_ms);
+}
+
 void run_advance(cordon_run *run)
 {
     if (run->phase == RUN_CLAIMING)
         resume_try_claim(run);
-    else if (run->phase != RUN_ENDED && monotonic_us() >= run->deadline_us)
-        run_fail(run, CODE_TIMEOUT, "The run timed out after %ums (timeoutMs).",
-                 run->limits.timeout_ms);
+    else
+        run_check_deadline(run);
 
     while (is_waiting(run)) {
         const struct record *record = run_replay_next(run);

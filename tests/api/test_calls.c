@@ -238,6 +238,15 @@ static void a_group_may_be_empty(void **state)
                   "RUN_HOST_FUNCTION_ERROR", "Unknown host function: t.. There are: u.echo");
 }
 
+static void yielding_leaves_the_rest_to_the_descriptor(void **state)
+{
+    start(OPTIONS(.source = "await Promise.all([t.echo(1), t.echo(2)])", FUNCTIONS(tools)));
+    expect_call("[1]");
+    cordon_runtime_yield(runtime);
+    assert_int_equal(poll(&(struct pollfd){ cordon_runtime_fd(runtime), POLLIN }, 1, 0), 1);
+    expect_call("[2]");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -253,6 +262,7 @@ int main(void)
         api_test(keys_differ_between_calls_and_runs),
         api_test(a_public_error_keeps_its_name),
         api_test(a_group_may_be_empty),
+        api_test(yielding_leaves_the_rest_to_the_descriptor),
         api_test(wrong_options_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -188,7 +188,8 @@ static void a_pause_needs_room_and_a_secret(void **state)
 
 static void a_short_id_names_what_came_with_the_token(void **state)
 {
-    const char *token = paused_on_pay();
+    const char *source = "await t.echo(0); return await t.login()";
+    const char *token = assert_paused(execute(OPTIONS(.source = source, TOOLS)), 1);
     const char *const wrong[] = { "interrupt-0", "interrupt-1",  "interrupt-3",
                                   "interrupt-",  "interrupt-2 ", "interrupt-4294967298" };
     for (size_t i = 0; i < ARRAY_LEN(wrong); i++)
@@ -196,9 +197,14 @@ static void a_short_id_names_what_came_with_the_token(void **state)
             execute(OPTIONS(.continuation = token, TOOLS, DECIDE(wrong[i], CORDON_APPROVE))),
             "RUN_PROTOCOL_ERROR", "no interruption");
     assert_completed(
-        execute(OPTIONS(.continuation = token, TOOLS, DECIDE("interrupt-2", CORDON_APPROVE))), "1");
+        execute(OPTIONS(.continuation = token, TOOLS, DECIDE("interrupt-2", CORDON_APPROVE))),
+        "true");
 
-    const char *handle = assert_paused(execute(OPTIONS(.source = pay, TOOLS, .store = store)), 1);
+    assert_failed(execute(OPTIONS(.continuation = paused_on_pay(), TOOLS,
+                                  DECIDE("interrupt-2", CORDON_APPROVE))),
+                  "RUN_PROTOCOL_ERROR", "no interruption");
+    const char *handle =
+        assert_paused(execute(OPTIONS(.source = source, TOOLS, .store = store)), 1);
     assert_failed(execute(OPTIONS(.continuation = handle, TOOLS, .store = store,
                                   DECIDE("interrupt-2", CORDON_APPROVE))),
                   "RUN_PROTOCOL_ERROR", "no interruption");

@@ -228,6 +228,15 @@ static void a_stored_failure_keeps_its_details(void **state)
     assert_string_equal(again->error_details, "[7]");
 }
 
+static void the_calls_that_wait_have_a_size_limit(void **state)
+{
+    const char *source = "await Promise.all([pay('123456'), pay('123456')])";
+    assert_paused(execute(OPTIONS(.source = source, TOOLS, .limits.max_continuation_bytes = 24)),
+                  2);
+    assert_failed(execute(OPTIONS(.source = source, TOOLS, .limits.max_continuation_bytes = 23)),
+                  "RUN_PROTOCOL_ERROR", "maxContinuationBytes");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -241,6 +250,7 @@ int main(void)
         api_test(a_failure_is_final),
         api_test(a_lost_lock_still_gives_one_effect),
         api_test(a_stored_failure_keeps_its_details),
+        api_test(the_calls_that_wait_have_a_size_limit),
         api_test(only_expired_runs_are_pruned),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

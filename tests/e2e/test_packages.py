@@ -110,13 +110,13 @@ def test_scope_and_values_mean_the_same_in_both(hosts, tmp_path):
         const paused = await createRunner({ store, continuationAudience: "é" }).run({
           source: "return [await t.get(), await t.ask()]",
           hostFunctions: { t: { get, ask } },
-          continuationContext: { user: "zoë", roles: [1, 2.5] },
+          continuationContext: { user: "zoë", roles: new Set(["b", "a"]), 10: 5, 9: 1e-7 },
         });
         console.log(paused.continuation, paused.interruptions[0].id);"""
     resume = """import cordon, sys; print(cordon.run(
         store=cordon.Store(sys.argv[1]),
         audience="é",
-        context={"roles": [1, 2.5], "user": "zoë"},
+        context={"10": 5.0, "9": 1e-7, "roles": {"a", "b"}, "user": "zoë"},
         host_functions={"t.get": print, "t.ask": lambda: cordon.get_context().resume.payload},
         continuation=sys.argv[2],
         resolutions=[cordon.approve(sys.argv[3])],

@@ -2,6 +2,7 @@
 #include "addon.h"
 
 #include "base/json.h"
+#include "base/time.h"
 #include "script/limits.h"
 #include "script/token.h"
 
@@ -63,6 +64,12 @@ napi_value js_buffer(napi_env env, struct span bytes)
                                                                                          : NULL;
 }
 
+static napi_value now_us(napi_env env, napi_callback_info info)
+{
+    napi_value now;
+    return js_ok(env, napi_create_double(env, (double)monotonic_us(), &now)) ? now : NULL;
+}
+
 static napi_value limits_json(napi_env env)
 {
     auto_buf struct buf json = { 0 };
@@ -90,6 +97,7 @@ NAPI_MODULE_INIT()
         { "stayAwake", .method = channel_stay_awake },
         { "hold", .method = channel_hold },
         { "close", .method = channel_close },
+        { "nowUs", .method = now_us },
         { "seal", .method = tokens_seal },
         { "unseal", .method = tokens_unseal },
         { "describe", .method = tokens_describe },

@@ -91,6 +91,8 @@ static void add_call(struct buf *out, const cordon_call *call)
         add_outcome(out, call->outcome);
     } else if (call->interruption) {
         json_add_text_member(out, "status", "interrupted");
+        if (call->interruption->kind != CORDON_INTERRUPTION_HOST)
+            json_add_text_member(out, "interruptionId", call->interruption_id);
         json_add_text_member(out, "payloadJson", call->interruption->text[TEXT_VALUE].data);
     }
     buf_add_char(out, '}');

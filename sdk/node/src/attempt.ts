@@ -10,7 +10,8 @@ import {
 } from "./errors.js";
 import type { BridgeEvent, CallEvent, Outcome } from "./events.js";
 import type { Offer } from "./functions.js";
-import type { Field } from "./native.js";
+import { marksOf } from "./marks.js";
+import { type Field, native } from "./native.js";
 import type { RunLog } from "./types.js";
 import { decode } from "./values/decode.js";
 import { encode } from "./values/encode.js";
@@ -36,15 +37,11 @@ class InterruptSignal extends Error {
   }
 }
 
-function interrupt(payload: unknown): never {
-  throw new InterruptSignal(encode(payload, "The interruption's payload"));
-}
-
 function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof (value as PromiseLike<unknown> | undefined)?.then === "function";
 }
 
-/** `run` numbers an interruption by its call. A store has the library's ids, for every language. */
+/** `run` numbers a function's question by its call. A store has the library's ids, for any language. */
 export function interruptionId(isStored: boolean, id: string, callIndex: number): string {
   return isStored ? id : `interrupt-${callIndex}`;
 }
@@ -161,7 +158,9 @@ export class Attempt {
       requestIndex: event.index,
       hostFunctionName: event.name,
       idempotencyKey: event.idempotencyKey,
-      interrupt,
+      interrupt(payload) {
+        throw new InterruptSignal(encode(payload, "The interruption's payload", event.maxBytes));
+      },
     };
     if (event.resume) {
       const { interruptionId: id, payload, resolution } = event.resume;
@@ -175,10 +174,11 @@ export class Attempt {
   }
 
   #call(event: CallEvent): void {
-    const { offer } = this.#options;
+    // An earlier call of the same batch may have used up the time. The library is about to say so.
+    if (native.nowUs() >= event.deadlineUs) return;
     const call: ActiveCall = {
       context: this.#contextFor(event),
-      isApproved: event.isApproved === true,
+      approved: [],
       isAnswered: false,
     };
     const settle = (answer: () => void) => {
@@ -197,9 +197,9 @@ export class Attempt {
     this.#unanswered++;
     try {
       const args = decode(event.arguments, `The arguments of ${event.name}`) as unknown[];
-      const output = activeCalls.run(call, () =>
-        event.isLoader ? offer.askLoader(args) : offer.callables.get(event.name)?.(args),
-      );
+      const { owner, hostFunction } = this.#options.offer.find(event);
+      if (event.isApproved) call.approved = marksOf(hostFunction).guards;
+      const output: unknown = activeCalls.run(call, Reflect.apply, hostFunction, owner, args);
       if (isThenable(output)) Promise.resolve(output).then(onOutput, onThrown);
       else onOutput(output);
     } catch (thrown) {
@@ -213,7 +213,7 @@ export class Attempt {
 
   #answer(event: CallEvent, output: unknown): void {
     try {
-      this.#send("return", event, encode(output, `The output of ${event.name}`));
+      this.#send("return", event, encode(output, `The output of ${event.name}`, event.maxBytes));
     } catch (error) {
       this.#fail(event, error);
     }

@@ -5,7 +5,8 @@ export type CallContext = HostFunctionContext & { idempotencyKey: string };
 
 export interface ActiveCall {
   context: CallContext;
-  isApproved: boolean;
+  /** The guards of requireApproval() that this call's approval opens. */
+  approved: readonly object[];
   /** Work that a function leaves behind still finds the call, but may no longer act for it. */
   isAnswered: boolean;
 }

@@ -90,11 +90,9 @@ export class OutcomeUnknownError extends Error {
 }
 
 export function messageOf(thrown: unknown): string {
-  try {
-    return String(thrown instanceof Error ? thrown.message : thrown);
-  } catch {
-    return "a value that cannot be shown";
-  }
+  // Never String(): a function may throw what a script gave it, which can take for ever to print.
+  const message = typeof thrown === "object" ? (thrown as Error | null)?.message : thrown;
+  return typeof message === "string" ? message : "something that is not an Error";
 }
 
 export function serializationError(problem: string): RunError {

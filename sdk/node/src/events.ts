@@ -8,6 +8,8 @@ export interface CallEvent {
   arguments: string;
   idempotencyKey: string;
   runId: string;
+  deadlineUs: number;
+  maxBytes: number;
   isLoader?: true;
   isSync?: true;
   isApproved?: true;

@@ -1,10 +1,18 @@
 // What an application offers a script. The library checks names against JavaScript's own.
 import { RunHostFunctionError } from "./errors.js";
-import { flagsOf } from "./marks.js";
+import type { CallEvent } from "./events.js";
+import { marksOf } from "./marks.js";
 import type { Field } from "./native.js";
 import type { HostFunctionGroup, HostFunctions, RunModuleLoader } from "./types.js";
 
-export type Callable = (args: unknown[]) => unknown;
+export interface Callable {
+  owner: object | undefined;
+  hostFunction: (...args: never[]) => unknown;
+}
+
+function own<VALUE>(object: Record<string, VALUE> | undefined, key: string): VALUE | undefined {
+  return object && Object.hasOwn(object, key) ? object[key] : undefined;
+}
 
 function isName(name: string): boolean {
   return /^[A-Za-z_$][\w$]*$/.test(name) && !name.startsWith("__run");
@@ -17,21 +25,9 @@ function keysOf(object: object, describe: (key: string) => string): string[] {
   return keys;
 }
 
-/** As in `run`, the function is looked up at each call, so that one can be swapped or withdrawn. */
-function callMember(group: HostFunctionGroup, member: string, name: string): Callable {
-  return (args) => {
-    const hostFunction = Object.hasOwn(group, member) && group[member];
-    if (typeof hostFunction !== "function") {
-      throw new RunHostFunctionError(`Unknown host function: ${name}`);
-    }
-    return hostFunction.apply(group, args as never[]);
-  };
-}
-
 export class Offer {
   readonly commands: Field[] = [];
-  readonly callables = new Map<string, Callable>();
-  readonly #namespaces = new Set<string>();
+  readonly #namespaces = new Map<string, HostFunctions>();
   #loader: RunModuleLoader | undefined;
 
   addGroups(groups: HostFunctions, flags: number): this {
@@ -46,7 +42,7 @@ export class Offer {
           `Host function namespace "${namespace}" cannot be both asynchronous and synchronous.`,
         );
       }
-      this.#namespaces.add(namespace);
+      this.#namespaces.set(namespace, groups);
       this.#addGroup(namespace, group, flags);
     }
     return this;
@@ -62,8 +58,7 @@ export class Offer {
       if (typeof hostFunction !== "function") {
         throw new TypeError(`Host function "${name}" must be a function.`);
       }
-      this.commands.push("function", name, String(flags | flagsOf(hostFunction)));
-      this.callables.set(name, callMember(group, member, name));
+      this.commands.push("function", name, String(flags | marksOf(hostFunction).flags));
     }
   }
 
@@ -81,12 +76,16 @@ export class Offer {
     this.commands.push("option", "loaderIdentity", loader.identity ?? "");
   }
 
-  /** With an importer it gives the module's name, and without one its source. */
-  askLoader([specifier, importer]: unknown[]): unknown {
-    const loader = this.#loader;
-    if (importer === undefined) return loader?.load(specifier as string);
-    return loader?.normalize
-      ? loader.normalize(specifier as string, importer as string)
-      : specifier;
+  /** As in `run`, a function is looked up at each call, so that it can be swapped or withdrawn. */
+  find({ name, isLoader }: CallEvent): Callable {
+    const [namespace = "", member = ""] = name.split(".");
+    if (isLoader) {
+      const method = this.#loader?.[member as "load" | "normalize"];
+      return { owner: this.#loader, hostFunction: method ?? ((specifier) => specifier) };
+    }
+    const owner = own(this.#namespaces.get(namespace), namespace);
+    const hostFunction = own(owner, member);
+    if (typeof hostFunction === "function") return { owner, hostFunction };
+    throw new RunHostFunctionError(`Unknown host function: ${name}`);
   }
 }

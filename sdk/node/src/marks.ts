@@ -7,17 +7,24 @@ export const SYNC = 1;
 const IDEMPOTENT = 2;
 const APPROVAL = 4;
 
-const marks = new WeakMap<AnyFunction, number>();
+export interface Marks {
+  flags: number;
+  /** Each layer of requireApproval() in the function. */
+  guards: readonly object[];
+}
 
-export function flagsOf(hostFunction: AnyFunction): number {
-  return marks.get(hostFunction) ?? 0;
+const NO_MARKS: Marks = { flags: 0, guards: [] };
+const marks = new WeakMap<AnyFunction, Marks>();
+
+export function marksOf(hostFunction: AnyFunction): Marks {
+  return marks.get(hostFunction) ?? NO_MARKS;
 }
 
 function wrap<FUNCTION extends AnyFunction>(inner: FUNCTION, flag: number): FUNCTION {
   if (typeof inner !== "function") throw new TypeError("A host function must be a function.");
   function marked(this: unknown, ...args: never[]): unknown {
     // Another wrapper around this one hides the mark, and must not switch the guard off with it.
-    if (flag === APPROVAL && !activeCall()?.isApproved) {
+    if (flag === APPROVAL && !activeCall()?.approved.includes(marked)) {
       throw new Error(
         "This function needs approval, and was called without it. " +
           "Put requireApproval() outside any other wrapper.",
@@ -25,7 +32,11 @@ function wrap<FUNCTION extends AnyFunction>(inner: FUNCTION, flag: number): FUNC
     }
     return inner.apply(this, args);
   }
-  marks.set(marked, flagsOf(inner) | flag);
+  const { flags, guards } = marksOf(inner);
+  marks.set(marked, {
+    flags: flags | flag,
+    guards: flag === APPROVAL ? [...guards, marked] : guards,
+  });
   return marked as FUNCTION;
 }
 

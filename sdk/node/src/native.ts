@@ -14,6 +14,8 @@ interface Native {
   stayAwake(channel: Channel): void;
   hold(channel: Channel, holds: boolean): void;
   close(channel: Channel): void;
+  /** The library's clock, which no fake timer replaces. */
+  nowUs(): number;
 
   seal(secret: Uint8Array, expiresAtMs: number, bytes: string | Uint8Array): string;
   unseal(secret: Uint8Array, token: string): { expiresAtMs: number; bytes: Buffer };

@@ -50,6 +50,9 @@ export function withReport<TARGET extends object>(
   outcome: Outcome,
 ): TARGET & RunReport {
   let calls: RunCall[] | undefined;
+  if (outcome.status === "failed" && outcome.continuation) {
+    hide(target, "continuation", outcome.continuation);
+  }
   hide(target, "logs", outcome.logs);
   hide(target, "logsTruncated", outcome.logsTruncated === true);
   hide(target, "repeated", outcome.repeated === true);
@@ -64,7 +67,7 @@ export function withReport<TARGET extends object>(
 /** @internal */
 export function interruptionOf(raw: RawInterruption, isStored: boolean): RunInterruption {
   const interruption = {
-    id: interruptionId(isStored, raw.id, raw.call),
+    id: raw.kind === "host" ? interruptionId(isStored, raw.id, raw.call) : raw.id,
     hostFunctionName: raw.hostFunctionName,
     arguments: decode(raw.arguments, `The arguments of ${raw.hostFunctionName}`) as unknown[],
     payload: decode(raw.payload, "The interruption's payload"),
@@ -116,6 +119,5 @@ export function errorOf(
   if (raw.stack) error.stack = raw.stack;
   const cause = attempt.thrown.get(raw.call ?? 0) ?? raw.cause;
   if (cause !== undefined) hide(error, "cause", cause);
-  if (outcome.continuation) hide(error, "continuation", outcome.continuation);
   return withReport(error, outcome);
 }

@@ -64,6 +64,11 @@ function checkInput(input: Input): void {
   }
 }
 
+/** UTF-8 has none, and in a string or a pattern the escape means the same. */
+function escapeLoneSurrogates(source: string): string {
+  return source.replace(/\p{Surrogate}/gu, (unit) => `\\u${unit.charCodeAt(0).toString(16)}`);
+}
+
 function describe(input: Input, options: RunnerOptions<unknown>): Job {
   const offer = new Offer()
     .addGroups(options.syncHostFunctions ?? {}, SYNC)
@@ -75,7 +80,7 @@ function describe(input: Input, options: RunnerOptions<unknown>): Job {
 
   const { commands } = offer;
   const option = (name: string, value: string) => commands.push("option", name, value);
-  if (input.source !== undefined) option("source", input.source);
+  if (input.source !== undefined) option("source", escapeLoneSurrogates(input.source));
   if (input.sourceType ? input.sourceType === "module" : input.moduleLoader) {
     option("sourceType", "module");
     option("fileName", "<entry>");
@@ -85,7 +90,7 @@ function describe(input: Input, options: RunnerOptions<unknown>): Job {
   const audience = options.continuationAudience ?? DEFAULT_AUDIENCE;
   if (audience !== DEFAULT_AUDIENCE) option("audience", audience);
   if (input.continuationContext !== undefined) {
-    option("context", encode(input.continuationContext, "The continuation context", true));
+    option("context", encode(input.continuationContext, "The continuation context"));
   }
   addResolutions(commands, input.resolutions ?? []);
   return { input, options, limits, offer, commands };

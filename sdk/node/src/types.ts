@@ -150,7 +150,7 @@ export type RunResult<OUTPUT = unknown, TOKEN = unknown> =
 
 export interface RunCall {
   hostFunctionName: string;
-  /** Null if they were too large to send, or hold a value that this Node lacks. */
+  /** Null past the first 4 MiB in the list, or if they hold a value that this Node lacks. */
   arguments: unknown[] | null;
   status: "fulfilled" | "rejected" | "denied" | "interrupted" | "cancelled" | "pending";
   idempotencyKey: string;

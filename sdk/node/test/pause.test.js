@@ -140,8 +140,8 @@ test("a wrapper cannot switch an approval off", async () => {
 test("a resolution that could be read two ways is refused", async () => {
   const { effects, job } = fixture();
   job.source = "await t.pay(1)";
-  const { continuation } = await signed.run(job);
-  const interruptionId = "interrupt-1";
+  const { continuation, interruptions } = await signed.run(job);
+  const interruptionId = interruptions[0].id;
   for (const resolution of [
     { interruptionId, value: true, decision: "deny" },
     { interruptionId, decision: "approve", reason: "" },
@@ -324,4 +324,63 @@ test("a run with a loader pauses only if that has an identity", async () => {
     "completed",
   );
   assert.equal(loads, 2);
+});
+
+test("one call's approval opens no other function, and answers no later question", async () => {
+  const { effects, job } = fixture();
+  const close = requireApproval(() => job.hostFunctions.t.pay("smuggled"));
+  const hostFunctions = { t: { close, ask: requireApproval(ask) } };
+  const closing = { source: "await t.close()", hostFunctions };
+  await assert.rejects(
+    signed.run({ ...closing, ...answerAll(await signed.run(closing), true) }),
+    ({ cause }) => /needs approval/.test(cause.message),
+  );
+  assert.deepEqual(effects, []);
+
+  const asking = { source: "await t.ask()", hostFunctions };
+  const approval = answerAll(await signed.run(asking), true);
+  const { continuation } = await signed.run({ ...asking, ...approval });
+  const again = await signed.run({ ...asking, ...approval, continuation }).catch((error) => error);
+  assert.deepEqual([again.status, again.alreadyResolved.length], ["interrupted", 1]);
+});
+
+test("contexts are the same if their values are", async () => {
+  const job = { source: "return await t.ask()", hostFunctions: { t: { ask } } };
+  const resumes = async (first, second) => {
+    const paused = await signed.run({ ...job, continuationContext: first });
+    return signed.run({ ...job, ...answerAll(paused, true), continuationContext: second }).then(
+      ({ value }) => value,
+      () => false,
+    );
+  };
+  const role = { name: "admin" };
+  const cycle = (n) => Object.assign(((self) => Object.assign(self, { self }))({}), { n });
+  for (const [first, second, expected] of [
+    [{ a: role, b: role }, { b: { ...role }, a: { ...role } }, true],
+    [new Set([1, "a", [2]]), new Set([[2], "a", 1]), true],
+    [
+      new Map([
+        [1, 2],
+        [3, 4],
+      ]),
+      new Map([
+        [3, 4],
+        [1, 2],
+      ]),
+      true,
+    ],
+    [cycle(1), cycle(1), true],
+    [cycle(1), cycle(2), false],
+    [new Map([[1, 2]]), new Map([[2, 1]]), false],
+    [[1, 2], [2, 1], false],
+    [0.1 + 0.2, 0.3, false],
+    [{ a: undefined }, {}, false],
+    ["1", 1, false],
+    [null, undefined, false],
+  ]) {
+    assert.equal(await resumes(first, second), expected);
+  }
+  let huge = [role];
+  for (let i = 0; i < 60; i++) huge = [huge, huge];
+  await assert.rejects(signed.run({ ...job, continuationContext: huge }), /too large/);
 });

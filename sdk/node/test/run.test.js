@@ -40,6 +40,7 @@ test("console output is printed as text", async () => {
 
 test("a source saved with a BOM and CRLF runs, and keeps a NUL", async () => {
   assert.equal(await value("\ufeffconst é = 'a\0b';\r\nreturn é\r\n"), "a\0b");
+  assert.equal(await value("return '\ud800 \u{1f600}'"), "\ud800 \u{1f600}");
   assert.equal(await value(""), undefined);
 });
 
@@ -314,4 +315,47 @@ test("an error in onLog ends the run", async () => {
   const onLog = () => assert.fail("the log is full");
   await assert.rejects(value("console.log(1); for (;;);", undefined, { onLog }), /log is full/);
   await assert.rejects(value("console.log(1)", undefined, { onLog }), /log is full/);
+});
+
+test("no call starts once the time is up", async () => {
+  let made = 0;
+  const slow = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 600 + made++);
+  await assert.rejects(
+    value("await Promise.all([t.slow(), t.slow()])", { slow }, { limits: { timeoutMs: 500 } }),
+    sdk.RunTimeoutError,
+  );
+  assert.ok(made <= 1);
+});
+
+test("a function or a group can be withdrawn during a run", async () => {
+  for (const withdraw of [
+    (all) => delete all.bank.pay,
+    (all) => delete all.bank,
+    (all) => Object.assign(all, { bank: {} }),
+  ]) {
+    const hostFunctions = {
+      bank: { pay: () => "paid" },
+      t: { withdraw: () => void withdraw(hostFunctions) },
+    };
+    const source =
+      "const first = await bank.pay(); await t.withdraw(); return [first, await bank.pay().catch((e) => e.message)]";
+    assert.deepEqual((await run({ source, hostFunctions })).value, [
+      "paid",
+      "Unknown host function: bank.pay",
+    ]);
+  }
+});
+
+test("the list of calls holds only so much of their arguments", async () => {
+  const source = `await Promise.all(Array.from({ length: 12 }, () => t.take('"'.repeat(5e5)))); await t.take(1)`;
+  const sizes = [];
+  const { calls } = await run({
+    source,
+    hostFunctions: { t: { take: (text) => void sizes.push(text.length) } },
+  });
+  assert.deepEqual(sizes, [...Array(12).fill(5e5), undefined]);
+  assert.deepEqual(
+    calls.map((call) => call.arguments !== null),
+    [...Array(4).fill(true), ...Array(8).fill(false), true],
+  );
 });

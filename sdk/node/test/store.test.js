@@ -166,3 +166,24 @@ test("a store that cannot be used says why", async (context) => {
   await assert.rejects(createRunner({ store: store.path }).run({ source: "" }), /must be a Store/);
   assert.throws(() => createRunner({ store, continuationSecret: "s".repeat(32) }), /together/);
 });
+
+test("an abort before a resume has caught up leaves the run as it was, and says so", async (context) => {
+  const { paid, runner, job } = payment(temporaryStore(context));
+  job.source = "for (let i = 0; i < 5e6; i++); return await t.pay(5)";
+  const resume = { ...job, ...answerAll(await runner.run(job), true) };
+  const controller = new AbortController();
+  const aborted = runner.run({ ...resume, abortSignal: controller.signal }).catch((error) => error);
+  controller.abort();
+  const { code, continuation } = await aborted;
+  assert.deepEqual([code, paid], ["RUN_ABORTED", []]);
+  assert.equal((await runner.run({ ...resume, continuation })).value, 5);
+});
+
+test("what a function throws is never printed in full", async (context) => {
+  const source = "let a = [1]; for (let i = 0; i < 60; i++) a = [a, a]; await t.fail(a)";
+  const hostFunctions = { t: { fail: (a) => Promise.reject(a) } };
+  await assert.rejects(
+    createRunner({ store: temporaryStore(context) }).run({ source, hostFunctions }),
+    sdk.RunHostFunctionError,
+  );
+});

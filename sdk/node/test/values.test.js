@@ -117,3 +117,16 @@ test("the deepest value that the limit allows crosses both ways", async () => {
   for (let v = await value(source, { echo: (x) => x }); v !== 1; v = v.get(1)) depth++;
   assert.equal(depth, 1000);
 });
+
+test("a script cannot make the host expand its values without bound", async () => {
+  const t = { echo: (x) => x };
+  const views = (count) =>
+    `const all = new Uint8Array(3e5); return (await t.echo(Array.from({ length: ${count} }, () => all.subarray(1)))).length`;
+  assert.equal(await value(views(5), t), 5);
+  await assert.rejects(value(views(3000), t), /bytes past the 4194304 byte size limit at \[13\]/);
+
+  const keys = (key) =>
+    `return (await t.echo(new Set(Array.from({ length: 3000 }, (_, n) => ${key})))).size`;
+  assert.equal(await value(keys("BigInt(n) + 2n ** 64n"), t), 3000);
+  await assert.rejects(value(keys("BigInt(n) << 64n"), t), /same 64 bits/);
+});

@@ -1,6 +1,7 @@
 import asyncio
 import functools
 import signal
+import sys
 import time
 from datetime import timedelta
 
@@ -163,3 +164,25 @@ def test_a_store_that_cannot_be_used_says_why(run, store):
     store.close()
     with pytest.raises(ValueError, match="closed"):
         run("", store=store)
+
+
+def test_one_calls_approval_opens_no_other_function(kept):
+    paid = []
+    pay = cordon.require_approval(paid.append)
+    job = functools.partial(kept, host_functions={"close": cordon.require_approval(lambda: pay(1))})
+    with pytest.raises(cordon.HostFunctionError):
+        job(**approving(job("await close()")))
+    assert paid == []
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="TaskGroup is new in 3.11")
+def test_a_task_group_does_not_hide_an_interruption(kept):
+    async def inner():
+        return ask("from a task")
+
+    async def outer():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(inner())
+
+    paused = kept("await outer()", host_functions={"outer": outer})
+    assert paused.interruptions[0].payload == "from a task"

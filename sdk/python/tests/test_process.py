@@ -244,3 +244,30 @@ def test_forking_while_other_threads_write(store):
         print(statuses)
     """
     assert output_of(code, store.path) == "{1}\n"
+
+
+def test_a_script_does_not_outlast_a_loop_that_has_stopped():
+    loop = asyncio.new_event_loop()
+    spinning = loop.create_task(cordon.run_async("for (;;);", limits=cordon.Limits(timeout_ms=900)))
+    (worker,) = loop.run_until_complete(asyncio.to_thread(wait_for, busy_descendants))
+    wait_for(lambda: worker not in descendants())
+    with pytest.raises(cordon.RunTimeoutError):
+        loop.run_until_complete(spinning)
+    loop.close()
+
+
+def test_the_runs_of_a_closed_loop_are_let_go():
+    code = """
+        import asyncio, gc, logging
+        logging.disable()
+        sys.unraisablehook = lambda complaint: None  # asyncio's, about the task that is lost
+        loop = asyncio.new_event_loop()
+        loop.create_task(cordon.run_async("await new Promise((done) => setTimeout(done, 1e4))"))
+        loop.run_until_complete(asyncio.sleep(0.05))
+        loop.close()
+        asyncio.run(cordon.run_async(""))
+        gc.collect()
+        cordon.set_max_workers(1)
+        print(cordon.run("return 1").value)
+    """
+    assert output_of(code) == "1\n"

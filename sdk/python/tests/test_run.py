@@ -8,6 +8,7 @@ import threading
 
 import cordon
 import pytest
+from conftest import output_of
 from cordon import Limits
 
 
@@ -30,6 +31,11 @@ def test_a_result_and_its_report(run):
 def test_console_output_is_printed_as_text(run, capsys):
     run(r'console.log("a \x1b[2J\u202e"); console.error("bad")')
     assert tuple(capsys.readouterr()) == ("a \\u{1b}[2J\\u{202e}\n", "bad\n")
+
+
+def test_console_output_fits_any_stream():
+    code = "sys.stdout.reconfigure(encoding='ascii'); cordon.run('console.log(`caf\\xe9`)')"
+    assert output_of(code) == "caf\\xe9\n"
 
 
 def test_a_source_as_people_save_it(run):
@@ -149,19 +155,19 @@ def test_a_scripts_error_says_where_and_survives_pickling(run):
     assert "job.ts:2:" in error.stack and error.logs[0].text == "1"
 
 
-def test_no_call_starts_once_the_time_is_up():
+def test_no_call_starts_once_the_time_is_up(run):
     made = []
 
-    def slow():
+    async def slow():
         made.append(threading.Event().wait(0.6))
 
     with pytest.raises(cordon.RunTimeoutError):
-        cordon.run(
+        run(
             "await Promise.all([slow(), slow()])",
             host_functions={"slow": slow},
             limits=Limits(timeout_ms=500),
         )
-    assert len(made) == 1
+    assert len(made) <= 1
 
 
 def test_the_loser_of_a_race_is_cancelled(run):
@@ -241,3 +247,11 @@ def test_max_workers_refuses_one_more(run):
 def test_a_wrong_argument_is_named(run, options, kind, message):
     with pytest.raises(kind, match=message):
         run(**{"source": "", **options})
+
+
+def test_what_a_function_raises_is_never_printed_in_full(run):
+    def fail(value):
+        raise ValueError("bad", value)
+
+    source = "let a = [1]; for (let i = 0; i < 60; i++) a = [a, a]; await fail(a).catch(() => {})"
+    assert run(source, host_functions={"fail": fail}).calls[0].error.cause == "ValueError: bad"

@@ -133,3 +133,11 @@ def test_a_value_that_python_lacks_fails_its_call_or_its_result(source, message)
         f"return await take({source}).catch((e) => e.code)", host_functions={"take": made.append}
     )
     assert (result.value, made, result.calls[0].arguments) == ("RUN_SERIALIZATION_ERROR", [], None)
+
+
+@pytest.mark.parametrize("value", ["new Uint8Array(3e5)", "new RegExp('a'.repeat(3e5))"])
+def test_a_script_cannot_make_the_host_repeat_a_value_without_bound(value):
+    source = f"return (await echo(Array(input).fill({value}))).length"
+    assert cordon.run(source, input=2, host_functions={"echo": lambda x: x}).value == 2
+    with pytest.raises(cordon.SerializationError, match=r"size limit at \[13\]"):
+        cordon.run(source, input=3000, host_functions={"echo": lambda x: x})

@@ -36,7 +36,7 @@ export class Keeper {
   readonly #abortSignal: AbortSignal | undefined;
   readonly #timeoutMs: number;
   readonly #maxBytes: number;
-  readonly #startedAtS = process.uptime();
+  readonly #startedAtUs = native.nowUs();
 
   constructor(codec: ContinuationCodec | undefined, limits: RunLimits, abortSignal?: AbortSignal) {
     this.#codec = codec;
@@ -46,7 +46,7 @@ export class Keeper {
   }
 
   get remainingMs(): number {
-    return Math.max(1, this.#timeoutMs - Math.floor((process.uptime() - this.#startedAtS) * 1000));
+    return Math.max(1, this.#timeoutMs - Math.floor((native.nowUs() - this.#startedAtUs) / 1000));
   }
 
   checkConfigured(): ContinuationCodec {

@@ -23,7 +23,7 @@ export function stateOf(ledger: Buffer): RunContinuationState {
     }
   }
   for (const [at, entry] of run.calls.entries()) {
-    if (entry.status === "interrupted") entry.interruptionId = `interrupt-${at + 1}`;
+    if (entry.status === "interrupted") entry.interruptionId ??= `interrupt-${at + 1}`;
   }
   return {
     version: 2,

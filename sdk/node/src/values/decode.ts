@@ -13,11 +13,28 @@ const ERROR_CLASSES = new Map<unknown, ErrorConstructor>(
   ]),
 );
 
+const MAX_ALIKE_KEYS = 1000;
+
 const unshared: Keep = (object) => object;
 
 function partsOf(raw: unknown): unknown[] | undefined {
   const isTag = typeof raw === "object" && raw !== null && Object.hasOwn(raw, TAG_KEY);
   return isTag ? ((raw as Members)[TAG_KEY] as unknown[]) : undefined;
+}
+
+/** V8 hashes a BigInt by its lowest 64 bits. A script could thus make inserting take many seconds. */
+function keyChecker(): (key: unknown) => unknown {
+  const lowBits = new Set<string>();
+  let repeats = 0;
+  return (key) => {
+    if (typeof key !== "bigint") return key;
+    const { size } = lowBits;
+    lowBits.add(BigInt.asUintN(64, key < 0n ? -key : key).toString(16));
+    if (lowBits.size === size && ++repeats > MAX_ALIKE_KEYS) {
+      throw new Error("too many BigInt keys end in the same 64 bits");
+    }
+    return key;
+  };
 }
 
 class Decoder {
@@ -77,14 +94,16 @@ class Decoder {
         return keep(new RegExp(first, second));
       case "map": {
         const map = keep(new Map());
+        const checked = keyChecker();
         for (const [key, value] of parts.slice(1) as unknown[][]) {
-          map.set(this.revive(key), this.revive(value));
+          map.set(checked(this.revive(key)), this.revive(value));
         }
         return map;
       }
       case "set": {
         const set = keep(new Set());
-        for (const member of parts.slice(1)) set.add(this.revive(member));
+        const checked = keyChecker();
+        for (const member of parts.slice(1)) set.add(checked(this.revive(member)));
         return set;
       }
       case "bytes":

@@ -38,18 +38,15 @@ function isFlat(members: Record<string, unknown>): boolean {
   return true;
 }
 
-function base64(bytes: Uint8Array): string {
-  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("base64");
-}
-
 class Encoder {
   readonly #copies = new Map<object, object>();
   readonly #shared = new Set<unknown>();
-  readonly #sortsKeys: boolean;
+  readonly #maxBytes: number;
+  #binaryBytes = 0;
   #hasNegativeZero = false;
 
-  constructor(sortsKeys: boolean) {
-    this.#sortsKeys = sortsKeys;
+  constructor(maxBytes: number) {
+    this.#maxBytes = maxBytes;
   }
 
   write(value: unknown): string {
@@ -109,14 +106,14 @@ class Encoder {
     if (Object.getOwnPropertySymbols(members).length) {
       throw new Unsupported("an object with a symbol as a key");
     }
-    if (!this.#sortsKeys && isFlat(members)) {
+    if (isFlat(members)) {
       this.#copies.set(object, members);
       return members;
     }
     const keys = Object.keys(members);
-    const copy = this.#sortsKeys || keys.some(resemblesTag) ? {} : members;
+    const copy = keys.some(resemblesTag) ? {} : members;
     this.#copies.set(object, copy);
-    for (const key of this.#sortsKeys ? keys.sort() : keys) {
+    for (const key of keys) {
       const value = members[key];
       if (copy === members && isItsOwnJson(value)) continue;
       try {
@@ -174,7 +171,7 @@ class Encoder {
     if (types.isSet(object) || object instanceof Set) {
       return ["set", ...Array.from(object, (member, at) => this.#copyAt(member, ".values()", at))];
     }
-    if (types.isAnyArrayBuffer(object)) return ["bytes", base64(new Uint8Array(object))];
+    if (types.isAnyArrayBuffer(object)) return ["bytes", this.#base64(new Uint8Array(object))];
     if (ArrayBuffer.isView(object)) return this.#viewParts(object);
     if (types.isNativeError(object) || object instanceof Error) return this.#errorParts(object);
     const name = object.constructor?.name;
@@ -183,13 +180,22 @@ class Encoder {
     );
   }
 
+  /** Overlapping views are the one way for a small value to have a huge text. */
+  #base64(bytes: Uint8Array): string {
+    this.#binaryBytes += bytes.length;
+    if (this.#binaryBytes > this.#maxBytes) {
+      throw new Unsupported(`bytes past the ${this.#maxBytes} byte size limit`);
+    }
+    return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("base64");
+  }
+
   /** Only its own bytes: the rest of a Buffer's pool belongs to the whole process. */
   #viewParts(view: ArrayBufferView): unknown[] {
     const { buffer, byteOffset, byteLength } = view;
     const bytes =
       byteLength === buffer.byteLength
         ? this.#copy(buffer)
-        : tag("bytes", base64(new Uint8Array(buffer, byteOffset, byteLength)));
+        : tag("bytes", this.#base64(new Uint8Array(buffer, byteOffset, byteLength)));
     return ["view", Reflect.get(view, Symbol.toStringTag), bytes, 0, byteLength];
   }
 
@@ -206,10 +212,10 @@ class Encoder {
 }
 
 /** `what` opens the message if the value cannot cross. */
-export function encode(value: unknown, what: string, sortsKeys = false): string {
+export function encode(value: unknown, what: string, maxBytes = Number.POSITIVE_INFINITY): string {
   if (isItsOwnJson(value)) return JSON.stringify(value);
   try {
-    return new Encoder(sortsKeys).write(value);
+    return new Encoder(maxBytes).write(value);
   } catch (thrown) {
     if (thrown instanceof Unsupported) {
       const where = thrown.path && ` at ${thrown.path.slice(0, 400)}`;

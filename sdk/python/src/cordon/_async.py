@@ -9,16 +9,11 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ._attempt import Attempt, HostCall
+from ._attempt import Attempt
+from ._call import HostCall, abandon
 from ._errors import OutcomeUnknownError, RunError
 from ._native import ALL_EVENTS, NO_EVENTS, pack
 from ._pool import Bridge, Event, Pool
-
-
-def abandon(pending: Awaitable[Any]) -> None:
-    """Spares the application a warning about a coroutine that was never awaited."""
-    if inspect.iscoroutine(pending):
-        pending.close()
 
 
 def answer_of(call: HostCall, task: asyncio.Future[bytes]) -> bytes:
@@ -131,7 +126,8 @@ class Channel:
     def retire(self, *, is_clean: bool) -> None:
         if channels.get((self.loop, self.pool)) is not self:
             return
-        del channels[self.loop, self.pool]
+        if not channels.pop((self.loop, self.pool), None):
+            return
         self.loop.remove_reader(self.bridge.fd)
         if not (is_clean and self.pool.keep(self.bridge)):
             if self.disk:
@@ -143,6 +139,13 @@ class Channel:
 
 
 channels: dict[tuple[asyncio.AbstractEventLoop, Pool], Channel] = {}
+
+
+def retire_abandoned() -> None:
+    """A loop that was closed with runs under way will never end them. Their tasks then go too."""
+    for (loop, _), channel in channels.copy().items():
+        if loop.is_closed():
+            channel.retire(is_clean=False)
 
 
 async def make(call: HostCall) -> bytes:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 from ._values import encode
 
@@ -47,16 +47,18 @@ class CallContext:
     """Set when the function is called again after it interrupted."""
     cancelled: threading.Event = field(repr=False)
     """Set once the attempt has ended. A function on a thread should then stop."""
+    _max_bytes: int = field(repr=False)
 
     def interrupt(self, payload: Any = None) -> NoReturn:
         """Pause the run. Do this before any effect: the function is called again on the resume."""
-        raise InterruptSignal(encode(payload, "The interruption's payload"))
+        raise InterruptSignal(encode(payload, "The interruption's payload", self._max_bytes))
 
 
 @dataclass
 class ActiveCall:
     context: CallContext
-    is_approved: bool
+    approved: tuple[object, ...]
+    """The guards of require_approval that this call's approval opens."""
     # Work that a function leaves behind still finds the call, but may no longer act for it.
     is_answered: bool = False
 
@@ -72,11 +74,17 @@ def get_context() -> CallContext:
     return call.context
 
 
-def flags_of(function: Callable[..., Any]) -> int:
+class Marks(NamedTuple):
+    flags: int = 0
+    guards: tuple[object, ...] = ()
+    """One for each layer of marks on the function."""
+
+
+def marks_of(function: Callable[..., Any]) -> Marks:
     while isinstance(function, functools.partial):
         function = function.func
-    flags = getattr(function, "_cordon_flags", 0)
-    return flags if type(flags) is int else 0
+    marks = getattr(function, "_cordon_marks", None)
+    return marks if isinstance(marks, Marks) else Marks()
 
 
 def mark(function: Function, flag: int) -> Function:
@@ -86,7 +94,7 @@ def mark(function: Function, flag: int) -> Function:
     def check() -> None:
         # Another wrapper around this one can hide the mark, and must not switch the guard off.
         call = active_call.get()
-        if flag == APPROVAL and (call is None or call.is_answered or not call.is_approved):
+        if flag == APPROVAL and (call is None or call.is_answered or check not in call.approved):
             raise RuntimeError(
                 "this function needs approval, and was called without it: "
                 "put require_approval outside any other wrapper"
@@ -100,7 +108,8 @@ def mark(function: Function, flag: int) -> Function:
         return await plain(*arguments, **keywords)
 
     marked = functools.wraps(function)(awaited if inspect.iscoroutinefunction(function) else plain)
-    vars(marked)["_cordon_flags"] = flags_of(function) | flag
+    flags, guards = marks_of(function)
+    vars(marked)["_cordon_marks"] = Marks(flags | flag, (*guards, check))
     return cast(Function, marked)
 
 

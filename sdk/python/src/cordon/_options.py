@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, TypeAlias
 
-from ._context import SYNC, flags_of
+from ._context import SYNC, marks_of
 from ._native import pack
 from ._results import Log
 from ._store import Store
@@ -118,7 +118,11 @@ class Options:
         functions = {}
         for offered, flags in ((self.host_functions, 0), (self.sync_host_functions, SYNC)):
             for name, function in flatten(offered):
-                fields += ["function", name, str(flags | (flags_of(function) if function else 0))]
+                fields += [
+                    "function",
+                    name,
+                    str(flags | (marks_of(function).flags if function else 0)),
+                ]
                 if function:
                     functions[name] = function
         return pack(*fields), functions
@@ -137,7 +141,7 @@ class Options:
         if self.input is not None:
             texts["input"] = encode(self.input, "The input")
         if self.context is not None:
-            texts["context"] = encode(self.context, "The context", sorts_keys=True)
+            texts["context"] = encode(self.context, "The context")
         if self.max_age is not None:
             texts["maxAgeMs"] = str(self.max_age // timedelta(milliseconds=1))
         for name, text in texts.items():

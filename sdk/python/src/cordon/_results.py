@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from ._errors import CLASSES, HostFunctionError, RunError, SerializationError
@@ -28,8 +29,7 @@ class CallError:
 @dataclass(frozen=True)
 class Call:
     host_function_name: str
-    arguments: list[Any] | None
-    """None if they were too large to send, or Python has no such values."""
+    _arguments_json: str = field(repr=False)
     status: Literal["fulfilled", "rejected", "denied", "interrupted", "cancelled", "pending"]
     idempotency_key: str
     started: bool
@@ -37,6 +37,12 @@ class Call:
     replayed: bool
     """It had ended before this attempt."""
     error: CallError | None
+
+    @cached_property
+    def arguments(self) -> list[Any] | None:
+        """None past the first 4 MiB in the list, or if Python has no such values."""
+        arguments: list[Any] | None = decode_or_none(self._arguments_json)
+        return arguments
 
 
 @dataclass(frozen=True)
@@ -88,7 +94,7 @@ def decode_or_none(text: str) -> Any:
 def call_of(raw: dict[str, Any]) -> Call:
     return Call(
         raw["hostFunctionName"],
-        decode_or_none(raw["arguments"]),
+        raw["arguments"],
         raw["status"],
         raw["idempotencyKey"],
         raw["started"],
@@ -108,7 +114,7 @@ def interruption_of(raw: dict[str, Any]) -> Interruption:
     )
 
 
-def error_of(raw: dict[str, Any], raised: Mapping[int, Exception]) -> RunError:
+def error_of(raw: dict[str, Any], raised: Mapping[int, BaseException]) -> RunError:
     # A host function can give a code of its own.
     error = CLASSES.get(raw["code"], HostFunctionError if "call" in raw else RunError)(
         raw["message"]
@@ -119,7 +125,9 @@ def error_of(raw: dict[str, Any], raised: Mapping[int, Exception]) -> RunError:
     return error
 
 
-def result_of(outcome: dict[str, Any], raised: Mapping[int, Exception]) -> Completed | Interrupted:
+def result_of(
+    outcome: dict[str, Any], raised: Mapping[int, BaseException]
+) -> Completed | Interrupted:
     """`raised` holds what each host function raised, by the index of its call."""
     report: dict[str, Any] = {
         "logs": [Log(**log) for log in outcome["logs"]],

@@ -74,6 +74,7 @@ async def run_async(
     attempt = Attempt(Options(**locals()))
     from . import _async
 
+    _async.retire_abandoned()
     with admission():
         await _async.drive(attempt)
     return attempt.result()

@@ -63,9 +63,10 @@ class Unsupported(Exception):
 
 
 class Encoder:
-    def __init__(self, shared: Set[int], sorts_keys: bool) -> None:
+    def __init__(self, shared: Set[int], max_bytes: float) -> None:
         self.shared = shared
-        self.sorts_keys = sorts_keys
+        self.max_bytes = max_bytes
+        self.spent = 0
         self.ids: dict[int, int] = {}
         self.seen: dict[int, object] = {}  # Holding each object keeps its id its own.
         self.repeated: set[int] = set()
@@ -91,6 +92,12 @@ class Encoder:
         self.ids[key] = number = len(self.ids)
         return tag("shared", number, self.copy_object(value))
 
+    def spend(self, size: int) -> None:
+        """For what is written again each time that it occurs, which a script can arrange."""
+        self.spent += size
+        if self.spent > self.max_bytes:
+            raise Unsupported(f"data past the {self.max_bytes} byte size limit")
+
     def copy_at(self, step: object, value: Any) -> Any:
         try:
             return self.copy(value)
@@ -107,6 +114,7 @@ class Encoder:
             return tag("set", *map(self.copy, value))
         if isinstance(value, (bytes, bytearray, memoryview)):
             data = bytes(value)
+            self.spend(len(data))
             buffer = tag("bytes", base64.b64encode(data).decode())
             return tag("view", "Uint8Array", buffer, 0, len(data))
         if isinstance(value, datetime):
@@ -115,6 +123,7 @@ class Encoder:
             moment = value.astimezone(timezone.utc).replace(tzinfo=None)
             return tag("date", moment.isoformat(timespec="milliseconds") + "Z")
         if isinstance(value, RegExp):
+            self.spend(len(value.source))
             return tag("regexp", value.source, "".join(sorted(value.flags)))
         if isinstance(value, ErrorValue):
             extras = {"cause": value.cause, "errors": value.errors}
@@ -130,19 +139,19 @@ class Encoder:
                 "map", *([self.copy(key), self.copy_at(key, item)] for key, item in mapping.items())
             )
         return {
-            "$" + key if RESEMBLES_TAG(key) else key: self.copy_at(key, mapping[key])
-            for key in (sorted(mapping) if self.sorts_keys else mapping)
+            "$" + key if RESEMBLES_TAG(key) else key: self.copy_at(key, item)
+            for key, item in mapping.items()
         }
 
 
-def encode(value: Any, what: str, *, sorts_keys: bool = False) -> bytes:
+def encode(value: Any, what: str, max_bytes: float = math.inf) -> bytes:
     """`what` opens the message if the value cannot cross."""
     try:
-        encoder = Encoder(frozenset(), sorts_keys)
+        encoder = Encoder(frozenset(), max_bytes)
         copy = encoder.copy(value)
         # Which objects are shared shows only on the way, and each needs its mark where it first is.
         if encoder.repeated:
-            copy = Encoder(encoder.repeated, sorts_keys).copy(value)
+            copy = Encoder(encoder.repeated, max_bytes).copy(value)
         text = json.dumps(copy, ensure_ascii=False, check_circular=False, separators=(",", ":"))
     except Unsupported as problem:
         where = f" at {problem.path[:400]}" if problem.path else ""
@@ -168,7 +177,7 @@ class Decoder:
     def __init__(self, text_length: int) -> None:
         self.shared: dict[int, Any] = {}
         # Holes and views let a short text describe a huge value.
-        self.room = 2**20 + 4 * text_length
+        self.room = 2**16 + 4 * text_length
 
     def expand(self, count: int) -> int:
         self.room -= count

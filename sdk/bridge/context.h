@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+/*
+ * Spells a value in one way, so that equal contexts have equal text whichever language wrote them:
+ * without spaces or sharing, with keys, members and entries sorted, and numbers as "%.17g".
+ * A NUL follows `json`.
+ */
+int context_spell(struct span json, struct buf *out, struct error *err);
