@@ -6,7 +6,7 @@ import * as workloads from "./workloads.js";
 
 const ROUNDS = 10;
 const CALLERS = 64;
-const THROUGHPUT_MS = 3000;
+const THROUGHPUT_MS = 10_000;
 
 process.env.RUN_CONTINUATION_SECRET = "a secret for the benchmark, of 32 bytes or more";
 const engines = { cordon: await import(ENGINES.cordon), run: await import(ENGINES.run) };
@@ -41,12 +41,15 @@ function quantile(samples, fraction) {
 async function runsPerSecond(engine) {
   engine.setMaxWorkers(CALLERS);
   const crowd = (caller) => Promise.all(Array.from({ length: CALLERS }, caller));
-  await crowd(() => workloads.trivial(engine, ++serial));
+  const keepCalling = (untilMs) =>
+    crowd(async () => {
+      while (performance.now() < untilMs) await workloads.trivial(engine, ++serial);
+    });
+  // As long again first, for `run` to start its 64 threads and compile its engine in each.
+  await keepCalling(performance.now() + THROUGHPUT_MS);
   const startMs = performance.now();
   const first = serial;
-  await crowd(async () => {
-    while (performance.now() - startMs < THROUGHPUT_MS) await workloads.trivial(engine, ++serial);
-  });
+  await keepCalling(startMs + THROUGHPUT_MS);
   return ((serial - first) * 1000) / (performance.now() - startMs);
 }
 
@@ -63,7 +66,7 @@ for (let round = 0; round <= ROUNDS; round++) {
   }
 }
 
-const ms = (value) => value.toPrecision(value < 1 ? 2 : 3);
+const ms = (value) => (value < 100 ? value.toPrecision(value < 1 ? 2 : 3) : value.toFixed());
 console.log("| Workload | Cordon, median | p99 | `run`, median | p99 | Faster | Target |");
 console.log("|---|---:|---:|---:|---:|---:|---:|");
 for (const [row, [title, , , target]] of table.entries()) {

@@ -9,6 +9,7 @@
 
 enum {
     MAX_ARGUMENTS = 6,
+    USUAL_BATCH_BYTES = 512,
     /* Scripts choose how large their events are, and a host has to read a batch in one go. */
     FULL_BATCH_BYTES = 4 << 20
 };
@@ -274,6 +275,8 @@ static void take_events(struct bridge *bridge, enum bridge_appetite appetite)
         struct slot *slot = cordon_run_data(event.run);
         if (event.type == CORDON_EVENT_CALL) {
             const struct cordon_call_info *call = cordon_call_info(event.call);
+            if (!slot->calls.len)
+                event_add_terms(bridge->events, slot->id, call);
             slot_keep_call(slot, event.call, call->index);
             bridge->events->failed |= slot->calls.failed;
             event_add_call(bridge->events, slot->id, call);
@@ -295,6 +298,7 @@ int bridge_exchange(struct bridge *bridge, struct span commands, enum bridge_app
                     struct buf *events, struct error *err)
 {
     bridge->events = events;
+    buf_reserve(events, USUAL_BATCH_BYTES);
     buf_add_char(events, '[');
     const struct command *command = known_commands;
     struct span fields[MAX_ARGUMENTS] = { 0 };

@@ -42,6 +42,15 @@ void event_add_done(struct buf *out, uint64_t id, struct span json)
     buf_add_char(out, '}');
 }
 
+void event_add_terms(struct buf *out, uint64_t id, const struct cordon_call_info *call)
+{
+    begin(out, "terms", id);
+    json_add_text_member(out, "runId", cordon_run_id(call->run));
+    json_add_count_member(out, "deadlineUs", call->deadline_us);
+    json_add_count_member(out, "maxBytes", call->max_output_bytes);
+    buf_add_char(out, '}');
+}
+
 void event_add_call(struct buf *out, uint64_t id, const struct cordon_call_info *call)
 {
     begin(out, "call", id);
@@ -52,9 +61,6 @@ void event_add_call(struct buf *out, uint64_t id, const struct cordon_call_info 
                                                            : call->name);
     json_add_text_member(out, "arguments", call->arguments);
     json_add_text_member(out, "idempotencyKey", call->idempotency_key);
-    json_add_text_member(out, "runId", cordon_run_id(call->run));
-    json_add_count_member(out, "deadlineUs", call->deadline_us);
-    json_add_count_member(out, "maxBytes", call->max_output_bytes);
     json_add_flag_member(out, "isLoader", call->kind >= CORDON_CALL_RESOLVE);
     json_add_flag_member(out, "isSync", call->kind != CORDON_CALL_ASYNC);
     /* The library hands out such a call only once someone has approved it. */

@@ -8,7 +8,7 @@ import {
   RunError,
   RunProtocolError,
 } from "./errors.js";
-import type { BridgeEvent, CallEvent, Outcome } from "./events.js";
+import type { BridgeEvent, CallEvent, Outcome, Terms } from "./events.js";
 import type { Offer } from "./functions.js";
 import { marksOf } from "./marks.js";
 import { type Field, native } from "./native.js";
@@ -61,6 +61,10 @@ export class Attempt {
   // Host functions run in the asynchronous context of whoever started the run.
   readonly #caller = new AsyncResource("cordon:run");
   readonly #onAbort = () => this.#stop(new RunAbortedError());
+  readonly #interrupt = (payload: unknown): never => {
+    throw new InterruptSignal(encode(payload, "The interruption's payload", this.#terms.maxBytes));
+  };
+  #terms!: Terms;
   #fulfil!: (outcome: Outcome) => void;
   #reject!: (error: unknown) => void;
   #controller: AbortController | undefined;
@@ -119,6 +123,8 @@ export class Attempt {
       this.#log(event);
     } else if (this.stopped) {
       return;
+    } else if (event.type === "terms") {
+      this.#terms = event;
     } else if (event.type === "call") {
       this.#call(event);
     } else if (event.type === "accepted" && this.#options.commit) {
@@ -153,14 +159,12 @@ export class Attempt {
     const context: CallContext = {
       abortSignal: this.#controller.signal,
       invocationId: this.#invocationId,
-      logicalRunId: event.runId,
+      logicalRunId: this.#terms.runId,
       requestId: `${this.#invocationId}:bridge-${event.index}`,
       requestIndex: event.index,
       hostFunctionName: event.name,
       idempotencyKey: event.idempotencyKey,
-      interrupt(payload) {
-        throw new InterruptSignal(encode(payload, "The interruption's payload", event.maxBytes));
-      },
+      interrupt: this.#interrupt,
     };
     if (event.resume) {
       const { interruptionId: id, payload, resolution } = event.resume;
@@ -175,7 +179,7 @@ export class Attempt {
 
   #call(event: CallEvent): void {
     // An earlier call of the same batch may have used up the time. The library is about to say so.
-    if (native.nowUs() >= event.deadlineUs) return;
+    if (native.nowUs() >= this.#terms.deadlineUs) return;
     const call: ActiveCall = {
       context: this.#contextFor(event),
       approved: [],
@@ -213,7 +217,11 @@ export class Attempt {
 
   #answer(event: CallEvent, output: unknown): void {
     try {
-      this.#send("return", event, encode(output, `The output of ${event.name}`, event.maxBytes));
+      this.#send(
+        "return",
+        event,
+        encode(output, `The output of ${event.name}`, this.#terms.maxBytes),
+      );
     } catch (error) {
       this.#fail(event, error);
     }

@@ -1,15 +1,19 @@
 // What the bridge sends. Values are still JSON text here.
 import type { RunCall, RunInterruption, RunLog } from "./types.js";
 
+/** What holds for every call of an attempt. It comes before the first. */
+export interface Terms {
+  runId: string;
+  deadlineUs: number;
+  maxBytes: number;
+}
+
 export interface CallEvent {
   type: "call";
   index: number;
   name: string;
   arguments: string;
   idempotencyKey: string;
-  runId: string;
-  deadlineUs: number;
-  maxBytes: number;
   isLoader?: true;
   isSync?: true;
   isApproved?: true;
@@ -49,6 +53,7 @@ export type Outcome = {
 
 export type BridgeEvent =
   | CallEvent
+  | ({ type: "terms" } & Terms)
   | { type: "accepted" }
   | ({ type: "log"; printable: string } & RunLog)
   | { type: "end"; outcome: Outcome }

@@ -5,6 +5,8 @@ import { marksOf } from "./marks.js";
 import type { Field } from "./native.js";
 import type { HostFunctionGroup, HostFunctions, RunModuleLoader } from "./types.js";
 
+type Place = [groups: HostFunctions, namespace: string, member: string];
+
 export interface Callable {
   owner: object | undefined;
   hostFunction: (...args: never[]) => unknown;
@@ -27,7 +29,8 @@ function keysOf(object: object, describe: (key: string) => string): string[] {
 
 export class Offer {
   readonly commands: Field[] = [];
-  readonly #namespaces = new Map<string, HostFunctions>();
+  readonly #namespaces = new Set<string>();
+  readonly #places = new Map<string, Place>();
   #loader: RunModuleLoader | undefined;
 
   addGroups(groups: HostFunctions, flags: number): this {
@@ -42,13 +45,18 @@ export class Offer {
           `Host function namespace "${namespace}" cannot be both asynchronous and synchronous.`,
         );
       }
-      this.#namespaces.set(namespace, groups);
-      this.#addGroup(namespace, group, flags);
+      this.#namespaces.add(namespace);
+      this.#addGroup(groups, namespace, group, flags);
     }
     return this;
   }
 
-  #addGroup(namespace: string, group: HostFunctionGroup, flags: number): void {
+  #addGroup(
+    groups: HostFunctions,
+    namespace: string,
+    group: HostFunctionGroup,
+    flags: number,
+  ): void {
     const members = keysOf(group, (key) => `Host function "${namespace}.${key}"`);
     if (!members.length) this.commands.push("function", `${namespace}.`, String(flags));
     for (const member of members) {
@@ -59,6 +67,7 @@ export class Offer {
         throw new TypeError(`Host function "${name}" must be a function.`);
       }
       this.commands.push("function", name, String(flags | marksOf(hostFunction).flags));
+      this.#places.set(name, [groups, namespace, member]);
     }
   }
 
@@ -78,12 +87,12 @@ export class Offer {
 
   /** As in `run`, a function is looked up at each call, so that it can be swapped or withdrawn. */
   find({ name, isLoader }: CallEvent): Callable {
-    const [namespace = "", member = ""] = name.split(".");
     if (isLoader) {
-      const method = this.#loader?.[member as "load" | "normalize"];
+      const method = name.endsWith(".load") ? this.#loader?.load : this.#loader?.normalize;
       return { owner: this.#loader, hostFunction: method ?? ((specifier) => specifier) };
     }
-    const owner = own(this.#namespaces.get(namespace), namespace);
+    const [groups, namespace, member] = this.#places.get(name) as Place;
+    const owner = own(groups, namespace);
     const hostFunction = own(owner, member);
     if (typeof hostFunction === "function") return { owner, hostFunction };
     throw new RunHostFunctionError(`Unknown host function: ${name}`);

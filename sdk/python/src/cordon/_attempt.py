@@ -32,13 +32,16 @@ class Attempt:
         self.pool: Pool = options.store._open_pool() if options.store else storeless
         self.ended = threading.Event()
         self.raised: dict[int, BaseException] = {}
+        self.terms: Event = {}
         self.last_event: Event | None = None
 
     def receive(self, event: Event) -> HostCall | None:
         """Returns a call that has to be made."""
         if event["type"] == "call":
             return HostCall(self, event)
-        if event["type"] == "log" and self.options.on_log:
+        if event["type"] == "terms":
+            self.terms = event
+        elif event["type"] == "log" and self.options.on_log:
             self.options.on_log(Log(event["level"], event["text"]))
         elif event["type"] == "log":
             print_log(event["level"], event["printable"])

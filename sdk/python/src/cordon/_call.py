@@ -68,7 +68,7 @@ class HostCall:
 
     def is_too_late(self) -> bool:
         """An earlier call may have used up the time. The library is then about to say so."""
-        deadline_us: int = self.event["deadlineUs"]
+        deadline_us: int = self.attempt.terms["deadlineUs"]
         return time.clock_gettime_ns(time.CLOCK_MONOTONIC) // 1000 >= deadline_us
 
     def begin(self) -> bytes | Awaitable[Any]:
@@ -99,7 +99,7 @@ class HostCall:
         resume = event.get("resume")
         context = CallContext(
             self.name,
-            event["runId"],
+            self.attempt.terms["runId"],
             event["index"],
             event["idempotencyKey"],
             resume
@@ -109,7 +109,7 @@ class HostCall:
                 decode(resume["resolution"], "The resolution"),
             ),
             self.attempt.ended,
-            event["maxBytes"],
+            self.attempt.terms["maxBytes"],
         )
         self.active = ActiveCall(
             context, marks_of(self.function).guards if "isApproved" in event else ()
@@ -125,7 +125,8 @@ class HostCall:
     def fulfil(self, output: Any) -> bytes:
         try:
             return self.answer(
-                "return", encode(output, f"The output of {self.name}", self.event["maxBytes"])
+                "return",
+                encode(output, f"The output of {self.name}", self.attempt.terms["maxBytes"]),
             )
         except SerializationError as error:
             return self.fail(error)

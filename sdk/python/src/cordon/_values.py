@@ -62,6 +62,20 @@ class Unsupported(Exception):
     path = ""
 
 
+def is_flat(row: dict[Any, Any]) -> bool:
+    """Whether json can write it as it is, which most rows are, and much sooner than a copy."""
+    for key, item in row.items():
+        kind = type(item)
+        if type(key) is not str or "$" in key:
+            return False
+        if kind is int or kind is float:
+            if not -MAX_SAFE_INTEGER <= item <= MAX_SAFE_INTEGER:
+                return False
+        elif kind is not str and kind is not bool and item is not None:
+            return False
+    return True
+
+
 class Encoder:
     def __init__(self, shared: Set[int], max_bytes: float) -> None:
         self.shared = shared
@@ -79,7 +93,7 @@ class Encoder:
         if isinstance(value, float):
             return value if math.isfinite(value) else tag("number", json.dumps(value))
         # Python reuses immutable values freely, which says nothing about their meaning.
-        if not isinstance(value, (list, set, Mapping, ErrorValue)):
+        if not isinstance(value, (dict, list, set, ErrorValue, Mapping)):
             return self.copy_object(value)
 
         key = id(value)
@@ -106,6 +120,8 @@ class Encoder:
             raise
 
     def copy_object(self, value: Any) -> Any:
+        if type(value) is dict and is_flat(value):
+            return value
         if isinstance(value, Mapping):
             return self.copy_mapping(value)
         if isinstance(value, (list, tuple)):
