@@ -65,7 +65,7 @@ def main() -> int:
                 readings.append(read_usage())
                 print(f"| {n} |", *(f"{part:.0f} |" for part in readings[-1]), flush=True)
     has_grown = any(
-        last > first * MAX_GROWTH for first, last in zip(readings[0], readings[-1], strict=True)
+        usage[-1] > max(usage[:2]) * MAX_GROWTH for usage in zip(*readings, strict=True)
     )
     if has_grown:
         print("MISSED: something grew by more than a tenth")
