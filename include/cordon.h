@@ -425,8 +425,6 @@ struct cordon_call_info {
     const char *error_code;
     const char *error_message; /* What the script was told. */
     const char *error_cause;   /* What the host said, public or not. */
-    const char *error_name;
-    const char *value; /* What it returned. */
 
     /* When this attempt times out, on CLOCK_MONOTONIC. Do not begin the call's work after that. */
     uint64_t deadline_us;

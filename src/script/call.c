@@ -299,9 +299,6 @@ const struct cordon_call_info *cordon_call_info(cordon_call *call)
         info->error_code = text[TEXT_CODE].data;
         info->error_message = text[TEXT_MESSAGE].data;
         info->error_cause = text_or_null(text[TEXT_CAUSE]);
-        info->error_name = text_or_null(text[TEXT_ERROR_NAME]);
-    } else if (call->outcome) {
-        info->value = call->outcome->text[TEXT_VALUE].data;
     }
     return info;
 }

@@ -134,15 +134,13 @@ export class Attempt {
   }
 
   async #holdUntil(commit: () => Promise<void>): Promise<void> {
-    let failure: { error: unknown } | undefined;
     try {
       await commit();
     } catch (error) {
-      failure = { error };
       this.#stop(error);
+      // The script may have ended meanwhile, but its token was not spent.
+      this.#reject(error);
     }
-    // The script may have ended meanwhile, but its token was not spent.
-    if (failure) this.#reject(failure.error);
     const held = this.#held ?? [];
     this.#held = undefined;
     for (const event of held) this.#receive(event);

@@ -73,12 +73,16 @@ class Channel:
         channels[loop, pool] = self
         loop.add_reader(self.bridge.fd, self.flush, ALL_EVENTS)
 
+    @property
+    def is_retired(self) -> bool:
+        return channels.get((self.loop, self.pool)) is not self
+
     def send(self, commands: bytes) -> None:
         self.commands.append(commands)
         self.flush(NO_EVENTS)
 
     def flush(self, appetite: int) -> None:
-        if self.is_busy or channels.get((self.loop, self.pool)) is not self:
+        if self.is_busy or self.is_retired:
             return
         commands = b"".join(self.commands)
         self.commands.clear()
@@ -93,7 +97,7 @@ class Channel:
 
     def after_disk(self, work: asyncio.Future[list[Event]]) -> None:
         self.is_busy = False
-        if channels.get((self.loop, self.pool)) is self:
+        if not self.is_retired:
             self.loop.add_reader(self.bridge.fd, self.flush, ALL_EVENTS)
             self.deliver(work.result)
         else:
@@ -124,7 +128,7 @@ class Channel:
             )
 
     def retire(self, *, is_clean: bool) -> None:
-        if channels.get((self.loop, self.pool)) is not self:
+        if self.is_retired:
             return
         if not channels.pop((self.loop, self.pool), None):
             return
