@@ -12,7 +12,7 @@ all: build/packages/npm.done build/packages/wheel.done
 native:
 	@scripts/setup.sh $(SETUP)
 	@test -f build/build.ninja || $(configure) build >&2
-	@cmake --build build >&2
+	@cmake --build build $(if $(filter package,$(SETUP)),--target node-addon) >&2
 
 build/cordon.node build/cordon-worker build/_native.abi3.so: native ;
 

@@ -2,12 +2,22 @@
 install(TARGETS cordon DESTINATION bin)
 install(TARGETS libcordon DESTINATION lib)
 install(TARGETS cordon-worker DESTINATION libexec/cordon)
+if(guest_kernel)
+  install(TARGETS cordon-supervisor DESTINATION libexec/cordon)
+  install(FILES "${PROJECT_BINARY_DIR}/cordon-kernel" "${PROJECT_BINARY_DIR}/cordon-initrd"
+          DESTINATION libexec/cordon)
+  install(FILES "${CORDON_GUEST_KERNEL}/copyright" DESTINATION share/doc/cordon/third-party
+          RENAME linux)
+  set(guest_packages libacl1-dev libarchive-dev libevent-dev libnghttp2-dev zlib1g-dev)
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
+      "bubblewrap (>= 0.12), e2fsprogs, mmdebstrap, qemu-system-x86, uidmap")
+endif()
 install(FILES include/cordon.h DESTINATION include)
 install(FILES docs/cordon.1 DESTINATION share/man/man1)
 install(FILES README.md LICENSE DESTINATION share/doc/cordon)
 install(DIRECTORY docs DESTINATION share/doc/cordon FILES_MATCHING PATTERN "*.md")
 
-install_notices(share/doc/cordon/third-party)
+install_notices(share/doc/cordon/third-party ${guest_packages})
 
 configure_file(cmake/cordon.pc.in cordon.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/cordon.pc" DESTINATION lib/pkgconfig)
@@ -16,7 +26,8 @@ set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The Cordon authors")
 set(CPACK_PACKAGE_DESCRIPTION
     "Runs untrusted JavaScript and TypeScript in a jailed process that reaches only\n\
-named host functions, and pauses it until a person approves an action.")
+named host functions, and pauses it until a person approves an action.\n\
+Runs any Linux program in a microVM.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION interpreters)

@@ -7,12 +7,21 @@ cd "$(dirname "$0")/.."
 build_packages="build-essential ca-certificates cmake file ninja-build pkg-config python3
     python3-dev python3-venv libevent-dev libjansson-dev libseccomp-dev libsqlite3-dev libssl-dev
     libtree-sitter-dev"
+command_packages="libnghttp2-dev"
+sandbox_packages="bubblewrap cpio e2fsprogs libacl1-dev libarchive-dev lz4 mmdebstrap
+    qemu-system-x86 uidmap zlib1g-dev"
 test_packages="clang clang-format clang-tidy git libclang-rt-dev libcmocka-dev llvm man-db"
 
 mode=${1:-build}
+has_sandboxes=false
+if [ "$mode" != package ] && [ "$(uname -m)" = x86_64 ] && grep -qsx ID=debian /etc/os-release; then
+    has_sandboxes=true
+    command_packages="$command_packages $sandbox_packages"
+fi
 case $mode in
-build | package | bench) packages=$build_packages ;;
-test) packages="$build_packages $test_packages" ;;
+package) packages=$build_packages ;;
+build | bench) packages="$build_packages $command_packages" ;;
+test) packages="$build_packages $command_packages $test_packages" ;;
 *)
     echo "usage: scripts/setup.sh [build|package|test|bench]" >&2
     exit 2
@@ -78,6 +87,22 @@ install_peers() {
     .deps/venv/bin/python -m pip install --quiet --requirement bench/peers/requirements.txt
 }
 
+# Unpacked, and never installed. The mirror has only the latest build, so this one is not pinned.
+# apt gets lists of its own here, because the system's may be old, and only root could renew them.
+fetch_guest_kernel() {
+    work=$(mktemp -d)
+    mkdir -p "$work/lists/partial"
+    private="-o Dir::State::Lists=$work/lists -o Dir::Cache=$work -o APT::Sandbox::User=root
+        -o Debug::NoLocking=1"
+    printf '#clear APT::Update::Post-Invoke-Success;\n#clear APT::Update::Post-Invoke;\n' >"$work/conf"
+    apt-get -c "$work/conf" $private update -qq || true
+    package=$(apt-cache $private depends linux-image-cloud-amd64 | sed -n 's/^ *Depends: //p')
+    (cd "$work" && apt-get $private download -qq "$package")
+    dpkg-deb --extract "$work"/*.deb "$work/package"
+    .deps/venv/bin/python scripts/guest_kernel.py "$work/package" .deps/kernel
+    rm -r "$work"
+}
+
 # step FUNCTION INPUT...: runs the function unless it has already succeeded for these inputs.
 step() {
     name=$1
@@ -94,5 +119,6 @@ mkdir -p .deps
 step install_python_tools scripts/requirements.txt
 step install_conda_packages scripts/setup.sh
 step install_npm_packages scripts/package-lock.json
+! $has_sandboxes || step fetch_guest_kernel scripts/guest_kernel.py
 [ "$mode" != test ] || step install_python_test_tools scripts/requirements*.txt
 [ "$mode" != bench ] || step install_peers scripts/requirements.txt bench/peers/*

@@ -8,7 +8,7 @@ target_include_directories(bridge PUBLIC .)
 
 function(add_package_module target component folder)
   add_library(${target} MODULE ${ARGN} $<TARGET_OBJECTS:script>)
-  target_link_libraries(${target} PRIVATE bridge base "${crypto_archive}" "${sqlite_archive}" m)
+  target_link_libraries(${target} PRIVATE bridge store "${crypto_archive}" "${sqlite_archive}" m)
   # Never unloaded: OpenSSL leaves a destructor with each thread that has used it.
   target_link_options(${target} PRIVATE -Wl,-z,nodelete,--gc-sections
                       "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

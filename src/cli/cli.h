@@ -16,6 +16,10 @@ enum {
 int command_run(char **words);
 int command_resume(char **words);
 int command_runs(char **words);
+int command_exec(char **words);
+int command_sandbox(char **words);
+int command_image(char **words);
+int command_doctor(char **words);
 
 /* Prints to stderr with hidden characters spelt out, since any argument may be a script's text. */
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));

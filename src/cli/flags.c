@@ -26,20 +26,24 @@ static int print_help(const struct syntax *syntax)
 
 static int apply(const struct flag *flag, const char *value, void *settings, struct error *err)
 {
-    if (flag->apply) {
-        int rc = flag->apply(settings, value, err);
+    void *field = (char *)settings + flag->offset;
+    if (flag->parse && *(uint64_t *)field)
+        return fail(err, -EINVAL, "%s is given twice", flag->name);
+    if (flag->apply || flag->parse) {
+        int rc = flag->apply ? flag->apply(settings, value, err) : flag->parse(value, field, err);
         return rc < 0 ? fail(err, rc, "%s: %s", flag->name, err->message) : 0;
     }
-    const char **place = (const char **)(void *)((char *)settings + flag->offset);
+    const char **place = field;
     if (*place && flag->value_name)
         return fail(err, -EINVAL, "%s is given twice", flag->name);
     *place = value ?: flag->name;
     return 0;
 }
 
-int flags_parse(const struct syntax *syntax, char **words, void *settings, const char **operand,
-                struct error *err)
+int flags_parse_operands(const struct syntax *syntax, char **words, void *settings,
+                         struct operands *operands, struct error *err)
 {
+    size_t count = 0;
     for (bool has_flags = true; *words; words++) {
         const char *word = *words;
         if (has_flags && strcmp(word, "--") == 0) {
@@ -47,10 +51,14 @@ int flags_parse(const struct syntax *syntax, char **words, void *settings, const
             continue;
         }
         if (!has_flags || word[0] != '-' || word[1] == '\0') {
-            if (!operand || *operand)
+            if (count == syntax->max_operands && syntax->takes_command) {
+                operands->command = words;
+                break;
+            }
+            if (count == syntax->max_operands)
                 return fail(err, -EINVAL, "unexpected argument \"%.200s\" (see cordon %s --help)",
                             word, syntax->command);
-            *operand = word;
+            operands->words[count++] = word;
             continue;
         }
         if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
@@ -70,6 +78,28 @@ int flags_parse(const struct syntax *syntax, char **words, void *settings, const
         if (rc < 0)
             return rc;
     }
+    if (count < syntax->min_operands || (syntax->takes_command && !operands->command))
+        return fail(err, -EINVAL, "usage: cordon %s %s", syntax->command, syntax->usage);
+    return 0;
+}
+
+int flags_parse(const struct syntax *syntax, char **words, void *settings, const char **operand,
+                struct error *err)
+{
+    struct syntax with_operand = *syntax;
+    struct operands operands = { 0 };
+    with_operand.max_operands = operand != NULL;
+    int rc = flags_parse_operands(&with_operand, words, settings, &operands, err);
+    if (operands.words[0] && operand)
+        *operand = operands.words[0];
+    return rc;
+}
+
+int parse_positive(const char *text, uint64_t *count, struct error *err)
+{
+    size_t len = strlen(text);
+    if (len > 9 || strspn(text, "0123456789") != len || !(*count = strtoull(text, NULL, 10)))
+        return fail(err, -EINVAL, "\"%.100s\" is not a whole number above zero", text);
     return 0;
 }
 

@@ -14,12 +14,22 @@ struct flag {
     /* Without `apply`, the value, or the name of a switch, goes to a string at this offset. */
     size_t offset;
     int (*apply)(void *settings, const char *value, struct error *err);
+    /* With this, the value goes to a uint64_t there instead, where zero means not given. */
+    int (*parse)(const char *text, uint64_t *number, struct error *err);
 };
 
 struct syntax {
     const char *command;
     const char *usage;
-    const struct flag *flags[2]; /* Each list ends at a NULL name. */
+    const struct flag *flags[3]; /* Each list ends at a NULL name. */
+    /* For flags_parse_operands(). A command is the next operand and every word after it. */
+    size_t min_operands, max_operands;
+    bool takes_command;
+};
+
+struct operands {
+    const char *words[2];
+    char **command;
 };
 
 enum {
@@ -29,6 +39,12 @@ enum {
 /* `operand` is NULL if the command takes none. Returns 0, FLAGS_HELPED or -EINVAL. */
 int flags_parse(const struct syntax *syntax, char **words, void *settings, const char **operand,
                 struct error *err);
+
+int flags_parse_operands(const struct syntax *syntax, char **words, void *settings,
+                         struct operands *operands, struct error *err);
+
+/* A whole number above zero. */
+int parse_positive(const char *text, uint64_t *count, struct error *err);
 
 /* "1500ms", "30s", "1.5m", "2h", "7d". A bare number is seconds. */
 int parse_duration_ms(const char *text, uint64_t *ms, struct error *err);

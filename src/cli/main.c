@@ -15,6 +15,10 @@ static const struct {
     { "run", command_run, "Run JavaScript or TypeScript in a jail" },
     { "resume", command_resume, "Continue a run that paused or was cut off" },
     { "runs", command_runs, "List the runs that can be resumed" },
+    { "exec", command_exec, "Run any Linux program in a microVM of its own" },
+    { "sandbox", command_sandbox, "Keep a microVM's files, with snapshots" },
+    { "image", command_image, "Build, import, list and remove images" },
+    { "doctor", command_doctor, "Say what works on this host, and how to mend the rest" },
 };
 
 void say(const char *format, ...)

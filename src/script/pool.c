@@ -1,11 +1,10 @@
 #include "script/pool.h"
 
+#include "base/locate.h"
 #include "base/time.h"
 #include "script/limits.h"
 
-#include <dlfcn.h>
 #include <errno.h>
-#include <link.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
@@ -45,43 +44,11 @@ int jail_fail(struct error *err, uint32_t step, int errno_value)
                       step < JAIL_STEP_COUNT && needs[step] ? needs[step] : "set one up");
 }
 
-/* The real path of the library or program that holds this code. */
-static char *own_path(void)
-{
-    Dl_info info;
-    struct link_map *map;
-    bool in_library =
-        dladdr1((void *)own_path, &info, (void **)&map, RTLD_DL_LINKMAP) && map->l_name[0];
-    return realpath(in_library ? map->l_name : "/proc/self/exe", NULL);
-}
-
-static int find_worker(struct pool *pool, struct error *err)
-{
-    static const char *const places[] = { "cordon-worker", "../libexec/cordon/cordon-worker" };
-    auto_free char *folder = own_path();
-    if (!folder)
-        return fail_errno(err, -errno, "find cordon-worker, which needs /proc");
-    *strrchr(folder, '/') = '\0';
-
-    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
-        auto_buf struct buf path = { 0 };
-        buf_printf(&path, "%s/%s", folder, places[i]);
-        if (path.failed)
-            return fail(err, -ENOMEM, "out of memory");
-        if (access(path.data, X_OK) == 0) {
-            pool->path = take_pointer(&path.data);
-            return 0;
-        }
-    }
-    return fail(err, -ENOENT, "there is no cordon-worker in %s or in %s/../libexec/cordon", folder,
-                folder);
-}
-
 int pool_init(struct pool *pool, const char *path, struct error *err)
 {
     *pool = (struct pool){ .owner = getpid(), .control_fd = -1, .zygote_pidfd = -1 };
     if (!path)
-        return find_worker(pool, err);
+        return locate_helper("cordon-worker", &pool->path, err);
     pool->path = realpath(path, NULL);
     return pool->path ? 0 : fail_errno(err, -errno, "find the worker %s", path);
 }

@@ -19,6 +19,24 @@ static const char *const migrations[] = {
     "  pauses INTEGER NOT NULL, updated_ms INTEGER NOT NULL, expires_ms INTEGER NOT NULL) STRICT;"
     "CREATE TABLE ledger (run_id BLOB NOT NULL REFERENCES runs ON DELETE CASCADE,"
     "  part INTEGER NOT NULL, bytes BLOB NOT NULL, PRIMARY KEY (run_id, part)) STRICT;",
+
+    "CREATE TABLE sandboxes (name TEXT PRIMARY KEY NOT NULL, disk TEXT NOT NULL UNIQUE,"
+    "  image TEXT NOT NULL, image_name TEXT NOT NULL, origin TEXT REFERENCES snapshots,"
+    "  stop_reason TEXT, vcpus INTEGER NOT NULL, memory_bytes INTEGER NOT NULL,"
+    "  disk_bytes INTEGER NOT NULL, lifetime_ms INTEGER NOT NULL, idle_ms INTEGER NOT NULL,"
+    "  max_age_ms INTEGER NOT NULL, keep_snapshots INTEGER NOT NULL,"
+    "  snapshot_ttl_ms INTEGER NOT NULL, created_ms INTEGER NOT NULL, reset_ms INTEGER NOT NULL,"
+    "  booted_ms INTEGER NOT NULL, cpu_ms INTEGER NOT NULL,"
+    "  peak_memory_bytes INTEGER NOT NULL) STRICT;"
+    "CREATE TABLE snapshots (id TEXT PRIMARY KEY NOT NULL,"
+    "  sandbox TEXT REFERENCES sandboxes ON DELETE SET NULL, image TEXT NOT NULL,"
+    "  image_name TEXT NOT NULL, disk_bytes INTEGER NOT NULL, stored_bytes INTEGER NOT NULL,"
+    "  created_ms INTEGER NOT NULL, expires_ms INTEGER NOT NULL) STRICT;"
+    "CREATE INDEX sandboxes_by_image ON sandboxes (image);"
+    "CREATE INDEX sandboxes_by_origin ON sandboxes (origin);"
+    "CREATE INDEX snapshots_by_sandbox ON snapshots (sandbox);"
+    "CREATE INDEX snapshots_by_image ON snapshots (image);"
+    "CREATE INDEX snapshots_by_expiry ON snapshots (expires_ms);",
 };
 
 /* Returns the schema's version, which is 0 for an empty file. */

@@ -1,0 +1,40 @@
+"""Takes a guest's kernel out of Debian's package: guest_kernel.py UNPACKED-PACKAGE OUTPUT
+
+OUTPUT gets the uncompressed kernel, which boots half a second sooner, its licence, and the modules
+that the agent loads.
+"""
+
+import shutil
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+# Each comes after those that it needs.
+MODULES = ["virtio_ring", "virtio", "virtio_mmio", "virtio_blk", "virtio_console", "overlay"]
+
+
+def uncompressed(image: bytes) -> bytes:
+    """The offsets are those of the kernel's x86 boot protocol."""
+    offset, length = struct.unpack_from("<II", image, 0x248)
+    start = (image[0x1F1] + 1) * 512 + offset
+    payload = image[start : start + length - 4]  # Without the size that follows it.
+    return subprocess.run(["lz4", "-dc"], input=payload, stdout=subprocess.PIPE, check=True).stdout
+
+
+def main(package: Path, output: Path) -> None:
+    (image,) = package.glob("boot/vmlinuz-*")
+    (licence,) = package.glob("usr/share/doc/*/copyright")
+    kernel = uncompressed(image.read_bytes())
+    shutil.rmtree(output, ignore_errors=True)
+    (output / "modules").mkdir(parents=True)
+    for number, name in enumerate(MODULES):
+        (module,) = package.glob(f"lib/modules/**/{name}.ko")
+        shutil.copy(module, output / f"modules/{number}.ko")
+    origin = f"The guest's kernel is Debian's {licence.parent.name}, unchanged.\n\n"
+    (output / "copyright").write_bytes(origin.encode() + licence.read_bytes())
+    (output / "vmlinux").write_bytes(kernel)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,20 @@
+/* Blocking transfers on descriptors. Each call returns a negative errno on failure. */
+#pragma once
+
+#include "base/buf.h"
+
+/* Waits for poll() events until a time on the monotonic clock, or NEVER. -ETIMEDOUT after it. */
+int io_wait(int fd, short events, uint64_t deadline_us);
+
+int io_write(int fd, struct span bytes);
+
+/* Reads exactly `len` bytes. -EPIPE if the input ends before them. */
+int io_read(int fd, void *out, size_t len, uint64_t deadline_us);
+
+/* For the kernel's small files. Reading ends the text with a NUL, and cuts what does not fit. */
+int io_write_setting(int folder_fd, const char *name, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+int io_read_setting(int folder_fd, const char *name, char *text, size_t size);
+
+/* The number after `key` in such a file, or 0. */
+uint64_t io_read_counter(int folder_fd, const char *name, const char *key);

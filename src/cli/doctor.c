@@ -1,0 +1,179 @@
+/* `cordon doctor`. Where it can, a check does the thing itself and does not look for its signs. */
+#include "base/locate.h"
+#include "cli/cli.h"
+#include "cli/flags.h"
+#include "cli/sandbox/table.h"
+#include "sandbox/bootstrap.h"
+#include "sandbox/host.h"
+#include "sandbox/image.h"
+#include "sandbox/machine.h"
+#include "sandbox/sweep.h"
+#include "sandbox/vmm/cgroup.h"
+#include "sandbox/vmm/vmm.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/statvfs.h>
+
+#define LOW_SPACE_BYTES (UINT64_C(2) << 30)
+
+enum verdict {
+    WORKS,
+    LIMITED,
+    BROKEN
+};
+
+/* Each check leaves its finding in `note`, whatever the verdict. */
+#define finding(note, verdict, ...) (error_format(note, 0, __VA_ARGS__), verdict)
+
+static enum verdict check_scripts(const struct places *places, struct error *note)
+{
+    cordon_runtime *runtime = NULL;
+    struct cordon_error error;
+    if (cordon_runtime_new(NULL, &runtime, &error) < 0)
+        return finding(note, BROKEN, "%s", error.message);
+    cordon_runtime_free(runtime);
+    return finding(note, WORKS, "a jailed worker starts");
+}
+
+static enum verdict check_state(const struct places *places, struct error *note)
+{
+    struct statvfs home, cache;
+    if (!places || fstatvfs(places->home_fd, &home) < 0 || fstatvfs(places->cache_fd, &cache) < 0) {
+        auto_places struct places again;
+        places_open(&again, note);
+        return BROKEN;
+    }
+    uint64_t home_bytes = home.f_bavail * home.f_frsize,
+             cache_bytes = cache.f_bavail * cache.f_frsize;
+    return finding(note, MIN(home_bytes, cache_bytes) < LOW_SPACE_BYTES ? LIMITED : WORKS,
+                   "%s free for sandboxes, and %s for images", size_text(home_bytes).text,
+                   size_text(cache_bytes).text);
+}
+
+static enum verdict check_guest(const struct places *places, struct error *note)
+{
+    auto_free char *initrd = NULL;
+    auto_free char *supervisor = NULL;
+    if (host_check(note) < 0 || locate_helper("cordon-initrd", &initrd, note) < 0 ||
+        locate_helper("cordon-supervisor", &supervisor, note) < 0)
+        return BROKEN;
+    return finding(note, WORKS, "the kernel, the agent and the supervisor are installed");
+}
+
+static enum verdict check_qemu(const struct places *places, struct error *note)
+{
+    auto_free char *program = NULL;
+    return vmm_driver()->locate(&program, note) < 0 ? BROKEN : finding(note, WORKS, "%s", program);
+}
+
+static enum verdict check_jail(const struct places *places, struct error *note)
+{
+    auto_buf struct buf version = { 0 };
+    if (vmm_driver()->probe(&version, note) < 0)
+        return BROKEN;
+    return finding(note, WORKS, "it runs %s", buf_span(&version).data);
+}
+
+static enum verdict check_kvm(const struct places *places, struct error *note)
+{
+    int rc = host_uses_kvm(note);
+    if (rc == 0)
+        return finding(note, LIMITED,
+                       "guests are emulated, which is slow and no security boundary: %s",
+                       note->message);
+    return rc < 0 ? BROKEN : finding(note, WORKS, "guests use hardware virtualisation");
+}
+
+static enum verdict check_cgroup(const struct places *places, struct error *note)
+{
+    auto_free char *path = NULL;
+    int rc = cgroup_find(&path, note);
+    if (rc == 0)
+        return finding(note, LIMITED, "only a guest's own size limits its VMM: %s", note->message);
+    return rc < 0 ? BROKEN : finding(note, WORKS, "each VMM gets limits under %s", path);
+}
+
+static enum verdict check_boot(const struct places *places, struct error *note)
+{
+    auto_machine struct machine machine = NO_MACHINE;
+    struct boot boot = { DEFAULT_VCPUS, DEFAULT_MEMORY_BYTES, DEFAULT_DISK_BYTES };
+    if (!places)
+        return finding(note, BROKEN, "it has no place for a disk");
+    if (host_check(note) < 0 || machine_launch_fresh(places, -1, &boot, &machine, note) < 0 ||
+        machine_await(&machine, note) < 0)
+        return BROKEN;
+    return finding(note, WORKS, "a guest boots and mounts its disk");
+}
+
+static enum verdict check_images(const struct places *places, struct error *note)
+{
+    struct image image;
+    struct error ignored;
+    bool has_default = places && image_find(places, DEFAULT_IMAGE, &image, &ignored) == 0;
+    if (has_default && image_verify(places, &image, note) < 0)
+        return finding(note, BROKEN, "%s: run cordon image build " DEFAULT_IMAGE, note->message);
+    if (bootstrap_check(note) < 0)
+        return has_default ? LIMITED : BROKEN;
+    return finding(note, WORKS, DEFAULT_IMAGE " %s",
+                   has_default ? "is built" : "will be built on first use");
+}
+
+static const struct {
+    const char *name;
+    enum verdict (*run)(const struct places *places, struct error *note);
+    const char *remedy;
+} checks[] = {
+    { "scripts", check_scripts, "use Linux 5.9 or later, with seccomp and /proc" },
+    { "state", check_state,
+      "free some space, or set CORDON_HOME and CORDON_CACHE to other folders" },
+    { "guest", check_guest, "run make, on Debian for x86-64, and install again" },
+    { "qemu", check_qemu, "sudo apt-get install qemu-system-x86" },
+    { "jail", check_jail,
+      "sudo apt-get install bubblewrap, and allow user namespaces: see user.max_user_namespaces, "
+      "kernel.unprivileged_userns_clone and AppArmor. A container must leave /proc unmasked" },
+    { "kvm", check_kvm,
+      "turn virtualisation on in the firmware, or nesting in the outer VM, and join the group "
+      "kvm" },
+    { "cgroup", check_cgroup,
+      "on cgroup v2, run under systemd-run --user --scope, or set CORDON_CGROUP to a delegated "
+      "one" },
+    { "boot", check_boot, "mend the checks above, and sudo apt-get install e2fsprogs" },
+    { "images", check_images, "do as it says, or use cordon image import" },
+};
+
+int command_doctor(char **words)
+{
+    static const struct flag flags[] = { { "--json", NULL, "Print one JSON object" }, { 0 } };
+    static const struct syntax syntax = { "doctor", "[OPTION]...", { flags } };
+    static const char *const verdicts[] = {
+        [WORKS] = "ok", [LIMITED] = "limited", [BROKEN] = "broken"
+    };
+    const char *json = NULL;
+    struct error note;
+    int rc = flags_parse(&syntax, words, &json, NULL, &note);
+    if (rc != 0)
+        return rc == FLAGS_HELPED ? 0 : complain(note.message, EXIT_USAGE);
+
+    auto_places struct places places;
+    bool has_places = places_open(&places, &note) == 0;
+    if (has_places)
+        sweep(&places);
+    struct table table = table_new(json ? "checks" : NULL);
+    for (size_t i = 0; i < ARRAY_LEN(checks); i++) {
+        enum verdict verdict = checks[i].run(has_places ? &places : NULL, &note);
+        table_row(&table);
+        table_text(&table, "CHECK", "name", checks[i].name);
+        table_text(&table, "RESULT", "result", verdicts[verdict]);
+        table_text(&table, "FINDING", "finding", note.message);
+        if (verdict != WORKS && !json) {
+            table_row(&table);
+            table_text(&table, "CHECK", NULL, " ");
+            table_text(&table, "RESULT", NULL, "to mend:");
+        }
+        if (verdict != WORKS)
+            table_text(&table, "FINDING", "remedy", checks[i].remedy);
+        rc = verdict == BROKEN ? EXIT_FAILED : rc;
+    }
+    return table_print(&table, "") ?: rc;
+}

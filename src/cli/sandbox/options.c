@@ -1,0 +1,141 @@
+#include "cli/sandbox/options.h"
+
+#include "base/text.h"
+#include "sandbox/host.h"
+#include "sandbox/sandbox.h"
+#include "sandbox/sweep.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+static int add_variable(void *settings, const char *value, struct error *err)
+{
+    struct options *options = settings;
+    bool has_value = strchr(value, '=');
+    if (!value[0] || value[0] == '=' || (!has_value && !getenv(value)))
+        return fail(err, -EINVAL, "\"%.100s\" is neither NAME=VALUE nor a variable that is set",
+                    value);
+    if (!has_value)
+        buf_printf(&options->environment, "%s=", value);
+    strings_add(&options->environment, has_value ? value : getenv(value));
+    return 0;
+}
+
+const struct flag size_flags[] = {
+    { "--cpus", "N", "Virtual CPUs (default 1)", OPTION(vcpus), .parse = parse_positive },
+    { "--memory", "SIZE", "Memory (default 512M)", OPTION(memory_bytes),
+      .parse = parse_size_bytes },
+    { 0 },
+};
+
+const struct flag process_flags[] = {
+    { "--env", "NAME[=VALUE]", "Set a variable, or pass one on", 0, add_variable },
+    { "--user", "USER[:GID]", "Run as this name or number (default 1000)", OPTION(user) },
+    { "--workdir", "DIR", "Run in this folder (default " GUEST_WORKSPACE ")", OPTION(folder) },
+    { 0 },
+};
+
+const struct flag json_flags[] = {
+    { "--json", NULL, "Print one JSON object", OPTION(json) },
+    { 0 },
+};
+
+static void options_free(struct options *options)
+{
+    buf_free(&options->environment);
+    buf_free(&options->copies);
+    buf_free(&options->ports);
+    buf_free(&options->packages);
+}
+
+int action_run(const struct action *action, char **words)
+{
+    auto_with(options_free) struct options options = { 0 };
+    struct error err;
+    int rc = flags_parse_operands(&action->syntax, words, &options, &options.operands, &err);
+    if (rc == FLAGS_HELPED)
+        return 0;
+    if (options.environment.failed || options.copies.failed || options.ports.failed ||
+        options.packages.failed)
+        rc = fail(&err, -ENOMEM, "out of memory");
+    if (rc == 0) {
+        auto_places struct places places;
+        if ((rc = places_open(&places, &err)) == 0) {
+            sweep(&places);
+            rc = action->run(&places, &options, &err);
+            sweep(&places);
+        }
+    }
+    if (rc >= 0)
+        return rc;
+    return complain(err.message, action->passes_exit_code ? FAILURE_OURS
+                                 : rc == -EINVAL          ? EXIT_USAGE
+                                                          : EXIT_FAILED);
+}
+
+int actions_dispatch(const char *group, const struct action *const *actions, char **words)
+{
+    for (size_t i = 0; words[0] && actions[i]; i++)
+        if (strcmp(words[0], actions[i]->name) == 0)
+            return action_run(actions[i], words + 1);
+    if (words[0] && !text_among(span_of(words[0]), "--help -h help")) {
+        say("cordon: unknown command \"%s %s\" (see cordon %s --help)\n", group, words[0], group);
+        return EXIT_USAGE;
+    }
+    FILE *out = words[0] ? stdout : stderr;
+    fprintf(out, "Usage: cordon %s COMMAND [OPTION]...\n\n", group);
+    for (size_t i = 0; actions[i]; i++)
+        fprintf(out, "  %-10s %s\n", actions[i]->name, actions[i]->summary);
+    fprintf(out, "\nSee also: cordon %s COMMAND --help\n", group);
+    return words[0] ? 0 : EXIT_USAGE;
+}
+
+int options_settle_size(struct options *options, struct error *err)
+{
+    options->vcpus = options->vcpus ?: DEFAULT_VCPUS;
+    options->memory_bytes = options->memory_bytes ?: DEFAULT_MEMORY_BYTES;
+    options->disk_bytes = options->disk_bytes ?: DEFAULT_DISK_BYTES;
+    return machine_check_size(options->vcpus, options->memory_bytes, options->disk_bytes, err);
+}
+
+int prepare_to_boot(struct error *err)
+{
+    static bool has_announced;
+    int rc = host_check(err);
+    if (rc == 0 && !has_announced && host_uses_kvm(err) == 0)
+        say("cordon: using software emulation, which is slow and no security boundary (%s)\n",
+            err->message);
+    has_announced = true;
+    return rc;
+}
+
+void notify(const char *text)
+{
+    say("cordon: %.*s\n", SPAN_ARGS(text_trim_end(span_of(text))));
+}
+
+static bool parse_port(struct span text, uint32_t *port)
+{
+    *port = (uint32_t)strtoul(text.data, NULL, 10);
+    return text.len && text.len <= 5 && strspn(text.data, "0123456789") == text.len &&
+           *port <= UINT16_MAX;
+}
+
+int parse_ports(const char *text, uint32_t *host_port, uint32_t *guest_port, struct error *err)
+{
+    const char *colon = strchr(text, ':');
+    if (!parse_port((struct span){ text, strcspn(text, ":") }, host_port) ||
+        !parse_port(span_of(colon ? colon + 1 : text), guest_port) || !*guest_port)
+        return fail(err, -EINVAL, "\"%.100s\" is not PORT or HOST-PORT:PORT", text);
+    return 0;
+}
+
+int open_sandbox(const struct places *places, const char *name, struct machine *machine,
+                 struct error *err)
+{
+    int rc = sandbox_find_running(places, name, machine, err);
+    machine_forget(machine);
+    if (rc == -ESRCH)
+        rc = prepare_to_boot(err);
+    return rc ?: sandbox_open(places, name, notify, machine, err);
+}

@@ -1,0 +1,63 @@
+#include "guest/group.h"
+
+#include "base/folder.h"
+#include "base/io.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysinfo.h>
+
+#define GROUPS "/sys/fs/cgroup"
+#define PREFIX "command-"
+
+enum {
+    MEMORY_BYTES_FOR_EACH_TASK = 512 * 1024
+};
+
+struct group_path {
+    char text[48];
+};
+
+static struct group_path path_of(uint32_t id)
+{
+    struct group_path path;
+    snprintf(path.text, sizeof(path.text), GROUPS "/" PREFIX "%u", id);
+    return path;
+}
+
+pid_t group_fork(uint32_t id)
+{
+    struct group_path path = path_of(id);
+    struct sysinfo system;
+    if (sysinfo(&system) < 0 || mkdir(path.text, 0755) < 0)
+        return -errno;
+    auto_close int fd = open(path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int rc = io_write_setting(fd, "pids.max", "%lu", system.totalram / MEMORY_BYTES_FOR_EACH_TASK);
+    if (rc < 0)
+        return rc;
+    struct clone_args args = { .flags = CLONE_INTO_CGROUP,
+                               .exit_signal = SIGCHLD,
+                               .cgroup = (unsigned)fd };
+    long pid = syscall(SYS_clone3, &args, sizeof(args));
+    return pid < 0 ? -errno : (pid_t)pid;
+}
+
+void group_kill(uint32_t id)
+{
+    struct group_path path = path_of(id);
+    auto_close int fd = open(path.text, O_PATH | O_CLOEXEC);
+    io_write_setting(fd, "cgroup.kill", "1");
+}
+
+void groups_tidy(void)
+{
+    auto_listing DIR *groups = folder_list(AT_FDCWD, GROUPS);
+    for (const char *name; (name = folder_next(groups));)
+        if (span_starts(span_of(name), PREFIX))
+            unlinkat(dirfd(groups), name, AT_REMOVEDIR);
+}

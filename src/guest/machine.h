@@ -1,0 +1,21 @@
+/* The guest as a machine: its devices, its root file system and its clock. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+/* The kernel's own file systems, which an image's contents never go into. */
+extern const char *const kernel_mounts[4];
+
+/* Does all that needs no disk, and so can be saved in a template. Returns the control port. */
+int machine_boot(struct error *err);
+
+int machine_reseed(struct span seed, struct error *err);
+int machine_set_clock(uint64_t wall_us, struct error *err);
+
+/* Makes the root an overlay of the disk on the image, or without an image the disk itself. */
+int root_mount(bool has_image, struct error *err);
+
+/* Gives free space back to the host, and leaves the disk whole and unchanging until root_thaw(). */
+int root_freeze(struct error *err);
+void root_thaw(void);

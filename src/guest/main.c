@@ -1,0 +1,23 @@
+/* The guest's pid 1. It is a convenience and no guard: the host assumes that it has been replaced.
+ */
+#include "guest/machine.h"
+#include "guest/requests.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+int main(void)
+{
+    struct error err;
+    if (getpid() != 1) {
+        fputs("cordon-agent runs only as the first process of a guest\n", stderr);
+        return 2;
+    }
+    signal(SIGPIPE, SIG_IGN);
+    int port_fd = machine_boot(&err);
+    if (port_fd >= 0)
+        requests_serve(port_fd, &err);
+    /* The kernel panics at this, and the host reports the console's last words. */
+    fprintf(stderr, "cordon-agent: %s\n", err.message);
+    return 1;
+}

@@ -1,0 +1,200 @@
+#include "guest/requests.h"
+
+#include "base/io.h"
+#include "channel/message.h"
+#include "guest/group.h"
+#include "guest/job.h"
+#include "guest/machine.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+
+enum {
+    /* A handler's way to say that a job has the stream now, and will answer. */
+    HANDED_OVER = 1
+};
+
+struct request {
+    struct stream *stream;
+    struct evbuffer *received;
+    struct reader body;
+    struct span input;
+};
+
+static struct event_base *loop;
+
+static int malformed(struct error *err)
+{
+    return fail(err, -EBADMSG, "the agent got a malformed request");
+}
+
+static int on_set_up(struct request *request, struct error *err)
+{
+    uint8_t has_image;
+    uint64_t wall_us;
+    struct span seed;
+    if (!read_u8(&request->body, &has_image) || !read_u64(&request->body, &wall_us) ||
+        !read_span(&request->body, GUEST_SEED_BYTES, &seed))
+        return malformed(err);
+    return machine_set_clock(wall_us, err) ?: machine_reseed(seed, err) ?: root_mount(has_image, err);
+}
+
+static int on_ping(struct request *request, struct error *err)
+{
+    groups_tidy();
+    return 0;
+}
+
+static int on_start(struct request *request, struct error *err)
+{
+    uint32_t id;
+    struct start start;
+    if (!read_u32(&request->body, &id) || !start_decode(&request->body, &start))
+        return malformed(err);
+    job_start(loop, request->stream, id, &start, request->input);
+    return HANDED_OVER;
+}
+
+static int on_signal(struct request *request, struct error *err)
+{
+    uint32_t id;
+    uint8_t signal_number;
+    if (!read_u32(&request->body, &id) || !read_u8(&request->body, &signal_number))
+        return malformed(err);
+    job_signal(id, signal_number);
+    return 0;
+}
+
+static int on_resize(struct request *request, struct error *err)
+{
+    uint32_t id;
+    struct terminal_size size;
+    if (!read_u32(&request->body, &id) || !read_u32(&request->body, &size.rows) ||
+        !read_u32(&request->body, &size.columns))
+        return malformed(err);
+    job_resize(id, size);
+    return 0;
+}
+
+static int on_connect(struct request *request, struct error *err)
+{
+    uint32_t port;
+    if (!read_u32(&request->body, &port))
+        return malformed(err);
+    job_connect(loop, request->stream, (uint16_t)port, request->input);
+    return HANDED_OVER;
+}
+
+static int on_freeze(struct request *request, struct error *err)
+{
+    return root_freeze(err);
+}
+
+static int on_wake(struct request *request, struct error *err)
+{
+    uint64_t wall_us;
+    if (!read_u64(&request->body, &wall_us))
+        return malformed(err);
+    root_thaw();
+    return machine_set_clock(wall_us, err);
+}
+
+static int on_shut_down(struct request *request, struct error *err)
+{
+    root_thaw();
+    kill(-1, SIGKILL);
+    return root_freeze(err);
+}
+
+static int (*const handlers[REQUEST_TYPE_END])(struct request *request, struct error *err) = {
+    [REQUEST_SET_UP] = on_set_up, [REQUEST_PING] = on_ping,     [REQUEST_START] = on_start,
+    [REQUEST_SIGNAL] = on_signal, [REQUEST_RESIZE] = on_resize, [REQUEST_CONNECT] = on_connect,
+    [REQUEST_FREEZE] = on_freeze, [REQUEST_WAKE] = on_wake,     [REQUEST_SHUT_DOWN] = on_shut_down,
+};
+
+static void request_free(void *owner)
+{
+    struct request *request = owner;
+    bytes_free(&request->received);
+    free(request);
+}
+
+static int handle(struct request *request, const struct message *message, struct error *err)
+{
+    size_t len = evbuffer_get_length(request->received);
+    struct span all = { (const char *)evbuffer_pullup(request->received, -1), len };
+    if (!all.data || message->type >= ARRAY_LEN(handlers) || !handlers[message->type])
+        return malformed(err);
+    request->body.rest = (struct span){ all.data + MESSAGE_HEADER_BYTES, message->body.len };
+    request->input = span_skip(all, MESSAGE_HEADER_BYTES + message->body.len);
+    return handlers[message->type](request, err);
+}
+
+static void on_request_data(void *owner, struct span bytes)
+{
+    static const struct stream_handler ignore;
+    struct request *request = owner;
+    struct message message;
+    struct error err;
+    int rc = evbuffer_add(request->received, bytes.data, bytes.len)
+                 ?: message_peek(request->received, MAX_REQUEST_BYTES, &message);
+    if (rc == 0)
+        return;
+    stream_own(request->stream, &ignore, NULL);
+    rc = rc < 0 ? malformed(&err) : handle(request, &message, &err);
+    if (rc < 0)
+        reply_failure(request->stream, err.message);
+    else if (rc != HANDED_OVER)
+        message_add(stream_output(request->stream), REPLY_DONE, span_of(""));
+    request_free(request);
+}
+
+static void on_stream(struct stream *stream)
+{
+    static const struct stream_handler handler = { on_request_data, .on_close = request_free };
+    struct request *request = calloc(1, sizeof(*request));
+    if (!request || !(request->received = evbuffer_new())) {
+        free(request);
+        stream_close(stream);
+        return;
+    }
+    request->stream = stream;
+    stream_own(stream, &handler, request);
+}
+
+static void on_child(int signal_number, short events, void *data)
+{
+    jobs_reap();
+}
+
+static void on_fault(void *err, int code, const char *message)
+{
+    error_format(err, 0, "%s", message);
+    event_base_loopbreak(loop);
+}
+
+/* Until the host's end is known to be open, a port reads as closed. */
+static int wait_for_host(int port_fd)
+{
+    struct pollfd port = { port_fd, POLLIN, 0 };
+    while (poll(&port, 1, -1) > 0 && !(port.revents & POLLIN))
+        usleep(1000);
+    return port.revents & POLLIN ? 0 : -errno;
+}
+
+int requests_serve(int port_fd, struct error *err)
+{
+    struct channel *channel = channel_new(on_stream);
+    struct event *children =
+        (loop = event_base_new()) ? evsignal_new(loop, SIGCHLD, on_child, NULL) : NULL;
+    if (!channel || !children || event_add(children, NULL) < 0)
+        return fail(err, -ENOMEM, "out of memory");
+
+    /* A template is saved here. The host speaks first, so nothing is on its way at that moment. */
+    int rc = io_write(port_fd, span_of(GUEST_BANNER)) ?: wait_for_host(port_fd);
+    if (rc < 0 || !link_new(loop, port_fd, channel, on_fault, err))
+        return fail_errno(err, rc ?: -ENOMEM, "open the channel");
+    event_base_dispatch(loop);
+    return -EPIPE;
+}

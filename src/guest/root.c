@@ -1,0 +1,74 @@
+#include "guest/machine.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#include <linux/fs.h>
+
+/* The host attaches them in this order. */
+#define IMAGE_DEVICE "/dev/vda"
+#define DISK_DEVICE "/dev/vdb"
+
+/* No path leads to the disk's own file system once the overlay is the root. */
+static int disk_fd = -1;
+
+static int mount_at(const char *source, const char *path, const char *type, unsigned long flags,
+                    const char *options)
+{
+    mkdir(path, 0755);
+    return mount(source, path, type, flags, options) < 0 ? -errno : 0;
+}
+
+static int mount_overlay(struct error *err)
+{
+    int rc = mount_at(IMAGE_DEVICE, "/image", "ext4", MS_RDONLY, NULL);
+    if (rc < 0)
+        return fail_errno(err, rc, "its image does not mount");
+    mkdir("/disk/files", 0755);
+    mkdir("/disk/work", 0755);
+    /* Without redirect_dir, renaming a folder of the image fails as if across devices. */
+    rc = mount_at("overlay", "/new", "overlay", MS_NOATIME,
+                  "lowerdir=/image,upperdir=/disk/files,workdir=/disk/work,redirect_dir=on");
+    return rc < 0 ? fail_errno(err, rc, "its disk does not mount over its image") : 0;
+}
+
+int root_mount(bool has_image, struct error *err)
+{
+    const char *disk = has_image ? "/disk" : "/new";
+    int rc = mount_at(DISK_DEVICE, disk, "ext4", MS_NOATIME,
+                      "errors=remount-ro,noinit_itable,no_prefetch_block_bitmaps");
+    if (rc < 0)
+        return fail_errno(err, rc, "its disk does not mount");
+    disk_fd = open(disk, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (has_image && (rc = mount_overlay(err)) < 0)
+        return rc;
+
+    for (size_t i = 0; i < ARRAY_LEN(kernel_mounts); i++) {
+        char path[32];
+        snprintf(path, sizeof(path), "/new%s", kernel_mounts[i]);
+        if ((rc = mount_at(kernel_mounts[i], path, NULL, MS_MOVE, NULL)) < 0)
+            return fail_errno(err, rc, "its disk has no folder %s", kernel_mounts[i]);
+    }
+    if (chdir("/new") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
+        return fail_errno(err, -errno, "enter its root");
+    return 0;
+}
+
+int root_freeze(struct error *err)
+{
+    /* Blocks count as free only once the journal has their release. */
+    syncfs(disk_fd);
+    ioctl(disk_fd, FITRIM, &(struct fstrim_range){ .len = UINT64_MAX });
+    if (ioctl(disk_fd, FIFREEZE, 0) < 0)
+        return fail_errno(err, -errno, "freeze its disk");
+    return 0;
+}
+
+void root_thaw(void)
+{
+    ioctl(disk_fd, FITHAW, 0);
+}

@@ -1,0 +1,113 @@
+#include "guest/task.h"
+
+#include "base/folder.h"
+#include "base/io.h"
+#include "guest/user.h"
+#include "tree/tree.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+
+static const char *const default_environment[] = {
+    "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "LANG=C.UTF-8",
+};
+
+static _Noreturn void refuse(int status_fd, enum failure failure, const struct error *err)
+{
+    dprintf(status_fd, "%c%.*s", failure, MAX_REASON_BYTES, err->message);
+    _exit((int)failure);
+}
+
+static int prepare(const struct start *start, const int streams[3], struct error *err)
+{
+    signal(SIGPIPE, SIG_DFL);
+    signal(SIGCHLD, SIG_DFL);
+    setsid();
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (dup2(streams[fd], fd) < 0)
+            return fail_errno(err, -errno, "connect the streams");
+    if (start->terminal.rows && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0)
+        return fail_errno(err, -errno, "take the terminal");
+
+    auto_free char *user = start->user.len ? span_copy(start->user) : strdup("1000");
+    auto_free char *folder = start->folder.len ? span_copy(start->folder) : strdup(".");
+    if (!user || !folder)
+        return fail(err, -ENOMEM, "out of memory");
+    clearenv();
+    int rc = user_become(user, start->task != TASK_PROGRAM, err);
+    if (rc < 0)
+        return rc;
+    for (size_t i = 0; i < ARRAY_LEN(default_environment); i++)
+        putenv((char *)default_environment[i]);
+    struct span environment = start->environment;
+    for (const char *variable; (variable = strings_next(&environment));)
+        putenv((char *)variable);
+
+    /* If the workspace has been deleted, commands still run, so that it can be put back. */
+    if ((chdir(GUEST_WORKSPACE) < 0 && chdir("/") < 0) || chdir(folder) < 0)
+        return fail_errno(err, -errno, "cannot enter %.300s", folder);
+    return 0;
+}
+
+static _Noreturn void run_program(struct span arguments, int status_fd)
+{
+    struct error err;
+    auto_buf struct buf argv = { 0 };
+    const char *word;
+    do {
+        word = strings_next(&arguments);
+        buf_add(&argv, &word, sizeof(word));
+    } while (word);
+    if (argv.failed)
+        _exit(FAILURE_OURS);
+
+    char **words = buf_items(&argv, char *);
+    if (!words[0]) {
+        /* No program means the user's shell, and the dash makes it a login shell. */
+        words = (char *[]){ getenv("SHELL"), NULL };
+        execl(words[0] ?: "", "-sh", NULL);
+    } else {
+        execvp(words[0], words);
+    }
+    int code = fail_errno(&err, -errno, "cannot run %.300s", words[0]);
+    refuse(status_fd, code == -ENOENT ? FAILURE_NOT_FOUND : FAILURE_CANNOT_RUN, &err);
+}
+
+static void print_line(const char *line)
+{
+    dprintf(STDERR_FILENO, "%s\n", line);
+}
+
+static int run_built_in(enum task task, struct span arguments, struct error *err)
+{
+    if (task == TASK_UNPACK_ROOT) {
+        int rc = unpack_root(err);
+        return rc < 0 ? rc : user_create_default(err);
+    }
+    const char *path = strings_next(&arguments) ?: "";
+    if (task == TASK_SEND_TREE)
+        return tree_send(path, STDOUT_FILENO, print_line, err);
+    int rc = folder_create_parents(path, 0755);
+    if (rc < 0)
+        return fail_errno(err, rc, "cannot create the folders of %.300s", path);
+    struct tree_destination to = { path, strings_next(&arguments) ?: ".", true, UINT64_MAX };
+    return tree_receive(STDIN_FILENO, &to, err);
+}
+
+void task_run(const struct start *start, const int streams[3], int status_fd)
+{
+    struct error err;
+    if (prepare(start, streams, &err) < 0)
+        refuse(status_fd, FAILURE_OURS, &err);
+    if (start->task == TASK_PROGRAM)
+        run_program(start->arguments, status_fd);
+
+    closefrom(STDERR_FILENO + 1);
+    int rc = run_built_in(start->task, start->arguments, &err);
+    if (rc < 0)
+        print_line(err.message);
+    _exit(rc < 0);
+}

@@ -1,0 +1,61 @@
+/* A tarball is a stranger's bytes, so it is parsed here, where it can harm only its own image. */
+#include "guest/machine.h"
+#include "guest/task.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <errno.h>
+#include <sched.h>
+#include <sys/mount.h>
+
+enum {
+    READ_BYTES = 256 * 1024,
+    RESTORE =
+        ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_TIME | ARCHIVE_EXTRACT_XATTR
+};
+
+static int unpack_entries(struct archive *tar, struct archive *disk, struct error *err)
+{
+    struct archive_entry *entry;
+    size_t count = 0;
+    int rc;
+    /* A warning is about an attribute, or a name that is not ASCII, whose bytes stay as they are.
+     */
+    for (; (rc = archive_read_next_header(tar, &entry)) == ARCHIVE_OK || rc == ARCHIVE_WARN;
+         count++)
+        if (archive_read_extract2(tar, entry, disk) < ARCHIVE_WARN ||
+            archive_errno(tar) == ENOSPC || !archive_entry_pathname(entry))
+            return fail(err, -EIO, "cannot unpack %.200s: %s", archive_entry_pathname(entry) ?: "",
+                        archive_error_string(tar) ?: "it is cut short");
+    if (rc != ARCHIVE_EOF)
+        return fail(err, -EIO, "the tarball is damaged: %s", archive_error_string(tar) ?: "");
+    if (!count)
+        return fail(err, -ENODATA, "the tarball is empty");
+    if (archive_write_close(disk) < ARCHIVE_WARN)
+        return fail(err, -EIO, "cannot finish unpacking: %s", archive_error_string(disk) ?: "");
+    return 0;
+}
+
+/* The process ends after this, so nothing is freed. */
+int unpack_root(struct error *err)
+{
+    if (chdir("/") < 0 || unshare(CLONE_NEWNS) < 0)
+        return fail_errno(err, -errno, "hide the kernel's file systems");
+    for (size_t i = 0; i < ARRAY_LEN(kernel_mounts); i++)
+        umount2(kernel_mounts[i], MNT_DETACH);
+
+    struct archive *tar = archive_read_new(), *disk = archive_write_disk_new();
+    if (!tar || !disk)
+        return fail(err, -ENOMEM, "out of memory");
+    archive_read_support_format_tar(tar);
+    archive_read_support_filter_gzip(tar);
+    archive_write_disk_set_options(disk, RESTORE);
+    if (archive_read_open_fd(tar, STDIN_FILENO, READ_BYTES) != ARCHIVE_OK)
+        return fail(err, -EINVAL, "that is not a tarball, plain or with gzip");
+    int rc = unpack_entries(tar, disk, err);
+    if (rc == 0 && access("/etc", F_OK) < 0 && access("/bin", F_OK) < 0 && access("/usr", F_OK) < 0)
+        return fail(err, -EINVAL,
+                    "the tarball has no bin, etc or usr at its top, so it is not a root file "
+                    "system (from Docker, use `docker export` and not `docker save`)");
+    return rc;
+}

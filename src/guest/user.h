@@ -1,0 +1,15 @@
+/* Who a command runs as. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdbool.h>
+
+/*
+ * Becomes "NAME" or "UID", with an optional ":GID", and sets HOME, USER and SHELL to match. With
+ * `keeps_power`, it keeps root's access, and the user only owns what it creates.
+ */
+int user_become(const char *user, bool keeps_power, struct error *err);
+
+/* Adds to an image what it lacks of the default user: account, folders and sudo. */
+int user_create_default(struct error *err);

@@ -1,0 +1,120 @@
+/*
+ * What the supervisor and the agent say to each other. The agent writes GUEST_BANNER once it has
+ * booted, and the channel follows. Only the supervisor opens a stream. It sends one request and
+ * then any input, as plain bytes, and resets the stream after the last reply.
+ *
+ * The agent is installed with the supervisor and is in no image, so the two always match.
+ */
+#pragma once
+
+#include "base/reader.h"
+
+#define GUEST_BANNER "cordon agent\n"
+#define GUEST_PORT_NAME "control"
+#define GUEST_WORKSPACE "/workspace"
+
+enum {
+    GUEST_UID = 1000,
+    GUEST_SEED_BYTES = 64,
+    MAX_REQUEST_BYTES = 1024 * 1024,
+    /* With its headers, this fills a power of two, which is what libevent allocates. */
+    MAX_OUTPUT_BYTES = 128 * 1024 - 256,
+    MAX_REASON_BYTES = 400
+};
+
+/* Unless it says otherwise, the reply to each is DONE or FAILED. */
+enum request_type {
+    REQUEST_SET_UP = 1, /* u8 has_image, u64 wall clock in µs, seed */
+    REQUEST_PING,
+    REQUEST_START,   /* u32 id, struct start. Replies: STARTED, STDOUT and STDERR, EXIT */
+    REQUEST_SIGNAL,  /* u32 id, u8 signal. SIGKILL is for all that the command has started */
+    REQUEST_RESIZE,  /* u32 id, u32 rows, u32 columns */
+    REQUEST_CONNECT, /* u32 port. Replies: STARTED, STDOUT, STDOUT_END, DONE */
+    REQUEST_FREEZE,  /* Writes everything to the disk, and holds further writes back */
+    REQUEST_WAKE,    /* u64 wall clock in µs. After any pause, and it ends a freeze */
+    REQUEST_SHUT_DOWN,
+    REQUEST_TYPE_END
+};
+
+enum reply_type {
+    REPLY_DONE = 1,
+    REPLY_FAILED, /* u8 enum failure, text */
+    REPLY_STARTED,
+    REPLY_STDOUT,
+    REPLY_STDERR,
+    REPLY_STDOUT_END,
+    REPLY_EXIT, /* u8 enum ending, u8 exit code or signal */
+    REPLY_TYPE_END
+};
+
+/* They are the exit codes that shells give these cases. */
+enum failure {
+    FAILURE_OURS = 125,
+    FAILURE_CANNOT_RUN = 126,
+    FAILURE_NOT_FOUND = 127
+};
+
+enum ending {
+    ENDING_EXITED,
+    ENDING_SIGNALLED,
+    ENDING_OUT_OF_MEMORY,
+    ENDING_TIMED_OUT /* Only the supervisor says this. */
+};
+
+/* All but the first are built into the agent, so that they work in any image. */
+enum task {
+    TASK_PROGRAM,
+    TASK_RECEIVE_TREE, /* Arguments: the destination, and the source's name */
+    TASK_SEND_TREE,    /* Argument: the source */
+    TASK_UNPACK_ROOT,  /* Makes an empty disk into an image, from the tarball on its input */
+    TASK_END
+};
+
+struct terminal_size {
+    uint32_t rows, columns;
+};
+
+struct start {
+    uint8_t task;
+    struct terminal_size terminal;      /* No rows, no terminal. */
+    struct span user, folder;           /* Empty for the defaults. */
+    struct span arguments, environment; /* Strings, each with its NUL. */
+};
+
+static inline void start_encode(struct buf *out, const struct start *start)
+{
+    buf_add_u8(out, start->task);
+    buf_add_u32(out, start->terminal.rows);
+    buf_add_u32(out, start->terminal.columns);
+    buf_add_field(out, start->user);
+    buf_add_field(out, start->folder);
+    buf_add_field(out, start->arguments);
+    buf_add_field(out, start->environment);
+}
+
+static inline bool read_strings(struct reader *in, struct span *out)
+{
+    return read_field(in, out) && (!out->len || !out->data[out->len - 1]);
+}
+
+static inline bool start_decode(struct reader *in, struct start *out)
+{
+    return read_u8(in, &out->task) && out->task < TASK_END && read_u32(in, &out->terminal.rows) &&
+           read_u32(in, &out->terminal.columns) && read_field(in, &out->user) &&
+           read_field(in, &out->folder) && read_strings(in, &out->arguments) &&
+           read_strings(in, &out->environment) && reader_done(in);
+}
+
+/* Takes the first of such strings, or returns NULL. */
+static inline const char *strings_next(struct span *strings)
+{
+    const char *first = strings->len ? strings->data : NULL;
+    if (first)
+        *strings = span_skip(*strings, strlen(first) + 1);
+    return first;
+}
+
+static inline void strings_add(struct buf *strings, const char *text)
+{
+    buf_add(strings, text, strlen(text) + 1);
+}

@@ -1,0 +1,14 @@
+/* Files and trees, into and out of a machine. */
+#pragma once
+
+#include "sandbox/machine.h"
+
+struct copy {
+    const char *source, *destination;
+    bool is_outward;
+    const char *user;   /* Who owns a copy in the guest. NULL for the default. */
+    uint64_t max_bytes; /* Of a copy out. */
+    void (*on_warning)(const char *line);
+};
+
+int copy_run(const struct machine *machine, const struct copy *copy, struct error *err);

@@ -1,0 +1,270 @@
+#include "sandbox/machine.h"
+
+#include "base/locate.h"
+#include "base/process.h"
+#include "base/time.h"
+#include "sandbox/host.h"
+#include "sandbox/socket.h"
+#include "sandbox/vmm/vmm.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/sysinfo.h>
+
+enum {
+    MIB = 1024 * 1024,
+    MAX_VCPUS = 32,
+    MIN_MEMORY_MIB = 192,
+    MIN_DISK_MIB = 32,
+    /* In units of the host's patience. A boot may wait for another's template, and save its own. */
+    ANSWER_PATIENCE = 3,
+    BOOT_PATIENCE = 10
+};
+
+int machine_check_size(uint64_t vcpus, uint64_t memory_bytes, uint64_t disk_bytes,
+                       struct error *err)
+{
+    struct sysinfo host = { 0 };
+    sysinfo(&host);
+    uint64_t host_mib = (uint64_t)host.totalram * host.mem_unit / MIB;
+    if (vcpus < 1 || vcpus > MAX_VCPUS)
+        return fail(err, -EINVAL, "a sandbox has from 1 to %d vCPUs", MAX_VCPUS);
+    if (memory_bytes % MIB || memory_bytes / MIB < MIN_MEMORY_MIB || memory_bytes / MIB > host_mib)
+        return fail(err, -EINVAL,
+                    "a sandbox's memory is whole MiB, from %dM to this host's %" PRIu64 "M",
+                    MIN_MEMORY_MIB, host_mib);
+    if (disk_bytes % MIB || disk_bytes / MIB < MIN_DISK_MIB || disk_bytes > MAX_DISK_BYTES)
+        return fail(err, -EINVAL, "a sandbox's disk is whole MiB, from %dM to %" PRIu64 "G",
+                    MIN_DISK_MIB, MAX_DISK_BYTES >> 30);
+    return 0;
+}
+
+static int open_folder(const struct places *places, const char *id, struct machine *machine)
+{
+    snprintf(machine->id, sizeof(machine->id), "%s", id);
+    machine->folder_fd = openat(places->run_fd, id, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return machine->folder_fd < 0 ? -errno : 0;
+}
+
+int machine_launch(const struct places *places, const struct claim *disk, int image_fd,
+                   const struct boot *boot, struct machine *out, struct error *err)
+{
+    auto_free char *program = NULL;
+    int rc = locate_helper("cordon-supervisor", &program, err);
+    auto_close int locked_folder_fd = rc < 0 ? rc : claim_folder(places->run_fd, disk->id, err);
+    if (locked_folder_fd < 0)
+        return locked_folder_fd;
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(err, -errno, "cannot start a supervisor");
+    auto_machine struct machine machine = { .folder_fd = -1, .lease_fd = ends[0] };
+    auto_close int their_lease_fd = ends[1];
+
+    auto_buf struct buf body = { 0 };
+    boot_encode(&body, boot);
+    if ((rc = message_send(machine.lease_fd, ASK_BOOT, buf_span(&body))) < 0 ||
+        (rc = open_folder(places, disk->id, &machine)) < 0)
+        return fail_errno(err, rc, "cannot start a supervisor");
+    int fds[SUPERVISOR_FD_COUNT] = { -1,
+                                     -1,
+                                     -1,
+                                     [SUPERVISOR_LEASE] = their_lease_fd,
+                                     [SUPERVISOR_FOLDER] = locked_folder_fd,
+                                     [SUPERVISOR_DISK] = disk->fd,
+                                     [SUPERVISOR_IMAGE] = image_fd };
+    char *argv[] = { "cordon-supervisor", machine.id, NULL };
+    pid_t pid = process_spawn(&(struct launch){ program, argv, environ, fds, ARRAY_LEN(fds) }, err);
+    if (pid < 0)
+        return pid;
+    machine.pid = pid;
+    *out = machine;
+    machine = NO_MACHINE;
+    return 0;
+}
+
+int machine_launch_fresh(const struct places *places, int image_fd, const struct boot *boot,
+                         struct machine *out, struct error *err)
+{
+    struct claim disk = NO_CLAIM;
+    int rc = claim_new_file(places->disks_fd, &disk, err);
+    if (rc == 0 && (rc = machine_launch(places, &disk, image_fd, boot, out, err)) < 0)
+        claim_drop(places, places->disks_fd, &disk);
+    close_fd(&disk.fd);
+    return rc;
+}
+
+static int receive(int fd, struct exchange *exchange, uint64_t deadline_us, struct error *err)
+{
+    int rc =
+        message_receive(fd, MAX_ANSWER_BYTES, deadline_us, &exchange->storage, &exchange->answer);
+    if (rc == -ETIMEDOUT)
+        return fail(err, rc, "the sandbox's supervisor did not answer in time");
+    if (rc < 0)
+        return fail(err, -EPIPE, "the sandbox ended: its supervisor has gone");
+    if (exchange->answer.type != ANSWER_FAILED)
+        return 0;
+    struct reader in = { exchange->answer.body };
+    read_u8(&in, &exchange->failure);
+    return fail(err, exchange->failure == FAILURE_BAD_DISK ? -EUCLEAN : -EREMOTE, "%.*s",
+                SPAN_ARGS(in.rest));
+}
+
+int machine_await(const struct machine *machine, struct error *err)
+{
+    auto_exchange struct exchange exchange = NO_EXCHANGE;
+    return receive(machine->lease_fd, &exchange, host_deadline_us(BOOT_PATIENCE), err);
+}
+
+static int greet(struct exchange *exchange, const struct machine *machine, struct error *err)
+{
+    uint32_t version;
+    exchange->fd = socket_connect(machine->folder_fd);
+    int rc =
+        exchange->fd < 0 ? -EPIPE : exchange_next(exchange, host_deadline_us(ANSWER_PATIENCE), err);
+    if (rc == -EPIPE)
+        return fail(err, -ESRCH, "the sandbox is not running");
+    if (rc == 0 && (!read_u32(&(struct reader){ exchange->answer.body }, &version) ||
+                    version != PROTOCOL_VERSION))
+        return fail(err, -EPROTO, "the sandbox was started by a later Cordon");
+    return rc;
+}
+
+int exchange_open(struct exchange *exchange, const struct machine *machine, enum ask type,
+                  const struct buf *body, struct error *err)
+{
+    if (body && body->failed)
+        return fail(err, -ENOMEM, "out of memory");
+    if (body && body->len > MAX_ASK_BYTES)
+        return fail(err, -E2BIG, "the arguments and the environment exceed %d bytes",
+                    MAX_ASK_BYTES);
+    int rc = greet(exchange, machine, err);
+    /* If this fails, the answer says why. */
+    if (rc == 0)
+        message_send(exchange->fd, (uint8_t)type, body ? buf_span(body) : span_of(""));
+    return rc;
+}
+
+int exchange_next(struct exchange *exchange, uint64_t deadline_us, struct error *err)
+{
+    return receive(exchange->fd, exchange, deadline_us, err);
+}
+
+int exchange_ask(struct exchange *exchange, const struct machine *machine, enum ask type,
+                 const struct buf *body, struct error *err)
+{
+    return exchange_open(exchange, machine, type, body, err)
+               ?: exchange_next(exchange, host_deadline_us(ANSWER_PATIENCE), err);
+}
+
+int exchange_thaw(struct exchange *exchange, struct error *err)
+{
+    message_send(exchange->fd, ASK_END, span_of(""));
+    return exchange_next(exchange, host_deadline_us(ANSWER_PATIENCE), err);
+}
+
+void exchange_close(struct exchange *exchange)
+{
+    close_fd(&exchange->fd);
+    buf_free(&exchange->storage);
+}
+
+int machine_find(const struct places *places, const char *id, struct machine *out,
+                 struct error *err)
+{
+    auto_exchange struct exchange exchange = NO_EXCHANGE;
+    struct machine machine = NO_MACHINE;
+    open_folder(places, id, &machine);
+    int rc = greet(&exchange, &machine, err);
+    if (rc < 0)
+        machine_forget(&machine);
+    else
+        *out = machine;
+    return rc;
+}
+
+void machine_end(struct machine *machine, struct usage *usage)
+{
+    if (machine->pid) {
+        auto_exchange struct exchange exchange = NO_EXCHANGE;
+        struct error ignored;
+        int rc;
+        shutdown(machine->lease_fd, SHUT_WR);
+        while ((rc = receive(machine->lease_fd, &exchange, host_deadline_us(ANSWER_PATIENCE),
+                             &ignored)) == 0)
+            if (usage)
+                usage_decode(&(struct reader){ exchange.answer.body }, usage);
+        if (rc == -ETIMEDOUT)
+            kill(machine->pid, SIGKILL);
+        process_wait(machine->pid);
+    }
+    machine_forget(machine);
+}
+
+void machine_forget(struct machine *machine)
+{
+    close_fd(&machine->folder_fd);
+    close_fd(&machine->lease_fd);
+    machine->pid = 0;
+}
+
+void machine_drop(struct machine *machine)
+{
+    machine_end(machine, NULL);
+}
+
+int machine_begin(const struct machine *machine, uint64_t lifetime_ms, uint64_t idle_ms,
+                  bool keeps_running, struct error *err)
+{
+    auto_exchange struct exchange exchange = NO_EXCHANGE;
+    auto_buf struct buf body = { 0 };
+    buf_add_u64(&body, lifetime_ms);
+    buf_add_u64(&body, idle_ms);
+    buf_add_u8(&body, keeps_running);
+    return exchange_ask(&exchange, machine, ASK_BEGIN, &body, err);
+}
+
+int machine_usage(const struct machine *machine, struct usage *out, struct error *err)
+{
+    auto_exchange struct exchange exchange = NO_EXCHANGE;
+    int rc = exchange_ask(&exchange, machine, ASK_USAGE, NULL, err);
+    if (rc == 0)
+        usage_decode(&(struct reader){ exchange.answer.body }, out);
+    return rc;
+}
+
+int machine_signal(const struct machine *machine, uint32_t id, int signal_number, struct error *err)
+{
+    auto_exchange struct exchange exchange = NO_EXCHANGE;
+    auto_buf struct buf body = { 0 };
+    buf_add_u32(&body, id);
+    buf_add_u8(&body, (uint8_t)signal_number);
+    return exchange_ask(&exchange, machine, ASK_SIGNAL, &body, err);
+}
+
+int machine_resize(const struct machine *machine, uint32_t id, struct terminal_size size,
+                   struct error *err)
+{
+    auto_exchange struct exchange exchange = NO_EXCHANGE;
+    auto_buf struct buf body = { 0 };
+    buf_add_u32(&body, id);
+    buf_add_u32(&body, size.rows);
+    buf_add_u32(&body, size.columns);
+    return exchange_ask(&exchange, machine, ASK_RESIZE, &body, err);
+}
+
+int machine_publish(const struct machine *machine, uint32_t *host_port, uint32_t guest_port,
+                    struct error *err)
+{
+    auto_exchange struct exchange exchange = NO_EXCHANGE;
+    auto_buf struct buf body = { 0 };
+    buf_add_u32(&body, *host_port);
+    buf_add_u32(&body, guest_port);
+    int rc = exchange_ask(&exchange, machine, ASK_PUBLISH, &body, err);
+    if (rc == 0)
+        read_u32(&(struct reader){ exchange.answer.body }, host_port);
+    return rc;
+}

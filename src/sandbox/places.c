@@ -1,0 +1,172 @@
+#include "sandbox/places.h"
+
+#include "base/folder.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "store/home.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#define RESERVE "reserve"
+
+enum {
+    RESERVE_BYTES = 1024 * 1024,
+    LOCK_RETRY_US = 2000
+};
+
+/* On a full disk the store cannot open, and then no sandbox could be removed to make room. */
+static void manage_reserve(int home_fd)
+{
+    struct statvfs space;
+    if (fstatvfs(home_fd, &space) < 0)
+        return;
+    uint64_t free_bytes = space.f_bavail * space.f_frsize;
+    if (free_bytes < RESERVE_BYTES / 2) {
+        unlinkat(home_fd, RESERVE, 0);
+    } else if (free_bytes > 4 * RESERVE_BYTES) {
+        auto_close int fd = openat(home_fd, RESERVE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        if (fd >= 0)
+            posix_fallocate(fd, 0, RESERVE_BYTES);
+    }
+}
+
+static int open_folder(int parent_fd, const char *parent, const char *name, int *fd,
+                       struct error *err)
+{
+    *fd = folder_ensure(parent_fd, name);
+    return *fd < 0 ? fail_errno(err, *fd, "cannot open %s in %s", name, parent) : 0;
+}
+
+int places_open(struct places *places, struct error *err)
+{
+    *places = (struct places){ NULL, -1, -1, -1, -1, -1, -1, -1, -1, -1 };
+    auto_free char *home = NULL;
+    auto_free char *cache = NULL;
+    auto_free char *store = NULL;
+    int rc = home_find(&home, err) ?: home_find_cache(&cache, err) ?: home_find_store(&store, err);
+    if (rc < 0)
+        return rc;
+    if ((places->home_fd = open(home, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return fail_errno(err, -errno, "cannot open %s", home);
+    manage_reserve(places->home_fd);
+    auto_close int all_versions_fd = open(cache, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (all_versions_fd < 0)
+        return fail_errno(err, -errno, "cannot open %s", cache);
+
+    const struct {
+        const int *parent_fd;
+        const char *parent, *name;
+        int *fd;
+    } folders[] = {
+        { &places->home_fd, home, "disks", &places->disks_fd },
+        { &places->home_fd, home, "snapshots", &places->snapshots_fd },
+        { &places->home_fd, home, "images", &places->pins_fd },
+        { &places->home_fd, home, "run", &places->run_fd },
+        { &all_versions_fd, cache, "v1", &places->cache_fd },
+        { &places->cache_fd, cache, "images", &places->images_fd },
+        { &places->cache_fd, cache, "names", &places->names_fd },
+        { &places->cache_fd, cache, "templates", &places->templates_fd },
+    };
+    for (size_t i = 0; rc == 0 && i < ARRAY_LEN(folders); i++)
+        rc = open_folder(*folders[i].parent_fd, folders[i].parent, folders[i].name, folders[i].fd,
+                         err);
+    return rc ?: store_open(store, &places->store, err);
+}
+
+void places_close(struct places *places)
+{
+    store_close(take_pointer(&places->store));
+    int *fds[] = { &places->home_fd,   &places->disks_fd, &places->snapshots_fd,
+                   &places->pins_fd,   &places->run_fd,   &places->cache_fd,
+                   &places->images_fd, &places->names_fd, &places->templates_fd };
+    for (size_t i = 0; i < ARRAY_LEN(fds); i++)
+        close_fd(fds[i]);
+}
+
+/* -ESTALE if a sweep came between its creation and the lock. */
+static int lock_new(int fd)
+{
+    struct stat info;
+    if (flock(fd, LOCK_EX) < 0 || fstat(fd, &info) < 0)
+        return -errno;
+    return info.st_nlink ? 0 : -ESTALE;
+}
+
+int claim_new_file(int folder_fd, struct claim *out, struct error *err)
+{
+    for (;;) {
+        char random[ID_SIZE / 2];
+        if (getentropy(random, sizeof(random)) < 0)
+            return fail_errno(err, -errno, "get random bytes");
+        hex_encode(out->id, random, sizeof(random));
+        auto_close int fd = openat(folder_fd, out->id, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        int rc = fd < 0 ? -errno : lock_new(fd);
+        if (rc == 0)
+            out->fd = take_fd(&fd);
+        if (rc != -ESTALE)
+            return rc < 0 ? fail_errno(err, rc, "cannot create a file of Cordon's own") : 0;
+    }
+}
+
+int claim_folder(int parent_fd, const char *name, struct error *err)
+{
+    int rc = 0;
+    for (int attempt = 0; attempt < 100; attempt++) {
+        auto_close int fd = folder_ensure(parent_fd, name);
+        if ((rc = fd < 0 ? fd : lock_new(fd)) == 0)
+            return take_fd(&fd);
+        if (rc != -ESTALE && rc != -ENOENT)
+            break;
+    }
+    return fail_errno(err, rc, "cannot create a folder of Cordon's own");
+}
+
+void claim_drop(const struct places *places, int folder_fd, struct claim *claim)
+{
+    struct error ignored;
+    if (claim->fd >= 0 && store_needs_file(places->store, claim->id, &ignored) == 0)
+        unlinkat(folder_fd, claim->id, 0);
+    close_fd(&claim->fd);
+}
+
+int lock_until(int fd, int operation, uint64_t deadline_us)
+{
+    while (flock(fd, operation | LOCK_NB) < 0) {
+        if (errno != EWOULDBLOCK || monotonic_us() >= deadline_us)
+            return -errno;
+        usleep(LOCK_RETRY_US);
+    }
+    return 0;
+}
+
+int lock_name(int folder_fd, const char *name, struct error *err)
+{
+    /* One byte of one file, at the name's FNV-1a hash. Two names that share one only take turns. */
+    uint64_t hash = 0xcbf29ce484222325;
+    for (; *name; name++)
+        hash = (hash ^ (uint8_t)*name) * 0x100000001b3;
+    struct flock byte = { .l_type = F_WRLCK, .l_start = (off_t)(hash >> 2), .l_len = 1 };
+    auto_close int fd = openat(folder_fd, "locks", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0 || fcntl(fd, F_OFD_SETLKW, &byte) < 0)
+        return fail_errno(err, -errno, "cannot take a lock");
+    return take_fd(&fd);
+}
+
+int name_check(const char *name, struct error *err)
+{
+    static const char allowed[] =
+        "-_.abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+    size_t len = strlen(name);
+    if (len == 0 || len >= NAME_SIZE || strspn(name, allowed) != len || strchr("-_.", name[0]))
+        return fail(
+            err, -EINVAL,
+            "\"%.100s\" is not a name: use up to 63 ASCII letters, digits, dots, dashes and "
+            "underscores, starting with a letter or digit",
+            name);
+    return 0;
+}

@@ -1,0 +1,106 @@
+/*
+ * What a supervisor and its clients say to each other, as messages. A client connects, gets HELLO,
+ * asks one thing, and reads answers up to a DONE, FAILED or EXIT. Clients are trusted: the socket
+ * is in a folder that only its user can enter.
+ *
+ * A supervisor can outlive an upgrade, so add to this and change nothing.
+ */
+#pragma once
+
+#include "guest/wire.h"
+
+/* In a machine's folder. */
+#define MACHINE_SOCKET "socket"
+#define MACHINE_TEMPLATE_LINK "template"
+
+enum {
+    PROTOCOL_VERSION = 1,
+    MAX_ASK_BYTES = MAX_REQUEST_BYTES,
+    MAX_INPUT_BYTES = MAX_OUTPUT_BYTES,
+    MAX_ANSWER_BYTES = MAX_OUTPUT_BYTES,
+    /* Beside enum failure. The second is only for a start, and becomes 125 at the end. */
+    FAILURE_TIMED_OUT = 124,
+    FAILURE_BAD_DISK = 1
+};
+
+/*
+ * The descriptors that a supervisor starts with. The lease is a socket to whoever started it,
+ * which first sends a struct boot. It gets DONE or FAILED for the boot, and a struct usage in a
+ * DONE at the end. When it closes, the machine ends, unless it has been told to keep running.
+ */
+enum supervisor_fd {
+    SUPERVISOR_LEASE = 3,
+    SUPERVISOR_FOLDER,
+    SUPERVISOR_DISK,
+    SUPERVISOR_IMAGE,
+    SUPERVISOR_FD_COUNT
+};
+
+enum ask {
+    ASK_BOOT = 1, /* struct boot, and only on the lease */
+    ASK_BEGIN,    /* u64 lifetime and idle timeout in ms, u8 keeps running. It wakes a warm one */
+    ASK_START,    /* u8 detached, u64 timeout in ms, struct start. Then INPUT and END may follow */
+    ASK_INPUT,
+    ASK_END,
+    ASK_ATTACH,   /* u32 id, u8 follows */
+    ASK_SIGNAL,   /* As REQUEST_SIGNAL */
+    ASK_RESIZE,   /* As REQUEST_RESIZE */
+    ASK_COMMANDS, /* Answers: COMMAND for each */
+    ASK_PUBLISH,  /* u32 host port or 0, u32 guest port. DONE has the u32 host port */
+    ASK_USAGE,    /* DONE has a struct usage */
+    ASK_FREEZE,   /* After DONE the disk is still. END gets a second DONE if it has stayed so */
+    ASK_STOP,     /* DONE comes once the disk is free */
+    ASK_TYPE_END
+};
+
+enum answer {
+    ANSWER_HELLO = 1, /* u32 version */
+    ANSWER_DONE,
+    ANSWER_FAILED,  /* u8 failure, text */
+    ANSWER_STARTED, /* u32 id */
+    ANSWER_STDOUT,
+    ANSWER_STDERR,
+    ANSWER_CUT,    /* u64 bytes of output that are missing here */
+    ANSWER_EXIT,   /* u8 enum ending, u8 exit code or signal */
+    ANSWER_COMMAND /* u32 id, u8 running, u8 ending, u8 its value, u64 start in ms, arguments */
+};
+
+struct boot {
+    uint64_t vcpus, memory_bytes;
+    uint64_t
+        format_bytes;  /* Unless zero, the disk is empty, and is to be formatted to this size. */
+    uint8_t has_image; /* Without one the disk is the root, as when it is to become an image. */
+    uint8_t is_warm;   /* It runs one command, and then waits paused for BEGIN. */
+};
+
+static inline void boot_encode(struct buf *out, const struct boot *boot)
+{
+    buf_add_u64(out, boot->vcpus);
+    buf_add_u64(out, boot->memory_bytes);
+    buf_add_u64(out, boot->format_bytes);
+    buf_add_u8(out, boot->has_image);
+    buf_add_u8(out, boot->is_warm);
+}
+
+static inline bool boot_decode(struct reader *in, struct boot *out)
+{
+    return read_u64(in, &out->vcpus) && read_u64(in, &out->memory_bytes) &&
+           read_u64(in, &out->format_bytes) && read_u8(in, &out->has_image) &&
+           read_u8(in, &out->is_warm) && reader_done(in);
+}
+
+/* The VMM's, as the host's kernel counts them, so a guest cannot understate either. */
+struct usage {
+    uint64_t cpu_ms, peak_memory_bytes;
+};
+
+static inline void usage_encode(struct buf *out, const struct usage *usage)
+{
+    buf_add_u64(out, usage->cpu_ms);
+    buf_add_u64(out, usage->peak_memory_bytes);
+}
+
+static inline bool usage_decode(struct reader *in, struct usage *out)
+{
+    return read_u64(in, &out->cpu_ms) && read_u64(in, &out->peak_memory_bytes);
+}

@@ -1,0 +1,40 @@
+/*
+ * Named sandboxes: a disk with a row, and a machine while one is needed. Each call takes the
+ * name's lock, and blocks. A machine that one gives keeps running: let go with machine_forget().
+ */
+#pragma once
+
+#include "sandbox/image.h"
+#include "sandbox/machine.h"
+
+/* Creates and starts what the record says: from its origin if it has one, or else its image. */
+int sandbox_create(const struct places *places, struct sandbox_record *record, struct error *err);
+
+/* The same for a machine that has booted on a fresh disk, such as one from a warm pool. */
+int sandbox_adopt(const struct places *places, struct sandbox_record *record,
+                  struct machine *machine, struct error *err);
+
+/* Its machine, which is started if need be. `on_notice` hears of a reset that its age forced. */
+int sandbox_open(const struct places *places, const char *name, void (*on_notice)(const char *text),
+                 struct machine *out, struct error *err);
+
+/* Its machine, or -ESRCH. */
+int sandbox_find_running(const struct places *places, const char *name, struct machine *out,
+                         struct error *err);
+
+int sandbox_stop(const struct places *places, const char *name, struct error *err);
+int sandbox_remove(const struct places *places, const char *name, bool keeps_snapshots,
+                   struct error *err);
+
+/* Stops it, and replaces its files: by a snapshot's, by another image's, or with neither its own.
+ */
+int sandbox_reset(const struct places *places, const char *name, const char *snapshot,
+                  const struct image *image, struct error *err);
+
+/* A `ttl_ms` of zero is the sandbox's own. */
+int sandbox_snapshot(const struct places *places, const char *name, uint64_t ttl_ms,
+                     struct snapshot_record *out, struct error *err);
+
+/* A stopped sandbox with the same files, settings and age. */
+int sandbox_fork(const struct places *places, const char *name, const char *new_name,
+                 struct error *err);

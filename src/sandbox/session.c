@@ -1,0 +1,158 @@
+#include "sandbox/session.h"
+
+#include "base/io.h"
+#include "base/text.h"
+#include "base/time.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sys/socket.h>
+
+enum {
+    MAX_TASK_TEXT_BYTES = 4096
+};
+
+struct feeder {
+    int input_fd, socket_fd;
+    int read_error;
+};
+
+/* A thread, so that neither direction waits for the other, whatever kind of file the input is. */
+static void *feed(void *data)
+{
+    struct feeder *feeder = data;
+    auto_free char *bytes = malloc(MAX_INPUT_BYTES);
+    for (ssize_t count = -1; count;) {
+        struct pollfd fds[] = { { feeder->input_fd, POLLIN, 0 }, { feeder->socket_fd, 0, 0 } };
+        if (poll(fds, ARRAY_LEN(fds), -1) < 0)
+            continue;
+        if (fds[1].revents)
+            break;
+        count = bytes ? read(feeder->input_fd, bytes, MAX_INPUT_BYTES) : -1;
+        if (count < 0 && errno != EAGAIN && errno != EINTR) {
+            /* The command must not take part of its input for all of it. */
+            feeder->read_error = errno;
+            shutdown(feeder->socket_fd, SHUT_RDWR);
+            break;
+        }
+        if (count >= 0 && message_send(feeder->socket_fd, count ? ASK_INPUT : ASK_END,
+                                       (struct span){ bytes, (size_t)count }) < 0)
+            break;
+    }
+    return NULL;
+}
+
+static int follow(struct exchange *exchange, struct session *session, struct error *err)
+{
+    /* No deadline: the supervisor keeps those, and its death closes the socket. */
+    int rc;
+    while ((rc = exchange_next(exchange, NEVER, err)) == 0) {
+        struct reader in = { exchange->answer.body };
+        enum answer type = exchange->answer.type;
+        if (type == ANSWER_EXIT && read_u8(&in, &session->ending) && read_u8(&in, &session->value))
+            break;
+        if (type == ANSWER_DONE)
+            break;
+        if (type == ANSWER_STARTED && read_u32(&in, &session->id) && session->on_start)
+            session->on_start(session);
+        bool is_output = type == ANSWER_STDOUT || type == ANSWER_STDERR || type == ANSWER_CUT;
+        if (is_output && session->on_output &&
+            (rc = session->on_output(session, type, in.rest, err)) < 0)
+            break;
+    }
+    session->failure = exchange->failure;
+    return rc;
+}
+
+int session_run(const struct machine *machine, struct session *session, struct error *err)
+{
+    auto_exchange struct exchange exchange = NO_EXCHANGE;
+    auto_buf struct buf body = { 0 };
+    buf_add_u8(&body, session->is_detached);
+    buf_add_u64(&body, session->timeout_ms);
+    start_encode(&body, &session->start);
+    session->failure = FAILURE_OURS;
+    int rc = exchange_open(&exchange, machine, ASK_START, &body, err);
+    if (rc < 0)
+        return rc;
+    if (session->input_fd < 0 || session->is_detached) {
+        message_send(exchange.fd, ASK_END, span_of(""));
+        return follow(&exchange, session, err);
+    }
+
+    struct feeder feeder = { session->input_fd, exchange.fd };
+    pthread_t thread;
+    if ((rc = pthread_create(&thread, NULL, feed, &feeder)) != 0)
+        return fail_errno(err, -rc, "cannot start a thread");
+    rc = follow(&exchange, session, err);
+    shutdown(exchange.fd, SHUT_RDWR);
+    pthread_join(thread, NULL);
+    return rc < 0 && feeder.read_error
+               ? fail_errno(err, -feeder.read_error, "cannot read the input")
+               : rc;
+}
+
+int session_replay(const struct machine *machine, struct session *session, bool follows,
+                   struct error *err)
+{
+    auto_exchange struct exchange exchange = NO_EXCHANGE;
+    auto_buf struct buf body = { 0 };
+    buf_add_u32(&body, session->id);
+    buf_add_u8(&body, follows);
+    session->failure = FAILURE_OURS;
+    return exchange_open(&exchange, machine, ASK_ATTACH, &body, err)
+               ?: follow(&exchange, session, err);
+}
+
+struct task_output {
+    int fd;
+    void (*on_warning)(const char *text);
+    struct buf text; /* The last line so far. Any before it was a warning. */
+};
+
+static int on_task_output(struct session *session, enum answer type, struct span bytes,
+                          struct error *err)
+{
+    struct task_output *output = session->data;
+    if (type != ANSWER_STDERR) {
+        int rc = type == ANSWER_STDOUT ? io_write(output->fd, bytes) : -EIO;
+        return rc < 0 ? fail_errno(err, rc, "cannot pass the guest's output on") : 0;
+    }
+    struct buf *text = &output->text;
+    for (size_t i = 0; i < bytes.len; i++) {
+        if (text->len && text->data[text->len - 1] == '\n') {
+            if (output->on_warning)
+                output->on_warning(text->data);
+            buf_truncate(text, 0);
+        }
+        if (text->len < MAX_TASK_TEXT_BYTES || bytes.data[i] == '\n')
+            buf_add_char(text, bytes.data[i]);
+    }
+    return 0;
+}
+
+int session_run_task(const struct machine *machine, const struct start *start, int input_fd,
+                     int output_fd, void (*on_warning)(const char *text), struct error *err)
+{
+    struct task_output output = { output_fd, on_warning };
+    struct session session = { *start, .input_fd = input_fd, .on_output = on_task_output,
+                               .data = &output };
+    int rc = session_run(machine, &session, err);
+    auto_buf struct buf text = output.text;
+    int code = ending_exit_code(session.ending, session.value);
+    if (rc == 0 && code && text.len)
+        return fail(err, -EREMOTEIO, "%.*s", SPAN_ARGS(text_trim_end(buf_span(&text))));
+    if (rc == 0 && code)
+        return fail(err, -EREMOTEIO, "the guest gave up, with exit code %d", code);
+    if (text.len && on_warning)
+        on_warning(text.data);
+    return rc;
+}
+
+int ending_exit_code(uint8_t ending, uint8_t value)
+{
+    return ending == ENDING_EXITED      ? value
+           : ending == ENDING_TIMED_OUT ? FAILURE_TIMED_OUT
+                                        : 128 + value;
+}

@@ -1,0 +1,16 @@
+/* Files that are mostly holes: disks, images and saved memory. Each call returns -errno. */
+#pragma once
+
+#include "store/sandboxes.h"
+
+/* Makes the empty `to_fd` a copy: a reflink if the file system can, or else what is not zero. */
+int sparse_copy(int from_fd, int to_fd);
+
+/* Copies what is not zero among `len` bytes. The holes must already be in `to_fd`. */
+int sparse_copy_range(int from_fd, uint64_t from, uint64_t len, int to_fd, uint64_t to);
+
+/* The SHA-256 that names an image, which does not depend on where its holes are. */
+int sparse_digest(int fd, char digest[DIGEST_SIZE]);
+
+uint64_t sparse_size(int fd);
+uint64_t sparse_stored_bytes(int fd);

@@ -1,0 +1,152 @@
+#include "base/locate.h"
+#include "base/time.h"
+#include "sandbox/disk.h"
+#include "sandbox/host.h"
+#include "sandbox/supervisor/supervisor.h"
+#include "sandbox/supervisor/template.h"
+#include "sandbox/vmm/cgroup.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+enum {
+    VMM_OWN_BYTES = 256 * 1024 * 1024,
+    VMM_OWN_TASKS = 128
+};
+
+static int open_helper(const char *name, struct error *err)
+{
+    auto_free char *path = NULL;
+    int rc = locate_helper(name, &path, err);
+    if (rc < 0)
+        return rc;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? fail_errno(err, -errno, "cannot open %s", path) : fd;
+}
+
+static int create_cgroup(int *procs_fd, struct error *err)
+{
+    const struct boot *boot = &supervisor.boot;
+    /* Twice the memory: a page that a clone is first to touch also appears in the template's copy.
+     */
+    struct cgroup_limits limits = { boot->vcpus, 2 * boot->memory_bytes + VMM_OWN_BYTES,
+                                    boot->vcpus + VMM_OWN_TASKS };
+    char name[32];
+    snprintf(name, sizeof(name), "cordon-%s", supervisor.id);
+    return cgroup_create(SUPERVISOR_FOLDER, name, &limits, procs_fd, err);
+}
+
+static int prepare_disks(struct error *err)
+{
+    const struct boot *boot = &supervisor.boot;
+    struct stat image;
+    /* See vmm/filter.c. */
+    if (boot->has_image && (fstat(SUPERVISOR_IMAGE, &image) < 0 || image.st_mode & 0222))
+        return fail(err, -EPERM, "its image's file is writable, and must have mode 0444 or less");
+    return boot->format_bytes
+               ? disk_format(SUPERVISOR_DISK, boot->format_bytes, !boot->has_image, err)
+               : 0;
+}
+
+static int start_vmm(const struct places *places, char key[DIGEST_SIZE], struct error *err)
+{
+    const struct boot *boot = &supervisor.boot;
+    auto_close int kernel_fd = -1;
+    auto_close int initrd_fd = -1;
+    auto_close int cgroup_fd = -1;
+    int rc, has_kvm;
+    if ((rc = has_kvm = host_uses_kvm(err)) < 0 ||
+        (rc = kernel_fd = open_helper("cordon-kernel", err)) < 0 ||
+        (rc = initrd_fd = open_helper("cordon-initrd", err)) < 0 ||
+        (rc = create_cgroup(&cgroup_fd, err)) < 0 || (rc = prepare_disks(err)) < 0)
+        return rc;
+    struct vmm_config config = {
+        .id = supervisor.id,
+        .has_kvm = has_kvm,
+        .vcpus = boot->vcpus,
+        .memory_bytes = boot->memory_bytes,
+        .cgroup_fd = cgroup_fd,
+        .image_fd = boot->has_image ? SUPERVISOR_IMAGE : -1,
+        .disk_fd = SUPERVISOR_DISK,
+        .kernel_fd = kernel_fd,
+        .initrd_fd = initrd_fd,
+        .memory_fd = -1,
+        .state_fd = -1,
+    };
+    if (!vmm_driver()->save || setting("CORDON_COLD_BOOT"))
+        return vmm_start(&supervisor.vmm, &config, err) ?: vmm_await_banner(&supervisor.vmm, err);
+    rc = template_use(places, SUPERVISOR_FOLDER, &config, key, err);
+    auto_close int state_fd = config.state_fd;
+    return rc ?: vmm_start(&supervisor.vmm, &config, err);
+}
+
+static int set_up_guest(struct error *err)
+{
+    char seed[GUEST_SEED_BYTES];
+    if (getentropy(seed, sizeof(seed)) < 0)
+        return fail_errno(err, -errno, "get random bytes");
+    auto_buf struct buf body = { 0 };
+    buf_add_u8(&body, supervisor.boot.has_image);
+    buf_add_u64(&body, clock_us(CLOCK_REALTIME));
+    buf_add(&body, seed, sizeof(seed));
+    return body.failed ? fail(err, -ENOMEM, "out of memory")
+                       : guest_ask_and_wait(REQUEST_SET_UP, buf_span(&body), err);
+}
+
+static void on_warm_up_reply(void *is_over, const struct reply *reply)
+{
+    *(bool *)is_over = reply->is_last;
+}
+
+static void on_warm_up_overdue(int fd, short events, void *data)
+{
+    supervisor_lose_guest(-ETIMEDOUT, "the guest did not finish its first command");
+}
+
+/* The first command is many times slower than the next, whether or not the image has `true`. */
+static void warm_up(void)
+{
+    static bool is_over;
+    auto_buf struct buf body = { 0 };
+    buf_add_u32(&body, 0);
+    start_encode(&body, &(struct start){ .arguments = { "true", sizeof("true") } });
+    struct event *deadline = timer_new(on_warm_up_overdue, NULL);
+    timer_set(deadline, host_patience_ms());
+    if (call_open(supervisor.channel, REQUEST_START, buf_span(&body), on_warm_up_reply, NULL,
+                  &is_over))
+        while (!is_over && !supervisor.guest_is_lost)
+            event_base_loop(supervisor.loop, EVLOOP_ONCE);
+    event_free(deadline);
+
+    /* So is the first waking. */
+    struct error ignored;
+    guest_wake();
+    if (guest_ask_and_wait(REQUEST_PING, span_of(""), &ignored) == 0)
+        guest_pause();
+}
+
+bool boot_machine(void)
+{
+    auto_places struct places places;
+    struct error err;
+    char key[DIGEST_SIZE] = "";
+    int rc = places_open(&places, &err) ?: start_vmm(&places, key, &err);
+    if (rc == 0)
+        rc = guest_connect(&err) ?: set_up_guest(&err);
+    if (rc == 0 && supervisor.boot.is_warm)
+        warm_up();
+    if (rc == 0)
+        return !supervisor.is_ending;
+
+    /* If the template is to blame, the next start saves a new one. */
+    if (key[0] && rc != -EREMOTE)
+        unlinkat(places.templates_fd, key, 0);
+    supervisor_end(FAILURE_OURS, "%s", err.message);
+    /* A disk can also be bad enough to crash or hang the guest that mounts it. */
+    if (supervisor.link && !supervisor.boot.format_bytes)
+        supervisor.failure = FAILURE_BAD_DISK;
+    return false;
+}

@@ -1,0 +1,294 @@
+#include "sandbox/supervisor/client.h"
+
+#include "channel/message.h"
+#include "sandbox/socket.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+enum {
+    MAX_CLIENTS = 512
+};
+
+static LIST_HEAD(, client) clients;
+static size_t client_count;
+static struct event *listener;
+/* Cleared if a message's handler frees this client. */
+static struct client *serving;
+
+/* A listing is no activity, or watching a sandbox would keep it from ever being idle. */
+static bool holds_machine(uint8_t asked)
+{
+    return asked && asked != ASK_USAGE && asked != ASK_COMMANDS;
+}
+
+static void client_free(struct client *client)
+{
+    if (holds_machine(client->asked))
+        supervisor_release();
+    if (serving == client)
+        serving = NULL;
+    LIST_REMOVE(client, link);
+    free(client);
+    if (client_count-- == MAX_CLIENTS && listener)
+        event_add(listener, NULL);
+}
+
+void client_answer(struct client *client, enum answer type, struct span body)
+{
+    if (!message_add(peer_output(client->peer), (uint8_t)type, body))
+        supervisor_end(FAILURE_OURS, "its supervisor ran out of memory");
+}
+
+void client_finish(struct client *client, enum answer type, struct span body)
+{
+    client_answer(client, type, body);
+    peer_end(client->peer, true);
+    client_free(client);
+}
+
+void client_fail(struct client *client, uint8_t failure, const char *format, ...)
+{
+    char body[sizeof(struct error)] = { (char)failure };
+    va_list args;
+    va_start(args, format);
+    vsnprintf(body + 1, sizeof(body) - 1, format, args);
+    va_end(args);
+    client_finish(client, ANSWER_FAILED, span_of(body));
+}
+
+static void done(struct client *client)
+{
+    client_finish(client, ANSWER_DONE, span_of(""));
+}
+
+static bool on_begin(struct client *client, struct reader *in)
+{
+    uint64_t lifetime_ms, idle_ms;
+    uint8_t keeps_running;
+    if (!read_u64(in, &lifetime_ms) || !read_u64(in, &idle_ms) || !read_u8(in, &keeps_running))
+        return false;
+    /* The channel keeps its order, so the clock is right before any command starts. */
+    if (supervisor.is_paused)
+        guest_wake();
+    supervisor_begin(lifetime_ms, idle_ms, keeps_running);
+    done(client);
+    return true;
+}
+
+/* A question's owner, which outlives a client that leaves before the reply. */
+struct waiter {
+    struct client *client;
+    void (*on_done)(struct client *client);
+};
+
+static void on_waiter_gone(struct client *client)
+{
+    struct waiter *waiter = client->data;
+    if (waiter)
+        waiter->client = NULL;
+    if (client->asked == ASK_FREEZE && (supervisor.keeps_running || !supervisor.is_ending))
+        guest_wake();
+}
+
+static void on_guest_reply(void *owner, const struct reply *reply)
+{
+    auto_free struct waiter *waiter = owner;
+    struct client *client = waiter->client;
+    if (!client)
+        return;
+    client->data = NULL;
+    if (reply->type == REPLY_DONE)
+        waiter->on_done(client);
+    else
+        client_fail(client, FAILURE_OURS, "the guest failed: %.*s", SPAN_ARGS(reply->bytes));
+}
+
+static void ask_for(struct client *client, const struct client_role *role, enum request_type type,
+                    struct span body, void (*on_done)(struct client *client))
+{
+    struct waiter *waiter = malloc(sizeof(*waiter));
+    if (!waiter) {
+        client_fail(client, FAILURE_OURS, "out of memory");
+        return;
+    }
+    *waiter = (struct waiter){ client, on_done };
+    client->role = role;
+    client->data = waiter;
+    guest_ask(type, body, on_guest_reply, waiter);
+}
+
+static bool on_command_control(struct client *client, struct reader *in)
+{
+    static const struct client_role role = { .on_gone = on_waiter_gone };
+    struct span body = in->rest;
+    uint32_t id;
+    if (!read_u32(in, &id))
+        return false;
+    if (commands_know(id))
+        ask_for(client, &role, client->asked == ASK_SIGNAL ? REQUEST_SIGNAL : REQUEST_RESIZE, body,
+                done);
+    else
+        client_fail(client, FAILURE_OURS, "there is no command %u", id);
+    return true;
+}
+
+/* The pause is what counts: a hostile guest need not honour its freeze. */
+static void on_frozen(struct client *client)
+{
+    guest_pause();
+    if (!supervisor.is_ending)
+        client_answer(client, ANSWER_DONE, span_of(""));
+}
+
+static void on_copied(struct client *client)
+{
+    on_waiter_gone(client);
+    done(client);
+}
+
+static bool on_freeze(struct client *client, struct reader *in)
+{
+    static const struct client_role role = { .on_end = on_copied, .on_gone = on_waiter_gone };
+    ask_for(client, &role, REQUEST_FREEZE, span_of(""), on_frozen);
+    return true;
+}
+
+static bool on_usage(struct client *client, struct reader *in)
+{
+    auto_buf struct buf body = { 0 };
+    struct usage usage = jail_usage(&supervisor.vmm.jail);
+    usage_encode(&body, &usage);
+    client_finish(client, ANSWER_DONE, buf_span(&body));
+    return true;
+}
+
+static bool on_stop(struct client *client, struct reader *in)
+{
+    supervisor_end(FAILURE_OURS, "it was stopped");
+    return true;
+}
+
+static bool (*const handlers[ASK_TYPE_END])(struct client *client, struct reader *in) = {
+    [ASK_BEGIN] = on_begin,
+    [ASK_START] = commands_start,
+    [ASK_ATTACH] = commands_attach,
+    [ASK_SIGNAL] = on_command_control,
+    [ASK_RESIZE] = on_command_control,
+    [ASK_COMMANDS] = commands_list,
+    [ASK_PUBLISH] = ports_publish,
+    [ASK_USAGE] = on_usage,
+    [ASK_FREEZE] = on_freeze,
+    [ASK_STOP] = on_stop,
+};
+
+static void handle(struct client *client, const struct message *message)
+{
+    const struct client_role *role = client->role;
+    if (client->asked) {
+        if (message->type == ASK_INPUT && role && role->on_input)
+            role->on_input(client, message->body);
+        if (message->type == ASK_END && role && role->on_end)
+            role->on_end(client);
+        return;
+    }
+    client->asked = message->type;
+    if (holds_machine(client->asked))
+        supervisor_hold();
+    if (supervisor.is_ending)
+        return;
+    if (message->type >= ARRAY_LEN(handlers) || !handlers[message->type] ||
+        !handlers[message->type](client, &(struct reader){ message->body }))
+        client_fail(client, FAILURE_OURS,
+                    "its supervisor did not understand: stop the sandbox first");
+}
+
+static void detach(struct client *client)
+{
+    const struct client_role *role = take_pointer(&client->role);
+    if (role && role->on_gone)
+        role->on_gone(client);
+}
+
+static void on_input(void *owner, struct evbuffer *input)
+{
+    struct message message;
+    int rc = 0;
+    for (serving = owner; serving && (rc = message_peek(input, MAX_ASK_BYTES, &message)) > 0;) {
+        handle(serving, &message);
+        message_drop(input, &message);
+    }
+    if (rc < 0) {
+        detach(serving);
+        client_fail(serving, FAILURE_OURS, "the request is too large");
+    }
+    serving = NULL;
+}
+
+static void on_room(void *owner)
+{
+    struct client *client = owner;
+    if (client->role && client->role->on_room)
+        client->role->on_room(client);
+}
+
+static void on_gone(void *client)
+{
+    detach(client);
+    client_free(client);
+}
+
+static void on_connection(int listen_fd, short events, void *data)
+{
+    static const struct peer_handler handler = { on_input, NULL, on_room, on_gone };
+    auto_free struct client *client = calloc(1, sizeof(*client));
+    int fd = client ? accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
+    if (fd < 0 || !(client->peer = peer_new(supervisor.loop, fd, &handler, client)))
+        return;
+    LIST_INSERT_HEAD(&clients, client, link);
+    if (++client_count == MAX_CLIENTS)
+        event_del(listener);
+    /* It is about to ask something, and must not find the machine ending for idleness. */
+    supervisor_postpone_idle();
+    uint32_t version = htole32(PROTOCOL_VERSION);
+    client_answer(take_pointer(&client), ANSWER_HELLO,
+                  (struct span){ (const char *)&version, sizeof(version) });
+}
+
+int clients_listen(struct error *err)
+{
+    auto_close int fd = socket_listen(SUPERVISOR_FOLDER);
+    if (fd < 0)
+        return fail_errno(err, fd, "cannot create its socket");
+    listener = event_new(supervisor.loop, fd, EV_READ | EV_PERSIST, on_connection, NULL);
+    if (!listener || event_add(listener, NULL) < 0)
+        return fail(err, -ENOMEM, "out of memory");
+    take_fd(&fd);
+    return 0;
+}
+
+void clients_detach(void)
+{
+    if (listener) {
+        int fd = event_get_fd(listener);
+        event_free(take_pointer(&listener));
+        close(fd);
+    }
+    struct client *client;
+    LIST_FOREACH(client, &clients, link)
+        detach(client);
+}
+
+void clients_dismiss(void)
+{
+    for (struct client *client = LIST_FIRST(&clients), *next; client; client = next) {
+        next = LIST_NEXT(client, link);
+        if (client->asked == ASK_STOP)
+            done(client);
+        else
+            client_fail(client, supervisor.failure, "the sandbox ended: %s",
+                        supervisor.reason.message);
+    }
+}

@@ -1,0 +1,55 @@
+/* A connection from the CLI or the server. */
+#pragma once
+
+#include "sandbox/supervisor/peer.h"
+#include "sandbox/supervisor/supervisor.h"
+
+#include <sys/queue.h>
+
+struct client;
+
+/* What serves a client after its first message. Any of these may be NULL. */
+struct client_role {
+    void (*on_input)(struct client *client, struct span bytes);
+    void (*on_end)(struct client *client);
+    void (*on_room)(struct client *client);
+    /* It has left, or the machine is ending. This is not called after client_finish(). */
+    void (*on_gone)(struct client *client);
+};
+
+struct client {
+    LIST_ENTRY(client) link, watching;
+    struct peer *peer;
+    uint8_t asked;
+    const struct client_role *role;
+    void *data;
+    uint64_t missed_bytes; /* Of a command's output, since it last got any. */
+};
+
+int clients_listen(struct error *err);
+
+/* Takes no more clients, and detaches those that there are from whatever serves them. */
+void clients_detach(void);
+
+/* Tells them why the machine has ended. */
+void clients_dismiss(void);
+
+void client_answer(struct client *client, enum answer type, struct span body);
+
+/* The last answer, after which the client is freed. */
+void client_finish(struct client *client, enum answer type, struct span body);
+void client_fail(struct client *client, uint8_t failure, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Each serves one enum ask. It returns false, having done nothing, if that is malformed. */
+bool commands_start(struct client *client, struct reader *in);
+bool commands_attach(struct client *client, struct reader *in);
+bool commands_list(struct client *client, struct reader *in);
+bool ports_publish(struct client *client, struct reader *in);
+
+/* Whether a command ever had this id. */
+bool commands_know(uint32_t id);
+
+/* For the machine's end, and after clients_detach(). */
+void commands_abandon(void);
+void ports_close(void);

@@ -1,0 +1,359 @@
+/*
+ * Commands, with their timeouts and their output. The client that started one gets every byte, and
+ * holds the command back if it is slow. Any other gets the log, and then what it can keep up with.
+ */
+#include "base/text.h"
+#include "base/time.h"
+#include "channel/message.h"
+#include "sandbox/host.h"
+#include "sandbox/supervisor/client.h"
+
+#include <signal.h>
+
+enum {
+    MAX_RUNNING = 64,
+    MAX_REMEMBERED = 1024,
+    MAX_LOG_BYTES = 4 * 1024 * 1024,
+    MAX_ALL_LOGS_BYTES = 32 * 1024 * 1024,
+    /* More than a whole log, and than a guest can have on its way when it is paused or killed. */
+    MAX_BEHIND_BYTES = 2 * MAX_LOG_BYTES,
+    MAX_SHOWN_ARGUMENTS_BYTES = 512
+};
+
+struct command {
+    TAILQ_ENTRY(command) link;
+    uint32_t id;
+    uint64_t started_ms;
+    struct buf arguments;
+    bool is_program; /* Copies are not listed or logged. */
+    bool is_detached, timed_out;
+    struct call *call; /* NULL once it has ended. */
+    uint8_t exit[2];
+    struct event *timer;
+    struct client *starter;
+    LIST_HEAD(, client) watchers;
+    struct buf log; /* A u8 enum answer and a field, for each piece. */
+    uint64_t cut_bytes;
+};
+
+static TAILQ_HEAD(, command) commands = TAILQ_HEAD_INITIALIZER(commands);
+static size_t running_count, remembered_count, all_logs_bytes;
+static uint32_t last_id;
+
+static void drop_log(struct command *command)
+{
+    struct reader in = { buf_span(&command->log) };
+    uint8_t type;
+    for (struct span bytes; read_u8(&in, &type) && read_field(&in, &bytes);)
+        command->cut_bytes += bytes.len;
+    all_logs_bytes -= command->log.len;
+    buf_free(&command->log);
+}
+
+static void forget(struct command *command)
+{
+    drop_log(command);
+    TAILQ_REMOVE(&commands, command, link);
+    remembered_count--;
+    event_free(command->timer);
+    buf_free(&command->arguments);
+    free(command);
+}
+
+static void log_output(struct command *command, enum answer type, struct span bytes)
+{
+    struct command *old;
+    TAILQ_FOREACH(old, &commands, link) {
+        if (command->cut_bytes || all_logs_bytes + bytes.len <= MAX_ALL_LOGS_BYTES)
+            break;
+        if (!old->call)
+            drop_log(old);
+    }
+    size_t before = command->log.len;
+    size_t used = MAX(before + MAX_ALL_LOGS_BYTES - MAX_LOG_BYTES, all_logs_bytes);
+    size_t kept = command->cut_bytes || used >= MAX_ALL_LOGS_BYTES
+                      ? 0
+                      : MIN(bytes.len, MAX_ALL_LOGS_BYTES - used);
+    if (kept && buf_reserve(&command->log, MESSAGE_HEADER_BYTES + kept)) {
+        buf_add_u8(&command->log, (uint8_t)type);
+        buf_add_field(&command->log, (struct span){ bytes.data, kept });
+        bytes.len -= kept;
+    }
+    all_logs_bytes += command->log.len - before;
+    command->cut_bytes += bytes.len;
+}
+
+static void report_missed(struct client *client)
+{
+    uint64_t missed = htole64(client->missed_bytes);
+    if (missed)
+        client_answer(client, ANSWER_CUT, (struct span){ (const char *)&missed, sizeof(missed) });
+    client->missed_bytes = 0;
+}
+
+static void regulate_output(struct command *command)
+{
+    bool is_held = command->starter && peer_is_full(command->starter->peer) && !command->timed_out;
+    stream_pause(call_stream(command->call), is_held);
+}
+
+static void pass_output(struct command *command, enum answer type, struct span bytes)
+{
+    if (command->is_program)
+        log_output(command, type, bytes);
+    struct client *client;
+    LIST_FOREACH(client, &command->watchers, watching) {
+        if (evbuffer_get_length(peer_output(client->peer)) > MAX_BEHIND_BYTES) {
+            client->missed_bytes += bytes.len;
+        } else {
+            report_missed(client);
+            client_answer(client, type, bytes);
+        }
+    }
+    regulate_output(command);
+}
+
+static void send_exit(const struct command *command, struct client *client)
+{
+    report_missed(client);
+    client_finish(client, ANSWER_EXIT,
+                  (struct span){ (const char *)command->exit, sizeof(command->exit) });
+}
+
+static void finish(struct command *command, const struct reply *reply)
+{
+    command->call = NULL;
+    command->starter = NULL;
+    command->exit[0] = command->timed_out ? ENDING_TIMED_OUT : reply->kind;
+    command->exit[1] = reply->value;
+    event_del(command->timer);
+    running_count--;
+    supervisor_release();
+    for (struct client *client = LIST_FIRST(&command->watchers), *next; client; client = next) {
+        next = LIST_NEXT(client, watching);
+        if (reply->type == REPLY_EXIT)
+            send_exit(command, client);
+        else
+            client_fail(client, reply->kind, "%.*s", SPAN_ARGS(reply->bytes));
+    }
+    LIST_INIT(&command->watchers);
+    if (!command->is_program || reply->type != REPLY_EXIT)
+        forget(command);
+}
+
+static void announce(struct command *command)
+{
+    uint32_t id = htole32(command->id);
+    struct client *starter = command->starter;
+    if (!starter)
+        return;
+    client_answer(starter, ANSWER_STARTED, (struct span){ (const char *)&id, sizeof(id) });
+    if (command->is_detached) {
+        LIST_REMOVE(starter, watching);
+        client_finish(take_pointer(&command->starter), ANSWER_DONE, span_of(""));
+    }
+}
+
+static void on_reply(void *owner, const struct reply *reply)
+{
+    if (reply->is_last)
+        finish(owner, reply);
+    else if (reply->type == REPLY_STARTED)
+        announce(owner);
+    else
+        pass_output(owner, reply->type == REPLY_STDOUT ? ANSWER_STDOUT : ANSWER_STDERR,
+                    reply->bytes);
+}
+
+static void kill_tree(const struct command *command)
+{
+    auto_buf struct buf body = { 0 };
+    buf_add_u32(&body, command->id);
+    buf_add_u8(&body, SIGKILL);
+    guest_ask(REQUEST_SIGNAL, buf_span(&body), NULL, NULL);
+}
+
+/* First the guest is asked. If it does not comply, the whole machine goes. */
+static void on_timeout(int fd, short events, void *data)
+{
+    struct command *command = data;
+    if (command->timed_out && !supervisor.is_paused) {
+        supervisor_end(FAILURE_TIMED_OUT,
+                       "a command outlived its timeout, and could not be killed");
+        supervisor.guest_is_lost = true;
+        return;
+    }
+    command->timed_out = true;
+    kill_tree(command);
+    regulate_output(command);
+    timer_set(command->timer, host_patience_ms());
+}
+
+static void on_input_room(void *owner)
+{
+    struct command *command = owner;
+    if (command->starter)
+        peer_pause(command->starter->peer, false);
+}
+
+static void on_input(struct client *client, struct span bytes)
+{
+    const struct command *command = client->data;
+    struct stream *stream = call_stream(command->call);
+    if (evbuffer_add(stream_output(stream), bytes.data, bytes.len) < 0)
+        supervisor_end(FAILURE_OURS, "its supervisor ran out of memory");
+    peer_pause(client->peer, stream_is_full(stream));
+}
+
+static void on_input_end(struct client *client)
+{
+    const struct command *command = client->data;
+    stream_end(call_stream(command->call));
+}
+
+static void on_output_room(struct client *client)
+{
+    regulate_output(client->data);
+}
+
+static void on_watcher_gone(struct client *client)
+{
+    struct command *command = client->data;
+    LIST_REMOVE(client, watching);
+    if (command->starter != client)
+        return;
+    command->starter = NULL;
+    if (!command->is_detached && !supervisor.is_ending)
+        kill_tree(command);
+    regulate_output(command);
+}
+
+static void watch(struct command *command, struct client *client, const struct client_role *role)
+{
+    client->role = role;
+    client->data = command;
+    LIST_INSERT_HEAD(&command->watchers, client, watching);
+}
+
+static const struct client_role starter_role = { on_input, on_input_end, on_output_room,
+                                                 on_watcher_gone };
+static const struct client_role watcher_role = { .on_gone = on_watcher_gone };
+
+static void forget_oldest(void)
+{
+    struct command *command;
+    TAILQ_FOREACH(command, &commands, link)
+        if (!command->call)
+            break;
+    if (command)
+        forget(command);
+}
+
+static struct command *command_new(const struct start *start)
+{
+    auto_buf struct buf body = { 0 };
+    buf_add_u32(&body, last_id + 1);
+    start_encode(&body, start);
+    auto_free struct command *command = calloc(1, sizeof(*command));
+    if (!command || body.failed ||
+        !(command->call = call_open(supervisor.channel, REQUEST_START, buf_span(&body), on_reply,
+                                    on_input_room, command)))
+        return NULL;
+    command->id = ++last_id;
+    command->started_ms = wall_ms();
+    command->is_program = start->task == TASK_PROGRAM;
+    command->timer = timer_new(on_timeout, command);
+    buf_add_span(&command->arguments, utf8_cut(start->arguments, MAX_SHOWN_ARGUMENTS_BYTES));
+    TAILQ_INSERT_TAIL(&commands, command, link);
+    running_count++;
+    supervisor_hold();
+    if (++remembered_count > MAX_REMEMBERED)
+        forget_oldest();
+    return take_pointer(&command);
+}
+
+bool commands_start(struct client *client, struct reader *in)
+{
+    uint8_t is_detached;
+    uint64_t timeout_ms;
+    struct start start;
+    if (!read_u8(in, &is_detached) || !read_u64(in, &timeout_ms) || !start_decode(in, &start))
+        return false;
+    if (running_count >= MAX_RUNNING) {
+        client_fail(client, FAILURE_OURS, "the sandbox is running %d commands, which is the limit",
+                    MAX_RUNNING);
+        return true;
+    }
+    struct command *command = command_new(&start);
+    if (!command) {
+        client_fail(client, FAILURE_OURS, "out of memory");
+        return true;
+    }
+    command->is_detached = is_detached;
+    command->starter = client;
+    watch(command, client, is_detached ? &watcher_role : &starter_role);
+    if (is_detached)
+        stream_end(call_stream(command->call));
+    if (timeout_ms)
+        timer_set(command->timer, timeout_ms);
+    return true;
+}
+
+bool commands_attach(struct client *client, struct reader *in)
+{
+    uint32_t id;
+    uint8_t follows, type;
+    if (!read_u32(in, &id) || !read_u8(in, &follows))
+        return false;
+    struct command *command;
+    TAILQ_FOREACH(command, &commands, link)
+        if (command->id == id && command->is_program)
+            break;
+    if (!command) {
+        client_fail(client, FAILURE_OURS, "there is no command %u", id);
+        return true;
+    }
+    struct reader log = { buf_span(&command->log) };
+    for (struct span bytes; read_u8(&log, &type) && read_field(&log, &bytes);)
+        client_answer(client, type, bytes);
+    client->missed_bytes = command->cut_bytes;
+    report_missed(client);
+    if (!follows)
+        client_finish(client, ANSWER_DONE, span_of(""));
+    else if (!command->call)
+        send_exit(command, client);
+    else
+        watch(command, client, &watcher_role);
+    return true;
+}
+
+bool commands_list(struct client *client, struct reader *in)
+{
+    const struct command *command;
+    TAILQ_FOREACH(command, &commands, link) {
+        auto_buf struct buf body = { 0 };
+        buf_add_u32(&body, command->id);
+        buf_add_u8(&body, command->call != NULL);
+        buf_add(&body, command->exit, sizeof(command->exit));
+        buf_add_u64(&body, command->started_ms);
+        buf_add_span(&body, buf_span(&command->arguments));
+        if (command->is_program)
+            client_answer(client, ANSWER_COMMAND, buf_span(&body));
+    }
+    client_finish(client, ANSWER_DONE, span_of(""));
+    return true;
+}
+
+bool commands_know(uint32_t id)
+{
+    return id > 0 && id <= last_id;
+}
+
+void commands_abandon(void)
+{
+    for (struct command *command = TAILQ_FIRST(&commands), *next; command; command = next) {
+        next = TAILQ_NEXT(command, link);
+        call_close(command->call);
+        forget(command);
+    }
+}

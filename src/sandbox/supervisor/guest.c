@@ -1,0 +1,161 @@
+/* The supervisor's hold on its guest: whatever is asked of it gets done in time, or it is ended. */
+#include "base/time.h"
+#include "sandbox/host.h"
+#include "sandbox/supervisor/supervisor.h"
+
+#include <errno.h>
+
+struct question {
+    struct event *deadline;
+    void (*on_reply)(void *owner, const struct reply *reply);
+    void *owner;
+};
+
+static struct event *watches[3], *heartbeat;
+
+static void on_overdue(int fd, short events, void *data)
+{
+    const struct question *question = data;
+    if (supervisor.is_paused)
+        timer_set(question->deadline, host_patience_ms());
+    else
+        supervisor_lose_guest(-ETIMEDOUT, "the guest stopped answering");
+}
+
+static void on_answered(void *owner, const struct reply *reply)
+{
+    auto_free struct question *question = owner;
+    event_free(question->deadline);
+    if (question->on_reply && !supervisor.guest_is_lost)
+        question->on_reply(question->owner, reply);
+}
+
+void guest_ask(enum request_type type, struct span body,
+               void (*on_reply)(void *owner, const struct reply *reply), void *owner)
+{
+    struct question *question = malloc(sizeof(*question));
+    if (!question || !call_open(supervisor.channel, type, body, on_answered, NULL, question)) {
+        free(question);
+        supervisor_lose_guest(-ENOMEM, "the channel to the guest has failed");
+        return;
+    }
+    *question = (struct question){ timer_new(on_overdue, question), on_reply, owner };
+    timer_set(question->deadline, host_patience_ms());
+}
+
+struct wait {
+    int rc;
+    struct error *err;
+};
+
+static void on_awaited(void *owner, const struct reply *reply)
+{
+    struct wait *wait = owner;
+    wait->rc =
+        reply->type == REPLY_DONE ? 0 : fail(wait->err, -EREMOTE, "%.*s", SPAN_ARGS(reply->bytes));
+}
+
+int guest_ask_and_wait(enum request_type type, struct span body, struct error *err)
+{
+    struct wait wait = { 1, err };
+    guest_ask(type, body, on_awaited, &wait);
+    while (wait.rc > 0 && !supervisor.guest_is_lost)
+        event_base_loop(supervisor.loop, EVLOOP_ONCE);
+    return wait.rc > 0 ? fail(err, -EPIPE, "%s", supervisor.reason.message) : wait.rc;
+}
+
+static void on_pong(void *owner, const struct reply *reply)
+{
+    if (!supervisor.is_paused)
+        timer_set(heartbeat, host_patience_ms() / 4);
+}
+
+static void on_heartbeat(int fd, short events, void *data)
+{
+    guest_ask(REQUEST_PING, span_of(""), on_pong, NULL);
+}
+
+static void set_paused(bool paused)
+{
+    struct error err;
+    if (paused == supervisor.is_paused)
+        return;
+    int rc = supervisor.vmm.driver->set_paused(&supervisor.vmm, paused, &err);
+    if (rc < 0)
+        supervisor_lose_guest(rc, err.message);
+    supervisor.is_paused = paused;
+}
+
+void guest_pause(void)
+{
+    event_del(heartbeat);
+    set_paused(true);
+}
+
+static void on_woken(void *owner, const struct reply *reply)
+{
+    if (reply->type != REPLY_DONE)
+        supervisor_lose_guest(-EIO, "the guest could not set its clock");
+    on_pong(NULL, reply);
+}
+
+void guest_wake(void)
+{
+    set_paused(false);
+    uint64_t wall_us = htole64(clock_us(CLOCK_REALTIME));
+    guest_ask(REQUEST_WAKE, (struct span){ (const char *)&wall_us, sizeof(wall_us) }, on_woken,
+              NULL);
+}
+
+static void on_vmm_output(int fd, short events, void *data)
+{
+    if (!vmm_listen(&supervisor.vmm))
+        supervisor_lose_guest(-EPIPE, "the VMM closed its console");
+}
+
+static void on_monitor(int fd, short events, void *data)
+{
+    struct error err;
+    int rc = supervisor.vmm.driver->check(&supervisor.vmm, &err);
+    if (rc < 0)
+        supervisor_lose_guest(rc, err.message);
+}
+
+static void on_fault(void *data, int code, const char *message)
+{
+    struct error err;
+    error_format(&err, 0, "%s%s", code == -EPROTO ? "the guest sent garbage on its channel: " : "",
+                 message);
+    supervisor_lose_guest(code, err.message);
+}
+
+int guest_connect(struct error *err)
+{
+    struct vmm *vmm = &supervisor.vmm;
+    int fds[] = { vmm->monitor_fd, vmm->console_fd, vmm->jail.output_fd };
+    for (size_t i = 0; i < ARRAY_LEN(fds); i++) {
+        watches[i] = event_new(supervisor.loop, fds[i], EV_READ | EV_PERSIST,
+                               i ? on_vmm_output : on_monitor, NULL);
+        if (!watches[i] || event_add(watches[i], NULL) < 0)
+            return fail(err, -ENOMEM, "out of memory");
+    }
+    if (!(supervisor.channel = channel_new(NULL)) ||
+        !(supervisor.link =
+              link_new(supervisor.loop, vmm->control_fd, supervisor.channel, on_fault, NULL)))
+        return fail(err, -ENOMEM, "out of memory");
+    heartbeat = timer_new(on_heartbeat, NULL);
+    on_pong(NULL, NULL);
+    return 0;
+}
+
+void guest_disconnect(void)
+{
+    supervisor.guest_is_lost = true;
+    for (size_t i = 0; i < ARRAY_LEN(watches); i++)
+        if (watches[i])
+            event_free(take_pointer(&watches[i]));
+    if (heartbeat)
+        event_free(take_pointer(&heartbeat));
+    link_free(take_pointer(&supervisor.link));
+    channel_free(take_pointer(&supervisor.channel));
+}

@@ -1,0 +1,214 @@
+/* cordon-supervisor ID: one machine, from its boot to the removal of its last trace. */
+#include "base/text.h"
+#include "base/time.h"
+#include "channel/message.h"
+#include "sandbox/host.h"
+#include "sandbox/supervisor/client.h"
+#include "sandbox/sweep.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+enum {
+    /* Long enough for a client that has just connected to say what it wants. */
+    IDLE_GRACE_MS = 250
+};
+
+struct supervisor supervisor;
+
+static struct event *lifetime_timer, *idle_timer, *lease, *signals[2];
+static uint64_t idle_timeout_ms, idle_since_us, last_connection_us;
+static size_t hold_count;
+
+struct event *timer_new(event_callback_fn callback, void *data)
+{
+    struct event *timer = evtimer_new(supervisor.loop, callback, data);
+    if (!timer)
+        abort();
+    return timer;
+}
+
+void timer_set(struct event *timer, uint64_t ms)
+{
+    evtimer_add(timer, (&(struct timeval){ (time_t)MIN(ms / 1000, (uint64_t)INT32_MAX),
+                                           (suseconds_t)(ms % 1000) * 1000 }));
+}
+
+void supervisor_end(uint8_t failure, const char *format, ...)
+{
+    event_base_loopbreak(supervisor.loop);
+    if (supervisor.is_ending)
+        return;
+    supervisor.is_ending = true;
+    supervisor.failure = failure;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(supervisor.reason.message, sizeof(supervisor.reason.message), format, args);
+    va_end(args);
+}
+
+void supervisor_lose_guest(int code, const char *message)
+{
+    struct error err;
+    error_format(&err, 0, "%s", message);
+    if (code == -EPIPE && !supervisor.is_ending)
+        vmm_explain_end(&supervisor.vmm, &err);
+    supervisor.guest_is_lost = true;
+    supervisor_end(FAILURE_OURS, "%s", err.message);
+}
+
+static void on_lifetime(int fd, short events, void *data)
+{
+    supervisor_end(FAILURE_TIMED_OUT, "it reached the end of its lifetime");
+}
+
+static void on_idle(int fd, short events, void *data)
+{
+    /* Only once, or a steady stream of listings would put it off for ever. */
+    uint64_t now_us = monotonic_us();
+    bool is_first_look = (now_us - idle_since_us) / 1000 < idle_timeout_ms + IDLE_GRACE_MS / 2;
+    if (is_first_look && now_us - last_connection_us < IDLE_GRACE_MS * 1000)
+        timer_set(idle_timer, IDLE_GRACE_MS);
+    else
+        supervisor_end(FAILURE_TIMED_OUT, "it was idle");
+}
+
+void supervisor_postpone_idle(void)
+{
+    last_connection_us = monotonic_us();
+}
+
+void supervisor_hold(void)
+{
+    hold_count++;
+    event_del(idle_timer);
+}
+
+void supervisor_release(void)
+{
+    if (--hold_count || !idle_timeout_ms)
+        return;
+    idle_since_us = monotonic_us();
+    timer_set(idle_timer, idle_timeout_ms);
+}
+
+void supervisor_begin(uint64_t lifetime_ms, uint64_t idle_ms, bool keeps_running)
+{
+    supervisor.keeps_running = keeps_running;
+    idle_timeout_ms = idle_ms;
+    if (lifetime_ms)
+        timer_set(lifetime_timer, lifetime_ms);
+}
+
+static void on_lease_closed(int fd, short events, void *data)
+{
+    if (!supervisor.keeps_running)
+        supervisor_lose_guest(0, "whoever started it has gone");
+}
+
+static void on_signal(int signal_number, short events, void *data)
+{
+    supervisor_end(FAILURE_OURS, "its supervisor got SIG%s", sigabbrev_np(signal_number));
+}
+
+static bool set_up(void)
+{
+    auto_buf struct buf storage = { 0 };
+    struct message message;
+    if (message_receive(SUPERVISOR_LEASE, MAX_ASK_BYTES, host_deadline_us(1), &storage, &message) <
+            0 ||
+        message.type != ASK_BOOT ||
+        !boot_decode(&(struct reader){ message.body }, &supervisor.boot))
+        return false;
+    signal(SIGPIPE, SIG_IGN);
+    supervisor.vmm = NO_VMM;
+    if (!(supervisor.loop = event_base_new()))
+        return false;
+    lifetime_timer = timer_new(on_lifetime, NULL);
+    idle_timer = timer_new(on_idle, NULL);
+    lease = event_new(supervisor.loop, SUPERVISOR_LEASE, EV_READ, on_lease_closed, NULL);
+    signals[0] = evsignal_new(supervisor.loop, SIGTERM, on_signal, NULL);
+    signals[1] = evsignal_new(supervisor.loop, SIGINT, on_signal, NULL);
+    return lease && signals[0] && signals[1] && event_add(lease, NULL) == 0 &&
+           event_add(signals[0], NULL) == 0 && event_add(signals[1], NULL) == 0;
+}
+
+static void stop_machine(void)
+{
+    struct error ignored;
+    clients_detach();
+    commands_abandon();
+    ports_close();
+    if (supervisor.keeps_running && !supervisor.guest_is_lost)
+        guest_ask_and_wait(REQUEST_SHUT_DOWN, span_of(""), &ignored);
+    guest_disconnect();
+    vmm_free(&supervisor.vmm);
+}
+
+/* If this fails, the next sweep does the rest. The disk's lock goes last, as the sign of the end.
+ */
+static void tidy(void)
+{
+    auto_places struct places places;
+    struct error ignored;
+    struct claim disk = { .fd = SUPERVISOR_DISK };
+    snprintf(disk.id, sizeof(disk.id), "%s", supervisor.id);
+    if (places_open(&places, &ignored) == 0) {
+        const struct usage *usage = &supervisor.vmm.jail.usage;
+        auto_buf struct buf reason = { 0 };
+        text_add_clean(&reason, span_of(supervisor.reason.message));
+        sandboxes_note_stop(places.store, disk.id, usage->cpu_ms, usage->peak_memory_bytes,
+                            utf8_cut(buf_span(&reason), 255).data, &ignored);
+        sweep_machine_folder(&places, disk.id, SUPERVISOR_FOLDER);
+        claim_drop(&places, places.disks_fd, &disk);
+    }
+    close(SUPERVISOR_FOLDER);
+    close_fd(&disk.fd);
+}
+
+static void on_farewell_overdue(int fd, short events, void *is_overdue)
+{
+    *(bool *)is_overdue = true;
+}
+
+static void say_farewell(bool has_booted)
+{
+    auto_buf struct buf body = { 0 };
+    if (has_booted)
+        usage_encode(&body, &supervisor.vmm.jail.usage);
+    else
+        buf_printf(&body, "%c%s", supervisor.failure, supervisor.reason.message);
+    message_send(SUPERVISOR_LEASE, has_booted ? ANSWER_DONE : ANSWER_FAILED, buf_span(&body));
+
+    clients_dismiss();
+    bool is_overdue = false;
+    struct event *deadline = timer_new(on_farewell_overdue, &is_overdue);
+    timer_set(deadline, host_patience_ms());
+    while (peer_count() && !is_overdue)
+        event_base_loop(supervisor.loop, EVLOOP_ONCE);
+    event_free(deadline);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 2 || fcntl(SUPERVISOR_IMAGE, F_GETFD) < 0 || !set_up()) {
+        fputs("cordon-supervisor is for cordon to start\n", stderr);
+        return 2;
+    }
+    supervisor.id = argv[1];
+    struct error err;
+    if (boot_machine() && clients_listen(&err) < 0)
+        supervisor_end(FAILURE_OURS, "%s", err.message);
+    bool has_booted = !supervisor.is_ending;
+    if (has_booted)
+        message_send(SUPERVISOR_LEASE, ANSWER_DONE, span_of(""));
+    while (!supervisor.is_ending)
+        event_base_dispatch(supervisor.loop);
+    stop_machine();
+    tidy();
+    say_farewell(has_booted);
+    return 0;
+}

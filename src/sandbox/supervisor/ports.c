@@ -1,0 +1,167 @@
+/* A guest's port on the host's loopback. Each connection is a stream, so no packet is passed on. */
+#include "sandbox/supervisor/client.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+enum {
+    MAX_PORTS = 16,
+    MAX_CONNECTIONS = 128
+};
+
+struct port {
+    struct event *listener;
+    uint32_t guest_port;
+};
+
+struct connection {
+    LIST_ENTRY(connection) link;
+    struct peer *peer;
+    struct call *call;
+};
+
+static struct port ports[MAX_PORTS];
+static size_t port_count, connection_count;
+static LIST_HEAD(, connection) connections;
+
+/* Past the limit, visitors wait in the kernel's queue. */
+static void regulate_listeners(void)
+{
+    for (size_t i = 0; i < port_count; i++)
+        if (connection_count < MAX_CONNECTIONS)
+            event_add(ports[i].listener, NULL);
+        else
+            event_del(ports[i].listener);
+}
+
+static void connection_free(void *owner)
+{
+    struct connection *connection = owner;
+    call_close(connection->call);
+    LIST_REMOVE(connection, link);
+    free(connection);
+    connection_count--;
+    regulate_listeners();
+    supervisor_release();
+}
+
+static void connection_abort(struct connection *connection)
+{
+    peer_abort(connection->peer);
+    connection_free(connection);
+}
+
+static void regulate(void *owner)
+{
+    const struct connection *connection = owner;
+    struct stream *stream = call_stream(connection->call);
+    stream_pause(stream, peer_is_full(connection->peer));
+    peer_pause(connection->peer, stream_is_full(stream));
+}
+
+static void on_reply(void *owner, const struct reply *reply)
+{
+    struct connection *connection = owner;
+    if (reply->type == REPLY_DONE) {
+        peer_end(connection->peer, true);
+        connection_free(connection);
+    } else if (reply->type == REPLY_STDOUT_END) {
+        peer_end(connection->peer, false);
+    } else if (reply->type == REPLY_FAILED ||
+               evbuffer_add(peer_output(connection->peer), reply->bytes.data, reply->bytes.len) <
+                   0) {
+        connection_abort(connection);
+    } else {
+        regulate(connection);
+    }
+}
+
+static void on_input(void *owner, struct evbuffer *input)
+{
+    struct connection *connection = owner;
+    evbuffer_add_buffer(stream_output(call_stream(connection->call)), input);
+    regulate(connection);
+}
+
+static void on_input_end(void *owner)
+{
+    const struct connection *connection = owner;
+    stream_end(call_stream(connection->call));
+}
+
+static void on_visitor(int listen_fd, short events, void *data)
+{
+    static const struct peer_handler handler = { on_input, on_input_end, regulate,
+                                                 connection_free };
+    const struct port *port = data;
+    struct connection *connection = calloc(1, sizeof(*connection));
+    int fd = connection ? accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+    if (fd < 0 || !(connection->peer = peer_new(supervisor.loop, fd, &handler, connection))) {
+        free(connection);
+        return;
+    }
+    LIST_INSERT_HEAD(&connections, connection, link);
+    connection_count++;
+    regulate_listeners();
+    supervisor_hold();
+    uint32_t body = htole32(port->guest_port);
+    connection->call = call_open(supervisor.channel, REQUEST_CONNECT,
+                                 (struct span){ (const char *)&body, sizeof(body) }, on_reply,
+                                 regulate, connection);
+    if (!connection->call)
+        connection_abort(connection);
+}
+
+static int listen_on(uint32_t *number)
+{
+    struct sockaddr_in address = { AF_INET, htons((uint16_t)*number), { htonl(INADDR_LOOPBACK) } };
+    auto_close int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
+        bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0 ||
+        getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }) < 0)
+        return -errno;
+    *number = ntohs(address.sin_port);
+    return take_fd(&fd);
+}
+
+bool ports_publish(struct client *client, struct reader *in)
+{
+    uint32_t host_port, guest_port;
+    if (!read_u32(in, &host_port) || !read_u32(in, &guest_port))
+        return false;
+    if (port_count == MAX_PORTS) {
+        client_fail(client, FAILURE_OURS, "the sandbox has %d published ports, which is the limit",
+                    MAX_PORTS);
+        return true;
+    }
+    struct port *port = &ports[port_count];
+    auto_close int fd = listen_on(&host_port);
+    if (fd < 0 || !(port->listener =
+                        event_new(supervisor.loop, fd, EV_READ | EV_PERSIST, on_visitor, port))) {
+        client_fail(client, FAILURE_OURS, "cannot listen on 127.0.0.1:%u: %s", host_port,
+                    strerror(fd < 0 ? -fd : ENOMEM));
+        return true;
+    }
+    take_fd(&fd);
+    port->guest_port = guest_port;
+    port_count++;
+    regulate_listeners();
+    uint32_t body = htole32(host_port);
+    client_finish(client, ANSWER_DONE, (struct span){ (const char *)&body, sizeof(body) });
+    return true;
+}
+
+void ports_close(void)
+{
+    while (port_count) {
+        int fd = event_get_fd(ports[--port_count].listener);
+        event_free(ports[port_count].listener);
+        close(fd);
+    }
+    for (struct connection *each = LIST_FIRST(&connections), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        connection_abort(each);
+    }
+}

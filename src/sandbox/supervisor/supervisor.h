@@ -1,0 +1,68 @@
+/* What the supervisor's files share. One process serves one machine, so there is one of these. */
+#pragma once
+
+#include "channel/link.h"
+#include "sandbox/places.h"
+#include "sandbox/protocol.h"
+#include "sandbox/supervisor/call.h"
+#include "sandbox/vmm/vmm.h"
+
+struct supervisor {
+    const char *id;
+    struct boot boot;
+    struct event_base *loop;
+    struct vmm vmm;
+    struct channel *channel;
+    struct link *link;
+    bool is_paused;
+    bool keeps_running; /* After its lease has closed. Its disk is then worth a clean shutdown. */
+    /* Set once, by the first reason to end. */
+    bool is_ending;
+    uint8_t failure;
+    struct error reason;
+    bool guest_is_lost;
+};
+
+extern struct supervisor supervisor;
+
+/* Ends the machine, once the callback that calls this has returned. */
+void supervisor_end(uint8_t failure, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* The same for a machine that can no longer be asked anything. */
+void supervisor_lose_guest(int code, const char *message);
+
+/* Starts the clocks of its lifetime and of its idleness. */
+void supervisor_begin(uint64_t lifetime_ms, uint64_t idle_ms, bool keeps_running);
+
+/* Idleness is counted from the last release of all holds. */
+void supervisor_hold(void);
+void supervisor_release(void);
+
+/* A client has connected, and is to get a moment to say what it wants. */
+void supervisor_postpone_idle(void);
+
+/* The process has nothing to do without its timers, so this aborts if memory runs out. */
+struct event *timer_new(event_callback_fn callback, void *data);
+void timer_set(struct event *timer, uint64_t ms);
+
+/* boot.c: starts the VMM and sets the guest up. On failure, the machine is ending. */
+bool boot_machine(void);
+
+/* guest.c: watches the VMM and opens the channel. */
+int guest_connect(struct error *err);
+void guest_disconnect(void);
+
+/*
+ * A request that has one reply. A guest that does not give it in time is lost. `on_reply` may be
+ * NULL, and is not called if the machine ends first.
+ */
+void guest_ask(enum request_type type, struct span body,
+               void (*on_reply)(void *owner, const struct reply *reply), void *owner);
+
+/* The same, but it runs the loop until then. -EREMOTE if the guest says that it failed. */
+int guest_ask_and_wait(enum request_type type, struct span body, struct error *err);
+
+void guest_pause(void);
+
+/* Undoes a pause and a freeze, and sets the guest's clock. */
+void guest_wake(void);

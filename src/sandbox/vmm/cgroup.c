@@ -1,0 +1,110 @@
+#include "sandbox/vmm/cgroup.h"
+
+#include "base/io.h"
+#include "base/locate.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#define CGROUP_ROOT "/sys/fs/cgroup"
+#define NOTE "cgroup"
+
+static bool offers_memory(const char *path)
+{
+    char controllers[256];
+    auto_close int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    io_read_setting(fd, "cgroup.subtree_control", controllers, sizeof(controllers));
+    controllers[strcspn(controllers, "\n")] = '\0';
+    return text_among(span_of("memory"), controllers) && access(path, W_OK) == 0;
+}
+
+/* Root can write to any cgroup, but only those that systemd has marked are its to use. */
+static bool is_delegated(const char *path)
+{
+    return geteuid() != 0 || getxattr(path, "trusted.delegate", NULL, 0) > 0;
+}
+
+int cgroup_find(char **out, struct error *err)
+{
+    const char *chosen = setting("CORDON_CGROUP");
+    if (chosen && (!offers_memory(chosen) || !(*out = realpath(chosen, NULL))))
+        return fail(err, -EINVAL,
+                    "CORDON_CGROUP must be a cgroup v2 that you can write to, with memory in its "
+                    "cgroup.subtree_control");
+    if (chosen)
+        return 1;
+
+    char groups[PATH_MAX] = "\n", path[PATH_MAX + sizeof(CGROUP_ROOT)];
+    io_read_setting(AT_FDCWD, "/proc/self/cgroup", groups + 1, sizeof(groups) - 1);
+    const char *own = strstr(groups, "\n0::");
+    if (!own || access(CGROUP_ROOT "/cgroup.controllers", F_OK) < 0) {
+        error_format(err, 0, "this host does not use cgroup v2, and v1 cannot be delegated safely");
+        return 0;
+    }
+    own += strlen("\n0::");
+    snprintf(path, sizeof(path), CGROUP_ROOT "%.*s", (int)strcspn(own, "\n"), own);
+    for (; strlen(path) >= strlen(CGROUP_ROOT); *strrchr(path, '/') = '\0')
+        if (offers_memory(path) && is_delegated(path))
+            return (*out = strdup(path)) ? 1 : fail(err, -ENOMEM, "out of memory");
+    error_format(err, 0, "no cgroup with the memory controller is delegated to this user");
+    return 0;
+}
+
+/* A controller that is not delegated has no file. */
+static int unless_absent(int rc)
+{
+    return rc == -ENOENT ? 0 : rc;
+}
+
+static int set_limits(int fd, const struct cgroup_limits *limits)
+{
+    int rc = io_write_setting(fd, "memory.max", "%" PRIu64, limits->memory_bytes);
+    if (rc == 0)
+        rc = unless_absent(io_write_setting(fd, "pids.max", "%" PRIu64, limits->tasks));
+    if (rc == 0)
+        rc =
+            unless_absent(io_write_setting(fd, "cpu.max", "%" PRIu64 "00000 100000", limits->cpus));
+    return rc;
+}
+
+int cgroup_create(int folder_fd, const char *name, const struct cgroup_limits *limits,
+                  int *procs_fd, struct error *err)
+{
+    auto_free char *parent = NULL;
+    *procs_fd = -1;
+    int rc = cgroup_find(&parent, err);
+    if (rc <= 0)
+        return rc;
+    auto_buf struct buf path = { 0 };
+    buf_printf(&path, "%s/%s", parent, name);
+    if (path.failed)
+        return fail(err, -ENOMEM, "out of memory");
+
+    /* The note first, so that no crash leaves a group that nobody knows of. */
+    cgroup_remove(folder_fd);
+    if (symlinkat(path.data, folder_fd, NOTE) < 0 ||
+        (mkdir(path.data, 0755) < 0 && errno != EEXIST))
+        return fail_errno(err, -errno, "cannot create the cgroup %s", path.data);
+    auto_close int fd = open(path.data, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if ((rc = set_limits(fd, limits)) < 0 ||
+        (*procs_fd = openat(fd, "cgroup.procs", O_WRONLY | O_CLOEXEC)) < 0)
+        return fail_errno(err, rc ?: -errno, "cannot set up the cgroup %s", path.data);
+    return 0;
+}
+
+void cgroup_remove(int folder_fd)
+{
+    char path[PATH_MAX] = "";
+    if (readlinkat(folder_fd, NOTE, path, sizeof(path) - 1) < 0)
+        return;
+    /* A process that has just died stays in its group for a moment. */
+    for (int attempt = 0; rmdir(path) < 0 && errno == EBUSY && attempt < 200; attempt++)
+        usleep(5000);
+    unlinkat(folder_fd, NOTE, 0);
+}

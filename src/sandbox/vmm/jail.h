@@ -1,0 +1,47 @@
+/* The jail around any VMM. */
+#pragma once
+
+#include "base/process.h"
+#include "sandbox/protocol.h"
+
+#define JAIL_KERNEL "/kernel"
+#define JAIL_INITRD "/initrd"
+
+enum {
+    /* The first of the VMM's own descriptors, after the standard three and the jail's. */
+    JAIL_FIRST_FD = 7
+};
+
+struct jail_plan {
+    const char *id;
+    const char *program;
+    const struct words *arguments;
+    const char *const *data_folders; /* Shown read-only if they exist, up to a NULL. */
+    const int *fds;
+    size_t fd_count;
+    int kernel_fd, initrd_fd; /* Copied in, unless negative. */
+    int cgroup_fd;
+    bool has_kvm;
+    uint64_t max_file_bytes;
+};
+
+struct jail {
+    pid_t keeper; /* bubblewrap, outside. */
+    pid_t pid;
+    int pidfd;
+    int output_fd; /* The VMM's stdout and stderr, not blocking. */
+    struct usage usage;
+};
+
+#define NO_JAIL ((struct jail){ .pidfd = -1, .output_fd = -1 })
+
+/* After a failure, `output_fd` may say more, and the jail still needs jail_stop(). */
+int jail_start(struct jail *jail, const struct jail_plan *plan, struct error *err);
+
+/* Kills the VMM and waits for it. Returns as process_wait() does, or 0 if there was none. */
+int jail_stop(struct jail *jail);
+
+struct usage jail_usage(const struct jail *jail);
+
+/* Kills what is left of this machine's jail, whose supervisor has died. */
+void jail_kill_strays(const char *id);

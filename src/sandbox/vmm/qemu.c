@@ -1,0 +1,199 @@
+/* The driver for QEMU's microvm. */
+#include "base/file.h"
+#include "base/locate.h"
+#include "base/text.h"
+#include "sandbox/sparse.h"
+#include "sandbox/vmm/qemu_machine.h"
+#include "sandbox/vmm/qmp.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+enum {
+    FD_MONITOR = JAIL_FIRST_FD,
+    FD_CONTROL,
+    FD_CONSOLE,
+    FD_IMAGE,
+    FD_DISK,
+    FD_MEMORY,
+    /* Room for the kernel, which bubblewrap writes under the same limit. */
+    MIN_FILE_LIMIT_BYTES = 128 * 1024 * 1024
+};
+
+static const char *const data_folders[] = { "/usr/share/qemu", "/usr/share/seabios", NULL };
+
+static int qemu_locate(char **program, struct error *err)
+{
+    const char *name = setting("CORDON_QEMU") ?: "qemu-system-x86_64";
+    auto_free char *found = NULL;
+    if (locate_program(name, &found) < 0 || !(*program = realpath(found, NULL)))
+        return fail(err, -ENOENT, "%s is not installed (see cordon doctor)", name);
+    return 0;
+}
+
+static void add_option(struct words *words, const char *option, const char *format, int fd)
+{
+    words_add(words, "%s", option);
+    words_add(words, format, fd);
+}
+
+/*
+ * A template's guest has seen blanks of the largest size, and a clone goes on believing that. Its
+ * file systems know their own sizes, and QEMU refuses what lies past the real end.
+ */
+static void add_drive(struct words *words, const char *name, bool exists, int fd,
+                      const char *access)
+{
+    if (exists) {
+        words_add(words, "-add-fd");
+        words_add(words, "fd=%d,set=%d", fd, fd);
+    }
+    words_add(words, "-drive");
+    if (exists)
+        words_add(
+            words,
+            "id=%s,if=none,format=raw,file=/dev/fdset/%d,file.locking=off,file.drop-cache=off,%s",
+            name, fd, access);
+    else
+        words_add(words, "id=%s,if=none,driver=null-co,read-zeroes=on,size=%" PRIu64 ",%s", name,
+                  MAX_DISK_BYTES, access);
+    words_add(words, "-device");
+    words_add(words, "virtio-blk-device,drive=%s", name);
+}
+
+static void add_arguments(struct words *words, const struct vmm_config *config)
+{
+    bool boots = config->kernel_fd >= 0;
+    qemu_add_machine(words, config->has_kvm, config->vcpus, config->memory_bytes, boots);
+    words_add_all(words, "-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,"
+                         "resourcecontrol=deny");
+    add_option(words, "-chardev", "socket,id=monitor,fd=%d", FD_MONITOR);
+    add_option(words, "-chardev", "socket,id=control,fd=%d", FD_CONTROL);
+    add_option(words, "-chardev", "socket,id=console,fd=%d", FD_CONSOLE);
+    words_add_all(words, "-mon monitor,mode=control -serial chardev:console");
+    add_drive(words, "image", config->image_fd >= 0, FD_IMAGE, "readonly=on");
+    /* When the host's disk is full the guest stops, with its own disk as after a power cut. */
+    add_drive(words, "disk", config->disk_fd >= 0, FD_DISK,
+              "auto-read-only=off,discard=unmap,werror=enospc");
+    words_add_all(words, "-device virtio-serial-device,max_ports=4 "
+                         "-device virtserialport,chardev=control,name=" GUEST_PORT_NAME);
+    if (config->memory_fd >= 0) {
+        words_add_all(words, "-M memory-backend=ram -object");
+        words_add(words,
+                  "memory-backend-file,id=ram,size=%" PRIu64 ",mem-path=/proc/self/fd/%d,share=%s",
+                  config->memory_bytes, FD_MEMORY, boots ? "on" : "off");
+    }
+    words_add_all(words,
+                  boots ? "-kernel " JAIL_KERNEL " -initrd " JAIL_INITRD : "-S -incoming defer");
+}
+
+static int open_socket(int *ours, int *theirs, struct error *err)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(err, -errno, "cannot start QEMU");
+    *ours = ends[0];
+    *theirs = ends[1];
+    return 0;
+}
+
+static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error *err)
+{
+    auto_free char *program = NULL;
+    auto_close int monitor_fd = -1;
+    auto_close int control_fd = -1;
+    auto_close int console_fd = -1;
+    int rc;
+    if ((rc = qemu_locate(&program, err)) < 0 ||
+        (rc = open_socket(&vmm->monitor_fd, &monitor_fd, err)) < 0 ||
+        (rc = open_socket(&vmm->control_fd, &control_fd, err)) < 0 ||
+        (rc = open_socket(&vmm->console_fd, &console_fd, err)) < 0)
+        return rc;
+
+    auto_words struct words arguments = { 0 };
+    add_arguments(&arguments, config);
+    int fds[] = { monitor_fd,       control_fd,      console_fd,
+                  config->image_fd, config->disk_fd, config->memory_fd };
+    uint64_t disk_bytes = sparse_size(config->disk_fd);
+    struct jail_plan plan = {
+        .id = config->id,
+        .program = program,
+        .arguments = &arguments,
+        .data_folders = data_folders,
+        .fds = fds,
+        .fd_count = ARRAY_LEN(fds),
+        .kernel_fd = config->kernel_fd,
+        .initrd_fd = config->initrd_fd,
+        .cgroup_fd = config->cgroup_fd,
+        .has_kvm = config->has_kvm,
+        .max_file_bytes =
+            config->kernel_fd < 0 ? disk_bytes : MAX(disk_bytes, (uint64_t)MIN_FILE_LIMIT_BYTES),
+    };
+    return jail_start(&vmm->jail, &plan, err);
+}
+
+static int qemu_set_paused(struct vmm *vmm, bool paused, struct error *err)
+{
+    return qmp_call(vmm, paused ? "{\"execute\":\"stop\"}" : "{\"execute\":\"cont\"}", -1,
+                    QMP_RETURNED, err);
+}
+
+/* The memory is shared with the file that backs it, so only the devices are left to migrate. */
+static int migrate(struct vmm *vmm, const char *command, int state_fd, struct error *err)
+{
+    static const char capabilities[] =
+        "{\"execute\":\"migrate-set-capabilities\",\"arguments\":{\"capabilities\":["
+        "{\"capability\":\"x-ignore-shared\",\"state\":true},"
+        "{\"capability\":\"events\",\"state\":true}]}}";
+    static const char getfd[] = "{\"execute\":\"getfd\",\"arguments\":{\"fdname\":\"state\"}}";
+    int rc = qmp_call(vmm, capabilities, -1, QMP_RETURNED, err);
+    if (rc < 0 || (rc = qmp_call(vmm, getfd, state_fd, QMP_RETURNED, err)) < 0)
+        return rc;
+    return qmp_call(vmm, command, -1, QMP_MIGRATED, err);
+}
+
+static int qemu_start(struct vmm *vmm, const struct vmm_config *config, struct error *err)
+{
+    static const char load[] =
+        "{\"execute\":\"migrate-incoming\",\"arguments\":{\"uri\":\"fd:state\"}}";
+    int rc = spawn(vmm, config, err);
+    if (rc == 0)
+        rc = qmp_call(vmm, "{\"execute\":\"qmp_capabilities\"}", -1, QMP_RETURNED, err);
+    if (rc < 0 || config->state_fd < 0)
+        return rc;
+    return migrate(vmm, load, config->state_fd, err) ?: qemu_set_paused(vmm, false, err);
+}
+
+static int qemu_save(struct vmm *vmm, int state_fd, struct error *err)
+{
+    static const char save[] = "{\"execute\":\"migrate\",\"arguments\":{\"uri\":\"fd:state\"}}";
+    return qemu_set_paused(vmm, true, err) ?: migrate(vmm, save, state_fd, err);
+}
+
+static int qemu_probe(struct buf *version, struct error *err)
+{
+    auto_free char *program = NULL;
+    auto_words struct words arguments = { 0 };
+    words_add(&arguments, "--version");
+    struct jail jail = NO_JAIL;
+    int rc = qemu_locate(&program, err);
+    if (rc == 0)
+        rc = jail_start(&jail,
+                        &(struct jail_plan){ "probe", program, &arguments, data_folders,
+                                             .kernel_fd = -1, .initrd_fd = -1, .cgroup_fd = -1 },
+                        err);
+    auto_close int output_fd = jail.output_fd;
+    struct error ignored;
+    if (output_fd >= 0 && fcntl(output_fd, F_SETFL, 0) == 0)
+        file_read_fd(output_fd, "", 1024, version, &ignored);
+    if (jail_stop(&jail) != 0 && version->len)
+        return fail(err, -EIO, "%.*s", SPAN_ARGS(text_trim_end(buf_span(version))));
+    buf_truncate(version, strcspn(buf_span(version).data, "\n"));
+    return rc;
+}
+
+const struct vmm_driver qemu_driver = { qemu_locate, qemu_start, qemu_set_paused,
+                                        qemu_save,   qmp_check,  qemu_probe };

@@ -1,0 +1,109 @@
+#include "sandbox/vmm/qmp.h"
+
+#include "base/io.h"
+#include "base/time.h"
+#include "sandbox/host.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+enum {
+    MAX_LINE_BYTES = 16384
+};
+
+static const char *text_at(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key)) ?: "";
+}
+
+static int interpret(const json_t *line, struct error *err)
+{
+    const json_t *data = json_object_get(line, "data"), *error = json_object_get(line, "error");
+    struct span event = span_of(text_at(line, "event")), status = span_of(text_at(data, "status"));
+    if (error)
+        return fail(err, -EIO, "QEMU refused a command: %.200s", text_at(error, "desc"));
+    if (json_object_get(line, "return"))
+        return QMP_RETURNED;
+    if (span_is(event, "MIGRATION") && span_is(status, "completed"))
+        return QMP_MIGRATED;
+    if (span_is(event, "MIGRATION") && span_is(status, "failed"))
+        return fail(err, -EIO, "QEMU could not save or load a template");
+    if (!span_is(event, "BLOCK_IO_ERROR") || strcmp(text_at(data, "action"), "stop") != 0)
+        return QMP_NOTHING;
+    if (json_is_true(json_object_get(data, "nospace")))
+        return fail(err, -ENOSPC, "the host's disk is full");
+    return fail(err, -EIO, "the host's disk failed: %.200s", text_at(data, "reason"));
+}
+
+int qmp_interpret(struct span line, struct error *err)
+{
+    json_t *parsed = json_loadb(line.data, line.len, JSON_REJECT_DUPLICATES, NULL);
+    int rc = json_is_object(parsed) ? interpret(parsed, err)
+                                    : fail(err, -EPROTO, "QEMU's monitor sent garbage");
+    json_decref(parsed);
+    return rc;
+}
+
+/* Reads once, and returns a bit for each kind of news in the lines that are then whole. */
+static int read_news(struct vmm *vmm, struct error *err)
+{
+    struct buf *input = &vmm->monitor_input;
+    char bytes[4096];
+    ssize_t count = read(vmm->monitor_fd, bytes, sizeof(bytes));
+    if (count == 0 || (count < 0 && errno != EAGAIN))
+        return fail(err, -EPIPE, "QEMU has gone");
+    buf_add(input, bytes, (size_t)MAX(count, 0));
+    if (input->failed || input->len > MAX_LINE_BYTES)
+        return fail(err, -EPROTO, "QEMU's monitor sent too long a line");
+
+    int news = 0;
+    for (const char *end; (end = memchr(buf_span(input).data, '\n', input->len));) {
+        size_t len = (size_t)(end - input->data);
+        int rc = qmp_interpret((struct span){ input->data, len }, err);
+        if (rc < 0)
+            return rc;
+        news |= 1 << rc;
+        buf_drop_front(input, len + 1);
+    }
+    return news;
+}
+
+int qmp_check(struct vmm *vmm, struct error *err)
+{
+    int rc = read_news(vmm, err);
+    return MIN(rc, 0);
+}
+
+static bool send_command(int monitor_fd, const char *command, int fd)
+{
+    union {
+        struct cmsghdr header;
+        char room[CMSG_SPACE(sizeof(int))];
+    } control = { .room = { 0 } };
+    control.header = (struct cmsghdr){ CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS };
+    memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
+    struct iovec text = { (void *)command, strlen(command) };
+    struct msghdr message = { .msg_iov = &text,
+                              .msg_iovlen = 1,
+                              .msg_control = &control,
+                              .msg_controllen = fd < 0 ? 0 : sizeof(control) };
+    return sendmsg(monitor_fd, &message, MSG_NOSIGNAL) == (ssize_t)text.iov_len;
+}
+
+int qmp_call(struct vmm *vmm, const char *command, int fd, enum qmp_news awaited, struct error *err)
+{
+    if (!send_command(vmm->monitor_fd, command, fd))
+        return fail(err, -EPIPE, "QEMU has gone");
+    uint64_t deadline_us = host_deadline_us(1);
+    for (int missing = 1 << QMP_RETURNED | 1 << awaited; missing;) {
+        if (monotonic_us() > deadline_us || io_wait(vmm->monitor_fd, POLLIN, deadline_us) < 0)
+            return fail(err, -ETIMEDOUT, "QEMU did not answer in time (see CORDON_GUEST_TIMEOUT)");
+        int news = read_news(vmm, err);
+        if (news < 0)
+            return news;
+        missing &= ~news;
+    }
+    return 0;
+}

@@ -1,0 +1,20 @@
+/* QEMU's monitor protocol. QEMU may have been taken over, so its lines are hostile too. */
+#pragma once
+
+#include "sandbox/vmm/vmm.h"
+
+enum qmp_news {
+    QMP_NOTHING,
+    QMP_RETURNED,
+    QMP_MIGRATED
+};
+
+/* What one line means. It fails for an error, and for an event that ends the machine. */
+int qmp_interpret(struct span line, struct error *err);
+
+/* Sends a command, with `fd` unless that is negative, and waits for `awaited`. */
+int qmp_call(struct vmm *vmm, const char *command, int fd, enum qmp_news awaited,
+             struct error *err);
+
+/* Reads the events that have come, without waiting. */
+int qmp_check(struct vmm *vmm, struct error *err);

@@ -1,0 +1,115 @@
+#include "sandbox/vmm/vmm.h"
+
+#include "base/io.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "sandbox/host.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+
+enum {
+    TAIL_BYTES = 16384,
+    MAX_QUOTE_BYTES = 160,
+    LISTEN_EVERY_US = 50000,
+    LAST_WORDS_US = 1000000
+};
+
+const struct vmm_driver *vmm_driver(void)
+{
+    return &qemu_driver;
+}
+
+int vmm_start(struct vmm *vmm, const struct vmm_config *config, struct error *err)
+{
+    *vmm = NO_VMM;
+    vmm->driver = vmm_driver();
+    int rc = vmm->driver->start(vmm, config, err);
+    if (rc == -EPIPE)
+        vmm_explain_end(vmm, err);
+    return rc;
+}
+
+/* Returns as read() does. */
+static ssize_t read_tail(int fd, struct buf *tail)
+{
+    char bytes[TAIL_BYTES];
+    ssize_t count = read(fd, bytes, sizeof(bytes));
+    if (count > 0 && tail->len > 2 * TAIL_BYTES)
+        buf_drop_front(tail, tail->len - TAIL_BYTES);
+    if (count > 0)
+        buf_add(tail, bytes, (size_t)count);
+    return count;
+}
+
+bool vmm_listen(struct vmm *vmm)
+{
+    return read_tail(vmm->console_fd, &vmm->console) != 0 &&
+           read_tail(vmm->jail.output_fd, &vmm->output) != 0;
+}
+
+int vmm_await_banner(struct vmm *vmm, struct error *err)
+{
+    char banner[sizeof(GUEST_BANNER)] = "";
+    uint64_t deadline_us = host_deadline_us(1);
+    while (io_wait(vmm->control_fd, POLLIN, monotonic_us() + LISTEN_EVERY_US) == -ETIMEDOUT &&
+           monotonic_us() < deadline_us)
+        vmm_listen(vmm);
+    int rc = io_read(vmm->control_fd, banner, strlen(GUEST_BANNER), deadline_us);
+    if (rc == 0 && strcmp(banner, GUEST_BANNER) == 0)
+        return 0;
+    if (rc == -ETIMEDOUT)
+        return fail(err, rc, "the guest did not boot in time (see CORDON_GUEST_TIMEOUT)");
+    error_format(err, 0, "the guest did not boot");
+    vmm_explain_end(vmm, err);
+    return -EPIPE;
+}
+
+/* From `start` to the end of that line, in the first line that has it. */
+static struct span find_line(const struct buf *text, const char *start)
+{
+    const char *found = text->len ? memmem(text->data, text->len, start, strlen(start)) : NULL;
+    if (!found)
+        return span_of("");
+    return utf8_cut((struct span){ found, strcspn(found, "\r\n") }, MAX_QUOTE_BYTES);
+}
+
+void vmm_explain_end(struct vmm *vmm, struct error *err)
+{
+    /* Its descriptors close a moment before it has an exit code. */
+    bool has_ended = vmm->jail.pidfd < 0 ||
+                     io_wait(vmm->jail.pidfd, POLLIN, monotonic_us() + LAST_WORDS_US) == 0;
+    int code = jail_stop(&vmm->jail);
+    while (read_tail(vmm->console_fd, &vmm->console) > 0 ||
+           read_tail(vmm->jail.output_fd, &vmm->output) > 0)
+        ;
+    struct span agent = find_line(&vmm->console, "cordon-agent: ");
+    struct span panic = find_line(&vmm->console, "Kernel panic");
+    struct span output = text_trim_end(buf_span(&vmm->output));
+    output = span_skip(output, output.len - MIN(output.len, (size_t)2 * MAX_QUOTE_BYTES));
+
+    if (agent.len || find_line(&vmm->console, "Attempted to kill init").len)
+        error_format(err, 0, "the guest's agent died: %.*s", SPAN_ARGS(agent.len ? agent : panic));
+    else if (panic.len)
+        error_format(err, 0, "the guest's kernel crashed: %.*s", SPAN_ARGS(panic));
+    else if (!has_ended)
+        return;
+    else if (code == 0)
+        error_format(err, 0, "the guest shut itself down");
+    else if (code > 128)
+        error_format(err, 0, "the VMM was killed by SIG%s", sigabbrev_np(code - 128) ?: "NAL");
+    else
+        error_format(err, 0, "the VMM failed (see cordon doctor): %.*s", SPAN_ARGS(output));
+}
+
+void vmm_free(struct vmm *vmm)
+{
+    jail_stop(&vmm->jail);
+    int *fds[] = { &vmm->jail.output_fd, &vmm->control_fd, &vmm->console_fd, &vmm->monitor_fd };
+    for (size_t i = 0; i < ARRAY_LEN(fds); i++)
+        close_fd(fds[i]);
+    buf_free(&vmm->monitor_input);
+    buf_free(&vmm->console);
+    buf_free(&vmm->output);
+}

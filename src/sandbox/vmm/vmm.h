@@ -1,0 +1,66 @@
+/* A virtual machine monitor in its jail, and the interface that each kind of VMM fills. */
+#pragma once
+
+#include "sandbox/vmm/jail.h"
+
+struct vmm_config {
+    const char *id;
+    bool has_kvm;
+    uint64_t vcpus, memory_bytes;
+    int cgroup_fd;
+    /* The guest's first and second disks. A negative one is a blank of the largest size. */
+    int image_fd, disk_fd;
+    /* A cold boot has these. */
+    int kernel_fd, initrd_fd;
+    /* The guest's memory: to fill for a template in a cold boot, or else to start from. */
+    int memory_fd;
+    int state_fd; /* What save() wrote, to start from. */
+};
+
+#define MAX_DISK_BYTES (UINT64_C(1) << 40)
+
+struct vmm;
+
+/* A call that waits for the VMM does so for no longer than the host's patience. */
+struct vmm_driver {
+    int (*locate)(char **program, struct error *err);
+    /* Leaves the guest running, with `control_fd`, `console_fd` and `monitor_fd` set. */
+    int (*start)(struct vmm *vmm, const struct vmm_config *config, struct error *err);
+    int (*set_paused)(struct vmm *vmm, bool paused, struct error *err);
+    /* Pauses, and writes all but the memory. NULL for a VMM that has no templates. */
+    int (*save)(struct vmm *vmm, int state_fd, struct error *err);
+    /* For when `monitor_fd` is readable. It fails if the machine cannot go on. */
+    int (*check)(struct vmm *vmm, struct error *err);
+    /* Runs the VMM in the jail without a guest, and gives its version. */
+    int (*probe)(struct buf *version, struct error *err);
+};
+
+extern const struct vmm_driver qemu_driver;
+
+/* The driver for this host. */
+const struct vmm_driver *vmm_driver(void);
+
+struct vmm {
+    const struct vmm_driver *driver;
+    struct jail jail;
+    int control_fd, console_fd, monitor_fd; /* None of them blocks. */
+    struct buf monitor_input;
+    struct buf console, output; /* Only the last of each. */
+};
+
+#define NO_VMM                                                                                     \
+    ((struct vmm){ .jail = NO_JAIL, .control_fd = -1, .console_fd = -1, .monitor_fd = -1 })
+
+/* `vmm` needs vmm_free() whatever this returns. */
+int vmm_start(struct vmm *vmm, const struct vmm_config *config, struct error *err);
+
+/* Reads what the console and the VMM have written, so that neither waits. False once they end. */
+bool vmm_listen(struct vmm *vmm);
+
+/* Waits for a cold guest's agent. */
+int vmm_await_banner(struct vmm *vmm, struct error *err);
+
+/* For a machine that has gone by itself: stops it, and replaces `err` if it can say why. */
+void vmm_explain_end(struct vmm *vmm, struct error *err);
+
+void vmm_free(struct vmm *vmm);

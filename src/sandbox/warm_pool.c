@@ -1,0 +1,118 @@
+#include "sandbox/warm_pool.h"
+
+#include "sandbox/image.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+
+struct slot {
+    struct machine machine; /* The slot is empty if this has no pid. */
+    bool is_ready;
+};
+
+struct warm_pool {
+    const struct places *places;
+    struct boot boot;
+    int image_fd, epoll_fd;
+    size_t size;
+    struct slot slots[];
+};
+
+int warm_pool_new(const struct places *places, const char *image_digest, struct boot boot,
+                  size_t size, struct warm_pool **out, struct error *err)
+{
+    int rc = machine_check_size(boot.vcpus, boot.memory_bytes, boot.format_bytes, err);
+    auto_close int image_fd = rc < 0 ? rc : image_open(places, image_digest, err);
+    if (image_fd < 0)
+        return image_fd;
+    auto_close int epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    struct warm_pool *pool =
+        epoll_fd < 0 ? NULL : calloc(1, sizeof(*pool) + size * sizeof(struct slot));
+    if (!pool)
+        return fail_errno(err, -errno, "cannot create a warm pool");
+    boot.has_image = boot.is_warm = true;
+    *pool = (struct warm_pool){ places, boot, take_fd(&image_fd), take_fd(&epoll_fd), size };
+    for (size_t i = 0; i < size; i++)
+        pool->slots[i].machine = NO_MACHINE;
+    *out = pool;
+    return 0;
+}
+
+static struct machine vacate(struct warm_pool *pool, struct slot *slot)
+{
+    struct machine machine = slot->machine;
+    epoll_ctl(pool->epoll_fd, EPOLL_CTL_DEL, machine.lease_fd, NULL);
+    *slot = (struct slot){ NO_MACHINE };
+    return machine;
+}
+
+static void discard(struct warm_pool *pool, struct slot *slot)
+{
+    struct machine machine = vacate(pool, slot);
+    machine_drop(&machine);
+}
+
+void warm_pool_free(struct warm_pool *pool)
+{
+    if (!pool)
+        return;
+    for (size_t i = 0; i < pool->size; i++)
+        discard(pool, &pool->slots[i]);
+    close(pool->image_fd);
+    close(pool->epoll_fd);
+    free(pool);
+}
+
+int warm_pool_fill(struct warm_pool *pool, struct error *err)
+{
+    for (struct slot *slot = pool->slots; slot < pool->slots + pool->size; slot++) {
+        if (slot->machine.pid)
+            continue;
+        int rc =
+            machine_launch_fresh(pool->places, pool->image_fd, &pool->boot, &slot->machine, err);
+        if (rc < 0)
+            return rc;
+        struct epoll_event event = { EPOLLIN, { .ptr = slot } };
+        if (epoll_ctl(pool->epoll_fd, EPOLL_CTL_ADD, slot->machine.lease_fd, &event) < 0) {
+            rc = fail_errno(err, -errno, "cannot watch a machine");
+            discard(pool, slot);
+            return rc;
+        }
+    }
+    return 0;
+}
+
+int warm_pool_fd(const struct warm_pool *pool)
+{
+    return pool->epoll_fd;
+}
+
+int warm_pool_update(struct warm_pool *pool, struct error *err)
+{
+    int rc = 0, ready_count = 0;
+    for (struct epoll_event event; epoll_wait(pool->epoll_fd, &event, 1, 0) == 1;) {
+        struct slot *slot = event.data.ptr;
+        int news = slot->is_ready ? fail(err, -EPIPE, "a machine of the warm pool has died")
+                                  : machine_await(&slot->machine, err);
+        slot->is_ready = true;
+        if (news < 0) {
+            rc = news;
+            discard(pool, slot);
+        }
+    }
+    for (size_t i = 0; i < pool->size; i++)
+        ready_count += pool->slots[i].is_ready;
+    return rc ?: ready_count;
+}
+
+int warm_pool_take(struct warm_pool *pool, struct machine *out, struct error *err)
+{
+    warm_pool_update(pool, err);
+    for (size_t i = 0; i < pool->size; i++) {
+        if (pool->slots[i].is_ready) {
+            *out = vacate(pool, &pool->slots[i]);
+            return 0;
+        }
+    }
+    return fail(err, -EAGAIN, "the warm pool has no machine ready");
+}

@@ -1,0 +1,66 @@
+/* Named sandboxes and their snapshots. A row is what makes a file count: see sandbox/places.h. */
+#pragma once
+
+#include "store/store.h"
+
+enum {
+    ID_SIZE = 16 + 1,
+    NAME_SIZE = 63 + 1,
+    DIGEST_SIZE = 64 + 1
+};
+
+struct sandbox_record {
+    char name[NAME_SIZE];
+    char disk[ID_SIZE];
+    char image[DIGEST_SIZE], image_name[NAME_SIZE];
+    char origin[ID_SIZE]; /* The snapshot that its maximum age resets it to. Empty for the image. */
+    char stop_reason[256];
+    uint64_t vcpus, memory_bytes, disk_bytes;
+    uint64_t lifetime_ms, idle_ms, max_age_ms; /* No maximum age if zero. */
+    uint64_t keep_snapshots, snapshot_ttl_ms;
+    uint64_t created_ms, reset_ms, booted_ms;
+    uint64_t cpu_ms, peak_memory_bytes; /* Of the starts that have ended. */
+};
+
+struct snapshot_record {
+    char id[ID_SIZE];
+    char sandbox[NAME_SIZE]; /* Empty once that has been removed. */
+    char image[DIGEST_SIZE], image_name[NAME_SIZE];
+    uint64_t disk_bytes, stored_bytes;
+    uint64_t created_ms, expires_ms;
+};
+
+/* Lists are arrays in a buffer, oldest first. A lookup returns -ENOENT, with a message. */
+int sandboxes_list(struct cordon_store *store, struct buf *out, struct error *err);
+int sandboxes_find(struct cordon_store *store, const char *name, struct sandbox_record *out,
+                   struct error *err);
+int sandboxes_add(struct cordon_store *store, const struct sandbox_record *record,
+                  struct error *err);
+
+/* Stores what a reset changes: the disk, the image, the origin and the time. */
+int sandboxes_reset(struct cordon_store *store, const struct sandbox_record *record,
+                    struct error *err);
+int sandboxes_note_start(struct cordon_store *store, const char *disk, struct error *err);
+int sandboxes_note_stop(struct cordon_store *store, const char *disk, uint64_t cpu_ms,
+                        uint64_t peak_memory_bytes, const char *reason, struct error *err);
+int sandboxes_remove(struct cordon_store *store, const char *name, bool keeps_snapshots,
+                     struct error *err);
+
+/* Those of one sandbox, or with NULL all. */
+int snapshots_list(struct cordon_store *store, const char *sandbox, struct buf *out,
+                   struct error *err);
+int snapshots_find(struct cordon_store *store, const char *id, struct snapshot_record *out,
+                   struct error *err);
+
+/* Also expires all but the sandbox's last `keep`. */
+int snapshots_add(struct cordon_store *store, const struct snapshot_record *record, uint64_t keep,
+                  struct error *err);
+
+/* -EBUSY if it is a sandbox's origin. */
+int snapshots_remove(struct cordon_store *store, const char *id, struct error *err);
+
+/* Removes the expired ones, but no sandbox's origin. */
+int snapshots_prune(struct cordon_store *store, struct error *err);
+
+/* Whether a row names this disk, snapshot or image: 1, 0 or an error. */
+int store_needs_file(struct cordon_store *store, const char *name, struct error *err);

@@ -1,0 +1,166 @@
+#include "tree/tree.h"
+
+#include "base/folder.h"
+#include "base/text.h"
+#include "channel/message.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <search.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+
+struct sender {
+    int pipe_fd;
+    void (*on_warning)(const char *line);
+    struct buf path;
+    size_t top_len;
+    void *linked_files;
+    struct error *err;
+};
+
+struct linked_file {
+    struct {
+        uint64_t device, inode;
+    } key;
+    char path[];
+};
+
+static int send_any(struct sender *sender, int folder_fd, const char *name, unsigned depth);
+
+static int cannot_read(struct sender *sender, int code)
+{
+    return fail_errno(sender->err, code, "cannot copy %.300s", sender->path.data);
+}
+
+static int send_entry(struct sender *sender, enum tree_entry type, const struct stat *info,
+                      const char *name, const char *target)
+{
+    auto_buf struct buf body = { 0 };
+    if (info) {
+        buf_add_u32(&body, info->st_mode & ALLPERMS);
+        buf_add_u64(&body, (uint64_t)MAX(info->st_mtim.tv_sec, 0) * 1000000000 +
+                               (uint64_t)info->st_mtim.tv_nsec);
+        buf_add_u64(&body, type == TREE_FILE ? (uint64_t)info->st_size : 0);
+        buf_add_field(&body, span_of(name));
+        buf_add_field(&body, span_of(target));
+    }
+    int rc = body.failed ? -ENOMEM : message_send(sender->pipe_fd, (uint8_t)type, buf_span(&body));
+    return rc < 0 ? cannot_read(sender, rc) : 0;
+}
+
+static int compare_files(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(((struct linked_file *)NULL)->key));
+}
+
+/* The path under which this file was sent before, or NULL, and then it is noted under this one. */
+static const char *earlier_path(struct sender *sender, const struct stat *info)
+{
+    const char *path = sender->path.data + sender->top_len + 1;
+    size_t size = strlen(path) + 1;
+    auto_free struct linked_file *file = size < PATH_MAX ? malloc(sizeof(*file) + size) : NULL;
+    if (!file)
+        return NULL;
+    file->key.device = info->st_dev;
+    file->key.inode = info->st_ino;
+    memcpy(file->path, path, size);
+    struct linked_file **found = tsearch(file, &sender->linked_files, compare_files);
+    if (found && *found != file)
+        return (*found)->path;
+    if (found)
+        file = NULL;
+    return NULL;
+}
+
+static int send_file(struct sender *sender, int fd, const struct stat *info, const char *name)
+{
+    const char *earlier = name && info->st_nlink > 1 ? earlier_path(sender, info) : NULL;
+    if (earlier)
+        return send_entry(sender, TREE_HARD_LINK, info, name, earlier);
+    int rc = send_entry(sender, TREE_FILE, info, name, NULL);
+    for (off_t left = info->st_size; rc == 0 && left > 0;) {
+        ssize_t count = sendfile(sender->pipe_fd, fd, NULL, (size_t)left);
+        if (count < 0)
+            return cannot_read(sender, -errno);
+        if (count == 0)
+            return fail(sender->err, -EIO, "%.300s shrank during the copy", sender->path.data);
+        left -= count;
+    }
+    return rc;
+}
+
+static int send_folder(struct sender *sender, int *fd, const struct stat *info, const char *name,
+                       unsigned depth)
+{
+    if (depth >= TREE_MAX_DEPTH)
+        return fail(sender->err, -ELOOP, "%.300s is more than %d folders deep", sender->path.data,
+                    TREE_MAX_DEPTH);
+    auto_listing DIR *listing = fdopendir(*fd);
+    if (!listing)
+        return cannot_read(sender, -errno);
+    take_fd(fd);
+    int rc = send_entry(sender, TREE_FOLDER, info, name, NULL);
+    size_t len = sender->path.len;
+    for (const char *child; rc == 0 && (child = folder_next(listing));) {
+        buf_printf(&sender->path, "/%s", child);
+        rc = sender->path.failed ? fail(sender->err, -ENOMEM, "out of memory")
+                                 : send_any(sender, dirfd(listing), child, depth + 1);
+        buf_truncate(&sender->path, len);
+    }
+    if (rc == 0 && errno)
+        return cannot_read(sender, -errno);
+    return rc < 0 ? rc : send_entry(sender, TREE_LEAVE, NULL, NULL, NULL);
+}
+
+static int send_any(struct sender *sender, int folder_fd, const char *name, unsigned depth)
+{
+    struct stat info;
+    if (fstatat(folder_fd, name, &info, depth ? AT_SYMLINK_NOFOLLOW : 0) < 0)
+        return cannot_read(sender, -errno);
+    if (S_ISLNK(info.st_mode)) {
+        auto_free char *target = calloc(1, PATH_MAX);
+        if (!target || readlinkat(folder_fd, name, target, PATH_MAX - 1) < 0)
+            return cannot_read(sender, -errno);
+        return send_entry(sender, TREE_SYMLINK, &info, name, target);
+    }
+    if (!S_ISREG(info.st_mode) && !S_ISDIR(info.st_mode)) {
+        if (!depth)
+            return fail(sender->err, -EINVAL, "%.300s is neither a file nor a folder", name);
+        error_format(sender->err, 0, "skipped %.300s, which is not a file, a folder or a link",
+                     sender->path.data);
+        sender->on_warning(sender->err->message);
+        return 0;
+    }
+    auto_close int fd =
+        openat(folder_fd, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC | (depth ? O_NOFOLLOW : 0));
+    if (fd < 0)
+        return cannot_read(sender, -errno);
+    return S_ISDIR(info.st_mode) ? send_folder(sender, &fd, &info, depth ? name : NULL, depth)
+                                 : send_file(sender, fd, &info, depth ? name : NULL);
+}
+
+int tree_send(const char *path, int pipe_fd, void (*on_warning)(const char *line),
+              struct error *err)
+{
+    struct sender sender = { pipe_fd, on_warning, .top_len = strlen(path), .err = err };
+    buf_add_str(&sender.path, path);
+    int rc = sender.path.failed ? fail(err, -ENOMEM, "out of memory")
+                                : send_any(&sender, AT_FDCWD, path, 0);
+    tdestroy(sender.linked_files, free);
+    buf_free(&sender.path);
+    return rc;
+}
+
+char *tree_source_name(const char *path)
+{
+    size_t end = strlen(path);
+    while (end && path[end - 1] == '/')
+        end--;
+    size_t start = end;
+    while (start && path[start - 1] != '/')
+        start--;
+    struct span name = { path + start, end - start };
+    return !name.len || span_is(name, "..") ? strdup(".") : span_copy(name);
+}
