@@ -11,7 +11,7 @@
 
 enum {
     /* What a peer can still send on a stream once it is paused. */
-    STREAM_WINDOW_BYTES = 512 * 1024
+    STREAM_WINDOW_BYTES = 1024 * 1024
 };
 
 struct channel;

@@ -27,11 +27,15 @@ static void on_readable(int fd, short events, void *data)
 {
     struct link *link = data;
     struct error err;
-    ssize_t count = read(link->fd, link->input, sizeof(link->input));
-    if (count == 0 || (count < 0 && errno != EAGAIN))
+    /* A virtio port gives one page for each read, and all that follows costs as much for 64. */
+    size_t len = 0;
+    ssize_t count;
+    while (len < sizeof(link->input) &&
+           (count = read(link->fd, link->input + len, sizeof(link->input) - len)) > 0)
+        len += (size_t)count;
+    if (!len && (count == 0 || errno != EAGAIN))
         give_up(link, -EPIPE, "the channel closed");
-    else if (count > 0 &&
-             channel_receive(link->channel, (struct span){ link->input, (size_t)count }, &err) < 0)
+    else if (len && channel_receive(link->channel, (struct span){ link->input, len }, &err) < 0)
         give_up(link, -EPROTO, err.message);
 }
 

@@ -30,16 +30,23 @@ static struct group_path path_of(uint32_t id)
     return path;
 }
 
-pid_t group_fork(uint32_t id)
+int group_create(uint32_t id)
 {
     struct group_path path = path_of(id);
     struct sysinfo system;
-    if (sysinfo(&system) < 0 || mkdir(path.text, 0755) < 0)
-        return -errno;
-    auto_close int fd = open(path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int rc = io_write_setting(fd, "pids.max", "%lu", system.totalram / MEMORY_BYTES_FOR_EACH_TASK);
+    if (mkdir(path.text, 0755) < 0 || sysinfo(&system) < 0)
+        return errno == EEXIST ? 0 : -errno;
+    auto_close int fd = open(path.text, O_PATH | O_CLOEXEC);
+    return io_write_setting(fd, "pids.max", "%lu", system.totalram / MEMORY_BYTES_FOR_EACH_TASK);
+}
+
+pid_t group_fork(uint32_t id)
+{
+    int rc = group_create(id);
     if (rc < 0)
         return rc;
+    struct group_path path = path_of(id);
+    auto_close int fd = open(path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct clone_args args = { .flags = CLONE_INTO_CGROUP,
                                .exit_signal = SIGCHLD,
                                .cgroup = (unsigned)fd };

@@ -7,7 +7,10 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* As fork(), with the child in a new group. Returns a negative errno on failure. */
+/* Does nothing if it exists. */
+int group_create(uint32_t id);
+
+/* As fork(), with the child in that group. Returns a negative errno on failure. */
 pid_t group_fork(uint32_t id);
 
 void group_kill(uint32_t id);

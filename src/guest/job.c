@@ -33,8 +33,7 @@ struct job {
     struct stream *stream; /* NULL after the last reply, when any further output is dropped. */
     struct end status, input, outputs[2];
     struct evbuffer *pending_input;
-    bool is_connection, has_terminal, started, input_ended;
-    uint64_t oom_kills;
+    bool is_connection, has_terminal, started, input_ended, was_killed;
 };
 
 static LIST_HEAD(, job) jobs;
@@ -206,10 +205,18 @@ static size_t pass_output(struct job *job, size_t index)
     return (size_t)MAX(count, 0);
 }
 
+/* All that a pipe can hold at once, because each turn of its writer costs an emulated guest dearly.
+ */
+static void drain_output(struct job *job, size_t index)
+{
+    for (size_t total = 0, count; total < MAX_PIPE_BYTES && (count = pass_output(job, index));)
+        total += count;
+}
+
 static void on_output(int fd, short events, void *data)
 {
     struct job *job = data;
-    pass_output(job, fd == job->outputs[1].fd);
+    drain_output(job, fd == job->outputs[1].fd);
     watch_outputs(job);
     if (job->is_connection && job->outputs[0].fd < 0) {
         reply(job, REPLY_STDOUT_END, span_of(""));
@@ -316,11 +323,6 @@ static bool open_pipes(struct job *job, int streams[3], bool is_bulk)
     return true;
 }
 
-static uint64_t count_oom_kills(void)
-{
-    return io_read_counter(AT_FDCWD, "/proc/vmstat", "\noom_kill ");
-}
-
 static int spawn(struct job *job, struct event_base *loop, const struct start *start)
 {
     int streams[3] = { -1, -1, -1 };
@@ -347,7 +349,6 @@ void job_start(struct event_base *loop, struct stream *stream, uint32_t id,
         return;
     job->id = id;
     job->has_terminal = start->terminal.rows > 0;
-    job->oom_kills = count_oom_kills();
     int rc = spawn(job, loop, start);
     if (rc < 0)
         give_up(job, rc, "start a process");
@@ -398,7 +399,9 @@ static struct job *find_job(uint32_t id)
 
 void job_signal(uint32_t id, int signal_number)
 {
-    const struct job *job = find_job(id);
+    struct job *job = find_job(id);
+    if (job && signal_number == SIGKILL)
+        job->was_killed = true;
     if (signal_number == SIGKILL)
         group_kill(id);
     /* To its process group, as a terminal does, unless it is too young to have one. */
@@ -414,6 +417,15 @@ void job_resize(uint32_t id, struct terminal_size size)
         ioctl(job->outputs[0].fd, TIOCSWINSZ, &window);
 }
 
+/* Whether the kernel has killed anything for memory since the last time that this was asked. */
+static bool has_run_out_of_memory(void)
+{
+    static uint64_t seen;
+    uint64_t before = seen;
+    seen = io_read_counter(AT_FDCWD, "/proc/vmstat", "\noom_kill ");
+    return seen > before;
+}
+
 static void finish_command(struct job *job, int status)
 {
     /* The job outlives this call to it, because it still has its pid. */
@@ -422,12 +434,11 @@ static void finish_command(struct job *job, int status)
     job->pid = 0;
     /* All that it wrote is in the pipes by now. What it left running could write for ever. */
     for (size_t i = 0; job->stream && i < ARRAY_LEN(job->outputs); i++)
-        for (size_t total = 0, count; total < MAX_PIPE_BYTES && (count = pass_output(job, i));)
-            total += count;
+        drain_output(job, i);
 
     char body[] = { ENDING_EXITED, (char)WEXITSTATUS(status) };
     if (WIFSIGNALED(status)) {
-        bool is_oom = WTERMSIG(status) == SIGKILL && count_oom_kills() > job->oom_kills;
+        bool is_oom = WTERMSIG(status) == SIGKILL && has_run_out_of_memory() && !job->was_killed;
         body[0] = is_oom ? ENDING_OUT_OF_MEMORY : ENDING_SIGNALLED;
         body[1] = (char)WTERMSIG(status);
     }

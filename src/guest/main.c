@@ -2,7 +2,9 @@
  */
 #include "guest/machine.h"
 #include "guest/requests.h"
+#include "guest/wire.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 
@@ -14,6 +16,9 @@ int main(void)
         return 2;
     }
     signal(SIGPIPE, SIG_IGN);
+    /* Buffers stay in the heap: under emulation, mapping one afresh costs more than filling it. */
+    mallopt(M_MMAP_THRESHOLD, 2 * MAX_REQUEST_BYTES);
+    mallopt(M_TRIM_THRESHOLD, 8 * MAX_REQUEST_BYTES);
     int port_fd = machine_boot(&err);
     if (port_fd >= 0)
         requests_serve(port_fd, &err);

@@ -191,6 +191,9 @@ int requests_serve(int port_fd, struct error *err)
     if (!channel || !children || event_add(children, NULL) < 0)
         return fail(err, -ENOMEM, "out of memory");
 
+    /* Whatever is done before the template is saved, no clone has to do. */
+    group_create(FIRST_COMMAND_ID);
+
     /* A template is saved here. The host speaks first, so nothing is on its way at that moment. */
     int rc = io_write(port_fd, span_of(GUEST_BANNER)) ?: wait_for_host(port_fd);
     if (rc < 0 || !link_new(loop, port_fd, channel, on_fault, err))

@@ -6,6 +6,7 @@
 #include "tree/tree.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -89,7 +90,7 @@ static int run_built_in(enum task task, struct span arguments, struct error *err
     }
     const char *path = strings_next(&arguments) ?: "";
     if (task == TASK_SEND_TREE)
-        return tree_send(path, STDOUT_FILENO, print_line, err);
+        return tree_send(&(struct tree_source){ path, print_line, true }, STDOUT_FILENO, err);
     int rc = folder_create_parents(path, 0755);
     if (rc < 0)
         return fail_errno(err, rc, "cannot create the folders of %.300s", path);
@@ -106,6 +107,8 @@ void task_run(const struct start *start, const int streams[3], int status_fd)
         run_program(start->arguments, status_fd);
 
     closefrom(STDERR_FILENO + 1);
+    /* So that it does not take the CPU from the agent at each write to their pipe. */
+    sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){ 0 });
     int rc = run_built_in(start->task, start->arguments, &err);
     if (rc < 0)
         print_line(err.message);

@@ -15,6 +15,7 @@
 
 enum {
     GUEST_UID = 1000,
+    FIRST_COMMAND_ID = 1,
     GUEST_SEED_BYTES = 64,
     MAX_REQUEST_BYTES = 1024 * 1024,
     /* With its headers, this fills a power of two, which is what libevent allocates. */

@@ -25,9 +25,10 @@ static void *run_half(void *data)
 {
     struct half *half = data;
     const struct copy *copy = half->copy;
+    struct tree_source from = { copy->source, copy->on_warning, false };
     struct tree_destination to = { copy->destination, half->name, false, copy->max_bytes };
     half->rc = copy->is_outward ? tree_receive(half->fd, &to, &half->err)
-                                : tree_send(copy->source, half->fd, copy->on_warning, &half->err);
+                                : tree_send(&from, half->fd, &half->err);
     close_fd(&half->fd);
     return NULL;
 }

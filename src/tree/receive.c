@@ -6,6 +6,7 @@
 #include "tree/tree.h"
 
 #include "base/folder.h"
+#include "base/io.h"
 #include "base/time.h"
 #include "channel/message.h"
 
@@ -84,7 +85,7 @@ static int next_entry(struct receiver *receiver, struct entry *entry)
         !read_text(&in, entry->name, sizeof(entry->name)) ||
         !read_text(&in, receiver->target, sizeof(receiver->target)) || !reader_done(&in))
         return malformed(receiver);
-    entry->mode = mode & (receiver->to->trusts_sender ? ALLPERMS : ACCESSPERMS);
+    entry->mode = mode & (receiver->to->in_guest ? ALLPERMS : ACCESSPERMS);
     entry->times[1].tv_sec = (time_t)(changed_ns / 1000000000);
     entry->times[1].tv_nsec = (long)(changed_ns % 1000000000);
 
@@ -104,22 +105,42 @@ static int set_attributes(struct receiver *receiver, int fd, const char *name,
     return 0;
 }
 
+/* Each of these two takes what it moves off `left`. */
+static int move_direct(int pipe_fd, int fd, uint64_t *left)
+{
+    auto_free char *piece = aligned_alloc(4096, TREE_DIRECT_BYTES);
+    if (!piece || fcntl(fd, F_SETFL, O_DIRECT) < 0)
+        return 0;
+    for (; *left >= TREE_DIRECT_BYTES; *left -= TREE_DIRECT_BYTES) {
+        int rc = io_read(pipe_fd, piece, TREE_DIRECT_BYTES, NEVER)
+                     ?: io_write(fd, (struct span){ piece, TREE_DIRECT_BYTES });
+        if (rc < 0)
+            return rc;
+    }
+    return fcntl(fd, F_SETFL, 0) < 0 ? -errno : 0;
+}
+
+static int move_rest(int pipe_fd, int fd, uint64_t *left)
+{
+    for (ssize_t count; *left; *left -= (uint64_t)count)
+        if ((count = splice(pipe_fd, NULL, fd, NULL, MIN(*left, 1u << 30), 0)) <= 0)
+            return count ? -errno : -EPIPE;
+    return 0;
+}
+
 static int receive_file(struct receiver *receiver, int folder_fd, const char *name,
                         const struct entry *entry)
 {
     auto_close int fd = openat(folder_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return cannot_write(receiver, -errno, name);
-    for (uint64_t left = entry->size; left;) {
-        ssize_t count = splice(receiver->pipe_fd, NULL, fd, NULL, MIN(left, 1u << 30), 0);
-        if (count <= 0) {
-            int rc = count ? cannot_write(receiver, -errno, name) : cut_short(receiver);
-            unlinkat(folder_fd, name, 0);
-            return rc;
-        }
-        left -= (uint64_t)count;
-    }
-    return set_attributes(receiver, fd, name, entry);
+    uint64_t left = entry->size;
+    bool is_direct = receiver->to->in_guest && left >= TREE_DIRECT_BYTES;
+    int rc = is_direct ? move_direct(receiver->pipe_fd, fd, &left) : 0;
+    if (rc == 0 && (rc = move_rest(receiver->pipe_fd, fd, &left)) == 0)
+        return set_attributes(receiver, fd, name, entry);
+    unlinkat(folder_fd, name, 0);
+    return rc == -EPIPE ? cut_short(receiver) : cannot_write(receiver, rc, name);
 }
 
 static int receive_hard_link(struct receiver *receiver, int folder_fd, const char *name)
@@ -198,7 +219,7 @@ static int receive_top(struct receiver *receiver, char *path)
     bool must_be_folder = len && path[len - 1] == '/';
     while (len > 1 && path[len - 1] == '/')
         path[--len] = '\0';
-    auto_close int fd = open(path, O_PATH | O_CLOEXEC | (to->trusts_sender ? 0 : O_NOFOLLOW));
+    auto_close int fd = open(path, O_PATH | O_CLOEXEC | (to->in_guest ? 0 : O_NOFOLLOW));
     struct stat info = { 0 };
     if (fd >= 0 && fstat(fd, &info) < 0)
         return cannot_write(receiver, -errno, path);

@@ -13,7 +13,7 @@
 
 struct sender {
     int pipe_fd;
-    void (*on_warning)(const char *line);
+    const struct tree_source *from;
     struct buf path;
     size_t top_len;
     void *linked_files;
@@ -74,21 +74,28 @@ static const char *earlier_path(struct sender *sender, const struct stat *info)
     return NULL;
 }
 
+static int send_bytes(struct sender *sender, int fd, int flags, off_t len)
+{
+    if (len && sender->from->in_guest)
+        fcntl(fd, F_SETFL, flags);
+    for (ssize_t count; len > 0; len -= count) {
+        if ((count = sendfile(sender->pipe_fd, fd, NULL, (size_t)len)) < 0)
+            return cannot_read(sender, -errno);
+        if (count == 0)
+            return fail(sender->err, -EIO, "%.300s shrank during the copy", sender->path.data);
+    }
+    return 0;
+}
+
 static int send_file(struct sender *sender, int fd, const struct stat *info, const char *name)
 {
     const char *earlier = name && info->st_nlink > 1 ? earlier_path(sender, info) : NULL;
     if (earlier)
         return send_entry(sender, TREE_HARD_LINK, info, name, earlier);
-    int rc = send_entry(sender, TREE_FILE, info, name, NULL);
-    for (off_t left = info->st_size; rc == 0 && left > 0;) {
-        ssize_t count = sendfile(sender->pipe_fd, fd, NULL, (size_t)left);
-        if (count < 0)
-            return cannot_read(sender, -errno);
-        if (count == 0)
-            return fail(sender->err, -EIO, "%.300s shrank during the copy", sender->path.data);
-        left -= count;
-    }
-    return rc;
+    off_t rest = info->st_size % TREE_DIRECT_BYTES;
+    int rc = send_entry(sender, TREE_FILE, info, name, NULL)
+                 ?: send_bytes(sender, fd, O_DIRECT, info->st_size - rest);
+    return rc ?: send_bytes(sender, fd, 0, rest);
 }
 
 static int send_folder(struct sender *sender, int *fd, const struct stat *info, const char *name,
@@ -130,7 +137,7 @@ static int send_any(struct sender *sender, int folder_fd, const char *name, unsi
             return fail(sender->err, -EINVAL, "%.300s is neither a file nor a folder", name);
         error_format(sender->err, 0, "skipped %.300s, which is not a file, a folder or a link",
                      sender->path.data);
-        sender->on_warning(sender->err->message);
+        sender->from->on_warning(sender->err->message);
         return 0;
     }
     auto_close int fd =
@@ -141,10 +148,10 @@ static int send_any(struct sender *sender, int folder_fd, const char *name, unsi
                                  : send_file(sender, fd, &info, depth ? name : NULL);
 }
 
-int tree_send(const char *path, int pipe_fd, void (*on_warning)(const char *line),
-              struct error *err)
+int tree_send(const struct tree_source *from, int pipe_fd, struct error *err)
 {
-    struct sender sender = { pipe_fd, on_warning, .top_len = strlen(path), .err = err };
+    const char *path = from->path;
+    struct sender sender = { pipe_fd, from, .top_len = strlen(path), .err = err };
     buf_add_str(&sender.path, path);
     int rc = sender.path.failed ? fail(err, -ENOMEM, "out of memory")
                                 : send_any(&sender, AT_FDCWD, path, 0);

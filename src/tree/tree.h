@@ -15,7 +15,12 @@
 enum {
     TREE_MAX_DEPTH = 256,
     /* What an entry counts for in a limit, beside its contents. */
-    TREE_ENTRY_BYTES = 4096
+    TREE_ENTRY_BYTES = 4096,
+    /*
+     * A guest moves a file in pieces of this size past its page cache, which under emulation costs
+     * more than all the rest of a copy, and would hold the host's memory afterwards.
+     */
+    TREE_DIRECT_BYTES = 512 * 1024
 };
 
 /* Each but the last has: u32 mode, u64 time of change in ns, u64 size, name, target. */
@@ -27,16 +32,21 @@ enum tree_entry {
     TREE_LEAVE
 };
 
-/* Follows `path` itself if it is a link. It skips sockets, pipes and devices, with a warning. */
-int tree_send(const char *path, int pipe_fd, void (*on_warning)(const char *line),
-              struct error *err);
+struct tree_source {
+    const char *path; /* Followed if it is a link. */
+    /* Sockets, pipes and devices are skipped, with a warning. */
+    void (*on_warning)(const char *line);
+    bool in_guest;
+};
+
+int tree_send(const struct tree_source *from, int pipe_fd, struct error *err);
 
 struct tree_destination {
     const char *path;
     /* If `path` is a folder, the copy goes into it under this name. With ".", it is merged. */
     const char *name;
-    /* A hostile sender's set-id bits are dropped, and a link at `path` is not followed. */
-    bool trusts_sender;
+    /* Elsewhere the sender is hostile: set-id bits are dropped, and a link at `path` is refused. */
+    bool in_guest;
     uint64_t max_bytes;
 };
 

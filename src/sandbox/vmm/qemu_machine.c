@@ -7,7 +7,8 @@
 /* The guest's kernel is no boundary, so it skips the hardening that only costs time. */
 #define KERNEL_LINE                                                                                \
     "console=ttyS0 quiet panic=-1 oops=panic reboot=t cryptomgr.notests no_timer_check "           \
-    "init_on_alloc=0 transparent_hugepage=madvise"
+    "init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off audit=0 lsm=landlock "      \
+    "transparent_hugepage=madvise"
 
 /* x86-64-v2, which many wheels need. Without arat an idle guest takes 5% of a core. */
 #define EMULATED_CPU "qemu64,+arat,+ssse3,+sse4.1,+sse4.2,+popcnt"
@@ -67,10 +68,12 @@ void qemu_add_machine(struct words *words, bool has_kvm, uint64_t vcpus, uint64_
     if (!boots)
         return;
     words_add(words, "-append");
-    /* Random addresses defeat the emulator's cache, and make each exec up to six times slower. */
+    /* Random addresses and retpolines defeat the emulator's caches. The first slows exec sixfold.
+     */
     if (has_kvm)
         words_add(words, KERNEL_LINE);
     else
-        words_add(words, KERNEL_LINE " norandmaps tsc=reliable tsc_early_khz=%" PRIu64,
+        words_add(words,
+                  KERNEL_LINE " norandmaps mitigations=off tsc=reliable tsc_early_khz=%" PRIu64,
                   measure_tsc_khz());
 }
