@@ -21,6 +21,15 @@ add_cmocka_test(unit/test_token.c script)
 add_cmocka_test(unit/test_protocol.c script fake_worker)
 add_cmocka_test(unit/test_typescript.c engine)
 
+add_library(fake_guest STATIC support/fake_guest.c support/tree_yard.c ../src/sandbox/supervisor/call.c)
+target_link_libraries(fake_guest PUBLIC sandbox)
+add_cmocka_test(unit/test_guest_channel.c fake_guest)
+add_cmocka_test(unit/test_tree.c fake_guest)
+
+# For pytest to run, since it needs an image.
+add_executable(test_warm_pool sandbox/test_warm_pool.c)
+target_link_libraries(test_warm_pool PRIVATE sandbox PkgConfig::cmocka)
+
 # These see only cordon.h and the shared library, as an application does.
 add_library(harness STATIC support/harness.c)
 target_link_libraries(harness PUBLIC base PkgConfig::cmocka PkgConfig::jansson)
@@ -45,6 +54,12 @@ if(NOT CORDON_SANITIZE)
                         LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
   add_executable(without-syscall support/without_syscall.c)
   target_link_libraries(without-syscall PRIVATE seccomp_static)
+
+  if(guest_kernel)
+    add_executable(probe-vmm support/probe_vmm.c)
+    add_executable(probe-cgroup support/probe_cgroup.c ../src/sandbox/vmm/cgroup.c)
+    target_link_libraries(probe-cgroup PRIVATE guest_support)
+  endif()
   return()
 endif()
 
@@ -62,6 +77,9 @@ add_fuzzer(ledger script fake_worker)
 add_fuzzer(token script)
 add_fuzzer(tools_file tools script)
 add_fuzzer(typescript engine)
+add_fuzzer(guest_channel fake_guest)
+add_fuzzer(tree fake_guest)
+add_fuzzer(monitor sandbox)
 add_fuzzer(context script)
 target_sources(fuzz_context PRIVATE ../sdk/bridge/context.c)
 target_include_directories(fuzz_context PRIVATE ../sdk)

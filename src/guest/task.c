@@ -1,11 +1,13 @@
 #include "guest/task.h"
 
+#include "base/file.h"
 #include "base/folder.h"
 #include "base/io.h"
 #include "guest/user.h"
 #include "tree/tree.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -38,7 +40,7 @@ static int prepare(const struct start *start, const int streams[3], struct error
     if (!user || !folder)
         return fail(err, -ENOMEM, "out of memory");
     clearenv();
-    int rc = user_become(user, start->task != TASK_PROGRAM, err);
+    int rc = user_become(user, start->task != TASK_PROGRAM && start->task != TASK_SCRIPT, err);
     if (rc < 0)
         return rc;
     for (size_t i = 0; i < ARRAY_LEN(default_environment); i++)
@@ -82,8 +84,31 @@ static void print_line(const char *line)
     dprintf(STDERR_FILENO, "%s\n", line);
 }
 
+/* It is kept where it will not be in the image. Without a #! line, its first failure ends it. */
+static int run_script(struct error *err)
+{
+    static const char path[] = "/run/setup";
+    auto_buf struct buf script = { 0 };
+    int rc = file_read("-", SIZE_MAX - 1, &script, err);
+    if (rc < 0)
+        return rc;
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0700);
+    if (fd < 0 || (rc = io_write(fd, buf_span(&script))) < 0 || close(fd) < 0)
+        return fail_errno(err, rc ?: -errno, "cannot write %s", path);
+    const char *shell = access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh";
+    if (span_starts(buf_span(&script), "#!"))
+        execl(path, path, NULL);
+    else
+        execl(shell, shell, "-e", path, NULL);
+    return fail_errno(err, -errno, "cannot run the script's interpreter");
+}
+
 static int run_built_in(enum task task, struct span arguments, struct error *err)
 {
+    if (task == TASK_SCRIPT)
+        return run_script(err);
+    /* So that it does not take the CPU from the agent at each write to their pipe. */
+    sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){ 0 });
     if (task == TASK_UNPACK_ROOT) {
         int rc = unpack_root(err);
         return rc < 0 ? rc : user_create_default(err);
@@ -107,8 +132,6 @@ void task_run(const struct start *start, const int streams[3], int status_fd)
         run_program(start->arguments, status_fd);
 
     closefrom(STDERR_FILENO + 1);
-    /* So that it does not take the CPU from the agent at each write to their pipe. */
-    sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){ 0 });
     int rc = run_built_in(start->task, start->arguments, &err);
     if (rc < 0)
         print_line(err.message);

@@ -68,6 +68,7 @@ enum task {
     TASK_RECEIVE_TREE, /* Arguments: the destination, and the source's name */
     TASK_SEND_TREE,    /* Argument: the source */
     TASK_UNPACK_ROOT,  /* Makes an empty disk into an image, from the tarball on its input */
+    TASK_SCRIPT,       /* Runs the script on its input */
     TASK_END
 };
 

@@ -94,7 +94,7 @@ static void *read_log(void *data)
 
 static void add_words(struct words *words, const char *packages)
 {
-    words_add_all(words, "mmdebstrap --mode=unshare --variant=apt --format=tar "
+    words_add_all(words, "mmdebstrap --mode=unshare --variant=minbase --format=tar "
                          "--dpkgopt=path-exclude=/usr/share/man/* "
                          "--dpkgopt=path-exclude=/usr/share/locale/* "
                          "--dpkgopt=path-exclude=/usr/share/doc/* "

@@ -11,13 +11,6 @@
 
 #define IMAGE_BYTES (UINT64_C(32) << 30)
 
-/* The script comes on standard input, and is kept where it will not be in the image. */
-static const char script_runner[] =
-    "cat >/run/setup && chmod +x /run/setup && exec </dev/null && read -r first </run/setup\n"
-    "case $first in '#!'*) exec /run/setup ;; esac\n"
-    "[ -x /bin/bash ] && exec /bin/bash -e /run/setup\n"
-    "exec /bin/sh -e /run/setup";
-
 static int unpack(const struct machine *machine, int tarball_fd, struct error *err)
 {
     struct start start = { TASK_UNPACK_ROOT, .user = span_of("root") };
@@ -37,17 +30,13 @@ static int install_packages(const struct machine *machine, const struct recipe *
 
 static int run_script(const struct machine *machine, const struct recipe *recipe, struct error *err)
 {
-    auto_buf struct buf arguments = { 0 };
-    strings_add(&arguments, "/bin/sh");
-    strings_add(&arguments, "-c");
-    strings_add(&arguments, script_runner);
     auto_close int fd = memfd_create("script", MFD_CLOEXEC);
-    if (arguments.failed || io_write(fd, recipe->script) < 0 || lseek(fd, 0, SEEK_SET) < 0)
+    if (io_write(fd, recipe->script) < 0 || lseek(fd, 0, SEEK_SET) < 0)
         return fail(err, -ENOMEM, "out of memory");
 
     recipe->on_progress("running the set-up script...");
     struct session session = {
-        { .user = span_of("root"), .arguments = buf_span(&arguments) },
+        { TASK_SCRIPT, .user = span_of("root") },
         .timeout_ms = recipe->script_timeout_ms,
         .input_fd = fd,
         .on_output = recipe->on_script_output,

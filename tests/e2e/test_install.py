@@ -58,8 +58,13 @@ def test_the_library_exports_exactly_its_header(prefix):
 def test_the_manual_has_every_flag(prefix):
     page = prefix / "share/man/man1/cordon.1"
     manual = output_of("man", "--local-file", page, env=os.environ | {"MANWIDTH": "200"})
-    reference = (prefix / "share/doc/cordon/docs/cli.md").read_text()
-    for command in ("run", "resume", "runs"):
-        flags = re.findall(r"^  (-\S+)", output_of(prefix / "bin/cordon", command, "-h"), re.M)
-        assert flags
-        assert [flag for flag in flags if flag not in manual or flag not in reference] == []
+    pages = (prefix / f"share/doc/cordon/docs/{name}.md" for name in ("cli", "sandboxes", "images"))
+    reference = "".join(page.read_text() for page in pages)
+
+    def check(*command):
+        """Returns the commands at and below this one."""
+        entries = re.findall(r"^  (\S+)", output_of(prefix / "bin/cordon", *command, "-h"), re.M)
+        assert [entry for entry in entries if entry not in manual or entry not in reference] == []
+        return [command, *(c for e in entries if e[0] != "-" for c in check(*command, e))]
+
+    assert {("run",), ("exec",), ("sandbox", "cp"), ("image", "build")} < set(check())

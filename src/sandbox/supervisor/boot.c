@@ -79,8 +79,10 @@ static int start_vmm(const struct places *places, char key[DIGEST_SIZE], struct 
     if (!vmm_driver()->save || setting("CORDON_COLD_BOOT"))
         return vmm_start(&supervisor.vmm, &config, err) ?: vmm_await_banner(&supervisor.vmm, err);
     rc = template_use(places, SUPERVISOR_FOLDER, &config, key, err);
-    auto_close int state_fd = config.state_fd;
-    return rc ?: vmm_start(&supervisor.vmm, &config, err);
+    if (rc == 0)
+        rc = vmm_start(&supervisor.vmm, &config, err);
+    close_fd(&config.state_fd);
+    return rc;
 }
 
 static int set_up_guest(struct error *err)

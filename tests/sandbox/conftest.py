@@ -1,0 +1,250 @@
+"""Real guests, always emulated. Each test has a home of its own, and must leave nothing in it."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+RELEASE, SANITIZED = ROOT / "build", ROOT / "build" / "sanitize"
+NOTICE = (
+    "cordon: using software emulation, which is slow and no security boundary "
+    "(CORDON_ACCEL is tcg)\n"
+)
+MIB = 1 << 20
+IS_ROOT = os.geteuid() == 0
+# When root runs the tests, this account of Debian's stands in for an ordinary user.
+USER = "daemon"
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return value
+
+
+def read_proc(pid, name):
+    try:
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    except OSError:
+        return b""
+
+
+def status(pid):
+    lines = read_proc(pid, "status").decode().splitlines()
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+def is_alive(pid):
+    return status(pid).get("State", "X")[0] not in "ZX"
+
+
+def children(pid):
+    return [int(word) for word in read_proc(pid, f"task/{pid}/children").split()]
+
+
+def vmm_of(supervisor):
+    (keeper,) = children(supervisor)
+    (vmm,) = children(keeper)
+    return vmm
+
+
+def peak_mib(pid):
+    return int(status(pid)["VmHWM"].split()[0]) / 1024
+
+
+class Cordon:
+    def __init__(self, program, folder, cache, prefix=()):
+        self.program, self.folder, self.prefix = program, folder, list(prefix)
+        self.home = folder / "home"
+        findings = f"exitcode=99:log_path={folder}/finding"
+        self.env = {
+            "PATH": "/usr/bin:/bin",
+            "CORDON_HOME": str(self.home),
+            "CORDON_CACHE": str(cache),
+            "CORDON_ACCEL": "tcg",
+            "ASAN_OPTIONS": findings,
+            "UBSAN_OPTIONS": findings,
+        }
+        for name in ("http_proxy", "https_proxy", "CORDON_DEBIAN_MIRROR"):
+            if name in os.environ:
+                self.env[name] = os.environ[name]
+
+    def start(self, *words, env=None, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen(
+            [*self.prefix, self.program, *map(str, words)],
+            cwd=self.folder,
+            env=self.env | (env or {}),
+            **pipes | options,
+        )
+
+    def __call__(self, *words, stdin=b"", **options):
+        """Gives stdout as bytes, and stderr as text without the notice about emulation."""
+        with self.start(*words, **options) as process:
+            try:
+                stdout, stderr = process.communicate(stdin, timeout=900)
+            finally:
+                process.kill()
+        stderr = stderr.decode(errors="replace").removeprefix(NOTICE)
+        return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+
+    def ok(self, *words, **options):
+        done = self(*words, **options)
+        assert done.returncode == 0, done
+        return done.stdout.decode().strip()
+
+    def refusal(self, *words, code=1, **options):
+        done = self(*words, **options)
+        assert (done.returncode, done.stdout) == (code, b""), done
+        assert done.stderr.startswith("cordon: "), done
+        return done.stderr
+
+    def listing(self, *words):
+        (rows,) = json.loads(self.ok(*words, "--json")).values()
+        return rows
+
+    def create(self, name, *flags, **options):
+        self.ok("sandbox", "create", name, *flags, **options)
+        return Sandbox(self, name)
+
+    def supervisors(self):
+        mark = "CORDON_HOME={CORDON_HOME}\0".format_map(self.env).encode()
+        pids = (int(entry.name) for entry in Path("/proc").glob("[0-9]*"))
+        return [
+            pid
+            for pid in pids
+            if read_proc(pid, "cmdline").startswith(b"cordon-supervisor\0")
+            and mark in read_proc(pid, "environ")
+        ]
+
+    def files(self, folder):
+        return sorted((self.home / folder).glob("*"))
+
+    def leftovers(self):
+        folders = ("run", "disks", "snapshots", "images")
+        return self.supervisors() + [path for folder in folders for path in self.files(folder)]
+
+    def tidy(self):
+        try:
+            for sandbox in self.listing("sandbox", "ls"):
+                self.ok("sandbox", "rm", sandbox["name"])
+            for snapshot in self.listing("sandbox", "snapshots"):
+                self.ok("sandbox", "rm", "--snapshot", snapshot["id"])
+            wait_for(lambda: not self.supervisors())
+            assert [path.read_text() for path in self.folder.glob("finding.*")] == []
+            assert self.leftovers() == []
+        finally:
+            for pid in self.supervisors():
+                os.kill(pid, signal.SIGKILL)
+
+
+class Sandbox:
+    def __init__(self, cordon, name):
+        self.cordon, self.name = cordon, name
+
+    def words(self, script, *flags):
+        return ("sandbox", "exec", self.name, *flags, "--", "bash", "-c", script)
+
+    def __call__(self, script, *flags, **options):
+        return self.cordon(*self.words(script, *flags), **options)
+
+    def sh(self, script, *flags, **options):
+        return self.cordon.ok(*self.words(script, *flags), **options)
+
+    def start(self, script, *flags, **options):
+        """Returns once the script is under way."""
+        process = self.cordon.start(*self.words(f"echo; {script}", *flags), bufsize=0, **options)
+        assert process.stdout.readline() == b"\n"
+        return process
+
+    def do(self, action, *words):
+        return self.cordon.ok("sandbox", action, self.name, *words)
+
+    def row(self):
+        return {row["name"]: row for row in self.cordon.listing("sandbox", "ls")}[self.name]
+
+
+@contextlib.contextmanager
+def shared_folder():
+    """One that other users can enter, as they cannot pytest's own."""
+    with tempfile.TemporaryDirectory(prefix="cordon-test-") as name:
+        os.chmod(name, 0o755)
+        yield Path(name)
+
+
+def as_ordinary_user(folder):
+    """The ids that useradd would have given that user exist only in a mount namespace of its own."""
+    if not IS_ROOT:
+        return []
+    shutil.chown(folder, USER, USER)
+    (folder / "ids").write_text(f"{USER}:1000000:65536\n")
+    script = 'mount --bind "$0" /etc/subuid && mount --bind "$0" /etc/subgid && exec "$@"'
+    become = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
+    return ["unshare", "--mount", "sh", "-c", script, folder / "ids", *become]
+
+
+@pytest.fixture(scope="session")
+def installed():
+    with shared_folder() as prefix:
+        subprocess.run(
+            ["cmake", "--install", RELEASE, "--prefix", prefix], check=True, capture_output=True
+        )
+        yield prefix
+
+
+@pytest.fixture(scope="session")
+def first_use(installed):
+    """An ordinary user's first command. $CORDON_TEST_CACHE, a cache that has `base`, saves the wait."""
+    with shared_folder() as folder:
+        user = Cordon(installed / "bin/cordon", folder, folder / "cache", as_ordinary_user(folder))
+        user.first = user("exec", "--", "python3", "-c", "print(6*7)")
+        user.first_leftovers = user.leftovers()
+        yield user
+        user.tidy()
+
+
+@pytest.fixture(scope="session")
+def cache(request, tmp_path_factory):
+    if "CORDON_TEST_CACHE" in os.environ:
+        source = Path(os.environ["CORDON_TEST_CACHE"])
+    else:
+        source = Path(request.getfixturevalue("first_use").env["CORDON_CACHE"])
+    folder = tmp_path_factory.mktemp("cache")
+    (folder / "v1").mkdir()
+    subprocess.run(
+        ["cp", "-R", source / "v1/images", source / "v1/names", folder / "v1"], check=True
+    )
+    yield folder
+    shutil.rmtree(folder)
+
+
+def fixture_of(build, scope):
+    @pytest.fixture(scope=scope)
+    def fixture(tmp_path_factory, cache):
+        cordon = Cordon(build / "cordon", tmp_path_factory.mktemp("test"), cache)
+        yield cordon
+        cordon.tidy()
+
+    return fixture
+
+
+cordon = fixture_of(SANITIZED, "function")
+module_cordon = fixture_of(SANITIZED, "module")
+# For what the sanitizers would change, such as a process's memory.
+release = fixture_of(RELEASE, "function")
+
+
+@pytest.fixture(scope="module")
+def box(module_cordon):
+    """One running sandbox, for the tests of a file to share."""
+    return module_cordon.create("box")

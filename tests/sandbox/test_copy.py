@@ -1,0 +1,118 @@
+"""An honest agent's copies. tests/unit/test_tree.c has the streams that a hostile one could send."""
+
+import os
+import random
+import stat
+
+import pytest
+from conftest import MIB
+
+
+def describe(top):
+    entries = {}
+    for path in [top, *top.rglob("*")]:
+        info = path.lstat()
+        content = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+        links = 0 if stat.S_ISDIR(info.st_mode) else info.st_nlink
+        entries[path.relative_to(top)] = (info.st_mode, info.st_mtime_ns, links, content)
+    return entries
+
+
+@pytest.fixture
+def cp(box):
+    return lambda *words: box.cordon("sandbox", "cp", *words)
+
+
+def test_a_tree_comes_back_as_it_went(box, cp, tmp_path):
+    top = tmp_path / "tree"
+    (top / "empty").mkdir(parents=True)
+    (top / "deep/er").mkdir(parents=True)
+    sizes = [0, 1, 4097, MIB // 2 - 1, MIB // 2, 3 * MIB + 5]
+    for size in sizes:
+        (top / f"deep/{size}").write_bytes(random.Random(size).randbytes(size))
+    for name in ["é ✓", "line\nbreak", "-rf", "a:b", os.fsdecode(b"\xff"), "n" * 255]:
+        (top / name).write_bytes(os.fsencode(name))
+    (top / "run").write_text("#!/bin/sh\necho ran\n")
+    (top / "run").chmod(0o751)
+    (top / "relative").symlink_to("deep/1")
+    (top / "dangling").symlink_to("/no/such/file")
+    os.link(top / "deep/4097", top / "deep/er/twin")
+    (top / "deep/er").chmod(0o555)
+
+    assert cp(top, "box:/opt/new/place").returncode == 0
+    script = "cd /opt/new/place; ./run; stat -c '%U %a' run; stat -c %h deep/er/twin"
+    assert box.sh(script).split() == ["ran", "sandbox", "751", "2"]
+    assert cp("box:/opt/new/place", tmp_path / "back").returncode == 0
+    assert describe(tmp_path / "back") == describe(top)
+
+
+def test_where_a_copy_lands(box, cp, tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/file").write_text("first")
+    box.sh("mkdir -p land/into land/merged")
+    for source, destination in [
+        ("src/file", "land/named"),
+        ("src/file", "land/made/"),
+        ("src", "land/into"),
+        ("src/.", "land/merged"),
+    ]:
+        assert cp(f"{tmp_path}/{source}", f"box:{destination}").returncode == 0
+    (tmp_path / "src/file").write_text("2nd")
+    assert cp(tmp_path / "src/file", "box:land/named", "--user", "root").returncode == 0
+    assert box.sh("find land -type f -printf '%P %u %s\\n' | sort").splitlines() == [
+        "into/src/file sandbox 5",
+        "made/file sandbox 5",
+        "merged/file sandbox 5",
+        "named root 3",
+    ]
+
+
+def test_a_copy_out_follows_no_link_that_a_guest_made(box, cp, tmp_path):
+    outside, inside = tmp_path / "outside", tmp_path / "inside"
+    outside.mkdir()
+    (outside / "precious").write_text("kept")
+    box.sh(f"mkdir trap; ln -s {outside} trap/folder; ln -s {outside}/precious trap/file")
+    assert cp("box:trap", inside).returncode == 0
+    assert os.readlink(inside / "folder") == str(outside)
+
+    box.sh("rm trap/*; echo new >trap/file")
+    assert cp("box:trap/.", inside).returncode == 0
+    assert not (inside / "file").is_symlink() and (inside / "file").read_text() == "new\n"
+    for destination in (inside / "folder", f"{inside}/folder/"):
+        assert "is a link" in cp("box:trap/file", destination).stderr
+    box.sh("mkdir trap/folder; echo planted >trap/folder/precious")
+    assert cp("box:trap/.", inside).returncode == 1
+    assert {path.name: path.read_text() for path in outside.iterdir()} == {"precious": "kept"}
+
+
+def test_a_copy_out_drops_set_id_bits_and_special_files(box, cp, tmp_path):
+    box.sh("mkdir odd; cd odd; touch su; chmod 6755 su; mkfifo pipe; sudo mknod disk b 8 0")
+    done = cp("box:odd", tmp_path)
+    assert done.returncode == 0 and "skipped odd/pipe" in done.stderr and "odd/disk" in done.stderr
+    assert [(p.name, p.stat().st_mode) for p in (tmp_path / "odd").iterdir()] == [("su", 0o100755)]
+
+
+def test_the_limit_on_a_copy_out(box, cp, tmp_path):
+    box.sh("truncate -s 100G huge; truncate -s 2M fits")
+    assert "exceeds its limit" in cp("box:huge", tmp_path).stderr
+    assert "exceeds its limit" in cp("box:fits", tmp_path, "--max-size", "1M").stderr
+    assert list(tmp_path.iterdir()) == []
+    assert cp("box:fits", tmp_path, "--max-size", "3M").returncode == 0
+    assert (tmp_path / "fits").read_bytes() == bytes(2 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        (["missing", "box:x"], 1, "cordon: cannot copy missing: No such file"),
+        (["box:missing", "x"], 1, "in the sandbox: cannot copy missing: No such file"),
+        (["box:/etc/hosts", "no/folder/x"], 1, "cannot write no/folder/x"),
+        (["/etc/passwd", "box:/etc/hosts/x"], 1, "in the sandbox: cannot write"),
+        (["box:/dev/zero", "x"], 1, "neither a file nor a folder"),
+        (["a", "b"], 2, "exactly one side"),
+        (["box:a", "box:b"], 2, "exactly one side"),
+        (["nemo:a", "b"], 1, 'no sandbox "nemo"'),
+    ],
+)
+def test_a_copy_that_cannot_be_made(box, words, code, message):
+    assert message in box.cordon.refusal("sandbox", "cp", *words, code=code)

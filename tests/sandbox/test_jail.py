@@ -1,0 +1,102 @@
+"""What a VMM that had been taken over could do."""
+
+import json
+import os
+import shutil
+
+import pytest
+from conftest import RELEASE, read_proc, shared_folder, status, vmm_of
+
+
+@pytest.fixture(
+    params=["release", "first_use"], ids=["as whoever runs this", "as an ordinary user"]
+)
+def anyone(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_the_real_vmm_has_nothing(anyone):
+    box = anyone.create("jailed", env={"SECRET": "kept"})
+    (supervisor,) = anyone.supervisors()
+    vmm = vmm_of(supervisor)
+    facts = status(vmm)
+    assert "0" not in (facts["Uid"] + " " + facts["Gid"]).split()
+    assert {facts[f"Cap{kind}"] for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {"0" * 16}
+    assert facts["NoNewPrivs"] == "1"
+    assert int(facts["Seccomp_filters"]) == int(status(supervisor)["Seccomp_filters"]) + 2
+    assert read_proc(vmm, "environ") == b"PWD=/\0"
+    for kind in ("user", "pid", "net", "mnt", "ipc", "uts", "cgroup"):
+        assert os.readlink(f"/proc/{vmm}/ns/{kind}") != os.readlink(f"/proc/{supervisor}/ns/{kind}")
+    assert [line.split()[0] for line in read_proc(vmm, "net/dev").splitlines()[2:]] == [b"lo:"]
+    assert set(os.listdir(f"/proc/{vmm}/root")) <= {"usr", "lib", "lib64", "proc"}
+
+    # The copy of the template that every clone maps.
+    (link,) = (anyone.home / "run").glob("*/template")
+    with link.open("r+b", buffering=0) as memory, pytest.raises(PermissionError):
+        memory.write(b"x")
+    box.do("rm")
+
+
+def test_a_stand_in_can_write_to_its_own_disk_and_do_nothing_else(anyone):
+    with shared_folder() as folder:
+        probe = shutil.copy(RELEASE / "probe-vmm", folder)
+        env = {"CORDON_QEMU": probe, "CORDON_COLD_BOOT": "1"}
+        report = anyone.refusal("exec", "--disk", "256M", "true", env=env, code=125)
+    assert report.endswith("allowed: read-image write-disk (of 19)\n")
+
+
+def test_an_image_that_could_be_written_to_is_refused(release, cache):
+    image = (cache / "v1/images") / os.readlink(cache / "v1/names/base")
+    image.chmod(0o644)
+    try:
+        assert "is writable" in release.refusal("exec", "true", code=125)
+    finally:
+        image.chmod(0o444)
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("echo bubblewrap 0.9.0", "0.12 or later, and this is bubblewrap 0.9.0"),
+        (
+            '[ "$1" = --version ] && exec echo bubblewrap 0.12.0; echo no namespaces >&2; exit 1',
+            "no namespaces",
+        ),
+    ],
+)
+def test_without_a_jail_nothing_runs_and_the_doctor_says_why(release, script, message):
+    with shared_folder() as folder:
+        (folder / "bwrap").write_text(f"#!/bin/sh\n{script}\n")
+        (folder / "bwrap").chmod(0o755)
+        env = {"PATH": f"{folder}:/usr/bin:/bin"}
+        assert message in release.refusal("exec", "true", env=env, code=125)
+        done = release("doctor", "--json", env=env)
+    checks = {row["name"]: row for row in json.loads(done.stdout)["checks"]}
+    assert done.returncode == 1 and checks["jail"]["result"] == checks["boot"]["result"] == "broken"
+    assert message in checks["jail"]["finding"] and "bubblewrap" in checks["jail"]["remedy"]
+
+
+def test_a_cgroup_that_is_named_and_no_use_stops_the_start(release):
+    env = {"CORDON_CGROUP": str(release.folder)}
+    assert "CORDON_CGROUP must be" in release.refusal("exec", "true", env=env, code=125)
+
+
+def test_cgroup_limits_where_they_are_delegated(release):
+    """The host here is a guest, whose cgroups are the test's to change."""
+    host = release.create("host")
+    release.ok("sandbox", "cp", RELEASE / "probe-cgroup", "host:")
+    assert "no cgroup with the memory controller" in host.sh("./probe-cgroup 1")
+
+    delegate = """
+        cd /sys/fs/cgroup; echo +memory >cgroup.subtree_control; mkdir -p user/session
+        echo +cpu +memory +pids >user/cgroup.subtree_control; chown -R 1000 user
+        echo $$ >user/session/cgroup.procs; cd /workspace
+        ./probe-cgroup 1
+        for mib in 8 64; do setpriv --reuid 1000 ./probe-cgroup $mib; done; ls -d /sys/fs/cgroup/user/*/
+    """
+    assert host.sh(delegate, "--user", "root").splitlines() == [
+        "no cgroup with the memory controller is delegated to this user",
+        "/user/probe 200000 100000 7 exit 0",
+        "/user/probe 200000 100000 7 exit 137",
+        "/sys/fs/cgroup/user/session/",
+    ]

@@ -1,0 +1,191 @@
+/* What the supervisor takes from a guest and from a VMM, and what it refuses. */
+#include "channel/message.h"
+#include "sandbox/host.h"
+#include "sandbox/vmm/qmp.h"
+#include "support/check.h"
+#include "support/fake_guest.h"
+
+#include <errno.h>
+
+#define BYTES(text) ((struct span){ text, sizeof(text) - 1 })
+#define DONE "\1\0\0\0\0"
+#define STARTED "\3\0\0\0\0"
+#define OUT "\4\1\0\0\0x"
+#define ERR "\5\1\0\0\0x"
+#define OUT_END "\6\0\0\0\0"
+#define EXIT(how) "\7\2\0\0\0" how
+
+static void replies_are_delivered_only_in_turn(void **state)
+{
+    const struct {
+        enum fake_call call;
+        struct span bytes;
+        const char *delivered;
+        bool is_refused;
+    } cases[] = {
+        { FAKE_PING, BYTES(DONE), "1" },
+        { FAKE_PING, BYTES(DONE DONE), "1" },
+        { FAKE_PING, BYTES("\2\3\0\0\0\175no"), "2" },
+        { FAKE_START, BYTES(STARTED OUT ERR EXIT("\0\377") OUT), "3457" },
+        { FAKE_START, BYTES(STARTED EXIT("\1\11")), "37" },
+        { FAKE_CONNECT, BYTES(STARTED OUT OUT_END DONE), "3461" },
+
+        { FAKE_PING, BYTES(STARTED), "", true },
+        { FAKE_PING, BYTES("\1\1\0\0\0x"), "", true },
+        { FAKE_PING, BYTES("\77\0\0\0\0"), "", true },
+        { FAKE_PING, BYTES("\2\3\0\0\0\0no"), "", true },   /* A failure with exit code 0. */
+        { FAKE_PING, BYTES("\2\3\0\0\0\174no"), "", true }, /* Or with a timeout's. */
+        { FAKE_START, BYTES(DONE), "", true },
+        { FAKE_START, BYTES(OUT), "", true },
+        { FAKE_START, BYTES(EXIT("\0\0")), "", true },
+        { FAKE_START, BYTES(STARTED STARTED), "3", true },
+        { FAKE_START, BYTES(STARTED "\4\0\0\0\0"), "3", true },
+        { FAKE_START, BYTES(STARTED "\4\0\0\2\0"), "3", true },
+        { FAKE_START, BYTES(STARTED EXIT("\3\11")), "3", true },
+        { FAKE_START, BYTES(STARTED EXIT("\1\200")), "3", true }, /* 128 + 128 would exit with 0. */
+        { FAKE_CONNECT, BYTES(STARTED ERR), "3", true },
+        { FAKE_CONNECT, BYTES(STARTED DONE), "3", true },
+        { FAKE_CONNECT, BYTES(STARTED OUT_END OUT), "36", true },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct fake_guest fake;
+        fake_guest_open(&fake);
+        evbuffer_add(stream_output(fake.streams[cases[i].call]), cases[i].bytes.data,
+                     cases[i].bytes.len);
+        assert_int_equal(fake_guest_settle(&fake), cases[i].is_refused ? -EPROTO : 0);
+        assert_string_equal(buf_span(&fake.owners[cases[i].call].types).data, cases[i].delivered);
+        fake_guest_close(&fake);
+    }
+}
+
+static void a_paused_stream_holds_up_no_other(void **state)
+{
+    static const char piece[65536];
+    struct fake_guest fake;
+    fake_guest_open(&fake);
+    struct fake_owner *owner = &fake.owners[FAKE_START];
+    struct evbuffer *output = stream_output(fake.streams[FAKE_START]);
+    stream_pause(call_stream(owner->call), true);
+    message_add(output, REPLY_STARTED, span_of(""));
+    for (int i = 0; i < 100; i++)
+        message_add(output, REPLY_STDOUT, (struct span){ piece, sizeof(piece) });
+    assert_int_equal(fake_guest_settle(&fake), 0);
+    assert_in_range(owner->output_bytes, 1, STREAM_WINDOW_BYTES);
+
+    message_add(stream_output(fake.streams[FAKE_PING]), REPLY_DONE, span_of(""));
+    assert_int_equal(fake_guest_settle(&fake), 0);
+    assert_null(fake.owners[FAKE_PING].call);
+
+    stream_pause(call_stream(owner->call), false);
+    assert_int_equal(fake_guest_settle(&fake), 0);
+    assert_int_equal(owner->output_bytes, 100 * sizeof(piece));
+    fake_guest_close(&fake);
+}
+
+/* Sends the same frame until the host refuses, and returns how many it took. */
+static int flood(struct fake_guest *fake, struct span frame)
+{
+    struct evbuffer *unread;
+    int count = 0;
+    while (count < 1000000 && channel_receive(fake->host, frame, &fake->err) == 0 &&
+           channel_output(fake->host, &unread, &fake->err) == 0)
+        count++;
+    return count;
+}
+
+static void a_guest_that_ignores_the_window_is_refused(void **state)
+{
+    /* DATA of 16,384 bytes on stream 3, which is one reply. */
+    static char frame[9 + 16384] = "\0\100\0\0\0\0\0\0\3\4\373\77\0\0";
+    struct fake_guest fake;
+    fake_guest_open(&fake);
+    message_add(stream_output(fake.streams[FAKE_START]), REPLY_STARTED, span_of(""));
+    assert_int_equal(fake_guest_settle(&fake), 0);
+    stream_pause(call_stream(fake.owners[FAKE_START].call), true);
+    flood(&fake, (struct span){ frame, sizeof(frame) });
+    assert_in_range(fake.owners[FAKE_START].output_bytes, STREAM_WINDOW_BYTES / 2,
+                    STREAM_WINDOW_BYTES);
+    fake_guest_close(&fake);
+}
+
+static void a_guest_that_asks_and_never_reads_is_refused(void **state)
+{
+    struct fake_guest fake;
+    fake_guest_open(&fake);
+    assert_in_range(flood(&fake, BYTES("\0\0\10\6\0\0\0\0\0"
+                                       "12345678")),
+                    1, 20000);
+    fake_guest_close(&fake);
+}
+
+static void a_guest_cannot_open_a_stream(void **state)
+{
+    const struct span frames[] = { BYTES("\0\0\0\1\4\0\0\0\2"),
+                                   BYTES("\0\0\4\5\4\0\0\0\3\0\0\0\2") };
+    for (size_t i = 0; i < ARRAY_LEN(frames); i++) {
+        struct fake_guest fake;
+        fake_guest_open(&fake);
+        assert_int_equal(flood(&fake, frames[i]), 0);
+        fake_guest_close(&fake);
+    }
+}
+
+static void thousands_of_requests_are_no_attack(void **state)
+{
+    struct fake_guest fake;
+    fake_guest_open(&fake);
+    for (int i = 0; i < 5000; i++) {
+        fake_guest_ping(&fake);
+        assert_non_null(fake.streams[FAKE_PING]);
+        message_add(stream_output(fake.streams[FAKE_PING]), REPLY_DONE, span_of(""));
+        assert_int_equal(fake_guest_settle(&fake), 0);
+        assert_null(fake.owners[FAKE_PING].call);
+    }
+    fake_guest_close(&fake);
+}
+
+static void the_monitors_lines(void **state)
+{
+    const struct {
+        const char *line;
+        int meaning;
+    } cases[] = {
+        { "{\"return\": {}}\r", QMP_RETURNED },
+        { "{\"event\": \"MIGRATION\", \"data\": {\"status\": \"active\"}}", QMP_NOTHING },
+        { "{\"event\": \"MIGRATION\", \"data\": {\"status\": \"completed\"}}", QMP_MIGRATED },
+        { "{\"event\": \"MIGRATION\", \"data\": {\"status\": \"failed\"}}", -EIO },
+        { "{\"event\": \"BLOCK_IO_ERROR\", \"data\": {\"action\": \"report\"}}", QMP_NOTHING },
+        { "{\"event\": \"BLOCK_IO_ERROR\", \"data\": {\"action\": \"stop\", \"nospace\": true}}",
+          -ENOSPC },
+        { "{\"event\": 1, \"data\": []}", QMP_NOTHING },
+        { "{\"error\": 1, \"return\": {}}", -EIO },
+        { "[]", -EPROTO },
+    };
+    struct error err;
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++)
+        assert_int_equal(qmp_interpret(span_of(cases[i].line), &err), cases[i].meaning);
+}
+
+static void kvm_needs_the_cpus_own_flag(void **state)
+{
+    assert_true(host_cpu_virtualises("processor\t: 0\nflags\t\t: fpu vmx sse\nbugs\t:\n"));
+    assert_true(host_cpu_virtualises("processor\t: 0\nflags\t\t: fpu svm\nbugs\t:\n"));
+    assert_false(
+        host_cpu_virtualises("processor\t: 0\nflags\t\t: svm_lock hypervisor\nvmx flags\t: a\n"));
+    assert_false(host_cpu_virtualises("model name\t: vmx svm\n"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(replies_are_delivered_only_in_turn),
+        cmocka_unit_test(a_paused_stream_holds_up_no_other),
+        cmocka_unit_test(a_guest_that_ignores_the_window_is_refused),
+        cmocka_unit_test(a_guest_that_asks_and_never_reads_is_refused),
+        cmocka_unit_test(a_guest_cannot_open_a_stream),
+        cmocka_unit_test(thousands_of_requests_are_no_attack),
+        cmocka_unit_test(the_monitors_lines),
+        cmocka_unit_test(kvm_needs_the_cpus_own_flag),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
