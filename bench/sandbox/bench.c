@@ -213,7 +213,15 @@ static void measure_crowd(size_t count)
         count, ms, mib, MAX_IDLE_MIB, judge(mib <= MAX_IDLE_MIB));
 }
 
-int main(void)
+static void measure_memory(void)
+{
+    puts("Idle, over the supervisor, bubblewrap and QEMU");
+    measure_crowd(1);
+    measure_crowd(CROWD);
+}
+
+/* An argument names the one part to run. */
+int main(int argc, char **argv)
 {
     signal(SIGPIPE, SIG_IGN);
     setlinebuf(stdout);
@@ -221,11 +229,12 @@ int main(void)
     check(places_open(&places, &error), &error);
     check(image_ensure(&places, DEFAULT_IMAGE, print_line, &image, &error), &error);
     printf("Guests use %s\n", host_uses_kvm(&error) ? "KVM" : "software emulation");
-    measure_starts();
-    measure_copies();
-    puts("Idle, over the supervisor, bubblewrap and QEMU");
-    measure_crowd(1);
-    measure_crowd(CROWD);
+    if (argc < 2 || strcmp(argv[1], "starts") == 0)
+        measure_starts();
+    if (argc < 2 || strcmp(argv[1], "copies") == 0)
+        measure_copies();
+    if (argc < 2 || strcmp(argv[1], "memory") == 0)
+        measure_memory();
     places_close(&places);
     return missed > 0;
 }

@@ -33,6 +33,7 @@ struct job {
     struct stream *stream; /* NULL after the last reply, when any further output is dropped. */
     struct end status, input, outputs[2];
     struct evbuffer *pending_input;
+    struct lane *input_lane, *output_lane; /* A copy has one, behind that end. */
     bool is_connection, has_terminal, started, input_ended, was_killed;
 };
 
@@ -87,6 +88,7 @@ static void free_if_done(struct job *job)
         return;
     LIST_REMOVE(job, link);
     bytes_free(&job->pending_input);
+    lane_free(job->input_lane ?: job->output_lane);
     free(job);
 }
 
@@ -120,6 +122,25 @@ static void finish_connection_if_done(struct job *job)
     let_go(job);
 }
 
+static ssize_t write_input(struct job *job, struct span bytes)
+{
+    return job->input_lane ? lane_write(job->input_lane, bytes)
+                           : write(job->input.fd, bytes.data, bytes.len);
+}
+
+/* False if the other side has closed. */
+static bool write_pending_input(struct job *job)
+{
+    struct evbuffer_iovec first;
+    while (evbuffer_peek(job->pending_input, -1, NULL, &first, 1) > 0 && first.iov_len) {
+        ssize_t count = write_input(job, (struct span){ first.iov_base, first.iov_len });
+        if (count < 0)
+            return errno == EAGAIN;
+        evbuffer_drain(job->pending_input, (size_t)count);
+    }
+    return true;
+}
+
 static void flush_input(struct job *job)
 {
     struct evbuffer *pending = job->pending_input;
@@ -127,9 +148,7 @@ static void flush_input(struct job *job)
         stream_pause(job->stream, true);
         return;
     }
-    bool is_broken =
-        job->input.fd < 0 || (evbuffer_get_length(pending) &&
-                              evbuffer_write(pending, job->input.fd) < 0 && errno != EAGAIN);
+    bool is_broken = job->input.fd < 0 || !write_pending_input(job);
     if (is_broken)
         evbuffer_drain(pending, evbuffer_get_length(pending));
     bool is_waiting = evbuffer_get_length(pending) > 0;
@@ -138,6 +157,8 @@ static void flush_input(struct job *job)
     stream_pause(job->stream, is_waiting || (is_broken && !job->is_connection));
     if (!is_broken && (is_waiting || !job->input_ended))
         return;
+    if (job->input_lane && job->input.fd >= 0)
+        lane_flush(job->input_lane);
     if (job->is_connection)
         shutdown(job->input.fd, SHUT_WR);
     else if (job->has_terminal)
@@ -149,8 +170,8 @@ static void flush_input(struct job *job)
 static void on_input(void *owner, struct span bytes)
 {
     struct job *job = owner;
-    if (job->started && !evbuffer_get_length(job->pending_input)) {
-        ssize_t count = write(job->input.fd, bytes.data, bytes.len);
+    if (job->started && job->input.fd >= 0 && !evbuffer_get_length(job->pending_input)) {
+        ssize_t count = write_input(job, bytes);
         bytes = span_skip(bytes, (size_t)MAX(count, 0));
     }
     if (!bytes.len)
@@ -175,9 +196,13 @@ static void on_input_room(int fd, short events, void *job)
     flush_input(job);
 }
 
-static void on_stream_room(void *job)
+static void on_stream_room(void *owner)
 {
+    struct job *job = owner;
     watch_outputs(job);
+    /* No event comes for what is left in a lane's slot. */
+    if (job->output_lane && job->started && job->outputs[0].event)
+        event_active(job->outputs[0].event, EV_READ, 0);
 }
 
 static void on_stream_close(void *owner)
@@ -188,29 +213,39 @@ static void on_stream_close(void *owner)
     let_go(job);
 }
 
+static ssize_t read_output(struct job *job, size_t index)
+{
+    static char dropped[16384];
+    int fd = job->outputs[index].fd;
+    if (!job->stream)
+        return read(fd, dropped, sizeof(dropped));
+    struct evbuffer *output = stream_output(job->stream);
+    if (index || !job->output_lane)
+        return message_add_read(output, index ? REPLY_STDERR : REPLY_STDOUT, fd, MAX_OUTPUT_BYTES);
+    struct span bytes;
+    ssize_t count = lane_read(job->output_lane, MAX_OUTPUT_BYTES, &bytes);
+    return count > 0 && !message_add(output, REPLY_STDOUT, bytes) ? 0 : count;
+}
+
 /* Returns how much it passed on. */
 static size_t pass_output(struct job *job, size_t index)
 {
     struct end *end = &job->outputs[index];
-    static char dropped[16384];
     if (end->fd < 0)
         return 0;
-    ssize_t count = job->stream ? message_add_read(stream_output(job->stream),
-                                                   index ? REPLY_STDERR : REPLY_STDOUT, end->fd,
-                                                   MAX_OUTPUT_BYTES)
-                                : read(end->fd, dropped, sizeof(dropped));
+    ssize_t count = read_output(job, index);
     /* A terminal ends with EIO, and a connection can end with a reset. */
     if (count == 0 || (count < 0 && errno != EAGAIN && errno != ENOMEM))
         end_close(end);
     return (size_t)MAX(count, 0);
 }
 
-/* All that a pipe can hold at once, because each turn of its writer costs an emulated guest dearly.
- */
+/* All that there is, because each turn of its writer costs an emulated guest dearly. */
 static void drain_output(struct job *job, size_t index)
 {
-    for (size_t total = 0, count; total < MAX_PIPE_BYTES && (count = pass_output(job, index));)
-        total += count;
+    size_t total = 0, count;
+    while ((count = pass_output(job, index)) && (total += count) < MAX_PIPE_BYTES)
+        ;
 }
 
 static void on_output(int fd, short events, void *data)
@@ -284,7 +319,7 @@ static bool open_ends(struct job *job, struct event_base *loop)
 {
     return end_open(&job->status, loop, job->is_connection ? EV_WRITE : EV_READ,
                     job->is_connection ? on_connected : on_status, job) &&
-           end_open(&job->input, loop, EV_WRITE, on_input_room, job) &&
+           end_open(&job->input, loop, job->input_lane ? EV_READ : EV_WRITE, on_input_room, job) &&
            end_open(&job->outputs[0], loop, EV_READ, on_output, job) &&
            end_open(&job->outputs[1], loop, EV_READ, on_output, job) &&
            event_add(job->status.event, NULL) == 0;
@@ -313,28 +348,40 @@ static bool open_terminal(struct job *job, int streams[3])
            duplicate(streams[0], &streams[1]) && duplicate(streams[0], &streams[2]);
 }
 
-static bool open_pipes(struct job *job, int streams[3], bool is_bulk)
+static bool open_lane(struct lane **lane, int *ours, int *theirs)
 {
-    if (!open_pipe(&streams[0], &job->input.fd) || !open_pipe(&job->outputs[0].fd, &streams[1]) ||
-        !open_pipe(&job->outputs[1].fd, &streams[2]))
+    int fds[2];
+    if (!(*lane = lane_new()) || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) < 0)
         return false;
-    for (int i = 0; is_bulk && i < 2; i++)
-        fcntl(streams[i], F_SETPIPE_SZ, MAX_PIPE_BYTES);
+    lane_use_socket(*lane, *ours = fds[0]);
+    *theirs = fds[1];
     return true;
+}
+
+static bool open_pipes(struct job *job, int streams[3], enum task task)
+{
+    if (!(task == TASK_RECEIVE_TREE ? open_lane(&job->input_lane, &job->input.fd, &streams[0])
+                                    : open_pipe(&streams[0], &job->input.fd)))
+        return false;
+    if (task == TASK_UNPACK_ROOT)
+        fcntl(streams[0], F_SETPIPE_SZ, MAX_PIPE_BYTES);
+    return (task == TASK_SEND_TREE ? open_lane(&job->output_lane, &job->outputs[0].fd, &streams[1])
+                                   : open_pipe(&job->outputs[0].fd, &streams[1])) &&
+           open_pipe(&job->outputs[1].fd, &streams[2]);
 }
 
 static int spawn(struct job *job, struct event_base *loop, const struct start *start)
 {
     int streams[3] = { -1, -1, -1 };
     auto_close int status_fd = -1;
-    bool is_open = (job->has_terminal ? open_terminal(job, streams)
-                                      : open_pipes(job, streams, start->task != TASK_PROGRAM)) &&
-                   open_pipe(&job->status.fd, &status_fd) && open_ends(job, loop);
+    bool is_open =
+        (job->has_terminal ? open_terminal(job, streams) : open_pipes(job, streams, start->task)) &&
+        open_pipe(&job->status.fd, &status_fd) && open_ends(job, loop);
     if (is_open)
         job_resize(job->id, start->terminal);
     pid_t pid = is_open ? group_fork(job->id) : -errno;
     if (pid == 0)
-        task_run(start, streams, status_fd);
+        task_run(start, streams, job->input_lane ?: job->output_lane, status_fd);
     for (size_t i = 0; i < ARRAY_LEN(streams); i++)
         close_fd(&streams[i]);
     job->pid = MAX(pid, 0);

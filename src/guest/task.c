@@ -103,27 +103,31 @@ static int run_script(struct error *err)
     return fail_errno(err, -errno, "cannot run the script's interpreter");
 }
 
-static int run_built_in(enum task task, struct span arguments, struct error *err)
+static int run_built_in(enum task task, struct span arguments, struct lane *lane, struct error *err)
 {
     if (task == TASK_SCRIPT)
         return run_script(err);
-    /* So that it does not take the CPU from the agent at each write to their pipe. */
+    signal(SIGPIPE, SIG_IGN);
+    /* So that it does not take the CPU from the agent each time that it is handed more. */
     sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){ 0 });
     if (task == TASK_UNPACK_ROOT) {
         int rc = unpack_root(err);
         return rc < 0 ? rc : user_create_default(err);
     }
     const char *path = strings_next(&arguments) ?: "";
-    if (task == TASK_SEND_TREE)
-        return tree_send(&(struct tree_source){ path, print_line, true }, STDOUT_FILENO, err);
+    lane_use_socket(lane, task == TASK_SEND_TREE ? STDOUT_FILENO : STDIN_FILENO);
+    if (task == TASK_SEND_TREE) {
+        int rc = tree_send(path, lane_stream(lane), print_line, err);
+        return lane_finish(lane) < 0 && rc == 0 ? fail(err, -EPIPE, "the copy was cut short") : rc;
+    }
     int rc = folder_create_parents(path, 0755);
     if (rc < 0)
         return fail_errno(err, rc, "cannot create the folders of %.300s", path);
     struct tree_destination to = { path, strings_next(&arguments) ?: ".", true, UINT64_MAX };
-    return tree_receive(STDIN_FILENO, &to, err);
+    return tree_receive(lane_stream(lane), &to, err);
 }
 
-void task_run(const struct start *start, const int streams[3], int status_fd)
+void task_run(const struct start *start, const int streams[3], struct lane *lane, int status_fd)
 {
     struct error err;
     if (prepare(start, streams, &err) < 0)
@@ -132,7 +136,7 @@ void task_run(const struct start *start, const int streams[3], int status_fd)
         run_program(start->arguments, status_fd);
 
     closefrom(STDERR_FILENO + 1);
-    int rc = run_built_in(start->task, start->arguments, &err);
+    int rc = run_built_in(start->task, start->arguments, lane, &err);
     if (rc < 0)
         print_line(err.message);
     _exit(rc < 0);

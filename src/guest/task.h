@@ -2,13 +2,16 @@
 #pragma once
 
 #include "base/error.h"
+#include "guest/lane.h"
 #include "guest/wire.h"
 
 /*
- * Takes `streams` as its standard three. If it cannot start, it writes the body of a FAILED reply
- * to `status_fd`, which otherwise just closes.
+ * Takes `streams` as its standard three, of which a copy's input or output is its lane's socket. If
+ * it cannot start, it writes the body of a FAILED reply to `status_fd`, which otherwise just
+ * closes.
  */
-_Noreturn void task_run(const struct start *start, const int streams[3], int status_fd);
+_Noreturn void task_run(const struct start *start, const int streams[3], struct lane *lane,
+                        int status_fd);
 
 /* Unpacks the tarball on standard input, plain or with gzip, into the root. */
 int unpack_root(struct error *err);

@@ -25,10 +25,11 @@ static void *run_half(void *data)
 {
     struct half *half = data;
     const struct copy *copy = half->copy;
-    struct tree_source from = { copy->source, copy->on_warning, false };
+    struct tree_pipe pipe = tree_pipe(half->fd);
     struct tree_destination to = { copy->destination, half->name, false, copy->max_bytes };
-    half->rc = copy->is_outward ? tree_receive(half->fd, &to, &half->err)
-                                : tree_send(&from, half->fd, &half->err);
+    half->rc = copy->is_outward
+                   ? tree_receive(&pipe.stream, &to, &half->err)
+                   : tree_send(copy->source, &pipe.stream, copy->on_warning, &half->err);
     close_fd(&half->fd);
     return NULL;
 }

@@ -6,9 +6,7 @@
 #include "tree/tree.h"
 
 #include "base/folder.h"
-#include "base/io.h"
-#include "base/time.h"
-#include "channel/message.h"
+#include "base/reader.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -27,10 +25,11 @@ struct entry {
 };
 
 struct receiver {
-    int pipe_fd, top_fd;
+    struct tree_stream *stream;
+    int top_fd;
     const struct tree_destination *to;
     uint64_t bytes_left;
-    struct buf message;
+    char body[2 * PATH_MAX];
     char target[PATH_MAX];
     struct error *err;
 };
@@ -70,22 +69,27 @@ static int cannot_write(struct receiver *receiver, int code, const char *name)
 
 static int next_entry(struct receiver *receiver, struct entry *entry)
 {
-    struct message message;
-    int rc = message_receive(receiver->pipe_fd, 2 * PATH_MAX, NEVER, &receiver->message, &message);
-    if (rc < 0)
-        return rc == -EMSGSIZE ? malformed(receiver) : cut_short(receiver);
-    *entry = (struct entry){ .type = message.type, .times[0].tv_nsec = UTIME_OMIT };
+    char header[1 + sizeof(uint32_t)];
+    struct reader in = { { header, sizeof(header) } };
+    uint32_t len;
+    *entry = (struct entry){ .times[0].tv_nsec = UTIME_OMIT };
+    if (receiver->stream->read(receiver->stream, header, sizeof(header)) < 0)
+        return cut_short(receiver);
+    if (!read_u8(&in, &entry->type) || !read_u32(&in, &len) || len > sizeof(receiver->body))
+        return malformed(receiver);
+    if (receiver->stream->read(receiver->stream, receiver->body, len) < 0)
+        return cut_short(receiver);
     if (entry->type == TREE_LEAVE)
         return 0;
 
-    struct reader in = { message.body };
+    in.rest = (struct span){ receiver->body, len };
     uint32_t mode;
     uint64_t changed_ns;
     if (!read_u32(&in, &mode) || !read_u64(&in, &changed_ns) || !read_u64(&in, &entry->size) ||
         !read_text(&in, entry->name, sizeof(entry->name)) ||
         !read_text(&in, receiver->target, sizeof(receiver->target)) || !reader_done(&in))
         return malformed(receiver);
-    entry->mode = mode & (receiver->to->in_guest ? ALLPERMS : ACCESSPERMS);
+    entry->mode = mode & (receiver->to->trusts_sender ? ALLPERMS : ACCESSPERMS);
     entry->times[1].tv_sec = (time_t)(changed_ns / 1000000000);
     entry->times[1].tv_nsec = (long)(changed_ns % 1000000000);
 
@@ -105,39 +109,14 @@ static int set_attributes(struct receiver *receiver, int fd, const char *name,
     return 0;
 }
 
-/* Each of these two takes what it moves off `left`. */
-static int move_direct(int pipe_fd, int fd, uint64_t *left)
-{
-    auto_free char *piece = aligned_alloc(4096, TREE_DIRECT_BYTES);
-    if (!piece || fcntl(fd, F_SETFL, O_DIRECT) < 0)
-        return 0;
-    for (; *left >= TREE_DIRECT_BYTES; *left -= TREE_DIRECT_BYTES) {
-        int rc = io_read(pipe_fd, piece, TREE_DIRECT_BYTES, NEVER)
-                     ?: io_write(fd, (struct span){ piece, TREE_DIRECT_BYTES });
-        if (rc < 0)
-            return rc;
-    }
-    return fcntl(fd, F_SETFL, 0) < 0 ? -errno : 0;
-}
-
-static int move_rest(int pipe_fd, int fd, uint64_t *left)
-{
-    for (ssize_t count; *left; *left -= (uint64_t)count)
-        if ((count = splice(pipe_fd, NULL, fd, NULL, MIN(*left, 1u << 30), 0)) <= 0)
-            return count ? -errno : -EPIPE;
-    return 0;
-}
-
 static int receive_file(struct receiver *receiver, int folder_fd, const char *name,
                         const struct entry *entry)
 {
     auto_close int fd = openat(folder_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return cannot_write(receiver, -errno, name);
-    uint64_t left = entry->size;
-    bool is_direct = receiver->to->in_guest && left >= TREE_DIRECT_BYTES;
-    int rc = is_direct ? move_direct(receiver->pipe_fd, fd, &left) : 0;
-    if (rc == 0 && (rc = move_rest(receiver->pipe_fd, fd, &left)) == 0)
+    int rc = receiver->stream->read_file(receiver->stream, fd, entry->size);
+    if (rc == 0)
         return set_attributes(receiver, fd, name, entry);
     unlinkat(folder_fd, name, 0);
     return rc == -EPIPE ? cut_short(receiver) : cannot_write(receiver, rc, name);
@@ -219,7 +198,7 @@ static int receive_top(struct receiver *receiver, char *path)
     bool must_be_folder = len && path[len - 1] == '/';
     while (len > 1 && path[len - 1] == '/')
         path[--len] = '\0';
-    auto_close int fd = open(path, O_PATH | O_CLOEXEC | (to->in_guest ? 0 : O_NOFOLLOW));
+    auto_close int fd = open(path, O_PATH | O_CLOEXEC | (to->trusts_sender ? 0 : O_NOFOLLOW));
     struct stat info = { 0 };
     if (fd >= 0 && fstat(fd, &info) < 0)
         return cannot_write(receiver, -errno, path);
@@ -235,11 +214,9 @@ static int receive_top(struct receiver *receiver, char *path)
     return receive_any(receiver, AT_FDCWD, path, &entry, 0);
 }
 
-int tree_receive(int pipe_fd, const struct tree_destination *to, struct error *err)
+int tree_receive(struct tree_stream *stream, const struct tree_destination *to, struct error *err)
 {
-    struct receiver receiver = { pipe_fd, -1, to, to->max_bytes, .err = err };
+    struct receiver receiver = { stream, -1, to, to->max_bytes, .err = err };
     auto_free char *path = strdup(to->path);
-    int rc = path ? receive_top(&receiver, path) : fail(err, -ENOMEM, "out of memory");
-    buf_free(&receiver.message);
-    return rc;
+    return path ? receive_top(&receiver, path) : fail(err, -ENOMEM, "out of memory");
 }

@@ -1,19 +1,16 @@
 #include "tree/tree.h"
 
 #include "base/folder.h"
-#include "base/text.h"
-#include "channel/message.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <search.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 struct sender {
-    int pipe_fd;
-    const struct tree_source *from;
+    struct tree_stream *stream;
+    void (*on_warning)(const char *line);
     struct buf path;
     size_t top_len;
     void *linked_files;
@@ -46,7 +43,11 @@ static int send_entry(struct sender *sender, enum tree_entry type, const struct 
         buf_add_field(&body, span_of(name));
         buf_add_field(&body, span_of(target));
     }
-    int rc = body.failed ? -ENOMEM : message_send(sender->pipe_fd, (uint8_t)type, buf_span(&body));
+    auto_buf struct buf entry = { 0 };
+    buf_add_u8(&entry, (uint8_t)type);
+    buf_add_field(&entry, buf_span(&body));
+    int rc = body.failed || entry.failed ? -ENOMEM
+                                         : sender->stream->write(sender->stream, buf_span(&entry));
     return rc < 0 ? cannot_read(sender, rc) : 0;
 }
 
@@ -74,28 +75,18 @@ static const char *earlier_path(struct sender *sender, const struct stat *info)
     return NULL;
 }
 
-static int send_bytes(struct sender *sender, int fd, int flags, off_t len)
-{
-    if (len && sender->from->in_guest)
-        fcntl(fd, F_SETFL, flags);
-    for (ssize_t count; len > 0; len -= count) {
-        if ((count = sendfile(sender->pipe_fd, fd, NULL, (size_t)len)) < 0)
-            return cannot_read(sender, -errno);
-        if (count == 0)
-            return fail(sender->err, -EIO, "%.300s shrank during the copy", sender->path.data);
-    }
-    return 0;
-}
-
 static int send_file(struct sender *sender, int fd, const struct stat *info, const char *name)
 {
     const char *earlier = name && info->st_nlink > 1 ? earlier_path(sender, info) : NULL;
     if (earlier)
         return send_entry(sender, TREE_HARD_LINK, info, name, earlier);
-    off_t rest = info->st_size % TREE_DIRECT_BYTES;
-    int rc = send_entry(sender, TREE_FILE, info, name, NULL)
-                 ?: send_bytes(sender, fd, O_DIRECT, info->st_size - rest);
-    return rc ?: send_bytes(sender, fd, 0, rest);
+    int rc = send_entry(sender, TREE_FILE, info, name, NULL);
+    if (rc < 0)
+        return rc;
+    rc = sender->stream->write_file(sender->stream, fd, (uint64_t)info->st_size);
+    if (rc == -ENODATA)
+        return fail(sender->err, -EIO, "%.300s shrank during the copy", sender->path.data);
+    return rc < 0 ? cannot_read(sender, rc) : 0;
 }
 
 static int send_folder(struct sender *sender, int *fd, const struct stat *info, const char *name,
@@ -137,7 +128,7 @@ static int send_any(struct sender *sender, int folder_fd, const char *name, unsi
             return fail(sender->err, -EINVAL, "%.300s is neither a file nor a folder", name);
         error_format(sender->err, 0, "skipped %.300s, which is not a file, a folder or a link",
                      sender->path.data);
-        sender->from->on_warning(sender->err->message);
+        sender->on_warning(sender->err->message);
         return 0;
     }
     auto_close int fd =
@@ -148,10 +139,10 @@ static int send_any(struct sender *sender, int folder_fd, const char *name, unsi
                                  : send_file(sender, fd, &info, depth ? name : NULL);
 }
 
-int tree_send(const struct tree_source *from, int pipe_fd, struct error *err)
+int tree_send(const char *path, struct tree_stream *stream, void (*on_warning)(const char *line),
+              struct error *err)
 {
-    const char *path = from->path;
-    struct sender sender = { pipe_fd, from, .top_len = strlen(path), .err = err };
+    struct sender sender = { stream, on_warning, .top_len = strlen(path), .err = err };
     buf_add_str(&sender.path, path);
     int rc = sender.path.failed ? fail(err, -ENOMEM, "out of memory")
                                 : send_any(&sender, AT_FDCWD, path, 0);

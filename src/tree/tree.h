@@ -1,26 +1,19 @@
 /*
  * A file or a folder as a stream, for copies in both directions. Both calls block.
  *
- * The stream is a message for each entry, with a file's bytes after its message. A folder's entries
+ * Each entry is a u8 type and a field, with a file's bytes after that. A folder's entries
  * lie between its FOLDER and a LEAVE, so a name is one component and never a path. The first entry
  * has no name: where it lands is the receiver's choice alone.
  */
 #pragma once
 
+#include "base/buf.h"
 #include "base/error.h"
-
-#include <stdbool.h>
-#include <stdint.h>
 
 enum {
     TREE_MAX_DEPTH = 256,
     /* What an entry counts for in a limit, beside its contents. */
-    TREE_ENTRY_BYTES = 4096,
-    /*
-     * A guest moves a file in pieces of this size past its page cache, which under emulation costs
-     * more than all the rest of a copy, and would hold the host's memory afterwards.
-     */
-    TREE_DIRECT_BYTES = 512 * 1024
+    TREE_ENTRY_BYTES = 4096
 };
 
 /* Each but the last has: u32 mode, u64 time of change in ns, u64 size, name, target. */
@@ -32,26 +25,36 @@ enum tree_entry {
     TREE_LEAVE
 };
 
-struct tree_source {
-    const char *path; /* Followed if it is a link. */
-    /* Sockets, pipes and devices are skipped, with a warning. */
-    void (*on_warning)(const char *line);
-    bool in_guest;
+/* Each moves exactly `len` bytes. -EPIPE if the stream has ended, and -ENODATA if the file has. */
+struct tree_stream {
+    int (*read)(struct tree_stream *stream, void *out, size_t len);
+    int (*read_file)(struct tree_stream *stream, int to_fd, uint64_t len);
+    int (*write)(struct tree_stream *stream, struct span bytes);
+    int (*write_file)(struct tree_stream *stream, int from_fd, uint64_t len);
 };
 
-int tree_send(const struct tree_source *from, int pipe_fd, struct error *err);
+struct tree_pipe {
+    struct tree_stream stream;
+    int fd;
+};
+
+struct tree_pipe tree_pipe(int fd);
+
+/* Follows `path` itself if it is a link. It skips sockets, pipes and devices, with a warning. */
+int tree_send(const char *path, struct tree_stream *stream, void (*on_warning)(const char *line),
+              struct error *err);
 
 struct tree_destination {
     const char *path;
     /* If `path` is a folder, the copy goes into it under this name. With ".", it is merged. */
     const char *name;
-    /* Elsewhere the sender is hostile: set-id bits are dropped, and a link at `path` is refused. */
-    bool in_guest;
+    /* A hostile sender's set-id bits are dropped, and a link at `path` is then refused. */
+    bool trusts_sender;
     uint64_t max_bytes;
 };
 
 /* Returns -ENODATA if the stream stops short, which the sender is best placed to explain. */
-int tree_receive(int pipe_fd, const struct tree_destination *to, struct error *err);
+int tree_receive(struct tree_stream *stream, const struct tree_destination *to, struct error *err);
 
 /* The last component of a source, to free, as `name` above. NULL if memory runs out. */
 char *tree_source_name(const char *path);

@@ -27,7 +27,7 @@ def test_a_tree_comes_back_as_it_went(box, cp, tmp_path):
     top = tmp_path / "tree"
     (top / "empty").mkdir(parents=True)
     (top / "deep/er").mkdir(parents=True)
-    sizes = [0, 1, 4097, MIB // 2 - 1, MIB // 2, 3 * MIB + 5]
+    sizes = [0, 1, 4097, MIB // 8 - 1, MIB // 8, 4 * MIB, 13 * MIB + 5]
     for size in sizes:
         (top / f"deep/{size}").write_bytes(random.Random(size).randbytes(size))
     for name in ["é ✓", "line\nbreak", "-rf", "a:b", os.fsdecode(b"\xff"), "n" * 255]:
@@ -93,7 +93,7 @@ def test_a_copy_out_drops_set_id_bits_and_special_files(box, cp, tmp_path):
 
 
 def test_the_limit_on_a_copy_out(box, cp, tmp_path):
-    box.sh("truncate -s 100G huge; truncate -s 2M fits")
+    box.sh("truncate -s 100G huge; truncate -s 2M /dev/shm/fits; ln -s /dev/shm/fits")
     assert "exceeds its limit" in cp("box:huge", tmp_path).stderr
     assert "exceeds its limit" in cp("box:fits", tmp_path, "--max-size", "1M").stderr
     assert list(tmp_path.iterdir()) == []

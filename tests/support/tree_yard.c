@@ -58,8 +58,9 @@ int yard_receive(struct span stream, uint64_t max_bytes)
     int ends[2];
     struct error err;
     must(pipe(ends) == 0 && io_write(ends[1], stream) == 0 && close(ends[1]) == 0);
-    int rc =
-        tree_receive(ends[0], &(struct tree_destination){ "inside", ".", false, max_bytes }, &err);
+    struct tree_pipe from = tree_pipe(ends[0]);
+    int rc = tree_receive(&from.stream,
+                          &(struct tree_destination){ "inside", ".", false, max_bytes }, &err);
     close(ends[0]);
 
     struct stat precious, other, outside;
