@@ -52,7 +52,7 @@ static int on_start(struct request *request, struct error *err)
     struct start start;
     if (!read_u32(&request->body, &id) || !start_decode(&request->body, &start))
         return malformed(err);
-    job_start(loop, request->stream, id, &start, request->input);
+    command_start(loop, request->stream, id, &start, request->input);
     return HANDED_OVER;
 }
 
@@ -62,7 +62,7 @@ static int on_signal(struct request *request, struct error *err)
     uint8_t signal_number;
     if (!read_u32(&request->body, &id) || !read_u8(&request->body, &signal_number))
         return malformed(err);
-    job_signal(id, signal_number);
+    command_signal(id, signal_number);
     return 0;
 }
 
@@ -73,7 +73,7 @@ static int on_resize(struct request *request, struct error *err)
     if (!read_u32(&request->body, &id) || !read_u32(&request->body, &size.rows) ||
         !read_u32(&request->body, &size.columns))
         return malformed(err);
-    job_resize(id, size);
+    command_resize(id, size);
     return 0;
 }
 
@@ -82,7 +82,7 @@ static int on_connect(struct request *request, struct error *err)
     uint32_t port;
     if (!read_u32(&request->body, &port))
         return malformed(err);
-    job_connect(loop, request->stream, (uint16_t)port, request->input);
+    connection_open(loop, request->stream, (uint16_t)port, request->input);
     return HANDED_OVER;
 }
 
@@ -165,7 +165,7 @@ static void on_stream(struct stream *stream)
 
 static void on_child(int signal_number, short events, void *data)
 {
-    jobs_reap();
+    commands_reap();
 }
 
 static void on_fault(void *err, int code, const char *message)

@@ -183,7 +183,7 @@ def shared_folder():
 
 
 def as_ordinary_user(folder):
-    """The ids that useradd would have given that user exist only in a mount namespace of its own."""
+    """The ids that adduser would give that user exist only in a mount namespace of its own."""
     if not IS_ROOT:
         return []
     shutil.chown(folder, USER, USER)
@@ -204,7 +204,7 @@ def installed():
 
 @pytest.fixture(scope="session")
 def first_use(installed):
-    """An ordinary user's first command. $CORDON_TEST_CACHE, a cache that has `base`, saves the wait."""
+    """An ordinary user's first command."""
     with shared_folder() as folder:
         user = Cordon(installed / "bin/cordon", folder, folder / "cache", as_ordinary_user(folder))
         user.first = user("exec", "--", "python3", "-c", "print(6*7)")

@@ -17,7 +17,8 @@ os.set_blocking(port, True)
 """
 STOP_AGENT = "import ctypes, time; ctypes.CDLL(None).ptrace(16, 1, 0, 0); time.sleep(600)"
 WRECK_AGENT = """
-start, end = (int(n, 16) for n in next(l for l in open("/proc/1/maps") if "r-xp" in l).split()[0].split("-"))
+code = next(line for line in open("/proc/1/maps") if "r-xp" in line)
+start, end = (int(n, 16) for n in code.split()[0].split("-"))
 with open("/proc/1/mem", "r+b", buffering=0) as memory:
     memory.seek(start)
     memory.write(b"\\xff" * (end - start))

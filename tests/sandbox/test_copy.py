@@ -1,4 +1,4 @@
-"""An honest agent's copies. tests/unit/test_tree.c has the streams that a hostile one could send."""
+"""An honest agent's copies. tests/unit/test_tree.c has what a hostile one could send."""
 
 import os
 import random

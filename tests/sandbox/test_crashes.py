@@ -110,7 +110,7 @@ def test_a_snapshot_fails_if_its_sandbox_ends_during_the_copy(cordon):
 
 @pytest.fixture
 def small_disk(release):
-    """Makes the home's disks and snapshots 48 MiB in all, in a mount namespace of the test's own."""
+    """Makes the home's disks and snapshots 48 MiB in all, in a mount namespace of its own."""
     home = release.home
     home.mkdir()
     mount = ["--dev-bind", "/", "/", "--size", str(48 * MIB), "--tmpfs", home]

@@ -92,7 +92,8 @@ def test_cgroup_limits_where_they_are_delegated(release):
         echo +cpu +memory +pids >user/cgroup.subtree_control; chown -R 1000 user
         echo $$ >user/session/cgroup.procs; cd /workspace
         ./probe-cgroup 1
-        for mib in 8 64; do setpriv --reuid 1000 ./probe-cgroup $mib; done; ls -d /sys/fs/cgroup/user/*/
+        for mib in 8 64; do setpriv --reuid 1000 ./probe-cgroup $mib; done
+        ls -d /sys/fs/cgroup/user/*/
     """
     assert host.sh(delegate, "--user", "root").splitlines() == [
         "no cgroup with the memory controller is delegated to this user",
