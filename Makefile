@@ -5,7 +5,7 @@ SETUP ?= build
 configure = cmake -S . -G Ninja --log-level=WARNING -B
 with_node = PATH="$(CURDIR)/.deps/node/bin:$(CURDIR)/.deps/npm/node_modules/.bin:$$PATH"
 
-.PHONY: all native node demo test test-scripts test-sandboxes lint format bench fuzz install deb clean checked
+.PHONY: all native node demo test test-others test-sandboxes lint format bench fuzz install deb clean checked
 
 all: build/packages/npm.done build/packages/wheel.done
 
@@ -52,13 +52,14 @@ checked:
 	cmake --build build/sanitize
 	@$(MAKE) --no-print-directory all
 
-test: lint
+# Side by side, because the guests' tests mostly wait or keep one core busy.
+test: checked
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync=line test-others test-sandboxes
+
+test-others:
+	scripts/lint.sh
 	ctest --test-dir build --output-on-failure --no-tests=error -j 2
 	ctest --test-dir build/sanitize --output-on-failure --no-tests=error -j 2
-	@$(MAKE) --no-print-directory --jobs 2 --output-sync test-scripts test-sandboxes
-
-# Side by side, because each mostly waits or keeps one core busy.
-test-scripts:
 	scripts/test_packages.sh
 	.deps/venv/bin/pytest tests/e2e
 

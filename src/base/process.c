@@ -40,6 +40,8 @@ static int become(const struct launch *launch, pid_t parent, int *report_fd)
         signal(number, SIG_DFL);
     sigprocmask(SIG_SETMASK, &none, NULL);
     setsid();
+    if (chdir("/") < 0)
+        return -errno;
     int rc = launch->prepare ? launch->prepare(launch->data) : 0;
     if (rc < 0 || (rc = place_fds(launch, report_fd)) < 0)
         return rc;
@@ -54,8 +56,9 @@ static int become(const struct launch *launch, pid_t parent, int *report_fd)
 pid_t process_spawn(const struct launch *launch, struct error *err)
 {
     int report[2], code;
-    if (!launch->argv || pipe2(report, O_CLOEXEC) < 0)
-        return fail_errno(err, launch->argv ? -errno : -ENOMEM, "cannot start %s", launch->path);
+    bool has_words = launch->argv && launch->envp;
+    if (!has_words || pipe2(report, O_CLOEXEC) < 0)
+        return fail_errno(err, has_words ? -errno : -ENOMEM, "cannot start %s", launch->path);
     auto_close int reading = report[0];
     pid_t parent = getpid(), pid = fork();
     if (pid == 0) {

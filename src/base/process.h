@@ -23,7 +23,8 @@ struct launch {
     const void *data;
 };
 
-/* The child has a session of its own, and default signals. Returns its pid. */
+/* The child starts in the root folder, with its own session and default signals. Returns its pid.
+ */
 pid_t process_spawn(const struct launch *launch, struct error *err);
 
 /* Returns the exit code, or 128 plus the signal. */

@@ -109,13 +109,23 @@ static ssize_t offer_data(nghttp2_session *session, int32_t id, uint8_t *unused,
     return (ssize_t)MIN(waiting, room);
 }
 
+/* A few bytes are copied, because moving their buffer would hold far more memory than they count
+ * for. */
+static bool move_bytes(struct evbuffer *from, struct evbuffer *to, size_t len)
+{
+    char few[4096];
+    if (len > sizeof(few))
+        return evbuffer_remove_buffer(from, to, len) == (int)len;
+    return evbuffer_remove(from, few, len) == (int)len && evbuffer_add(to, few, len) == 0;
+}
+
 static int send_data(nghttp2_session *session, nghttp2_frame *frame, const uint8_t *header,
                      size_t len, nghttp2_data_source *source, void *data)
 {
     struct channel *channel = data;
     struct stream *stream = source->ptr;
     if (evbuffer_add(channel->output, header, FRAME_HEADER_BYTES) < 0 ||
-        evbuffer_remove_buffer(stream->output, channel->output, len) != (int)len)
+        !move_bytes(stream->output, channel->output, len))
         return refuse(channel, "out of memory");
     if (!stream_is_full(stream))
         notify(stream, stream->handler->on_room);

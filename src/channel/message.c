@@ -54,32 +54,21 @@ bool message_add(struct evbuffer *output, uint8_t type, struct span body)
     return evbuffer_commit_space(output, &room, 1) == 0;
 }
 
-static ssize_t add_read(struct evbuffer *buffer, const uint8_t *type, int fd, size_t max_bytes)
+ssize_t message_add_read(struct evbuffer *output, uint8_t type, int fd, size_t max_bytes)
 {
-    size_t header_len = type ? MESSAGE_HEADER_BYTES : 0;
     struct evbuffer_iovec room;
-    if (evbuffer_reserve_space(buffer, (ssize_t)(header_len + max_bytes), &room, 1) != 1) {
+    if (evbuffer_reserve_space(output, (ssize_t)(MESSAGE_HEADER_BYTES + max_bytes), &room, 1) !=
+        1) {
         errno = ENOMEM;
         return -1;
     }
-    ssize_t count = read(fd, (char *)room.iov_base + header_len, max_bytes);
+    ssize_t count = read(fd, (char *)room.iov_base + MESSAGE_HEADER_BYTES, max_bytes);
     if (count <= 0)
         return count;
-    if (type)
-        header_write(room.iov_base, *type, (size_t)count);
-    room.iov_len = header_len + (size_t)count;
-    evbuffer_commit_space(buffer, &room, 1);
+    header_write(room.iov_base, type, (size_t)count);
+    room.iov_len = MESSAGE_HEADER_BYTES + (size_t)count;
+    evbuffer_commit_space(output, &room, 1);
     return count;
-}
-
-ssize_t message_add_read(struct evbuffer *output, uint8_t type, int fd, size_t max_bytes)
-{
-    return add_read(output, &type, fd, max_bytes);
-}
-
-ssize_t bytes_add_read(struct evbuffer *buffer, int fd, size_t max_bytes)
-{
-    return add_read(buffer, NULL, fd, max_bytes);
 }
 
 int message_send(int fd, uint8_t type, struct span body)

@@ -27,9 +27,6 @@ bool message_add(struct evbuffer *output, uint8_t type, struct span body);
 /* Adds a message whose body is one read() from `fd`, and returns as read() does. */
 ssize_t message_add_read(struct evbuffer *output, uint8_t type, int fd, size_t max_bytes);
 
-/* Adds one read() without a header. evbuffer_read() takes only 4 KiB at a time. */
-ssize_t bytes_add_read(struct evbuffer *buffer, int fd, size_t max_bytes);
-
 /* The same over a descriptor, blocking. The body that is received borrows from `storage`. */
 int message_send(int fd, uint8_t type, struct span body);
 int message_receive(int fd, size_t max_bytes, uint64_t deadline_us, struct buf *storage,

@@ -31,7 +31,7 @@ static bool end_open(struct end *end, struct event_base *loop, short events,
 {
     return end->fd < 0 ||
            (fcntl(end->fd, F_SETFL, O_NONBLOCK) == 0 &&
-            (end->event = event_new(loop, end->fd, events | EV_PERSIST, callback, job)));
+            (end->event = event_new(loop, end->fd, (short)(events | EV_PERSIST), callback, job)));
 }
 
 static void watch_outputs(struct job *job)

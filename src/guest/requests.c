@@ -137,8 +137,9 @@ static void on_request_data(void *owner, struct span bytes)
     struct request *request = owner;
     struct message message;
     struct error err;
-    int rc = evbuffer_add(request->received, bytes.data, bytes.len)
-                 ?: message_peek(request->received, MAX_REQUEST_BYTES, &message);
+    int rc = evbuffer_add(request->received, bytes.data, bytes.len) != 0
+                 ? -ENOMEM
+                 : message_peek(request->received, MAX_REQUEST_BYTES, &message);
     if (rc == 0)
         return;
     stream_own(request->stream, &ignore, NULL);

@@ -61,7 +61,8 @@ int root_mount(bool has_image, struct error *err)
 int root_freeze(struct error *err)
 {
     /* Blocks count as free only once the journal has their release. */
-    syncfs(disk_fd);
+    if (syncfs(disk_fd) < 0)
+        return fail_errno(err, -errno, "write its files");
     ioctl(disk_fd, FITRIM, &(struct fstrim_range){ .len = UINT64_MAX });
     if (ioctl(disk_fd, FIFREEZE, 0) < 0)
         return fail_errno(err, -errno, "freeze its disk");

@@ -14,21 +14,46 @@ enum {
         ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_TIME | ARCHIVE_EXTRACT_XATTR
 };
 
+/*
+ * Returns the side that failed, or NULL. A warning is about an attribute, such as an owner, but
+ * archive_read_extract() would report an entry that it could not create as one too.
+ */
+static struct archive *unpack_entry(struct archive *tar, struct archive_entry *entry,
+                                    struct archive *disk)
+{
+    if (archive_write_header(disk, entry) < ARCHIVE_WARN)
+        return disk;
+    const void *bytes;
+    size_t len;
+    la_int64_t offset;
+    int rc;
+    while ((rc = archive_read_data_block(tar, &bytes, &len, &offset)) == ARCHIVE_OK)
+        if (archive_entry_size(entry) > 0 &&
+            archive_write_data_block(disk, bytes, len, offset) != ARCHIVE_OK)
+            return disk;
+    if (rc != ARCHIVE_EOF)
+        return tar;
+    return archive_write_finish_entry(disk) < ARCHIVE_WARN ? disk : NULL;
+}
+
 static int unpack_entries(struct archive *tar, struct archive *disk, struct error *err)
 {
     struct archive_entry *entry;
     size_t count = 0;
     int rc;
-    /* A warning is about an attribute, or a name that is not ASCII, whose bytes stay as they are.
-     */
+    /* Here a warning is about a name that is not ASCII, whose bytes stay as they are. */
     for (; (rc = archive_read_next_header(tar, &entry)) == ARCHIVE_OK || rc == ARCHIVE_WARN;
-         count++)
-        if (archive_read_extract2(tar, entry, disk) < ARCHIVE_WARN ||
-            archive_errno(tar) == ENOSPC || !archive_entry_pathname(entry))
-            return fail(err, -EIO, "cannot unpack %.200s: %s", archive_entry_pathname(entry) ?: "",
-                        archive_error_string(tar) ?: "it is cut short");
+         count++) {
+        struct archive *failed = unpack_entry(tar, entry, disk);
+        if (failed)
+            return fail(err, -EIO, "cannot unpack %.150s: %.200s",
+                        archive_entry_pathname(entry) ?: "",
+                        archive_error_string(failed) ?: "it is cut short");
+    }
     if (rc != ARCHIVE_EOF)
         return fail(err, -EIO, "the tarball is damaged: %s", archive_error_string(tar) ?: "");
+    if (archive_filter_bytes(tar, 0) == archive_read_header_position(tar))
+        return fail(err, -EIO, "the tarball is cut short: it lacks its end marker");
     if (!count)
         return fail(err, -ENODATA, "the tarball is empty");
     if (archive_write_close(disk) < ARCHIVE_WARN)

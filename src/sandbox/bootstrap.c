@@ -107,12 +107,6 @@ static void add_words(struct words *words, const char *packages)
         words_add(words, "%s", setting("CORDON_DEBIAN_MIRROR"));
 }
 
-/* Another user's id has to be able to enter the working folder. */
-static int leave_folder(const void *data)
-{
-    return chdir("/") < 0 ? -errno : 0;
-}
-
 int bootstrap_start(struct bootstrap *bootstrap, const char *packages,
                     void (*on_progress)(const char *text), struct error *err)
 {
@@ -138,9 +132,9 @@ int bootstrap_start(struct bootstrap *bootstrap, const char *packages,
     auto_words struct words words = { 0 };
     add_words(&words, packages);
     int fds[] = { -1, their_tarball_fd, their_log_fd };
-    bootstrap->pid = process_spawn(&(struct launch){ program, words_finish(&words), environ, fds,
-                                                     ARRAY_LEN(fds), SIGTERM, leave_folder },
-                                   err);
+    bootstrap->pid = process_spawn(
+        &(struct launch){ program, words_finish(&words), environ, fds, ARRAY_LEN(fds), SIGTERM },
+        err);
     close_fd(&their_log_fd);
     if (bootstrap->pid < 0)
         pthread_join(bootstrap->reader, NULL);

@@ -1,6 +1,7 @@
 #include "sandbox/copy.h"
 
 #include "sandbox/session.h"
+#include "tree/guest_links.h"
 #include "tree/tree.h"
 
 #include <errno.h>
@@ -36,6 +37,9 @@ static void *run_half(void *data)
 
 int copy_run(const struct machine *machine, const struct copy *copy, struct error *err)
 {
+    int rc = guest_link_refuse(copy->is_outward ? copy->destination : copy->source, err);
+    if (rc < 0)
+        return rc;
     auto_free char *name = tree_source_name(copy->source);
     auto_buf struct buf arguments = { 0 };
     strings_add(&arguments, copy->is_outward ? copy->source : copy->destination);
@@ -47,7 +51,7 @@ int copy_run(const struct machine *machine, const struct copy *copy, struct erro
     auto_close int fd = ends[copy->is_outward];
     struct half half = { copy, name, ends[!copy->is_outward] };
     pthread_t thread;
-    int rc = pthread_create(&thread, NULL, run_half, &half);
+    rc = pthread_create(&thread, NULL, run_half, &half);
     if (rc != 0) {
         close(half.fd);
         return fail_errno(err, -rc, "cannot start a thread");

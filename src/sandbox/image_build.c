@@ -109,7 +109,7 @@ int image_ensure(const struct places *places, const char *name,
     char notice[160];
     snprintf(notice, sizeof(notice), "building image %s, which takes a few minutes, once", name);
     on_progress(notice);
-    auto_close int lock_fd = lock_name(places->cache_fd, name, err);
+    auto_close int lock_fd = lock_name(places, places->cache_fd, name, err);
     if (lock_fd < 0 || image_find(places, name, out, err) == 0)
         return MIN(lock_fd, 0);
     return image_build(places, &recipe, err) ?: image_find(places, name, out, err);

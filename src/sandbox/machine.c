@@ -50,6 +50,20 @@ static int open_folder(const struct places *places, const char *id, struct machi
     return machine->folder_fd < 0 ? -errno : 0;
 }
 
+/* It reads a guest's bytes for hours, so it holds no secret of its starter's, and no folder. */
+static void add_environment(struct words *words, const struct places *places)
+{
+    static const char *const passed[] = {
+        "PATH",        "CORDON_ACCEL", "CORDON_CGROUP", "CORDON_COLD_BOOT", "CORDON_GUEST_TIMEOUT",
+        "CORDON_QEMU", "ASAN_OPTIONS", "UBSAN_OPTIONS"
+    };
+    words_add(words, "CORDON_HOME=%s", places->home);
+    words_add(words, "CORDON_CACHE=%s", places->cache);
+    for (size_t i = 0; i < ARRAY_LEN(passed); i++)
+        if (setting(passed[i]))
+            words_add(words, "%s=%s", passed[i], setting(passed[i]));
+}
+
 int machine_launch(const struct places *places, const struct claim *disk, int image_fd,
                    const struct boot *boot, struct machine *out, struct error *err)
 {
@@ -77,7 +91,10 @@ int machine_launch(const struct places *places, const struct claim *disk, int im
                                      [SUPERVISOR_DISK] = disk->fd,
                                      [SUPERVISOR_IMAGE] = image_fd };
     char *argv[] = { "cordon-supervisor", machine.id, NULL };
-    pid_t pid = process_spawn(&(struct launch){ program, argv, environ, fds, ARRAY_LEN(fds) }, err);
+    auto_words struct words environment = { 0 };
+    add_environment(&environment, places);
+    pid_t pid = process_spawn(
+        &(struct launch){ program, argv, words_finish(&environment), fds, ARRAY_LEN(fds) }, err);
     if (pid < 0)
         return pid;
     machine.pid = pid;
@@ -121,13 +138,13 @@ int machine_await(const struct machine *machine, struct error *err)
 
 static int greet(struct exchange *exchange, const struct machine *machine, struct error *err)
 {
-    uint32_t version;
+    uint8_t version;
     exchange->fd = socket_connect(machine->folder_fd);
     int rc =
         exchange->fd < 0 ? -EPIPE : exchange_next(exchange, host_deadline_us(ANSWER_PATIENCE), err);
     if (rc == -EPIPE)
         return fail(err, -ESRCH, "the sandbox is not running");
-    if (rc == 0 && (!read_u32(&(struct reader){ exchange->answer.body }, &version) ||
+    if (rc == 0 && (!read_u8(&(struct reader){ exchange->answer.body }, &version) ||
                     version != PROTOCOL_VERSION))
         return fail(err, -EPROTO, "the sandbox was started by a later Cordon");
     return rc;
@@ -179,11 +196,13 @@ int machine_find(const struct places *places, const char *id, struct machine *ou
     struct machine machine = NO_MACHINE;
     open_folder(places, id, &machine);
     int rc = greet(&exchange, &machine, err);
-    if (rc < 0)
+    if (rc < 0) {
         machine_forget(&machine);
-    else
-        *out = machine;
-    return rc;
+        return rc;
+    }
+    machine.is_emulated = exchange.answer.body.len < 2 || !exchange.answer.body.data[1];
+    *out = machine;
+    return 0;
 }
 
 void machine_end(struct machine *machine, struct usage *usage)

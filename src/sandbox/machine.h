@@ -12,6 +12,7 @@ struct machine {
     int folder_fd;
     int lease_fd; /* With `pid`, only in the process that launched it. */
     pid_t pid;
+    bool is_emulated; /* Only from machine_find(). */
 };
 
 #define NO_MACHINE ((struct machine){ .folder_fd = -1, .lease_fd = -1 })

@@ -3,6 +3,7 @@
 #include "base/folder.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "sandbox/host.h"
 #include "store/home.h"
 
 #include <errno.h>
@@ -16,7 +17,10 @@
 
 enum {
     RESERVE_BYTES = 1024 * 1024,
-    LOCK_RETRY_US = 2000
+    LOCK_RETRY_US = 5000,
+    QUIET_WAIT_US = 5000000,
+    /* In units of the host's patience: the holder may be building an image. */
+    NAME_PATIENCE = 30
 };
 
 /* On a full disk the store cannot open, and then no sandbox could be removed to make room. */
@@ -44,13 +48,16 @@ static int open_folder(int parent_fd, const char *parent, const char *name, int 
 
 int places_open(struct places *places, struct error *err)
 {
-    *places = (struct places){ NULL, -1, -1, -1, -1, -1, -1, -1, -1, -1 };
+    *places = (struct places){ NULL, NULL, NULL, NULL, -1, -1, -1, -1, -1, -1, -1, -1, -1 };
     auto_free char *home = NULL;
     auto_free char *cache = NULL;
     auto_free char *store = NULL;
-    int rc = home_find(&home, err) ?: home_find_cache(&cache, err) ?: home_find_store(&store, err);
-    if (rc < 0)
+    int rc;
+    if ((rc = home_find(&home, err)) < 0 || (rc = home_find_cache(&cache, err)) < 0 ||
+        (rc = home_find_store(&store, err)) < 0)
         return rc;
+    if (!(places->home = realpath(home, NULL)) || !(places->cache = realpath(cache, NULL)))
+        return fail_errno(err, -errno, "cannot open %s", places->home ? cache : home);
     if ((places->home_fd = open(home, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return fail_errno(err, -errno, "cannot open %s", home);
     manage_reserve(places->home_fd);
@@ -81,6 +88,8 @@ int places_open(struct places *places, struct error *err)
 void places_close(struct places *places)
 {
     store_close(take_pointer(&places->store));
+    free(take_pointer(&places->home));
+    free(take_pointer(&places->cache));
     int *fds[] = { &places->home_fd,   &places->disks_fd, &places->snapshots_fd,
                    &places->pins_fd,   &places->run_fd,   &places->cache_fd,
                    &places->images_fd, &places->names_fd, &places->templates_fd };
@@ -144,16 +153,26 @@ int lock_until(int fd, int operation, uint64_t deadline_us)
     return 0;
 }
 
-int lock_name(int folder_fd, const char *name, struct error *err)
+int lock_name(const struct places *places, int folder_fd, const char *name, struct error *err)
 {
     /* One byte of one file, at the name's FNV-1a hash. Two names that share one only take turns. */
     uint64_t hash = 0xcbf29ce484222325;
-    for (; *name; name++)
-        hash = (hash ^ (uint8_t)*name) * 0x100000001b3;
+    for (const char *c = name; *c; c++)
+        hash = (hash ^ (uint8_t)*c) * 0x100000001b3;
     struct flock byte = { .l_type = F_WRLCK, .l_start = (off_t)(hash >> 2), .l_len = 1 };
     auto_close int fd = openat(folder_fd, "locks", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (fd < 0 || fcntl(fd, F_OFD_SETLKW, &byte) < 0)
-        return fail_errno(err, -errno, "cannot take a lock");
+    struct error holder;
+    error_format(&holder, 0, "waiting for another command that is using %.63s", name);
+    uint64_t deadline_us = host_deadline_us(NAME_PATIENCE);
+    for (unsigned tries = 0; fd < 0 || fcntl(fd, F_OFD_SETLK, &byte) < 0; tries++) {
+        if (fd < 0 || errno != EAGAIN)
+            return fail_errno(err, -errno, "cannot take a lock");
+        if (monotonic_us() > deadline_us)
+            return fail(err, -ETIMEDOUT, "gave up %s", holder.message);
+        if (tries == QUIET_WAIT_US / LOCK_RETRY_US && places->on_wait)
+            places->on_wait(holder.message);
+        usleep(LOCK_RETRY_US);
+    }
     return take_fd(&fd);
 }
 

@@ -9,6 +9,8 @@
 
 struct places {
     struct cordon_store *store;
+    char *home, *cache;                /* Absolute. */
+    void (*on_wait)(const char *text); /* If set, it hears of a long wait for a lock. */
     int home_fd;
     int disks_fd, snapshots_fd;
     int pins_fd; /* The images that rows name, so that emptying the cache costs no sandbox. */
@@ -44,7 +46,7 @@ void claim_drop(const struct places *places, int folder_fd, struct claim *claim)
 int lock_until(int fd, int operation, uint64_t deadline_us);
 
 /* Waits for the lock of a name, which lasts until the returned descriptor is closed. */
-int lock_name(int folder_fd, const char *name, struct error *err);
+int lock_name(const struct places *places, int folder_fd, const char *name, struct error *err);
 
 /* Names of sandboxes and images are safe as file names and on a terminal. */
 int name_check(const char *name, struct error *err);

@@ -54,7 +54,7 @@ enum ask {
 };
 
 enum answer {
-    ANSWER_HELLO = 1, /* u32 version */
+    ANSWER_HELLO = 1, /* u8 version, u8 uses KVM */
     ANSWER_DONE,
     ANSWER_FAILED,  /* u8 failure, text */
     ANSWER_STARTED, /* u32 id */

@@ -16,7 +16,7 @@
 static int lock_existing(const struct places *places, const char *name,
                          struct sandbox_record *record, struct error *err)
 {
-    auto_close int fd = lock_name(places->home_fd, name, err);
+    auto_close int fd = lock_name(places, places->home_fd, name, err);
     int rc = fd < 0 ? fd : sandboxes_find(places->store, name, record, err);
     return rc < 0 ? rc : take_fd(&fd);
 }
@@ -32,7 +32,7 @@ static int check_unused(const struct places *places, const char *name, struct er
 
 static int lock_unused(const struct places *places, const char *name, struct error *err)
 {
-    auto_close int fd = lock_name(places->home_fd, name, err);
+    auto_close int fd = lock_name(places, places->home_fd, name, err);
     int rc = fd < 0 ? fd : check_unused(places, name, err);
     return rc < 0 ? rc : take_fd(&fd);
 }
@@ -129,7 +129,15 @@ static int stop(const struct places *places, const struct sandbox_record *record
     auto_exchange struct exchange exchange = NO_EXCHANGE;
     int rc = machine_find(places, record->disk, &machine, err)
                  ?: exchange_ask(&exchange, &machine, ASK_STOP, NULL, err);
-    return rc == -ESRCH || rc == -EPIPE || rc == -EREMOTE ? 0 : rc;
+    return rc == -ESRCH ? 0 : rc;
+}
+
+/* For a disk that is to go, so that it does not matter how the machine ends. */
+static int abandon(const struct places *places, const struct sandbox_record *record,
+                   struct error *err)
+{
+    int rc = stop(places, record, err);
+    return rc == -EPIPE || rc == -EREMOTE ? 0 : rc;
 }
 
 static int reset(const struct places *places, struct sandbox_record *record, struct error *err)
@@ -138,7 +146,7 @@ static int reset(const struct places *places, struct sandbox_record *record, str
     struct claim disk = NO_CLAIM;
     int rc = make_disk(places, record, &disk, err);
     auto_close int pin_fd = rc < 0 ? rc : image_pin(places, record->image, err);
-    rc = pin_fd < 0 ? pin_fd : stop(places, &old, err) ?: sandboxes_reset(places->store, record, err);
+    rc = pin_fd < 0 ? pin_fd : abandon(places, &old, err) ?: sandboxes_reset(places->store, record, err);
     claim_drop(places, places->disks_fd, &disk);
     if (rc == 0)
         unlinkat(places->disks_fd, old.disk, 0);
@@ -162,8 +170,8 @@ static int report_bad_disk(const struct places *places, const struct sandbox_rec
     if (!choice && has_booted && record->origin[0])
         choice = record->origin;
     return fail(err, -EUCLEAN,
-                "sandbox %s does not boot, and its disk has been left as it is: %.150s. To go back "
-                "to %s: cordon sandbox reset %s%s%s",
+                "sandbox %s does not boot, and its disk has been left as it is: %.150s. If that "
+                "happens again, give up its later changes for %s: cordon sandbox reset %s%s%s",
                 record->name, err->message, choice ? "a snapshot" : "its image", record->name,
                 choice ? " --to " : "", choice ?: "");
 }
@@ -229,7 +237,7 @@ int sandbox_remove(const struct places *places, const char *name, bool keeps_sna
 {
     struct sandbox_record record;
     auto_close int lock_fd = lock_existing(places, name, &record, err);
-    int rc = lock_fd < 0 ? lock_fd : stop(places, &record, err);
+    int rc = lock_fd < 0 ? lock_fd : abandon(places, &record, err);
     return rc ?: sandboxes_remove(places->store, name, keeps_snapshots, err);
 }
 

@@ -14,7 +14,7 @@ struct sandbox_record {
     char disk[ID_SIZE];
     char image[DIGEST_SIZE], image_name[NAME_SIZE];
     char origin[ID_SIZE]; /* The snapshot that its maximum age resets it to. Empty for the image. */
-    char stop_reason[256];
+    char stop_reason[sizeof(struct error)];
     uint64_t vcpus, memory_bytes, disk_bytes;
     uint64_t lifetime_ms, idle_ms, max_age_ms; /* No maximum age if zero. */
     uint64_t keep_snapshots, snapshot_ttl_ms;

@@ -1,22 +1,27 @@
 /*
  * On the host, the sender is a hostile guest. Nothing here resolves a path that it chose: every
  * name is one component, opened from its folder's descriptor without following a link. What is in
- * the way is unlinked, so no write goes through a link of either kind that was there before.
+ * the way is replaced, so no write goes through a link of either kind that was there before. A hard
+ * link can be only to a file of this copy, or a guest could put the user's own among its output.
  */
 #include "tree/tree.h"
 
 #include "base/folder.h"
 #include "base/reader.h"
+#include "tree/guest_links.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <limits.h>
 #include <linux/openat2.h>
+#include <search.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-struct entry {
+struct item {
     uint8_t type;
     mode_t mode;
     struct timespec times[2];
@@ -29,13 +34,14 @@ struct receiver {
     int top_fd;
     const struct tree_destination *to;
     uint64_t bytes_left;
+    void *own_files; /* A search tree of the struct file_id of those that it has created. */
     char body[2 * PATH_MAX];
     char target[PATH_MAX];
     struct error *err;
 };
 
 static int receive_any(struct receiver *receiver, int folder_fd, const char *name,
-                       const struct entry *entry, unsigned depth);
+                       const struct item *entry, unsigned depth);
 
 static bool read_text(struct reader *in, char *text, size_t size)
 {
@@ -67,12 +73,12 @@ static int cannot_write(struct receiver *receiver, int code, const char *name)
     return fail_errno(receiver->err, code, "cannot write %.300s", name);
 }
 
-static int next_entry(struct receiver *receiver, struct entry *entry)
+static int next_entry(struct receiver *receiver, struct item *entry)
 {
     char header[1 + sizeof(uint32_t)];
     struct reader in = { { header, sizeof(header) } };
     uint32_t len;
-    *entry = (struct entry){ .times[0].tv_nsec = UTIME_OMIT };
+    *entry = (struct item){ .times[0].tv_nsec = UTIME_OMIT };
     if (receiver->stream->read(receiver->stream, header, sizeof(header)) < 0)
         return cut_short(receiver);
     if (!read_u8(&in, &entry->type) || !read_u32(&in, &len) || len > sizeof(receiver->body))
@@ -101,44 +107,85 @@ static int next_entry(struct receiver *receiver, struct entry *entry)
     return 0;
 }
 
-static int set_attributes(struct receiver *receiver, int fd, const char *name,
-                          const struct entry *entry)
+static int set_attributes(int fd, const struct item *entry)
 {
-    if (fchmod(fd, entry->mode) < 0 || futimens(fd, entry->times) < 0)
-        return cannot_write(receiver, -errno, name);
-    return 0;
+    return fchmod(fd, entry->mode) < 0 || futimens(fd, entry->times) < 0 ? -errno : 0;
 }
 
-static int receive_file(struct receiver *receiver, int folder_fd, const char *name,
-                        const struct entry *entry)
+static int create_file(struct receiver *receiver, int folder_fd, const char *name,
+                       const struct item *entry)
 {
     auto_close int fd = openat(folder_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return cannot_write(receiver, -errno, name);
-    int rc = receiver->stream->read_file(receiver->stream, fd, entry->size);
-    if (rc == 0)
-        return set_attributes(receiver, fd, name, entry);
-    unlinkat(folder_fd, name, 0);
-    return rc == -EPIPE ? cut_short(receiver) : cannot_write(receiver, rc, name);
+    auto_free struct file_id *id = malloc(sizeof(*id));
+    struct stat info;
+    if (fd < 0 || !id || fstat(fd, &info) < 0)
+        return -errno;
+    *id = (struct file_id){ info.st_dev, info.st_ino };
+    struct file_id **noted = tsearch(id, &receiver->own_files, file_id_compare);
+    if (noted && *noted == id)
+        id = NULL;
+    return receiver->stream->read_file(receiver->stream, fd, entry->size)
+               ?: set_attributes(fd, entry);
 }
 
-static int receive_hard_link(struct receiver *receiver, int folder_fd, const char *name)
+static int create_hard_link(struct receiver *receiver, int folder_fd, const char *name,
+                            const struct item *entry)
 {
     char *slash = strrchr(receiver->target, '/');
     const char *leaf = slash ? slash + 1 : receiver->target;
-    if (slash)
-        *slash = '\0';
+    auto_free char *folder =
+        slash ? strndup(receiver->target, (size_t)(leaf - receiver->target)) : strdup(".");
     struct open_how how = { .flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
                             .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS };
-    auto_close int from_fd = (int)syscall(SYS_openat2, receiver->top_fd,
-                                          slash ? receiver->target : ".", &how, sizeof(how));
-    if (from_fd < 0 || !is_component(leaf))
+    auto_close int from_fd =
+        folder ? (int)syscall(SYS_openat2, receiver->top_fd, folder, &how, sizeof(how)) : -1;
+    struct stat info;
+    if (from_fd < 0 || fstatat(from_fd, leaf, &info, AT_SYMLINK_NOFOLLOW) < 0 ||
+        !S_ISREG(info.st_mode) ||
+        !tfind(&(struct file_id){ info.st_dev, info.st_ino }, &receiver->own_files,
+               file_id_compare))
+        return -EBADMSG;
+    return linkat(from_fd, leaf, folder_fd, name, 0) < 0 ? -errno : 0;
+}
+
+static int create_symlink(struct receiver *receiver, int folder_fd, const char *name,
+                          const struct item *entry)
+{
+    if (symlinkat(receiver->target, folder_fd, name) < 0)
+        return -errno;
+    if (!receiver->to->trusts_sender)
+        return guest_link_mark(folder_fd, name, entry->times[1].tv_sec);
+    return utimensat(folder_fd, name, entry->times, AT_SYMLINK_NOFOLLOW) < 0 ? -errno : 0;
+}
+
+/* What has the name already stays until its successor is whole. */
+static int receive_leaf(struct receiver *receiver, int folder_fd, const char *name,
+                        const struct item *entry)
+{
+    __auto_type create = entry->type == TREE_FILE      ? create_file
+                         : entry->type == TREE_SYMLINK ? create_symlink
+                                                       : create_hard_link;
+    bool is_taken =
+        faccessat(folder_fd, name, F_OK, AT_SYMLINK_NOFOLLOW | AT_EACCESS) == 0 || errno != ENOENT;
+    int rc;
+    /* Nor does a link get its name before its mark. */
+    if (is_taken || (entry->type == TREE_SYMLINK && !receiver->to->trusts_sender)) {
+        char spare[32];
+        snprintf(spare, sizeof(spare), ".cordon-%08x%08x", arc4random(), arc4random());
+        if ((rc = create(receiver, folder_fd, spare, entry)) == 0 &&
+            renameat(folder_fd, spare, folder_fd, name) < 0)
+            rc = -errno;
+        unlinkat(folder_fd, spare, 0);
+    } else if ((rc = create(receiver, folder_fd, name, entry)) < 0 && rc != -EEXIST) {
+        unlinkat(folder_fd, name, 0);
+    }
+    if (rc == -EBADMSG)
         return malformed(receiver);
-    return linkat(from_fd, leaf, folder_fd, name, 0) < 0 ? cannot_write(receiver, -errno, name) : 0;
+    return rc == -EPIPE ? cut_short(receiver) : rc < 0 ? cannot_write(receiver, rc, name) : 0;
 }
 
 static int receive_folder(struct receiver *receiver, int parent_fd, const char *name,
-                          const struct entry *folder, unsigned depth)
+                          const struct item *folder, unsigned depth)
 {
     if (depth >= TREE_MAX_DEPTH)
         return malformed(receiver);
@@ -151,7 +198,7 @@ static int receive_folder(struct receiver *receiver, int parent_fd, const char *
     if (!depth)
         receiver->top_fd = fd;
 
-    struct entry entry;
+    struct item entry;
     int rc;
     while ((rc = next_entry(receiver, &entry)) == 0 && entry.type != TREE_LEAVE) {
         if (!is_component(entry.name))
@@ -160,63 +207,51 @@ static int receive_folder(struct receiver *receiver, int parent_fd, const char *
             break;
     }
     /* A folder that was there before keeps its mode, which may be what protects its contents. */
-    return rc < 0 || !is_new ? rc : set_attributes(receiver, fd, name, folder);
+    if (rc == 0 && is_new && (rc = set_attributes(fd, folder)) < 0)
+        return cannot_write(receiver, rc, name);
+    return rc;
 }
 
 static int receive_any(struct receiver *receiver, int folder_fd, const char *name,
-                       const struct entry *entry, unsigned depth)
+                       const struct item *entry, unsigned depth)
 {
     if (entry->type == TREE_FOLDER)
         return receive_folder(receiver, folder_fd, name, entry, depth);
-    /* The top is never a link, or the next copy to the same place could be led elsewhere. */
     bool is_link = entry->type == TREE_SYMLINK || entry->type == TREE_HARD_LINK;
     if (entry->type != TREE_FILE && (!is_link || !depth))
         return malformed(receiver);
-    if (unlinkat(folder_fd, name, 0) < 0 && errno != ENOENT)
-        return cannot_write(receiver, -errno, name);
-
-    if (entry->type == TREE_FILE)
-        return receive_file(receiver, folder_fd, name, entry);
-    if (entry->type == TREE_HARD_LINK)
-        return receive_hard_link(receiver, folder_fd, name);
-    if (symlinkat(receiver->target, folder_fd, name) < 0 ||
-        utimensat(folder_fd, name, entry->times, AT_SYMLINK_NOFOLLOW) < 0)
-        return cannot_write(receiver, -errno, name);
-    return 0;
+    return receive_leaf(receiver, folder_fd, name, entry);
 }
 
-static int receive_top(struct receiver *receiver, char *path)
+static int receive_top(struct receiver *receiver)
 {
-    const struct tree_destination *to = receiver->to;
-    struct entry entry;
+    const char *path = receiver->to->path;
+    struct item entry;
     int rc = next_entry(receiver, &entry);
     if (rc < 0)
         return rc;
-
-    /* Without its last slashes, which would make the kernel follow a link there. */
-    size_t len = strlen(path);
-    bool must_be_folder = len && path[len - 1] == '/';
-    while (len > 1 && path[len - 1] == '/')
-        path[--len] = '\0';
-    auto_close int fd = open(path, O_PATH | O_CLOEXEC | (to->trusts_sender ? 0 : O_NOFOLLOW));
-    struct stat info = { 0 };
-    if (fd >= 0 && fstat(fd, &info) < 0)
+    auto_close int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0)
+        return receive_any(receiver, fd, receiver->to->name, &entry, 0);
+    if (span_of(path).len && path[strlen(path) - 1] == '/' && entry.type != TREE_FOLDER)
         return cannot_write(receiver, -errno, path);
-    if (S_ISDIR(info.st_mode))
-        return receive_any(receiver, fd, to->name, &entry, 0);
-    if (S_ISLNK(info.st_mode))
-        return fail(receiver->err, -ELOOP,
-                    "%.300s is a link, which a guest may have made: name its target instead", path);
-    if (fd >= 0 && !S_ISREG(info.st_mode))
+    struct stat info;
+    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
         return fail(receiver->err, -EINVAL, "%.300s is neither a file nor a folder", path);
-    if (must_be_folder && entry.type != TREE_FOLDER)
-        return cannot_write(receiver, fd < 0 ? -ENOENT : -ENOTDIR, to->path);
-    return receive_any(receiver, AT_FDCWD, path, &entry, 0);
+
+    auto_free char *parent = strdup(path);
+    auto_free char *name = tree_source_name(path);
+    if (!parent || !name || (fd = open(dirname(parent), O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return cannot_write(receiver, -errno, path);
+    if (!is_component(name))
+        return cannot_write(receiver, -ENOENT, path);
+    return receive_any(receiver, fd, name, &entry, 0);
 }
 
 int tree_receive(struct tree_stream *stream, const struct tree_destination *to, struct error *err)
 {
     struct receiver receiver = { stream, -1, to, to->max_bytes, .err = err };
-    auto_free char *path = strdup(to->path);
-    return path ? receive_top(&receiver, path) : fail(err, -ENOMEM, "out of memory");
+    int rc = receive_top(&receiver);
+    tdestroy(receiver.own_files, free);
+    return rc;
 }

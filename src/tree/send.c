@@ -18,9 +18,7 @@ struct sender {
 };
 
 struct linked_file {
-    struct {
-        uint64_t device, inode;
-    } key;
+    struct file_id id;
     char path[];
 };
 
@@ -51,11 +49,6 @@ static int send_entry(struct sender *sender, enum tree_entry type, const struct 
     return rc < 0 ? cannot_read(sender, rc) : 0;
 }
 
-static int compare_files(const void *a, const void *b)
-{
-    return memcmp(a, b, sizeof(((struct linked_file *)NULL)->key));
-}
-
 /* The path under which this file was sent before, or NULL, and then it is noted under this one. */
 static const char *earlier_path(struct sender *sender, const struct stat *info)
 {
@@ -64,10 +57,9 @@ static const char *earlier_path(struct sender *sender, const struct stat *info)
     auto_free struct linked_file *file = size < PATH_MAX ? malloc(sizeof(*file) + size) : NULL;
     if (!file)
         return NULL;
-    file->key.device = info->st_dev;
-    file->key.inode = info->st_ino;
+    file->id = (struct file_id){ info->st_dev, info->st_ino };
     memcpy(file->path, path, size);
-    struct linked_file **found = tsearch(file, &sender->linked_files, compare_files);
+    struct linked_file **found = tsearch(file, &sender->linked_files, file_id_compare);
     if (found && *found != file)
         return (*found)->path;
     if (found)

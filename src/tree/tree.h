@@ -25,6 +25,15 @@ enum tree_entry {
     TREE_LEAVE
 };
 
+struct file_id {
+    uint64_t device, inode;
+};
+
+static inline int file_id_compare(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct file_id));
+}
+
 /* Each moves exactly `len` bytes. -EPIPE if the stream has ended, and -ENODATA if the file has. */
 struct tree_stream {
     int (*read)(struct tree_stream *stream, void *out, size_t len);
@@ -48,7 +57,7 @@ struct tree_destination {
     const char *path;
     /* If `path` is a folder, the copy goes into it under this name. With ".", it is merged. */
     const char *name;
-    /* A hostile sender's set-id bits are dropped, and a link at `path` is then refused. */
+    /* A hostile sender's set-id bits are dropped, and its links are marked. */
     bool trusts_sender;
     uint64_t max_bytes;
 };

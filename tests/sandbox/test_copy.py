@@ -14,7 +14,8 @@ def describe(top):
         info = path.lstat()
         content = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
         links = 0 if stat.S_ISDIR(info.st_mode) else info.st_nlink
-        entries[path.relative_to(top)] = (info.st_mode, info.st_mtime_ns, links, content)
+        changed = info.st_mtime_ns // (10**9 if path.is_symlink() else 1)
+        entries[path.relative_to(top)] = (info.st_mode, changed, links, content)
     return entries
 
 
@@ -75,11 +76,17 @@ def test_a_copy_out_follows_no_link_that_a_guest_made(box, cp, tmp_path):
     assert cp("box:trap", inside).returncode == 0
     assert os.readlink(inside / "folder") == str(outside)
 
+    (tmp_path / "mine").symlink_to("inside")
+    (tmp_path / "onward").symlink_to("inside/folder")
+    for path in ("folder", "folder/", "folder/.", "folder/new", "../mine/folder/new", "../onward"):
+        assert "a link that a guest made" in cp("box:/etc/hosts", f"{inside}/{path}").stderr
+    for path in ("file", "folder/precious"):
+        assert "a link that a guest made" in cp(inside / path, "box:stolen").stderr
+
     box.sh("rm trap/*; echo new >trap/file")
-    assert cp("box:trap/.", inside).returncode == 0
+    assert cp("box:trap/.", tmp_path / "mine").returncode == 0
     assert not (inside / "file").is_symlink() and (inside / "file").read_text() == "new\n"
-    for destination in (inside / "folder", f"{inside}/folder/"):
-        assert "is a link" in cp("box:trap/file", destination).stderr
+    assert cp(tmp_path / "mine/file", "box:").returncode == 0
     box.sh("mkdir trap/folder; echo planted >trap/folder/precious")
     assert cp("box:trap/.", inside).returncode == 1
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"precious": "kept"}

@@ -145,3 +145,13 @@ def test_a_full_disk_on_the_host(small_disk):
     box.do("rm", "--keep-snapshots")
     cordon.create("back", "--from", finished)
     assert Sandbox(cordon, "back").sh("cat note") == "one"
+
+
+def test_a_stop_that_cannot_write_the_files_says_so(small_disk):
+    box = small_disk.create("unlucky")
+    box.sh("sudo sysctl -q vm.dirty_writeback_centisecs=0 vm.dirty_background_ratio=90")
+    box.sh("sudo sysctl -q vm.dirty_ratio=90; yes | head -c 60M >big")
+    assert "disk is full (files that were not synced may be lost)" in small_disk.refusal(
+        "sandbox", "stop", "unlucky"
+    )
+    assert "may be lost" in box.row()["stopReason"]

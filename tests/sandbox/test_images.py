@@ -79,6 +79,10 @@ def test_a_hostile_tarball_reaches_only_its_own_image(own):
     assert sorted(path.name for path in own.folder.iterdir()) == ["cache", "home"]
 
 
+def without_end(tarball):
+    return tarball[: -(-len(tarball.rstrip(b"\0")) // 512) * 512]
+
+
 def layers():
     data = io.BytesIO()
     with tarfile.open(fileobj=data, mode="w") as tar:
@@ -94,8 +98,11 @@ def layers():
         (lambda: root_tarball()[:300_000], "cannot unpack"),
         (lambda: gzip.compress(root_tarball())[:300_000], "cannot unpack|damaged"),
         (layers, "docker export"),
+        (lambda: without_end(root_tarball()), "lacks its end marker"),
+        (lambda: root_tarball(("n" * 300, b"x", {})), "cannot unpack nnn"),
+        (lambda: root_tarball(("a", b"", {"type": tarfile.LNKTYPE, "linkname": "b"})), "unpack a"),
     ],
-    ids=["empty", "text", "cut", "cut gzip", "docker save"],
+    ids=["empty", "text", "cut", "cut gzip", "docker save", "no end", "long name", "no target"],
 )
 def test_what_is_not_a_root(own, make, message):
     assert re.search(message, own.refusal("image", "import", "bad", "-", stdin=make()))

@@ -24,6 +24,7 @@ def test_the_real_vmm_has_nothing(anyone):
     assert {facts[f"Cap{kind}"] for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {"0" * 16}
     assert facts["NoNewPrivs"] == "1"
     assert int(facts["Seccomp_filters"]) == int(status(supervisor)["Seccomp_filters"]) + 2
+    assert b"SECRET" not in read_proc(supervisor, "environ")
     assert read_proc(vmm, "environ") == b"PWD=/\0"
     for kind in ("user", "pid", "net", "mnt", "ipc", "uts", "cgroup"):
         assert os.readlink(f"/proc/{vmm}/ns/{kind}") != os.readlink(f"/proc/{supervisor}/ns/{kind}")

@@ -45,6 +45,13 @@ def test_what_cannot_be_booted(cordon, flags, env, message):
     assert message in cordon.refusal("exec", *flags, "true", env=env, code=125)
 
 
+def test_asking_for_kvm_refuses_a_sandbox_that_is_already_emulated(cordon):
+    box = cordon.create("soft")
+    assert box.row()["accel"] == "tcg"
+    refusal = cordon.refusal(*box.words("true"), env={"CORDON_ACCEL": "kvm"}, code=125)
+    assert "is running emulated" in refusal
+
+
 def test_the_guest_has_no_network_device(cordon):
     script = "ls /sys/class/net; cat /sys/bus/virtio/devices/*/device"
     assert cordon.ok("exec", "sh", "-c", script).split() == ["lo", "0x0002", "0x0002", "0x0003"]

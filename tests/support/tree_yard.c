@@ -67,7 +67,7 @@ int yard_receive(struct span stream, uint64_t max_bytes)
     must(lstat("outside/precious", &precious) == 0 && lstat("outside/other", &other) == 0 &&
          lstat("outside", &outside) == 0);
     must(precious.st_mode == (S_IFREG | 0600) && precious.st_size == 0 && precious.st_nlink == 1);
-    must(other.st_mode == (S_IFREG | 0600) && other.st_size == 0 &&
+    must(other.st_nlink <= 2 && other.st_mode == (S_IFREG | 0600) && other.st_size == 0 &&
          outside.st_mode == (S_IFDIR | 0700));
     must(count_in("outside") == 2 && count_in(".") == 2);
     return rc;

@@ -79,13 +79,24 @@ static void no_stream_leads_outside(void **state)
         { { { TREE_HARD_LINK, "new", "folder/precious" } }, -EBADMSG },
         { { { TREE_HARD_LINK, "new", "/etc/passwd" } }, -EBADMSG },
         { { { TREE_HARD_LINK, "new", ".." } }, -EBADMSG },
-        { { { TREE_HARD_LINK, "new", "file" } }, 0 }, /* It links to the link. */
+        { { { TREE_HARD_LINK, "new", "file" } }, -EBADMSG },
+        { { { TREE_HARD_LINK, "new", "twin" } }, -EBADMSG }, /* It was there before. */
         { { { TREE_LEAVE }, { TREE_FILE, "new" } }, 0 },
         { { { TREE_LEAVE + 1, "new" } }, -EBADMSG },
         { { { TREE_FOLDER, "unfinished" } }, -ENODATA },
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++)
         assert_int_equal(receive(cases[i].steps, UINT64_MAX), cases[i].rc);
+}
+
+static void a_file_stays_until_its_successor_is_whole(void **state)
+{
+    auto_buf struct buf stream = { 0 };
+    add_step(&stream, &(struct step){ TREE_FOLDER });
+    add_step(&stream, &(struct step){ TREE_FILE, "twin" });
+    buf_truncate(&stream, stream.len - 1);
+    assert_int_equal(yard_receive(buf_span(&stream), UINT64_MAX), -ENODATA);
+    assert_int_equal(mode_of("inside/twin"), S_IFREG | 0600);
 }
 
 static void the_top_is_never_a_link(void **state)
@@ -114,6 +125,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_honest_tree_arrives_without_set_id_bits),
         cmocka_unit_test(no_stream_leads_outside),
+        cmocka_unit_test(a_file_stays_until_its_successor_is_whole),
         cmocka_unit_test(the_top_is_never_a_link),
         cmocka_unit_test(size_and_depth_are_limited),
     };

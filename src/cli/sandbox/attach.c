@@ -16,7 +16,7 @@ static const int forwarded[] = { SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGW
 struct attachment {
     struct screen screen; /* First, because it is the session's data too. */
     const struct machine *machine;
-    uint32_t id;
+    _Atomic uint32_t id; /* Zero until the command has started. */
     sigset_t signals;
     pthread_t forwarder;
     bool is_forwarding;
@@ -33,12 +33,29 @@ static struct terminal_size terminal_size(void)
     return (struct terminal_size){ window.ws_row ?: 24, window.ws_col ?: 80 };
 }
 
+static void restore_terminal(const struct attachment *attachment)
+{
+    /* Flushed, or the terminal's answers to the guest's queries would go to the user's shell. */
+    if (attachment->is_terminal_raw)
+        tcsetattr(STDIN_FILENO, TCSAFLUSH, &attachment->cooked);
+}
+
+/* There is no command to pass it to yet, so it does what it would have done. */
+static void die_of(const struct attachment *attachment, int number)
+{
+    restore_terminal(attachment);
+    raise(number);
+    pthread_sigmask(SIG_UNBLOCK, &attachment->signals, NULL);
+}
+
 static void *forward_signals(void *data)
 {
     struct attachment *attachment = data;
     struct error ignored;
     for (int number; sigwait(&attachment->signals, &number) == 0 && !attachment->is_over;) {
-        if (number != SIGWINCH)
+        if (number != SIGWINCH && !attachment->id)
+            die_of(attachment, number);
+        else if (number != SIGWINCH)
             machine_signal(attachment->machine, attachment->id, number, &ignored);
         else if (attachment->screen.is_raw)
             machine_resize(attachment->machine, attachment->id, terminal_size(), &ignored);
@@ -50,11 +67,9 @@ static void on_start(struct session *session)
 {
     struct attachment *attachment = session->data;
     attachment->id = session->id;
-    attachment->is_forwarding =
-        pthread_create(&attachment->forwarder, NULL, forward_signals, attachment) == 0;
 }
 
-/* Before any thread starts, so that each inherits the mask. A signal then waits for the start. */
+/* Before any thread starts, so that each inherits the mask. */
 static void attach(struct attachment *attachment)
 {
     sigemptyset(&attachment->signals);
@@ -65,18 +80,18 @@ static void attach(struct attachment *attachment)
             sigaddset(&attachment->signals, forwarded[i]);
     }
     pthread_sigmask(SIG_BLOCK, &attachment->signals, NULL);
-    if (!attachment->screen.is_raw || tcgetattr(STDIN_FILENO, &attachment->cooked) < 0)
-        return;
-    struct termios raw = attachment->cooked;
-    cfmakeraw(&raw);
-    attachment->is_terminal_raw = tcsetattr(STDIN_FILENO, TCSADRAIN, &raw) == 0;
+    if (attachment->screen.is_raw && tcgetattr(STDIN_FILENO, &attachment->cooked) == 0) {
+        struct termios raw = attachment->cooked;
+        cfmakeraw(&raw);
+        attachment->is_terminal_raw = tcsetattr(STDIN_FILENO, TCSADRAIN, &raw) == 0;
+    }
+    attachment->is_forwarding =
+        pthread_create(&attachment->forwarder, NULL, forward_signals, attachment) == 0;
 }
 
 static void detach(struct attachment *attachment)
 {
-    /* Flushed, or the terminal's answers to the guest's queries would go to the user's shell. */
-    if (attachment->is_terminal_raw)
-        tcsetattr(STDIN_FILENO, TCSAFLUSH, &attachment->cooked);
+    restore_terminal(attachment);
     if (attachment->is_forwarding) {
         attachment->is_over = true;
         pthread_kill(attachment->forwarder, SIGWINCH);

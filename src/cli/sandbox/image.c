@@ -36,9 +36,10 @@ static int read_script(const char *path, struct buf *script, struct error *err)
     const char *start = buf_span(&text).data, *first = start + strspn(start, " \t\r\n");
     if (!*first)
         return fail(err, -EINVAL, "%s is empty", path);
+    bool has_line_feeds = strchr(start, '\n');
     for (const char *c = span_starts(span_of(first), "#!") ? first : start; *c; c++)
         if (c[0] != '\r' || c[1] != '\n')
-            buf_add_char(script, *c == '\r' && !strchr(start, '\n') ? '\n' : *c);
+            buf_add_char(script, (char)(*c == '\r' && !has_line_feeds ? '\n' : *c));
     return script->failed ? fail(err, -ENOMEM, "out of memory") : 0;
 }
 

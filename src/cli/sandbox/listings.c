@@ -18,6 +18,7 @@ static void add_sandbox(const struct places *places, struct table *table,
     table_row(table);
     table_text(table, "NAME", "name", record->name);
     table_text(table, "STATE", "state", is_running ? "running" : "stopped");
+    table_text(table, NULL, "accel", !is_running ? "" : machine.is_emulated ? "tcg" : "kvm");
     table_text(table, "IMAGE", "image", record->image_name);
     table_text(table, NULL, "imageDigest", record->image);
     table_text(table, NULL, "origin", record->origin);
@@ -91,7 +92,7 @@ static void add_command(struct table *table, struct reader in)
     auto_buf struct buf line = { 0 };
     for (size_t i = 0; i < in.rest.len; i++)
         if (in.rest.data[i] || i + 1 < in.rest.len)
-            buf_add_char(&line, in.rest.data[i] ?: ' ');
+            buf_add_char(&line, (char)(in.rest.data[i] ?: ' '));
     table_row(table);
     table_count(table, "ID", "id", id);
     table_text(table, "STATE", "state",

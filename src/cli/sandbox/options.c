@@ -1,5 +1,6 @@
 #include "cli/sandbox/options.h"
 
+#include "base/locate.h"
 #include "base/text.h"
 #include "sandbox/host.h"
 #include "sandbox/sandbox.h"
@@ -11,13 +12,13 @@
 static int add_variable(void *settings, const char *value, struct error *err)
 {
     struct options *options = settings;
-    bool has_value = strchr(value, '=');
-    if (!value[0] || value[0] == '=' || (!has_value && !getenv(value)))
+    const char *equals = strchr(value, '='), *text = equals ? value : getenv(value);
+    if (!text || equals == value)
         return fail(err, -EINVAL, "\"%.100s\" is neither NAME=VALUE nor a variable that is set",
                     value);
-    if (!has_value)
+    if (!equals)
         buf_printf(&options->environment, "%s=", value);
-    strings_add(&options->environment, has_value ? value : getenv(value));
+    strings_add(&options->environment, text);
     return 0;
 }
 
@@ -61,6 +62,7 @@ int action_run(const struct action *action, char **words)
     if (rc == 0) {
         auto_places struct places places;
         if ((rc = places_open(&places, &err)) == 0) {
+            places.on_wait = notify;
             sweep(&places);
             rc = action->run(&places, &options, &err);
             sweep(&places);
@@ -135,6 +137,8 @@ int open_sandbox(const struct places *places, const char *name, struct machine *
 {
     int rc = sandbox_find_running(places, name, machine, err);
     machine_forget(machine);
+    if (rc == 0 && machine->is_emulated && span_is(span_of(setting("CORDON_ACCEL")), "kvm"))
+        return fail(err, -ENODEV, "CORDON_ACCEL is kvm, but sandbox %s is running emulated", name);
     if (rc == -ESRCH)
         rc = prepare_to_boot(err);
     return rc ?: sandbox_open(places, name, notify, machine, err);

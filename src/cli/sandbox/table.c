@@ -113,7 +113,7 @@ int table_print(struct table *table, const char *if_empty)
         puts(json.data);
         return 0;
     }
-    if (!table->row_count)
+    if (!table->column_count)
         return complain(if_empty, 0);
     for (size_t i = 0; i < table->column_count; i++)
         print_cell(table, i, table->headings[i]);

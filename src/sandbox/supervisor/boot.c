@@ -63,6 +63,7 @@ static int start_vmm(const struct places *places, char key[DIGEST_SIZE], struct 
         (rc = initrd_fd = open_helper("cordon-initrd", err)) < 0 ||
         (rc = create_cgroup(&cgroup_fd, err)) < 0 || (rc = prepare_disks(err)) < 0)
         return rc;
+    supervisor.has_kvm = has_kvm;
     struct vmm_config config = {
         .id = supervisor.id,
         .has_kvm = has_kvm,
@@ -148,7 +149,9 @@ bool boot_machine(void)
         unlinkat(places.templates_fd, key, 0);
     supervisor_end(FAILURE_OURS, "%s", err.message);
     /* A disk can also be bad enough to crash or hang the guest that mounts it. */
-    if (supervisor.link && !supervisor.boot.format_bytes)
+    bool is_guests_doing =
+        rc == -EREMOTE || supervisor.loss_code == -EPIPE || supervisor.loss_code == -ETIMEDOUT;
+    if (supervisor.link && is_guests_doing && !supervisor.boot.format_bytes)
         supervisor.failure = FAILURE_BAD_DISK;
     return false;
 }

@@ -31,6 +31,7 @@ static void client_free(struct client *client)
     if (serving == client)
         serving = NULL;
     LIST_REMOVE(client, link);
+    bytes_free(&client->input);
     free(client);
     if (client_count-- == MAX_CLIENTS && listener)
         event_add(listener, NULL);
@@ -212,11 +213,14 @@ static void detach(struct client *client)
         role->on_gone(client);
 }
 
-static void on_input(void *owner, struct evbuffer *input)
+static void on_input(void *owner, struct span bytes)
 {
+    /* Taken from the client meanwhile, because a message's handler may free that. */
+    serving = owner;
+    auto_bytes struct evbuffer *input = take_pointer(&serving->input) ?: evbuffer_new();
     struct message message;
-    int rc = 0;
-    for (serving = owner; serving && (rc = message_peek(input, MAX_ASK_BYTES, &message)) > 0;) {
+    int rc = input ? evbuffer_add(input, bytes.data, bytes.len) : -ENOMEM;
+    while (rc >= 0 && serving && (rc = message_peek(input, MAX_ASK_BYTES, &message)) > 0) {
         handle(serving, &message);
         message_drop(input, &message);
     }
@@ -224,7 +228,8 @@ static void on_input(void *owner, struct evbuffer *input)
         detach(serving);
         client_fail(serving, FAILURE_OURS, "the request is too large");
     }
-    serving = NULL;
+    if (serving)
+        take_pointer(&serving)->input = take_pointer(&input);
 }
 
 static void on_room(void *owner)
@@ -252,9 +257,8 @@ static void on_connection(int listen_fd, short events, void *data)
         event_del(listener);
     /* It is about to ask something, and must not find the machine ending for idleness. */
     supervisor_postpone_idle();
-    uint32_t version = htole32(PROTOCOL_VERSION);
-    client_answer(take_pointer(&client), ANSWER_HELLO,
-                  (struct span){ (const char *)&version, sizeof(version) });
+    const char hello[] = { PROTOCOL_VERSION, (char)supervisor.has_kvm };
+    client_answer(take_pointer(&client), ANSWER_HELLO, (struct span){ hello, sizeof(hello) });
 }
 
 int clients_listen(struct error *err)
@@ -285,7 +289,7 @@ void clients_dismiss(void)
 {
     for (struct client *client = LIST_FIRST(&clients), *next; client; client = next) {
         next = LIST_NEXT(client, link);
-        if (client->asked == ASK_STOP)
+        if (client->asked == ASK_STOP && !supervisor.has_lost_writes)
             done(client);
         else
             client_fail(client, supervisor.failure, "the sandbox ended: %s",

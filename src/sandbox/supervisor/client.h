@@ -20,6 +20,7 @@ struct client_role {
 struct client {
     LIST_ENTRY(client) link, watching;
     struct peer *peer;
+    struct evbuffer *input; /* The start of a message. */
     uint8_t asked;
     const struct client_role *role;
     void *data;

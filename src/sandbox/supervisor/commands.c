@@ -17,6 +17,8 @@ enum {
     MAX_ALL_LOGS_BYTES = 32 * 1024 * 1024,
     /* More than a whole log, and than a guest can have on its way when it is paused or killed. */
     MAX_BEHIND_BYTES = 2 * MAX_LOG_BYTES,
+    /* In units of the host's patience: the guest may have megabytes of small files in hand. */
+    TASK_PATIENCE = 5,
     MAX_SHOWN_ARGUMENTS_BYTES = 512
 };
 
@@ -26,10 +28,10 @@ struct command {
     uint64_t started_ms;
     struct buf arguments;
     bool is_program; /* Copies are not listed or logged. */
-    bool is_detached, timed_out;
+    bool is_script, is_detached, has_started, has_all_input, timed_out;
     struct call *call; /* NULL once it has ended. */
     uint8_t exit[2];
-    struct event *timer;
+    struct event *timer, *stall_timer;
     struct client *starter;
     LIST_HEAD(, client) watchers;
     struct buf log; /* A u8 enum answer and a field, for each piece. */
@@ -56,6 +58,7 @@ static void forget(struct command *command)
     TAILQ_REMOVE(&commands, command, link);
     remembered_count--;
     event_free(command->timer);
+    event_free(command->stall_timer);
     buf_free(&command->arguments);
     free(command);
 }
@@ -91,10 +94,14 @@ static void report_missed(struct client *client)
     client->missed_bytes = 0;
 }
 
+static bool is_held(const struct command *command)
+{
+    return command->starter && peer_is_full(command->starter->peer) && !command->timed_out;
+}
+
 static void regulate_output(struct command *command)
 {
-    bool is_held = command->starter && peer_is_full(command->starter->peer) && !command->timed_out;
-    stream_pause(call_stream(command->call), is_held);
+    stream_pause(call_stream(command->call), is_held(command));
 }
 
 static void pass_output(struct command *command, enum answer type, struct span bytes)
@@ -127,6 +134,7 @@ static void finish(struct command *command, const struct reply *reply)
     command->exit[0] = command->timed_out ? ENDING_TIMED_OUT : reply->kind;
     command->exit[1] = reply->value;
     event_del(command->timer);
+    event_del(command->stall_timer);
     running_count--;
     supervisor_release();
     for (struct client *client = LIST_FIRST(&command->watchers), *next; client; client = next) {
@@ -154,8 +162,38 @@ static void announce(struct command *command)
     }
 }
 
+/* A program may be silent for as long as it likes once it has started, but a copy may not. */
+static void note_progress(struct command *command)
+{
+    if (!command->has_started)
+        return;
+    if (command->is_program || command->is_script)
+        event_del(command->stall_timer);
+    else
+        timer_set(command->stall_timer, TASK_PATIENCE * host_patience_ms());
+}
+
+static void on_stall(int fd, short events, void *data)
+{
+    struct command *command = data;
+    bool awaits_host = command->has_started &&
+                       (is_held(command) ||
+                        !(command->has_all_input || stream_is_full(call_stream(command->call))));
+    if (awaits_host || supervisor.is_paused) {
+        timer_set(command->stall_timer, host_patience_ms());
+        return;
+    }
+    call_close(command->call);
+    finish(command, &(struct reply){
+                        REPLY_FAILED, true, FAILURE_OURS, 0,
+                        span_of("the guest made no progress in time (see CORDON_GUEST_TIMEOUT)") });
+}
+
 static void on_reply(void *owner, const struct reply *reply)
 {
+    struct command *command = owner;
+    command->has_started = true;
+    note_progress(command);
     if (reply->is_last)
         finish(owner, reply);
     else if (reply->type == REPLY_STARTED)
@@ -178,9 +216,9 @@ static void on_timeout(int fd, short events, void *data)
 {
     struct command *command = data;
     if (command->timed_out && !supervisor.is_paused) {
-        supervisor_end(FAILURE_TIMED_OUT,
-                       "a command outlived its timeout, and could not be killed");
-        supervisor.guest_is_lost = true;
+        static const char reason[] = "a command outlived its timeout, and could not be killed";
+        supervisor_end(FAILURE_TIMED_OUT, reason);
+        supervisor_lose_guest(-ETIMEDOUT, reason);
         return;
     }
     command->timed_out = true;
@@ -192,6 +230,7 @@ static void on_timeout(int fd, short events, void *data)
 static void on_input_room(void *owner)
 {
     struct command *command = owner;
+    note_progress(command);
     if (command->starter)
         peer_pause(command->starter->peer, false);
 }
@@ -207,12 +246,15 @@ static void on_input(struct client *client, struct span bytes)
 
 static void on_input_end(struct client *client)
 {
-    const struct command *command = client->data;
+    struct command *command = client->data;
+    command->has_all_input = true;
+    note_progress(command);
     stream_end(call_stream(command->call));
 }
 
 static void on_output_room(struct client *client)
 {
+    note_progress(client->data);
     regulate_output(client->data);
 }
 
@@ -262,7 +304,10 @@ static struct command *command_new(const struct start *start)
     command->id = ++last_id;
     command->started_ms = wall_ms();
     command->is_program = start->task == TASK_PROGRAM;
+    command->is_script = start->task == TASK_SCRIPT;
     command->timer = timer_new(on_timeout, command);
+    command->stall_timer = timer_new(on_stall, command);
+    timer_set(command->stall_timer, host_patience_ms());
     buf_add_span(&command->arguments, utf8_cut(start->arguments, MAX_SHOWN_ARGUMENTS_BYTES));
     TAILQ_INSERT_TAIL(&commands, command, link);
     running_count++;

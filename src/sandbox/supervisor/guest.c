@@ -61,7 +61,7 @@ int guest_ask_and_wait(enum request_type type, struct span body, struct error *e
     guest_ask(type, body, on_awaited, &wait);
     while (wait.rc > 0 && !supervisor.guest_is_lost)
         event_base_loop(supervisor.loop, EVLOOP_ONCE);
-    return wait.rc > 0 ? fail(err, -EPIPE, "%s", supervisor.reason.message) : wait.rc;
+    return wait.rc > 0 ? fail(err, -EPIPE, "%s", supervisor.loss.message) : wait.rc;
 }
 
 static void on_pong(void *owner, const struct reply *reply)

@@ -52,12 +52,14 @@ void supervisor_end(uint8_t failure, const char *format, ...)
 
 void supervisor_lose_guest(int code, const char *message)
 {
-    struct error err;
-    error_format(&err, 0, "%s", message);
-    if (code == -EPIPE && !supervisor.is_ending)
-        vmm_explain_end(&supervisor.vmm, &err);
-    supervisor.guest_is_lost = true;
-    supervisor_end(FAILURE_OURS, "%s", err.message);
+    if (!supervisor.guest_is_lost) {
+        supervisor.guest_is_lost = true;
+        supervisor.loss_code = code;
+        error_format(&supervisor.loss, 0, "%s", message);
+        if (code == -EPIPE)
+            vmm_explain_end(&supervisor.vmm, &supervisor.loss);
+    }
+    supervisor_end(FAILURE_OURS, "%s", supervisor.loss.message);
 }
 
 static void on_lifetime(int fd, short events, void *data)
@@ -136,20 +138,29 @@ static bool set_up(void)
            event_add(signals[0], NULL) == 0 && event_add(signals[1], NULL) == 0;
 }
 
+static void write_files(void)
+{
+    struct error err = supervisor.loss, *reason = &supervisor.reason;
+    if (!supervisor.guest_is_lost && guest_ask_and_wait(REQUEST_SHUT_DOWN, span_of(""), &err) == 0)
+        return;
+    supervisor.has_lost_writes = true;
+    if (strcmp(err.message, reason->message) != 0)
+        error_format(reason, 0, "%.100s, and %.200s", reason->message, err.message);
+    error_format(reason, 0, "%s (files that were not synced may be lost)", reason->message);
+}
+
 static void stop_machine(void)
 {
-    struct error ignored;
     clients_detach();
     commands_abandon();
     ports_close();
-    if (supervisor.keeps_running && !supervisor.guest_is_lost)
-        guest_ask_and_wait(REQUEST_SHUT_DOWN, span_of(""), &ignored);
+    if (supervisor.keeps_running)
+        write_files();
     guest_disconnect();
     vmm_free(&supervisor.vmm);
 }
 
-/* If this fails, the next sweep does the rest. The disk's lock goes last, as the sign of the end.
- */
+/* If this fails, the next sweep does the rest. The disk's lock goes last, to mark the end. */
 static void tidy(void)
 {
     auto_places struct places places;
@@ -161,7 +172,7 @@ static void tidy(void)
         auto_buf struct buf reason = { 0 };
         text_add_clean(&reason, span_of(supervisor.reason.message));
         sandboxes_note_stop(places.store, disk.id, usage->cpu_ms, usage->peak_memory_bytes,
-                            utf8_cut(buf_span(&reason), 255).data, &ignored);
+                            buf_span(&reason).data, &ignored);
         sweep_machine_folder(&places, disk.id, SUPERVISOR_FOLDER);
         claim_drop(&places, places.disks_fd, &disk);
     }

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 
 enum {
-    READ_BYTES = 128 * 1024 - 128,
+    READ_BYTES = 128 * 1024,
     FULL_BYTES = 256 * 1024
 };
 
@@ -15,7 +15,7 @@ struct peer {
     const struct peer_handler *handler; /* NULL once its owner has let go. */
     void *owner;
     struct event *readable, *writable, *hung_up;
-    struct evbuffer *input, *output;
+    struct evbuffer *output;
     bool input_ended, output_ended;
 };
 
@@ -35,7 +35,6 @@ static void peer_free(struct peer *peer)
     for (size_t i = 0; i < ARRAY_LEN(events); i++)
         if (events[i])
             event_free(events[i]);
-    bytes_free(&peer->input);
     bytes_free(&peer->output);
     close(peer->fd);
     free(peer);
@@ -45,9 +44,10 @@ static void peer_free(struct peer *peer)
 static void on_readable(int fd, short events, void *data)
 {
     struct peer *peer = data;
-    ssize_t len = bytes_add_read(peer->input, fd, READ_BYTES);
+    static char bytes[READ_BYTES];
+    ssize_t len = read(fd, bytes, sizeof(bytes));
     if (len > 0) {
-        peer->handler->on_input(peer->owner, peer->input);
+        peer->handler->on_input(peer->owner, (struct span){ bytes, (size_t)len });
     } else if (len == 0 && peer->handler->on_end) {
         peer->input_ended = true;
         event_del(peer->readable);
@@ -103,8 +103,7 @@ struct peer *peer_new(struct event_base *loop, int fd, const struct peer_handler
     peer->readable = event_new(loop, fd, EV_READ | EV_PERSIST, on_readable, peer);
     peer->writable = event_new(loop, fd, EV_WRITE, on_writable, peer);
     peer->hung_up = event_new(loop, fd, EV_CLOSED, on_hung_up, peer);
-    if (!peer->readable || !peer->writable || !peer->hung_up || !(peer->input = evbuffer_new()) ||
-        !(peer->output = evbuffer_new()) ||
+    if (!peer->readable || !peer->writable || !peer->hung_up || !(peer->output = evbuffer_new()) ||
         !evbuffer_add_cb(peer->output, on_output_changed, peer) ||
         event_add(peer->readable, NULL) < 0) {
         peer_free(peer);

@@ -1,4 +1,5 @@
-/* A socket on the host's side, with a buffer each way: a client, or a published port's visitor. */
+/* A socket on the host's side, with a buffer for its output: a client, or a published port's
+ * visitor. */
 #pragma once
 
 #include "base/buf.h"
@@ -9,7 +10,7 @@
 struct peer;
 
 struct peer_handler {
-    void (*on_input)(void *owner, struct evbuffer *input);
+    void (*on_input)(void *owner, struct span bytes);
     /* It has sent all that it will. Without this handler, that counts as gone. */
     void (*on_end)(void *owner);
     void (*on_room)(void *owner);

@@ -54,7 +54,15 @@ static void connection_abort(struct connection *connection)
 
 static void regulate(void *owner)
 {
-    const struct connection *connection = owner;
+    struct connection *connection = owner;
+    /* After the guest's end, it still counts until its visitor has taken the last byte. */
+    if (!connection->call) {
+        if (!evbuffer_get_length(peer_output(connection->peer))) {
+            peer_end(connection->peer, true);
+            connection_free(connection);
+        }
+        return;
+    }
     struct stream *stream = call_stream(connection->call);
     stream_pause(stream, peer_is_full(connection->peer));
     peer_pause(connection->peer, stream_is_full(stream));
@@ -64,8 +72,8 @@ static void on_reply(void *owner, const struct reply *reply)
 {
     struct connection *connection = owner;
     if (reply->type == REPLY_DONE) {
-        peer_end(connection->peer, true);
-        connection_free(connection);
+        connection->call = NULL;
+        regulate(connection);
     } else if (reply->type == REPLY_STDOUT_END) {
         peer_end(connection->peer, false);
     } else if (reply->type == REPLY_FAILED ||
@@ -77,17 +85,21 @@ static void on_reply(void *owner, const struct reply *reply)
     }
 }
 
-static void on_input(void *owner, struct evbuffer *input)
+static void on_input(void *owner, struct span bytes)
 {
     struct connection *connection = owner;
-    evbuffer_add_buffer(stream_output(call_stream(connection->call)), input);
-    regulate(connection);
+    if (connection->call &&
+        evbuffer_add(stream_output(call_stream(connection->call)), bytes.data, bytes.len) < 0)
+        connection_abort(connection);
+    else
+        regulate(connection);
 }
 
 static void on_input_end(void *owner)
 {
     const struct connection *connection = owner;
-    stream_end(call_stream(connection->call));
+    if (connection->call)
+        stream_end(call_stream(connection->call));
 }
 
 static void on_visitor(int listen_fd, short events, void *data)

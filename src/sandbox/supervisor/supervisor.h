@@ -10,6 +10,7 @@
 struct supervisor {
     const char *id;
     struct boot boot;
+    bool has_kvm;
     struct event_base *loop;
     struct vmm vmm;
     struct channel *channel;
@@ -20,7 +21,11 @@ struct supervisor {
     bool is_ending;
     uint8_t failure;
     struct error reason;
+    /* Set once, when the guest can no longer be asked anything. */
     bool guest_is_lost;
+    int loss_code;
+    struct error loss;
+    bool has_lost_writes; /* It was to keep its files, and did not get to write them. */
 };
 
 extern struct supervisor supervisor;

@@ -181,7 +181,7 @@ int template_use(const struct places *places, int folder_fd, struct vmm_config *
 {
     int rc = make_key(config, key, err);
     /* Held until the link is there, so that sandboxes that start together share one copy. */
-    auto_close int lock_fd = rc < 0 ? rc : lock_name(places->cache_fd, key, err);
+    auto_close int lock_fd = rc < 0 ? rc : lock_name(places, places->cache_fd, key, err);
     if (lock_fd < 0)
         return lock_fd;
     auto_close int fd = openat(places->templates_fd, key, O_RDONLY | O_CLOEXEC);

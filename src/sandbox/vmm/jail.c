@@ -95,8 +95,7 @@ static int confine(const void *data)
 {
     const struct jail_plan *plan = data;
     if ((plan->cgroup_fd >= 0 && write(plan->cgroup_fd, "0", 1) < 0) || set_limit(RLIMIT_CORE, 0) ||
-        set_limit(RLIMIT_FSIZE, plan->max_file_bytes) || set_limit(RLIMIT_NOFILE, MAX_OPEN_FILES) ||
-        chdir("/") < 0)
+        set_limit(RLIMIT_FSIZE, plan->max_file_bytes) || set_limit(RLIMIT_NOFILE, MAX_OPEN_FILES))
         return -errno;
     /* When the host runs short of memory, a sandbox goes before anything else does. */
     io_write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "500");
