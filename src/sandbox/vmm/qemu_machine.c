@@ -10,6 +10,14 @@
     "init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off audit=0 lsm=landlock "      \
     "transparent_hugepage=madvise"
 
+/*
+ * Random addresses and retpolines defeat the emulator's caches: the first slows exec sixfold. The
+ * variable is for the agent, whose memcpy() would otherwise use instructions that are slow here.
+ */
+#define EMULATED_LINE                                                                              \
+    " norandmaps mitigations=off GLIBC_TUNABLES=glibc.cpu.hwcaps=-SSSE3 tsc=reliable "             \
+    "tsc_early_khz="
+
 /* x86-64-v2, which many wheels need. Without arat an idle guest takes 5% of a core. */
 #define EMULATED_CPU "qemu64,+arat,+ssse3,+sse4.1,+sse4.2,+popcnt"
 
@@ -68,12 +76,8 @@ void qemu_add_machine(struct words *words, bool has_kvm, uint64_t vcpus, uint64_
     if (!boots)
         return;
     words_add(words, "-append");
-    /* Random addresses and retpolines defeat the emulator's caches. The first slows exec sixfold.
-     */
     if (has_kvm)
         words_add(words, KERNEL_LINE);
     else
-        words_add(words,
-                  KERNEL_LINE " norandmaps mitigations=off tsc=reliable tsc_early_khz=%" PRIu64,
-                  measure_tsc_khz());
+        words_add(words, KERNEL_LINE EMULATED_LINE "%" PRIu64, measure_tsc_khz());
 }
