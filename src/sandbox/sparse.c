@@ -7,6 +7,7 @@
 #include <linux/fs.h>
 #include <openssl/evp.h>
 #include <sys/ioctl.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 enum {
@@ -78,6 +79,20 @@ static int write_run(void *data, uint64_t offset, struct span bytes)
 int sparse_copy_range(int from_fd, uint64_t from, uint64_t len, int to_fd, uint64_t to)
 {
     return walk(from_fd, from, from + len, write_run, &(struct target){ to_fd, to - from });
+}
+
+int sparse_copy_stored(int from_fd, uint64_t from, uint64_t len, int to_fd)
+{
+    off_t start = (off_t)from, end = (off_t)(from + len), at = start;
+    while ((at = lseek(from_fd, at, SEEK_DATA)) >= 0 && at < end) {
+        off_t hole = lseek(from_fd, at, SEEK_HOLE);
+        if (hole < 0 || lseek(to_fd, at - start, SEEK_SET) < 0)
+            return -errno;
+        ssize_t count = sendfile(to_fd, from_fd, &at, (size_t)(MIN(hole, end) - at));
+        if (count <= 0)
+            return count ? -errno : -EIO;
+    }
+    return (at < 0 && errno != ENXIO) || lseek(to_fd, 0, SEEK_SET) < 0 ? -errno : 0;
 }
 
 int sparse_copy(int from_fd, int to_fd)

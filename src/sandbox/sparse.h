@@ -9,6 +9,9 @@ int sparse_copy(int from_fd, int to_fd);
 /* Copies what is not zero among `len` bytes. The holes must already be in `to_fd`. */
 int sparse_copy_range(int from_fd, uint64_t from, uint64_t len, int to_fd, uint64_t to);
 
+/* The same to the start of `to_fd`, for a file with no zeros worth looking for: half the work. */
+int sparse_copy_stored(int from_fd, uint64_t from, uint64_t len, int to_fd);
+
 /* The SHA-256 that names an image, which does not depend on where its holes are. */
 int sparse_digest(int fd, char digest[DIGEST_SIZE]);
 

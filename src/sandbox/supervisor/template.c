@@ -110,7 +110,7 @@ static int build(const struct places *places, struct vmm_config config, const ch
 static int sealed_copy(int file_fd, uint64_t offset, uint64_t len, const char *name)
 {
     auto_close int fd = memory_file(name, len);
-    int rc = fd < 0 ? fd : sparse_copy_range(file_fd, offset, len, fd, 0);
+    int rc = fd < 0 ? fd : sparse_copy_stored(file_fd, offset, len, fd);
     if (rc < 0 || fcntl(fd, F_ADD_SEALS, SEALS) < 0)
         return rc ?: -errno;
     return take_fd(&fd);
