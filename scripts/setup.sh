@@ -13,8 +13,10 @@ sandbox_packages="bubblewrap cpio e2fsprogs libacl1-dev libarchive-dev lz4 mmdeb
 test_packages="clang clang-format clang-tidy git libclang-rt-dev libcmocka-dev llvm man-db"
 
 mode=${1:-build}
+# A guest boots Debian 12's kernel, which only that release's apt can fetch.
 has_sandboxes=false
-if [ "$mode" != package ] && [ "$(uname -m)" = x86_64 ] && grep -qsx ID=debian /etc/os-release; then
+if [ "$mode" != package ] && [ "$(uname -m)" = x86_64 ] &&
+    grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then
     has_sandboxes=true
     command_packages="$command_packages $sandbox_packages"
 fi

@@ -115,8 +115,7 @@ int machine_boot(struct error *err)
     return fd;
 }
 
-/* Every clone of a template starts with the same generator, and adding to its pool is not enough.
- */
+/* Every clone starts with the same generator, and adding to its pool is not enough. */
 int machine_reseed(struct span seed, struct error *err)
 {
     struct {

@@ -1,5 +1,4 @@
-/* The guest's pid 1. It is a convenience and no guard: the host assumes that it has been replaced.
- */
+/* The guest's pid 1. It is no guard: the host assumes that it has been replaced. */
 #include "guest/machine.h"
 #include "guest/requests.h"
 #include "guest/wire.h"

@@ -26,8 +26,7 @@ int sandbox_stop(const struct places *places, const char *name, struct error *er
 int sandbox_remove(const struct places *places, const char *name, bool keeps_snapshots,
                    struct error *err);
 
-/* Stops it, and replaces its files: by a snapshot's, by another image's, or with neither its own.
- */
+/* Stops it, and goes back to the snapshot, to the other image, or with neither to its own. */
 int sandbox_reset(const struct places *places, const char *name, const char *snapshot,
                   const struct image *image, struct error *err);
 
