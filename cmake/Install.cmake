@@ -10,7 +10,7 @@ if(guest_kernel)
           RENAME linux)
   set(guest_packages libacl1-dev libarchive-dev libevent-dev libnghttp2-dev zlib1g-dev)
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
-      "bubblewrap (>= 0.12), e2fsprogs, mmdebstrap, qemu-system-x86, uidmap")
+      "bubblewrap (>= 0.12), e2fsprogs, mmdebstrap, mount, qemu-system-x86, uidmap")
 endif()
 install(FILES include/cordon.h DESTINATION include)
 install(FILES docs/cordon.1 DESTINATION share/man/man1)

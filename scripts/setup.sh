@@ -8,7 +8,7 @@ build_packages="build-essential ca-certificates cmake file ninja-build pkg-confi
     python3-dev python3-venv libevent-dev libjansson-dev libseccomp-dev libsqlite3-dev libssl-dev
     libtree-sitter-dev"
 command_packages="libnghttp2-dev"
-sandbox_packages="bubblewrap cpio e2fsprogs libacl1-dev libarchive-dev lz4 mmdebstrap
+sandbox_packages="bubblewrap cpio e2fsprogs libacl1-dev libarchive-dev lz4 mmdebstrap mount
     qemu-system-x86 uidmap zlib1g-dev"
 test_packages="clang clang-format clang-tidy git libclang-rt-dev libcmocka-dev llvm man-db"
 
