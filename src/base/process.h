@@ -23,8 +23,7 @@ struct launch {
     const void *data;
 };
 
-/* The child starts in the root folder, with its own session and default signals. Returns its pid.
- */
+/* Returns its pid. It starts in the root folder, with its own session and default signals. */
 pid_t process_spawn(const struct launch *launch, struct error *err);
 
 /* Returns the exit code, or 128 plus the signal. */

@@ -45,7 +45,6 @@ enum reply_type {
     REPLY_STDERR,
     REPLY_STDOUT_END,
     REPLY_EXIT, /* u8 enum ending, u8 exit code or signal */
-    REPLY_TYPE_END
 };
 
 /* They are the exit codes that shells give these cases. */

@@ -169,8 +169,8 @@ int lock_name(const struct places *places, int folder_fd, const char *name, stru
             return fail_errno(err, -errno, "cannot take a lock");
         if (monotonic_us() > deadline_us)
             return fail(err, -ETIMEDOUT, "gave up %s", holder.message);
-        if (tries == QUIET_WAIT_US / LOCK_RETRY_US && places->on_wait)
-            places->on_wait(holder.message);
+        if (tries == QUIET_WAIT_US / LOCK_RETRY_US && places->on_notice)
+            places->on_notice(holder.message);
         usleep(LOCK_RETRY_US);
     }
     return take_fd(&fd);

@@ -9,8 +9,9 @@
 
 struct places {
     struct cordon_store *store;
-    char *home, *cache;                /* Absolute. */
-    void (*on_wait)(const char *text); /* If set, it hears of a long wait for a lock. */
+    char *home, *cache; /* Absolute. */
+    /* If set, it hears of a long wait for a lock, and of a reset that a maximum age forced. */
+    void (*on_notice)(const char *text);
     int home_fd;
     int disks_fd, snapshots_fd;
     int pins_fd; /* The images that rows name, so that emptying the cache costs no sandbox. */

@@ -193,8 +193,8 @@ static int start(const struct places *places, const struct sandbox_record *recor
     return 0;
 }
 
-int sandbox_open(const struct places *places, const char *name, void (*on_notice)(const char *text),
-                 struct machine *out, struct error *err)
+int sandbox_open(const struct places *places, const char *name, struct machine *out,
+                 struct error *err)
 {
     struct sandbox_record record;
     auto_close int lock_fd = lock_existing(places, name, &record, err);
@@ -208,7 +208,8 @@ int sandbox_open(const struct places *places, const char *name, void (*on_notice
         snprintf(notice, sizeof(notice),
                  "sandbox %s reached its maximum age, and was reset to %s%s", name,
                  record.origin[0] ? "snapshot " : "its image", record.origin);
-        on_notice(notice);
+        if (places->on_notice)
+            places->on_notice(notice);
     }
     int rc = machine_find(places, record.disk, out, err);
     return rc == -ESRCH ? start(places, &record, out, err) : rc;

@@ -14,9 +14,9 @@ int sandbox_create(const struct places *places, struct sandbox_record *record, s
 int sandbox_adopt(const struct places *places, struct sandbox_record *record,
                   struct machine *machine, struct error *err);
 
-/* Its machine, which is started if need be. `on_notice` hears of a reset that its age forced. */
-int sandbox_open(const struct places *places, const char *name, void (*on_notice)(const char *text),
-                 struct machine *out, struct error *err);
+/* Its machine, which is started if need be. A maximum age may reset it first. */
+int sandbox_open(const struct places *places, const char *name, struct machine *out,
+                 struct error *err);
 
 /* Its machine, or -ESRCH. */
 int sandbox_find_running(const struct places *places, const char *name, struct machine *out,

@@ -62,7 +62,7 @@ int action_run(const struct action *action, char **words)
     if (rc == 0) {
         auto_places struct places places;
         if ((rc = places_open(&places, &err)) == 0) {
-            places.on_wait = notify;
+            places.on_notice = notify;
             sweep(&places);
             rc = action->run(&places, &options, &err);
             sweep(&places);
@@ -102,12 +102,10 @@ int options_settle_size(struct options *options, struct error *err)
 
 int prepare_to_boot(struct error *err)
 {
-    static bool has_announced;
     int rc = host_check(err);
-    if (rc == 0 && !has_announced && host_uses_kvm(err) == 0)
+    if (rc == 0 && host_uses_kvm(err) == 0)
         say("cordon: using software emulation, which is slow and no security boundary (%s)\n",
             err->message);
-    has_announced = true;
     return rc;
 }
 
@@ -141,5 +139,5 @@ int open_sandbox(const struct places *places, const char *name, struct machine *
         return fail(err, -ENODEV, "CORDON_ACCEL is kvm, but sandbox %s is running emulated", name);
     if (rc == -ESRCH)
         rc = prepare_to_boot(err);
-    return rc ?: sandbox_open(places, name, notify, machine, err);
+    return rc ?: sandbox_open(places, name, machine, err);
 }

@@ -34,7 +34,7 @@ int actions_dispatch(const char *group, const struct action *const *actions, cha
 /* Fills in the default sizes and checks them all. */
 int options_settle_size(struct options *options, struct error *err);
 
-/* For before a boot: fails if none is possible, and says once if it will be emulated. */
+/* For before a boot: fails if none is possible, and says so if it will be emulated. */
 int prepare_to_boot(struct error *err);
 
 /* A line of progress, or any other notice. */

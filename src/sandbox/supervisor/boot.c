@@ -30,8 +30,7 @@ static int open_helper(const char *name, struct error *err)
 static int create_cgroup(int *procs_fd, struct error *err)
 {
     const struct boot *boot = &supervisor.boot;
-    /* Twice the memory: a page that a clone is first to touch also appears in the template's copy.
-     */
+    /* Twice the memory: a page that a clone is first to touch appears in the template too. */
     struct cgroup_limits limits = { boot->vcpus, 2 * boot->memory_bytes + VMM_OWN_BYTES,
                                     boot->vcpus + VMM_OWN_TASKS };
     char name[32];
