@@ -29,7 +29,7 @@ static pid_t zygote_pid(void)
 }
 
 /* Only a worker with a run has a limit on its address space. The newest is listed last. */
-static long serving_worker_pid(void)
+static long look_for_serving_worker(void)
 {
     auto_buf struct buf children = read_proc(zygote_pid(), "children");
     long newest = 0;
@@ -41,6 +41,15 @@ static long serving_worker_pid(void)
             newest = pid;
     }
     return newest;
+}
+
+/* The kernel's list of children can skip one if another exits while it is read: see proc(5). */
+static long serving_worker_pid(void)
+{
+    long pid = 0;
+    for (int attempt = 0; !pid && attempt < 5; attempt++)
+        pid = look_for_serving_worker();
+    return pid;
 }
 
 static void no_two_runs_share_a_process(void **state)
