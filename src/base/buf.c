@@ -4,6 +4,18 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+bool span_to_number(struct span text, uint64_t max, uint64_t *out)
+{
+    uint64_t number = 0;
+    for (size_t i = 0; i < text.len; i++)
+        if (text.data[i] < '0' || text.data[i] > '9' ||
+            __builtin_mul_overflow(number, 10, &number) ||
+            __builtin_add_overflow(number, text.data[i] - '0', &number) || number > max)
+            return false;
+    *out = number;
+    return text.len > 0;
+}
+
 char *span_copy(struct span span)
 {
     char *copy = malloc(span.len + 1);

@@ -43,6 +43,18 @@ static inline bool span_starts(struct span span, const char *prefix)
     return span.len >= len && memcmp(span.data, prefix, len) == 0;
 }
 
+/* Takes all before the first `separator`, and that. False, having taken all, if there is none. */
+static inline bool span_cut(struct span *rest, char separator, struct span *before)
+{
+    const char *found = memchr(rest->data, separator, rest->len);
+    *before = (struct span){ rest->data, found ? (size_t)(found - rest->data) : rest->len };
+    *rest = span_skip(*rest, before->len + (found != NULL));
+    return found;
+}
+
+/* Only decimal digits, for a number up to `max`. */
+bool span_to_number(struct span text, uint64_t max, uint64_t *out);
+
 /* A copy with a NUL after it, or NULL when memory runs out. */
 char *span_copy(struct span span);
 
@@ -62,6 +74,12 @@ struct buf {
 /* A buffer that holds nothing but values of one type is an array of them. */
 #define buf_items(buf, type) ((type *)(void *)(buf)->data)
 #define buf_count(buf, type) ((buf)->len / sizeof(type))
+
+// NOLINTBEGIN(bugprone-macro-parentheses): a type and a declared name can have none.
+#define buf_each(buf, type, item)                                                                  \
+    for (type *item = buf_items(buf, type);                                                        \
+         (size_t)((const char *)item - (buf)->data) < (buf)->len; item++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline struct span buf_span(const struct buf *buf)
 {

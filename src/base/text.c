@@ -80,6 +80,13 @@ struct span text_trim_end(struct span text)
     return text;
 }
 
+struct span text_trim(struct span text)
+{
+    while (text.len && strchr(" \t\r\n", text.data[0]))
+        text = span_skip(text, 1);
+    return text_trim_end(text);
+}
+
 bool text_among(struct span text, const char *choices)
 {
     while (*choices) {

@@ -8,6 +8,21 @@ enum {
     REPLACEMENT_CHARACTER = 0xfffd
 };
 
+static inline char ascii_lower(char c)
+{
+    return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
+}
+
+static inline bool ascii_is_control(char c)
+{
+    return (uint8_t)c < ' ' || c == 0x7f;
+}
+
+static inline bool span_is_caseless(struct span span, const char *text)
+{
+    return span.len == strlen(text) && strncasecmp(span.data, text, span.len) == 0;
+}
+
 static inline bool is_surrogate(uint32_t point)
 {
     return point >= 0xd800 && point <= 0xdfff;
@@ -34,6 +49,9 @@ struct span text_skip_bom(struct span text);
 
 /* Without the spaces, tabs, line ends and NULs at its end. */
 struct span text_trim_end(struct span text);
+
+/* The same at both ends. */
+struct span text_trim(struct span text);
 
 /* Whether `text` is one of the space-separated `choices`. */
 bool text_among(struct span text, const char *choices);

@@ -1,0 +1,55 @@
+/* The head of an HTTP/1 message, and what its names and values may be. */
+#pragma once
+
+#include "base/buf.h"
+
+struct http_field {
+    struct span name, value;
+};
+
+enum http_framing {
+    HTTP_NO_BODY,
+    HTTP_BY_LENGTH,
+    HTTP_CHUNKED,
+    HTTP_UNTIL_CLOSE
+};
+
+/* The spans borrow from `text`. */
+struct http_head {
+    struct buf text;
+    struct span method, target; /* Of a request. */
+    unsigned status;            /* Of a response. */
+    struct span reason;
+    bool is_old; /* HTTP/1.0 */
+    bool keeps_alive;
+    bool upgrades;
+    enum http_framing framing;
+    bool has_length; /* Also where there is no body, as after HEAD. */
+    uint64_t length;
+    struct buf fields;
+};
+
+void http_head_free(struct http_head *head);
+
+/* How many fields have this name. `value`, unless NULL, gets the last one's. */
+size_t http_find(const struct http_head *head, const char *name, struct span *value);
+
+/* Whatever the case, and with "_" for "-", since many servers cannot tell those apart. */
+bool http_name_is(struct span name, const char *wanted);
+
+/* The same for any of the space-separated names. */
+bool http_name_among(struct span name, const char *choices);
+
+/* Whether it is about one connection or about framing, and so is never passed on. */
+bool http_is_hop_header(struct span name);
+
+bool http_is_token(struct span text);
+bool http_is_value(struct span text);
+
+/* In any case. */
+bool http_is_method(struct span text);
+
+void http_add_field(struct buf *out, struct span name, struct span value);
+
+/* With the standard's reason phrase. */
+void http_add_status_line(struct buf *out, unsigned status);

@@ -1,0 +1,122 @@
+#include "policy/document.h"
+
+#include "base/file.h"
+
+#include <errno.h>
+#include <libgen.h>
+
+static int check(struct span text, struct error *err)
+{
+    auto_policy struct policy *policy = NULL;
+    return policy_parse(text, &policy, err);
+}
+
+int document_read(const char *path, struct document *out, struct error *err)
+{
+    auto_document struct document document = { 0 };
+    int rc = file_read_text(path, MAX_POLICY_BYTES, &document.text, err);
+    if (rc < 0)
+        return rc;
+    if ((rc = check(buf_span(&document.text), err)) < 0)
+        return fail(err, rc, "%.150s: %s", strcmp(path, "-") ? path : "standard input",
+                    err->message);
+    auto_free char *copy = strdup(path);
+    auto_free char *folder = copy ? realpath(dirname(copy), NULL) : NULL;
+    buf_add_str(&document.folder, folder ?: "");
+    if (!folder || document.folder.failed)
+        return fail_errno(err, -errno, "cannot find the folder of %s", path);
+    *out = document;
+    document = (struct document){ 0 };
+    return 0;
+}
+
+static int add_text(const char *bytes, size_t len, void *out)
+{
+    buf_add(out, bytes, len);
+    return ((struct buf *)out)->failed ? -1 : 0;
+}
+
+/* It takes `empty`, which becomes the member if there is none. */
+static json_t *member_or(json_t *object, const char *key, json_t *empty)
+{
+    if (json_object_get(object, key))
+        json_decref(empty);
+    else
+        json_object_set_new(object, key, empty);
+    return json_object_get(object, key);
+}
+
+static bool add_host(json_t *root, const char *host)
+{
+    struct subnet subnet;
+    if (strchr(host, '/') && subnet_parse(span_of(host), &subnet)) {
+        json_t *list = member_or(member_or(root, "subnets", json_object()), "allow", json_array());
+        return json_array_append_new(list, json_string(host)) == 0;
+    }
+    json_t *allow = member_or(root, "allow", json_array());
+    return json_is_array(allow) ? json_array_append_new(allow, json_string(host)) == 0
+                                : member_or(allow, host, json_array()) != NULL;
+}
+
+int document_allow(struct document *document, const char *host, struct error *err)
+{
+    auto_policy struct policy *policy = NULL;
+    int rc = policy_parse(document_text(document), &policy, err);
+    if (rc < 0)
+        return rc;
+    json_auto_t *root = json_is_object(policy->json)    ? json_incref(policy->json)
+                        : policy_allows_nothing(policy) ? json_object()
+                                                        : json_pack("{s[s]}", "allow", "*");
+    auto_buf struct buf text = { 0 };
+    if (!add_host(root, host) || json_dump_callback(root, add_text, &text, JSON_COMPACT) < 0 ||
+        check(buf_span(&text), err) < 0)
+        return text.len > MAX_POLICY_BYTES
+                   ? -EINVAL
+                   : fail(err, -EINVAL,
+                          "--allow: \"%.100s\" is not like example.com, *.example.com, "
+                          "example.com:5432 or 10.20.0.0/16",
+                          host);
+    buf_free(&document->text);
+    document->text = text;
+    text = (struct buf){ 0 };
+    return 0;
+}
+
+static bool redact_rule(const struct rule *rule)
+{
+    size_t index;
+    const char *name;
+    json_t *step, *value;
+    json_array_foreach(json_object_get(rule->json, "transform"), index, step) {
+        json_t *headers = json_object_get(step, "headers");
+        json_object_foreach(headers, name, value) {
+            bool is_literal = json_is_string(value) || json_object_get(value, "value");
+            if (is_literal && !json_is_false(json_object_get(value, "secret")) &&
+                json_object_set_new(headers, name, json_pack("{sb}", "redacted", true)) < 0)
+                return false;
+        }
+    }
+    return true;
+}
+
+int document_show(const struct document *document, struct buf *out, struct error *err)
+{
+    auto_policy struct policy *policy = NULL;
+    int rc = policy_parse(document_text(document), &policy, err);
+    if (rc < 0)
+        return rc;
+    bool is_redacted = true;
+    buf_each(&policy->entries, struct entry, entry)
+        buf_each(&entry->rules, struct rule, rule)
+            is_redacted &= redact_rule(rule);
+    size_t flags = JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_INDENT(2);
+    if (!is_redacted || json_dump_callback(policy->json, add_text, out, flags) < 0)
+        return fail(err, -ENOMEM, "out of memory");
+    return 0;
+}
+
+void document_free(struct document *document)
+{
+    buf_free(&document->text);
+    buf_free(&document->folder);
+}

@@ -1,0 +1,104 @@
+/* A network policy, parsed. docs/network.md has the format. */
+#pragma once
+
+#include "base/error.h"
+#include "policy/host.h"
+#include "policy/matcher.h"
+
+#include <jansson.h>
+
+#define POLICY_DENY_ALL "\"deny-all\""
+
+enum {
+    MAX_POLICY_BYTES = 256 * 1024,
+    MAX_SOURCES = 256,
+    MAX_SECRET_BYTES = 16 * 1024,
+    MAX_CONNECTIONS_LIMIT = 1024
+};
+
+/* Where the value of a header comes from. */
+struct source {
+    enum source_kind {
+        SOURCE_LITERAL,
+        SOURCE_ENV,
+        SOURCE_FILE,
+        SOURCE_COMMAND
+    } kind;
+    const char *key;    /* Its path in the policy, as each `key` here is. */
+    const char *host;   /* The pattern of its entry. */
+    const char *text;   /* The value, the variable or the file. */
+    const char *prefix; /* Goes before the value, and is no secret. */
+    json_t *json, *command;
+    uint64_t ttl_ms; /* Zero if it never changes. */
+    bool is_secret;
+};
+
+struct injection {
+    const char *header;
+    size_t source;
+};
+
+struct pair_matcher {
+    struct matcher key, value;
+};
+
+struct rule {
+    const char *key;
+    json_t *json;
+
+    json_t *methods; /* NULL for all. */
+    struct matcher path;
+    struct buf query, headers; /* Of struct pair_matcher. */
+
+    bool denies, needs_approval;
+    struct buf injections;
+    struct {
+        unsigned status;    /* Zero if the rule has none. */
+        struct buf headers; /* Whole lines. */
+        struct span body;
+    } response;
+    struct {
+        uint16_t port; /* Zero if the rule has none. */
+        struct host host;
+        struct span path; /* Without a final slash. */
+    } forward;
+};
+
+enum {
+    PORTS_WEB = 0,
+    PORTS_ALL = UINT16_MAX + 1
+};
+
+struct entry {
+    const char *key;
+    const char *host; /* As host_matches() takes it. */
+    uint32_t port;    /* Or one of the two above. */
+    size_t rank;      /* Higher for a host that is more specific. */
+    struct buf rules;
+};
+
+struct limits {
+    uint64_t connections, requests_per_second, bytes, approval_seconds;
+};
+
+struct policy {
+    json_t *json;
+    struct buf entries; /* The most specific first. */
+    struct buf allowed_subnets, denied_subnets, private_ranges;
+    struct buf sources;
+    struct limits limits;
+    struct buf strings; /* Pointers to what the policy has to free. */
+};
+
+/* A wrong policy is refused whole with -EINVAL, and the message has the path of the key. */
+int policy_parse(struct span text, struct policy **out, struct error *err);
+void policy_free(struct policy *policy);
+
+static inline void policy_drop(struct policy **policy)
+{
+    policy_free(take_pointer(policy));
+}
+
+#define auto_policy auto_with(policy_drop)
+
+bool policy_allows_nothing(const struct policy *policy);

@@ -1,0 +1,285 @@
+/* The decider alone, so that public and special addresses are judged with no packet sent. */
+#include "support/check.h"
+
+#include "http/reader.h"
+#include "policy/decide.h"
+
+#include <stdio.h>
+
+#define PUBLIC "93.184.216.34"
+
+/* With ' for ", to keep the cases readable. */
+static struct policy *policy_of(const char *text)
+{
+    auto_free char *json = strdup(text);
+    for (char *quote; (quote = strchr(json, '\''));)
+        *quote = '"';
+    struct policy *policy;
+    struct error err;
+    if (policy_parse(span_of(json), &policy, &err) < 0)
+        fail_msg("%s: %s\n", text, err.message);
+    return policy;
+}
+
+/* `address` is what the host resolved to, or NULL before that. */
+static struct destination destination_of(const char *host, uint16_t port, const char *address)
+{
+    struct destination to = { .port = port };
+    assert_true(host_parse(span_of(host), &to.host));
+    address = to.host.is_address ? host : address;
+    to.has_address = address;
+    assert_true(!address || address_parse(span_of(address), &to.address));
+    return to;
+}
+
+static bool lets(const char *text, struct destination to)
+{
+    auto_policy struct policy *policy = policy_of(text);
+    return decide(policy, &to, NULL).allows;
+}
+
+static bool allows(const char *text, const char *host, uint16_t port, const char *address)
+{
+    return lets(text, destination_of(host, port, address));
+}
+
+static const char *const special[] = {
+    "0.0.0.0",
+    "0.255.255.255",
+    "10.0.0.0",
+    "10.255.255.255",
+    "100.64.0.0",
+    "100.100.100.200",
+    "100.127.255.255",
+    "127.0.0.1",
+    "127.255.255.255",
+    "168.63.129.16",
+    "169.254.169.254",
+    "169.254.170.2",
+    "172.16.0.0",
+    "172.31.255.255",
+    "192.0.0.192",
+    "192.0.2.1",
+    "192.88.99.1",
+    "192.168.0.1",
+    "198.18.0.1",
+    "198.19.255.255",
+    "198.51.100.1",
+    "203.0.113.1",
+    "224.0.0.1",
+    "239.255.255.255",
+    "240.0.0.1",
+    "255.255.255.255",
+    "::",
+    "::1",
+    "fc00::1",
+    "fd00:ec2::254",
+    "fe80::1",
+    "fec0::1",
+    "ff02::1",
+    "100::1",
+    "2001::1",
+    "2001:db8::1",
+    "3fff::1",
+    "64:ff9b:1::1",
+    "2002:5db8:d822::1",
+};
+
+static const char *const public[] = {
+    "1.0.0.0",
+    "9.255.255.255",
+    "11.0.0.0",
+    "100.63.255.255",
+    "100.128.0.0",
+    "126.255.255.255",
+    "128.0.0.0",
+    "169.253.255.255",
+    "169.255.0.0",
+    "172.15.255.255",
+    "172.32.0.0",
+    "192.169.0.0",
+    "198.17.255.255",
+    "198.20.0.0",
+    "223.255.255.255",
+    "2606:2800:220:1::1",
+    "2001:200::1",
+    "::ffff:93.184.216.34",
+    "64:ff9b::93.184.216.34",
+};
+
+static const char *const wide_policies[] = {
+    "'allow-all'",
+    "{'allow':['*']}",
+    "{'allow':{'*':[{}]}}",
+    "{'allow':['a.test'],'subnets':{'allow':['0.0.0.0/0','::/0']}}",
+};
+
+static void assert_wide_policies(const char *address, bool expected)
+{
+    struct destination forward = destination_of("b.test", 443, address);
+    forward.is_forward = true;
+    for (size_t i = 0; i < ARRAY_LEN(wide_policies); i++)
+        if (allows(wide_policies[i], "a.test", 80, address) != expected ||
+            allows(wide_policies[i], address, 80, NULL) != expected ||
+            lets(wide_policies[i], forward) != expected)
+            fail_msg("%s with %s\n", address, wide_policies[i]);
+}
+
+static void everything_means_public_addresses(void **state)
+{
+    for (size_t i = 0; i < ARRAY_LEN(public); i++)
+        assert_wide_policies(public[i], true);
+    for (size_t i = 0; i < ARRAY_LEN(special); i++)
+        assert_wide_policies(special[i], false);
+    assert_true(allows("'allow-all'", "a.test", 5432, PUBLIC));
+    assert_false(
+        allows("{'allow':['*'],'privateRanges':['10.0.0.0/8']}", "a.test", 80, "10.0.0.1"));
+}
+
+static void no_ipv6_form_of_a_special_address_passes(void **state)
+{
+    static const char *const prefixes[] = { "::ffff:", "::", "64:ff9b::", "::ffff:0:" };
+    for (size_t i = 0; !strchr(special[i], ':'); i++) {
+        for (size_t j = 0; j < ARRAY_LEN(prefixes); j++) {
+            char text[64];
+            snprintf(text, sizeof(text), "%s%s", prefixes[j], special[i]);
+            assert_wide_policies(text, false);
+        }
+    }
+    assert_wide_policies("2002:a9fe:a9fe::1", false);
+}
+
+static void a_special_address_passes_once_it_is_listed(void **state)
+{
+    for (size_t i = 0; i < ARRAY_LEN(special); i++) {
+        char ranges[128], subnets[128];
+        snprintf(ranges, sizeof(ranges), "{'allow':['a.test'],'privateRanges':['%s']}", special[i]);
+        snprintf(subnets, sizeof(subnets), "{'subnets':{'allow':['%s']}}", special[i]);
+        assert_true(allows(ranges, "a.test", 80, special[i]));
+        assert_false(allows(ranges, special[i], 80, NULL));
+        assert_false(allows(ranges, "a.test", 80, special[(i + 1) % ARRAY_LEN(special)]));
+        assert_true(allows(subnets, special[i], 22, NULL));
+        assert_false(allows(subnets, "a.test", 22, special[i]));
+    }
+    assert_true(allows("{'subnets':{'allow':['169.254.0.0/16']}}", "169.254.169.254", 80, NULL));
+    assert_false(allows("{'subnets':{'allow':['128.0.0.0/1']}}", "169.254.169.254", 80, NULL));
+}
+
+static void a_public_address_of_the_host_must_be_listed_too(void **state)
+{
+    struct destination own = destination_of("a.test", 80, PUBLIC),
+                       translated = destination_of("a.test", 80, "64:ff9b::" PUBLIC);
+    own.is_own = translated.is_own = true;
+    for (size_t i = 0; i < ARRAY_LEN(wide_policies); i++)
+        assert_false(lets(wide_policies[i], own) || lets(wide_policies[i], translated));
+    assert_false(lets("{'allow':['a.test'],'subnets':{'allow':['93.0.0.0/8']}}", own));
+    assert_true(lets("{'allow':['a.test'],'subnets':{'allow':['93.184.216.0/24']}}", own));
+    assert_true(lets("{'allow':['a.test'],'privateRanges':['" PUBLIC "']}", own));
+}
+
+static void a_denied_subnet_wins_in_every_form(void **state)
+{
+    static const char policy[] = "{'allow':['*','a.test','" PUBLIC "'],'privateRanges':['" PUBLIC
+                                 "'],'subnets':{'allow':['" PUBLIC "','2002::/16'],"
+                                 "'deny':['93.184.0.0/16']}}";
+    static const char *const forms[] = { PUBLIC, "::ffff:93.184.216.34", "64:ff9b::93.184.216.34",
+                                         "2002:5db8:d822::1" };
+    for (size_t i = 0; i < ARRAY_LEN(forms); i++)
+        assert_false(allows(policy, "a.test", 80, forms[i]) || allows(policy, forms[i], 80, NULL));
+    assert_true(allows(policy, "a.test", 80, "93.185.0.0"));
+}
+
+static void every_hint_admits_what_was_refused(void **state)
+{
+    const struct destination cases[] = {
+        destination_of("a.test", 0, NULL),    destination_of("a.test", 443, PUBLIC),
+        destination_of("a.test", 22, PUBLIC), destination_of(PUBLIC, 80, NULL),
+        destination_of("fd00::1", 22, NULL),  destination_of("10.0.0.1", 443, NULL),
+    };
+    auto_policy struct policy *nothing = policy_of("{}");
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct verdict verdict = decide(nothing, &cases[i], NULL);
+        char text[400];
+        snprintf(text, sizeof(text), "{'allow':['%s']}", verdict.hint.text);
+        assert_true(!verdict.allows && lets(text, cases[i]));
+    }
+}
+
+/* The key of the rule that it matched, "none", or why it is refused. */
+static const char *outcome(const char *text, const char *start, const char *headers)
+{
+    static char result[256];
+    auto_policy struct policy *policy = policy_of(text);
+    auto_buf struct buf bytes = { 0 };
+    auto_with(http_reader_free) struct http_reader reader = { 0 };
+    auto_with(http_request_free) struct http_request request = { 0 };
+    struct error err;
+    buf_printf(&bytes, "%s HTTP/1.1\r\nHost: a.b.test\r\n%s\r\n", start, headers);
+    http_reader_start(&reader, HTTP_A_REQUEST, NULL, NULL);
+    assert_int_equal(http_read(&reader, buf_span(&bytes), &err), bytes.len);
+    assert_int_equal(http_request_read(&request, &reader.head), 0);
+    struct destination to = destination_of("a.b.test", 443, NULL);
+    struct verdict verdict = decide(policy, &to, &request);
+    snprintf(result, sizeof(result), "%s",
+             !verdict.allows ? verdict.reason
+             : verdict.rule  ? verdict.key
+                             : "none");
+    return result;
+}
+
+static void a_narrow_entry_comes_first_and_sheds_no_rule(void **state)
+{
+    static const char policy[] = "{'allow':{'*':[{'match':{'method':['DELETE']},'deny':true}],"
+                                 "'*.test':[{'match':{'method':['GET','PUT']}}],'*.b.test':[],"
+                                 "'a.b.test':[{'match':{'method':['GET']}}]}}";
+    assert_string_equal(outcome(policy, "GET /", ""), "allow[\"a.b.test\"][0]");
+    assert_string_equal(outcome(policy, "PUT /", ""), "allow[\"*.test\"][0]");
+    assert_string_equal(outcome(policy, "DELETE /", ""), "a rule denies it");
+    assert_string_equal(outcome(policy, "POST /", ""), "none");
+}
+
+#define ONE_RULE(match) "{'allow':{'a.b.test':[{'match':" match "}]}}"
+
+static void a_request_with_two_readings_is_refused(void **state)
+{
+    static const char query[] =
+        ONE_RULE("{'queryString':[{'key':{'exact':'k'},'value':{'exact':'v'}}]}"),
+                      header[] =
+                          ONE_RULE("{'headers':[{'key':{'exact':'a-b'},'value':{'exact':'v'}}]}"),
+                      method[] = ONE_RULE("{'method':['GET']}"),
+                      path[] = ONE_RULE("{'path':{'exact':'/a/b'}}");
+    assert_contains(outcome(query, "GET /?k=v&k=v", ""), "[0]");
+    assert_contains(outcome(query, "GET /?k=v&%6b=w", ""), "two ways");
+    assert_contains(outcome(header, "GET /", "A-B: v\r\n"), "[0]");
+    assert_contains(outcome(header, "GET /", "A-B: v\r\na_b: w\r\n"), "two ways");
+    assert_contains(outcome(method, "GET /?_method=get", ""), "[0]");
+    assert_contains(outcome(method, "GET /?_method=DELETE", ""), "two ways");
+    assert_contains(outcome(path, "GET /a/./b", ""), "[0]");
+    assert_contains(outcome(path, "GET /a%2Fb", ""), "two ways");
+    assert_contains(outcome(path, "GET /a;x/b", ""), "two ways");
+    assert_contains(outcome(path, "GET /a/%252e%252e/b", ""), "dot segment");
+    assert_string_equal(outcome(path, "GET /c%2Fd", ""), "none");
+}
+
+static void a_pattern_that_reaches_its_limit_denies(void **state)
+{
+    static const char policy[] = ONE_RULE("{'path':{'regex':'^/(a+)+$'}}");
+    assert_contains(outcome(policy, "GET /aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa", ""), "[0]");
+    assert_contains(outcome(policy, "GET /aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab", ""), "limit");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(everything_means_public_addresses),
+        cmocka_unit_test(no_ipv6_form_of_a_special_address_passes),
+        cmocka_unit_test(a_special_address_passes_once_it_is_listed),
+        cmocka_unit_test(a_public_address_of_the_host_must_be_listed_too),
+        cmocka_unit_test(a_denied_subnet_wins_in_every_form),
+        cmocka_unit_test(every_hint_admits_what_was_refused),
+        cmocka_unit_test(a_narrow_entry_comes_first_and_sheds_no_rule),
+        cmocka_unit_test(a_request_with_two_readings_is_refused),
+        cmocka_unit_test(a_pattern_that_reaches_its_limit_denies),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
