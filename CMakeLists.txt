@@ -78,9 +78,13 @@ sources_in(tools_sources tools)
 add_library(tools STATIC ${tools_sources})
 target_link_libraries(tools PUBLIC base PkgConfig::jansson PkgConfig::event)
 
-# A build of only a package does without nghttp2, and so without the command.
+# A build of only a package does without these, and so without the command.
 pkg_check_modules(nghttp2 IMPORTED_TARGET libnghttp2)
-if(nghttp2_FOUND)
+pkg_check_modules(pcre2 IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(idn2 IMPORTED_TARGET libidn2)
+pkg_check_modules(llhttp IMPORTED_TARGET libllhttp>=9)
+find_path(llhttp_source llhttp.c PATHS /usr/share/llhttp)
+if(nghttp2_FOUND AND pcre2_FOUND AND idn2_FOUND AND (llhttp_FOUND OR llhttp_source))
   include(cmake/Sandbox.cmake)
   sources_in(cli_sources cli cli/sandbox)
   add_executable(cordon ${cli_sources})
@@ -105,7 +109,7 @@ target_link_options(cordon-worker PRIVATE -Wl,--wrap=gettimeofday,--wrap=localti
 
 include(cmake/Notices.cmake)
 add_subdirectory(sdk)
-if(NOT CORDON_SANITIZE AND nghttp2_FOUND)
+if(NOT CORDON_SANITIZE AND TARGET cordon)
   include(cmake/Install.cmake)
   add_subdirectory(bench EXCLUDE_FROM_ALL)
 endif()

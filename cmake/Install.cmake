@@ -3,12 +3,12 @@ install(TARGETS cordon DESTINATION bin)
 install(TARGETS libcordon DESTINATION lib)
 install(TARGETS cordon-worker DESTINATION libexec/cordon)
 if(guest_kernel)
-  install(TARGETS cordon-supervisor DESTINATION libexec/cordon)
+  install(TARGETS cordon-supervisor cordon-gateway DESTINATION libexec/cordon)
   install(FILES "${PROJECT_BINARY_DIR}/cordon-kernel" "${PROJECT_BINARY_DIR}/cordon-initrd"
           DESTINATION libexec/cordon)
   install(FILES "${CORDON_GUEST_KERNEL}/copyright" DESTINATION share/doc/cordon/third-party
           RENAME linux)
-  set(guest_packages libacl1-dev libarchive-dev libevent-dev libnghttp2-dev zlib1g-dev)
+  set(guest_packages libacl1-dev libarchive-dev libevent-dev libnghttp2-dev node-llhttp zlib1g-dev)
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
       "bubblewrap (>= 0.12), e2fsprogs, mmdebstrap, mount, qemu-system-x86, uidmap")
 endif()

@@ -3,16 +3,18 @@ sources_in(stream_sources channel)
 add_library(channel STATIC ${stream_sources})
 target_link_libraries(channel PUBLIC base PkgConfig::event PkgConfig::nghttp2)
 
-sources_in(tree_sources tree)
-sources_in(sandbox_sources sandbox sandbox/vmm)
-add_library(sandbox STATIC ${sandbox_sources} ${tree_sources})
-target_link_libraries(sandbox PUBLIC channel store seccomp_static PkgConfig::crypto PkgConfig::jansson
-                      PkgConfig::sqlite)
-
-# Without a guest's kernel the commands are still there, and say what is missing.
 set(CORDON_GUEST_KERNEL "${PROJECT_SOURCE_DIR}/.deps/kernel" CACHE PATH
     "What scripts/guest_kernel.py wrote")
 file(GLOB guest_kernel CONFIGURE_DEPENDS "${CORDON_GUEST_KERNEL}/vmlinux")
+include(cmake/Gateway.cmake)
+
+sources_in(tree_sources tree)
+sources_in(sandbox_sources sandbox sandbox/vmm)
+add_library(sandbox STATIC ${sandbox_sources} ${tree_sources})
+target_link_libraries(sandbox PUBLIC channel policy store seccomp_static PkgConfig::crypto
+                      PkgConfig::sqlite)
+
+# Without a guest's kernel the commands are still there, and say what is missing.
 if(NOT guest_kernel)
   return()
 endif()
@@ -53,4 +55,4 @@ add_initrd(cordon-initrd cordon-agent)
 add_custom_command(OUTPUT cordon-kernel DEPENDS "${guest_kernel}"
                    COMMAND "${CMAKE_COMMAND}" -E copy "${guest_kernel}" cordon-kernel)
 add_custom_target(guest ALL DEPENDS cordon-kernel)
-add_dependencies(guest cordon-initrd-file cordon-supervisor)
+add_dependencies(guest cordon-initrd-file cordon-supervisor cordon-gateway)

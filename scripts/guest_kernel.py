@@ -10,8 +10,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-# Each comes after those that it needs.
-MODULES = ["virtio_ring", "virtio", "virtio_mmio", "virtio_blk", "virtio_console", "overlay"]
+# By folder. Each comes after those that it needs.
+MODULES = {
+    "modules": "virtio_ring virtio virtio_mmio virtio_blk virtio_console overlay",
+    "modules/network": "dummy libcrc32c nfnetlink nf_defrag_ipv4 nf_defrag_ipv6 nf_conntrack nf_nat "
+    "nf_tables nft_chain_nat nft_redir",
+}
 
 
 def uncompressed(image: bytes) -> bytes:
@@ -27,10 +31,11 @@ def main(package: Path, output: Path) -> None:
     (licence,) = package.glob("usr/share/doc/*/copyright")
     kernel = uncompressed(image.read_bytes())
     shutil.rmtree(output, ignore_errors=True)
-    (output / "modules").mkdir(parents=True)
-    for number, name in enumerate(MODULES):
-        (module,) = package.glob(f"lib/modules/**/{name}.ko")
-        shutil.copy(module, output / f"modules/{number}.ko")
+    for folder, names in MODULES.items():
+        (output / folder).mkdir(parents=True)
+        for number, name in enumerate(names.split()):
+            (module,) = package.glob(f"lib/modules/**/{name}.ko")
+            shutil.copy(module, output / folder / f"{number}.ko")
     origin = f"The guest's kernel is Debian's {licence.parent.name}, unchanged.\n\n"
     (output / "copyright").write_bytes(origin.encode() + licence.read_bytes())
     (output / "vmlinux").write_bytes(kernel)

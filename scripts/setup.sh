@@ -7,10 +7,11 @@ cd "$(dirname "$0")/.."
 build_packages="build-essential ca-certificates cmake file ninja-build pkg-config python3
     python3-dev python3-venv libevent-dev libjansson-dev libseccomp-dev libsqlite3-dev libssl-dev
     libtree-sitter-dev"
-command_packages="libnghttp2-dev"
-sandbox_packages="bubblewrap cpio e2fsprogs libacl1-dev libarchive-dev lz4 mmdebstrap mount
-    qemu-system-x86 uidmap zlib1g-dev"
-test_packages="clang clang-format clang-tidy git libclang-rt-dev libcmocka-dev llvm man-db"
+command_packages="libidn2-dev libnghttp2-dev libpcre2-dev node-llhttp"
+sandbox_packages="bubblewrap cpio e2fsprogs libacl1-dev libarchive-dev libc-ares-dev libldns-dev lz4
+    mmdebstrap mount qemu-system-x86 uidmap zlib1g-dev"
+test_packages="clang clang-format clang-tidy git iproute2 libclang-rt-dev libcmocka-dev llvm man-db
+    openssl"
 
 mode=${1:-build}
 # A guest boots Debian 12's kernel, which only that release's apt can fetch.

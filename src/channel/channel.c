@@ -8,7 +8,10 @@ enum {
     FRAME_HEADER_BYTES = 9,
     /* Large, because each frame costs an emulated guest far more than its bytes do. */
     MAX_FRAME_BYTES = 256 * 1024,
-    FULL_BYTES = 256 * 1024
+    FULL_BYTES = 256 * 1024,
+    /* A peer that opens streams and reads nothing would otherwise make both grow for ever. */
+    MAX_STREAMS = 8192,
+    MAX_QUEUED_FRAMES = 4 * MAX_STREAMS
 };
 
 struct stream {
@@ -26,6 +29,7 @@ struct channel {
     nghttp2_session *session;
     struct evbuffer *output;
     LIST_HEAD(, stream) streams;
+    size_t stream_count;
     void (*on_stream)(struct stream *stream);
     void (*wake)(void *data);
     void *wake_data;
@@ -71,6 +75,7 @@ static struct stream *stream_new(struct channel *channel)
     }
     *stream = (struct stream){ .channel = channel, .handler = &no_handler, .output = output };
     LIST_INSERT_HEAD(&channel->streams, stream, link);
+    channel->stream_count++;
     return stream;
 }
 
@@ -79,6 +84,7 @@ static void stream_free(struct stream *stream)
     stream->closed = true;
     notify(stream, stream->handler->on_close);
     LIST_REMOVE(stream, link);
+    stream->channel->stream_count--;
     evbuffer_free(stream->output);
     free(stream);
 }
@@ -142,6 +148,8 @@ static const nghttp2_nv header = { (uint8_t *)"s", (uint8_t *)"", 1, 0, 0 };
 
 static int accept_stream(struct channel *channel, int32_t id)
 {
+    if (channel->stream_count >= MAX_STREAMS)
+        return refuse(channel, "too many streams");
     struct stream *stream = stream_new(channel);
     if (!stream)
         return refuse(channel, "out of memory");
@@ -300,6 +308,8 @@ int channel_receive(struct channel *channel, struct span bytes, struct error *er
 {
     ssize_t result =
         nghttp2_session_mem_recv(channel->session, (const uint8_t *)bytes.data, bytes.len);
+    if (nghttp2_session_get_outbound_queue_size(channel->session) > MAX_QUEUED_FRAMES)
+        refuse(channel, "it reads none of its answers");
     wake(channel);
     return check(channel, result, err);
 }

@@ -19,6 +19,7 @@ int command_runs(char **words);
 int command_exec(char **words);
 int command_sandbox(char **words);
 int command_image(char **words);
+int command_approvals(char **words);
 int command_doctor(char **words);
 
 /* Prints to stderr with hidden characters spelt out, since any argument may be a script's text. */
@@ -26,6 +27,9 @@ void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Says the error after "cordon: ", and returns `exit_code`. */
 int complain(const char *message, int exit_code);
+
+/* Whether a person's answer is this word, or its start. */
+bool answer_means(struct span answer, const char *word);
 
 /* Opens the store in $CORDON_HOME, creating both if need be. */
 int home_open_store(cordon_store **store, struct error *err);

@@ -18,6 +18,7 @@ static const struct {
     { "exec", command_exec, "Run any Linux program in a microVM of its own" },
     { "sandbox", command_sandbox, "Keep a microVM's files, with snapshots" },
     { "image", command_image, "Build, import, list and remove images" },
+    { "approvals", command_approvals, "List, approve and deny the requests that sandboxes hold" },
     { "doctor", command_doctor, "Say what works on this host, and how to mend the rest" },
 };
 
@@ -46,7 +47,7 @@ static void print_help(FILE *out)
 {
     fputs("Usage: cordon COMMAND [OPTION]...\nRuns code that you do not trust.\n\n", out);
     for (size_t i = 0; i < ARRAY_LEN(commands); i++)
-        fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
+        fprintf(out, "  %-10s %s\n", commands[i].name, commands[i].summary);
     fputs("\nSee also: cordon COMMAND --help, cordon --version, man cordon\n", out);
 }
 

@@ -32,9 +32,10 @@ static const char *read_answer(char **line, size_t *size)
     return *line + strspn(*line, " \t");
 }
 
-static bool means(const char *answer, const char *word)
+bool answer_means(struct span answer, const char *word)
 {
-    return answer[0] && strncasecmp(answer, word, strlen(answer)) == 0;
+    return answer.len && answer.len <= strlen(word) &&
+           strncasecmp(answer.data, word, answer.len) == 0;
 }
 
 static int ask(const struct cordon_call_info *call, struct buf *resolutions, struct error *err)
@@ -55,11 +56,11 @@ static int ask(const struct cordon_call_info *call, struct buf *resolutions, str
             say(", with all %zu bytes of arguments above", call->arguments_len);
         say("? [y]es, [n]o, [l]ater%s: ", questions[call->interruption_kind][1]);
         const char *answer = read_answer(&line, &size);
-        if (!answer || means(answer, "later"))
+        if (!answer || answer_means(span_of(answer), "later"))
             return 0;
-        if (means(answer, "yes"))
+        if (answer_means(span_of(answer), "yes"))
             return resolutions_add(resolutions, id, CORDON_APPROVE, NULL, err);
-        if (means(answer, "no"))
+        if (answer_means(span_of(answer), "no"))
             return resolutions_add(resolutions, id, CORDON_DENY, NULL, err);
         if (answer[0] != '=' || call->interruption_kind == CORDON_INTERRUPTION_APPROVAL)
             continue;

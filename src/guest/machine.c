@@ -2,6 +2,7 @@
 
 #include "base/folder.h"
 #include "base/io.h"
+#include "base/text.h"
 #include "guest/wire.h"
 
 #include <errno.h>
@@ -62,12 +63,11 @@ static int mount_kernel(struct error *err)
     return 0;
 }
 
-/* They are numbered in the order in which they need each other. */
-static int load_modules(struct error *err)
+int machine_load_modules(const char *folder, struct error *err)
 {
     for (int number = 0;; number++) {
-        char path[32];
-        snprintf(path, sizeof(path), "/modules/%d.ko", number);
+        char path[64];
+        snprintf(path, sizeof(path), "%s/%d.ko", folder, number);
         auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
         if (fd < 0)
             return 0;
@@ -86,7 +86,7 @@ static int raise_loopback(struct error *err)
     return 0;
 }
 
-static int try_control_port(void)
+static int try_port(const char *wanted)
 {
     auto_listing DIR *ports = folder_list(AT_FDCWD, "/sys/class/virtio-ports");
     for (const char *port; (port = folder_next(ports));) {
@@ -94,25 +94,29 @@ static int try_control_port(void)
         snprintf(path, sizeof(path), "%s/name", port);
         io_read_setting(dirfd(ports), path, name, sizeof(name));
         snprintf(path, sizeof(path), "/dev/%s", port);
-        if (strcmp(name, GUEST_PORT_NAME "\n") == 0)
+        if (span_is(text_trim_end(span_of(name)), wanted))
             return open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC);
     }
     return -1;
 }
 
+/* Ports appear a moment after their driver. The host gives up if this takes too long. */
+int machine_open_port(const char *name)
+{
+    int fd;
+    while ((fd = try_port(name)) < 0)
+        usleep(1000);
+    return fd;
+}
+
 int machine_boot(struct error *err)
 {
     int rc;
-    if ((rc = mount_kernel(err)) < 0 || (rc = load_modules(err)) < 0 ||
+    if ((rc = mount_kernel(err)) < 0 || (rc = machine_load_modules("/modules", err)) < 0 ||
         (rc = raise_loopback(err)) < 0)
         return rc;
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 4096, 1 << 20 });
-
-    /* Ports appear a moment after their driver. The host gives up if this takes too long. */
-    int fd;
-    while ((fd = try_control_port()) < 0)
-        usleep(1000);
-    return fd;
+    return machine_open_port(GUEST_PORT_NAME);
 }
 
 /* Every clone starts with the same generator, and adding to its pool is not enough. */

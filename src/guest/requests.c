@@ -2,9 +2,11 @@
 
 #include "base/io.h"
 #include "channel/message.h"
+#include "gateway/egress.h"
 #include "guest/group.h"
 #include "guest/job.h"
 #include "guest/machine.h"
+#include "guest/network.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -37,7 +39,17 @@ static int on_set_up(struct request *request, struct error *err)
     if (!read_u8(&request->body, &has_image) || !read_u64(&request->body, &wall_us) ||
         !read_span(&request->body, GUEST_SEED_BYTES, &seed))
         return malformed(err);
-    return machine_set_clock(wall_us, err) ?: machine_reseed(seed, err) ?: root_mount(has_image, err);
+    int rc = machine_set_clock(wall_us, err) ?: machine_reseed(seed, err) ?: root_mount(has_image, err);
+    if (rc == 0 && has_image)
+        settings_name_resolver(false);
+    return rc;
+}
+
+static int on_trust(struct request *request, struct error *err)
+{
+    settings_name_resolver(false);
+    settings_trust(request->body.rest);
+    return 0;
 }
 
 static int on_ping(struct request *request, struct error *err)
@@ -111,6 +123,7 @@ static int (*const handlers[REQUEST_TYPE_END])(struct request *request, struct e
     [REQUEST_SET_UP] = on_set_up, [REQUEST_PING] = on_ping,     [REQUEST_START] = on_start,
     [REQUEST_SIGNAL] = on_signal, [REQUEST_RESIZE] = on_resize, [REQUEST_CONNECT] = on_connect,
     [REQUEST_FREEZE] = on_freeze, [REQUEST_WAKE] = on_wake,     [REQUEST_SHUT_DOWN] = on_shut_down,
+    [REQUEST_TRUST] = on_trust,
 };
 
 static void request_free(void *owner)
@@ -194,9 +207,12 @@ int requests_serve(int port_fd, struct error *err)
 
     /* Whatever is done before the template is saved, no clone has to do. */
     group_create(FIRST_COMMAND_ID);
+    int rc = redirect_install(err) ?: relay_start(loop, machine_open_port(EGRESS_PORT_NAME), err);
+    if (rc < 0)
+        return rc;
 
     /* A template is saved here. The host speaks first, so nothing is on its way at that moment. */
-    int rc = io_write(port_fd, span_of(GUEST_BANNER)) ?: wait_for_host(port_fd);
+    rc = io_write(port_fd, span_of(GUEST_BANNER)) ?: wait_for_host(port_fd);
     if (rc < 0 || !link_new(loop, port_fd, channel, on_fault, err))
         return fail_errno(err, rc ?: -ENOMEM, "open the channel");
     event_base_dispatch(loop);

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/folder.h"
 #include "base/io.h"
+#include "guest/network.h"
 #include "guest/user.h"
 #include "tree/tree.h"
 
@@ -45,6 +46,7 @@ static int prepare(const struct start *start, const int streams[3], struct error
         return rc;
     for (size_t i = 0; i < ARRAY_LEN(default_environment); i++)
         putenv((char *)default_environment[i]);
+    settings_export();
     struct span environment = start->environment;
     for (const char *variable; (variable = strings_next(&environment));)
         putenv((char *)variable);
@@ -112,6 +114,8 @@ static int run_built_in(enum task task, struct span arguments, struct lane *lane
     sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){ 0 });
     if (task == TASK_UNPACK_ROOT) {
         int rc = unpack_root(err);
+        if (rc == 0)
+            settings_name_resolver(true);
         return rc < 0 ? rc : user_create_default(err);
     }
     const char *path = strings_next(&arguments) ?: "";

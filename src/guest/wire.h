@@ -34,6 +34,7 @@ enum request_type {
     REQUEST_FREEZE,  /* Writes everything to the disk, and holds further writes back */
     REQUEST_WAKE,    /* u64 wall clock in µs. After any pause, and it ends a freeze */
     REQUEST_SHUT_DOWN,
+    REQUEST_TRUST, /* The certificate of the gateway's authority, in PEM */
     REQUEST_TYPE_END
 };
 

@@ -102,6 +102,9 @@ static void add_words(struct words *words, const char *packages)
     words_add(words, "--include=%s", packages);
     /* It copies these from the host, whose names are none of a guest's business. */
     words_add(words, "--customize-hook=rm -f \"$1/etc/resolv.conf\" \"$1/etc/hostname\"");
+    /* Debian's pip would insist on a virtual environment, and a sandbox already is one. */
+    words_add(words, "--customize-hook=printf '[global]\\nbreak-system-packages = true\\n' "
+                     ">\"$1/etc/pip.conf\"");
     words_add_all(words, "-- " SUITE " -");
     if (setting("CORDON_DEBIAN_MIRROR"))
         words_add(words, "%s", setting("CORDON_DEBIAN_MIRROR"));

@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "sandbox/bootstrap.h"
 #include "sandbox/disk.h"
+#include "sandbox/network.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -70,7 +71,12 @@ static int fill(const struct places *places, const struct recipe *recipe, const 
         rc = recipe->tarball_fd >= 0 ? unpack(&machine, recipe->tarball_fd, err)
                                      : install_packages(&machine, recipe, err);
     if (rc == 0 && recipe->script.len)
-        rc = run_script(&machine, recipe, err);
+        rc = (recipe->network ? network_apply(&machine, recipe->network, err) : 0)
+                 ?: run_script(&machine, recipe, err);
+    if (rc < 0 && recipe->on_failure) {
+        machine_end(&machine, NULL);
+        recipe->on_failure(places, disk->id);
+    }
     if (rc < 0)
         return rc;
     recipe->on_progress("storing the image...");

@@ -18,6 +18,10 @@ struct recipe {
     void *output_data;
     uint64_t vcpus, memory_bytes;
     void (*on_progress)(const char *text);
+    /* Either may be NULL: network_prepare()'s work for the script, and who reads its machine's log.
+     */
+    const struct buf *network;
+    void (*on_failure)(const struct places *places, const char *machine);
 };
 
 int image_build(const struct places *places, const struct recipe *recipe, struct error *err);

@@ -50,12 +50,12 @@ static int open_folder(const struct places *places, const char *id, struct machi
     return machine->folder_fd < 0 ? -errno : 0;
 }
 
-/* It reads a guest's bytes for hours, so it holds no secret of its starter's, and no folder. */
+/* It reads a guest's bytes for hours, so it inherits no secret of its starter's, and no folder. */
 static void add_environment(struct words *words, const struct places *places)
 {
     static const char *const passed[] = {
         "PATH",        "CORDON_ACCEL", "CORDON_CGROUP", "CORDON_COLD_BOOT", "CORDON_GUEST_TIMEOUT",
-        "CORDON_QEMU", "ASAN_OPTIONS", "UBSAN_OPTIONS"
+        "CORDON_QEMU", "SSL_CERT_DIR", "SSL_CERT_FILE", "ASAN_OPTIONS",     "UBSAN_OPTIONS"
     };
     words_add(words, "CORDON_HOME=%s", places->home);
     words_add(words, "CORDON_CACHE=%s", places->cache);

@@ -48,7 +48,7 @@ static int open_folder(int parent_fd, const char *parent, const char *name, int 
 
 int places_open(struct places *places, struct error *err)
 {
-    *places = (struct places){ NULL, NULL, NULL, NULL, -1, -1, -1, -1, -1, -1, -1, -1, -1 };
+    *places = (struct places){ NULL, NULL, NULL, NULL, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1 };
     auto_free char *home = NULL;
     auto_free char *cache = NULL;
     auto_free char *store = NULL;
@@ -74,6 +74,7 @@ int places_open(struct places *places, struct error *err)
         { &places->home_fd, home, "snapshots", &places->snapshots_fd },
         { &places->home_fd, home, "images", &places->pins_fd },
         { &places->home_fd, home, "run", &places->run_fd },
+        { &places->home_fd, home, "logs", &places->logs_fd },
         { &all_versions_fd, cache, "v1", &places->cache_fd },
         { &places->cache_fd, cache, "images", &places->images_fd },
         { &places->cache_fd, cache, "names", &places->names_fd },
@@ -92,7 +93,8 @@ void places_close(struct places *places)
     free(take_pointer(&places->cache));
     int *fds[] = { &places->home_fd,   &places->disks_fd, &places->snapshots_fd,
                    &places->pins_fd,   &places->run_fd,   &places->cache_fd,
-                   &places->images_fd, &places->names_fd, &places->templates_fd };
+                   &places->images_fd, &places->names_fd, &places->templates_fd,
+                   &places->logs_fd };
     for (size_t i = 0; i < ARRAY_LEN(fds); i++)
         close_fd(fds[i]);
 }

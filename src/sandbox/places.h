@@ -16,6 +16,7 @@ struct places {
     int disks_fd, snapshots_fd;
     int pins_fd; /* The images that rows name, so that emptying the cache costs no sandbox. */
     int run_fd;  /* A folder for each running machine, with the name of its disk. */
+    int logs_fd;
     int cache_fd;
     int images_fd, names_fd, templates_fd;
 };

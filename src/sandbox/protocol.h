@@ -50,6 +50,7 @@ enum ask {
     ASK_USAGE,    /* DONE has a struct usage */
     ASK_FREEZE,   /* After DONE the disk is still. END gets a second DONE if it has stayed so */
     ASK_STOP,     /* DONE comes once the disk is free */
+    ASK_POLICY,   /* Fields for the sandbox's name, the folder and the environment, and an order */
     ASK_TYPE_END
 };
 
@@ -60,9 +61,10 @@ enum answer {
     ANSWER_STARTED, /* u32 id */
     ANSWER_STDOUT,
     ANSWER_STDERR,
-    ANSWER_CUT,    /* u64 bytes of output that are missing here */
-    ANSWER_EXIT,   /* u8 enum ending, u8 exit code or signal */
-    ANSWER_COMMAND /* u32 id, u8 running, u8 ending, u8 its value, u64 start in ms, arguments */
+    ANSWER_CUT,     /* u64 bytes of output that are missing here */
+    ANSWER_EXIT,    /* u8 enum ending, u8 exit code or signal */
+    ANSWER_COMMAND, /* u32 id, u8 running, u8 ending, u8 its value, u64 start in ms, arguments */
+    ANSWER_HELD     /* The id of an approval, at any time after a START */
 };
 
 struct boot {

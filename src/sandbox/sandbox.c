@@ -3,6 +3,8 @@
 #include "base/time.h"
 #include "sandbox/disk.h"
 #include "sandbox/host.h"
+#include "sandbox/network.h"
+#include "sandbox/network_log.h"
 #include "sandbox/snapshot_files.h"
 #include "sandbox/sparse.h"
 
@@ -85,41 +87,47 @@ static int hand_over(const struct places *places, const struct sandbox_record *r
 }
 
 static int add_row(const struct places *places, const struct sandbox_record *record,
-                   struct error *err)
+                   const struct document *policy, struct error *err)
 {
+    auto_buf struct buf sealed = { 0 };
     auto_close int pin_fd = image_pin(places, record->image, err);
-    return pin_fd < 0 ? pin_fd : sandboxes_add(places->store, record, err);
+    int rc = pin_fd < 0 ? pin_fd : network_seal(places, policy, &sealed, err);
+    return rc ?: sandboxes_add(places->store, record, buf_span(&sealed), err);
 }
 
-int sandbox_create(const struct places *places, struct sandbox_record *record, struct error *err)
+int sandbox_create(const struct places *places, struct sandbox_record *record,
+                   const struct document *policy, struct error *err)
 {
     auto_close int lock_fd = lock_unused(places, record->name, err);
-    if (lock_fd < 0)
-        return lock_fd;
+    auto_buf struct buf network = { 0 };
+    int rc = lock_fd < 0 ? lock_fd : network_prepare(policy, record->name, &network, err);
+    if (rc < 0)
+        return rc;
     struct claim disk = NO_CLAIM;
     auto_machine struct machine machine = NO_MACHINE;
     record->created_ms = wall_ms();
-    int rc =
-        make_disk(places, record, &disk, err) ?: boot_disk(places, record, &disk, &machine, err);
+    rc = make_disk(places, record, &disk, err) ?: boot_disk(places, record, &disk, &machine, err);
     if (rc == -EUCLEAN && record->origin[0])
         rc = fail(err, rc, "snapshot %s does not boot: %s", record->origin, err->message);
     if (rc == 0)
-        rc = add_row(places, record, err) ?: hand_over(places, record, &machine, err);
+        rc = network_apply(&machine, &network, err) ?: add_row(places, record, policy, err) ?: hand_over(places, record, &machine, err);
     claim_drop(places, places->disks_fd, &disk);
     return rc;
 }
 
 int sandbox_adopt(const struct places *places, struct sandbox_record *record,
-                  struct machine *machine, struct error *err)
+                  const struct document *policy, struct machine *machine, struct error *err)
 {
     auto_close int lock_fd = lock_unused(places, record->name, err);
-    if (lock_fd < 0)
-        return lock_fd;
+    auto_buf struct buf network = { 0 };
+    int rc = lock_fd < 0 ? lock_fd : network_prepare(policy, record->name, &network, err);
+    if (rc < 0 || (rc = network_apply(machine, &network, err)) < 0)
+        return rc;
     COPY_TEXT(record->disk, machine->id);
     record->created_ms = record->reset_ms = wall_ms();
     if (fsync(places->disks_fd) < 0)
         return fail_errno(err, -errno, "cannot write a disk");
-    return add_row(places, record, err) ?: hand_over(places, record, machine, err);
+    return add_row(places, record, policy, err) ?: hand_over(places, record, machine, err);
 }
 
 /* Afterwards the disk is free, or about to be if its supervisor was killed. */
@@ -181,12 +189,19 @@ static int start(const struct places *places, const struct sandbox_record *recor
 {
     struct claim disk = NO_CLAIM;
     auto_machine struct machine machine = NO_MACHINE;
-    int rc = disk_claim(places, record->disk, &disk, err);
+    auto_document struct document policy = { 0 };
+    auto_buf struct buf network = { 0 };
+    int rc = network_load(places, record->name, false, &policy, err)
+                 ?: network_prepare(&policy, record->name, &network, err);
+    if (rc < 0)
+        return rc;
+    rc = disk_claim(places, record->disk, &disk, err);
     rc = rc == -ENOENT ? -EUCLEAN : rc ?: boot_disk(places, record, &disk, &machine, err);
     close_fd(&disk.fd);
     if (rc == -EUCLEAN)
         return report_bad_disk(places, record, err);
-    if (rc < 0 || (rc = hand_over(places, record, &machine, err)) < 0)
+    if (rc < 0 || (rc = network_apply(&machine, &network, err)) < 0 ||
+        (rc = hand_over(places, record, &machine, err)) < 0)
         return rc;
     *out = machine;
     machine = NO_MACHINE;
@@ -239,7 +254,28 @@ int sandbox_remove(const struct places *places, const char *name, bool keeps_sna
     struct sandbox_record record;
     auto_close int lock_fd = lock_existing(places, name, &record, err);
     int rc = lock_fd < 0 ? lock_fd : abandon(places, &record, err);
-    return rc ?: sandboxes_remove(places->store, name, keeps_snapshots, err);
+    if (rc < 0)
+        return rc;
+    struct log_name log = network_log_name(name, "");
+    network_log_remove(places->logs_fd, &log);
+    return sandboxes_remove(places->store, name, keeps_snapshots, err);
+}
+
+/* The running machine first, since it is the one that can refuse. */
+int sandbox_set_policy(const struct places *places, const char *name, const struct document *policy,
+                       struct error *err)
+{
+    struct sandbox_record record;
+    auto_close int lock_fd = lock_existing(places, name, &record, err);
+    auto_machine struct machine machine = NO_MACHINE;
+    auto_buf struct buf sealed = { 0 };
+    auto_buf struct buf network = { 0 };
+    int rc = lock_fd < 0 ? lock_fd : network_seal(places, policy, &sealed, err);
+    if (rc == 0 && (rc = machine_find(places, record.disk, &machine, err)) == 0)
+        rc = network_prepare(policy, name, &network, err) ?: network_apply(&machine, &network, err);
+    return rc < 0 && rc != -ESRCH
+               ? rc
+               : sandboxes_set_policy(places->store, name, buf_span(&sealed), err);
 }
 
 int sandbox_reset(const struct places *places, const char *name, const char *snapshot,
@@ -320,14 +356,15 @@ int sandbox_fork(const struct places *places, const char *name, const char *new_
     struct sandbox_record record;
     auto_close int lock_fd = lock_existing(places, name, &record, err);
     struct claim disk = NO_CLAIM;
-    int rc = lock_fd < 0 ? lock_fd : check_unused(places, new_name, err);
+    auto_document struct document policy = { 0 };
+    int rc = lock_fd < 0 ? lock_fd : check_unused(places, new_name, err) ?: network_load(places, name, false, &policy, err);
     if (rc == 0 && (rc = copy_still_disk(places, &record, copy_to_disk, &disk, err)) == 0) {
         COPY_TEXT(record.name, new_name);
         COPY_TEXT(record.disk, disk.id);
         record.created_ms = wall_ms();
         record.cpu_ms = record.peak_memory_bytes = 0;
         record.stop_reason[0] = '\0';
-        rc = add_row(places, &record, err);
+        rc = add_row(places, &record, &policy, err);
     }
     claim_drop(places, places->disks_fd, &disk);
     return rc;

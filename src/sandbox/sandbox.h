@@ -4,15 +4,17 @@
  */
 #pragma once
 
+#include "policy/document.h"
 #include "sandbox/image.h"
 #include "sandbox/machine.h"
 
 /* Creates and starts what the record says: from its origin if it has one, or else its image. */
-int sandbox_create(const struct places *places, struct sandbox_record *record, struct error *err);
+int sandbox_create(const struct places *places, struct sandbox_record *record,
+                   const struct document *policy, struct error *err);
 
 /* The same for a machine that has booted on a fresh disk, such as one from a warm pool. */
 int sandbox_adopt(const struct places *places, struct sandbox_record *record,
-                  struct machine *machine, struct error *err);
+                  const struct document *policy, struct machine *machine, struct error *err);
 
 /* Its machine, which is started if need be. A maximum age may reset it first. */
 int sandbox_open(const struct places *places, const char *name, struct machine *out,
@@ -21,6 +23,10 @@ int sandbox_open(const struct places *places, const char *name, struct machine *
 /* Its machine, or -ESRCH. */
 int sandbox_find_running(const struct places *places, const char *name, struct machine *out,
                          struct error *err);
+
+/* For its later starts, and at once if it is running. After a failure the old one stays. */
+int sandbox_set_policy(const struct places *places, const char *name, const struct document *policy,
+                       struct error *err);
 
 int sandbox_stop(const struct places *places, const char *name, struct error *err);
 int sandbox_remove(const struct places *places, const char *name, bool keeps_snapshots,
@@ -34,6 +40,6 @@ int sandbox_reset(const struct places *places, const char *name, const char *sna
 int sandbox_snapshot(const struct places *places, const char *name, uint64_t ttl_ms,
                      struct snapshot_record *out, struct error *err);
 
-/* A stopped sandbox with the same files, settings and age. */
+/* A stopped sandbox with the same files, settings, policy and age. */
 int sandbox_fork(const struct places *places, const char *name, const char *new_name,
                  struct error *err);

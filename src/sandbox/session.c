@@ -16,7 +16,20 @@ enum {
 struct feeder {
     int input_fd, socket_fd;
     int read_error;
+    pthread_mutex_t turn; /* To read the input. */
 };
+
+/* Someone else may have had the input since it was ready. */
+static ssize_t read_in_turn(struct feeder *feeder, char *bytes)
+{
+    pthread_mutex_lock(&feeder->turn);
+    errno = EAGAIN;
+    ssize_t count = poll(&(struct pollfd){ feeder->input_fd, POLLIN, 0 }, 1, 0) > 0
+                        ? read(feeder->input_fd, bytes, MAX_INPUT_BYTES)
+                        : -1;
+    pthread_mutex_unlock(&feeder->turn);
+    return count;
+}
 
 /* A thread, so that neither direction waits for the other, whatever kind of file the input is. */
 static void *feed(void *data)
@@ -29,7 +42,7 @@ static void *feed(void *data)
             continue;
         if (fds[1].revents)
             break;
-        count = bytes ? read(feeder->input_fd, bytes, MAX_INPUT_BYTES) : -1;
+        count = bytes ? read_in_turn(feeder, bytes) : -1;
         if (count < 0 && errno != EAGAIN && errno != EINTR) {
             /* The command must not take part of its input for all of it. */
             feeder->read_error = errno;
@@ -43,7 +56,8 @@ static void *feed(void *data)
     return NULL;
 }
 
-static int follow(struct exchange *exchange, struct session *session, struct error *err)
+static int follow(struct exchange *exchange, struct session *session, struct feeder *feeder,
+                  struct error *err)
 {
     /* No deadline: the supervisor keeps those, and its death closes the socket. */
     int rc;
@@ -56,6 +70,11 @@ static int follow(struct exchange *exchange, struct session *session, struct err
             break;
         if (type == ANSWER_STARTED && read_u32(&in, &session->id) && session->on_start)
             session->on_start(session);
+        if (type == ANSWER_HELD && session->on_held) {
+            pthread_mutex_lock(&feeder->turn);
+            session->on_held(session, in.rest.data);
+            pthread_mutex_unlock(&feeder->turn);
+        }
         bool is_output = type == ANSWER_STDOUT || type == ANSWER_STDERR || type == ANSWER_CUT;
         if (is_output && session->on_output &&
             (rc = session->on_output(session, type, in.rest, err)) < 0)
@@ -76,16 +95,16 @@ int session_run(const struct machine *machine, struct session *session, struct e
     int rc = exchange_open(&exchange, machine, ASK_START, &body, err);
     if (rc < 0)
         return rc;
+    struct feeder feeder = { session->input_fd, exchange.fd, .turn = PTHREAD_MUTEX_INITIALIZER };
     if (session->input_fd < 0 || session->is_detached) {
         message_send(exchange.fd, ASK_END, span_of(""));
-        return follow(&exchange, session, err);
+        return follow(&exchange, session, &feeder, err);
     }
 
-    struct feeder feeder = { session->input_fd, exchange.fd };
     pthread_t thread;
     if ((rc = pthread_create(&thread, NULL, feed, &feeder)) != 0)
         return fail_errno(err, -rc, "cannot start a thread");
-    rc = follow(&exchange, session, err);
+    rc = follow(&exchange, session, &feeder, err);
     shutdown(exchange.fd, SHUT_RDWR);
     pthread_join(thread, NULL);
     return rc < 0 && feeder.read_error
@@ -102,7 +121,8 @@ int session_replay(const struct machine *machine, struct session *session, bool 
     buf_add_u8(&body, follows);
     session->failure = FAILURE_OURS;
     return exchange_open(&exchange, machine, ASK_ATTACH, &body, err)
-               ?: follow(&exchange, session, err);
+               ?: follow(&exchange, session, &(struct feeder){ .turn = PTHREAD_MUTEX_INITIALIZER },
+                         err);
 }
 
 struct task_output {

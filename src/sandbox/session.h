@@ -9,10 +9,12 @@ struct session {
     bool is_detached;    /* The call returns once the command has started. */
     int input_fd;        /* Negative for no input. */
 
-    /* Either may be NULL. For ANSWER_CUT, the bytes are a u64. An error ends the command. */
+    /* Any may be NULL. For ANSWER_CUT, the bytes are a u64. An error ends the command. */
     void (*on_start)(struct session *session);
     int (*on_output)(struct session *session, enum answer type, struct span bytes,
                      struct error *err);
+    /* A request waits for approval. Until this returns, no input is read and no output shown. */
+    void (*on_held)(struct session *session, const char *id);
     void *data;
 
     /* The results. `failure` is the exit code that suits an error. */

@@ -2,9 +2,11 @@
 
 #include "base/folder.h"
 #include "base/time.h"
+#include "sandbox/network_log.h"
 #include "sandbox/protocol.h"
 #include "sandbox/vmm/cgroup.h"
 #include "sandbox/vmm/jail.h"
+#include "store/approvals.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -38,7 +40,9 @@ static void sweep_machines(const struct places *places)
         auto_close int fd = try_lock(places->run_fd, id);
         if (fd < 0)
             continue;
+        struct error ignored;
         jail_kill_strays(id);
+        approvals_withdraw(places->store, id, NULL, &ignored);
         sweep_machine_folder(places, id, fd);
     }
 }
@@ -104,4 +108,5 @@ void sweep(const struct places *places)
     sweep_shared(places, places->pins_fd, has_no_row);
     sweep_shared(places, places->images_fd, has_no_name);
     sweep_shared(places, places->templates_fd, is_unused_template);
+    sweep_shared(places, places->logs_fd, network_log_is_stale);
 }

@@ -42,6 +42,13 @@ int database_step(struct cordon_store *store, sqlite3_stmt *statement, struct er
     return rc == SQLITE_ROW ? 1 : rc == SQLITE_DONE ? 0 : database_fail(store, err);
 }
 
+int database_run(struct cordon_store *store, sqlite3_stmt *statement, struct error *err)
+{
+    int rc = database_step(store, statement, err);
+    sqlite3_finalize(statement);
+    return rc;
+}
+
 struct span database_column(sqlite3_stmt *statement, int column)
 {
     const char *data = sqlite3_column_blob(statement, column);

@@ -38,6 +38,9 @@ sqlite3_stmt *database_prepare(struct cordon_store *store, const char *sql, cons
 /* Returns 1 for a row, 0 at the end, or an error, also for a NULL statement. */
 int database_step(struct cordon_store *store, sqlite3_stmt *statement, struct error *err);
 
+/* Steps it once, and frees it. */
+int database_run(struct cordon_store *store, sqlite3_stmt *statement, struct error *err);
+
 struct span database_column(sqlite3_stmt *statement, int column);
 
 /* Runs `work` in a write transaction, and commits it only if `work` succeeds. */

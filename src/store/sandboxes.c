@@ -116,14 +116,6 @@ static int select_one(struct cordon_store *store, const struct table *table, con
     return 0;
 }
 
-/* Runs a statement once, and frees it. */
-static int run(struct cordon_store *store, sqlite3_stmt *statement, struct error *err)
-{
-    int rc = database_step(store, statement, err);
-    sqlite3_finalize(statement);
-    return rc;
-}
-
 int sandboxes_list(struct cordon_store *store, struct buf *out, struct error *err)
 {
     return select_rows(store, &sandboxes, NULL, NULL, out, err);
@@ -136,16 +128,59 @@ int sandboxes_find(struct cordon_store *store, const char *name, struct sandbox_
     return rc == -ENOENT ? fail(err, rc, "there is no sandbox \"%.100s\"", name) : rc;
 }
 
-int sandboxes_add(struct cordon_store *store, const struct sandbox_record *record,
-                  struct error *err)
+struct policy_change {
+    const char *name;
+    struct span policy;
+    const struct sandbox_record *added;
+};
+
+static int change_policy(struct cordon_store *store, void *data, struct error *err)
 {
-    return insert(store, &sandboxes, record, err);
+    static const char *const updates[] = {
+        "UPDATE sandboxes SET policy = nullif(?, x'') WHERE name = ?",
+        "UPDATE snapshots SET policy = nullif(?, x'') WHERE sandbox = ?",
+    };
+    const struct policy_change *change = data;
+    int rc = change->added ? insert(store, &sandboxes, change->added, err) : 0;
+    for (size_t i = 0; rc == 0 && i < ARRAY_LEN(updates); i++)
+        rc = database_run(
+            store, database_prepare(store, updates[i], "bt", change->policy, span_of(change->name)),
+            err);
+    return rc;
+}
+
+int sandboxes_add(struct cordon_store *store, const struct sandbox_record *record,
+                  struct span policy, struct error *err)
+{
+    return database_transact(store, change_policy,
+                             &(struct policy_change){ record->name, policy, record }, err);
+}
+
+int sandboxes_set_policy(struct cordon_store *store, const char *name, struct span policy,
+                         struct error *err)
+{
+    return database_transact(store, change_policy, &(struct policy_change){ name, policy }, err);
+}
+
+int store_read_policy(struct cordon_store *store, const char *owner, bool is_snapshot,
+                      struct buf *out, struct error *err)
+{
+    const char *sql = is_snapshot ? "SELECT policy FROM snapshots WHERE id = ?"
+                                  : "SELECT policy FROM sandboxes WHERE name = ?";
+    auto_statement sqlite3_stmt *row = database_prepare(store, sql, "t", span_of(owner));
+    int rc = database_step(store, row, err);
+    if (rc <= 0)
+        return rc
+                   ?: fail(err, -ENOENT, "there is no %s \"%.100s\"",
+                           is_snapshot ? "snapshot" : "sandbox", owner);
+    buf_add_span(out, database_column(row, 0));
+    return out->failed ? fail(err, -ENOMEM, "out of memory") : 0;
 }
 
 int sandboxes_reset(struct cordon_store *store, const struct sandbox_record *record,
                     struct error *err)
 {
-    return run(
+    return database_run(
         store,
         database_prepare(store,
                          "UPDATE sandboxes SET disk = ?, image = ?, image_name = ?,"
@@ -162,18 +197,19 @@ int sandboxes_note_start(struct cordon_store *store, const char *disk, struct er
     const char *note =
         "UPDATE sandboxes SET booted_ms = ?,"
         " stop_reason = 'its supervisor was killed, or the host went down' WHERE disk = ?";
-    return run(store, database_prepare(store, note, "it", wall_ms(), span_of(disk)), err);
+    return database_run(store, database_prepare(store, note, "it", wall_ms(), span_of(disk)), err);
 }
 
 int sandboxes_note_stop(struct cordon_store *store, const char *disk, uint64_t cpu_ms,
                         uint64_t peak_memory_bytes, const char *reason, struct error *err)
 {
-    return run(store,
-               database_prepare(store,
-                                "UPDATE sandboxes SET cpu_ms = cpu_ms + ?, stop_reason = ?,"
-                                " peak_memory_bytes = max(peak_memory_bytes, ?) WHERE disk = ?",
-                                "itit", cpu_ms, span_of(reason), peak_memory_bytes, span_of(disk)),
-               err);
+    return database_run(
+        store,
+        database_prepare(store,
+                         "UPDATE sandboxes SET cpu_ms = cpu_ms + ?, stop_reason = ?,"
+                         " peak_memory_bytes = max(peak_memory_bytes, ?) WHERE disk = ?",
+                         "itit", cpu_ms, span_of(reason), peak_memory_bytes, span_of(disk)),
+        err);
 }
 
 struct removal {
@@ -187,9 +223,9 @@ static int remove_sandbox(struct cordon_store *store, void *data, struct error *
     const char *expire = "UPDATE snapshots SET expires_ms = 0 WHERE sandbox = ?";
     int rc = removal->keeps_snapshots
                  ? 0
-                 : run(store, database_prepare(store, expire, "t", removal->name), err);
+                 : database_run(store, database_prepare(store, expire, "t", removal->name), err);
     const char *remove = "DELETE FROM sandboxes WHERE name = ?";
-    return rc ?: run(store, database_prepare(store, remove, "t", removal->name), err);
+    return rc ?: database_run(store, database_prepare(store, remove, "t", removal->name), err);
 }
 
 int sandboxes_remove(struct cordon_store *store, const char *name, bool keeps_snapshots,
@@ -223,12 +259,17 @@ static int add_snapshot(struct cordon_store *store, void *data, struct error *er
     const struct addition *addition = data;
     const char *expire = "UPDATE snapshots SET expires_ms = 0 WHERE id IN (SELECT id FROM snapshots"
                          " WHERE sandbox = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)";
-    int rc = insert(store, &snapshots, addition->record, err);
+    const char *inherit = "UPDATE snapshots SET policy ="
+                          " (SELECT policy FROM sandboxes WHERE name = sandbox) WHERE id = ?";
+    int rc = insert(store, &snapshots, addition->record, err)
+                 ?: database_run(
+                        store, database_prepare(store, inherit, "t", span_of(addition->record->id)),
+                        err);
     return rc
-               ?: run(store,
-                      database_prepare(store, expire, "ti", span_of(addition->record->sandbox),
-                                       addition->keep),
-                      err);
+               ?: database_run(store,
+                               database_prepare(store, expire, "ti",
+                                                span_of(addition->record->sandbox), addition->keep),
+                               err);
 }
 
 int snapshots_add(struct cordon_store *store, const struct snapshot_record *record, uint64_t keep,
@@ -248,19 +289,19 @@ int snapshots_remove(struct cordon_store *store, const char *id, struct error *e
         return fail(err, -EBUSY, "sandbox %s came from snapshot %s: reset or remove it first",
                     user.name, id);
     const char *remove = "DELETE FROM snapshots WHERE id = ?";
-    return run(store, database_prepare(store, remove, "t", span_of(id)), err);
+    return database_run(store, database_prepare(store, remove, "t", span_of(id)), err);
 }
 
 int snapshots_prune(struct cordon_store *store, struct error *err)
 {
     const char *prune = "DELETE FROM snapshots WHERE expires_ms <= ?"
                         " AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE origin = snapshots.id)";
-    return run(store, database_prepare(store, prune, "i", wall_ms()), err);
+    return database_run(store, database_prepare(store, prune, "i", wall_ms()), err);
 }
 
 int store_needs_file(struct cordon_store *store, const char *name, struct error *err)
 {
     const char *find = "SELECT 1 FROM sandboxes WHERE disk = ?1 OR image = ?1"
                        " UNION ALL SELECT 1 FROM snapshots WHERE id = ?1 OR image = ?1";
-    return run(store, database_prepare(store, find, "t", span_of(name)), err);
+    return database_run(store, database_prepare(store, find, "t", span_of(name)), err);
 }

@@ -35,7 +35,14 @@ int sandboxes_list(struct cordon_store *store, struct buf *out, struct error *er
 int sandboxes_find(struct cordon_store *store, const char *name, struct sandbox_record *out,
                    struct error *err);
 int sandboxes_add(struct cordon_store *store, const struct sandbox_record *record,
-                  struct error *err);
+                  struct span policy, struct error *err);
+
+/* A policy is sealed, or empty. Snapshots follow their sandbox's, so none brings an old one back.
+ */
+int sandboxes_set_policy(struct cordon_store *store, const char *name, struct span policy,
+                         struct error *err);
+int store_read_policy(struct cordon_store *store, const char *owner, bool is_snapshot,
+                      struct buf *out, struct error *err);
 
 /* Stores what a reset changes: the disk, the image, the origin and the time. */
 int sandboxes_reset(struct cordon_store *store, const struct sandbox_record *record,

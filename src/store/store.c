@@ -37,6 +37,15 @@ static const char *const migrations[] = {
     "CREATE INDEX snapshots_by_sandbox ON snapshots (sandbox);"
     "CREATE INDEX snapshots_by_image ON snapshots (image);"
     "CREATE INDEX snapshots_by_expiry ON snapshots (expires_ms);",
+
+    "ALTER TABLE sandboxes ADD COLUMN policy BLOB;"
+    "ALTER TABLE snapshots ADD COLUMN policy BLOB;"
+    "CREATE TABLE approvals (id TEXT PRIMARY KEY NOT NULL, kind TEXT NOT NULL,"
+    "  state TEXT NOT NULL, created_ms INTEGER NOT NULL, expires_ms INTEGER NOT NULL,"
+    "  decided_ms INTEGER, decided_by TEXT, note TEXT, machine TEXT, sandbox TEXT,"
+    "  action TEXT NOT NULL, target TEXT, headers BLOB, body BLOB) STRICT;"
+    "CREATE INDEX approvals_by_machine ON approvals (machine, state);"
+    "CREATE INDEX approvals_by_expiry ON approvals (expires_ms);",
 };
 
 /* Returns the schema's version, which is 0 for an empty file. */

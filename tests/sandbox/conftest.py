@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+from lab import Guest, Lab
 
 ROOT = Path(__file__).resolve().parents[2]
 RELEASE, SANITIZED = ROOT / "build", ROOT / "build" / "sanitize"
@@ -52,10 +53,18 @@ def children(pid):
     return [int(word) for word in read_proc(pid, f"task/{pid}/children").split()]
 
 
+def child_named(pid, name):
+    (child,) = (each for each in children(pid) if read_proc(each, "cmdline").startswith(name))
+    return child
+
+
 def vmm_of(supervisor):
-    (keeper,) = children(supervisor)
-    (vmm,) = children(keeper)
+    (vmm,) = children(child_named(supervisor, b"bwrap"))
     return vmm
+
+
+def gateway_of(supervisor):
+    return child_named(supervisor, b"cordon-gateway")
 
 
 def peak_mib(pid):
@@ -84,7 +93,7 @@ class Cordon:
         return subprocess.Popen(
             [*self.prefix, self.program, *map(str, words)],
             cwd=self.folder,
-            env=self.env | (env or {}),
+            env={k: v for k, v in (self.env | (env or {})).items() if v is not None},
             **pipes | options,
         )
 
@@ -248,3 +257,29 @@ release = fixture_of(RELEASE, "function")
 def box(module_cordon):
     """One running sandbox, for the tests of a file to share."""
     return module_cordon.create("box")
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("lab"))
+    yield lab
+    lab.close()
+
+
+session_cordon = fixture_of(SANITIZED, "session")
+
+
+@pytest.fixture(scope="session")
+def shared_guest(lab, session_cordon):
+    guest = Guest(lab, lab.admit(session_cordon).create("net", "--allow", "api.lab.test"))
+    yield guest
+    guest.close()
+
+
+@pytest.fixture
+def guest(shared_guest):
+    """One sandbox in the lab, for all tests to share. Each gives it a policy first."""
+    shared_guest.forget()
+    yield shared_guest
+    shared_guest("close_all")
+    assert b"the gateway has ended" not in shared_guest.log_path().read_bytes()

@@ -94,7 +94,7 @@ static void one_becomes_a_named_sandbox(void **state)
     memcpy(record.image, image.digest, sizeof(record.image));
     fill();
     succeed(warm_pool_take(pool, &machine, &err));
-    succeed(sandbox_adopt(&places, &record, &machine, &err));
+    succeed(sandbox_adopt(&places, &record, &(struct document){ 0 }, &machine, &err));
     auto_buf struct buf output = output_of(&machine, "echo kept | tee note");
     assert_string_equal(output.data, "kept\n");
     machine_drop(&machine);

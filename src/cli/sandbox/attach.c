@@ -1,6 +1,7 @@
 #include "cli/sandbox/attach.h"
 
 #include "base/locate.h"
+#include "cli/sandbox/approvals.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -15,6 +16,7 @@ static const int forwarded[] = { SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGW
 
 struct attachment {
     struct screen screen; /* First, because it is the session's data too. */
+    const struct places *places;
     const struct machine *machine;
     _Atomic uint32_t id; /* Zero until the command has started. */
     sigset_t signals;
@@ -69,6 +71,15 @@ static void on_start(struct session *session)
     attachment->id = session->id;
 }
 
+/* Not on a raw terminal, where the guest can hide or change whatever is shown. */
+static void on_held(struct session *session, const char *id)
+{
+    const struct attachment *attachment = session->data;
+    bool can_ask = !attachment->screen.is_raw && !session->is_detached && isatty(STDIN_FILENO) &&
+                   isatty(STDERR_FILENO);
+    approval_prompt(attachment->places, id, can_ask);
+}
+
 /* Before any thread starts, so that each inherits the mask. */
 static void attach(struct attachment *attachment)
 {
@@ -116,7 +127,8 @@ static int report(const struct session *session, int rc, const struct error *err
     return ending_exit_code(session->ending, session->value);
 }
 
-int attach_run(const struct machine *machine, const struct options *options, struct error *err)
+int attach_run(const struct places *places, const struct machine *machine,
+               const struct options *options, struct error *err)
 {
     auto_buf struct buf arguments = { 0 };
     auto_buf struct buf environment = { 0 };
@@ -130,7 +142,7 @@ int attach_run(const struct machine *machine, const struct options *options, str
     if (arguments.failed || environment.failed)
         return fail(err, -ENOMEM, "out of memory");
 
-    struct attachment attachment = { { .is_raw = options->tty }, machine };
+    struct attachment attachment = { { .is_raw = options->tty }, places, machine };
     struct session session = {
         { TASK_PROGRAM, options->tty ? terminal_size() : (struct terminal_size){ 0 },
           span_of(options->user), span_of(options->folder), buf_span(&arguments),
@@ -140,6 +152,7 @@ int attach_run(const struct machine *machine, const struct options *options, str
         .input_fd = STDIN_FILENO,
         .on_start = options->detach ? NULL : on_start,
         .on_output = screen_show,
+        .on_held = on_held,
         .data = &attachment,
     };
     if (!options->detach)

@@ -18,4 +18,5 @@ void screen_free(struct screen *screen);
 #define auto_screen auto_with(screen_free)
 
 /* Runs the operands' command, or without one the user's shell. Returns its exit code. */
-int attach_run(const struct machine *machine, const struct options *options, struct error *err);
+int attach_run(const struct places *places, const struct machine *machine,
+               const struct options *options, struct error *err);

@@ -1,8 +1,10 @@
 /* `cordon exec`: one command, in a machine of its own. */
 #include "cli/sandbox/attach.h"
+#include "cli/sandbox/network.h"
 #include "cli/sandbox/table.h"
 #include "sandbox/copy.h"
 #include "sandbox/image_build.h"
+#include "sandbox/network.h"
 
 #include <errno.h>
 
@@ -68,8 +70,11 @@ static int furnish(const struct machine *machine, const struct options *options,
 static int run(const struct places *places, struct options *options, struct error *err)
 {
     struct image image;
+    auto_buf struct buf network = { 0 };
     int rc;
-    if ((rc = options_settle_size(options, err)) < 0 || (rc = prepare_to_boot(err)) < 0 ||
+    if ((rc = options_settle_size(options, err)) < 0 ||
+        (rc = options_prepare_policy(options, &network, err)) < 0 ||
+        (rc = prepare_to_boot(err)) < 0 ||
         (rc = image_ensure(places, options->image ?: DEFAULT_IMAGE, notify, &image, err)) < 0)
         return rc;
     auto_close int image_fd = image_open(places, image.digest, err);
@@ -77,13 +82,16 @@ static int run(const struct places *places, struct options *options, struct erro
     struct boot boot = { options->vcpus, options->memory_bytes, options->disk_bytes, true };
     if ((rc = image_fd) < 0 ||
         (rc = machine_launch_fresh(places, image_fd, &boot, &machine, err)) < 0 ||
-        (rc = machine_await(&machine, err)) < 0 || (rc = furnish(&machine, options, err)) < 0)
+        (rc = machine_await(&machine, err)) < 0 ||
+        (network.len && (rc = network_apply(&machine, &network, err)) < 0) ||
+        (rc = furnish(&machine, options, err)) < 0)
         return rc;
 
     options->timeout_ms = options->timeout_ms ?: DEFAULT_TIMEOUT_MS;
-    rc = attach_run(&machine, options, err);
+    rc = attach_run(places, &machine, options, err);
     struct usage usage = { 0 };
     machine_end(&machine, &usage);
+    summarise_blocked(places, machine.id);
     if (options->usage)
         say("cordon: used %.2f s of CPU time and at most %s of memory\n",
             (double)usage.cpu_ms / 1000, size_text(usage.peak_memory_bytes).text);
@@ -95,7 +103,7 @@ int command_exec(char **words)
     static const struct action action = {
         .syntax = { "exec",
                     "[OPTION]... [--] PROGRAM [ARGUMENT]...",
-                    { flags, size_flags, process_flags },
+                    { flags, policy_flags, size_flags, process_flags },
                     .takes_command = true },
         .run = run,
         .passes_exit_code = true,

@@ -1,6 +1,7 @@
 /* `cordon image`. */
 #include "base/file.h"
 #include "cli/sandbox/attach.h"
+#include "cli/sandbox/network.h"
 #include "cli/sandbox/table.h"
 #include "sandbox/bootstrap.h"
 #include "sandbox/image_build.h"
@@ -48,12 +49,18 @@ static int follow_recipe(const struct places *places, struct options *options, s
 {
     auto_buf struct buf script = { 0 };
     auto_screen struct screen screen = { .only_stderr = true };
+    auto_buf struct buf network = { 0 };
     struct image image;
     int rc;
+    if (options_have_policy(options) && !options->setup)
+        return fail(err, -EINVAL, "--allow and --policy are for a --setup script");
     if ((rc = name_check(recipe.name, err)) < 0 || (rc = options_settle_size(options, err)) < 0 ||
         (options->setup && (rc = read_script(options->setup, &script, err)) < 0) ||
+        (rc = options_prepare_policy(options, &network, err)) < 0 ||
         (rc = prepare_to_boot(err)) < 0)
         return rc;
+    recipe.network = network.len ? &network : NULL;
+    recipe.on_failure = summarise_blocked;
     recipe.script = buf_span(&script);
     recipe.script_timeout_ms = options->timeout_ms ?: DEFAULT_SCRIPT_TIMEOUT_MS;
     recipe.on_script_output = screen_show;
@@ -111,7 +118,11 @@ static const struct flag build_flags[] = {
 static const struct action build_action = {
     "build",
     "Build an image with more packages or a script, or renew base or full",
-    { "image build", "NAME [OPTION]...", { build_flags, script_flags, size_flags }, 1, 1 },
+    { "image build",
+      "NAME [OPTION]...",
+      { build_flags, script_flags, policy_flags, size_flags },
+      1,
+      1 },
     build
 };
 
@@ -130,12 +141,14 @@ static int import(const struct places *places, struct options *options, struct e
     return follow_recipe(places, options, (struct recipe){ name, fd }, err);
 }
 
-static const struct action import_action = {
-    "import",
-    "Make an image from a root file system's tarball",
-    { "image import", "NAME TARBALL|- [OPTION]...", { script_flags, size_flags }, 2, 2 },
-    import
-};
+static const struct action import_action = { "import",
+                                             "Make an image from a root file system's tarball",
+                                             { "image import",
+                                               "NAME TARBALL|- [OPTION]...",
+                                               { script_flags, policy_flags, size_flags },
+                                               2,
+                                               2 },
+                                             import };
 
 static int list(const struct places *places, struct options *options, struct error *err)
 {

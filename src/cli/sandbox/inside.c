@@ -15,7 +15,7 @@ static int run_command(const struct places *places, struct options *options, str
     if (options->detach && options->tty)
         return fail(err, -EINVAL, "--detach and --tty do not go together");
     int rc = open_sandbox(places, options->operands.words[0], &machine, err);
-    return rc ?: attach_run(&machine, options, err);
+    return rc ?: attach_run(places, &machine, options, err);
 }
 
 static const struct flag exec_flags[] = {

@@ -1,6 +1,7 @@
 /* `cordon sandbox`, and those of its commands that create, copy or remove one. */
-#include "cli/sandbox/options.h"
+#include "cli/sandbox/network.h"
 #include "sandbox/image_build.h"
+#include "sandbox/network.h"
 #include "sandbox/sandbox.h"
 
 #include <errno.h>
@@ -34,9 +35,10 @@ static int create(const struct places *places, struct options *options, struct e
     const char *name = options->operands.words[0];
     if (options->snapshot && (options->image || options->disk_bytes))
         return fail(err, -EINVAL, "a snapshot has its own image and disk size");
+    auto_document struct document policy = { 0 };
     int rc;
     if ((rc = name_check(name, err)) < 0 || (rc = options_settle_size(options, err)) < 0 ||
-        (rc = prepare_to_boot(err)) < 0)
+        (rc = options_read_policy(options, &policy, err)) < 0 || (rc = prepare_to_boot(err)) < 0)
         return rc;
     struct sandbox_record record = {
         .vcpus = options->vcpus,
@@ -49,7 +51,10 @@ static int create(const struct places *places, struct options *options, struct e
         .snapshot_ttl_ms = options->ttl_ms ?: DEFAULT_TTL_MS,
     };
     snprintf(record.name, sizeof(record.name), "%s", name);
-    return choose_origin(places, options, &record, err) ?: sandbox_create(places, &record, err);
+    rc = choose_origin(places, options, &record, err);
+    if (rc == 0 && record.origin[0] && !options_have_policy(options))
+        rc = network_load(places, record.origin, true, &policy, err);
+    return rc ?: sandbox_create(places, &record, &policy, err);
 }
 
 static const struct flag create_flags[] = {
@@ -73,7 +78,7 @@ static const struct flag create_flags[] = {
 static const struct action create_action = {
     "create",
     "Create and start a sandbox",
-    { "sandbox create", "NAME [OPTION]...", { create_flags, size_flags }, 1, 1 },
+    { "sandbox create", "NAME [OPTION]...", { create_flags, policy_flags, size_flags }, 1, 1 },
     create
 };
 
@@ -173,6 +178,8 @@ int command_sandbox(char **words)
         &sandbox_shell_action,
         &sandbox_cp_action,
         &sandbox_publish_action,
+        &sandbox_policy_action,
+        &sandbox_network_action,
         &sandbox_ps_action,
         &sandbox_logs_action,
         &sandbox_kill_action,

@@ -47,6 +47,7 @@ static void options_free(struct options *options)
     buf_free(&options->copies);
     buf_free(&options->ports);
     buf_free(&options->packages);
+    buf_free(&options->allowed);
 }
 
 int action_run(const struct action *action, char **words)
@@ -57,7 +58,7 @@ int action_run(const struct action *action, char **words)
     if (rc == FLAGS_HELPED)
         return 0;
     if (options.environment.failed || options.copies.failed || options.ports.failed ||
-        options.packages.failed)
+        options.packages.failed || options.allowed.failed)
         rc = fail(&err, -ENOMEM, "out of memory");
     if (rc == 0) {
         auto_places struct places places;

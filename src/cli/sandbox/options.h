@@ -7,11 +7,11 @@
 
 struct options {
     struct operands operands;
-    const char *image, *snapshot, *from, *setup, *user, *folder, *signal;
-    const char *json, *detach, *tty, *usage, *follow, *verify, *keep_snapshots;
+    const char *image, *snapshot, *from, *setup, *user, *folder, *signal, *policy, *note;
+    const char *json, *detach, *tty, *usage, *follow, *verify, *keep_snapshots, *deny_all, *all;
     uint64_t vcpus, memory_bytes, disk_bytes, max_bytes;
     uint64_t timeout_ms, lifetime_ms, idle_ms, max_age_ms, ttl_ms, keep_count;
-    struct buf environment, copies, ports, packages; /* Strings, each with its NUL. */
+    struct buf environment, copies, ports, packages, allowed; /* Strings, each with its NUL. */
 };
 
 #define OPTION(field) offsetof(struct options, field)
@@ -49,4 +49,4 @@ int open_sandbox(const struct places *places, const char *name, struct machine *
 
 extern const struct action sandbox_exec_action, sandbox_shell_action, sandbox_logs_action,
     sandbox_kill_action, sandbox_cp_action, sandbox_publish_action, sandbox_ls_action,
-    sandbox_ps_action, sandbox_snapshots_action;
+    sandbox_ps_action, sandbox_snapshots_action, sandbox_policy_action, sandbox_network_action;

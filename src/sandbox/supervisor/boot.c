@@ -2,7 +2,7 @@
 #include "base/time.h"
 #include "sandbox/disk.h"
 #include "sandbox/host.h"
-#include "sandbox/supervisor/supervisor.h"
+#include "sandbox/supervisor/egress.h"
 #include "sandbox/supervisor/template.h"
 #include "sandbox/vmm/cgroup.h"
 
@@ -136,8 +136,9 @@ bool boot_machine(void)
     struct error err;
     char key[DIGEST_SIZE] = "";
     int rc = places_open(&places, &err) ?: start_vmm(&places, key, &err);
+    egress.logs_fd = take_fd(&places.logs_fd);
     if (rc == 0)
-        rc = guest_connect(&err) ?: set_up_guest(&err);
+        rc = guest_connect(&err) ?: gateway_await_guest(&err) ?: set_up_guest(&err);
     if (rc == 0 && supervisor.boot.is_warm)
         warm_up();
     if (rc == 0)

@@ -9,7 +9,9 @@
 #include <sys/socket.h>
 
 enum {
-    MAX_CLIENTS = 512
+    MAX_CLIENTS = 512,
+    /* Well past the point where a command's output waits for its client. */
+    MAX_ANNOUNCED_BYTES = 4 * 1024 * 1024
 };
 
 static LIST_HEAD(, client) clients;
@@ -183,6 +185,7 @@ static bool (*const handlers[ASK_TYPE_END])(struct client *client, struct reader
     [ASK_USAGE] = on_usage,
     [ASK_FREEZE] = on_freeze,
     [ASK_STOP] = on_stop,
+    [ASK_POLICY] = terms_replace,
 };
 
 static void handle(struct client *client, const struct message *message)
@@ -271,6 +274,15 @@ int clients_listen(struct error *err)
         return fail(err, -ENOMEM, "out of memory");
     take_fd(&fd);
     return 0;
+}
+
+void clients_announce(enum answer type, struct span body)
+{
+    struct client *client;
+    LIST_FOREACH(client, &clients, link)
+        if (client->asked == ASK_START &&
+            evbuffer_get_length(peer_output(client->peer)) < MAX_ANNOUNCED_BYTES)
+            client_answer(client, type, body);
 }
 
 void clients_detach(void)

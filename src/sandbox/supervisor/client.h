@@ -1,7 +1,7 @@
 /* A connection from the CLI or the server. */
 #pragma once
 
-#include "sandbox/supervisor/peer.h"
+#include "channel/peer.h"
 #include "sandbox/supervisor/supervisor.h"
 
 #include <sys/queue.h>
@@ -29,6 +29,9 @@ struct client {
 
 int clients_listen(struct error *err);
 
+/* To each one that is running a command, unless it has long stopped reading. */
+void clients_announce(enum answer type, struct span body);
+
 /* Takes no more clients, and detaches those that there are from whatever serves them. */
 void clients_detach(void);
 
@@ -47,6 +50,7 @@ bool commands_start(struct client *client, struct reader *in);
 bool commands_attach(struct client *client, struct reader *in);
 bool commands_list(struct client *client, struct reader *in);
 bool ports_publish(struct client *client, struct reader *in);
+bool terms_replace(struct client *client, struct reader *in);
 
 /* Whether a command ever had this id. */
 bool commands_know(uint32_t id);

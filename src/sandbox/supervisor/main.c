@@ -3,7 +3,7 @@
 #include "base/time.h"
 #include "channel/message.h"
 #include "sandbox/host.h"
-#include "sandbox/supervisor/client.h"
+#include "sandbox/supervisor/egress.h"
 #include "sandbox/sweep.h"
 
 #include <errno.h>
@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/resource.h>
 
 enum {
     /* Long enough for a client that has just connected to say what it wants. */
@@ -126,6 +127,8 @@ static bool set_up(void)
         !boot_decode(&(struct reader){ message.body }, &supervisor.boot))
         return false;
     signal(SIGPIPE, SIG_IGN);
+    /* It may come to hold secrets. */
+    setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
     supervisor.vmm = NO_VMM;
     if (!(supervisor.loop = event_base_new()))
         return false;
@@ -154,6 +157,7 @@ static void stop_machine(void)
     clients_detach();
     commands_abandon();
     ports_close();
+    gateway_stop();
     if (supervisor.keeps_running)
         write_files();
     guest_disconnect();

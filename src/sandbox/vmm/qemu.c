@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/locate.h"
 #include "base/text.h"
+#include "gateway/egress.h"
 #include "sandbox/sparse.h"
 #include "sandbox/vmm/qemu_machine.h"
 #include "sandbox/vmm/qmp.h"
@@ -19,6 +20,7 @@ enum {
     FD_IMAGE,
     FD_DISK,
     FD_MEMORY,
+    FD_EGRESS,
     /* Room for the kernel, which bubblewrap writes under the same limit. */
     MIN_FILE_LIMIT_BYTES = 128 * 1024 * 1024
 };
@@ -72,6 +74,7 @@ static void add_arguments(struct words *words, const struct vmm_config *config)
                          "resourcecontrol=deny");
     add_option(words, "-chardev", "socket,id=monitor,fd=%d", FD_MONITOR);
     add_option(words, "-chardev", "socket,id=control,fd=%d", FD_CONTROL);
+    add_option(words, "-chardev", "socket,id=egress,fd=%d", FD_EGRESS);
     add_option(words, "-chardev", "socket,id=console,fd=%d", FD_CONSOLE);
     words_add_all(words, "-mon monitor,mode=control -serial chardev:console");
     add_drive(words, "image", config->image_fd >= 0, FD_IMAGE, "readonly=on");
@@ -79,7 +82,8 @@ static void add_arguments(struct words *words, const struct vmm_config *config)
     add_drive(words, "disk", config->disk_fd >= 0, FD_DISK,
               "auto-read-only=off,discard=unmap,werror=enospc");
     words_add_all(words, "-device virtio-serial-device,max_ports=4 "
-                         "-device virtserialport,chardev=control,name=" GUEST_PORT_NAME);
+                         "-device virtserialport,chardev=control,name=" GUEST_PORT_NAME
+                         " -device virtserialport,chardev=egress,name=" EGRESS_PORT_NAME);
     if (config->memory_fd >= 0) {
         words_add_all(words, "-M memory-backend=ram -object");
         words_add(words,
@@ -106,17 +110,19 @@ static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error 
     auto_close int monitor_fd = -1;
     auto_close int control_fd = -1;
     auto_close int console_fd = -1;
+    auto_close int egress_fd = -1;
     int rc;
     if ((rc = qemu_locate(&program, err)) < 0 ||
         (rc = open_socket(&vmm->monitor_fd, &monitor_fd, err)) < 0 ||
         (rc = open_socket(&vmm->control_fd, &control_fd, err)) < 0 ||
+        (rc = open_socket(&vmm->egress_fd, &egress_fd, err)) < 0 ||
         (rc = open_socket(&vmm->console_fd, &console_fd, err)) < 0)
         return rc;
 
     auto_words struct words arguments = { 0 };
     add_arguments(&arguments, config);
-    int fds[] = { monitor_fd,       control_fd,      console_fd,
-                  config->image_fd, config->disk_fd, config->memory_fd };
+    int fds[] = { monitor_fd,      control_fd,        console_fd, config->image_fd,
+                  config->disk_fd, config->memory_fd, egress_fd };
     uint64_t disk_bytes = sparse_size(config->disk_fd);
     struct jail_plan plan = {
         .id = config->id,

@@ -24,7 +24,7 @@ struct vmm;
 /* A call that waits for the VMM does so for no longer than the host's patience. */
 struct vmm_driver {
     int (*locate)(char **program, struct error *err);
-    /* Leaves the guest running, with `control_fd`, `console_fd` and `monitor_fd` set. */
+    /* Leaves the guest running, with the descriptors of `vmm` set. */
     int (*start)(struct vmm *vmm, const struct vmm_config *config, struct error *err);
     int (*set_paused)(struct vmm *vmm, bool paused, struct error *err);
     /* Pauses, and writes all but the memory. NULL for a VMM that has no templates. */
@@ -43,13 +43,14 @@ const struct vmm_driver *vmm_driver(void);
 struct vmm {
     const struct vmm_driver *driver;
     struct jail jail;
-    int control_fd, console_fd, monitor_fd; /* None of them blocks. */
+    int control_fd, egress_fd, console_fd, monitor_fd; /* None of them blocks. */
     struct buf monitor_input;
     struct buf console, output; /* Only the last of each. */
 };
 
 #define NO_VMM                                                                                     \
-    ((struct vmm){ .jail = NO_JAIL, .control_fd = -1, .console_fd = -1, .monitor_fd = -1 })
+    ((struct vmm){                                                                                 \
+        .jail = NO_JAIL, .control_fd = -1, .egress_fd = -1, .console_fd = -1, .monitor_fd = -1 })
 
 /* `vmm` needs vmm_free() whatever this returns. */
 int vmm_start(struct vmm *vmm, const struct vmm_config *config, struct error *err);

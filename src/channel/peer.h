@@ -1,5 +1,4 @@
-/* A socket on the host's side, with a buffer for its output: a client, or a published port's
- * visitor. */
+/* A connected socket on an event loop, with a buffer for its output. */
 #pragma once
 
 #include "base/buf.h"

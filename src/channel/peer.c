@@ -1,4 +1,4 @@
-#include "sandbox/supervisor/peer.h"
+#include "channel/peer.h"
 
 #include "channel/message.h"
 

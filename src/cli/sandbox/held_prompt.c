@@ -1,0 +1,98 @@
+/* Asking about a held request, while the command's input and output wait. */
+#include "base/io.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "cli/cli.h"
+#include "cli/sandbox/approvals.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <termios.h>
+
+enum {
+    LOOK_EVERY_US = 200000,
+    MAX_TITLE_URL_BYTES = 120
+};
+
+struct question {
+    bool is_pending;
+    struct buf title, whole;
+};
+
+static void read_state(const struct approval *approval, void *data)
+{
+    struct question *question = data;
+    question->is_pending = span_is(approval->state, "pending");
+}
+
+static void read_question(const struct approval *approval, void *data)
+{
+    struct question *question = data;
+    struct span url = utf8_cut(approval->url, MAX_TITLE_URL_BYTES);
+    read_state(approval, question);
+    approval_describe(approval, &question->whole);
+    text_add_visible(&question->title, utf8_cut(approval->method, 32), false);
+    buf_add_char(&question->title, ' ');
+    text_add_visible(&question->title, url, false);
+    buf_add_str(&question->title, url.len < approval->url.len ? "..." : "");
+    if (approval->body.len)
+        buf_printf(&question->title, ", with a body of %zu bytes", approval->body.len);
+}
+
+/* False if it stops waiting meanwhile: it may expire, or be decided elsewhere. */
+static bool await_answer(const struct places *places, const char *id)
+{
+    struct question question = { .is_pending = true };
+    struct error ignored;
+    while (io_wait(STDIN_FILENO, POLLIN, monotonic_us() + LOOK_EVERY_US) == -ETIMEDOUT)
+        if (approvals_find(places->store, id, false, read_state, &question, &ignored) < 0 ||
+            !question.is_pending)
+            return false;
+    return true;
+}
+
+/* False if it is left for later. */
+static bool ask(const struct places *places, const char *id, const char *title)
+{
+    for (;;) {
+        /* What was typed before the question was not an answer to it. */
+        tcflush(STDIN_FILENO, TCIFLUSH);
+        say("  Send %s? [y]es, [n]o, [l]ater: ", title);
+        if (!await_answer(places, id)) {
+            tcflush(STDIN_FILENO, TCIFLUSH);
+            say("\ncordon: it is no longer waiting\n");
+            return true;
+        }
+        char line[64];
+        ssize_t len = read(STDIN_FILENO, line, sizeof(line));
+        struct span answer = text_trim((struct span){ line, (size_t)MAX(len, 0) });
+        if (len <= 0 || answer_means(answer, "later"))
+            return false;
+        if (!answer_means(answer, "yes") && !answer_means(answer, "no"))
+            continue;
+        struct error err;
+        if (approval_decide(places, id, answer_means(answer, "yes"), NULL, &err) < 0)
+            complain(err.message, 0);
+        return true;
+    }
+}
+
+void approval_prompt(const struct places *places, const char *id, bool can_ask)
+{
+    struct question question = { 0 };
+    struct error ignored;
+    approvals_find(places->store, id, true, read_question, &question, &ignored);
+    auto_buf struct buf title = question.title;
+    auto_buf struct buf whole = question.whole;
+    if (!question.is_pending || title.failed || whole.failed)
+        return;
+    if (can_ask)
+        say("\ncordon: a request waits for you\n%s", whole.data);
+    if (can_ask && ask(places, id, title.data))
+        return;
+    say("cordon: %s, waits: see cordon approvals ls, then cordon approvals approve %s", title.data,
+        id);
+    /* The terminal may be raw. */
+    fputs(isatty(STDERR_FILENO) ? "\r\n" : "\n", stderr);
+}

@@ -1,0 +1,125 @@
+/* `cordon sandbox network`, and the summary after a machine that was no sandbox's. */
+#include "sandbox/network_log.h"
+#include "cli/sandbox/network.h"
+#include "cli/sandbox/table.h"
+
+#include <stdio.h>
+
+enum {
+    MAX_SUMMARY_LINES = 10
+};
+
+static const char *field(const json_t *entry, enum log_field which)
+{
+    return json_string_value(json_object_get(entry, log_keys[which])) ?: "";
+}
+
+static uint64_t number(const json_t *entry, const char *key)
+{
+    return (uint64_t)json_integer_value(json_object_get(entry, key));
+}
+
+static void add_subject(struct buf *out, const json_t *entry)
+{
+    struct host host = { 0 };
+    snprintf(host.text, sizeof(host.text), "%s", field(entry, LOG_HOST));
+    if (field(entry, LOG_PATH)[0])
+        buf_printf(out, "%s ", field(entry, LOG_METHOD));
+    buf_printf(out, "%s%.100s", authority_of(&host, (uint16_t)number(entry, "port")).text,
+               field(entry, LOG_PATH));
+}
+
+static void add_row(const json_t *entry, void *data)
+{
+    struct table *table = data;
+    auto_buf struct buf subject = { 0 };
+    add_subject(&subject, entry);
+    table_row(table);
+    table_time(table, "TIME", "timeMs", number(entry, "timeMs"));
+    table_text(table, "VERDICT", NULL, field(entry, LOG_VERDICT));
+    table_text(table, "KIND", NULL, field(entry, LOG_KIND));
+    table_text(table, "TO", NULL, buf_span(&subject).data);
+    table_text(table, "RULE", NULL, field(entry, LOG_RULE));
+    table_text(table, "REASON", NULL, field(entry, LOG_REASON));
+    for (enum log_field i = 0; i < LOG_FIELD_COUNT; i++)
+        table_text(table, NULL, log_keys[i], field(entry, i));
+    if (number(entry, "port"))
+        table_count(table, NULL, "port", number(entry, "port"));
+}
+
+static int list(const struct places *places, struct options *options, struct error *err)
+{
+    const char *sandbox = options->operands.words[0];
+    struct log_name name = network_log_name(sandbox, "");
+    struct table table = table_new(options->json ? "decisions" : NULL);
+    int rc = sandboxes_find(places->store, sandbox, &(struct sandbox_record){ 0 }, err)
+                 ?: network_log_read(places->logs_fd, &name, add_row, &table, err);
+    if (rc < 0)
+        buf_free(&table.cells);
+    return rc ?: table_print(&table, "it has not tried to use the network");
+}
+
+const struct action sandbox_network_action = {
+    "network",
+    "List what its gateway has allowed and refused",
+    { "sandbox network", "NAME [OPTION]...", { json_flags }, 1, 1 },
+    list
+};
+
+struct summary {
+    struct buf lines[MAX_SUMMARY_LINES];
+    bool has_more;
+};
+
+/* People paste it into a shell, and it comes from a process that a guest may have taken over. */
+static void add_hint(struct buf *line, const char *hint)
+{
+    static const char plain[] = "-._:0123456789abcdefghijklmnopqrstuvwxyz[]";
+    if (hint[0] && !hint[strspn(hint, plain)])
+        buf_printf(line, strchr(hint, '[') ? " (--allow '%s')" : " (--allow %s)", hint);
+}
+
+static void note_entry(const json_t *entry, void *data)
+{
+    struct summary *summary = data;
+    struct span verdict = span_of(field(entry, LOG_VERDICT));
+    /* Programs ask for records that they can do without. */
+    bool is_noise = strcmp(field(entry, LOG_KIND), "dns") == 0 && !field(entry, LOG_HINT)[0] &&
+                    !span_starts(span_of(field(entry, LOG_RULE)), "limits");
+    if (is_noise || (!span_is(verdict, "deny") && !span_is(verdict, "fail")))
+        return;
+    auto_buf struct buf line = { 0 };
+    if (field(entry, LOG_HOST)[0]) {
+        buf_add_str(&line, span_is(verdict, "deny") ? "blocked " : "failed at ");
+        add_subject(&line, entry);
+        buf_add_str(&line, ": ");
+    }
+    buf_add_str(&line, field(entry, LOG_REASON));
+    if (field(entry, LOG_HINT)[0])
+        add_hint(&line, field(entry, LOG_HINT));
+    else if (field(entry, LOG_RULE)[0])
+        buf_printf(&line, " (policy: %s)", field(entry, LOG_RULE));
+    for (size_t i = 0; i < MAX_SUMMARY_LINES; i++) {
+        if (!summary->lines[i].len)
+            buf_add_span(&summary->lines[i], buf_span(&line));
+        if (span_equal(buf_span(&summary->lines[i]), buf_span(&line)))
+            return;
+    }
+    summary->has_more = true;
+}
+
+void summarise_blocked(const struct places *places, const char *machine)
+{
+    struct log_name name = network_log_name("", machine);
+    struct summary summary = { 0 };
+    struct error err;
+    if (network_log_read(places->logs_fd, &name, note_entry, &summary, &err) < 0)
+        notify(err.message);
+    for (size_t i = 0; i < MAX_SUMMARY_LINES; i++) {
+        if (summary.lines[i].len)
+            notify(summary.lines[i].data);
+        buf_free(&summary.lines[i]);
+    }
+    if (summary.has_more)
+        say("cordon: there is more in %s/logs/%s\n", places->home, name.text);
+}

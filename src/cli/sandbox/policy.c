@@ -1,0 +1,75 @@
+/* `cordon sandbox policy`, and the flags that give a policy to any machine. */
+#include "cli/sandbox/network.h"
+#include "sandbox/network.h"
+#include "sandbox/sandbox.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+static int add_allowed(void *settings, const char *value, struct error *err)
+{
+    struct options *options = settings;
+    strings_add(&options->allowed, value);
+    return 0;
+}
+
+const struct flag policy_flags[] = {
+    { "--allow", "HOST[:PORT]", "Let it reach this host, *.domain or range", 0, add_allowed },
+    { "--policy", "FILE", "Follow this network policy", OPTION(policy) },
+    { 0 },
+};
+
+int options_read_policy(const struct options *options, struct document *out, struct error *err)
+{
+    int rc = options->policy ? document_read(options->policy, out, err) : 0;
+    struct span hosts = buf_span(&options->allowed);
+    for (const char *host; rc == 0 && (host = strings_next(&hosts));)
+        rc = document_allow(out, host, err);
+    return rc;
+}
+
+int options_prepare_policy(const struct options *options, struct buf *request, struct error *err)
+{
+    auto_document struct document policy = { 0 };
+    if (!options_have_policy(options))
+        return 0;
+    return options_read_policy(options, &policy, err)
+               ?: network_prepare(&policy, NULL, request, err);
+}
+
+static int show(const struct places *places, const char *name, struct error *err)
+{
+    auto_document struct document policy = { 0 };
+    auto_buf struct buf text = { 0 };
+    int rc = network_load(places, name, false, &policy, err) ?: document_show(&policy, &text, err);
+    if (rc == 0)
+        puts(text.data);
+    return rc;
+}
+
+static int run(const struct places *places, struct options *options, struct error *err)
+{
+    const char *name = options->operands.words[0], *file = options->operands.words[1];
+    if (file && options->policy)
+        return fail(err, -EINVAL, "give one policy file");
+    options->policy = options->policy ?: file;
+    if (options->deny_all && options_have_policy(options))
+        return fail(err, -EINVAL, "--deny-all goes with no other policy");
+    if (!options->deny_all && !options_have_policy(options))
+        return show(places, name, err);
+    auto_document struct document policy = { 0 };
+    return options_read_policy(options, &policy, err)
+               ?: sandbox_set_policy(places, name, &policy, err);
+}
+
+static const struct flag flags[] = {
+    { "--deny-all", NULL, "Let it reach nothing", OPTION(deny_all) },
+    { 0 },
+};
+
+const struct action sandbox_policy_action = {
+    "policy",
+    "Replace its whole network policy, at once, or print it",
+    { "sandbox policy", "NAME [FILE] [OPTION]...", { policy_flags, flags }, 1, 2 },
+    run
+};

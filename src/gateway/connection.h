@@ -1,0 +1,73 @@
+/*
+ * One connection of the guest's. Its events only store what came and wake it. It then runs its
+ * stage until that has nothing to do, so nothing is ever freed under a callback.
+ */
+#pragma once
+
+#include "channel/channel.h"
+#include "gateway/upstream.h"
+
+#include <sys/queue.h>
+
+struct connection;
+
+/* Returns whether to run the connection's stage again at once. */
+typedef bool stage_fn(struct connection *connection);
+
+struct connection {
+    LIST_ENTRY(connection) link;
+    stage_fn *stage; /* NULL once it is to be freed. */
+    struct event *waker, *timer;
+    bool is_overdue;
+
+    struct stream *stream; /* NULL once it has gone. */
+    struct side guest;
+    struct upstream *upstream;
+    struct exchange *exchange; /* Only if it carries HTTP that the gateway reads. */
+
+    struct destination to;
+    bool is_admitted;       /* It counts towards the limit, and may buffer a whole window. */
+    bool has_rules;         /* As of the last verdict. */
+    struct refusal refusal; /* To be given as soon as its protocol is known. */
+    size_t examined_bytes;  /* Of its first, while those are being looked at. */
+    size_t passed_bytes;    /* Of those, which went on before the protocol was known. */
+    bool is_over_limit, has_ended_guest, has_ended_upstream, has_finished;
+};
+
+/* For channel_new(). */
+void connection_accept(struct stream *stream);
+
+/* After a new policy, and before the old one is freed: closes what it does not allow. */
+void connections_review(void);
+void connections_wake(void);
+
+/* False if the sandbox has all the connections that it may. */
+bool connection_admit(struct connection *connection);
+
+/* Returns true. With no `timeout_ms`, the stage has no deadline. */
+bool connection_enter(struct connection *connection, stage_fn *stage, unsigned timeout_ms);
+
+/* False, with the connection cut, if memory has run out. */
+bool connection_dial(struct connection *connection, const struct destination *to, bool uses_tls);
+void connection_hang_up(struct connection *connection, bool aborts);
+
+/* Moves what the server has sent to the guest, unread. */
+void connection_pass_down(struct connection *connection);
+
+/* For a guest that has ended its half: it may not keep a silent connection for ever. */
+bool connection_is_stale(struct connection *connection);
+
+/* Each of these enters a stage: bytes pass both ways, or the connection ends in one of three ways.
+ */
+bool connection_splice(struct connection *connection);
+bool connection_finish(struct connection *connection);
+bool connection_break(struct connection *connection); /* A reset, after the output so far. */
+bool connection_cut(struct connection *connection);
+
+static inline struct attempt connection_attempt(const struct connection *connection)
+{
+    return (struct attempt){ "connection", &connection->to };
+}
+
+/* opening.c: for a connection that has just been given its address and port. */
+void opening_start(struct connection *connection, const struct address *address, uint16_t port);

@@ -1,0 +1,51 @@
+/* What the gateway's files share. One process serves one sandbox, so there is one of these. */
+#pragma once
+
+#include "gateway/proxy.h"
+#include "gateway/wire.h"
+#include "policy/decide.h"
+
+#include <event2/event.h>
+
+struct gateway {
+    struct event_base *loop;
+    struct policy *policy;
+    uint32_t generation; /* Of the policy. */
+    struct proxy proxy;
+};
+
+extern struct gateway gateway;
+
+/* It blocks, so that a decision is on its way to the log before the guest hears of it. */
+void report_send(enum report type, const struct buf *body);
+
+/* Why a guest does not get what it asked for. */
+struct refusal {
+    unsigned status; /* For HTTP. Zero if there is no refusal. */
+    char text[1024];
+};
+
+/* What a decision is about. A query, a header or a body is never logged. */
+struct attempt {
+    const char *kind;
+    const struct destination *to;
+    struct span method, path;
+};
+
+/* `reason` may be NULL. */
+void log_outcome(const struct attempt *attempt, const char *verdict, const char *key,
+                 const char *reason);
+
+/* Logs it, and words a refusal for the guest. */
+struct refusal log_verdict(const struct attempt *attempt, const struct verdict *verdict);
+
+/* The same for a refusal that is not the policy's. From status 502 on, it counts as a failure. */
+struct refusal log_refusal(const struct attempt *attempt, unsigned status, const char *key,
+                           const char *format, ...) __attribute__((format(printf, 4, 5)));
+
+/* limits.c: counts one connection, request or question. The status is zero if it may go ahead. */
+struct refusal limits_admit(const struct attempt *attempt);
+
+/* False if these bytes are more than the sandbox has left. It then has none. */
+bool limits_spend(size_t bytes);
+struct refusal limits_refuse_bytes(const struct attempt *attempt);

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "base/error.h"
+
+/* After a failure the process is half jailed, and must exit. */
+int jail_enter(struct error *err);

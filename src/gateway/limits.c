@@ -1,0 +1,56 @@
+/* The rate and the bytes of one sandbox. A new policy changes the limits, and not the counts. */
+#include "base/time.h"
+#include "gateway/gateway.h"
+
+#include <inttypes.h>
+
+enum {
+    SECOND_US = 1000000
+};
+
+static uint64_t spent_bytes;
+
+/* Each attempt takes its share of a second, and may start up to a second ahead of the clock. */
+static bool is_within_rate(uint64_t now_us)
+{
+    static uint64_t booked_until_us;
+    uint64_t end_us =
+        MAX(booked_until_us, now_us) + SECOND_US / gateway.policy->limits.requests_per_second;
+    if (end_us > now_us + SECOND_US)
+        return false;
+    booked_until_us = end_us;
+    return true;
+}
+
+struct refusal limits_refuse_bytes(const struct attempt *attempt)
+{
+    return log_refusal(attempt, 429, "limits.bytes", "the sandbox has used its %" PRIu64 " bytes",
+                       gateway.policy->limits.bytes);
+}
+
+struct refusal limits_admit(const struct attempt *attempt)
+{
+    static struct refusal too_fast = {
+        429, "cordon: blocked: the sandbox is over its rate (policy: limits.requestsPerSecond)\n"
+    };
+    static uint64_t quiet_until_us;
+    uint64_t now_us = monotonic_us();
+    if (is_within_rate(now_us))
+        return spent_bytes < gateway.policy->limits.bytes || !attempt->to->port
+                   ? (struct refusal){ 0 }
+                   : limits_refuse_bytes(attempt);
+    /* Once a second, or the limit would put no bound on the log. */
+    if (now_us >= quiet_until_us) {
+        quiet_until_us = now_us + SECOND_US;
+        log_outcome(attempt, "deny", "limits.requestsPerSecond", "the sandbox is over its rate");
+    }
+    return too_fast;
+}
+
+bool limits_spend(size_t bytes)
+{
+    uint64_t limit = gateway.policy->limits.bytes;
+    bool fits = spent_bytes + bytes <= limit;
+    spent_bytes = fits ? spent_bytes + bytes : MAX(spent_bytes, limit);
+    return fits;
+}

@@ -1,0 +1,120 @@
+/* cordon-gateway: one sandbox's only way to a network. Until it is given a policy, it denies all.
+ */
+#include "base/time.h"
+#include "channel/link.h"
+#include "channel/message.h"
+#include "gateway/authority.h"
+#include "gateway/exchange.h"
+#include "gateway/jail.h"
+#include "gateway/secrets.h"
+#include "gateway/trust.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+
+enum {
+    /* Buffers come and go at every read, and fresh pages cost more than filling them. */
+    KEPT_HEAP_BYTES = 4 * 1024 * 1024
+};
+
+/* Its supervisor logs this line. */
+static _Noreturn void die(const char *message)
+{
+    fprintf(stderr, "%s\n", message);
+    _exit(1);
+}
+
+static int apply_policy(struct reader *in, struct error *err)
+{
+    struct policy_order order;
+    if (!policy_order_decode(in, &order))
+        return fail(err, -EBADMSG, "the gateway got a malformed order");
+    auto_policy struct policy *policy = NULL;
+    auto_with(proxy_free) struct proxy proxy = { 0 };
+    int rc = policy_parse(order.text, &policy, err) ?: proxy_parse(&proxy, &order, err);
+    if (rc < 0)
+        return rc;
+    if (!secrets_replace(policy, order.values))
+        return fail(err, -EBADMSG, "the gateway got a value that no header can have");
+    struct policy *old_policy = gateway.policy;
+    proxy_free(&gateway.proxy);
+    gateway.policy = take_pointer(&policy);
+    gateway.proxy = proxy;
+    gateway.generation++;
+    proxy = (struct proxy){ 0 };
+    connections_review();
+    policy_free(old_policy);
+    return 0;
+}
+
+static void on_policy(struct reader *in)
+{
+    struct error err;
+    auto_buf struct buf body = { 0 };
+    int rc = apply_policy(in, &err);
+    if (rc < 0)
+        buf_add_str(&body, err.message);
+    else
+        authority_add_certificate(&body);
+    report_send(rc < 0 ? REPORT_REFUSED : REPORT_APPLIED, &body);
+}
+
+static void on_order(int fd, short events, void *data)
+{
+    auto_buf struct buf storage = { 0 };
+    struct message order;
+    if (message_receive(fd, MAX_ORDER_BYTES, NEVER, &storage, &order) < 0)
+        die("its supervisor has gone");
+    struct reader in = { order.body };
+    if (order.type == ORDER_POLICY)
+        on_policy(&in);
+    else if (order.type == ORDER_SECRET)
+        secrets_renew(&in);
+    else if (order.type == ORDER_VERDICT)
+        hold_answer(&in);
+    connections_wake();
+}
+
+static void on_fault(void *data, int code, const char *message)
+{
+    struct error err;
+    error_format(&err, 0, "%s%s", code == -EPROTO ? "the guest sent garbage: " : "", message);
+    die(err.message);
+}
+
+static int serve(struct error *err)
+{
+    if (!(gateway.loop = event_base_new()))
+        return fail(err, -ENOMEM, "out of memory");
+    trust_read_roots();
+    int rc;
+    if ((rc = policy_parse(span_of(POLICY_DENY_ALL), &gateway.policy, err)) < 0 ||
+        (rc = resolver_open(err)) < 0 || (rc = authority_create(err)) < 0 ||
+        (rc = jail_enter(err)) < 0)
+        return rc;
+    struct channel *channel = channel_new(connection_accept);
+    struct event *orders =
+        event_new(gateway.loop, GATEWAY_CONTROL, EV_READ | EV_PERSIST, on_order, NULL);
+    if (!channel || !orders || event_add(orders, NULL) < 0 ||
+        !link_new(gateway.loop, GATEWAY_EGRESS, channel, on_fault, NULL))
+        return fail(err, -ENOMEM, "out of memory");
+    event_base_dispatch(gateway.loop);
+    return fail(err, -EIO, "its event loop failed");
+}
+
+int main(void)
+{
+    struct error err;
+    if (fcntl(GATEWAY_EGRESS, F_GETFD) < 0) {
+        fputs("cordon-gateway is for cordon to start\n", stderr);
+        return 2;
+    }
+    signal(SIGPIPE, SIG_IGN);
+    mallopt(M_MMAP_THRESHOLD, KEPT_HEAP_BYTES);
+    mallopt(M_TRIM_THRESHOLD, KEPT_HEAP_BYTES);
+    serve(&err);
+    die(err.message);
+}

@@ -1,0 +1,20 @@
+/* The values of the policy's sources. The supervisor gives them, and renews those that expire. */
+#pragma once
+
+#include "gateway/gateway.h"
+#include "gateway/mask.h"
+
+/* Takes a field for each source of a policy that is about to apply. On failure nothing changes. */
+bool secrets_replace(const struct policy *policy, struct span values);
+
+/* For an ORDER_SECRET. */
+void secrets_renew(struct reader *in);
+
+/* 1 if all of the rule's are fresh, 0 while some are being renewed, or -EIO with its source. */
+int secrets_prepare(const struct rule *rule, const struct source **failed);
+
+/* Adds the rule's headers. */
+void secrets_inject(const struct rule *rule, struct buf *head);
+
+/* For the current secrets and the last of the earlier ones, since a server may have kept one. */
+struct mask secrets_mask(const struct host *host);

@@ -1,0 +1,180 @@
+/*
+ * With a default route to a dummy interface, and in nft's words:
+ *
+ *   table inet relay { chain out { type nat hook output priority -100
+ *       oif dummy0 meta l4proto tcp redirect to :15001
+ *       oif dummy0 udp dport 53 redirect to :15001
+ *       oif dummy0 meta l4proto udp redirect to :15002 } }
+ *
+ * This is no guard. Without it, packets go to the dummy, which drops them.
+ */
+#include "gateway/egress.h"
+#include "guest/machine.h"
+#include "guest/netlink.h"
+#include "guest/network.h"
+
+#include <errno.h>
+#include <net/if.h>
+#include <netinet/in.h>
+
+#include <linux/netfilter.h>
+#include <linux/netfilter/nf_tables.h>
+#include <linux/netfilter/nfnetlink.h>
+#include <linux/rtnetlink.h>
+
+#define TABLE "relay"
+#define CHAIN "out"
+
+enum {
+    NAT_PRIORITY = -100
+};
+
+static void add_route(struct buf *out, uint32_t device, uint8_t family, const void *address,
+                      size_t len)
+{
+    struct ifaddrmsg own = { family, (uint8_t)(8 * len), IFA_F_NODAD, .ifa_index = device };
+    size_t start = netlink_begin(out, RTM_NEWADDR, NLM_F_CREATE, &own, sizeof(own));
+    netlink_add(out, IFA_LOCAL, address, len);
+    netlink_end(out, start);
+
+    struct rtmsg route = { family, .rtm_table = RT_TABLE_MAIN, .rtm_protocol = RTPROT_BOOT,
+                           .rtm_type = RTN_UNICAST };
+    start = netlink_begin(out, RTM_NEWROUTE, NLM_F_CREATE, &route, sizeof(route));
+    netlink_add(out, RTA_OIF, &device, sizeof(device));
+    netlink_end(out, start);
+}
+
+static int route_to(uint32_t device)
+{
+    static const uint8_t v6[16] = { 0xfd, 0x00, 0xc0, 0xd0, [15] = 1 };
+    auto_buf struct buf messages = { 0 };
+    struct ifinfomsg link = { .ifi_index = (int)device, .ifi_flags = IFF_UP, .ifi_change = IFF_UP };
+    netlink_end(&messages, netlink_begin(&messages, RTM_NEWLINK, 0, &link, sizeof(link)));
+    add_route(&messages, device, AF_INET, &(uint32_t){ htonl(GUEST_ADDRESS) }, sizeof(uint32_t));
+    add_route(&messages, device, AF_INET6, v6, sizeof(v6));
+    return netlink_send(NETLINK_ROUTE, &messages);
+}
+
+static size_t begin_object(struct buf *out, uint16_t type)
+{
+    return netlink_begin(out, (uint16_t)(NFNL_SUBSYS_NFTABLES << 8 | type),
+                         NLM_F_CREATE | NLM_F_APPEND, &(struct nfgenmsg){ NFPROTO_INET },
+                         sizeof(struct nfgenmsg));
+}
+
+static void add_batch_mark(struct buf *out, uint16_t type)
+{
+    struct nfgenmsg head = { .res_id = htons(NFNL_SUBSYS_NFTABLES) };
+    netlink_end(out, netlink_begin(out, type, 0, &head, sizeof(head)));
+}
+
+struct expression {
+    const char *name;
+    struct {
+        uint16_t type;
+        uint32_t value;
+    } numbers[5];
+    uint16_t data_type;
+    const void *data;
+    size_t data_len;
+};
+
+static void add_expression(struct buf *out, struct expression expression)
+{
+    size_t item = netlink_nest(out, NFTA_LIST_ELEM);
+    netlink_add_text(out, NFTA_EXPR_NAME, expression.name);
+    size_t body = netlink_nest(out, NFTA_EXPR_DATA);
+    for (size_t i = 0; expression.numbers[i].type; i++)
+        netlink_add_big_u32(out, expression.numbers[i].type, expression.numbers[i].value);
+    if (expression.data) {
+        size_t data = netlink_nest(out, expression.data_type);
+        netlink_add(out, NFTA_DATA_VALUE, expression.data, expression.data_len);
+        netlink_unnest(out, data);
+    }
+    netlink_unnest(out, body);
+    netlink_unnest(out, item);
+}
+
+static void add_comparison(struct buf *out, const void *value, size_t len)
+{
+    add_expression(
+        out, (struct expression){ "cmp",
+                                  { { NFTA_CMP_SREG, NFT_REG_1 }, { NFTA_CMP_OP, NFT_CMP_EQ } },
+                                  NFTA_CMP_DATA,
+                                  value,
+                                  len });
+}
+
+static void add_meta_test(struct buf *out, uint32_t key, const void *value, size_t len)
+{
+    add_expression(out, (struct expression){
+                            "meta", { { NFTA_META_DREG, NFT_REG_1 }, { NFTA_META_KEY, key } } });
+    add_comparison(out, value, len);
+}
+
+static void add_rule(struct buf *out, uint32_t device, uint8_t protocol, uint16_t from_port,
+                     uint16_t to_port)
+{
+    size_t start = begin_object(out, NFT_MSG_NEWRULE);
+    netlink_add_text(out, NFTA_RULE_TABLE, TABLE);
+    netlink_add_text(out, NFTA_RULE_CHAIN, CHAIN);
+    size_t list = netlink_nest(out, NFTA_RULE_EXPRESSIONS);
+    add_meta_test(out, NFT_META_OIF, &device, sizeof(device));
+    add_meta_test(out, NFT_META_L4PROTO, &protocol, sizeof(protocol));
+    if (from_port) {
+        add_expression(out,
+                       (struct expression){ "payload",
+                                            { { NFTA_PAYLOAD_DREG, NFT_REG_1 },
+                                              { NFTA_PAYLOAD_BASE, NFT_PAYLOAD_TRANSPORT_HEADER },
+                                              { NFTA_PAYLOAD_OFFSET, sizeof(uint16_t) },
+                                              { NFTA_PAYLOAD_LEN, sizeof(uint16_t) } } });
+        add_comparison(out, &(uint16_t){ htons(from_port) }, sizeof(uint16_t));
+    }
+    add_expression(out, (struct expression){ "immediate",
+                                             { { NFTA_IMMEDIATE_DREG, NFT_REG_1 } },
+                                             NFTA_IMMEDIATE_DATA,
+                                             &(uint16_t){ htons(to_port) },
+                                             sizeof(uint16_t) });
+    add_expression(out,
+                   (struct expression){ "redir", { { NFTA_REDIR_REG_PROTO_MIN, NFT_REG_1 } } });
+    netlink_unnest(out, list);
+    netlink_end(out, start);
+}
+
+static int redirect_from(uint32_t device)
+{
+    auto_buf struct buf out = { 0 };
+    add_batch_mark(&out, NFNL_MSG_BATCH_BEGIN);
+    size_t start = begin_object(&out, NFT_MSG_NEWTABLE);
+    netlink_add_text(&out, NFTA_TABLE_NAME, TABLE);
+    netlink_end(&out, start);
+
+    start = begin_object(&out, NFT_MSG_NEWCHAIN);
+    netlink_add_text(&out, NFTA_CHAIN_TABLE, TABLE);
+    netlink_add_text(&out, NFTA_CHAIN_NAME, CHAIN);
+    netlink_add_text(&out, NFTA_CHAIN_TYPE, "nat");
+    size_t hook = netlink_nest(&out, NFTA_CHAIN_HOOK);
+    netlink_add_big_u32(&out, NFTA_HOOK_HOOKNUM, NF_INET_LOCAL_OUT);
+    netlink_add_big_u32(&out, NFTA_HOOK_PRIORITY, (uint32_t)NAT_PRIORITY);
+    netlink_unnest(&out, hook);
+    netlink_end(&out, start);
+
+    add_rule(&out, device, IPPROTO_TCP, 0, RELAY_PORT);
+    add_rule(&out, device, IPPROTO_UDP, DNS_PORT, RELAY_PORT);
+    /* So that a program that tries QUIC is told at once, and goes on to TCP. */
+    add_rule(&out, device, IPPROTO_UDP, 0, DEAD_END_PORT);
+    add_batch_mark(&out, NFNL_MSG_BATCH_END);
+    return netlink_send(NETLINK_NETFILTER, &out);
+}
+
+int redirect_install(struct error *err)
+{
+    int rc = machine_load_modules("/modules/network", err);
+    if (rc < 0)
+        return rc;
+    uint32_t device = if_nametoindex("dummy0");
+    if ((rc = device ? route_to(device) : -errno) < 0)
+        return fail_errno(err, rc, "set the default route");
+    rc = redirect_from(device);
+    return rc < 0 ? fail_errno(err, rc, "redirect connections to the relay") : 0;
+}

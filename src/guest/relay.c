@@ -1,0 +1,252 @@
+/* Each connection that the kernel has redirected, and each DNS question, becomes a stream. */
+#include "base/reader.h"
+#include "channel/link.h"
+#include "channel/peer.h"
+#include "gateway/egress.h"
+#include "guest/network.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+enum {
+    /* Half of the agent's descriptors. The gateway's own limit is lower, and says why. */
+    MAX_STREAMS = 2048,
+    /* SO_ORIGINAL_DST and its IPv6 twin, whose headers clash with the C library's. */
+    ORIGINAL_DESTINATION = 80
+};
+
+union endpoint {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+static struct {
+    struct event_base *loop;
+    int port_fd;
+    struct event *listeners[4];
+    struct channel *channel;
+    struct link *link;
+    size_t stream_count;
+} relay;
+
+/* With no listener left, programs are refused at once. */
+static void on_fault(void *data, int code, const char *message)
+{
+    link_free(take_pointer(&relay.link));
+    channel_free(take_pointer(&relay.channel));
+    for (size_t i = 0; i < ARRAY_LEN(relay.listeners); i++) {
+        int fd = event_get_fd(relay.listeners[i]);
+        event_free(relay.listeners[i]);
+        close(fd);
+    }
+}
+
+/* The first byte on the channel is what makes the host start a gateway that has no policy. */
+static struct stream *open_stream(const union endpoint *to, struct span first)
+{
+    if (!relay.channel)
+        relay.channel = channel_new(NULL);
+    if (relay.channel && !relay.link)
+        relay.link = link_new(relay.loop, relay.port_fd, relay.channel, on_fault, NULL);
+    struct stream *stream =
+        relay.link && relay.stream_count < MAX_STREAMS ? channel_open(relay.channel) : NULL;
+    uint8_t address[16] = { [10] = 0xff, 0xff };
+    if (to->any.sa_family == AF_INET)
+        memcpy(address + 12, &to->v4.sin_addr, sizeof(to->v4.sin_addr));
+    else
+        memcpy(address, &to->v6.sin6_addr, sizeof(address));
+    auto_buf struct buf bytes = { 0 };
+    egress_header_encode(&bytes, address, ntohs(to->v4.sin_port));
+    buf_add_span(&bytes, first);
+    if (!stream || bytes.failed || evbuffer_add(stream_output(stream), bytes.data, bytes.len) < 0) {
+        stream_close(stream);
+        return NULL;
+    }
+    relay.stream_count++;
+    return stream;
+}
+
+struct connection {
+    struct peer *peer;
+    struct stream *stream; /* NULL once it has gone. */
+    bool has_ended;        /* The gateway has sent all, so that its going is no reset. */
+};
+
+static void connection_free(void *owner)
+{
+    struct connection *connection = owner;
+    stream_close(connection->stream);
+    relay.stream_count--;
+    free(connection);
+}
+
+static void connection_abort(struct connection *connection)
+{
+    peer_abort(connection->peer);
+    connection_free(connection);
+}
+
+static void regulate(void *owner)
+{
+    struct connection *connection = owner;
+    peer_pause(connection->peer, !connection->stream || stream_is_full(connection->stream));
+    if (connection->stream) {
+        stream_pause(connection->stream, peer_is_full(connection->peer));
+    } else if (!evbuffer_get_length(peer_output(connection->peer))) {
+        if (connection->has_ended)
+            peer_end(connection->peer, true);
+        else
+            peer_abort(connection->peer);
+        connection_free(connection);
+    }
+}
+
+static void pass(struct connection *connection, struct evbuffer *to, struct span bytes)
+{
+    if (evbuffer_add(to, bytes.data, bytes.len) < 0)
+        connection_abort(connection);
+    else
+        regulate(connection);
+}
+
+static void on_program_input(void *owner, struct span bytes)
+{
+    struct connection *connection = owner;
+    pass(connection, stream_output(connection->stream), bytes);
+}
+
+static void on_program_end(void *owner)
+{
+    const struct connection *connection = owner;
+    stream_end(connection->stream);
+}
+
+static void on_gateway_data(void *owner, struct span bytes)
+{
+    struct connection *connection = owner;
+    pass(connection, peer_output(connection->peer), bytes);
+}
+
+static void on_gateway_end(void *owner)
+{
+    struct connection *connection = owner;
+    connection->has_ended = true;
+    peer_end(connection->peer, false);
+}
+
+static void on_gateway_close(void *owner)
+{
+    struct connection *connection = owner;
+    connection->stream = NULL;
+    regulate(connection);
+}
+
+static bool find_destination(int fd, int family, union endpoint *out)
+{
+    socklen_t len = family == AF_INET ? sizeof(out->v4) : sizeof(out->v6);
+    if (getsockopt(fd, family == AF_INET ? SOL_IP : SOL_IPV6, ORIGINAL_DESTINATION, out, &len) < 0)
+        return false;
+    /* One that was made to the relay's own port was going nowhere else. */
+    return family == AF_INET ? out->v4.sin_addr.s_addr != htonl(INADDR_LOOPBACK)
+                             : !IN6_IS_ADDR_LOOPBACK(&out->v6.sin6_addr);
+}
+
+static void on_connection(int listen_fd, short events, void *data)
+{
+    static const struct peer_handler program = { on_program_input, on_program_end, regulate,
+                                                 connection_free };
+    static const struct stream_handler gateway = { on_gateway_data, on_gateway_end, regulate,
+                                                   on_gateway_close };
+    union endpoint from = { 0 }, to;
+    auto_close int fd =
+        accept4(listen_fd, &from.any, &(socklen_t){ sizeof(from) }, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    auto_free struct connection *connection = calloc(1, sizeof(*connection));
+    if (fd < 0 || !connection || !find_destination(fd, from.any.sa_family, &to) ||
+        !(connection->stream = open_stream(&to, span_of("")))) {
+        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
+        return;
+    }
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+    stream_own(connection->stream, &gateway, connection);
+    connection->peer = peer_new(relay.loop, take_fd(&fd), &program, connection);
+    struct connection *owned = take_pointer(&connection);
+    if (!owned->peer)
+        connection_free(owned);
+}
+
+struct question {
+    int fd;
+    union endpoint asker;
+    socklen_t asker_len;
+    struct stream *stream;
+    struct buf answer;
+};
+
+static void question_free(void *owner)
+{
+    struct question *question = owner;
+    stream_close(question->stream);
+    relay.stream_count--;
+    buf_free(&question->answer);
+    free(question);
+}
+
+static void on_answer(void *owner, struct span bytes)
+{
+    struct question *question = owner;
+    buf_add_span(&question->answer, bytes);
+    struct reader in = { buf_span(&question->answer) };
+    struct span answer;
+    uint16_t len;
+    if (!read_bytes(&in, &len, sizeof(len)) || !read_span(&in, ntohs(len), &answer))
+        return;
+    sendto(question->fd, answer.data, answer.len, 0, &question->asker.any, question->asker_len);
+    question_free(question);
+}
+
+/* Whichever server it was meant for. */
+static void on_question(int fd, short events, void *data)
+{
+    static const struct stream_handler handler = { on_answer, question_free, NULL, question_free };
+    union endpoint resolver = { .v4 = { AF_INET, htons(DNS_PORT), { htonl(RESOLVER_ADDRESS) } } };
+    struct {
+        uint16_t len;
+        char bytes[MAX_DNS_BYTES];
+    } query;
+    struct question asked = { fd, .asker_len = sizeof(asked.asker) };
+    ssize_t len =
+        recvfrom(fd, query.bytes, sizeof(query.bytes), 0, &asked.asker.any, &asked.asker_len);
+    query.len = htons((uint16_t)len);
+    auto_free struct question *question = len > 0 ? malloc(sizeof(*question)) : NULL;
+    struct span framed = { (const char *)&query, sizeof(query.len) + (size_t)len };
+    if (!question || !(asked.stream = open_stream(&resolver, framed)))
+        return;
+    *question = asked;
+    stream_own(asked.stream, &handler, take_pointer(&question));
+}
+
+int relay_start(struct event_base *loop, int port_fd, struct error *err)
+{
+    const union endpoint places[] = {
+        { .v4 = { AF_INET, htons(RELAY_PORT), { htonl(INADDR_LOOPBACK) } } },
+        { .v6 = { AF_INET6, htons(RELAY_PORT), .sin6_addr = IN6ADDR_LOOPBACK_INIT } },
+    };
+    relay.loop = loop;
+    relay.port_fd = port_fd;
+    for (size_t i = 0; i < ARRAY_LEN(relay.listeners); i++) {
+        const union endpoint *place = &places[i / 2];
+        bool is_tcp = i % 2;
+        int fd = socket(place->any.sa_family,
+                        (is_tcp ? SOCK_STREAM : SOCK_DGRAM) | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        if (fd < 0 || bind(fd, &place->any, sizeof(*place)) < 0 ||
+            (is_tcp && listen(fd, SOMAXCONN) < 0))
+            return fail_errno(err, -errno, "open the relay's port");
+        relay.listeners[i] =
+            event_new(loop, fd, EV_READ | EV_PERSIST, is_tcp ? on_connection : on_question, NULL);
+        if (!relay.listeners[i] || event_add(relay.listeners[i], NULL) < 0)
+            return fail(err, -ENOMEM, "out of memory");
+    }
+    return 0;
+}

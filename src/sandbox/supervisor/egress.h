@@ -1,0 +1,55 @@
+/* What the supervisor does for its gateway, which can reach no file and start no program. */
+#pragma once
+
+#include "gateway/wire.h"
+#include "policy/policy.h"
+#include "sandbox/supervisor/client.h"
+
+/* A policy, with what its commands need. */
+struct terms {
+    struct policy *policy;
+    char *folder;
+    struct buf environment;
+};
+
+struct egress {
+    char sandbox[NAME_SIZE]; /* Empty for a machine that is no sandbox's. */
+    int logs_fd;
+    struct terms terms; /* Zero until a policy is given. */
+};
+
+extern struct egress egress;
+
+/* gateway.c: the process. One that has no policy starts when the guest first speaks to it. */
+int gateway_await_guest(struct error *err);
+int gateway_start(struct error *err);
+bool gateway_has_started(void);
+void gateway_order(enum order type, const struct buf *body);
+
+/* For good: it is never started again, so the guest has no network until its next start. */
+void gateway_kill(const char *reason);
+
+/* For the machine's end. What the gateway has reported so far is still logged. */
+void gateway_stop(void);
+
+/* Logs what is not a decision of the gateway's. */
+void gateway_log(const char *reason);
+
+/*
+ * Each serves one enum report, and returns false if that is malformed or out of turn. The others
+ * forget what was under way, for a gateway that has ended.
+ */
+
+/* terms.c */
+bool terms_on_applied(struct reader *in);
+bool terms_on_refused(struct reader *in);
+void terms_abandon(const char *reason);
+
+/* renewal.c. Renewals are also abandoned when the terms change. */
+bool renewal_on_need(struct reader *in);
+void renewals_abandon(void);
+
+/* held.c */
+bool held_on_hold(struct reader *in);
+bool held_on_withdraw(struct reader *in);
+void held_abandon(void);

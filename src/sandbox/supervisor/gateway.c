@@ -1,0 +1,205 @@
+/* The gateway's process. It may have been taken over, so its reports are checked like a guest's. */
+#include "base/io.h"
+#include "base/locate.h"
+#include "base/text.h"
+#include "channel/message.h"
+#include "sandbox/network_log.h"
+#include "sandbox/supervisor/egress.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+enum {
+    MAX_UNREAD_ORDER_BYTES = 16 * MAX_ORDER_BYTES
+};
+
+struct egress egress = { .logs_fd = -1 };
+
+static struct {
+    struct event *first_byte;
+    bool has_started, is_killed;
+    pid_t pid;
+    struct peer *peer;
+    struct evbuffer *input;
+    int errors_fd;
+    struct error end; /* Why it is no more. */
+} gateway = { .errors_fd = -1 };
+
+static int add_to_log(uint32_t port, const struct span fields[LOG_FIELD_COUNT])
+{
+    struct log_name name = network_log_name(egress.sandbox, supervisor.id);
+    return network_log_add(egress.logs_fd, &name, port, fields);
+}
+
+void gateway_log(const char *reason)
+{
+    add_to_log(0, (struct span[LOG_FIELD_COUNT]){ [LOG_KIND] = span_of("gateway"),
+                                                  [LOG_VERDICT] = span_of("fail"),
+                                                  [LOG_REASON] = span_of(reason) });
+}
+
+void gateway_kill(const char *reason)
+{
+    if (!gateway.pid || gateway.is_killed)
+        return;
+    gateway.is_killed = true;
+    error_format(&gateway.end, 0, "%s", reason);
+    kill(gateway.pid, SIGKILL);
+}
+
+static bool on_decision(struct reader *in)
+{
+    uint32_t port;
+    struct span fields[LOG_FIELD_COUNT];
+    bool is_valid = read_u32(in, &port);
+    for (size_t i = 0; is_valid && i < LOG_FIELD_COUNT; i++)
+        is_valid = read_field(in, &fields[i]) && fields[i].len <= MAX_LOG_FIELD_BYTES;
+    if (is_valid && add_to_log(port, fields) < 0)
+        gateway_kill("its log could not be written");
+    return is_valid;
+}
+
+static void on_reports(void *owner, struct span bytes)
+{
+    static bool (*const handlers[REPORT_TYPE_END])(struct reader * in) = {
+        [REPORT_APPLIED] = terms_on_applied, [REPORT_REFUSED] = terms_on_refused,
+        [REPORT_DECISION] = on_decision,     [REPORT_NEED] = renewal_on_need,
+        [REPORT_HOLD] = held_on_hold,        [REPORT_WITHDRAW] = held_on_withdraw,
+    };
+    struct message report;
+    int rc = evbuffer_add(gateway.input, bytes.data, bytes.len);
+    while (rc >= 0 && (rc = message_peek(gateway.input, MAX_REPORT_BYTES, &report)) > 0) {
+        bool is_wanted = !gateway.is_killed || report.type == REPORT_DECISION;
+        if (report.type >= ARRAY_LEN(handlers) || !handlers[report.type] ||
+            (is_wanted && !handlers[report.type](&(struct reader){ report.body })))
+            rc = -EBADMSG;
+        message_drop(gateway.input, &report);
+    }
+    if (rc < 0)
+        gateway_kill("it sent a report that is malformed or out of turn");
+}
+
+static void explain_end(int code)
+{
+    char words[300] = "";
+    bool has_words = pread(gateway.errors_fd, words, sizeof(words) - 1, 0) > 0;
+    if (gateway.is_killed)
+        return;
+    if (has_words)
+        error_format(&gateway.end, 0, "%.*s", SPAN_ARGS(text_trim(span_of(words))));
+    else if (code > 128)
+        error_format(&gateway.end, 0, "it was killed by SIG%s", sigabbrev_np(code - 128) ?: "NAL");
+    else
+        error_format(&gateway.end, 0, "it exited with code %d", code);
+}
+
+static void note_end(void)
+{
+    error_format(&gateway.end, 0,
+                 "the gateway has ended, so there is no network until the next start: %s",
+                 gateway.end.message);
+    if (!supervisor.is_ending)
+        gateway_log(gateway.end.message);
+}
+
+static void on_gone(void *owner)
+{
+    kill(gateway.pid, SIGKILL);
+    explain_end(process_wait(gateway.pid));
+    note_end();
+    gateway.pid = 0;
+    gateway.peer = NULL;
+    close_fd(&gateway.errors_fd);
+    bytes_free(&gateway.input);
+    terms_abandon(gateway.end.message);
+    renewals_abandon();
+    held_abandon();
+}
+
+static int spawn(int egress_fd, struct error *err)
+{
+    static const struct peer_handler handler = { on_reports, .on_gone = on_gone };
+    auto_free char *program = NULL;
+    int ends[2], rc = locate_helper("cordon-gateway", &program, err);
+    if (rc < 0)
+        return rc;
+    if ((gateway.errors_fd = memfd_create("errors", MFD_CLOEXEC)) < 0 ||
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(err, -errno, "cannot start %s", program);
+    auto_close int our_fd = ends[0];
+    auto_close int their_fd = ends[1];
+    auto_words struct words environment = { 0 };
+    static const char *const passed[] = { "SSL_CERT_FILE", "SSL_CERT_DIR" };
+    for (size_t i = 0; i < ARRAY_LEN(passed); i++)
+        if (setting(passed[i]))
+            words_add(&environment, "%s=%s", passed[i], setting(passed[i]));
+    int fds[GATEWAY_FD_COUNT] = {
+        -1, -1, gateway.errors_fd, [GATEWAY_CONTROL] = their_fd, [GATEWAY_EGRESS] = egress_fd
+    };
+    char *argv[] = { "cordon-gateway", (char *)supervisor.id, NULL };
+    pid_t pid = process_spawn(
+        &(struct launch){ program, argv, words_finish(&environment), fds, ARRAY_LEN(fds), SIGKILL },
+        err);
+    if (pid < 0)
+        return pid;
+    gateway.pid = pid;
+    if (evutil_make_socket_nonblocking(our_fd) < 0 || !(gateway.input = evbuffer_new()) ||
+        !(gateway.peer = peer_new(supervisor.loop, take_fd(&our_fd), &handler, NULL)))
+        abort();
+    return 0;
+}
+
+int gateway_start(struct error *err)
+{
+    if (!gateway.has_started) {
+        gateway.has_started = true;
+        event_free(take_pointer(&gateway.first_byte));
+        /* The gateway alone holds it from here, so its death closes the guest's channel. */
+        auto_close int egress_fd = take_fd(&supervisor.vmm.egress_fd);
+        if (spawn(egress_fd, &gateway.end) < 0)
+            note_end();
+    }
+    return gateway.pid && !gateway.is_killed ? 0 : fail(err, -EPIPE, "%s", gateway.end.message);
+}
+
+bool gateway_has_started(void)
+{
+    return gateway.has_started;
+}
+
+static void on_first_byte(int fd, short events, void *data)
+{
+    char byte;
+    struct error logged;
+    if (recv(fd, &byte, 1, MSG_PEEK) > 0)
+        gateway_start(&logged);
+}
+
+int gateway_await_guest(struct error *err)
+{
+    gateway.first_byte =
+        event_new(supervisor.loop, supervisor.vmm.egress_fd, EV_READ, on_first_byte, NULL);
+    return gateway.first_byte && event_add(gateway.first_byte, NULL) == 0
+               ? 0
+               : fail(err, -ENOMEM, "out of memory");
+}
+
+void gateway_order(enum order type, const struct buf *body)
+{
+    struct evbuffer *output = gateway.peer ? peer_output(gateway.peer) : NULL;
+    if (output && evbuffer_get_length(output) > MAX_UNREAD_ORDER_BYTES)
+        gateway_kill("it stopped reading its orders");
+    else if (output && (body->failed || !message_add(output, (uint8_t)type, buf_span(body))))
+        gateway_kill("its supervisor ran out of memory");
+}
+
+void gateway_stop(void)
+{
+    if (gateway.first_byte)
+        event_free(take_pointer(&gateway.first_byte));
+    gateway_kill("the sandbox is stopping");
+    while (gateway.peer)
+        event_base_loop(supervisor.loop, EVLOOP_ONCE);
+}

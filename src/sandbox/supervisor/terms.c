@@ -1,0 +1,146 @@
+/* Replacing the policy. A gateway that does not confirm a new one is not left with the old. */
+#include "base/text.h"
+#include "sandbox/host.h"
+#include "sandbox/supervisor/egress.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+enum {
+    MAX_CERTIFICATE_BYTES = 4096
+};
+
+static struct {
+    struct client *client; /* NULL if it has left. */
+    struct terms terms;    /* Until the gateway has answered. */
+    struct event *deadline;
+    bool is_under_way;
+} change;
+
+static bool guest_trusts_gateway;
+
+static void terms_free(struct terms *terms)
+{
+    policy_free(terms->policy);
+    free(terms->folder);
+    buf_free(&terms->environment);
+    *terms = (struct terms){ 0 };
+}
+
+static void settle(void)
+{
+    terms_free(&change.terms);
+    if (change.deadline)
+        event_free(take_pointer(&change.deadline));
+}
+
+static void finish(const char *failure)
+{
+    struct client *client = take_pointer(&change.client);
+    change.is_under_way = false;
+    settle();
+    if (client && failure)
+        client_fail(client, FAILURE_OURS, "%s", failure);
+    else if (client)
+        client_finish(client, ANSWER_DONE, span_of(""));
+}
+
+static void take_terms(void)
+{
+    renewals_abandon();
+    terms_free(&egress.terms);
+    egress.terms = change.terms;
+    change.terms = (struct terms){ 0 };
+    settle();
+}
+
+static void on_trusted(void *owner, const struct reply *reply)
+{
+    finish(NULL);
+}
+
+bool terms_on_applied(struct reader *in)
+{
+    if (!change.terms.policy || in->rest.len > MAX_CERTIFICATE_BYTES)
+        return false;
+    take_terms();
+    /* With any policy that allows something, so that a running program trusts later rules too. */
+    if (guest_trusts_gateway || policy_allows_nothing(egress.terms.policy)) {
+        finish(NULL);
+        return true;
+    }
+    guest_trusts_gateway = true;
+    if (supervisor.is_paused)
+        guest_wake();
+    guest_ask(REQUEST_TRUST, in->rest, on_trusted, NULL);
+    return true;
+}
+
+bool terms_on_refused(struct reader *in)
+{
+    struct error why;
+    if (!change.terms.policy)
+        return false;
+    error_format(&why, 0, "%.*s", SPAN_ARGS(in->rest));
+    finish(why.message);
+    return true;
+}
+
+void terms_abandon(const char *reason)
+{
+    if (change.terms.policy)
+        finish(reason);
+}
+
+static void on_overdue(int fd, short events, void *data)
+{
+    gateway_kill("it did not take its policy in time");
+}
+
+static void on_client_gone(struct client *client)
+{
+    change.client = NULL;
+}
+
+static int begin(struct span text, struct span folder, struct span environment, struct error *err)
+{
+    struct terms *terms = &change.terms;
+    buf_add_span(&terms->environment, environment);
+    if (terms->environment.failed || !(terms->folder = span_copy(folder)))
+        return fail(err, -ENOMEM, "out of memory");
+    int rc = policy_parse(text, &terms->policy, err);
+    /* A gateway that starts later denies all by itself. */
+    if (rc < 0 || (policy_allows_nothing(terms->policy) && !gateway_has_started()))
+        return rc;
+    return gateway_start(err);
+}
+
+bool terms_replace(struct client *client, struct reader *in)
+{
+    static const struct client_role role = { .on_gone = on_client_gone };
+    struct span sandbox, folder, environment;
+    struct policy_order order;
+    if (!read_field(in, &sandbox) || !read_field(in, &folder) || !read_strings(in, &environment) ||
+        !policy_order_decode(&(struct reader){ in->rest }, &order))
+        return false;
+    if (change.is_under_way) {
+        client_fail(client, FAILURE_OURS, "another policy is being applied");
+        return true;
+    }
+    snprintf(egress.sandbox, sizeof(egress.sandbox), "%.*s", SPAN_ARGS(sandbox));
+    change.is_under_way = true;
+    change.client = client;
+    client->role = &role;
+    struct error err;
+    int rc = begin(order.text, folder, environment, &err);
+    if (rc < 0 || !gateway_has_started()) {
+        finish(rc < 0 ? err.message : NULL);
+        return true;
+    }
+    auto_buf struct buf body = { 0 };
+    buf_add_span(&body, in->rest);
+    gateway_order(ORDER_POLICY, &body);
+    change.deadline = timer_new(on_overdue, NULL);
+    timer_set(change.deadline, host_patience_ms());
+    return true;
+}
