@@ -14,6 +14,7 @@ python="env PYTHONPATH=build/stage/python .deps/venv/bin/python"
 section "C" build/cordon-bench
 section "Sandboxes" env CORDON_HOME=build/bench/home CORDON_CACHE=build/bench/cache \
     build/cordon-bench-sandbox
+section "Gateway" bench/gateway/run.sh
 section "Node" $node bench/node/compare.js
 section "Python" $python bench/python/compare.py
 section "Soak: Node" $node --expose-gc bench/node/soak.js

@@ -23,7 +23,8 @@ if [ "$mode" != package ] && [ "$(uname -m)" = x86_64 ] &&
 fi
 case $mode in
 package) packages=$build_packages ;;
-build | bench) packages="$build_packages $command_packages" ;;
+build) packages="$build_packages $command_packages" ;;
+bench) packages="$build_packages $command_packages iproute2 openssl" ;;
 test) packages="$build_packages $command_packages $test_packages" ;;
 *)
     echo "usage: scripts/setup.sh [build|package|test|bench]" >&2
@@ -90,19 +91,40 @@ install_peers() {
     .deps/venv/bin/python -m pip install --quiet --requirement bench/peers/requirements.txt
 }
 
-# Unpacked, and never installed. The mirror has only the latest build, so this one is not pinned.
-# apt gets lists of its own here, because the system's may be old, and only root could renew them.
-fetch_guest_kernel() {
+# Debian's packages that are wanted as files, and never installed. The mirror has only the latest
+# builds, so these are not pinned. apt gets lists of its own, because the system's may be old, and
+# only root could renew them.
+start_private_apt() {
     work=$(mktemp -d)
     mkdir -p "$work/lists/partial"
     private="-o Dir::State::Lists=$work/lists -o Dir::Cache=$work -o APT::Sandbox::User=root
         -o Debug::NoLocking=1"
     printf '#clear APT::Update::Post-Invoke-Success;\n#clear APT::Update::Post-Invoke;\n' >"$work/conf"
     apt-get -c "$work/conf" $private update -qq || true
-    package=$(apt-cache $private depends linux-image-cloud-amd64 | sed -n 's/^ *Depends: //p')
-    (cd "$work" && apt-get $private download -qq "$package")
-    dpkg-deb --extract "$work"/*.deb "$work/package"
+}
+
+# unpack_packages FOLDER PACKAGE...
+unpack_packages() {
+    folder=$1
+    shift
+    (cd "$work" && apt-get $private download -qq "$@")
+    for file in "$work"/*.deb; do
+        dpkg-deb --extract "$file" "$folder"
+    done
+}
+
+fetch_guest_kernel() {
+    start_private_apt
+    unpack_packages "$work/package" \
+        "$(apt-cache $private depends linux-image-cloud-amd64 | sed -n 's/^ *Depends: //p')"
     .deps/venv/bin/python scripts/guest_kernel.py "$work/package" .deps/kernel
+    rm -r "$work"
+}
+
+# Installed, it would start a web server.
+fetch_nginx() {
+    start_private_apt
+    unpack_packages .deps/nginx nginx libnginx-mod-stream
     rm -r "$work"
 }
 
@@ -125,3 +147,4 @@ step install_npm_packages scripts/package-lock.json
 ! $has_sandboxes || step fetch_guest_kernel scripts/guest_kernel.py
 [ "$mode" != test ] || step install_python_test_tools scripts/requirements*.txt
 [ "$mode" != bench ] || step install_peers scripts/requirements.txt bench/peers/*
+[ "$mode" != bench ] || ! $has_sandboxes || step fetch_nginx scripts/setup.sh

@@ -23,6 +23,8 @@ MIB = 1 << 20
 IS_ROOT = os.geteuid() == 0
 # When root runs the tests, this account of Debian's stands in for an ordinary user.
 USER = "daemon"
+# A shell's background job ignores SIGINT, and would pass that on to the commands under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def wait_for(condition):

@@ -116,7 +116,7 @@ class Wire:
         return data
 
     def exactly(self, size):
-        data = b""
+        data, self.unread = self.unread, b""
         while len(data) < size:
             data += (more := self.receive())
             assert more, data

@@ -113,7 +113,7 @@ def test_copies_keep_the_policy_and_no_file_or_listing_has_a_secret(inside, lab)
     box.do("fork", "twin")
     box.do("reset", "--to", snapshot)
     assert "TOKEN is not set" in inside.refusal(*box.words("true"), code=125, env={"TOKEN": None})
-    inside.create("restored", "--from", snapshot)
+    inside.create("restored", "--from", snapshot, env={"TOKEN": "for-restored"})
     authorities = set()
     for name in ("box", "twin", "restored"):
         lab.forget()

@@ -130,6 +130,34 @@ static void a_guest_cannot_open_a_stream(void **state)
     }
 }
 
+static size_t accepted_count;
+
+static void count_stream(struct stream *stream)
+{
+    accepted_count++;
+}
+
+static void a_guest_that_may_open_streams_has_a_limit(void **state)
+{
+    struct channel *guest = channel_new(NULL), *gateway = channel_new(count_stream);
+    struct evbuffer *output;
+    struct error err = { "" };
+    for (int rc = 0; rc == 0 && accepted_count < 100000;) {
+        assert_non_null(channel_open(guest));
+        for (int turn = 0; turn < 2 && rc == 0; turn++) {
+            assert_int_equal(channel_output(turn ? gateway : guest, &output, &err), 0);
+            struct span bytes = { (char *)evbuffer_pullup(output, -1),
+                                  evbuffer_get_length(output) };
+            rc = channel_receive(turn ? guest : gateway, bytes, &err);
+            evbuffer_drain(output, bytes.len);
+        }
+    }
+    assert_int_equal(accepted_count, 8192);
+    assert_string_equal(err.message, "too many streams");
+    channel_free(guest);
+    channel_free(gateway);
+}
+
 static void thousands_of_requests_are_no_attack(void **state)
 {
     struct fake_guest fake;
@@ -183,6 +211,7 @@ int main(void)
         cmocka_unit_test(a_guest_that_ignores_the_window_is_refused),
         cmocka_unit_test(a_guest_that_asks_and_never_reads_is_refused),
         cmocka_unit_test(a_guest_cannot_open_a_stream),
+        cmocka_unit_test(a_guest_that_may_open_streams_has_a_limit),
         cmocka_unit_test(thousands_of_requests_are_no_attack),
         cmocka_unit_test(the_monitors_lines),
         cmocka_unit_test(kvm_needs_the_cpus_own_flag),
