@@ -25,10 +25,10 @@ def test_the_second_says_only_that_it_is_emulated(first_use):
 def test_base_has_its_tools_and_nothing_of_the_host(first_use):
     script = (
         "set -e; python3 -m pip --version; node -p 6*7; test -x /usr/bin/npm; git --version;"
-        "curl --version; sudo id -u; test ! -e /etc/resolv.conf; test ! -e /etc/hostname"
+        "curl --version; sudo id -u; test ! -e /etc/hostname; cat /etc/resolv.conf"
     )
     lines = first_use.ok("exec", "bash", "-c", script).splitlines()
-    assert (lines[0][:4], lines[1], lines[-1]) == ("pip ", "42", "0")
+    assert (lines[0][:4], lines[1], *lines[-2:]) == ("pip ", "42", "0", "nameserver 198.18.0.2")
 
 
 def test_a_named_sandbox_with_a_snapshot(first_use):

@@ -54,7 +54,9 @@ def test_asking_for_kvm_refuses_a_sandbox_that_is_already_emulated(cordon):
 
 def test_the_guest_has_no_network_device(cordon):
     script = "ls /sys/class/net; cat /sys/bus/virtio/devices/*/device"
-    assert cordon.ok("exec", "sh", "-c", script).split() == ["lo", "0x0002", "0x0002", "0x0003"]
+    disk, serial = "0x0002", "0x0003"
+    seen = cordon.ok("exec", "sh", "-c", script).split()
+    assert seen == ["dummy0", "lo", disk, disk, serial]
 
 
 PROBE = "head -c 16 /dev/urandom | od -An -tx1 | tr -d ' '; cat /proc/sys/kernel/random/boot_id"
