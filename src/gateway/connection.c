@@ -232,8 +232,26 @@ static void read_header(struct connection *connection, struct span *bytes)
         opening_start(connection, &address, (uint16_t)port);
 }
 
+/* The oldest that its program has closed, and that only a silent server keeps open. */
+static void make_room(void)
+{
+    struct connection *each, *oldest = NULL;
+    LIST_FOREACH(each, &connections, link)
+        if (each->is_admitted && each->has_ended_upstream)
+            oldest = each;
+    if (!oldest)
+        return;
+    oldest->is_admitted = false;
+    oldest->has_finished = true;
+    admitted_count--;
+    connection_cut(oldest);
+    wake(oldest);
+}
+
 bool connection_admit(struct connection *connection)
 {
+    if (admitted_count >= gateway.policy->limits.connections)
+        make_room();
     connection->is_admitted = admitted_count < gateway.policy->limits.connections;
     admitted_count += connection->is_admitted;
     return connection->is_admitted;

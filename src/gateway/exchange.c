@@ -138,7 +138,7 @@ static bool conclude(struct connection *connection)
     const struct http_head *head = &exchange->response.reader.head;
     if (head->status == 101)
         return connection_splice(connection);
-    if (!head->keeps_alive || !exchange->request.is_complete ||
+    if (!head->keeps_alive || !exchange->request.is_complete || connection->has_ended_upstream ||
         !side_is_drained(&connection->upstream->side))
         connection_hang_up(connection, !exchange->request.is_complete);
     return exchange->response.closes || !exchange->request.is_complete
@@ -167,6 +167,12 @@ static bool relay(struct connection *connection)
         return refuse(connection, 502, "the response is refused", err.message);
     if (rc > 0)
         return conclude(connection);
+    /* The server must hear that a request was given up, or its work and its bill go on. */
+    if (exchange->request.is_complete && !connection->has_ended_upstream &&
+        side_is_over(&connection->guest)) {
+        connection->has_ended_upstream = true;
+        upstream_end(connection->upstream);
+    }
     return connection_is_stale(connection) && connection_cut(connection);
 }
 
@@ -316,14 +322,14 @@ static bool follow_verdict(struct connection *connection, const struct verdict *
 static bool judge_request(struct connection *connection)
 {
     struct exchange *exchange = connection->exchange;
-    int rc = http_request_read(&exchange->view, &exchange->request.head);
+    struct error err;
+    int rc = http_request_read(&exchange->view, &exchange->request.head, &err);
     struct attempt attempt = exchange_attempt(connection);
     struct refusal refusal = exchange->count ? limits_admit(&attempt) : (struct refusal){ 0 };
     if (refusal.status)
         return exchange_refuse(connection, &refusal);
-    if (rc < 0 || span_is(exchange->request.head.method, "CONNECT"))
-        return refuse(connection, 400, "the request is refused",
-                      "it is for a proxy, has a fragment, or overrides its method twice");
+    if (rc < 0)
+        return refuse_malformed(connection, rc, &err);
     if (!read_claim(connection))
         return refuse(connection, 400, "the request is refused",
                       "its Host is malformed, or has another port");

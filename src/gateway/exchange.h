@@ -10,7 +10,7 @@ struct exchange {
     struct http_reader request;
     struct http_request view;
     const struct rule *rule; /* NULL if none matched. */
-    bool is_decided, is_masking, wants_websocket;
+    bool is_decided, is_masking, has_logged_mask;
     size_t count; /* Of the requests that came before on this connection. */
 
     struct buf head; /* As it will be sent, up to its framing and the rule's headers. */

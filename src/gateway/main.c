@@ -37,7 +37,7 @@ static int apply_policy(struct reader *in, struct error *err)
     int rc = policy_parse(order.text, &policy, err) ?: proxy_parse(&proxy, &order, err);
     if (rc < 0)
         return rc;
-    if (!secrets_replace(policy, order.values))
+    if (!secrets_replace(policy, order.values, order.resolved_us))
         return fail(err, -EBADMSG, "the gateway got a value that no header can have");
     struct policy *old_policy = gateway.policy;
     proxy_free(&gateway.proxy);

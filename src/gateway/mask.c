@@ -1,72 +1,56 @@
 #include "gateway/mask.h"
 
 #include "base/base64.h"
-#include "base/json.h"
 #include "base/text.h"
-#include "http/target.h"
+#include "http/head.h"
 
 #include <ctype.h>
 #include <stdio.h>
 
 enum {
+    /* Anything shorter turns up in ordinary text, and is quickly guessed anyway. */
+    MIN_SECRET_BYTES = 4,
     /* A shorter part of a secret is more likely a word like "git" than the secret. */
-    MIN_PART_BYTES = 8
+    MIN_PART_BYTES = 8,
+    MAX_ESCAPE_BYTES = 6
 };
 
-static void add_spelling(struct buf *needles, const char *host, const struct buf *text)
+static bool is_plain(char c)
 {
-    buf_each(needles, const struct needle, other)
-        if (strcmp(other->host, host) == 0 && span_equal(buf_span(&other->text), buf_span(text)))
-            return;
+    return (isascii(c) && isalnum(c)) || c == '-' || c == '_' || c == '.';
+}
+
+static void add_needle(struct buf *needles, const char *host, struct span secret)
+{
+    if (secret.len < MIN_SECRET_BYTES)
+        return;
     struct needle needle = { 0 };
     snprintf(needle.host, sizeof(needle.host), "%s", host);
-    buf_add_span(&needle.text, buf_span(text));
-    needles->failed |= text->failed || needle.text.failed;
+    buf_add_span(&needle.text, secret);
+    for (size_t i = 0; i < secret.len; i++) {
+        needle.plain_bytes += needle.plain_bytes == i && is_plain(secret.data[i]);
+        needle.max_bytes += is_plain(secret.data[i]) ? 1 : MAX_ESCAPE_BYTES;
+    }
+    needles->failed |= needle.text.failed;
     buf_add(needles, &needle, sizeof(needle));
     if (needles->failed)
         buf_free(&needle.text);
 }
 
-static void add_spellings(struct buf *needles, const char *host, struct span secret)
-{
-    enum {
-        PLAIN,
-        IN_URL,
-        IN_JSON,
-        IN_JSON_WITH_SLASHES,
-        COUNT
-    };
-    struct buf spellings[COUNT] = { 0 }, *json = &spellings[IN_JSON];
-    if (!secret.len)
-        return;
-    buf_add_span(&spellings[PLAIN], secret);
-    percent_encode(&spellings[IN_URL], secret);
-    json_add_string(json, secret);
-    if (!json->failed) {
-        buf_drop_front(json, 1);
-        buf_truncate(json, json->len - 1);
-    }
-    for (size_t i = 0; i < json->len; i++)
-        buf_printf(&spellings[IN_JSON_WITH_SLASHES], json->data[i] == '/' ? "\\%c" : "%c",
-                   json->data[i]);
-    for (size_t i = 0; i < COUNT; i++) {
-        add_spelling(needles, host, &spellings[i]);
-        buf_free(&spellings[i]);
-    }
-}
-
+/* A user's name is in every URL and commit. It is a key only where it dwarfs the password. */
 static void add_user_and_password(struct buf *needles, const char *host, struct span encoded)
 {
     auto_buf struct buf pair = { 0 };
     if (!base64_decode(&pair, encoded, BASE64_PADDED) || !http_is_value(buf_span(&pair)))
         return;
     struct span password = buf_span(&pair), user;
-    add_spellings(needles, host, password);
+    add_needle(needles, host, password);
     span_cut(&password, ':', &user);
-    if (user.len >= MIN_PART_BYTES)
-        add_spellings(needles, host, user);
+    if (user.len >= MIN_PART_BYTES && user.len >= 2 * password.len &&
+        !memchr(user.data, '@', user.len))
+        add_needle(needles, host, user);
     if (password.len >= MIN_PART_BYTES)
-        add_spellings(needles, host, password);
+        add_needle(needles, host, password);
 }
 
 /* A server that says "no such token: …" leaves the scheme out. */
@@ -77,9 +61,9 @@ void needles_add(struct buf *needles, const char *host, const char *prefix, stru
     token = text_trim(token);
     bool is_known = has_scheme && http_name_among(scheme, "basic bearer token");
     if (!is_known)
-        add_spellings(needles, host, value);
+        add_needle(needles, host, value);
     if (is_known || token.len >= MIN_PART_BYTES)
-        add_spellings(needles, host, token);
+        add_needle(needles, host, token);
     if (span_is_caseless(has_scheme ? scheme : text_trim(span_of(prefix)), "basic"))
         add_user_and_password(needles, host, has_scheme ? token : value);
 }
@@ -96,7 +80,7 @@ size_t mask_longest(const struct mask *mask)
     size_t longest = 0;
     buf_each(mask->needles, const struct needle, needle)
         if (host_matches(needle->host, mask->host))
-            longest = MAX(longest, needle->text.len);
+            longest = MAX(longest, needle->max_bytes);
     return longest;
 }
 
@@ -119,7 +103,7 @@ size_t mask_waiting(const struct mask *mask)
 
 static bool is_usual(char c)
 {
-    return (isascii(c) && isalnum(c)) || (c && strchr("-._~+/=%\\:", c));
+    return (isascii(c) && isalnum(c)) || (c && strchr("-._~+/=%\\:&#;", c));
 }
 
 static bool has_only_usual_needles(const struct mask *mask)
@@ -151,19 +135,55 @@ struct range {
     size_t start, end;
 };
 
+/* The length of the escape for `c` that the text starts with, in a URL, JSON or HTML, or zero. */
+static size_t escape_len(struct span text, char c)
+{
+    static const char *const formats[] = { "%%%02x", "\\u%04x", "&#x%x;", "&#%d;", "\\%c" };
+    if (!text.len || !strchr("%\\&", text.data[0]))
+        return c == ' ' && span_starts(text, "+");
+    for (size_t i = 0; i < ARRAY_LEN(formats); i++) {
+        char escape[MAX_ESCAPE_BYTES + 1];
+        size_t len = (size_t)snprintf(escape, sizeof(escape), formats[i], (uint8_t)c);
+        if (len <= text.len && strncasecmp(text.data, escape, len) == 0)
+            return len;
+    }
+    return 0;
+}
+
+/* Encoders differ in which characters they escape, so each may be spelt either way. */
+static size_t match_len(struct span text, const struct needle *needle)
+{
+    struct span secret = buf_span(&needle->text);
+    size_t at = 0, i = 0;
+    for (; i < secret.len && at < text.len; i++) {
+        size_t len = is_plain(secret.data[i]) ? 0 : escape_len(span_skip(text, at), secret.data[i]);
+        if (!len && text.data[at] != secret.data[i])
+            break;
+        at += len ?: 1;
+    }
+    if (i == secret.len)
+        return at;
+    /* It may itself hold what looks like an escape. */
+    text.len = MIN(text.len, secret.len);
+    return span_equal(text, secret) ? secret.len : 0;
+}
+
 /* Those that start before `limit`. One that starts later is found again when its turn comes. */
-static void find_matches(const struct buf *text, size_t limit, struct span needle, struct buf *out)
+static void find_matches(const struct buf *text, size_t limit, const struct needle *needle,
+                         struct buf *out)
 {
     struct range last = { 0 };
     for (size_t at = 0; at < limit; at++) {
-        const char *found = memmem(text->data + at, text->len - at, needle.data, needle.len);
+        const char *found =
+            memmem(text->data + at, text->len - at, needle->text.data, needle->plain_bytes);
         if (!found || (at = (size_t)(found - text->data)) >= limit)
             break;
-        if (at > last.end) {
+        size_t len = match_len(span_skip(buf_span(text), at), needle);
+        if (len && at > last.end) {
             buf_add(out, &last, sizeof(last));
             last.start = at;
         }
-        last.end = at + needle.len;
+        last.end = len ? MAX(last.end, at + len) : last.end;
     }
     buf_add(out, &last, sizeof(last));
 }
@@ -177,13 +197,14 @@ struct span mask_release(struct mask *mask, size_t kept_bytes)
     buf_add(&ranges, &(struct range){ 0, mask->covered_bytes }, sizeof(struct range));
     buf_each(mask->needles, const struct needle, needle)
         if (host_matches(needle->host, mask->host))
-            find_matches(&mask->text, count, buf_span(&needle->text), &ranges);
+            find_matches(&mask->text, count, needle, &ranges);
     mask->text.failed |= ranges.failed || mask->needles->failed;
     if (mask->text.failed || !count)
         return span_of("");
     mask->covered_bytes = 0;
     buf_each(&ranges, const struct range, range) {
         memset(mask->text.data + range->start, '*', MIN(range->end, count) - range->start);
+        mask->has_masked |= range->end > 0;
         mask->covered_bytes = MAX(mask->covered_bytes, range->end - MIN(range->end, count));
     }
     mask->released_bytes = count;

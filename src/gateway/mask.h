@@ -3,13 +3,15 @@
 
 #include "policy/host.h"
 
-/* One spelling of a secret, to look for in what comes from the hosts that it was for. */
+/* A secret, to look for in what comes from the hosts that it was for. */
 struct needle {
     char host[HOST_SIZE + 2];
     struct buf text;
+    size_t plain_bytes; /* At its start, which nothing escapes. */
+    size_t max_bytes;   /* With all the rest escaped. */
 };
 
-/* Adds the spellings in which a server may give this value of a header back. */
+/* Adds the parts of this value of a header that a server may give back. */
 void needles_add(struct buf *needles, const char *host, const char *prefix, struct span value);
 void needles_free(struct buf *needles);
 
@@ -20,6 +22,7 @@ struct mask {
     struct buf text;       /* Only what has been released is masked. */
     size_t released_bytes; /* Of `text`. */
     size_t covered_bytes;  /* After those, the rest of a secret that began among them. */
+    bool has_masked;
 };
 
 /* The length of the longest needle, or zero. */

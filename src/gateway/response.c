@@ -72,6 +72,16 @@ static void add_framing(struct exchange *exchange, struct buf *out)
         buf_add_str(out, "Connection: close\r\n");
 }
 
+/* Asterisks that nothing explained would be taken for the server's fault. */
+static void log_masking(struct connection *connection, const struct mask *mask)
+{
+    struct exchange *exchange = connection->exchange;
+    struct attempt attempt = exchange_attempt(connection);
+    if (mask->has_masked && !exchange->has_logged_mask)
+        log_outcome(&attempt, "mask", NULL, "its response had a secret");
+    exchange->has_logged_mask |= mask->has_masked;
+}
+
 static int pass_head(struct connection *connection, struct error *err)
 {
     struct exchange *exchange = connection->exchange;
@@ -79,7 +89,7 @@ static int pass_head(struct connection *connection, struct error *err)
     const struct http_head *head = &response->reader.head;
     struct span protocol;
     if (head->status == 101 &&
-        (!exchange->wants_websocket || http_find(head, "upgrade", &protocol) != 1 ||
+        (!exchange->view.opens_websocket || http_find(head, "upgrade", &protocol) != 1 ||
          !span_is_caseless(protocol, "websocket")))
         return fail(err, -EBADMSG, "it switches to a protocol that was not asked for");
     int rc = exchange->is_masking ? settle_encoding(response, err) : 0;
@@ -100,6 +110,7 @@ static int pass_head(struct connection *connection, struct error *err)
     buf_add_str(&text, "\r\n");
     if (text.failed || response->mask.text.failed)
         return fail(err, -ENOMEM, "out of memory");
+    log_masking(connection, &response->mask);
     side_write_buf(&connection->guest, &text);
     response->has_sent_head = true;
     exchange->websocket.data = exchange->websocket.control = secrets_mask(&connection->to.host);
@@ -133,6 +144,7 @@ static int send_masked(struct connection *connection, bool is_last, struct error
         mask_release(&response->mask, is_last ? 0 : mask_undecided(&response->mask));
     if (response->mask.text.failed || response->packed.failed)
         return fail(err, -ENOMEM, "out of memory");
+    log_masking(connection, &response->mask);
     if (!response->is_chunked)
         side_write(&connection->guest, bytes);
     else if (bytes.len)
@@ -177,6 +189,7 @@ bool exchange_pass_frames(struct connection *connection)
         auto_buf struct buf frames = { 0 };
         if (!websocket_pass(&connection->exchange->websocket, bytes, &frames))
             return false;
+        log_masking(connection, &connection->exchange->websocket.data);
         side_write_buf(&connection->guest, &frames);
         side_take(server, bytes.len);
     }

@@ -76,12 +76,7 @@ void rewrite_request(struct connection *connection, bool normalises)
     const struct http_head *request = &exchange->request.head;
     struct buf *head = &exchange->head;
     struct mask mask = secrets_mask(&connection->to.host);
-    struct span protocol;
     exchange->is_masking = mask_longest(&mask);
-    /* After any other upgrade, such as to HTTP/2, there would be requests that nothing reads. */
-    exchange->wants_websocket = request->upgrades && request->framing == HTTP_NO_BODY &&
-                                http_find(request, "upgrade", &protocol) == 1 &&
-                                span_is_caseless(protocol, "websocket");
 
     struct span path =
         normalises ? buf_span(&exchange->view.paths[READING_STRICT]) : exchange->view.path;
@@ -97,6 +92,7 @@ void rewrite_request(struct connection *connection, bool normalises)
             http_add_field(head, field->name, field->value);
     if (exchange->is_masking)
         buf_add_str(head, "Accept-Encoding: identity\r\n");
-    if (exchange->wants_websocket)
+    /* After any other upgrade, such as to HTTP/2, there would be requests that nothing reads. */
+    if (exchange->view.opens_websocket)
         buf_add_str(head, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
 }

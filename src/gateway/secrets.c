@@ -65,10 +65,10 @@ static void retire(struct value *value)
     buf_free(&value->text);
 }
 
-static struct value value_of(const struct source *source, struct span text)
+static struct value value_of(const struct source *source, struct span text, uint64_t resolved_us)
 {
     struct value value = { *source, .expires_us = source->ttl_ms
-                                                      ? monotonic_us() + source->ttl_ms * 1000
+                                                      ? resolved_us + source->ttl_ms * 1000
                                                       : NEVER };
     buf_printf(&value.text, "%s%.*s", source->prefix, SPAN_ARGS(text));
     if (source->is_secret)
@@ -76,7 +76,7 @@ static struct value value_of(const struct source *source, struct span text)
     return value;
 }
 
-bool secrets_replace(const struct policy *policy, struct span fields)
+bool secrets_replace(const struct policy *policy, struct span fields, uint64_t resolved_us)
 {
     struct reader in = { fields };
     struct span text;
@@ -91,7 +91,7 @@ bool secrets_replace(const struct policy *policy, struct span fields)
     in.rest = fields;
     buf_each(&policy->sources, const struct source, source) {
         read_field(&in, &text);
-        struct value value = value_of(source, text);
+        struct value value = value_of(source, text, resolved_us);
         buf_add(&values, &value, sizeof(value));
     }
     gather_current();
@@ -113,7 +113,7 @@ void secrets_renew(struct reader *in)
     value->retry_us = monotonic_us() + RETRY_US;
     if (!has_succeeded || !http_is_value(in->rest))
         return;
-    *value = value_of(&old.source, in->rest);
+    *value = value_of(&old.source, in->rest, monotonic_us());
     gather_current();
     retire(&old);
     gather_retired();

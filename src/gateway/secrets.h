@@ -5,7 +5,7 @@
 #include "gateway/mask.h"
 
 /* Takes a field for each source of a policy that is about to apply. On failure nothing changes. */
-bool secrets_replace(const struct policy *policy, struct span values);
+bool secrets_replace(const struct policy *policy, struct span values, uint64_t resolved_us);
 
 /* For an ORDER_SECRET. */
 void secrets_renew(struct reader *in);

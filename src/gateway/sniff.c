@@ -14,12 +14,18 @@ static bool is_space(char c)
     return c && strchr(" \t\r\n", c);
 }
 
-static bool mentions_http(struct span line)
+/* Servers take either the third word for the version, or the last. */
+static bool names_http(struct span line)
 {
-    for (size_t i = 0; i + 5 <= line.len; i++)
-        if (span_is_caseless((struct span){ line.data + i, 5 }, "http/"))
-            return true;
-    return false;
+    bool is_version = false;
+    for (size_t at = 0, count = 0; at < line.len && !(is_version && count == 3); at++) {
+        if (is_space(line.data[at]) || (at && !is_space(line.data[at - 1])))
+            continue;
+        count++;
+        is_version = span_is_caseless(
+            (struct span){ line.data + at, MIN(line.len - at, (size_t)5) }, "http/");
+    }
+    return is_version;
 }
 
 /* Whatever a lenient server might take for a request counts as one, so that it is refused. */
@@ -39,7 +45,7 @@ static enum protocol sniff_text(struct span first)
     /* HTTP/2 without TLS, as gRPC has it, is as opaque here as any other protocol. */
     if (span_starts(first, "PRI * HTTP/2.0\r\n"))
         return PROTOCOL_OTHER;
-    if (mentions_http(line))
+    if (names_http(line))
         return PROTOCOL_HTTP;
     return is_ssh ? PROTOCOL_SSH : PROTOCOL_OTHER;
 }

@@ -38,7 +38,7 @@ enum report {
 
 enum log_field {
     LOG_KIND,    /* dns, connection, request or gateway */
-    LOG_VERDICT, /* allow, deny, hold, or fail where it was allowed and did not work */
+    LOG_VERDICT, /* allow, deny, hold, mask, or fail where it was allowed and did not work */
     LOG_HOST,
     LOG_ADDRESS,
     LOG_METHOD, /* Or the type of a DNS question. */
@@ -53,7 +53,8 @@ struct policy_order {
     struct span text;
     struct span proxy, no_proxy;
     uint8_t proxy_resolves;
-    struct span values; /* A field for each source of the policy. */
+    struct span values;   /* A field for each source of the policy. */
+    uint64_t resolved_us; /* When those were read, on the monotonic clock. */
 };
 
 static inline void policy_order_encode(struct buf *out, const struct policy_order *order)
@@ -63,11 +64,12 @@ static inline void policy_order_encode(struct buf *out, const struct policy_orde
     buf_add_field(out, order->no_proxy);
     buf_add_u8(out, order->proxy_resolves);
     buf_add_field(out, order->values);
+    buf_add_u64(out, order->resolved_us);
 }
 
 static inline bool policy_order_decode(struct reader *in, struct policy_order *out)
 {
     return read_field(in, &out->text) && read_field(in, &out->proxy) &&
            read_field(in, &out->no_proxy) && read_u8(in, &out->proxy_resolves) &&
-           read_field(in, &out->values) && reader_done(in);
+           read_field(in, &out->values) && read_u64(in, &out->resolved_us) && reader_done(in);
 }

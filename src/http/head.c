@@ -29,7 +29,7 @@ static char fold(char c)
     return c == '_' ? (char)'-' : ascii_lower(c);
 }
 
-static bool names_equal(struct span a, struct span b)
+bool http_names_equal(struct span a, struct span b)
 {
     for (size_t i = 0; a.len == b.len && i < a.len; i++)
         if (fold(a.data[i]) != fold(b.data[i]))
@@ -39,14 +39,14 @@ static bool names_equal(struct span a, struct span b)
 
 bool http_name_is(struct span name, const char *wanted)
 {
-    return names_equal(name, span_of(wanted));
+    return http_names_equal(name, span_of(wanted));
 }
 
 bool http_name_among(struct span name, const char *choices)
 {
     for (struct span rest = span_of(choices), choice; rest.len;) {
         span_cut(&rest, ' ', &choice);
-        if (names_equal(name, choice))
+        if (http_names_equal(name, choice))
             return true;
     }
     return false;
@@ -79,7 +79,7 @@ bool http_is_value(struct span text)
 bool http_is_method(struct span text)
 {
 #define METHOD(number, name, string) #string,
-    static const char *const methods[] = { HTTP_METHOD_MAP(METHOD) };
+    static const char *const methods[] = { "LIST", "QUERY", HTTP_METHOD_MAP(METHOD) };
     for (size_t i = 0; i < ARRAY_LEN(methods); i++)
         if (span_is_caseless(text, methods[i]))
             return true;

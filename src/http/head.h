@@ -36,6 +36,7 @@ size_t http_find(const struct http_head *head, const char *name, struct span *va
 
 /* Whatever the case, and with "_" for "-", since many servers cannot tell those apart. */
 bool http_name_is(struct span name, const char *wanted);
+bool http_names_equal(struct span a, struct span b);
 
 /* The same for any of the space-separated names. */
 bool http_name_among(struct span name, const char *choices);
@@ -46,7 +47,7 @@ bool http_is_hop_header(struct span name);
 bool http_is_token(struct span text);
 bool http_is_value(struct span text);
 
-/* In any case. */
+/* A well-known one, in any case. */
 bool http_is_method(struct span text);
 
 void http_add_field(struct buf *out, struct span name, struct span value);

@@ -10,12 +10,6 @@ static struct http_head *head_of(llhttp_t *parser)
 }
 
 /* The parser gets the head in one piece, so each of these comes whole. */
-static int on_target(llhttp_t *parser, const char *at, size_t len)
-{
-    head_of(parser)->target = (struct span){ at, len };
-    return 0;
-}
-
 static int on_reason(llhttp_t *parser, const char *at, size_t len)
 {
     head_of(parser)->reason = (struct span){ at, len };
@@ -64,7 +58,6 @@ void http_reader_start(struct http_reader *reader, enum http_expectation expecta
                        void (*on_body)(void *owner, struct span bytes), void *owner)
 {
     static const llhttp_settings_t settings = {
-        .on_url = on_target,
         .on_status = on_reason,
         .on_header_field = on_name,
         .on_header_value = on_value,
@@ -90,23 +83,34 @@ static int malformed(struct error *err, const char *problem)
     return fail(err, -EBADMSG, "%s", problem);
 }
 
-static int check_start_line(struct http_reader *reader, struct error *err)
+static const char *version_of(const llhttp_t *parser)
+{
+    return parser->http_minor ? "HTTP/1.1" : "HTTP/1.0";
+}
+
+static int check_status_line(struct http_reader *reader, struct error *err)
 {
     struct http_head *head = &reader->head;
-    struct span rest = buf_span(&head->text), line;
-    span_cut(&rest, '\r', &line);
-    const char *version = reader->parser.http_minor ? "HTTP/1.1" : "HTTP/1.0";
-    head->is_old = !reader->parser.http_minor;
-    if (reader->expectation != HTTP_A_REQUEST) {
-        head->status = reader->parser.status_code;
-        return span_starts(line, version) && head->status >= 100 && head->status <= 999
-                   ? 0
-                   : malformed(err, "its status line is not that of HTTP/1.0 or 1.1");
-    }
-    struct span target;
-    span_cut(&line, ' ', &head->method);
-    span_cut(&line, ' ', &target);
-    return span_is(line, version) && span_equal(target, head->target)
+    head->status = reader->parser.status_code;
+    return span_starts(buf_span(&head->text), version_of(&reader->parser)) && head->status >= 100 &&
+                   head->status <= 999
+               ? 0
+               : malformed(err, "its status line is not that of HTTP/1.0 or 1.1");
+}
+
+/* llhttp knows only some methods, and no URL with an accent. So it gets a stand-in for those two.
+ */
+static int take_request_line(struct http_reader *reader, struct span *rest, struct error *err)
+{
+    static const char stand_in[] = "GET / ";
+    struct http_head *head = &reader->head;
+    span_cut(rest, ' ', &head->method);
+    span_cut(rest, ' ', &head->target);
+    bool is_valid = http_is_token(head->method) && head->target.len &&
+                    (span_starts(*rest, "HTTP/1.1\r") || span_starts(*rest, "HTTP/1.0\r"));
+    for (size_t i = 0; i < head->target.len; i++)
+        is_valid &= !ascii_is_control(head->target.data[i]);
+    return is_valid && llhttp_execute(&reader->parser, stand_in, strlen(stand_in)) == HPE_OK
                ? 0
                : malformed(err, "its request line is not that of HTTP/1.0 or 1.1");
 }
@@ -149,7 +153,12 @@ static int parse_head(struct http_reader *reader, struct error *err)
 {
     struct http_head *head = &reader->head;
     head->target = head->reason = span_of("");
-    llhttp_errno_t code = llhttp_execute(&reader->parser, head->text.data, head->text.len);
+    struct span rest = buf_span(&head->text);
+    bool is_request = reader->expectation == HTTP_A_REQUEST;
+    int rc = is_request ? take_request_line(reader, &rest, err) : 0;
+    if (rc < 0)
+        return rc;
+    llhttp_errno_t code = llhttp_execute(&reader->parser, rest.data, rest.len);
     if (head->fields.failed)
         return fail(err, -ENOMEM, "out of memory");
     if (code != HPE_PAUSED ||
@@ -162,10 +171,11 @@ static int parse_head(struct http_reader *reader, struct error *err)
     buf_each(&head->fields, const struct http_field, field)
         if (!http_is_token(field->name) || field->name.data[field->name.len] != ':')
             return malformed(err, "the name of a header is not a token");
-    if (reader->expectation == HTTP_A_REQUEST && http_find(head, "host", NULL) != 1)
+    if (is_request && http_find(head, "host", NULL) != 1)
         return malformed(err, "it does not have exactly one Host header");
     llhttp_resume(&reader->parser);
-    int rc = check_start_line(reader, err) ?: settle_framing(reader, err);
+    head->is_old = !reader->parser.http_minor;
+    rc = (is_request ? 0 : check_status_line(reader, err)) ?: settle_framing(reader, err);
     reader->has_head = rc == 0;
     return rc;
 }

@@ -37,12 +37,6 @@ static void add_byte(struct buf *out, char c, bool escapes)
         buf_add_char(out, c);
 }
 
-void percent_encode(struct buf *out, struct span text)
-{
-    for (size_t i = 0; i < text.len; i++)
-        add_byte(out, text.data[i], !is_unreserved(text.data[i]));
-}
-
 static bool respell(struct buf *out, struct span path)
 {
     for (char c; path.len;) {
@@ -122,7 +116,7 @@ static void read_parameters(struct http_request *request)
     /* All at once, so that the buffer does not move under the spans. */
     if (!buf_reserve(&request->decoded, rest.len + 1))
         return;
-    while (rest.len) {
+    while (rest.len && buf_count(&request->parameters, struct http_field) <= HTTP_MAX_PARAMETERS) {
         span_cut(&rest, '&', &pair);
         span_cut(&pair, '=', &name);
         struct http_field field = { .name = add_decoded(&request->decoded, name) };
@@ -142,23 +136,30 @@ static void note_override(struct http_request *request, const struct buf *fields
     }
 }
 
-int http_request_read(struct http_request *out, const struct http_head *head)
+int http_request_read(struct http_request *out, const struct http_head *head, struct error *err)
 {
     *out = (struct http_request){ head, { head->method, head->method } };
-    struct span rest = head->target;
+    struct span rest = head->target, protocol;
     span_cut(&rest, '?', &out->path);
     out->query = span_skip(head->target, out->path.len);
-    if (!span_starts(out->path, "/") || memchr(head->target.data, '#', head->target.len))
-        return -EBADMSG;
+    if (!span_starts(out->path, "/") || span_is_caseless(head->method, "CONNECT"))
+        return fail(err, -EBADMSG, "it is meant for a proxy");
+    if (memchr(head->target.data, '#', head->target.len))
+        return fail(err, -EBADMSG, "it has a fragment");
     out->has_plain_path = path_read(out->path, out->paths);
+    out->opens_websocket = head->upgrades && head->framing == HTTP_NO_BODY &&
+                           http_find(head, "upgrade", &protocol) == 1 &&
+                           span_is_caseless(protocol, "websocket");
     read_parameters(out);
     if (out->decoded.failed || out->parameters.failed)
-        return -ENOMEM;
+        return fail(err, -ENOMEM, "out of memory");
+    if (buf_count(&out->parameters, struct http_field) > HTTP_MAX_PARAMETERS)
+        return fail(err, -EBADMSG, "its query has more than %d parameters", HTTP_MAX_PARAMETERS);
     size_t overrides = 0;
     note_override(out, &head->fields, "x-http-method-override x-http-method x-method-override",
                   &overrides);
     note_override(out, &out->parameters, "_method", &overrides);
-    return overrides > 1 ? -EBADMSG : 0;
+    return overrides > 1 ? fail(err, -EBADMSG, "it overrides its method twice") : 0;
 }
 
 void http_request_free(struct http_request *request)

@@ -1,6 +1,7 @@
 /* What a request asks for, in the forms that can be compared. */
 #pragma once
 
+#include "base/error.h"
 #include "http/head.h"
 
 /*
@@ -23,19 +24,21 @@ bool path_read(struct span path, struct buf readings[READING_COUNT]);
 /* Undoes "%XX", and leaves any other "%" as it is. */
 void percent_decode(struct buf *out, struct span text, bool has_plus_for_space);
 
-/* Escapes all but letters, digits and "-._~". */
-void percent_encode(struct buf *out, struct span text);
+enum {
+    HTTP_MAX_PARAMETERS = 1024
+};
 
 struct http_request {
     const struct http_head *head;
     struct span methods[READING_COUNT];
     struct span path, query; /* As they came. The query has its "?". */
     bool has_plain_path;     /* path_read() took it. */
+    bool opens_websocket;
     struct buf paths[READING_COUNT];
     struct buf parameters; /* Decoded, as struct http_field. */
     struct buf decoded;
 };
 
 /* -EBADMSG unless the target is a path and a query, or -ENOMEM. It needs freeing either way. */
-int http_request_read(struct http_request *out, const struct http_head *head);
+int http_request_read(struct http_request *out, const struct http_head *head, struct error *err);
 void http_request_free(struct http_request *request);

@@ -22,14 +22,6 @@ static bool is_web_port(uint16_t port)
     return port == 80 || port == 443;
 }
 
-static struct verdict refusal_with_hint(const char *key, const char *reason,
-                                        const struct host *host, uint16_t port)
-{
-    struct verdict verdict = refusal(key, reason);
-    verdict.hint = authority_of(host, is_web_port(port) && !host->is_address ? 0 : port);
-    return verdict;
-}
-
 static bool covers(const struct entry *entry, const struct host *host, uint16_t port)
 {
     return host_matches(entry->host, host) &&
@@ -58,6 +50,16 @@ static const struct entry *find_guard(const struct policy *policy, const struct 
         if (entry->rules.len && !is_everything(entry) && host_matches(entry->host, host))
             return entry;
     return NULL;
+}
+
+/* None for a host with rules: the entry that admitted it would be a way round them. */
+static struct verdict add_hint(struct verdict verdict, const struct policy *policy,
+                               const struct destination *to, const struct host *wanted)
+{
+    if (!find_guard(policy, &to->host))
+        verdict.hint =
+            authority_of(wanted, is_web_port(to->port) && !wanted->is_address ? 0 : to->port);
+    return verdict;
 }
 
 static bool holds(const struct buf *subnets, const struct address *address, unsigned min_bits)
@@ -101,7 +103,7 @@ static struct verdict check_address(const struct policy *policy, const struct de
     if (!kind || has_entry || is_in(&policy->allowed_subnets, &to->address, bits) ||
         (is_named && is_in(&policy->private_ranges, &to->address, 0)))
         return (struct verdict){ .allows = true };
-    return refusal_with_hint("privateRanges", kind, &host, to->port);
+    return add_hint(refusal("privateRanges", kind), policy, to, &host);
 }
 
 static struct verdict check_claim(const struct policy *policy, const struct destination *to)
@@ -115,38 +117,79 @@ static struct verdict check_claim(const struct policy *policy, const struct dest
                  : (struct verdict){ .allows = true };
 }
 
-/* By the strict reading every value of a key must match, and by the loose one any. */
-static int match_pairs(const struct buf *matchers, const struct buf *fields, enum reading reading)
+/* One reading of one request. */
+struct trial {
+    const struct destination *to;
+    const struct http_request *request;
+    enum reading reading;
+    size_t budget;
+};
+
+/* A header is matched as it will be sent. */
+static struct span value_of(const struct trial *trial, const struct pair_matcher *pair,
+                            const struct http_field *field)
 {
-    buf_each(matchers, const struct pair_matcher, pair) {
-        size_t hits = 0, misses = 0;
-        buf_each(fields, const struct http_field, field) {
-            int is_key = matcher_test(&pair->key, reading, field->name);
-            int is_value = is_key > 0 ? matcher_test(&pair->value, reading, field->value) : is_key;
-            if (is_value < 0)
-                return is_value;
-            hits += (size_t)is_value;
-            misses += is_key && !is_value;
-        }
-        if (!hits || (misses && reading == READING_STRICT && pair->key.kind == MATCH_EXACT))
-            return 0;
-    }
-    return 1;
+    bool is_host = pair->is_header && http_name_is(field->name, "host");
+    return is_host && trial->to->claimed.text[0] ? span_of(trial->to->claimed.text) : field->value;
 }
 
-static int match_rule(const struct rule *rule, const struct http_request *request,
-                      enum reading reading)
+static bool is_same_key(const struct pair_matcher *pair, struct span a, struct span b)
 {
+    return pair->is_header ? http_names_equal(a, b) : span_equal(a, b);
+}
+
+/* By the strict reading every value of the key must match, and by the loose one any. */
+static int match_pair(struct trial *trial, const struct pair_matcher *pair,
+                      const struct buf *fields)
+{
+    buf_each(fields, const struct http_field, field) {
+        int rc = matcher_test(&pair->key, trial->reading, field->name, &trial->budget);
+        if (rc > 0)
+            rc = matcher_test(&pair->value, trial->reading, value_of(trial, pair, field),
+                              &trial->budget);
+        buf_each(fields, const struct http_field, other) {
+            if (rc <= 0 || trial->reading != READING_STRICT)
+                break;
+            if (other != field && is_same_key(pair, other->name, field->name))
+                rc = matcher_test(&pair->value, trial->reading, other->value, &trial->budget);
+        }
+        if (rc)
+            return rc;
+    }
+    return 0;
+}
+
+static int match_pairs(struct trial *trial, const struct buf *pairs, const struct buf *fields)
+{
+    int rc = 1;
+    buf_each(pairs, const struct pair_matcher, pair)
+        rc = rc > 0 ? match_pair(trial, pair, fields) : rc;
+    return rc;
+}
+
+/* A WebSocket opens with a GET and can then do anything, so a rule for reading must not pass it. */
+static bool match_method(const struct trial *trial, const char *wanted)
+{
+    const struct http_request *request = trial->request;
+    if (request->opens_websocket && strcasecmp(wanted, WEBSOCKET_METHOD) == 0)
+        return true;
+    return (!request->opens_websocket || trial->reading == READING_LOOSE) &&
+           span_is_caseless(request->methods[trial->reading], wanted);
+}
+
+static int match_rule(struct trial *trial, const struct rule *rule)
+{
+    const struct http_request *request = trial->request;
     bool has_method = !rule->methods;
     for (size_t i = 0; i < json_array_size(rule->methods); i++)
-        has_method |= span_is_caseless(request->methods[reading],
-                                       json_string_value(json_array_get(rule->methods, i)));
+        has_method |= match_method(trial, json_string_value(json_array_get(rule->methods, i)));
     if (!has_method)
         return 0;
-    int rc = matcher_test(&rule->path, reading, buf_span(&request->paths[reading]));
+    int rc = matcher_test(&rule->path, trial->reading, buf_span(&request->paths[trial->reading]),
+                          &trial->budget);
     if (rc > 0)
-        rc = match_pairs(&rule->query, &request->parameters, reading);
-    return rc > 0 ? match_pairs(&rule->headers, &request->head->fields, reading) : rc;
+        rc = match_pairs(trial, &rule->query, &request->parameters);
+    return rc > 0 ? match_pairs(trial, &rule->headers, &request->head->fields) : rc;
 }
 
 /* The rules of every entry that covers it count, so that a narrow entry sheds none by omission. */
@@ -154,11 +197,12 @@ static struct verdict find_rule(const struct policy *policy, const struct destin
                                 const struct http_request *request, enum reading reading,
                                 struct verdict verdict)
 {
+    struct trial trial = { to, request, reading, MATCH_BUDGET };
     buf_each(&policy->entries, const struct entry, entry) {
         if (!covers(entry, &to->host, to->port))
             continue;
         buf_each(&entry->rules, const struct rule, rule) {
-            int rc = match_rule(rule, request, reading);
+            int rc = match_rule(&trial, rule);
             if (rc < 0)
                 return refusal(rule->key, "a pattern reached its limit of work");
             if (rc > 0 && rule->denies)
@@ -189,6 +233,10 @@ static struct verdict apply_rules(const struct policy *policy, const struct dest
         return refusal(verdict.key, "its path hides a dot segment, or has a bad escape");
     struct verdict strict = find_rule(policy, to, request, READING_STRICT, verdict),
                    loose = find_rule(policy, to, request, READING_LOOSE, verdict);
+    if (request->opens_websocket && loose.allows && loose.rule && loose.rule != strict.rule &&
+        loose.rule->methods)
+        return refusal(loose.key,
+                       "it opens a WebSocket, and the rule's methods lack " WEBSOCKET_METHOD);
     if (!strict.allows || !loose.allows)
         return strict.allows ? loose : strict;
     if (strict.rule != loose.rule)
@@ -215,10 +263,10 @@ struct verdict decide(const struct policy *policy, const struct destination *to,
     bool has_subnet =
         !guard && to->host.is_address && is_in(&policy->allowed_subnets, &to->address, 0);
     if (!entry && !has_subnet)
-        return refusal_with_hint("allow",
-                                 find_entry(policy, &to->host, 0) ? "its port is not allowed"
-                                                                  : "its host is not allowed",
-                                 &to->host, to->port);
+        return add_hint(refusal("allow", find_entry(policy, &to->host, 0)
+                                             ? "its port is not allowed"
+                                             : "its host is not allowed"),
+                        policy, to, &to->host);
 
     struct verdict verdict = check_claim(policy, to);
     if (verdict.allows && to->has_address)

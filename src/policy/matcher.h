@@ -22,7 +22,7 @@ struct matcher {
     enum match_kind kind;
     enum subject subject;
     struct buf texts[READING_COUNT];
-    struct pcre2_real_code_8 *pattern;
+    struct pcre2_real_code_8 *patterns[READING_COUNT];
 };
 
 /* The message completes a sentence about the text. `out` needs matcher_free() either way. */
@@ -30,5 +30,12 @@ int matcher_compile(struct matcher *out, enum match_kind kind, enum subject subj
                     struct span text, struct error *err);
 void matcher_free(struct matcher *matcher);
 
-/* 1, 0, or a negative errno if a pattern has hit its limit. */
-int matcher_test(const struct matcher *matcher, enum reading reading, struct span text);
+enum {
+    /* For all the patterns that one request meets, in steps and in bytes passed over. */
+    MATCH_BUDGET = 2000000
+};
+
+/* 1, 0, or a negative errno once the budget is spent. Loosely, a path's case and final slash do not
+ * count. */
+int matcher_test(const struct matcher *matcher, enum reading reading, struct span text,
+                 size_t *budget);

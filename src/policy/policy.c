@@ -230,3 +230,11 @@ bool policy_allows_nothing(const struct policy *policy)
 {
     return !policy->entries.len && !policy->allowed_subnets.len;
 }
+
+bool policy_has_guards(const struct policy *policy)
+{
+    buf_each(&policy->entries, const struct entry, entry)
+        if (entry->rules.len)
+            return true;
+    return policy->denied_subnets.len;
+}

@@ -7,6 +7,7 @@
 
 #include <jansson.h>
 
+#define WEBSOCKET_METHOD "WEBSOCKET"
 #define POLICY_DENY_ALL "\"deny-all\""
 
 enum {
@@ -40,6 +41,7 @@ struct injection {
 
 struct pair_matcher {
     struct matcher key, value;
+    bool is_header;
 };
 
 struct rule {
@@ -102,3 +104,6 @@ static inline void policy_drop(struct policy **policy)
 #define auto_policy auto_with(policy_drop)
 
 bool policy_allows_nothing(const struct policy *policy);
+
+/* Whether it has a rule, or a denied range. */
+bool policy_has_guards(const struct policy *policy);

@@ -40,6 +40,7 @@ static bool parse_pairs(const struct parser *p, const struct node *list, enum su
             !parse_matcher(p, &key, keys, &pair->key) ||
             !parse_matcher(p, &value, SUBJECT_TEXT, &pair->value))
             return false;
+        pair->is_header = keys == SUBJECT_HEADER_NAME;
     }
     return node_is(p, list, JSON_ARRAY);
 }
@@ -48,7 +49,8 @@ static bool parse_methods(const struct parser *p, const struct node *list)
 {
     for (size_t i = 0; i < json_array_size(list->json); i++) {
         struct node item = node_item(list, i);
-        if (!http_is_method(span_of(json_string_value(item.json))))
+        struct span method = span_of(json_string_value(item.json));
+        if (!http_is_method(method) && !span_is_caseless(method, WEBSOCKET_METHOD))
             return node_refuse(p, &item, "is not an HTTP method");
     }
     /* Some would read it as all methods, and some as none. */

@@ -20,16 +20,19 @@ bool header_name_check(const struct parser *p, const struct node *node)
     return true;
 }
 
-/* Masking "1" or "application/json" would spoil most responses, so a literal has to look the part.
- */
+/* Masking "1" or a date would spoil many responses, so a literal has to look the part. */
 static bool looks_secret(const char *header, const char *value)
 {
-    static const char *const words[] = { "auth", "key", "token", "secret", "cookie", "pass" };
+    static const char *const words[] = { "authoriz", "authent", "key", "token",
+                                         "secret",   "cookie",  "pass" };
     for (size_t i = 0; i < ARRAY_LEN(words); i++)
         if (strcasestr(header, words[i]))
             return true;
-    return strlen(value) >= MIN_SECRET_LITERAL_BYTES &&
-           !http_name_among(span_of(header), "accept accept-language content-type user-agent");
+    if (strcasestr(header, "auth") && !strcasestr(header, "author"))
+        return true;
+    return strlen(value) >= MIN_SECRET_LITERAL_BYTES && !strcasestr(header, "version") &&
+           !http_name_among(span_of(header),
+                            "accept accept-language content-type origin referer user-agent");
 }
 
 static bool parse_command(const struct parser *p, const struct node *node)

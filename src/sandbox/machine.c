@@ -50,18 +50,35 @@ static int open_folder(const struct places *places, const char *id, struct machi
     return machine->folder_fd < 0 ? -errno : 0;
 }
 
+/* A variable that lists paths, each made absolute. */
+static void add_paths(struct words *words, const char *variable)
+{
+    auto_free char *folder = getcwd(NULL, 0);
+    auto_buf struct buf paths = { 0 };
+    for (struct span rest = span_of(setting(variable)), path; rest.len;) {
+        span_cut(&rest, ':', &path);
+        if (folder && !span_starts(path, "/"))
+            buf_printf(&paths, "%s/", folder);
+        buf_printf(&paths, "%.*s%s", SPAN_ARGS(path), rest.len ? ":" : "");
+    }
+    if (paths.len)
+        words_add(words, "%s=%s", variable, paths.data);
+}
+
 /* It reads a guest's bytes for hours, so it inherits no secret of its starter's, and no folder. */
 static void add_environment(struct words *words, const struct places *places)
 {
     static const char *const passed[] = {
         "PATH",        "CORDON_ACCEL", "CORDON_CGROUP", "CORDON_COLD_BOOT", "CORDON_GUEST_TIMEOUT",
-        "CORDON_QEMU", "SSL_CERT_DIR", "SSL_CERT_FILE", "ASAN_OPTIONS",     "UBSAN_OPTIONS"
+        "CORDON_QEMU", "ASAN_OPTIONS", "UBSAN_OPTIONS"
     };
     words_add(words, "CORDON_HOME=%s", places->home);
     words_add(words, "CORDON_CACHE=%s", places->cache);
     for (size_t i = 0; i < ARRAY_LEN(passed); i++)
         if (setting(passed[i]))
             words_add(words, "%s=%s", passed[i], setting(passed[i]));
+    add_paths(words, "SSL_CERT_DIR");
+    add_paths(words, "SSL_CERT_FILE");
 }
 
 int machine_launch(const struct places *places, const struct claim *disk, int image_fd,
@@ -126,8 +143,11 @@ static int receive(int fd, struct exchange *exchange, uint64_t deadline_us, stru
         return 0;
     struct reader in = { exchange->answer.body };
     read_u8(&in, &exchange->failure);
-    return fail(err, exchange->failure == FAILURE_BAD_DISK ? -EUCLEAN : -EREMOTE, "%.*s",
-                SPAN_ARGS(in.rest));
+    static const int codes[] = {
+        [FAILURE_BAD_DISK] = -EUCLEAN, [FAILURE_REFUSED] = -EPERM, [FAILURE_NO_GATEWAY] = -ENETDOWN
+    };
+    int code = exchange->failure < ARRAY_LEN(codes) ? codes[exchange->failure] : 0;
+    return fail(err, code ?: -EREMOTE, "%.*s", SPAN_ARGS(in.rest));
 }
 
 int machine_await(const struct machine *machine, struct error *err)

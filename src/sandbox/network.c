@@ -48,9 +48,12 @@ int network_prepare(const struct document *document, const char *sandbox, struct
                  ?: resolve_all(policy, folder.data, &values, &environment, err);
     if (rc < 0)
         return rc;
-    struct policy_order order = { document_text(document), span_of(""), span_of(""),
+    struct policy_order order = { document_text(document),
+                                  span_of(""),
+                                  span_of(""),
                                   span_is(span_of(setting("CORDON_PROXY_RESOLVES")), "1"),
-                                  buf_span(&values) };
+                                  buf_span(&values),
+                                  monotonic_us() };
     if (!policy_allows_nothing(policy)) {
         order.proxy = span_of(setting("https_proxy") ?: setting("HTTPS_PROXY"));
         order.no_proxy = span_of(setting("no_proxy") ?: setting("NO_PROXY"));

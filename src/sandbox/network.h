@@ -11,7 +11,8 @@
 int network_prepare(const struct document *policy, const char *sandbox, struct buf *request,
                     struct error *err);
 
-/* Once this returns, the policy is in force. After a failure the old one still is, or none. */
+/* Once this returns, the policy is in force. -EPERM if it is refused, or -ENETDOWN for no gateway.
+ */
 int network_apply(const struct machine *machine, const struct buf *request, struct error *err);
 
 /* For the store, under a key that is in a file beside it. A document that is zero seals to nothing.

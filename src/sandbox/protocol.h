@@ -20,7 +20,10 @@ enum {
     MAX_ANSWER_BYTES = MAX_OUTPUT_BYTES,
     /* Beside enum failure. The second is only for a start, and becomes 125 at the end. */
     FAILURE_TIMED_OUT = 124,
-    FAILURE_BAD_DISK = 1
+    FAILURE_BAD_DISK = 1,
+    /* For a policy: the old one stays, or there is no network for either. */
+    FAILURE_REFUSED,
+    FAILURE_NO_GATEWAY
 };
 
 /*

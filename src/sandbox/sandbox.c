@@ -261,7 +261,8 @@ int sandbox_remove(const struct places *places, const char *name, bool keeps_sna
     return sandboxes_remove(places->store, name, keeps_snapshots, err);
 }
 
-/* The running machine first, since it is the one that can refuse. */
+/* Only a refusal keeps it out of the store: a guest that breaks its machine must not keep the old.
+ */
 int sandbox_set_policy(const struct places *places, const char *name, const struct document *policy,
                        struct error *err)
 {
@@ -271,11 +272,22 @@ int sandbox_set_policy(const struct places *places, const char *name, const stru
     auto_buf struct buf sealed = { 0 };
     auto_buf struct buf network = { 0 };
     int rc = lock_fd < 0 ? lock_fd : network_seal(places, policy, &sealed, err);
-    if (rc == 0 && (rc = machine_find(places, record.disk, &machine, err)) == 0)
-        rc = network_prepare(policy, name, &network, err) ?: network_apply(&machine, &network, err);
-    return rc < 0 && rc != -ESRCH
-               ? rc
-               : sandboxes_set_policy(places->store, name, buf_span(&sealed), err);
+    if (rc < 0)
+        return rc;
+    struct error trouble;
+    int live = machine_find(places, record.disk, &machine, &trouble);
+    if (live == 0 && (rc = network_prepare(policy, name, &network, err)) < 0)
+        return rc;
+    if (live == 0 && (live = network_apply(&machine, &network, &trouble)) == -EPERM)
+        return fail(err, live, "%s", trouble.message);
+    rc = sandboxes_set_policy(places->store, name, buf_span(&sealed), err);
+    if (rc == 0 && live == -ENETDOWN && places->on_notice)
+        places->on_notice(trouble.message);
+    if (rc < 0 || live == 0 || live == -ESRCH || live == -ENETDOWN)
+        return rc;
+    return fail(err, live,
+                "the policy is stored, but may not hold until the sandbox is stopped: %s",
+                trouble.message);
 }
 
 int sandbox_reset(const struct places *places, const char *name, const char *snapshot,

@@ -24,7 +24,7 @@ int sandbox_open(const struct places *places, const char *name, struct machine *
 int sandbox_find_running(const struct places *places, const char *name, struct machine *out,
                          struct error *err);
 
-/* For its later starts, and at once if it is running. After a failure the old one stays. */
+/* For its later starts, and at once if it is running. If it is wrong, the old one stays. */
 int sandbox_set_policy(const struct places *places, const char *name, const struct document *policy,
                        struct error *err);
 

@@ -6,7 +6,7 @@
 static void check_request(const struct http_head *head)
 {
     auto_with(http_request_free) struct http_request request = { 0 };
-    if (http_request_read(&request, head) < 0 || !request.has_plain_path)
+    if (http_request_read(&request, head, &(struct error){ 0 }) < 0 || !request.has_plain_path)
         return;
     const struct buf *normal = &request.paths[READING_STRICT];
     struct buf again[READING_COUNT] = { 0 };

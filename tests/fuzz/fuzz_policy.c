@@ -21,7 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     auto_with(http_request_free) struct http_request request = { 0 };
     must(http_feed(&reader, HTTP_A_REQUEST,
                    span_of("GET /a/b?k=v HTTP/1.1\r\nHost: a.test\r\nK: v\r\n\r\n"), 99, NULL) > 0);
-    must(http_request_read(&request, &reader.head) == 0);
+    must(http_request_read(&request, &reader.head, &(struct error){ 0 }) == 0);
     struct destination to = { { "a.test" }, 443 };
     struct verdict verdict = decide(policy, &to, &request);
     must(verdict.allows ? !policy_allows_nothing(policy) && !(verdict.rule && verdict.rule->denies)

@@ -111,6 +111,7 @@ class Web(http.server.BaseHTTPRequestHandler):
             "request",
             **seen,
             body=self.body[:4096].decode("latin-1"),
+            size=len(self.body),
             digest=hashlib.sha256(self.body).hexdigest(),
             client=self.client_address[1],
         )
@@ -146,6 +147,13 @@ class Web(http.server.BaseHTTPRequestHandler):
     def route_raw(self):
         self.wfile.write(self.options["text"].encode().replace(b"TOKEN", self.token))
         self.close_connection = True
+
+    def route_patient(self):
+        """It notes that its client has left, and still keeps the connection."""
+        with contextlib.suppress(OSError):
+            self.rfile.read(1)
+        note("given up")
+        threading.Event().wait()
 
     def route_zeros(self):
         self.answer(bytes(1 << 16) for _ in range(int(self.rest.strip("/")) >> 16))

@@ -59,7 +59,8 @@ def test_what_is_approved_is_what_is_sent_and_only_once(guest, lab):
     assert (
         f"approved by {pwd.getpwuid(os.getuid()).pw_name}: fine" in listed and TOKEN not in listed
     )
-    assert [entry["verdict"] for entry in guest.log(path="/pay")] == ["hold", "allow", "hold"]
+    verdicts = [entry["verdict"] for entry in guest.log(path="/pay")]
+    assert verdicts == ["hold", "allow", "mask", "hold"]
 
 
 def test_a_denial_tells_the_program_why(guest, lab):

@@ -361,3 +361,33 @@ def test_a_guest_that_does_not_read_makes_nothing_grow(release, lab):
     assert total > size and ending == "end"
     assert peak_mib(gateway) - before < 12
     guest.close()
+
+
+def test_a_rule_sees_the_host_that_will_be_sent(guest, lab):
+    admin = {"headers": [{"key": {"exact": "host"}, "value": {"exact": "admin.lab.test"}}]}
+    guest.follow({"*.lab.test": [{"match": admin, "deny": True}, INJECT]})
+    for host in ("admin.lab.test", "ADMIN.lab.test.", "admin.lab.test:443"):
+        wire = guest.open("https://admin.lab.test")
+        assert guest.fetch(f"https://{host}/", wire=wire).status == 403
+    assert guest.fetch(f"{API}/?q=\xc3\xa9").status == 200
+    assert [event["target"] for event in lab.seen("request")] == ["/?q=\xc3\xa9"]
+    assert [entry["host"] for entry in guest.log(verdict="mask")] == ["api.lab.test"]
+
+
+def test_a_request_that_is_given_up_tells_its_server_and_frees_its_place(guest, lab):
+    guest.follow({"api.lab.test": [INJECT]}, limits={"connections": 1})
+    wire = guest.ask(f"{API}/patient")
+    wait_for(lambda: lab.seen("request"))
+    assert guest.fetch("http://api.lab.test/").status == 429
+    wire("close")
+    wait_for(lambda: lab.seen("given up"))
+    assert guest.fetch(f"{API}/").status == 200
+
+
+def test_allow_alone_drops_no_rule(guest):
+    guest.follow({"api.lab.test": [{"deny": True}]})
+    words = ("sandbox", "policy", guest.box.name, "--allow", "web.lab.test")
+    assert "would drop the rules" in guest.cordon.refusal(*words, code=2)
+    guest.cordon.ok(*words, "--deny-all")
+    guest.cordon.ok(*words)
+    assert "api.lab.test" not in guest.box.do("policy")

@@ -161,7 +161,8 @@ def test_bytes_are_capped(inside, lab):
         guest.ask("http://api.lab.test/", "PUT", [f"Content-Length: {16 * MIB}"])(
             "send", "a", 16 * MIB
         )
-    assert all(len(event["body"]) < MIB for event in lab.seen("request"))
+    wait_for(lambda: lab.seen("closed"))
+    assert [event for event in lab.seen("request") if event["size"] >= MIB] == []
     guest.close()
 
 
@@ -191,7 +192,7 @@ def test_if_the_gateway_dies_the_guest_has_no_network(inside, lab):
     lab.forget()
     with pytest.raises(GuestError, match="ConnectionRefused"):
         guest.connect(address, 5432)
-    assert "killed by SIGKILL" in inside.refusal("sandbox", "policy", "box", "--allow", "a.test")
+    assert "killed by SIGKILL" in inside("sandbox", "policy", "box", "policy.json").stderr
     assert inside.listing("approvals", "ls") == lab.seen("connection") == []
     guest.close()
     guest.box.do("stop")
@@ -248,14 +249,14 @@ def test_root_gains_nothing_by_removing_its_redirect_rule(inside, lab):
     box.sh("python3 -", "--user", "root", stdin=FLUSH_RULES.encode())
     lab.forget()
     for address in (LISTED, UNLISTED):
-        done = box(f"{GET} get {address}", "--user", "root", "--timeout", "1s")
-        assert (done.returncode, done.stdout) == (124, b"")
+        done = box(f"curl -sS --connect-timeout 1 http://{address}/", "--user", "root")
+        assert done.returncode == 28 and "Failed to connect" in done.stderr
     assert lab.seen("connection") == lab.seen("dns") == []
 
 
 # It takes the agent's own descriptor of the port, and speaks the channel's protocol itself.
 OWN_RELAY = r"""
-import ctypes, glob, os, socket, struct, sys
+import ctypes, glob, itertools, json, os, socket, ssl, struct
 (name,) = (p.split("/")[-2] for p in glob.glob("/sys/class/virtio-ports/*/name") if "egress" in open(p).read())
 (number,) = (int(n) for n in os.listdir("/proc/1/fd") if os.path.realpath(f"/proc/1/fd/{n}") == f"/dev/{name}")
 port = ctypes.CDLL(None).syscall(438, os.pidfd_open(1), number, 0)
@@ -263,24 +264,70 @@ os.set_blocking(port, True)
 def frame(kind, flags, stream, body):
     return struct.pack(">I", len(body))[1:] + struct.pack(">BBI", kind, flags, stream) + body
 os.write(port, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0, b""))
-for stream, address in zip((1, 3, 5), sys.argv[1:]):
-    to = socket.inet_pton(socket.AF_INET6, f"::ffff:{address}") + struct.pack("<I", 80)
-    request = to + b"GET / HTTP/1.0\r\nHost: api.lab.test\r\n\r\n"
-    os.write(port, frame(1, 4, stream, b"\0\1s\0") + frame(0, 1, stream, request))
-    answer = b""
-    while b"HTTP/1.1 " not in answer:
-        answer += os.read(port, 65536)
-    print(answer.partition(b"HTTP/1.1 ")[2][:3].decode())
+streams, answers = itertools.count(1, 2), os.fdopen(port, "rb", closefd=False)
+def send(address, number, data):
+    stream = next(streams)
+    to = socket.inet_pton(socket.AF_INET6, f"::ffff:{address}") + struct.pack("<I", number)
+    os.write(port, frame(1, 4, stream, b"\0\1s\0") + frame(0, 0, stream, to + data))
+    while True:
+        high, low, kind, _, source = struct.unpack(">BHBBI", answers.read(9))
+        body = answers.read(high << 16 | low)
+        if source == stream and kind == 0 and body:
+            return body
+def resolve(name):
+    labels = b"".join(bytes([len(label)]) + label.encode() for label in name.split("."))
+    query = b"ab\1\0\0\1\0\0\0\0\0\0" + labels + b"\0\0\1\0\1"
+    answer = send("198.18.0.2", 53, struct.pack(">H", len(query)) + query)
+    return "NXDOMAIN" if answer[5] & 15 == 3 else socket.inet_ntoa(answer[-4:])
+def ask(address, method="GET", host="api.lab.test", number=80):
+    return int(send(address, number, f"{method} / HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())[9:12])
+def greet(address, name):
+    hello, context = ssl.MemoryBIO(), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        context.wrap_bio(ssl.MemoryBIO(), hello, server_hostname=name).do_handshake()
+    except ssl.SSLWantReadError:
+        return {21: "alert", 22: "hello"}[send(address, 443, hello.read())[0]]
+api, web = resolve("api.lab.test"), resolve("web.lab.test")
+print(json.dumps({
+    "name": [api != "NXDOMAIN", resolve("other.lab.test")],
+    "address": [ask(each, host=each) for each in ("10.77.0.1", "10.99.0.1", "127.0.0.1")],
+    "private": [ask(api), ask(resolve("inside.lab.test"), host="inside.lab.test")],
+    "port": [ask(web, host="web.lab.test"), ask(web, host="web.lab.test", number=8080)],
+    "host": [ask(web, host="WEB.lab.test."), ask(web, host="other.lab.test")],
+    "sni": [greet(web, "web.lab.test"), greet(web, "other.lab.test")],
+    "rule": [ask(api, "PUT"), ask(api, "DELETE")],
+    "approval": ask(api, "POST"),
+    "limit": sorted({ask(api) for _ in range(20)}),
+}))
 os.write(port, b"\xff" * 64)
 """
 
 
 def test_nor_by_being_its_own_relay(inside, lab):
-    box = inside.create("box", "--allow", f"{LISTED}:80")
-    answers = box.sh(
-        f"python3 - {LISTED} {UNLISTED} 127.0.0.1", "--user", "root", stdin=OWN_RELAY.encode()
-    )
-    assert answers.split() == ["200", "403", "403"]
-    assert [event["address"] for event in lab.seen("connection")] == [LISTED]
+    rules = [
+        {"match": {"method": ["DELETE"]}, "deny": True},
+        {"match": {"method": ["POST"]}, "approval": True},
+    ]
+    allow = {"api.lab.test": rules, "web.lab.test": [], "inside.lab.test": [], f"{LISTED}:80": []}
+    policy = policy_text(allow, limits={"approvalSeconds": 1, "connections": 20})
+    box = inside.create("box", "--policy", "-", stdin=policy.encode())
+    assert json.loads(box.sh("python3 -", "--user", "root", stdin=OWN_RELAY.encode())) == {
+        "name": [True, "NXDOMAIN"],
+        "address": [200, 403, 403],
+        "private": [200, 403],
+        "port": [200, 403],
+        "host": [200, 403],
+        "sni": ["hello", "alert"],
+        "rule": [200, 403],
+        "approval": 403,
+        "limit": [200, 429],
+    }
+    assert {event["address"] for event in lab.seen("connection")} == {LISTED}
+    assert {event["method"] for event in lab.seen("request")} == {"GET", "PUT"}
     wait_for(lambda: "the guest sent garbage" in box.do("network"))
     assert box.sh("echo alive") == "alive"
+
+    # Having ended its gateway, it does not get to keep its policy for the next start.
+    done = inside("sandbox", "policy", "box", "--deny-all")
+    assert done.returncode == 0 and "the gateway has ended" in done.stderr
+    assert box.do("policy") == '"deny-all"'

@@ -1,5 +1,6 @@
 """Named sandboxes, their snapshots, and the ways back."""
 
+import json
 import subprocess
 import time
 
@@ -172,3 +173,20 @@ def test_the_first_stored_formats_still_open(cordon):
     cordon.ok("sandbox", "cp", "old:/etc/motd", "image")
     texts = [(cordon.folder / name).read_text() for name in ("now", "then", "image")]
     assert texts == ["on the disk\n", "in the snapshot\n", "in the image\n"]
+
+
+def test_a_stored_policy_log_and_approval_still_open(cordon):
+    archive = ROOT / "tests/formats/v3/home.tar.xz"
+    subprocess.run(["tar", "-xf", archive, "--no-same-owner"], cwd=cordon.folder, check=True)
+    (snapshot,) = snapshot_ids(cordon)
+    for box in (Sandbox(cordon, "old"), cordon.create("new", "--from", snapshot)):
+        (rule,) = json.loads(box.do("policy"))["allow"]["api.test"]
+        assert rule == {"approval": True, "transform": [{"headers": {"x-key": {"redacted": True}}}]}
+    (approval,) = cordon.listing("approvals", "ls", "--all")
+    assert [approval[key] for key in ("url", "body", "state", "note")] == [
+        "http://api.test/pay",
+        "id=7",
+        "denied",
+        "not today",
+    ]
+    assert cordon.listing("sandbox", "network", "old")[-1]["verdict"] == "deny"

@@ -217,7 +217,7 @@ static const char *outcome(const char *text, const char *start, const char *head
     buf_printf(&bytes, "%s HTTP/1.1\r\nHost: a.b.test\r\n%s\r\n", start, headers);
     http_reader_start(&reader, HTTP_A_REQUEST, NULL, NULL);
     assert_int_equal(http_read(&reader, buf_span(&bytes), &err), bytes.len);
-    assert_int_equal(http_request_read(&request, &reader.head), 0);
+    assert_int_equal(http_request_read(&request, &reader.head, &(struct error){ 0 }), 0);
     struct destination to = destination_of("a.b.test", 443, NULL);
     struct verdict verdict = decide(policy, &to, &request);
     snprintf(result, sizeof(result), "%s",
@@ -261,11 +261,61 @@ static void a_request_with_two_readings_is_refused(void **state)
     assert_string_equal(outcome(path, "GET /c%2Fd", ""), "none");
 }
 
+static void case_and_a_final_slash_dodge_no_rule(void **state)
+{
+    static const char *const policies[] = { ONE_RULE("{'path':{'exact':'/a/b'}}"),
+                                            ONE_RULE("{'path':{'regex':'^/a/b$'}}") };
+    for (size_t i = 0; i < ARRAY_LEN(policies); i++) {
+        assert_contains(outcome(policies[i], "GET /a/b", ""), "[0]");
+        assert_contains(outcome(policies[i], "GET /a/b/", ""), "two ways");
+        assert_contains(outcome(policies[i], "GET /a/b/.", ""), "two ways");
+        assert_contains(outcome(policies[i], "GET /A/b", ""), "two ways");
+        assert_string_equal(outcome(policies[i], "GET /a/bc", ""), "none");
+    }
+    static const char folder[] = ONE_RULE("{'path':{'startsWith':'/a/'}}"),
+                      hidden[] = ONE_RULE("{'path':{'startsWith':'/.'}}");
+    assert_contains(outcome(folder, "GET /a/B/", ""), "[0]");
+    assert_contains(outcome(folder, "GET /a", ""), "two ways");
+    assert_string_equal(outcome(folder, "GET /ab", ""), "none");
+    assert_contains(outcome(hidden, "GET /.git", ""), "[0]");
+    assert_string_equal(outcome(hidden, "GET /git", ""), "none");
+}
+
+static void a_key_that_a_pattern_finds_cannot_be_repeated_either(void **state)
+{
+    static const char policy[] =
+        ONE_RULE("{'queryString':[{'key':{'regex':'^k'},'value':{'exact':'v'}}]}");
+    assert_contains(outcome(policy, "GET /?kk=w&k=v", ""), "[0]");
+    assert_contains(outcome(policy, "GET /?k=v&k=w", ""), "two ways");
+}
+
+static void a_rule_for_reading_opens_no_websocket(void **state)
+{
+    static const char upgrade[] = "Connection: upgrade\r\nUpgrade: websocket\r\n";
+    assert_contains(outcome(ONE_RULE("{'method':['GET']}"), "GET /", upgrade), "WEBSOCKET");
+    assert_contains(outcome(ONE_RULE("{'method':['GET']},'deny':true"), "GET /", upgrade),
+                    "denies");
+    assert_contains(outcome(ONE_RULE("{'method':['WEBSOCKET']}"), "GET /", upgrade), "[0]");
+    assert_string_equal(outcome(ONE_RULE("{'method':['WEBSOCKET']}"), "GET /", ""), "none");
+    assert_contains(outcome(ONE_RULE("{}"), "GET /", upgrade), "[0]");
+}
+
 static void a_pattern_that_reaches_its_limit_denies(void **state)
 {
     static const char policy[] = ONE_RULE("{'path':{'regex':'^/(a+)+$'}}");
     assert_contains(outcome(policy, "GET /aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa", ""), "[0]");
     assert_contains(outcome(policy, "GET /aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab", ""), "limit");
+
+    /* It is tried at every offset, and each try passes over all the rest. */
+    static const char unanchored[] = ONE_RULE("{'path':{'regex':'[a-z/]+[0-9]'}}");
+    auto_buf struct buf line = { 0 };
+    buf_add_str(&line, "GET ");
+    for (int i = 0; i < 30000; i++) {
+        buf_add_str(&line, "/a");
+        if (i == 1000)
+            assert_string_equal(outcome(unanchored, line.data, ""), "none");
+    }
+    assert_contains(outcome(unanchored, line.data, ""), "limit");
 }
 
 int main(void)
@@ -279,6 +329,9 @@ int main(void)
         cmocka_unit_test(every_hint_admits_what_was_refused),
         cmocka_unit_test(a_narrow_entry_comes_first_and_sheds_no_rule),
         cmocka_unit_test(a_request_with_two_readings_is_refused),
+        cmocka_unit_test(case_and_a_final_slash_dodge_no_rule),
+        cmocka_unit_test(a_key_that_a_pattern_finds_cannot_be_repeated_either),
+        cmocka_unit_test(a_rule_for_reading_opens_no_websocket),
         cmocka_unit_test(a_pattern_that_reaches_its_limit_denies),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

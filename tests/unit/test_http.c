@@ -27,6 +27,7 @@ static void assert_reading(enum http_expectation expectation, const char *text, 
 static void a_message_ends_where_its_framing_says(void **state)
 {
     assert_reading(HTTP_A_REQUEST, "\r\n" POST "Empty:\r\nText: \té \r\n\r\nNEXT", 0, "");
+    assert_reading(HTTP_A_REQUEST, "LIST /?q=é HTTP/1.1\r\nHost: a\r\n\r\nNEXT", 0, "");
     assert_reading(HTTP_A_REQUEST, POST "content-length: 2\r\n\r\nabNEXT", 0, "ab");
     assert_reading(HTTP_A_REQUEST, CHUNKED "1;x=y\r\na\r\n01\r\nb\r\n0\r\nLate: 1\r\n\r\nNEXT", 0,
                    "ab");
@@ -67,6 +68,8 @@ static void an_ambiguous_request_is_refused(void **state)
         "GET /\r\nHost: a\r\n\r\n",
         "GET  / HTTP/1.1\r\nHost: a\r\n\r\n",
         "GET /\ta HTTP/1.1\r\nHost: a\r\n\r\n",
+        "GET /\r\nA: HTTP/1.1\r\nHost: a\r\n\r\n",
+        "G:T / HTTP/1.1\r\nHost: a\r\n\r\n",
         "GET / HTTP/1.2\r\nHost: a\r\n\r\n",
         "GET / HTTP/2.0\r\nHost: a\r\n\r\n",
         "OPTIONS / RTSP/1.0\r\nHost: a\r\n\r\n",
@@ -94,6 +97,18 @@ static void a_head_has_limits(void **state)
         buf_add_str(&tall, "\r\n");
         assert_reading(HTTP_A_RESPONSE, wide.data, -EMSGSIZE, extra ? NULL : "");
         assert_reading(HTTP_A_RESPONSE, tall.data, -EMSGSIZE, extra ? NULL : "");
+    }
+}
+
+static void so_has_a_query(void **state)
+{
+    for (size_t extra = 0; extra < 2; extra++) {
+        char target[HTTP_MAX_PARAMETERS + 4] = "/?";
+        memset(target + 2, '&', HTTP_MAX_PARAMETERS + extra);
+        struct http_head head = { .method = span_of("GET"), .target = span_of(target) };
+        auto_with(http_request_free) struct http_request request;
+        assert_int_equal(http_request_read(&request, &head, &(struct error){ 0 }),
+                         extra ? -EBADMSG : 0);
     }
 }
 
@@ -139,6 +154,10 @@ static void whatever_a_server_might_take_for_a_request_is_read_as_one(void **sta
         { "SSH-2.0-OpenSSH_9.2\r\n", PROTOCOL_SSH },
         { "\x16\x03", PROTOCOL_TLS },
         { "*1\r\n$4\r\nPING\r\n", PROTOCOL_OTHER },
+        { "GET /a b HTTP/1.1\r\n", PROTOCOL_HTTP },
+        { "GET / HTTP/1.1 b\r\n", PROTOCOL_HTTP },
+        { "get docs/http/intro\r\n", PROTOCOL_OTHER },
+        { "10.0.0.1 - - \"GET / HTTP/1.1\" 200\n", PROTOCOL_OTHER },
         { "EHLO a.test\r\n", PROTOCOL_OTHER },
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++)
@@ -151,6 +170,7 @@ int main(void)
         cmocka_unit_test(a_message_ends_where_its_framing_says),
         cmocka_unit_test(an_ambiguous_request_is_refused),
         cmocka_unit_test(a_head_has_limits),
+        cmocka_unit_test(so_has_a_query),
         cmocka_unit_test(a_path_has_two_readings),
         cmocka_unit_test(whatever_a_server_might_take_for_a_request_is_read_as_one),
     };

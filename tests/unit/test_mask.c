@@ -35,8 +35,18 @@ static void a_secret_is_masked_wherever_the_stream_is_cut(void **state)
                   "****** secre s******t elsewhere ******");
     assert_masked("abab", "", "xabababx", "x******x");
     assert_masked("abcd", "cdefg", "abcdefg abc defg", "******* abc defg");
-    assert_masked("Bearer a/b", "", "a/b a%2Fb a\\/b", "*** ***** ****");
-    assert_masked("a \"b\"", "", "a \"b\", a \\\"b\\\"", "*****, *******");
+    assert_masked("Bearer a/b+", "", "a/b+ a%2Fb%2B a%2fb+ a\\/b\\u002B a&#x2F;b&#43; a%2Eb+",
+                  "**** ******** ****** ********** ************* a%2Eb+");
+    assert_masked("a \"b\"", "", "a \"b\", a \\\"b\\\", a+%22b%22", "*****, *******, *********");
+    assert_masked("%25a\\\\", "", "%25a\\\\ %2525a%5C%5c", "****** ************");
+}
+
+static void ordinary_words_are_not(void **state)
+{
+    assert_masked("me", "", "name", "name");
+    /* johnsmith:password1, and then sk_test_key1 with no password. */
+    assert_masked("Basic am9obnNtaXRoOnBhc3N3b3JkMQ==", "Basic c2tfdGVzdF9rZXkxOg==",
+                  "johnsmith/fix password1 sk_test_key1", "johnsmith/fix ********* ************");
 }
 
 static void what_is_held_back_says_nothing_of_the_secret(void **state)
@@ -91,6 +101,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_secret_is_masked_wherever_the_stream_is_cut),
+        cmocka_unit_test(ordinary_words_are_not),
         cmocka_unit_test(what_is_held_back_says_nothing_of_the_secret),
         cmocka_unit_test(frames_are_masked_as_the_message_that_they_make),
         cmocka_unit_test(a_frame_that_cannot_be_searched_is_refused),

@@ -12,6 +12,8 @@
 
 enum {
     LOOK_EVERY_US = 200000,
+    /* Longer than it takes a person to press a key that they have chosen. */
+    SETTLE_US = 1500000,
     MAX_TITLE_URL_BYTES = 120
 };
 
@@ -55,6 +57,9 @@ static bool await_answer(const struct places *places, const char *id)
 /* False if it is left for later. */
 static bool ask(const struct places *places, const char *id, const char *title)
 {
+    /* A guest could withdraw a harmless request, or only print one, just before it sends another.
+     */
+    usleep(SETTLE_US);
     for (;;) {
         /* What was typed before the question was not an answer to it. */
         tcflush(STDIN_FILENO, TCIFLUSH);

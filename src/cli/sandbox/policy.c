@@ -47,23 +47,39 @@ static int show(const struct places *places, const char *name, struct error *err
     return rc;
 }
 
+/* The summary of what was blocked teaches people that --allow adds. */
+static int check_nothing_is_lost(const struct places *places, const char *name, struct error *err)
+{
+    auto_document struct document old = { 0 };
+    auto_policy struct policy *policy = NULL;
+    int rc = network_load(places, name, false, &old, err)
+                 ?: policy_parse(document_text(&old), &policy, err);
+    if (rc == 0 && policy_has_guards(policy))
+        return fail(err, -EINVAL,
+                    "--allow alone would drop the rules and denied ranges of %s: give its policy "
+                    "file too, or --deny-all to start afresh",
+                    name);
+    return rc;
+}
+
 static int run(const struct places *places, struct options *options, struct error *err)
 {
     const char *name = options->operands.words[0], *file = options->operands.words[1];
     if (file && options->policy)
         return fail(err, -EINVAL, "give one policy file");
     options->policy = options->policy ?: file;
-    if (options->deny_all && options_have_policy(options))
-        return fail(err, -EINVAL, "--deny-all goes with no other policy");
+    if (options->deny_all && options->policy)
+        return fail(err, -EINVAL, "--deny-all goes with no policy file");
     if (!options->deny_all && !options_have_policy(options))
         return show(places, name, err);
     auto_document struct document policy = { 0 };
-    return options_read_policy(options, &policy, err)
+    int rc = options->policy || options->deny_all ? 0 : check_nothing_is_lost(places, name, err);
+    return rc ?: options_read_policy(options, &policy, err)
                ?: sandbox_set_policy(places, name, &policy, err);
 }
 
 static const struct flag flags[] = {
-    { "--deny-all", NULL, "Let it reach nothing", OPTION(deny_all) },
+    { "--deny-all", NULL, "Let it reach nothing but what --allow names", OPTION(deny_all) },
     { 0 },
 };
 

@@ -34,13 +34,13 @@ static void settle(void)
         event_free(take_pointer(&change.deadline));
 }
 
-static void finish(const char *failure)
+static void finish(uint8_t failure, const char *reason)
 {
     struct client *client = take_pointer(&change.client);
     change.is_under_way = false;
     settle();
     if (client && failure)
-        client_fail(client, FAILURE_OURS, "%s", failure);
+        client_fail(client, failure, "%s", reason);
     else if (client)
         client_finish(client, ANSWER_DONE, span_of(""));
 }
@@ -56,7 +56,7 @@ static void take_terms(void)
 
 static void on_trusted(void *owner, const struct reply *reply)
 {
-    finish(NULL);
+    finish(0, NULL);
 }
 
 bool terms_on_applied(struct reader *in)
@@ -66,7 +66,7 @@ bool terms_on_applied(struct reader *in)
     take_terms();
     /* With any policy that allows something, so that a running program trusts later rules too. */
     if (guest_trusts_gateway || policy_allows_nothing(egress.terms.policy)) {
-        finish(NULL);
+        finish(0, NULL);
         return true;
     }
     guest_trusts_gateway = true;
@@ -82,14 +82,14 @@ bool terms_on_refused(struct reader *in)
     if (!change.terms.policy)
         return false;
     error_format(&why, 0, "%.*s", SPAN_ARGS(in->rest));
-    finish(why.message);
+    finish(FAILURE_REFUSED, why.message);
     return true;
 }
 
 void terms_abandon(const char *reason)
 {
     if (change.terms.policy)
-        finish(reason);
+        finish(FAILURE_NO_GATEWAY, reason);
 }
 
 static void on_overdue(int fd, short events, void *data)
@@ -134,7 +134,7 @@ bool terms_replace(struct client *client, struct reader *in)
     struct error err;
     int rc = begin(order.text, folder, environment, &err);
     if (rc < 0 || !gateway_has_started()) {
-        finish(rc < 0 ? err.message : NULL);
+        finish(rc == 0 ? 0 : rc == -EPIPE ? FAILURE_NO_GATEWAY : FAILURE_REFUSED, err.message);
         return true;
     }
     auto_buf struct buf body = { 0 };
