@@ -192,7 +192,8 @@ def test_if_the_gateway_dies_the_guest_has_no_network(inside, lab):
     lab.forget()
     with pytest.raises(GuestError, match="ConnectionRefused"):
         guest.connect(address, 5432)
-    assert "killed by SIGKILL" in inside("sandbox", "policy", "box", "policy.json").stderr
+    words = ("sandbox", "policy", "box", "--deny-all", "--allow", "db.lab.test:5432")
+    assert "killed by SIGKILL" in inside(*words).stderr
     assert inside.listing("approvals", "ls") == lab.seen("connection") == []
     guest.close()
     guest.box.do("stop")
