@@ -13,8 +13,8 @@ from pathlib import Path
 # By folder. Each comes after those that it needs.
 MODULES = {
     "modules": "virtio_ring virtio virtio_mmio virtio_blk virtio_console overlay",
-    "modules/network": "dummy libcrc32c nfnetlink nf_defrag_ipv4 nf_defrag_ipv6 nf_conntrack nf_nat "
-    "nf_tables nft_chain_nat nft_redir",
+    "modules/network": "dummy libcrc32c nfnetlink nf_defrag_ipv4 nf_defrag_ipv6 nf_conntrack "
+    "nf_nat nf_tables nft_chain_nat nft_redir",
 }
 
 

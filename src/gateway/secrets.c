@@ -79,7 +79,7 @@ static struct value value_of(const struct source *source, struct span text, uint
 bool secrets_replace(const struct policy *policy, struct span fields, uint64_t resolved_us)
 {
     struct reader in = { fields };
-    struct span text;
+    struct span text = span_of("");
     size_t count = buf_count(&policy->sources, struct source);
     for (size_t i = 0; i < count; i++)
         if (!read_field(&in, &text) || !http_is_value(text))

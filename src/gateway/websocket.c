@@ -67,7 +67,7 @@ bool websocket_pass(struct websocket *socket, struct span bytes, struct buf *out
             if (!start_frame(socket, out))
                 return false;
         }
-        if (!pass_payload(socket, &bytes, out))
+        if (!socket->frame || !pass_payload(socket, &bytes, out))
             return false;
     }
     return !out->failed;

@@ -26,7 +26,7 @@ size_t http_find(const struct http_head *head, const char *name, struct span *va
 
 static char fold(char c)
 {
-    return c == '_' ? (char)'-' : ascii_lower(c);
+    return (char)(c == '_' ? '-' : ascii_lower(c));
 }
 
 bool http_names_equal(struct span a, struct span b)

@@ -81,7 +81,7 @@ static int read_key(const struct places *places, bool creates, char key[KEY_BYTE
 {
     auto_close int fd = openat(places->home_fd, KEY_FILE,
                                (creates ? O_RDWR | O_CREAT : O_RDONLY) | O_CLOEXEC, 0600);
-    struct stat info;
+    struct stat info = { 0 };
     int rc = fd < 0 || flock(fd, LOCK_EX) < 0 || fstat(fd, &info) < 0 ? -errno : 0;
     if (rc == 0 && creates && info.st_size == 0) {
         rc =

@@ -1,6 +1,6 @@
 """The servers of a network namespace that has no route out: lab_servers.py FOLDER
 
-It prints a line once they listen, notes all that they see in FOLDER/events, and ends with its input.
+It prints a line once they listen, notes what they see in FOLDER/events, and ends with its input.
 """
 
 import base64

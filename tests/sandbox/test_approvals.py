@@ -36,7 +36,8 @@ def test_what_is_approved_is_what_is_sent_and_only_once(guest, lab):
         >= {"sandbox": "net", "method": "POST", "url": f"{API}/pay?to=a", "body": "{1:2}"}.items()
     )
     assert held["headers"] == (
-        "Host: api.lab.test\nX-Id: 1\nAccept-Encoding: identity\n(authorization is set by the policy)\n"
+        "Host: api.lab.test\nX-Id: 1\nAccept-Encoding: identity\n"
+        "(authorization is set by the policy)\n"
     )
     assert guest.fetch(f"{API}/other").status == 200 and len(lab.seen("connection")) == 1
     lab.forget()
@@ -130,7 +131,10 @@ def test_a_body_is_shown_as_text_and_exactly(guest):
 
 def test_a_terminal_is_asked_and_its_answer_is_not_the_programs_input(guest, lab):
     guest.follow(RULES)
-    script = "for n in 1 2 3; do curl -s -o /dev/null -w '%{http_code} ' -d n=$n http://api.lab.test/pay; done; read line; echo $line"
+    script = (
+        "for n in 1 2 3; do curl -s -o /dev/null -w '%{http_code} ' -d n=$n "
+        "http://api.lab.test/pay; done; read line; echo $line"
+    )
     leader, follower = pty.openpty()
     with guest.cordon.start(*guest.box.words(script), stdin=follower, stderr=follower) as process:
         for number, answer in enumerate((b"y\n", b"no\n", None), 1):

@@ -208,7 +208,8 @@ def raw(text):
         f"{API}/packed?always=gzip",
         raw("HTTP/1.0 200 OK\r\n\r\n<TOKEN>"),
         raw(
-            "HTTP/1.1 103 TOKEN\r\n\r\nHTTP/1.1 200 TOKEN\r\nTransfer-Encoding: chunked\r\n\r\n1d\r\n<TOKEN>\r\n0\r\nA: TOKEN\r\n\r\n"
+            "HTTP/1.1 103 TOKEN\r\n\r\nHTTP/1.1 200 TOKEN\r\nTransfer-Encoding: chunked\r\n\r\n"
+            "1d\r\n<TOKEN>\r\n0\r\nA: TOKEN\r\n\r\n"
         ),
     ],
     ids=["in pieces", "would compress", "does compress", "until close", "in every other place"],
@@ -324,7 +325,7 @@ HOST = "Host: api.lab.test\r\n"
 POST = f"POST / HTTP/1.1\r\n{HOST}"
 AMBIGUOUS = {
     "two lengths": f"{POST}Content-Length: 1\r\nContent-Length: 2\r\n\r\nab",
-    "a length and chunks": f"{POST}Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+    "length and chunks": f"{POST}Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
     "a folded header": f"{POST}A: b\r\n c\r\n\r\n",
     "two hosts": f"{POST}{HOST}\r\n",
     "a bad chunk": f"{POST}Transfer-Encoding: chunked\r\n\r\n1\r\nabc\r\n0\r\n\r\n",

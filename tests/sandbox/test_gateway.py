@@ -13,7 +13,9 @@ from lab import INJECT, LISTED, MASKED, TOKEN, UNLISTED, Guest, GuestError, poli
 
 LITERAL = "literal-8c41f07a"
 SECRETS = {"api.lab.test": [{"transform": [*INJECT["transform"], {"headers": {"x-key": LITERAL}}]}]}
-GET = r"""get() { exec 3<>/dev/tcp/$1/${2:-80} && printf "GET / HTTP/1.0\r\nHost: $1\r\n\r\n" >&3 && read -r _ s _ <&3 && echo $s; }; """
+GET = r"""get() { exec 3<>/dev/tcp/$1/${2:-80} &&
+    printf "GET / HTTP/1.0\r\nHost: $1\r\n\r\n" >&3 &&
+    read -r _ s _ <&3 && echo $s; }; """
 
 
 @pytest.fixture
@@ -258,8 +260,10 @@ def test_root_gains_nothing_by_removing_its_redirect_rule(inside, lab):
 # It takes the agent's own descriptor of the port, and speaks the channel's protocol itself.
 OWN_RELAY = r"""
 import ctypes, glob, itertools, json, os, socket, ssl, struct
-(name,) = (p.split("/")[-2] for p in glob.glob("/sys/class/virtio-ports/*/name") if "egress" in open(p).read())
-(number,) = (int(n) for n in os.listdir("/proc/1/fd") if os.path.realpath(f"/proc/1/fd/{n}") == f"/dev/{name}")
+names = glob.glob("/sys/class/virtio-ports/*/name")
+(name,) = (p.split("/")[-2] for p in names if "egress" in open(p).read())
+fds = os.listdir("/proc/1/fd")
+(number,) = (int(n) for n in fds if os.path.realpath(f"/proc/1/fd/{n}") == f"/dev/{name}")
 port = ctypes.CDLL(None).syscall(438, os.pidfd_open(1), number, 0)
 os.set_blocking(port, True)
 def frame(kind, flags, stream, body):

@@ -71,7 +71,8 @@ def publish_deb(files):
     deb = (files / "apt/greet.deb").read_bytes()
     write(
         files / "apt/Packages",
-        f"{control}Filename: greet.deb\nSize: {len(deb)}\nSHA256: {hashlib.sha256(deb).hexdigest()}\n",
+        f"{control}Filename: greet.deb\nSize: {len(deb)}\n"
+        f"SHA256: {hashlib.sha256(deb).hexdigest()}\n",
     )
 
 
@@ -102,7 +103,8 @@ PROGRAMS = {
     "curl under sudo": (f"sudo curl -fsS {PRIVATE}/files/a.txt", "hello"),
     "git": (f"git clone -q {PRIVATE}/git clone && cat clone/readme", "from git"),
     "python": (
-        f"python3 -c \"import urllib.request as r; print(r.urlopen('{PRIVATE}/files/a.txt').read())\"",
+        f'python3 -c "import urllib.request as r; '
+        f"print(r.urlopen('{PRIVATE}/files/a.txt').read())\"",
         "b'hello'",
     ),
     "node": (
@@ -114,7 +116,8 @@ PROGRAMS = {
         "from pip",
     ),
     "npm": (
-        f"npm install -s --no-audit --no-update-notifier --registry {PRIVATE}/files/npm/ greet && cat node_modules/greet/index.js",
+        f"npm install -s --no-audit --no-update-notifier --registry {PRIVATE}/files/npm/ greet "
+        "&& cat node_modules/greet/index.js",
         "from npm",
     ),
     "apt": (
