@@ -194,8 +194,9 @@ def test_if_the_gateway_dies_the_guest_has_no_network(inside, lab):
     lab.forget()
     with pytest.raises(GuestError, match="ConnectionRefused"):
         guest.connect(address, 5432)
-    words = ("sandbox", "policy", "box", "--deny-all", "--allow", "db.lab.test:5432")
-    assert "killed by SIGKILL" in inside(*words).stderr
+    words = ("sandbox", "policy", "box", "-")
+    policy = policy_text({"db.lab.test:5432": []}).encode()
+    assert "killed by SIGKILL" in inside(*words, stdin=policy).stderr
     assert inside.listing("approvals", "ls") == lab.seen("connection") == []
     guest.close()
     guest.box.do("stop")
