@@ -1,7 +1,7 @@
 # The folders are fixed, because the program and the library find the worker relative to themselves.
 install(TARGETS cordon DESTINATION bin)
 install(TARGETS libcordon DESTINATION lib)
-install(TARGETS cordon-worker DESTINATION libexec/cordon)
+install(TARGETS cordon-worker cordon-server cordon-http DESTINATION libexec/cordon)
 if(guest_kernel)
   install(TARGETS cordon-supervisor cordon-gateway DESTINATION libexec/cordon)
   install(FILES "${PROJECT_BINARY_DIR}/cordon-kernel" "${PROJECT_BINARY_DIR}/cordon-initrd"
@@ -12,10 +12,13 @@ if(guest_kernel)
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
       "bubblewrap (>= 0.12), e2fsprogs, mmdebstrap, mount, qemu-system-x86, uidmap")
 endif()
+install(FILES cmake/package/cordon.service DESTINATION lib/systemd/system)
+install(FILES cmake/package/cordon.sysusers DESTINATION lib/sysusers.d RENAME cordon.conf)
+install(FILES docs/openapi.json DESTINATION share/doc/cordon/docs)
 install(FILES include/cordon.h DESTINATION include)
 install(FILES docs/cordon.1 DESTINATION share/man/man1)
 install(FILES README.md LICENSE DESTINATION share/doc/cordon)
-install(DIRECTORY docs DESTINATION share/doc/cordon FILES_MATCHING PATTERN "*.md")
+install(DIRECTORY docs DESTINATION share/doc/cordon FILES_MATCHING PATTERN "*.md" PATTERN "*.png")
 
 install_notices(share/doc/cordon/third-party ${guest_packages})
 
@@ -28,6 +31,7 @@ set(CPACK_PACKAGE_DESCRIPTION
     "Runs untrusted JavaScript and TypeScript in a jailed process that reaches only\n\
 named host functions, and pauses it until a person approves an action.\n\
 Runs any Linux program in a microVM.")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA "${PROJECT_SOURCE_DIR}/cmake/package/postinst")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION interpreters)

@@ -428,6 +428,9 @@ struct cordon_call_info {
 
     /* When this attempt times out, on CLOCK_MONOTONIC. Do not begin the call's work after that. */
     uint64_t deadline_us;
+
+    /* Where the script made it, from 1. A hint for people: a script can make it anything. */
+    uint32_t line;
 };
 
 /* Valid until the run is freed. Read it again after anything that changes the call. */

@@ -7,11 +7,12 @@ cd "$(dirname "$0")/.."
 build_packages="build-essential ca-certificates cmake file ninja-build pkg-config python3
     python3-dev python3-venv libevent-dev libjansson-dev libseccomp-dev libsqlite3-dev libssl-dev
     libtree-sitter-dev"
-command_packages="libidn2-dev libnghttp2-dev libpcre2-dev node-llhttp"
+command_packages="libcurl4-openssl-dev libidn2-dev libnghttp2-dev libpcre2-dev libwslay-dev
+    node-llhttp"
 sandbox_packages="bubblewrap cpio e2fsprogs libacl1-dev libarchive-dev libc-ares-dev libldns-dev lz4
     mmdebstrap mount qemu-system-x86 uidmap zlib1g-dev"
-test_packages="clang clang-format clang-tidy git iproute2 libclang-rt-dev libcmocka-dev llvm man-db
-    openssl"
+test_packages="chromium clang clang-format clang-tidy fonts-dejavu-core git iproute2 libclang-rt-dev
+    libcmocka-dev llvm man-db openssl"
 
 mode=${1:-build}
 # A guest boots Debian 12's kernel, which only that release's apt can fetch.
@@ -86,6 +87,12 @@ install_npm_packages() {
     npm_install scripts .deps/npm
 }
 
+# Vercel's client wants a later Node than the oldest that our own package supports.
+install_clients() {
+    .deps/venv/bin/python scripts/conda_install.py .deps/node22 "nodejs==22.22.3"
+    npm_install tests/clients .deps/clients
+}
+
 install_peers() {
     npm_install bench/peers .deps/peers
     .deps/venv/bin/python -m pip install --quiet --requirement bench/peers/requirements.txt
@@ -146,5 +153,6 @@ step install_conda_packages scripts/setup.sh
 step install_npm_packages scripts/package-lock.json
 ! $has_sandboxes || step fetch_guest_kernel scripts/guest_kernel.py
 [ "$mode" != test ] || step install_python_test_tools scripts/requirements*.txt
+[ "$mode" != test ] || step install_clients tests/clients/package-lock.json
 [ "$mode" != bench ] || step install_peers scripts/requirements.txt bench/peers/*
 [ "$mode" != bench ] || ! $has_sandboxes || step fetch_nginx scripts/setup.sh

@@ -186,6 +186,22 @@ void json_add_text_member(struct buf *out, const char *key, const char *text)
     json_add_string(out, span_of(text));
 }
 
+void json_add_span_member(struct buf *out, const char *key, struct span text)
+{
+    if (!text.len)
+        return;
+    json_add_key(out, key);
+    json_add_string(out, text);
+}
+
+void json_add_raw_member(struct buf *out, const char *key, struct span json)
+{
+    if (!json.len)
+        return;
+    json_add_key(out, key);
+    buf_add_span(out, json);
+}
+
 void json_add_flag_member(struct buf *out, const char *key, bool flag)
 {
     if (!flag)

@@ -37,6 +37,12 @@ bool utf8_next(struct span *text, uint32_t *point);
 /* How many leading bytes are strict UTF-8. */
 size_t utf8_valid_len(struct span text);
 
+/* Whether all of it is, with no NUL. */
+static inline bool text_is_plain(struct span text)
+{
+    return utf8_valid_len(text) == text.len && !memchr(text.data, '\0', text.len);
+}
+
 /* -EILSEQ, with a message about `name` that says where, unless all of it is. */
 int text_check_utf8(struct span name, struct span text, struct error *err);
 

@@ -109,9 +109,14 @@ struct peer *peer_new(struct event_base *loop, int fd, const struct peer_handler
         peer_free(peer);
         return NULL;
     }
+    peer_own(peer, handler, owner);
+    return peer;
+}
+
+void peer_own(struct peer *peer, const struct peer_handler *handler, void *owner)
+{
     peer->handler = handler;
     peer->owner = owner;
-    return peer;
 }
 
 struct evbuffer *peer_output(struct peer *peer)

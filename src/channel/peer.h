@@ -21,6 +21,8 @@ struct peer_handler {
 struct peer *peer_new(struct event_base *loop, int fd, const struct peer_handler *handler,
                       void *owner);
 
+void peer_own(struct peer *peer, const struct peer_handler *handler, void *owner);
+
 /* What is added to this buffer gets sent. */
 struct evbuffer *peer_output(struct peer *peer);
 bool peer_is_full(const struct peer *peer);

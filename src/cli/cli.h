@@ -20,6 +20,9 @@ int command_exec(char **words);
 int command_sandbox(char **words);
 int command_image(char **words);
 int command_approvals(char **words);
+int command_serve(char **words);
+int command_key(char **words);
+int command_tenant(char **words);
 int command_doctor(char **words);
 
 /* Prints to stderr with hidden characters spelt out, since any argument may be a script's text. */

@@ -21,7 +21,7 @@ static void on_runtime(evutil_socket_t fd, short what, void *data)
         if (event.type == CORDON_EVENT_CALL && cordon_call_info(event.call)->specifier)
             module_folder_answer(event.call);
         else if (event.type == CORDON_EVENT_CALL)
-            commands_start(&driver->commands, event.call);
+            commands_start(&driver->commands, event.call, NULL);
         else if (event.type == CORDON_EVENT_LOG && driver->print_logs)
             say("%s\n", event.log.text);
         else if (event.type == CORDON_EVENT_END)

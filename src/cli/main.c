@@ -18,7 +18,10 @@ static const struct {
     { "exec", command_exec, "Run any Linux program in a microVM of its own" },
     { "sandbox", command_sandbox, "Keep a microVM's files, with snapshots" },
     { "image", command_image, "Build, import, list and remove images" },
-    { "approvals", command_approvals, "List, approve and deny the requests that sandboxes hold" },
+    { "serve", command_serve, "Serve runs, sandboxes and an inbox of approvals over HTTP" },
+    { "key", command_key, "Create, list and revoke a server's keys" },
+    { "tenant", command_tenant, "List a server's tenants, and set their quotas and policy" },
+    { "approvals", command_approvals, "List, approve and deny what waits for a person" },
     { "doctor", command_doctor, "Say what works on this host, and how to mend the rest" },
 };
 

@@ -176,6 +176,7 @@ static void connection_free(struct connection *connection)
     connection_count--;
     admitted_count -= connection->is_admitted;
     free(connection);
+    limits_report();
 }
 
 static void on_wake(int fd, short events, void *data)
@@ -267,7 +268,7 @@ static void on_data(void *owner, struct span bytes)
     if (connection->has_finished)
         return;
     if (connection->is_admitted)
-        connection->is_over_limit |= !limits_spend(bytes.len);
+        connection->is_over_limit |= !limits_spend(bytes.len, true);
     else
         bytes.len = MIN(bytes.len, MAX_HELLO_BYTES - evbuffer_get_length(guest->received));
     guest->is_broken |= evbuffer_add(guest->received, bytes.data, bytes.len) < 0;

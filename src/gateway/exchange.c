@@ -234,8 +234,9 @@ static bool start_sending(struct connection *connection)
 {
     struct destination to = rewrite_destination(connection);
     const struct upstream *upstream = connection->upstream;
-    if (upstream && (upstream->to.is_forward != to.is_forward || upstream->to.port != to.port ||
-                     strcmp(upstream->to.host.text, to.host.text) != 0))
+    if (upstream &&
+        (upstream->to.is_forward != to.is_forward || upstream->to.is_tenants != to.is_tenants ||
+         upstream->to.port != to.port || strcmp(upstream->to.host.text, to.host.text) != 0))
         connection_hang_up(connection, false);
     drop_idle_upstream(connection);
     connection->exchange->is_upstream_reused = connection->upstream && connection->exchange->count;
@@ -293,7 +294,7 @@ static bool follow_verdict(struct connection *connection, const struct verdict *
     struct exchange *exchange = connection->exchange;
     const struct rule *rule = exchange->rule = verdict->rule;
     struct attempt attempt = exchange_attempt(connection);
-    bool is_held = rule && rule->needs_approval;
+    bool is_held = exchange->needs_approval = verdict->needs_approval;
     if (!verdict->allows) {
         struct refusal refusal = log_verdict(&attempt, verdict);
         return exchange_refuse(connection, &refusal);
@@ -364,6 +365,6 @@ bool exchange_review(struct connection *connection)
     struct verdict verdict = decide(gateway.policy, &connection->to, &exchange->view);
     const struct rule *old = exchange->rule;
     exchange->rule = verdict.rule;
-    return verdict.allows &&
+    return verdict.allows && verdict.needs_approval == exchange->needs_approval &&
            (old && verdict.rule ? json_equal(old->json, verdict.rule->json) : old == verdict.rule);
 }

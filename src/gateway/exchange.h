@@ -15,7 +15,7 @@ struct exchange {
 
     struct buf head; /* As it will be sent, up to its framing and the rule's headers. */
     struct buf body; /* What has been read and not yet sent. */
-    bool is_upstream_reused;
+    bool is_upstream_reused, needs_approval;
 
     struct hold {
         uint32_t id; /* Zero unless a person is being asked. */

@@ -47,5 +47,9 @@ struct refusal log_refusal(const struct attempt *attempt, unsigned status, const
 struct refusal limits_admit(const struct attempt *attempt);
 
 /* False if these bytes are more than the sandbox has left. It then has none. */
-bool limits_spend(size_t bytes);
+bool limits_spend(size_t bytes, bool is_from_guest);
+
+/* Tells the supervisor the counts, if they have changed. That happens soon anyway. */
+void limits_report(void);
+
 struct refusal limits_refuse_bytes(const struct attempt *attempt);

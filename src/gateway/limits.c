@@ -5,10 +5,12 @@
 #include <inttypes.h>
 
 enum {
-    SECOND_US = 1000000
+    SECOND_US = 1000000,
+    REPORT_DELAY_US = 100000
 };
 
-static uint64_t spent_bytes;
+static uint64_t spent_bytes, traffic_bytes[2];
+static bool has_news;
 
 /* Each attempt takes its share of a second, and may start up to a second ahead of the clock. */
 static bool is_within_rate(uint64_t now_us)
@@ -47,8 +49,31 @@ struct refusal limits_admit(const struct attempt *attempt)
     return too_fast;
 }
 
-bool limits_spend(size_t bytes)
+void limits_report(void)
 {
+    if (!has_news)
+        return;
+    has_news = false;
+    auto_buf struct buf body = { 0 };
+    buf_add_u64(&body, traffic_bytes[false]);
+    buf_add_u64(&body, traffic_bytes[true]);
+    report_send(REPORT_TRAFFIC, &body);
+}
+
+static void on_report_time(int fd, short events, void *data)
+{
+    limits_report();
+}
+
+bool limits_spend(size_t bytes, bool is_from_guest)
+{
+    static struct event *timer;
+    timer = timer ?: evtimer_new(gateway.loop, on_report_time, NULL);
+    if (timer && !has_news)
+        evtimer_add(timer, &(struct timeval){ .tv_usec = REPORT_DELAY_US });
+    has_news = true;
+    traffic_bytes[is_from_guest] += bytes;
+
     uint64_t limit = gateway.policy->limits.bytes;
     bool fits = spent_bytes + bytes <= limit;
     spent_bytes = fits ? spent_bytes + bytes : MAX(spent_bytes, limit);

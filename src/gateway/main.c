@@ -34,7 +34,8 @@ static int apply_policy(struct reader *in, struct error *err)
         return fail(err, -EBADMSG, "the gateway got a malformed order");
     auto_policy struct policy *policy = NULL;
     auto_with(proxy_free) struct proxy proxy = { 0 };
-    int rc = policy_parse(order.text, &policy, err) ?: proxy_parse(&proxy, &order, err);
+    int rc = policy_parse_under(order.text, order.ceiling, &policy, err)
+                 ?: proxy_parse(&proxy, &order, err);
     if (rc < 0)
         return rc;
     if (!secrets_replace(policy, order.values, order.resolved_us))

@@ -75,11 +75,29 @@ void needles_free(struct buf *needles)
     buf_free(needles);
 }
 
+static bool applies(const struct mask *mask, const struct needle *needle, bool is_tenants)
+{
+    return needle->is_tenants == is_tenants && host_matches(needle->host, mask->host);
+}
+
+/*
+ * Not where the operator has a secret. A tenant could make a needle of what comes before that and a
+ * guess at its start, and see by what is masked whether the guess is right.
+ */
+static bool uses_tenants(const struct mask *mask)
+{
+    buf_each(mask->needles, const struct needle, needle)
+        if (applies(mask, needle, false))
+            return false;
+    return true;
+}
+
 size_t mask_longest(const struct mask *mask)
 {
     size_t longest = 0;
+    bool is_tenants = uses_tenants(mask);
     buf_each(mask->needles, const struct needle, needle)
-        if (host_matches(needle->host, mask->host))
+        if (applies(mask, needle, is_tenants))
             longest = MAX(longest, needle->max_bytes);
     return longest;
 }
@@ -108,8 +126,9 @@ static bool is_usual(char c)
 
 static bool has_only_usual_needles(const struct mask *mask)
 {
+    bool is_tenants = uses_tenants(mask);
     buf_each(mask->needles, const struct needle, needle)
-        for (size_t i = 0; host_matches(needle->host, mask->host) && i < needle->text.len; i++)
+        for (size_t i = 0; applies(mask, needle, is_tenants) && i < needle->text.len; i++)
             if (!is_usual(needle->text.data[i]))
                 return false;
     return true;
@@ -195,8 +214,9 @@ struct span mask_release(struct mask *mask, size_t kept_bytes)
     /* All are found before any is replaced, since one secret can overlap another. */
     auto_buf struct buf ranges = { 0 };
     buf_add(&ranges, &(struct range){ 0, mask->covered_bytes }, sizeof(struct range));
+    bool is_tenants = uses_tenants(mask);
     buf_each(mask->needles, const struct needle, needle)
-        if (host_matches(needle->host, mask->host))
+        if (applies(mask, needle, is_tenants))
             find_matches(&mask->text, count, needle, &ranges);
     mask->text.failed |= ranges.failed || mask->needles->failed;
     if (mask->text.failed || !count)

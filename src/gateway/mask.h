@@ -9,6 +9,7 @@ struct needle {
     struct buf text;
     size_t plain_bytes; /* At its start, which nothing escapes. */
     size_t max_bytes;   /* With all the rest escaped. */
+    bool is_tenants;
 };
 
 /* Adds the parts of this value of a header that a server may give back. */

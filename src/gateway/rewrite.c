@@ -13,7 +13,8 @@ struct destination rewrite_destination(const struct connection *connection)
     const struct rule *rule = connection->exchange->rule;
     if (!is_forwarded(connection->exchange))
         return connection->to;
-    struct destination to = { rule->forward.host, rule->forward.port, .is_forward = true };
+    struct destination to = { rule->forward.host, rule->forward.port, .is_forward = true,
+                              .is_tenants = rule->is_tenants };
     to.has_address = address_parse(span_of(to.host.text), &to.address);
     return to;
 }
@@ -39,8 +40,7 @@ static bool is_left_out(const struct connection *connection, struct span name)
                               "vercel-sandbox-oidc-token"))
         return true;
     /* Some servers and caches would take the first three over what the rules have matched. */
-    return (connection->has_rules &&
-            http_name_among(name, "x-forwarded-host x-original-url x-rewrite-url")) ||
+    return (connection->has_rules && http_name_among(name, TARGET_OVERRIDE_HEADERS)) ||
            http_is_hop_header(name) || http_name_is(name, "host");
 }
 

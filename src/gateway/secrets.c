@@ -73,6 +73,8 @@ static struct value value_of(const struct source *source, struct span text, uint
     buf_printf(&value.text, "%s%.*s", source->prefix, SPAN_ARGS(text));
     if (source->is_secret)
         needles_add(&value.needles, source->host, source->prefix, text);
+    buf_each(&value.needles, struct needle, needle)
+        needle->is_tenants = source->is_tenants;
     return value;
 }
 

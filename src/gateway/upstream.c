@@ -74,7 +74,7 @@ static void on_input(void *owner, struct span bytes)
 {
     struct upstream *upstream = owner;
     struct side *side = &upstream->side;
-    upstream->is_over_limit |= !limits_spend(bytes.len);
+    upstream->is_over_limit |= !limits_spend(bytes.len, false);
     if (upstream->is_over_limit || evbuffer_add(side->received, bytes.data, bytes.len) < 0)
         side->has_ended = side->is_broken = true;
     upstream_regulate(upstream);

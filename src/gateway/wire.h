@@ -33,6 +33,7 @@ enum report {
     REPORT_NEED,        /* u32 generation of the policy, u32 source whose value has expired */
     REPORT_HOLD,        /* u32 id, and fields for the method, the URL, the headers and the body */
     REPORT_WITHDRAW,    /* u32 id */
+    REPORT_TRAFFIC,     /* u64 bytes to the guest and u64 from it, so far */
     REPORT_TYPE_END
 };
 
@@ -50,7 +51,7 @@ enum log_field {
 };
 
 struct policy_order {
-    struct span text;
+    struct span text, ceiling; /* The second is empty unless the first is a tenant's. */
     struct span proxy, no_proxy;
     uint8_t proxy_resolves;
     struct span values;   /* A field for each source of the policy. */
@@ -65,11 +66,13 @@ static inline void policy_order_encode(struct buf *out, const struct policy_orde
     buf_add_u8(out, order->proxy_resolves);
     buf_add_field(out, order->values);
     buf_add_u64(out, order->resolved_us);
+    buf_add_field(out, order->ceiling);
 }
 
 static inline bool policy_order_decode(struct reader *in, struct policy_order *out)
 {
     return read_field(in, &out->text) && read_field(in, &out->proxy) &&
            read_field(in, &out->no_proxy) && read_u8(in, &out->proxy_resolves) &&
-           read_field(in, &out->values) && read_u64(in, &out->resolved_us) && reader_done(in);
+           read_field(in, &out->values) && read_u64(in, &out->resolved_us) &&
+           read_field(in, &out->ceiling) && reader_done(in);
 }

@@ -57,7 +57,7 @@ static bool open_pipes(struct job *job, int streams[3], enum task task)
     if (!(task == TASK_RECEIVE_TREE ? open_lane(&job->input_lane, &job->input.fd, &streams[0])
                                     : open_pipe(&streams[0], &job->input.fd)))
         return false;
-    if (task == TASK_UNPACK_ROOT)
+    if (task == TASK_UNPACK_ROOT || task == TASK_WRITE_FILES)
         fcntl(streams[0], F_SETPIPE_SZ, MAX_PIPE_BYTES);
     return (task == TASK_SEND_TREE ? open_lane(&job->output_lane, &job->outputs[0].fd, &streams[1])
                                    : open_pipe(&job->outputs[0].fd, &streams[1])) &&

@@ -119,6 +119,12 @@ static int run_built_in(enum task task, struct span arguments, struct lane *lane
         return rc < 0 ? rc : user_create_default(err);
     }
     const char *path = strings_next(&arguments) ?: "";
+    if (task == TASK_WRITE_FILES)
+        return unpack_files(err);
+    if (task == TASK_READ_FILE)
+        return file_print(path, err);
+    if (task == TASK_MAKE_FOLDER)
+        return folder_make(path, arguments.len, err);
     lane_use_socket(lane, task == TASK_SEND_TREE ? STDOUT_FILENO : STDIN_FILENO);
     if (task == TASK_SEND_TREE) {
         int rc = tree_send(path, lane_stream(lane), print_line, err);
@@ -143,5 +149,5 @@ void task_run(const struct start *start, const int streams[3], struct lane *lane
     int rc = run_built_in(start->task, start->arguments, lane, &err);
     if (rc < 0)
         print_line(err.message);
-    _exit(rc < 0);
+    _exit(rc == -ENOENT ? EXIT_NO_SUCH_FILE : rc < 0);
 }

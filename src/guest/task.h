@@ -15,3 +15,10 @@ _Noreturn void task_run(const struct start *start, const int streams[3], struct 
 
 /* Unpacks the tarball on standard input, plain or with gzip, into the root. */
 int unpack_root(struct error *err);
+
+/* The same into the current folder, as files that are new and the user's. */
+int unpack_files(struct error *err);
+
+/* files.c */
+int file_print(const char *path, struct error *err);
+int folder_make(const char *path, bool makes_parents, struct error *err);

@@ -5,6 +5,7 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <errno.h>
+#include <limits.h>
 #include <sched.h>
 #include <sys/mount.h>
 
@@ -36,14 +37,32 @@ static struct archive *unpack_entry(struct archive *tar, struct archive_entry *e
     return archive_write_finish_entry(disk) < ARCHIVE_WARN ? disk : NULL;
 }
 
-static int unpack_entries(struct archive *tar, struct archive *disk, struct error *err)
+/* As a program's write would: it follows a link, and deletes nothing that is in its way. */
+static int aim_as_write(struct archive_entry *entry, struct error *err)
+{
+    const char *path = archive_entry_pathname(entry) ?: "";
+    struct stat info;
+    bool exists = stat(path, &info) == 0;
+    int rc = !exists ? (errno == ENOENT ? 0 : -errno)
+             : S_ISDIR(info.st_mode) == (archive_entry_filetype(entry) == AE_IFDIR) ? 0
+             : S_ISDIR(info.st_mode)                                                ? -EISDIR
+                                                                                    : -ENOTDIR;
+    if (rc < 0)
+        return fail_errno(err, rc, "cannot write %.300s", path);
+    if (exists && archive_entry_filetype(entry) == AE_IFREG)
+        archive_entry_copy_pathname(entry, realpath(path, (char[PATH_MAX]){ 0 }) ?: "");
+    return 0;
+}
+
+static int unpack_entries(struct archive *tar, struct archive *disk, bool is_write,
+                          struct error *err)
 {
     struct archive_entry *entry;
-    size_t count = 0;
     int rc;
     /* Here a warning is about a name that is not ASCII, whose bytes stay as they are. */
-    for (; (rc = archive_read_next_header(tar, &entry)) == ARCHIVE_OK || rc == ARCHIVE_WARN;
-         count++) {
+    while ((rc = archive_read_next_header(tar, &entry)) == ARCHIVE_OK || rc == ARCHIVE_WARN) {
+        if (is_write && (rc = aim_as_write(entry, err)) < 0)
+            return rc;
         struct archive *failed = unpack_entry(tar, entry, disk);
         if (failed)
             return fail(err, -EIO, "cannot unpack %.150s: %.200s",
@@ -54,14 +73,32 @@ static int unpack_entries(struct archive *tar, struct archive *disk, struct erro
         return fail(err, -EIO, "the tarball is damaged: %s", archive_error_string(tar) ?: "");
     if (archive_filter_bytes(tar, 0) == archive_read_header_position(tar))
         return fail(err, -EIO, "the tarball is cut short: it lacks its end marker");
-    if (!count)
-        return fail(err, -ENODATA, "the tarball is empty");
     if (archive_write_close(disk) < ARCHIVE_WARN)
         return fail(err, -EIO, "cannot finish unpacking: %s", archive_error_string(disk) ?: "");
-    return 0;
+    return archive_file_count(tar);
 }
 
-/* The process ends after this, so nothing is freed. */
+/* Returns how many entries there were. The process ends after this, so nothing is freed. */
+static int unpack(int options, struct error *err)
+{
+    struct archive *tar = archive_read_new(), *disk = archive_write_disk_new();
+    if (!tar || !disk)
+        return fail(err, -ENOMEM, "out of memory");
+    archive_read_support_format_tar(tar);
+    archive_read_support_filter_gzip(tar);
+    archive_write_disk_set_options(disk, options);
+    if (archive_read_open_fd(tar, STDIN_FILENO, READ_BYTES) != ARCHIVE_OK)
+        return fail(err, -EINVAL, "that is not a tarball, plain or with gzip");
+    return unpack_entries(tar, disk, options != RESTORE, err);
+}
+
+/* An upload that is cut short leaves the file that it was to replace as it was. */
+int unpack_files(struct error *err)
+{
+    int count = unpack(ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_SAFE_WRITES, err);
+    return MIN(count, 0);
+}
+
 int unpack_root(struct error *err)
 {
     if (chdir("/") < 0 || unshare(CLONE_NEWNS) < 0)
@@ -69,18 +106,12 @@ int unpack_root(struct error *err)
     for (size_t i = 0; i < ARRAY_LEN(kernel_mounts); i++)
         umount2(kernel_mounts[i], MNT_DETACH);
 
-    struct archive *tar = archive_read_new(), *disk = archive_write_disk_new();
-    if (!tar || !disk)
-        return fail(err, -ENOMEM, "out of memory");
-    archive_read_support_format_tar(tar);
-    archive_read_support_filter_gzip(tar);
-    archive_write_disk_set_options(disk, RESTORE);
-    if (archive_read_open_fd(tar, STDIN_FILENO, READ_BYTES) != ARCHIVE_OK)
-        return fail(err, -EINVAL, "that is not a tarball, plain or with gzip");
-    int rc = unpack_entries(tar, disk, err);
-    if (rc == 0 && access("/etc", F_OK) < 0 && access("/bin", F_OK) < 0 && access("/usr", F_OK) < 0)
+    int count = unpack(RESTORE, err);
+    if (count <= 0)
+        return count ?: fail(err, -ENODATA, "the tarball is empty");
+    if (access("/etc", F_OK) < 0 && access("/bin", F_OK) < 0 && access("/usr", F_OK) < 0)
         return fail(err, -EINVAL,
                     "the tarball has no bin, etc or usr at its top, so it is not a root file "
                     "system (from Docker, use `docker export` and not `docker save`)");
-    return rc;
+    return 0;
 }

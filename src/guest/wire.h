@@ -20,7 +20,9 @@ enum {
     MAX_REQUEST_BYTES = 1024 * 1024,
     /* With its headers, this fills a power of two, which is what libevent allocates. */
     MAX_OUTPUT_BYTES = 128 * 1024 - 256,
-    MAX_REASON_BYTES = 400
+    MAX_REASON_BYTES = 400,
+    /* From a task. Its other failures give 1. */
+    EXIT_NO_SUCH_FILE = 2
 };
 
 /* Unless it says otherwise, the reply to each is DONE or FAILED. */
@@ -69,6 +71,9 @@ enum task {
     TASK_SEND_TREE,    /* Argument: the source */
     TASK_UNPACK_ROOT,  /* Makes an empty disk into an image, from the tarball on its input */
     TASK_SCRIPT,       /* Runs the script on its input */
+    TASK_WRITE_FILES,  /* Unpacks the tarball on its input into its folder */
+    TASK_READ_FILE,    /* Argument: a regular file */
+    TASK_MAKE_FOLDER,  /* Arguments: the folder, and any second one to make its parents too */
     TASK_END
 };
 

@@ -156,8 +156,7 @@ int http_request_read(struct http_request *out, const struct http_head *head, st
     if (buf_count(&out->parameters, struct http_field) > HTTP_MAX_PARAMETERS)
         return fail(err, -EBADMSG, "its query has more than %d parameters", HTTP_MAX_PARAMETERS);
     size_t overrides = 0;
-    note_override(out, &head->fields, "x-http-method-override x-http-method x-method-override",
-                  &overrides);
+    note_override(out, &head->fields, METHOD_OVERRIDE_HEADERS, &overrides);
     note_override(out, &out->parameters, "_method", &overrides);
     return overrides > 1 ? fail(err, -EBADMSG, "it overrides its method twice") : 0;
 }

@@ -21,6 +21,9 @@ enum reading {
  */
 bool path_read(struct span path, struct buf readings[READING_COUNT]);
 
+#define METHOD_OVERRIDE_HEADERS "x-http-method-override x-http-method x-method-override"
+#define TARGET_OVERRIDE_HEADERS "x-forwarded-host x-original-url x-rewrite-url"
+
 /* Undoes "%XX", and leaves any other "%" as it is. */
 void percent_decode(struct buf *out, struct span text, bool has_plus_for_space);
 

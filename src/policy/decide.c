@@ -1,278 +1,93 @@
 /*
- * It trusts nothing but the policy, and looks nothing up. The steps run from the refusals that
- * nothing overrides to the rules, and each can only refuse what those before it let through.
+ * A tenant's policy under its operator's. Both must allow, and the tenant is hostile: it chooses
+ * names that lead anywhere, and its rules change a request after the ceiling has seen that.
  */
-#include "policy/decide.h"
+#include "policy/decide_alone.h"
 
-#include "base/text.h"
+#include "http/head.h"
 
-enum {
-    /* A wider range that happens to hold a public address of this host does not list it. */
-    OWN_V4_BITS = V4_OFFSET_BITS + 24,
-    OWN_V6_BITS = 64
-};
+#define CEILING "the operator's"
 
-static struct verdict refusal(const char *key, const char *reason)
+/* Whether some host has rules on this port. Any address, under any name, could be that host. */
+static bool guards_port(const struct policy *ceiling, uint16_t port)
 {
-    return (struct verdict){ .key = key, .reason = reason };
-}
-
-static bool is_web_port(uint16_t port)
-{
-    return port == 80 || port == 443;
-}
-
-static bool covers(const struct entry *entry, const struct host *host, uint16_t port)
-{
-    return host_matches(entry->host, host) &&
-           (!port || entry->port == port || entry->port == PORTS_ALL ||
-            (entry->port == PORTS_WEB && is_web_port(port)));
-}
-
-static bool is_everything(const struct entry *entry)
-{
-    return strcmp(entry->host, "*") == 0;
-}
-
-static const struct entry *find_entry(const struct policy *policy, const struct host *host,
-                                      uint16_t port)
-{
-    buf_each(&policy->entries, const struct entry, entry)
-        if (covers(entry, host, port))
-            return entry;
-    return NULL;
-}
-
-/* The most specific entry that singles this host out for rules, on any port. */
-static const struct entry *find_guard(const struct policy *policy, const struct host *host)
-{
-    buf_each(&policy->entries, const struct entry, entry)
-        if (entry->rules.len && !is_everything(entry) && host_matches(entry->host, host))
-            return entry;
-    return NULL;
-}
-
-/* None for a host with rules: the entry that admitted it would be a way round them. */
-static struct verdict add_hint(struct verdict verdict, const struct policy *policy,
-                               const struct destination *to, const struct host *wanted)
-{
-    if (!find_guard(policy, &to->host))
-        verdict.hint =
-            authority_of(wanted, is_web_port(to->port) && !wanted->is_address ? 0 : to->port);
-    return verdict;
-}
-
-static bool holds(const struct buf *subnets, const struct address *address, unsigned min_bits)
-{
-    buf_each(subnets, const struct subnet, subnet)
-        if (subnet->bits >= min_bits && subnet_contains(subnet, address))
+    buf_each(&ceiling->entries, const struct entry, entry)
+        if (entry->rules.len && port && entry_has_port(entry, port))
             return true;
     return false;
 }
 
-/* On a network without IPv4, NAT64 is the way to every IPv4 address, and counts as that one. */
-static bool is_in(const struct buf *subnets, const struct address *address, unsigned min_bits)
+static bool is_named(const struct policy *ceiling, const struct destination *to)
 {
-    struct address judged = address_behind_nat64(address);
-    return holds(subnets, &judged, min_bits);
+    const struct entry *entry = find_entry(ceiling, &to->host, to->port);
+    return entry && entry->host[0] != '*';
 }
 
-static bool is_denied(const struct policy *policy, const struct address *address)
+/* Beside the operator's own credential, a header could steer what that is used for. */
+static bool leaves_room_for(const struct rule *operators, const struct rule *tenants)
 {
-    struct address inner = address_unwrap(address);
-    return holds(&policy->denied_subnets, address, 0) || holds(&policy->denied_subnets, &inner, 0);
+    buf_each(&tenants->injections, const struct injection, injection)
+        if (http_name_among(span_of(injection->header),
+                            METHOD_OVERRIDE_HEADERS " " TARGET_OVERRIDE_HEADERS))
+            return false;
+    return !operators->injections.len && !operators->forward.port && !operators->headers.len &&
+           !tenants->forward.port;
 }
 
-/* An address that is not public must be listed: "*" and 0.0.0.0/0 list nothing. */
-static struct verdict check_address(const struct policy *policy, const struct destination *to,
-                                    const struct entry *entry)
+static bool may_change(const struct policy *ceiling, const struct destination *to,
+                       const struct rule *tenants)
 {
-    unsigned bits;
-    struct address judged = address_behind_nat64(&to->address);
-    const char *kind = address_special(&judged, &bits);
-    if (!kind)
-        bits = address_is_v4(&judged) ? OWN_V4_BITS : OWN_V6_BITS;
-    if (to->is_own)
-        kind = "its address is the host's own";
-
-    struct host host = host_of_address(&to->address);
-    const struct entry *own_entry = find_entry(policy, &host, to->port);
-    bool has_entry = own_entry && !is_everything(own_entry) &&
-                     (to->host.is_address || !find_guard(policy, &host));
-    bool is_named = to->is_forward || (entry && !is_everything(entry));
-    if (!kind || has_entry || is_in(&policy->allowed_subnets, &to->address, bits) ||
-        (is_named && is_in(&policy->private_ranges, &to->address, 0)))
-        return (struct verdict){ .allows = true };
-    return add_hint(refusal("privateRanges", kind), policy, to, &host);
-}
-
-static struct verdict check_claim(const struct policy *policy, const struct destination *to)
-{
-    if (!to->claimed.text[0] || strcmp(to->claimed.text, to->host.text) == 0)
-        return (struct verdict){ .allows = true };
-    if (!to->host.is_address || find_guard(policy, &to->host))
-        return refusal(NULL, "it names another host than the one that it connected to");
-    const struct entry *guard = find_guard(policy, &to->claimed);
-    return guard ? refusal(guard->key, "a host with rules is reached only by its name")
-                 : (struct verdict){ .allows = true };
-}
-
-/* One reading of one request. */
-struct trial {
-    const struct destination *to;
-    const struct http_request *request;
-    enum reading reading;
-    size_t budget;
-};
-
-/* A header is matched as it will be sent. */
-static struct span value_of(const struct trial *trial, const struct pair_matcher *pair,
-                            const struct http_field *field)
-{
-    bool is_host = pair->is_header && http_name_is(field->name, "host");
-    return is_host && trial->to->claimed.text[0] ? span_of(trial->to->claimed.text) : field->value;
-}
-
-static bool is_same_key(const struct pair_matcher *pair, struct span a, struct span b)
-{
-    return pair->is_header ? http_names_equal(a, b) : span_equal(a, b);
-}
-
-/* By the strict reading every value of the key must match, and by the loose one any. */
-static int match_pair(struct trial *trial, const struct pair_matcher *pair,
-                      const struct buf *fields)
-{
-    buf_each(fields, const struct http_field, field) {
-        int rc = matcher_test(&pair->key, trial->reading, field->name, &trial->budget);
-        if (rc > 0)
-            rc = matcher_test(&pair->value, trial->reading, value_of(trial, pair, field),
-                              &trial->budget);
-        buf_each(fields, const struct http_field, other) {
-            if (rc <= 0 || trial->reading != READING_STRICT)
-                break;
-            if (other != field && is_same_key(pair, other->name, field->name))
-                rc = matcher_test(&pair->value, trial->reading, other->value, &trial->budget);
-        }
-        if (rc)
-            return rc;
-    }
-    return 0;
-}
-
-static int match_pairs(struct trial *trial, const struct buf *pairs, const struct buf *fields)
-{
-    int rc = 1;
-    buf_each(pairs, const struct pair_matcher, pair)
-        rc = rc > 0 ? match_pair(trial, pair, fields) : rc;
-    return rc;
-}
-
-/* A WebSocket opens with a GET and can then do anything, so a rule for reading must not pass it. */
-static bool match_method(const struct trial *trial, const char *wanted)
-{
-    const struct http_request *request = trial->request;
-    if (request->opens_websocket && strcasecmp(wanted, WEBSOCKET_METHOD) == 0)
-        return true;
-    return (!request->opens_websocket || trial->reading == READING_LOOSE) &&
-           span_is_caseless(request->methods[trial->reading], wanted);
-}
-
-static int match_rule(struct trial *trial, const struct rule *rule)
-{
-    const struct http_request *request = trial->request;
-    bool has_method = !rule->methods;
-    for (size_t i = 0; i < json_array_size(rule->methods); i++)
-        has_method |= match_method(trial, json_string_value(json_array_get(rule->methods, i)));
-    if (!has_method)
-        return 0;
-    int rc = matcher_test(&rule->path, trial->reading, buf_span(&request->paths[trial->reading]),
-                          &trial->budget);
-    if (rc > 0)
-        rc = match_pairs(trial, &rule->query, &request->parameters);
-    return rc > 0 ? match_pairs(trial, &rule->headers, &request->head->fields) : rc;
-}
-
-/* The rules of every entry that covers it count, so that a narrow entry sheds none by omission. */
-static struct verdict find_rule(const struct policy *policy, const struct destination *to,
-                                const struct http_request *request, enum reading reading,
-                                struct verdict verdict)
-{
-    struct trial trial = { to, request, reading, MATCH_BUDGET };
-    buf_each(&policy->entries, const struct entry, entry) {
-        if (!covers(entry, &to->host, to->port))
-            continue;
-        buf_each(&entry->rules, const struct rule, rule) {
-            int rc = match_rule(&trial, rule);
-            if (rc < 0)
-                return refusal(rule->key, "a pattern reached its limit of work");
-            if (rc > 0 && rule->denies)
-                return refusal(rule->key, "a rule denies it");
-            if (rc > 0) {
-                verdict.rule = rule;
-                verdict.key = rule->key;
-                return verdict;
-            }
-        }
-    }
-    return verdict;
-}
-
-static struct verdict apply_rules(const struct policy *policy, const struct destination *to,
-                                  const struct http_request *request, struct verdict verdict)
-{
-    buf_each(&policy->entries, const struct entry, entry) {
-        if (!covers(entry, &to->host, to->port))
-            continue;
-        verdict.has_rules |= entry->rules.len > 0;
+    buf_each(&ceiling->entries, const struct entry, entry)
         buf_each(&entry->rules, const struct rule, rule)
-            verdict.reads_path |= rule->path.kind != MATCH_ANY || rule->forward.port;
-    }
-    if (!request || !verdict.has_rules)
+            if (host_matches(entry->host, &to->host) && entry_has_port(entry, to->port) &&
+                !leaves_room_for(rule, tenants))
+                return false;
+    return true;
+}
+
+static struct verdict ask_ceiling(const struct policy *ceiling, const struct destination *to,
+                                  const struct http_request *request)
+{
+    struct destination plain = *to;
+    plain.is_forward = false;
+    struct verdict verdict = decide_alone(ceiling, &plain, request);
+    if (!verdict.allows)
+        return refusal(CEILING, verdict.reason);
+    if (to->is_forward && verdict.has_rules)
+        return refusal(CEILING, "a request is not forwarded to a host with rules");
+    if (!guards_port(ceiling, to->port) || is_named(ceiling, to))
         return verdict;
-    if (verdict.reads_path && !request->has_plain_path)
-        return refusal(verdict.key, "its path hides a dot segment, or has a bad escape");
-    struct verdict strict = find_rule(policy, to, request, READING_STRICT, verdict),
-                   loose = find_rule(policy, to, request, READING_LOOSE, verdict);
-    if (request->opens_websocket && loose.allows && loose.rule && loose.rule != strict.rule &&
-        loose.rule->methods)
-        return refusal(loose.key,
-                       "it opens a WebSocket, and the rule's methods lack " WEBSOCKET_METHOD);
-    if (!strict.allows || !loose.allows)
-        return strict.allows ? loose : strict;
-    if (strict.rule != loose.rule)
-        return refusal(loose.rule ? loose.key : strict.key,
-                       "it can be read in two ways, which match different rules");
-    return strict;
+    if (to->host.is_address)
+        return refusal(CEILING, "hosts have rules on this port, so it is reached only by name");
+    /* Read, so that the server has to prove this name, and the request cannot give another. */
+    verdict.has_rules = true;
+    return verdict;
 }
 
 struct verdict decide(const struct policy *policy, const struct destination *to,
                       const struct http_request *request)
 {
-    if (to->has_address && is_denied(policy, &to->address))
-        return refusal("subnets.deny", "its address is denied");
-    if (to->host.is_address && (!to->has_address || !to->port))
-        return refusal(NULL, "an address is no name");
-    if (to->is_forward)
-        return to->has_address ? check_address(policy, to, NULL)
-                               : (struct verdict){ .allows = true };
+    const struct policy *ceiling = policy->ceiling;
+    if (ceiling && to->is_forward && !to->is_tenants)
+        return decide_alone(ceiling, to, request);
+    struct verdict own = decide_alone(policy, to, request);
+    if (!ceiling || !own.allows)
+        return own;
+    struct verdict top = ask_ceiling(ceiling, to, request);
+    if (!top.allows)
+        return top;
 
-    const struct entry *entry = find_entry(policy, &to->host, to->port),
-                       *guard = find_guard(policy, &to->host);
-    if (guard && entry && entry->rank < guard->rank)
-        entry = NULL;
-    bool has_subnet =
-        !guard && to->host.is_address && is_in(&policy->allowed_subnets, &to->address, 0);
-    if (!entry && !has_subnet)
-        return add_hint(refusal("allow", find_entry(policy, &to->host, 0)
-                                             ? "its port is not allowed"
-                                             : "its host is not allowed"),
-                        policy, to, &to->host);
-
-    struct verdict verdict = check_claim(policy, to);
-    if (verdict.allows && to->has_address)
-        verdict = check_address(policy, to, entry);
-    if (!verdict.allows)
-        return verdict;
-    verdict.key = entry ? entry->key : "subnets.allow";
-    return apply_rules(policy, to, request, verdict);
+    bool changes = own.rule && (own.rule->injections.len || own.rule->forward.port);
+    bool answers = own.rule && own.rule->response.status;
+    if (top.rule && (top.rule->response.status || !(changes || answers))) {
+        own.rule = top.rule;
+        own.key = CEILING;
+    } else if (changes && !may_change(ceiling, to, own.rule)) {
+        return refusal(own.key,
+                       "the operator's rules for this host leave no room to change a request");
+    }
+    own.has_rules |= top.has_rules;
+    own.reads_path |= top.reads_path;
+    own.needs_approval = (own.needs_approval || top.needs_approval) && !own.rule->response.status;
+    return own;
 }

@@ -11,6 +11,7 @@ struct destination {
     struct address address;
     bool is_own;         /* The address is one of this host's. */
     bool is_forward;     /* A rule's forwardURL names it, so it needs no entry. */
+    bool is_tenants;     /* That rule is a tenant's, so it does need one in the ceiling. */
     struct host claimed; /* By the SNI or the Host header. Empty until there is one. */
 };
 
@@ -18,6 +19,7 @@ struct verdict {
     bool allows;
     bool has_rules;  /* Its requests have to be read, so nothing may pass unread. */
     bool reads_path; /* A rule matches the path or puts it after its own: send it normalised. */
+    bool needs_approval;
     const struct rule *rule;
     const char *key;       /* The part of the policy that decided, or NULL. */
     const char *reason;    /* For a refusal. A guest may see it, so it names no address. */

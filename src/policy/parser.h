@@ -46,5 +46,9 @@ void rule_free(struct rule *rule);
 bool transform_parse(const struct parser *p, const struct node *node, const char *host,
                      struct rule *rule);
 
+/* An object of headers to set. */
+bool headers_parse(const struct parser *p, const struct node *node, const char *host,
+                   struct rule *rule);
+
 /* For the member of an object of headers. */
 bool header_name_check(const struct parser *p, const struct node *node);

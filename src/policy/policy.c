@@ -143,8 +143,10 @@ static bool parse_limits(const struct parser *p, const struct node *node)
     };
     for (size_t i = 0; i < ARRAY_LEN(numbers); i++) {
         struct node member = node_member(node, numbers[i].key);
+        uint64_t most = p->policy->ceiling ? *numbers[i].place : UINT64_MAX;
         if (!node_number(p, &member, 1, numbers[i].max, numbers[i].place))
             return false;
+        *numbers[i].place = MIN(*numbers[i].place, most);
     }
     return node_has_only(p, node, "connections requestsPerSecond bytes approvalSeconds");
 }
@@ -164,6 +166,9 @@ static bool parse_root(const struct parser *p, const struct node *root)
     if (version.json && json_integer_value(version.json) != FORMAT_VERSION)
         return node_refuse(p, &version, "must be %d: any other needs a later Cordon",
                            FORMAT_VERSION);
+    struct node ranges = node_member(root, "privateRanges");
+    if (policy->ceiling && ranges.json)
+        return node_refuse(p, &ranges, "is the operator's to give");
     return node_has_only(p, root, "version allow subnets privateRanges limits") &&
            parse_allow(p, &allow) && node_has_only(p, &subnets, "allow deny") &&
            parse_ranges(p, &subnets, "allow", &policy->allowed_subnets) &&
@@ -190,19 +195,49 @@ static int load_json(struct span text, json_t **out, struct error *err)
 
 int policy_parse(struct span text, struct policy **out, struct error *err)
 {
+    return policy_parse_under(text, span_of(""), out, err);
+}
+
+int policy_parse_under(struct span text, struct span ceiling, struct policy **out,
+                       struct error *err)
+{
     auto_policy struct policy *policy = calloc(1, sizeof(*policy));
     if (!policy)
         return fail(err, -ENOMEM, "out of memory");
-    policy->limits = default_limits;
-    int rc = load_json(text, &policy->json, err);
-    if (rc < 0)
+    int rc = ceiling.len ? policy_parse(ceiling, &policy->ceiling, err) : 0;
+    if (rc < 0 || (rc = load_json(text, &policy->json, err)) < 0)
         return rc;
+    policy->limits = policy->ceiling ? policy->ceiling->limits : default_limits;
+    if (policy->ceiling)
+        buf_add_span(&policy->sources, buf_span(&policy->ceiling->sources));
     bool is_valid = parse_root(&(struct parser){ policy, err }, &(struct node){ policy->json });
-    if (policy->strings.failed)
+    if (policy->strings.failed || policy->sources.failed)
         return fail(err, -ENOMEM, "out of memory");
     if (!is_valid)
         return -EINVAL;
     *out = take_pointer(&policy);
+    return 0;
+}
+
+static bool lists(const struct buf *subnets, const struct subnet *wanted, unsigned min_bits)
+{
+    buf_each(subnets, const struct subnet, subnet)
+        if (subnet->bits >= min_bits && subnet->bits <= wanted->bits &&
+            subnet_contains(subnet, &wanted->base))
+            return true;
+    return false;
+}
+
+int policy_check_subnets(const struct policy *policy, struct error *err)
+{
+    unsigned bits;
+    buf_each(&policy->allowed_subnets, const struct subnet, subnet)
+        if (address_special(&subnet->base, &bits) && subnet->bits >= bits &&
+            !lists(&policy->ceiling->allowed_subnets, subnet, bits))
+            return fail(err, -EINVAL,
+                        "subnets.allow has the range at %s, which is not public: only the operator "
+                        "can allow it",
+                        host_of_address(&subnet->base).text);
     return 0;
 }
 
@@ -223,6 +258,7 @@ void policy_free(struct policy *policy)
     for (size_t i = 0; i < ARRAY_LEN(arrays); i++)
         buf_free(arrays[i]);
     json_decref(policy->json);
+    policy_free(policy->ceiling);
     free(policy);
 }
 

@@ -9,6 +9,7 @@
 
 #define WEBSOCKET_METHOD "WEBSOCKET"
 #define POLICY_DENY_ALL "\"deny-all\""
+#define POLICY_ALLOW_ALL "\"allow-all\""
 
 enum {
     MAX_POLICY_BYTES = 256 * 1024,
@@ -31,7 +32,7 @@ struct source {
     const char *prefix; /* Goes before the value, and is no secret. */
     json_t *json, *command;
     uint64_t ttl_ms; /* Zero if it never changes. */
-    bool is_secret;
+    bool is_secret, is_tenants;
 };
 
 struct injection {
@@ -52,7 +53,7 @@ struct rule {
     struct matcher path;
     struct buf query, headers; /* Of struct pair_matcher. */
 
-    bool denies, needs_approval;
+    bool denies, needs_approval, is_tenants;
     struct buf injections;
     struct {
         unsigned status;    /* Zero if the rule has none. */
@@ -87,13 +88,22 @@ struct policy {
     json_t *json;
     struct buf entries; /* The most specific first. */
     struct buf allowed_subnets, denied_subnets, private_ranges;
-    struct buf sources;
+    struct buf sources;     /* The ceiling's come first. */
+    struct policy *ceiling; /* The operator's, if this is a tenant's. */
     struct limits limits;
     struct buf strings; /* Pointers to what the policy has to free. */
 };
 
 /* A wrong policy is refused whole with -EINVAL, and the message has the path of the key. */
 int policy_parse(struct span text, struct policy **out, struct error *err);
+
+/* A tenant's, which can only narrow `ceiling`. If that is empty, this is policy_parse(). */
+int policy_parse_under(struct span text, struct span ceiling, struct policy **out,
+                       struct error *err);
+
+/* -EINVAL if a tenant's lists a range that is not public, and that its ceiling does not. */
+int policy_check_subnets(const struct policy *policy, struct error *err);
+
 void policy_free(struct policy *policy);
 
 static inline void policy_drop(struct policy **policy)

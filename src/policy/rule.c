@@ -145,6 +145,7 @@ bool rule_parse(const struct parser *p, const struct node *node, const char *hos
                 response = node_member(node, "response"), forward = node_member(node, "forwardURL");
     rule->key = node_key(p, node);
     rule->json = node->json;
+    rule->is_tenants = p->policy->ceiling;
     if (!node_has_only(p, node, "match transform deny approval response forwardURL") ||
         !parse_match(p, &match, rule) || !node_flag(p, &deny, &rule->denies) ||
         !node_flag(p, &approval, &rule->needs_approval) || !parse_response(p, &response, rule) ||

@@ -74,7 +74,7 @@ static bool parse_source(const struct parser *p, const struct node *node, struct
     struct node prefix = node_member(node, "prefix"), ttl = node_member(node, "ttlSeconds"),
                 secret = node_member(node, "secret");
     source->text = json_string_value(node->json) ?: "";
-    if (json_object_get(node->json, "redacted"))
+    if (json_object_get(node->json, "redacted") || strcmp(source->text, "<redacted>") == 0)
         return node_refuse(p, node, "was left out when the policy was read back: put it in again");
     if (!json_is_string(node->json) && !json_is_object(node->json))
         return node_refuse(p, node, "must be a string, or an object like {\"env\": \"TOKEN\"}");
@@ -84,6 +84,10 @@ static bool parse_source(const struct parser *p, const struct node *node, struct
         return false;
 
     bool is_literal = source->kind == SOURCE_LITERAL;
+    source->is_tenants = p->policy->ceiling;
+    if (source->is_tenants && !is_literal)
+        return node_refuse(p, node,
+                           "must be a literal value: env, file and command are the operator's");
     source->prefix = json_string_value(prefix.json) ?: "";
     if (!http_is_value(span_of(source->prefix)) ||
         (is_literal && !http_is_value(span_of(source->text))))
@@ -139,19 +143,25 @@ static bool add_injection(const struct parser *p, const struct node *node, const
     return header_name_check(p, node) && add_source(p, node, host, &injection->source);
 }
 
+bool headers_parse(const struct parser *p, const struct node *node, const char *host,
+                   struct rule *rule)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach(node->json, name, value) {
+        if (!add_injection(p, &(struct node){ value, node, name }, host, rule))
+            return false;
+    }
+    return node_is(p, node, JSON_OBJECT);
+}
+
 bool transform_parse(const struct parser *p, const struct node *node, const char *host,
                      struct rule *rule)
 {
     for (size_t i = 0; i < json_array_size(node->json); i++) {
         struct node item = node_item(node, i), headers = node_member(&item, "headers");
-        if (!node_has_only(p, &item, "headers") || !node_is(p, &headers, JSON_OBJECT))
+        if (!node_has_only(p, &item, "headers") || !headers_parse(p, &headers, host, rule))
             return false;
-        const char *name;
-        json_t *value;
-        json_object_foreach(headers.json, name, value) {
-            if (!add_injection(p, &(struct node){ value, &headers, name }, host, rule))
-                return false;
-        }
     }
     return node_is(p, node, JSON_ARRAY);
 }

@@ -12,6 +12,7 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/sysinfo.h>
 
@@ -144,9 +145,13 @@ static int receive(int fd, struct exchange *exchange, uint64_t deadline_us, stru
     struct reader in = { exchange->answer.body };
     read_u8(&in, &exchange->failure);
     static const int codes[] = {
-        [FAILURE_BAD_DISK] = -EUCLEAN, [FAILURE_REFUSED] = -EPERM, [FAILURE_NO_GATEWAY] = -ENETDOWN
+        [FAILURE_BAD_DISK] = -EUCLEAN,    [FAILURE_REFUSED] = -EPERM,
+        [FAILURE_NO_GATEWAY] = -ENETDOWN, [FAILURE_NO_COMMAND] = -ECHILD,
+        [FAILURE_NO_INPUT] = -ENOSTR,     [FAILURE_BUSY] = -EUSERS,
     };
     int code = exchange->failure < ARRAY_LEN(codes) ? codes[exchange->failure] : 0;
+    if (code)
+        exchange->failure = FAILURE_OURS;
     return fail(err, code ?: -EREMOTE, "%.*s", SPAN_ARGS(in.rest));
 }
 
@@ -223,6 +228,12 @@ int machine_find(const struct places *places, const char *id, struct machine *ou
     machine.is_emulated = exchange.answer.body.len < 2 || !exchange.answer.body.data[1];
     *out = machine;
     return 0;
+}
+
+bool machine_is_alive(const struct places *places, const char *id)
+{
+    auto_close int fd = openat(places->run_fd, id, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? errno != ENOENT : flock(fd, LOCK_SH | LOCK_NB) < 0;
 }
 
 void machine_end(struct machine *machine, struct usage *usage)
@@ -305,5 +316,38 @@ int machine_publish(const struct machine *machine, uint32_t *host_port, uint32_t
     int rc = exchange_ask(&exchange, machine, ASK_PUBLISH, &body, err);
     if (rc == 0)
         read_u32(&(struct reader){ exchange.answer.body }, host_port);
+    return rc;
+}
+
+int machine_unpublish(const struct machine *machine, uint32_t guest_port, struct error *err)
+{
+    auto_exchange struct exchange exchange = NO_EXCHANGE;
+    auto_buf struct buf body = { 0 };
+    buf_add_u32(&body, guest_port);
+    return exchange_ask(&exchange, machine, ASK_UNPUBLISH, &body, err);
+}
+
+int machine_connect(const struct machine *machine, uint32_t guest_port, struct error *err)
+{
+    auto_exchange struct exchange exchange = NO_EXCHANGE;
+    auto_buf struct buf body = { 0 };
+    buf_add_u32(&body, guest_port);
+    return exchange_ask(&exchange, machine, ASK_CONNECT, &body, err) ?: take_fd(&exchange.fd);
+}
+
+int machine_feed(const struct machine *machine, const struct feed *feed, uint64_t *fed_bytes,
+                 struct error *err)
+{
+    auto_exchange struct exchange exchange = NO_EXCHANGE;
+    auto_buf struct buf body = { 0 };
+    buf_add_u32(&body, feed->id);
+    buf_add_u64(&body, feed->offset);
+    buf_add_u8(&body, feed->closes);
+    buf_add_span(&body, feed->bytes);
+    int rc = exchange_ask(&exchange, machine, ASK_FEED, &body, err);
+    struct reader in = { exchange.answer.body };
+    uint8_t is_taken;
+    if (rc == 0 && !(read_u8(&in, &is_taken) && read_u64(&in, fed_bytes) && is_taken))
+        return fail(err, -EAGAIN, "the command is not reading its input");
     return rc;
 }

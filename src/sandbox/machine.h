@@ -47,6 +47,9 @@ int machine_begin(const struct machine *machine, uint64_t lifetime_ms, uint64_t 
 int machine_find(const struct places *places, const char *id, struct machine *out,
                  struct error *err);
 
+/* Whether its supervisor still lives, even if that is stuck or ending. It never waits. */
+bool machine_is_alive(const struct places *places, const char *id);
+
 /* Ends one that this process launched, and waits until nothing of it is left. */
 void machine_end(struct machine *machine, struct usage *usage);
 
@@ -94,3 +97,12 @@ int machine_resize(const struct machine *machine, uint32_t id, struct terminal_s
 /* A `host_port` of zero becomes a free one. */
 int machine_publish(const struct machine *machine, uint32_t *host_port, uint32_t guest_port,
                     struct error *err);
+int machine_unpublish(const struct machine *machine, uint32_t guest_port, struct error *err);
+
+/* Returns a socket that leads to that port. -EPIPE if nothing listens there. */
+int machine_connect(const struct machine *machine, uint32_t guest_port, struct error *err);
+
+/* -EAGAIN, having given none, if it must wait. -ENOSTR if it takes none, -ECHILD if it has ended.
+ */
+int machine_feed(const struct machine *machine, const struct feed *feed, uint64_t *fed_bytes,
+                 struct error *err);

@@ -1,24 +1,13 @@
 #include "sandbox/network.h"
 
-#include "base/io.h"
 #include "base/locate.h"
-#include "base/seal.h"
 #include "base/time.h"
 #include "gateway/wire.h"
+#include "sandbox/sealed.h"
 #include "sandbox/secret.h"
+#include "store/boxes.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/random.h>
-#include <sys/stat.h>
-
-#define KEY_FILE "policy.key"
-#define LABEL "cdp1_"
-
-enum {
-    KEY_BYTES = 32
-};
 
 /* Only a command needs the environment, so only then does a supervisor hold it. */
 static int resolve_all(const struct policy *policy, const char *folder, struct buf *values,
@@ -37,18 +26,47 @@ static int resolve_all(const struct policy *policy, const char *folder, struct b
     return 0;
 }
 
-int network_prepare(const struct document *document, const char *sandbox, struct buf *request,
-                    struct error *err)
+int network_load_ceiling(const struct places *places, const char *tenant, struct document *out,
+                         struct error *err)
 {
+    auto_buf struct buf sealed = { 0 };
+    int rc = tenants_read_policy(places->store, tenant, &sealed, err);
+    if (rc == 0 && sealed.len && document_unseal(buf_span(&sealed), out, err) < 0)
+        return fail(err, -ENOKEY,
+                    "the policy of tenant %s cannot be read, so give it one again: %s", tenant,
+                    err->message);
+    buf_add_str(&out->text, out->text.len ? "" : POLICY_ALLOW_ALL);
+    return rc == 0 && out->text.failed ? fail(err, -ENOMEM, "out of memory") : rc;
+}
+
+/* Here, so that no way of starting a tenant's sandbox can leave it out. */
+static int find_ceiling(const struct places *places, const struct document *document,
+                        const char *sandbox, struct document *out, struct error *err)
+{
+    struct box box;
+    /* A gateway that lets nothing out has no use for the operator's secrets. */
+    if (!sandbox || span_is(document_text(document), POLICY_DENY_ALL))
+        return 0;
+    int rc = boxes_find_by_id(places->store, sandbox, &box, err);
+    return rc == -ENOENT ? 0 : rc ?: network_load_ceiling(places, box.tenant, out, err);
+}
+
+int network_prepare(const struct places *places, const struct document *document,
+                    const char *sandbox, struct buf *request, struct error *err)
+{
+    auto_document struct document ceiling = { 0 };
     auto_policy struct policy *policy = NULL;
     auto_buf struct buf values = { 0 };
     auto_buf struct buf environment = { 0 };
-    struct span folder = buf_span(&document->folder);
-    int rc = policy_parse(document_text(document), &policy, err)
-                 ?: resolve_all(policy, folder.data, &values, &environment, err);
-    if (rc < 0)
+    int rc = find_ceiling(places, document, sandbox, &ceiling, err);
+    struct span folder = buf_span(ceiling.text.len ? &ceiling.folder : &document->folder);
+    if (rc < 0 ||
+        (rc = policy_parse_under(document_text(document), buf_span(&ceiling.text), &policy, err)) <
+            0 ||
+        (rc = resolve_all(policy, folder.data, &values, &environment, err)) < 0)
         return rc;
     struct policy_order order = { document_text(document),
+                                  buf_span(&ceiling.text),
                                   span_of(""),
                                   span_of(""),
                                   span_is(span_of(setting("CORDON_PROXY_RESOLVES")), "1"),
@@ -76,63 +94,12 @@ int network_apply(const struct machine *machine, const struct buf *request, stru
     return exchange_ask(&exchange, machine, ASK_POLICY, request, err);
 }
 
-static int read_key(const struct places *places, bool creates, char key[KEY_BYTES],
-                    struct error *err)
+int network_impose(const struct places *places, const struct machine *machine,
+                   const struct document *policy, const char *sandbox, struct error *err)
 {
-    auto_close int fd = openat(places->home_fd, KEY_FILE,
-                               (creates ? O_RDWR | O_CREAT : O_RDONLY) | O_CLOEXEC, 0600);
-    struct stat info = { 0 };
-    int rc = fd < 0 || flock(fd, LOCK_EX) < 0 || fstat(fd, &info) < 0 ? -errno : 0;
-    if (rc == 0 && creates && info.st_size == 0) {
-        rc =
-            getentropy(key, KEY_BYTES) < 0 ? -errno : io_write(fd, (struct span){ key, KEY_BYTES });
-        if (rc == 0 && (fsync(fd) < 0 || fsync(places->home_fd) < 0))
-            rc = -errno;
-    } else if (rc == 0) {
-        rc = io_read(fd, key, KEY_BYTES, NEVER);
-    }
-    return rc < 0 ? fail_errno(err, rc == -EPIPE ? -ENODATA : rc, "cannot use %s/" KEY_FILE,
-                               places->home)
-                  : 0;
-}
-
-int network_seal(const struct places *places, const struct document *policy, struct buf *sealed,
-                 struct error *err)
-{
-    char key[KEY_BYTES];
-    if (!policy->text.len)
-        return 0;
-    int rc = read_key(places, true, key, err);
-    if (rc < 0)
-        return rc;
-    auto_buf struct buf folder = { 0 };
-    buf_add_field(&folder, buf_span(&policy->folder));
-    buf_add_str(sealed, LABEL);
-    if (!seal(sealed, (struct span){ key, sizeof(key) }, LABEL, buf_span(&folder),
-              buf_span(&policy->text)) ||
-        sealed->failed || folder.failed)
-        return fail(err, -EIO, "cannot encrypt the policy");
-    return 0;
-}
-
-static int open_sealed(const struct places *places, struct span sealed, struct document *out,
-                       struct error *err)
-{
-    char key[KEY_BYTES];
-    auto_buf struct buf plain = { 0 };
-    if (!span_starts(sealed, LABEL))
-        return fail(err, -EPROTO, "it needs a later Cordon");
-    int rc = read_key(places, false, key, err);
-    if (rc < 0)
-        return rc;
-    if (!unseal(&plain, (struct span){ key, sizeof(key) }, LABEL, span_skip(sealed, strlen(LABEL))))
-        return fail(err, -EBADMSG, "it was stored under another " KEY_FILE);
-    struct reader in = { buf_span(&plain) };
-    struct span folder = span_of("");
-    read_field(&in, &folder);
-    buf_add_span(&out->folder, folder);
-    buf_add_span(&out->text, in.rest);
-    return out->folder.failed || out->text.failed ? fail(err, -ENOMEM, "out of memory") : 0;
+    auto_buf struct buf request = { 0 };
+    return network_prepare(places, policy, sandbox, &request, err)
+               ?: network_apply(machine, &request, err);
 }
 
 int network_load(const struct places *places, const char *owner, bool is_snapshot,
@@ -140,7 +107,7 @@ int network_load(const struct places *places, const char *owner, bool is_snapsho
 {
     auto_buf struct buf sealed = { 0 };
     int rc = store_read_policy(places->store, owner, is_snapshot, &sealed, err);
-    if (rc < 0 || !sealed.len || open_sealed(places, buf_span(&sealed), out, err) == 0)
+    if (rc < 0 || !sealed.len || document_unseal(buf_span(&sealed), out, err) == 0)
         return rc;
     return fail(err, -ENOKEY, "the policy of %s cannot be read, so give it one again: %s", owner,
                 err->message);

@@ -6,19 +6,23 @@
 
 /*
  * Resolves the policy's references and the proxy's settings in this process, and makes the body of
- * an ASK_POLICY, which holds secrets. `sandbox` is NULL for a machine that is no sandbox's.
+ * an ASK_POLICY, which holds secrets. A tenant's sandbox gets its ceiling too. `sandbox`, and then
+ * `places`, may be NULL for a machine that is no sandbox's.
  */
-int network_prepare(const struct document *policy, const char *sandbox, struct buf *request,
-                    struct error *err);
+int network_prepare(const struct places *places, const struct document *policy, const char *sandbox,
+                    struct buf *request, struct error *err);
 
 /* Once this returns, the policy is in force. -EPERM if it is refused, or -ENETDOWN for no gateway.
  */
 int network_apply(const struct machine *machine, const struct buf *request, struct error *err);
 
-/* For the store, under a key that is in a file beside it. A document that is zero seals to nothing.
- */
-int network_seal(const struct places *places, const struct document *policy, struct buf *sealed,
-                 struct error *err);
+/* Both of those. It stores nothing. */
+int network_impose(const struct places *places, const struct machine *machine,
+                   const struct document *policy, const char *sandbox, struct error *err);
+
+/* The operator's policy for this tenant, or else one of public addresses only. */
+int network_load_ceiling(const struct places *places, const char *tenant, struct document *out,
+                         struct error *err);
 
 /* A sandbox's, or with `is_snapshot` that of the sandbox that a snapshot was taken of. */
 int network_load(const struct places *places, const char *owner, bool is_snapshot,

@@ -72,14 +72,16 @@ int network_log_add(int logs_fd, const struct log_name *name, uint32_t port,
     return rc;
 }
 
-static int read_file(int logs_fd, const char *name, void (*visit)(const json_t *entry, void *data),
-                     void *data, struct error *err)
+static int read_file(int logs_fd, const char *name, off_t max_bytes,
+                     void (*visit)(const json_t *entry, void *data), void *data, struct error *err)
 {
     auto_close int fd = openat(logs_fd, name, O_RDONLY | O_CLOEXEC);
     FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
     if (!file)
         return errno == ENOENT ? 0 : fail_errno(err, -errno, "cannot read the log %s", name);
     take_fd(&fd);
+    if (max_bytes && fseeko(file, -max_bytes, SEEK_END) < 0)
+        rewind(file);
     auto_free char *line = NULL;
     for (size_t size = 0; getline(&line, &size, file) > 0;) {
         json_auto_t *entry = json_loads(line, 0, NULL);
@@ -91,11 +93,11 @@ static int read_file(int logs_fd, const char *name, void (*visit)(const json_t *
     return rc;
 }
 
-int network_log_read(int logs_fd, const struct log_name *name,
+int network_log_read(int logs_fd, const struct log_name *name, off_t max_bytes,
                      void (*visit)(const json_t *entry, void *data), void *data, struct error *err)
 {
-    return read_file(logs_fd, older(name).text, visit, data, err)
-               ?: read_file(logs_fd, name->text, visit, data, err);
+    return read_file(logs_fd, older(name).text, max_bytes, visit, data, err)
+               ?: read_file(logs_fd, name->text, max_bytes, visit, data, err);
 }
 
 void network_log_remove(int logs_fd, const struct log_name *name)

@@ -20,8 +20,11 @@ extern const char *const log_keys[LOG_FIELD_COUNT];
 int network_log_add(int logs_fd, const struct log_name *name, uint32_t port,
                     const struct span fields[LOG_FIELD_COUNT]);
 
-/* Oldest first. A log that does not exist is empty, and a line that a crash cut is left out. */
-int network_log_read(int logs_fd, const struct log_name *name,
+/*
+ * Oldest first. A log that does not exist is empty, and a line that was cut is left out. Unless
+ * `max_bytes` is zero, it reads only that much at the end of each file.
+ */
+int network_log_read(int logs_fd, const struct log_name *name, off_t max_bytes,
                      void (*visit)(const json_t *entry, void *data), void *data, struct error *err);
 
 void network_log_remove(int logs_fd, const struct log_name *name);

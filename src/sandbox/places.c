@@ -48,7 +48,8 @@ static int open_folder(int parent_fd, const char *parent, const char *name, int 
 
 int places_open(struct places *places, struct error *err)
 {
-    *places = (struct places){ NULL, NULL, NULL, NULL, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1 };
+    *places =
+        (struct places){ NULL, NULL, NULL, NULL, NULL, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1 };
     auto_free char *home = NULL;
     auto_free char *cache = NULL;
     auto_free char *store = NULL;

@@ -12,6 +12,8 @@ struct places {
     char *home, *cache; /* Absolute. */
     /* If set, it hears of a long wait for a lock, and of a reset that a maximum age forced. */
     void (*on_notice)(const char *text);
+    /* If set, it hears of a child that now supervises a sandbox, and is its to collect. */
+    void (*on_let_go)(pid_t pid);
     int home_fd;
     int disks_fd, snapshots_fd;
     int pins_fd; /* The images that rows name, so that emptying the cache costs no sandbox. */

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "guest/wire.h"
+#include "store/sandboxes.h"
 
 /* In a machine's folder. */
 #define MACHINE_SOCKET "socket"
@@ -23,7 +24,11 @@ enum {
     FAILURE_BAD_DISK = 1,
     /* For a policy: the old one stays, or there is no network for either. */
     FAILURE_REFUSED,
-    FAILURE_NO_GATEWAY
+    FAILURE_NO_GATEWAY,
+    /* For a command: there is none such, it takes no input, or 64 are running. */
+    FAILURE_NO_COMMAND,
+    FAILURE_NO_INPUT,
+    FAILURE_BUSY
 };
 
 /*
@@ -42,7 +47,7 @@ enum supervisor_fd {
 enum ask {
     ASK_BOOT = 1, /* struct boot, and only on the lease */
     ASK_BEGIN,    /* u64 lifetime and idle timeout in ms, u8 keeps running. It wakes a warm one */
-    ASK_START,    /* u8 detached, u64 timeout in ms, struct start. Then INPUT and END may follow */
+    ASK_START, /* u8 enum start_flag, u64 timeout in ms, struct start. INPUT and END may follow */
     ASK_INPUT,
     ASK_END,
     ASK_ATTACH,   /* u32 id, u8 follows */
@@ -54,7 +59,17 @@ enum ask {
     ASK_FREEZE,   /* After DONE the disk is still. END gets a second DONE if it has stayed so */
     ASK_STOP,     /* DONE comes once the disk is free */
     ASK_POLICY,   /* Fields for the sandbox's name, the folder and the environment, and an order */
+    ASK_DESCRIBE, /* u32 id, or 0 for all, and u8 waits for its end. Answers: DETAILS for each */
+    ASK_FEED,     /* struct feed. DONE has u8 taken, which it is unless it must wait, and u64 fed */
+    ASK_CONNECT,  /* u32 guest port. After DONE, the socket is that connection */
+    ASK_UNPUBLISH, /* u32 guest port */
     ASK_TYPE_END
+};
+
+enum start_flag {
+    START_DETACHED = 1 << 0,
+    START_FED = 1 << 1,     /* Its input comes by ASK_FEED. */
+    START_SURVIVES = 1 << 2 /* If its starter leaves, it goes on as a detached one. */
 };
 
 enum answer {
@@ -67,7 +82,8 @@ enum answer {
     ANSWER_CUT,     /* u64 bytes of output that are missing here */
     ANSWER_EXIT,    /* u8 enum ending, u8 exit code or signal */
     ANSWER_COMMAND, /* u32 id, u8 running, u8 ending, u8 its value, u64 start in ms, arguments */
-    ANSWER_HELD     /* The id of an approval, at any time after a START */
+    ANSWER_HELD,    /* The id of an approval, at any time after a START */
+    ANSWER_DETAILS
 };
 
 struct boot {
@@ -94,18 +110,51 @@ static inline bool boot_decode(struct reader *in, struct boot *out)
            read_u8(in, &out->is_warm) && reader_done(in);
 }
 
-/* The VMM's, as the host's kernel counts them, so a guest cannot understate either. */
-struct usage {
-    uint64_t cpu_ms, peak_memory_bytes;
-};
-
 static inline void usage_encode(struct buf *out, const struct usage *usage)
 {
     buf_add_u64(out, usage->cpu_ms);
     buf_add_u64(out, usage->peak_memory_bytes);
+    buf_add_u64(out, usage->ingress_bytes);
+    buf_add_u64(out, usage->egress_bytes);
 }
 
 static inline bool usage_decode(struct reader *in, struct usage *out)
 {
-    return read_u64(in, &out->cpu_ms) && read_u64(in, &out->peak_memory_bytes);
+    return read_u64(in, &out->cpu_ms) && read_u64(in, &out->peak_memory_bytes) &&
+           read_u64(in, &out->ingress_bytes) && read_u64(in, &out->egress_bytes);
+}
+
+#define FEED_AT_END UINT64_MAX
+
+/* What comes before the end of the input so far is skipped, so it is safe to send twice. */
+struct feed {
+    uint32_t id;
+    uint64_t offset;
+    uint8_t closes;
+    struct span bytes;
+};
+
+struct details {
+    uint32_t id;
+    uint8_t ending, value;
+    uint64_t started_ms, ended_ms; /* The second is zero while it runs. */
+    struct span folder, arguments; /* Cut, if they are very long. */
+};
+
+static inline void details_encode(struct buf *out, const struct details *details)
+{
+    buf_add_u32(out, details->id);
+    buf_add_u8(out, details->ending);
+    buf_add_u8(out, details->value);
+    buf_add_u64(out, details->started_ms);
+    buf_add_u64(out, details->ended_ms);
+    buf_add_field(out, details->folder);
+    buf_add_field(out, details->arguments);
+}
+
+static inline bool details_decode(struct reader *in, struct details *out)
+{
+    return read_u32(in, &out->id) && read_u8(in, &out->ending) && read_u8(in, &out->value) &&
+           read_u64(in, &out->started_ms) && read_u64(in, &out->ended_ms) &&
+           read_field(in, &out->folder) && read_field(in, &out->arguments);
 }

@@ -5,6 +5,7 @@
 #include "sandbox/host.h"
 #include "sandbox/network.h"
 #include "sandbox/network_log.h"
+#include "sandbox/sealed.h"
 #include "sandbox/snapshot_files.h"
 #include "sandbox/sparse.h"
 
@@ -81,6 +82,8 @@ static int hand_over(const struct places *places, const struct sandbox_record *r
                  ?: machine_begin(machine, lifetime_ms, record->idle_ms, true, err);
     if (rc == 0) {
         close_fd(&machine->lease_fd);
+        if (places->on_let_go)
+            places->on_let_go(machine->pid);
         machine->pid = 0;
     }
     return rc;
@@ -91,7 +94,7 @@ static int add_row(const struct places *places, const struct sandbox_record *rec
 {
     auto_buf struct buf sealed = { 0 };
     auto_close int pin_fd = image_pin(places, record->image, err);
-    int rc = pin_fd < 0 ? pin_fd : network_seal(places, policy, &sealed, err);
+    int rc = pin_fd < 0 ? pin_fd : document_seal(policy, &sealed, err);
     return rc ?: sandboxes_add(places->store, record, buf_span(&sealed), err);
 }
 
@@ -100,7 +103,7 @@ int sandbox_create(const struct places *places, struct sandbox_record *record,
 {
     auto_close int lock_fd = lock_unused(places, record->name, err);
     auto_buf struct buf network = { 0 };
-    int rc = lock_fd < 0 ? lock_fd : network_prepare(policy, record->name, &network, err);
+    int rc = lock_fd < 0 ? lock_fd : network_prepare(places, policy, record->name, &network, err);
     if (rc < 0)
         return rc;
     struct claim disk = NO_CLAIM;
@@ -120,7 +123,7 @@ int sandbox_adopt(const struct places *places, struct sandbox_record *record,
 {
     auto_close int lock_fd = lock_unused(places, record->name, err);
     auto_buf struct buf network = { 0 };
-    int rc = lock_fd < 0 ? lock_fd : network_prepare(policy, record->name, &network, err);
+    int rc = lock_fd < 0 ? lock_fd : network_prepare(places, policy, record->name, &network, err);
     if (rc < 0 || (rc = network_apply(machine, &network, err)) < 0)
         return rc;
     COPY_TEXT(record->disk, machine->id);
@@ -192,7 +195,7 @@ static int start(const struct places *places, const struct sandbox_record *recor
     auto_document struct document policy = { 0 };
     auto_buf struct buf network = { 0 };
     int rc = network_load(places, record->name, false, &policy, err)
-                 ?: network_prepare(&policy, record->name, &network, err);
+                 ?: network_prepare(places, &policy, record->name, &network, err);
     if (rc < 0)
         return rc;
     rc = disk_claim(places, record->disk, &disk, err);
@@ -271,12 +274,12 @@ int sandbox_set_policy(const struct places *places, const char *name, const stru
     auto_machine struct machine machine = NO_MACHINE;
     auto_buf struct buf sealed = { 0 };
     auto_buf struct buf network = { 0 };
-    int rc = lock_fd < 0 ? lock_fd : network_seal(places, policy, &sealed, err);
+    int rc = lock_fd < 0 ? lock_fd : document_seal(policy, &sealed, err);
     if (rc < 0)
         return rc;
     struct error trouble;
     int live = machine_find(places, record.disk, &machine, &trouble);
-    if (live == 0 && (rc = network_prepare(policy, name, &network, err)) < 0)
+    if (live == 0 && (rc = network_prepare(places, policy, name, &network, err)) < 0)
         return rc;
     if (live == 0 && (live = network_apply(&machine, &network, &trouble)) == -EPERM)
         return fail(err, live, "%s", trouble.message);
@@ -288,6 +291,27 @@ int sandbox_set_policy(const struct places *places, const char *name, const stru
     return fail(err, live,
                 "the policy is stored, but may not hold until the sandbox is stopped: %s",
                 trouble.message);
+}
+
+int sandbox_renew_policy(const struct places *places, const char *name, struct error *err)
+{
+    struct sandbox_record record;
+    auto_close int lock_fd = lock_existing(places, name, &record, err);
+    auto_machine struct machine machine = NO_MACHINE;
+    auto_document struct document policy = { 0 };
+    int rc = lock_fd < 0 ? lock_fd : machine_find(places, record.disk, &machine, err);
+    if (rc == 0)
+        rc = network_load(places, name, false, &policy, err)
+                 ?: network_impose(places, &machine, &policy, name, err);
+    if (rc == 0 || rc == -ESRCH || rc == -ENETDOWN || lock_fd == -ENOENT)
+        return 0;
+    struct error trouble;
+    bool is_cut_off = lock_fd >= 0 && network_impose(places, &machine, &(struct document){ 0 },
+                                                     name, &trouble) == 0;
+    return fail(err, rc, "sandbox %s %s: %s", name,
+                is_cut_off ? "has no network until its next start or policy"
+                           : "may keep the old policy until it is stopped",
+                err->message);
 }
 
 int sandbox_reset(const struct places *places, const char *name, const char *snapshot,

@@ -28,6 +28,9 @@ int sandbox_find_running(const struct places *places, const char *name, struct m
 int sandbox_set_policy(const struct places *places, const char *name, const struct document *policy,
                        struct error *err);
 
+/* Applies its policy again, if it is running, under its ceiling as that is now. */
+int sandbox_renew_policy(const struct places *places, const char *name, struct error *err);
+
 int sandbox_stop(const struct places *places, const char *name, struct error *err);
 int sandbox_remove(const struct places *places, const char *name, bool keeps_snapshots,
                    struct error *err);

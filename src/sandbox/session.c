@@ -84,15 +84,22 @@ static int follow(struct exchange *exchange, struct session *session, struct fee
     return rc;
 }
 
+int session_open(struct exchange *exchange, const struct machine *machine,
+                 const struct start *start, uint8_t flags, uint64_t timeout_ms, struct error *err)
+{
+    auto_buf struct buf body = { 0 };
+    buf_add_u8(&body, flags);
+    buf_add_u64(&body, timeout_ms);
+    start_encode(&body, start);
+    return exchange_open(exchange, machine, ASK_START, &body, err);
+}
+
 int session_run(const struct machine *machine, struct session *session, struct error *err)
 {
     auto_exchange struct exchange exchange = NO_EXCHANGE;
-    auto_buf struct buf body = { 0 };
-    buf_add_u8(&body, session->is_detached);
-    buf_add_u64(&body, session->timeout_ms);
-    start_encode(&body, &session->start);
     session->failure = FAILURE_OURS;
-    int rc = exchange_open(&exchange, machine, ASK_START, &body, err);
+    int rc = session_open(&exchange, machine, &session->start,
+                          session->is_detached ? START_DETACHED : 0, session->timeout_ms, err);
     if (rc < 0)
         return rc;
     struct feeder feeder = { session->input_fd, exchange.fd, .turn = PTHREAD_MUTEX_INITIALIZER };

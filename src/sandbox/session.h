@@ -24,6 +24,10 @@ struct session {
 
 int session_run(const struct machine *machine, struct session *session, struct error *err);
 
+/* Only asks for the start, for a caller that reads the answers itself. */
+int session_open(struct exchange *exchange, const struct machine *machine,
+                 const struct start *start, uint8_t flags, uint64_t timeout_ms, struct error *err);
+
 /* The output so far of the command with the session's id, and with `follows` up to its end. */
 int session_replay(const struct machine *machine, struct session *session, bool follows,
                    struct error *err);

@@ -288,6 +288,7 @@ const struct cordon_call_info *cordon_call_info(cordon_call *call)
         .replayed = call->replayed,
         .resolution = call->resolution,
         .deadline_us = call->run->deadline_us,
+        .line = call->line,
     };
     if (call->interruption) {
         info->interruption_id = call->interruption_id;

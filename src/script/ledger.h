@@ -45,6 +45,7 @@ struct cordon_call {
     cordon_run *run;
     const struct function *function;
     bool replayed, handed_out;
+    uint32_t line;
     uint64_t finished_at_us;
     uint32_t covered_interruption; /* The one that waited when the resumed token was issued. */
     bool named_by_resolution;

@@ -35,7 +35,7 @@ static uint32_t *place_of(struct cordon_limits *limits, const struct limit *limi
     return (uint32_t *)(void *)((char *)limits + limit->offset);
 }
 
-static uint32_t value_of(const struct cordon_limits *limits, const struct limit *limit)
+uint32_t limit_value(const struct cordon_limits *limits, const struct limit *limit)
 {
     return *place_of((struct cordon_limits *)limits, limit);
 }
@@ -48,7 +48,7 @@ static int out_of_range(const struct limit *limit, struct error *err)
 int limits_check(const struct cordon_limits *limits, struct error *err)
 {
     for (size_t i = 0; i < LIMIT_COUNT; i++)
-        if (value_of(limits, &limit_table[i]) > limit_table[i].max)
+        if (limit_value(limits, &limit_table[i]) > limit_table[i].max)
             return out_of_range(&limit_table[i], err);
     return is_unset(limits->reserved) ? 0 : fail(err, -EINVAL, "a reserved limit is set");
 }
@@ -56,9 +56,9 @@ int limits_check(const struct cordon_limits *limits, struct error *err)
 void limits_fill(struct cordon_limits *limits, const struct cordon_limits *fallback)
 {
     for (size_t i = 0; i < LIMIT_COUNT; i++)
-        if (!value_of(limits, &limit_table[i]))
+        if (!limit_value(limits, &limit_table[i]))
             *place_of(limits, &limit_table[i]) =
-                fallback ? value_of(fallback, &limit_table[i]) : limit_table[i].standard;
+                fallback ? limit_value(fallback, &limit_table[i]) : limit_table[i].standard;
 }
 
 uint32_t limits_stack_bytes(const struct cordon_limits *limits)
@@ -75,7 +75,7 @@ void limits_encode(struct buf *out, const struct cordon_limits *limits)
 {
     buf_add_u8(out, LIMIT_COUNT);
     for (size_t i = 0; i < LIMIT_COUNT; i++)
-        buf_add_u32(out, value_of(limits, &limit_table[i]));
+        buf_add_u32(out, limit_value(limits, &limit_table[i]));
 }
 
 bool limits_decode(struct reader *in, struct cordon_limits *limits)
@@ -86,7 +86,7 @@ bool limits_decode(struct reader *in, struct cordon_limits *limits)
     *limits = (struct cordon_limits){ 0 };
     for (size_t i = 0; i < count; i++)
         if (!read_u32(in, place_of(limits, &limit_table[i])) ||
-            value_of(limits, &limit_table[i]) > limit_table[i].max)
+            limit_value(limits, &limit_table[i]) > limit_table[i].max)
             return false;
     return true;
 }

@@ -17,6 +17,8 @@ struct limit {
 
 extern const struct limit limit_table[LIMIT_COUNT];
 
+uint32_t limit_value(const struct cordon_limits *limits, const struct limit *limit);
+
 int limits_check(const struct cordon_limits *limits, struct error *err);
 
 /* Gives each limit that is zero its value in `fallback`, or its default if that is NULL. */

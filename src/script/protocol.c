@@ -139,9 +139,10 @@ static void add_call(cordon_run *run, const struct record *request)
 static bool on_call(cordon_run *run, struct reader *in)
 {
     struct record request = { .type = RECORD_CALL };
+    uint32_t line = 0;
     if (!read_u8(in, &request.kind) || !read_field(in, &request.text[TEXT_NAME]) ||
-        !read_field(in, &request.text[TEXT_ARGUMENTS]) || !reader_done(in) ||
-        !is_request(run, &request))
+        !read_field(in, &request.text[TEXT_ARGUMENTS]) ||
+        !(reader_done(in) || read_u32(in, &line)) || !reader_done(in) || !is_request(run, &request))
         return false;
 
     run->calls_seen++;
@@ -156,8 +157,11 @@ static bool on_call(cordon_run *run, struct reader *in)
         run_diverge(run, "made a call with another function or other arguments");
     else
         run->replay_at++;
+    if (run->phase == RUN_ENDED)
+        return true;
 
-    if (request.kind != CALL_ASYNC && run->phase != RUN_ENDED)
+    ledger_call(&run->ledger, run->calls_seen)->line = line;
+    if (request.kind != CALL_ASYNC)
         run->phase = RUN_BLOCKED;
     return true;
 }

@@ -3,13 +3,13 @@
 #include "base/json.h"
 #include "script/run.h"
 
-static const char *const call_statuses[] = {
+const char *const call_statuses[] = {
     [CORDON_CALL_PENDING] = "pending",         [CORDON_CALL_FULFILLED] = "fulfilled",
     [CORDON_CALL_REJECTED] = "rejected",       [CORDON_CALL_DENIED] = "denied",
     [CORDON_CALL_INTERRUPTED] = "interrupted", [CORDON_CALL_CANCELLED] = "cancelled",
 };
 
-static const char *const interruption_kinds[] = {
+const char *const interruption_kinds[] = {
     [CORDON_INTERRUPTION_HOST] = "host",
     [CORDON_INTERRUPTION_APPROVAL] = "approval",
     [CORDON_INTERRUPTION_UNKNOWN_OUTCOME] = "unknown-outcome",

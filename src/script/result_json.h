@@ -4,6 +4,9 @@
 #include "base/buf.h"
 #include "cordon.h"
 
+/* The names of enum cordon_call_status and of enum cordon_interruption_kind. */
+extern const char *const call_statuses[], *const interruption_kinds[];
+
 /* How values go in: buf_add_span() as they are, or json_add_string() for a reader to take singly.
  */
 typedef void value_writer(struct buf *out, struct span json);

@@ -1,7 +1,6 @@
 #include "store/database.h"
 
 #include <errno.h>
-#include <stdarg.h>
 
 int database_fail(struct cordon_store *store, struct error *err)
 {
@@ -15,25 +14,32 @@ int database_exec(struct cordon_store *store, const char *sql, struct error *err
                                                                        : database_fail(store, err);
 }
 
-sqlite3_stmt *database_prepare(struct cordon_store *store, const char *sql, const char *types, ...)
+sqlite3_stmt *database_prepare_list(struct cordon_store *store, const char *sql, const char *types,
+                                    va_list args)
 {
     auto_statement sqlite3_stmt *statement = NULL;
     int rc = sqlite3_prepare_v2(store->db, sql, -1, &statement, NULL);
-
-    va_list args;
-    va_start(args, types);
     for (int i = 0; rc == SQLITE_OK && types[i]; i++) {
         if (types[i] == 'i') {
             rc = sqlite3_bind_int64(statement, i + 1, va_arg(args, int64_t));
             continue;
         }
         struct span span = va_arg(args, struct span);
+        span.data = span.data ?: "";
         rc = types[i] == 'b'
                  ? sqlite3_bind_blob64(statement, i + 1, span.data, span.len, NULL)
                  : sqlite3_bind_text64(statement, i + 1, span.data, span.len, NULL, SQLITE_UTF8);
     }
-    va_end(args);
     return rc == SQLITE_OK ? take_pointer(&statement) : NULL;
+}
+
+sqlite3_stmt *database_prepare(struct cordon_store *store, const char *sql, const char *types, ...)
+{
+    va_list args;
+    va_start(args, types);
+    sqlite3_stmt *statement = database_prepare_list(store, sql, types, args);
+    va_end(args);
+    return statement;
 }
 
 int database_step(struct cordon_store *store, sqlite3_stmt *statement, struct error *err)
@@ -49,6 +55,11 @@ int database_run(struct cordon_store *store, sqlite3_stmt *statement, struct err
     return rc;
 }
 
+uint64_t database_number(sqlite3_stmt *statement, int column)
+{
+    return (uint64_t)sqlite3_column_int64(statement, column);
+}
+
 struct span database_column(sqlite3_stmt *statement, int column)
 {
     const char *data = sqlite3_column_blob(statement, column);
@@ -56,10 +67,12 @@ struct span database_column(sqlite3_stmt *statement, int column)
                 : span_of("");
 }
 
-int database_transact(struct cordon_store *store,
-                      int (*work)(struct cordon_store *store, void *data, struct error *err),
-                      void *data, struct error *err)
+int store_transact(struct cordon_store *store,
+                   int (*work)(struct cordon_store *store, void *data, struct error *err),
+                   void *data, struct error *err)
 {
+    if (!sqlite3_get_autocommit(store->db))
+        return work(store, data, err);
     int rc = database_exec(store, "BEGIN IMMEDIATE", err);
     if (rc == 0)
         rc = work(store, data, err);

@@ -4,10 +4,15 @@
 #include "store/store.h"
 
 #include <sqlite3.h>
+#include <stdarg.h>
 
 enum {
-    HANDLE_KEY_BYTES = 32
+    HANDLE_KEY_BYTES = 32,
+    SCHEMA_VERSION = 4
 };
+
+/* Migration n takes a store from version n to n + 1. A released one never changes. */
+extern const char *const migrations[SCHEMA_VERSION];
 
 struct cordon_store {
     pid_t owner;
@@ -34,6 +39,8 @@ int database_exec(struct cordon_store *store, const char *sql, struct error *err
  * blob or as text, which must outlive the statement, and i takes an int64_t. NULL on failure.
  */
 sqlite3_stmt *database_prepare(struct cordon_store *store, const char *sql, const char *types, ...);
+sqlite3_stmt *database_prepare_list(struct cordon_store *store, const char *sql, const char *types,
+                                    va_list values);
 
 /* Returns 1 for a row, 0 at the end, or an error, also for a NULL statement. */
 int database_step(struct cordon_store *store, sqlite3_stmt *statement, struct error *err);
@@ -41,9 +48,8 @@ int database_step(struct cordon_store *store, sqlite3_stmt *statement, struct er
 /* Steps it once, and frees it. */
 int database_run(struct cordon_store *store, sqlite3_stmt *statement, struct error *err);
 
-struct span database_column(sqlite3_stmt *statement, int column);
+/* Prepares it and runs it. */
+#define database_do(store, err, ...) database_run(store, database_prepare(store, __VA_ARGS__), err)
 
-/* Runs `work` in a write transaction, and commits it only if `work` succeeds. */
-int database_transact(struct cordon_store *store,
-                      int (*work)(struct cordon_store *store, void *data, struct error *err),
-                      void *data, struct error *err);
+uint64_t database_number(sqlite3_stmt *statement, int column);
+struct span database_column(sqlite3_stmt *statement, int column);

@@ -3,8 +3,19 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+
 int home_find(char **path, struct error *err);
 int home_find_cache(char **path, struct error *err);
 
 /* The store's file in that home. */
 int home_find_store(char **path, struct error *err);
+
+#define HOME_KEY_FILE "policy.key"
+
+enum {
+    HOME_KEY_BYTES = 32
+};
+
+/* The key to the secrets that the store holds. It is in a file, so no copy of the store has it. */
+int home_read_key(bool creates, char key[HOME_KEY_BYTES], struct error *err);

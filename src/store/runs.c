@@ -99,7 +99,7 @@ static int append_part(struct cordon_store *store, void *data, struct error *err
 int runs_append(struct cordon_store *store, const struct run_row *row, uint32_t part,
                 struct span bytes, struct error *err)
 {
-    return database_transact(store, append_part, &(struct append){ row, part, bytes }, err);
+    return store_transact(store, append_part, &(struct append){ row, part, bytes }, err);
 }
 
 int runs_list(struct cordon_store *store,
@@ -128,6 +128,11 @@ int runs_list(struct cordon_store *store,
     return rc;
 }
 
+int runs_remove(struct cordon_store *store, struct span id, struct error *err)
+{
+    return database_do(store, err, "DELETE FROM runs WHERE id = ?", "b", id);
+}
+
 struct prune {
     int64_t now_ms;
     int count;
@@ -145,9 +150,7 @@ static int prune_expired(struct cordon_store *store, void *data, struct error *e
     while ((rc = database_step(store, expired, err)) > 0) {
         if (is_claimed(lock_fd, database_column(expired, 0)))
             continue;
-        auto_statement sqlite3_stmt *removal = database_prepare(
-            store, "DELETE FROM runs WHERE id = ?", "b", database_column(expired, 0));
-        if ((rc = database_step(store, removal, err)) < 0)
+        if ((rc = runs_remove(store, database_column(expired, 0), err)) < 0)
             break;
         prune->count++;
     }
@@ -157,6 +160,6 @@ static int prune_expired(struct cordon_store *store, void *data, struct error *e
 int runs_prune(struct cordon_store *store, uint64_t now_ms, struct error *err)
 {
     struct prune prune = { as_integer(now_ms), 0 };
-    int rc = database_transact(store, prune_expired, &prune, err);
+    int rc = store_transact(store, prune_expired, &prune, err);
     return rc < 0 ? rc : prune.count;
 }

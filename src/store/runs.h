@@ -32,3 +32,5 @@ int runs_list(struct cordon_store *store,
 
 /* Returns how many expired runs it deleted. */
 int runs_prune(struct cordon_store *store, uint64_t now_ms, struct error *err);
+
+int runs_remove(struct cordon_store *store, struct span id, struct error *err);

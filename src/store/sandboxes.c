@@ -1,32 +1,9 @@
 #include "store/sandboxes.h"
 
 #include "base/time.h"
-#include "store/database.h"
+#include "store/records.h"
 
 #include <errno.h>
-#include <stdio.h>
-
-/* A field of a record, which has the name of its column. */
-struct column {
-    const char *name;
-    size_t offset;
-    size_t text_size; /* Zero for a number. */
-};
-
-#define TEXT(type, field)                                                                          \
-    {                                                                                              \
-#field, offsetof(struct type, field), sizeof(((struct type *)NULL)->field)                 \
-    }
-#define NUMBER(type, field)                                                                        \
-    {                                                                                              \
-#field, offsetof(struct type, field), 0                                                    \
-    }
-
-struct table {
-    const char *name;
-    size_t record_size;
-    struct column columns[20];
-};
 
 static const struct table sandboxes = {
     "sandboxes",
@@ -48,83 +25,19 @@ static const struct table snapshots = {
     { TEXT(snapshot_record, id), TEXT(snapshot_record, sandbox), TEXT(snapshot_record, image),
       TEXT(snapshot_record, image_name), NUMBER(snapshot_record, disk_bytes),
       NUMBER(snapshot_record, stored_bytes), NUMBER(snapshot_record, created_ms),
-      NUMBER(snapshot_record, expires_ms) }
+      NUMBER(snapshot_record, expires_ms), TEXT(snapshot_record, tenant),
+      TEXT(snapshot_record, session) }
 };
-
-static void add_column_names(struct buf *sql, const struct table *table, const char *prefix)
-{
-    for (const struct column *column = table->columns; column->name; column++)
-        buf_printf(sql, "%s%s%s", column == table->columns ? "" : ",", prefix, column->name);
-}
-
-/* Empty text is stored as NULL, which is what a reference to nothing has to be. */
-static int insert(struct cordon_store *store, const struct table *table, const void *record,
-                  struct error *err)
-{
-    auto_buf struct buf sql = { 0 };
-    buf_printf(&sql, "INSERT INTO %s (", table->name);
-    add_column_names(&sql, table, "");
-    buf_add_str(&sql, ") VALUES (");
-    add_column_names(&sql, table, ":");
-    buf_add_str(&sql, ")");
-    auto_statement sqlite3_stmt *row = sql.failed ? NULL : database_prepare(store, sql.data, "");
-    for (int i = 0; row && table->columns[i].name; i++) {
-        const char *field = (const char *)record + table->columns[i].offset;
-        if (!table->columns[i].text_size)
-            sqlite3_bind_int64(row, i + 1, *(const int64_t *)(const void *)field);
-        else if (field[0])
-            sqlite3_bind_text(row, i + 1, field, -1, NULL);
-    }
-    return database_step(store, row, err);
-}
-
-static int select_rows(struct cordon_store *store, const struct table *table, const char *condition,
-                       const char *key, struct buf *out, struct error *err)
-{
-    auto_buf struct buf sql = { 0 };
-    buf_add_str(&sql, "SELECT ");
-    add_column_names(&sql, table, "");
-    buf_printf(&sql, " FROM %s WHERE %s ORDER BY rowid", table->name, key ? condition : "true");
-    auto_statement sqlite3_stmt *row =
-        sql.failed ? NULL : database_prepare(store, sql.data, key ? "t" : "", span_of(key));
-    int rc;
-    while ((rc = database_step(store, row, err)) == 1) {
-        char *record = buf_reserve(out, table->record_size);
-        if (!record)
-            return fail(err, -ENOMEM, "out of memory");
-        for (int i = 0; table->columns[i].name; i++) {
-            const struct column *column = &table->columns[i];
-            if (column->text_size)
-                snprintf(record + column->offset, column->text_size, "%.*s",
-                         SPAN_ARGS(database_column(row, i)));
-            else
-                *(int64_t *)(void *)(record + column->offset) = sqlite3_column_int64(row, i);
-        }
-        buf_commit(out, table->record_size);
-    }
-    return rc;
-}
-
-static int select_one(struct cordon_store *store, const struct table *table, const char *condition,
-                      const char *key, void *out, struct error *err)
-{
-    auto_buf struct buf rows = { 0 };
-    int rc = select_rows(store, table, condition, key, &rows, err);
-    if (rc < 0 || !rows.len)
-        return rc ?: -ENOENT;
-    memcpy(out, rows.data, table->record_size);
-    return 0;
-}
 
 int sandboxes_list(struct cordon_store *store, struct buf *out, struct error *err)
 {
-    return select_rows(store, &sandboxes, NULL, NULL, out, err);
+    return records_select(store, &sandboxes, out, err, "ORDER BY rowid", "");
 }
 
 int sandboxes_find(struct cordon_store *store, const char *name, struct sandbox_record *out,
                    struct error *err)
 {
-    int rc = select_one(store, &sandboxes, "name = ?", name, out, err);
+    int rc = records_find(store, &sandboxes, "name", span_of(name), out, err);
     return rc == -ENOENT ? fail(err, rc, "there is no sandbox \"%.100s\"", name) : rc;
 }
 
@@ -141,7 +54,7 @@ static int change_policy(struct cordon_store *store, void *data, struct error *e
         "UPDATE snapshots SET policy = nullif(?, x'') WHERE sandbox = ?",
     };
     const struct policy_change *change = data;
-    int rc = change->added ? insert(store, &sandboxes, change->added, err) : 0;
+    int rc = change->added ? records_insert(store, &sandboxes, change->added, err) : 0;
     for (size_t i = 0; rc == 0 && i < ARRAY_LEN(updates); i++)
         rc = database_run(
             store, database_prepare(store, updates[i], "bt", change->policy, span_of(change->name)),
@@ -152,14 +65,14 @@ static int change_policy(struct cordon_store *store, void *data, struct error *e
 int sandboxes_add(struct cordon_store *store, const struct sandbox_record *record,
                   struct span policy, struct error *err)
 {
-    return database_transact(store, change_policy,
-                             &(struct policy_change){ record->name, policy, record }, err);
+    return store_transact(store, change_policy,
+                          &(struct policy_change){ record->name, policy, record }, err);
 }
 
 int sandboxes_set_policy(struct cordon_store *store, const char *name, struct span policy,
                          struct error *err)
 {
-    return database_transact(store, change_policy, &(struct policy_change){ name, policy }, err);
+    return store_transact(store, change_policy, &(struct policy_change){ name, policy }, err);
 }
 
 int store_read_policy(struct cordon_store *store, const char *owner, bool is_snapshot,
@@ -191,6 +104,18 @@ int sandboxes_reset(struct cordon_store *store, const struct sandbox_record *rec
         err);
 }
 
+int sandboxes_update(struct cordon_store *store, const struct sandbox_record *record,
+                     struct error *err)
+{
+    return database_do(
+        store, err,
+        "UPDATE sandboxes SET vcpus = ?, memory_bytes = ?, lifetime_ms = ?,"
+        " origin = nullif(?, ''), keep_snapshots = ?, snapshot_ttl_ms = ? WHERE name = ?",
+        "iiitiit", record->vcpus, record->memory_bytes, record->lifetime_ms,
+        span_of(record->origin), record->keep_snapshots, record->snapshot_ttl_ms,
+        span_of(record->name));
+}
+
 /* Its supervisor replaces this reason, unless that is killed. */
 int sandboxes_note_start(struct cordon_store *store, const char *disk, struct error *err)
 {
@@ -200,16 +125,19 @@ int sandboxes_note_start(struct cordon_store *store, const char *disk, struct er
     return database_run(store, database_prepare(store, note, "it", wall_ms(), span_of(disk)), err);
 }
 
-int sandboxes_note_stop(struct cordon_store *store, const char *disk, uint64_t cpu_ms,
-                        uint64_t peak_memory_bytes, const char *reason, struct error *err)
+int sandboxes_note_stop(struct cordon_store *store, const char *disk, const struct usage *usage,
+                        const char *reason, struct error *err)
 {
-    return database_run(
-        store,
-        database_prepare(store,
-                         "UPDATE sandboxes SET cpu_ms = cpu_ms + ?, stop_reason = ?,"
-                         " peak_memory_bytes = max(peak_memory_bytes, ?) WHERE disk = ?",
-                         "itit", cpu_ms, span_of(reason), peak_memory_bytes, span_of(disk)),
-        err);
+    const char *sandbox = "UPDATE sandboxes SET cpu_ms = cpu_ms + ?, stop_reason = ?,"
+                          " peak_memory_bytes = max(peak_memory_bytes, ?) WHERE disk = ?";
+    const char *session = "UPDATE sessions SET stopped_ms = ?, stop_reason = ?, cpu_ms = ?,"
+                          " ingress_bytes = ?, egress_bytes = ? WHERE stopped_ms = 0"
+                          " AND box = (SELECT name FROM sandboxes WHERE disk = ?)";
+    return database_do(store, err, sandbox, "itit", usage->cpu_ms, span_of(reason),
+                       usage->peak_memory_bytes, span_of(disk))
+               ?: database_do(store, err, session, "itiiit", wall_ms(), span_of(reason),
+                              usage->cpu_ms, usage->ingress_bytes, usage->egress_bytes,
+                              span_of(disk));
 }
 
 struct removal {
@@ -231,20 +159,31 @@ static int remove_sandbox(struct cordon_store *store, void *data, struct error *
 int sandboxes_remove(struct cordon_store *store, const char *name, bool keeps_snapshots,
                      struct error *err)
 {
-    return database_transact(store, remove_sandbox,
-                             &(struct removal){ span_of(name), keeps_snapshots }, err);
+    return store_transact(store, remove_sandbox,
+                          &(struct removal){ span_of(name), keeps_snapshots }, err);
 }
 
 int snapshots_list(struct cordon_store *store, const char *sandbox, struct buf *out,
                    struct error *err)
 {
-    return select_rows(store, &snapshots, "sandbox = ?", sandbox, out, err);
+    return records_select(store, &snapshots, out, err, "WHERE ?1 IN ('', sandbox) ORDER BY rowid",
+                          "t", span_of(sandbox));
+}
+
+int snapshots_list_page(struct cordon_store *store, const char *tenant, const char *box,
+                        struct page page, struct buf *out, struct error *err)
+{
+    return records_select_page(
+        store, &snapshots,
+        "tenant = ?1 AND ?2 IN ('', sandbox) AND expires_ms > strftime('%s') * 1000",
+        (struct span[4]){ span_of(tenant), span_of(box) }, CURSOR_OF_TIME("created_ms"), page, out,
+        err);
 }
 
 int snapshots_find(struct cordon_store *store, const char *id, struct snapshot_record *out,
                    struct error *err)
 {
-    int rc = select_one(store, &snapshots, "id = ?", id, out, err);
+    int rc = records_find(store, &snapshots, "id", span_of(id), out, err);
     return rc == -ENOENT ? fail(err, rc, "there is no snapshot \"%.100s\": it may have expired", id)
                          : rc;
 }
@@ -259,9 +198,11 @@ static int add_snapshot(struct cordon_store *store, void *data, struct error *er
     const struct addition *addition = data;
     const char *expire = "UPDATE snapshots SET expires_ms = 0 WHERE id IN (SELECT id FROM snapshots"
                          " WHERE sandbox = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)";
-    const char *inherit = "UPDATE snapshots SET policy ="
-                          " (SELECT policy FROM sandboxes WHERE name = sandbox) WHERE id = ?";
-    int rc = insert(store, &snapshots, addition->record, err)
+    const char *inherit =
+        "UPDATE snapshots SET policy ="
+        " (SELECT policy FROM sandboxes WHERE name = sandbox), (tenant, session) ="
+        " (SELECT tenant, session FROM boxes WHERE boxes.id = sandbox) WHERE id = ?";
+    int rc = records_insert(store, &snapshots, addition->record, err)
                  ?: database_run(
                         store, database_prepare(store, inherit, "t", span_of(addition->record->id)),
                         err);
@@ -275,7 +216,7 @@ static int add_snapshot(struct cordon_store *store, void *data, struct error *er
 int snapshots_add(struct cordon_store *store, const struct snapshot_record *record, uint64_t keep,
                   struct error *err)
 {
-    return database_transact(store, add_snapshot, &(struct addition){ record, keep }, err);
+    return store_transact(store, add_snapshot, &(struct addition){ record, keep }, err);
 }
 
 int snapshots_remove(struct cordon_store *store, const char *id, struct error *err)
@@ -285,7 +226,7 @@ int snapshots_remove(struct cordon_store *store, const char *id, struct error *e
     int rc = snapshots_find(store, id, &snapshot, err);
     if (rc < 0)
         return rc;
-    if (select_one(store, &sandboxes, "origin = ?", id, &user, err) == 0)
+    if (records_find(store, &sandboxes, "origin", span_of(id), &user, err) == 0)
         return fail(err, -EBUSY, "sandbox %s came from snapshot %s: reset or remove it first",
                     user.name, id);
     const char *remove = "DELETE FROM snapshots WHERE id = ?";

@@ -5,6 +5,7 @@
 
 enum {
     ID_SIZE = 16 + 1,
+    OBJECT_ID_SIZE = 4 + 24 + 1, /* Such as "key_" and hex digits. */
     NAME_SIZE = 63 + 1,
     DIGEST_SIZE = 64 + 1
 };
@@ -22,12 +23,19 @@ struct sandbox_record {
     uint64_t cpu_ms, peak_memory_bytes; /* Of the starts that have ended. */
 };
 
+/* As the host counts them, so a guest can understate none. The first two are the VMM's. */
+struct usage {
+    uint64_t cpu_ms, peak_memory_bytes;
+    uint64_t ingress_bytes, egress_bytes;
+};
+
 struct snapshot_record {
     char id[ID_SIZE];
     char sandbox[NAME_SIZE]; /* Empty once that has been removed. */
     char image[DIGEST_SIZE], image_name[NAME_SIZE];
     uint64_t disk_bytes, stored_bytes;
     uint64_t created_ms, expires_ms;
+    char tenant[NAME_SIZE], session[OBJECT_ID_SIZE]; /* The store sets these, for a server's. */
 };
 
 /* Lists are arrays in a buffer, oldest first. A lookup returns -ENOENT, with a message. */
@@ -47,15 +55,24 @@ int store_read_policy(struct cordon_store *store, const char *owner, bool is_sna
 /* Stores what a reset changes: the disk, the image, the origin and the time. */
 int sandboxes_reset(struct cordon_store *store, const struct sandbox_record *record,
                     struct error *err);
+
+/* Stores what holds from its next start: its size, lifetime, origin and how it keeps snapshots. */
+int sandboxes_update(struct cordon_store *store, const struct sandbox_record *record,
+                     struct error *err);
+
 int sandboxes_note_start(struct cordon_store *store, const char *disk, struct error *err);
-int sandboxes_note_stop(struct cordon_store *store, const char *disk, uint64_t cpu_ms,
-                        uint64_t peak_memory_bytes, const char *reason, struct error *err);
+int sandboxes_note_stop(struct cordon_store *store, const char *disk, const struct usage *usage,
+                        const char *reason, struct error *err);
 int sandboxes_remove(struct cordon_store *store, const char *name, bool keeps_snapshots,
                      struct error *err);
 
 /* Those of one sandbox, or with NULL all. */
 int snapshots_list(struct cordon_store *store, const char *sandbox, struct buf *out,
                    struct error *err);
+
+/* A tenant's that have not expired, of one box if that is not NULL. */
+int snapshots_list_page(struct cordon_store *store, const char *tenant, const char *box,
+                        struct page page, struct buf *out, struct error *err);
 int snapshots_find(struct cordon_store *store, const char *id, struct snapshot_record *out,
                    struct error *err);
 

@@ -12,42 +12,6 @@ enum {
     RETRY_MS = 5
 };
 
-/* Migration n takes a store from version n to n + 1. A released one never changes. */
-static const char *const migrations[] = {
-    "CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT;"
-    "CREATE TABLE runs (id BLOB PRIMARY KEY, file_name TEXT NOT NULL, state TEXT NOT NULL,"
-    "  pauses INTEGER NOT NULL, updated_ms INTEGER NOT NULL, expires_ms INTEGER NOT NULL) STRICT;"
-    "CREATE TABLE ledger (run_id BLOB NOT NULL REFERENCES runs ON DELETE CASCADE,"
-    "  part INTEGER NOT NULL, bytes BLOB NOT NULL, PRIMARY KEY (run_id, part)) STRICT;",
-
-    "CREATE TABLE sandboxes (name TEXT PRIMARY KEY NOT NULL, disk TEXT NOT NULL UNIQUE,"
-    "  image TEXT NOT NULL, image_name TEXT NOT NULL, origin TEXT REFERENCES snapshots,"
-    "  stop_reason TEXT, vcpus INTEGER NOT NULL, memory_bytes INTEGER NOT NULL,"
-    "  disk_bytes INTEGER NOT NULL, lifetime_ms INTEGER NOT NULL, idle_ms INTEGER NOT NULL,"
-    "  max_age_ms INTEGER NOT NULL, keep_snapshots INTEGER NOT NULL,"
-    "  snapshot_ttl_ms INTEGER NOT NULL, created_ms INTEGER NOT NULL, reset_ms INTEGER NOT NULL,"
-    "  booted_ms INTEGER NOT NULL, cpu_ms INTEGER NOT NULL,"
-    "  peak_memory_bytes INTEGER NOT NULL) STRICT;"
-    "CREATE TABLE snapshots (id TEXT PRIMARY KEY NOT NULL,"
-    "  sandbox TEXT REFERENCES sandboxes ON DELETE SET NULL, image TEXT NOT NULL,"
-    "  image_name TEXT NOT NULL, disk_bytes INTEGER NOT NULL, stored_bytes INTEGER NOT NULL,"
-    "  created_ms INTEGER NOT NULL, expires_ms INTEGER NOT NULL) STRICT;"
-    "CREATE INDEX sandboxes_by_image ON sandboxes (image);"
-    "CREATE INDEX sandboxes_by_origin ON sandboxes (origin);"
-    "CREATE INDEX snapshots_by_sandbox ON snapshots (sandbox);"
-    "CREATE INDEX snapshots_by_image ON snapshots (image);"
-    "CREATE INDEX snapshots_by_expiry ON snapshots (expires_ms);",
-
-    "ALTER TABLE sandboxes ADD COLUMN policy BLOB;"
-    "ALTER TABLE snapshots ADD COLUMN policy BLOB;"
-    "CREATE TABLE approvals (id TEXT PRIMARY KEY NOT NULL, kind TEXT NOT NULL,"
-    "  state TEXT NOT NULL, created_ms INTEGER NOT NULL, expires_ms INTEGER NOT NULL,"
-    "  decided_ms INTEGER, decided_by TEXT, note TEXT, machine TEXT, sandbox TEXT,"
-    "  action TEXT NOT NULL, target TEXT, headers BLOB, body BLOB) STRICT;"
-    "CREATE INDEX approvals_by_machine ON approvals (machine, state);"
-    "CREATE INDEX approvals_by_expiry ON approvals (expires_ms);",
-};
-
 /* Returns the schema's version, which is 0 for an empty file. */
 static int read_version(struct cordon_store *store, struct error *err)
 {
@@ -64,7 +28,7 @@ static int read_version(struct cordon_store *store, struct error *err)
         return 0;
     if (id != APPLICATION_ID || version < 1)
         return fail(err, -EPROTO, "%s is a database, but not a Cordon store", store->path);
-    if (version > (int)ARRAY_LEN(migrations))
+    if (version > SCHEMA_VERSION)
         return fail(err, -EPROTO, "store %s has version %d, and needs a later Cordon", store->path,
                     version);
     return version;
@@ -74,7 +38,7 @@ static int migrate(struct cordon_store *store, void *data, struct error *err)
 {
     /* Again, now that no other process can be migrating. */
     int rc = read_version(store, err);
-    for (size_t next = (size_t)rc; rc >= 0 && next < ARRAY_LEN(migrations); next++)
+    for (size_t next = (size_t)rc; rc >= 0 && next < SCHEMA_VERSION; next++)
         rc = database_exec(store, migrations[next], err);
     if (rc < 0)
         return rc;
@@ -89,8 +53,8 @@ static int migrate(struct cordon_store *store, void *data, struct error *err)
         return rc;
 
     char sql[96];
-    snprintf(sql, sizeof(sql), "PRAGMA application_id = %d; PRAGMA user_version = %zu",
-             APPLICATION_ID, ARRAY_LEN(migrations));
+    snprintf(sql, sizeof(sql), "PRAGMA application_id = %d; PRAGMA user_version = %d",
+             APPLICATION_ID, SCHEMA_VERSION);
     return database_exec(store, sql, err);
 }
 
@@ -140,8 +104,8 @@ static int connect_to(struct cordon_store *store, const char *path, struct error
     /* The version first, so that a file that is not ours stays untouched. */
     int version = read_version(store, err);
     int rc = version < 0 ? version : configure(store, err);
-    if (rc == 0 && version < (int)ARRAY_LEN(migrations))
-        rc = database_transact(store, migrate, NULL, err);
+    if (rc == 0 && version < SCHEMA_VERSION)
+        rc = store_transact(store, migrate, NULL, err);
     return rc < 0 ? rc : read_handle_key(store, err);
 }
 

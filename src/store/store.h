@@ -12,3 +12,15 @@ void store_close(struct cordon_store *store);
 
 /* The secret that authenticates this store's handles. */
 struct span store_handle_key(const struct cordon_store *store);
+
+/* Runs `work` in a write transaction, or in the one that is open. It commits only on success. */
+int store_transact(struct cordon_store *store,
+                   int (*work)(struct cordon_store *store, void *data, struct error *err),
+                   void *data, struct error *err);
+
+/* A part of a list: those that come after the one with this cursor, or from the start. */
+struct page {
+    struct span after;
+    uint64_t limit;
+    bool is_ascending; /* Where a list has the choice. */
+};

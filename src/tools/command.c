@@ -29,13 +29,17 @@ enum {
     SOURCE_COUNT
 };
 
-/* The first two are ours to set, and the rest are not a tool's business. */
-static const char *const withheld_variables[] = { "CORDON_IDEMPOTENCY_KEY=", "CORDON_RESOLUTION=",
-                                                  "CORDON_SECRET=", "CORDON_PREVIOUS_SECRETS=" };
+/* The last two are not a tool's business, and the rest are ours to set. */
+static const char *const withheld_variables[] = {
+    "CORDON_IDEMPOTENCY_KEY=",  "CORDON_RESOLUTION=", "CORDON_TENANT=",          "CORDON_HTTP=",
+    "CORDON_MAX_OUTPUT_BYTES=", "CORDON_SECRET=",     "CORDON_PREVIOUS_SECRETS="
+};
 
 struct command {
     LIST_ENTRY(command) link;
-    cordon_call *call;
+    const struct commands *owner;
+    const cordon_run *run;
+    cordon_call *call; /* NULL once it has been cancelled. */
     size_t max_output_bytes;
     pid_t pid; /* Unreaped, so that it also names the group. Zero if there is no process. */
     int fds[SOURCE_COUNT];
@@ -96,6 +100,19 @@ static bool was_killed(int status)
     return number == SIGKILL || number == SIGTERM || number == SIGINT || number == SIGHUP;
 }
 
+static bool is_lost(const struct cordon_call_info *call, int status)
+{
+    const struct tool *tool = call->function_data;
+    return !(call->flags & CORDON_IDEMPOTENT) &&
+           (was_killed(status) || (tool->endpoint && WEXITSTATUS(status) == EXIT_OUTCOME_UNKNOWN));
+}
+
+static void tell_owner(const struct commands *commands, cordon_call *call)
+{
+    if (commands->on_answered)
+        commands->on_answered(call);
+}
+
 static void answer_failure(struct command *command, int status, struct span output)
 {
     json_t *printed = json_loadb(output.data, output.len, JSON_REJECT_DUPLICATES, NULL);
@@ -113,7 +130,7 @@ static void answer_failure(struct command *command, int status, struct span outp
         buf_add_str(&cause, said[i].len ? ": " : "");
         text_add_clean(&cause, said[i]);
     }
-    if (was_killed(status) && !(cordon_call_info(command->call)->flags & CORDON_IDEMPOTENT))
+    if (is_lost(cordon_call_info(command->call), status))
         cordon_call_lost(command->call, cause.data);
     else
         cordon_call_fail(command->call, &(struct cordon_failure){ .cause = cause.data,
@@ -139,12 +156,21 @@ static void answer(struct command *command)
         cordon_call_interrupt(command->call, json, output.len);
     else
         answer_failure(command, status, output);
+    tell_owner(command->owner, command->call);
     command_free(command);
 }
 
 static void on_ready(evutil_socket_t fd, short what, void *data)
 {
     struct command *command = data;
+    if (!command->call && what & EV_TIMEOUT) {
+        kill(-command->pid, SIGKILL);
+        return;
+    }
+    if (!command->call) {
+        command_free(command);
+        return;
+    }
     if (fd != command->fds[EXIT]) {
         read_some(command, fd == command->fds[OUTPUT] ? OUTPUT : ERRORS);
         if (overflows(command))
@@ -161,11 +187,18 @@ static void on_ready(evutil_socket_t fd, short what, void *data)
 }
 
 /* Returns an array of pointers, some of them into `ours`. */
-static struct buf environment_for(const struct cordon_call_info *call, struct buf *ours)
+static struct buf environment_for(const struct cordon_call_info *call, const char *tenant,
+                                  struct buf *ours)
 {
+    const struct tool *tool = call->function_data;
     buf_printf(ours, "CORDON_IDEMPOTENCY_KEY=%s%c", call->idempotency_key, '\0');
     if (call->resolution)
         buf_printf(ours, "CORDON_RESOLUTION=%s%c", call->resolution, '\0');
+    if (tenant)
+        buf_printf(ours, "CORDON_TENANT=%s%c", tenant, '\0');
+    if (tool->endpoint)
+        buf_printf(ours, "CORDON_HTTP=%s%cCORDON_MAX_OUTPUT_BYTES=%zu%c", tool->endpoint, '\0',
+                   call->max_output_bytes, '\0');
 
     struct buf list = { .failed = ours->failed };
     for (char *entry = ours->data; !list.failed && entry < ours->data + ours->len;
@@ -213,10 +246,10 @@ static int open_pipe(int *ours, int *theirs)
     return fcntl(*ours, F_SETFL, O_NONBLOCK);
 }
 
-static int spawn(struct command *command, const struct cordon_call_info *call)
+static int spawn(struct command *command, const struct cordon_call_info *call, const char *tenant)
 {
     auto_buf struct buf variables = { 0 };
-    auto_buf struct buf environment = environment_for(call, &variables);
+    auto_buf struct buf environment = environment_for(call, tenant, &variables);
     if (environment.failed)
         return -ENOMEM;
 
@@ -247,17 +280,19 @@ static int spawn(struct command *command, const struct cordon_call_info *call)
     return (command->fds[EXIT] = pidfd_open(pid, 0)) < 0 ? -errno : 0;
 }
 
-void commands_start(struct commands *commands, cordon_call *call)
+void commands_start(struct commands *commands, cordon_call *call, const char *tenant)
 {
     const struct cordon_call_info *info = cordon_call_info(call);
     struct command *command = malloc(sizeof(*command));
     int rc = -ENOMEM;
     if (command) {
-        *command = (struct command){ .call = call,
+        *command = (struct command){ .owner = commands,
+                                     .run = info->run,
+                                     .call = call,
                                      .max_output_bytes = info->max_output_bytes,
                                      .fds = { -1, -1, -1 } };
         LIST_INSERT_HEAD(&commands->running, command, link);
-        rc = spawn(command, info);
+        rc = spawn(command, info, tenant);
     }
     for (size_t i = 0; rc == 0 && i < SOURCE_COUNT; i++) {
         command->events[i] =
@@ -273,6 +308,21 @@ void commands_start(struct commands *commands, cordon_call *call)
     if (command)
         command_free(command);
     cordon_call_fail(call, &(struct cordon_failure){ .cause = err.message });
+    tell_owner(commands, call);
+}
+
+void commands_cancel(struct commands *commands, const cordon_run *run)
+{
+    struct command *command;
+    LIST_FOREACH(command, &commands->running, link) {
+        if (!command->call || command->run != run)
+            continue;
+        command->call = NULL;
+        kill(-command->pid, SIGTERM);
+        event_del(command->events[OUTPUT]);
+        event_del(command->events[ERRORS]);
+        event_add(command->events[EXIT], &(struct timeval){ GRACE_MS / 1000 });
+    }
 }
 
 void commands_stop(struct commands *commands)

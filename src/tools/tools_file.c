@@ -3,7 +3,9 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/locate.h"
 #include "base/text.h"
+#include "tools/endpoint.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -77,8 +79,12 @@ static bool is_program(int folder_fd, const char *path)
 /* Now, so that a typing error shows before any call is made or any approval is spent on it. */
 static int find_program(const struct parser *p, struct tool *tool)
 {
+    if (tool->endpoint)
+        return locate_helper(tool->argv[0], &tool->program, p->err) < 0
+                   ? refuse(p, "%s", p->err->message)
+                   : 0;
     if (!tool->argv)
-        return refuse(p, "\"%s\" has no \"command\"", p->keys[1]);
+        return refuse(p, "\"%s\" has no \"command\" and no \"url\"", p->keys[1]);
     const char *name = tool->argv[0];
     auto_buf struct buf path = { 0 };
     if (strchr(name, '/')) {
@@ -119,11 +125,44 @@ static int parse_command(const struct parser *p, json_t *command, struct tool *t
     return 0;
 }
 
+static int parse_tenants(const struct parser *p, json_t *list, struct tool *tool)
+{
+    bool is_valid = json_is_array(list);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        is_valid &= json_is_string(json_array_get(list, i));
+    tool->tenants = list;
+    return is_valid ? 0 : refuse(p, "\"tenants\" of \"%s\" must be a list of names", p->keys[1]);
+}
+
+static int parse_endpoint(const struct parser *p, json_t *settings, struct tool *tool)
+{
+    auto_with(endpoint_free) struct endpoint endpoint = { 0 };
+    if (!json_object_get(settings, "url"))
+        return json_object_get(settings, "headers") || json_object_get(settings, "timeoutSeconds")
+                   ? refuse(p,
+                            "\"headers\" and \"timeoutSeconds\" of \"%s\" go only with a \"url\"",
+                            p->keys[1])
+                   : 0;
+    if (tool->argv)
+        return refuse(p, "\"%s\" has both a \"command\" and a \"url\"", p->keys[1]);
+    if (endpoint_read(settings, &endpoint, p->err) < 0)
+        return refuse(p, "in \"%s\": %s", p->keys[1], p->err->message);
+    if (!(tool->endpoint = json_dumps(settings, JSON_COMPACT)) ||
+        !(tool->argv = calloc(2, sizeof(*tool->argv))))
+        return fail(p->err, -ENOMEM, "out of memory");
+    tool->argv[0] = "cordon-http";
+    return 0;
+}
+
 static int parse_setting(const struct parser *p, json_t *value, struct cordon_function *function)
 {
     const char *key = p->keys[2];
     if (strcmp(key, "command") == 0)
         return parse_command(p, value, function->data);
+    if (strcmp(key, "tenants") == 0)
+        return parse_tenants(p, value, function->data);
+    if (text_among(span_of(key), "url headers timeoutSeconds"))
+        return 0;
     if (strcmp(key, "description") == 0)
         return json_is_string(value)
                    ? 0
@@ -138,7 +177,7 @@ static int parse_setting(const struct parser *p, json_t *value, struct cordon_fu
     }
     return refuse(p,
                   "unknown key \"%.100s\" in \"%s\"; a tool has command, approval, idempotent, "
-                  "sync and description",
+                  "sync, description, tenants, url, headers and timeoutSeconds",
                   key, function->name);
 }
 
@@ -155,7 +194,7 @@ static int parse_tool(struct parser *p, json_t *settings, struct cordon_function
     struct cordon_error error;
     if (cordon_functions_check(function, 1, &error) < 0)
         return refuse(p, "%s", error.message);
-    return 0;
+    return parse_endpoint(p, settings, function->data);
 }
 
 static int parse_tools(struct parser *p, json_t *by_name, struct tools *tools)
@@ -225,11 +264,26 @@ int tools_load(struct tools *tools, const char *path, struct error *err)
     return tools_parse(tools, path, buf_span(&text), err);
 }
 
+struct buf tools_for_tenant(const struct tools *tools, const char *tenant)
+{
+    struct buf functions = { 0 };
+    for (size_t i = 0; i < tools->count; i++) {
+        const json_t *list = tools->items[i].tenants;
+        bool is_offered = !list;
+        for (size_t j = 0; j < json_array_size(list); j++)
+            is_offered |= strcmp(json_string_value(json_array_get(list, j)), tenant) == 0;
+        if (is_offered)
+            buf_add(&functions, &tools->functions[i], sizeof(tools->functions[i]));
+    }
+    return functions;
+}
+
 void tools_free(struct tools *tools)
 {
     for (size_t i = 0; i < tools->count; i++) {
         free(tools->items[i].program);
         free(tools->items[i].argv);
+        free(tools->items[i].endpoint);
     }
     free(tools->items);
     free(tools->functions);

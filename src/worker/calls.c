@@ -61,10 +61,13 @@ static void call_send(struct call *call, enum wire_call_kind kind)
     auto_value JSValue arguments = take_value(&call->arguments);
     auto_text struct span name = text_of(call->name);
     auto_text struct span json = text_of(arguments);
+    uint32_t line = failure_line(call->error);
     struct buf *out = channel_begin(MSG_CALL);
     buf_add_u8(out, (uint8_t)kind);
     buf_add_field(out, name);
     buf_add_field(out, json);
+    if (line)
+        buf_add_u32(out, line);
     channel_end();
     buf_add(&sent, &call, sizeof(struct call *));
     require_memory(!sent.failed);

@@ -79,18 +79,28 @@ static bool take_last_number(struct span *text, uint32_t *number)
     return true;
 }
 
-static bool add_frame(struct buf *out, struct span line)
-{
-    if (!span_starts(line, "    at "))
-        return false;
-    bool named = line.data[line.len - 1] == ')';
-    line.len -= named;
+struct frame {
+    struct span start; /* Up to the end of its file's name. */
     struct position at;
-    if (!take_last_number(&line, &at.column) || !take_last_number(&line, &at.line) ||
-        !compile_locate(line, &at))
-        return false;
-    buf_printf(out, "\n%.*s:%u:%u%s", SPAN_ARGS(line), at.line, at.column, named ? ")" : "");
-    return true;
+    bool is_named;
+};
+
+/* Takes lines off a stack, up to one that is in the user's own files. */
+static bool next_frame(struct span *stack, struct frame *out)
+{
+    for (struct span line; stack->len;) {
+        span_cut(stack, '\n', &line);
+        if (!span_starts(line, "    at "))
+            continue;
+        out->is_named = line.data[line.len - 1] == ')';
+        line.len -= out->is_named;
+        if (take_last_number(&line, &out->at.column) && take_last_number(&line, &out->at.line) &&
+            compile_locate(line, &out->at)) {
+            out->start = line;
+            return true;
+        }
+    }
+    return false;
 }
 
 void failure_add_frames(struct buf *out, JSValueConst error)
@@ -98,12 +108,19 @@ void failure_add_frames(struct buf *out, JSValueConst error)
     auto_buf struct buf stack = { 0 };
     property_add_text(&stack, error, "stack");
     struct span rest = buf_span(&stack);
-    for (unsigned count = 0; rest.len && count < MAX_FRAMES;) {
-        const char *end = memchr(rest.data, '\n', rest.len);
-        size_t len = end ? (size_t)(end - rest.data) : rest.len;
-        count += add_frame(out, (struct span){ rest.data, len });
-        rest = span_skip(rest, MIN(len + 1, rest.len));
-    }
+    struct frame frame;
+    for (unsigned count = 0; count < MAX_FRAMES && next_frame(&rest, &frame); count++)
+        buf_printf(out, "\n%.*s:%u:%u%s", SPAN_ARGS(frame.start), frame.at.line, frame.at.column,
+                   frame.is_named ? ")" : "");
+}
+
+uint32_t failure_line(JSValueConst error)
+{
+    auto_buf struct buf stack = { 0 };
+    property_add_text(&stack, error, "stack");
+    struct span rest = buf_span(&stack);
+    struct frame frame;
+    return next_frame(&rest, &frame) ? frame.at.line : 0;
 }
 
 /* Details that cannot cross are left out: the error itself matters more. */

@@ -16,6 +16,9 @@ JSValue failure_throw_serialization(const char *format, ...) __attribute__((form
 /* Adds "\n    at …" for each frame of the error that is in the user's own files. */
 void failure_add_frames(struct buf *out, JSValueConst error);
 
+/* The line of the first such frame, or zero. */
+uint32_t failure_line(JSValueConst error);
+
 /* These send MSG_THROW and exit. */
 _Noreturn void failure_report(JSValueConst thrown);
 _Noreturn void failure_report_as(enum throw_reason reason, JSValueConst thrown);

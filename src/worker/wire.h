@@ -9,7 +9,7 @@
 #include <endian.h>
 
 enum {
-    WIRE_VERSION = 2,
+    WIRE_VERSION = 3,
     /* The zygote's control socket, and in a worker its own socket. */
     WIRE_FD = 3,
 };
@@ -60,7 +60,7 @@ enum message_type {
     MSG_TIMER,  /* moment: fire the earliest timer */
 
     MSG_HELLO, /* u8 jail step, u32 errno */
-    MSG_CALL,  /* u8 kind, name field, arguments field (empty: they were too large) */
+    MSG_CALL,  /* u8 kind, name field, arguments field (empty: too large), u32 line if known */
     MSG_LOG,   /* u8 level, text field */
     /* u64 µs: when the earliest older timer is due, and the shortest delay set in this turn. */
     MSG_IDLE,

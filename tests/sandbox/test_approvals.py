@@ -35,10 +35,12 @@ def test_what_is_approved_is_what_is_sent_and_only_once(guest, lab):
         held.items()
         >= {"sandbox": "net", "method": "POST", "url": f"{API}/pay?to=a", "body": "{1:2}"}.items()
     )
-    assert held["headers"] == (
-        "Host: api.lab.test\nX-Id: 1\nAccept-Encoding: identity\n"
-        "(authorization is set by the policy)\n"
-    )
+    assert held["headers"] == [
+        ["Host", "api.lab.test"],
+        ["X-Id", "1"],
+        ["Accept-Encoding", "identity"],
+    ]
+    assert held["injectedHeaders"] == ["authorization"]
     assert guest.fetch(f"{API}/other").status == 200 and len(lab.seen("connection")) == 1
     lab.forget()
     guest.ask(f"{API}/pay?to=b", "POST", body="more", wire=wire)

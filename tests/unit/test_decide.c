@@ -1,36 +1,10 @@
 /* The decider alone, so that public and special addresses are judged with no packet sent. */
-#include "support/check.h"
+#include "support/policies.h"
 
 #include "http/reader.h"
 #include "policy/decide.h"
 
 #include <stdio.h>
-
-#define PUBLIC "93.184.216.34"
-
-/* With ' for ", to keep the cases readable. */
-static struct policy *policy_of(const char *text)
-{
-    auto_free char *json = strdup(text);
-    for (char *quote; (quote = strchr(json, '\''));)
-        *quote = '"';
-    struct policy *policy;
-    struct error err;
-    if (policy_parse(span_of(json), &policy, &err) < 0)
-        fail_msg("%s: %s\n", text, err.message);
-    return policy;
-}
-
-/* `address` is what the host resolved to, or NULL before that. */
-static struct destination destination_of(const char *host, uint16_t port, const char *address)
-{
-    struct destination to = { .port = port };
-    assert_true(host_parse(span_of(host), &to.host));
-    address = to.host.is_address ? host : address;
-    to.has_address = address;
-    assert_true(!address || address_parse(span_of(address), &to.address));
-    return to;
-}
 
 static bool lets(const char *text, struct destination to)
 {

@@ -97,12 +97,29 @@ static void a_frame_that_cannot_be_searched_is_refused(void **state)
     }
 }
 
+static void a_tenants_needle_is_no_way_to_guess_the_operators(void **state)
+{
+    auto_with(needles_free) struct buf needles = { 0 };
+    needles_add(&needles, "*", "", span_of("token=s"));
+    buf_items(&needles, struct needle)->is_tenants = true;
+    needles_add(&needles, "a.test", "", span_of("secret"));
+    const char *const cases[][2] = { { "a.test", "token=******" }, { "b.test", "*******ecret" } };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct host from;
+        assert_true(host_parse(span_of(cases[i][0]), &from));
+        auto_with(mask_free) struct mask mask = { &needles, &from };
+        mask_add(&mask, span_of("token=secret"));
+        assert_true(span_is(mask_release(&mask, 0), cases[i][1]));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_secret_is_masked_wherever_the_stream_is_cut),
         cmocka_unit_test(ordinary_words_are_not),
         cmocka_unit_test(what_is_held_back_says_nothing_of_the_secret),
+        cmocka_unit_test(a_tenants_needle_is_no_way_to_guess_the_operators),
         cmocka_unit_test(frames_are_masked_as_the_message_that_they_make),
         cmocka_unit_test(a_frame_that_cannot_be_searched_is_refused),
     };

@@ -1,27 +1,21 @@
 /* `cordon approvals`. */
 #include "cli/sandbox/approvals.h"
 
-#include "base/base64.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "cli/sandbox/options.h"
-#include "cli/sandbox/table.h"
+#include "script/value_check.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <pwd.h>
 #include <stdio.h>
 
 enum {
     /* Lines are broken here, so that none wraps to the margin, where it could pass for ours. */
     LINE_CHARACTERS = 72,
-    MAX_NOTE_BYTES = 1000
+    MAX_VALUE_DEPTH = 1000
 };
-
-static bool is_text(struct span bytes)
-{
-    return utf8_valid_len(bytes) == bytes.len && !memchr(bytes.data, '\0', bytes.len);
-}
 
 /* "|" starts a line of the text's own, and ":" goes on with one. */
 static void add_quoted(struct buf *out, struct span text)
@@ -49,12 +43,16 @@ static void add_quoted(struct buf *out, struct span text)
     }
 }
 
-void approval_describe(const struct approval *approval, struct buf *out)
+static void add_title(struct buf *out, const struct approval *approval)
 {
     auto_buf struct buf text = { 0 };
     uint64_t now_ms = wall_ms();
-    buf_printf(&text, "%.*s, from %s%.*s: %.*s", SPAN_ARGS(approval->id),
-               approval->sandbox.len ? "sandbox " : "cordon exec", SPAN_ARGS(approval->sandbox),
+    buf_printf(&text, "%.*s, from %s%.*s%.*s%s%.*s: %.*s", SPAN_ARGS(approval->id),
+               approval->run.len       ? ""
+               : approval->sandbox.len ? "sandbox "
+                                       : "cordon exec",
+               SPAN_ARGS(approval->sandbox), SPAN_ARGS(approval->run),
+               approval->tenant.len ? " of " : "", SPAN_ARGS(approval->tenant),
                SPAN_ARGS(approval->state));
     if (span_is(approval->state, "pending") && approval->expires_ms > now_ms)
         buf_printf(&text, " for another %" PRIu64 " s", (approval->expires_ms - now_ms) / 1000);
@@ -63,9 +61,13 @@ void approval_describe(const struct approval *approval, struct buf *out)
                    approval->note.len ? ": " : "", SPAN_ARGS(approval->note));
     text_add_visible(out, buf_span(&text), false);
     buf_add_char(out, '\n');
+    out->failed |= text.failed;
+}
 
-    buf_truncate(&text, 0);
-    buf_add_span(&text, approval->method);
+static void add_request(struct buf *out, const struct approval *approval)
+{
+    auto_buf struct buf text = { 0 };
+    buf_add_span(&text, approval->action);
     buf_add_char(&text, ' ');
     buf_add_span(&text, approval->url);
     buf_add_char(&text, '\n');
@@ -79,88 +81,92 @@ void approval_describe(const struct approval *approval, struct buf *out)
     out->failed |= text.failed;
 }
 
-int approval_decide(const struct places *places, const char *id, bool approves, const char *note,
-                    struct error *err)
-{
-    char number[32];
-    const struct passwd *user = getpwuid(getuid());
-    snprintf(number, sizeof(number), "user %u", getuid());
-    if (span_of(note).len > MAX_NOTE_BYTES || !is_text(span_of(note)))
-        return fail(err, -EINVAL, "a note is UTF-8 text of up to %d bytes", MAX_NOTE_BYTES);
-    return approvals_decide(places->store, id, approves, user ? user->pw_name : number, note, err);
-}
-
-/* Bytes that are not text go under another key, so that what is shown is exact. */
-static void add_bytes(struct table *table, const char *key, struct span bytes)
+static void add_call(struct buf *out, const struct approval *approval)
 {
     auto_buf struct buf text = { 0 };
-    char other_key[32];
-    snprintf(other_key, sizeof(other_key), "%sBase64", key);
-    if (is_text(bytes))
-        buf_add_span(&text, bytes);
+    buf_printf(&text, "%.*s %.*s", SPAN_ARGS(approval->action), SPAN_ARGS(approval->arguments));
+    add_quoted(out, buf_span(&text));
+    if (span_is(approval->reason, "unknown-outcome"))
+        buf_add_str(out, "  was cut off, and may have had its effect: approving makes it again\n");
+    if (approval->payload.len)
+        buf_add_str(out, "  where the tool asks:\n");
+    add_quoted(out, approval->payload);
+    out->failed |= text.failed;
+}
+
+void approval_describe(const struct approval *approval, struct buf *out)
+{
+    add_title(out, approval);
+    (approval->run.len ? add_call : add_request)(out, approval);
+}
+
+struct printer {
+    bool is_json, has_failed;
+    size_t count;
+};
+
+/* One at a time, since each can have a megabyte. */
+static bool print_one(const struct approval *approval, void *data)
+{
+    struct printer *printer = data;
+    auto_buf struct buf json = { 0 };
+    auto_buf struct buf text = { 0 };
+    buf_add_str(&text, !printer->count++ ? "" : printer->is_json ? "," : "\n");
+    if (printer->is_json)
+        approval_add_json(&json, approval, false);
     else
-        base64_encode(&text, bytes, BASE64_PADDED);
-    table->cells.failed |= text.failed;
-    table_text(table, NULL, is_text(bytes) ? key : other_key, buf_span(&text).data);
-}
-
-static void add_row(const struct approval *approval, void *data)
-{
-    struct table *table = data;
-    table_row(table);
-    add_bytes(table, "id", approval->id);
-    table_text(table, NULL, "kind", "request");
-    add_bytes(table, "state", approval->state);
-    add_bytes(table, "sandbox", approval->sandbox);
-    add_bytes(table, "method", approval->method);
-    add_bytes(table, "url", approval->url);
-    add_bytes(table, "headers", approval->headers);
-    add_bytes(table, "body", approval->body);
-    table_time(table, NULL, "createdAtMs", approval->created_ms);
-    table_time(table, NULL, "expiresAtMs", approval->expires_ms);
-    if (approval->decided_ms)
-        table_time(table, NULL, "decidedAtMs", approval->decided_ms);
-    add_bytes(table, "decidedBy", approval->decided_by);
-    add_bytes(table, "note", approval->note);
-}
-
-static void add_description(const struct approval *approval, void *data)
-{
-    struct buf *text = data;
-    if (text->len)
-        buf_add_char(text, '\n');
-    approval_describe(approval, text);
+        approval_describe(approval, &text);
+    json_add_visible(&text, buf_span(&json));
+    printer->has_failed = json.failed || text.failed;
+    return !printer->has_failed && fputs(text.data, stdout) >= 0;
 }
 
 static int list(const struct places *places, struct options *options, struct error *err)
 {
-    if (options->json) {
-        struct table table = table_new("approvals");
-        int rc = approvals_list(places->store, !options->all, add_row, &table, err);
-        if (rc < 0)
-            buf_free(&table.cells);
-        return rc ?: table_print(&table, "");
-    }
-    auto_buf struct buf text = { 0 };
-    int rc = approvals_list(places->store, !options->all, add_description, &text, err);
-    if (rc < 0 || text.failed)
+    struct printer printer = { options->json };
+    fputs(options->json ? "{\"approvals\":[" : "", stdout);
+    int rc =
+        approvals_list(places->store,
+                       &(struct approval_query){ options->tenant, .only_pending = !options->all,
+                                                 .page.is_ascending = true },
+                       print_one, &printer, err);
+    if (rc < 0 || printer.has_failed)
         return rc ?: fail(err, -ENOMEM, "out of memory");
-    fputs(buf_span(&text).data, stdout);
-    return text.len ? 0 : complain("nothing is waiting for approval", 0);
+    fputs(options->json ? "]}\n" : "", stdout);
+    return printer.count || options->json ? 0 : complain("nothing is waiting for approval", 0);
+}
+
+static int decide(const struct places *places, const struct options *options, bool approves,
+                  struct error *err)
+{
+    struct decision decision = {
+        options->operands.words[0], NULL, approves, user_name(), options->note,
+        span_of(options->value)
+    };
+    if (options->value && value_check(decision.value, MAX_VALUE_DEPTH, err) < 0)
+        return fail(err, -EINVAL, "--value is not valid JSON: %s", err->message);
+    return approvals_decide(places->store, &decision, err);
 }
 
 static int approve(const struct places *places, struct options *options, struct error *err)
 {
-    return approval_decide(places, options->operands.words[0], true, options->note, err);
+    return decide(places, options, true, err);
 }
 
 static int deny(const struct places *places, struct options *options, struct error *err)
 {
-    return approval_decide(places, options->operands.words[0], false, options->note, err);
+    return decide(places, options, false, err);
 }
+
+static const struct flag value_flags[] = {
+    { "--value", "JSON", "Answer a tool's question, or say what a lost call returned",
+      OPTION(value) },
+    { 0 },
+};
 
 static const struct flag list_flags[] = {
     { "--all", NULL, "Also those that have been decided, or have ended", OPTION(all) },
+    { "--tenant", "NAME", "Only this tenant's", OPTION(tenant) },
     { 0 },
 };
 
@@ -173,12 +179,12 @@ int command_approvals(char **words)
 {
     static const struct action all[] = {
         { "ls",
-          "Show each request that is waiting, whole",
+          "Show each request or call that is waiting, whole",
           { "approvals ls", "[OPTION]...", { list_flags, json_flags } },
           list },
         { "approve",
-          "Send one, exactly as it was shown",
-          { "approvals approve", "ID [OPTION]...", { note_flags }, 1, 1 },
+          "Let one go ahead, exactly as it was shown",
+          { "approvals approve", "ID [OPTION]...", { note_flags, value_flags }, 1, 1 },
           approve },
         { "deny",
           "Refuse one",

@@ -1,4 +1,4 @@
-/* Showing a held request, and recording what its reader decides. */
+/* Showing a held request or a paused call, and asking about one. */
 #pragma once
 
 #include "sandbox/places.h"
@@ -6,10 +6,6 @@
 
 /* All of it, as text that cannot steer a terminal or pass for Cordon's own. */
 void approval_describe(const struct approval *approval, struct buf *out);
-
-/* In the name of this process's user. */
-int approval_decide(const struct places *places, const char *id, bool approves, const char *note,
-                    struct error *err);
 
 /* Asks on the terminal if `can_ask`, and otherwise says where it waits. It blocks. */
 void approval_prompt(const struct places *places, const char *id, bool can_ask);

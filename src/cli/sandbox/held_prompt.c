@@ -4,6 +4,7 @@
 #include "base/time.h"
 #include "cli/cli.h"
 #include "cli/sandbox/approvals.h"
+#include "cli/sandbox/options.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -22,24 +23,26 @@ struct question {
     struct buf title, whole;
 };
 
-static void read_state(const struct approval *approval, void *data)
+static bool read_state(const struct approval *approval, void *data)
 {
     struct question *question = data;
     question->is_pending = span_is(approval->state, "pending");
+    return false;
 }
 
-static void read_question(const struct approval *approval, void *data)
+static bool read_question(const struct approval *approval, void *data)
 {
     struct question *question = data;
     struct span url = utf8_cut(approval->url, MAX_TITLE_URL_BYTES);
     read_state(approval, question);
     approval_describe(approval, &question->whole);
-    text_add_visible(&question->title, utf8_cut(approval->method, 32), false);
+    text_add_visible(&question->title, utf8_cut(approval->action, 32), false);
     buf_add_char(&question->title, ' ');
     text_add_visible(&question->title, url, false);
     buf_add_str(&question->title, url.len < approval->url.len ? "..." : "");
     if (approval->body.len)
         buf_printf(&question->title, ", with a body of %zu bytes", approval->body.len);
+    return false;
 }
 
 /* False if it stops waiting meanwhile: it may expire, or be decided elsewhere. */
@@ -48,7 +51,8 @@ static bool await_answer(const struct places *places, const char *id)
     struct question question = { .is_pending = true };
     struct error ignored;
     while (io_wait(STDIN_FILENO, POLLIN, monotonic_us() + LOOK_EVERY_US) == -ETIMEDOUT)
-        if (approvals_find(places->store, id, false, read_state, &question, &ignored) < 0 ||
+        if (approvals_find(places->store, &(struct approval_query){ .id = id, .is_brief = true },
+                           read_state, &question, &ignored) < 0 ||
             !question.is_pending)
             return false;
     return true;
@@ -77,7 +81,9 @@ static bool ask(const struct places *places, const char *id, const char *title)
         if (!answer_means(answer, "yes") && !answer_means(answer, "no"))
             continue;
         struct error err;
-        if (approval_decide(places, id, answer_means(answer, "yes"), NULL, &err) < 0)
+        if (approvals_decide(
+                places->store,
+                &(struct decision){ id, NULL, answer_means(answer, "yes"), user_name() }, &err) < 0)
             complain(err.message, 0);
         return true;
     }
@@ -87,7 +93,8 @@ void approval_prompt(const struct places *places, const char *id, bool can_ask)
 {
     struct question question = { 0 };
     struct error ignored;
-    approvals_find(places->store, id, true, read_question, &question, &ignored);
+    approvals_find(places->store, &(struct approval_query){ .id = id }, read_question, &question,
+                   &ignored);
     auto_buf struct buf title = question.title;
     auto_buf struct buf whole = question.whole;
     if (!question.is_pending || title.failed || whole.failed)

@@ -53,7 +53,7 @@ static int list(const struct places *places, struct options *options, struct err
     struct log_name name = network_log_name(sandbox, "");
     struct table table = table_new(options->json ? "decisions" : NULL);
     int rc = sandboxes_find(places->store, sandbox, &(struct sandbox_record){ 0 }, err)
-                 ?: network_log_read(places->logs_fd, &name, add_row, &table, err);
+                 ?: network_log_read(places->logs_fd, &name, 0, add_row, &table, err);
     if (rc < 0)
         buf_free(&table.cells);
     return rc ?: table_print(&table, "it has not tried to use the network");
@@ -113,7 +113,7 @@ void summarise_blocked(const struct places *places, const char *machine)
     struct log_name name = network_log_name("", machine);
     struct summary summary = { 0 };
     struct error err;
-    if (network_log_read(places->logs_fd, &name, note_entry, &summary, &err) < 0)
+    if (network_log_read(places->logs_fd, &name, 0, note_entry, &summary, &err) < 0)
         notify(err.message);
     for (size_t i = 0; i < MAX_SUMMARY_LINES; i++) {
         if (summary.lines[i].len)

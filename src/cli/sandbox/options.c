@@ -7,6 +7,7 @@
 #include "sandbox/sweep.h"
 
 #include <errno.h>
+#include <pwd.h>
 #include <stdio.h>
 
 static int add_variable(void *settings, const char *value, struct error *err)
@@ -108,6 +109,14 @@ int prepare_to_boot(struct error *err)
         say("cordon: using software emulation, which is slow and no security boundary (%s)\n",
             err->message);
     return rc;
+}
+
+const char *user_name(void)
+{
+    static char number[32];
+    const struct passwd *user = getpwuid(getuid());
+    snprintf(number, sizeof(number), "user %u", getuid());
+    return user ? user->pw_name : number;
 }
 
 void notify(const char *text)

@@ -1,14 +1,17 @@
-/* What the commands of the sandbox tier share: their flags, and the way that each is run. */
+/* What the commands of sandboxes and servers share: their flags, and the way that each is run. */
 #pragma once
 
 #include "cli/cli.h"
 #include "cli/flags.h"
 #include "sandbox/machine.h"
+#include "store/tenants.h"
 
 struct options {
     struct operands operands;
     const char *image, *snapshot, *from, *setup, *user, *folder, *signal, *policy, *note;
     const char *json, *detach, *tty, *usage, *follow, *verify, *keep_snapshots, *deny_all, *all;
+    const char *tenant, *role, *label, *value, *webhook, *no_webhook, *no_policy;
+    struct tenant quotas;
     uint64_t vcpus, memory_bytes, disk_bytes, max_bytes;
     uint64_t timeout_ms, lifetime_ms, idle_ms, max_age_ms, ttl_ms, keep_count;
     struct buf environment, copies, ports, packages, allowed; /* Strings, each with its NUL. */
@@ -36,6 +39,9 @@ int options_settle_size(struct options *options, struct error *err);
 
 /* For before a boot: fails if none is possible, and says so if it will be emulated. */
 int prepare_to_boot(struct error *err);
+
+/* The name of this process's user, for a record of who did something. */
+const char *user_name(void);
 
 /* A line of progress, or any other notice. */
 void notify(const char *text);

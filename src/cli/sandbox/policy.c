@@ -34,7 +34,7 @@ int options_prepare_policy(const struct options *options, struct buf *request, s
     if (!options_have_policy(options))
         return 0;
     return options_read_policy(options, &policy, err)
-               ?: network_prepare(&policy, NULL, request, err);
+               ?: network_prepare(NULL, &policy, NULL, request, err);
 }
 
 static int show(const struct places *places, const char *name, struct error *err)

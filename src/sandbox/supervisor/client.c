@@ -52,6 +52,13 @@ void client_finish(struct client *client, enum answer type, struct span body)
     client_free(client);
 }
 
+struct peer *client_release(struct client *client)
+{
+    struct peer *peer = client->peer;
+    client_free(client);
+    return peer;
+}
+
 void client_fail(struct client *client, uint8_t failure, const char *format, ...)
 {
     char body[sizeof(struct error)] = { (char)failure };
@@ -134,7 +141,7 @@ static bool on_command_control(struct client *client, struct reader *in)
         ask_for(client, &role, client->asked == ASK_SIGNAL ? REQUEST_SIGNAL : REQUEST_RESIZE, body,
                 done);
     else
-        client_fail(client, FAILURE_OURS, "there is no command %u", id);
+        client_fail(client, FAILURE_NO_COMMAND, "there is no command %u", id);
     return true;
 }
 
@@ -162,7 +169,7 @@ static bool on_freeze(struct client *client, struct reader *in)
 static bool on_usage(struct client *client, struct reader *in)
 {
     auto_buf struct buf body = { 0 };
-    struct usage usage = jail_usage(&supervisor.vmm.jail);
+    struct usage usage = supervisor_usage();
     usage_encode(&body, &usage);
     client_finish(client, ANSWER_DONE, buf_span(&body));
     return true;
@@ -186,6 +193,10 @@ static bool (*const handlers[ASK_TYPE_END])(struct client *client, struct reader
     [ASK_FREEZE] = on_freeze,
     [ASK_STOP] = on_stop,
     [ASK_POLICY] = terms_replace,
+    [ASK_DESCRIBE] = commands_describe,
+    [ASK_FEED] = commands_feed,
+    [ASK_CONNECT] = ports_connect,
+    [ASK_UNPUBLISH] = ports_unpublish,
 };
 
 static void handle(struct client *client, const struct message *message)

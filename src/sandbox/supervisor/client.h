@@ -45,11 +45,18 @@ void client_finish(struct client *client, enum answer type, struct span body);
 void client_fail(struct client *client, uint8_t failure, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
+/* Frees it, and gives its socket, for peer_own(). */
+struct peer *client_release(struct client *client);
+
 /* Each serves one enum ask. It returns false, having done nothing, if that is malformed. */
 bool commands_start(struct client *client, struct reader *in);
 bool commands_attach(struct client *client, struct reader *in);
 bool commands_list(struct client *client, struct reader *in);
+bool commands_describe(struct client *client, struct reader *in);
+bool commands_feed(struct client *client, struct reader *in);
 bool ports_publish(struct client *client, struct reader *in);
+bool ports_unpublish(struct client *client, struct reader *in);
+bool ports_connect(struct client *client, struct reader *in);
 bool terms_replace(struct client *client, struct reader *in);
 
 /* Whether a command ever had this id. */

@@ -2,11 +2,12 @@
  * Commands, with their timeouts and their output. The client that started one gets every byte, and
  * holds the command back if it is slow. Any other gets the log, and then what it can keep up with.
  */
+#include "sandbox/supervisor/commands.h"
+
 #include "base/text.h"
 #include "base/time.h"
 #include "channel/message.h"
 #include "sandbox/host.h"
-#include "sandbox/supervisor/client.h"
 
 #include <signal.h>
 
@@ -19,26 +20,10 @@ enum {
     MAX_BEHIND_BYTES = 2 * MAX_LOG_BYTES,
     /* In units of the host's patience: the guest may have megabytes of small files in hand. */
     TASK_PATIENCE = 5,
-    MAX_SHOWN_ARGUMENTS_BYTES = 512
+    MAX_KEPT_TEXT_BYTES = 8192
 };
 
-struct command {
-    TAILQ_ENTRY(command) link;
-    uint32_t id;
-    uint64_t started_ms;
-    struct buf arguments;
-    bool is_program; /* Copies are not listed or logged. */
-    bool is_script, is_detached, has_started, has_all_input, timed_out;
-    struct call *call; /* NULL once it has ended. */
-    uint8_t exit[2];
-    struct event *timer, *stall_timer;
-    struct client *starter;
-    LIST_HEAD(, client) watchers;
-    struct buf log; /* A u8 enum answer and a field, for each piece. */
-    uint64_t cut_bytes;
-};
-
-static TAILQ_HEAD(, command) commands = TAILQ_HEAD_INITIALIZER(commands);
+struct command_list commands = TAILQ_HEAD_INITIALIZER(commands);
 static size_t running_count, remembered_count, all_logs_bytes;
 static uint32_t last_id;
 
@@ -60,6 +45,7 @@ static void forget(struct command *command)
     event_free(command->timer);
     event_free(command->stall_timer);
     buf_free(&command->arguments);
+    buf_free(&command->folder);
     free(command);
 }
 
@@ -110,6 +96,8 @@ static void pass_output(struct command *command, enum answer type, struct span b
         log_output(command, type, bytes);
     struct client *client;
     LIST_FOREACH(client, &command->watchers, watching) {
+        if (client->asked == ASK_DESCRIBE)
+            continue;
         if (evbuffer_get_length(peer_output(client->peer)) > MAX_BEHIND_BYTES) {
             client->missed_bytes += bytes.len;
         } else {
@@ -123,6 +111,8 @@ static void pass_output(struct command *command, enum answer type, struct span b
 static void send_exit(const struct command *command, struct client *client)
 {
     report_missed(client);
+    if (client->asked == ASK_DESCRIBE)
+        command_describe(command, client);
     client_finish(client, ANSWER_EXIT,
                   (struct span){ (const char *)command->exit, sizeof(command->exit) });
 }
@@ -131,6 +121,7 @@ static void finish(struct command *command, const struct reply *reply)
 {
     command->call = NULL;
     command->starter = NULL;
+    command->ended_ms = wall_ms();
     command->exit[0] = command->timed_out ? ENDING_TIMED_OUT : reply->kind;
     command->exit[1] = reply->value;
     event_del(command->timer);
@@ -156,7 +147,7 @@ static void announce(struct command *command)
     if (!starter)
         return;
     client_answer(starter, ANSWER_STARTED, (struct span){ (const char *)&id, sizeof(id) });
-    if (command->is_detached) {
+    if (command->flags & START_DETACHED) {
         LIST_REMOVE(starter, watching);
         client_finish(take_pointer(&command->starter), ANSWER_DONE, span_of(""));
     }
@@ -265,7 +256,7 @@ static void on_watcher_gone(struct client *client)
     if (command->starter != client)
         return;
     command->starter = NULL;
-    if (!command->is_detached && !supervisor.is_ending)
+    if (!(command->flags & (START_DETACHED | START_SURVIVES)) && !supervisor.is_ending)
         kill_tree(command);
     regulate_output(command);
 }
@@ -280,6 +271,24 @@ static void watch(struct command *command, struct client *client, const struct c
 static const struct client_role starter_role = { on_input, on_input_end, on_output_room,
                                                  on_watcher_gone };
 static const struct client_role watcher_role = { .on_gone = on_watcher_gone };
+
+void command_watch(struct command *command, struct client *client)
+{
+    if (command->call)
+        watch(command, client, &watcher_role);
+    else
+        send_exit(command, client);
+}
+
+struct command *command_find(uint32_t id, struct client *client)
+{
+    struct command *command;
+    TAILQ_FOREACH(command, &commands, link)
+        if (command->id == id && command->is_program)
+            return command;
+    client_fail(client, FAILURE_NO_COMMAND, "there is no command %u", id);
+    return NULL;
+}
 
 static void forget_oldest(void)
 {
@@ -308,7 +317,8 @@ static struct command *command_new(const struct start *start)
     command->timer = timer_new(on_timeout, command);
     command->stall_timer = timer_new(on_stall, command);
     timer_set(command->stall_timer, host_patience_ms());
-    buf_add_span(&command->arguments, utf8_cut(start->arguments, MAX_SHOWN_ARGUMENTS_BYTES));
+    buf_add_span(&command->arguments, utf8_cut(start->arguments, MAX_KEPT_TEXT_BYTES));
+    buf_add_span(&command->folder, utf8_cut(start->folder, MAX_KEPT_TEXT_BYTES));
     TAILQ_INSERT_TAIL(&commands, command, link);
     running_count++;
     supervisor_hold();
@@ -319,13 +329,13 @@ static struct command *command_new(const struct start *start)
 
 bool commands_start(struct client *client, struct reader *in)
 {
-    uint8_t is_detached;
+    uint8_t flags;
     uint64_t timeout_ms;
     struct start start;
-    if (!read_u8(in, &is_detached) || !read_u64(in, &timeout_ms) || !start_decode(in, &start))
+    if (!read_u8(in, &flags) || !read_u64(in, &timeout_ms) || !start_decode(in, &start))
         return false;
     if (running_count >= MAX_RUNNING) {
-        client_fail(client, FAILURE_OURS, "the sandbox is running %d commands, which is the limit",
+        client_fail(client, FAILURE_BUSY, "the sandbox is running %d commands, which is the limit",
                     MAX_RUNNING);
         return true;
     }
@@ -334,10 +344,10 @@ bool commands_start(struct client *client, struct reader *in)
         client_fail(client, FAILURE_OURS, "out of memory");
         return true;
     }
-    command->is_detached = is_detached;
+    command->flags = flags;
     command->starter = client;
-    watch(command, client, is_detached ? &watcher_role : &starter_role);
-    if (is_detached)
+    watch(command, client, flags & START_DETACHED ? &watcher_role : &starter_role);
+    if (flags & START_DETACHED && !(flags & START_FED))
         stream_end(call_stream(command->call));
     if (timeout_ms)
         timer_set(command->timer, timeout_ms);
@@ -350,42 +360,18 @@ bool commands_attach(struct client *client, struct reader *in)
     uint8_t follows, type;
     if (!read_u32(in, &id) || !read_u8(in, &follows))
         return false;
-    struct command *command;
-    TAILQ_FOREACH(command, &commands, link)
-        if (command->id == id && command->is_program)
-            break;
-    if (!command) {
-        client_fail(client, FAILURE_OURS, "there is no command %u", id);
+    struct command *command = command_find(id, client);
+    if (!command)
         return true;
-    }
     struct reader log = { buf_span(&command->log) };
     for (struct span bytes; read_u8(&log, &type) && read_field(&log, &bytes);)
         client_answer(client, type, bytes);
     client->missed_bytes = command->cut_bytes;
     report_missed(client);
-    if (!follows)
-        client_finish(client, ANSWER_DONE, span_of(""));
-    else if (!command->call)
-        send_exit(command, client);
+    if (follows)
+        command_watch(command, client);
     else
-        watch(command, client, &watcher_role);
-    return true;
-}
-
-bool commands_list(struct client *client, struct reader *in)
-{
-    const struct command *command;
-    TAILQ_FOREACH(command, &commands, link) {
-        auto_buf struct buf body = { 0 };
-        buf_add_u32(&body, command->id);
-        buf_add_u8(&body, command->call != NULL);
-        buf_add(&body, command->exit, sizeof(command->exit));
-        buf_add_u64(&body, command->started_ms);
-        buf_add_span(&body, buf_span(&command->arguments));
-        if (command->is_program)
-            client_answer(client, ANSWER_COMMAND, buf_span(&body));
-    }
-    client_finish(client, ANSWER_DONE, span_of(""));
+        client_finish(client, ANSWER_DONE, span_of(""));
     return true;
 }
 

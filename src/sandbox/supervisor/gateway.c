@@ -61,17 +61,24 @@ static bool on_decision(struct reader *in)
     return is_valid;
 }
 
+static bool on_traffic(struct reader *in)
+{
+    return read_u64(in, &supervisor.gateway_bytes[0]) && read_u64(in, &supervisor.gateway_bytes[1]);
+}
+
 static void on_reports(void *owner, struct span bytes)
 {
     static bool (*const handlers[REPORT_TYPE_END])(struct reader * in) = {
         [REPORT_APPLIED] = terms_on_applied, [REPORT_REFUSED] = terms_on_refused,
         [REPORT_DECISION] = on_decision,     [REPORT_NEED] = renewal_on_need,
         [REPORT_HOLD] = held_on_hold,        [REPORT_WITHDRAW] = held_on_withdraw,
+        [REPORT_TRAFFIC] = on_traffic,
     };
     struct message report;
     int rc = evbuffer_add(gateway.input, bytes.data, bytes.len);
     while (rc >= 0 && (rc = message_peek(gateway.input, MAX_REPORT_BYTES, &report)) > 0) {
-        bool is_wanted = !gateway.is_killed || report.type == REPORT_DECISION;
+        bool is_wanted =
+            !gateway.is_killed || report.type == REPORT_DECISION || report.type == REPORT_TRAFFIC;
         if (report.type >= ARRAY_LEN(handlers) || !handlers[report.type] ||
             (is_wanted && !handlers[report.type](&(struct reader){ report.body })))
             rc = -EBADMSG;

@@ -7,9 +7,6 @@
 #include "sandbox/supervisor/egress.h"
 #include "store/approvals.h"
 
-#include <errno.h>
-#include <sys/random.h>
-
 enum {
     LOOK_EVERY_MS = 100
 };
@@ -52,7 +49,7 @@ struct outcome {
     struct error reason;
 };
 
-static void read_outcome(const struct approval *approval, void *data)
+static bool read_outcome(const struct approval *approval, void *data)
 {
     struct outcome *outcome = data;
     outcome->is_pending = span_is(approval->state, "pending");
@@ -64,13 +61,15 @@ static void read_outcome(const struct approval *approval, void *data)
     else
         error_format(&outcome->reason, 0, "nobody approved it in time (%.*s)",
                      SPAN_ARGS(approval->id));
+    return false;
 }
 
 static void look(struct held *held)
 {
     struct outcome outcome = { .reason = { "its approval could not be read" } };
     struct error ignored;
-    approvals_find(places.store, held->id, false, read_outcome, &outcome, &ignored);
+    approvals_find(places.store, &(struct approval_query){ .id = held->id, .is_brief = true },
+                   read_outcome, &outcome, &ignored);
     if (outcome.is_pending) {
         timer_set(timer, LOOK_EVERY_MS);
         return;
@@ -88,23 +87,18 @@ static void on_timer(int fd, short events, void *data)
 
 static int record(struct held *held, struct approval *approval, struct error *err)
 {
-    char random[ID_SIZE / 2];
     int rc = timer ? 0 : places_open(&places, err);
     if (rc < 0) {
         places_close(&places);
         return rc;
     }
     timer = timer ?: timer_new(on_timer, NULL);
-    if (getentropy(random, sizeof(random)) < 0)
-        return fail_errno(err, -errno, "get random bytes");
-    hex_encode(held->id, random, sizeof(random));
-    approval->id = span_of(held->id);
     approval->machine = span_of(supervisor.id);
     approval->sandbox = span_of(egress.sandbox);
     approval->created_ms = wall_ms();
     approval->expires_ms =
         approval->created_ms + egress.terms.policy->limits.approval_seconds * 1000;
-    return approvals_add(places.store, approval, err);
+    return approvals_add(places.store, approval, held->id, err);
 }
 
 bool held_on_hold(struct reader *in)
@@ -113,7 +107,7 @@ bool held_on_hold(struct reader *in)
     struct held *held = find(0);
     uint32_t number;
     if (!held || !egress.terms.policy || !read_u32(in, &number) || find(number) ||
-        !read_field(in, &approval.method) || !read_field(in, &approval.url) ||
+        !read_field(in, &approval.action) || !read_field(in, &approval.url) ||
         !read_field(in, &approval.headers) || !read_field(in, &approval.body))
         return false;
     held->number = number;

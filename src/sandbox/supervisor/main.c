@@ -63,6 +63,14 @@ void supervisor_lose_guest(int code, const char *message)
     supervisor_end(FAILURE_OURS, "%s", supervisor.loss.message);
 }
 
+struct usage supervisor_usage(void)
+{
+    struct usage usage = jail_usage(&supervisor.vmm.jail);
+    usage.ingress_bytes = supervisor.gateway_bytes[0] + supervisor.port_bytes[0];
+    usage.egress_bytes = supervisor.gateway_bytes[1] + supervisor.port_bytes[1];
+    return usage;
+}
+
 static void on_lifetime(int fd, short events, void *data)
 {
     supervisor_end(FAILURE_TIMED_OUT, "it reached the end of its lifetime");
@@ -172,11 +180,10 @@ static void tidy(void)
     struct claim disk = { .fd = SUPERVISOR_DISK };
     snprintf(disk.id, sizeof(disk.id), "%s", supervisor.id);
     if (places_open(&places, &ignored) == 0) {
-        const struct usage *usage = &supervisor.vmm.jail.usage;
+        struct usage usage = supervisor_usage();
         auto_buf struct buf reason = { 0 };
         text_add_clean(&reason, span_of(supervisor.reason.message));
-        sandboxes_note_stop(places.store, disk.id, usage->cpu_ms, usage->peak_memory_bytes,
-                            buf_span(&reason).data, &ignored);
+        sandboxes_note_stop(places.store, disk.id, &usage, buf_span(&reason).data, &ignored);
         sweep_machine_folder(&places, disk.id, SUPERVISOR_FOLDER);
         claim_drop(&places, places.disks_fd, &disk);
     }
@@ -192,8 +199,9 @@ static void on_farewell_overdue(int fd, short events, void *is_overdue)
 static void say_farewell(bool has_booted)
 {
     auto_buf struct buf body = { 0 };
+    struct usage usage = supervisor_usage();
     if (has_booted)
-        usage_encode(&body, &supervisor.vmm.jail.usage);
+        usage_encode(&body, &usage);
     else
         buf_printf(&body, "%c%s", supervisor.failure, supervisor.reason.message);
     message_send(SUPERVISOR_LEASE, has_booted ? ANSWER_DONE : ANSWER_FAILED, buf_span(&body));

@@ -1,4 +1,5 @@
 /* A guest's port on the host's loopback. Each connection is a stream, so no packet is passed on. */
+#include "channel/message.h"
 #include "sandbox/supervisor/client.h"
 
 #include <errno.h>
@@ -11,7 +12,7 @@ enum {
 };
 
 struct port {
-    struct event *listener;
+    struct event *listener; /* NULL for a free place. */
     uint32_t guest_port;
 };
 
@@ -19,19 +20,21 @@ struct connection {
     LIST_ENTRY(connection) link;
     struct peer *peer;
     struct call *call;
+    uint32_t guest_port;
+    bool is_clients; /* It came by ASK_CONNECT, and so is told when it is open. */
 };
 
 static struct port ports[MAX_PORTS];
-static size_t port_count, connection_count;
+static size_t connection_count;
 static LIST_HEAD(, connection) connections;
 
 /* Past the limit, visitors wait in the kernel's queue. */
 static void regulate_listeners(void)
 {
-    for (size_t i = 0; i < port_count; i++)
-        if (connection_count < MAX_CONNECTIONS)
+    for (size_t i = 0; i < MAX_PORTS; i++)
+        if (ports[i].listener && connection_count < MAX_CONNECTIONS)
             event_add(ports[i].listener, NULL);
-        else
+        else if (ports[i].listener)
             event_del(ports[i].listener);
 }
 
@@ -71,7 +74,12 @@ static void regulate(void *owner)
 static void on_reply(void *owner, const struct reply *reply)
 {
     struct connection *connection = owner;
-    if (reply->type == REPLY_DONE) {
+    if (reply->type == REPLY_STDOUT)
+        supervisor.port_bytes[1] += reply->bytes.len;
+    if (reply->type == REPLY_STARTED && connection->is_clients) {
+        if (!message_add(peer_output(connection->peer), ANSWER_DONE, span_of("")))
+            connection_abort(connection);
+    } else if (reply->type == REPLY_DONE) {
         connection->call = NULL;
         regulate(connection);
     } else if (reply->type == REPLY_STDOUT_END) {
@@ -88,6 +96,7 @@ static void on_reply(void *owner, const struct reply *reply)
 static void on_input(void *owner, struct span bytes)
 {
     struct connection *connection = owner;
+    supervisor.port_bytes[0] += bytes.len;
     if (connection->call &&
         evbuffer_add(stream_output(call_stream(connection->call)), bytes.data, bytes.len) < 0)
         connection_abort(connection);
@@ -102,28 +111,49 @@ static void on_input_end(void *owner)
         stream_end(call_stream(connection->call));
 }
 
-static void on_visitor(int listen_fd, short events, void *data)
+static const struct peer_handler handler = { on_input, on_input_end, regulate, connection_free };
+
+static void connection_open(struct connection *connection, uint32_t guest_port)
 {
-    static const struct peer_handler handler = { on_input, on_input_end, regulate,
-                                                 connection_free };
-    const struct port *port = data;
-    struct connection *connection = calloc(1, sizeof(*connection));
-    int fd = connection ? accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-    if (fd < 0 || !(connection->peer = peer_new(supervisor.loop, fd, &handler, connection))) {
-        free(connection);
-        return;
-    }
     LIST_INSERT_HEAD(&connections, connection, link);
     connection_count++;
     regulate_listeners();
     supervisor_hold();
-    uint32_t body = htole32(port->guest_port);
+    uint32_t body = htole32(connection->guest_port = guest_port);
     connection->call = call_open(supervisor.channel, REQUEST_CONNECT,
                                  (struct span){ (const char *)&body, sizeof(body) }, on_reply,
                                  regulate, connection);
     if (!connection->call)
         connection_abort(connection);
+}
+
+static void on_visitor(int listen_fd, short events, void *data)
+{
+    const struct port *port = data;
+    struct connection *connection = calloc(1, sizeof(*connection));
+    int fd = connection ? accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+    if (fd < 0 || !(connection->peer = peer_new(supervisor.loop, fd, &handler, connection)))
+        free(connection);
+    else
+        connection_open(connection, port->guest_port);
+}
+
+bool ports_connect(struct client *client, struct reader *in)
+{
+    uint32_t guest_port;
+    if (!read_u32(in, &guest_port))
+        return false;
+    struct connection *connection =
+        connection_count < MAX_CONNECTIONS ? malloc(sizeof(*connection)) : NULL;
+    if (!connection) {
+        client_fail(client, FAILURE_BUSY, "the sandbox has too many connections to its ports");
+        return true;
+    }
+    *connection = (struct connection){ .peer = client_release(client), .is_clients = true };
+    peer_own(connection->peer, &handler, connection);
+    connection_open(connection, guest_port);
+    return true;
 }
 
 static int listen_on(uint32_t *number)
@@ -143,12 +173,14 @@ bool ports_publish(struct client *client, struct reader *in)
     uint32_t host_port, guest_port;
     if (!read_u32(in, &host_port) || !read_u32(in, &guest_port))
         return false;
-    if (port_count == MAX_PORTS) {
+    struct port *port = ports;
+    while (port < ports + MAX_PORTS && port->listener)
+        port++;
+    if (port == ports + MAX_PORTS) {
         client_fail(client, FAILURE_OURS, "the sandbox has %d published ports, which is the limit",
                     MAX_PORTS);
         return true;
     }
-    struct port *port = &ports[port_count];
     auto_close int fd = listen_on(&host_port);
     if (fd < 0 || !(port->listener =
                         event_new(supervisor.loop, fd, EV_READ | EV_PERSIST, on_visitor, port))) {
@@ -158,22 +190,40 @@ bool ports_publish(struct client *client, struct reader *in)
     }
     take_fd(&fd);
     port->guest_port = guest_port;
-    port_count++;
     regulate_listeners();
     uint32_t body = htole32(host_port);
     client_finish(client, ANSWER_DONE, (struct span){ (const char *)&body, sizeof(body) });
     return true;
 }
 
-void ports_close(void)
+/* With zero, all. */
+static void close_port(uint32_t guest_port)
 {
-    while (port_count) {
-        int fd = event_get_fd(ports[--port_count].listener);
-        event_free(ports[port_count].listener);
+    for (struct port *port = ports; port < ports + MAX_PORTS; port++) {
+        if (!port->listener || (guest_port && port->guest_port != guest_port))
+            continue;
+        int fd = event_get_fd(port->listener);
+        event_free(take_pointer(&port->listener));
         close(fd);
     }
     for (struct connection *each = LIST_FIRST(&connections), *next; each; each = next) {
         next = LIST_NEXT(each, link);
-        connection_abort(each);
+        if (!guest_port || each->guest_port == guest_port)
+            connection_abort(each);
     }
+}
+
+bool ports_unpublish(struct client *client, struct reader *in)
+{
+    uint32_t guest_port;
+    if (!read_u32(in, &guest_port))
+        return false;
+    close_port(guest_port);
+    client_finish(client, ANSWER_DONE, span_of(""));
+    return true;
+}
+
+void ports_close(void)
+{
+    close_port(0);
 }

@@ -16,6 +16,8 @@ struct supervisor {
     struct channel *channel;
     struct link *link;
     bool is_paused;
+    /* Bytes to the guest and from it. The first two are as its gateway last reported them. */
+    uint64_t gateway_bytes[2], port_bytes[2];
     bool keeps_running; /* After its lease has closed. Its disk is then worth a clean shutdown. */
     /* Set once, by the first reason to end. */
     bool is_ending;
@@ -35,6 +37,8 @@ void supervisor_end(uint8_t failure, const char *format, ...) __attribute__((for
 
 /* The same for a machine that can no longer be asked anything. */
 void supervisor_lose_guest(int code, const char *message);
+
+struct usage supervisor_usage(void);
 
 /* Starts the clocks of its lifetime and of its idleness. */
 void supervisor_begin(uint64_t lifetime_ms, uint64_t idle_ms, bool keeps_running);

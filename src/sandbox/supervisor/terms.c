@@ -102,13 +102,14 @@ static void on_client_gone(struct client *client)
     change.client = NULL;
 }
 
-static int begin(struct span text, struct span folder, struct span environment, struct error *err)
+static int begin(const struct policy_order *order, struct span folder, struct span environment,
+                 struct error *err)
 {
     struct terms *terms = &change.terms;
     buf_add_span(&terms->environment, environment);
     if (terms->environment.failed || !(terms->folder = span_copy(folder)))
         return fail(err, -ENOMEM, "out of memory");
-    int rc = policy_parse(text, &terms->policy, err);
+    int rc = policy_parse_under(order->text, order->ceiling, &terms->policy, err);
     /* A gateway that starts later denies all by itself. */
     if (rc < 0 || (policy_allows_nothing(terms->policy) && !gateway_has_started()))
         return rc;
@@ -132,7 +133,7 @@ bool terms_replace(struct client *client, struct reader *in)
     change.client = client;
     client->role = &role;
     struct error err;
-    int rc = begin(order.text, folder, environment, &err);
+    int rc = begin(&order, folder, environment, &err);
     if (rc < 0 || !gateway_has_started()) {
         finish(rc == 0 ? 0 : rc == -EPIPE ? FAILURE_NO_GATEWAY : FAILURE_REFUSED, err.message);
         return true;

@@ -1,0 +1,18 @@
+/* `cordon serve` is a program of its own, so that no other command waits for its libraries. */
+#include "base/locate.h"
+#include "cli/cli.h"
+
+#include <errno.h>
+
+int command_serve(char **words)
+{
+    auto_free char *program = NULL;
+    struct error err;
+    if (locate_helper("cordon-server", &program, &err) == 0) {
+        /* In place of the command's own name. */
+        words[-1] = "cordon-server";
+        execv(program, words - 1);
+        error_format(&err, errno, "cannot start %s", program);
+    }
+    return complain(err.message, EXIT_FAILED);
+}

@@ -1,0 +1,81 @@
+/* `cordon key`. */
+#include "tenancy/keys.h"
+
+#include "base/text.h"
+#include "cli/sandbox/options.h"
+#include "cli/sandbox/table.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+static int create(const struct places *places, struct options *options, struct error *err)
+{
+    struct key key = { 0 };
+    auto_buf struct buf secret = { 0 };
+    struct span label = span_of(options->label);
+    if (!options->tenant || !options->role)
+        return fail(err, -EINVAL, "give --tenant NAME and --role agent, approver or admin");
+    if (label.len >= sizeof(key.label) || !text_is_plain(label))
+        return fail(err, -EINVAL, "a label is UTF-8 text of up to %zu bytes",
+                    sizeof(key.label) - 1);
+    snprintf(key.tenant, sizeof(key.tenant), "%s", options->tenant);
+    snprintf(key.role, sizeof(key.role), "%s", options->role);
+    memcpy(key.label, label.data, label.len);
+    int rc = name_check(options->tenant, err)
+                 ?: key_create(places->store, &key, user_name(), &secret, err);
+    if (rc == 0)
+        puts(secret.data);
+    return rc;
+}
+
+static int list(const struct places *places, struct options *options, struct error *err)
+{
+    auto_buf struct buf keys = { 0 };
+    int rc = keys_list(places->store, options->tenant, &keys, err);
+    if (rc < 0)
+        return rc;
+    struct table table = table_new(options->json ? "keys" : NULL);
+    buf_each(&keys, const struct key, key) {
+        table_row(&table);
+        table_text(&table, "ID", "id", key->id);
+        table_text(&table, "TENANT", "tenant", key->tenant);
+        table_text(&table, "ROLE", "role", key->role);
+        table_text(&table, "LABEL", "label", key->label);
+        table_time(&table, "CREATED", "createdAtMs", key->created_ms);
+        table_time(&table, "REVOKED", key->revoked_ms ? "revokedAtMs" : NULL, key->revoked_ms);
+    }
+    return table_print(&table, "there are no keys");
+}
+
+static int revoke_one(const struct places *places, struct options *options, struct error *err)
+{
+    return key_revoke(places->store, NULL, options->operands.words[0], user_name(),
+                      &(struct key){ 0 }, err);
+}
+
+static const struct flag tenant_flags[] = {
+    { "--tenant", "NAME", "Whose it is. A first key creates its tenant", OPTION(tenant) },
+    { 0 },
+};
+
+static const struct flag create_flags[] = {
+    { "--role", "ROLE", "agent, approver or admin", OPTION(role) },
+    { "--label", "TEXT", "Who or what holds it, for the records", OPTION(label) },
+    { 0 },
+};
+
+int command_key(char **words)
+{
+    static const struct action all[] = {
+        { "create",
+          "Print a new key, which is never shown again",
+          { "key create", "--tenant NAME --role ROLE [OPTION]...", { tenant_flags, create_flags } },
+          create },
+        { "ls",
+          "List the keys by their ids",
+          { "key ls", "[OPTION]...", { tenant_flags, json_flags } },
+          list },
+        { "revoke", "Refuse one from now on", { "key revoke", "ID", { NULL }, 1, 1 }, revoke_one },
+    };
+    return actions_dispatch("key", (const struct action *[]){ all, all + 1, all + 2, NULL }, words);
+}

@@ -1,0 +1,31 @@
+/* What commands.c shares with inquiries.c. */
+#pragma once
+
+#include "sandbox/supervisor/client.h"
+
+struct command {
+    TAILQ_ENTRY(command) link;
+    uint32_t id;
+    uint8_t flags;
+    uint64_t started_ms, ended_ms;
+    struct buf arguments, folder;
+    bool is_program; /* Copies are not listed or logged. */
+    bool is_script, has_started, has_all_input, timed_out;
+    struct call *call; /* NULL once it has ended. */
+    uint8_t exit[2];
+    struct event *timer, *stall_timer;
+    struct client *starter;
+    LIST_HEAD(, client) watchers;
+    struct buf log; /* A u8 enum answer and a field, for each piece. */
+    uint64_t cut_bytes, fed_bytes;
+};
+
+extern TAILQ_HEAD(command_list, command) commands;
+
+/* NULL, having failed the client, if there is no such program. */
+struct command *command_find(uint32_t id, struct client *client);
+
+/* Finishes the client once the command has ended, which may be now. */
+void command_watch(struct command *command, struct client *client);
+
+void command_describe(const struct command *command, struct client *client);

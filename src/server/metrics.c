@@ -1,0 +1,101 @@
+#include "server/metrics.h"
+
+#include "base/io.h"
+#include "server/reply.h"
+#include "store/approvals.h"
+#include "store/boxes.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+enum {
+    MAX_ROUTES = 128,
+    CLASS_COUNT = 6
+};
+
+static const double bounds_seconds[] = { 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60 };
+
+struct metrics metrics;
+/* The last row is for what matched no route. */
+static atomic_uint_fast64_t requests[MAX_ROUTES + 1][CLASS_COUNT];
+static atomic_uint_fast64_t durations[ARRAY_LEN(bounds_seconds) + 1], total_us;
+
+void metrics_count_request(const struct route *route, unsigned status, uint64_t us)
+{
+    size_t bucket = 0;
+    while (bucket < ARRAY_LEN(bounds_seconds) && (double)us > bounds_seconds[bucket] * 1e6)
+        bucket++;
+    requests[route ? MIN(route - routes, MAX_ROUTES) : MAX_ROUTES]
+            [MIN(status / 100, CLASS_COUNT - 1U)]++;
+    durations[bucket]++;
+    total_us += us;
+}
+
+static void describe(struct buf *out, const char *name, const char *type, const char *help)
+{
+    buf_printf(out, "# HELP cordon_%s %s\n# TYPE cordon_%s %s\n", name, help, name, type);
+}
+
+static void add_requests(struct buf *out)
+{
+    describe(out, "http_requests_total", "counter", "Requests that have been answered.");
+    for (size_t i = 0; i <= MAX_ROUTES; i++)
+        for (size_t class = 0; class < CLASS_COUNT; class ++)
+            if (requests[i][class])
+                buf_printf(out,
+                           "cordon_http_requests_total{method=\"%s\",route=\"%s\",status=\"%zuxx\"}"
+                           " %" PRIu64 "\n",
+                           i < route_count ? routes[i].method : "",
+                           i < route_count ? routes[i].path : "other", class,
+                           (uint64_t)requests[i][class]);
+
+    static const char name[] = "http_request_duration_seconds";
+    uint64_t count = 0;
+    describe(out, name, "histogram", "From a request's head to the end of its answer.");
+    for (size_t i = 0; i < ARRAY_LEN(bounds_seconds); i++)
+        buf_printf(out, "cordon_%s_bucket{le=\"%g\"} %" PRIu64 "\n", name, bounds_seconds[i],
+                   count += durations[i]);
+    count += durations[ARRAY_LEN(bounds_seconds)];
+    buf_printf(out,
+               "cordon_%s_bucket{le=\"+Inf\"} %" PRIu64
+               "\ncordon_%s_sum %f\ncordon_%s_count %" PRIu64 "\n",
+               name, count, name, (double)total_us / 1e6, name, count);
+}
+
+int service_metrics(struct request *r)
+{
+    uint64_t pending_count, sandbox_count;
+    int rc = request_wake(r);
+    if (rc < 0 || (rc = approvals_count_pending(r->places->store, &pending_count, &r->err)) < 0 ||
+        (rc = sessions_count_running(r->places->store, &sandbox_count, &r->err)) < 0)
+        return rc;
+    const struct {
+        const char *name, *help;
+        uint64_t value;
+    } values[] = {
+        { "connections", "Open connections.", connection_count() },
+        { "busy_threads", "Requests and deliveries under way.", threads_busy_count() },
+        { "resident_bytes", "The server's own memory.",
+          io_read_counter(AT_FDCWD, "/proc/self/status", "\nVmRSS:") * 1024 },
+        { "runs_under_way", "Runs that have a worker.", metrics.runs_under_way },
+        { "runs_completed_total", "Runs that have completed.", metrics.runs_completed },
+        { "runs_failed_total", "Runs that have failed.", metrics.runs_failed },
+        { "runs_paused_total", "Pauses of runs.", metrics.runs_paused },
+        { "approvals_pending", "Approvals that wait for a person.", pending_count },
+        { "webhooks_delivered_total", "Webhooks that were taken.", metrics.webhooks_delivered },
+        { "webhooks_failed_total", "Attempts at a webhook that failed.", metrics.webhooks_failed },
+        { "sandboxes_running", "Tenants' sandboxes that are running.", sandbox_count },
+        { "warm_machines", "Machines that are ready in the pool.", metrics.warm_machines },
+        { "warm_starts_total", "Sandboxes that came from the pool.", metrics.warm_starts },
+        { "other_starts_total", "Starts that did not.", metrics.other_starts },
+    };
+    auto_buf struct buf text = { 0 };
+    add_requests(&text);
+    for (size_t i = 0; i < ARRAY_LEN(values); i++) {
+        describe(&text, values[i].name, strstr(values[i].name, "_total") ? "counter" : "gauge",
+                 values[i].help);
+        buf_printf(&text, "cordon_%s %" PRIu64 "\n", values[i].name, values[i].value);
+    }
+    return text.failed ? fail(&r->err, -ENOMEM, "out of memory")
+                       : reply(r, 200, "text/plain; version=0.0.4; charset=utf-8", buf_span(&text));
+}

@@ -1,0 +1,18 @@
+/* Where an HTTP tool sends its calls. Its headers' values are written as in a network policy. */
+#pragma once
+
+#include "policy/policy.h"
+
+struct endpoint {
+    const char *url;
+    uint64_t timeout_ms;
+    struct rule rule;      /* For its injections. */
+    struct policy *policy; /* For their sources. */
+};
+
+/* It borrows from the tool's settings. `out` starts as zero, and needs freeing either way. */
+int endpoint_read(json_t *settings, struct endpoint *out, struct error *err);
+void endpoint_free(struct endpoint *endpoint);
+
+/* -EINVAL unless it is a plain http or https URL. */
+int endpoint_check_url(const char *url, struct error *err);
