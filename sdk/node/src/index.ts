@@ -17,5 +17,8 @@ export {
 export { idempotent, requireApproval } from "./marks.js";
 export { isRunInterruptedResult } from "./result.js";
 export { createRunner, run, setMaxWorkers } from "./runner.js";
+export { Client } from "./server/client.js";
+export { ServerError, vercelOptions } from "./server/connection.js";
+export type * from "./server/types.js";
 export { Store, type StoredRun, type StoreOptions } from "./store.js";
 export type * from "./types.js";
