@@ -1,12 +1,16 @@
 """Runs the built `cordon` from outside, in a folder and a home of each test's own."""
 
+import contextlib
+import http.server
 import json
 import os
 import subprocess
+import threading
 import time
 from pathlib import Path
 
 import pytest
+from serving import Server
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILDS = {"release": ROOT / "build", "sanitized": ROOT / "build" / "sanitize"}
@@ -26,6 +30,7 @@ class Cordon:
         self.env = {
             "PATH": os.environ["PATH"],
             "CORDON_HOME": str(folder / "home"),
+            "CORDON_CACHE": str(folder / "cache"),
             "ASAN_OPTIONS": "exitcode=99",
             "UBSAN_OPTIONS": "exitcode=99",
         }
@@ -109,6 +114,47 @@ def cordon(request, tmp_path):
 def release(tmp_path):
     """For what the sanitizers would change: the filter, the kernel's limits, preloading."""
     return Cordon(BUILDS["release"], tmp_path)
+
+
+@pytest.fixture
+def sanitized(tmp_path):
+    return Cordon(BUILDS["sanitized"], tmp_path)
+
+
+@pytest.fixture
+def serve(sanitized):
+    """Starts a server with the tools so far. It has no sandboxes, whatever the machine has."""
+    with contextlib.ExitStack() as stack:
+        sanitized.env["CORDON_ACCEL"] = "tcg"
+        yield lambda *flags: stack.enter_context(
+            Server(sanitized, *flags, *(("--tools", "tools.json") if sanitized.tools else ()))
+        )
+
+
+class Receiver(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.body = self.rfile.read(int(self.headers["content-length"]))
+        self.server.seen.append(self)
+        if answer := self.server.answer(self):
+            self.send_response(answer[0])
+            self.send_header("Content-Length", len(answer[1]))
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            self.wfile.write(answer[1])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def receiver():
+    """A web server on loopback. Its `answer` gives a status and a body, or None to hang up."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        server.seen, server.answer = [], lambda request: (200, request.body)
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 def wait_for(condition):

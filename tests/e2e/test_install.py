@@ -6,7 +6,10 @@ import subprocess
 import textwrap
 
 import pytest
-from conftest import BUILDS, ROOT
+from conftest import BUILDS, ROOT, Cordon
+from serving import Server
+
+REFERENCES = ("cli", "sandboxes", "images", "server", "approvals")
 
 
 def output_of(*command, **options):
@@ -31,6 +34,16 @@ def test_the_program(prefix):
     assert output_of(prefix / "bin/cordon", "run", "-e", source, cwd="/", env={}) == "42\n"
     for program in ("bin/cordon", "lib/libcordon.so", "libexec/cordon/cordon-worker"):
         assert str(ROOT).encode() not in (prefix / program).read_bytes()
+
+
+def test_the_service(prefix, tmp_path):
+    unit = (prefix / "lib/systemd/system/cordon.service").read_text()
+    assert "\nExecStart=cordon serve " in unit and "\nKillMode=process\n" in unit
+    assert (prefix / "lib/sysusers.d/cordon.conf").read_text().startswith("u cordon ")
+    cordon = Cordon(prefix / "bin", tmp_path)
+    with Server(cordon, "--pool", "0") as server:
+        assert server.run("return 6 * 7")["value"] == 42
+        assert "Inbox" in server.request("GET", "/").text
 
 
 def test_the_example_in_the_header(prefix, tmp_path):
@@ -58,7 +71,7 @@ def test_the_library_exports_exactly_its_header(prefix):
 def test_the_manual_has_every_flag(prefix):
     page = prefix / "share/man/man1/cordon.1"
     manual = output_of("man", "--local-file", page, env=os.environ | {"MANWIDTH": "200"})
-    pages = (prefix / f"share/doc/cordon/docs/{name}.md" for name in ("cli", "sandboxes", "images"))
+    pages = (prefix / f"share/doc/cordon/docs/{name}.md" for name in REFERENCES)
     reference = "".join(page.read_text() for page in pages)
 
     def check(*command):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from lab import Guest, Lab
+from served import ServedLab
 
 ROOT = Path(__file__).resolve().parents[2]
 RELEASE, SANITIZED = ROOT / "build", ROOT / "build" / "sanitize"
@@ -285,3 +286,17 @@ def guest(shared_guest):
     yield shared_guest
     shared_guest("close_all")
     assert b"the gateway has ended" not in shared_guest.log_path().read_bytes()
+
+
+@pytest.fixture(scope="module")
+def module_server(request, lab, module_cordon):
+    """In the lab, with the module's SERVER_FLAGS. Its tenants may reach the lab's names."""
+    with ServedLab(lab, module_cordon, *getattr(request.module, "SERVER_FLAGS", ())) as server:
+        yield server
+
+
+@pytest.fixture
+def server(module_server, lab):
+    lab.forget()
+    yield module_server
+    module_server.clear()

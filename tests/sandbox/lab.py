@@ -4,8 +4,10 @@ import http.client
 import io
 import json
 import os
+import socket
 import subprocess
 import sys
+import threading
 import urllib.parse
 from pathlib import Path
 
@@ -49,6 +51,7 @@ class Lab:
         (folder / "token").write_text(TOKEN)
         self.is_root = os.geteuid() == 0
         as_user = [] if self.is_root else ["--map-current-user", "--keep-caps"]
+        (self.line, theirs), self.line_lock = socket.socketpair(), threading.Lock()
         self.process = subprocess.Popen(
             [
                 "unshare",
@@ -60,12 +63,31 @@ class Lab:
                 folder,
             ],
             env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
-            stdin=subprocess.PIPE,
+            stdin=theirs,
             stdout=subprocess.PIPE,
         )
+        theirs.close()
         assert self.process.stdout.readline() == b"ready\n"
 
+    def socket(self):
+        """One that belongs to its network."""
+        with self.line_lock:
+            self.line.send(b".")
+            return socket.socket(fileno=socket.recv_fds(self.line, 1, 1)[1][0])
+
+    def commit(self, name, text):
+        """To the repository at /git. Returns the commit."""
+        repository = self.folder / "repository"
+        repository.mkdir(exist_ok=True)
+        (repository / name).write_text(text)
+        for words in ("init -q", "add .", "-c user.name=lab -c user.email= commit -qm more"):
+            subprocess.run(["git", *words.split()], cwd=repository, check=True)
+        return subprocess.check_output(
+            ["git", "rev-parse", "HEAD"], cwd=repository, text=True
+        ).strip()
+
     def close(self):
+        self.line.close()
         self.process.communicate()
 
     def admit(self, cordon):

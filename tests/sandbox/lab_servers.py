@@ -1,6 +1,7 @@
 """The servers of a network namespace that has no route out: lab_servers.py FOLDER
 
 It prints a line once they listen, notes what they see in FOLDER/events, and ends with its input.
+That is a socket, on which each byte asks for a socket of this network.
 """
 
 import base64
@@ -190,7 +191,9 @@ class Web(http.server.BaseHTTPRequestHandler):
 
     def is_let_in(self):
         is_private = self.headers["host"].startswith("private.")
-        if is_private and self.token != b"Bearer " + (FOLDER / "token").read_bytes():
+        token = (FOLDER / "token").read_bytes()
+        keys = (b"Bearer " + token, b"Basic " + base64.b64encode(b"user:" + token))
+        if is_private and self.token not in keys:
             self.answer(b"", 401)
             return False
         return True
@@ -209,7 +212,14 @@ class Web(http.server.BaseHTTPRequestHandler):
     def route_git(self):
         if not self.is_let_in():
             return
-        words = ["git", "upload-pack", "--stateless-rpc", FOLDER / "repository"]
+        words = [
+            "git",
+            "-c",
+            "uploadpack.allowAnySHA1InWant=true",
+            "upload-pack",
+            "--stateless-rpc",
+            FOLDER / "repository",
+        ]
         if self.command == "GET":
             refs = subprocess.check_output([*words, "--advertise-refs"])
             body, kind = b"001e# service=git-upload-pack\n0000" + refs, "advertisement"
@@ -297,7 +307,10 @@ def main():
     for server in servers:
         threading.Thread(target=server.serve_forever, daemon=True).start()
     print("ready", flush=True)
-    sys.stdin.read()
+    line = socket.socket(fileno=0)
+    while line.recv(1):
+        with socket.socket() as made:
+            socket.send_fds(line, [b"."], [made.fileno()])
 
 
 main()

@@ -78,13 +78,11 @@ def publish_deb(files):
 
 @pytest.fixture(scope="module")
 def published(lab):
-    files, repository = lab.folder / "files", lab.folder / "repository"
+    files = lab.folder / "files"
     write(files / "a.txt", "hello")
     for publish in (publish_wheel, publish_npm, publish_deb):
         publish(files)
-    write(repository / "readme", "from git")
-    for words in ("init -q", "add .", "-c user.name=lab -c user.email= commit -qm first"):
-        subprocess.run(["git", *words.split()], cwd=repository, check=True)
+    lab.commit("readme", "from git")
 
 
 def apt(base):

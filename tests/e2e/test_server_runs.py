@@ -1,0 +1,256 @@
+"""Runs and approvals over HTTP."""
+
+import json
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from conftest import children, is_alive, tag, wait_for
+from standardwebhooks import Webhook, WebhookVerificationError
+
+REFUNDS = """await orders.list();
+console.log("about to");
+return await Promise.all(input.map((id) =>
+  orders.refund(id).catch((e) => `${e.code}: ${e.message}`)));
+"""
+SLOW = "echo $$ >pid.tmp; mv pid.tmp pid; until [ -e go ]; do sleep 0.02; done; echo 1"
+
+
+@pytest.fixture
+def server(sanitized, serve):
+    sanitized.tool("orders.list")
+    sanitized.tool("orders.refund", approval=True)
+    sanitized.tool("slow", SLOW)
+    sanitized.tool("login", 'echo "${CORDON_RESOLUTION:-7}"; [ "$CORDON_RESOLUTION" ] || exit 75')
+    sanitized.tool("whose", 'echo "\\"$CORDON_TENANT\\""', tenants=["acme"])
+    sanitized.tool("broken", "echo private >&2; exit 3")
+    return serve()
+
+
+def slow_pid(server):
+    return int(wait_for(lambda: list(server.cordon.folder.glob("pid")))[0].read_text())
+
+
+def test_a_run_takes_a_source_an_input_and_limits(server):
+    given = {"n": 0.1, "big": tag("bigint", "12345678901234567890")}
+    run = server.run(
+        "const n: number = input.n; console.warn('é'); return [n, input.big + 1n]", input=given
+    )
+    assert run["value"] == [0.1, tag("bigint", "12345678901234567891")]
+    assert (run["status"], run["logs"]) == ("completed", [{"level": "warn", "text": "é"}])
+    assert server.get(f"/v1/runs/{run['id']}")["input"] == given
+    assert server.run("for (;;);", limits={"timeoutMs": 50})["error"]["code"] == "RUN_TIMEOUT"
+    assert "run.js:2" in server.run("\nnull.x")["error"]["stack"]
+
+
+@pytest.mark.parametrize(
+    ("order", "words"),
+    [
+        ({}, "source is missing"),
+        ({"source": 1}, "source must be a string"),
+        ({"source": "", "tools": {}}, "tools is not a known key"),
+        ({"source": "", "limits": {"timeout": 1}}, "timeout"),
+        ({"source": "", "limits": {"timeoutMs": 10**9}}, "at most 300000"),
+        ({"source": "", "input": tag("nothing")}, "not valid"),
+    ],
+)
+def test_a_wrong_order_is_refused(server, order, words):
+    said = server.refusal("POST", "/v1/runs", order)
+    assert said.startswith("400 bad_request") and words in said
+    assert server.get("/v1/runs")["runs"] == []
+
+
+def test_tools_are_per_tenant_and_their_errors_are_the_operators(server):
+    assert server.run("return await whose()")["value"] == "acme"
+    assert server.run("return typeof whose", tenant="other")["value"] == "undefined"
+    run = server.run("await broken()")
+    events = server.get(f"/v1/runs/{run['id']}/events")
+    assert run["error"]["message"] == "Host function failed."
+    assert (
+        "private" not in json.dumps([run, events])
+        and "private" in server.log(event="tool")[0]["message"]
+    )
+
+
+def test_a_paused_run_has_no_process_and_goes_on_by_itself_after_a_crash(server):
+    run = server.run(REFUNDS, input=["a", "b"])
+    first, second = run["approvals"]
+    assert (run["status"], first["arguments"], first["line"]) == ("paused", ["a"], 4)
+    assert server.metric("runs_under_way") == 0
+    assert server.get("/v1/approvals")["approvals"] == [first, second]
+
+    decided = server.decide(first, note="looks right")
+    assert decided["note"] == "looks right" and decided["decidedBy"].startswith(
+        "the approver (key_"
+    )
+    server.kill()
+    server.start()
+    assert server.get(f"/v1/runs/{run['id']}")["status"] == "paused"
+    assert server.get(f"/v1/approvals/{first['id']}") == decided
+    assert 'orders.refund ["b"]' in server.cli("approvals", "ls")
+    server.cli("approvals", "deny", second["id"], "--note", "not this one")
+
+    value = server.finish(run)["value"]
+    assert value[0] == "a" and value[1].startswith("RUN_CALL_DENIED") and "not this one" in value[1]
+    assert server.cordon.calls_made() == ["orders.list[]", 'orders.refund["a"]']
+    assert [event["type"] for event in server.get(f"/v1/runs/{run['id']}/events")] == [
+        *("started", "call", "answer", "log", "paused", "decided", "decided"),
+        *("resumed", "call", "answer", "completed"),
+    ]
+
+
+def test_a_decision_is_final_and_an_agent_makes_none(server):
+    run = server.run(REFUNDS, input=["a"])
+    path = f"/v1/approvals/{run['approvals'][0]['id']}"
+    for verb in ("approve", "deny"):
+        assert server.refusal("POST", f"{path}/{verb}").startswith("403 forbidden")
+    assert server.refusal("POST", f"{path}/approve", {"value": 1}, role="admin").startswith("400")
+    assert server.get(path)["state"] == "pending"
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(
+            pool.map(
+                lambda verb: server.request("POST", f"{path}/{verb}", role="admin"),
+                ["approve", "deny"] * 4,
+            )
+        )
+    assert sorted(answer.status for answer in answers) == [200] + [409] * 7
+    server.finish(run)
+    assert server.cordon.calls_made().count('orders.refund["a"]') == (
+        server.get(path)["state"] == "approved"
+    )
+
+
+def test_an_approval_expires(server):
+    server.cli("tenant", "set", "acme", "--approval-time", "100ms")
+    run = server.finish(server.run(REFUNDS, input=["a"]))
+    assert "nobody answered in time" in run["value"][0]
+    (approval,) = server.get("/v1/approvals?state=all")["approvals"]
+    said = server.refusal("POST", f"/v1/approvals/{approval['id']}/approve", role="approver")
+    assert "already expired" in said and server.cordon.calls_made() == ["orders.list[]"]
+
+
+def test_a_tools_question_gets_its_answer(server):
+    run = server.run("return await login()")
+    assert (run["approvals"][0]["reason"], run["approvals"][0]["payload"]) == ("host", 7)
+    server.decide(run["approvals"][0], value={"code": 42})
+    assert server.finish(run)["value"] == {"code": 42}
+
+
+def test_a_call_that_a_crash_cut_off_is_not_made_again(server):
+    run = server.run("return await slow()", wait=False)
+    pid = slow_pid(server)
+    server.kill()
+    wait_for(lambda: not is_alive(pid))
+    server.start()
+    (lost,) = wait_for(lambda: server.get("/v1/approvals")["approvals"])
+    assert lost["reason"] == "unknown-outcome"
+    server.cli("approvals", "approve", lost["id"], "--value", '"it went through"')
+    assert server.finish(run)["value"] == "it went through"
+    assert server.cordon.calls_made() == ["slow[]"]
+
+
+def test_nothing_acknowledged_is_lost(server):
+    runs = [
+        server.run(
+            "await new Promise((go) => setTimeout(go, 300)); return input", input=n, wait=False
+        )
+        for n in range(8)
+    ]
+    server.kill()
+    server.start()
+    assert [server.finish(run)["value"] for run in runs] == list(range(8))
+
+
+def test_cancelling(server):
+    running, paused = server.run("await slow()", wait=False), server.run(REFUNDS, input=["a"])
+    pid = slow_pid(server)
+    for run in (running, paused):
+        assert server.ok("POST", f"/v1/runs/{run['id']}/cancel")["error"]["code"] == "RUN_ABORTED"
+    wait_for(lambda: not is_alive(pid))
+    said = server.refusal(
+        "POST", f"/v1/approvals/{paused['approvals'][0]['id']}/approve", role="admin"
+    )
+    assert "already withdrawn" in said
+    assert server.ok("POST", f"/v1/runs/{server.run('return 1')['id']}/cancel")["value"] == 1
+
+
+def test_following_and_a_slow_tool_holds_up_nobody(server):
+    run = server.run("console.log('first'); await slow(); console.log('second')", wait=False)
+    with server.open("GET", f"/v1/runs/{run['id']}/events?follow=true&after=1") as stream:
+        assert json.loads(stream.readline())["text"] == "first"
+        assert server.run("return await orders.list(2)")["value"] == 2
+        server.cordon.write("go", "")
+        rest = [json.loads(line) for line in stream.read().split(b"\n") if line]
+    assert [event.get("text", event["type"]) for event in rest] == [
+        "call",
+        "answer",
+        "second",
+        "completed",
+    ]
+
+
+def test_a_stop_waits_for_work_and_takes_no_more(server):
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(server.run, "return await slow()")
+        slow_pid(server)
+        processes = children(server.process.pid)
+        server.process.terminate()
+
+        def is_closed():
+            try:
+                server.connect().close()
+            except ConnectionError:
+                return True
+
+        wait_for(is_closed)
+        server.cordon.write("go", "")
+        assert answer.result()["value"] == 1
+    assert server.process.wait() == 0 and processes and not any(map(is_alive, processes))
+
+
+def test_lists_come_in_pages(server):
+    runs = [server.run(REFUNDS, input=[n]) for n in range(5)]
+    server.run("return 1")
+
+    def all_of(path, key):
+        ids, cursor = [], ""
+        while cursor is not None:
+            page = server.get(f"{path}&limit=2&cursor={cursor}")
+            ids, cursor = ids + [item["id"] for item in page[key]], page["pagination"]["next"]
+        return ids
+
+    assert all_of("/v1/runs?status=paused", "runs") == [run["id"] for run in reversed(runs)]
+    assert all_of("/v1/approvals?", "approvals") == [run["approvals"][0]["id"] for run in runs]
+
+
+def test_a_locked_store_holds_up_only_those_who_write(server):
+    server.run("return 0")
+    with (
+        sqlite3.connect(server.cordon.folder / "home/cordon.db") as database,
+        ThreadPoolExecutor() as pool,
+    ):
+        database.execute("BEGIN IMMEDIATE")
+        answer = pool.submit(server.run, "return 1")
+        wait_for(lambda: server.metric("runs_under_way"))
+        assert len(server.get("/v1/runs")["runs"]) == 1 and not answer.done()
+        database.rollback()
+        assert answer.result()["value"] == 1
+
+
+def test_a_webhook_is_signed_and_tried_again_after_a_crash(server, receiver):
+    secret = server.cli("tenant", "set", "acme", "--webhook", f"{receiver.url}/hook")
+    receiver.answer = lambda _: (500, b"")
+    run = server.run(REFUNDS, input=["private-argument"])
+    server.run(REFUNDS, input=["a"], tenant="other")
+    wait_for(lambda: server.metric("webhooks_failed_total"))
+    server.kill()
+    receiver.answer = lambda _: (204, b"")
+    server.start()
+    wait_for(lambda: server.metric("webhooks_delivered_total"))
+    assert {seen.headers["webhook-id"] for seen in receiver.seen} == {run["approvals"][0]["id"]}
+    last = receiver.seen[-1]
+    event = Webhook(secret).verify(last.body, dict(last.headers))
+    assert (event["type"], event["data"]["runId"]) == ("approval.created", run["id"])
+    assert b"private-argument" not in last.body
+    with pytest.raises(WebhookVerificationError):
+        Webhook(secret).verify(last.body.replace(b"refund", b"lookup"), dict(last.headers))

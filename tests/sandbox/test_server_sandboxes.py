@@ -1,0 +1,302 @@
+"""Tenants, quotas, crashes and limits, where there are real sandboxes."""
+
+import base64
+import json
+import os
+import re
+import shlex
+import signal
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from conftest import MIB, children, is_alive, peak_mib, wait_for
+from served import Box, ServedLab
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
+
+DOMAIN = "ports.test:7071"
+SERVER_FLAGS = (
+    "--tools",
+    "tools.json",
+    "--ports-url",
+    f"http://{DOMAIN}",
+    "--ports-listen",
+    "127.0.0.1:7071",
+)
+# Each line of a request comes back, and after an upgrade each byte.
+GUEST_SERVER = r"""
+import socket
+server = socket.create_server(("127.0.0.1", 3000)); print("ready", flush=True)
+while True:
+    wire = server.accept()[0]; reader = wire.makefile("rb")
+    head = b"".join(iter(reader.readline, b"\r\n"))
+    if b"websocket" in head:
+        wire.sendall(b"HTTP/1.1 101 X\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nhello")
+        while data := reader.read1(): wire.sendall(data)
+    elif b"/bad" in head:
+        wire.sendall(b"HTTP/1.1 200 X\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab")
+    else:
+        head += reader.read(300000) if b"POST" in head else b""
+        wire.sendall(b"HTTP/1.1 200 X\r\nConnection: keep-alive\r\n\r\n" + head)
+    reader.close(); wire.close()
+"""
+
+
+@pytest.fixture(scope="module")
+def module_cordon(module_cordon):
+    (module_cordon.folder / "tools.json").write_text(
+        '{"tools": {"pay": {"command": ["cat"], "approval": true}}}'
+    )
+    return module_cordon
+
+
+def test_another_tenant_gets_404_on_every_route(server):
+    stopped, box = server.create(), server.create(name="mine")
+    run = server.run("await pay()")
+    ids = {
+        "keyId": server.ok("POST", "/v1/keys", {"role": "agent"}, role="admin")["id"],
+        "runId": run["id"],
+        "approvalId": run["approvals"][0]["id"],
+        "snapshotId": stopped.post("/snapshot")["snapshot"]["id"],
+        "name": box.name,
+        "sessionId": box.answer["session"]["id"],
+        "cmdId": box.start("true").rpartition("/")[2],
+    }
+    other = {"tenant": "other", "role": "admin"}
+    routes = [(m, p) for m, p, roles in server.routes() if roles != ["anyone"]]
+    named = [(method, path.format_map(ids)) for method, path in routes if "{" in path]
+    for method, path in named:
+        assert server.refusal(method, path, **other).startswith("404 not_found"), (method, path)
+    for path in (path for method, path in routes if method == "GET" and "{" not in path):
+        text = server.request("GET", f"{path}?teamId=acme&project=acme", **other).text
+        assert not any(it in text for it in ids.values()), path
+    for path in ("/v2/sandboxes/sessions", "/v2/sandboxes/snapshots"):
+        assert server.refusal("GET", f"{path}?name=mine", **other).startswith("404")
+    assert server.get(f"/v1/approvals?runId={run['id']}", **other)["approvals"] == []
+    source = {"source": {"type": "snapshot", "snapshotId": ids["snapshotId"]}}
+    assert server.refusal("POST", "/v3/sandboxes", source, **other).startswith("404")
+    theirs = server.create("other", name="mine")
+    assert server.refusal(
+        "PATCH", theirs.path, {"currentSnapshotId": ids["snapshotId"]}, **other
+    ).startswith("404")
+
+    # The owner finds each, so those were not 404 for another reason.
+    for method, path in sorted(
+        named, key=lambda it: (it[0] == "DELETE", it[1].endswith(("/stop", "/snapshot")))
+    ):
+        said = server.request(method, path, role="admin").text
+        assert "not_found" not in said or "the command has ended" in said, (method, path)
+
+
+def test_after_a_crash_sandboxes_and_their_commands_are_still_there(server):
+    doomed = server.create(persistent=False)
+    (victim,) = server.cordon.supervisors()
+    box = server.create()
+    command = box.start("echo before; read line; echo $line", attachStdin=True)
+    source = {"name": "half", "source": {"type": "tarball", "url": "http://open.lab.test/patient"}}
+    before = set(server.cordon.supervisors())
+    with ThreadPoolExecutor() as pool:
+        pool.submit(server.request, "POST", "/v3/sandboxes", source)
+        wait_for(lambda: server.lab.seen("request"))
+        server.kill()
+    (half,) = set(server.cordon.supervisors()) - before
+    os.kill(victim, signal.SIGKILL)
+    server.start()
+
+    server.ok("POST", f"{command}/stdin", {"data": base64.b64encode(b"after\n").decode()})
+    assert box.output(command) == "before\nafter" and box.get()["session"]["status"] == "running"
+    wait_for(lambda: server.get("/v1/tenant")["usage"]["sandboxes"] == 1 and not is_alive(half))
+    assert "killed" in doomed.get()["session"]["stopReason"]
+    assert server.refusal("GET", "/v2/sandboxes/half").startswith("404")
+    assert server.refusal("GET", f"{doomed.path}?resume=true").startswith("410 snapshot_not_found")
+
+
+def test_a_timeout_ends_a_session_unless_it_is_extended(server):
+    extended = server.create(timeout=3000)
+    extended.post("/extend-timeout", {"duration": 600000})
+    assert extended.refusal("/extend-timeout", {"duration": 86400000}).startswith("400")
+    box = server.create(timeout=3000)
+    last = box.post("/cmd", {"command": "sleep", "args": ["600"], "wait": True})[-1]
+    assert last["stream"] == "error" and "lifetime" in last["data"]["message"]
+    assert box.refusal("/cmd", {"command": "true"}).startswith("410 sandbox_stopped")
+    assert server.refusal("GET", f"{box.path}?resume=true", role="approver").startswith("403")
+    assert extended.sh("echo alive") == "alive"
+    wait_for(lambda: all(map(is_alive, children(server.process.pid))))
+
+
+def test_going_back_to_a_snapshot(server):
+    box = server.create(persistent=False)
+    box.sh("echo saved >file")
+    snapshot = box.post("/snapshot")["snapshot"]["id"]
+    assert box.resume()["session"]["sourceSnapshotId"] == snapshot
+    assert box.sh("cat file; echo lost >file") == "saved"
+    server.ok(
+        "PATCH",
+        box.path,
+        {"persistent": True, "currentSnapshotId": snapshot, "resources": {"memory": 256}},
+    )
+    box.post("/stop")
+    with ThreadPoolExecutor() as pool:
+        answers = list(pool.map(lambda _: box.resume(), range(3)))
+    assert [answer.get("resumed") for answer in answers].count(True) == 1
+    saved, total_kib = box.sh("cat file; grep -oP 'MemTotal: *\\K\\d+' /proc/meminfo").split()
+    assert saved == "saved" and int(total_kib) < 256 * 1024
+
+
+def test_quotas(server):
+    def limit(*flags):
+        server.cli("tenant", "set", "small", *flags)
+
+    def is_over(method, path, body, what):
+        response = server.request(method, path, body, tenant="small")
+        return (response.status, response.headers["retry-after"]) == (
+            429,
+            "1",
+        ) and what in response.text
+
+    limit("--sandboxes", "1")
+    with ThreadPoolExecutor() as pool:
+        answers = list(
+            pool.map(
+                lambda n: server.request(
+                    "POST", "/v3/sandboxes", {"name": f"n{n}"}, tenant="small"
+                ),
+                range(4),
+            )
+        )
+    assert sorted(answer.status for answer in answers) == [200, 429, 429, 429]
+    box = Box(server, next(answer.json for answer in answers if answer.status == 200), "small")
+    assert is_over("POST", f"{box.path}/fork", {}, "running sandboxes")
+    limit("--sandboxes", "2", "--memory", "520M")
+    assert is_over("POST", "/v3/sandboxes", {}, "memory") and is_over(
+        "POST", "/v1/runs", {"source": ""}, "memory"
+    )
+    limit("--memory", "8G", "--snapshot-bytes", "1K")
+    assert is_over("POST", f"{box.session}/snapshot", {}, "snapshots")
+    box.post("/stop")
+    assert is_over("POST", "/v3/sandboxes", {}, "stopped sandboxes")
+    limit("--snapshot-bytes", "1G")
+    box.resume()
+    size = box.post("/snapshot")["snapshot"]["sizeBytes"]
+    assert server.get("/v1/tenant", tenant="small")["usage"]["snapshotBytes"] > size > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"name": "../x"}, "name has ASCII"),
+        ({"name": "sessions"}, "name has ASCII"),
+        ({"timeout": 10**10}, "timeout must be"),
+        ({"ports": [0]}, "each of ports"),
+        ({"resources": {"vcpus": 32, "memory": 256}}, "for each vCPU"),
+        ({"env": {"A=B": ""}}, "no variable can have"),
+        ({"persistant": True}, "not a known key"),
+        ({"networkPolicy": {"mode": "deny-all", "allow": ["*"]}}, "either"),
+        ({"source": {"type": "git", "url": "ext::sh -c id"}}, "must start with https://"),
+        ({"source": {"type": "git", "url": "http://u:p@a.test"}}, "only over https"),
+        ({"source": {"type": "git", "url": "https://a.test", "revision": "--help"}}, "dash"),
+    ],
+)
+def test_wrong_settings_are_refused(server, settings, words):
+    said = server.refusal("POST", "/v3/sandboxes", settings)
+    assert said.startswith("400") and words in said
+
+
+def test_ports_on_subdomains(server):
+    box = server.create(ports=[3000, 3001])
+    host, silent = (route["url"].removeprefix("http://") for route in box.answer["routes"])
+    with server.open(
+        "GET", box.start(f"exec python3 -c {shlex.quote(GUEST_SERVER)}") + "/logs"
+    ) as logs:
+        assert b"ready" in logs.readline()
+
+    def visit(path, host=host, method="GET", body=None, port=7071):
+        with server.open(
+            method, path, body, key=False, headers={"Host": host}, port=port
+        ) as answer:
+            return answer.status, answer.headers["connection"], answer.read()
+
+    status, connection, seen = visit("/v1/runs?a=b", method="POST", body=b"x" * 300000)
+    assert (status, connection) == (200, "close") and host.endswith(f".{DOMAIN}")
+    assert seen.startswith(b"POST /v1/runs?a=b HTTP/1.1\r\n") and seen.endswith(
+        b"\n" + b"x" * 300000
+    )
+    assert b"Cordon" in visit("/", port=server.port)[2]
+    assert [visit("/bad")[0], visit("/", silent)[0]] == [502, 502]
+    for wrong in (host.replace("3000-", "22-"), re.sub(r"-\w+", "-" + "0" * 24, host), "127.0.0.1"):
+        assert visit("/healthz", wrong)[0] == 404
+
+    with server.connect(7071) as wire:
+        wire.sendall(
+            f"GET /1 HTTP/1.1\r\nHost: {host}\r\n\r\nGET /2 HTTP/1.1\r\nHost: b\r\n\r\n".encode()
+        )
+        assert b"/2" not in wire.makefile("rb").read()
+    with server.connect(7071) as wire, wire.makefile("rb") as reader:
+        wire.sendall(
+            f"GET / HTTP/1.1\r\nHost: {host}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n".encode()
+        )
+        assert b"".join(iter(reader.readline, b"\r\n")).startswith(b"HTTP/1.1 101")
+        wire.sendall(b"there")
+        assert reader.read(10) == b"hellothere"
+        server.ok("PATCH", box.path, {"ports": [3001]})
+        assert reader.read() == b"" and visit("/")[0] == 404
+    box.post("/stop")
+    assert visit("/", silent)[0] == 410
+
+
+def test_a_terminals_token(server):
+    box, other = server.create(), server.create("other")
+    made = server.ok("POST", "/v1/keys", {"role": "agent"}, role="admin")
+    opened = server.ok("POST", f"{box.session}/interactive", key=made["secret"])
+
+    def terminal(url=opened["url"], token=opened["token"]):
+        return connect(f"{url}?token={token}", sock=server.connect())
+
+    for wrong in (
+        {"token": opened["token"][:-3] + "AAA"},
+        {"token": made["secret"]},
+        {"url": other.post("/interactive")["url"]},
+    ):
+        with pytest.raises(InvalidStatus, match="401"):
+            terminal(**wrong)
+    for frame, words in (
+        ("[", "must be JSON"),
+        (b"ls", "must be the start"),
+        ('{"type": "start", "command": "no"}', "cannot run"),
+    ):
+        with terminal() as socket, pytest.raises(ConnectionClosed, match=words):
+            socket.send(frame)
+            socket.recv()
+    with terminal() as socket:
+        socket.send(
+            json.dumps(
+                {"type": "start", "command": "sh", "args": ["-c", "printf a; exec sleep 600"]}
+            )
+        )
+        assert socket.recv() == b"a"
+        server.ok("DELETE", f"/v1/keys/{made['id']}", role="admin")
+        with pytest.raises(ConnectionClosed, match="revoked"):
+            socket.recv()
+    assert server.get(f"{box.session}/cmd/cmd_2?wait=true")["command"]["exitCode"] == 137
+
+
+def test_the_pool_and_files_that_stream(lab, release):
+    size = 64 * MIB
+    member = tarfile.TarInfo("big")
+    member.size = size
+    with ServedLab(lab, release, "--pool", "1") as server:
+        wait_for(lambda: server.metric("warm_machines"))
+        box = server.create(networkPolicy={"allow": ["api.lab.test"]})
+        assert server.metric("warm_starts_total") == 1
+        assert box.sh("curl -so /dev/null -w '%{http_code}' http://api.lab.test") == "200"
+        before = peak_mib(server.process.pid)
+        box.post("/fs/write", iter([member.tobuf(), *[bytes(MIB)] * 64, bytes(1024)]))
+        assert box.refusal("/fs/write", member.tobuf() + b"cut short").startswith("400 file_error")
+        assert box.refusal("/fs/write", bytes(range(256)) * 40000).startswith("400 file_error")
+        with server.open("POST", f"{box.session}/fs/read", {"path": "big"}) as answer:
+            assert server.run("return 1")["value"] == 1
+            assert sum(map(len, iter(lambda: answer.read(MIB), b""))) == size
+        assert peak_mib(server.process.pid) - before < 8
+        wait_for(lambda: server.metric("warm_machines"))
+    assert len(release.supervisors()) == 1
