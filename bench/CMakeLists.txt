@@ -18,5 +18,10 @@ if(guest_kernel)
 
   add_executable(cordon-bench-gateway gateway/bench.c gateway/client.c gateway/origin.c measure.c)
   target_link_libraries(cordon-bench-gateway PRIVATE gateway)
-  add_dependencies(cordon-bench cordon-bench-sandbox cordon-bench-gateway)
+
+  file(GLOB server_parts CONFIGURE_DEPENDS server/*.c)
+  add_executable(cordon-bench-server ${server_parts} sandbox/bare.c measure.c)
+  target_link_libraries(cordon-bench-server PRIVATE sandbox libcordon)
+  add_dependencies(cordon-bench-server cordon guest bare-initrd-file)
+  add_dependencies(cordon-bench cordon-bench-sandbox cordon-bench-gateway cordon-bench-server)
 endif()

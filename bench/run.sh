@@ -15,6 +15,9 @@ section "C" build/cordon-bench
 section "Sandboxes" env CORDON_HOME=build/bench/home CORDON_CACHE=build/bench/cache \
     build/cordon-bench-sandbox
 section "Gateway" bench/gateway/run.sh
+rm -rf build/bench/served && mkdir -p build/bench/served
+section "Server" env CORDON_HOME=build/bench/served CORDON_CACHE="$PWD/build/bench/cache" \
+    build/cordon-bench-server
 section "Node" $node bench/node/compare.js
 section "Python" $python bench/python/compare.py
 section "Soak: Node" $node --expose-gc bench/node/soak.js

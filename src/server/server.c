@@ -22,7 +22,9 @@
 enum {
     LOOK_EVERY_US = 10000,
     /* By default each thread would get a heap of its own, and keep it. */
-    HEAP_COUNT = 2
+    HEAP_COUNT = 2,
+    /* Or each commit gives pages back, and the next asks for them again. A chore trims the heap. */
+    KEPT_HEAP_BYTES = 4 * 1024 * 1024
 };
 
 struct server server = { .tools = { .folder_fd = -1 } };
@@ -74,6 +76,8 @@ static void prepare_process(void)
     /* It holds every tenant's secrets in turn. */
     setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
     mallopt(M_ARENA_MAX, HEAP_COUNT);
+    mallopt(M_TRIM_THRESHOLD, KEPT_HEAP_BYTES);
+    store_expect_threads();
     OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL);
 }
 

@@ -14,11 +14,23 @@ int database_exec(struct cordon_store *store, const char *sql, struct error *err
                                                                        : database_fail(store, err);
 }
 
+static sqlite3_stmt *find_idle(struct cordon_store *store, const char *sql)
+{
+    sqlite3_stmt *statement = NULL;
+    while ((statement = sqlite3_next_stmt(store->db, statement)))
+        if (!sqlite3_stmt_busy(statement) && strcmp(sqlite3_sql(statement), sql) == 0)
+            break;
+    return statement;
+}
+
 sqlite3_stmt *database_prepare_list(struct cordon_store *store, const char *sql, const char *types,
                                     va_list args)
 {
-    auto_statement sqlite3_stmt *statement = NULL;
-    int rc = sqlite3_prepare_v2(store->db, sql, -1, &statement, NULL);
+    auto_statement sqlite3_stmt *statement = find_idle(store, sql);
+    statement_release(&statement);
+    int rc = statement ? SQLITE_OK
+                       : sqlite3_prepare_v3(store->db, sql, -1, SQLITE_PREPARE_PERSISTENT,
+                                            &statement, NULL);
     for (int i = 0; rc == SQLITE_OK && types[i]; i++) {
         if (types[i] == 'i') {
             rc = sqlite3_bind_int64(statement, i + 1, va_arg(args, int64_t));
@@ -51,7 +63,7 @@ int database_step(struct cordon_store *store, sqlite3_stmt *statement, struct er
 int database_run(struct cordon_store *store, sqlite3_stmt *statement, struct error *err)
 {
     int rc = database_step(store, statement, err);
-    sqlite3_finalize(statement);
+    statement_release(&statement);
     return rc;
 }
 
@@ -73,12 +85,23 @@ int store_transact(struct cordon_store *store,
 {
     if (!sqlite3_get_autocommit(store->db))
         return work(store, data, err);
-    int rc = database_exec(store, "BEGIN IMMEDIATE", err);
+    int rc = database_do(store, err, "BEGIN IMMEDIATE", "");
     if (rc == 0)
         rc = work(store, data, err);
     if (rc == 0)
-        rc = database_exec(store, "COMMIT", err);
+        rc = database_do(store, err, "COMMIT", "");
     if (rc < 0)
         sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL);
     return rc;
+}
+
+/* If this fails, so will the reads. */
+void store_begin_reading(struct cordon_store *store)
+{
+    database_do(store, &(struct error){ 0 }, "BEGIN", "");
+}
+
+void store_end_reading(struct cordon_store *store)
+{
+    database_do(store, &(struct error){ 0 }, "COMMIT", "");
 }

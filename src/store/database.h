@@ -22,12 +22,16 @@ struct cordon_store {
     char handle_key[HANDLE_KEY_BYTES];
 };
 
-static inline void statement_free(sqlite3_stmt **statement)
+/* It stays compiled until its store is closed: that takes far longer than running it. */
+static inline void statement_release(sqlite3_stmt **statement)
 {
-    sqlite3_finalize(*statement);
+    if (!*statement)
+        return;
+    sqlite3_reset(*statement);
+    sqlite3_clear_bindings(*statement);
 }
 
-#define auto_statement auto_with(statement_free)
+#define auto_statement auto_with(statement_release)
 
 /* Turns SQLite's latest error into ours. */
 int database_fail(struct cordon_store *store, struct error *err);
@@ -37,6 +41,7 @@ int database_exec(struct cordon_store *store, const char *sql, struct error *err
 /*
  * Prepares `sql` and binds a value for each letter of `types`: b and t take a struct span, as a
  * blob or as text, which must outlive the statement, and i takes an int64_t. NULL on failure.
+ * Step it before preparing the same SQL again. There must be only so many different texts.
  */
 sqlite3_stmt *database_prepare(struct cordon_store *store, const char *sql, const char *types, ...);
 sqlite3_stmt *database_prepare_list(struct cordon_store *store, const char *sql, const char *types,
@@ -45,7 +50,7 @@ sqlite3_stmt *database_prepare_list(struct cordon_store *store, const char *sql,
 /* Returns 1 for a row, 0 at the end, or an error, also for a NULL statement. */
 int database_step(struct cordon_store *store, sqlite3_stmt *statement, struct error *err);
 
-/* Steps it once, and frees it. */
+/* Steps it once, and releases it. */
 int database_run(struct cordon_store *store, sqlite3_stmt *statement, struct error *err);
 
 /* Prepares it and runs it. */

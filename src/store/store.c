@@ -60,6 +60,8 @@ static int migrate(struct cordon_store *store, void *data, struct error *err)
 
 static int configure(struct cordon_store *store, struct error *err)
 {
+    /* Or a statement is compiled again for each value of its LIMIT. */
+    sqlite3_db_config(store->db, SQLITE_DBCONFIG_ENABLE_QPSG, 1, NULL);
     /* FULL, because a record of a call's start that a power cut loses means a second effect. */
     static const char sql[] = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
                               "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON";
@@ -97,7 +99,8 @@ static int connect_to(struct cordon_store *store, const char *path, struct error
         return fail(err, -ENOMEM, "out of memory");
     store->lock_path = lock_path;
 
-    if (sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE, NULL) != SQLITE_OK)
+    if (sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
+                        NULL) != SQLITE_OK)
         return database_fail(store, err);
     sqlite3_busy_timeout(store->db, BUSY_TIMEOUT_MS);
 
@@ -107,6 +110,11 @@ static int connect_to(struct cordon_store *store, const char *path, struct error
     if (rc == 0 && version < SCHEMA_VERSION)
         rc = store_transact(store, migrate, NULL, err);
     return rc < 0 ? rc : read_handle_key(store, err);
+}
+
+void store_expect_threads(void)
+{
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
 }
 
 int store_open(const char *path, struct cordon_store **out, struct error *err)
@@ -133,6 +141,8 @@ void store_close(struct cordon_store *store)
      */
     if (store->db && store->owner != getpid())
         sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    for (sqlite3_stmt *statement; store->db && (statement = sqlite3_next_stmt(store->db, NULL));)
+        sqlite3_finalize(statement);
     sqlite3_close(store->db);
     explicit_bzero(store->handle_key, sizeof(store->handle_key));
     free(store->path);

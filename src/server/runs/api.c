@@ -118,18 +118,19 @@ static int reply_when(struct request *r, struct watch *watch, const char *states
                       bool yields)
 {
     auto_with(view_free) struct view view = { .has_order = status != 201 };
-    for (bool is_first = true;; is_first = false) {
-        int rc = is_first && status == 201
-                     ? -ENOENT
-                     : served_runs_find(r->places->store, r->tenant.name, watch->id, true,
-                                        add_whole, &view, &r->err);
-        if (rc == 0 && (!states || text_among(span_of(view.state), states)))
-            return reply_run(r, status, watch->id, &view);
-        if (rc < 0 && (rc != -ENOENT || status != 201))
+    int rc = status == 201 ? await_change(r, watch, yields) : 0;
+    for (; rc == 0; rc = await_change(r, watch, yields)) {
+        store_begin_reading(r->places->store);
+        rc = served_runs_find(r->places->store, r->tenant.name, watch->id, true, add_whole, &view,
+                              &r->err);
+        bool is_due = rc == 0 && (!states || text_among(span_of(view.state), states));
+        if (is_due)
+            rc = reply_run(r, status, watch->id, &view);
+        store_end_reading(r->places->store);
+        if (is_due || (rc < 0 && (rc != -ENOENT || status != 201)))
             return or_not_found(r, rc);
-        if ((rc = await_change(r, watch, yields)) < 0)
-            return rc;
     }
+    return rc;
 }
 
 static void attempt_drop(struct attempt **attempt)

@@ -15,7 +15,7 @@
 #include <poll.h>
 #include <wslay/wslay.h>
 
-#define TOKEN_LABEL "cdt1_"
+#define TOKEN_LABEL "cdy1_"
 
 enum {
     TOKEN_MS = 5 * 60 * 1000,

@@ -1,0 +1,75 @@
+/* A server with many connections and paused runs, beside one with few. The two take turns. */
+#include "base/io.h"
+#include "parts.h"
+
+#include <err.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+
+enum {
+    FEW_RUNS = 100,
+    MANY_RUNS = 10000,
+    IDLE_CONNECTIONS = 1000,
+    PAGES = 2000,
+    MAX_MIB = 64
+};
+
+/* Two runs of the same thing differ by up to this much. */
+#define NOISE 1.1
+
+static struct served start_with_paused(const char *home, int count)
+{
+    char flags[PATH_MAX];
+    snprintf(flags, sizeof(flags), "--pool 0 --tools %s/tools.json", use_home(home));
+    auto_close int fd = creat(strchr(flags, '/'), 0600);
+    if (io_write(fd,
+                 span_of("{\"tools\": {\"pay\": {\"command\": [\"true\"], \"approval\": true}}}")) <
+        0)
+        err(1, "cannot write a tools file");
+    struct served served = served_start(flags);
+    time_http_runs(&served, "await pay(1); ", "\"status\":\"paused\"", 16, count);
+    return served;
+}
+
+static double mib_of(pid_t pid, const char *key)
+{
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/%d/status", pid);
+    return (double)io_read_counter(AT_FDCWD, path, key) / 1024;
+}
+
+bool measure_crowd(void)
+{
+    struct served servers[] = { start_with_paused("few", FEW_RUNS),
+                                start_with_paused("many", MANY_RUNS) };
+    int idle[IDLE_CONNECTIONS],
+        fds[] = { served_connect(&servers[0]), served_connect(&servers[1]) };
+    struct buf samples[2] = { 0 };
+    for (size_t i = 0; i < ARRAY_LEN(idle); i++)
+        served_ask(&servers[1], idle[i] = served_connect(&servers[1]), "GET /v1/tenant", "",
+                   "bench");
+    for (int i = 0; i < 2 * PAGES; i++) {
+        double start_ms = now_ms();
+        served_ask(&servers[i % 2], fds[i % 2], "GET /v1/approvals", "", "\"count\":20,");
+        samples_add(&samples[i % 2], now_ms() - start_ms);
+    }
+    served_ask(&servers[1], fds[1], "GET /metrics", "", "\ncordon_connections 1001\n");
+    served_ask(&servers[1], fds[1], "GET /metrics", "", "\ncordon_approvals_pending 10000\n");
+    double few_ms = samples_percentile(&samples[0], 50),
+           many_ms = samples_percentile(&samples[1], 50),
+           peak_mib = mib_of(servers[1].pid, "\nVmHWM:");
+    printf("With %d idle connections and %d paused runs\n", IDLE_CONNECTIONS, MANY_RUNS);
+    printf("  resident %.1f MiB, and at its peak %.1f  target %d: %s\n",
+           mib_of(servers[1].pid, "\nVmRSS:"), peak_mib, MAX_MIB, verdict(peak_mib < MAX_MIB));
+    printf("  the inbox's first page %.3f ms, and with %d runs %.3f ms  target %.1fx: %s\n",
+           many_ms, FEW_RUNS, few_ms, NOISE, verdict(many_ms <= NOISE * few_ms));
+    for (size_t i = 0; i < ARRAY_LEN(idle); i++)
+        close(idle[i]);
+    for (size_t i = 0; i < ARRAY_LEN(servers); i++) {
+        close(fds[i]);
+        served_stop(&servers[i]);
+        buf_free(&samples[i]);
+    }
+    return peak_mib < MAX_MIB && many_ms <= NOISE * few_ms;
+}
