@@ -1,7 +1,5 @@
 """The page, in Chromium. Its sandboxes are tested where there are some."""
 
-import json
-
 import pytest
 from browsing import chromium, fits, sign_in
 from conftest import wait_for
@@ -120,9 +118,8 @@ def test_another_site_cannot_decide(server, browser, receiver):
     expect(page.get_by_role("article")).to_be_visible()
     path = f"/v1/approvals/{run['approvals'][0]['id']}/approve"
     page.goto(receiver.url)
-    page.evaluate(
-        f"fetch({json.dumps(server.url + path)}, {{method: 'POST', mode: 'no-cors', credentials: 'include'}}).catch(() => {{}})"
-    )
+    options = {"method": "POST", "mode": "no-cors", "credentials": "include"}
+    page.evaluate("(given) => fetch(...given).catch(() => {})", [server.url + path, options])
     wait_for(lambda: server.log(path=path, code="cross_origin"))
     assert server.get("/v1/approvals")["approvals"] == run["approvals"]
 

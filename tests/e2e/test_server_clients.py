@@ -13,12 +13,18 @@ import { Client, ServerError, vercelOptions } from "./sdk/node/dist/index.js";
 
 const agent = new Client();
 const person = new Client({ key: process.env.APPROVER });
-const all = async (items) => { const list = []; for await (const it of items) list.push(it); return list; };
+const all = async (items) => {
+  const list = [];
+  for await (const it of items) list.push(it);
+  return list;
+};
 const input = { when: new Date(5), big: 2n ** 70n, $cordon: 1 };
 assert.deepEqual((await agent.run({ source: "return input", input })).value, input);
-assert.equal((await agent.run({ source: "for (;;);", limits: { timeoutMs: 20 } })).error.code, "RUN_TIMEOUT");
+const endless = await agent.run({ source: "for (;;);", limits: { timeoutMs: 20 } });
+assert.equal(endless.error.code, "RUN_TIMEOUT");
 
-const paused = await agent.run({ source: "return await Promise.allSettled([pay(1n), pay(2), ask()])" });
+const source = "return await Promise.allSettled([pay(1n), pay(2), ask()])";
+const paused = await agent.run({ source });
 const waiting = await all(person.listApprovals({ runId: paused.id }));
 const [first, second, question] = waiting;
 assert.deepEqual([first.arguments, waiting], [[1n], paused.approvals]);

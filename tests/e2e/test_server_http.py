@@ -140,7 +140,8 @@ def test_metrics_and_logs(server):
 
 
 def test_tls(sanitized, serve):
-    words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
+    words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a"
+    words += " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
     subprocess.run(
         ["openssl", *words.split()], cwd=sanitized.folder, check=True, capture_output=True
     )
@@ -161,7 +162,9 @@ def test_schemathesis(server, tmp_path):
     # It would revoke the key that it is using, and wait for a person.
     skipped = ["--exclude-operation-id=revokeKey"]
     server.cli("tenant", "set", "fuzzed", "--approval-time", "1s")
-    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_headers_conformance,response_schema_conformance,ignored_auth,unsupported_method"
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance,"
+    checks += "response_headers_conformance,response_schema_conformance,"
+    checks += "ignored_auth,unsupported_method"
     words = [
         f"{server.url}/openapi.json",
         f"--checks={checks}",

@@ -234,7 +234,8 @@ def test_ports_on_subdomains(server):
         assert b"/2" not in wire.makefile("rb").read()
     with server.connect(7071) as wire, wire.makefile("rb") as reader:
         wire.sendall(
-            f"GET / HTTP/1.1\r\nHost: {host}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n".encode()
+            f"GET / HTTP/1.1\r\nHost: {host}\r\n"
+            "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n".encode()
         )
         assert b"".join(iter(reader.readline, b"\r\n")).startswith(b"HTTP/1.1 101")
         wire.sendall(b"there")

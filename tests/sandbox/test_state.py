@@ -6,6 +6,7 @@ import time
 
 import pytest
 from conftest import MIB, ROOT, Sandbox, wait_for
+from serving import Server
 
 
 def snapshot_ids(cordon):
@@ -190,3 +191,34 @@ def test_a_stored_policy_log_and_approval_still_open(cordon):
         "not today",
     ]
     assert cordon.listing("sandbox", "network", "old")[-1]["verdict"] == "deny"
+
+
+def test_a_servers_home_still_opens(cordon):
+    fixtures = ROOT / "tests/formats/v4"
+    subprocess.run(
+        ["tar", "-xf", fixtures / "home.tar.xz", "--no-same-owner"], cwd=cordon.folder, check=True
+    )
+    keys = json.loads((fixtures / "keys.json").read_text())
+    with Server(cordon, "--tools", fixtures / "tools.json", "--allow-emulation", "--pool=0") as it:
+        it.keys = {(role, "acme"): key for role, key in keys.items()}
+        assert it.refusal("GET", "/v1/tenant", role="revoked").startswith("401")
+        assert it.get("/v1/tenant")["quotas"]["runs"] == 3
+        assert json.loads(it.cli("tenant", "policy", "acme"))["allow"] == {"*.old.test": []}
+        assert it.get("/v1/audit", role="admin")["entries"][0]["action"] == "tenant.set"
+
+        (approval,) = it.get("/v1/approvals")["approvals"]
+        it.decide(approval, role="admin")
+        assert it.finish({"id": approval["runId"]})["value"] == [["before"], [7]]
+
+        (snapshot,) = it.get("/v2/sandboxes/snapshots")["snapshots"]
+        source = {"type": "snapshot", "snapshotId": snapshot["id"]}
+        old, new = (
+            it.get("/v2/sandboxes/old?resume=true"),
+            it.ok("POST", "/v3/sandboxes", {"source": source}),
+        )
+        assert old["sandbox"]["tags"] == {"kept": "yes"}
+        for box in (old, new):
+            assert box["sandbox"]["networkPolicy"]["allowedDomains"] == ["api.old.test"]
+            path = f"/v2/sandboxes/sessions/{box['session']['id']}/fs/read"
+            assert it.request("POST", path, {"path": "note"}).text == "on the disk\n"
+            it.ok("DELETE", f"/v2/sandboxes/{box['sandbox']['name']}")
