@@ -88,6 +88,7 @@ struct verdict decide(const struct policy *policy, const struct destination *to,
     }
     own.has_rules |= top.has_rules;
     own.reads_path |= top.reads_path;
-    own.needs_approval = (own.needs_approval || top.needs_approval) && !own.rule->response.status;
+    own.needs_approval =
+        (own.needs_approval || top.needs_approval) && !(own.rule && own.rule->response.status);
     return own;
 }

@@ -98,9 +98,10 @@ int keys_get_list(struct request *r)
     struct listing listing = listing_new("keys", &page);
     bool has_begun = !page.after.len;
     buf_each(&keys, const struct key, key) {
-        if (has_begun && listing_admit(&listing, span_of(key->id)))
+        struct span id = { key->id, strlen(key->id) };
+        if (has_begun && listing_admit(&listing, id))
             add_key(&listing.json, key, NULL);
-        has_begun |= span_is(page.after, key->id);
+        has_begun |= span_equal(page.after, id);
     }
     return reply_listing(r, &listing, rc);
 }

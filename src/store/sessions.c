@@ -57,12 +57,13 @@ int sessions_list(struct cordon_store *store, const char *tenant, const char *bo
                                CURSOR_OF_TIME("created_ms"), page, out, err);
 }
 
+/* Into `numbers`, up to a NULL. */
 static int read_numbers(struct cordon_store *store, sqlite3_stmt *statement,
                         uint64_t *const *numbers, struct error *err)
 {
     auto_statement sqlite3_stmt *row = statement;
     int rc = database_step(store, row, err);
-    for (int i = 0; rc > 0 && i < sqlite3_column_count(row); i++)
+    for (int i = 0; rc > 0 && numbers[i]; i++)
         *numbers[i] = database_number(row, i);
     return MIN(rc, 0);
 }
@@ -73,17 +74,18 @@ int sessions_total(struct cordon_store *store, const char *box, struct usage *us
     const char *sql = "SELECT total(cpu_ms), total(ingress_bytes), total(egress_bytes),"
                       " total(max(stopped_ms - started_ms, 0)) FROM sessions WHERE box = ? AND "
                       "started_ms AND stopped_ms";
-    return read_numbers(
-        store, database_prepare(store, sql, "t", span_of(box)),
-        (uint64_t *[]){ &usage->cpu_ms, &usage->ingress_bytes, &usage->egress_bytes, duration_ms },
-        err);
+    return read_numbers(store, database_prepare(store, sql, "t", span_of(box)),
+                        (uint64_t *[]){ &usage->cpu_ms, &usage->ingress_bytes, &usage->egress_bytes,
+                                        duration_ms, NULL },
+                        err);
 }
 
 int sessions_count_running(struct cordon_store *store, uint64_t *count, struct error *err)
 {
     const char *sql = "SELECT count(*) FROM sessions WHERE tenant IN (SELECT name FROM tenants) "
                       "AND stopped_ms = 0";
-    return read_numbers(store, database_prepare(store, sql, ""), &count, err);
+    return read_numbers(store, database_prepare(store, sql, ""), (uint64_t *[]){ count, NULL },
+                        err);
 }
 
 int sessions_prune(struct cordon_store *store, uint64_t before_ms, struct error *err)
@@ -105,9 +107,9 @@ int holdings_read(struct cordon_store *store, const char *tenant, bool has_snaps
         " (SELECT total(stored_bytes) FROM boxes WHERE tenant = ?1 AND NOT is_unsettled)";
     *out = (struct holdings){ 0 };
     int rc = read_numbers(store, database_prepare(store, running, "t", span_of(tenant)),
-                          (uint64_t *[]){ &out->running_count, &out->memory_bytes }, err);
+                          (uint64_t *[]){ &out->running_count, &out->memory_bytes, NULL }, err);
     if (rc < 0 || !has_snapshots)
         return rc;
     return read_numbers(store, database_prepare(store, stored, "ti", span_of(tenant), wall_ms()),
-                        (uint64_t *[]){ &out->snapshot_bytes }, err);
+                        (uint64_t *[]){ &out->snapshot_bytes, NULL }, err);
 }

@@ -265,7 +265,7 @@ int commands_write(struct request *r)
     auto_sandbox struct sandbox it = NO_SANDBOX;
     auto_buf struct buf bytes = { 0 };
     struct feed feed = { .offset = FEED_AT_END };
-    uint64_t fed_bytes, deadline_us = monotonic_us() + HEAD_BY_MS * UINT64_C(1000);
+    uint64_t fed_bytes = 0, deadline_us = monotonic_us() + HEAD_BY_MS * UINT64_C(1000);
     int rc = request_read_object(r, MAX_BODY_BYTES, "data offset close") ?: find_command(r, &it, &feed.id) ?: read_feed(r, &bytes, &feed);
     request_rest(r);
     while (rc == 0 && (rc = machine_feed(&it.machine, &feed, &fed_bytes, &r->err)) == -EAGAIN &&

@@ -59,7 +59,8 @@ static int store_pending(struct cordon_store *store, void *data, struct error *e
     const struct step *step = data;
     const struct box *box = &step->it->box;
     struct box other;
-    int rc = boxes_find(store, box->tenant, span_of(box->name), &other, err);
+    struct span name = { box->name, strlen(box->name) };
+    int rc = boxes_find(store, box->tenant, name, &other, err);
     if (rc == 0 && strcmp(other.id, box->id) != 0)
         return refuse(step->r, 409, "sandbox_already_exists", "there is already a sandbox \"%s\"",
                       box->name);

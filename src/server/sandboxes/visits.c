@@ -209,7 +209,7 @@ static int refuse_address(struct request *r)
 static int serve(struct request *r)
 {
     auto_sandbox struct sandbox it = NO_SANDBOX;
-    uint64_t port;
+    uint64_t port = 0;
     int rc = boxes_find_by_id(r->places->store, r->parameters[0], &it.box, &r->err)
                  ?: sandbox_complete(r->places, &it, &r->err);
     if (rc == -ENOENT ||
