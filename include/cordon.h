@@ -293,7 +293,15 @@ struct cordon_run_options {
 
     /* Yours, for cordon_run_data(). */
     void *data;
-    uint64_t reserved[12];
+
+    /*
+     * The most that the arguments and outcomes of all its calls may take up together, which is what
+     * the host keeps of it. Past that it fails with RUN_BRIDGE_LIMIT. Zero: no such limit.
+     */
+    uint64_t max_history_bytes;
+    /* A resume may lack functions that no waiting call needs. A later call to one is rejected. */
+    bool functions_may_be_missing;
+    uint64_t reserved[10];
 };
 
 /* ---- Running -------------------------------------------------------------------------------- */

@@ -9,13 +9,14 @@ import {
   indent,
   link,
   make,
+  more,
   row,
   section,
   source,
   time,
 } from "./dom.js";
 import { callLine } from "./runs.js";
-import type { Approval, Run } from "./types.js";
+import type { Approval, Call, Run } from "./types.js";
 
 export interface Card {
   root: HTMLElement;
@@ -43,6 +44,17 @@ function requestParts(it: Approval): Child[] {
   ];
 }
 
+const SHOWN_CALLS = 50;
+
+function callLines(calls: Call[]): Child[] {
+  const rest = calls.slice(SHOWN_CALLS);
+  return [
+    ...calls.slice(0, SHOWN_CALLS).map((call) => make("li", {}, callLine(call))),
+    rest.length > 0 &&
+      more(`${rest.length} later calls are not shown. Show more`, () => callLines(rest)),
+  ];
+}
+
 function callParts(it: Approval, run: Run): Child[] {
   const others = (run.calls ?? []).filter(
     (call) => call.call !== it.call && call.status !== "interrupted",
@@ -63,7 +75,7 @@ function callParts(it: Approval, run: Run): Child[] {
     section(
       "Already done",
       others.length
-        ? make("ol", { class: "timeline" }, ...others.map((call) => make("li", {}, callLine(call))))
+        ? make("ol", { class: "timeline" }, ...callLines(others))
         : faint("No other call."),
     ),
   ];

@@ -18,13 +18,30 @@ function spell(character: string): string {
   return `U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}`;
 }
 
+/** More than this at once, and an agent could freeze the page of its approver. */
+const SHOWN_CHARACTERS = 10_000;
+
+/** A button that gives its place to what it draws. */
+export function more(label: string, draw: () => Child[]): HTMLElement {
+  const button = make("button", { type: "button", class: "more" }, label);
+  button.addEventListener("click", () =>
+    button.replaceWith(...(draw().filter((child) => !!child) as Node[])),
+  );
+  return button;
+}
+
 /** A stranger's text, with whatever would go unseen or change its direction spelt out. */
 export function visible(text: string): DocumentFragment {
   const fragment = new DocumentFragment();
-  for (const [index, part] of text.split(UNSEEN).entries()) {
+  const end = SHOWN_CHARACTERS + Number((text.codePointAt(SHOWN_CHARACTERS - 1) ?? 0) > 0xffff);
+  for (const [index, part] of text.slice(0, end).split(UNSEEN).entries()) {
     fragment.append(
       index % 2 ? make("span", { class: "unseen" }, [...part].map(spell).join(" ")) : part,
     );
+  }
+  if (text.length > end) {
+    const label = `${text.length - end} characters are not shown. Show more`;
+    fragment.append(more(label, () => [visible(text.slice(end))]));
   }
   return fragment;
 }
@@ -66,12 +83,23 @@ export function indent(json: string): string {
 
 export function source(text: string, marked?: number): HTMLElement {
   const listing = make("pre", { class: "source", tabindex: "0", "aria-label": "Source" });
-  for (const [index, line] of text
-    .replace(/\r?\n$/, "")
-    .split(/\r?\n/)
-    .entries()) {
-    listing.append(make(index + 1 === marked ? "mark" : "span", {}, visible(`${line}\n`)));
+  const lines = text.replace(/\r?\n$/, "").split(/\r?\n/);
+  const start = Math.max(0, Math.min(marked ?? 0, lines.length) - 1);
+
+  /** The lines from this one, going up or down, as far as one showing allows. */
+  function draw(first: number, step: 1 | -1): Child[] {
+    const drawn: Child[] = [];
+    let at = first;
+    for (let room = SHOWN_CHARACTERS; room > 0 && at in lines; at += step) {
+      const tag = at + 1 === marked ? "mark" : "span";
+      drawn.push(make(tag, { "data-line": String(at + 1) }, visible(`${lines[at]}\n`)));
+      room -= (lines[at]?.length ?? 0) + 20;
+    }
+    if (at in lines) drawn.push(more("Show more lines", () => draw(at, step)));
+    return step > 0 ? drawn : drawn.reverse();
   }
+
+  listing.append(...([...draw(start - 1, -1), ...draw(start, 1)] as Node[]));
   requestAnimationFrame(() => {
     listing.scrollTop = (listing.querySelector("mark")?.offsetTop ?? 0) - listing.clientHeight / 2;
   });

@@ -53,7 +53,7 @@ function open(tenant: Tenant): View {
         ? id
           ? sandboxPage(id)
           : sandboxList(cursor)
-        : inbox(tenant);
+        : inbox(tenant, id, cursor);
   for (const each of nav.querySelectorAll("a")) {
     each.ariaCurrent = each.hash === `#${section || "inbox"}` ? "page" : null;
   }

@@ -27,7 +27,10 @@ const HAPPENINGS: Record<string, string> = {
 };
 
 function invocation(call: Partial<Call>): HTMLElement {
-  const all = call.arguments === undefined ? "…" : JSON.stringify(call.arguments).slice(1, -1);
+  const all =
+    call.arguments === undefined
+      ? `${call.argumentsStart?.slice(1) ?? ""}…`
+      : JSON.stringify(call.arguments).slice(1, -1);
   const shown = all.length > SHOWN_CHARACTERS ? `${all.slice(0, SHOWN_CHARACTERS)}…` : all;
   return code(`${call.hostFunctionName}(${shown})`);
 }
@@ -88,7 +91,7 @@ export function runPage(id: string): View {
       row(
         make("h2", {}, run.id),
         badge(status),
-        status === "paused" && make("a", { href: "#inbox" }, "Decide"),
+        status === "paused" && link("inbox", run.id, "Decide"),
       ),
       faint("By ", code(run.createdBy), " at ", time(run.createdAtMs)),
     ]);

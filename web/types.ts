@@ -42,6 +42,7 @@ export interface Call {
   call: number;
   hostFunctionName: string;
   arguments?: unknown;
+  argumentsStart?: string;
   status: string;
   started: boolean;
   error?: { message: string };

@@ -10,6 +10,7 @@
 enum {
     FEW_RUNS = 100,
     MANY_RUNS = 10000,
+    IDLE_BODY_BYTES = 150000,
     IDLE_CONNECTIONS = 1000,
     PAGES = 2000,
     MAX_MIB = 64
@@ -46,9 +47,12 @@ bool measure_crowd(void)
     int idle[IDLE_CONNECTIONS],
         fds[] = { served_connect(&servers[0]), served_connect(&servers[1]) };
     struct buf samples[2] = { 0 };
+    /* Each has had a body, so that it has had buffers. */
+    auto_buf struct buf body = { 0 };
+    buf_printf(&body, "{\"source\":\"return 7\"%*s}", IDLE_BODY_BYTES, "");
     for (size_t i = 0; i < ARRAY_LEN(idle); i++)
-        served_ask(&servers[1], idle[i] = served_connect(&servers[1]), "GET /v1/tenant", "",
-                   "bench");
+        served_ask(&servers[1], idle[i] = served_connect(&servers[1]), "POST /v1/runs", body.data,
+                   "completed");
     for (int i = 0; i < 2 * PAGES; i++) {
         double start_ms = now_ms();
         served_ask(&servers[i % 2], fds[i % 2], "GET /v1/approvals", "", "\"count\":20,");

@@ -45,6 +45,15 @@ static bool may_change(const struct policy *ceiling, const struct destination *t
     return true;
 }
 
+/* An approver is not shown the values that a policy sets, so those can only say who is asking. */
+static bool sets_only_a_credential(const struct rule *tenants)
+{
+    buf_each(&tenants->injections, const struct injection, injection)
+        if (!http_name_among(span_of(injection->header), "authorization"))
+            return false;
+    return true;
+}
+
 static struct verdict ask_ceiling(const struct policy *ceiling, const struct destination *to,
                                   const struct http_request *request)
 {
@@ -85,6 +94,8 @@ struct verdict decide(const struct policy *policy, const struct destination *to,
     } else if (changes && !may_change(ceiling, to, own.rule)) {
         return refusal(own.key,
                        "the operator's rules for this host leave no room to change a request");
+    } else if (changes && top.needs_approval && !sets_only_a_credential(own.rule)) {
+        return refusal(own.key, "a request that the operator holds can get only authorization set");
     }
     own.has_rules |= top.has_rules;
     own.reads_path |= top.reads_path;

@@ -61,7 +61,8 @@ static int follow(struct exchange *exchange, struct session *session, struct fee
 {
     /* No deadline: the supervisor keeps those, and its death closes the socket. */
     int rc;
-    while ((rc = exchange_next(exchange, NEVER, err)) == 0) {
+    while ((rc = (session->await ? session->await(session, exchange->fd) : 0)
+                     ?: exchange_next(exchange, NEVER, err)) == 0) {
         struct reader in = { exchange->answer.body };
         enum answer type = exchange->answer.type;
         if (type == ANSWER_EXIT && read_u8(&in, &session->ending) && read_u8(&in, &session->value))

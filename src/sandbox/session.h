@@ -15,6 +15,8 @@ struct session {
                      struct error *err);
     /* A request waits for approval. Until this returns, no input is read and no output shown. */
     void (*on_held)(struct session *session, const char *id);
+    /* Waits until `fd` is readable. An error ends the command. */
+    int (*await)(struct session *session, int fd);
     void *data;
 
     /* The results. `failure` is the exit code that suits an error. */

@@ -135,6 +135,8 @@ int functions_grant(struct functions *functions, struct span list, struct error 
         if (wire_is_bare_group(name))
             continue;
         struct function *function = search(functions, name);
+        if (!function && functions->may_be_missing)
+            continue;
         if (!function)
             return fail(err, -EINVAL, "it started with the host function %.*s, which is missing",
                         SPAN_ARGS(name));

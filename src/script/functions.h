@@ -16,7 +16,8 @@ struct function {
 struct functions {
     struct function *items;
     size_t count;
-    struct buf list; /* As MSG_START and a ledger carry it. The names point into it. */
+    bool may_be_missing; /* Some that a run started with. */
+    struct buf list;     /* As MSG_START and a ledger carry it. The names point into it. */
 };
 
 /* `out` starts zeroed, and the caller frees it either way. */

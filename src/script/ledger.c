@@ -229,6 +229,8 @@ int ledger_append(struct ledger *ledger, const struct record *record)
     buf_add(&ledger->records, &record, sizeof(struct record *));
 
     ledger->clock_us = MAX(ledger->clock_us, record->moment.clock_us);
+    for (size_t i = 0; i < RECORD_MAX_TEXTS; i++)
+        ledger->text_bytes += record->text[i].len;
     ledger->timer_firings += record->type == RECORD_TIMER;
     if (record->type == RECORD_PAUSED) {
         ledger->pauses++;

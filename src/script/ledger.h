@@ -59,6 +59,7 @@ struct ledger {
     TAILQ_HEAD(, cordon_call) in_state[CALL_STATE_COUNT]; /* In order of arrival. */
     uint32_t count_in_state[CALL_STATE_COUNT];
     uint32_t pauses, timer_firings;
+    uint64_t text_bytes;   /* Of all its records. */
     size_t last_pause_end; /* How many records there were after the last pause. */
     uint64_t clock_us;
     const struct record *end;

@@ -41,7 +41,7 @@ static void cover_waiting_calls(struct ledger *ledger)
         call->covered_interruption = call->interruption_count;
 }
 
-static int read_records(cordon_run *run, struct reader *in)
+static int read_records(cordon_run *run, struct reader *in, struct error *err)
 {
     struct ledger *ledger = &run->ledger;
     while (!reader_done(in)) {
@@ -61,6 +61,9 @@ static int read_records(cordon_run *run, struct reader *in)
     /* A call that was screened out has its rejection in the same write as the call itself. */
     for (uint32_t index = 1; index <= ledger_call_count(ledger); index++) {
         const cordon_call *call = ledger_call(ledger, index);
+        if (!call->outcome && !call->function && run->functions.may_be_missing)
+            return fail(err, -EINVAL, "it waits for the host function %.*s, which is missing",
+                        SPAN_ARGS(call->request->text[TEXT_NAME]));
         if (!call->outcome && (!call->function || !call->request->text[TEXT_ARGUMENTS].len))
             return -EBADMSG;
     }
@@ -78,8 +81,8 @@ static int read_ledger(cordon_run *run, struct span bytes, uint64_t expires_ms, 
         return rc;
     if (rc == -EPROTO)
         return fail(err, -EBADMSG, "it was paused by a later version of Cordon");
-    if (rc < 0 || (rc = read_records(run, &in)) < 0)
-        return fail(err, rc, "its ledger is damaged");
+    if (rc < 0 || (rc = read_records(run, &in, err)) < 0)
+        return rc == -EINVAL ? rc : fail(err, rc, "its ledger is damaged");
 
     hex_encode(run->id, spec->id, RUN_ID_BYTES);
     limits_fill(&run->limits, &spec->limits);

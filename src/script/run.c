@@ -9,6 +9,7 @@
 #include "worker/wire.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <sys/random.h>
 
 enum {
@@ -78,6 +79,8 @@ static int copy_options(cordon_run *run, const struct cordon_run_options *option
 {
     run->limits = options->limits;
     run->max_age_ms = options->max_age_ms;
+    run->max_history_bytes = options->max_history_bytes ?: UINT64_MAX;
+    run->functions.may_be_missing = options->functions_may_be_missing;
     run->store = options->store;
     run->data = options->data;
     if (options->module_loader)
@@ -201,6 +204,14 @@ bool run_record(cordon_run *run, const struct record *record)
 {
     if (run->phase == RUN_ENDED)
         return false;
+    /* No outcome is refused, since its call has had its effect. */
+    if ((record->type == RECORD_CALL || record->type == RECORD_STARTED) &&
+        run->ledger.text_bytes > run->max_history_bytes) {
+        run_fail(run, CODE_BRIDGE_LIMIT,
+                 "The arguments and results of the run's calls exceed %" PRIu64 " bytes in all.",
+                 run->max_history_bytes);
+        return false;
+    }
     int rc = ledger_append(&run->ledger, record);
     if (rc == -ENOMEM)
         run_out_of_memory(run);

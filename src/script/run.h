@@ -48,7 +48,7 @@ struct cordon_run {
 
     /* The caller's options. */
     struct cordon_limits limits;
-    uint64_t max_age_ms;
+    uint64_t max_age_ms, max_history_bytes;
     struct functions functions;
     struct function loader;
     struct buf secret_bytes, secrets; /* The second holds spans of the first. */

@@ -52,9 +52,11 @@ int dispatch_for_key(struct request *r, handler_fn *handle)
 {
     snprintf(r->actor, sizeof(r->actor), r->key.label[0] ? "%s (%s)" : "%s%s", r->key.label,
              r->key.id);
+    bool decides = role_named(r->key.role) & DECIDERS;
+    r->key_checked_us = monotonic_us();
     return tenants_find(r->places->store, r->key.tenant, &r->tenant, &r->err)
-               ?: refuse_on(r, quota_count_request(&r->tenant, &r->err), EDQUOT, 429, "rate_limited")
-               ?: dispatch_admitted(r, (struct load){ .requests = 1 }, handle);
+               ?: refuse_on(r, quota_count_request(&r->tenant, decides, &r->err), EDQUOT, 429, "rate_limited")
+               ?: dispatch_admitted(r, (struct load){ .requests = !decides, .deciders_requests = decides }, handle);
 }
 
 int dispatch_admitted(struct request *r, struct load load, handler_fn *handle)

@@ -59,6 +59,10 @@ static void await_request(struct connection *connection)
 {
     http_reader_start(&connection->reader, HTTP_A_REQUEST, on_body, connection);
     buf_free(&connection->body);
+    if (!connection->input.len)
+        buf_free(&connection->input);
+    if (!connection->output.len)
+        buf_free(&connection->output);
     connection->has_begun = false;
     allow(connection, connection->output.len ? server.settings.patience_ms : IDLE_MS);
     TAILQ_INSERT_TAIL(&waiting, connection, link);

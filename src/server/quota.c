@@ -18,7 +18,7 @@ enum {
 struct account {
     char tenant[NAME_SIZE];
     struct load load;
-    uint64_t booked_until_ns;
+    uint64_t booked_until_ns[2];
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -49,12 +49,13 @@ static int check(const struct tenant *tenant, struct load sum, struct load more,
         const char *what;
     } quotas[] = {
         { more.requests, sum.requests, MAX_REQUESTS, "requests under way" },
+        { more.deciders_requests, sum.deciders_requests, MAX_REQUESTS, "requests under way" },
         { more.visits, sum.visits, MAX_VISITS, "connections to published ports" },
         { more.runs, sum.runs, tenant->max_runs, "runs under way" },
         { more.sandboxes, sum.sandboxes, tenant->max_sandboxes, "running sandboxes" },
         { more.memory_bytes, sum.memory_bytes, tenant->max_memory_bytes, "bytes of memory in all" },
         { more.snapshot_bytes, sum.snapshot_bytes, tenant->max_snapshot_bytes,
-          "bytes of snapshots and stopped sandboxes" },
+          "bytes of snapshots, stopped sandboxes and stored runs" },
     };
     for (size_t i = 0; i < ARRAY_LEN(quotas); i++)
         if (quotas[i].more && quotas[i].sum > quotas[i].max)
@@ -70,7 +71,8 @@ static struct load add(struct load a, struct load b)
                           a.runs + b.runs,
                           a.sandboxes + b.sandboxes,
                           a.memory_bytes + b.memory_bytes,
-                          a.snapshot_bytes + b.snapshot_bytes };
+                          a.snapshot_bytes + b.snapshot_bytes,
+                          a.deciders_requests + b.deciders_requests };
 }
 
 int quota_take(const struct tenant *tenant, struct load more, struct error *err)
@@ -90,8 +92,9 @@ void quota_return(const char *tenant, struct load less)
     pthread_mutex_lock(&lock);
     struct account *account = account_of(tenant);
     account->load =
-        add(account->load, (struct load){ -less.requests, -less.visits, -less.runs, -less.sandboxes,
-                                          -less.memory_bytes, -less.snapshot_bytes });
+        add(account->load,
+            (struct load){ -less.requests, -less.visits, -less.runs, -less.sandboxes,
+                           -less.memory_bytes, -less.snapshot_bytes, -less.deciders_requests });
     pthread_mutex_unlock(&lock);
 }
 
@@ -119,15 +122,16 @@ int quota_admit(struct cordon_store *store, const struct tenant *tenant, struct 
 }
 
 /* Each request takes its share of a second, and may start up to a second ahead of the clock. */
-int quota_count_request(const struct tenant *tenant, struct error *err)
+int quota_count_request(const struct tenant *tenant, bool is_deciders, struct error *err)
 {
     pthread_mutex_lock(&lock);
     struct account *account = account_of(tenant->name);
     uint64_t now_ns = monotonic_us() * 1000,
-             end_ns = MAX(account->booked_until_ns, now_ns) + SECOND_NS / tenant->max_rate;
+             end_ns =
+                 MAX(account->booked_until_ns[is_deciders], now_ns) + SECOND_NS / tenant->max_rate;
     bool fits = end_ns <= now_ns + SECOND_NS;
     if (fits)
-        account->booked_until_ns = end_ns;
+        account->booked_until_ns[is_deciders] = end_ns;
     pthread_mutex_unlock(&lock);
     return fits ? 0
                 : fail(err, -EDQUOT, "the tenant may make %" PRIu64 " requests a second",

@@ -5,6 +5,8 @@
 
 struct load {
     uint64_t requests, visits, runs, sandboxes, memory_bytes, snapshot_bytes;
+    /* Apart, so that no agent can lock out those who would stop it. */
+    uint64_t deciders_requests;
 };
 
 /* Adds `more` to the tenant's load, or returns -EDQUOT with a message for the client. */
@@ -20,7 +22,7 @@ int quota_check(struct cordon_store *store, const struct tenant *tenant, struct 
 int quota_admit(struct cordon_store *store, const struct tenant *tenant, struct load more,
                 struct error *err);
 
-/* -EDQUOT if one more request is over its rate. */
-int quota_count_request(const struct tenant *tenant, struct error *err);
+/* -EDQUOT if one more request is over its rate, which agents and deciders each have. */
+int quota_count_request(const struct tenant *tenant, bool is_deciders, struct error *err);
 
 struct load quota_load(const char *tenant);

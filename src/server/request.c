@@ -15,6 +15,7 @@ enum {
     READ_BYTES = 64 * 1024,
     /* Each byte of a body earns it this much more time, so 16 KB/s is fast enough. */
     US_FOR_BYTE = 60,
+    CHECK_KEY_EVERY_US = 1000000,
     MAX_JSON_DEPTH = 1000,
     DEFAULT_PAGE = 20,
     MAX_PAGE = 100
@@ -160,6 +161,20 @@ int query_page(struct request *r, struct page *out)
     return query_number(r, "limit", 1, MAX_PAGE, &out->limit);
 }
 
+int request_check_key(struct request *r)
+{
+    if (!r->key_checked_us || monotonic_us() < r->key_checked_us + CHECK_KEY_EVERY_US)
+        return 0;
+    bool was_resting = !r->places;
+    struct key key;
+    r->key_checked_us = monotonic_us();
+    int rc = request_wake(r) ?: keys_find(r->places->store, NULL, r->key.id, &key, &r->err);
+    if (was_resting)
+        request_rest(r);
+    return rc == 0 && key.revoked_ms ? refuse(r, 401, "unauthorized", "the key has been revoked")
+                                     : rc;
+}
+
 int request_wait(struct request *r, int fd, int timeout_ms, bool yields)
 {
     struct pollfd fds[] = { { fd, POLLIN, 0 },
@@ -171,7 +186,7 @@ int request_wait(struct request *r, int fd, int timeout_ms, bool yields)
         return refuse(r, 499, "gone", "the client has gone");
     if (fds[2].revents)
         return refuse(r, 503, "stopping", "the server is stopping");
-    return fds[0].revents != 0;
+    return request_check_key(r) ?: fds[0].revents != 0;
 }
 
 bool request_is_secure(const struct request *r)

@@ -22,6 +22,7 @@ struct request {
     char parameters[2][PARAMETER_SIZE]; /* Of its path. */
 
     struct key key;
+    uint64_t key_checked_us;
     struct tenant tenant;
     char actor[ACTOR_SIZE];
     struct places *places; /* Borrowed. NULL after request_rest(). */
@@ -82,9 +83,12 @@ int query_flag(struct request *r, const char *name, bool *out);
 int query_choice(struct request *r, const char *name, const char *choices, struct span *out);
 int query_page(struct request *r, struct page *out);
 
+/* For a request that lasts: 401 once its key has been revoked. It looks at most once a second. */
+int request_check_key(struct request *r);
+
 /*
- * Waits for `fd`, and returns 1 if it is readable or 0 after the time. It fails if the client has
- * gone, and with `yields` also once the server is stopping.
+ * Waits for `fd`, and returns 1 if it is readable or 0 after the time. It fails as the last does,
+ * if the client has gone, and with `yields` also once the server is stopping.
  */
 int request_wait(struct request *r, int fd, int timeout_ms, bool yields);
 

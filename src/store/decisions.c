@@ -12,7 +12,10 @@ static int follow_up(struct cordon_store *store, struct span id, struct error *e
     static const char *const steps[] = {
         "INSERT INTO audit SELECT tenant, (SELECT coalesce(max(number), 0) + 1 FROM audit WHERE"
         " audit.tenant = approvals.tenant), decided_ms, coalesce(decided_by, ''),"
-        " 'approval.' || state, id, coalesce(note, '') FROM approvals"
+        " 'approval.' || state, id,"
+        " action || coalesce(' in ' || run, ' ' || substr(target, 1, min(instr(target || '?', '?')"
+        " - 1, 200)) || ' from ' || sandbox) || coalesce(': ' || nullif(note, ''), '')"
+        " FROM approvals"
         " WHERE id = ? AND tenant IS NOT NULL",
 
         "INSERT INTO run_events SELECT serial, (SELECT max(number) + 1 FROM run_events WHERE"

@@ -17,11 +17,12 @@
 int served_runs_add(struct cordon_store *store, const struct served_run *run, struct error *err)
 {
     return database_do(store, err,
-                       "INSERT INTO served_runs (" COLUMNS ", outcome, calls, request)"
-                       " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                       "ttttiittttt", run->id, run->tenant, run->created_by, run->state,
+                       "INSERT INTO served_runs (" COLUMNS
+                       ", outcome, calls, request, stored_bytes)"
+                       " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                       "ttttiittttti", run->id, run->tenant, run->created_by, run->state,
                        run->created_ms, wall_ms(), run->summary, run->handle, run->outcome,
-                       run->calls, run->request);
+                       run->calls, run->request, run->stored_bytes);
 }
 
 int served_runs_update(struct cordon_store *store, const struct served_run *run, struct error *err)
@@ -33,6 +34,17 @@ int served_runs_update(struct cordon_store *store, const struct served_run *run,
                        " calls = coalesce(nullif(?, ''), calls) WHERE id = ?",
                        "titttt", run->state, wall_ms(), run->handle, run->outcome, run->calls,
                        run->id);
+}
+
+int served_runs_measure(struct cordon_store *store, const char *id, struct span ledger,
+                        struct error *err)
+{
+    const char *sql =
+        "UPDATE served_runs SET stored_bytes = length(CAST(request || outcome || calls AS BLOB)) +"
+        " (SELECT total(length(CAST(json AS BLOB))) FROM run_events WHERE run = serial) +"
+        " (SELECT total(length(body)) FROM approvals WHERE run = ?1) +"
+        " (SELECT total(length(bytes)) FROM ledger WHERE run_id = ?2) WHERE id = ?1";
+    return database_do(store, err, sql, "tb", span_of(id), ledger);
 }
 
 /* Returns how many there were. */

@@ -12,6 +12,7 @@ struct served_run {
     struct span handle; /* Empty until it has a ledger, and so while it has had no effect. */
     /* JSON, which a list leaves out: an object with its value or error, an array, and the body. */
     struct span outcome, calls, request;
+    uint64_t stored_bytes; /* Only for adding one. */
 };
 
 /* False ends a list. */
@@ -21,6 +22,10 @@ int served_runs_add(struct cordon_store *store, const struct served_run *run, st
 
 /* Stores its state, handle, outcome and calls. Of the last three, one that is empty stays. */
 int served_runs_update(struct cordon_store *store, const struct served_run *run, struct error *err);
+
+/* Counts again what it takes up, with its timeline, its approvals and this ledger. */
+int served_runs_measure(struct cordon_store *store, const char *id, struct span ledger,
+                        struct error *err);
 
 /* -ENOENT, with a message, unless it is this tenant's. */
 int served_runs_find(struct cordon_store *store, const char *tenant, const char *id, bool is_whole,

@@ -104,6 +104,7 @@ int holdings_read(struct cordon_store *store, const char *tenant, bool has_snaps
         "SELECT count(*), total(memory_bytes) FROM sessions WHERE tenant = ? AND stopped_ms = 0";
     const char *stored =
         "SELECT (SELECT total(stored_bytes) FROM snapshots WHERE tenant = ?1 AND expires_ms > ?2) +"
+        " (SELECT total(stored_bytes) FROM run_totals WHERE tenant = ?1) +"
         " (SELECT total(stored_bytes) FROM boxes WHERE tenant = ?1 AND NOT is_unsettled)";
     *out = (struct holdings){ 0 };
     int rc = read_numbers(store, database_prepare(store, running, "t", span_of(tenant)),

@@ -132,3 +132,21 @@ def test_an_agents_key_gets_no_buttons_and_a_wrong_one_a_reason(server, browser)
     page = sign_in(browser, server.url, "wrong")
     expect(page.get_by_role("alert")).to_have_text("there is no such key")
     expect(page.get_by_label("Key")).to_be_focused()
+
+
+def test_no_agent_buries_an_approval_or_floods_a_card(server, browser):
+    server.run("await Promise.all(Array.from({ length: 20 }, (_, n) => login(n)))")
+    large = server.run("\n" * 200_000 + "await login('a\\u200b'.repeat(20_000) + 'end')")
+    page = sign_in(browser, server.url, server.key("approver"))
+    page.get_by_role("link", name="Later ones").click()
+    card = page.get_by_role("article")
+    expect(card).to_have_count(1)
+    expect(card.locator("mark")).to_have_attribute("data-line", "200001")
+    assert card.locator("*").count() < 6000
+    for _ in range(4):
+        expect(card.locator("pre").first).not_to_contain_text("end")
+        card.get_by_role("button", name="characters are not shown").click()
+    expect(card.locator("pre").first).to_contain_text("end")
+    page.goto(f"{server.url}/#runs/{large['id']}")
+    page.get_by_role("link", name="Decide").click()
+    expect(card).to_have_count(1)

@@ -37,9 +37,22 @@ assert.deepEqual((await ended).value.map((it) => it.value), [1n, undefined, new 
 assert.equal((await agent.getApproval(first.id)).note, "fine");
 assert.equal((await all(agent.followRun(paused.id, { after: 1 })))[0].number, 2);
 
+let cuts = 1;
+const flaky = new Client({
+  async fetch(...given) {
+    const whole = await fetch(...given);
+    if (!cuts--) return whole;
+    const pieces = [Buffer.from(`${(await whole.text()).split("\\n")[0]}\\n{"cut`)];
+    const pull = (to) => (pieces[0] ? to.enqueue(pieces.pop()) : to.error(new TypeError()));
+    return new Response(new ReadableStream({ pull }, { highWaterMark: 0 }));
+  },
+});
+assert.deepEqual(await all(flaky.followRun(paused.id)), await all(agent.followRun(paused.id)));
+assert.equal(cuts, -1);
+
 const doomed = await agent.run({ source: "await pay(1)", wait: false });
 assert.equal((await agent.cancelRun(doomed.id)).status, "failed");
-for (let i = 0; i < 100; i++) await agent.run({ source: "" });
+for (let i = 0; i < 120; i++) await agent.run({ source: "", idempotencyKey: `${i % 100}` });
 assert.equal((await all(agent.listRuns({ status: "completed" }))).length, 102);
 await assert.rejects(agent.getRun("../keys"), { code: "not_found" });
 assert.equal((await vercelOptions().fetch("https://api.vercel.com/healthz")).status, 200);
@@ -92,8 +105,8 @@ def test_python(server, monkeypatch):
     events = agent.follow_run(doomed["id"], after=1)
     assert next(events)["type"] == "paused"
     server.kill()
-    with pytest.raises(Exception, match=r"IncompleteRead|reset"):
-        next(events)
     server.start()
     assert agent.cancel_run(doomed["id"])["status"] == "failed"
-    assert len(list(agent.list_runs(status="completed"))) == 2
+    assert [event["type"] for event in events] == ["failed"]
+    assert len({agent.run("", idempotency_key="once")["id"] for _ in range(2)}) == 1
+    assert len(list(agent.list_runs(status="completed"))) == 3

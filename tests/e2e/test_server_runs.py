@@ -254,3 +254,42 @@ def test_a_webhook_is_signed_and_tried_again_after_a_crash(server, receiver):
     assert b"private-argument" not in last.body
     with pytest.raises(WebhookVerificationError):
         Webhook(secret).verify(last.body.replace(b"refund", b"lookup"), dict(last.headers))
+
+
+def test_a_run_outlasts_a_missing_tool(server):
+    run = server.run(REFUNDS, input=["a"])
+    server.stop()
+    refund = server.cordon.tools.pop("orders.refund")
+    del server.cordon.tools["slow"]
+    server.cordon.tool("new")
+    server.cli("approvals", "approve", run["approvals"][0]["id"])
+    server.start()
+    assert "orders.refund" in wait_for(lambda: server.log(event="setback"))[0]["message"]
+    server.stop()
+    server.cordon.tools["orders.refund"] = refund
+    server.cordon.tool("new")
+    server.start()
+    assert server.finish(run)["value"] == ["a"]
+
+
+def test_a_key_makes_a_post_safe_to_repeat(server):
+    def post(source="await orders.list()", key="k", **whose):
+        headers = {"Idempotency-Key": key}
+        return server.request("POST", "/v1/runs", {"source": source}, headers=headers, **whose)
+
+    server.key()
+    with ThreadPoolExecutor(6) as pool:
+        answers = [*pool.map(lambda _: post(), range(6)), post()]
+    assert len({(answer.json["id"], answer.json["status"]) for answer in answers}) == 1
+    assert answers[-1].status == 200 and len(server.cordon.calls_made()) == 1
+    assert post("return 2").status == 409
+    assert post(key="other").status == post(tenant="other").status == 201
+
+
+def test_large_calls_hide_no_other_and_have_a_limit(server):
+    source = "for (let i = 0; i < input; i++) await whose('x'.repeat(1e6)); await whose('small')"
+    source = source.replace("whose", "orders.list")
+    calls = server.run(source, input=2)["calls"]
+    assert calls[1]["argumentsStart"].startswith('["xxx') and calls[2]["arguments"] == ["small"]
+    error = server.run(source, input=9, limits={"memoryLimitBytes": 16 << 20})["error"]
+    assert error["code"] == "RUN_BRIDGE_LIMIT" and "in all" in error["message"]

@@ -1,5 +1,6 @@
 """Keys, roles, quotas and the audit log. Isolation is tested where there are sandboxes too."""
 
+import http.client
 import json
 import re
 import sqlite3
@@ -127,7 +128,8 @@ def test_the_audit_log_is_append_only(sanitized, serve):
         "key.create",
         "approval.denied",
     ]
-    assert entries[-1]["detail"] == "too much" and entries[-1]["actor"].startswith("the admin")
+    assert entries[-1]["detail"] == f"pay in {run['id']}: too much"
+    assert entries[-1]["actor"].startswith("the admin")
     with sqlite3.connect(sanitized.folder / "home/cordon.db") as database:
         for statement in ("DELETE FROM audit", "UPDATE audit SET actor = ''"):
             with pytest.raises(sqlite3.IntegrityError, match="append-only"):
@@ -147,3 +149,35 @@ def test_without_virtualisation_sandboxes_are_refused(serve):
 def test_one_server_to_a_home(sanitized, serve):
     serve()
     assert "another server" in sanitized.refusal("serve", "--listen", "127.0.0.1:0", code=1)
+
+
+def test_an_agent_locks_out_nobody_and_loses_its_streams_with_its_key(sanitized, serve):
+    sanitized.tool("pay", approval=True)
+    server = serve()
+    run, key_id = server.run("await pay(1)"), server.get("/v1/tenant")["key"]["id"]
+    streams = [server.open("GET", f"/v1/runs/{run['id']}/events?follow=true") for _ in range(257)]
+    assert [stream.status for stream in streams[-2:]] == [200, 429]
+    server.ok("DELETE", f"/v1/keys/{key_id}", role="admin")
+    with pytest.raises(http.client.IncompleteRead):
+        streams[0].read()
+    for stream in streams:
+        stream.close()
+
+
+def test_stored_runs_count_against_the_quota(sanitized, serve):
+    sanitized.tool("pay", approval=True)
+    server = serve()
+    server.cli("tenant", "set", "acme", "--snapshot-bytes", "1M")
+    run = server.run("await pay('x'.repeat(400000))")
+    assert server.refusal("POST", "/v1/runs", {"source": ""}).startswith("429 quota_exceeded")
+    server.ok("POST", f"/v1/runs/{run['id']}/cancel")
+    assert server.run("return 1")["value"] == 1
+
+
+def test_a_run_that_no_longer_fits_gets_what_there_is(sanitized, serve):
+    sanitized.tool("pay", approval=True)
+    server = serve()
+    run = server.run("return await pay(1)", limits={"memoryLimitBytes": 1 << 30})
+    server.cli("tenant", "set", "acme", "--memory", "512M")
+    server.decide(run["approvals"][0])
+    assert server.finish(run)["value"] == 1

@@ -141,3 +141,15 @@ def test_a_held_request_is_approved_on_the_page(server, lab):
         shown = page.content() + json.dumps(box.get())
     stored = b"".join(path.read_bytes() for path in server.cordon.home.glob("cordon.db*"))
     assert "tenants-" not in shown and TOKEN not in shown and b"tenants-" not in stored
+
+
+def test_hanging_up_ends_the_fetch_of_a_source(server):
+    server.limit({"api.lab.test": [{"approval": True}]}, tenant="waits")
+    body = json.dumps({"source": {"type": "tarball", "url": "https://api.lab.test/a.tar"}})
+    head = f"Host: a\r\nAuthorization: Bearer {server.key(tenant='waits')}\r\nContent-Length"
+    with server.connect() as wire:
+        wire.sendall(f"POST /v3/sandboxes HTTP/1.1\r\n{head}: {len(body)}\r\n\r\n{body}".encode())
+        wait_for(lambda: server.get("/v1/approvals", tenant="waits")["approvals"])
+    wait_for(lambda: server.get("/v1/tenant", tenant="waits")["usage"]["sandboxes"] == 0)
+    server.cli("tenant", "set", "waits", "--no-sandboxes")
+    assert "0 running sandboxes" in server.refusal("POST", "/v3/sandboxes", {}, tenant="waits")

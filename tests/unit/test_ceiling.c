@@ -92,7 +92,10 @@ static void the_operators_rules_win(void **state)
     static const char *const cases[][3] = {
         { ALL, RULES(HOLDS), "operator held" },
         { RULES("{'approval':false}"), RULES(HOLDS), "operator held" },
-        { RULES(SETS), RULES(HOLDS), "tenant held" },
+        { RULES(SETS), RULES(HOLDS), "refused" },
+        { RULES("{'transform':[{'headers':{'Authorization':'mine'}}]}"), RULES(HOLDS),
+          "tenant held" },
+        { RULES(SETS), RULES("{'match':{'method':['PUT']},'approval':true}"), "tenant" },
         { RULES(HOLDS), RULES(SETS), "operator held" },
         { RULES(SETS), ALL, "tenant" },
         { RULES("{'response':{'statusCode':200}}"), RULES(HOLDS), "tenant" },

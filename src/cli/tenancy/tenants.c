@@ -20,7 +20,7 @@ static const struct flag quota_flags[] = {
       .parse = parse_positive },
     { "--memory", "SIZE", "Memory of all those (default 8G)", OPTION(quotas.max_memory_bytes),
       .parse = parse_size_bytes },
-    { "--snapshot-bytes", "SIZE", "Snapshots and stopped sandboxes (default 50G)",
+    { "--snapshot-bytes", "SIZE", "Snapshots, stopped sandboxes and runs (default 50G)",
       OPTION(quotas.max_snapshot_bytes), .parse = parse_size_bytes },
     { "--rate", "N", "Requests a second (default 500)", OPTION(quotas.max_rate),
       .parse = parse_positive },
@@ -34,6 +34,7 @@ static const struct flag quota_flags[] = {
 };
 
 static const struct flag other_flags[] = {
+    { "--no-sandboxes", NULL, "Allow it only runs, until --sandboxes", OPTION(no_sandboxes) },
     { "--policy", "FILE", "The network policy that its own can only narrow", OPTION(policy) },
     { "--no-policy", NULL, "Go back to public addresses only", OPTION(no_policy) },
     { "--webhook", "URL", "Announce new approvals here, and print a new secret", OPTION(webhook) },
@@ -56,6 +57,10 @@ static int store_change(struct cordon_store *store, void *data, struct error *er
     int rc = tenants_find(store, tenant.name, &tenant, err);
     if (rc < 0 && rc != -ENOENT)
         return rc;
+    if (rc == -ENOENT)
+        fprintf(stderr, "cordon: %s is a new tenant\n", tenant.name);
+    if (options->no_sandboxes)
+        tenant.max_sandboxes = 0;
     for (const struct flag *flag = quota_flags; flag->name; flag++) {
         const uint64_t *given = (const void *)((const char *)options + flag->offset);
         if (!*given)
@@ -109,7 +114,9 @@ static int renew_running(const struct places *places, const char *name, struct e
 static int check_options(const struct options *options, struct error *err)
 {
     const struct tenant *quotas = &options->quotas;
-    if ((options->policy && options->no_policy) || (options->webhook && options->no_webhook))
+    if ((options->policy && options->no_policy) ||
+        (quotas->max_sandboxes && options->no_sandboxes) ||
+        (options->webhook && options->no_webhook))
         return fail(err, -EINVAL, "a flag and its --no- form do not go together");
     if (MAX(quotas->max_run_ms, MAX(quotas->max_lifetime_ms, quotas->approval_ms)) > MAX_TIME_MS)
         return fail(err, -EINVAL, "a time is at most 365d");

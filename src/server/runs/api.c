@@ -9,6 +9,7 @@
 #include "store/approvals.h"
 
 #include <errno.h>
+#include <openssl/sha.h>
 
 #define ENDED "completed failed"
 
@@ -138,32 +139,73 @@ static void attempt_drop(struct attempt **attempt)
     attempt_free(*attempt);
 }
 
+/* With an idempotency key, the id is made of that and the tenant. */
+static int choose_id(struct request *r, struct attempt *attempt)
+{
+    struct span key;
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    size_t count = http_find(r->head, "idempotency-key", &key);
+    int rc = object_id_new("run", attempt->id, &r->err);
+    if (rc < 0 || !count)
+        return rc;
+    if (count > 1 || !key.len)
+        return refuse(r, 400, "bad_request", "give one Idempotency-Key, which is not empty");
+    auto_buf struct buf text = { 0 };
+    buf_printf(&text, "%s %.*s", r->tenant.name, SPAN_ARGS(key));
+    if (text.failed || !SHA256((const uint8_t *)text.data, text.len, digest))
+        return fail(&r->err, -ENOMEM, "out of memory");
+    char *digits = strchr(attempt->id, '_') + 1;
+    hex_encode(digits, digest, strlen(digits) / 2);
+    attempt->has_given_id = true;
+    return 0;
+}
+
+static bool compare_body(const struct served_run *run, void *data)
+{
+    struct request *r = data;
+    if (!span_equal(run->request, buf_span(&r->json)))
+        refuse(r, 409, "idempotency_key_reused", "this Idempotency-Key came with another body");
+    return false;
+}
+
+static int submit(struct request *r, struct attempt **attempt)
+{
+    if (server.is_stopping)
+        return refuse(r, 503, "stopping", "the server is stopping");
+    int rc =
+        quota_check(r->places->store, &r->tenant, (struct load){ .snapshot_bytes = 1 }, &r->err)
+            ?: quota_admit(r->places->store, &r->tenant, attempt_load(*attempt), &r->err);
+    if (rc < 0)
+        return or_over_quota(r, rc);
+    memcpy((*attempt)->actor, r->actor, sizeof(r->actor));
+    (*attempt)->request = r->json;
+    r->json = (struct buf){ 0 };
+    runner_submit(take_pointer(attempt));
+    return 0;
+}
+
 int runs_post(struct request *r)
 {
     char id[OBJECT_ID_SIZE];
     auto_with(attempt_drop) struct attempt *attempt = attempt_new(&r->tenant);
-    int rc = attempt ? request_read_json(r, MAX_ORDER_BODY_BYTES)
-                     : fail(&r->err, -ENOMEM, "out of memory");
-    if (rc < 0 ||
-        (rc = or_bad_request(
-             r, run_order_read(buf_span(&r->json), &r->tenant, &attempt->order, &r->err)
-                    ?: run_order_check(&attempt->order, &r->tenant, &r->err))) < 0 ||
-        (rc = object_id_new("run", id, &r->err)) < 0)
+    if (!attempt)
+        return fail(&r->err, -ENOMEM, "out of memory");
+    int rc = request_read_json(r, MAX_ORDER_BODY_BYTES)
+        ?: or_bad_request(r, run_order_read(buf_span(&r->json), &r->tenant, &attempt->order, &r->err)
+                    ?: run_order_check(&attempt->order, &r->tenant, &r->err)) ?: choose_id(r, attempt);
+    if (rc < 0)
         return rc;
-    if (server.is_stopping)
-        return refuse(r, 503, "stopping", "the server is stopping");
+    const char *states = attempt->order.waits ? ENDED " paused" : NULL;
+    memcpy(id, attempt->id, sizeof(id));
     auto_with(watch_end) struct watch watch;
-    if ((rc = watch_start(&watch, id, &r->err)) < 0 ||
-        (rc = or_over_quota(
-             r, quota_admit(r->places->store, &r->tenant, attempt_load(attempt), &r->err))) < 0)
+    if ((rc = watch_start(&watch, id, &r->err)) < 0)
         return rc;
-    bool waits = attempt->order.waits;
-    memcpy(attempt->id, id, sizeof(id));
-    memcpy(attempt->actor, r->actor, sizeof(r->actor));
-    attempt->request = r->json;
-    r->json = (struct buf){ 0 };
-    runner_submit(take_pointer(&attempt));
-    return reply_when(r, &watch, waits ? ENDED " paused" : NULL, 201, false);
+    rc = attempt->has_given_id ? served_runs_find(r->places->store, r->tenant.name, id, true,
+                                                  compare_body, r, &r->err)
+                               : -ENOENT;
+    if (rc == -ENOENT)
+        return submit(r, &attempt) ?: reply_when(r, &watch, states, 201, false);
+    return rc ?: r->refusal_code ? -EINVAL : reply_when(r, &watch, states, 200, false);
 }
 
 int runs_get(struct request *r)

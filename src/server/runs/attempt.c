@@ -10,6 +10,15 @@
 /* How long a run that has its answers can wait for a server. */
 #define SLACK_MS (UINT64_C(365) * 86400 * 1000)
 
+enum {
+    /*
+     * The server holds a run's history, and on a resume about three copies. So this keeps those
+     * within what the run is charged, and short enough for the runner's one thread to load.
+     */
+    HISTORY_DIVISOR = 4,
+    MAX_HISTORY_BYTES = 32 * 1024 * 1024
+};
+
 struct attempt *attempt_new(const struct tenant *tenant)
 {
     struct attempt *attempt = malloc(sizeof(*attempt));
@@ -107,8 +116,12 @@ int attempt_begin(struct attempt *attempt, cordon_runtime *runtime, cordon_store
         .resolutions = buf_items(&answers.list, struct cordon_resolution),
         .resolution_count = buf_count(&answers.list, struct cordon_resolution),
         .data = attempt,
+        .max_history_bytes = MIN(order->limits.memory_limit_bytes / HISTORY_DIVISOR + 1,
+                                 (uint32_t)MAX_HISTORY_BYTES),
+        .functions_may_be_missing = true,
     };
     struct cordon_error error;
+    attempt->is_resume = handle;
     journal_note(attempt, handle ? "resumed" : "started", NULL);
     rc = cordon_run_start(runtime, &options, &attempt->run, &error);
     if (rc == -EINVAL)

@@ -18,7 +18,8 @@ struct attempt {
 
     struct buf events;  /* Not yet stored: a u64 time, and fields for the type and the JSON. */
     struct buf failure; /* The outcome of one that could not begin. */
-    bool has_row, has_stored_handle, has_ended;
+    bool has_given_id;  /* From an idempotency key. */
+    bool is_resume, has_row, has_stored_handle, has_ended;
     uint64_t save_by_us; /* NEVER while the store is up to date. */
 };
 

@@ -17,6 +17,7 @@ enum {
     SAVE_DELAY_US = 50000,
     MAX_EVENT_ARGUMENTS_BYTES = 4096,
     MAX_LISTED_ARGUMENTS_BYTES = 1024 * 1024,
+    ARGUMENTS_START_BYTES = 400,
     SUMMARY_BYTES = 120
 };
 
@@ -39,12 +40,18 @@ void journal_note_log(struct attempt *attempt, const struct cordon_log *log)
     journal_note(attempt, "log", &json);
 }
 
-static void add_call(struct buf *out, const struct cordon_call_info *call, bool has_arguments)
+/* `max_bytes` is for its arguments, and zero leaves them out. */
+static void add_call(struct buf *out, const struct cordon_call_info *call, size_t max_bytes)
 {
     buf_add_char(out, '{');
     json_add_count_member(out, "call", call->index);
     json_add_text_member(out, "hostFunctionName", call->name);
-    json_add_raw_member(out, "arguments", span_of(has_arguments ? call->arguments : NULL));
+    /* However much came before it, so that no script can hide a call from its approver. */
+    struct span arguments = { call->arguments ?: "", call->arguments_len };
+    if (arguments.len <= MAX(max_bytes, (size_t)ARGUMENTS_START_BYTES) && max_bytes)
+        json_add_raw_member(out, "arguments", arguments);
+    else if (max_bytes)
+        json_add_span_member(out, "argumentsStart", utf8_cut(arguments, ARGUMENTS_START_BYTES));
     json_add_text_member(out, "status", call_statuses[call->status]);
     json_add_raw_member(out, "started", span_of(call->started ? "true" : "false"));
     json_add_text_member(out, "idempotencyKey", call->idempotency_key);
@@ -61,7 +68,7 @@ void journal_note_call(struct attempt *attempt, const struct cordon_call_info *c
 {
     auto_buf struct buf json = { 0 };
     bool is_new = call->status == CORDON_CALL_PENDING;
-    add_call(&json, call, is_new && call->arguments_len <= MAX_EVENT_ARGUMENTS_BYTES);
+    add_call(&json, call, is_new ? MAX_EVENT_ARGUMENTS_BYTES : 0);
     journal_note(attempt, is_new ? "call" : "answer", &json);
     if (call->error_cause)
         log_message("warn", "tool", attempt->id, call->error_cause);
@@ -87,20 +94,28 @@ void journal_fail(struct attempt *attempt, const char *code, const char *message
     attempt->save_by_us = 0;
 }
 
-static void describe_result(const struct cordon_result *result, struct buf *outcome,
+static void describe_result(const char *id, const struct cordon_result *result, struct buf *outcome,
                             struct buf *calls)
 {
-    if (result->status == CORDON_FAILED)
+    if (span_is(span_of(result->error_code), "RUN_ERROR") && !result->error_name) {
+        log_message("error", "run", id, result->error_message);
+        add_error(outcome, &(struct cordon_result){
+                               .error_code = result->error_code,
+                               .error_message =
+                                   "The server could not go on with the run: its log says why." });
+    } else if (result->status == CORDON_FAILED) {
         add_error(outcome, result);
-    else
+    } else {
         buf_add_char(outcome, '{');
+    }
     json_add_raw_member(outcome, "value", span_of(result->value));
     json_add_flag_member(outcome, "logsTruncated", result->logs_truncated);
     buf_add_char(outcome, '}');
     for (size_t i = 0; i < result->call_count; i++) {
         const struct cordon_call_info *call = cordon_call_info(result->calls[i]);
         buf_add_char(calls, i ? ',' : '[');
-        add_call(calls, call, calls->len + call->arguments_len <= MAX_LISTED_ARGUMENTS_BYTES);
+        add_call(calls, call,
+                 MAX_LISTED_ARGUMENTS_BYTES - MIN(calls->len, MAX_LISTED_ARGUMENTS_BYTES - 1U));
     }
     buf_add_str(calls, result->call_count ? "]" : "");
 }
@@ -157,24 +172,25 @@ static int save_approvals(const struct attempt *attempt, const struct cordon_res
     return rc;
 }
 
-struct closing {
-    cordon_store *store;
-    struct error *err;
-    int rc;
-};
-
-/* Its ledger has its tools' answers, which nothing needs any more. */
-static bool remove_ledger(const struct served_run *row, void *data)
+static bool copy_handle(const struct served_run *row, void *out)
 {
-    struct closing *closing = data;
-    struct handle handle;
-    if (row->handle.len)
-        closing->rc =
-            handle_decode(row->handle, store_handle_key(closing->store), &handle, closing->err)
-                ?: runs_remove(closing->store,
-                               (struct span){ (const char *)handle.run_id, sizeof(handle.run_id) },
-                               closing->err);
+    buf_add_span(out, row->handle);
     return false;
+}
+
+/* The ledger of one that has ended has its tools' answers, which nothing needs any more. */
+static int settle_ledger(const struct attempt *attempt, bool is_paused, cordon_store *store,
+                         struct error *err)
+{
+    auto_buf struct buf text = { 0 };
+    struct handle handle = { 0 };
+    struct span ledger = { (const char *)handle.run_id, sizeof(handle.run_id) };
+    int rc = served_runs_find(store, attempt->tenant, attempt->id, false, copy_handle, &text, err);
+    if (rc == 0 && text.len)
+        rc = handle_decode(buf_span(&text), store_handle_key(store), &handle, err)
+                 ?: is_paused ? 0
+                              : runs_remove(store, ledger, err);
+    return rc ?: served_runs_measure(store, attempt->id, ledger, err);
 }
 
 static int close_attempt(const struct attempt *attempt, const struct served_run *row,
@@ -185,11 +201,9 @@ static int close_attempt(const struct attempt *attempt, const struct served_run 
                             &(struct run_event){ 0, wall_ms(), row->state, span_of("{}") }, err);
     if (rc < 0 || (!attempt->has_row && !row->handle.len))
         return rc;
-    struct closing closing = { store, err };
-    rc = approvals_close_run(store, row->id, !is_paused, err);
-    if (rc == 0 && is_paused)
-        return save_approvals(attempt, cordon_run_result(attempt->run), store, err);
-    return rc ?: served_runs_find(store, attempt->tenant, attempt->id, false, remove_ledger, &closing, err) ?: closing.rc;
+    return approvals_close_run(store, row->id, !is_paused, err)
+        ?: (is_paused ? save_approvals(attempt, cordon_run_result(attempt->run), store, err) : 0)
+        ?: settle_ledger(attempt, is_paused, store, err);
 }
 
 int journal_save(struct attempt *attempt, cordon_store *store, struct error *err)
@@ -204,7 +218,7 @@ int journal_save(struct attempt *attempt, cordon_store *store, struct error *err
     auto_buf struct buf calls = { 0 };
     buf_add_span(&outcome, buf_span(&attempt->failure));
     if (result)
-        describe_result(result, &outcome, &calls);
+        describe_result(attempt->id, result, &outcome, &calls);
     if (outcome.failed || calls.failed || attempt->events.failed || attempt->failure.failed)
         return fail(err, -ENOMEM, "out of memory");
     struct served_run row = {
@@ -219,6 +233,7 @@ int journal_save(struct attempt *attempt, cordon_store *store, struct error *err
         .outcome = buf_span(&outcome),
         .calls = buf_span(&calls),
         .request = buf_span(&attempt->request),
+        .stored_bytes = attempt->request.len + outcome.len + calls.len + attempt->events.len,
     };
     /* An update writes the whole row again, body and all. */
     bool is_current = attempt->has_row && attempt->has_stored_handle && !attempt->has_ended;

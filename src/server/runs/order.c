@@ -11,9 +11,7 @@
 enum {
     MAX_SOURCE_BYTES = 256 * 1024,
     MAX_FILE_NAME_BYTES = 200,
-    MAX_CALLS = 10000,
-    /* The server keeps every call's arguments until the attempt ends. */
-    MAX_ALL_ARGUMENTS_BYTES = 256 * 1024 * 1024
+    MAX_CALLS = 10000
 };
 
 static int read_limits(const struct field *field, struct cordon_limits *limits, struct error *err)
@@ -51,9 +49,6 @@ static void fill_limits(struct cordon_limits *limits, const struct tenant *tenan
     usual.timeout_ms = (uint32_t)MIN((uint64_t)usual.timeout_ms, tenant->max_run_ms);
     usual.memory_limit_bytes =
         (uint32_t)MIN((uint64_t)usual.memory_limit_bytes, tenant->max_memory_bytes);
-    if (limits->max_bridge_requests > usual.max_bridge_requests)
-        usual.max_host_function_arguments_bytes =
-            MAX(MAX_ALL_ARGUMENTS_BYTES / limits->max_bridge_requests, 1U);
     limits_fill(limits, &usual);
 }
 
@@ -88,9 +83,6 @@ static int check_limits(const struct cordon_limits *limits, const struct tenant 
         .max_bridge_requests = MAX_CALLS,
     };
     limits_fill(&most, NULL);
-    most.max_host_function_arguments_bytes =
-        MIN(most.max_host_function_arguments_bytes,
-            MAX_ALL_ARGUMENTS_BYTES / limits->max_bridge_requests);
     for (const struct limit *limit = limit_table; limit < limit_table + LIMIT_COUNT; limit++)
         if (limit_value(limits, limit) > limit_value(&most, limit))
             return fail(err, -EINVAL, "limits.%s can be at most %" PRIu32 " here", limit->name,

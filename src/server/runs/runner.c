@@ -7,6 +7,7 @@
 #include "base/time.h"
 #include "server/log.h"
 #include "server/metrics.h"
+#include "server/runs/setbacks.h"
 #include "server/watch.h"
 #include "store/home.h"
 #include "tools/command.h"
@@ -73,6 +74,7 @@ static void note_saved(struct attempt *attempt)
         ++*(status == CORDON_COMPLETED ? &metrics.runs_completed
             : status == CORDON_FAILED  ? &metrics.runs_failed
                                        : &metrics.runs_paused);
+        setback_forget(attempt->id);
         dismiss(attempt, false);
         return;
     }
@@ -167,6 +169,8 @@ static void on_runtime(int fd, short events, void *data)
             make_call(attempt, event.call);
         } else if (event.type == CORDON_EVENT_LOG) {
             journal_note_log(attempt, &event.log);
+        } else if (event.type == CORDON_EVENT_END && setback_note(attempt)) {
+            dismiss(attempt, !attempt->has_row);
         } else if (event.type == CORDON_EVENT_END) {
             commands_cancel(&runner.commands, attempt->run);
             attempt->has_ended = true;
@@ -189,9 +193,27 @@ static void begin(struct attempt *attempt, const char *handle)
     save_soon();
 }
 
+static bool stop_at_once(const struct served_run *row, void *data)
+{
+    return false;
+}
+
+/* Two requests with one idempotency key can both come this far. */
 static void on_submitted(struct errand *errand)
 {
-    begin(errand_owner(errand, struct attempt), NULL);
+    struct attempt *attempt = errand_owner(errand, struct attempt);
+    struct error err;
+    int rc = !attempt->has_given_id ? -ENOENT
+             : find(span_of(attempt->id))
+                 ? 0
+                 : served_runs_find(runner.store, attempt->tenant, attempt->id, false, stop_at_once,
+                                    NULL, &err);
+    if (rc == -ENOENT) {
+        begin(attempt, NULL);
+        return;
+    }
+    enrol(attempt);
+    dismiss(attempt, rc < 0);
 }
 
 void runner_submit(struct attempt *attempt)
@@ -225,6 +247,9 @@ static bool read_stored(const struct served_run *row, void *data)
     stored->has_ended = span_is(row->state, "completed") || span_is(row->state, "failed");
     if (run_order_read(row->request, stored->tenant, &attempt->order, &err) < 0)
         journal_fail(attempt, "RUN_ERROR", err.message);
+    /* Or one whose quota has shrunk would wait for good, and all those behind it. */
+    uint32_t *memory_bytes = &attempt->order.limits.memory_limit_bytes;
+    *memory_bytes = (uint32_t)MIN((uint64_t)*memory_bytes, stored->tenant->max_memory_bytes);
     return false;
 }
 
@@ -245,7 +270,7 @@ static bool note_due(const struct served_run *row, void *list)
     struct due due;
     snprintf(due.tenant, sizeof(due.tenant), "%.*s", SPAN_ARGS(row->tenant));
     snprintf(due.id, sizeof(due.id), "%.*s", SPAN_ARGS(row->id));
-    if (!find(row->id))
+    if (!find(row->id) && !setback_is_waiting(row->id))
         buf_add(list, &due, sizeof(due));
     return true;
 }
@@ -314,6 +339,7 @@ static int cancel(cordon_store *store, void *data, struct error *err)
                    err);
     if (rc < 0 || find(span_of(it->run.id)))
         return rc;
+    setback_forget(it->run.id);
     buf_free(&stored.attempt->failure);
     journal_fail(stored.attempt, "RUN_ABORTED", "The run was aborted.");
     return journal_save(stored.attempt, store, err);

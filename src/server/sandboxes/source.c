@@ -12,6 +12,7 @@
 enum {
     MAX_TEXT_BYTES = 4096,
     KEPT_ERROR_BYTES = 400,
+    LOOK_EVERY_MS = 1000,
     FETCH_MS = 10 * 60 * 1000
 };
 
@@ -130,10 +131,25 @@ int origin_read(struct request *r, const struct field *source, struct origin *ou
     return or_bad_request(r, rc) ?: find_snapshot(r, span_of(id), &out->snapshot);
 }
 
+struct fetch {
+    struct request *r;
+    struct buf *words;
+};
+
+/* Nobody else can see the sandbox yet, so its creator's going must end this. */
+static int await_guest(struct session *session, int fd)
+{
+    const struct fetch *fetch = session->data;
+    int rc;
+    while ((rc = request_wait(fetch->r, fd, LOOK_EVERY_MS, false)) == 0)
+        ;
+    return MIN(rc, 0);
+}
+
 static int keep_last_words(struct session *session, enum answer type, struct span bytes,
                            struct error *err)
 {
-    struct buf *words = session->data;
+    struct buf *words = ((struct fetch *)session->data)->words;
     buf_add_span(words, bytes);
     buf_drop_front(words, words->len - MIN(words->len, (size_t)KEPT_ERROR_BYTES));
     return 0;
@@ -144,10 +160,11 @@ int origin_fetch(struct request *r, const struct sandbox *it, const struct origi
 {
     auto_buf struct buf words = { 0 };
     struct session session = { { .arguments = buf_span(&origin->arguments) },
-                               FETCH_MS,
+                               MIN((uint64_t)FETCH_MS, r->tenant.max_lifetime_ms),
                                .input_fd = -1,
                                .on_output = keep_last_words,
-                               .data = &words };
+                               .await = await_guest,
+                               .data = &(struct fetch){ r, &words } };
     int rc = machine_begin(&it->machine, 2 * FETCH_MS, 0, true, &r->err) ?: network_impose(r->places, &it->machine, &origin->policy, it->box.id, &r->err)
                  ?: refuse_on(r, session_run(&it->machine, &session, &r->err), EREMOTE, 400, "source_failed");
     if (rc == 0 && ending_exit_code(session.ending, session.value))

@@ -222,8 +222,7 @@ static int flush(struct terminal *terminal)
 static int converse(struct terminal *terminal)
 {
     struct request *r = terminal->r;
-    const struct key key = r->key;
-    uint64_t start_by_us = monotonic_us() + server.settings.patience_ms * 1000, check_at_us = 0;
+    uint64_t start_by_us = monotonic_us() + server.settings.patience_ms * 1000;
     int rc = take_input(terminal);
     while (rc == 0 && (rc = flush(terminal)) == 0 && wslay_event_want_read(terminal->socket)) {
         struct pollfd fds[] = { { r->connection->wire.fd, terminal->typed.len ? POLLRDHUP : POLLIN,
@@ -236,10 +235,7 @@ static int converse(struct terminal *terminal)
             return refuse(r, 503, "stopping", "the server is stopping");
         if (!terminal->id && monotonic_us() > start_by_us)
             return refuse(r, 408, "timeout", "no start came");
-        if (monotonic_us() >= check_at_us) {
-            check_at_us = monotonic_us() + CHECK_KEY_EVERY_MS * UINT64_C(1000);
-            rc = check_key(r, key.id);
-        }
+        rc = request_check_key(r);
         rc = rc ?: (fds[0].revents ? take_input(terminal) : 0) ?: (fds[1].revents ? take_output(terminal) : 0);
         if (rc == 0)
             feed(terminal);

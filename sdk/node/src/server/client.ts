@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { decode } from "../values/decode.js";
 import { encode } from "../values/encode.js";
 import { ServerError, settle } from "./connection.js";
@@ -15,6 +16,8 @@ import type {
 type Query = Record<string, string | number | boolean | undefined>;
 type Fields = Record<string, unknown>;
 
+const RECONNECT_MS = 1000;
+const RECONNECTIONS = 300;
 const VALUE_KEYS = ["value", "input", "arguments", "payload", "details"];
 
 /** One at a time, since each value numbers the objects that it shares from zero. */
@@ -44,8 +47,16 @@ export class Client {
   }
 
   /** A script that fails is a result, with the status "failed". */
-  run({ input, signal, ...order }: ServerRunInput): Promise<ServerRun> {
-    return this.#json(["runs"], {}, signal, withValue(order, "input", input));
+  async run({ input, signal, idempotencyKey, ...order }: ServerRunInput): Promise<ServerRun> {
+    const headers = idempotencyKey === undefined ? {} : { "idempotency-key": idempotencyKey };
+    const response = await this.#send(
+      ["runs"],
+      {},
+      signal,
+      withValue(order, "input", input),
+      headers,
+    );
+    return revive((await response.json()) as Fields);
   }
 
   getRun(id: string, { signal }: RequestOptions = {}): Promise<ServerRun> {
@@ -58,17 +69,33 @@ export class Client {
     return this.getRun(id, options);
   }
 
-  /** Its events, from the one after this number up to its end. */
+  /** Its events, from the one after this number up to its end, across restarts of the server. */
   async *followRun(
     id: string,
     { after, signal }: RequestOptions & { after?: number } = {},
   ): AsyncGenerator<ServerRunEvent> {
-    const response = await this.#send(["runs", id, "events"], { follow: true, after }, signal);
-    let rest = "";
-    for await (const text of response.body?.pipeThrough(new TextDecoderStream()) ?? []) {
-      const lines = (rest + text).split("\n");
-      rest = lines.pop() ?? "";
-      for (const line of lines) if (line) yield revive(JSON.parse(line));
+    for (let triesLeft = 0; ; triesLeft--) {
+      try {
+        const response = await this.#send(["runs", id, "events"], { follow: true, after }, signal);
+        let rest = "";
+        triesLeft = RECONNECTIONS;
+        for await (const text of response.body?.pipeThrough(new TextDecoderStream()) ?? []) {
+          const lines = (rest + text).split("\n");
+          rest = lines.pop() ?? "";
+          for (const line of lines.filter(Boolean)) {
+            const event = revive<ServerRunEvent>(JSON.parse(line));
+            after = event.number;
+            yield event;
+          }
+        }
+        return;
+      } catch (error) {
+        // A TypeError is how fetch reports the network.
+        const mayPass =
+          error instanceof ServerError ? error.status >= 429 : error instanceof TypeError;
+        if (!mayPass || triesLeft <= 0) throw error;
+      }
+      await sleep(RECONNECT_MS, undefined, { signal });
     }
   }
 
@@ -140,6 +167,7 @@ export class Client {
     query: Query,
     signal: AbortSignal | undefined,
     body?: string,
+    headers: Record<string, string> = {},
   ): Promise<Response> {
     if (path.some((part) => /^\.*$/.test(part))) throw new TypeError("That is not an id.");
     const url = new URL(`v1/${path.map(encodeURIComponent).join("/")}`, this.#server.base);
@@ -148,7 +176,11 @@ export class Client {
     }
     const response = await this.#server.fetch(url, {
       method: body ? "POST" : "GET",
-      headers: { authorization: `Bearer ${this.#server.key}`, "content-type": "application/json" },
+      headers: {
+        ...headers,
+        authorization: `Bearer ${this.#server.key}`,
+        "content-type": "application/json",
+      },
       body: body ?? null,
       signal: signal ?? null,
       redirect: "error",

@@ -22,6 +22,8 @@ export interface ServerRunInput extends RequestOptions {
   fileName?: string;
   /** Whether to wait until it has ended or paused. Default true. */
   wait?: boolean;
+  /** The same request with the same key gives the same run, and starts no other. */
+  idempotencyKey?: string;
 }
 
 export type ServerRunStatus = "queued" | "running" | "paused" | "completed" | "failed";
@@ -38,8 +40,9 @@ export interface ServerRunSummary {
 export interface ServerCall {
   call: number;
   hostFunctionName: string;
-  /** Left out if they are very large. */
   arguments?: unknown[];
+  /** In their place if they are very large: the start of their JSON. */
+  argumentsStart?: string;
   status: "pending" | "fulfilled" | "rejected" | "denied" | "interrupted" | "cancelled";
   started: boolean;
   idempotencyKey: string;

@@ -9,12 +9,13 @@ from __future__ import annotations
 import json
 import os
 import re
+import time
 import urllib.error
 import urllib.parse
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from http.client import HTTPResponse
+from http.client import HTTPException, HTTPResponse
 from typing import Any, Literal
 
 from ._options import Limits
@@ -23,6 +24,8 @@ from ._values import decode, encode
 __all__ = ["Client", "ServerError"]
 
 _ABSENT: Any = object()
+_RECONNECT_SECONDS = 1
+_RECONNECTIONS = 300
 
 
 class ServerError(Exception):
@@ -47,6 +50,14 @@ def _revive(fields: dict[str, Any]) -> dict[str, Any]:
         if part:
             _revive(part)
     return fields
+
+
+def _read_events(answer: HTTPResponse) -> Iterator[dict[str, Any]]:
+    rest = b""
+    # Not by lines, which would take a stream that was cut for one that has ended.
+    while more := answer.read1():
+        *lines, rest = (rest + more).split(b"\n")
+        yield from (_revive(json.loads(line)) for line in lines if line)
 
 
 def _with_value(fields: Mapping[str, Any], key: str, value: Any) -> bytes:
@@ -86,6 +97,7 @@ class Client:
         source_type: Literal["function-body", "module"] | None = None,
         file_name: str | None = None,
         wait: bool = True,
+        idempotency_key: str | None = None,
     ) -> dict[str, Any]:
         """Waits until it has ended or paused. A script that fails has the status "failed"."""
         named_limits = {
@@ -101,7 +113,10 @@ class Client:
             "fileName": file_name,
             "wait": wait,
         }
-        return self._json(["runs"], _with_value(order, "input", input))
+        with self._send(
+            ["runs"], {}, _with_value(order, "input", input), idempotency_key
+        ) as answer:
+            return _revive(json.load(answer))
 
     def get_run(self, run_id: str) -> dict[str, Any]:
         return self._json(["runs", run_id])
@@ -113,13 +128,22 @@ class Client:
         return self.get_run(run_id)
 
     def follow_run(self, run_id: str, *, after: int = 0) -> Iterator[dict[str, Any]]:
-        """Its events, from the one after this number up to its end."""
-        with self._send(["runs", run_id, "events"], {"follow": "true", "after": after}) as answer:
-            rest = b""
-            # Not by lines, which would take a stream that was cut for one that has ended.
-            while more := answer.read1():
-                *lines, rest = (rest + more).split(b"\n")
-                yield from (_revive(json.loads(line)) for line in lines if line)
+        """Its events, from the one after this number up to its end, across restarts."""
+        tries_left = 0
+        while True:
+            try:
+                query = {"follow": "true", "after": after}
+                with self._send(["runs", run_id, "events"], query) as answer:
+                    tries_left = _RECONNECTIONS
+                    for event in _read_events(answer):
+                        after = event["number"]
+                        yield event
+                return
+            except (OSError, HTTPException, ServerError) as error:
+                if not tries_left or (isinstance(error, ServerError) and error.status < 429):
+                    raise
+            tries_left -= 1
+            time.sleep(_RECONNECT_SECONDS)
 
     def cancel_run(self, run_id: str) -> dict[str, Any]:
         return self._json(["runs", run_id, "cancel"], b"{}")
@@ -162,11 +186,17 @@ class Client:
             return _revive(json.load(answer))
 
     def _send(
-        self, path: Sequence[str], query: Mapping[str, Any], body: bytes | None = None
+        self,
+        path: Sequence[str],
+        query: Mapping[str, Any],
+        body: bytes | None = None,
+        idempotency_key: str | None = None,
     ) -> HTTPResponse:
         route = "/".join(urllib.parse.quote(part, safe="") for part in path)
         given = urllib.parse.urlencode({name: value for name, value in query.items() if value})
         headers = {"Authorization": f"Bearer {self._key}", "Content-Type": "application/json"}
+        if idempotency_key is not None:
+            headers["Idempotency-Key"] = idempotency_key
         try:
             answer: HTTPResponse = self._opener.open(
                 urllib.request.Request(f"{self._url}/v1/{route}?{given}", body, headers)
