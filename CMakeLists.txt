@@ -42,6 +42,7 @@ if(SKBUILD)
   execute_process(COMMAND "${PROJECT_SOURCE_DIR}/scripts/setup.sh" package COMMAND_ERROR_IS_FATAL ANY)
 endif()
 include(cmake/Dependencies.cmake)
+include(cmake/Icu.cmake)
 include(cmake/Polyfills.cmake)
 
 # What follows is our own code. Callbacks have fixed signatures, so unused parameters are normal.
@@ -95,7 +96,15 @@ endif()
 sources_in(engine_sources worker worker/typescript)
 list(FILTER engine_sources EXCLUDE REGEX "/(zygote|jail)\\.c$")
 add_library(engine STATIC ${engine_sources})
-target_link_libraries(engine PUBLIC base quickjs typescript_grammar polyfills)
+target_link_libraries(engine PUBLIC base quickjs typescript_grammar)
+
+# Objects, since only the linker's wrapping refers to some of them.
+sources_in(globals_sources worker/globals worker/intl)
+add_library(globals OBJECT ${globals_sources})
+target_link_libraries(globals PUBLIC engine polyfills icu "${crypto_archive}")
+foreach(symbol dlopen localtime_r lre_compile lre_exec lre_get_groupnames stat uprv_getUTCtime_${icu_major} vsnprintf)
+  target_link_options(globals INTERFACE -Wl,--wrap=${symbol})
+endforeach()
 
 # The zygote and its jail, around whatever provides worker/session.h. It is static because a fork
 # then has less to copy, except under the sanitizers, which cannot be.
@@ -104,8 +113,10 @@ target_link_libraries(zygote PUBLIC seccomp_static)
 target_link_options(zygote INTERFACE $<$<NOT:$<BOOL:${CORDON_SANITIZE}>>:-static-pie>)
 
 add_executable(cordon-worker)
-target_link_libraries(cordon-worker PRIVATE zygote engine)
-target_link_options(cordon-worker PRIVATE -Wl,--wrap=gettimeofday,--wrap=localtime_r)
+target_link_libraries(cordon-worker PRIVATE zygote globals)
+target_link_options(cordon-worker PRIVATE -Wl,--wrap=gettimeofday,--gc-sections
+                    "SHELL:-T \"${PROJECT_SOURCE_DIR}/cmake/worker.ld\"")
+set_target_properties(cordon-worker PROPERTIES LINK_DEPENDS "${PROJECT_SOURCE_DIR}/cmake/worker.ld")
 
 include(cmake/Notices.cmake)
 add_subdirectory(sdk)

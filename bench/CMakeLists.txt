@@ -5,7 +5,14 @@ target_link_options(cordon-bench-floor PRIVATE -static-pie)
 
 add_executable(cordon-bench bench.c measure.c memory.c)
 target_link_libraries(cordon-bench PRIVATE base libcordon)
-add_dependencies(cordon-bench cordon-worker cordon-bench-floor)
+add_dependencies(cordon-bench cordon-worker cordon-bench-floor cordon-bench-globals)
+
+add_executable(cordon-bench-worker no_globals.c)
+target_link_libraries(cordon-bench-worker PRIVATE zygote engine)
+target_link_options(cordon-bench-worker PRIVATE -Wl,--wrap=gettimeofday,--gc-sections)
+add_executable(cordon-bench-globals globals.c measure.c)
+target_link_libraries(cordon-bench-globals PRIVATE base libcordon)
+add_dependencies(cordon-bench-globals cordon-worker cordon-bench-worker)
 
 if(guest_kernel)
   add_executable(bare-guest sandbox/bare_guest.c ../src/guest/machine.c ../src/guest/root.c)

@@ -12,6 +12,7 @@ section() {
 node=.deps/node/bin/node
 python="env PYTHONPATH=build/stage/python .deps/venv/bin/python"
 section "C" build/cordon-bench
+section "Intl and the web's globals" build/cordon-bench-globals
 section "Sandboxes" env CORDON_HOME=build/bench/home CORDON_CACHE=build/bench/cache \
     build/cordon-bench-sandbox
 section "Gateway" bench/gateway/run.sh

@@ -3,6 +3,7 @@ pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto>=3)
 pkg_check_modules(sqlite REQUIRED IMPORTED_TARGET sqlite3>=3.37)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(event REQUIRED IMPORTED_TARGET libevent_core)
+find_library(crypto_archive libcrypto.a REQUIRED)
 find_library(seccomp_archive libseccomp.a REQUIRED)
 find_library(tree_sitter_archive libtree-sitter.a REQUIRED)
 

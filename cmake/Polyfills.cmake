@@ -1,31 +1,51 @@
-# The parts of core-js that src/worker/polyfills.c loads, as QuickJS bytecode in C arrays.
+# The parts of npm's packages that src/worker/globals/polyfills.c loads, as QuickJS bytecode in C arrays.
 set(CORDON_NODE_MODULES "${PROJECT_SOURCE_DIR}/.deps/npm/node_modules" CACHE PATH
-    "Holds the npm packages core-js and esbuild")
+    "Holds the npm packages core-js, whatwg-url and esbuild")
 find_program(node_program node HINTS "${PROJECT_SOURCE_DIR}/.deps/node/bin" REQUIRED)
 find_program(qjsc_program qjsc HINTS "${CORDON_QUICKJS_PREFIX}/bin" NO_DEFAULT_PATH REQUIRED)
 
 add_library(polyfills STATIC)
 
-# add_polyfill(NAME PREFIX MODULE...). The result is a function that takes the global object to use.
-function(add_polyfill name prefix)
+# add_bundle(NAME ENTRY [ESBUILD OPTION]...). The result is a function that takes the global object to use.
+function(add_bundle name entry)
   set(out "${PROJECT_BINARY_DIR}/polyfills/${name}")
-  list(TRANSFORM ARGN REPLACE ".+" "require(\"core-js/modules/${prefix}.\\0.js\")\n")
-  string(JOIN "" entry ${ARGN})
   file(CONFIGURE OUTPUT "${out}.entry.js" CONTENT "${entry}")
   add_custom_command(
     OUTPUT "${out}.c"
-    DEPENDS "${out}.entry.js" "${CORDON_NODE_MODULES}/core-js/package.json"
+    DEPENDS "${out}.entry.js" "${CORDON_NODE_MODULES}/.package-lock.json"
     WORKING_DIRECTORY "${PROJECT_BINARY_DIR}/polyfills"
     COMMAND "${CMAKE_COMMAND}" -E env "NODE_PATH=${CORDON_NODE_MODULES}"
             "${node_program}" "${CORDON_NODE_MODULES}/esbuild/bin/esbuild" ${name}.entry.js --bundle
-            --minify-whitespace --log-level=warning "--banner:js=(function (globalThis, document) {"
-            "--footer:js=})" --outfile=${name}.js
+            --minify-whitespace --log-level=warning --platform=neutral --format=iife --main-fields=main
+            "--banner:js=(function (globalThis, document) {" "--footer:js=})" --outfile=${name}.js ${ARGN}
     COMMAND "${qjsc_program}" -c -s -N polyfill_${name} -o ${name}.c ${name}.js
     VERBATIM)
   target_sources(polyfills PRIVATE "${out}.c")
 endfunction()
 
-add_polyfill(iterators es.iterator chunks concat drop every filter find flat-map for-each from includes
-             join map reduce some take to-array windows zip zip-keyed)
-add_polyfill(from_async es.array from-async)
-add_polyfill(bytes_as_text es.uint8-array from-base64 from-hex set-from-base64 set-from-hex to-base64 to-hex)
+# add_core_js(NAME PREFIX MODULE...)
+function(add_core_js name prefix)
+  list(TRANSFORM ARGN REPLACE ".+" "require(\"core-js/modules/${prefix}.\\0.js\")\n")
+  string(JOIN "" entry ${ARGN})
+  add_bundle(${name} "${entry}")
+endfunction()
+
+# add_classes(NAME MODULE FIRST SECOND [ESBUILD OPTION]...): two of a module's exports, as globals.
+function(add_classes name module first second)
+  add_bundle(${name} "import { ${first}, ${second} } from \"${module}\"
+             globalThis.${first} = ${first}, globalThis.${second} = ${second}" --keep-names ${ARGN})
+endfunction()
+
+add_core_js(iterators es.iterator chunks concat drop every filter find flat-map for-each from includes
+            join map reduce some take to-array windows zip zip-keyed)
+add_core_js(from_async es.array from-async)
+add_core_js(bytes_as_text es.uint8-array from-base64 from-hex set-from-base64 set-from-hex to-base64 to-hex)
+add_core_js(base64 web atob btoa)
+add_core_js(clone web structured-clone)
+add_classes(encoding @exodus/bytes/encoding.js TextDecoder TextEncoder)
+# URL is always in UTF-8, and needs no tables for other encodings. As it loads, it looks at a class
+# that scripts do not have.
+file(CONFIGURE OUTPUT polyfills/absent.js
+     CONTENT "export class SharedArrayBuffer { get byteLength() { throw this } get growable() {} }")
+add_classes(url whatwg-url URL URLSearchParams --alias:@exodus/bytes/encoding.js=@exodus/bytes/encoding-lite.js
+            --inject:./absent.js --define:TextDecoder=globalThis.TextDecoder --define:TextEncoder=globalThis.TextEncoder)

@@ -301,7 +301,14 @@ struct cordon_run_options {
     uint64_t max_history_bytes;
     /* A resume may lack functions that no waiting call needs. A later call to one is rejected. */
     bool functions_may_be_missing;
-    uint64_t reserved[10];
+
+    /*
+     * The script's defaults for Intl and Date, whatever the host's are: a language tag (en-US) and
+     * an IANA name (UTC). An unknown one fails the run with RUN_ERROR. A resume keeps both.
+     */
+    const char *locale;
+    const char *time_zone;
+    uint64_t reserved[8];
 };
 
 /* ---- Running -------------------------------------------------------------------------------- */

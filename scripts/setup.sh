@@ -5,8 +5,8 @@ set -eu
 cd "$(dirname "$0")/.."
 
 build_packages="build-essential ca-certificates cmake file ninja-build pkg-config python3
-    python3-dev python3-venv libevent-dev libjansson-dev libseccomp-dev libsqlite3-dev libssl-dev
-    libtree-sitter-dev"
+    python3-dev python3-venv libevent-dev libicu-dev libjansson-dev libseccomp-dev libsqlite3-dev
+    libssl-dev libtree-sitter-dev"
 command_packages="libcurl4-openssl-dev libidn2-dev libnghttp2-dev libpcre2-dev libwslay-dev
     node-llhttp"
 sandbox_packages="bubblewrap cpio e2fsprogs libacl1-dev libarchive-dev libc-ares-dev libldns-dev lz4
@@ -73,6 +73,7 @@ install_python_test_tools() {
 install_conda_packages() {
     .deps/venv/bin/python scripts/conda_install.py .deps/quickjs "quickjs==2025.09.13"
     .deps/venv/bin/python scripts/conda_install.py .deps/node "nodejs==20.20.2"
+    .deps/venv/bin/python scripts/conda_install.py .deps/time-zones "icu==78.3"
 }
 
 # npm_install FROM TO. No install scripts: the parser is wanted as C source, not as a Node addon.

@@ -1,6 +1,5 @@
 # Each package is one module that holds the library, with the worker beside it. OpenSSL and SQLite go
 # in too, and hidden: a slim image has neither, and Node exports an OpenSSL of its own.
-find_library(crypto_archive libcrypto.a REQUIRED)
 find_library(sqlite_archive libsqlite3.a REQUIRED)
 
 add_library(bridge OBJECT bridge/bridge.c bridge/context.c bridge/draft.c bridge/events.c bridge/openssl.c)
@@ -18,7 +17,7 @@ function(add_package_module target component folder)
   set(where COMPONENT ${component} EXCLUDE_FROM_ALL)
   install(TARGETS ${target} cordon-worker DESTINATION ${folder} ${where})
   install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" DESTINATION ${folder} ${where})
-  install_notices(${folder}/third-party libssl-dev libsqlite3-dev INSTALL ${where})
+  install_notices(${folder}/third-party libsqlite3-dev INSTALL ${where})
 endfunction()
 
 if(NOT SKBUILD)

@@ -44,6 +44,8 @@ void draft_option(struct draft *draft, const struct span *fields)
     } texts[] = {
         { "input", &options->input },
         { "fileName", &options->file_name },
+        { "locale", &options->locale },
+        { "timeZone", &options->time_zone },
         { "audience", &options->audience },
         { "continuation", &options->continuation },
         { "loaderIdentity", &draft->loader.identity },

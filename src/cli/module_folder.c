@@ -34,7 +34,7 @@ char *module_folder_name_of(const struct module_folder *folder, const char *path
 /* A syntax error would quote from any other file, such as a key that lies beside the code. */
 static bool is_module_name(const char *name)
 {
-    static const char *const endings[] = { ".js", ".mjs", ".ts", ".mts" };
+    static const char *const endings[] = { ".js", ".mjs", ".ts", ".mts", ".json" };
     for (size_t i = 0; i < ARRAY_LEN(endings); i++)
         if (span_is(span_of(strrchr(name, '.')), endings[i]))
             return true;
@@ -46,8 +46,8 @@ static int read_module(const struct cordon_call_info *call, struct buf *source, 
     const struct module_folder *folder = call->function_data;
     const char *name = call->specifier;
     if (!is_module_name(name))
-        return fail(err, -EINVAL, "cannot import %s: a module ends in .js, .mjs, .ts or .mts",
-                    name);
+        return fail(err, -EINVAL,
+                    "cannot import %s: a module ends in .js, .mjs, .ts, .mts or .json", name);
 
     struct open_how how = { .flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY,
                             .resolve = RESOLVE_BENEATH };

@@ -89,6 +89,8 @@ static int load_source(struct job *job, struct error *err)
     job->options.source = settings->source;
     job->options.language = settings->language;
     job->options.source_type = settings->source_type;
+    job->options.locale = settings->locale;
+    job->options.time_zone = settings->time_zone;
     if (settings->source)
         return 0;
 

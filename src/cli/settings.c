@@ -165,6 +165,9 @@ static const struct flag run_flags[] = {
     { "--input", "JSON|@FILE", "The value of the global `input`", STRING(input) },
     { "--language", "js|ts", "Instead of going by the file's name", 0, set_language },
     { "--source-type", "TYPE", "function-body (the default) or module", 0, set_source_type },
+    { "--locale", "TAG", "The default for Intl and toLocaleString (en-US)", STRING(locale) },
+    { "--time-zone", "NAME", "The script's time zone, such as Europe/Paris (UTC)",
+      STRING(time_zone) },
     { 0 },
 };
 

@@ -6,7 +6,8 @@
 
 struct settings {
     /* As given, or NULL. */
-    const char *operand, *source, *input, *tools, *modules, *audience, *context;
+    const char *operand, *source, *input, *tools, *modules, *audience, *context, *locale,
+        *time_zone;
     const char *json, *no_prompt, *no_store;
 
     enum cordon_language language;

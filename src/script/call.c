@@ -1,5 +1,6 @@
 /* A call's outcomes, whether the application or the library gives them, and its description. */
 #include "base/json.h"
+#include "base/nearest.h"
 #include "base/text.h"
 #include "base/value_tags.h"
 #include "script/api.h"
@@ -75,8 +76,14 @@ void call_screen(cordon_call *call)
     auto_buf struct buf message = { 0 };
     if (!call->function) {
         const struct functions *all = &call->run->functions;
-        const char *separator = ". There are: ";
+        struct nearest nearest = { span_of(name_of(call)) };
+        for (size_t i = 0; i < all->count; i++)
+            if (all->items[i].granted && !wire_is_bare_group(all->items[i].name))
+                nearest_offer(&nearest, all->items[i].name, all->items[i].name);
+        const char *separator = nearest.best.len ? " There are: " : ". There are: ";
         buf_printf(&message, "Unknown host function: %s", name_of(call));
+        if (nearest.best.len)
+            buf_printf(&message, ". Did you mean %.*s?", SPAN_ARGS(nearest.best));
         for (size_t i = 0; i < all->count && message.len < MAX_LISTED_BYTES; i++) {
             if (all->items[i].granted) {
                 buf_printf(&message, "%s%.*s", separator, SPAN_ARGS(all->items[i].name));

@@ -49,6 +49,8 @@ void run_send_start(cordon_run *run)
     buf_add_field(out, spec->source);
     buf_add_field(out, spec->input);
     buf_add_field(out, spec->functions);
+    buf_add_field(out, spec->locale);
+    buf_add_field(out, spec->time_zone);
     run->deadline_us = monotonic_us() + (uint64_t)run->limits.timeout_ms * 1000;
     end_message(run, start, RUN_GREETING);
 }
@@ -259,6 +261,7 @@ static bool on_throw(cordon_run *run, struct reader *in)
         [THROW_SCRIPT] = CODE_USER_SOURCE,
         [THROW_SERIALIZATION] = CODE_SERIALIZATION,
         [THROW_DETACHED] = CODE_DETACHED,
+        [THROW_OPTION] = CODE_ERROR,
     };
     struct record failure = { .type = RECORD_FAILED };
     uint8_t reason;

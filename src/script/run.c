@@ -14,6 +14,7 @@
 
 enum {
     HOUR_MS = 3600 * 1000,
+    MAX_LOCALE_BYTES = 100,
     WEEK_MS = 7 * 24 * HOUR_MS
 };
 
@@ -33,6 +34,8 @@ static int check_options(const struct cordon_run_options *options, struct error 
     if (file_name.len > WIRE_MAX_NAME_BYTES || memchr(file_name.data, '\n', file_name.len))
         return fail(err, -EINVAL, "a file name is one line of at most %d bytes",
                     WIRE_MAX_NAME_BYTES);
+    if (MAX(span_of(options->locale).len, span_of(options->time_zone).len) > MAX_LOCALE_BYTES)
+        return fail(err, -EINVAL, "a locale or a time zone has at most %d bytes", MAX_LOCALE_BYTES);
     for (size_t i = 0; options->input && i < options->function_count; i++) {
         struct span name = span_of(options->functions[i].name);
         if (span_is(name, "input") || span_starts(name, "input."))
@@ -136,6 +139,8 @@ static struct spec spec_from(const cordon_run *run, const struct cordon_run_opti
         .loader_identity = span_of(loader ? loader->identity : NULL),
         .audience = span_of(options->audience),
         .context = span_of(options->context),
+        .locale = span_of(options->locale),
+        .time_zone = span_of(options->time_zone),
     };
 }
 

@@ -8,7 +8,8 @@
 #define TEXTS(spec)                                                                                \
     {                                                                                              \
         &(spec)->file_name, &(spec)->source, &(spec)->input, &(spec)->functions,                   \
-            &(spec)->loader_identity, &(spec)->audience, &(spec)->context                          \
+            &(spec)->loader_identity, &(spec)->audience, &(spec)->context, &(spec)->locale,        \
+            &(spec)->time_zone                                                                     \
     }
 
 static int decode(struct spec *spec, struct reader *in)
@@ -16,7 +17,7 @@ static int decode(struct spec *spec, struct reader *in)
     uint8_t version;
     if (!read_u8(in, &version))
         return -EBADMSG;
-    if (version != LEDGER_VERSION)
+    if (version < 1 || version > LEDGER_VERSION)
         return -EPROTO;
     bool valid = read_bytes(in, spec->id, sizeof(spec->id)) &&
                  read_bytes(in, spec->seed, sizeof(spec->seed)) &&
@@ -26,7 +27,8 @@ static int decode(struct spec *spec, struct reader *in)
                  read_u8(in, &spec->loader) && spec->loader < LOADER_COUNT &&
                  limits_decode(in, &spec->limits);
     struct span *texts[] = TEXTS(spec);
-    for (size_t i = 0; valid && i < ARRAY_LEN(texts); i++)
+    spec->locale = spec->time_zone = span_of("");
+    for (size_t i = 0; valid && i < ARRAY_LEN(texts) - (version == 1 ? 2 : 0); i++)
         valid = read_field(in, texts[i]);
     return valid ? 0 : -EBADMSG;
 }

@@ -7,7 +7,7 @@
 enum {
     RUN_ID_BYTES = 16,
     SEED_BYTES = 32,
-    LEDGER_VERSION = 1
+    LEDGER_VERSION = 2
 };
 
 struct spec {
@@ -18,6 +18,7 @@ struct spec {
     uint8_t language, source_type, loader;
     struct cordon_limits limits;
     struct span file_name, source, input, functions, loader_identity, audience, context;
+    struct span locale, time_zone; /* From version 2. */
 
     struct buf encoded; /* Once it owns its text, the spans point in here. */
 };

@@ -7,7 +7,6 @@
 #include "worker/engine.h"
 
 #include <sys/time.h>
-#include <time.h>
 
 enum {
     MAX_LEAD_US = 100 * 1000
@@ -32,25 +31,24 @@ void clock_sync(uint64_t wall_ms)
     clock_advance_to(host_us);
 }
 
-int wrapped_gettimeofday(struct timeval *now, void *zone) __asm__("__wrap_gettimeofday");
-struct tm *wrapped_localtime_r(const time_t *time, struct tm *out) __asm__("__wrap_localtime_r");
-
-int wrapped_gettimeofday(struct timeval *now, void *zone)
+uint64_t clock_read_us(void)
 {
-    *now = (struct timeval){ (time_t)(now_us / 1000000), (suseconds_t)(now_us % 1000000) };
+    uint64_t read_us = now_us;
     /*
      * Each reading takes time, so that a loop that waits on Date.now() ends. Programs written for
      * Vercel's `run` count on a millisecond, which would soon put every timestamp in the future.
      */
     now_us += now_us < host_us + MAX_LEAD_US ? 1000 : 1;
-    return 0;
+    return read_us;
 }
 
-/* QuickJS reads only the offset from UTC. */
-struct tm *wrapped_localtime_r(const time_t *time, struct tm *out)
+int wrapped_gettimeofday(struct timeval *now, void *zone) __asm__("__wrap_gettimeofday");
+
+int wrapped_gettimeofday(struct timeval *now, void *zone)
 {
-    *out = (struct tm){ .tm_gmtoff = 0 };
-    return out;
+    uint64_t us = clock_read_us();
+    *now = (struct timeval){ (time_t)(us / 1000000), (suseconds_t)(us % 1000000) };
+    return 0;
 }
 
 static uint64_t rotate_left(uint64_t bits, unsigned count)

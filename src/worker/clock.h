@@ -8,6 +8,9 @@ void clock_seed(const uint8_t seed[WIRE_SEED_BYTES]);
 
 uint64_t clock_wall_us(void);
 
+/* For a script, each of whose readings takes time. */
+uint64_t clock_read_us(void);
+
 /* The clock never goes back. */
 void clock_advance_to(uint64_t wall_us);
 

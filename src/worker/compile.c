@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "worker/channel.h"
+#include "worker/hints.h"
 #include "worker/typescript/edit.h"
 
 #include <errno.h>
@@ -199,6 +200,28 @@ static enum wire_language language_of(struct span file_name)
     return LANGUAGE_AUTO;
 }
 
+/* Neither parser's own words would tell a model that the statement has to go. */
+static void explain_import(const struct unit *unit, struct span source)
+{
+    JSValue error = JS_GetException(ctx);
+    struct position at = error_position(unit, error);
+    struct span line = { "", 0 };
+    JS_Throw(ctx, error);
+    for (uint32_t number = 0; number < at.line && source.len; number++)
+        span_cut(&source, '\n', &line);
+    line = text_trim(line);
+    bool is_import = span_starts(line, "import") && line.len > 6 && strchr(" {*\"'", line.data[6]);
+    if (!is_import && !span_starts(line, "export "))
+        return;
+    auto_buf struct buf message = { 0 };
+    buf_printf(&message, "%s is unavailable: the source is the body of an async function, so %s.",
+               is_import ? "import" : "export",
+               is_import ? "leave this line out" : "return the result");
+    hints_add_functions(&message);
+    require_memory(!message.failed);
+    exception_set_message(buf_span(&message));
+}
+
 JSValue compile(struct span file_name, struct span source, enum wire_language language,
                 enum wire_source_type type)
 {
@@ -215,7 +238,10 @@ JSValue compile(struct span file_name, struct span source, enum wire_language la
     if (span_starts(source, "#!"))
         text[0] = text[1] = '/';
     source.data = text;
-    if (language == LANGUAGE_JAVASCRIPT)
-        return compile_javascript(unit, source);
-    return compile_typescript(unit, source, language == LANGUAGE_AUTO);
+    JSValue code = language == LANGUAGE_JAVASCRIPT
+                       ? compile_javascript(unit, source)
+                       : compile_typescript(unit, source, language == LANGUAGE_AUTO);
+    if (JS_IsException(code) && !unit->is_module)
+        explain_import(unit, source);
+    return code;
 }

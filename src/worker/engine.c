@@ -39,6 +39,12 @@ static const char *const intrinsic_sources[INTRINSIC_COUNT] = {
     [ERROR_ORIGINS] = "new WeakMap",
     [WEAK_MAP_GET] = "WeakMap.prototype.get",
     [WEAK_MAP_SET] = "WeakMap.prototype.set",
+    [DATE_TO_PRIMITIVE] = "Date.prototype[Symbol.toPrimitive]",
+    [SYMBOL_ITERATOR] = "Symbol.iterator",
+    [SYMBOL_TO_PRIMITIVE] = "Symbol.toPrimitive",
+    [NUMBER] = "Number",
+    [PARSE_FLOAT] = "parseFloat",
+    [PARSE_INT] = "parseInt",
 };
 
 /* QuickJS does not publish its class ids, so they are read off one object of each kind. */
@@ -126,6 +132,13 @@ JSContext *engine_new(void)
     }
     JS_FreeValue(ctx, engine_evaluate(removals));
     return ctx;
+}
+
+void exception_set_message(struct span message)
+{
+    JSValue error = JS_GetException(ctx);
+    define_hidden(error, "message", string_of(message));
+    JS_Throw(ctx, error);
 }
 
 bool keys_read(struct keys *keys, JSValueConst object, int kinds)

@@ -34,6 +34,12 @@ enum intrinsic {
     ERROR_ORIGINS,    /* A WeakMap that no script can reach. */
     WEAK_MAP_GET,
     WEAK_MAP_SET,
+    DATE_TO_PRIMITIVE,
+    SYMBOL_ITERATOR,
+    SYMBOL_TO_PRIMITIVE,
+    NUMBER,
+    PARSE_FLOAT,
+    PARSE_INT,
     INTRINSIC_COUNT,
 };
 
@@ -110,6 +116,9 @@ static inline void discard_exception(void)
 {
     JS_FreeValue(ctx, JS_GetException(ctx));
 }
+
+/* For the error that has just been thrown. QuickJS's own formatting cuts a message at 256 bytes. */
+void exception_set_message(struct span message);
 
 /* An object's own enumerable keys. */
 struct keys {

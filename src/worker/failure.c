@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "worker/channel.h"
 #include "worker/compile.h"
+#include "worker/hints.h"
 #include "worker/inspect.h"
 #include "worker/values.h"
 
@@ -56,10 +57,9 @@ JSValue failure_throw_serialization(const char *format, ...)
     vsnprintf(message, sizeof(message), format, args);
     va_end(args);
 
-    /* QuickJS's own formatting would cut the message, and with it the path, at 256 bytes. */
     JS_ThrowTypeError(ctx, "%s", "");
+    exception_set_message(span_of(message));
     JSValue error = JS_GetException(ctx);
-    define_hidden(error, "message", JS_NewString(ctx, message));
     JS_DefinePropertyValueStr(ctx, error, "code", JS_NewString(ctx, "RUN_SERIALIZATION_ERROR"),
                               JS_PROP_C_W_E);
     failure_mark_call(error, ORIGIN_SERIALIZATION);
@@ -137,6 +137,7 @@ static _Noreturn void report(enum throw_reason reason, uint32_t call_index, JSVa
 {
     struct buf name = { 0 }, message = { 0 }, frames = { 0 }, details = { 0 };
     if (JS_IsObject(thrown) && property_add_text(&message, thrown, "message")) {
+        hints_complete(&message);
         property_add_text(&name, thrown, "name");
         failure_add_frames(&frames, thrown);
         auto_buf struct buf cause = { 0 };

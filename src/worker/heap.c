@@ -19,7 +19,7 @@ static size_t block_bytes(const void *block)
     return block ? malloc_usable_size((void *)block) + BLOCK_OVERHEAD : 0;
 }
 
-static void *counted_realloc(void *block, size_t size)
+void *heap_resize(void *block, size_t size)
 {
     size_t others = used_bytes - block_bytes(block);
     require_memory(size <= limit_bytes && others + size <= limit_bytes);
@@ -29,7 +29,7 @@ static void *counted_realloc(void *block, size_t size)
     return block;
 }
 
-static void counted_free(void *block)
+void heap_free(void *block)
 {
     used_bytes -= block_bytes(block);
     free(block);
@@ -45,10 +45,10 @@ static size_t next_collection_bytes(void)
 static void *engine_realloc(JSMallocState *state, void *block, size_t size)
 {
     if (size == 0) {
-        counted_free(block);
+        heap_free(block);
         block = NULL;
     } else {
-        block = counted_realloc(block, size);
+        block = heap_resize(block, size);
     }
     state->malloc_size = used_bytes;
 
@@ -70,7 +70,7 @@ static void *engine_malloc(JSMallocState *state, size_t size)
 
 static void engine_free(JSMallocState *state, void *block)
 {
-    counted_free(block);
+    heap_free(block);
     state->malloc_size = used_bytes;
     collect_at_bytes = MIN(collect_at_bytes, next_collection_bytes());
 }
@@ -90,4 +90,20 @@ void heap_limit(JSRuntime *rt, size_t max_bytes)
     collect_at_bytes = next_collection_bytes();
     /* Most scripts end before they have used this much, and a collection would touch every page. */
     JS_SetGCThreshold(runtime, used_bytes + max_bytes / FIRST_GC_DIVISOR);
+}
+
+void heap_close_gaps(void)
+{
+#ifndef CORDON_SANITIZE
+    /* Larger than any gap, so from the heap's end. */
+    char *volatile end = malloc(64 * 1024);
+    uintptr_t end_address = (uintptr_t)end;
+    free(end);
+    /* Each size that malloc keeps a cache of. */
+    for (size_t size = 1024 + 8; size > 8; size -= 16) {
+        static void *volatile block;
+        while ((block = malloc(size)) && (uintptr_t)block < end_address) {
+        }
+    }
+#endif
 }

@@ -10,5 +10,15 @@
 
 extern const JSMallocFunctions heap_for_quickjs;
 
+/* For ICU, whose memory counts too. */
+void *heap_resize(void *block, size_t size);
+void heap_free(void *block);
+
 /* Allows this much on top of what is in use now. */
 void heap_limit(JSRuntime *rt, size_t max_bytes);
+
+/*
+ * In the zygote, last. It gives up the free blocks between those in use, so that a worker's first
+ * allocations share a few new pages, where they would each copy an old one.
+ */
+void heap_close_gaps(void);

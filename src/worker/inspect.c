@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "worker/builtin.h"
 #include "worker/failure.h"
 
 enum {
@@ -12,8 +13,11 @@ enum {
 struct inspector {
     struct buf *out;
     size_t max_bytes;
-    unsigned depth;
-    JSValueConst parents[MAX_DEPTH];
+    unsigned depth, cycle_count;
+    struct parent {
+        JSValueConst object;
+        unsigned cycle; /* Its number, once something inside it has led back to it. */
+    } parents[MAX_DEPTH];
 };
 
 static void add_value(struct inspector *in, JSValueConst value);
@@ -29,13 +33,30 @@ static void add_unreadable(struct inspector *in)
     buf_add_str(in->out, "[unreadable]");
 }
 
+/* JSON's escapes, in the first kind of quotes that the text does not hold. */
+static void add_quoted(struct buf *out, struct span text)
+{
+    size_t start = out->len;
+    json_add_string(out, text);
+    if (out->failed || memchr(text.data, '\'', text.len))
+        return;
+    size_t to = start;
+    for (size_t from = start; from < out->len; from++) {
+        if (out->data[from] == '\\' && out->data[++from] != '"')
+            out->data[to++] = '\\';
+        out->data[to++] = out->data[from];
+    }
+    out->data[start] = out->data[to - 1] = '\'';
+    buf_truncate(out, to);
+}
+
 static void add_text(struct inspector *in, JSValueConst value, bool quoted)
 {
     auto_text struct span text = JS_IsException(value) ? (struct span){ 0 } : text_of(value);
     if (!text.data)
         add_unreadable(in);
     else if (quoted)
-        json_add_string(in->out, utf8_cut(text, in->max_bytes + 4));
+        add_quoted(in->out, utf8_cut(text, in->max_bytes + 4));
     else
         buf_add_span(in->out, utf8_cut(text, in->max_bytes + 4));
 }
@@ -58,12 +79,15 @@ static void add_item(struct inspector *in, JSValueConst list, uint32_t index)
     add_value(in, item);
 }
 
-static void add_list(struct inspector *in, JSValueConst list)
+static void add_list(struct inspector *in, JSValueConst list, bool is_typed)
 {
     uint32_t count = 0;
-    auto_value JSValue length = JS_GetPropertyStr(ctx, list, "length");
-    if (JS_ToUint32(ctx, &count, length) < 0)
+    if (!length_read(list, &count))
         discard_exception();
+    if (is_typed) {
+        constructor_add_name(in->out, list);
+        buf_printf(in->out, "(%u) ", count);
+    }
     buf_add_char(in->out, '[');
     for (uint32_t i = 0; i < MIN(count, (uint32_t)MAX_ITEMS) && !is_full(in); i++) {
         add_separator(in, i);
@@ -79,7 +103,8 @@ static void add_collection(struct inspector *in, JSValueConst collection, bool i
     if (JS_IsException(items))
         discard_exception();
     count /= width;
-    buf_printf(in->out, "%s(%u) {", is_map ? "Map" : "Set", count);
+    constructor_add_name(in->out, collection);
+    buf_printf(in->out, "(%u) {", count);
     for (uint32_t i = 0; i < MIN(count, (uint32_t)MAX_ITEMS) && !is_full(in); i++) {
         add_separator(in, i);
         add_item(in, items, i * width);
@@ -91,19 +116,37 @@ static void add_collection(struct inspector *in, JSValueConst collection, bool i
     add_closer(in, count, '}');
 }
 
+static bool needs_quotes(struct span key)
+{
+    for (size_t i = 0; i < key.len; i++) {
+        char c = ascii_lower(key.data[i]);
+        if (!(c >= 'a' && c <= 'z') && c != '_' && !(i && c >= '0' && c <= '9'))
+            return true;
+    }
+    return !key.len;
+}
+
+static void add_key(struct inspector *in, JSAtom atom)
+{
+    auto_value JSValue key = JS_AtomToValue(ctx, atom);
+    auto_text struct span text = JS_IsSymbol(key) ? (struct span){ 0 } : text_of(key);
+    if (text.data)
+        add_text(in, key, needs_quotes(text));
+    else
+        add_value(in, key);
+    buf_add_str(in->out, ": ");
+}
+
 static void add_property(struct inspector *in, JSValueConst object, JSAtom atom)
 {
-    auto_value JSValue key = JS_AtomToString(ctx, atom);
-    add_text(in, key, false);
-    buf_add_str(in->out, ": ");
-
     JSPropertyDescriptor property;
+    add_key(in, atom);
     if (JS_GetOwnProperty(ctx, &property, object, atom) <= 0) {
         add_unreadable(in);
         return;
     }
     if (property.flags & JS_PROP_GETSET)
-        buf_add_str(in->out, "[Getter]");
+        buf_add_str(in->out, JS_IsUndefined(property.getter) ? "[Setter]" : "[Getter]");
     else
         add_value(in, property.value);
     JS_FreeValue(ctx, property.value);
@@ -111,38 +154,127 @@ static void add_property(struct inspector *in, JSValueConst object, JSAtom atom)
     JS_FreeValue(ctx, property.setter);
 }
 
-static void add_class_name(struct inspector *in, JSValueConst object)
-{
-    size_t start = in->out->len;
-    constructor_add_name(in->out, object);
-    if (span_is(span_skip(buf_span(in->out), start), "Object"))
-        buf_truncate(in->out, start);
-    else
-        buf_add_char(in->out, ' ');
-}
-
-static void add_properties(struct inspector *in, JSValueConst object)
+/* Up to the closing brace. Returns how many there are. */
+static uint32_t add_properties(struct inspector *in, JSValueConst object)
 {
     auto_keys struct keys keys = { 0 };
-    if (!keys_read(&keys, object, JS_GPN_STRING_MASK))
+    if (!keys_read(&keys, object, JS_GPN_STRING_MASK | JS_GPN_SYMBOL_MASK))
         discard_exception();
-    add_class_name(in, object);
-    buf_add_char(in->out, '{');
     for (uint32_t i = 0; i < MIN(keys.count, (uint32_t)MAX_ITEMS) && !is_full(in); i++) {
         add_separator(in, i);
         add_property(in, object, keys.items[i].atom);
     }
-    add_closer(in, keys.count, '}');
+    return keys.count;
+}
+
+/* One that is not enumerable, or comes from a getter. */
+static void add_named(struct inspector *in, JSValueConst object, const char *name, uint32_t *count)
+{
+    auto_value JSValue value = JS_GetPropertyStr(ctx, object, name);
+    if (JS_IsUndefined(value))
+        return;
+    add_separator(in, (*count)++);
+    buf_printf(in->out, "%s: ", name);
+    add_value(in, value);
+}
+
+static void add_error(struct inspector *in, JSValueConst error)
+{
+    static const char *const hidden[] = { "cause", "errors" };
+    auto_keys struct keys keys = { 0 };
+    bool is_nested = in->depth > 1;
+    buf_add_str(in->out, is_nested ? "[" : "");
+    add_text(in, error, false);
+    buf_add_str(in->out, is_nested ? "]" : "");
+    if (!is_nested)
+        failure_add_frames(in->out, error);
+
+    size_t start = in->out->len;
+    uint32_t count = 0;
+    bool has_shown[ARRAY_LEN(hidden)] = { false };
+    buf_add_str(in->out, " {");
+    keys_read(&keys, error, JS_GPN_STRING_MASK);
+    for (uint32_t i = 0; i < MIN(keys.count, (uint32_t)MAX_ITEMS) && !is_full(in); i++) {
+        auto_value JSValue key = JS_AtomToString(ctx, keys.items[i].atom);
+        auto_text struct span name = text_of(key);
+        for (size_t j = 0; j < ARRAY_LEN(hidden); j++)
+            has_shown[j] |= span_is(name, hidden[j]);
+        if (text_among(name, "name message stack"))
+            continue;
+        add_separator(in, count++);
+        add_property(in, error, keys.items[i].atom);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(hidden); i++)
+        if (!has_shown[i])
+            add_named(in, error, hidden[i], &count);
+    if (count)
+        buf_add_str(in->out, " }");
+    else
+        buf_truncate(in->out, start);
+}
+
+static void add_function(struct inspector *in, JSValueConst function)
+{
+    auto_value JSValue name = JS_GetPropertyStr(ctx, function, "name");
+    auto_value JSValue source = intrinsic_call(FUNCTION_TO_STRING, function, 0, NULL);
+    auto_text struct span text = JS_IsString(source) ? text_of(source) : (struct span){ 0 };
+    auto_text struct span shown = JS_IsString(name) ? text_of(name) : (struct span){ 0 };
+    bool is_class = text.len && (span_starts(text, "class ") || span_starts(text, "class{"));
+    discard_exception();
+    buf_printf(in->out, "[%s %.*s]",
+               is_class    ? "class"
+               : shown.len ? "Function:"
+                           : "Function",
+               SPAN_ARGS(shown.len ? utf8_cut(shown, in->max_bytes) : span_of("(anonymous)")));
+}
+
+static void add_promise(struct inspector *in, JSValueConst promise, int state)
+{
+    buf_add_str(in->out, state == JS_PROMISE_REJECTED ? "Promise { <rejected> " : "Promise { ");
+    auto_value JSValue result = JS_PromiseResult(ctx, promise);
+    if (state == JS_PROMISE_PENDING)
+        buf_add_str(in->out, "<pending>");
+    else
+        add_value(in, result);
+    buf_add_str(in->out, " }");
+}
+
+static void add_instance(struct inspector *in, JSValueConst object)
+{
+    /* These keep their state behind getters. */
+    static const struct {
+        const char *class_name, *getters[2];
+    } built_ins[] = {
+        { "AbortController", { "signal" } },
+        { "AbortSignal", { "aborted", "reason" } },
+        { "ArrayBuffer", { "byteLength" } },
+        { "DataView", { "byteLength", "byteOffset" } },
+        { "URL", { "href" } },
+    };
+    auto_buf struct buf name = { 0 };
+    constructor_add_name(&name, object);
+    if (!span_is(buf_span(&name), "Object"))
+        buf_printf(in->out, "%.*s ", SPAN_ARGS(utf8_cut(buf_span(&name), in->max_bytes)));
+    buf_add_char(in->out, '{');
+    uint32_t count = add_properties(in, object);
+    bool looks_empty = !count;
+    for (size_t i = 0; looks_empty && i < ARRAY_LEN(built_ins); i++)
+        for (size_t j = 0; j < 2 && built_ins[i].getters[j]; j++)
+            if (span_is(buf_span(&name), built_ins[i].class_name))
+                add_named(in, object, built_ins[i].getters[j], &count);
+    if (looks_empty && span_is(buf_span(&name), "URLSearchParams")) {
+        add_separator(in, count++);
+        add_text(in, object, true);
+    }
+    add_closer(in, count, '}');
 }
 
 static void add_by_kind(struct inspector *in, JSValueConst object)
 {
     unsigned kind = object_kind(object);
-    if (kind == OBJECT_ARRAY) {
-        add_list(in, object);
-    } else if (kind > OBJECT_VIEW + VIEW_DATA_VIEW) {
-        add_class_name(in, object);
-        add_list(in, object);
+    int promise_state = (int)JS_PromiseState(ctx, object);
+    if (kind == OBJECT_ARRAY || kind > OBJECT_VIEW + VIEW_DATA_VIEW) {
+        add_list(in, object, kind != OBJECT_ARRAY);
     } else if (kind == OBJECT_MAP || kind == OBJECT_SET) {
         add_collection(in, object, kind == OBJECT_MAP);
     } else if (kind == OBJECT_DATE) {
@@ -150,36 +282,55 @@ static void add_by_kind(struct inspector *in, JSValueConst object)
         if (JS_IsException(text))
             discard_exception();
         add_text(in, JS_IsException(text) ? object : text, false);
-    } else if (kind == OBJECT_REGEXP || kind == OBJECT_ERROR) {
+    } else if (kind == OBJECT_REGEXP) {
         add_text(in, object, false);
-        if (kind == OBJECT_ERROR && in->depth == 1)
-            failure_add_frames(in->out, object);
-    } else if (JS_IsFunction(ctx, object)) {
-        auto_value JSValue name = JS_GetPropertyStr(ctx, object, "name");
-        buf_add_str(in->out, "[Function ");
-        if (!JS_IsObject(name))
-            add_text(in, name, false);
+    } else if (kind == OBJECT_ERROR) {
+        add_error(in, object);
+    } else if (kind >= OBJECT_BOOLEAN && kind <= OBJECT_BIGINT) {
+        auto_value JSValue primitive = object_unbox(object, (enum object_kind)kind);
+        buf_add_char(in->out, '[');
+        constructor_add_name(in->out, object);
+        buf_add_str(in->out, ": ");
+        add_value(in, primitive);
         buf_add_char(in->out, ']');
+    } else if (promise_state >= 0) {
+        add_promise(in, object, promise_state);
+    } else if (JS_IsFunction(ctx, object)) {
+        add_function(in, object);
     } else {
-        add_properties(in, object);
+        add_instance(in, object);
     }
+}
+
+static void mark_cycle(struct buf *out, size_t start, unsigned cycle)
+{
+    auto_buf struct buf shown = { 0 };
+    buf_add_span(&shown, span_skip(buf_span(out), start));
+    buf_truncate(out, start);
+    buf_printf(out, "<ref *%u> ", cycle);
+    buf_add_span(out, buf_span(&shown));
 }
 
 static void add_object(struct inspector *in, JSValueConst object)
 {
-    for (unsigned i = 0; i < in->depth; i++) {
-        if (JS_StrictEq(ctx, in->parents[i], object)) {
-            buf_add_str(in->out, "[Circular]");
+    for (struct parent *parent = in->parents; parent < in->parents + in->depth; parent++) {
+        if (JS_StrictEq(ctx, parent->object, object)) {
+            parent->cycle = parent->cycle ?: ++in->cycle_count;
+            buf_printf(in->out, "[Circular *%u]", parent->cycle);
             return;
         }
     }
     if (in->depth == MAX_DEPTH) {
-        buf_add_str(in->out, object_kind(object) == OBJECT_ARRAY ? "[Array]" : "[Object]");
+        buf_add_char(in->out, '[');
+        constructor_add_name(in->out, object);
+        buf_add_char(in->out, ']');
         return;
     }
-    in->parents[in->depth++] = object;
+    size_t start = in->out->len;
+    in->parents[in->depth++] = (struct parent){ object };
     add_by_kind(in, object);
-    in->depth--;
+    if (in->parents[--in->depth].cycle)
+        mark_cycle(in->out, start, in->parents[in->depth].cycle);
 }
 
 static void add_value(struct inspector *in, JSValueConst value)
@@ -193,13 +344,21 @@ static void add_value(struct inspector *in, JSValueConst value)
     } else if (JS_SameValue(ctx, value, JS_NewFloat64(ctx, -0.0))) {
         buf_add_str(in->out, "-0");
     } else {
-        add_text(in, value, in->depth && JS_IsString(value));
+        add_text(in, value, JS_IsString(value));
         if (JS_IsBigInt(ctx, value))
             buf_add_char(in->out, 'n');
     }
 }
 
-void inspect(struct buf *out, JSValueConst value, size_t max_bytes)
+void inspect_quoted(struct buf *out, JSValueConst value, size_t max_bytes)
 {
     add_value(&(struct inspector){ .out = out, .max_bytes = max_bytes }, value);
+}
+
+void inspect(struct buf *out, JSValueConst value, size_t max_bytes)
+{
+    if (JS_IsString(value))
+        add_text(&(struct inspector){ .out = out, .max_bytes = max_bytes }, value, false);
+    else
+        inspect_quoted(out, value, max_bytes);
 }

@@ -7,3 +7,6 @@
  * the manner of Node. It never throws, and stops soon after `out` passes `max_bytes`.
  */
 void inspect(struct buf *out, JSValueConst value, size_t max_bytes);
+
+/* The same, with a string in quotes. */
+void inspect_quoted(struct buf *out, JSValueConst value, size_t max_bytes);

@@ -7,9 +7,10 @@
 #include "worker/console.h"
 #include "worker/failure.h"
 #include "worker/functions.h"
+#include "worker/globals.h"
 #include "worker/heap.h"
+#include "worker/hints.h"
 #include "worker/modules.h"
-#include "worker/polyfills.h"
 #include "worker/timers.h"
 #include "worker/values.h"
 
@@ -18,7 +19,7 @@ struct start {
     uint8_t seed[WIRE_SEED_BYTES];
     uint64_t wall_ms;
     uint8_t language, source_type, loader;
-    struct span file_name, source, input, functions;
+    struct span file_name, source, input, functions, locale, time_zone;
 };
 
 /* The latest rejection that nothing has handled. */
@@ -40,7 +41,6 @@ bool session_prepare(void)
     unhandled = JS_UNDEFINED;
     JS_SetHostPromiseRejectionTracker(JS_GetRuntime(ctx), track_rejection, NULL);
     typescript_prepare();
-    polyfills_install();
     failure_install();
     clock_install();
     timers_install();
@@ -48,6 +48,7 @@ bool session_prepare(void)
     calls_install();
     functions_install();
     define_global("input", JS_UNDEFINED);
+    globals_install();
     return true;
 }
 
@@ -62,7 +63,8 @@ static struct start receive_start(void)
             read_u64(&in, &s.wall_ms) && read_u8(&in, &s.language) &&
             read_u8(&in, &s.source_type) && read_u8(&in, &s.loader) &&
             read_field(&in, &s.file_name) && read_field(&in, &s.source) &&
-            read_field(&in, &s.input) && read_field(&in, &s.functions) && reader_done(&in));
+            read_field(&in, &s.input) && read_field(&in, &s.functions) &&
+            read_field(&in, &s.locale) && read_field(&in, &s.time_zone) && reader_done(&in));
     return s;
 }
 
@@ -84,6 +86,9 @@ static JSValue begin(const struct start *start)
     clock_seed(start->seed);
     clock_sync(start->wall_ms);
     modules_enable(start->loader);
+    hints_set_functions(start->functions);
+    if (!globals_start(start->seed, start->locale, start->time_zone))
+        failure_report_as(THROW_OPTION, JS_GetException(ctx));
 
     if (start->input.len) {
         JSValue input = value_decode(start->input);

@@ -9,7 +9,7 @@
 #include <endian.h>
 
 enum {
-    WIRE_VERSION = 3,
+    WIRE_VERSION = 4,
     /* The zygote's control socket, and in a worker its own socket. */
     WIRE_FD = 3,
 };
@@ -51,8 +51,8 @@ struct zygote_reply {
 enum message_type {
     /*
      * u32 limits for memory, stack, result, console, arguments and depth; the seed; u64 wall clock;
-     * u8 language, source type and loader; fields for the file name, source, input and functions.
-     * The last is a list of u8 flags and a name field, sorted by name.
+     * u8 language, source type and loader; fields for the file name, source, input, functions,
+     * locale and time zone. The functions are a list of u8 flags and a name field, sorted by name.
      */
     MSG_START = 1,
     MSG_FULFIL, /* moment, u32 call, value field */
@@ -72,7 +72,7 @@ enum message_type {
 
 enum {
     FRAME_HEADER_BYTES = 5,
-    WIRE_SEED_BYTES = 16,
+    WIRE_SEED_BYTES = 32,
     WIRE_FUNCTION_SYNC = 1, /* As CORDON_SYNC. */
     WIRE_MAX_NAME_BYTES = 1024,
     WIRE_MAX_ERROR_TEXT_BYTES = 16 * 1024,
@@ -122,6 +122,7 @@ enum throw_reason {
     THROW_CALL, /* The error with which the host rejected `call`. */
     THROW_SERIALIZATION,
     THROW_DETACHED,
+    THROW_OPTION, /* The run's locale or time zone is unknown. */
     THROW_REASON_COUNT,
 };
 

@@ -36,7 +36,7 @@ def test_its_filter_privileges_and_limits(busy):
         line[:26].strip(): line[26:].split() for line in (proc / "limits").read_text().splitlines()
     }
     assert limits["Max core file size"][:2] == ["0", "0"]
-    assert 64 << 20 < int(limits["Max address space"][1]) < 128 << 20
+    assert 64 << 20 < int(limits["Max address space"][1]) < 160 << 20
 
 
 def test_it_has_one_socket_and_no_environment(busy):

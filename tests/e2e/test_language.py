@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from conftest import ROOT, tag
@@ -141,13 +142,15 @@ def test_nothing_reachable_turns_text_into_code(cordon):
 
 
 def test_no_host_function_can_hide_a_built_in(release):
-    replaceable = {"input", "queueMicrotask"} | {
-        verb + kind for verb in ("set", "clear") for kind in ("Timeout", "Interval")
-    }
+    replaceable = re.compile(
+        r"input|queueMicrotask|(set|clear)(Timeout|Interval)|URL\w*|Text\w+|Abort\w+"
+        r"|DOMException|atob|btoa|structuredClone"
+    )
     for name in release.value("return Object.getOwnPropertyNames(globalThis)"):
         release.write("one.json", json.dumps({"tools": {f"{name}.f": {"command": ["cat"]}}}))
         done = release("run", "-e", f"return await {name}.f(1)", "--tools", "one.json")
-        assert (done.stdout == "[1]\n") if name in replaceable else ("JavaScript" in done.stderr)
+        is_replaceable = replaceable.fullmatch(name)
+        assert done.stdout == "[1]\n" if is_replaceable else "JavaScript" in done.stderr, name
 
 
 def test_timers_and_microtasks_keep_their_order(cordon):
@@ -248,7 +251,8 @@ def test_console_output_is_captured(cordon):
     assert result["logs"] == [
         {
             "level": "log",
-            "text": 'a 1 null { s: "x", m: Map(1) { 1 => [ 2n ] }, g: [Getter], o: [Circular] }',
+            "text": "a 1 null <ref *1> { s: 'x', m: Map(1) { 1 => [ 2n ] }, g: [Getter],"
+            " o: [Circular *1] }",
         },
         {"level": "error", "text": "TypeError: t\n    at <anonymous> (run.js:1:132)"},
         {"level": "warn", "text": ""},

@@ -196,18 +196,18 @@ def test_a_resume_cannot_shed_an_approval(cordon, keeping):
     assert cordon.effects() == []
 
 
-@pytest.mark.parametrize("kind", ["store", "token"])
-def test_version_1_still_resumes(cordon, kind):
-    fixtures = ROOT / "tests/formats/v1"
+@pytest.mark.parametrize("name", ["v1/store", "v1/token", "v5/token"])
+def test_earlier_runs_still_resume(cordon, name):
+    fixtures = ROOT / "tests/formats"
     (cordon.folder / "home").mkdir()
     database = sqlite3.connect(cordon.folder / "home/cordon.db")
-    database.executescript((fixtures / "store.sql").read_text())
+    database.executescript((fixtures / "v1/store.sql").read_text())
     database.close()
     cordon.env["CORDON_SECRET"] = SECRET
     cordon.tool("t.echo")
     cordon.tool("t.pay", approval=True)
 
-    paused = json.loads((fixtures / f"{kind}.json").read_text())
+    paused = json.loads((fixtures / f"{name}.json").read_text())
     (waiting,) = paused["interruptions"]
     result = cordon.resume(paused, "--approve", waiting["id"])
     assert [result["value"]] == waiting["arguments"]

@@ -293,3 +293,10 @@ def test_large_calls_hide_no_other_and_have_a_limit(server):
     assert calls[1]["argumentsStart"].startswith('["xxx') and calls[2]["arguments"] == ["small"]
     error = server.run(source, input=9, limits={"memoryLimitBytes": 16 << 20})["error"]
     assert error["code"] == "RUN_BRIDGE_LIMIT" and "in all" in error["message"]
+
+
+def test_a_run_keeps_its_locale_and_time_zone(server):
+    source = "await orders.refund(1); return new Date(0).toLocaleString()"
+    run = server.run(source, locale="de-DE", timeZone="Asia/Tokyo")
+    server.decide(run["approvals"][0])
+    assert server.finish(run)["value"] == "1.1.1970, 09:00:00"

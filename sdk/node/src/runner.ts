@@ -56,6 +56,9 @@ function checkInput(input: Input): void {
   if (![undefined, "function-body", "module"].includes(input.sourceType)) {
     throw new TypeError('Invalid sourceType: it is "function-body" or "module".');
   }
+  for (const name of ["locale", "timeZone"] as const) {
+    if (typeof (input[name] ?? "") !== "string") throw new TypeError(`${name} must be a string.`);
+  }
   if (isResume && input.moduleLoader && !input.moduleLoader.identity) {
     throw new TypeError("A module loader needs a non-empty identity to resume a run.");
   }
@@ -86,6 +89,8 @@ function describe(input: Input, options: RunnerOptions<unknown>): Job {
     option("fileName", "<entry>");
   }
   if (input.input !== undefined) option("input", encode(input.input, "The input"));
+  if (input.locale !== undefined) option("locale", input.locale);
+  if (input.timeZone !== undefined) option("timeZone", input.timeZone);
   // The default is no audience in the other languages, and a run must be able to move to them.
   const audience = options.continuationAudience ?? DEFAULT_AUDIENCE;
   if (audience !== DEFAULT_AUDIENCE) option("audience", audience);

@@ -103,6 +103,10 @@ export interface RunInput<TOKEN = unknown> {
   sourceType?: RunSourceType;
   /** The script's global `input`. A resume keeps the one that the run started with. */
   input?: unknown;
+  /** The script's default for `Intl`, which a resume keeps. Default "en-US". */
+  locale?: string;
+  /** The script's IANA time zone, which a resume keeps. Default "UTC". */
+  timeZone?: string;
   hostFunctions?: HostFunctions;
   moduleLoader?: RunModuleLoader;
   abortSignal?: AbortSignal;

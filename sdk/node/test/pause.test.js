@@ -384,3 +384,13 @@ test("contexts are the same if their values are", async () => {
   for (let i = 0; i < 60; i++) huge = [huge, huge];
   await assert.rejects(signed.run({ ...job, continuationContext: huge }), /too large/);
 });
+
+test("a resume keeps the locale and time zone", async () => {
+  const source = "await t.ask(1); return new Date(0).toLocaleString()";
+  const job = { ...fixture().job, source };
+  for (const runner of [signed, createRunner({ continuationCodec: asJson })]) {
+    const paused = await runner.run({ ...job, locale: "de-DE", timeZone: "Asia/Tokyo" });
+    const { value } = await runner.run({ ...job, ...answerAll(paused, 1) });
+    assert.equal(value, "1.1.1970, 09:00:00");
+  }
+});

@@ -186,3 +186,12 @@ def test_a_task_group_does_not_hide_an_interruption(kept):
 
     paused = kept("await outer()", host_functions={"outer": outer})
     assert paused.interruptions[0].payload == "from a task"
+
+
+def test_a_resume_keeps_the_locale_and_time_zone(kept):
+    job = functools.partial(kept, host_functions={"ask": ask})
+    source = "await ask(1); return new Date(0).toLocaleString()"
+    paused = job(source, locale="de-DE", time_zone="Asia/Tokyo")
+    resolutions = [cordon.resolve(paused.interruptions[0].id, 1)]
+    result = job(continuation=paused.continuation, resolutions=resolutions)
+    assert result.value == "1.1.1970, 09:00:00"

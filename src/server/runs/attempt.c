@@ -102,6 +102,8 @@ int attempt_begin(struct attempt *attempt, cordon_runtime *runtime, cordon_store
     struct cordon_run_options options = {
         .source = buf_span(&order->source).data,
         .file_name = order->file_name.len ? order->file_name.data : NULL,
+        .locale = order->locale.data,
+        .time_zone = order->time_zone.data,
         .language = order->language,
         .source_type = order->source_type,
         .input = order->input.len ? order->input.data : NULL,

@@ -11,6 +11,7 @@
 enum {
     MAX_SOURCE_BYTES = 256 * 1024,
     MAX_FILE_NAME_BYTES = 200,
+    MAX_LOCALE_BYTES = 100,
     MAX_CALLS = 10000
 };
 
@@ -59,10 +60,12 @@ int run_order_read(struct span json, const struct tenant *tenant, struct run_ord
     int language = 0, source_type = 0;
     *out = (struct run_order){ .waits = true };
     buf_add_span(&out->input, field_of(&body, "input").json);
-    int rc = field_check_object(&body, "source input limits language sourceType fileName wait", err)
+    int rc = field_check_object(&body, "source input limits language sourceType fileName locale timeZone wait", err)
                  ?: field_require(MEMBER(&body, "source"), err)
                  ?: field_text(MEMBER(&body, "source"), MAX_SOURCE_BYTES, &out->source, err)
                  ?: field_text(MEMBER(&body, "fileName"), MAX_FILE_NAME_BYTES, &out->file_name, err)
+                 ?: field_text(MEMBER(&body, "locale"), MAX_LOCALE_BYTES, &out->locale, err)
+                 ?: field_text(MEMBER(&body, "timeZone"), MAX_LOCALE_BYTES, &out->time_zone, err)
                  ?: read_choice(MEMBER(&body, "language"), "js", "ts", &language, err)
                  ?: read_choice(MEMBER(&body, "sourceType"), "function-body", "module", &source_type, err)
                  ?: read_limits(MEMBER(&body, "limits"), &out->limits, err)
@@ -108,4 +111,6 @@ void run_order_free(struct run_order *order)
     buf_free(&order->source);
     buf_free(&order->input);
     buf_free(&order->file_name);
+    buf_free(&order->locale);
+    buf_free(&order->time_zone);
 }

@@ -10,7 +10,7 @@ enum {
 };
 
 struct run_order {
-    struct buf source, input, file_name;
+    struct buf source, input, file_name, locale, time_zone;
     enum cordon_language language;
     enum cordon_source_type source_type;
     struct cordon_limits limits; /* With every one filled in. */

@@ -35,7 +35,8 @@ bool setback_note(const struct attempt *attempt)
     const struct cordon_result *result = cordon_run_result(attempt->run);
     struct span code = span_of(result->error_code);
     /* A resume that is refused has not opened the run, and so has changed nothing. */
-    bool is_resumable = result->continuation || (attempt->is_resume && !cordon_run_handle(attempt->run));
+    bool is_resumable =
+        result->continuation || (attempt->is_resume && !cordon_run_handle(attempt->run));
     if (result->status != CORDON_FAILED || !is_resumable || span_is(code, "RUN_ABORTED"))
         return false;
     struct setback *it = find(span_of(attempt->id));

@@ -20,6 +20,8 @@ export interface ServerRunInput extends RequestOptions {
   language?: "js" | "ts";
   sourceType?: RunSourceType;
   fileName?: string;
+  locale?: string;
+  timeZone?: string;
   /** Whether to wait until it has ended or paused. Default true. */
   wait?: boolean;
   /** The same request with the same key gives the same run, and starts no other. */

@@ -102,6 +102,8 @@ class Options:
     module_loader: ModuleLoader | None
     source_type: Literal["function-body", "module"]
     file_name: str | None
+    locale: str | None
+    time_zone: str | None
     limits: Limits | None
     store: Store | None
     secret: Secret | Sequence[Secret] | None
@@ -134,6 +136,8 @@ class Options:
             "source": self.source,
             "sourceType": "module" if self.source_type == "module" else None,
             "fileName": self.file_name,
+            "locale": self.locale,
+            "timeZone": self.time_zone,
             "loaderIdentity": self.module_loader.identity if self.module_loader else None,
             "audience": self.audience,
             "continuation": self.continuation,

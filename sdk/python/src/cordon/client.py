@@ -96,6 +96,8 @@ class Client:
         language: Literal["js", "ts"] | None = None,
         source_type: Literal["function-body", "module"] | None = None,
         file_name: str | None = None,
+        locale: str | None = None,
+        time_zone: str | None = None,
         wait: bool = True,
         idempotency_key: str | None = None,
     ) -> dict[str, Any]:
@@ -111,6 +113,8 @@ class Client:
             "language": language,
             "sourceType": source_type,
             "fileName": file_name,
+            "locale": locale,
+            "timeZone": time_zone,
             "wait": wait,
         }
         with self._send(

@@ -1,7 +1,6 @@
-#include "worker/polyfills.h"
-
+/* Built-ins from npm, each loaded when a script first reaches for it. */
 #include "worker/channel.h"
-#include "worker/engine.h"
+#include "worker/globals/parts.h"
 
 /* From cmake/Polyfills.cmake. */
 #define DECLARE_BYTECODE(name)                                                                     \
@@ -12,11 +11,15 @@
 DECLARE_BYTECODE(iterators);
 DECLARE_BYTECODE(from_async);
 DECLARE_BYTECODE(bytes_as_text);
+DECLARE_BYTECODE(base64);
+DECLARE_BYTECODE(clone);
+DECLARE_BYTECODE(encoding);
+DECLARE_BYTECODE(url);
 
 static const struct part {
     const uint8_t *bytecode;
     const uint32_t *size;
-    const char *constructor;
+    const char *constructor;       /* NULL if its statics are globals. */
     const char *statics, *methods; /* Names, each followed by a space. */
 } parts[] = {
     { BYTECODE(iterators), "Iterator", "concat from zip zipKeyed ",
@@ -25,28 +28,36 @@ static const struct part {
     { BYTECODE(from_async), "Array", "fromAsync ", "" },
     { BYTECODE(bytes_as_text), "Uint8Array", "fromBase64 fromHex ",
       "setFromBase64 setFromHex toBase64 toHex " },
+    { BYTECODE(base64), NULL, "atob btoa " },
+    { BYTECODE(clone), NULL, "structuredClone " },
+    { BYTECODE(encoding), NULL, "TextDecoder TextEncoder " },
+    { BYTECODE(url), NULL, "URL URLSearchParams " },
 };
 
 /* An accessor that stands in for a built-in until its part is loaded. */
 struct stub {
-    const struct part *part; /* NULL once it has been. */
+    const struct part *part;
     JSValue owner, getter;
     JSAtom name;
+    bool is_loaded, was_in_place;
 };
 
 static struct buf stubs;
 
-/* core-js probes the global object for `process` and the like, which may be host functions. */
+/*
+ * The global object of each part. They probe it for `process` and the like, and take what they need
+ * from it, where the real one has host functions and whatever a script has put there.
+ */
 static JSValue original_globals;
 
 static void remove_stub(struct stub *stub)
 {
     JSPropertyDescriptor property;
-    stub->part = NULL;
+    stub->is_loaded = true;
     if (JS_GetOwnProperty(ctx, &property, stub->owner, stub->name) <= 0)
         return;
-    if (JS_StrictEq(ctx, property.getter, stub->getter))
-        JS_DeleteProperty(ctx, stub->owner, stub->name, 0);
+    stub->was_in_place = JS_StrictEq(ctx, property.getter, stub->getter) &&
+                         JS_DeleteProperty(ctx, stub->owner, stub->name, 0) > 0;
     JS_FreeValue(ctx, property.value);
     JS_FreeValue(ctx, property.getter);
     JS_FreeValue(ctx, property.setter);
@@ -54,30 +65,40 @@ static void remove_stub(struct stub *stub)
 
 static bool load(const struct part *part)
 {
-    for (size_t i = 0; i < buf_count(&stubs, struct stub); i++)
-        if (buf_items(&stubs, struct stub)[i].part == part)
-            remove_stub(&buf_items(&stubs, struct stub)[i]);
+    buf_each(&stubs, struct stub, stub)
+        if (stub->part == part)
+            remove_stub(stub);
     JSValue code = JS_ReadObject(ctx, part->bytecode, *part->size, JS_READ_OBJ_BYTECODE);
     auto_value JSValue install = JS_IsException(code) ? code : JS_EvalFunction(ctx, code);
     auto_value JSValue outcome = JS_IsException(install)
                                      ? install
                                      : JS_Call(ctx, install, JS_UNDEFINED, 1, &original_globals);
-    return !JS_IsException(outcome);
+    if (JS_IsException(outcome))
+        return false;
+    buf_each(&stubs, struct stub, stub)
+        if (stub->part == part && !part->constructor && stub->was_in_place)
+            JS_DefinePropertyValue(ctx, stub->owner, stub->name,
+                                   JS_GetProperty(ctx, original_globals, stub->name),
+                                   JS_PROP_WRITABLE | JS_PROP_CONFIGURABLE);
+    return true;
 }
 
 static JSValue stub_get(JSContext *context, JSValueConst self, int argc, JSValueConst *argv, int at)
 {
     const struct stub *stub = &buf_items(&stubs, struct stub)[at];
-    if (!stub->part)
+    if (stub->is_loaded && stub->part->constructor)
         return JS_ThrowTypeError(context, "this built-in cannot be loaded into a frozen object");
-    return load(stub->part) ? JS_GetProperty(context, stub->owner, stub->name) : JS_EXCEPTION;
+    if (!stub->is_loaded && !load(stub->part))
+        return JS_EXCEPTION;
+    return JS_GetProperty(context, stub->part->constructor ? stub->owner : original_globals,
+                          stub->name);
 }
 
 static JSValue stub_set(JSContext *context, JSValueConst self, int argc, JSValueConst *argv, int at)
 {
     const struct stub *stub = &buf_items(&stubs, struct stub)[at];
     /* First, because core-js would replace what it does not recognise. */
-    if (stub->part && !load(stub->part))
+    if (!stub->is_loaded && !load(stub->part))
         return JS_EXCEPTION;
     int flags = JS_StrictEq(context, self, stub->owner) ? JS_PROP_WRITABLE | JS_PROP_CONFIGURABLE
                                                         : JS_PROP_C_W_E;
@@ -106,7 +127,13 @@ void polyfills_install(void)
 {
     original_globals =
         engine_evaluate("Object.create(null, Object.getOwnPropertyDescriptors(globalThis))");
+    auto_value JSValue global = JS_GetGlobalObject(ctx);
     for (const struct part *part = parts; part < parts + ARRAY_LEN(parts); part++) {
+        if (!part->constructor) {
+            add_stubs(part, original_globals, part->statics);
+            add_stubs(part, global, part->statics);
+            continue;
+        }
         auto_value JSValue constructor =
             JS_GetPropertyStr(ctx, original_globals, part->constructor);
         auto_value JSValue prototype = JS_GetPropertyStr(ctx, constructor, "prototype");

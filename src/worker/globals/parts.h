@@ -1,0 +1,19 @@
+/* What the files of this folder give each other. */
+#pragma once
+
+#include "worker/builtin.h"
+#include "worker/wire.h"
+
+void abort_install(void);
+void buffer_transfer_install(void);
+void crypto_install(void);
+void dom_exception_install(void);
+void performance_install(void);
+
+/* After all that a polyfill may use. */
+void polyfills_install(void);
+
+void crypto_seed(const uint8_t seed[WIRE_SEED_BYTES]);
+void performance_start(void);
+
+JSValue dom_exception_new(const char *name, const char *message);

@@ -1,0 +1,16 @@
+/* Messages from which a model can mend its program: what is missing, and what there is instead. */
+#pragma once
+
+#include "base/buf.h"
+
+/* `list` is that of MSG_START. */
+void hints_set_functions(struct span list);
+
+/* Adds a sentence that names the host functions. */
+void hints_add_functions(struct buf *out);
+
+/* Writes the message of the ReferenceError for a name, cut to fit. Returns its length. */
+size_t hints_explain_undefined(struct span name, char *out, size_t size);
+
+/* Makes a message whole again, if it is the last one that was cut. */
+void hints_complete(struct buf *message);

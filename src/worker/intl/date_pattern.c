@@ -1,0 +1,280 @@
+#include "worker/intl/date_pattern.h"
+
+#include "worker/channel.h"
+#include "worker/intl/tag.h"
+
+#include <stdio.h>
+#include <unicode/udat.h>
+#include <unicode/udatpg.h>
+#include <unicode/ustring.h>
+
+#define HOUR_LETTERS "hHkK"
+
+enum component {
+    WEEKDAY,
+    ERA,
+    YEAR,
+    MONTH,
+    DAY,
+    DAY_PERIOD,
+    HOUR,
+    MINUTE,
+    SECOND,
+    FRACTION,
+    ZONE_NAME
+};
+
+/* In the order of ICU's UDateFormatHourCycle. */
+const struct choice hour_cycles[] = {
+    { "h11", "K" }, { "h12", "h" }, { "h23", "H" }, { "h24", "k" }, { 0 }
+};
+
+/* A value is how often a skeleton has the letter. */
+static const struct choice names[] = {
+    { "short", .value = 1 }, { "long", .value = 4 }, { "narrow", .value = 5 }, { 0 }
+};
+static const struct choice numbers[] = { { "numeric", .value = 1 },
+                                         { "2-digit", .value = 2 },
+                                         { 0 } };
+static const struct choice months[] = { { "numeric", .value = 1 }, { "2-digit", .value = 2 },
+                                        { "short", .value = 3 },   { "long", .value = 4 },
+                                        { "narrow", .value = 5 },  { 0 } };
+static const struct choice fractions[] = {
+    { "1", .value = 1 }, { "2", .value = 2 }, { "3", .value = 3 }, { 0 }
+};
+static const struct choice zone_names[] = {
+    { "short", "z", 1 },
+    { "long", "z", 4 },
+    { "shortOffset", "O", 1 },
+    { "longOffset", "O", 4 },
+    { "shortGeneric", "v", 1 },
+    { "longGeneric", "v", 4 },
+    { 0 },
+};
+static const struct choice styles[] = { { "full", .value = UDAT_FULL },
+                                        { "long", .value = UDAT_LONG },
+                                        { "medium", .value = UDAT_MEDIUM },
+                                        { "short", .value = UDAT_SHORT },
+                                        { 0 } };
+
+static const struct {
+    const char *option;
+    const char *letters; /* A skeleton has the first, and a pattern any. */
+    const struct choice *choices;
+} components[DATE_COMPONENT_COUNT] = {
+    [WEEKDAY] = { "weekday", "Ece", names },
+    [ERA] = { "era", "G", names },
+    [YEAR] = { "year", "yUr", numbers },
+    [MONTH] = { "month", "ML", months },
+    [DAY] = { "day", "d", numbers },
+    [DAY_PERIOD] = { "dayPeriod", "Bb", names },
+    [HOUR] = { "hour", "j" HOUR_LETTERS, numbers },
+    [MINUTE] = { "minute", "m", numbers },
+    [SECOND] = { "second", "s", numbers },
+    [FRACTION] = { "fractionalSecondDigits", "S", fractions },
+    [ZONE_NAME] = { "timeZoneName", "zOv", zone_names },
+};
+
+static bool has_any(const struct date_wish *wish, enum component first, enum component last)
+{
+    for (enum component i = first; i <= last; i++)
+        if (wish->components[i])
+            return true;
+    return false;
+}
+
+static void add_defaults(struct date_wish *wish, enum date_purpose purpose)
+{
+    const struct choice **it = wish->components;
+    if ((purpose != FOR_TIME && (it[WEEKDAY] || has_any(wish, YEAR, DAY))) ||
+        (purpose != FOR_DATE && has_any(wish, DAY_PERIOD, FRACTION)))
+        return;
+    if (purpose != FOR_TIME) {
+        it[YEAR] = it[DAY] = numbers;
+        it[MONTH] = months;
+    }
+    if (purpose == FOR_TIME || purpose == FOR_DATE_AND_TIME)
+        it[HOUR] = it[MINUTE] = it[SECOND] = numbers;
+}
+
+void date_wish_read(struct date_wish *wish, struct options *options, enum date_purpose purpose)
+{
+    static const struct choice matchers[] = { { "basic" }, { "best fit" }, { 0 } };
+    for (enum component i = 0; i <= ZONE_NAME; i++) {
+        if (i == FRACTION) {
+            int count = option_number(options, components[i].option, 1, 3);
+            wish->components[i] = count == UNSET ? NULL : &fractions[count - 1];
+        } else {
+            wish->components[i] =
+                option_choice(options, components[i].option, components[i].choices, NULL);
+        }
+    }
+    option_choice(options, "formatMatcher", matchers, NULL);
+    wish->date_style = option_choice(options, "dateStyle", styles, NULL);
+    wish->time_style = option_choice(options, "timeStyle", styles, NULL);
+    if (!wish->date_style && !wish->time_style) {
+        add_defaults(wish, purpose);
+        return;
+    }
+    for (enum component i = 0; i <= ZONE_NAME; i++)
+        if (wish->components[i])
+            options_refuse(options, JS_ThrowTypeError,
+                           "%s cannot be used with dateStyle or timeStyle", components[i].option);
+    if (purpose == FOR_DATE ? wish->time_style : purpose == FOR_TIME ? wish->date_style : NULL)
+        options_refuse(options, JS_ThrowTypeError, "%s needs toLocaleString",
+                       purpose == FOR_DATE ? "timeStyle" : "dateStyle");
+}
+
+/* The first run of one of these letters that is outside quotes, or an empty one at the end. */
+struct run {
+    int32_t start, len;
+};
+
+static struct run find_run(const struct short_text *pattern, const char *letters)
+{
+    struct run run = { 0 };
+    for (bool is_quoted = false; run.start < pattern->len; run.start++) {
+        UChar unit = pattern->data[run.start];
+        is_quoted ^= unit == '\'';
+        if (!is_quoted && unit && unit < 0x80 && strchr(letters, unit))
+            break;
+    }
+    while (run.start + run.len < pattern->len &&
+           pattern->data[run.start + run.len] == pattern->data[run.start])
+        run.len++;
+    return run;
+}
+
+const struct choice *date_pattern_cycle(const struct short_text *pattern)
+{
+    struct run run = find_run(pattern, HOUR_LETTERS);
+    for (const struct choice *cycle = hour_cycles; run.len && cycle->name; cycle++)
+        if (pattern->data[run.start] == (UChar)cycle->stem[0])
+            return cycle;
+    return NULL;
+}
+
+static void set_cycle(struct short_text *text, const struct choice *cycle)
+{
+    struct run run = find_run(text, "j" HOUR_LETTERS);
+    for (int32_t i = 0; cycle && i < run.len; i++)
+        text->data[run.start + i] = (UChar)cycle->stem[0];
+}
+
+static void generate(struct short_text *skeleton, const struct choice *cycle, const char *locale_id,
+                     struct short_text *out, UErrorCode *status)
+{
+    /* Opening one reads all of a locale's patterns. */
+    static UDateTimePatternGenerator *generator;
+    static char generator_id[TAG_SIZE];
+    if (!generator || strcmp(generator_id, locale_id) != 0) {
+        udatpg_close(generator);
+        generator = udatpg_open(locale_id, status);
+        snprintf(generator_id, sizeof(generator_id), "%s", locale_id);
+    }
+    /* Left to choose the clock, ICU would also put AM and PM in the place of a dayPeriod. */
+    if (!cycle && find_run(skeleton, "B").len && U_SUCCESS(*status))
+        cycle = &hour_cycles[udatpg_getDefaultHourCycle(generator, status)];
+    set_cycle(skeleton, cycle);
+    if (U_SUCCESS(*status))
+        out->len = udatpg_getBestPatternWithOptions(generator, skeleton->data, skeleton->len,
+                                                    UDATPG_MATCH_HOUR_FIELD_LENGTH, out->data,
+                                                    SHORT_TEXT_UNITS, status);
+    if (U_SUCCESS(*status))
+        set_cycle(out, cycle);
+}
+
+static void make_from_styles(const struct date_wish *wish, const struct choice *cycle,
+                             const char *locale_id, struct short_text *out, UErrorCode *status)
+{
+    UDateFormat *format = udat_open(wish->time_style ? wish->time_style->value : UDAT_NONE,
+                                    wish->date_style ? wish->date_style->value : UDAT_NONE,
+                                    locale_id, NULL, 0, NULL, 0, status);
+    if (!format)
+        return;
+    out->len = udat_toPattern(format, false, out->data, SHORT_TEXT_UNITS, status);
+    udat_close(format);
+    if (U_FAILURE(*status) || !cycle || !wish->time_style || date_pattern_cycle(out) == cycle)
+        return;
+
+    /* The same fields with another clock, which decides for itself on AM and PM. */
+    struct short_text skeleton;
+    int32_t len =
+        udatpg_getSkeleton(NULL, out->data, out->len, skeleton.data, SHORT_TEXT_UNITS, status);
+    skeleton.len = 0;
+    for (int32_t at = 0; U_SUCCESS(*status) && at < len; at++)
+        if (!strchr("abB", skeleton.data[at]))
+            skeleton.data[skeleton.len++] = skeleton.data[at];
+    generate(&skeleton, cycle, locale_id, out, status);
+}
+
+static void make_from_components(const struct date_wish *wish, const struct choice *cycle,
+                                 const char *locale_id, struct short_text *out, UErrorCode *status)
+{
+    struct short_text skeleton;
+    skeleton.len = 0;
+    for (enum component i = 0; i <= ZONE_NAME; i++) {
+        const struct choice *choice = wish->components[i];
+        for (int count = 0; choice && count < choice->value; count++)
+            skeleton.data[skeleton.len++] = (UChar)(choice->stem ?: components[i].letters)[0];
+    }
+    generate(&skeleton, cycle, locale_id, out, status);
+}
+
+/*
+ * Programs ask for en-CA to get 2025-01-31. ICU 72 alone gives 1/31/2025, by a change that the next
+ * release took back.
+ */
+static void put_year_first(const struct date_wish *wish, struct short_text *pattern)
+{
+    struct run date = find_run(pattern, "M");
+    int32_t end = date.start + date.len;
+    if (end == pattern->len || pattern->data[end] != '/')
+        return;
+    while (end < pattern->len && u_strchr(u"/dy", pattern->data[end]))
+        end++;
+    struct short_text old = *pattern, iso;
+    char text[sizeof("yy-MM-dd")];
+    snprintf(text, sizeof(text), "%sMM%s",
+             !find_run(&old, "y").len                       ? ""
+             : choice_is(wish->components[YEAR], "2-digit") ? "yy-"
+                                                            : "y-",
+             find_run(&old, "d").len ? "-dd" : "");
+    short_text_set(&iso, text);
+    pattern->len = date.start + iso.len + old.len - end;
+    require(pattern->len < SHORT_TEXT_UNITS);
+    u_memcpy(pattern->data + date.start, iso.data, iso.len);
+    u_memcpy(pattern->data + date.start + iso.len, old.data + end, old.len - end);
+}
+
+void date_pattern_make(const struct date_wish *wish, const struct choice *cycle,
+                       const char *locale_id, struct short_text *out, UErrorCode *status)
+{
+    out->len = 0;
+    if (wish->date_style || wish->time_style)
+        make_from_styles(wish, cycle, locale_id, out, status);
+    else
+        make_from_components(wish, cycle, locale_id, out, status);
+    if (U_ICU_VERSION_MAJOR_NUM == 72 && U_SUCCESS(*status) &&
+        span_starts(span_of(locale_id), "en_CA"))
+        put_year_first(wish, out);
+}
+
+void date_pattern_describe(const struct date_wish *wish, const struct short_text *pattern,
+                           JSValueConst out)
+{
+    resolved_add_choice(out, "dateStyle", wish->date_style);
+    resolved_add_choice(out, "timeStyle", wish->time_style);
+    for (enum component i = 0; i <= ZONE_NAME && !wish->date_style && !wish->time_style; i++) {
+        struct run run = find_run(pattern, components[i].letters);
+        const struct choice *best = NULL;
+        for (const struct choice *choice = components[i].choices; run.len && choice->name; choice++)
+            if ((!choice->stem || pattern->data[run.start] == (UChar)choice->stem[0]) &&
+                (!best || choice->value == run.len))
+                best = choice;
+        if (i == FRACTION)
+            resolved_add_number(out, components[i].option, best ? best->value : UNSET);
+        else
+            resolved_add_choice(out, components[i].option, best);
+    }
+}

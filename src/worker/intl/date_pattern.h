@@ -1,0 +1,37 @@
+/* From DateTimeFormat's options to one of ICU's patterns, and back. */
+#pragma once
+
+#include "worker/intl/icu.h"
+#include "worker/intl/options.h"
+
+/* Who is asking, which decides the defaults. */
+enum date_purpose {
+    FOR_FORMAT,
+    FOR_DATE_AND_TIME,
+    FOR_DATE,
+    FOR_TIME
+};
+
+enum {
+    DATE_COMPONENT_COUNT = 11
+};
+
+struct date_wish {
+    const struct choice *components[DATE_COMPONENT_COUNT], *date_style, *time_style;
+};
+
+/* Their stems are the letters of an hour. */
+extern const struct choice hour_cycles[];
+
+void date_wish_read(struct date_wish *wish, struct options *options, enum date_purpose purpose);
+
+/* With a NULL `cycle`, it is the locale's. */
+void date_pattern_make(const struct date_wish *wish, const struct choice *cycle,
+                       const char *locale_id, struct short_text *out, UErrorCode *status);
+
+/* NULL if it has no hour. */
+const struct choice *date_pattern_cycle(const struct short_text *pattern);
+
+/* For resolvedOptions(): the styles, or else the components that the pattern really has. */
+void date_pattern_describe(const struct date_wish *wish, const struct short_text *pattern,
+                           JSValueConst out);

@@ -1,0 +1,28 @@
+/* Language tags. */
+#pragma once
+
+#include "worker/builtin.h"
+
+enum {
+    TAG_SIZE = 256
+};
+
+/* Whether it has from `min` to `max` characters, all of these kinds. */
+enum {
+    LETTERS = 1,
+    DIGITS = 2
+};
+bool subtag_is(struct span subtag, unsigned kinds, size_t min, size_t max);
+
+/* False, without throwing, unless it is a well-formed Unicode locale identifier that fits. */
+bool tag_make_canonical(struct span given, char out[TAG_SIZE]);
+
+/* The length of a canonical tag without its extensions. */
+size_t tag_base_len(const char *tag);
+
+/* The value of a key in its "-u-" extension, where none means "true". Empty if the key is absent.
+ */
+struct span tag_keyword(const char *tag, const char *key);
+
+/* The `locales` argument, as a new array of canonical tags without repeats. */
+JSValue tags_read(JSValueConst locales);
