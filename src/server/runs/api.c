@@ -172,9 +172,13 @@ static int submit(struct request *r, struct attempt **attempt)
 {
     if (server.is_stopping)
         return refuse(r, 503, "stopping", "the server is stopping");
-    int rc =
-        quota_check(r->places->store, &r->tenant, (struct load){ .snapshot_bytes = 1 }, &r->err)
-            ?: quota_admit(r->places->store, &r->tenant, attempt_load(*attempt), &r->err);
+    /* One reading, since each starts without the pages that the last one had. */
+    store_begin_reading(r->places->store);
+    int rc = quota_admit(r->places->store, &r->tenant, attempt_load(*attempt), &r->err);
+    if (rc == 0 && (rc = quota_check(r->places->store, &r->tenant,
+                                     (struct load){ .snapshot_bytes = 1 }, &r->err)) < 0)
+        quota_return(r->tenant.name, attempt_load(*attempt));
+    store_end_reading(r->places->store);
     if (rc < 0)
         return or_over_quota(r, rc);
     memcpy((*attempt)->actor, r->actor, sizeof(r->actor));
