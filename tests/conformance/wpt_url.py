@@ -24,7 +24,8 @@ CHECKS = {
         (one.searchParams ?? `${url.searchParams}`) === `${url.searchParams}`;
     })""",
     "setters_tests.json": """delete input.comment;
-      const cases = Object.entries(input).flatMap(([part, list]) => list.map((c) => ({ part, ...c })));
+      const cases = Object.entries(input)
+        .flatMap(([part, list]) => list.map((c) => ({ part, ...c })));
       return tally(cases, (one) =>
         has(Object.assign(new URL(one.href), { [one.part]: one.new_value }), one.expected))""",
     "toascii.json": HOSTS,

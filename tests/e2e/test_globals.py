@@ -24,12 +24,14 @@ import pytest
         ("new TextDecoder('shift_jis').decode(new Uint8Array([130, 160]))", "あ"),
         ("[btoa('hé'), atob('aO k=')]", ["aOk=", "hé"]),
         (
-            "(a => (a.a = a, a = structuredClone(a), [a.a === a, a.m.get(1).getTime(), a.e instanceof RangeError]))"
+            "(a => (a.a = a, a = structuredClone(a),"
+            " [a.a === a, a.m.get(1).getTime(), a.e instanceof RangeError]))"
             "({m: new Map([[1, new Date(5)]]), e: new RangeError()})",
             [True, 5, True],
         ),
         (
-            "(b => [structuredClone(b, {transfer: [b]}).byteLength, b.detached])(new ArrayBuffer(4))",
+            "(b => [structuredClone(b, {transfer: [b]}).byteLength, b.detached])"
+            "(new ArrayBuffer(4))",
             [4, True],
         ),
         ("/(?<a>x)|(?<a>y)/.exec('y').groups.a", "y"),

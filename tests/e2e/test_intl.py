@@ -75,7 +75,8 @@ def test_seeded_samples_agree_with_node(cordon, seed):
         ("[1234.5, new Date(0)].toLocaleString('de')", "1.234,5,1.1.1970, 00:00:00"),
         ("'İI'.toLocaleLowerCase('tr') + 'i'.toLocaleUpperCase('tr')", "i\u0131İ"),
         (
-            "['z', 'ä'].sort(new Intl.Collator('sv').compare) + ['z', 'ä'].sort(new Intl.Collator('de').compare)",
+            "['z', 'ä'].sort(new Intl.Collator('sv').compare) +"
+            " ['z', 'ä'].sort(new Intl.Collator('de').compare)",
             "z,ää,z",
         ),
         ("new Date(1e12).toLocaleTimeString()", "1:46:40 AM"),
@@ -161,13 +162,16 @@ def test_no_locale_or_zone_makes_icu_look_for_a_file(release):
     """The filter would kill the worker."""
     source = """
         const letters = [..."abcdefghijklmnopqrstuvwxyz"], all = Intl.supportedValuesOf;
-        const tags = Intl.DateTimeFormat.supportedLocalesOf(letters.flatMap(a => letters.map(b => a + b)));
-        const full = {dateStyle: 'full', timeStyle: 'full'}, date = new Date(1e12), seen = new Set();
+        const pairs = letters.flatMap(a => letters.map(b => a + b));
+        const tags = Intl.DateTimeFormat.supportedLocalesOf(pairs);
+        const full = {dateStyle: 'full', timeStyle: 'full'}, date = new Date(1e12);
+        const seen = new Set();
         for (const tag of tags)
           seen.add(date.toLocaleString(tag, full) + 'a'.localeCompare('b', tag) +
             (2).toLocaleString(tag, {style: 'currency', currency: 'EUR', currencyDisplay: 'name'}) +
             (2).toLocaleString(tag, {style: 'unit', unit: 'meter-per-day'}) +
-            new Intl.RelativeTimeFormat(tag).format(2, 'day') + new Intl.ListFormat(tag).format('ab') +
+            new Intl.RelativeTimeFormat(tag).format(2, 'day') +
+            new Intl.ListFormat(tag).format('ab') +
             [...new Intl.Segmenter(tag, {granularity: 'word'}).segment('今日 สวัสดี ສະບາຍດີ')].length);
         for (const timeZone of all('timeZone'))
           date.toLocaleString('de', {timeZone, timeZoneName: 'shortGeneric'});
