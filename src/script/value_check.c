@@ -63,6 +63,7 @@ struct key {
 struct checker {
     struct reader in;
     uint32_t levels_left;
+    bool has_tags;
     struct buf scratch, frames;
     struct buf keys, key_text; /* Of every container that is still open. */
     struct buf shared;         /* By id, each shared value's `bytes`. */
@@ -202,7 +203,7 @@ static enum step leave(struct checker *c)
 
 static enum step begin_member(struct checker *c, struct span key)
 {
-    if (span_is(key, VALUE_TAG_KEY))
+    if (c->has_tags && span_is(key, VALUE_TAG_KEY))
         refuse(c, "\"" VALUE_TAG_KEY "\" is a tag's only key; in data, add a \"$\"");
     else if (innermost(c)->place == IN_ERROR && !span_is(key, "cause") && !span_is(key, "errors"))
         refuse(c, "an error holds only \"cause\" and \"errors\"");
@@ -375,7 +376,7 @@ static enum step begin_value(struct checker *c)
     struct span key;
     if (!check_string(c, &key))
         return INVALID;
-    if (span_is(key, VALUE_TAG_KEY))
+    if (c->has_tags && span_is(key, VALUE_TAG_KEY))
         return begin_tag(c);
     return enter(c, IN_OBJECT, 0) ? begin_member(c, key) : INVALID;
 }
@@ -410,9 +411,9 @@ static enum step continue_container(struct checker *c)
     }
 }
 
-int value_check(struct span json, uint32_t max_depth, struct error *err)
+static int check(struct span json, uint32_t max_depth, bool has_tags, struct error *err)
 {
-    struct checker c = { .in = { json }, .levels_left = max_depth };
+    struct checker c = { .in = { json }, .levels_left = max_depth, .has_tags = has_tags };
     enum step step = enter(&c, AT_TOP, 0) ? WANT_VALUE : INVALID;
     while (step == WANT_VALUE || (step == VALUE_ENDED && innermost(&c)->place != AT_TOP))
         step = step == WANT_VALUE ? begin_value(&c) : continue_container(&c);
@@ -437,4 +438,14 @@ int value_check(struct span json, uint32_t max_depth, struct error *err)
     const char *line = offset ? memrchr(json.data, '\n', offset) : NULL;
     return fail(err, -EBADMSG, "%s at line %zu, column %zu", c.problem, text_line_at(json, offset),
                 line ? (size_t)(json.data + offset - line) : offset + 1);
+}
+
+int value_check(struct span json, uint32_t max_depth, struct error *err)
+{
+    return check(json, max_depth, true, err);
+}
+
+int value_check_plain(struct span json, uint32_t max_depth, struct error *err)
+{
+    return check(json, max_depth, false, err);
 }

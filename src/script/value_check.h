@@ -8,3 +8,6 @@
  * docs/values.md, -EBADMSG with the reason and the place if not, or -ENOMEM.
  */
 int value_check(struct span json, uint32_t max_depth, struct error *err);
+
+/* The same for others' JSON, in which nothing is a tag. */
+int value_check_plain(struct span json, uint32_t max_depth, struct error *err);

@@ -1,5 +1,5 @@
 /* Approvals. Only the store decides a race, so of two answers one counts. */
-#include "server/fields.h"
+#include "base/fields.h"
 #include "server/reply.h"
 #include "server/routes.h"
 #include "server/runs/runner.h"

@@ -1,8 +1,8 @@
 /* One request, on its thread. */
 #pragma once
 
+#include "base/fields.h"
 #include "http/target.h"
-#include "server/fields.h"
 #include "server/listener.h"
 #include "server/server.h"
 #include "store/tenants.h"

@@ -1,6 +1,6 @@
 /* A tenant's own settings, keys and audit log. */
+#include "base/fields.h"
 #include "base/json.h"
-#include "server/fields.h"
 #include "server/reply.h"
 #include "server/routes.h"
 #include "server/sandboxes/service.h"

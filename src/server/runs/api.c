@@ -1,7 +1,7 @@
 /* The routes of runs. All that they say comes from the store, so none of it can be lost. */
+#include "base/fields.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "server/fields.h"
 #include "server/reply.h"
 #include "server/routes.h"
 #include "server/runs/runner.h"

@@ -1,9 +1,9 @@
 #include "server/runs/order.h"
 
+#include "base/fields.h"
 #include "base/text.h"
 #include "script/limits.h"
 #include "script/value_check.h"
-#include "server/fields.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "server/fields.h"
+#include "base/fields.h"
 
 #include "base/json.h"
 #include "base/text.h"
