@@ -8,10 +8,6 @@
 
 #include <errno.h>
 
-enum {
-    DEFAULT_TIMEOUT_MS = 5 * 60 * 1000
-};
-
 /* At the last colon, because the host's path is the one that its user did not choose for this. */
 static int add_copy(void *settings, const char *value, struct error *err)
 {

@@ -7,8 +7,6 @@
 #include <signal.h>
 #include <stdio.h>
 
-#define DEFAULT_COPY_OUT_BYTES (UINT64_C(8) << 30)
-
 static int run_command(const struct places *places, struct options *options, struct error *err)
 {
     auto_machine struct machine machine = NO_MACHINE;

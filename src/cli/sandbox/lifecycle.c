@@ -1,5 +1,6 @@
 /* `cordon sandbox`, and those of its commands that create, copy or remove one. */
 #include "cli/sandbox/network.h"
+#include "cli/sandbox/piped.h"
 #include "sandbox/image_build.h"
 #include "sandbox/network.h"
 #include "sandbox/sandbox.h"
@@ -9,7 +10,6 @@
 
 enum {
     MINUTE_MS = 60 * 1000,
-    DEFAULT_LIFETIME_MS = 24 * 60 * MINUTE_MS,
     DEFAULT_IDLE_MS = 15 * MINUTE_MS,
     DEFAULT_KEEP_COUNT = 10
 };
@@ -190,6 +190,8 @@ int command_sandbox(char **words)
         &fork_action,
         &reset_action,
         &rm_action,
+        &sandbox_hold_action,
+        &sandbox_call_action,
         NULL,
     };
     return actions_dispatch("sandbox", actions, words);

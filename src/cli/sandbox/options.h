@@ -6,6 +6,13 @@
 #include "sandbox/machine.h"
 #include "store/tenants.h"
 
+enum {
+    DEFAULT_TIMEOUT_MS = 5 * 60 * 1000,
+    DEFAULT_LIFETIME_MS = 24 * 60 * 60 * 1000
+};
+
+#define DEFAULT_COPY_OUT_BYTES (UINT64_C(8) << 30)
+
 struct options {
     struct operands operands;
     const char *image, *snapshot, *from, *setup, *user, *folder, *signal, *policy, *note;

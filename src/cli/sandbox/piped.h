@@ -1,0 +1,38 @@
+/*
+ * How a program, such as the Node or Python package, drives `cordon sandbox hold` and `call`. The
+ * request comes on stdin, so that no process listing shows it, as a message whose type is
+ * PIPED_VERSION and whose body is a JSON object. The reply is a line of JSON on stdout, and then
+ * any bytes. A failure is {"error": {"code", "message"}}. Stderr has only Cordon's own notices.
+ *
+ * A package and the command are installed apart, so add to this and change nothing.
+ */
+#pragma once
+
+#include "base/fields.h"
+#include "cli/sandbox/options.h"
+
+enum {
+    PIPED_VERSION = 1
+};
+
+/* The largest whole number that JSON carries exactly. */
+#define MAX_PIPED_NUMBER ((UINT64_C(1) << 53) - 1)
+
+struct piped {
+    struct field request;
+    struct buf reply; /* An object that is still open. */
+    struct buf bytes;
+    const char *code; /* For a failure, in place of the one that its errno gives. */
+};
+
+/* Reads the request, and prints what `serve` makes of it. Returns 0 unless that was a failure. */
+int piped_serve(const struct places *places,
+                int (*serve)(const struct places *places, struct piped *piped, void *data,
+                             struct error *err),
+                void *data);
+
+/* Each adds strings, with their NULs: those of an array, or an object's as NAME=VALUE. */
+int piped_read_list(const struct field *list, struct buf *out, struct error *err);
+int piped_read_environment(const struct field *object, struct buf *out, struct error *err);
+
+extern const struct action sandbox_hold_action, sandbox_call_action;
