@@ -49,7 +49,7 @@ static int add_formatted(struct buf *out, int argc, JSValueConst *argv, size_t m
     auto_text struct span format = text_of(argv[0]);
     int used = 1;
     for (size_t at = 0; at < format.len && out->len <= max_bytes + 4; at++) {
-        char letter = format.data[at] == '%' ? format.data[at + 1] : (char)'\0';
+        char letter = (char)(format.data[at] == '%' ? format.data[at + 1] : '\0');
         if (letter && strchr("sdifjoOc", letter) && used < argc) {
             add_specified(out, letter, argv[used++], max_bytes);
             at++;

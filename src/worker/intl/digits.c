@@ -157,7 +157,7 @@ void digits_describe_rounding(const struct digits *digits, JSValueConst out)
 static void add_places(struct buf *out, char required, int min, int max)
 {
     for (int i = 0; i < max; i++)
-        buf_add_char(out, i < min ? required : (char)'#');
+        buf_add_char(out, (char)(i < min ? required : '#'));
 }
 
 static void add_precision(const struct digits *it, struct buf *out)

@@ -34,7 +34,7 @@ static bool is_in_data(struct span base)
         buf_add_char(&names, ' ');
         for (const char *name; (name = enumeration_next(list)); buf_add_char(&names, ' '))
             for (; *name; name++)
-                buf_add_char(&names, *name == '_' ? (char)'-' : *name);
+                buf_add_char(&names, (char)(*name == '_' ? '-' : *name));
         require_memory(!names.failed);
     }
     char needle[BASE_SIZE + 2];
