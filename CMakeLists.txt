@@ -67,6 +67,10 @@ add_library(store STATIC ${store_sources})
 target_link_libraries(store PUBLIC base)
 target_include_directories(store SYSTEM PRIVATE ${sqlite_INCLUDE_DIRS})
 
+# The Node addon takes these too, so they need nothing but base.
+add_library(declarations STATIC src/schema/declarations.c src/schema/tree.c src/schema/types.c)
+target_link_libraries(declarations PUBLIC base)
+
 sources_in(script_sources script)
 add_library(script OBJECT ${script_sources})
 target_link_libraries(script PUBLIC store PkgConfig::crypto PkgConfig::sqlite)
@@ -85,6 +89,11 @@ pkg_check_modules(curl IMPORTED_TARGET libcurl>=7.85)
 find_library(wslay_library wslay)
 if(nghttp2_FOUND AND pcre2_FOUND AND idn2_FOUND AND (llhttp_FOUND OR llhttp_source)
    AND curl_FOUND AND wslay_library)
+  sources_in(schema_sources schema)
+  list(FILTER schema_sources EXCLUDE REGEX "/(declarations|tree|types)\\.c$")
+  add_library(schema STATIC ${schema_sources})
+  target_link_libraries(schema PUBLIC declarations PkgConfig::pcre2)
+
   include(cmake/Sandbox.cmake)
   include(cmake/Server.cmake)
   sources_in(cli_sources cli cli/sandbox cli/tenancy)

@@ -1,7 +1,7 @@
 # Tools, tenants and the server. The two programs keep libcurl out of the start of every command.
 sources_in(tools_sources tools)
 add_library(tools STATIC ${tools_sources})
-target_link_libraries(tools PUBLIC policy PkgConfig::event)
+target_link_libraries(tools PUBLIC policy schema PkgConfig::event)
 
 add_library(post STATIC src/tools/http/post.c)
 target_link_libraries(post PUBLIC base PkgConfig::curl)
