@@ -35,7 +35,7 @@ set_source_files_properties("${PROJECT_BINARY_DIR}/embedded.c" PROPERTIES
                             OBJECT_DEPENDS "${embedded_files}")
 
 pkg_check_modules(ssl REQUIRED IMPORTED_TARGET libssl>=3)
-sources_in(server_sources server server/runs server/sandboxes)
+sources_in(server_sources server server/piston server/runs server/sandboxes)
 add_library(server STATIC ${server_sources} "${PROJECT_BINARY_DIR}/embedded.c")
 target_link_libraries(server PUBLIC post tools tenancy sandbox PkgConfig::ssl "${wslay_library}")
 add_executable(cordon-server src/cli/server/main.c src/cli/flags.c)

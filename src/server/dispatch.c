@@ -2,6 +2,7 @@
  * From a request's head to its handler. The key alone decides the tenant, and is checked before any
  * of the body is read. There are no cookies, so no other site can borrow a person's authority.
  */
+#include "base/base64.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
@@ -31,16 +32,37 @@ static bool is_from_another_origin(const struct request *r)
     return !origin.len || !span_equal(span_skip(origin, 1), host);
 }
 
+/*
+ * Piston's clients can send a key only inside their URL, which makes it a password or a user's
+ * name. We never ask for Basic, so no browser prompts for a key, or keeps one for another site to
+ * borrow.
+ */
+static bool find_key(const struct request *r, struct buf *decoded, struct span *secret)
+{
+    struct span scheme, user;
+    if (http_find(r->head, "authorization", secret) != 1 || !span_cut(secret, ' ', &scheme))
+        return false;
+    if (!r->speaks_piston || !span_is_caseless(scheme, "basic"))
+        return span_is_caseless(scheme, "bearer");
+    if (!base64_decode(decoded, text_trim(*secret), BASE64_PADDED))
+        return false;
+    *secret = buf_span(decoded);
+    span_cut(secret, ':', &user);
+    *secret = secret->len ? *secret : user;
+    return true;
+}
+
 static int authenticate(struct request *r)
 {
-    struct span secret, scheme;
-    bool has_key = http_find(r->head, "authorization", &secret) == 1 &&
-                   span_cut(&secret, ' ', &scheme) && span_is_caseless(scheme, "bearer");
+    auto_buf struct buf decoded = { 0 };
+    struct span secret;
+    bool has_key = find_key(r, &decoded, &secret);
     int rc = has_key ? request_wake(r) : 0;
     if (rc < 0)
         return rc;
     rc = has_key ? key_authenticate(r->places->store, text_trim(secret), &r->key, &r->err)
-                 : fail(&r->err, -ENOENT, "send a key, as Authorization: Bearer KEY");
+                 : fail(&r->err, -ENOENT, "send a key, as Authorization: Bearer KEY%s",
+                        r->speaks_piston ? " or in the URL, as in http://KEY@HOST" : "");
     if (rc == -ENOENT)
         buf_add_str(&r->headers, "WWW-Authenticate: Bearer\r\n");
     if (rc < 0)

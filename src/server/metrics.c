@@ -88,6 +88,8 @@ int service_metrics(struct request *r)
         { "warm_machines", "Machines that are ready in the pool.", metrics.warm_machines },
         { "warm_starts_total", "Sandboxes that came from the pool.", metrics.warm_starts },
         { "other_starts_total", "Starts that did not.", metrics.other_starts },
+        { "executions_total", "One-call executions that were admitted.", metrics.executions },
+        { "executions_under_way", "Machines that they have now.", metrics.executions_under_way },
     };
     auto_buf struct buf text = { 0 };
     add_requests(&text);

@@ -7,6 +7,7 @@ struct metrics {
     atomic_uint_fast64_t runs_under_way, runs_completed, runs_failed, runs_paused;
     atomic_uint_fast64_t webhooks_delivered, webhooks_failed;
     atomic_uint_fast64_t warm_machines, warm_starts, other_starts;
+    atomic_uint_fast64_t executions, executions_under_way;
 };
 
 extern struct metrics metrics;

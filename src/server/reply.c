@@ -57,9 +57,15 @@ int reply_json(struct request *r, unsigned status, const struct buf *json)
                        : reply(r, status, JSON_TYPE, buf_span(&line));
 }
 
-static void add_error(struct buf *out, const char *code, const char *message)
+static void add_error(struct buf *out, const char *code, const char *message, bool is_pistons)
 {
-    buf_add_str(out, "{\"error\":{");
+    buf_add_char(out, '{');
+    if (is_pistons) {
+        json_add_text_member(out, "message", message);
+        /* Without this, piston-client would take an error for the list of runtimes. */
+        json_add_raw_member(out, "success", span_of("false"));
+    }
+    json_add_raw_member(out, "error", span_of("{"));
     json_add_text_member(out, "code", code);
     json_add_text_member(out, "message", message);
     buf_add_str(out, "}}");
@@ -71,7 +77,8 @@ void reply_failure(struct request *r)
     if (r->refusal_status == 429)
         buf_add_str(&r->headers, "Retry-After: 1\r\n");
     add_error(&json, r->refusal_code ?: "internal_error",
-              r->refusal_code ? r->err.message : "the server failed: its log says why");
+              r->refusal_code ? r->err.message : "the server failed: its log says why",
+              r->speaks_piston);
     if (r->status || reply_json(r, r->refusal_code ? r->refusal_status : 500, &json) < 0)
         r->connection->closes = true;
 }
@@ -79,7 +86,7 @@ void reply_failure(struct request *r)
 void reply_add_lone_error(struct buf *out, unsigned status, const char *code, const char *message)
 {
     auto_buf struct buf json = { 0 };
-    add_error(&json, code, message);
+    add_error(&json, code, message, false);
     add_head(out, status, JSON_TYPE, span_of(""), true);
     buf_printf(out, "Content-Length: %zu\r\n\r\n%s\n", json.len + 1, buf_span(&json).data);
 }

@@ -32,6 +32,7 @@ struct request {
 
     unsigned status; /* Of the answer, once that has begun. */
     bool is_answered;
+    bool speaks_piston; /* That changes how it may send its key, and the shape of an error. */
     bool hides_path;    /* From the log: it is a guest's, and may hold anything. */
     struct buf headers; /* Further lines for the answer's head. */
 

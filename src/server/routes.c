@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #define SESSION "/v2/sandboxes/sessions/{sessionId}"
+#define PISTON "/api/v2"
 
 /* The first that matches counts. */
 const struct route routes[] = {
@@ -65,6 +66,9 @@ const struct route routes[] = {
     { "DELETE", "/v2/sandboxes/{name}", WORKERS, boxes_delete },
     { "POST", "/v2/sandboxes/{name}/fork", WORKERS, boxes_fork },
     { "GET", "/v2/sandboxes/{name}/network-log", READERS, boxes_get_log },
+
+    { "GET", PISTON "/runtimes", READERS, piston_get_runtimes },
+    { "POST", PISTON "/execute", WORKERS, piston_execute },
 };
 
 const size_t route_count = ARRAY_LEN(routes);
@@ -125,6 +129,7 @@ int route_find(struct request *r)
 {
     auto_buf struct buf methods = { 0 };
     const char *path = NULL;
+    r->speaks_piston = is_under(r, PISTON);
     if (is_under(r, "/v1/drives") || is_under(r, "/v2/sandboxes/drives"))
         return refuse(r, 400, "unsupported",
                       "drives are not supported: use snapshots, or write files");

@@ -56,3 +56,5 @@ handler_fn snapshots_post, snapshots_get_list, snapshots_get, snapshots_delete;
 handler_fn commands_post, commands_get_list, commands_get, commands_get_logs, commands_kill;
 handler_fn commands_write, files_write, files_read, files_make_folder;
 handler_fn terminal_post, terminal_connect;
+
+handler_fn piston_get_runtimes, piston_execute;

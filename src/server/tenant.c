@@ -55,7 +55,7 @@ int tenant_get(struct request *r)
     json_add_count_member(&json, "sessionMs", tenant->max_lifetime_ms);
     json_add_count_member(&json, "approvalMs", tenant->approval_ms);
     buf_add_char(&json, '}');
-    add_amounts(&json, "usage", load.runs, held.running_count,
+    add_amounts(&json, "usage", load.runs, load.sandboxes + held.running_count,
                 load.memory_bytes + held.memory_bytes, held.snapshot_bytes);
     buf_add_str(&json, "}}");
     return reply_json(r, 200, &json);

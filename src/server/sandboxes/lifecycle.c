@@ -84,10 +84,10 @@ int box_admit(struct request *r, struct sandbox *it)
     memcpy(session->box_name, it->box.name, sizeof(session->box_name));
     memcpy(session->snapshot, record->origin, sizeof(session->snapshot));
     it->box.is_unsettled = true;
-    /* Then once more, for a run that was admitted before this session could be seen. */
+    /* Then once more, for a run or a job that was admitted before this session could be seen. */
     return or_over_quota(r, object_id_new("ses", session->id, &r->err)
                                 ?: store_transact(r->places->store, store_pending, &(struct step){ r, it }, &r->err)
-                                ?: quota_check(r->places->store, &r->tenant, (struct load){ .memory_bytes = 1 }, &r->err));
+                                ?: quota_check(r->places->store, &r->tenant, (struct load){ .sandboxes = 1, .memory_bytes = 1 }, &r->err));
 }
 
 bool ports_next(struct span *rest, uint32_t *guest_port, uint32_t *host_port)

@@ -1,0 +1,134 @@
+#include "server/piston/runtimes.h"
+
+#include "base/json.h"
+#include "base/text.h"
+#include "sandbox/image_build.h"
+#include "server/log.h"
+#include "server/piston/rental.h"
+#include "server/reply.h"
+#include "server/sandboxes/service.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#define PROGRAM "/tmp/a.out"
+
+static const struct runtime runtimes[] = {
+    { "python", "py py3 python3", NULL, DEFAULT_IMAGE, "python3 -V", "python3" },
+    { "javascript", "node-javascript node-js javascript js", "node", DEFAULT_IMAGE, "node -v",
+      "node" },
+    { "bash", "sh", NULL, DEFAULT_IMAGE, "bash -c 'echo $BASH_VERSION'", "bash" },
+    { "go", "go golang", NULL, "full", "go version", PROGRAM, "go build -ldflags=-w -o " PROGRAM,
+      ".go", true },
+    { "c", "gcc", "gcc", "full", "gcc -dumpfullversion", PROGRAM,
+      "gcc -std=c11 -o " PROGRAM " -Wl,--no-as-needed -lm", ".c" },
+};
+
+/* The first guards what is known. The second is held for as long as an image is being asked. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, asking = PTHREAD_MUTEX_INITIALIZER;
+static struct installed known[ARRAY_LEN(runtimes)];
+
+const struct runtime *runtime_named(struct span name)
+{
+    for (size_t i = 0; i < ARRAY_LEN(runtimes); i++)
+        if (span_is(name, runtimes[i].language) || text_among(name, runtimes[i].aliases))
+            return &runtimes[i];
+    return NULL;
+}
+
+/* Whether the answer is at hand. Only the default image is built unasked, as for a sandbox. */
+static bool recall(struct request *r, const struct runtime *runtime, struct installed *out)
+{
+    struct image image;
+    *out = (struct installed){ 0 };
+    if (image_find(r->places, runtime->image, &image, &r->err) < 0)
+        return strcmp(runtime->image, DEFAULT_IMAGE) != 0;
+    pthread_mutex_lock(&lock);
+    *out = known[runtime - runtimes];
+    pthread_mutex_unlock(&lock);
+    return strcmp(out->image.digest, image.digest) == 0;
+}
+
+static void log_progress(const char *text)
+{
+    log_message("info", "image", NULL, text);
+}
+
+static int ask_version(const struct rental *rental, const struct runtime *runtime,
+                       struct installed *out)
+{
+    auto_buf struct buf text = { 0 };
+    const uint64_t *parts = out->version.parts;
+    int rc = rental_ask(rental, NULL, runtime->version_script, &text);
+    if (rc == 0 && version_find(buf_span(&text), &out->version))
+        snprintf(out->version_text, sizeof(out->version_text), "%" PRIu64 ".%" PRIu64 ".%" PRIu64,
+                 parts[0], parts[1], parts[2]);
+    return MIN(rc, 0);
+}
+
+/* Every tenant gets these answers, so they come from a machine that runs nothing of any tenant. */
+static int ask_image(struct request *r, const struct runtime *wanted, struct installed *out)
+{
+    auto_rental struct rental rental = NO_RENTAL(r);
+    struct image image;
+    int rc = rental_admit(&rental, DEFAULT_MEMORY_BYTES)
+                 ?: image_ensure(r->places, wanted->image, log_progress, &image, &r->err)
+                 ?: rental_boot(&rental, &image);
+    for (size_t i = 0; rc == 0 && i < ARRAY_LEN(runtimes); i++) {
+        struct installed found = { image };
+        if (strcmp(runtimes[i].image, wanted->image) != 0 ||
+            (rc = ask_version(&rental, &runtimes[i], &found)) < 0)
+            continue;
+        pthread_mutex_lock(&lock);
+        known[i] = found;
+        pthread_mutex_unlock(&lock);
+        if (&runtimes[i] == wanted)
+            *out = found;
+    }
+    return rc;
+}
+
+int runtime_find(struct request *r, const struct runtime *runtime, struct installed *out)
+{
+    if (boxes_refusal())
+        return refuse(r, 403, "sandboxes_unavailable", "%s", boxes_refusal());
+    int rc = request_wake(r);
+    if (rc < 0 || recall(r, runtime, out))
+        return rc;
+    request_rest(r);
+    pthread_mutex_lock(&asking);
+    if ((rc = request_wake(r)) == 0 && !recall(r, runtime, out))
+        rc = ask_image(r, runtime, out);
+    pthread_mutex_unlock(&asking);
+    return rc;
+}
+
+static void describe(const struct runtime *runtime, const char *version, struct buf *out)
+{
+    json_add_separator(out);
+    buf_add_char(out, '{');
+    json_add_text_member(out, "language", runtime->language);
+    json_add_text_member(out, "version", version);
+    json_add_text_member(out, "runtime", runtime->engine);
+    json_add_raw_member(out, "aliases", span_of("["));
+    for (struct span rest = span_of(runtime->aliases), alias; rest.len;) {
+        span_cut(&rest, ' ', &alias);
+        json_add_separator(out);
+        json_add_string(out, alias);
+    }
+    buf_add_str(out, "]}");
+}
+
+int piston_get_runtimes(struct request *r)
+{
+    auto_buf struct buf json = { 0 };
+    struct installed installed;
+    int rc = 0;
+    buf_add_char(&json, '[');
+    for (size_t i = 0; rc == 0 && i < ARRAY_LEN(runtimes); i++)
+        if ((rc = runtime_find(r, &runtimes[i], &installed)) == 0 && installed.version_text[0])
+            describe(&runtimes[i], installed.version_text, &json);
+    buf_add_char(&json, ']');
+    return rc ?: reply_json(r, 200, &json);
+}

@@ -1,0 +1,269 @@
+/*
+ * The host keeps the clock and caps the output, whatever the guest does. Memory and CPU time are
+ * for the guest's kernel to limit and count, in the cgroup that the agent gives each command. The
+ * program cannot become root, so only one that breaks that kernel can change them.
+ */
+#include "server/piston/stage.h"
+
+#include "base/io.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "sandbox/host.h"
+#include "server/log.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+enum {
+    MAX_STREAM_BYTES = 256 * 1024,
+    MAX_DIGITS = 20,
+    LOOK_EVERY_MS = 1000
+};
+
+#define UNKNOWN UINT64_MAX
+
+/*
+ * It runs as root, with the stage's name, its bytes of memory, its µs of CPU time or 0, and its
+ * words. A child cgroup with that name keeps the agent from removing the counts before they are
+ * read. With one vCPU, CPU time passes no faster than the clock, so its watcher can sleep for all
+ * that is left. The host gets the CPU time so far, and then a dot once the program is to begin.
+ */
+static const char launch_script[] =
+    "set -e; read -r group </proc/self/cgroup; group=/sys/fs/cgroup${group#0::}\n"
+    "mkdir $group/$1; chown 1000 /dev/stdin /dev/stdout /dev/stderr\n"
+    "echo +memory >/sys/fs/cgroup/cgroup.subtree_control; echo 1 >$group/memory.oom.group\n"
+    "used() { read -r _ used <$group/cpu.stat; }; used; printf %s $used\n"
+    "if [ $3 != 0 ]; then ( (\n"
+    "    echo 0 >/sys/fs/cgroup/cgroup.procs; end=$((used + $3))\n"
+    "    while used; read -r _ lives <$group/cgroup.events; [ $lives = 1 -a $used -lt $end ]\n"
+    "    do sleep $((end - used + 10000))e-6; done; echo 1 >$group/cgroup.kill\n"
+    ") >/dev/null 2>&1 & ); fi\n"
+    "printf .; echo $2 >$group/memory.max; shift 3\n"
+    "exec setpriv --reuid=1000 --regid=1000 --clear-groups --no-new-privs -- \"$@\"";
+
+static const char environment[] = "HOME=/tmp\0USER=sandbox\0LOGNAME=sandbox";
+
+/* It also ends whatever the stage has left running. */
+#define COUNT_SCRIPT                                                                               \
+    "set -e; cd -P /sys/fs/cgroup/*/%s/..; echo 1 >cgroup.kill; read -r _ used <cpu.stat\n"        \
+    "read -r peak <memory.peak; printf '%%s %%s' $used $peak"
+
+struct stage {
+    const struct rental *rental;
+    const struct stage_order *order;
+    struct buf streams[2], both;
+    struct buf prelude; /* The CPU time that the launch has used. */
+    uint64_t started_us, wall_us, cpu_us, memory_bytes;
+    const char *status;
+    char message[64];
+    int code, signal_number; /* Negative for none. */
+};
+
+static void stage_free(struct stage *stage)
+{
+    buf_free(&stage->streams[0]);
+    buf_free(&stage->streams[1]);
+    buf_free(&stage->both);
+    buf_free(&stage->prelude);
+}
+
+int stage_open_input(struct span bytes, struct error *err)
+{
+    auto_close int fd = memfd_create("input", MFD_CLOEXEC);
+    int rc = fd < 0 ? -errno : io_write(fd, bytes) ?: (int)lseek(fd, 0, SEEK_SET);
+    return rc < 0 ? fail_errno(err, rc, "cannot hold a job's input") : take_fd(&fd);
+}
+
+/* The first reason counts. */
+static void conclude(struct stage *stage, const char *status, int signal_number,
+                     const char *message)
+{
+    if (stage->status)
+        return;
+    stage->status = status;
+    stage->signal_number = signal_number;
+    snprintf(stage->message, sizeof(stage->message), "%s", message);
+}
+
+/* If this fails, it has ended by itself, or else the supervisor's own timeout ends it. */
+static void cut_off(struct session *session, const char *status, const char *message)
+{
+    struct stage *stage = session->data;
+    struct error ignored;
+    if (!stage->status)
+        machine_signal(&stage->rental->machine, session->id, SIGKILL, &ignored);
+    conclude(stage, status, SIGKILL, message);
+}
+
+static int await_guest(struct session *session, int fd)
+{
+    struct stage *stage = session->data;
+    int rc = 0;
+    while (rc == 0) {
+        uint64_t wait_ms = LOOK_EVERY_MS, limit_ms = stage->order->timeout_ms;
+        if (stage->started_us && !stage->status) {
+            uint64_t spent_ms = (monotonic_us() - stage->started_us) / 1000;
+            if (spent_ms >= limit_ms)
+                cut_off(session, "TO", "Time limit exceeded (wall clock)");
+            else
+                wait_ms = MIN(wait_ms, limit_ms - spent_ms);
+        }
+        rc = request_wait(stage->rental->r, fd, (int)wait_ms, false);
+    }
+    return MIN(rc, 0);
+}
+
+static int keep_output(struct session *session, enum answer type, struct span bytes,
+                       struct error *err)
+{
+    struct stage *stage = session->data;
+    bool is_stderr = type == ANSWER_STDERR;
+    if (type == ANSWER_CUT)
+        return 0;
+    if (!is_stderr && !stage->started_us) {
+        struct span digits;
+        if (span_cut(&bytes, '.', &digits))
+            stage->started_us = monotonic_us();
+        buf_add(&stage->prelude, digits.data, MIN(digits.len, MAX_DIGITS - stage->prelude.len));
+    }
+    size_t len = MIN(bytes.len, MAX_STREAM_BYTES - stage->streams[is_stderr].len);
+    buf_add(&stage->streams[is_stderr], bytes.data, len);
+    buf_add(&stage->both, bytes.data, len);
+    if (len < bytes.len)
+        cut_off(session, is_stderr ? "EL" : "OL",
+                is_stderr ? "stderr length exceeded" : "stdout length exceeded");
+    return 0;
+}
+
+static int launch(struct stage *stage, struct session *session, struct error *err)
+{
+    const struct stage_order *order = stage->order;
+    auto_buf struct buf words = { 0 };
+    buf_printf(&words, "sh%c-c%c%s%claunch%c%s%c%" PRIu64 "%c%" PRIu64 "%c", '\0', '\0',
+               launch_script, '\0', '\0', order->name, '\0', order->memory_bytes, '\0',
+               order->cpu_ms * 1000, '\0');
+    buf_add_span(&words, buf_span(&order->words));
+    auto_close int input_fd = words.failed ? fail(err, -ENOMEM, "out of memory")
+                                           : stage_open_input(buf_span(&order->input), err);
+    *session = (struct session){ { .user = span_of("root"),
+                                   .arguments = buf_span(&words),
+                                   .environment = { environment, sizeof(environment) } },
+                                 order->timeout_ms + host_patience_ms(),
+                                 .input_fd = input_fd,
+                                 .on_output = keep_output,
+                                 .await = await_guest,
+                                 .data = stage };
+    int rc = input_fd < 0 ? input_fd : session_run(&stage->rental->machine, session, err);
+    if (!stage->started_us)
+        return rc
+                   ?: fail(err, -EREMOTE, "its limits could not be set: %.200s",
+                           buf_span(&stage->both).data);
+    stage->wall_us = monotonic_us() - stage->started_us;
+    return rc;
+}
+
+static int read_counts(struct stage *stage, struct error *err)
+{
+    auto_buf struct buf text = { 0 };
+    char script[sizeof(COUNT_SCRIPT) + 16];
+    snprintf(script, sizeof(script), COUNT_SCRIPT, stage->order->name);
+    int rc = rental_ask(stage->rental, "root", script, &text);
+    struct span peak = buf_span(&text), used;
+    uint64_t before_us, after_us, bytes;
+    if (rc || !span_cut(&peak, ' ', &used) || !span_to_number(used, INT64_MAX, &after_us) ||
+        !span_to_number(buf_span(&stage->prelude), after_us, &before_us) ||
+        !span_to_number(peak, stage->rental->load.memory_bytes, &bytes))
+        return MIN(rc, 0) ?: fail(err, -EREMOTE, "the guest did not say what it has used");
+    stage->cpu_us = after_us - before_us;
+    stage->memory_bytes = bytes;
+    return 0;
+}
+
+static void judge(struct stage *stage, const struct session *session)
+{
+    char message[sizeof(stage->message)];
+    bool has_exited = session->ending == ENDING_EXITED;
+    if (stage->order->cpu_ms && stage->cpu_us >= stage->order->cpu_ms * 1000)
+        conclude(stage, "TO", SIGKILL, "Time limit exceeded");
+    if (session->ending == ENDING_TIMED_OUT)
+        conclude(stage, "TO", SIGKILL, "Time limit exceeded (wall clock)");
+    if (session->ending == ENDING_OUT_OF_MEMORY)
+        conclude(stage, "SG", SIGKILL, "Memory limit exceeded");
+    if (has_exited && !stage->status)
+        stage->code = session->value;
+    snprintf(message, sizeof(message),
+             has_exited ? "Exited with error status %d" : "Caught fatal signal %d", session->value);
+    if (stage->code)
+        conclude(stage, has_exited ? "RE" : "SG", has_exited ? -1 : session->value, message);
+}
+
+static void add_text(struct buf *out, const char *key, const char *text)
+{
+    if (text)
+        json_add_text_member(out, key, text);
+    else
+        json_add_raw_member(out, key, span_of("null"));
+}
+
+static void add_figure(struct buf *out, const char *key, uint64_t figure, uint64_t unit)
+{
+    if (figure == UNKNOWN)
+        add_text(out, key, NULL);
+    else
+        json_add_count_member(out, key, figure / unit);
+}
+
+static void add_stream(struct buf *out, const char *key, const struct buf *bytes)
+{
+    json_add_key(out, key);
+    json_add_string(out, buf_span(bytes));
+    out->failed |= bytes->failed;
+}
+
+static void describe(const struct stage *stage, struct buf *out)
+{
+    char name[24];
+    if (sigabbrev_np(stage->signal_number))
+        snprintf(name, sizeof(name), "SIG%s", sigabbrev_np(stage->signal_number));
+    else
+        snprintf(name, sizeof(name), "SIG%d", stage->signal_number);
+    buf_add_char(out, '{');
+    add_stream(out, "stdout", &stage->streams[0]);
+    add_stream(out, "stderr", &stage->streams[1]);
+    add_stream(out, "output", &stage->both);
+    add_figure(out, "code", stage->code < 0 ? UNKNOWN : (uint64_t)stage->code, 1);
+    add_text(out, "signal", stage->signal_number < 0 ? NULL : name);
+    add_text(out, "message", stage->status ? stage->message : NULL);
+    add_text(out, "status", stage->status);
+    add_figure(out, "cpu_time", stage->cpu_us, 1000);
+    add_figure(out, "wall_time", stage->wall_us, 1000);
+    add_figure(out, "memory", stage->memory_bytes, 1);
+    buf_add_char(out, '}');
+}
+
+int stage_run(const struct rental *rental, const struct stage_order *order, struct buf *json)
+{
+    struct request *r = rental->r;
+    auto_with(stage_free) struct stage stage = { rental,
+                                                 order,
+                                                 .wall_us = UNKNOWN,
+                                                 .cpu_us = UNKNOWN,
+                                                 .memory_bytes = UNKNOWN,
+                                                 .code = -1,
+                                                 .signal_number = -1 };
+    struct session session;
+    int rc = launch(&stage, &session, &r->err) ?: read_counts(&stage, &r->err);
+    if (rc < 0 && (r->refusal_code || rc == -ENOMEM))
+        return rc;
+    if (rc < 0) {
+        log_message("warn", "execution", rental->machine.id, r->err.message);
+        conclude(&stage, "XX", -1, "the sandbox failed: the server's log says why");
+    } else {
+        judge(&stage, &session);
+    }
+    describe(&stage, json);
+    return !stage.status;
+}
