@@ -1,4 +1,4 @@
-// The Node package on one real guest. test_packages.py runs this.
+// The Node package on one real guest. test_from_packages.py runs this.
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import fs from "node:fs";

@@ -48,7 +48,6 @@ static int keep_output(struct session *session, enum answer type, struct span by
         return fail(err, -ENOMEM, "out of memory");
     if (kept == bytes.len || is_stderr || session->start.task == TASK_PROGRAM)
         return 0;
-    call->piped->code = "SANDBOX_TOO_LARGE";
     return fail(err, -EFBIG, "the file is larger than %" PRIu64 " bytes", call->max_bytes[0]);
 }
 
@@ -177,10 +176,8 @@ static int write_file(struct call *call, struct error *err)
         return rc;
     if (path[strlen(path) - 1] == '/')
         return fail(err, -EINVAL, "%.300s is the path of a folder", path);
-    if (content.len > MAX_HELD_BYTES) {
-        call->piped->code = "SANDBOX_TOO_LARGE";
+    if (content.len > MAX_HELD_BYTES)
         return fail(err, -EFBIG, "the file is larger than %d bytes, so copy it in", MAX_HELD_BYTES);
-    }
     auto_close int fd = memfd_create("tarball", MFD_CLOEXEC);
     rc = fd < 0 ? -errno
                 : write_entry(fd, 'L', 0, (struct span){ path, strlen(path) + 1 })
@@ -236,6 +233,8 @@ static void classify(struct call *call, const char *id, int rc)
     struct error ignored;
     if (machine_find(call->places, id, &again, &ignored) == -ESRCH)
         call->piped->code = "SANDBOX_ENDED";
+    else if (rc == -EFBIG)
+        call->piped->code = "SANDBOX_TOO_LARGE";
     else if (!call->piped->code && (rc == -EREMOTE || rc == -EREMOTEIO || rc == -EUSERS))
         call->piped->code = "SANDBOX_REFUSED";
 }

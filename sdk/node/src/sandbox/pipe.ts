@@ -77,13 +77,15 @@ function readReply(child: Child): Promise<[Head, Buffer]> {
 /** An abort kills the child, and whatever that was doing ends with it. */
 export async function reply<HEAD>(child: Child, signal?: AbortSignal): Promise<[HEAD, Buffer]> {
   const kill = () => child.kill("SIGKILL");
-  signal?.addEventListener("abort", kill);
+  // A signal of its own, because Node warns of a leak when more than ten calls listen to one.
+  const own = signal && AbortSignal.any([signal]);
+  own?.addEventListener("abort", kill);
   try {
     const [head, bytes] = await readReply(child);
     if (head.error) throw new SandboxError(head.error.message, head.error.code);
     return [head as HEAD, bytes];
   } finally {
-    signal?.removeEventListener("abort", kill);
+    own?.removeEventListener("abort", kill);
     signal?.throwIfAborted();
   }
 }

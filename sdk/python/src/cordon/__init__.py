@@ -30,10 +30,14 @@ from ._options import (
 from ._pool import set_max_workers
 from ._results import Call, CallError, Completed, Interrupted, Interruption, Log
 from ._run import run, run_async
+from ._sandbox import AsyncSandbox, EmulationWarning, Sandbox
+from ._sandbox_calls import ExecResult
+from ._sandbox_pipe import SandboxError
 from ._store import Store, StoredRun
 from ._values import ErrorValue, RegExp
 
 __all__ = [
+    "AsyncSandbox",
     "BridgeLimitError",
     "Call",
     "CallContext",
@@ -42,7 +46,9 @@ __all__ = [
     "Completed",
     "ConcurrencyError",
     "DetachedCallError",
+    "EmulationWarning",
     "ErrorValue",
+    "ExecResult",
     "HostFunctionError",
     "HostFunctions",
     "InProgressError",
@@ -59,6 +65,8 @@ __all__ = [
     "Resume",
     "RunError",
     "RunTimeoutError",
+    "Sandbox",
+    "SandboxError",
     "ScriptError",
     "SerializationError",
     "SourceTooLargeError",

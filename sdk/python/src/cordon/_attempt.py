@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import threading
+import time
 
 from ._call import HostCall
 from ._errors import RunError
@@ -48,6 +49,14 @@ class Attempt:
         elif event["type"] in ("end", "refused"):
             self.last_event = event
         return None
+
+    def is_too_late(self) -> bool:
+        """An earlier call may have used up the time. The library is then about to say so."""
+        deadline_us: int = self.terms["deadlineUs"]
+        return time.clock_gettime_ns(time.CLOCK_MONOTONIC) // 1000 >= deadline_us
+
+    def is_over(self) -> bool:
+        return self.ended.is_set() or self.is_too_late()
 
     def result(self) -> Completed | Interrupted:
         assert self.last_event

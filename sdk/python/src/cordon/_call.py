@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextvars
 import inspect
-import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -66,14 +65,9 @@ class HostCall:
             return loader.load
         return loader.normalize or (lambda specifier, importer: specifier)
 
-    def is_too_late(self) -> bool:
-        """An earlier call may have used up the time. The library is then about to say so."""
-        deadline_us: int = self.attempt.terms["deadlineUs"]
-        return time.clock_gettime_ns(time.CLOCK_MONOTONIC) // 1000 >= deadline_us
-
     def begin(self) -> bytes | Awaitable[Any]:
         """Call the function. If it gives something to await, pass that to finish()."""
-        if self.is_too_late():
+        if self.attempt.is_too_late():
             return b""
         try:
             arguments = self.prepare()
@@ -84,7 +78,7 @@ class HostCall:
 
     async def finish(self, pending: Awaitable[Any]) -> bytes:
         """Run this in a task of its own."""
-        if self.is_too_late():
+        if self.attempt.is_too_late():
             abandon(pending)
             return b""
         active_call.set(self.active)
@@ -110,6 +104,7 @@ class HostCall:
             ),
             self.attempt.ended,
             self.attempt.terms["maxBytes"],
+            self.attempt.is_over,
         )
         self.active = ActiveCall(
             context, marks_of(self.function).guards if "isApproved" in event else ()

@@ -48,6 +48,8 @@ class CallContext:
     cancelled: threading.Event = field(repr=False)
     """Set once the attempt has ended. A function on a thread should then stop."""
     _max_bytes: int = field(repr=False)
+    _is_over: Callable[[], bool] = field(repr=False)
+    """Also past the timeout, which run() cannot act on while a function has its thread."""
 
     def interrupt(self, payload: Any = None) -> NoReturn:
         """Pause the run. Do this before any effect: the function is called again on the resume."""

@@ -1,0 +1,120 @@
+"""A sandbox, as a script gets it. Every argument is hostile, and none names a thing on the host."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from . import _sandbox_calls as calls
+from ._context import require_approval
+from ._errors import HostFunctionError
+from ._options import HostFunction
+from ._sandbox_calls import Request
+from ._sandbox_pipe import Reply, SandboxError, in_camel_case
+
+
+def check(is_right: bool, problem: str) -> None:
+    if not is_right:
+        raise HostFunctionError(problem, "SANDBOX_INVALID")
+
+
+def is_text(value: object) -> bool:
+    return isinstance(value, str)
+
+
+def describe_ending(reply: Reply) -> dict[str, Any]:
+    members = vars(calls.decode_ending(reply)).items()
+    return in_camel_case({name: value for name, value in members if not name.endswith("_bytes")})
+
+
+@contextlib.contextmanager
+def telling_script() -> Iterator[None]:
+    """Cordon's own failures can name the host's paths, so the script is not told their words."""
+    try:
+        yield
+    except SandboxError as error:
+        if error.code in ("SANDBOX_FAILED", "SANDBOX_UNAVAILABLE"):
+            raise
+        message = "The sandbox has ended." if error.code == "SANDBOX_ENDED" else error.message
+        raise HostFunctionError(message, error.code) from error
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Its methods take a script's arguments, of which JavaScript ignores any that are spare."""
+
+    timeout_ms: int
+    max_output_bytes: int
+    max_file_bytes: int
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if type(value) is not int or value <= 0:
+                raise ValueError(f"{name} must be a positive integer")
+
+    def exec(self, command: Any = None, options: Any = None, *_: object) -> Request[Any]:
+        check(
+            isinstance(command, list) and all(map(is_text, command)),
+            'The command must be an array of strings, like ["sh", "-c", "ls"].',
+        )
+        check(isinstance(options, dict | None), "The options must be an object.")
+        given = {"stdin": "", "cwd": "", "env": {}, "timeoutMs": self.timeout_ms}
+        check(
+            all(key in given for key in options or ()),
+            "The only options are stdin, cwd, env and timeoutMs.",
+        )
+        given |= {key: value for key, value in (options or {}).items() if value is not None}
+        settings: list[Any] = list(given.values())
+        stdin, cwd, env, timeout_ms = settings
+        check(isinstance(stdin, str | bytes), "stdin must be a string or a Uint8Array.")
+        check(is_text(cwd), "cwd must be a string.")
+        check(
+            isinstance(env, dict) and all(map(is_text, [*env, *env.values()])),
+            "env must be an object of strings.",
+        )
+        check(
+            type(timeout_ms) is int and timeout_ms <= self.timeout_ms,
+            f"timeoutMs must be a number up to {self.timeout_ms}.",
+        )
+        request: Request[Any] = calls.exec(
+            command,
+            stdin=stdin,
+            cwd=cwd,
+            env=env,
+            timeout_ms=timeout_ms,
+            max_output_bytes=self.max_output_bytes,
+        )
+        return replace(request, decode=describe_ending)
+
+    def read_file(self, path: Any = None, encoding: Any = None, *_: object) -> Request[Any]:
+        check(is_text(path), "The path must be a string.")
+        check(encoding in (None, "utf8", "bytes"), 'The encoding must be "utf8" or "bytes".')
+        read = calls.read_file if encoding == "bytes" else calls.read_text
+        return read(path, max_bytes=self.max_file_bytes)
+
+    def write_file(self, path: Any = None, data: Any = None, *_: object) -> Request[Any]:
+        check(is_text(path), "The path must be a string.")
+        check(isinstance(data, str | bytes), "The data must be a string or a Uint8Array.")
+        request = calls.write_file(path, data)
+        if len(request.data) > self.max_file_bytes:
+            problem = f"The file is larger than {self.max_file_bytes} bytes."
+            raise HostFunctionError(problem, "SANDBOX_TOO_LARGE")
+        return request
+
+    def group(
+        self,
+        bind: Callable[[Callable[..., Request[Any]]], HostFunction],
+        wanted: bool | Collection[str],
+    ) -> dict[str, HostFunction]:
+        group = {
+            "exec": bind(self.exec),
+            "readFile": bind(self.read_file),
+            "writeFile": bind(self.write_file),
+        }
+        for name in list(group) if wanted is True else () if wanted is False else wanted:
+            if name not in group:
+                raise ValueError(f"require_approval is a bool, or a list from {', '.join(group)}")
+            group[name] = require_approval(group[name])
+        return group
