@@ -185,6 +185,10 @@ def test_compiled_languages_follow_the_full_image(server, cache):
         assert result["run"] == result["compile"] and result["run"]["stdout"] == "main.c\n"
         assert result["run"]["status"] == "RE"
 
+        full.unlink()
+        full.symlink_to(full.with_name("base").readlink())
+        assert "c" not in versions(server)
+
 
 def test_go_and_c(server):
     if "go" not in versions(server):

@@ -75,7 +75,7 @@ int piston_execute(struct request *r)
                  ?: or_bad_request(r, job_read(&(struct field){ buf_span(&r->json) }, &r->tenant,
                                                &job, &r->err));
     buf_free(&r->json);
-    if (rc < 0 || (rc = choose(r, &job, &installed)) < 0)
+    if (rc || (rc = choose(r, &job, &installed)) < 0)
         return rc;
     buf_add_char(&json, '{');
     json_add_text_member(&json, "language", job.runtime->language);
