@@ -12,9 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from conftest import MIB, ROOT, children, vmm_of, wait_for
+from conftest import MIB, ROOT, children, read_proc, vmm_of, wait_for
 from test_images import root_tarball
 
+SERVER_FLAGS = ("--pool", "1")
 EXECUTE, RUNTIMES = "/api/v2/execute", "/api/v2/runtimes"
 CLIENT = """
 import piston from "piston-client";
@@ -66,7 +67,10 @@ def test_the_published_client_and_the_example(server, tmp_path):
     assert result["run"]["stdout"] == f"v{runtimes[1]['version']} [ '1', '2', '3' ]\n"
     assert outcome(result["run"]) == (None, 0, None, None) and "compile" not in result
     assert keyless["error"]["code"] == "unauthorized"
+    wait_for(lambda: server.metric("warm_machines"))
+    before = server.metric("warm_starts_total")
     assert node("execute.mjs") == "mean: 5.0\n"
+    assert server.metric("warm_starts_total") == before + 1
     entries = server.get("/v1/audit", role="admin")["entries"]
     subjects = [it["subject"] for it in entries if it["action"] == "code.execute"]
     assert subjects[-2:] == ["javascript", "python"]
@@ -88,7 +92,6 @@ def test_files_arguments_and_input_stay_data(server):
     assert run["stdout"] == f"|$(id) *|-x|hi|???>|1000|{400 * MIB}|\ufffd"
     assert run["stderr"] == f"{stdin}\n" and run["output"].startswith("|$(id)")
     assert outcome(run) == ("RE", 3, None, "Exited with error status 3")
-    assert server.cordon.leftovers() == []
 
 
 def test_limits(server):
@@ -117,32 +120,40 @@ def test_limits(server):
 
 @contextlib.contextmanager
 def sleeper(server):
-    """Yields the connection of a job whose program has begun, which its disk shows."""
+    """Yields the connection and the disk of a job, once the disk shows that its program runs."""
     body = json.dumps(job("echo begun; yes | head -c 8M >a; sync; sleep 600", run_timeout=300000))
     head = f"POST {EXECUTE} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {server.key()}\r\n"
     versions(server)
     with server.connect() as wire:
         wire.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
-        (disk,) = wait_for(lambda: server.cordon.files("disks"))
-        wait_for(lambda: disk.stat().st_blocks * 512 > 8 * MIB)
-        yield wire
+        yield wire, wait_for(lambda: next(filter(is_written, server.cordon.files("disks")), None))
+
+
+def is_written(disk):
+    return disk.stat().st_blocks * 512 > 8 * MIB
+
+
+def supervisors_of(server, disk):
+    name = disk.name.encode()
+    return [pid for pid in server.cordon.supervisors() if name in read_proc(pid, "cmdline")]
 
 
 def test_a_job_counts_as_a_sandbox_until_its_client_hangs_up(server):
     server.cli("tenant", "set", "acme", "--sandboxes", "1")
-    with sleeper(server):
+    with sleeper(server) as (_, disk):
         usage = server.get("/v1/tenant")["usage"]
         assert (usage["sandboxes"], usage["memoryBytes"]) == (1, 512 * MIB)
         assert server.refusal("POST", EXECUTE, job("")).startswith("429 quota_exceeded")
         assert server.refusal("POST", "/v3/sandboxes", {}).startswith("429 quota_exceeded")
     wait_for(lambda: server.get("/v1/tenant")["usage"]["sandboxes"] == 0)
-    assert server.cordon.leftovers() == [] and server.metric("executions_under_way") == 0
+    assert not disk.exists() and supervisors_of(server, disk) == []
+    assert server.metric("executions_under_way") == 0
     server.cli("tenant", "set", "acme", "--sandboxes", "8")
 
 
 def test_a_machine_that_dies(server):
-    with sleeper(server) as wire, http.client.HTTPResponse(wire) as response:
-        (supervisor,) = server.cordon.supervisors()
+    with sleeper(server) as (wire, disk), http.client.HTTPResponse(wire) as response:
+        (supervisor,) = supervisors_of(server, disk)
         assert len(children(supervisor)) == 1, "it has a VMM, and no gateway"
         os.kill(vmm_of(supervisor), signal.SIGKILL)
         response.begin()
@@ -201,15 +212,10 @@ def test_go_and_c(server):
     assert execute(server, files, "go")["run"]["stdout"] == "42\n"
 
 
-def test_a_crash_leaves_nothing_and_the_pool_serves_jobs(server):
+def test_a_crash_leaves_nothing(server):
     with sleeper(server):
         server.kill()
         wait_for(lambda: not server.cordon.leftovers())
-    server.flags += ("--pool", "1")
+    server.flags += ("--pool", "0")
     server.start()
     assert server.get("/v1/tenant")["usage"]["sandboxes"] == 0
-    versions(server)
-    wait_for(lambda: server.metric("warm_machines"))
-    before = server.metric("warm_starts_total")
-    assert execute(server, "ls")["run"]["stdout"] == "file0.code\n"
-    assert server.metric("warm_starts_total") == before + 1
