@@ -96,10 +96,10 @@ if(nghttp2_FOUND AND pcre2_FOUND AND idn2_FOUND AND (llhttp_FOUND OR llhttp_sour
 
   include(cmake/Sandbox.cmake)
   include(cmake/Server.cmake)
-  sources_in(cli_sources cli cli/sandbox cli/tenancy)
+  sources_in(cli_sources cli cli/mcp cli/sandbox cli/tenancy)
   add_executable(cordon ${cli_sources})
-  target_link_libraries(cordon PRIVATE tools script sandbox tenancy)
-  add_dependencies(cordon cordon-worker cordon-http cordon-server)
+  target_link_libraries(cordon PRIVATE mcp journal tools script sandbox tenancy)
+  add_dependencies(cordon cordon-worker cordon-http cordon-link cordon-server)
 endif()
 
 sources_in(engine_sources worker worker/typescript)

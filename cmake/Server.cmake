@@ -1,12 +1,25 @@
-# Tools, tenants and the server. The two programs keep libcurl out of the start of every command.
+# Tools, tenants and the server. The three programs keep libcurl out of the start of every command.
 sources_in(tools_sources tools)
 add_library(tools STATIC ${tools_sources})
-target_link_libraries(tools PUBLIC policy schema PkgConfig::event)
+target_link_libraries(tools PUBLIC channel policy schema PkgConfig::event)
 
 add_library(post STATIC src/tools/http/post.c)
-target_link_libraries(post PUBLIC base PkgConfig::curl)
+target_link_libraries(post PUBLIC tools sandbox PkgConfig::curl)
 add_executable(cordon-http src/tools/http/main.c)
-target_link_libraries(cordon-http PRIVATE post tools sandbox)
+target_link_libraries(cordon-http PRIVATE post)
+sources_in(link_sources tools/link)
+add_executable(cordon-link ${link_sources})
+target_link_libraries(cordon-link PRIVATE post script)
+
+sources_in(mcp_sources mcp)
+add_library(mcp STATIC ${mcp_sources})
+target_link_libraries(mcp PUBLIC tools sandbox)
+
+# The part of the server that `cordon mcp` shares, to keep its runs in the same inbox.
+set(journal_sources log threads runs/attempt runs/journal runs/order)
+list(TRANSFORM journal_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/server/\\0.c")
+add_library(journal STATIC ${journal_sources})
+target_link_libraries(journal PUBLIC tools store)
 
 sources_in(tenancy_sources tenancy)
 add_library(tenancy STATIC ${tenancy_sources})
@@ -35,8 +48,9 @@ set_source_files_properties("${PROJECT_BINARY_DIR}/embedded.c" PROPERTIES
                             OBJECT_DEPENDS "${embedded_files}")
 
 pkg_check_modules(ssl REQUIRED IMPORTED_TARGET libssl>=3)
-sources_in(server_sources server server/piston server/runs server/sandboxes)
+sources_in(server_sources server server/mcp server/piston server/runs server/sandboxes)
+list(REMOVE_ITEM server_sources ${journal_sources})
 add_library(server STATIC ${server_sources} "${PROJECT_BINARY_DIR}/embedded.c")
-target_link_libraries(server PUBLIC post tools tenancy sandbox PkgConfig::ssl "${wslay_library}")
+target_link_libraries(server PUBLIC journal mcp post tenancy sandbox PkgConfig::ssl "${wslay_library}")
 add_executable(cordon-server src/cli/server/main.c src/cli/flags.c)
 target_link_libraries(cordon-server PRIVATE server script)

@@ -163,6 +163,13 @@ int cordon_limits_set(struct cordon_limits *limits, const char *name, uint64_t v
 /* For cordon_execute() only. It must answer the call before it returns. */
 typedef void cordon_handler(cordon_call *call, void *data);
 
+/*
+ * Sees a new call's arguments before anyone else: before an approval is asked for, and before the
+ * call is handed out. To reject the call in the script, fill `why` and return a negative errno. It
+ * runs inside cordon_runtime_next(), and must not call this library.
+ */
+typedef int cordon_check(const char *arguments, size_t len, void *data, struct cordon_error *why);
+
 enum cordon_function_flag {
     /* The script gets the value, not a promise, and waits for it. It cannot interrupt. */
     CORDON_SYNC = 1 << 0,
@@ -181,6 +188,7 @@ struct cordon_function {
     unsigned flags;
     cordon_handler *handler;
     void *data;
+    cordon_check *check;
     uint64_t reserved[2];
 };
 

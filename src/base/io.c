@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/socket.h>
 
 int io_wait(int fd, short events, uint64_t deadline_us)
 {
@@ -82,4 +83,37 @@ uint64_t io_read_counter(int folder_fd, const char *name, const char *key)
     io_read_setting(folder_fd, name, text, sizeof(text));
     const char *found = strstr(text, key);
     return found ? strtoull(found + strlen(key), NULL, 10) : 0;
+}
+
+union passage {
+    struct cmsghdr header;
+    char room[CMSG_SPACE(sizeof(int))];
+};
+
+int io_send_fd(int socket_fd, struct span bytes, int fd)
+{
+    union passage control = { .room = { 0 } };
+    control.header = (struct cmsghdr){ CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS };
+    memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
+    struct msghdr message = { .msg_iov = &(struct iovec){ (void *)bytes.data, bytes.len },
+                              .msg_iovlen = 1,
+                              .msg_control = &control,
+                              .msg_controllen = fd < 0 ? 0 : sizeof(control) };
+    ssize_t count = sendmsg(socket_fd, &message, MSG_NOSIGNAL);
+    return count < 0 ? -errno : (size_t)count < bytes.len ? -EMSGSIZE : 0;
+}
+
+int io_receive_fd(int socket_fd)
+{
+    union passage control = { .room = { 0 } };
+    struct msghdr message = { .msg_iov = &(struct iovec){ &(char){ 0 }, 1 },
+                              .msg_iovlen = 1,
+                              .msg_control = &control,
+                              .msg_controllen = sizeof(control) };
+    int fd = -EPIPE;
+    if (recvmsg(socket_fd, &message, MSG_CMSG_CLOEXEC) < 0)
+        return -errno;
+    if (control.header.cmsg_len == CMSG_LEN(sizeof(int)) && control.header.cmsg_type == SCM_RIGHTS)
+        memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
+    return fd;
 }

@@ -18,3 +18,9 @@ int io_read_setting(int folder_fd, const char *name, char *text, size_t size);
 
 /* The number after `key` in such a file, or 0. */
 uint64_t io_read_counter(int folder_fd, const char *name, const char *key);
+
+/* Sends all of `bytes` at once on a Unix socket, and with them `fd` unless that is negative. */
+int io_send_fd(int socket_fd, struct span bytes, int fd);
+
+/* Returns one that came so with one byte. -EPIPE at the end of the input. */
+int io_receive_fd(int socket_fd);

@@ -21,12 +21,16 @@ int command_sandbox(char **words);
 int command_image(char **words);
 int command_approvals(char **words);
 int command_serve(char **words);
+int command_mcp(char **words);
 int command_key(char **words);
 int command_tenant(char **words);
 int command_doctor(char **words);
 
 /* Prints to stderr with hidden characters spelt out, since any argument may be a script's text. */
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Says each of a tools file's. */
+void say_warnings(const struct buf *lines);
 
 /* Says the error after "cordon: ", and returns `exit_code`. */
 int complain(const char *message, int exit_code);

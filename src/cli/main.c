@@ -19,6 +19,7 @@ static const struct {
     { "sandbox", command_sandbox, "Keep a microVM's files, with snapshots" },
     { "image", command_image, "Build, import, list and remove images" },
     { "serve", command_serve, "Serve runs, sandboxes and an inbox of approvals over HTTP" },
+    { "mcp", command_mcp, "Give an agent scripts and a sandbox, as an MCP server" },
     { "key", command_key, "Create, list and revoke a server's keys" },
     { "tenant", command_tenant, "List a server's tenants, and set their quotas and policy" },
     { "approvals", command_approvals, "List, approve and deny what waits for a person" },
@@ -38,6 +39,12 @@ void say(const char *format, ...)
     text_add_visible(&visible, (struct span){ text, (size_t)len }, true);
     fputs(buf_span(&visible).data, stderr);
     free(text);
+}
+
+void say_warnings(const struct buf *lines)
+{
+    for (struct span rest = buf_span(lines), line; span_cut(&rest, '\n', &line);)
+        say("cordon: %.*s\n", SPAN_ARGS(line));
 }
 
 int complain(const char *message, int exit_code)

@@ -73,6 +73,7 @@ static int load_functions(struct job *job, struct error *err)
 {
     const struct settings *settings = &job->settings;
     int rc = settings->tools ? tools_load(&job->tools, settings->tools, err) : 0;
+    say_warnings(&job->tools.warnings);
     job->options.functions = job->tools.functions;
     job->options.function_count = job->tools.count;
     if (rc < 0 || !settings->modules)

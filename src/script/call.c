@@ -71,6 +71,19 @@ static const char *name_of(const cordon_call *call)
     return call->request->text[TEXT_NAME].data;
 }
 
+static void check_arguments(cordon_call *call)
+{
+    const struct function *function = call->function;
+    struct span arguments = call->request->text[TEXT_ARGUMENTS];
+    struct cordon_error why = { "The arguments are not valid." };
+    if (!function->check ||
+        function->check(arguments.data, arguments.len, function->data, &why) == 0)
+        return;
+    why.message[sizeof(why.message) - 1] = '\0';
+    call_reject(call, false,
+                (struct cordon_failure){ NULL, why.message, CODE_HOST_FUNCTION, "TypeError" });
+}
+
 void call_screen(cordon_call *call)
 {
     auto_buf struct buf message = { 0 };
@@ -96,6 +109,7 @@ void call_screen(cordon_call *call)
                    "(maxHostFunctionArgumentsBytes).",
                    name_of(call), call->run->limits.max_host_function_arguments_bytes);
     } else {
+        check_arguments(call);
         return;
     }
     if (message.failed)

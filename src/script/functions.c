@@ -97,7 +97,7 @@ int functions_copy(struct functions *out, const struct cordon_function *given, s
         if (rc < 0)
             return rc;
         out->items[out->count] = (struct function){ span_of(given->name), given->flags,
-                                                    given->handler, given->data, false };
+                                                    given->handler, given->data, given->check };
         list_bytes += 1 + sizeof(uint32_t) + strlen(given->name);
     }
     qsort(out->items, count, sizeof(*out->items), compare_names);

@@ -10,6 +10,7 @@ struct function {
     unsigned flags;
     cordon_handler *handler;
     void *data;
+    cordon_check *check;
     bool granted;
 };
 

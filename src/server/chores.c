@@ -14,8 +14,6 @@
 #include <malloc.h>
 #include <poll.h>
 
-#define KEPT_MS (UINT64_C(30) * 86400 * 1000)
-
 enum {
     TICK_MS = 250
 };
@@ -27,8 +25,8 @@ static int expire_approvals(const struct places *places, struct error *err)
 
 static int prune(const struct places *places, struct error *err)
 {
-    return served_runs_prune(places->store, wall_ms() - KEPT_MS, err)
-               ?: sessions_prune(places->store, wall_ms() - KEPT_MS, err);
+    return served_runs_prune(places->store, wall_ms() - SERVED_RUNS_KEPT_MS, err)
+               ?: sessions_prune(places->store, wall_ms() - SERVED_RUNS_KEPT_MS, err);
 }
 
 static int tidy(const struct places *places, struct error *err)

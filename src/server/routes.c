@@ -67,6 +67,9 @@ const struct route routes[] = {
     { "POST", "/v2/sandboxes/{name}/fork", WORKERS, boxes_fork },
     { "GET", "/v2/sandboxes/{name}/network-log", READERS, boxes_get_log },
 
+    { "POST", "/mcp", WORKERS, mcp_post },
+    { "DELETE", "/mcp", WORKERS, mcp_delete },
+
     { "GET", PISTON "/runtimes", READERS, piston_get_runtimes },
     { "POST", PISTON "/execute", WORKERS, piston_execute },
 };

@@ -121,6 +121,10 @@ int server_run(const struct server_settings *settings, struct error *err)
     int rc = settings->tools ? tools_load(&server.tools, settings->tools, err) : 0;
     if (rc < 0)
         return fail(err, -EINVAL, "%s", err->message);
+    /* They have been listed, and each tenant gets its own. */
+    tools_rest(&server.tools);
+    if (server.tools.warnings.len)
+        log_message("warn", "tools", NULL, server.tools.warnings.data);
     if ((rc = claim_home(err)) < 0 || (rc = open_doors(loop, err)) < 0 ||
         (rc = webhooks_set_up(err)) < 0 || (rc = watch_signals(loop, err)) < 0 ||
         (rc = runner_start(err)) < 0)

@@ -89,18 +89,19 @@ static int visit_rows(struct cordon_store *store, const struct approval_query *q
         buf_add_str(&sql, query->run ? " AND +tenant = ?2" : " AND tenant = ?2");
     buf_add_str(&sql, query->id ? " AND id = ?3" : "");
     buf_add_str(&sql, query->run ? " AND run = ?4" : "");
+    buf_add_str(&sql, query->machine ? " AND machine = ?6" : "");
     buf_add_str(&sql, query->only_pending ? " AND state = 'pending' AND +expires_ms > ?1" : "");
     buf_add_str(&sql, query->only_unapplied ? " AND NOT is_applied" : "");
     if (query->page.after.len)
         buf_printf(&sql,
                    " AND rowid %s (SELECT rowid FROM approvals WHERE id = ?5 AND tenant = ?2)",
                    query->page.is_ascending ? ">" : "<");
-    buf_printf(&sql, " ORDER BY rowid %s LIMIT ?6", query->page.is_ascending ? "" : "DESC");
+    buf_printf(&sql, " ORDER BY rowid %s LIMIT ?7", query->page.is_ascending ? "" : "DESC");
     auto_statement sqlite3_stmt *row =
         sql.failed ? NULL
-                   : database_prepare(store, sql.data, "itttti", wall_ms(), span_of(query->tenant),
+                   : database_prepare(store, sql.data, "ittttti", wall_ms(), span_of(query->tenant),
                                       span_of(query->id), span_of(query->run), query->page.after,
-                                      query->page.limit ?: INT64_MAX);
+                                      span_of(query->machine), query->page.limit ?: INT64_MAX);
     int rc = 0, count = 0;
     for (bool goes_on = true; goes_on && (rc = database_step(store, row, err)) == 1; count++) {
         struct approval approval = read_row(row);

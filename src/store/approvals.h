@@ -40,6 +40,7 @@ struct approval_query {
     bool only_unapplied;
     bool is_brief;    /* Without headers, body, arguments and payload. */
     struct page page; /* With no limit, all. */
+    const char *machine;
 };
 
 /* In order of creation. One whose time is up is expired. */
@@ -79,3 +80,6 @@ int approvals_count_pending(struct cordon_store *store, uint64_t *count, struct 
 
 /* approval_json.c. With `as_text`, each value is a string that holds its JSON, digit for digit. */
 void approval_add_json(struct buf *out, const struct approval *approval, bool as_text);
+
+/* approval_text.c. All of it, as text that cannot steer a terminal or pass for Cordon's own. */
+void approval_describe(const struct approval *approval, struct buf *out);

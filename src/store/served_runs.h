@@ -3,6 +3,8 @@
 
 #include "store/tenants.h"
 
+#define SERVED_RUNS_KEPT_MS (UINT64_C(30) * 86400 * 1000)
+
 /* The spans last only as long as the call that gives them. */
 struct served_run {
     struct span id, tenant, created_by;

@@ -2,7 +2,9 @@
 
 #include "base/text.h"
 #include "base/time.h"
-#include "tools/tools_file.h"
+#include "tools/arguments.h"
+#include "tools/environment.h"
+#include "tools/remote.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -27,12 +29,6 @@ enum {
     ERRORS,
     EXIT,
     SOURCE_COUNT
-};
-
-/* The last two are not a tool's business, and the rest are ours to set. */
-static const char *const withheld_variables[] = {
-    "CORDON_IDEMPOTENCY_KEY=",  "CORDON_RESOLUTION=", "CORDON_TENANT=",          "CORDON_HTTP=",
-    "CORDON_MAX_OUTPUT_BYTES=", "CORDON_SECRET=",     "CORDON_PREVIOUS_SECRETS="
 };
 
 struct command {
@@ -107,7 +103,7 @@ static bool is_lost(const struct cordon_call_info *call, int status)
            (was_killed(status) || (tool->endpoint && WEXITSTATUS(status) == EXIT_OUTCOME_UNKNOWN));
 }
 
-static void tell_owner(const struct commands *commands, cordon_call *call)
+void commands_tell_owner(const struct commands *commands, cordon_call *call)
 {
     if (commands->on_answered)
         commands->on_answered(call);
@@ -156,7 +152,7 @@ static void answer(struct command *command)
         cordon_call_interrupt(command->call, json, output.len);
     else
         answer_failure(command, status, output);
-    tell_owner(command->owner, command->call);
+    commands_tell_owner(command->owner, command->call);
     command_free(command);
 }
 
@@ -194,25 +190,10 @@ static struct buf environment_for(const struct cordon_call_info *call, const cha
     buf_printf(ours, "CORDON_IDEMPOTENCY_KEY=%s%c", call->idempotency_key, '\0');
     if (call->resolution)
         buf_printf(ours, "CORDON_RESOLUTION=%s%c", call->resolution, '\0');
-    if (tenant)
-        buf_printf(ours, "CORDON_TENANT=%s%c", tenant, '\0');
     if (tool->endpoint)
         buf_printf(ours, "CORDON_HTTP=%s%cCORDON_MAX_OUTPUT_BYTES=%zu%c", tool->endpoint, '\0',
                    call->max_output_bytes, '\0');
-
-    struct buf list = { .failed = ours->failed };
-    for (char *entry = ours->data; !list.failed && entry < ours->data + ours->len;
-         entry += strlen(entry) + 1)
-        buf_add(&list, &entry, sizeof(entry));
-    for (char **entry = environ; *entry; entry++) {
-        bool withheld = false;
-        for (size_t i = 0; i < ARRAY_LEN(withheld_variables); i++)
-            withheld |= span_starts(span_of(*entry), withheld_variables[i]);
-        if (!withheld)
-            buf_add(&list, entry, sizeof(*entry));
-    }
-    buf_add(&list, &(char *){ NULL }, sizeof(char *));
-    return list;
+    return environment_for_tool(tenant, ours);
 }
 
 static _Noreturn void become(const struct tool *tool, char **environment, const int stdio[3],
@@ -246,7 +227,8 @@ static int open_pipe(int *ours, int *theirs)
     return fcntl(*ours, F_SETFL, O_NONBLOCK);
 }
 
-static int spawn(struct command *command, const struct cordon_call_info *call, const char *tenant)
+static int spawn(struct command *command, const struct cordon_call_info *call,
+                 const char *arguments, const char *tenant)
 {
     auto_buf struct buf variables = { 0 };
     auto_buf struct buf environment = environment_for(call, tenant, &variables);
@@ -257,7 +239,7 @@ static int spawn(struct command *command, const struct cordon_call_info *call, c
     auto_close int input = memfd_create("arguments", MFD_CLOEXEC);
     auto_close int output = -1;
     auto_close int errors = -1;
-    if (input < 0 || dprintf(input, "%s\n", call->arguments) < 0 || lseek(input, 0, SEEK_SET) < 0 ||
+    if (input < 0 || dprintf(input, "%s\n", arguments) < 0 || lseek(input, 0, SEEK_SET) < 0 ||
         open_pipe(&command->fds[OUTPUT], &output) < 0 ||
         open_pipe(&command->fds[ERRORS], &errors) < 0)
         return -errno;
@@ -280,7 +262,8 @@ static int spawn(struct command *command, const struct cordon_call_info *call, c
     return (command->fds[EXIT] = pidfd_open(pid, 0)) < 0 ? -errno : 0;
 }
 
-void commands_start(struct commands *commands, cordon_call *call, const char *tenant)
+static void start(struct commands *commands, cordon_call *call, const char *arguments,
+                  const char *tenant)
 {
     const struct cordon_call_info *info = cordon_call_info(call);
     struct command *command = malloc(sizeof(*command));
@@ -292,7 +275,7 @@ void commands_start(struct commands *commands, cordon_call *call, const char *te
                                      .max_output_bytes = info->max_output_bytes,
                                      .fds = { -1, -1, -1 } };
         LIST_INSERT_HEAD(&commands->running, command, link);
-        rc = spawn(command, info, tenant);
+        rc = spawn(command, info, arguments, tenant);
     }
     for (size_t i = 0; rc == 0 && i < SOURCE_COUNT; i++) {
         command->events[i] =
@@ -308,12 +291,33 @@ void commands_start(struct commands *commands, cordon_call *call, const char *te
     if (command)
         command_free(command);
     cordon_call_fail(call, &(struct cordon_failure){ .cause = err.message });
-    tell_owner(commands, call);
+    commands_tell_owner(commands, call);
+}
+
+void commands_start(struct commands *commands, cordon_call *call, const char *tenant)
+{
+    const struct cordon_call_info *info = cordon_call_info(call);
+    const struct tool *tool = info->function_data;
+    struct span given = { info->arguments, info->arguments_len };
+    auto_buf struct buf plain = { 0 };
+    struct error err;
+    /* Checked once more, since the schema may have changed while the run was paused. */
+    if (tool->schema && arguments_read(tool, given, &plain, &err) < 0) {
+        cordon_call_fail(call, &(struct cordon_failure){ .public_message = err.message,
+                                                         .public_name = "TypeError" });
+        commands_tell_owner(commands, call);
+    } else if (tool->server) {
+        remotes_start(commands, call, buf_span(&plain), tenant);
+    } else {
+        start(commands, call, tool->schema ? plain.data : given.data, tenant);
+    }
 }
 
 void commands_cancel(struct commands *commands, const cordon_run *run)
 {
     struct command *command;
+    if (run)
+        remotes_cancel(commands, run);
     LIST_FOREACH(command, &commands->running, link) {
         if (!command->call || command->run != run)
             continue;
@@ -328,6 +332,7 @@ void commands_cancel(struct commands *commands, const cordon_run *run)
 void commands_stop(struct commands *commands)
 {
     struct command *command;
+    remotes_cancel(commands, NULL);
     LIST_FOREACH(command, &commands->running, link)
         kill(-command->pid, SIGTERM);
 

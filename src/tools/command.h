@@ -1,4 +1,7 @@
-/* Answers calls by running their tools' commands, each in a process group of its own. */
+/*
+ * Answers calls by running their tools' commands, each in a process group of its own, or by
+ * asking their MCP servers.
+ */
 #pragma once
 
 #include "cordon.h"
@@ -15,6 +18,7 @@ struct commands {
     struct event_base *base;
     void (*on_answered)(cordon_call *call); /* May be NULL. */
     LIST_HEAD(, command) running;
+    LIST_HEAD(, remote) remotes;
 };
 
 /*
@@ -28,3 +32,6 @@ void commands_cancel(struct commands *commands, const cordon_run *run);
 
 /* Sends SIGTERM to each command, and SIGKILL after a second. Their calls stay unanswered. */
 void commands_stop(struct commands *commands);
+
+/* For whoever has answered a call. */
+void commands_tell_owner(const struct commands *commands, cordon_call *call);

@@ -5,12 +5,6 @@
 
 #include <errno.h>
 
-enum {
-    MAX_TIMEOUT_SECONDS = 86400,
-    /* Less than a run's usual limit, so that a silent server pauses the run and does not end it. */
-    DEFAULT_TIMEOUT_SECONDS = 25
-};
-
 int endpoint_check_url(const char *url, struct error *err)
 {
     struct span rest = span_of(url), host_text, port;
@@ -37,9 +31,9 @@ int endpoint_read(json_t *settings, struct endpoint *out, struct error *err)
     struct node root = { settings }, url = node_member(&root, "url"),
                 headers = node_member(&root, "headers"),
                 timeout = node_member(&root, "timeoutSeconds");
-    uint64_t seconds = DEFAULT_TIMEOUT_SECONDS;
+    uint64_t seconds = DEFAULT_TOOL_TIMEOUT_SECONDS;
     if (!node_is(&p, &url, JSON_STRING) ||
-        !node_number(&p, &timeout, 1, MAX_TIMEOUT_SECONDS, &seconds) ||
+        !node_number(&p, &timeout, 1, MAX_TOOL_TIMEOUT_SECONDS, &seconds) ||
         !headers_parse(&p, &headers, "", &out->rule))
         return -EINVAL;
     out->url = json_string_value(url.json);

@@ -3,6 +3,12 @@
 
 #include "policy/policy.h"
 
+enum {
+    MAX_TOOL_TIMEOUT_SECONDS = 86400,
+    /* Less than a run's usual limit, so that a silent server does not end the run. */
+    DEFAULT_TOOL_TIMEOUT_SECONDS = 25
+};
+
 struct endpoint {
     const char *url;
     uint64_t timeout_ms;

@@ -3,6 +3,7 @@
 
 #include "base/buf.h"
 #include "base/error.h"
+#include "tools/endpoint.h"
 
 struct post {
     const char *url;
@@ -11,6 +12,14 @@ struct post {
     uint64_t timeout_ms;
     size_t max_answer_bytes;
 
+    /* Each of these may be NULL. */
+    const char *method, *accept;
+    const int *cancel_fd; /* Once that is readable, it fails with -ECANCELED. */
+    void (*on_header)(struct post *post, struct span name, struct span value);
+    /* `answer` has grown by `count`, and may be taken from. False ends the transfer. */
+    bool (*on_bytes)(struct post *post, size_t count);
+    void *data;
+
     long status;
     struct buf answer;
     bool was_sent; /* So the server may have acted on it, even if this has failed. */
@@ -18,6 +27,9 @@ struct post {
 
 /* Before there is a second thread. */
 int post_set_up(struct error *err);
+
+/* Adds the lines of an endpoint's headers, whose secrets it resolves now, and of the tenant. */
+int post_add_headers(const struct endpoint *endpoint, struct buf *out, struct error *err);
 
 /* -EMSGSIZE, with the status and one byte too many, for an answer that is too long. */
 int post_send(struct post *post, struct error *err);

@@ -62,8 +62,7 @@ class Cordon:
             [*prefix, self.program, *words],
             cwd=self.folder,
             env=self.env | (env or {}),
-            encoding="utf-8",
-            **pipes | streams,
+            **pipes | {"encoding": "utf-8"} | streams,
         )
 
     def __call__(self, *words, stdin="", **options):

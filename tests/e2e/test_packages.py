@@ -172,7 +172,7 @@ def test_a_typed_program_compiles_against_the_tarball(hosts):
 )
 def test_the_examples_in_the_docs(hosts, tmp_path, page, host, printed):
     program, script = hosts[host]
-    (code,) = re.findall(
+    code, *_ = re.findall(
         f"```{'js' if host == 'node' else host}\n(.*?)```", (ROOT / page).read_text(), re.S
     )
     example = script.with_stem("example")

@@ -11,7 +11,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     }
     must(cordon_functions_check(tools.functions, tools.count, NULL) == 0);
-    for (size_t i = 0; i < tools.count; i++)
-        must(tools.items[i].program && tools.items[i].argv[0]);
+    for (size_t i = 0; i < tools.count; i++) {
+        const struct tool *tool = tools.functions[i].data;
+        must(tool->program && tool->argv[0]);
+    }
     return 0;
 }

@@ -21,9 +21,9 @@ def check_answer(method, target, status, value):
     path = target.partition("?")[0]
     template = next((p for p in PATHS if re.fullmatch(re.sub("{.*?}", "[^/]+", p), path)), None)
     schema = {"$ref": "#/components/schemas/Error"}
-    if status < 400:
-        content = OPENAPI["paths"][template][method.lower()]["responses"][str(status)]["content"]
-        schema = content["application/json"]["schema"]
+    responses = OPENAPI["paths"].get(template, {}).get(method.lower(), {}).get("responses", {})
+    if status < 400 or "content" in responses.get(str(status), {}):
+        schema = responses[str(status)]["content"]["application/json"]["schema"]
     jsonschema.Draft202012Validator(schema | {"components": OPENAPI["components"]}).validate(value)
 
 

@@ -18,6 +18,7 @@ struct options {
     const char *image, *snapshot, *from, *setup, *user, *folder, *signal, *policy, *note;
     const char *json, *detach, *tty, *usage, *follow, *verify, *keep_snapshots, *deny_all, *all;
     const char *tenant, *role, *label, *value, *webhook, *no_webhook, *no_policy, *no_sandboxes;
+    const char *tools, *no_elicitation;
     struct tenant quotas;
     uint64_t vcpus, memory_bytes, disk_bytes, max_bytes;
     uint64_t timeout_ms, lifetime_ms, idle_ms, max_age_ms, ttl_ms, keep_count;

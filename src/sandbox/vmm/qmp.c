@@ -76,25 +76,9 @@ int qmp_check(struct vmm *vmm, struct error *err)
     return MIN(rc, 0);
 }
 
-static bool send_command(int monitor_fd, const char *command, int fd)
-{
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(sizeof(int))];
-    } control = { .room = { 0 } };
-    control.header = (struct cmsghdr){ CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS };
-    memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
-    struct iovec text = { (void *)command, strlen(command) };
-    struct msghdr message = { .msg_iov = &text,
-                              .msg_iovlen = 1,
-                              .msg_control = &control,
-                              .msg_controllen = fd < 0 ? 0 : sizeof(control) };
-    return sendmsg(monitor_fd, &message, MSG_NOSIGNAL) == (ssize_t)text.iov_len;
-}
-
 int qmp_call(struct vmm *vmm, const char *command, int fd, enum qmp_news awaited, struct error *err)
 {
-    if (!send_command(vmm->monitor_fd, command, fd))
+    if (io_send_fd(vmm->monitor_fd, span_of(command), fd) < 0)
         return fail(err, -EPIPE, "QEMU has gone");
     uint64_t deadline_us = host_deadline_us(1);
     for (int missing = 1 << QMP_RETURNED | 1 << awaited; missing;) {

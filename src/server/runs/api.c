@@ -5,6 +5,7 @@
 #include "server/reply.h"
 #include "server/routes.h"
 #include "server/runs/runner.h"
+#include "server/runs/submit.h"
 #include "server/watch.h"
 #include "store/approvals.h"
 
@@ -134,11 +135,6 @@ static int reply_when(struct request *r, struct watch *watch, const char *states
     return rc;
 }
 
-static void attempt_drop(struct attempt **attempt)
-{
-    attempt_free(*attempt);
-}
-
 /* With an idempotency key, the id is made of that and the tenant. */
 static int choose_id(struct request *r, struct attempt *attempt)
 {
@@ -168,30 +164,10 @@ static bool compare_body(const struct served_run *run, void *data)
     return false;
 }
 
-static int submit(struct request *r, struct attempt **attempt)
-{
-    if (server.is_stopping)
-        return refuse(r, 503, "stopping", "the server is stopping");
-    /* One reading, since each starts without the pages that the last one had. */
-    store_begin_reading(r->places->store);
-    int rc = quota_admit(r->places->store, &r->tenant, attempt_load(*attempt), &r->err);
-    if (rc == 0 && (rc = quota_check(r->places->store, &r->tenant,
-                                     (struct load){ .snapshot_bytes = 1 }, &r->err)) < 0)
-        quota_return(r->tenant.name, attempt_load(*attempt));
-    store_end_reading(r->places->store);
-    if (rc < 0)
-        return or_over_quota(r, rc);
-    memcpy((*attempt)->actor, r->actor, sizeof(r->actor));
-    (*attempt)->request = r->json;
-    r->json = (struct buf){ 0 };
-    runner_submit(take_pointer(attempt));
-    return 0;
-}
-
 int runs_post(struct request *r)
 {
     char id[OBJECT_ID_SIZE];
-    auto_with(attempt_drop) struct attempt *attempt = attempt_new(&r->tenant);
+    auto_attempt struct attempt *attempt = attempt_new(&r->tenant);
     if (!attempt)
         return fail(&r->err, -ENOMEM, "out of memory");
     int rc = request_read_json(r, MAX_ORDER_BODY_BYTES)
@@ -208,7 +184,7 @@ int runs_post(struct request *r)
                                                   compare_body, r, &r->err)
                                : -ENOENT;
     if (rc == -ENOENT)
-        return submit(r, &attempt) ?: reply_when(r, &watch, states, 201, false);
+        return runs_submit(r, &r->json, &attempt) ?: reply_when(r, &watch, states, 201, false);
     return rc ?: r->refusal_code ? -EINVAL : reply_when(r, &watch, states, 200, false);
 }
 

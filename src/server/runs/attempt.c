@@ -1,7 +1,6 @@
 #include "server/runs/attempt.h"
 
 #include "base/time.h"
-#include "server/server.h"
 #include "store/approvals.h"
 
 #include <errno.h>
@@ -81,10 +80,11 @@ static void answers_free(struct answers *answers)
 }
 
 int attempt_begin(struct attempt *attempt, cordon_runtime *runtime, cordon_store *store,
-                  const char *handle, struct error *err)
+                  const struct tools *tools, const char *tenant, const char *handle,
+                  struct error *err)
 {
     auto_with(answers_free) struct answers answers = { 0 };
-    auto_buf struct buf functions = tools_for_tenant(&server.tools, attempt->tenant);
+    auto_buf struct buf functions = tools_for_tenant(tools, tenant);
     int rc =
         handle ? approvals_list(store,
                                 &(struct approval_query){

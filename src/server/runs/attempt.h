@@ -6,6 +6,7 @@
 #include "server/runs/order.h"
 #include "server/threads.h"
 #include "store/served_runs.h"
+#include "tools/tools.h"
 
 struct attempt {
     TAILQ_ENTRY(attempt) link;
@@ -27,14 +28,25 @@ struct attempt {
 struct attempt *attempt_new(const struct tenant *tenant);
 void attempt_free(struct attempt *attempt);
 
+static inline void attempt_drop(struct attempt **attempt)
+{
+    attempt_free(*attempt);
+}
+
+#define auto_attempt auto_with(attempt_drop)
+
 static inline struct load attempt_load(const struct attempt *attempt)
 {
     return (struct load){ .runs = 1, .memory_bytes = attempt->order.limits.memory_limit_bytes };
 }
 
-/* Starts it, or with a handle resumes it by the decisions in the store. If not, it has ended. */
+/*
+ * Starts it, or with a handle resumes it by the decisions in the store. If not, it has ended. It
+ * gets that tenant's tools, or with NULL all.
+ */
 int attempt_begin(struct attempt *attempt, cordon_runtime *runtime, cordon_store *store,
-                  const char *handle, struct error *err);
+                  const struct tools *tools, const char *tenant, const char *handle,
+                  struct error *err);
 
 /* journal.c. Each of these adds to its timeline. `json` is an object, and may be NULL. */
 void journal_note(struct attempt *attempt, const char *type, const struct buf *json);
@@ -43,6 +55,9 @@ void journal_note_call(struct attempt *attempt, const struct cordon_call_info *c
 
 /* Ends one that has no run. */
 void journal_fail(struct attempt *attempt, const char *code, const char *message);
+
+/* An object with the value or the error, as its row would have it. */
+void journal_add_outcome(const char *id, const struct cordon_result *result, struct buf *outcome);
 
 /* Inside a transaction: its row, its timeline, and for a pause its approvals. */
 int journal_save(struct attempt *attempt, cordon_store *store, struct error *err);

@@ -94,8 +94,7 @@ void journal_fail(struct attempt *attempt, const char *code, const char *message
     attempt->save_by_us = 0;
 }
 
-static void describe_result(const char *id, const struct cordon_result *result, struct buf *outcome,
-                            struct buf *calls)
+void journal_add_outcome(const char *id, const struct cordon_result *result, struct buf *outcome)
 {
     if (span_is(span_of(result->error_code), "RUN_ERROR") && !result->error_name) {
         log_message("error", "run", id, result->error_message);
@@ -111,6 +110,10 @@ static void describe_result(const char *id, const struct cordon_result *result, 
     json_add_raw_member(outcome, "value", span_of(result->value));
     json_add_flag_member(outcome, "logsTruncated", result->logs_truncated);
     buf_add_char(outcome, '}');
+}
+
+static void add_calls(const struct cordon_result *result, struct buf *calls)
+{
     for (size_t i = 0; i < result->call_count; i++) {
         const struct cordon_call_info *call = cordon_call_info(result->calls[i]);
         buf_add_char(calls, i ? ',' : '[');
@@ -217,8 +220,10 @@ int journal_save(struct attempt *attempt, cordon_store *store, struct error *err
     auto_buf struct buf outcome = { 0 };
     auto_buf struct buf calls = { 0 };
     buf_add_span(&outcome, buf_span(&attempt->failure));
-    if (result)
-        describe_result(attempt->id, result, &outcome, &calls);
+    if (result) {
+        journal_add_outcome(attempt->id, result, &outcome);
+        add_calls(result, &calls);
+    }
     if (outcome.failed || calls.failed || attempt->events.failed || attempt->failure.failed)
         return fail(err, -ENOMEM, "out of memory");
     struct served_run row = {

@@ -8,6 +8,7 @@
 #include "server/log.h"
 #include "server/metrics.h"
 #include "server/runs/setbacks.h"
+#include "server/server.h"
 #include "server/watch.h"
 #include "store/home.h"
 #include "tools/command.h"
@@ -186,7 +187,8 @@ static void begin(struct attempt *attempt, const char *handle)
     enrol(attempt);
     if (!attempt->order.waits || attempt->has_row)
         attempt->save_by_us = 0;
-    if (attempt_begin(attempt, runner.runtime, runner.store, handle, &err) < 0) {
+    if (attempt_begin(attempt, runner.runtime, runner.store, &server.tools, attempt->tenant, handle,
+                      &err) < 0) {
         log_message("error", "run", attempt->id, err.message);
         dismiss(attempt, true);
     }

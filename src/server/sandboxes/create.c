@@ -94,30 +94,46 @@ static int boot(struct request *r, struct sandbox *it, const struct document *po
     return rc;
 }
 
-static int finish(struct request *r, struct sandbox *it, const struct secrets *secrets, int rc,
-                  const char *source)
+static int conclude(struct request *r, struct sandbox *it, const struct secrets *secrets, int rc,
+                    const char *source)
 {
     struct error trouble;
     if (rc == 0 && secrets->environment.text.len)
         rc = environment_store(r->places, it->box.id, &secrets->environment, &r->err);
     if (rc == 0 &&
         (rc = box_go_live(r, it, source ? "sandbox.fork" : "sandbox.create", source)) == 0)
-        return reply_sandbox(r, it, WITH_ALL);
+        return 0;
     machine_drop(&it->machine);
     if (it->box.is_unsettled && box_discard(r->places, it->box.id, &trouble) < 0)
         log_message("error", "sandbox", it->box.id, trouble.message);
     return rc;
 }
 
+static struct sandbox usual_sandbox(const struct request *r)
+{
+    return (struct sandbox){ { .is_persistent = true, .expiry_ms = DEFAULT_EXPIRY_MS },
+                             { .vcpus = DEFAULT_VCPUS,
+                               .memory_bytes = DEFAULT_MEMORY_BYTES,
+                               .disk_bytes = DEFAULT_DISK_BYTES,
+                               .lifetime_ms = MIN(DEFAULT_TIMEOUT_MS, r->tenant.max_lifetime_ms) },
+                             .machine = NO_MACHINE };
+}
+
+int box_create_passing(struct request *r, const char *name, const struct document *policy,
+                       struct sandbox *it)
+{
+    *it = usual_sandbox(r);
+    it->box.is_persistent = false;
+    it->record.lifetime_ms = r->tenant.max_lifetime_ms;
+    int rc = christen(r, it);
+    snprintf(it->box.name, sizeof(it->box.name), "%s", name);
+    rc = rc ?: box_admit(r, it) ?: choose_image(r, it) ?: boot(r, it, policy);
+    return conclude(r, it, &(struct secrets){ 0 }, rc, NULL);
+}
+
 int boxes_create(struct request *r)
 {
-    auto_sandbox struct sandbox it = { { .is_persistent = true, .expiry_ms = DEFAULT_EXPIRY_MS },
-                                       { .vcpus = DEFAULT_VCPUS,
-                                         .memory_bytes = DEFAULT_MEMORY_BYTES,
-                                         .disk_bytes = DEFAULT_DISK_BYTES,
-                                         .lifetime_ms =
-                                             MIN(DEFAULT_TIMEOUT_MS, r->tenant.max_lifetime_ms) },
-                                       .machine = NO_MACHINE };
+    auto_sandbox struct sandbox it = usual_sandbox(r);
     auto_with(secrets_free) struct secrets secrets = { 0 };
     auto_with(origin_free) struct origin origin = { 0 };
     int rc = request_read_json(r, MAX_SETTINGS_BYTES) ?: christen(r, &it) ?: settings_read(r, "name image source", &it, &secrets)
@@ -131,7 +147,7 @@ int boxes_create(struct request *r)
     rc = rc ?: box_admit(r, &it) ?: (has_snapshot ? 0 : choose_image(r, &it)) ?: boot(r, &it, &secrets.policy);
     if (rc == 0 && origin.arguments.len)
         rc = origin_fetch(r, &it, &origin, &secrets.policy);
-    return finish(r, &it, &secrets, rc, NULL);
+    return conclude(r, &it, &secrets, rc, NULL) ?: reply_sandbox(r, &it, WITH_ALL);
 }
 
 static int copy_and_start(struct request *r, const struct sandbox *source, struct sandbox *it,
@@ -166,5 +182,5 @@ int boxes_fork(struct request *r)
         rc = box_check_snapshot(r, &it.box);
     }
     rc = rc ?: box_admit(r, &it) ?: has_files ? copy_and_start(r, &source, &it, &secrets) : boot(r, &it, &secrets.policy);
-    return finish(r, &it, &secrets, rc, source.box.name);
+    return conclude(r, &it, &secrets, rc, source.box.name) ?: reply_sandbox(r, &it, WITH_ALL);
 }

@@ -8,6 +8,8 @@
 
 #define REGION "local"
 #define SNAPSHOT_PREFIX "snap_"
+/* Starts the name of one that is removed once it has stopped. The API refuses a colon. */
+#define PASSING_PREFIX "mcp:"
 /* For what does not expire. */
 #define CENTURY_MS (UINT64_C(36525) * 86400 * 1000)
 
@@ -48,6 +50,10 @@ int sandbox_complete(const struct places *places, struct sandbox *it, struct err
 
 /* Passes `rc` on, as 410 if the machine has gone, or else as what its errno means to a client. */
 int or_stopped(struct request *r, const struct sandbox *it, int rc);
+
+/* create.c: one with the usual settings, for a request without a JSON body. */
+int box_create_passing(struct request *r, const char *name, const struct document *policy,
+                       struct sandbox *it);
 
 /* lifecycle.c. All of these need the turn. */
 

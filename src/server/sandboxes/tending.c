@@ -72,7 +72,8 @@ static int tend(const struct places *places, const char *id, struct error *err)
     if ((rc = sandbox_complete(places, &it, err)) < 0 ||
         (!it.session.stopped_ms && machine_is_alive(places, it.record.disk)))
         return rc;
-    return box_settle(places, &it, err);
+    return span_starts(span_of(it.box.name), PASSING_PREFIX) ? box_discard(places, id, err)
+                                                             : box_settle(places, &it, err);
 }
 
 static bool is_well(const struct places *places, const struct box *box)

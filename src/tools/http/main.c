@@ -6,7 +6,6 @@
 #include "base/io.h"
 #include "base/json.h"
 #include "base/locate.h"
-#include "sandbox/secret.h"
 #include "tools/command.h"
 #include "tools/endpoint.h"
 #include "tools/post.h"
@@ -23,18 +22,10 @@ enum {
 
 static int add_headers(const struct endpoint *endpoint, struct buf *out, struct error *err)
 {
-    buf_each(&endpoint->rule.injections, const struct injection, injection) {
-        const struct source *source =
-            &buf_items(&endpoint->policy->sources, struct source)[injection->source];
-        buf_printf(out, "%s: %s", injection->header, source->prefix);
-        int rc = secret_resolve(source, ".", out, err);
-        if (rc < 0)
-            return rc;
-        buf_add_char(out, '\n');
-    }
+    int rc = post_add_headers(endpoint, out, err);
+    if (rc < 0)
+        return rc;
     buf_printf(out, "Idempotency-Key: %s\n", span_of(setting("CORDON_IDEMPOTENCY_KEY")).data);
-    if (setting("CORDON_TENANT"))
-        buf_printf(out, "Cordon-Tenant: %s\n", setting("CORDON_TENANT"));
     if (setting("CORDON_RESOLUTION")) {
         buf_add_str(out, "Cordon-Resolution: ");
         json_add_visible(out, span_of(setting("CORDON_RESOLUTION")));

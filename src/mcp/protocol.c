@@ -1,0 +1,326 @@
+/* JSON-RPC, and the methods. A request is stateless if its _meta names a version. */
+#include "base/json.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "cordon.h"
+#include "mcp/tools.h"
+#include "mcp/versions.h"
+#include "script/value_check.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#define IDENTITY "{\"name\":\"cordon\",\"title\":\"Cordon\",\"version\":\"" CORDON_VERSION "\"}"
+#define CAPABILITIES "\"capabilities\":{\"tools\":{}}"
+/* An operator's restart can change the tools. */
+#define CACHING "\"ttlMs\":60000,\"cacheScope\":\"private\""
+/* The only one that has them. */
+#define BATCH_VERSION "2025-03-26"
+
+enum {
+    MAX_ID_BYTES = 1024,
+    MAX_BATCH_COUNT = 32
+};
+
+static bool is_stateless(const struct mcp_call *call)
+{
+    return call->client.version && version_is_stateless(call->client.version);
+}
+
+static void open_response(struct mcp_call *call, const char *key)
+{
+    buf_free(&call->response);
+    buf_add_str(&call->response, "{\"jsonrpc\":\"2.0\"");
+    json_add_raw_member(&call->response, "id", call->id.json.len ? call->id.json : span_of("null"));
+    json_add_raw_member(&call->response, key, span_of("{"));
+}
+
+static void open_error(struct mcp_call *call, enum mcp_error code, const char *message)
+{
+    call->error = code;
+    open_response(call, "error");
+    buf_printf(&call->response, "\"code\":%d", code);
+    json_add_text_member(&call->response, "message", message);
+}
+
+int mcp_refuse(struct mcp_call *call, enum mcp_error code, const char *format, ...)
+{
+    struct error problem;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(problem.message, sizeof(problem.message), format, args);
+    va_end(args);
+    open_error(call, code, problem.message);
+    buf_add_str(&call->response, "}}");
+    return -EINVAL;
+}
+
+static void add_versions(struct buf *out, const char *key)
+{
+    json_add_raw_member(out, key, span_of("["));
+    for (size_t i = 0; i < ARRAY_LEN(mcp_versions); i++)
+        buf_printf(out, "%s\"%s\"", i ? "," : "", mcp_versions[i]);
+    buf_add_char(out, ']');
+}
+
+int mcp_refuse_version(struct mcp_call *call, struct span requested)
+{
+    open_error(call, MCP_UNSUPPORTED_VERSION, "Unsupported protocol version");
+    buf_add_str(&call->response, ",\"data\":{\"requested\":");
+    json_add_string(&call->response, utf8_cut(requested, 100));
+    add_versions(&call->response, "supported");
+    buf_add_str(&call->response, "}}}");
+    return -EINVAL;
+}
+
+static void close_result(struct mcp_call *call, const char *type)
+{
+    if (is_stateless(call)) {
+        json_add_text_member(&call->response, "resultType", type);
+        json_add_raw_member(&call->response, "_meta",
+                            span_of("{\"" META_SERVER "\":" IDENTITY "}"));
+    }
+    buf_add_str(&call->response, "}}");
+    if (call->response.failed)
+        mcp_refuse(call, MCP_INTERNAL_ERROR, "out of memory");
+}
+
+static bool is_object(const struct field *field)
+{
+    return span_starts(field->json, "{");
+}
+
+/* One that names no mode has forms. */
+static bool has_forms(const struct field *capabilities)
+{
+    struct field modes = field_of(capabilities, "elicitation");
+    return is_object(&modes) &&
+           (is_object(MEMBER(&modes, "form")) || !is_object(MEMBER(&modes, "url")));
+}
+
+static int initialize(struct mcp_call *call)
+{
+    char asked[32] = "";
+    if (field_require(MEMBER(&call->params, "protocolVersion"), &call->err) < 0 ||
+        field_copy(MEMBER(&call->params, "protocolVersion"), asked, sizeof(asked), &call->err) < 0)
+        return mcp_refuse(call, MCP_INVALID_PARAMS, "%s", call->err.message);
+    const char *version = version_find(span_of(asked));
+    call->client.version = version && !version_is_stateless(version) ? version : HANDSHAKE_VERSION;
+    call->client.can_elicit = has_forms(MEMBER(&call->params, "capabilities"));
+    buf_printf(&call->response,
+               "\"protocolVersion\":\"%s\"," CAPABILITIES ",\"serverInfo\":" IDENTITY,
+               call->client.version);
+    return 0;
+}
+
+static int discover(struct mcp_call *call)
+{
+    buf_add_str(&call->response, CAPABILITIES "," CACHING);
+    add_versions(&call->response, "supportedVersions");
+    return 0;
+}
+
+static int ping(struct mcp_call *call)
+{
+    return 0;
+}
+
+static int list_tools(struct mcp_call *call)
+{
+    if (field_is_set(MEMBER(&call->params, "cursor")))
+        return mcp_refuse(call, MCP_INVALID_PARAMS, "there is only one page of tools");
+    buf_add_str(&call->response, is_stateless(call) ? CACHING ",\"tools\":[" : "\"tools\":[");
+    catalog_add_tools(&call->client, &call->response);
+    buf_add_char(&call->response, ']');
+    return 0;
+}
+
+static int call_tool(struct mcp_call *call)
+{
+    char name[128] = "", handle[HANDLE_SIZE];
+    const char *keys;
+    struct field arguments = { field_of(&call->params, "arguments").json };
+    if (field_require(MEMBER(&call->params, "name"), &call->err) < 0 ||
+        field_copy(MEMBER(&call->params, "name"), name, sizeof(name), &call->err) < 0 ||
+        field_check_object(MEMBER(&call->params, "arguments"), NULL, &call->err) < 0)
+        return mcp_refuse(call, MCP_INVALID_PARAMS, "%s", call->err.message);
+    tool_fn *tool = catalog_find(&call->client, name, &keys);
+    if (!tool)
+        return mcp_refuse(call, MCP_INVALID_PARAMS, "Unknown tool: %s", name);
+    bool is_retry = is_stateless(call) && field_is_set(MEMBER(&call->params, "requestState"));
+    if (is_retry && !job_read_state(call, handle, &(uint64_t){ 0 }))
+        return mcp_refuse(call, MCP_INVALID_PARAMS, "requestState is not one of this server's");
+
+    struct tool_result result = { 0 };
+    int rc = is_retry ? job_resume(call, handle, false, &result)
+                      : field_check_object(&arguments, keys, &call->err) ?: tool(call, &arguments, &result);
+    if (rc < 0)
+        result_add_text(&result, span_of(call->err.message));
+    if (result.notice)
+        result_add_text(&result, span_of(result.notice));
+    auto_buf struct buf content = result.content;
+    auto_buf struct buf requests = result.input_requests;
+    struct buf *out = &call->response;
+    out->failed |= content.failed || requests.failed;
+    if (rc == 0 && requests.len) {
+        buf_printf(out, "\"inputRequests\":{%s}", requests.data);
+        json_add_text_member(out, "requestState", result.request_state);
+        return 1;
+    }
+    buf_add_str(out, "\"content\":[");
+    buf_add_span(out, buf_span(&content));
+    buf_printf(out, "],\"isError\":%s", rc < 0 || result.is_error ? "true" : "false");
+    return 0;
+}
+
+enum era {
+    HANDSHAKE = 1,
+    STATELESS = 2
+};
+
+/* Each adds the members of its result. With 1, that asks for input. */
+static const struct method {
+    const char *name;
+    unsigned eras;
+    int (*answer)(struct mcp_call *call);
+} methods[] = {
+    { "initialize", HANDSHAKE, initialize },
+    { "ping", HANDSHAKE, ping },
+    { "server/discover", STATELESS, discover },
+    { "tools/list", HANDSHAKE | STATELESS, list_tools },
+    { "tools/call", HANDSHAKE | STATELESS, call_tool },
+};
+
+static void answer(struct mcp_call *call)
+{
+    const struct method *it = methods;
+    while (it < methods + ARRAY_LEN(methods) && strcmp(it->name, call->method) != 0)
+        it++;
+    if (it == methods + ARRAY_LEN(methods) ||
+        !(it->eras & (is_stateless(call) ? STATELESS : HANDSHAKE))) {
+        mcp_refuse(call, MCP_METHOD_NOT_FOUND, "Method not found: %s", call->method);
+        return;
+    }
+    open_response(call, "result");
+    int rc = it->answer(call);
+    if (rc >= 0)
+        close_result(call, rc ? "input_required" : "complete");
+}
+
+static int read_meta(struct mcp_call *call)
+{
+    struct field meta = field_of(&call->params, "_meta"), named = field_of(&meta, META_VERSION);
+    char text[101] = "";
+    if (!named.json.len && strcmp(call->method, "server/discover") != 0)
+        return 0;
+    if (!field_is_set(&named) || field_copy(&named, text, sizeof(text), &call->err) < 0)
+        return mcp_refuse(call, MCP_INVALID_PARAMS, "_meta needs " META_VERSION);
+    const char *version = version_find(span_of(text));
+    if (!version)
+        return mcp_refuse_version(call, span_of(text));
+    if (!version_is_stateless(version))
+        return 0;
+    call->client.version = version;
+    call->client.can_elicit = has_forms(MEMBER(&meta, META_CAPABILITIES));
+    return is_object(MEMBER(&meta, META_CAPABILITIES))
+               ? 0
+               : mcp_refuse(call, MCP_INVALID_PARAMS, "_meta needs " META_CAPABILITIES);
+}
+
+static bool is_id(struct span json)
+{
+    return json.len && json.len <= MAX_ID_BYTES && strchr("\"-0123456789", json.data[0]);
+}
+
+/* Returns 1 for a request. */
+static int read_message(struct mcp_call *call)
+{
+    struct field id = field_of(&call->message, "id"), method = field_of(&call->message, "method");
+    if (!is_object(&call->message))
+        return mcp_refuse(call, MCP_INVALID_REQUEST, "a message is a JSON object");
+    if (!method.json.len && (field_of(&call->message, "result").json.len ||
+                             field_of(&call->message, "error").json.len)) {
+        pending_answer(call->client.scope, &call->message);
+        return 0;
+    }
+    if (id.json.len && !is_id(id.json))
+        return mcp_refuse(call, MCP_INVALID_REQUEST, "id must be a string or a number");
+    call->id = id;
+    call->params = field_of(&call->message, "params");
+    if (!span_is(field_of(&call->message, "jsonrpc").json, "\"2.0\""))
+        return mcp_refuse(call, MCP_INVALID_REQUEST, "jsonrpc must be \"2.0\"");
+    if (!span_starts(method.json, "\""))
+        return mcp_refuse(call, MCP_INVALID_REQUEST, "method must be a string");
+    field_copy(&method, call->method, sizeof(call->method), &call->err);
+    if (!id.json.len && strcmp(call->method, "notifications/cancelled") == 0)
+        pending_cancel(call->client.scope, field_of(&call->params, "requestId").json);
+    if (id.json.len && field_check_object(&call->params, NULL, &call->err) < 0)
+        return mcp_refuse(call, MCP_INVALID_PARAMS, "%s", call->err.message);
+    return id.json.len > 0;
+}
+
+static bool begin_checked(struct mcp_call *call)
+{
+    const struct mcp_host *host = call->client.host;
+    call->started_us = monotonic_us();
+    if (read_message(call) <= 0)
+        return false;
+    call->has_bad_meta = read_meta(call) < 0;
+    if (call->has_bad_meta || (host->vet && host->vet(call) < 0))
+        return false;
+    if (strcmp(call->method, "tools/call") == 0)
+        pending_add(call);
+    else
+        answer(call);
+    return call->is_listed;
+}
+
+static bool is_batch(const struct mcp_call *call)
+{
+    struct field rest = call->message, item;
+    size_t count = 0;
+    while (count <= MAX_BATCH_COUNT && field_next_item(&rest, &item))
+        count++;
+    return count && count <= MAX_BATCH_COUNT &&
+           span_is(span_of(call->client.version), BATCH_VERSION);
+}
+
+bool mcp_begin(struct mcp_call *call, struct span text)
+{
+    call->message.json = text_trim(text_skip_bom(text));
+    int rc = value_check_plain(call->message.json, MAX_MCP_DEPTH, &call->err);
+    if (rc < 0)
+        mcp_refuse(call, rc == -EBADMSG ? MCP_PARSE_ERROR : MCP_INTERNAL_ERROR, "Parse error: %s",
+                   call->err.message);
+    return rc == 0 && (is_batch(call) || begin_checked(call));
+}
+
+static void work(struct mcp_call *call)
+{
+    answer(call);
+    if (call->is_cancelled)
+        buf_free(&call->response);
+}
+
+void mcp_work(struct mcp_call *call)
+{
+    if (call->is_listed) {
+        work(call);
+        return;
+    }
+    for (struct field rest = call->message, item; field_next_item(&rest, &item);) {
+        auto_with(mcp_end) struct mcp_call part = { call->client, call->data, { item.json } };
+        if (begin_checked(&part))
+            work(&part);
+        buf_add_str(&call->response, !part.response.len ? "" : call->response.len ? "," : "[");
+        buf_add_span(&call->response, buf_span(&part.response));
+    }
+    buf_add_str(&call->response, call->response.len ? "]" : "");
+}
+
+void mcp_end(struct mcp_call *call)
+{
+    pending_remove(call);
+    buf_free(&call->response);
+}

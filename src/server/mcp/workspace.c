@@ -1,0 +1,95 @@
+/*
+ * A client's sandbox is one of its tenant's, under the same quotas and ceiling, with a name that
+ * the API lets nobody choose. It has the operator's policy for the tenant, or else no network.
+ */
+#include "base/text.h"
+#include "base/time.h"
+#include "server/mcp/visitor.h"
+#include "server/sandboxes/settings.h"
+
+#include <openssl/sha.h>
+
+enum {
+    IDLE_MS = 30 * 60 * 1000
+};
+
+struct box_name {
+    char text[OBJECT_ID_SIZE];
+};
+
+static struct box_name name_of(const struct visitor *visitor, const char *chosen)
+{
+    struct box_name name = { PASSING_PREFIX };
+    struct error text;
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    error_format(&text, 0, "%s %s", visitor->scope, chosen);
+    SHA256((const uint8_t *)text.message, strlen(text.message), digest);
+    hex_encode(name.text + strlen(PASSING_PREFIX), digest,
+               (sizeof(name.text) - sizeof(PASSING_PREFIX)) / 2);
+    return name;
+}
+
+/* Returns 1 if it is running. One that has stopped is removed. */
+static int find(struct request *r, const char *name, struct sandbox *it)
+{
+    int rc = find_by_name(r, span_of(name), true, it);
+    if (rc == 0 && box_is_running(r->places, it))
+        return 1;
+    if (rc == 0)
+        return box_discard(r->places, it->box.id, &r->err);
+    if (r->refusal_status != 404)
+        return rc;
+    r->refusal_status = 0;
+    r->refusal_code = NULL;
+    return 0;
+}
+
+static int create(struct request *r, const char *name, struct sandbox *it)
+{
+    auto_buf struct buf ceiling = { 0 };
+    auto_document struct document policy = { 0 };
+    int rc = tenants_read_policy(r->places->store, r->tenant.name, &ceiling, &r->err);
+    buf_add_str(&policy.text, ceiling.len ? POLICY_ALLOW_ALL : "");
+    return rc ?: box_create_passing(r, name, &policy, it)
+               ?: machine_begin(&it->machine, it->session.timeout_ms, IDLE_MS, true, &r->err);
+}
+
+/* Returns 1 if it is new. */
+static int open_box(struct request *r, const char *name, const char *action, struct machine *out)
+{
+    auto_sandbox struct sandbox it = NO_SANDBOX;
+    int rc = request_wake(r) ?: find(r, name, &it);
+    bool is_new = rc == 0;
+    if (is_new && !action)
+        return -ESRCH;
+    if (is_new) {
+        sandbox_release(&it);
+        rc = create(r, name, &it);
+    }
+    if (rc < 0 || (action && (rc = request_audit(r, action, name, NULL)) < 0))
+        return rc;
+    *out = it.machine;
+    it.machine = NO_MACHINE;
+    return is_new;
+}
+
+int visitor_open_machine(struct mcp_call *call, const char *name, const char *action,
+                         struct machine *out)
+{
+    const struct visitor *visitor = call->data;
+    struct box_name box = name_of(visitor, name);
+    /* So that of two first calls, one creates it and the other finds it. */
+    struct turn *turn = turn_take(box.text, true);
+    int rc = open_box(visitor->r, box.text, action, out);
+    turn_end(turn);
+    return rc == -ESRCH && !action ? rc : visitor_fail(call, rc);
+}
+
+int visitor_remove_sandbox(struct visitor *visitor)
+{
+    struct request *r = visitor->r;
+    struct box_name name = name_of(visitor, "");
+    auto_sandbox struct sandbox it = NO_SANDBOX;
+    int rc = find(r, name.text, &it);
+    return rc <= 0 ? rc : box_discard(r->places, it.box.id, &r->err) ?: request_audit(r, "sandbox.delete", name.text, NULL);
+}

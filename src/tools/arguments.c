@@ -1,0 +1,179 @@
+/* Values become what JSON.stringify() makes of them. What that would lose in silence is refused. */
+#include "tools/arguments.h"
+
+#include "base/fields.h"
+#include "base/json.h"
+#include "base/value_tags.h"
+#include "schema/schema.h"
+
+#include <errno.h>
+
+enum {
+    MAX_DEPTH = 200,
+    /* References let a short text stand for a huge one. */
+    MAX_PLAIN_BYTES = 4 * 1024 * 1024,
+    IS_UNDEFINED = 1
+};
+
+struct extent {
+    size_t start, len; /* The second is zero until it has ended. */
+};
+
+struct copier {
+    struct reader in; /* It has passed value_check(). */
+    struct buf *out;
+    struct buf scratch, shared;
+    struct error *err;
+};
+
+static int copy_value(struct copier *c, unsigned depth);
+
+static int refuse(struct copier *c, const char *what)
+{
+    return fail(c->err, -EINVAL, "it takes plain JSON, and %s is none", what);
+}
+
+static bool read_string(struct copier *c, struct span *text)
+{
+    return json_read_string(&c->in, &c->scratch, text);
+}
+
+static int copy_shared(struct copier *c, bool is_reference, unsigned depth)
+{
+    struct span digits;
+    uint64_t id = 0;
+    if (!json_read_number(&c->in, &digits) || !span_to_number(digits, UINT32_MAX, &id))
+        return refuse(c, "a broken reference");
+    if (!is_reference) {
+        buf_add(&c->shared, &(struct extent){ c->out->len }, sizeof(struct extent));
+        json_accept(&c->in, ',');
+    }
+    if (id >= buf_count(&c->shared, struct extent))
+        return refuse(c, "a broken reference");
+    struct extent it = buf_items(&c->shared, struct extent)[id];
+    if (!is_reference) {
+        int rc = copy_value(c, depth + 1);
+        buf_items(&c->shared, struct extent)[id].len = c->out->len - it.start;
+        return rc;
+    }
+    if (buf_reserve(c->out, it.len))
+        buf_add(c->out, c->out->data + it.start, it.len);
+    return it.len ? 0 : refuse(c, "a cycle");
+}
+
+static int copy_tag(struct copier *c, unsigned depth)
+{
+    static const char *const words[TAG_COUNT + 1] = { [TAG_NUMBER] = "NaN or Infinity",
+                                                      [TAG_BIGINT] = "a BigInt",
+                                                      [TAG_HOLES] = "a sparse array",
+                                                      [TAG_REGEXP] = "a RegExp",
+                                                      [TAG_MAP] = "a Map",
+                                                      [TAG_SET] = "a Set",
+                                                      [TAG_BYTES] = "an ArrayBuffer",
+                                                      [TAG_VIEW] = "a typed array",
+                                                      [TAG_ERROR] = "an Error",
+                                                      [TAG_COUNT] = "a broken tag" };
+    struct span name;
+    enum value_tag tag =
+        json_accept(&c->in, '[') && read_string(c, &name) ? value_tag_find(name) : TAG_COUNT;
+    json_accept(&c->in, ',');
+    int rc = words[tag]                 ? refuse(c, words[tag])
+             : tag == TAG_UNDEFINED     ? IS_UNDEFINED
+             : tag != TAG_DATE          ? copy_shared(c, tag == TAG_REF, depth)
+             : json_peek(&c->in) == '"' ? copy_value(c, depth)
+                                        : refuse(c, "an invalid Date");
+    json_accept(&c->in, ']');
+    json_accept(&c->in, '}');
+    return rc;
+}
+
+static int copy_object(struct copier *c, unsigned depth)
+{
+    struct span key;
+    size_t start = c->out->len;
+    buf_add_char(c->out, '{');
+    for (; read_string(c, &key) && json_accept(&c->in, ':'); json_accept(&c->in, ',')) {
+        size_t before = c->out->len;
+        if (span_is(key, VALUE_TAG_KEY)) {
+            buf_truncate(c->out, start);
+            return copy_tag(c, depth);
+        }
+        json_add_separator(c->out);
+        json_add_string(c->out, span_skip(key, value_key_resembles_tag(key)));
+        buf_add_char(c->out, ':');
+        int rc = copy_value(c, depth + 1);
+        if (rc < 0)
+            return rc;
+        if (rc == IS_UNDEFINED)
+            buf_truncate(c->out, before);
+    }
+    buf_add_char(c->out, '}');
+    return json_accept(&c->in, '}') ? 0 : refuse(c, "a broken object");
+}
+
+/* The outermost is the arguments, where those left undefined at the end were not given. */
+static int copy_array(struct copier *c, unsigned depth)
+{
+    buf_add_char(c->out, '[');
+    size_t given_len = c->out->len;
+    for (; !json_accept(&c->in, ']'); json_accept(&c->in, ',')) {
+        json_add_separator(c->out);
+        int rc = copy_value(c, depth + 1);
+        if (rc < 0)
+            return rc;
+        buf_add_str(c->out, rc == IS_UNDEFINED ? "null" : "");
+        given_len = rc == IS_UNDEFINED && !depth ? given_len : c->out->len;
+    }
+    buf_truncate(c->out, given_len);
+    buf_add_char(c->out, ']');
+    return 0;
+}
+
+static int copy_value(struct copier *c, unsigned depth)
+{
+    struct span text;
+    if (depth > MAX_DEPTH || c->out->len > MAX_PLAIN_BYTES || c->out->failed)
+        return fail(c->err, -EINVAL, "its arguments exceed %d levels, or %d bytes as plain JSON",
+                    MAX_DEPTH, MAX_PLAIN_BYTES);
+    if (json_accept(&c->in, '{'))
+        return copy_object(c, depth);
+    if (json_accept(&c->in, '['))
+        return copy_array(c, depth);
+    const char *start = c->in.rest.data;
+    if (!(json_peek(&c->in) == '"' ? read_string(c, &text) : json_read_number(&c->in, &text)) &&
+        !json_accept_word(&c->in, "true") && !json_accept_word(&c->in, "false") &&
+        !json_accept_word(&c->in, "null"))
+        return refuse(c, "a broken value");
+    buf_add(c->out, start, (size_t)(c->in.rest.data - start));
+    return 0;
+}
+
+static int check_input(const struct tool *tool, struct buf *plain, struct error *err)
+{
+    struct field rest = { buf_span(plain) }, input;
+    if (!field_next_item(&rest, &input)) {
+        buf_truncate(plain, 0);
+        buf_add_str(plain, "[{}]");
+        return schema_check(tool->schema, span_of("{}"), "input", err);
+    }
+    return field_next_item(&rest, &(struct field){ 0 })
+               ? fail(err, -EINVAL, "it takes one argument")
+               : schema_check(tool->schema, input.json, "input", err);
+}
+
+int arguments_read(const struct tool *tool, struct span arguments, struct buf *out,
+                   struct error *err)
+{
+    struct copier c = { { arguments }, out, .err = err };
+    int rc = copy_value(&c, 0);
+    buf_free(&c.scratch);
+    buf_free(&c.shared);
+    if (rc == 0 && !out->failed)
+        rc = tool->declared.input_schema.len
+                 ? check_input(tool, out, err)
+                 : schema_check(tool->schema, buf_span(out), "arguments", err);
+    if (out->failed)
+        return fail(err, -ENOMEM, "out of memory");
+    return rc ? fail(err, -EINVAL, "%.100s was not called: %s", tool->declared.name, err->message)
+              : 0;
+}

@@ -1,0 +1,140 @@
+/* A server's tools become host functions. Only the operator's file can spare one its approval. */
+#include "base/fields.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "channel/message.h"
+#include "tools/link.h"
+#include "tools/parser.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+
+enum {
+    MAX_NAME_BYTES = 200,
+    MAX_TOOLS = 5000,
+    /* The link keeps the deadline. This is for a link that is stuck itself. */
+    SLACK_MS = 10000
+};
+
+static unsigned flags_for(const struct mcp_server *server, const char *name,
+                          const struct field *description)
+{
+    const json_t *patterns = json_object_get(server->settings, "autoApprove");
+    if (json_is_true(json_object_get(server->settings, "trustReadOnlyHints")) &&
+        span_is(field_of(MEMBER(description, "annotations"), "readOnlyHint").json, "true"))
+        return CORDON_IDEMPOTENT;
+    for (size_t i = 0; i < json_array_size(patterns); i++)
+        if (fnmatch(json_string_value(json_array_get(patterns, i)), name, 0) == 0)
+            return 0;
+    return CORDON_APPROVAL;
+}
+
+/* A plain function's name cannot also be a group's. */
+static int claim_name(json_t *taken, const char *name, struct error *err)
+{
+    auto_free char *group = strndup(name, strcspn(name, "."));
+    if (!group || json_object_get(taken, name) || json_object_get(taken, group))
+        return fail(err, -EINVAL, "the name %s is taken", name);
+    return json_object_set(taken, name, json_true()) < 0 ? fail(err, -ENOMEM, "out of memory") : 0;
+}
+
+static int describe(struct cordon_function *function, const struct field *description,
+                    struct error *err)
+{
+    struct tool *tool = function->data;
+    auto_buf struct buf text = { 0 };
+    struct cordon_error error;
+    struct field input = field_of(description, "inputSchema");
+    field_text(MEMBER(description, "description"), SIZE_MAX, &text, err);
+    tool->declared.description = tool_keep(tool, buf_span(&text));
+    tool->declared.input_schema =
+        tool_keep(tool, field_is_set(&input) ? input.json : span_of("{\"type\":\"object\"}"));
+    tool->declared.output_schema = tool_keep(tool, field_of(description, "outputSchema").json);
+    if (cordon_functions_check(function, 1, &error) < 0)
+        return fail(err, -EINVAL, "%s", error.message);
+    int rc = tool_finish(function, err);
+    return rc == -EINVAL ? fail(err, rc, "its schema cannot be enforced: %s", err->message) : rc;
+}
+
+static int add_tool(struct tools *tools, struct mcp_server *server, json_t *taken,
+                    const struct field *description, struct error *err)
+{
+    char remote_name[MAX_NAME_BYTES + 1] = "";
+    auto_buf struct buf name = { 0 };
+    if (field_copy(MEMBER(description, "name"), remote_name, sizeof(remote_name), err) < 0 ||
+        !remote_name[0])
+        return fail(err, -EINVAL, "a tool is left out: it has no name of up to %d bytes",
+                    MAX_NAME_BYTES);
+    add_identifier(&name, span_of(server->name));
+    buf_add_char(&name, '.');
+    add_identifier(&name, span_of(remote_name));
+    struct cordon_function *function = name.failed ? NULL : tools_add(tools, buf_span(&name));
+    if (!function)
+        return fail(err, -ENOMEM, "out of memory");
+    struct tool *tool = function->data;
+    tool->server = server;
+    tool->tenants = server->tenants;
+    tool->remote_name = tool_keep(tool, span_of(remote_name)).data;
+    function->flags = flags_for(server, remote_name, description);
+    int rc = describe(function, description, err) ?: claim_name(taken, function->name, err);
+    if (rc < 0)
+        tools_drop_last(tools);
+    return rc < 0 ? fail(err, rc, "%s is left out: %s", remote_name, err->message) : 0;
+}
+
+static void warn(struct tools *tools, const struct mcp_server *server, const char *start,
+                 struct span text)
+{
+    buf_printf(&tools->warnings, "MCP server %s: %s", server->name, start);
+    text_add_visible(&tools->warnings, text, false);
+    buf_add_char(&tools->warnings, '\n');
+}
+
+static int read_tools(struct tools *tools, struct mcp_server *server, int fd, json_t *taken,
+                      struct error *err)
+{
+    auto_buf struct buf storage = { 0 };
+    struct message message = { LINK_ACCEPTED };
+    uint64_t deadline_us = monotonic_us() + (server->timeout_ms + SLACK_MS) * 1000;
+    while (message.type == LINK_ACCEPTED)
+        if (message_receive(fd, MAX_LINK_BYTES, deadline_us, &storage, &message) < 0)
+            message = (struct message){ LINK_TROUBLE, span_of("its link has ended") };
+    if (message.type != LINK_VALUE) {
+        warn(tools, server, "its tools are left out: ", message.body);
+        return 0;
+    }
+    struct field rest = { message.body }, description;
+    for (size_t count = 0; field_next_item(&rest, &description); count++) {
+        int rc = count < MAX_TOOLS
+                     ? add_tool(tools, server, taken, &description, err)
+                     : fail(err, -E2BIG, "those after its first %d tools are left out", MAX_TOOLS);
+        if (rc < 0)
+            warn(tools, server, "", span_of(err->message));
+        if (rc < 0 && rc != -EINVAL)
+            return rc == -E2BIG ? 0 : rc;
+    }
+    return 0;
+}
+
+int discover_tools(struct tools *tools, struct error *err)
+{
+    auto_buf struct buf fds = { 0 };
+    json_auto_t *taken = json_object();
+    int rc = buf_reserve(&fds, tools->server_count * sizeof(int))
+                 ? 0
+                 : fail(err, -ENOMEM, "out of memory");
+    for (size_t i = 0; rc == 0 && i < tools->count; i++)
+        rc = claim_name(taken, tools->functions[i].name, err);
+    /* All are started before any is waited for. */
+    for (size_t i = 0; rc == 0 && i < tools->server_count; i++) {
+        int fd = link_connect(&tools->servers[i], NULL, err);
+        buf_add(&fds, &fd, sizeof(fd));
+        if ((rc = MIN(fd, 0)) == 0)
+            message_send(fd, LINK_LIST, span_of(""));
+    }
+    for (size_t i = 0; i < buf_count(&fds, int); i++) {
+        auto_close int fd = buf_items(&fds, int)[i];
+        rc = rc ?: read_tools(tools, &tools->servers[i], fd, taken, err);
+    }
+    return rc;
+}

@@ -1,0 +1,112 @@
+#include "tools/link.h"
+
+#include "base/io.h"
+#include "base/locate.h"
+#include "base/process.h"
+#include "tools/environment.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <pthread.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+struct link {
+    LIST_ENTRY(link) entry;
+    char *tenant;
+    int fd; /* Closed once it accepts no more. */
+    pid_t pid;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void link_free(struct link *link)
+{
+    LIST_REMOVE(link, entry);
+    close_fd(&link->fd);
+    free(link->tenant);
+    free(link);
+}
+
+static pid_t spawn(const struct mcp_server *server, const char *tenant, int fd, struct error *err)
+{
+    auto_free char *path = NULL;
+    auto_free char *settings = json_dumps(server->settings, JSON_COMPACT);
+    auto_buf struct buf ours = { .failed = !settings };
+    buf_printf(&ours, LINK_VARIABLE "=%s%c", span_of(settings).data, '\0');
+    auto_buf struct buf environment = environment_for_tool(tenant, &ours);
+    int fds[] = { fd, -1, STDERR_FILENO, server->folder_fd };
+    return locate_helper("cordon-link", &path, err)
+               ?: process_spawn(
+                      &(struct launch){ path, (char *[]){ "cordon-link", NULL },
+                                        environment.failed ? NULL : buf_items(&environment, char *),
+                                        fds, ARRAY_LEN(fds) },
+                      err);
+}
+
+static int start(struct mcp_server *server, const char *tenant, int request_fd, struct error *err)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+        return fail_errno(err, -errno, "cannot start a link");
+    auto_close int ours = ends[0];
+    auto_close int theirs = ends[1];
+    auto_free struct link *link = calloc(1, sizeof(*link));
+    auto_free char *name = strdup(tenant ?: "");
+    int rc = link && name ? io_send_fd(ours, span_of("."), request_fd) : -ENOMEM;
+    if (rc < 0)
+        return fail_errno(err, rc, "cannot start a link");
+    if ((link->pid = spawn(server, tenant, theirs, err)) < 0)
+        return link->pid;
+    link->tenant = take_pointer(&name);
+    link->fd = take_fd(&ours);
+    struct link *started = take_pointer(&link);
+    LIST_INSERT_HEAD(&server->links, started, entry);
+    return 0;
+}
+
+static int hand_over(struct mcp_server *server, const char *tenant, int fd, struct error *err)
+{
+    for (struct link *link = LIST_FIRST(&server->links), *next; link; link = next) {
+        next = LIST_NEXT(link, entry);
+        if (link->fd >= 0 && strcmp(link->tenant, tenant ?: "") == 0) {
+            int rc = io_send_fd(link->fd, span_of("."), fd);
+            if (rc != -EPIPE && rc != -ECONNRESET)
+                return rc < 0 ? fail_errno(err, rc, "cannot reach its link") : 0;
+            close_fd(&link->fd);
+        }
+        if (link->fd < 0 && waitpid(link->pid, NULL, WNOHANG) != 0)
+            link_free(link);
+    }
+    return start(server, tenant, fd, err);
+}
+
+int link_connect(struct mcp_server *server, const char *tenant, struct error *err)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(err, -errno, "cannot reach its link");
+    auto_close int ours = ends[0];
+    auto_close int theirs = ends[1];
+    pthread_mutex_lock(&lock);
+    int rc = hand_over(server, tenant, theirs, err);
+    pthread_mutex_unlock(&lock);
+    return rc ?: take_fd(&ours);
+}
+
+void links_end(struct mcp_server *servers, size_t count)
+{
+    struct link *link;
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < count; i++)
+        LIST_FOREACH(link, &servers[i].links, entry)
+            close_fd(&link->fd);
+    for (size_t i = 0; i < count; i++) {
+        for (struct link *next = LIST_FIRST(&servers[i].links); (link = next);) {
+            next = LIST_NEXT(link, entry);
+            process_wait(link->pid);
+            link_free(link);
+        }
+    }
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,35 @@
+/*
+ * Each MCP server is reached through a link: a cordon-link process, which starts it or holds its
+ * URL, and parses what it says. A tenant has links of its own, so no server's state is shared.
+ *
+ * A link's standard input is a socket, on which it gets one more socket for each request. That
+ * takes one message and gives ACCEPTED and one answer. Closing it cancels the request. A link whose
+ * server has ended or hangs accepts no more, and the next request starts another.
+ */
+#pragma once
+
+#include "tools/tools.h"
+
+#define LINK_VARIABLE "CORDON_LINK"
+
+enum {
+    LINK_FOLDER_FD = 3,
+    MAX_LINK_BYTES = 32 * 1024 * 1024
+};
+
+enum link_message {
+    LINK_LIST = 1,
+    LINK_CALL, /* Fields for the name, the arguments, their schema and the idempotency key */
+
+    LINK_ACCEPTED, /* Without this, nothing of the request has reached the server. */
+    LINK_VALUE,    /* Checked JSON: an array of the tools, or a call's value */
+    LINK_REFUSAL,  /* What the tool said, for the script */
+    LINK_TROUBLE,  /* For the operator. The call was not made */
+    LINK_DOUBT     /* The same, where it may have been */
+};
+
+/* Returns the socket for a request. `tenant` may be NULL. Any thread may call it. */
+int link_connect(struct mcp_server *server, const char *tenant, struct error *err);
+
+/* It waits for them, which takes about a second at most. */
+void links_end(struct mcp_server *servers, size_t count);

@@ -1,0 +1,21 @@
+/* MCP's client side. Any thread may call the last two. */
+#pragma once
+
+#include "channel/message.h"
+#include "tools/link/transport.h"
+
+struct job {
+    uint64_t deadline_us;
+    int cancel_fd;
+    struct buf answer; /* The body for the type of message that is returned. */
+};
+
+void client_use(const struct transport *transport);
+
+uint8_t client_list(struct job *job);
+
+/* `request` is the body of a LINK_CALL. */
+uint8_t client_call(struct job *job, struct span request);
+
+/* results.c: the same for a call's result. */
+uint8_t result_read(const struct field *result, struct buf *out);

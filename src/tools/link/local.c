@@ -1,0 +1,218 @@
+/* A server that is a child, with one message on each line. */
+#include "base/io.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "tools/link.h"
+#include "tools/link/transport.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/pidfd.h>
+
+/* It is a stranger's program, so of the operator's variables it gets only these. */
+#define INHERITED                                                                                  \
+    "HOME LANG LC_ALL LOGNAME PATH SHELL TERM TMPDIR TZ USER HTTP_PROXY HTTPS_PROXY NO_PROXY "     \
+    "http_proxy https_proxy no_proxy SSL_CERT_FILE NODE_EXTRA_CA_CERTS CORDON_TENANT"
+
+enum {
+    READ_BYTES = 64 * 1024,
+    KEPT_STDERR_BYTES = 300,
+    GRACE_US = 500000
+};
+
+struct waiter {
+    LIST_ENTRY(waiter) entry;
+    struct query *query;
+    int fd;
+};
+
+static pid_t pid;
+static int input_fd = -1, output_fd = -1, errors_fd = -1, exit_fd = -1;
+static int ended_fd = -1; /* Readable once `ending` has been written. */
+static struct error ending;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, writing = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, waiter) waiters;
+
+static void deliver(struct span line)
+{
+    uint64_t id = client_receive(text_skip_bom(line));
+    struct waiter *waiter;
+    pthread_mutex_lock(&lock);
+    LIST_FOREACH(waiter, &waiters, entry) {
+        if (!id || waiter->query->id != id || waiter->query->answer.len)
+            continue;
+        buf_add_span(&waiter->query->answer, text_skip_bom(line));
+        eventfd_write(waiter->fd, 1);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static ssize_t read_into(int fd, struct buf *out)
+{
+    char *room = buf_reserve(out, READ_BYTES);
+    ssize_t count = room ? read(fd, room, READ_BYTES) : -1;
+    buf_commit(out, (size_t)MAX(count, 0));
+    return count;
+}
+
+static bool read_lines(struct buf *text)
+{
+    ssize_t count = read_into(output_fd, text);
+    if (count > 0 && memchr(text->data + text->len - count, '\n', (size_t)count)) {
+        struct span rest = buf_span(text), line;
+        while (span_cut(&rest, '\n', &line))
+            deliver(line);
+        buf_drop_front(text, text->len - line.len);
+    }
+    return count > 0 && text->len <= MAX_LINK_BYTES;
+}
+
+static void *read_server(void *unused)
+{
+    auto_buf struct buf text = { 0 };
+    auto_buf struct buf errors = { 0 };
+    struct pollfd fds[] = { { errors_fd, POLLIN }, { output_fd, POLLIN }, { exit_fd, POLLIN } };
+    for (bool goes_on = true; goes_on;) {
+        if (poll(fds, ARRAY_LEN(fds), -1) < 0)
+            continue;
+        if (fds[0].revents && read_into(errors_fd, &errors) <= 0)
+            fds[0].fd = -1;
+        buf_drop_front(&errors, errors.len - MIN(errors.len, (size_t)KEPT_STDERR_BYTES));
+        goes_on = fds[1].revents ? read_lines(&text) : !fds[2].revents;
+    }
+    struct span said = text_trim(buf_span(&errors));
+    error_format(&ending, 0, "%s%s%.*s",
+                 text.len > MAX_LINK_BYTES ? "it sent a message of over 32 MiB" : "it has ended",
+                 said.len ? ", after saying: " : "", SPAN_ARGS(said));
+    /* First, so that whoever hears of this finds a new server. */
+    link_retire();
+    eventfd_write(ended_fd, 1);
+    return NULL;
+}
+
+static int await(const struct query *query, int fd, short events, struct error *err)
+{
+    struct pollfd fds[] = { { fd, events }, { ended_fd, POLLIN }, { query->cancel_fd, POLLIN } };
+    for (uint64_t now_us; (now_us = monotonic_us()) < query->deadline_us;)
+        if (poll(fds, ARRAY_LEN(fds), (int)((query->deadline_us - now_us) / 1000 + 1)) > 0)
+            return fds[0].revents   ? 0
+                   : fds[1].revents ? fail(err, -EPIPE, "%s", ending.message)
+                                    : fail(err, -ECANCELED, "it was cancelled");
+    return fail(err, -ETIMEDOUT, "it did not answer in time");
+}
+
+static int write_line(struct query *query, struct error *err)
+{
+    auto_buf struct buf line = { 0 };
+    buf_printf(&line, "%.*s\n", SPAN_ARGS(query->json));
+    struct timespec deadline = { (time_t)(query->deadline_us / 1000000),
+                                 (long)(query->deadline_us % 1000000 * 1000) };
+    if (line.failed || pthread_mutex_clocklock(&writing, CLOCK_MONOTONIC, &deadline) != 0)
+        return fail(err, -ETIMEDOUT, "it does not read its input");
+    struct span rest = buf_span(&line);
+    int rc = 0;
+    /* Half a line would spoil the next, so only the deadline stops this. */
+    struct query patient = { .deadline_us = query->deadline_us, .cancel_fd = -1 };
+    while (rest.len && (rc = await(&patient, input_fd, POLLOUT, err)) == 0) {
+        ssize_t count = write(input_fd, rest.data, rest.len);
+        if (count < 0 && errno != EAGAIN && (rc = await(&patient, -1, 0, err)) < 0)
+            break;
+        rest = span_skip(rest, (size_t)MAX(count, 0));
+    }
+    if (rc < 0)
+        link_retire();
+    query->was_sent = rest.len <= 1;
+    pthread_mutex_unlock(&writing);
+    return rc;
+}
+
+static int local_send(struct query *query, struct error *err)
+{
+    auto_close int fd = eventfd(0, EFD_CLOEXEC);
+    struct waiter waiter = { .query = query, .fd = fd };
+    if (fd < 0)
+        return fail_errno(err, -errno, "cannot wait for it");
+    pthread_mutex_lock(&lock);
+    LIST_INSERT_HEAD(&waiters, &waiter, entry);
+    pthread_mutex_unlock(&lock);
+    int rc = write_line(query, err) ?: query->id ? await(query, fd, POLLIN, err) : 0;
+    pthread_mutex_lock(&lock);
+    LIST_REMOVE(&waiter, entry);
+    pthread_mutex_unlock(&lock);
+    return rc;
+}
+
+static void add_environment(struct words *words, json_t *given)
+{
+    const char *key;
+    json_t *value;
+    for (char **entry = environ; *entry; entry++) {
+        struct span name = { *entry, strcspn(*entry, "=") };
+        if (text_among(name, INHERITED) && !json_object_getn(given, name.data, name.len))
+            words_add(words, "%s", *entry);
+    }
+    json_object_foreach(given, key, value)
+        words_add(words, "%s=%s", key, json_string_value(value));
+}
+
+static int enter_folder(const void *folder)
+{
+    return fchdir(LINK_FOLDER_FD) < 0 || (folder && chdir(folder) < 0) ? -errno : 0;
+}
+
+static int local_open(json_t *settings, struct error *err)
+{
+    auto_words struct words argv = { 0 };
+    auto_words struct words environment = { 0 };
+    auto_free char *here = getcwd(NULL, 0);
+    const char *program = json_string_value(json_object_get(settings, "command"));
+    const char *folder = json_string_value(json_object_get(settings, "cwd"));
+    json_t *arguments = json_object_get(settings, "args");
+    int pipes[3][2];
+    if (!here || pipe2(pipes[0], O_CLOEXEC) < 0 || pipe2(pipes[1], O_CLOEXEC) < 0 ||
+        pipe2(pipes[2], O_CLOEXEC) < 0 || (ended_fd = eventfd(0, EFD_CLOEXEC)) < 0 ||
+        (folder && access(folder, X_OK) < 0))
+        return fail_errno(err, -errno, "cannot start it in %s", folder ?: "this file's folder");
+    words_add(&argv, "%s%s%s", program[0] == '/' ? "" : here, program[0] == '/' ? "" : "/",
+              program);
+    for (size_t i = 0; i < json_array_size(arguments); i++)
+        words_add(&argv, "%s", json_string_value(json_array_get(arguments, i)));
+    add_environment(&environment, json_object_get(settings, "env"));
+    int fds[] = { pipes[0][0], pipes[1][1], pipes[2][1] };
+    char *const *words = words_finish(&argv);
+    pid = process_spawn(&(struct launch){ words ? words[0] : program, words,
+                                          words_finish(&environment), fds, ARRAY_LEN(fds), SIGKILL,
+                                          enter_folder, folder },
+                        err);
+    for (size_t i = 0; i < ARRAY_LEN(fds); i++)
+        close(fds[i]);
+    if (pid < 0)
+        return pid;
+    input_fd = pipes[0][1];
+    output_fd = pipes[1][0];
+    errors_fd = pipes[2][0];
+    pthread_t thread;
+    if (fcntl(input_fd, F_SETFL, O_NONBLOCK) < 0 || (exit_fd = pidfd_open(pid, 0)) < 0 ||
+        (errno = pthread_create(&thread, NULL, read_server, NULL)) != 0)
+        return fail_errno(err, -errno, "cannot watch it");
+    return 0;
+}
+
+static void local_close(void)
+{
+    if (pid <= 0)
+        return;
+    /* Another thread may still use the number. */
+    dup2(STDOUT_FILENO, input_fd);
+    if (io_wait(exit_fd, POLLIN, monotonic_us() + GRACE_US) < 0 && kill(-pid, SIGTERM) == 0)
+        io_wait(exit_fd, POLLIN, monotonic_us() + GRACE_US);
+    kill(-pid, SIGKILL);
+    process_wait(pid);
+}
+
+const struct transport local_transport = { local_open, local_send, local_close };

@@ -1,0 +1,111 @@
+/* cordon-link. Its settings come in the environment, where no listing shows. */
+#include "base/io.h"
+#include "base/locate.h"
+#include "base/time.h"
+#include "tools/endpoint.h"
+#include "tools/link.h"
+#include "tools/link/client.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+enum {
+    LOOK_EVERY_MS = 20
+};
+
+static uint64_t timeout_us;
+static int retired_fd;
+static atomic_uint busy_count;
+static struct error failure; /* To start the server. */
+
+void link_retire(void)
+{
+    eventfd_write(retired_fd, 1);
+}
+
+static void serve(int fd)
+{
+    auto_buf struct buf storage = { 0 };
+    struct job job = { monotonic_us() + timeout_us, fd };
+    struct message request;
+    if (message_receive(fd, MAX_LINK_BYTES, job.deadline_us, &storage, &request) < 0 ||
+        message_send(fd, LINK_ACCEPTED, span_of("")) < 0)
+        return;
+    uint8_t type = failure.message[0]          ? LINK_TROUBLE
+                   : request.type == LINK_LIST ? client_list(&job)
+                                               : client_call(&job, request.body);
+    if (failure.message[0])
+        link_retire();
+    buf_add_str(&job.answer, failure.message);
+    if (job.answer.failed || job.answer.len > MAX_LINK_BYTES)
+        message_send(fd, LINK_DOUBT, span_of("its answer is too long"));
+    else
+        message_send(fd, type, buf_span(&job.answer));
+    buf_free(&job.answer);
+}
+
+static void *serve_and_close(void *number)
+{
+    int fd = (int)(intptr_t)number;
+    serve(fd);
+    close(fd);
+    busy_count--;
+    return NULL;
+}
+
+/* Returns whether it has retired, and not been left. */
+static bool accept_requests(void)
+{
+    /* The first is served whatever has happened, so that someone hears why. */
+    for (bool is_first = true;; is_first = false) {
+        struct pollfd fds[] = { { is_first ? -1 : retired_fd, POLLIN, 0 },
+                                { STDIN_FILENO, POLLIN, 0 } };
+        pthread_t thread;
+        while (poll(fds, ARRAY_LEN(fds), -1) < 0)
+            ;
+        int fd = fds[0].revents ? -1 : io_receive_fd(STDIN_FILENO);
+        if (fd < 0)
+            return fds[0].revents;
+        busy_count++;
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        void *number = (void *)(intptr_t)fd;
+        if (pthread_create(&thread, NULL, serve_and_close, number) == 0)
+            pthread_detach(thread);
+        else
+            serve_and_close(number);
+    }
+}
+
+int main(void)
+{
+    json_t *settings = json_loads(span_of(setting(LINK_VARIABLE)).data, 0, NULL);
+    unsetenv(LINK_VARIABLE);
+    signal(SIGPIPE, SIG_IGN);
+    if (!settings || fchdir(LINK_FOLDER_FD) < 0 || (retired_fd = eventfd(0, EFD_CLOEXEC)) < 0) {
+        fputs("cordon-link is for cordon to start\n", stderr);
+        _exit(EXIT_FAILURE);
+    }
+    json_int_t seconds = json_integer_value(json_object_get(settings, "timeoutSeconds"));
+    timeout_us = 1000000 * (uint64_t)(seconds ?: DEFAULT_TOOL_TIMEOUT_SECONDS);
+    const struct transport *transport =
+        json_object_get(settings, "url") ? &remote_transport : &local_transport;
+    struct error err;
+    client_use(transport);
+    if (transport->open(settings, &err) < 0)
+        failure = err;
+    if (accept_requests()) {
+        shutdown(STDIN_FILENO, SHUT_RDWR);
+        close(STDIN_FILENO);
+        while (busy_count)
+            poll(NULL, 0, LOOK_EVERY_MS);
+    }
+    transport->close();
+    /* Threads may still be at work, so no library is to be taken down under them. */
+    _exit(0);
+}

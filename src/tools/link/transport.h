@@ -1,0 +1,35 @@
+/* The two ways to an MCP server. Any thread may send, and it blocks. */
+#pragma once
+
+#include "base/error.h"
+#include "base/fields.h"
+
+#include <jansson.h>
+
+struct query {
+    uint64_t id; /* Zero for a notification. */
+    const char *method;
+    struct span json;
+    const char *version;                 /* Of the protocol. NULL until that is agreed. */
+    struct span name, arguments, schema; /* Of a call. */
+    uint64_t deadline_us;
+    int cancel_fd; /* Readable if nobody waits any more. It may be negative. */
+
+    bool was_sent;
+    struct buf answer; /* A whole response, which has passed value_check_plain(). */
+};
+
+struct transport {
+    int (*open)(json_t *settings, struct error *err);
+    /* -ETIMEDOUT, -ECANCELED, or -ESTALE if the server has forgotten the session. */
+    int (*send)(struct query *query, struct error *err);
+    void (*close)(void);
+};
+
+extern const struct transport local_transport, remote_transport;
+
+/* main.c: the server is of no more use, so the link accepts no more requests. */
+void link_retire(void);
+
+/* client.c, for both: a message of the server's. Returns the id that it answers, or else zero. */
+uint64_t client_receive(struct span json);

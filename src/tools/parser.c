@@ -1,0 +1,87 @@
+#include "tools/parser.h"
+
+#include "base/json.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+/* jansson keeps no positions, so the valid text is walked again for the innermost key. */
+static size_t line_of_key(const struct tools_parser *p)
+{
+    auto_buf struct buf scratch = { 0 };
+    size_t depth = 0, found = 0, offset = 0;
+    for (struct reader in = { p->text }; found < MAX_KEY_DEPTH && p->keys[found];) {
+        char c = json_peek(&in);
+        struct span text;
+        if (c == '\0' || (c == '"' && !json_read_string(&in, &scratch, &text)))
+            break;
+        if (c != '"') {
+            json_accept(&in, c);
+            depth += c == '{' || c == '[' ? 1 : c == '}' || c == ']' ? (size_t)-1 : 0;
+        } else if (depth == found + 1 && span_is(text, p->keys[found]) && json_peek(&in) == ':') {
+            found++;
+            offset = p->text.len - in.rest.len;
+        }
+    }
+    return text_line_at(p->text, offset);
+}
+
+int parser_refuse(const struct tools_parser *p, const char *format, ...)
+{
+    char problem[sizeof(p->err->message)];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(problem, sizeof(problem), format, args);
+    va_end(args);
+    return fail(p->err, -EINVAL, "%s:%zu: %s", p->path, line_of_key(p), problem);
+}
+
+static bool is_program(int folder_fd, const char *path)
+{
+    struct stat status;
+    return fstatat(folder_fd, path, &status, 0) == 0 && S_ISREG(status.st_mode) &&
+           faccessat(folder_fd, path, X_OK, 0) == 0;
+}
+
+int parser_find_program(const struct tools_parser *p, int folder_fd, const char *name,
+                        const char *folders, char **out)
+{
+    auto_buf struct buf path = { 0 };
+    if (strchr(name, '/')) {
+        if (!is_program(folder_fd, name))
+            return parser_refuse(p, "the command \"%s\" of \"%s\" %s", name, p->keys[1],
+                                 faccessat(folder_fd, name, F_OK, 0) == 0
+                                     ? "is not an executable file"
+                                     : "does not exist (it is relative to this file's folder)");
+        buf_add_str(&path, name);
+    } else {
+        folders = folders ?: getenv("PATH") ?: "/usr/bin:/bin";
+        for (bool found = false; !found && !path.failed;) {
+            folders += strspn(folders, ":");
+            if (!*folders)
+                return parser_refuse(p, "the command \"%s\" of \"%s\" is not in PATH", name,
+                                     p->keys[1]);
+            size_t len = strcspn(folders, ":");
+            buf_truncate(&path, 0);
+            buf_printf(&path, "%.*s/%s", (int)len, folders, name);
+            found = !path.failed && is_program(folder_fd, path.data);
+            folders += len;
+        }
+    }
+    if (path.failed)
+        return fail(p->err, -ENOMEM, "out of memory");
+    *out = take_pointer(&path.data);
+    return 0;
+}
+
+bool is_list_of_strings(const json_t *list)
+{
+    bool is_valid = json_is_array(list);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        is_valid &= json_is_string(json_array_get(list, i));
+    return is_valid;
+}

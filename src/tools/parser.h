@@ -1,0 +1,36 @@
+/* What the readers of a tools file's two parts share. */
+#pragma once
+
+#include "tools/tools.h"
+
+#include <jansson.h>
+
+enum {
+    MAX_KEY_DEPTH = 3
+};
+
+struct tools_parser {
+    const char *path;
+    struct span text;
+    const char *keys[MAX_KEY_DEPTH]; /* The way to what is being read. */
+    struct error *err;
+};
+
+/* -EINVAL, with the line of that key. */
+int parser_refuse(const struct tools_parser *p, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Now, so that a typing error shows before any call is made or any approval is spent on it. */
+int parser_find_program(const struct tools_parser *p, int folder_fd, const char *name,
+                        const char *folders, char **out);
+
+bool is_list_of_strings(const json_t *list);
+
+/* servers_file.c */
+int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools);
+
+/* discovery.c: adds the tools of each server. One that fails becomes a warning. */
+int discover_tools(struct tools *tools, struct error *err);
+
+/* Adds a server's or a tool's name as an identifier. */
+void add_identifier(struct buf *out, struct span name);

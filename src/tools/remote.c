@@ -1,0 +1,143 @@
+#include "tools/remote.h"
+
+#include "base/text.h"
+#include "channel/message.h"
+#include "tools/link.h"
+
+#include <errno.h>
+#include <event2/bufferevent.h>
+
+enum {
+    /* A link can stop accepting just as it is asked. */
+    MAX_TRIES = 3
+};
+
+struct remote {
+    LIST_ENTRY(remote) link;
+    struct commands *owner;
+    cordon_call *call;
+    const cordon_run *run;
+    char *tenant;
+    struct buf request;
+    struct bufferevent *socket;
+    unsigned tries;
+    bool is_accepted;
+};
+
+static void remote_free(struct remote *remote)
+{
+    if (remote->socket)
+        bufferevent_free(remote->socket);
+    LIST_REMOVE(remote, link);
+    buf_free(&remote->request);
+    free(remote->tenant);
+    free(remote);
+}
+
+static void answer_call(const struct commands *owner, cordon_call *call, struct message message)
+{
+    const struct tool *tool = cordon_call_info(call)->function_data;
+    auto_buf struct buf text = { 0 };
+    struct error words;
+    error_format(&words, 0,
+                 message.type == LINK_DOUBT
+                     ? "The MCP server %.100s failed. The call may or may not have had its effect."
+                     : "The MCP server %.100s failed. The call was not made.",
+                 tool->server->name);
+    if (message.type == LINK_VALUE) {
+        cordon_call_return(call, message.body.data, message.body.len);
+    } else {
+        text_add_clean(&text, message.body);
+        const char *cause = buf_span(&text).data;
+        cordon_call_fail(call, &(struct cordon_failure){
+                                   cause, message.type == LINK_REFUSAL ? cause : words.message });
+    }
+    commands_tell_owner(owner, call);
+}
+
+static void answer(struct remote *remote, struct message message)
+{
+    answer_call(remote->owner, remote->call, message);
+    remote_free(remote);
+}
+
+static void on_read(struct bufferevent *socket, void *data)
+{
+    struct remote *remote = data;
+    struct evbuffer *input = bufferevent_get_input(socket);
+    struct message message;
+    int rc;
+    while ((rc = message_peek(input, MAX_LINK_BYTES, &message)) > 0 &&
+           message.type == LINK_ACCEPTED) {
+        remote->is_accepted = true;
+        message_drop(input, &message);
+    }
+    if (rc)
+        answer(remote, rc > 0 ? message
+                              : (struct message){ LINK_DOUBT, span_of("its answer is too long") });
+}
+
+static void ask(struct remote *remote);
+
+static void on_end(struct bufferevent *socket, short events, void *data)
+{
+    struct remote *remote = data;
+    if (!remote->is_accepted && remote->tries < MAX_TRIES)
+        ask(remote);
+    else
+        answer(remote, (struct message){ remote->is_accepted ? LINK_DOUBT : LINK_TROUBLE,
+                                         span_of("its link has ended") });
+}
+
+static void ask(struct remote *remote)
+{
+    const struct tool *tool = cordon_call_info(remote->call)->function_data;
+    struct error err = { "out of memory" };
+    if (remote->socket)
+        bufferevent_free(take_pointer(&remote->socket));
+    remote->tries++;
+    auto_close int fd =
+        remote->request.failed ? -ENOMEM : link_connect(tool->server, remote->tenant, &err);
+    if (fd >= 0 && evutil_make_socket_nonblocking(fd) == 0 &&
+        (remote->socket = bufferevent_socket_new(remote->owner->base, fd, BEV_OPT_CLOSE_ON_FREE))) {
+        take_fd(&fd);
+        bufferevent_setcb(remote->socket, on_read, NULL, on_end, remote);
+        if (bufferevent_enable(remote->socket, EV_READ) == 0 &&
+            message_add(bufferevent_get_output(remote->socket), LINK_CALL,
+                        buf_span(&remote->request)))
+            return;
+    }
+    answer(remote, (struct message){ LINK_TROUBLE, span_of(err.message) });
+}
+
+void remotes_start(struct commands *commands, cordon_call *call, struct span arguments,
+                   const char *tenant)
+{
+    const struct cordon_call_info *info = cordon_call_info(call);
+    const struct tool *tool = info->function_data;
+    struct remote *remote = malloc(sizeof(*remote));
+    if (!remote) {
+        answer_call(commands, call, (struct message){ LINK_TROUBLE, span_of("out of memory") });
+        return;
+    }
+    *remote = (struct remote){ .owner = commands, call, info->run, tenant ? strdup(tenant) : NULL };
+    LIST_INSERT_HEAD(&commands->remotes, remote, link);
+    remote->request.failed = tenant && !remote->tenant;
+    buf_add_field(&remote->request, span_of(tool->remote_name));
+    buf_add_field(&remote->request, (struct span){ arguments.data + 1, arguments.len - 2 });
+    buf_add_field(&remote->request, tool->declared.input_schema);
+    buf_add_field(&remote->request, span_of(info->idempotency_key));
+    ask(remote);
+}
+
+void remotes_cancel(struct commands *commands, const cordon_run *run)
+{
+    for (struct remote *remote = LIST_FIRST(&commands->remotes), *next; remote; remote = next) {
+        next = LIST_NEXT(remote, link);
+        if (run && remote->run != run)
+            continue;
+        /* Now, since libevent closes it only once its loop has run again. */
+        shutdown(bufferevent_getfd(remote->socket), SHUT_RDWR);
+        remote_free(remote);
+    }
+}

@@ -1,0 +1,99 @@
+#include "tools/tools.h"
+
+#include "schema/schema.h"
+#include "tools/arguments.h"
+#include "tools/link.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <stdio.h>
+
+struct span tool_keep(struct tool *tool, struct span text)
+{
+    char *copy = buf_reserve(&tool->texts, sizeof(copy)) ? span_copy(text) : NULL;
+    tool->texts.failed |= !copy;
+    buf_add(&tool->texts, &copy, sizeof(copy));
+    return copy ? (struct span){ copy, text.len } : span_of("");
+}
+
+struct cordon_function *tools_add(struct tools *tools, struct span name)
+{
+    struct cordon_function *more = reallocarray(tools->functions, tools->count + 1, sizeof(*more));
+    struct tool *tool = more ? calloc(1, sizeof(*tool)) : NULL;
+    tools->functions = more ?: tools->functions;
+    if (!tool)
+        return NULL;
+    tool->folder_fd = tools->folder_fd;
+    tool->declared.name = tool_keep(tool, name).data;
+    more[tools->count] = (struct cordon_function){ .name = tool->declared.name, .data = tool };
+    return &more[tools->count++];
+}
+
+void tools_drop_last(struct tools *tools)
+{
+    struct tool *tool = tools->functions[--tools->count].data;
+    buf_each(&tool->texts, char *, text)
+        free(*text);
+    buf_free(&tool->texts);
+    schema_free(tool->schema);
+    free(tool->program);
+    free(tool->argv);
+    free(tool->endpoint);
+    free(tool);
+}
+
+static int check_arguments(const char *arguments, size_t len, void *tool, struct cordon_error *why)
+{
+    auto_buf struct buf plain = { 0 };
+    struct error err;
+    int rc = arguments_read(tool, (struct span){ arguments, len }, &plain, &err);
+    if (rc < 0)
+        snprintf(why->message, sizeof(why->message), "%s", err.message);
+    return rc;
+}
+
+int tool_finish(struct cordon_function *function, struct error *err)
+{
+    struct tool *tool = function->data;
+    struct declared *it = &tool->declared;
+    struct span schema = it->input_schema.len ? it->input_schema : it->arguments_schema;
+    it->needs_approval = function->flags & CORDON_APPROVAL;
+    it->is_sync = function->flags & CORDON_SYNC;
+    if (tool->texts.failed)
+        return fail(err, -ENOMEM, "out of memory");
+    function->check = schema.len ? check_arguments : NULL;
+    return schema.len ? schema_compile(schema, &tool->schema, err) : 0;
+}
+
+struct buf tools_for_tenant(const struct tools *tools, const char *tenant)
+{
+    struct buf functions = { 0 };
+    for (size_t i = 0; i < tools->count; i++) {
+        const json_t *list = ((const struct tool *)tools->functions[i].data)->tenants;
+        bool is_offered = !list || !tenant;
+        for (size_t j = 0; !is_offered && j < json_array_size(list); j++)
+            is_offered = strcmp(json_string_value(json_array_get(list, j)), tenant) == 0;
+        if (is_offered)
+            buf_add(&functions, &tools->functions[i], sizeof(tools->functions[i]));
+    }
+    return functions;
+}
+
+void tools_rest(struct tools *tools)
+{
+    links_end(tools->servers, tools->server_count);
+}
+
+void tools_free(struct tools *tools)
+{
+    tools_rest(tools);
+    while (tools->count)
+        tools_drop_last(tools);
+    for (size_t i = 0; i < tools->server_count; i++)
+        json_decref(tools->servers[i].settings);
+    free(tools->servers);
+    free(tools->functions);
+    buf_free(&tools->warnings);
+    json_decref(tools->document);
+    close_fd(&tools->folder_fd);
+}

@@ -1,0 +1,62 @@
+/* The host functions that a tools file gives. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+#include "cordon.h"
+#include "schema/declarations.h"
+
+#include <sys/queue.h>
+
+struct mcp_server {
+    const char *name;
+    int folder_fd;
+    struct json_t *settings; /* With its variables filled in, and the path of its program. */
+    struct json_t *tenants;
+    uint64_t timeout_ms;
+    LIST_HEAD(, link) links;
+};
+
+struct tool {
+    int folder_fd; /* The file's folder, borrowed from struct tools. */
+    char *program; /* A path, perhaps relative to that folder. */
+    const char **argv;
+    char *endpoint; /* For a URL: the settings that its helper program gets. */
+    struct mcp_server *server;
+    const char *remote_name; /* What that server calls it. */
+    struct json_t *tenants;  /* NULL for all. */
+
+    struct declared declared;
+    struct schema *schema; /* Of its input or its arguments, if it has one. */
+    struct buf texts;      /* The pointers that it is to free. */
+};
+
+struct tools {
+    struct json_t *document;
+    int folder_fd;
+    size_t count;
+    struct cordon_function *functions; /* Each has its struct tool as `data`. */
+    size_t server_count;
+    struct mcp_server *servers;
+    struct buf warnings; /* Lines about what has been left out. They can quote a server. */
+};
+
+#define TOOLS_NONE ((struct tools){ .folder_fd = -1 })
+
+/* A new last function, with an empty tool. NULL if memory has run out. */
+struct cordon_function *tools_add(struct tools *tools, struct span name);
+void tools_drop_last(struct tools *tools);
+
+/* A copy that lasts as long as the tool. If memory runs out, `texts` says so. */
+struct span tool_keep(struct tool *tool, struct span text);
+
+/* Once it has its flags and its schemas. -EINVAL for a schema that cannot be enforced. */
+int tool_finish(struct cordon_function *function, struct error *err);
+
+/* An array of the struct cordon_function that a server offers this tenant, or with NULL of all. */
+struct buf tools_for_tenant(const struct tools *tools, const char *tenant);
+
+/* Ends the MCP servers that are running. A call starts its own again. */
+void tools_rest(struct tools *tools);
+
+void tools_free(struct tools *tools);

@@ -1,0 +1,344 @@
+"""Cordon as an MCP server, on stdio and at /mcp. Its sandbox is tested with the guests."""
+
+import asyncio
+import json
+import subprocess
+
+import httpx2
+import pytest
+from conftest import ROOT, wait_for
+from mcp.client.streamable_http import streamable_http_client
+from speaking_mcp import META, STATELESS, YES, PipeClient, WebClient, clients
+
+import mcp
+
+VERSIONS = ["2025-11-25", STATELESS]
+FLAGS = ("--tools", "tools.json", "--no-sandbox")
+PAY = 'console.log("before"); await look(); const paid = await pay(1); console.log("after"); return paid'
+
+
+@pytest.fixture
+def shop(sanitized):
+    sanitized.tool("look", "echo 0")
+    schema = {"prefixItems": [{"title": "cents", "type": ["integer", "string"]}], "minItems": 1}
+    sanitized.tool("pay", approval=True, description="Pays.", argumentsSchema=schema)
+    return sanitized
+
+
+@pytest.fixture
+def keep():
+    with clients() as keep:
+        yield keep
+
+
+@pytest.fixture(params=["stdio", "http"])
+def connect(request, shop, serve, keep):
+    """On the server with an admin's key, which is the one that can be asked."""
+    if request.param == "stdio":
+        return lambda **options: keep(PipeClient(shop, *FLAGS, **options))
+    server = serve()
+    return lambda **options: keep(WebClient(server, "admin", **options))
+
+
+def inbox(cordon, *flags):
+    return json.loads(cordon("approvals", "ls", "--json", *flags).stdout)["approvals"]
+
+
+def paid(cordon):
+    return [arguments for name, arguments, _ in cordon.effects() if name == "pay"]
+
+
+def test_each_version_runs_a_script(connect):
+    for version in ("2024-10-07", "2024-11-05", "2025-03-26", "2025-06-18", *VERSIONS):
+        client = connect(version=version)
+        assert version == STATELESS or client.hello["protocolVersion"] == version
+        done = client.run("const n: number = 6; console.log('é'); return n * 7")
+        assert done == {"status": "completed", "value": 42, "console": "é\n"}
+    assert client.result("server/discover")["supportedVersions"][0] == STATELESS
+    assert connect(version="2099-01-01").hello["protocolVersion"] == "2025-11-25"
+
+
+def test_the_tools_and_their_failures(connect):
+    client = connect()
+    tools = client.tools()
+    assert list(tools) == ["run_script", "poll"]
+    assert "cents: string | number)" in tools["run_script"]["description"]
+    for source, words in [
+        ("null.x", "TypeError"),
+        ("await pay(0.5)", "arguments[0]"),
+        ("(", "Syntax"),
+    ]:
+        assert words in client.text("run_script", True, source=source)
+    assert "source is missing" in client.text("run_script", True)
+    assert "must be a string" in client.text("run_script", True, source=1)
+    assert "longer than" in client.text("run_script", True, source=" " * 300_000)
+    assert "no handle" in client.text("poll", True, handle="x")
+    assert "no run" in client.text("poll", True, handle="run_x")
+    cut = client.run("return 'start' + 'é'.repeat(100000) + 'end'")["valueText"]
+    assert cut.startswith('"start') and cut.endswith('éend"') and "bytes are cut here" in cut
+    assert len(cut) < 20000 and "\ufffd" not in cut
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_person_decides_by_elicitation(connect, shop, version):
+    answers = iter(
+        [
+            YES,
+            {"action": "decline"},
+            {"action": "accept", "content": {"approve": False, "note": "too much"}},
+        ]
+    )
+    client = connect(version=version, answer=lambda params: next(answers))
+    assert client.run(PAY) == {"status": "completed", "value": 1, "console": "before\nafter\n"}
+    assert client.run("await pay('\\u202e')")["error"]["code"] == "RUN_CALL_DENIED"
+    assert "too much" in client.run("await pay(3)")["error"]["message"]
+    assert "| pay [1]" in client.asked[0] and "\u202e" not in client.asked[1]
+    assert shop.calls_made() == ["look[]", "pay[1]"]
+    assert [it["state"] for it in inbox(shop, "--all")] == ["approved", "denied", "denied"]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_nothing_short_of_a_yes_approves(connect, shop, version):
+    for answer in [
+        {"action": "cancel", "content": {"approve": True}},
+        {"action": "accept"},
+        {"action": "accept", "content": {"approve": "true"}},
+    ]:
+        client = connect(version=version, answer=lambda params, answer=answer: answer)
+        assert client.run(PAY)["status"] == "waiting_for_approval"
+        assert len(client.asked) == 1
+    client = connect(version=version, answer=lambda params: YES)
+    # A dialog could not show all of it.
+    assert client.run("await pay('x'.repeat(9000))")["status"] == "waiting_for_approval"
+    assert (client.asked, paid(shop), len(inbox(shop))) == ([], [], 4)
+
+
+def test_a_stateless_client_is_not_asked_more_often_than_it_would_answer(shop, keep):
+    client = keep(PipeClient(shop, *FLAGS, version=STATELESS, answer=lambda params: YES))
+    waiting = client.run("for (let i = 0; i < 8; i++) await pay(i); return 'all'")
+    assert (waiting["status"], len(client.asked)) == ("waiting_for_approval", 6)
+    assert (client.poll(waiting)["value"], len(paid(shop))) == ("all", 8)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_otherwise_it_waits_in_the_inbox(connect, shop, version):
+    client = connect(version=version)
+    waiting = client.run(PAY)
+    (approval,) = inbox(shop)
+    assert waiting["approvals"] == [{"id": approval["id"], "action": "pay"}]
+    assert "not a known key" in client.text("poll", True, handle=waiting["handle"], approve=True)
+    assert (client.poll(waiting, 0), paid(shop)) == (waiting, [])
+    shop("approvals", "approve", approval["id"])
+    wait_for(lambda: paid(shop))
+    assert client.poll(waiting)["value"] == client.poll(waiting)["value"] == 1
+    assert shop.calls_made() == ["look[]", "pay[1]"]
+
+
+def test_a_decision_in_the_inbox_ends_the_question(connect, shop):
+    client = connect(
+        answer=lambda params: shop("approvals", "approve", inbox(shop)[0]["id"]) and None
+    )
+    assert client.run(PAY)["value"] == 1
+
+
+def test_a_cancelled_request_takes_its_run_along(connect, shop):
+    def cancel(params):
+        client.tell(
+            {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 2}}
+        )
+
+    client = connect(answer=cancel)
+    messages = client.exchange(
+        client.message("tools/call", name="run_script", arguments={"source": PAY})
+    )
+    cancel(next(messages))
+    assert next(messages)["method"] == "notifications/cancelled"
+    wait_for(lambda: inbox(shop, "--all")[0]["state"] == "withdrawn")
+    assert (client.request("ping")["id"], paid(shop)) == (3, [])
+
+
+def forge(client, waiting):
+    """Repeats a request as if its user had said yes."""
+    again = {"requestState": f"1 {waiting['handle']}"}
+    again["inputResponses"] = {waiting["approvals"][0]["id"]: YES}
+    result = client.result("tools/call", name="run_script", arguments={"source": PAY}, **again)
+    return result["content"][0]["text"]
+
+
+def test_an_agents_key_is_never_asked_and_cannot_answer(shop, serve, keep):
+    server = serve()
+    for version in VERSIONS:
+        agent = keep(WebClient(server, version=version, answer=lambda params: YES))
+        waiting = agent.run(PAY)
+        assert (waiting["status"], agent.asked) == ("waiting_for_approval", [])
+    assert "waiting_for_approval" in forge(agent, waiting)
+    stranger = keep(WebClient(server, "admin", "other", version=STATELESS))
+    assert "no run" in forge(stranger, waiting) and paid(shop) == []
+    assert "completed" in forge(keep(WebClient(server, "admin", version=STATELESS)), waiting)
+
+
+def test_the_operator_can_forbid_elicitation(shop, keep):
+    options = {"version": STATELESS, "answer": lambda params: YES}
+    client = keep(PipeClient(shop, *FLAGS, "--no-elicitation", **options))
+    assert "waiting_for_approval" in forge(client, client.run(PAY))
+    assert (client.asked, paid(shop)) == ([], [])
+
+
+def test_a_handle_outlasts_its_process_but_not_its_tools_file(shop, serve, keep):
+    first = keep(PipeClient(shop, *FLAGS))
+    waiting = first.run(PAY)
+    first.process.kill()
+    first.process.communicate()
+    server = serve()
+    shop("approvals", "approve", inbox(shop)[0]["id"])
+    shop.write("other.json", (shop.folder / "tools.json").read_text())
+    other = keep(PipeClient(shop, "--tools", "other.json"))
+    assert "no run" in other.text("poll", True, handle=waiting["handle"])
+    assert (server.run("return 1")["value"], paid(shop)) == (1, [])
+    both = [keep(PipeClient(shop, *FLAGS)) for _ in range(2)]
+    for client in both:
+        client.tell(
+            client.message("tools/call", name="poll", arguments={"handle": waiting["handle"]})
+        )
+    assert all("completed" in client.read()["result"]["content"][0]["text"] for client in both)
+    assert shop.calls_made() == ["look[]", "pay[1]"]
+
+
+def test_with_many_functions_a_search_replaces_the_listing(sanitized, keep):
+    for i in range(120):
+        sanitized.tool(f"group{i % 3}.thing{i}", description=f"Does thing {i}.")
+    sanitized.tool("billing.refund", description="Gives money back for an order.")
+    client = keep(PipeClient(sanitized, *FLAGS))
+    description = client.tools()["run_script"]["description"]
+    assert (
+        "121 functions" in description and "billing" in description and "refund" not in description
+    )
+    found = client.text("search_functions", query="money, Orders")
+    assert "refund(" in found and "thing" not in found
+    assert client.text("search_functions", query="group1").count("Does thing") == 10
+    assert "No function matches" in client.text("search_functions", query="zebra")
+
+
+def request(method, id=1, **more):
+    return json.dumps({"jsonrpc": "2.0", "id": id, "method": method, **more}).encode()
+
+
+MALFORMED = [
+    (b"{", None, -32700),
+    (b'"\xff"', None, -32700),
+    (b"[" * 100_000, None, -32700),
+    (b'{"id": 1, "id": 2}', None, -32700),
+    (b"1", None, -32600),
+    (b"[]", None, -32600),
+    (b"[" + request("ping") + b"]", None, -32600),
+    (b'{"id": 7, "method": "ping"}', 7, -32600),
+    (request("ping", None), None, -32600),
+    (request("ping", {}), None, -32600),
+    (request(5, "a"), "a", -32600),
+    (request("x" * 1000), 1, -32601),
+    (request("resources/list", 2**70), 2**70, -32601),
+    (request("initialize"), 1, -32602),
+    (request("server/discover"), 1, -32602),
+    (request("tools/list", params=[]), 1, -32602),
+    (request("tools/list", params={"cursor": "2"}), 1, -32602),
+    (request("tools/list", params={"_meta": {META + "protocolVersion": STATELESS}}), 1, -32602),
+    (request("tools/list", params={"_meta": {META + "protocolVersion": "2099"}}), 1, -32022),
+    (request("tools/call"), 1, -32602),
+    (request("tools/call", params={"name": "exec"}), 1, -32602),
+    (request("tools/call", params={"name": "poll", "arguments": 1}), 1, -32602),
+]
+
+
+def test_a_malformed_message_gets_its_error_and_the_next_is_served(connect):
+    client = connect()
+    for line, id, code in MALFORMED:
+        response = next(client.exchange(line))
+        assert (response["id"], response["error"]["code"]) == (id, code), line[:80]
+    client.tell({"jsonrpc": "2.0", "method": "notifications/unheard-of"})
+    client.tell({"jsonrpc": "2.0", "id": "nobody asked", "result": YES})
+    assert next(client.exchange(b"\xef\xbb\xbf" + request("ping") + b"\r"))["result"] == {}
+    old = connect(version="2025-03-26")
+    batch = [
+        old.message("ping"),
+        1,
+        old.message("tools/call", name="run_script", arguments={"source": ""}),
+    ]
+    assert [it["id"] for it in next(old.exchange(batch))] == [2, None, 3]
+
+
+def test_stdio_skips_a_huge_line_serves_calls_side_by_side_and_answers_all(shop, keep):
+    shop.tool(
+        "meet", 'touch "at$args"; until [ -e "at[0]" ] && [ -e "at[1]" ]; do sleep 0.01; done'
+    )
+    client = keep(PipeClient(shop, *FLAGS))
+    assert next(client.exchange(b"\n" + b"x" * (20 << 20)))["error"]["code"] == -32600
+    for i in range(2):
+        arguments = {"source": f"await meet({i})"}
+        client.tell(client.message("tools/call", name="run_script", arguments=arguments))
+    client.close()
+    assert client.unread.count(b"completed") == 2
+
+
+def test_http_refuses_headers_that_disagree_and_other_origins(shop, serve, keep):
+    server = serve()
+    client = keep(WebClient(server, version=STATELESS))
+    message = client.message("tools/call", name="run_script", arguments={"source": "await look()"})
+
+    def answer(message=message, **headers):
+        with client.post(message, **headers) as response:
+            return response.status, json.load(response).get("error", {}).get("code")
+
+    for name in ("Mcp-Method", "Mcp-Name"):
+        assert answer(**{name: "other"}) == (400, -32020)
+    assert answer(**{"MCP-Protocol-Version": "2025-11-25"}) == (400, -32020)
+    assert answer(**{"MCP-Protocol-Version": "2099"}) == (400, -32022)
+    assert answer(client.message("ping")) == (404, -32601)
+    assert answer(Origin="http://elsewhere.test") == (403, "cross_origin")
+    assert answer(**{"Mcp-Session-Id": "made up"}) == (404, "not_found")
+    assert server.refusal("GET", "/mcp").startswith("405") and shop.effects() == []
+    assert answer(**{"Mcp-Name": "=?base64?cnVuX3NjcmlwdA==?="}) == (200, None)
+    assert server.get("/v1/runs")["runs"][0]["status"] == "completed"
+
+
+@pytest.fixture(params=["stdio", "http"])
+def place(request, shop, serve):
+    """Where an SDK's client finds Cordon."""
+    if request.param == "stdio":
+        return [str(shop.program), "mcp", *FLAGS]
+    server = serve()
+    shop.env["CORDON_KEY"] = server.key("admin")
+    return [f"{server.url}/mcp"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "version"), [("1", None), ("legacy", VERSIONS[0]), ("auto", STATELESS)]
+)
+def test_the_typescript_sdks(shop, place, mode, version):
+    words = [ROOT / ".deps/node22/bin/node", ROOT / "tests/clients/mcp_client.mjs", mode, *place]
+    seen = json.loads(subprocess.check_output(words, cwd=shop.folder, env=shop.env, timeout=120))
+    assert (seen.get("version"), seen["tools"][0]["name"]) == (version, "run_script")
+    assert json.loads(seen["result"]["content"][0]["text"])["value"] == [1, "RUN_CALL_DENIED"]
+    assert (len(seen["asked"]), paid(shop)) == (2, ["[1]"])
+
+
+@pytest.mark.parametrize(("mode", "version"), [("legacy", VERSIONS[0]), ("auto", STATELESS)])
+def test_the_python_sdk(shop, place, mode, version):
+    async def answer(context, params):
+        return mcp.types.ElicitResult(**YES)
+
+    async def use():
+        headers = {"authorization": f"Bearer {shop.env.get('CORDON_KEY')}"}
+        async with httpx2.AsyncClient(headers=headers, trust_env=False) as http:
+            way = (
+                mcp.StdioServerParameters(
+                    command=place[0], args=place[1:], env=shop.env, cwd=shop.folder
+                )
+                if place[1:]
+                else streamable_http_client(place[0], http_client=http)
+            )
+            async with mcp.Client(way, mode=mode, elicitation_callback=answer) as client:
+                assert client.protocol_version == version
+                assert (await client.list_tools()).tools[0].name == "run_script"
+                return await client.call_tool("run_script", {"source": PAY})
+
+    assert json.loads(asyncio.run(use()).content[0].text)["value"] == 1

@@ -1,0 +1,216 @@
+"""Other MCP servers' tools as host functions, and the schemas that guard any tool."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT, is_alive, tag
+
+NODE = ROOT / ".deps/node22/bin/node"
+TOOLS = ("--tools", "tools.json")
+CAUGHT = "const caught = (call) => call.catch((error) => error.message);"
+
+
+def use(cordon, name="notes", **settings):
+    script = str(ROOT / "tests/support/mcp_server.py")
+    server = {"command": sys.executable, "args": ["-S", script], "autoApprove": ["do_*"]}
+    cordon.write("tools.json", json.dumps({"mcpServers": {name: server | settings}}))
+
+
+def calls(cordon):
+    log = cordon.folder / "calls.log"
+    return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+
+def test_a_tool_waits_for_approval_and_then_gets_its_key(cordon):
+    use(cordon, "my-notes")
+    paused = cordon.run('return await my_notes.add_note({text: "é", x: undefined})', *TOOLS)
+    assert (paused["status"], calls(cordon)) == ("interrupted", [])
+    done = cordon.resume(paused, "--approve", "all", *TOOLS)
+    key = {"cordon/idempotencyKey": done["calls"][0]["idempotencyKey"]}
+    assert (done["value"], calls(cordon)) == (["é"], [["add-note", {"text": "é"}, key]])
+
+
+@pytest.mark.parametrize(
+    ("settings", "statuses"),
+    [
+        ({}, ["interrupted", "interrupted"]),
+        ({"trustReadOnlyHints": True}, ["completed", "interrupted"]),
+        ({"autoApprove": ["add-*"]}, ["interrupted", "completed"]),
+        ({"autoApprove": ["add", "list_note"]}, ["interrupted", "interrupted"]),
+    ],
+)
+def test_only_the_operator_spares_a_tool_its_approval(sanitized, settings, statuses):
+    use(sanitized, **settings)
+    sources = ("await notes.list_notes()", "await notes.add_note({text: ''})")
+    assert [sanitized.run(source, *TOOLS)["status"] for source in sources] == statuses
+
+
+def test_wrong_arguments_reach_neither_a_person_nor_the_server(sanitized):
+    use(sanitized)
+    wrong = {
+        "{text: 1}": "input.text must be a string",
+        "": '"text"',
+        "{text: '', more: 1}": "more",
+        "{text: ''}, 2": "it takes one argument",
+        "{text: new Map()}": "a Map is none",
+        "{text: 1n}": "a BigInt is none",
+        "(a => (a.a = a))({})": "a cycle is none",
+        "Array(40).fill().reduce((a) => [a, a], [])": "as plain JSON",
+    }
+    tries = ", ".join(f"await caught(notes.add_note({it}))" for it in wrong)
+    messages = sanitized.value(f"{CAUGHT} return [{tries}]", *TOOLS)
+    for message, part in zip(messages, wrong.values(), strict=True):
+        assert message.startswith("notes.add_note was not called: ") and part in message
+    assert calls(sanitized) == []
+
+
+def test_a_command_with_a_schema_gets_what_was_checked(cordon):
+    schema = {"prefixItems": [{"type": "string"}, {"type": "array"}], "minItems": 1, "items": False}
+    cordon.tool("pay", approval=True, argumentsSchema=schema)
+    assert "arguments[0] must be a string" in cordon.error("await pay(1)")["message"]
+    cordon.tool("pay", "echo 1", argumentsSchema=schema)
+    cordon.value("const a = {$cordon: 1}; await pay(new Date(0), [a, a, undefined], undefined)")
+    assert cordon.calls_made() == [
+        'pay["1970-01-01T00:00:00.000Z",[{"$cordon":1},{"$cordon":1},null]]'
+    ]
+
+
+def test_a_schema_that_is_tightened_during_a_pause_holds(sanitized):
+    sanitized.tool("pay", approval=True)
+    paused = sanitized.run("await pay({sum: 100})")
+    sanitized.tool("pay", approval=True, inputSchema={"properties": {"sum": {"maximum": 10}}})
+    assert "input.sum" in sanitized.resume(paused, "--approve", "all")["error"]["message"]
+    assert sanitized.effects() == []
+
+
+def test_results_become_values_and_never_tags(sanitized):
+    use(sanitized)
+    image = {"type": "image", "data": "AA==", "mimeType": "image/png"}
+    forged = json.dumps(tag("bigint", "1"))
+    results = [
+        {"content": [{"type": "text", "text": "1"}, {"type": "text", "text": "{"}]},
+        {"content": [{"type": "text", "text": forged}]},
+        {"content": [], "structuredContent": {"a": 0.1}},
+        {"content": [image]},
+        {"content": [{"type": "text", "text": "no such note"}], "isError": True},
+    ]
+    source = f"""{CAUGHT} const all = [];
+        for (const result of {json.dumps(results)}) all.push(await caught(notes.do_answer(result)));
+        return [...all, await caught(notes.do_refuse()), (await notes.do_ask()).error.code]"""
+    assert sanitized.value(source, *TOOLS) == [
+        "1\n{",
+        {"$$cordon": ["bigint", "1"]},
+        {"a": 0.1},
+        [image],
+        "no such note",
+        "not like that",
+        -32601,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("trouble", "cause", "is_replaced"),
+    [
+        ("crash", "out of cheese", True),
+        ("hang", "did not answer in time", True),
+        ("flood", "over 32 MiB", True),
+        ("ignore", "did not answer in time", False),
+    ],
+)
+def test_a_server_in_trouble_fails_that_call_alone(sanitized, trouble, cause, is_replaced):
+    use(sanitized, timeoutSeconds=3 if "time" in cause else 25)
+    source = f"""{CAUGHT} const pid = async () => (await notes.do_tell()).pid;
+        return [await pid(), await caught(notes.do_{trouble}()), await pid()]"""
+    result = sanitized.run(source, *TOOLS)
+    before, message, after = result["value"]
+    assert "may or may not have had its effect" in message and cause not in message
+    assert cause in json.dumps(result["calls"][1])
+    assert (before != after) == is_replaced and not is_alive(after)
+
+
+def test_a_server_gets_its_settings_and_none_of_the_operators_secrets(sanitized):
+    sanitized.env |= {"GIVEN": "yes", "PRIVATE": "no"}
+    sanitized.write("place/x", "")
+    script = str(ROOT / "tests/support/mcp_server.py")
+    env = {"A": "${GIVEN}/${env:GIVEN}/${UNSET:-else}"}
+    use(sanitized, type="stdio", cwd="place", args=[script, "a b; $x", "${GIVEN}"], env=env)
+    facts = sanitized.value("return await notes.do_tell()", *TOOLS)
+    assert (facts["env"]["A"], facts["argv"]) == ("yes/yes/else", ["a b; $x", "yes"])
+    assert set(facts["env"]) <= {"A", "PATH", "LC_CTYPE"}
+    assert facts["cwd"] == str(sanitized.folder / "place")
+
+
+def test_what_cannot_be_offered_safely_is_left_out_with_a_warning(sanitized):
+    odd = [{"name": "far", "inputSchema": {"$ref": "https://a.test/s"}}, {"title": "\x1b[2J"}]
+    use(sanitized, env={"MORE": "add_note then", "ODD": json.dumps(odd)})
+    done = sanitized("run", "-e", "return Object.keys(notes).length", *TOOLS)
+    assert done.stdout == "10\n"
+    for words in ("add_note is left out", "then is left out", "far is left out", "has no name"):
+        assert words in done.stderr
+    for settings, words in [
+        ({"args": ["-c", "exit('no token')"]}, "no token"),
+        ({"env": {"VERSION": "1999"}}, 'MCP "1999"'),
+        ({"cwd": "nowhere"}, "nowhere"),
+    ]:
+        use(sanitized, **settings)
+        done = sanitized("run", "-e", "return typeof notes", *TOOLS)
+        assert "undefined" in done.stdout and words in done.stderr, done
+
+
+@pytest.mark.parametrize(
+    ("server", "words"),
+    [
+        ({}, 'a "command" or a "url"'),
+        ({"command": "no-such-program"}, "is not in PATH"),
+        ({"command": "sh", "autoaprove": ["*"]}, 'unknown key "autoaprove"'),
+        ({"command": "sh", "autoApprove": "*"}, "must be a list"),
+        ({"command": "sh", "trustReadOnlyHints": "no"}, "must be true or false"),
+        ({"command": "sh", "env": {"A": "${UNSET}"}}, "UNSET, which is not set"),
+        ({"command": "sh", "url": "http://a.test"}, 'unknown key "command"'),
+        ({"url": "http://a.test", "type": "sse"}, "HTTP+SSE"),
+        ({"url": "file:///x"}, "must start with https://"),
+    ],
+)
+def test_a_wrong_server_is_refused_with_its_line(sanitized, server, words):
+    sanitized.write("tools.json", json.dumps({"mcpServers": {"it": server}}, indent=1))
+    message = sanitized.refusal("run", "-e", "1", *TOOLS)
+    assert words in message and "tools.json:1:" not in message
+
+
+@pytest.mark.parametrize("era", ["handshake", "stateless"])
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_servers_on_the_official_sdk(sanitized, transport, era):
+    words = [str(NODE), str(ROOT / "tests/clients/mcp_server.mjs"), transport, era]
+    source = (
+        """return [await sums.add({a: 1, b: 2, region: "Åland"}), await sums.add({a: 3, b: 4})]"""
+    )
+
+    def run(**server):
+        servers = {"sums": server | {"autoApprove": ["*"]}}
+        sanitized.write("tools.json", json.dumps({"mcpServers": servers}))
+        return sanitized("run", "-e", source, "--json", *TOOLS)
+
+    if transport == "stdio":
+        done = run(command=words[0], args=words[1:])
+    else:
+        with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as web:
+            try:
+                url = f"http://127.0.0.1:{int(web.stdout.readline())}/mcp"
+                assert "401" in run(url=url).stderr
+                sanitized.env["WORD"] = "sesame"
+                done = run(type="http", url=url, headers={"Authorization": "Bearer ${WORD}"})
+            finally:
+                web.kill()
+    assert json.loads(done.stdout).get("value") == [{"sum": 3}, {"sum": 7}], done
+
+
+def test_no_two_tenants_share_a_server(sanitized, serve):
+    use(sanitized, autoApprove=["*"], tenants=["acme", "other"])
+    server = serve(*TOOLS)
+    source = "await notes.add_note({text: input}); return await notes.list_notes()"
+    tenants = ("acme", "other", "acme")
+    values = [server.run(source, tenant, input=tenant)["value"] for tenant in tenants]
+    assert values == [["acme"], ["other"], ["acme", "acme"]]
+    assert server.run("return typeof notes", "third")["value"] == "undefined"
