@@ -67,9 +67,13 @@ add_library(store STATIC ${store_sources})
 target_link_libraries(store PUBLIC base)
 target_include_directories(store SYSTEM PRIVATE ${sqlite_INCLUDE_DIRS})
 
-# The Node addon takes these too, so they need nothing but base.
-add_library(declarations STATIC src/schema/declarations.c src/schema/tree.c src/schema/types.c)
-target_link_libraries(declarations PUBLIC base)
+# Objects, because the Node addon takes them too, with a PCRE2 of its own.
+pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+sources_in(schema_sources schema)
+add_library(schema_objects OBJECT ${schema_sources})
+target_include_directories(schema_objects SYSTEM PRIVATE ${pcre2_INCLUDE_DIRS})
+add_library(schema STATIC $<TARGET_OBJECTS:schema_objects>)
+target_link_libraries(schema PUBLIC base PkgConfig::pcre2)
 
 sources_in(script_sources script)
 add_library(script OBJECT ${script_sources})
@@ -81,19 +85,13 @@ set_target_properties(libcordon PROPERTIES OUTPUT_NAME cordon VERSION ${PROJECT_
 
 # A build of only a package does without these, and so without the command.
 pkg_check_modules(nghttp2 IMPORTED_TARGET libnghttp2)
-pkg_check_modules(pcre2 IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(idn2 IMPORTED_TARGET libidn2)
 pkg_check_modules(llhttp IMPORTED_TARGET libllhttp>=9)
 find_path(llhttp_source llhttp.c PATHS /usr/share/llhttp)
 pkg_check_modules(curl IMPORTED_TARGET libcurl>=7.85)
 find_library(wslay_library wslay)
-if(nghttp2_FOUND AND pcre2_FOUND AND idn2_FOUND AND (llhttp_FOUND OR llhttp_source)
+if(nghttp2_FOUND AND idn2_FOUND AND (llhttp_FOUND OR llhttp_source)
    AND curl_FOUND AND wslay_library)
-  sources_in(schema_sources schema)
-  list(FILTER schema_sources EXCLUDE REGEX "/(declarations|tree|types)\\.c$")
-  add_library(schema STATIC ${schema_sources})
-  target_link_libraries(schema PUBLIC declarations PkgConfig::pcre2)
-
   include(cmake/Sandbox.cmake)
   include(cmake/Server.cmake)
   sources_in(cli_sources cli cli/mcp cli/sandbox cli/tenancy)

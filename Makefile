@@ -18,12 +18,15 @@ build/cordon.node build/cordon-worker build/_native.abi3.so: native ;
 
 node: sdk/node/dist/index.js sdk/node/native/cordon.node
 
-# One file, because Node takes longer to load twenty than a first run takes in all.
+# One file for each entry, because Node takes longer to load twenty than a first run takes in all.
+# Only the tests install `ai`, so the linter checks the types of its entry.
+bundle = esbuild --bundle --packages=external --platform=node --format=esm --target=node20 --log-level=warning
 sdk/node/dist/index.js: sdk/node/src/index.ts $(shell find sdk/node/src) sdk/node/tsconfig.json | native
 	@rm -rf sdk/node/dist
 	@$(with_node) tsc -p sdk/node >&2
-	@$(with_node) esbuild $< --bundle --platform=node --format=esm --target=node20 --outfile=$@ \
-		--log-level=warning
+	@$(with_node) tsc -p sdk/node/src/ai --noCheck >&2
+	@$(with_node) $(bundle) sdk/node/src/ai/index.ts --tsconfig=sdk/node/tsconfig.json --outfile=$(@D)/ai.js
+	@$(with_node) $(bundle) $< --outfile=$@
 
 sdk/node/native/cordon.node: build/cordon.node build/cordon-worker
 	@rm -rf sdk/node/native

@@ -20,6 +20,7 @@ ruff format --check --quiet
 mypy
 biome ci --error-on-warnings
 tsc -p sdk/node --noEmit --emitDeclarationOnly false
+tsc -p sdk/node/src/ai --noEmit --emitDeclarationOnly false
 tsc -p web
 
 # An example is the body of an async function, so it is checked inside one.

@@ -8,6 +8,7 @@ run_suites() {
     shift
     scripts/stage.sh "$build"
     env "$@" .deps/node/bin/node --test --test-timeout=120000 --test-reporter=dot "$build"/stage/node/test/*.test.js
+    env "$@" .deps/node22/bin/node --test --test-timeout=120000 --test-reporter=dot "$build"/stage/node/test/ai/*.test.js
     env "$@" PYTHONPATH="$PWD/$build/stage/python" .deps/venv/bin/python -m pytest sdk/python/tests
 }
 

@@ -23,7 +23,12 @@ endfunction()
 if(NOT SKBUILD)
   set(CORDON_NODE_INCLUDE "${PROJECT_SOURCE_DIR}/.deps/node/include/node" CACHE PATH "Holds node_api.h")
   find_path(uv_include uv.h HINTS "${CORDON_NODE_INCLUDE}" "${CORDON_NODE_INCLUDE}/..")
-  add_package_module(node-addon node native node/addon/addon.c node/addon/channel.c node/addon/tokens.c)
+  add_package_module(node-addon node native node/addon/addon.c node/addon/channel.c node/addon/schemas.c
+                     node/addon/tokens.c $<TARGET_OBJECTS:schema_objects>)
+  find_library(pcre2_archive libpcre2-8.a REQUIRED)
+  target_link_libraries(node-addon PRIVATE "${pcre2_archive}")
+  install(FILES /usr/share/doc/libpcre2-dev/copyright DESTINATION native/third-party RENAME libpcre2-dev
+          COMPONENT node EXCLUDE_FROM_ALL OPTIONAL)
   target_include_directories(node-addon SYSTEM PRIVATE "${CORDON_NODE_INCLUDE}")
   target_compile_options(node-addon PRIVATE "SHELL:-idirafter ${uv_include}")
   target_compile_definitions(node-addon PRIVATE NAPI_VERSION=8)

@@ -1,4 +1,4 @@
-/* That tsc accepts the output is shown in sdk/node/test/declarations.test.js. */
+/* That tsc accepts the output is shown in sdk/node/test/ai/types.test.js. */
 #include "support/check.h"
 
 #include "schema/declarations.h"

@@ -101,6 +101,8 @@ NAPI_MODULE_INIT()
         { "seal", .method = tokens_seal },
         { "unseal", .method = tokens_unseal },
         { "describe", .method = tokens_describe },
+        { "declare", .method = schemas_declare },
+        { "check", .method = schemas_check },
         { "limitsJson", .value = limits_json(env) },
         { "transportSecret", .value = js_buffer(env, (struct span){ secret, sizeof(secret) }) },
     };

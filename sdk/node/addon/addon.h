@@ -30,6 +30,9 @@ napi_value channel_stay_awake(napi_env env, napi_callback_info info);
 napi_value channel_hold(napi_env env, napi_callback_info info);
 napi_value channel_close(napi_env env, napi_callback_info info);
 
+napi_value schemas_declare(napi_env env, napi_callback_info info);
+napi_value schemas_check(napi_env env, napi_callback_info info);
+
 napi_value tokens_seal(napi_env env, napi_callback_info info);
 napi_value tokens_unseal(napi_env env, napi_callback_info info);
 napi_value tokens_describe(napi_env env, napi_callback_info info);

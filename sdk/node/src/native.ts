@@ -23,6 +23,11 @@ interface Native {
   /** Seals a ledger between a codec and the library. No token made with it leaves the package. */
   transportSecret: Uint8Array;
 
+  /** TypeScript for a JSON array of `{ name, description, input, arguments, output, needsApproval }`. */
+  declare(functionsJson: string): string;
+  /** What is wrong with the input, or "". It throws if the schema cannot be enforced. */
+  check(schemaJson: string, inputJson: string): string;
+
   limitsJson: string;
 }
 

@@ -1,0 +1,81 @@
+// The tools as a script sees them.
+import type { Tool, ToolSet } from "ai";
+import { native } from "../native.js";
+import { ownMember, verdictOf } from "./calls.js";
+import { checkKeys } from "./options.js";
+import { declarable } from "./schemas.js";
+import type { CodeModeOptions } from "./types.js";
+
+const INTRODUCTION =
+  "Runs a JavaScript or TypeScript program, given as `source`: the body of an async function. " +
+  "Await each call, and `return` only what you need to see. console.log() is shown too. " +
+  "There is no network, file system or import, and nothing lasts between programs. " +
+  "Call a function that needs approval like any other: the program waits for the answer. " +
+  "Its functions are:";
+
+export interface Entry {
+  toolName: string;
+  member: string;
+  input: unknown;
+  output: unknown;
+  needsApproval: boolean;
+}
+
+function memberOf(toolName: string): string {
+  const member = toolName.replace(/[^\w$]/g, "_").replace(/^(?=\d|$|__run)/, "_");
+  return /^(__proto__|constructor|prototype|then)$/.test(member) ? `${member}_` : member;
+}
+
+function entryOf(toolName: string, tool: Tool, { toolApproval }: CodeModeOptions): Entry {
+  if (typeof tool.execute !== "function") throw new TypeError("It has no execute().");
+  const setting =
+    typeof toolApproval === "function" ? toolApproval : ownMember(toolApproval, toolName);
+  return {
+    toolName,
+    member: memberOf(toolName),
+    input: declarable(tool.inputSchema, true),
+    output: declarable(tool.outputSchema, false),
+    needsApproval:
+      setting == null
+        ? tool.needsApproval === true
+        : typeof setting !== "function" && verdictOf(setting).type === "user-approval",
+  };
+}
+
+export function catalogOf(tools: ToolSet, options: CodeModeOptions): Entry[] {
+  const { toolApproval = {} } = options;
+  if (typeof toolApproval !== "function") {
+    if (typeof toolApproval !== "object") {
+      throw new TypeError("toolApproval must be a function or an object.");
+    }
+    checkKeys(toolApproval, Object.keys(tools), "tool in toolApproval");
+  }
+  const entries = new Map<string, Entry>();
+  for (const [toolName, tool] of Object.entries(tools)) {
+    try {
+      const entry = entryOf(toolName, tool as Tool, options);
+      if (entries.has(entry.member)) throw new TypeError(`Another is named ${entry.member} too.`);
+      entries.set(entry.member, entry);
+    } catch (cause) {
+      const { message } = cause as Error;
+      throw new TypeError(`A script cannot have the tool "${toolName}". ${message}`, { cause });
+    }
+  }
+  return [...entries.values()];
+}
+
+export function describe(tools: ToolSet, entries: Entry[], given?: { context: unknown }): string {
+  const functions = entries.map(({ toolName, member, input = true, output, needsApproval }) => {
+    const { description } = tools[toolName] as Tool;
+    const context = ownMember(given?.context, toolName);
+    return {
+      name: `tools.${member}`,
+      description:
+        typeof description === "function" ? description({ ...given, context }) : description,
+      input,
+      output,
+      needsApproval,
+    };
+  });
+  return `${INTRODUCTION}\n\n${native.declare(JSON.stringify(functions))}`;
+}

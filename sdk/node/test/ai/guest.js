@@ -1,0 +1,39 @@
+// executeCode() on real guests. tests/sandbox/test_ai_sdk.py runs it, beside the example.
+import assert from "node:assert/strict";
+import { Sandbox } from "@cordon/sdk";
+import { executeCode } from "@cordon/sdk/ai";
+
+const execute = (tool, language, code, abortSignal) =>
+  tool.execute({ language, code }, { abortSignal });
+
+const sandbox = await Sandbox.create();
+const shared = executeCode({ sandbox, maxOutputChars: 12 });
+assert.deepEqual(
+  await execute(shared, "shell", "cat\necho kept >f; seq 9999; echo 'o  k' >&2; exit 3"),
+  {
+    exitCode: 3,
+    stdout: "1\n2\n3\n\n[… 48876 characters cut …]\n\n9999\n",
+    stderr: "o  k\n",
+  },
+);
+const code = `import { log } from "node:console"; log(await require("fs/promises").readFile("f", "utf8"))`;
+assert.deepEqual(await execute(shared, "node", code), {
+  exitCode: 0,
+  stdout: "kept\n\n",
+  stderr: "",
+});
+const late = await execute(executeCode({ sandbox, timeoutMs: 200 }), "shell", "sleep 99");
+assert.deepEqual([late.exitCode, late.timedOut], [124, true]);
+await assert.rejects(execute(shared, "shell", "sleep 99", AbortSignal.timeout(200)));
+await sandbox.close();
+
+// The gateway answers this lookup itself, so nothing leaves the machine.
+const probe = "ls; getent hosts api.lab.test >/dev/null && echo known; touch f";
+const allowed = executeCode({ allow: ["api.lab.test"] });
+const outputs = await Promise.all(
+  [allowed, executeCode()].map((tool) => execute(tool, "shell", probe)),
+);
+assert.deepEqual(
+  outputs.map(({ stdout }) => stdout),
+  ["known\n", ""],
+);
