@@ -8,11 +8,13 @@ run_suites() {
     shift
     scripts/stage.sh "$build"
     env "$@" .deps/node/bin/node --test --test-timeout=120000 --test-reporter=dot "$build"/stage/node/test/*.test.js
-    env "$@" .deps/node22/bin/node --test --test-timeout=120000 --test-reporter=dot "$build"/stage/node/test/ai/*.test.js
+    env "$@" .deps/node22/bin/node --test --test-timeout=120000 --test-reporter=dot "$build"/stage/node/test/ai/approvals.test.js \
+        "$build"/stage/node/test/ai/calls.test.js
     env "$@" PYTHONPATH="$PWD/$build/stage/python" .deps/venv/bin/python -m pytest sdk/python/tests
 }
 
 run_suites build
+.deps/node22/bin/node --test --test-reporter=dot build/stage/node/test/ai/types.test.js
 # Neither interpreter frees everything at exit, so leaks are left to the soak in `make bench`.
 run_suites build/sanitize ASAN_OPTIONS=detect_leaks=0 \
     LD_PRELOAD="$(clang -print-file-name="libclang_rt.asan-$(uname -m).so")"

@@ -28,8 +28,15 @@ struct pattern {
 static const struct {
     const char *source, *outside, *inside;
 } spellings[] = {
-    { ".", "[^\\n\\r\\u2028\\u2029]" },
+    { ".", "[^\\n\\r\\u2028\\u2029]", "\\." },
+    /* These would make POSIX classes. */
     { "[", NULL, "\\[" },
+    { ":", NULL, "\\:" },
+    { "=", NULL, "\\=" },
+    /* PCRE2 10.42 gets these wrong: the first if it is optional, the others beside \p. */
+    { "[]", "[^\\x00-\\u{10ffff}]" },
+    { "\\D", NULL, "\\x00-/:-\\u{10ffff}" },
+    { "\\W", NULL, "\\x00-/:-@\\[-\\^`{-\\u{10ffff}" },
     { "\\s", "[" SPACES "]", SPACES },
     { "\\S", "[^" SPACES "]", NOT_SPACES },
     { "\\v", "\\x0b", "\\x0b" },

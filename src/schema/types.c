@@ -44,15 +44,16 @@ void comment_add_text(struct buf *out, struct span text, size_t max_bytes)
 {
     auto_buf struct buf line = { 0 };
     struct span part = text_trim(utf8_cut(text, max_bytes));
+    char last = ' ';
     for (size_t i = 0; i < part.len; i++) {
-        char c = part.data[i], last = i ? line.data[line.len - 1] : ' ';
-        bool is_space = c && strchr(" \t\r\n", c);
+        char c = part.data[i];
+        if (c && strchr("\t\r\n", c))
+            c = ' ';
         if (c == '/' && last == '*')
             buf_add_char(&line, '\\');
-        if (!is_space || last != ' ')
-            buf_add_char(&line, is_space ? ' ' : c);
-        if (line.failed)
-            break;
+        if (c != ' ' || last != ' ')
+            buf_add_char(&line, c);
+        last = c;
     }
     text_add_visible(out, buf_span(&line), false);
     buf_add_str(out, text.len > max_bytes ? "…" : "");

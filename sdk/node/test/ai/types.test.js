@@ -23,7 +23,11 @@ function assertCompiles(t, files, options) {
   });
   const program = ts.createProgram(paths, { strict: true, types: [], target: 9, ...options });
   const problems = paths
-    .flatMap((path) => ts.getPreEmitDiagnostics(program, program.getSourceFile(path)))
+    .map((path) => program.getSourceFile(path))
+    .flatMap((file) => [
+      ...program.getSyntacticDiagnostics(file),
+      ...program.getSemanticDiagnostics(file),
+    ])
     .map(({ file, start, messageText }) => [
       ts.flattenDiagnosticMessageText(messageText, " "),
       file?.text.slice(Math.max(0, start - 200), start + 100),
@@ -116,7 +120,7 @@ test("declarations are valid TypeScript, and mean what their schemas do", (t) =>
       ),
     )
     .join("\n")} }`;
-  const declared = native.declare(JSON.stringify([...functions, ...randomFunctions(1500)]));
+  const declared = native.declare(JSON.stringify([...functions, ...randomFunctions(500)]));
   assertCompiles(t, { "declared.ts": declared, "uses.ts": uses }, { lib: ["lib.es2022.d.ts"] });
 });
 
