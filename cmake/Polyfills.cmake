@@ -6,10 +6,13 @@ find_program(qjsc_program qjsc HINTS "${CORDON_QUICKJS_PREFIX}/bin" NO_DEFAULT_P
 
 add_library(polyfills STATIC)
 
-# add_bundle(NAME ENTRY [ESBUILD OPTION]...). The result is a function that takes the global object to use.
+# add_bundle(NAME ENTRY [ESBUILD OPTION]...). The result is a function that takes the global object to use,
+# and a `require` for what is external. With an empty ENTRY, NAME.entry.js is already there.
 function(add_bundle name entry)
   set(out "${PROJECT_BINARY_DIR}/polyfills/${name}")
-  file(CONFIGURE OUTPUT "${out}.entry.js" CONTENT "${entry}")
+  if(entry)
+    file(CONFIGURE OUTPUT "${out}.entry.js" CONTENT "${entry}")
+  endif()
   add_custom_command(
     OUTPUT "${out}.c"
     DEPENDS "${out}.entry.js" "${CORDON_NODE_MODULES}/.package-lock.json"
@@ -17,7 +20,7 @@ function(add_bundle name entry)
     COMMAND "${CMAKE_COMMAND}" -E env "NODE_PATH=${CORDON_NODE_MODULES}"
             "${node_program}" "${CORDON_NODE_MODULES}/esbuild/bin/esbuild" ${name}.entry.js --bundle
             --minify-whitespace --log-level=warning --platform=neutral --format=iife --main-fields=main
-            "--banner:js=(function (globalThis, document) {" "--footer:js=})" --outfile=${name}.js ${ARGN}
+            "--banner:js=(function (globalThis, require, document) {" "--footer:js=})" --outfile=${name}.js ${ARGN}
     COMMAND "${qjsc_program}" -c -s -N polyfill_${name} -o ${name}.c ${name}.js
     VERBATIM)
   target_sources(polyfills PRIVATE "${out}.c")
@@ -30,22 +33,16 @@ function(add_core_js name prefix)
   add_bundle(${name} "${entry}")
 endfunction()
 
-# add_classes(NAME MODULE FIRST SECOND [ESBUILD OPTION]...): two of a module's exports, as globals.
-function(add_classes name module first second)
-  add_bundle(${name} "import { ${first}, ${second} } from \"${module}\"
-             globalThis.${first} = ${first}, globalThis.${second} = ${second}" --keep-names ${ARGN})
-endfunction()
-
 add_core_js(iterators es.iterator chunks concat drop every filter find flat-map for-each from includes
             join map reduce some take to-array windows zip zip-keyed)
 add_core_js(from_async es.array from-async)
-add_core_js(bytes_as_text es.uint8-array from-base64 from-hex set-from-base64 set-from-hex to-base64 to-hex)
-add_core_js(base64 web atob btoa)
-add_core_js(clone web structured-clone)
-add_classes(encoding @exodus/bytes/encoding.js TextDecoder TextEncoder)
+add_bundle(clone "require(\"core-js/modules/web.structured-clone.js\")" --external:*/classof)
+add_bundle(encoding "import { TextDecoder, TextEncoder } from \"@exodus/bytes/encoding.js\"
+           globalThis.TextDecoder = TextDecoder, globalThis.TextEncoder = TextEncoder" --keep-names)
 # URL is always in UTF-8, and needs no tables for other encodings. As it loads, it looks at a class
 # that scripts do not have.
 file(CONFIGURE OUTPUT polyfills/absent.js
      CONTENT "export class SharedArrayBuffer { get byteLength() { throw this } get growable() {} }")
-add_classes(url whatwg-url URL URLSearchParams --alias:@exodus/bytes/encoding.js=@exodus/bytes/encoding-lite.js
-            --inject:./absent.js --define:TextDecoder=globalThis.TextDecoder --define:TextEncoder=globalThis.TextEncoder)
+configure_file(src/worker/globals/url.js polyfills/url.entry.js COPYONLY)
+add_bundle(url "" --keep-names --alias:@exodus/bytes/encoding.js=@exodus/bytes/encoding-lite.js
+           --inject:./absent.js --define:TextDecoder=globalThis.TextDecoder --define:TextEncoder=globalThis.TextEncoder)

@@ -31,7 +31,7 @@ JSValue prototype_for(JSValueConst target, JSValueConst usual)
     return JS_IsObject(own) || JS_IsException(own) ? take_value(&own) : JS_DupValue(ctx, usual);
 }
 
-static JSValue property_by_symbol(JSValueConst object, enum intrinsic symbol)
+JSValue property_by_symbol(JSValueConst object, enum intrinsic symbol)
 {
     JSAtom atom = JS_ValueToAtom(ctx, intrinsics[symbol]);
     JSValue value = JS_GetProperty(ctx, object, atom);

@@ -18,6 +18,8 @@ bool length_read(JSValueConst object, uint32_t *out);
 /* For a constructor: that of `new.target`, or else the usual one. */
 JSValue prototype_for(JSValueConst target, JSValueConst usual);
 
+JSValue property_by_symbol(JSValueConst object, enum intrinsic symbol);
+
 /* With a number as the hint. */
 JSValue value_to_primitive(JSValueConst value);
 

@@ -24,6 +24,7 @@ struct unit {
     struct unit *next;
     char *name;
     bool is_module;
+    struct span source;
     struct stripped stripped; /* Empty unless the code came from TypeScript. */
 };
 
@@ -35,12 +36,29 @@ static bool span_ends(struct span text, const char *suffix)
     return text.len >= len && span_is(span_skip(text, text.len - len), suffix);
 }
 
-bool compile_locate(struct span text, struct position *at)
+static const struct unit *unit_ending(struct span text)
 {
     const struct unit *best = NULL;
     for (const struct unit *unit = units; unit; unit = unit->next)
         if (span_ends(text, unit->name) && (!best || strlen(unit->name) > strlen(best->name)))
             best = unit;
+    return best;
+}
+
+struct site compile_site(struct span text, struct position at)
+{
+    struct span rest = unit_ending(text)->source, line = { "", 0 };
+    for (uint32_t number = 0; number < at.line; number++)
+        span_cut(&rest, '\n', &line);
+    struct span after = line;
+    for (uint32_t column = 1; column < at.column && after.len; column++)
+        utf8_next(&after, &(uint32_t){ 0 });
+    return (struct site){ { line.data, line.len - after.len }, after };
+}
+
+bool compile_locate(struct span text, struct position *at)
+{
+    const struct unit *best = unit_ending(text);
     if (!best)
         return false;
     if (!best->is_module && at->line == 1)
@@ -228,7 +246,7 @@ JSValue compile(struct span file_name, struct span source, enum wire_language la
     if (language == LANGUAGE_AUTO)
         language = language_of(file_name);
     source = text_skip_bom(source);
-    auto_free char *text = span_copy(source);
+    char *text = span_copy(source);
     char *name = span_copy(file_name.len ? file_name : span_of("run.js"));
     struct unit *unit = malloc(sizeof(*unit));
     require_memory(text && name && unit);
@@ -238,6 +256,7 @@ JSValue compile(struct span file_name, struct span source, enum wire_language la
     if (span_starts(source, "#!"))
         text[0] = text[1] = '/';
     source.data = text;
+    unit->source = source;
     JSValue code = language == LANGUAGE_JAVASCRIPT
                        ? compile_javascript(unit, source)
                        : compile_typescript(unit, source, language == LANGUAGE_AUTO);

@@ -14,3 +14,11 @@ JSValue compile(struct span file_name, struct span source, enum wire_language la
  * into the one that its author sees.
  */
 bool compile_locate(struct span text, struct position *at);
+
+/* A line of the source, on each side of a position. */
+struct site {
+    struct span before, after;
+};
+
+/* For a position that compile_locate() has given. */
+struct site compile_site(struct span text, struct position at);

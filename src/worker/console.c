@@ -4,11 +4,13 @@
 #include "worker/builtin.h"
 #include "worker/channel.h"
 #include "worker/clock.h"
+#include "worker/collection_iterator.h"
 #include "worker/console_text.h"
 #include "worker/failure.h"
 #include "worker/inspect.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 enum {
     MAX_GROUP_DEPTH = 32
@@ -62,16 +64,31 @@ static JSValue write_values(JSContext *context, JSValueConst self, int argc, JSV
     return write_after("", level, argc, argv);
 }
 
-static JSValue write_first(JSContext *context, JSValueConst self, int argc, JSValueConst *argv)
+static JSValue write_dir(JSContext *context, JSValueConst self, int argc, JSValueConst *argv)
 {
-    return write_after("", LOG_LOG, 1, argv);
+    auto_value JSValue option =
+        JS_IsObject(ARGUMENT(1)) ? JS_GetPropertyStr(context, argv[1], "depth") : JS_UNDEFINED;
+    double depth = INFINITY;
+    if (JS_IsUndefined(option) || overflowed)
+        return JS_IsException(option) ? option : write_after("", LOG_LOG, 1, argv);
+    if (JS_IsException(option) || (!JS_IsNull(option) && JS_ToFloat64(context, &depth, option) < 0))
+        return JS_EXCEPTION;
+    auto_buf struct buf line = { 0 };
+    inspect_levels(&line, argv[0], room_bytes, depth + 1);
+    return emit(LOG_LOG, &line);
+}
+
+/* As in Node, when its output is no terminal. */
+static JSValue clear(JSContext *context, JSValueConst self, int argc, JSValueConst *argv)
+{
+    return JS_UNDEFINED;
 }
 
 static JSValue write_table(JSContext *context, JSValueConst self, int argc, JSValueConst *argv)
 {
     auto_buf struct buf table = { 0 };
     if (overflowed || !JS_IsObject(argv[0]))
-        return write_first(context, self, argc, argv);
+        return write_after("", LOG_LOG, 1, argv);
     console_add_table(&table, argv[0], ARGUMENT(1), room_bytes);
     return emit(LOG_LOG, &table);
 }
@@ -152,7 +169,8 @@ void console_install(void)
     static const char *const levels[LOG_LEVEL_COUNT] = { WIRE_LOG_LEVEL_NAMES };
     static const JSCFunctionListEntry others[] = {
         JS_CFUNC_DEF("assert", 0, check),
-        JS_CFUNC_DEF("dir", 1, write_first),
+        JS_CFUNC_DEF("clear", 0, clear),
+        JS_CFUNC_DEF("dir", 1, write_dir),
         JS_CFUNC_DEF("table", 1, write_table),
         JS_CFUNC_DEF("trace", 0, write_trace),
         JS_CFUNC_MAGIC_DEF("group", 0, group, true),
@@ -171,6 +189,7 @@ void console_install(void)
                                           JS_CFUNC_generic_magic, level));
     JS_SetPropertyFunctionList(ctx, console, others, ARRAY_LEN(others));
     define_global("console", console);
+    collection_iterator_install();
     counts = JS_NewObjectProto(ctx, JS_NULL);
     timers = JS_NewObjectProto(ctx, JS_NULL);
 }

@@ -1,11 +1,12 @@
 #include "base/text.h"
 #include "worker/builtin.h"
 #include "worker/channel.h"
+#include "worker/collection_iterator.h"
 #include "worker/console_text.h"
 #include "worker/inspect.h"
 
 enum {
-    MAX_COLUMNS = 64,
+    MAX_COLUMNS = 256 + 3,
     MAX_CELL_BYTES = 256,
     INDEX_COLUMN = 0,
     KEY_COLUMN,
@@ -22,7 +23,7 @@ struct table {
     JSAtom keys[MAX_COLUMNS];
     size_t widths[MAX_COLUMNS]; /* Zero for one that is not shown. */
     uint32_t column_count, row_count;
-    bool has_fixed_columns;
+    bool has_fixed_columns, has_more_columns;
     struct buf cells, headings, text;
 };
 
@@ -57,8 +58,12 @@ static uint32_t column_for(struct table *table, JSAtom key)
     for (uint32_t column = KEY_COLUMN + 1; column < table->column_count; column++)
         if (table->keys[column] == key)
             return column;
-    if (table->has_fixed_columns || table->column_count == VALUES_COLUMN)
+    if (table->has_fixed_columns)
         return 0;
+    if (table->column_count == VALUES_COLUMN) {
+        table->has_more_columns = true;
+        return 0;
+    }
     table->keys[table->column_count] = JS_DupAtom(ctx, key);
     add_cell(table, &table->headings, table->column_count, JS_AtomToString(ctx, key), inspect);
     return table->column_count++;
@@ -96,7 +101,11 @@ static void add_rows(struct table *table, JSValueConst data, size_t max_bytes)
 static void add_collection(struct table *table, JSValueConst data, bool is_map, size_t max_bytes)
 {
     uint32_t count = 0;
-    auto_value JSValue items = collection_items(data, &count);
+    auto_value JSValue items = collection_iterator_name(data)
+                                   ? collection_iterator_rest(data, &count)
+                                   : collection_items(data, &count);
+    if (JS_IsException(items))
+        return;
     for (uint32_t i = 0; i < count && table->text.len <= max_bytes; table->row_count++) {
         add_labelled(table, INDEX_COLUMN, "(iteration index)", JS_NewUint32(ctx, table->row_count));
         if (is_map)
@@ -144,6 +153,7 @@ static void draw(struct buf *out, const struct table *table, size_t max_bytes)
         draw_row(out, table, cells + first, end - first);
     }
     draw_rule(out, table, "└", "┴", "┘");
+    buf_add_str(out, table->has_more_columns ? "\n... more columns" : "");
 }
 
 static void fix_columns(struct table *table, JSValueConst columns)
@@ -166,7 +176,7 @@ void console_add_table(struct buf *out, JSValueConst data, JSValueConst columns,
     unsigned kind = object_kind(data);
     if (object_kind(columns) == OBJECT_ARRAY)
         fix_columns(&table, columns);
-    if (kind == OBJECT_MAP || kind == OBJECT_SET)
+    if (kind == OBJECT_MAP || kind == OBJECT_SET || collection_iterator_name(data))
         add_collection(&table, data, kind == OBJECT_MAP, max_bytes);
     else
         add_rows(&table, data, max_bytes);

@@ -9,6 +9,8 @@ JSValue intrinsics[INTRINSIC_COUNT];
 #define GETTER(owner, name) "Object.getOwnPropertyDescriptor(" owner ".prototype,'" name "').get"
 
 static const char *const intrinsic_sources[INTRINSIC_COUNT] = {
+    [OBJECT_PROTOTYPE] = "Object.prototype",
+    [OBJECT_TO_STRING] = "Object.prototype.toString",
     [FUNCTION_TO_STRING] = "Function.prototype.toString",
     [PROMISE_PROTOTYPE] = "Promise.prototype",
     [PROMISE_THEN] = "Promise.prototype.then",
@@ -27,6 +29,7 @@ static const char *const intrinsic_sources[INTRINSIC_COUNT] = {
     [SET_ADD] = "Set.prototype.add",
     [SET_FOR_EACH] = "Set.prototype.forEach",
     [VIEW_CONSTRUCTORS] = "[]",
+    [TYPED_ARRAY_BYTE_LENGTH] = GETTER("Int8Array.__proto__", "byteLength"),
     [DATA_VIEW_BUFFER] = GETTER("DataView", "buffer"),
     [DATA_VIEW_OFFSET] = GETTER("DataView", "byteOffset"),
     [DATA_VIEW_LENGTH] = GETTER("DataView", "byteLength"),
@@ -42,6 +45,7 @@ static const char *const intrinsic_sources[INTRINSIC_COUNT] = {
     [DATE_TO_PRIMITIVE] = "Date.prototype[Symbol.toPrimitive]",
     [SYMBOL_ITERATOR] = "Symbol.iterator",
     [SYMBOL_TO_PRIMITIVE] = "Symbol.toPrimitive",
+    [SYMBOL_TO_STRING_TAG] = "Symbol.toStringTag",
     [NUMBER] = "Number",
     [PARSE_FLOAT] = "parseFloat",
     [PARSE_INT] = "parseInt",
@@ -63,6 +67,7 @@ static const char *const kind_samples[OBJECT_VIEW] = {
 };
 
 static uint8_t kind_by_class[128];
+static size_t stack_bytes;
 
 /* Each of these constructors compiles strings, and is reachable from any function of its kind. */
 static const struct {
@@ -134,6 +139,17 @@ JSContext *engine_new(void)
     return ctx;
 }
 
+void engine_limit_stack(size_t bytes)
+{
+    JS_UpdateStackTop(JS_GetRuntime(ctx));
+    JS_SetMaxStackSize(JS_GetRuntime(ctx), stack_bytes = bytes);
+}
+
+void engine_extend_stack(ptrdiff_t bytes)
+{
+    JS_SetMaxStackSize(JS_GetRuntime(ctx), stack_bytes += (size_t)bytes);
+}
+
 void exception_set_message(struct span message)
 {
     JSValue error = JS_GetException(ctx);
@@ -150,6 +166,23 @@ bool keys_read(struct keys *keys, JSValueConst object, int kinds)
 void keys_free(struct keys *keys)
 {
     JS_FreePropertyEnum(ctx, keys->items, keys->count);
+}
+
+JSValue typed_array_buffer(JSValueConst array, size_t *offset, size_t *len)
+{
+    uint32_t bytes;
+    if (JS_ToUint32(ctx, &bytes, intrinsic_call(TYPED_ARRAY_BYTE_LENGTH, array, 0, NULL)) < 0)
+        return JS_EXCEPTION;
+    *len = bytes;
+    return JS_GetTypedArrayBuffer(ctx, array, offset, NULL, NULL);
+}
+
+uint8_t *typed_array_bytes(JSValueConst array, size_t *len)
+{
+    size_t offset = 0;
+    auto_value JSValue buffer = typed_array_buffer(array, &offset, len);
+    uint8_t *bytes = JS_IsException(buffer) ? NULL : JS_GetArrayBuffer(ctx, &(size_t){ 0 }, buffer);
+    return bytes ? bytes + offset : NULL;
 }
 
 static JSValue collect_item(JSContext *context, JSValueConst items, int argc, JSValueConst *argv,

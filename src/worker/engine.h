@@ -7,6 +7,8 @@
 #include <quickjs.h>
 
 enum intrinsic {
+    OBJECT_PROTOTYPE,
+    OBJECT_TO_STRING,
     FUNCTION_TO_STRING,
     PROMISE_PROTOTYPE,
     PROMISE_THEN,
@@ -25,6 +27,7 @@ enum intrinsic {
     SET_ADD,
     SET_FOR_EACH,
     VIEW_CONSTRUCTORS, /* An array, in the order of view_types. */
+    TYPED_ARRAY_BYTE_LENGTH,
     DATA_VIEW_BUFFER,
     DATA_VIEW_OFFSET,
     DATA_VIEW_LENGTH,
@@ -37,6 +40,7 @@ enum intrinsic {
     DATE_TO_PRIMITIVE,
     SYMBOL_ITERATOR,
     SYMBOL_TO_PRIMITIVE,
+    SYMBOL_TO_STRING_TAG,
     NUMBER,
     PARSE_FLOAT,
     PARSE_INT,
@@ -64,10 +68,22 @@ enum object_kind {
 
 unsigned object_kind(JSValueConst object);
 
+/* Whether it is as `{}` or a script's own class makes it, and so no proxy, function or built-in. */
+static inline bool object_is_ordinary(JSValueConst value)
+{
+    return JS_GetClassID(value) == JS_GetClassID(intrinsics[OBJECT_PROTOTYPE]);
+}
+
 /* A context that cannot turn a string into code, or NULL. A process makes one, and keeps it. */
 JSContext *engine_new(void);
 
 extern JSContext *ctx;
+
+/* The run's limit, counted from the caller's frame. */
+void engine_limit_stack(size_t bytes);
+
+/* Moves that limit, for work of our own that must not fail halfway. */
+void engine_extend_stack(ptrdiff_t bytes);
 
 /* For setting up: the source is our own, and must not throw. */
 JSValue engine_evaluate(const char *source);
@@ -78,6 +94,13 @@ static inline void release_value(JSValue *value)
 }
 
 #define auto_value auto_with(release_value)
+
+static inline void descriptor_free(JSPropertyDescriptor *property)
+{
+    release_value(&property->value);
+    release_value(&property->getter);
+    release_value(&property->setter);
+}
 
 static inline JSValue take_value(JSValue *value)
 {
@@ -130,6 +153,15 @@ struct keys {
 
 bool keys_read(struct keys *keys, JSValueConst object, int kinds);
 void keys_free(struct keys *keys);
+
+/*
+ * In the place of JS_GetTypedArrayBuffer(), which gives the length that an array was made with,
+ * even if its buffer has shrunk since.
+ */
+JSValue typed_array_buffer(JSValueConst array, size_t *offset, size_t *len);
+
+/* Its part of that buffer, until a script next runs. NULL if it threw. */
+uint8_t *typed_array_bytes(JSValueConst array, size_t *len);
 
 /* A Set's values, or a Map's keys and values in turn, as a new array. */
 JSValue collection_items(JSValueConst collection, uint32_t *count);

@@ -123,6 +123,21 @@ uint32_t failure_line(JSValueConst error)
     return next_frame(&rest, &frame) ? frame.at.line : 0;
 }
 
+struct site failure_site(void)
+{
+    auto_value JSValue here = JS_CallConstructor(ctx, intrinsics[ERROR], 0, NULL);
+    auto_buf struct buf stack = { 0 };
+    if (JS_IsException(here))
+        discard_exception();
+    else
+        property_add_text(&stack, here, "stack");
+    struct span rest = buf_span(&stack), innermost;
+    struct frame frame;
+    span_cut(&rest, '\n', &innermost);
+    return next_frame(&innermost, &frame) ? compile_site(frame.start, frame.at)
+                                          : (struct site){ span_of(""), span_of("") };
+}
+
 /* Details that cannot cross are left out: the error itself matters more. */
 static void add_details(struct buf *out, JSValueConst error)
 {

@@ -1,6 +1,7 @@
 /* Errors: where they came from, their stacks, and telling the host that one ended the script. */
 #pragma once
 
+#include "worker/compile.h"
 #include "worker/engine.h"
 #include "worker/wire.h"
 
@@ -18,6 +19,9 @@ void failure_add_frames(struct buf *out, JSValueConst error);
 
 /* The line of the first such frame, or zero. */
 uint32_t failure_line(JSValueConst error);
+
+/* Where the script is now. It is empty while a built-in is running. */
+struct site failure_site(void);
 
 /* These send MSG_THROW and exit. */
 _Noreturn void failure_report(JSValueConst thrown);

@@ -12,5 +12,12 @@ void hints_add_functions(struct buf *out);
 /* Writes the message of the ReferenceError for a name, cut to fit. Returns its length. */
 size_t hints_explain_undefined(struct span name, char *out, size_t size);
 
+/*
+ * The same for a call of what is no function, and for reading a property of undefined. Zero if
+ * there is nothing to add to QuickJS's words.
+ */
+size_t hints_explain_call(char *out, size_t size);
+size_t hints_explain_read(char *out, size_t size);
+
 /* Makes a message whole again, if it is the last one that was cut. */
 void hints_complete(struct buf *message);

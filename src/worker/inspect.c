@@ -3,21 +3,23 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "worker/builtin.h"
+#include "worker/collection_iterator.h"
 #include "worker/failure.h"
 
 enum {
-    MAX_DEPTH = 6,
+    USUAL_DEPTH = 6,
+    MAX_DEPTH = 100,
     MAX_ITEMS = 100
 };
 
 struct inspector {
     struct buf *out;
     size_t max_bytes;
-    unsigned depth, cycle_count;
+    unsigned depth, max_depth, cycle_count;
     struct parent {
         JSValueConst object;
         unsigned cycle; /* Its number, once something inside it has led back to it. */
-    } parents[MAX_DEPTH];
+    } * parents;
 };
 
 static void add_value(struct inspector *in, JSValueConst value);
@@ -79,6 +81,15 @@ static void add_item(struct inspector *in, JSValueConst list, uint32_t index)
     add_value(in, item);
 }
 
+static void add_items(struct inspector *in, JSValueConst list, uint32_t count, char closer)
+{
+    for (uint32_t i = 0; i < MIN(count, (uint32_t)MAX_ITEMS) && !is_full(in); i++) {
+        add_separator(in, i);
+        add_item(in, list, i);
+    }
+    add_closer(in, count, closer);
+}
+
 static void add_list(struct inspector *in, JSValueConst list, bool is_typed)
 {
     uint32_t count = 0;
@@ -89,11 +100,19 @@ static void add_list(struct inspector *in, JSValueConst list, bool is_typed)
         buf_printf(in->out, "(%u) ", count);
     }
     buf_add_char(in->out, '[');
-    for (uint32_t i = 0; i < MIN(count, (uint32_t)MAX_ITEMS) && !is_full(in); i++) {
-        add_separator(in, i);
-        add_item(in, list, i);
+    add_items(in, list, count, ']');
+}
+
+static void add_iterator(struct inspector *in, JSValueConst iterator)
+{
+    uint32_t count;
+    auto_value JSValue rest = collection_iterator_rest(iterator, &count);
+    if (JS_IsException(rest)) {
+        add_unreadable(in);
+        return;
     }
-    add_closer(in, count, ']');
+    buf_printf(in->out, "[%s] {", collection_iterator_name(iterator));
+    add_items(in, rest, count, '}');
 }
 
 static void add_collection(struct inspector *in, JSValueConst collection, bool is_map)
@@ -149,9 +168,7 @@ static void add_property(struct inspector *in, JSValueConst object, JSAtom atom)
         buf_add_str(in->out, JS_IsUndefined(property.getter) ? "[Setter]" : "[Getter]");
     else
         add_value(in, property.value);
-    JS_FreeValue(ctx, property.value);
-    JS_FreeValue(ctx, property.getter);
-    JS_FreeValue(ctx, property.setter);
+    descriptor_free(&property);
 }
 
 /* Up to the closing brace. Returns how many there are. */
@@ -178,13 +195,37 @@ static void add_named(struct inspector *in, JSValueConst object, const char *nam
     add_value(in, value);
 }
 
+/* A subclass that sets no name of its own is shown by its class, as in Node. */
+static void add_heading(struct inspector *in, JSValueConst error)
+{
+    auto_buf struct buf class = { 0 }, name = { 0 };
+    auto_text struct span text = text_of(error);
+    if (!text.data) {
+        add_unreadable(in);
+        return;
+    }
+    constructor_add_name(&class, error);
+    property_add_text(&name, error, "name");
+    struct span rest = text, shown = utf8_cut(buf_span(&class), in->max_bytes);
+    auto_value JSValue built_in =
+        JS_GetPropertyStr(ctx, intrinsics[ERROR_PROTOTYPES], buf_span(&name).data);
+    if (JS_IsObject(built_in) && span_starts(text, name.data) &&
+        !text_among(shown, "Error Object")) {
+        buf_add_span(in->out, shown);
+        if (!strstr(buf_span(&class).data, name.data))
+            buf_printf(in->out, " [%s]", name.data);
+        rest = span_skip(text, strlen(name.data));
+    }
+    buf_add_span(in->out, utf8_cut(rest, in->max_bytes + 4));
+}
+
 static void add_error(struct inspector *in, JSValueConst error)
 {
     static const char *const hidden[] = { "cause", "errors" };
     auto_keys struct keys keys = { 0 };
     bool is_nested = in->depth > 1;
     buf_add_str(in->out, is_nested ? "[" : "");
-    add_text(in, error, false);
+    add_heading(in, error);
     buf_add_str(in->out, is_nested ? "]" : "");
     if (!is_nested)
         failure_add_frames(in->out, error);
@@ -253,8 +294,15 @@ static void add_instance(struct inspector *in, JSValueConst object)
     };
     auto_buf struct buf name = { 0 };
     constructor_add_name(&name, object);
-    if (!span_is(buf_span(&name), "Object"))
+    auto_value JSValue tag = property_by_symbol(object, SYMBOL_TO_STRING_TAG);
+    auto_text struct span tag_text = JS_IsString(tag) ? text_of(tag) : (struct span){ 0 };
+    bool shows_tag = tag_text.len && !span_equal(tag_text, buf_span(&name));
+    if (JS_IsException(tag))
+        discard_exception();
+    if (shows_tag || !span_is(buf_span(&name), "Object"))
         buf_printf(in->out, "%.*s ", SPAN_ARGS(utf8_cut(buf_span(&name), in->max_bytes)));
+    if (shows_tag)
+        buf_printf(in->out, "[%.*s] ", SPAN_ARGS(utf8_cut(tag_text, in->max_bytes)));
     buf_add_char(in->out, '{');
     uint32_t count = add_properties(in, object);
     bool looks_empty = !count;
@@ -293,6 +341,8 @@ static void add_by_kind(struct inspector *in, JSValueConst object)
         buf_add_str(in->out, ": ");
         add_value(in, primitive);
         buf_add_char(in->out, ']');
+    } else if (collection_iterator_name(object)) {
+        add_iterator(in, object);
     } else if (promise_state >= 0) {
         add_promise(in, object, promise_state);
     } else if (JS_IsFunction(ctx, object)) {
@@ -320,7 +370,7 @@ static void add_object(struct inspector *in, JSValueConst object)
             return;
         }
     }
-    if (in->depth == MAX_DEPTH) {
+    if (in->depth == in->max_depth) {
         buf_add_char(in->out, '[');
         constructor_add_name(in->out, object);
         buf_add_char(in->out, ']');
@@ -350,9 +400,17 @@ static void add_value(struct inspector *in, JSValueConst value)
     }
 }
 
+void inspect_levels(struct buf *out, JSValueConst value, size_t max_bytes, double levels)
+{
+    struct parent parents[MAX_DEPTH];
+    unsigned max_depth = levels >= 1 ? (unsigned)MIN(levels, (double)MAX_DEPTH) : 0;
+    add_value(&(struct inspector){ out, max_bytes, .max_depth = max_depth, .parents = parents },
+              value);
+}
+
 void inspect_quoted(struct buf *out, JSValueConst value, size_t max_bytes)
 {
-    add_value(&(struct inspector){ .out = out, .max_bytes = max_bytes }, value);
+    inspect_levels(out, value, max_bytes, USUAL_DEPTH);
 }
 
 void inspect(struct buf *out, JSValueConst value, size_t max_bytes)

@@ -10,3 +10,6 @@ void inspect(struct buf *out, JSValueConst value, size_t max_bytes);
 
 /* The same, with a string in quotes. */
 void inspect_quoted(struct buf *out, JSValueConst value, size_t max_bytes);
+
+/* The same, opening this many levels of objects, up to a hundred. */
+void inspect_levels(struct buf *out, JSValueConst value, size_t max_bytes, double levels);

@@ -78,8 +78,7 @@ static JSValue begin(const struct start *start)
 {
     JSRuntime *runtime = JS_GetRuntime(ctx);
     heap_limit(runtime, start->memory_bytes);
-    JS_UpdateStackTop(runtime);
-    JS_SetMaxStackSize(runtime, start->stack_bytes);
+    engine_limit_stack(start->stack_bytes);
     console_limit(start->console_bytes);
     calls_limit(start->argument_bytes, start->depth);
     failure_limit(start->depth);

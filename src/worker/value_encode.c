@@ -383,7 +383,7 @@ static bool encode_bytes(struct encoder *e, JSValueConst buffer)
 static JSValue view_buffer(JSValueConst view, size_t type, size_t *offset, size_t *len)
 {
     if (type != VIEW_DATA_VIEW)
-        return JS_GetTypedArrayBuffer(ctx, view, offset, len, NULL);
+        return typed_array_buffer(view, offset, len);
     uint32_t view_offset, view_len;
     if (JS_ToUint32(ctx, &view_offset, intrinsic_call(DATA_VIEW_OFFSET, view, 0, NULL)) < 0 ||
         JS_ToUint32(ctx, &view_len, intrinsic_call(DATA_VIEW_LENGTH, view, 0, NULL)) < 0)

@@ -15,7 +15,7 @@ FOLDERS = [
     *(f"intl402/{name}" for name in f"{SERVICES} Array BigInt Date Number String".split()),
     *(
         f"built-ins/{name}"
-        for name in ("Iterator", "Set", "Array/fromAsync", "RegExp/named-groups")
+        for name in ("Iterator", "Set", "Array/fromAsync", "Uint8Array", "RegExp/named-groups")
     ),
 ]
 

@@ -34,6 +34,32 @@ import pytest
             "(new ArrayBuffer(4))",
             [4, True],
         ),
+        (
+            "structuredClone([new (class { x = 1; [Symbol.toStringTag] = 'Money' })(),"
+            " {[Symbol.toStringTag]: 'Map'}])",
+            [{"x": 1}, {}],
+        ),
+        (
+            "[() => new URL('x'), () => new URL('a:b').href = 'y']"
+            ".map(f => { try { f() } catch (e) { return e.code + ' ' + e.input } })",
+            ["ERR_INVALID_URL x", "ERR_INVALID_URL y"],
+        ),
+        (
+            "(u => [(u.searchParams.append('a', '!~*é %20'), u.search),"
+            " (u.searchParams.append('b', 1), u.search = 'c=2', u.href),"
+            " (u.searchParams.delete('c'), u.href)])(new URL('x:y'))",
+            ["?a=%21%7E*%C3%A9+%2520", "x:y?c=2", "x:y"],
+        ),
+        (
+            "['YQ', ' Y Q = = ', 'YR==', 'YQ=', 'Y', 'YQ==a', '-_8=']"
+            ".map(s => { try { return atob(s) } catch (e) { return e.code } })",
+            ["a", "a", "a", 5, 5, 5, 5],
+        ),
+        (
+            "(a => [a.setFromBase64('-_8AAAAA', {alphabet: 'base64url'}), a.toHex(),"
+            " a.toBase64(), a.toBase64({omitPadding: true})])(new Uint8Array(6).subarray(1, 5))",
+            [{"read": 4, "written": 3}, "fbff0000", "+/8AAA==", "+/8AAA"],
+        ),
         ("/(?<a>x)|(?<a>y)/.exec('y').groups.a", "y"),
         ("[...new Set([1, 2]).symmetricDifference(new Set([2, 3]))]", [1, 3]),
         ("(c => (c.abort(7), AbortSignal.any([c.signal]).reason))(new AbortController())", 7),
@@ -50,6 +76,9 @@ def test_answers(cordon, source, expected):
         ("new TextDecoder('utf-8', {fatal: true}).decode(new Uint8Array([255]))", "TypeError"),
         ("btoa('€')", "InvalidCharacterError"),
         ("structuredClone({f() {}})", "DataCloneError"),
+        ("structuredClone(new URL('x:y'))", "DataCloneError"),
+        ("Uint8Array.fromBase64('YR==', {lastChunkHandling: 'strict'})", "SyntaxError"),
+        ("Uint8Array.fromHex('0g')", "SyntaxError"),
         ("AbortSignal.abort().throwIfAborted()", "AbortError"),
         ("crypto.getRandomValues(new Uint8Array(65537))", "QuotaExceededError"),
         ("crypto.getRandomValues(new Float32Array(1))", "TypeMismatchError"),
@@ -66,12 +95,58 @@ def test_a_global_loads_whatever_a_script_has_replaced(cordon):
     assert cordon.value(source) == "é"
 
 
+FIRST_USES = """[new URL('x:?a=1').searchParams.get('a'), structuredClone([2])[0],
+                 new TextEncoder().encode('abc').length, [4].values().take(1).toArray()[0]]"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"Object.prototype.foo = 1; const all = {FIRST_USES}; return all.foo === 1 && all",
+        f"return (function f() {{ try {{ return f() }} catch {{ return {FIRST_USES} }} }})()",
+        f"""const {{defineProperty}} = Object;
+            Object.defineProperty = null;
+            try {{ URL; return }} catch {{}}
+            Object.defineProperty = defineProperty;
+            return {FIRST_USES}""",
+    ],
+    ids=["an addition to Object.prototype", "a full stack", "a failed load"],
+)
+def test_a_global_loads_after(cordon, source):
+    assert cordon.value(source) == ["1", 2, 3, 4]
+
+
+def test_an_array_follows_its_buffers_size(cordon):
+    source = """
+        const buffer = new ArrayBuffer(4096, {maxByteLength: 8192}), array = new Uint8Array(buffer);
+        buffer.resize(2);
+        crypto.getRandomValues(array).fill(0);
+        const shrunk = [array.setFromHex('010203').written, array.toHex(), array.toLocaleString()];
+        buffer.resize(3);
+        return [...shrunk, (await echo(array)).length, structuredClone(buffer).maxByteLength,
+                buffer.transfer().resizable, array.length]"""
+    cordon.tool("echo")
+    assert cordon.value(source) == [2, "0102", "1,2", 3, 8192, True, 0]
+
+
+def test_large_texts_fit_the_default_limits(release):
+    source = """
+        const url = new URL('x:y');
+        for (let i = 0; i < 10000; i++) url.searchParams.append('id', 1);
+        return [btoa('a'.repeat(3e6)).length, atob('YWFh'.repeat(1e6)).length,
+                new Uint8Array(3e6).toBase64().length, new Uint8Array(3e6).toHex().length,
+                new TextDecoder().decode(new Uint8Array(2e6).fill(97)).length,
+                `${new URLSearchParams('a=' + 'b'.repeat(1e6))}`.length, url.search.length]"""
+    assert release.value(source) == [4e6, 3e6, 4e6, 6e6, 2e6, 1e6 + 2, 5e4]
+
+
 def test_a_signal_calls_its_listeners_once_and_in_order(cordon):
     source = """
         const seen = [], start = performance.now(), signal = AbortSignal.timeout(20);
         const removed = () => seen.push('removed');
         signal.addEventListener('abort', (event) => seen.push(event.target.reason.name));
         signal.addEventListener('abort', removed);
+        signal.addEventListener('abort', () => signal.addEventListener('abort', removed));
         signal.onabort = (event) => seen.push(event.type);
         signal.removeEventListener('abort', removed);
         await new Promise((done) => signal.addEventListener('abort', done));
@@ -117,6 +192,23 @@ def test_chance_differs_between_runs_and_not_on_a_replay(cordon):
             "group('a'); console.info('b\\nc'); console.groupEnd(); console.debug('d')",
             ["a", "  b\n  c", "d"],
         ),
+        (
+            "clear(); const m = new Map([['z', 0], ['a', 1]]), it = m.entries();"
+            "it.next(); m.delete('z'); console.log(it, new Set([1]).values(), [].keys());"
+            "console.log(...it, it)",
+            [
+                "[Map Entries] { [ 'a', 1 ] } [Set Iterator] { 1 } Object [Array Iterator] {}",
+                "[ 'a', 1 ] [Map Entries] {}",
+            ],
+        ),
+        (
+            "log([new (class MyError extends Error {})('x'), new (class Foo extends URIError {})])",
+            ["[ [MyError: x], [Foo [URIError]] ]"],
+        ),
+        (
+            "dir([[[[[[[1]]]]]]], {depth: null}); console.dir({a: {b: 1}}, {depth: 0})",
+            ["[ [ [ [ [ [ [ 1 ] ] ] ] ] ] ]", "{ a: [Object] }"],
+        ),
         ("assert(1, 'fine'); console.assert(0, 'no %d', 1)", ["Assertion failed: no 1"]),
         (
             "time('t'); console.timeEnd('t'); console.count(); console.count()",
@@ -139,6 +231,12 @@ def test_the_console(cordon, source, lines):
     assert [log["text"] for log in cordon.run(f"console.{source}")["logs"]] == lines
 
 
+def test_a_table_says_when_it_leaves_columns_out(cordon):
+    logs = cordon.run("for (const n of [256, 257]) console.table([Array(n).fill(0)])")["logs"]
+    whole, cut = (log["text"] for log in logs)
+    assert "│ 255 │" in whole and cut == whole + "\n... more columns"
+
+
 @pytest.mark.parametrize(
     ("source", "words"),
     [
@@ -148,6 +246,12 @@ def test_the_console(cordon, source, lines):
         ("import fs from 'node:fs'", "unavailable"),
         ("import { type A, b } from 'c'; const d: A = b", "unavailable"),
         ("await import('lodash')", "unavailable"),
+        ("await globalThis.fetch('x')", "globalThis.fetch is unavailable"),
+        ("const a: string = 'é'; new Intl.Locale(a)", "Intl.Locale is unavailable"),
+        ("await crypto.subtle.digest('SHA-256')", "has only randomUUID"),
+        ("performance.mark('a')", "has only now"),
+        ("new Blob([])", "unavailable"),
+        ("await tools.search('a')", "'tools' is not defined."),
         ("await order.list()", "Did you mean orders?"),
         ("await orders.lst()", "Did you mean orders.list?"),
         ("await orders.Refund()", "Did you mean orders.refund?"),
@@ -164,6 +268,20 @@ def test_no_guess_is_made_from_afar(cordon):
     cordon.tool("orders.list")
     assert "mean" not in cordon.error("await orders.cancelEverything()")["message"]
     assert cordon.error("total + 1")["message"] == "'total' is not defined"
+
+
+def test_a_failed_call_is_named_and_probes_stay_true(cordon):
+    source = """const row = {};
+        return [() => row.total(), () => [1].map(row.f), () => row.a.b]
+          .map(f => { try { f() } catch (e) { return e.message } })
+          .concat(typeof Intl.Locale, typeof crypto.subtle, typeof Blob, 'fetch' in globalThis)"""
+    assert cordon.value(source) == [
+        "row.total is not a function",
+        "not a function",
+        "cannot read property 'b' of undefined",
+        *["undefined"] * 3,
+        False,
+    ]
 
 
 def test_a_host_function_can_take_a_missing_or_a_web_name(cordon):

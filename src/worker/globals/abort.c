@@ -6,6 +6,7 @@ enum slot {
     HANDLER,   /* `onabort`. */
     LISTENERS, /* A Map from each to the signal that removes it. Undefined stands for HANDLER. */
     FOLLOWERS, /* An array of those that any() made from it. */
+    HAS_FIRED, /* True from the start of its event, after which no listener is added. */
     SIGNAL,    /* A controller has only this. */
     SLOT_COUNT
 };
@@ -88,6 +89,7 @@ static JSValue tell_listener(JSContext *context, JSValueConst self, int argc, JS
 
 static bool tell_listeners(JSValueConst signal)
 {
+    slots_of(signal)[HAS_FIRED] = JS_TRUE;
     auto_value JSValue event = JS_NewObject(ctx);
     define_plain(event, "type", JS_NewString(ctx, "abort"));
     define_plain(event, "target", JS_DupValue(ctx, signal));
@@ -143,6 +145,8 @@ static JSValue get_slot(JSContext *context, JSValueConst self, int slot)
 
 static JSValue add_to_listeners(JSValueConst signal, JSValueConst listener, JSValueConst remover)
 {
+    if (JS_IsBool(slots_of(signal)[HAS_FIRED]))
+        return JS_UNDEFINED;
     auto_value JSValue map =
         intrinsic_call(MAP_SET, slots_of(signal)[LISTENERS], 2, (JSValue[]){ listener, remover });
     return JS_IsException(map) ? JS_EXCEPTION : JS_UNDEFINED;

@@ -48,16 +48,14 @@ static JSValue get_random_values(JSContext *context, JSValueConst self, int argc
         return JS_Throw(context,
                         dom_exception_new("TypeMismatchError",
                                           "getRandomValues needs a typed array of integers"));
-    size_t offset, len, buffer_len;
-    auto_value JSValue buffer = JS_GetTypedArrayBuffer(context, argv[0], &offset, &len, NULL);
-    uint8_t *bytes =
-        JS_IsException(buffer) ? NULL : JS_GetArrayBuffer(context, &buffer_len, buffer);
+    size_t len;
+    uint8_t *bytes = typed_array_bytes(argv[0], &len);
     if (!bytes)
         return JS_EXCEPTION;
     if (len > MAX_BYTES_AT_ONCE)
         return JS_Throw(context, dom_exception_new("QuotaExceededError",
                                                    "getRandomValues fills at most 65,536 bytes"));
-    fill(bytes + offset, len);
+    fill(bytes, len);
     return JS_DupValue(context, argv[0]);
 }
 

@@ -8,7 +8,7 @@ void globals_install(void)
     intl_install();
     dom_exception_install();
     abort_install();
-    buffer_transfer_install();
+    bytes_as_text_install();
     crypto_install();
     performance_install();
     polyfills_install();

@@ -5,7 +5,7 @@
 #include "worker/wire.h"
 
 void abort_install(void);
-void buffer_transfer_install(void);
+void bytes_as_text_install(void);
 void crypto_install(void);
 void dom_exception_install(void);
 void performance_install(void);

@@ -21,12 +21,32 @@ void options_begin(struct options *options, bool takes_primitives)
         options_refuse(options, JS_ThrowTypeError, "options must be an object");
 }
 
+void options_end(struct options *options)
+{
+    auto_keys struct keys keys = { 0 };
+    /* The standard has no such step, so it is left out where a proxy would see it. */
+    if (options->failed || !object_is_ordinary(options->object) ||
+        (options->failed = !keys_read(&keys, options->object, JS_GPN_STRING_MASK)))
+        return;
+    for (uint32_t i = 0; i < keys.count; i++) {
+        auto_value JSValue key = JS_AtomToString(ctx, keys.items[i].atom);
+        auto_text struct span text = text_of(key);
+        for (const char **name = options->absent; name < options->absent + options->absent_count;
+             name++)
+            if (span_is_caseless(text, *name) && !span_is(text, *name))
+                options_refuse(options, JS_ThrowRangeError, "%s is not an option. Did you mean %s?",
+                               text.data, *name);
+    }
+}
+
 JSValue option_value(struct options *options, const char *name)
 {
     if (options->failed || JS_IsUndefined(options->object))
         return JS_UNDEFINED;
     JSValue value = JS_GetPropertyStr(ctx, options->object, name);
     options->failed = JS_IsException(value);
+    if (JS_IsUndefined(value) && options->absent_count < ARRAY_LEN(options->absent))
+        options->absent[options->absent_count++] = name;
     return options->failed ? JS_UNDEFINED : value;
 }
 

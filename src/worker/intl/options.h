@@ -9,6 +9,8 @@
 struct options {
     JSValueConst object; /* Or undefined. */
     bool failed;
+    const char *absent[32]; /* Those that were read and found undefined. */
+    size_t absent_count;
 };
 
 /* One value of an option, with what it means to ICU. A list of them ends with a NULL name. */
@@ -32,6 +34,9 @@ enum {
 
 /* The older services take any value but null, and the newer ones only an object. */
 void options_begin(struct options *options, bool takes_primitives);
+
+/* Refuses a key such as `timezone`, which is an absent option's name in another case. */
+void options_end(struct options *options);
 
 /* `thrower` is such as JS_ThrowRangeError. */
 #define options_refuse(options, thrower, ...)                                                      \
