@@ -1,6 +1,6 @@
 # The system's ICU, linked statically with its data, so that a worker opens no file.
 set(CORDON_TIME_ZONES "${PROJECT_SOURCE_DIR}/.deps/time-zones/lib/libicudata.so" CACHE FILEPATH
-    "The data library of an ICU with recent time zones")
+    "The data library of an ICU with recent time zones and currencies")
 pkg_check_modules(icu REQUIRED icu-i18n>=72)
 string(REGEX MATCH "^[0-9]+" icu_major "${icu_VERSION}")
 find_program(python_program python3 REQUIRED)

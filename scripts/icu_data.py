@@ -1,7 +1,8 @@
 """Make the data of a worker's ICU: icu_data.py OWN-LIBICUDATA LATER-LIBICUDATA MAJOR-VERSION OUT
 
-An ICU's time zones are as old as its release, so they come from a later one. Its locales cannot:
-their layout and their inheritance change with the code. What Intl does not use is left out.
+An ICU's time zones and currencies are as old as its release, so they come from a later one. Most of
+its locales' data cannot: its layout and its inheritance change with the code. What Intl does not
+use is left out.
 """
 
 import re
@@ -9,9 +10,15 @@ import struct
 import sys
 from pathlib import Path
 
-# The four that ICU publishes together for each new version of the tz database.
-FROM_LATER = ["metaZones.res", "timezoneTypes.res", "windowsZones.res", "zoneinfo64.res"]
-FROM_OWN = re.compile(r"(brkitr|coll|curr|rbnf|region|unit|zone)/.*|\w+\.(res|nrm)|u\w+\.icu")
+FROM_LATER = re.compile(
+    # The four that ICU publishes for each version of the tz database, and the names they refer to.
+    r"(metaZones|timezoneTypes|windowsZones|zoneinfo64|zone/.*)\.res"
+    # Each currency's digits, each country's clock and calendar, and the periods of the day.
+    r"|(curr/supplementalData|supplementalData|dayPeriods)\.res"
+    # ICU 72 alone takes "@" for a letter.
+    r"|brkitr/word\.brk"
+)
+FROM_OWN = re.compile(r"(brkitr|coll|curr|rbnf|region|unit)/.*|\w+\.(res|nrm)|u\w+\.icu")
 
 FORMAT_OFFSET = 12
 BUNDLE_LENGTH_OFFSET = 16
@@ -58,7 +65,7 @@ if __name__ == "__main__":
     header, own = read_package(Path(own_library).read_bytes())
     _, later = read_package(Path(later_library).read_bytes())
     chosen = {name: own[name] for name in own if FROM_OWN.fullmatch(name)}
-    chosen |= {name: later[name] for name in FROM_LATER}
+    chosen |= {name: later[name] for name in later if FROM_LATER.fullmatch(name)}
     prefix = f"icudt{major}{sys.byteorder[0]}/"
     items = {prefix + name: chosen[name] for name in sorted(chosen)}
     Path(out).write_bytes(write_package(header, items))

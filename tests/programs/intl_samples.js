@@ -110,6 +110,7 @@ const KINDS = {
       ...some({ second: "2-digit", hourCycle: "h12 h23", timeZoneName: "short long shortOffset" }),
     }),
     time,
+    // Node 22 leaves a narrow space in the parts alone. Node 26 has a plain one there too.
     (locale, options, value) =>
       new Intl.DateTimeFormat(locale, options)
         .formatToParts(value)

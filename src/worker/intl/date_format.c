@@ -60,10 +60,7 @@ static bool open_format(struct service *service, UErrorCode *status)
 {
     struct date_format *it = (struct date_format *)service;
     struct locale_id id = locale_id(&service->locale);
-    struct short_text pattern;
-    date_pattern_make(&it->wish, wanted_cycle(it), id.text, &pattern, status);
-    it->format =
-        udat_open(UDAT_PATTERN, UDAT_PATTERN, id.text, NULL, 0, pattern.data, pattern.len, status);
+    it->format = date_pattern_open(&it->wish, wanted_cycle(it), id.text, status);
     UCalendar *calendar = zone_open_calendar(&it->zone, id.text, status);
     if (U_SUCCESS(*status))
         udat_setCalendar(it->format, calendar);

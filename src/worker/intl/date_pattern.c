@@ -1,10 +1,10 @@
 #include "worker/intl/date_pattern.h"
 
+#include "base/text.h"
 #include "worker/channel.h"
 #include "worker/intl/tag.h"
 
 #include <stdio.h>
-#include <unicode/udat.h>
 #include <unicode/udatpg.h>
 #include <unicode/ustring.h>
 
@@ -161,20 +161,36 @@ static void set_cycle(struct short_text *text, const struct choice *cycle)
         text->data[run.start + i] = (UChar)cycle->stem[0];
 }
 
+/* Opening one reads all of a locale's patterns, so the last is kept. */
+static UDateTimePatternGenerator *generator_for(const char *locale_id, UErrorCode *status)
+{
+    static UDateTimePatternGenerator *generator;
+    static char generator_id[TAG_SIZE];
+    if (generator && strcmp(generator_id, locale_id) == 0)
+        return generator;
+    udatpg_close(generator);
+    generator = udatpg_open(locale_id, status);
+    snprintf(generator_id, sizeof(generator_id), "%s", locale_id);
+    /* "Sunday 1 AM", which ICU 72 lacks. */
+    if (generator && text_among(span_of(locale_id), "en en_US"))
+        udatpg_addPattern(generator, u"E h\u202fa", -1, false, NULL, 0, NULL,
+                          &(UErrorCode){ U_ZERO_ERROR });
+    return generator;
+}
+
+static const struct choice *usual_cycle(const char *locale_id, UErrorCode *status)
+{
+    const UDateTimePatternGenerator *generator = generator_for(locale_id, status);
+    return U_SUCCESS(*status) ? &hour_cycles[udatpg_getDefaultHourCycle(generator, status)] : NULL;
+}
+
 static void generate(struct short_text *skeleton, const struct choice *cycle, const char *locale_id,
                      struct short_text *out, UErrorCode *status)
 {
-    /* Opening one reads all of a locale's patterns. */
-    static UDateTimePatternGenerator *generator;
-    static char generator_id[TAG_SIZE];
-    if (!generator || strcmp(generator_id, locale_id) != 0) {
-        udatpg_close(generator);
-        generator = udatpg_open(locale_id, status);
-        snprintf(generator_id, sizeof(generator_id), "%s", locale_id);
-    }
+    UDateTimePatternGenerator *generator = generator_for(locale_id, status);
     /* Left to choose the clock, ICU would also put AM and PM in the place of a dayPeriod. */
-    if (!cycle && find_run(skeleton, "B").len && U_SUCCESS(*status))
-        cycle = &hour_cycles[udatpg_getDefaultHourCycle(generator, status)];
+    if (!cycle && find_run(skeleton, "B").len)
+        cycle = usual_cycle(locale_id, status);
     set_cycle(skeleton, cycle);
     if (U_SUCCESS(*status))
         out->len = udatpg_getBestPatternWithOptions(generator, skeleton->data, skeleton->len,
@@ -184,16 +200,14 @@ static void generate(struct short_text *skeleton, const struct choice *cycle, co
         set_cycle(out, cycle);
 }
 
-static void make_from_styles(const struct date_wish *wish, const struct choice *cycle,
-                             const char *locale_id, struct short_text *out, UErrorCode *status)
+/* Changes the pattern of a style, if its clock is not the one that is wanted. */
+static void change_clock(const struct date_wish *wish, const struct choice *cycle,
+                         const char *locale_id, struct short_text *out, UErrorCode *status)
 {
-    UDateFormat *format = udat_open(wish->time_style ? wish->time_style->value : UDAT_NONE,
-                                    wish->date_style ? wish->date_style->value : UDAT_NONE,
-                                    locale_id, NULL, 0, NULL, 0, status);
-    if (!format)
-        return;
-    out->len = udat_toPattern(format, false, out->data, SHORT_TEXT_UNITS, status);
-    udat_close(format);
+    /* The styles of ICU 72 have 24 hours in much of Latin America, whose usual clock has 12. */
+    if (!cycle && wish->time_style &&
+        (span_starts(span_of(locale_id), "es_") || span_starts(span_of(locale_id), "qu")))
+        cycle = usual_cycle(locale_id, status);
     if (U_FAILURE(*status) || !cycle || !wish->time_style || date_pattern_cycle(out) == cycle)
         return;
 
@@ -247,17 +261,35 @@ static void put_year_first(const struct date_wish *wish, struct short_text *patt
     u_memcpy(pattern->data + date.start + iso.len, old.data + end, old.len - end);
 }
 
-void date_pattern_make(const struct date_wish *wish, const struct choice *cycle,
-                       const char *locale_id, struct short_text *out, UErrorCode *status)
+UDateFormat *date_pattern_open(const struct date_wish *wish, const struct choice *cycle,
+                               const char *locale_id, UErrorCode *status)
 {
-    out->len = 0;
-    if (wish->date_style || wish->time_style)
-        make_from_styles(wish, cycle, locale_id, out, status);
-    else
-        make_from_components(wish, cycle, locale_id, out, status);
+    struct short_text styled = { 0 }, pattern = { 0 };
+    UDateFormat *format = NULL;
+    if (wish->date_style || wish->time_style) {
+        format = udat_open(wish->time_style ? wish->time_style->value : UDAT_NONE,
+                           wish->date_style ? wish->date_style->value : UDAT_NONE, locale_id, NULL,
+                           0, NULL, 0, status);
+        if (!format)
+            return NULL;
+        styled.len = udat_toPattern(format, false, styled.data, SHORT_TEXT_UNITS, status);
+        pattern = styled;
+        change_clock(wish, cycle, locale_id, &pattern, status);
+    } else {
+        make_from_components(wish, cycle, locale_id, &pattern, status);
+    }
     if (U_ICU_VERSION_MAJOR_NUM == 72 && U_SUCCESS(*status) &&
         span_starts(span_of(locale_id), "en_CA"))
-        put_year_first(wish, out);
+        put_year_first(wish, &pattern);
+
+    /* A style has more than its pattern: the numerals of each field, such as Hebrew's letters. */
+    if (U_FAILURE(*status) ||
+        (format && u_strCompare(pattern.data, pattern.len, styled.data, styled.len, false) == 0))
+        return format;
+    if (format)
+        udat_close(format);
+    return udat_open(UDAT_PATTERN, UDAT_PATTERN, locale_id, NULL, 0, pattern.data, pattern.len,
+                     status);
 }
 
 void date_pattern_describe(const struct date_wish *wish, const struct short_text *pattern,

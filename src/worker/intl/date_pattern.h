@@ -4,6 +4,8 @@
 #include "worker/intl/icu.h"
 #include "worker/intl/options.h"
 
+#include <unicode/udat.h>
+
 /* Who is asking, which decides the defaults. */
 enum date_purpose {
     FOR_FORMAT,
@@ -25,9 +27,9 @@ extern const struct choice hour_cycles[];
 
 void date_wish_read(struct date_wish *wish, struct options *options, enum date_purpose purpose);
 
-/* With a NULL `cycle`, it is the locale's. */
-void date_pattern_make(const struct date_wish *wish, const struct choice *cycle,
-                       const char *locale_id, struct short_text *out, UErrorCode *status);
+/* A formatter with that pattern. With a NULL `cycle`, it is the locale's. */
+UDateFormat *date_pattern_open(const struct date_wish *wish, const struct choice *cycle,
+                               const char *locale_id, UErrorCode *status);
 
 /* NULL if it has no hour. */
 const struct choice *date_pattern_cycle(const struct short_text *pattern);

@@ -198,6 +198,10 @@ struct locale_id locale_id(const struct locale *locale)
     for (enum keyword i = 0; i < KEYWORD_COUNT; i++)
         if (!keywords[i].values)
             add_keyword(tag, i, locale_keyword(locale, i));
+    /* As in later releases, where only some countries keep the Arabic-Indic digits. */
+    if (!*locale_keyword(locale, NUMBERING_SYSTEM) &&
+        text_among(span_of(locale->base), "ar ar-001"))
+        add_keyword(tag, NUMBERING_SYSTEM, "latn");
     uloc_forLanguageTag(tag, id.text, TAG_SIZE - 1, NULL, &(UErrorCode){ U_ZERO_ERROR });
     return id;
 }

@@ -46,7 +46,6 @@ static bool open_formatter(struct service *service, UErrorCode *status)
     if (U_FAILURE(*status))
         return true;
     unum_setAttribute(numbers, UNUM_MINIMUM_GROUPING_DIGITS, UNUM_MINIMUM_GROUPING_DIGITS_AUTO);
-    unum_setAttribute(numbers, UNUM_ROUNDING_MODE, UNUM_ROUND_HALFUP);
     it->formatter =
         ureldatefmt_open(id.text, numbers, (UDateRelativeDateTimeFormatterStyle)it->style->value,
                          UDISPCTX_CAPITALIZATION_NONE, status);

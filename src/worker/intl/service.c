@@ -52,6 +52,7 @@ struct service *service_get(const struct service_type *type, JSValueConst locale
     struct options options = { given, !locale_choose(locales, &as_read->locale) };
     options_begin(&options, type->takes_primitives);
     type->read(as_read, &options, purpose);
+    options_end(&options);
     if (options.failed)
         return NULL;
 

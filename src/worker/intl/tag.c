@@ -1,6 +1,7 @@
 #include "worker/intl/tag.h"
 
 #include "base/text.h"
+#include "worker/intl/alias.h"
 #include "worker/intl/icu.h"
 
 #include <unicode/uloc.h>
@@ -54,10 +55,11 @@ bool tag_make_canonical(struct span given, char out[TAG_SIZE])
         uloc_forLanguageTag(tag, id, sizeof(id) - 1, &parsed_len, &status);
         id[sizeof(id) - 1] = '\0';
         int32_t len = uloc_toLanguageTag(id, out, TAG_SIZE, true, &status);
-        if (U_FAILURE(status) || (size_t)parsed_len != given.len || len >= TAG_SIZE)
+        if (U_FAILURE(status) || (size_t)parsed_len != given.len || len >= TAG_SIZE ||
+            !aliases_replace(out))
             return false;
         memcpy(last_given, tag, TAG_SIZE);
-        memcpy(last_made, out, (size_t)len + 1);
+        memcpy(last_made, out, strlen(out) + 1);
     }
     memcpy(out, last_made, TAG_SIZE);
     return true;

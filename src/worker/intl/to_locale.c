@@ -80,30 +80,47 @@ static bool add_item(struct buf *out, JSValueConst item, JSValueConst *arguments
     return text.data;
 }
 
+/* The lists that are being written, from the innermost out. */
+static struct open_list {
+    JSValueConst list;
+    struct open_list *outer;
+} * innermost;
+
+static JSValue join_items(JSValueConst list, uint32_t count, JSValueConst *arguments)
+{
+    auto_buf struct buf out = { 0 };
+    for (uint32_t i = 0; i < count; i++) {
+        auto_value JSValue item = JS_GetPropertyUint32(ctx, list, i);
+        buf_add_str(&out, i ? "," : "");
+        if (!add_item(&out, item, arguments))
+            return JS_EXCEPTION;
+        require_memory(!out.failed);
+    }
+    return string_of(buf_span(&out));
+}
+
 /* QuickJS's own passes on no arguments. */
 static JSValue list_to_text(JSContext *context, JSValueConst self, int argc, JSValueConst *argv,
                             int is_typed)
 {
     uint32_t count;
-    size_t bytes, item_bytes;
+    size_t bytes;
     if (is_typed) {
-        auto_value JSValue buffer =
-            JS_GetTypedArrayBuffer(context, self, NULL, &bytes, &item_bytes);
+        auto_value JSValue buffer = typed_array_buffer(self, NULL, &bytes);
         if (JS_IsException(buffer))
             return JS_EXCEPTION;
-        count = (uint32_t)(bytes / item_bytes);
+        count = (uint32_t)(bytes / view_types[object_kind(self) - OBJECT_VIEW].element_bytes);
     } else if (!length_read(self, &count)) {
         return JS_EXCEPTION;
     }
-    auto_buf struct buf out = { 0 };
-    for (uint32_t i = 0; i < count; i++) {
-        auto_value JSValue item = JS_GetPropertyUint32(context, self, i);
-        buf_add_str(&out, i ? "," : "");
-        if (!add_item(&out, item, (JSValue[]){ ARGUMENT(0), ARGUMENT(1) }))
-            return JS_EXCEPTION;
-        require_memory(!out.failed);
-    }
-    return string_of(buf_span(&out));
+    for (const struct open_list *open = innermost; open; open = open->outer)
+        if (JS_StrictEq(context, open->list, self))
+            return JS_NewString(context, "");
+    struct open_list open = { self, innermost };
+    innermost = &open;
+    JSValue text = join_items(self, count, (JSValue[]){ ARGUMENT(0), ARGUMENT(1) });
+    innermost = open.outer;
+    return text;
 }
 
 void to_locale_install(void)
