@@ -135,7 +135,8 @@ static void read_settings(struct service *service, struct options *options, int 
     read_currency(it, options);
     read_unit(it, options);
     digits_read_notation(&it->digits, options);
-    if (it->currency[0] && choice_is(it->digits.notation, "standard")) {
+    /* In every notation, as in Node 22. ES2025 has it so only in the standard one. */
+    if (it->currency[0]) {
         int count = currency_digits(it->currency);
         digits_read(&it->digits, options, count, count);
     } else {
