@@ -25,6 +25,7 @@ int main(int argc, char **argv)
         const char *name;
         bool (*measure)(void);
     } parts[] = { { "rate", measure_rate },
+                  { "mcp", measure_mcp },
                   { "crowd", measure_crowd },
                   { "start", measure_start } };
     struct rlimit files;

@@ -3,8 +3,14 @@
 
 #include "../measure.h"
 #include "client.h"
+#include "cordon.h"
+
+enum {
+    RUNS = 2000 /* In each round. */
+};
 
 bool measure_rate(void);
+bool measure_mcp(void);
 bool measure_crowd(void);
 bool measure_start(void);
 
@@ -20,3 +26,13 @@ double time_http_runs(const struct served *served, const char *start, const char
 
 /* Makes $CORDON_HOME a new folder of this name, inside the one that the benchmark began with. */
 const char *use_home(const char *name);
+
+/* The C API, with a store in a new home. */
+struct library {
+    cordon_runtime *runtime;
+    cordon_store *store;
+};
+
+struct library library_open(const char *home);
+void library_close(struct library *library);
+double time_api_runs(const struct library *library, int at_once);

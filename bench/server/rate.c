@@ -1,5 +1,4 @@
 /* Trivial runs over HTTP, beside the C API with a store on the same disk. The two take turns. */
-#include "cordon.h"
 #include "parts.h"
 
 #include <err.h>
@@ -9,7 +8,6 @@
 
 enum {
     ROUNDS = 7,
-    RUNS = 2000,
     MOST_AT_ONCE = 16
 };
 
@@ -42,8 +40,9 @@ double time_http_runs(const struct served *served, const char *start, const char
     return ms;
 }
 
-static double time_api_runs(cordon_runtime *runtime, cordon_store *store, int at_once)
+double time_api_runs(const struct library *library, int at_once)
 {
+    cordon_runtime *runtime = library->runtime;
     struct cordon_error error;
     struct cordon_event event;
     double start_ms = now_ms();
@@ -51,10 +50,10 @@ static double time_api_runs(cordon_runtime *runtime, cordon_store *store, int at
         if (started < RUNS && started - ended < at_once) {
             char source[32];
             snprintf(source, sizeof(source), "return %ld", ++started);
-            if (cordon_run_start(
-                    runtime,
-                    &(struct cordon_run_options){ source, .store = store, .data = (void *)started },
-                    &event.run, &error) < 0)
+            if (cordon_run_start(runtime,
+                                 &(struct cordon_run_options){ source, .store = library->store,
+                                                               .data = (void *)started },
+                                 &event.run, &error) < 0)
                 errx(1, "%s", error.message);
         } else if (!cordon_runtime_next(runtime, &event)) {
             poll(&(struct pollfd){ cordon_runtime_fd(runtime), POLLIN, 0 }, 1, -1);
@@ -69,16 +68,27 @@ static double time_api_runs(cordon_runtime *runtime, cordon_store *store, int at
     return now_ms() - start_ms;
 }
 
-bool measure_rate(void)
+struct library library_open(const char *home)
 {
     char path[PATH_MAX];
     struct cordon_error error;
-    cordon_runtime *runtime;
-    cordon_store *store;
-    snprintf(path, sizeof(path), "%s/api.db", use_home("rate"));
-    if (cordon_store_open(path, &store, &error) < 0 ||
-        cordon_runtime_new(NULL, &runtime, &error) < 0)
+    struct library library;
+    snprintf(path, sizeof(path), "%s/api.db", use_home(home));
+    if (cordon_store_open(path, &library.store, &error) < 0 ||
+        cordon_runtime_new(NULL, &library.runtime, &error) < 0)
         errx(1, "%s", error.message);
+    return library;
+}
+
+void library_close(struct library *library)
+{
+    cordon_runtime_free(library->runtime);
+    cordon_store_close(library->store);
+}
+
+bool measure_rate(void)
+{
+    struct library library = library_open("rate");
     struct served served = served_start("--pool 0");
     bool has_met = true;
     printf("Trivial runs a second, medians of %d rounds of %d\n", ROUNDS, RUNS);
@@ -86,7 +96,7 @@ bool measure_rate(void)
         auto_buf struct buf api = { 0 };
         auto_buf struct buf http = { 0 };
         for (int round = 0; round < ROUNDS; round++) {
-            samples_add(&api, time_api_runs(runtime, store, at_once));
+            samples_add(&api, time_api_runs(&library, at_once));
             samples_add(&http, time_http_runs(&served, "", NULL, at_once, RUNS));
         }
         double api_ms = samples_percentile(&api, 50), http_ms = samples_percentile(&http, 50);
@@ -100,7 +110,6 @@ bool measure_rate(void)
             printf("target 0.5: %s\n", verdict(has_met));
     }
     served_stop(&served);
-    cordon_runtime_free(runtime);
-    cordon_store_close(store);
+    library_close(&library);
     return has_met;
 }

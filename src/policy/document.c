@@ -82,6 +82,25 @@ int document_allow(struct document *document, const char *host, struct error *er
     return 0;
 }
 
+int document_mirror(const struct document *ceiling, struct document *out, struct error *err)
+{
+    auto_policy struct policy *policy = NULL;
+    int rc = policy_parse(document_text(ceiling), &policy, err);
+    if (rc < 0)
+        return rc;
+    json_t *allow = json_object_get(policy->json, "allow"), *rules;
+    const char *host;
+    json_object_foreach(allow, host, rules)
+        json_array_clear(rules);
+    json_t *ranges = json_object_get(json_object_get(policy->json, "subnets"), "allow");
+    json_auto_t *root = json_is_object(policy->json)
+                            ? json_pack("{sO*s{sO*}}", "allow", allow, "subnets", "allow", ranges)
+                            : json_incref(policy->json);
+    return json_dump_callback(root, add_text, &out->text, JSON_ENCODE_ANY | JSON_COMPACT) < 0
+               ? fail(err, -ENOMEM, "out of memory")
+               : 0;
+}
+
 static bool redact_rule(const struct rule *rule)
 {
     size_t index;

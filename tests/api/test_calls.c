@@ -1,6 +1,8 @@
 /* Calls, through the event interface and the blocking one. */
 #include "support/harness.h"
 
+#include <stdio.h>
+
 #include <poll.h>
 
 static const struct cordon_function tools[] = {
@@ -247,6 +249,27 @@ static void yielding_leaves_the_rest_to_the_descriptor(void **state)
     expect_call("[2]");
 }
 
+static int only_one(const char *arguments, size_t len, void *data, struct cordon_error *why)
+{
+    snprintf(why->message, sizeof(why->message), "%s", (const char *)data);
+    return span_is((struct span){ arguments, len }, "[1]") ? 0 : -EINVAL;
+}
+
+static void a_check_comes_before_the_approval(void **state)
+{
+    const struct cordon_function checked[] = { { "pay", CORDON_APPROVAL, echo, "not that",
+                                                 only_one } };
+    cordon_run *run =
+        execute(OPTIONS(.source = "const e = await pay(2).catch(String); return [e, await pay(1)]",
+                        FUNCTIONS(checked), SECRET));
+    const char *token = assert_paused(run, 1);
+    assert_string_equal(interruption_at(run, 0)->arguments, "[1]");
+    assert_completed(
+        execute(OPTIONS(.continuation = token, FUNCTIONS(checked), SECRET, APPROVE_ALL)),
+        "[\"TypeError: not that\",1]");
+    assert_effects("pay[1] ");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -261,6 +284,7 @@ int main(void)
         api_test(the_blocking_call_keeps_time_and_order),
         api_test(keys_differ_between_calls_and_runs),
         api_test(a_public_error_keeps_its_name),
+        api_test(a_check_comes_before_the_approval),
         api_test(a_group_may_be_empty),
         api_test(yielding_leaves_the_rest_to_the_descriptor),
         api_test(wrong_options_are_refused),

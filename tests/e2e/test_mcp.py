@@ -342,3 +342,17 @@ def test_the_python_sdk(shop, place, mode, version):
                 return await client.call_tool("run_script", {"source": PAY})
 
     assert json.loads(asyncio.run(use()).content[0].text)["value"] == 1
+
+
+def test_the_example(sanitized, keep):
+    (settings,) = json.loads((ROOT / "examples/mcp/settings.json").read_text())[
+        "mcpServers"
+    ].values()
+    command, *flags = (word.replace("/path/to", str(ROOT)) for word in settings["args"])
+    sanitized.env["PATH"] = f"{ROOT}/.deps/venv/bin:{sanitized.env['PATH']}"
+    client = keep(PipeClient(sanitized, *flags, answer=lambda params: YES))
+    assert command == "mcp" and "title: string" in client.tools()["run_script"]["description"]
+    source = """for (const [title, state] of Object.entries(await notes.list_notes()))
+        if (state === "done") await notes.delete_note({ title });
+      return await notes.list_notes();"""
+    assert (client.run(source)["value"], len(client.asked)) == ({"taxes": "open"}, 2)

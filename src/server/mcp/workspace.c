@@ -4,6 +4,7 @@
  */
 #include "base/text.h"
 #include "base/time.h"
+#include "sandbox/network.h"
 #include "server/mcp/visitor.h"
 #include "server/sandboxes/settings.h"
 
@@ -46,10 +47,13 @@ static int find(struct request *r, const char *name, struct sandbox *it)
 
 static int create(struct request *r, const char *name, struct sandbox *it)
 {
-    auto_buf struct buf ceiling = { 0 };
+    auto_buf struct buf sealed = { 0 };
+    auto_document struct document ceiling = { 0 };
     auto_document struct document policy = { 0 };
-    int rc = tenants_read_policy(r->places->store, r->tenant.name, &ceiling, &r->err);
-    buf_add_str(&policy.text, ceiling.len ? POLICY_ALLOW_ALL : "");
+    int rc = tenants_read_policy(r->places->store, r->tenant.name, &sealed, &r->err);
+    if (rc == 0 && sealed.len)
+        rc = network_load_ceiling(r->places, r->tenant.name, &ceiling, &r->err)
+                 ?: document_mirror(&ceiling, &policy, &r->err);
     return rc ?: box_create_passing(r, name, &policy, it)
                ?: machine_begin(&it->machine, it->session.timeout_ms, IDLE_MS, true, &r->err);
 }

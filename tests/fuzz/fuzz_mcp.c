@@ -1,0 +1,48 @@
+/* A client's message, and a server's result. Whatever comes in, valid JSON goes out. */
+#include "fuzz/fuzz.h"
+#include "mcp/mcp.h"
+#include "script/value_check.h"
+#include "tools/link.h"
+#include "tools/link/client.h"
+
+#include <errno.h>
+
+static int find_no_store(struct mcp_call *call, struct cordon_store **out)
+{
+    return fail(&call->err, -EIO, "no store");
+}
+
+static int echo_source(struct mcp_call *call, struct span source_json, struct run_report *out)
+{
+    memcpy(out->state, "completed", sizeof("completed"));
+    buf_printf(&out->outcome, "{\"value\":%.*s}", SPAN_ARGS(source_json));
+    return 0;
+}
+
+static int open_no_machine(struct mcp_call *call, const char *name, const char *action,
+                           struct machine *out)
+{
+    return fail(&call->err, -ESRCH, "no machine");
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static const struct mcp_host host = { .find_store = find_no_store,
+                                          .start_run = echo_source,
+                                          .open_machine = open_no_machine };
+    auto_buf struct buf text = { 0 };
+    auto_buf struct buf value = { 0 };
+    auto_with(mcp_end) struct mcp_call call = {
+        { &host, "scope", "tenant", "actor", .has_sandboxes = true, .version = "2025-03-26" }
+    };
+    struct error err;
+    buf_add(&text, data, size);
+    if (mcp_begin(&call, buf_span(&text)))
+        mcp_work(&call);
+    must(!call.response.len ||
+         value_check_plain(buf_span(&call.response), MAX_MCP_DEPTH, &err) == 0);
+    if (value_check_plain(buf_span(&text), MAX_MCP_DEPTH, &err) == 0 &&
+        result_read(&(struct field){ buf_span(&text) }, &value) == LINK_VALUE && value.len)
+        must(value_check(buf_span(&value), 1000, &err) == 0);
+    return 0;
+}

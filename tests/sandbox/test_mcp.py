@@ -1,0 +1,113 @@
+"""exec, read_file and write_file, on stdio and at /mcp."""
+
+import base64
+import json
+import os
+import signal
+
+import pytest
+from conftest import vmm_of, wait_for
+from lab import INJECT, TOKEN, policy_text
+from served import CEILING
+from speaking_mcp import STATELESS, YES, PipeClient, WebClient, clients
+
+GUARDED = {"api.lab.test": [{"match": {"method": ["POST"]}, "approval": True} | INJECT]}
+PAY = "echo start; curl -s -o /dev/null -w %{http_code} -d to=me https://api.lab.test/pay"
+PNG = b"\x89PNG\r\n\x1a\n" + os.urandom(300_000)
+
+
+@pytest.fixture
+def keep():
+    with clients() as keep:
+        yield keep
+
+
+def test_a_sandbox_lasts_as_long_as_its_client_on_stdio(cordon, lab):
+    lab.forget()
+    (cordon.folder / "policy.json").write_text(policy_text(GUARDED))
+    answers = iter([YES, {"action": "cancel"}, {"action": "decline"}])
+    client = PipeClient(
+        lab.admit(cordon), "--policy", "policy.json", answer=lambda _: next(answers)
+    )
+    assert list(client.tools()) == ["run_script", "exec", "read_file", "write_file", "poll"]
+    assert cordon.supervisors() == []
+
+    path = "-a b/$(x)/é.txt"
+    client.text("write_file", path=path, content="é\r\n")
+    assert client.text("read_file", path=f"/workspace/{path}") == "é\r\n"
+    said = client.text("exec", True, command="cat ./-a*/*/*; echo no >&2; [[ a ]] && exit 3")
+    assert said == "exit code 3\nstdout:\né\r\nstderr:\nno\n"
+    assert "No such file" in client.text("read_file", True, path="missing")
+    assert "not text" in client.text("read_file", True, path="/bin/true")
+    assert "Permission denied" in client.text(
+        "write_file", True, path="/etc/x", content="x" * 10**6
+    )
+    assert "timeout" in client.text("exec", True, command="sleep 600", timeout_seconds=1)
+
+    long = client.text("exec", command="seq 100000")
+    assert long.startswith("exit code 0\nstdout:\n1\n2\n") and long.endswith("\n100000\n")
+    assert "of 588895 bytes are cut here" in long and len(long) < 33000
+    image = {"type": "image", "mimeType": "image/png", "data": base64.b64encode(PNG).decode()}
+    client.text("write_file", path="a.png", content=image["data"], encoding="base64")
+    assert client.call("read_file", path="a.png")["content"] == [image]
+    assert client.call("exec", command="cat a.png")["content"][0] == image
+
+    client.text("exec", True, command="curl -s https://other.lab.test")
+    assert client.text("exec", command=PAY).endswith("start\n200")
+    assert "POST https://api.lab.test/pay" in client.asked[0] and TOKEN not in client.asked[0]
+    waiting = json.loads(client.text("exec", command=PAY))
+    assert client.text("poll", handle=waiting["handle"]).endswith("start\n403")
+    assert lab.headers_seen("authorization") == [f"Bearer {TOKEN}"]
+
+    client.tell(
+        client.message("tools/call", name="exec", arguments={"command": "touch b; sleep 600"})
+    )
+    cancelled = next(client.ids) - 1
+    wait_for(lambda: not client.call("read_file", path="b")["isError"])
+    client.tell(
+        {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": cancelled}}
+    )
+    wait_for(lambda: "sleep" not in client.text("exec", command="cat /proc/*/comm || true"))
+
+    (supervisor,) = cordon.supervisors()
+    os.kill(vmm_of(supervisor), signal.SIGKILL)
+    wait_for(lambda: not cordon.supervisors())
+    assert "has ended" in client.text("poll", True, handle=waiting["handle"])
+    assert "is new" in client.call("exec", command="true")["content"][-1]["text"]
+    client.close()
+    assert cordon.supervisors() == []
+
+
+def test_each_client_of_the_server_has_its_own_under_the_operators_policy(server, lab, keep):
+    def names():
+        return [box["name"] for box in server.get("/v2/sandboxes")["sandboxes"]]
+
+    server.limit(CEILING | GUARDED)
+    first = WebClient(server, answer=lambda _: YES)
+    stateless = keep(WebClient(server, version=STATELESS))
+    first.text("write_file", path="mine", content="first")
+    stateless.text("read_file", True, path="mine")
+    stateless.text("write_file", path="mine", content="second")
+    assert [it.text("read_file", path="mine") for it in (first, stateless)] == ["first", "second"]
+
+    waiting = json.loads(first.text("exec", command=PAY))
+    assert (first.asked, lab.seen("request")) == ([], [])
+    thief = WebClient(server, "admin")
+    thief.headers = first.headers
+    for other in (stateless, thief):
+        assert "has ended" in other.text("poll", True, handle=waiting["handle"])
+    server.decide(waiting["approvals"][0])
+    assert first.text("poll", handle=waiting["handle"]).endswith("start\n200")
+
+    server.cli("tenant", "set", "acme", "--sandboxes", "2")
+    assert "2 running" in stateless.text("read_file", True, path="mine", sandbox="apart")
+    first.close()
+    assert "No such file" in stateless.text("read_file", True, path="mine", sandbox="apart")
+    assert len(names()) == 2
+    for supervisor in server.cordon.supervisors():
+        os.kill(supervisor, signal.SIGTERM)
+    wait_for(lambda: not names())
+
+    # A tenant for whom the operator has written no policy.
+    closed = keep(WebClient(server, tenant="new"))
+    assert "exit code 6" in closed.text("exec", True, command="curl -s https://api.lab.test")
