@@ -71,9 +71,6 @@ AS_IN_NODE = {
           .replace('+00:00', ''))""",
     "digits of currencies": """'HUF IDR COP PKR RSD JPY KWD'.split(' ').map(currency =>
         (1234.567).toLocaleString('en', {style: 'currency', currency}))""",
-    "compact money": """[{maximumFractionDigits: 1}, {minimumFractionDigits: 0}].flatMap(digits =>
-        [1e6, 1234567].map(n => n.toLocaleString('en',
-          {style: 'currency', currency: 'USD', notation: 'compact', ...digits})))""",
     "habits of countries": """['ar', 'ar-EG', 'ar-SA', 'es', 'es-419', 'es-MX'].flatMap(tag =>
         [{hour: 'numeric'}, {timeStyle: 'short'}].map(options =>
           Intl.DateTimeFormat(tag, options).resolvedOptions()))""",

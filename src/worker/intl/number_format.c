@@ -135,8 +135,7 @@ static void read_settings(struct service *service, struct options *options, int 
     read_currency(it, options);
     read_unit(it, options);
     digits_read_notation(&it->digits, options);
-    /* In every notation, as in Node 22. ES2025 has it so only in the standard one. */
-    if (it->currency[0]) {
+    if (it->currency[0] && choice_is(it->digits.notation, "standard")) {
         int count = currency_digits(it->currency);
         digits_read(&it->digits, options, count, count);
     } else {
