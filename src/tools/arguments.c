@@ -11,7 +11,7 @@
 enum {
     MAX_DEPTH = 200,
     /* References let a short text stand for a huge one. */
-    MAX_PLAIN_BYTES = 4 * 1024 * 1024,
+    MAX_GROWTH_BYTES = 256 * 1024,
     IS_UNDEFINED = 1
 };
 
@@ -22,6 +22,7 @@ struct extent {
 struct copier {
     struct reader in; /* It has passed value_check(). */
     struct buf *out;
+    size_t max_bytes;
     struct buf scratch, shared;
     struct error *err;
 };
@@ -132,9 +133,10 @@ static int copy_array(struct copier *c, unsigned depth)
 static int copy_value(struct copier *c, unsigned depth)
 {
     struct span text;
-    if (depth > MAX_DEPTH || c->out->len > MAX_PLAIN_BYTES || c->out->failed)
-        return fail(c->err, -EINVAL, "its arguments exceed %d levels, or %d bytes as plain JSON",
-                    MAX_DEPTH, MAX_PLAIN_BYTES);
+    if (depth > MAX_DEPTH || c->out->len > c->max_bytes || c->out->failed)
+        return fail(c->err, -EINVAL,
+                    "its arguments exceed %d levels, or repeat objects for over %d bytes",
+                    MAX_DEPTH, MAX_GROWTH_BYTES);
     if (json_accept(&c->in, '{'))
         return copy_object(c, depth);
     if (json_accept(&c->in, '['))
@@ -164,7 +166,7 @@ static int check_input(const struct tool *tool, struct buf *plain, struct error 
 int arguments_read(const struct tool *tool, struct span arguments, struct buf *out,
                    struct error *err)
 {
-    struct copier c = { { arguments }, out, .err = err };
+    struct copier c = { { arguments }, out, arguments.len + MAX_GROWTH_BYTES, .err = err };
     int rc = copy_value(&c, 0);
     buf_free(&c.scratch);
     buf_free(&c.shared);

@@ -9,7 +9,7 @@ import pytest
 from conftest import BUILDS, ROOT, Cordon
 from serving import Server
 
-REFERENCES = ("cli", "sandboxes", "images", "network", "server", "approvals")
+REFERENCES = ("cli", "sandboxes", "images", "network", "server", "approvals", "mcp")
 
 
 def output_of(*command, **options):

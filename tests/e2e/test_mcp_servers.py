@@ -57,7 +57,7 @@ def test_wrong_arguments_reach_neither_a_person_nor_the_server(sanitized):
         "{text: new Map()}": "a Map is none",
         "{text: 1n}": "a BigInt is none",
         "(a => (a.a = a))({})": "a cycle is none",
-        "Array(40).fill().reduce((a) => [a, a], [])": "as plain JSON",
+        "Array(40).fill().reduce((a) => [a, a], [])": "repeat objects",
     }
     tries = ", ".join(f"await caught(notes.add_note({it}))" for it in wrong)
     messages = sanitized.value(f"{CAUGHT} return [{tries}]", *TOOLS)
