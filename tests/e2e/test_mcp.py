@@ -14,7 +14,8 @@ import mcp
 
 VERSIONS = ["2025-11-25", STATELESS]
 FLAGS = ("--tools", "tools.json", "--no-sandbox")
-PAY = 'console.log("before"); await look(); const paid = await pay(1); console.log("after"); return paid'
+PAY = """console.log("before"); await look();
+    const paid = await pay(1); console.log("after"); return paid"""
 
 
 @pytest.fixture
