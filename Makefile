@@ -5,7 +5,7 @@ SETUP ?= build
 configure = cmake -S . -G Ninja --log-level=WARNING -B
 with_node = PATH="$(CURDIR)/.deps/node/bin:$(CURDIR)/.deps/npm/node_modules/.bin:$$PATH"
 
-.PHONY: all native node demo test test-others test-sandboxes lint format bench fuzz install deb clean checked
+.PHONY: all native node demo test test-others test-sandboxes test-hardware lint format bench fuzz install deb clean checked
 
 all: build/packages/npm.done build/packages/wheel.done
 
@@ -68,6 +68,9 @@ test-others:
 
 test-sandboxes:
 	.deps/venv/bin/pytest tests/sandbox
+
+test-hardware:
+	@scripts/test_hardware.sh
 
 lint: checked
 	scripts/lint.sh

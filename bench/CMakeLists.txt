@@ -15,7 +15,8 @@ target_link_libraries(cordon-bench-globals PRIVATE base libcordon)
 add_dependencies(cordon-bench-globals cordon-worker cordon-bench-worker)
 
 if(guest_kernel)
-  add_executable(bare-guest sandbox/bare_guest.c ../src/guest/machine.c ../src/guest/root.c)
+  add_executable(bare-guest sandbox/bare_guest.c ../src/guest/machine.c ../src/guest/port.c
+                 ../src/guest/root.c)
   target_link_libraries(bare-guest PRIVATE guest_support)
   add_initrd(bare-initrd bare-guest)
 

@@ -37,7 +37,7 @@ bool measure_mcp(void)
     auto_buf struct buf mcp = { 0 };
     struct library library = library_open("mcp");
     struct error error = { "cannot make a pipe" };
-    int to[2], from[2];
+    int to[2] = { -1, -1 }, from[2] = { -1, -1 };
     char *words[] = { "cordon", "mcp", "--no-sandbox", NULL };
     pid_t pid = pipe2(to, O_CLOEXEC) ?: pipe2(from, O_CLOEXEC) ?: locate_helper("cordon", &program, &error)
                     ?: process_spawn(&(struct launch){ program, words, environ, (int[]){ to[0], from[1], STDERR_FILENO }, 3, SIGTERM }, &error);

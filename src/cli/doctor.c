@@ -19,6 +19,7 @@
 
 enum verdict {
     WORKS,
+    UNUSED,
     LIMITED,
     BROKEN
 };
@@ -64,7 +65,23 @@ static enum verdict check_guest(const struct places *places, struct error *note)
 static enum verdict check_qemu(const struct places *places, struct error *note)
 {
     auto_free char *program = NULL;
-    return vmm_driver()->locate(&program, note) < 0 ? BROKEN : finding(note, WORKS, "%s", program);
+    int rc = qemu_driver.locate(&program, note);
+    if (rc == 0)
+        error_format(note, 0, "%s", program);
+    return vmm_driver() != &qemu_driver ? UNUSED : rc < 0 ? BROKEN : WORKS;
+}
+
+static enum verdict check_firecracker(const struct places *places, struct error *note)
+{
+    auto_buf struct buf version = { 0 };
+    bool is_chosen = vmm_driver() == &firecracker_driver;
+    if (firecracker_driver.probe(&version, note) < 0)
+        return is_chosen ? BROKEN : UNUSED;
+    if (host_uses_kvm(note) <= 0)
+        return finding(note, is_chosen ? BROKEN : UNUSED, "%s needs KVM: %s", version.data,
+                       note->message);
+    return finding(note, is_chosen ? WORKS : UNUSED, "%s, which is experimental here",
+                   version.data);
 }
 
 static enum verdict check_jail(const struct places *places, struct error *note)
@@ -129,6 +146,8 @@ static const struct {
       "free some space, or set CORDON_HOME and CORDON_CACHE to other folders" },
     { "guest", check_guest, "run make, on Debian for x86-64, and install again" },
     { "qemu", check_qemu, "sudo apt-get install qemu-system-x86" },
+    { "firecracker", check_firecracker,
+      "put a release from 1.12 on in PATH, or name it in CORDON_FIRECRACKER, on a host with KVM" },
     { "jail", check_jail,
       "sudo apt-get install bubblewrap, and allow user namespaces: see user.max_user_namespaces, "
       "kernel.unprivileged_userns_clone and AppArmor. A container must leave /proc unmasked" },
@@ -144,10 +163,14 @@ static const struct {
 
 int command_doctor(char **words)
 {
-    static const struct flag flags[] = { { "--json", NULL, "Print one JSON object" }, { 0 } };
+    static const struct flag flags[] = {
+        { "--json", NULL, "Print one JSON object" },
+        { "--vmm", "NAME", "qemu (the default), or the experimental firecracker", 0, vmm_choose },
+        { 0 }
+    };
     static const struct syntax syntax = { "doctor", "[OPTION]...", { flags } };
     static const char *const verdicts[] = {
-        [WORKS] = "ok", [LIMITED] = "limited", [BROKEN] = "broken"
+        [WORKS] = "ok", [UNUSED] = "unused", [LIMITED] = "limited", [BROKEN] = "broken"
     };
     const char *json = NULL;
     struct error note;
@@ -166,12 +189,12 @@ int command_doctor(char **words)
         table_text(&table, "CHECK", "name", checks[i].name);
         table_text(&table, "RESULT", "result", verdicts[verdict]);
         table_text(&table, "FINDING", "finding", note.message);
-        if (verdict != WORKS && !json) {
+        if (verdict > UNUSED && !json) {
             table_row(&table);
             table_text(&table, "CHECK", NULL, " ");
             table_text(&table, "RESULT", NULL, "to mend:");
         }
-        if (verdict != WORKS)
+        if (verdict > UNUSED)
             table_text(&table, "FINDING", "remedy", checks[i].remedy);
         rc = verdict == BROKEN ? EXIT_FAILED : rc;
     }

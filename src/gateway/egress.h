@@ -16,6 +16,7 @@
 #define STAND_IN_COUNT (UINT32_C(0xc613ff00) - FIRST_STAND_IN)
 
 enum {
+    EGRESS_VSOCK_PORT = 2,
     DNS_PORT = 53,
     MAX_DNS_BYTES = 4096,
     /* An IPv6 address, with IPv4 in its mapped form, and a u32 port. */

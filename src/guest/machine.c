@@ -3,6 +3,7 @@
 #include "base/folder.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "guest/port.h"
 #include "guest/wire.h"
 
 #include <errno.h>
@@ -86,37 +87,29 @@ static int raise_loopback(struct error *err)
     return 0;
 }
 
-static int try_port(const char *wanted)
+/* Those that only some machines need are in folders that have their kinds of device as names. */
+static int load_device_drivers(struct error *err)
 {
-    auto_listing DIR *ports = folder_list(AT_FDCWD, "/sys/class/virtio-ports");
-    for (const char *port; (port = folder_next(ports));) {
-        char path[300], name[64];
-        snprintf(path, sizeof(path), "%s/name", port);
-        io_read_setting(dirfd(ports), path, name, sizeof(name));
-        snprintf(path, sizeof(path), "/dev/%s", port);
-        if (span_is(text_trim_end(span_of(name)), wanted))
-            return open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC);
+    auto_listing DIR *devices = folder_list(AT_FDCWD, "/sys/bus/virtio/devices");
+    int rc = 0;
+    for (const char *device; rc == 0 && (device = folder_next(devices));) {
+        char path[300], kind[16];
+        snprintf(path, sizeof(path), "%s/device", device);
+        io_read_setting(dirfd(devices), path, kind, sizeof(kind));
+        snprintf(path, sizeof(path), "/modules/%.*s", SPAN_ARGS(text_trim_end(span_of(kind))));
+        rc = machine_load_modules(path, err);
     }
-    return -1;
-}
-
-/* Ports appear a moment after their driver. The host gives up if this takes too long. */
-int machine_open_port(const char *name)
-{
-    int fd;
-    while ((fd = try_port(name)) < 0)
-        usleep(1000);
-    return fd;
+    return rc;
 }
 
 int machine_boot(struct error *err)
 {
     int rc;
     if ((rc = mount_kernel(err)) < 0 || (rc = machine_load_modules("/modules", err)) < 0 ||
-        (rc = raise_loopback(err)) < 0)
+        (rc = load_device_drivers(err)) < 0 || (rc = raise_loopback(err)) < 0)
         return rc;
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 4096, 1 << 20 });
-    return machine_open_port(GUEST_PORT_NAME);
+    return port_open(GUEST_PORT_NAME, GUEST_VSOCK_PORT, err);
 }
 
 /* Every clone starts with the same generator, and adding to its pool is not enough. */

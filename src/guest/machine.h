@@ -12,7 +12,6 @@ int machine_boot(struct error *err);
 
 /* They are numbered in the order in which they need each other. */
 int machine_load_modules(const char *folder, struct error *err);
-int machine_open_port(const char *name);
 
 int machine_reseed(struct span seed, struct error *err);
 int machine_set_clock(uint64_t wall_us, struct error *err);

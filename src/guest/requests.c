@@ -7,6 +7,7 @@
 #include "guest/job.h"
 #include "guest/machine.h"
 #include "guest/network.h"
+#include "guest/port.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -207,7 +208,8 @@ int requests_serve(int port_fd, struct error *err)
 
     /* Whatever is done before the template is saved, no clone has to do. */
     group_create(FIRST_COMMAND_ID);
-    int rc = redirect_install(err) ?: relay_start(loop, machine_open_port(EGRESS_PORT_NAME), err);
+    int egress_fd = redirect_install(err) ?: port_open(EGRESS_PORT_NAME, EGRESS_VSOCK_PORT, err);
+    int rc = egress_fd < 0 ? egress_fd : relay_start(loop, egress_fd, err);
     if (rc < 0)
         return rc;
 

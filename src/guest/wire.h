@@ -14,6 +14,7 @@
 #define GUEST_WORKSPACE "/workspace"
 
 enum {
+    GUEST_VSOCK_PORT = 1,
     GUEST_UID = 1000,
     FIRST_COMMAND_ID = 1,
     GUEST_SEED_BYTES = 64,

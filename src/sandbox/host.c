@@ -4,6 +4,7 @@
 #include "base/locate.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "sandbox/vmm/vmm.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -83,5 +84,6 @@ int host_check(struct error *err)
     int rc = locate_helper("cordon-kernel", &kernel, err);
     if (rc < 0)
         return fail(err, rc, "this Cordon was built without a guest kernel: %s", err->message);
-    return MIN(host_uses_kvm(err), 0);
+    rc = host_uses_kvm(err);
+    return rc < 0 ? rc : vmm_check(err);
 }

@@ -67,14 +67,20 @@ static void add_paths(struct words *words, const char *variable)
 }
 
 /* It reads a guest's bytes for hours, so it inherits no secret of its starter's, and no folder. */
-static void add_environment(struct words *words, const struct places *places)
+static void add_environment(struct words *words, const struct places *places, const char *vmm)
 {
-    static const char *const passed[] = {
-        "PATH",        "CORDON_ACCEL", "CORDON_CGROUP", "CORDON_COLD_BOOT", "CORDON_GUEST_TIMEOUT",
-        "CORDON_QEMU", "ASAN_OPTIONS", "UBSAN_OPTIONS"
-    };
+    static const char *const passed[] = { "PATH",
+                                          "CORDON_ACCEL",
+                                          "CORDON_CGROUP",
+                                          "CORDON_COLD_BOOT",
+                                          "CORDON_GUEST_TIMEOUT",
+                                          "CORDON_QEMU",
+                                          "CORDON_FIRECRACKER",
+                                          "ASAN_OPTIONS",
+                                          "UBSAN_OPTIONS" };
     words_add(words, "CORDON_HOME=%s", places->home);
     words_add(words, "CORDON_CACHE=%s", places->cache);
+    words_add(words, "CORDON_VMM=%s", vmm && vmm[0] ? vmm : span_of(setting("CORDON_VMM")).data);
     for (size_t i = 0; i < ARRAY_LEN(passed); i++)
         if (setting(passed[i]))
             words_add(words, "%s=%s", passed[i], setting(passed[i]));
@@ -110,7 +116,7 @@ int machine_launch(const struct places *places, const struct claim *disk, int im
                                      [SUPERVISOR_IMAGE] = image_fd };
     char *argv[] = { "cordon-supervisor", machine.id, NULL };
     auto_words struct words environment = { 0 };
-    add_environment(&environment, places);
+    add_environment(&environment, places, boot->vmm);
     pid_t pid = process_spawn(
         &(struct launch){ program, argv, words_finish(&environment), fds, ARRAY_LEN(fds) }, err);
     if (pid < 0)

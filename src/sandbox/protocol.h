@@ -92,6 +92,7 @@ struct boot {
         format_bytes;  /* Unless zero, the disk is empty, and is to be formatted to this size. */
     uint8_t has_image; /* Without one the disk is the root, as when it is to become an image. */
     uint8_t is_warm;   /* It runs one command, and then waits paused for BEGIN. */
+    const char *vmm;   /* Unless NULL or empty, in place of $CORDON_VMM. It is not encoded. */
 };
 
 static inline void boot_encode(struct buf *out, const struct boot *boot)

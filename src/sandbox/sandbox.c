@@ -65,7 +65,8 @@ static int boot_disk(const struct places *places, const struct sandbox_record *r
                      const struct claim *disk, struct machine *machine, struct error *err)
 {
     auto_close int image_fd = image_open(places, record->image, err);
-    struct boot boot = { record->vcpus, record->memory_bytes, .has_image = true };
+    struct boot boot = { record->vcpus, record->memory_bytes, .has_image = true,
+                         .vmm = record->vmm };
     int rc = image_fd < 0 ? image_fd : machine_launch(places, disk, image_fd, &boot, machine, err);
     return rc ?: machine_await(machine, err);
 }

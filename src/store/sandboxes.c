@@ -5,19 +5,28 @@
 
 #include <errno.h>
 
-static const struct table sandboxes = {
-    "sandboxes",
-    sizeof(struct sandbox_record),
-    { TEXT(sandbox_record, name), TEXT(sandbox_record, disk), TEXT(sandbox_record, image),
-      TEXT(sandbox_record, image_name), TEXT(sandbox_record, origin),
-      TEXT(sandbox_record, stop_reason), NUMBER(sandbox_record, vcpus),
-      NUMBER(sandbox_record, memory_bytes), NUMBER(sandbox_record, disk_bytes),
-      NUMBER(sandbox_record, lifetime_ms), NUMBER(sandbox_record, idle_ms),
-      NUMBER(sandbox_record, max_age_ms), NUMBER(sandbox_record, keep_snapshots),
-      NUMBER(sandbox_record, snapshot_ttl_ms), NUMBER(sandbox_record, created_ms),
-      NUMBER(sandbox_record, reset_ms), NUMBER(sandbox_record, booted_ms),
-      NUMBER(sandbox_record, cpu_ms), NUMBER(sandbox_record, peak_memory_bytes) }
-};
+static const struct table sandboxes = { "sandboxes",
+                                        sizeof(struct sandbox_record),
+                                        { TEXT(sandbox_record, name),
+                                          TEXT(sandbox_record, disk),
+                                          TEXT(sandbox_record, image),
+                                          TEXT(sandbox_record, image_name),
+                                          TEXT(sandbox_record, origin),
+                                          TEXT(sandbox_record, stop_reason),
+                                          NUMBER(sandbox_record, vcpus),
+                                          NUMBER(sandbox_record, memory_bytes),
+                                          NUMBER(sandbox_record, disk_bytes),
+                                          NUMBER(sandbox_record, lifetime_ms),
+                                          NUMBER(sandbox_record, idle_ms),
+                                          NUMBER(sandbox_record, max_age_ms),
+                                          NUMBER(sandbox_record, keep_snapshots),
+                                          NUMBER(sandbox_record, snapshot_ttl_ms),
+                                          NUMBER(sandbox_record, created_ms),
+                                          NUMBER(sandbox_record, reset_ms),
+                                          NUMBER(sandbox_record, booted_ms),
+                                          NUMBER(sandbox_record, cpu_ms),
+                                          NUMBER(sandbox_record, peak_memory_bytes),
+                                          TEXT(sandbox_record, vmm) } };
 
 static const struct table snapshots = {
     "snapshots",

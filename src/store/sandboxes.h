@@ -21,6 +21,7 @@ struct sandbox_record {
     uint64_t keep_snapshots, snapshot_ttl_ms;
     uint64_t created_ms, reset_ms, booted_ms;
     uint64_t cpu_ms, peak_memory_bytes; /* Of the starts that have ended. */
+    char vmm[16];                       /* Empty to leave that to whoever starts it. */
 };
 
 /* As the host counts them, so a guest can understate none. The first two are the VMM's. */

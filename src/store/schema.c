@@ -110,4 +110,6 @@ const char *const migrations[SCHEMA_VERSION] = {
     "ALTER TABLE snapshots ADD COLUMN tenant TEXT;"
     "ALTER TABLE snapshots ADD COLUMN session TEXT;"
     "CREATE INDEX snapshots_by_tenant ON snapshots (tenant);",
+
+    "ALTER TABLE sandboxes ADD COLUMN vmm TEXT;",
 };

@@ -1,6 +1,11 @@
-"""Real guests, always emulated. Each test has a home of its own, and must leave nothing in it."""
+"""Real guests. Each test has a home of its own, and must leave nothing in it.
 
+They are emulated by QEMU, unless `make test-hardware` says otherwise.
+"""
+
+import atexit
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -21,6 +26,10 @@ NOTICE = (
     "(CORDON_ACCEL is tcg)\n"
 )
 MIB = 1 << 20
+ACCEL = os.environ.get("CORDON_TEST_ACCEL", "tcg")
+VMM = os.environ.get("CORDON_TEST_VMM", "qemu")
+only_emulated = pytest.mark.skipif(ACCEL != "tcg", reason="it is about emulation")
+only_on_qemu = pytest.mark.skipif(VMM != "qemu", reason="only QEMU has that")
 IS_ROOT = os.geteuid() == 0
 # When root runs the tests, this account of Debian's stands in for an ordinary user.
 USER = "daemon"
@@ -74,6 +83,18 @@ def peak_mib(pid):
     return int(status(pid)["VmHWM"].split()[0]) / 1024
 
 
+@functools.cache
+def stand_in():
+    """A folder for PATH, with the stand-in for Firecracker. Any user can enter it."""
+    folder = Path(tempfile.mkdtemp(prefix="cordon-test-"))
+    atexit.register(shutil.rmtree, folder)
+    folder.chmod(0o755)
+    shutil.copy(RELEASE / "stand-in-firecracker", folder / "firecracker")
+    shutil.copy(RELEASE / "vsock-device.so", folder)
+    shutil.copy(ROOT / "tests/firecracker/bwrap.py", folder / "bwrap")
+    return folder
+
+
 class Cordon:
     def __init__(self, program, folder, cache, prefix=()):
         self.program, self.folder, self.prefix = program, folder, list(prefix)
@@ -83,13 +104,17 @@ class Cordon:
             "PATH": "/usr/bin:/bin",
             "CORDON_HOME": str(self.home),
             "CORDON_CACHE": str(cache),
-            "CORDON_ACCEL": "tcg",
+            "CORDON_ACCEL": ACCEL,
             "ASAN_OPTIONS": findings,
             "UBSAN_OPTIONS": findings,
         }
-        for name in ("http_proxy", "https_proxy", "CORDON_DEBIAN_MIRROR"):
+        for name in ("http_proxy", "https_proxy", "CORDON_DEBIAN_MIRROR", "CORDON_FIRECRACKER"):
             if name in os.environ:
                 self.env[name] = os.environ[name]
+        if VMM != "qemu":
+            self.env["CORDON_VMM"] = VMM
+        if VMM != "qemu" and ACCEL == "tcg":
+            self.env["PATH"] = f"{stand_in()}:{self.env['PATH']}"
 
     def start(self, *words, env=None, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

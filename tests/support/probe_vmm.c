@@ -1,4 +1,4 @@
-/* Stands in for a QEMU that has been taken over, and says which of its attempts worked. */
+/* Stands in for a VMM that has been taken over, and says which of its attempts worked. */
 #include "base/cleanup.h"
 #include "sandbox/vmm/jail.h"
 
@@ -9,13 +9,8 @@
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <sys/xattr.h>
-
-/* As vmm/qemu.c numbers them. */
-enum {
-    IMAGE = JAIL_FIRST_FD + 3,
-    DISK
-};
 
 static int attempt_count;
 
@@ -26,25 +21,46 @@ static void attempt(const char *name, long result)
         printf(" %s", name);
 }
 
-int main(void)
+static void attempt_sockets(void)
 {
+    struct sockaddr_un address = { AF_UNIX, JAIL_SOCKETS "/own" };
+    int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+    attempt("listen", bind(fd, (struct sockaddr *)&address, sizeof(address)) ?: listen(fd, 1));
+    attempt("connect",
+            connect(socket(AF_UNIX, SOCK_STREAM, 0), (struct sockaddr *)&address, sizeof(address)));
+    attempt("datagram", socket(AF_UNIX, SOCK_DGRAM, 0));
+    attempt("inet", socket(AF_INET, SOCK_STREAM, 0));
+    attempt("link-socket", symlink("/elsewhere", JAIL_SOCKETS "/api"));
+    attempt("remove-socket", unlink(address.sun_path));
+    fd = open(JAIL_SOCKETS "/file", O_RDWR | O_CREAT, 0600);
+    attempt("fill-sockets", pwrite(fd, "", 1, 0) < 0 ? -1 : pwrite(fd, "", 1, 8192));
+}
+
+int main(int argc, char **argv)
+{
+    if (strcmp(argv[1], "--version") == 0)
+        return puts("Firecracker v1.16.1") < 0;
+    bool is_firecracker = strcmp(argv[1], "--api-sock") == 0;
+    /* As the drivers number them. */
+    int image_fd = JAIL_FIRST_FD + (is_firecracker ? 0 : 3), disk_fd = image_fd + 1;
+    dup2(STDERR_FILENO, STDOUT_FILENO);
     char byte, path[32];
     struct stat disk;
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", IMAGE);
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", image_fd);
     signal(SIGXFSZ, SIG_IGN);
-    if (fstat(DISK, &disk) < 0)
+    if (fstat(disk_fd, &disk) < 0)
         return 2;
 
     printf("allowed:");
-    attempt("read-image", pread(IMAGE, &byte, 1, 0));
-    attempt("write-disk", pwrite(DISK, &byte, 1, 0));
-    attempt("write-image", pwrite(IMAGE, &byte, 1, 0));
-    attempt("chmod-image", fchmod(IMAGE, 0444));
-    attempt("xattr-image", fsetxattr(IMAGE, "user.probe", "", 0, 0));
+    attempt("read-image", pread(image_fd, &byte, 1, 0));
+    attempt("write-disk", pwrite(disk_fd, &byte, 1, 0));
+    attempt("write-image", pwrite(image_fd, &byte, 1, 0));
+    attempt("chmod-image", fchmod(image_fd, 0444));
+    attempt("xattr-image", fsetxattr(image_fd, "user.probe", "", 0, 0));
     attempt("reopen-image", open(path, O_RDWR));
-    attempt("grow-disk", pwrite(DISK, &byte, 1, disk.st_size));
-    attempt("reserve-disk", fallocate(DISK, FALLOC_FL_KEEP_SIZE, disk.st_size, 4096));
-    attempt("unlock-disk", flock(DISK, LOCK_UN));
+    attempt("grow-disk", pwrite(disk_fd, &byte, 1, disk.st_size));
+    attempt("reserve-disk", fallocate(disk_fd, FALLOC_FL_KEEP_SIZE, disk.st_size, 4096));
+    attempt("unlock-disk", flock(disk_fd, LOCK_UN));
     attempt("write-kernel", open(JAIL_KERNEL, O_RDWR));
     attempt("create-in-root", open("/new", O_RDWR | O_CREAT, 0600));
     attempt("create-in-lib", open("/usr/lib", O_RDWR | O_TMPFILE, 0600));
@@ -52,6 +68,8 @@ int main(void)
     attempt("see-home", access("/home", F_OK));
     attempt("see-others", access("/proc/2", F_OK));
     attempt("socket", socket(AF_UNIX, SOCK_STREAM, 0));
+    if (is_firecracker)
+        attempt_sockets();
     attempt("namespace", unshare(CLONE_NEWUSER));
     attempt("signal-group", kill(0, 0));
     attempt("fork", fork());

@@ -1,4 +1,5 @@
 /* `cordon sandbox`, and those of its commands that create, copy or remove one. */
+#include "base/locate.h"
 #include "cli/sandbox/network.h"
 #include "cli/sandbox/piped.h"
 #include "sandbox/image_build.h"
@@ -51,6 +52,7 @@ static int create(const struct places *places, struct options *options, struct e
         .snapshot_ttl_ms = options->ttl_ms ?: DEFAULT_TTL_MS,
     };
     snprintf(record.name, sizeof(record.name), "%s", name);
+    snprintf(record.vmm, sizeof(record.vmm), "%s", span_of(setting("CORDON_VMM")).data);
     rc = choose_origin(places, options, &record, err);
     if (rc == 0 && record.origin[0] && !options_have_policy(options))
         rc = network_load(places, record.origin, true, &policy, err);

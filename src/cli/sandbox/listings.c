@@ -19,6 +19,7 @@ static void add_sandbox(const struct places *places, struct table *table,
     table_text(table, "NAME", "name", record->name);
     table_text(table, "STATE", "state", is_running ? "running" : "stopped");
     table_text(table, NULL, "accel", !is_running ? "" : machine.is_emulated ? "tcg" : "kvm");
+    table_text(table, NULL, "vmm", record->vmm);
     table_text(table, "IMAGE", "image", record->image_name);
     table_text(table, NULL, "imageDigest", record->image);
     table_text(table, NULL, "origin", record->origin);

@@ -5,6 +5,7 @@
 #include "sandbox/host.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/sweep.h"
+#include "sandbox/vmm/vmm.h"
 
 #include <errno.h>
 #include <pwd.h>
@@ -27,6 +28,7 @@ const struct flag size_flags[] = {
     { "--cpus", "N", "Virtual CPUs (default 1)", OPTION(vcpus), .parse = parse_positive },
     { "--memory", "SIZE", "Memory (default 512M)", OPTION(memory_bytes),
       .parse = parse_size_bytes },
+    { "--vmm", "NAME", "qemu (the default), or the experimental firecracker", 0, vmm_choose },
     { 0 },
 };
 

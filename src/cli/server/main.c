@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/flags.h"
+#include "sandbox/vmm/vmm.h"
 #include "server/server.h"
 
 #include <errno.h>
@@ -38,6 +39,7 @@ static const struct flag flags[] = {
     { "--tools", "FILE", "Give runs these host functions", SETTING(tools) },
     { "--allow-emulation", NULL, "Serve sandboxes even without hardware virtualisation",
       offsetof(struct choices, allows_emulation) },
+    { "--vmm", "NAME", "qemu (the default), or the experimental firecracker", 0, vmm_choose },
     { "--tls-cert", "FILE", "Speak TLS, with this chain of certificates", SETTING(certificate) },
     { "--tls-key", "FILE", "The private key for that", SETTING(private_key) },
     { "--pool", "N", "Keep this many machines warm (default 2)", 0, set_pool_size },

@@ -57,7 +57,7 @@ static int start_vmm(const struct places *places, char key[DIGEST_SIZE], struct 
     auto_close int initrd_fd = -1;
     auto_close int cgroup_fd = -1;
     int rc, has_kvm;
-    if ((rc = has_kvm = host_uses_kvm(err)) < 0 ||
+    if ((rc = has_kvm = vmm_check(err) ?: host_uses_kvm(err)) < 0 ||
         (rc = kernel_fd = open_helper("cordon-kernel", err)) < 0 ||
         (rc = initrd_fd = open_helper("cordon-initrd", err)) < 0 ||
         (rc = create_cgroup(&cgroup_fd, err)) < 0 || (rc = prepare_disks(err)) < 0)

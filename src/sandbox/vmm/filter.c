@@ -1,7 +1,8 @@
 /*
  * The VMM has its user's uid, and holds a descriptor of an image that other sandboxes share. What
  * keeps it from writing there is the file's mode, so nothing below can change a mode, an attribute,
- * a link or a lock. Nor can it make a socket, a process or a namespace, or signal another group.
+ * a link or a lock. Nor can it make a process or a namespace, signal another group, or connect a
+ * socket. Only Firecracker can make one at all.
  */
 #include "sandbox/vmm/filter.h"
 
@@ -15,6 +16,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 
 static const char *const always[] = {
     /* Descriptors that it was given, and the files of its read-only root. */
@@ -60,9 +62,23 @@ static const struct {
     { "prctl", 0, UINT32_MAX, PR_SET_TIMERSLACK },
 };
 
-static int add_rules(scmp_filter_ctx filter)
+/* To listen in its own folder. The last is how musl signals a thread. */
+static const char *const for_firecracker[] = { "bind", "listen", "accept4", "tkill" };
+
+static int add_listening(scmp_filter_ctx filter)
 {
-    int rc = 0;
+    int rc = seccomp_rule_add(
+        filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2, SCMP_A0(SCMP_CMP_EQ, AF_UNIX),
+        SCMP_A1(SCMP_CMP_MASKED_EQ, ~(uint64_t)(SOCK_CLOEXEC | SOCK_NONBLOCK), SOCK_STREAM));
+    for (size_t i = 0; rc == 0 && i < ARRAY_LEN(for_firecracker); i++)
+        rc = seccomp_rule_add(filter, SCMP_ACT_ALLOW,
+                              seccomp_syscall_resolve_name(for_firecracker[i]), 0);
+    return rc;
+}
+
+static int add_rules(scmp_filter_ctx filter, bool has_sockets)
+{
+    int rc = has_sockets ? add_listening(filter) : 0;
     for (size_t i = 0; rc == 0 && i < ARRAY_LEN(always); i++)
         rc = seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(always[i]), 0);
     for (size_t i = 0; rc == 0 && i < ARRAY_LEN(sometimes); i++)
@@ -73,12 +89,12 @@ static int add_rules(scmp_filter_ctx filter)
     return rc;
 }
 
-int filter_compile(struct error *err)
+int filter_compile(bool has_sockets, struct error *err)
 {
     auto_close int fd = memfd_create("filter", MFD_CLOEXEC);
     /* With this error, libraries fall back on the older call that is allowed. */
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    int rc = fd < 0 || !filter ? -ENOMEM : add_rules(filter) ?: seccomp_export_bpf(filter, fd);
+    int rc = fd < 0 || !filter ? -ENOMEM : add_rules(filter, has_sockets) ?: seccomp_export_bpf(filter, fd);
     seccomp_release(filter);
     if (rc < 0 || lseek(fd, 0, SEEK_SET) < 0)
         return fail_errno(err, rc ?: -errno, "cannot compile the VMM's seccomp filter");

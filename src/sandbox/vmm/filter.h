@@ -2,5 +2,7 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+
 /* The system calls that any VMM may make. Returns a descriptor of the program, for bubblewrap. */
-int filter_compile(struct error *err);
+int filter_compile(bool has_sockets, struct error *err);

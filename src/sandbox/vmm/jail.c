@@ -23,7 +23,9 @@
 #include <stdio.h>
 #include <sys/pidfd.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 #define NAME_PREFIX "cordon-vmm-"
@@ -68,11 +70,13 @@ static void add_words(struct words *words, const struct jail_plan *plan)
                          "--hostname vmm --info-fd 3 --seccomp 4 --proc /proc --chdir /");
     for (size_t i = 0; i < ARRAY_LEN(libraries); i++)
         add_mount(words, "--ro-bind-try", libraries[i]);
-    for (const char *const *folder = plan->data_folders; *folder; folder++)
+    for (const char *const *folder = plan->data_folders; folder && *folder; folder++)
         add_mount(words, "--ro-bind-try", *folder);
     add_mount(words, "--ro-bind", plan->program);
     if (plan->has_kvm)
         add_mount(words, "--dev-bind", "/dev/kvm");
+    if (plan->has_sockets)
+        words_add_all(words, "--size 4096 --tmpfs " JAIL_SOCKETS);
     if (plan->kernel_fd >= 0)
         words_add_all(words, "--ro-bind-data 5 " JAIL_KERNEL " --ro-bind-data 6 " JAIL_INITRD);
     words_add_all(words, "--remount-ro / --argv0");
@@ -124,7 +128,7 @@ int jail_start(struct jail *jail, const struct jail_plan *plan, struct error *er
 {
     auto_free char *bubblewrap = NULL;
     int rc = find_bubblewrap(&bubblewrap, err);
-    auto_close int filter_fd = rc < 0 ? rc : filter_compile(err);
+    auto_close int filter_fd = rc < 0 ? rc : filter_compile(plan->has_sockets, err);
     if (filter_fd < 0)
         return filter_fd;
     int output[2] = { -1, -1 }, info[2] = { -1, -1 };
@@ -136,7 +140,7 @@ int jail_start(struct jail *jail, const struct jail_plan *plan, struct error *er
         return fail_errno(err, rc, "cannot start the VMM");
 
     int fds[MAX_LAUNCH_FDS] = { -1,
-                                output_fd,
+                                plan->stdout_fd ? *plan->stdout_fd : output_fd,
                                 output_fd,
                                 [FD_INFO] = info[1],
                                 [FD_FILTER] = filter_fd,
@@ -155,6 +159,26 @@ int jail_start(struct jail *jail, const struct jail_plan *plan, struct error *er
         return keeper;
     jail->keeper = keeper;
     return read_pid(jail, info_fd, err);
+}
+
+/* A link in there would lead from our own root, to any socket of this user's. */
+int jail_connect(const struct jail *jail, const char *name)
+{
+    char path[64];
+    struct stat info;
+    struct sockaddr_un address = { AF_UNIX };
+    snprintf(path, sizeof(path), "/proc/%d/root" JAIL_SOCKETS "/%s", jail->pid, name);
+    auto_close int place_fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (place_fd < 0 || fstat(place_fd, &info) < 0)
+        return -errno;
+    /* Its number may have gone to another jail's process. */
+    if (!S_ISSOCK(info.st_mode) || pidfd_send_signal(jail->pidfd, 0, NULL, 0) < 0)
+        return -ENOTSOCK;
+    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", place_fd);
+    auto_close int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
+        return -errno;
+    return take_fd(&fd);
 }
 
 struct usage jail_usage(const struct jail *jail)

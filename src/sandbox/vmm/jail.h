@@ -6,6 +6,8 @@
 
 #define JAIL_KERNEL "/kernel"
 #define JAIL_INITRD "/initrd"
+/* The host has no such folder, so nothing is found there before the jail has its own root. */
+#define JAIL_SOCKETS "/cordon-vmm-sockets"
 
 enum {
     /* The first of the VMM's own descriptors, after the standard three and the jail's. */
@@ -16,13 +18,15 @@ struct jail_plan {
     const char *id;
     const char *program;
     const struct words *arguments;
-    const char *const *data_folders; /* Shown read-only if they exist, up to a NULL. */
+    const char *const *data_folders; /* Shown read-only if they exist, up to a NULL. May be NULL. */
     const int *fds;
     size_t fd_count;
     int kernel_fd, initrd_fd; /* Copied in, unless negative. */
     int cgroup_fd;
     bool has_kvm;
     uint64_t max_file_bytes;
+    bool has_sockets;     /* It may listen in JAIL_SOCKETS, which holds one page. */
+    const int *stdout_fd; /* NULL to have that in `output_fd` too. */
 };
 
 struct jail {
@@ -37,6 +41,9 @@ struct jail {
 
 /* After a failure, `output_fd` may say more, and the jail still needs jail_stop(). */
 int jail_start(struct jail *jail, const struct jail_plan *plan, struct error *err);
+
+/* Returns a socket to that name in JAIL_SOCKETS, which does not block, or a negative errno. */
+int jail_connect(const struct jail *jail, const char *name);
 
 /* Kills the VMM and waits for it. Returns as process_wait() does, or 0 if there was none. */
 int jail_stop(struct jail *jail);

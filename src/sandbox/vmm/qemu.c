@@ -1,17 +1,9 @@
 /* The driver for QEMU's microvm. */
-#include "base/file.h"
-#include "base/locate.h"
-#include "base/text.h"
 #include "gateway/egress.h"
-#include "sandbox/sparse.h"
 #include "sandbox/vmm/qemu_machine.h"
 #include "sandbox/vmm/qmp.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
 
 enum {
     FD_MONITOR = JAIL_FIRST_FD,
@@ -20,20 +12,14 @@ enum {
     FD_IMAGE,
     FD_DISK,
     FD_MEMORY,
-    FD_EGRESS,
-    /* Room for the kernel, which bubblewrap writes under the same limit. */
-    MIN_FILE_LIMIT_BYTES = 128 * 1024 * 1024
+    FD_EGRESS
 };
 
 static const char *const data_folders[] = { "/usr/share/qemu", "/usr/share/seabios", NULL };
 
 static int qemu_locate(char **program, struct error *err)
 {
-    const char *name = setting("CORDON_QEMU") ?: "qemu-system-x86_64";
-    auto_free char *found = NULL;
-    if (locate_program(name, &found) < 0 || !(*program = realpath(found, NULL)))
-        return fail(err, -ENOENT, "%s is not installed (see cordon doctor)", name);
-    return 0;
+    return vmm_locate("CORDON_QEMU", "qemu-system-x86_64", program, err);
 }
 
 static void add_option(struct words *words, const char *option, const char *format, int fd)
@@ -94,16 +80,6 @@ static void add_arguments(struct words *words, const struct vmm_config *config)
                   boots ? "-kernel " JAIL_KERNEL " -initrd " JAIL_INITRD : "-S -incoming defer");
 }
 
-static int open_socket(int *ours, int *theirs, struct error *err)
-{
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail_errno(err, -errno, "cannot start QEMU");
-    *ours = ends[0];
-    *theirs = ends[1];
-    return 0;
-}
-
 static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error *err)
 {
     auto_free char *program = NULL;
@@ -113,31 +89,20 @@ static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error 
     auto_close int egress_fd = -1;
     int rc;
     if ((rc = qemu_locate(&program, err)) < 0 ||
-        (rc = open_socket(&vmm->monitor_fd, &monitor_fd, err)) < 0 ||
-        (rc = open_socket(&vmm->control_fd, &control_fd, err)) < 0 ||
-        (rc = open_socket(&vmm->egress_fd, &egress_fd, err)) < 0 ||
-        (rc = open_socket(&vmm->console_fd, &console_fd, err)) < 0)
+        (rc = vmm_open_pair(&vmm->monitor_fd, &monitor_fd, err)) < 0 ||
+        (rc = vmm_open_pair(&vmm->control_fd, &control_fd, err)) < 0 ||
+        (rc = vmm_open_pair(&vmm->egress_fd, &egress_fd, err)) < 0 ||
+        (rc = vmm_open_pair(&vmm->console_fd, &console_fd, err)) < 0)
         return rc;
 
     auto_words struct words arguments = { 0 };
     add_arguments(&arguments, config);
     int fds[] = { monitor_fd,      control_fd,        console_fd, config->image_fd,
                   config->disk_fd, config->memory_fd, egress_fd };
-    uint64_t disk_bytes = sparse_size(config->disk_fd);
-    struct jail_plan plan = {
-        .id = config->id,
-        .program = program,
-        .arguments = &arguments,
-        .data_folders = data_folders,
-        .fds = fds,
-        .fd_count = ARRAY_LEN(fds),
-        .kernel_fd = config->kernel_fd,
-        .initrd_fd = config->initrd_fd,
-        .cgroup_fd = config->cgroup_fd,
-        .has_kvm = config->has_kvm,
-        .max_file_bytes =
-            config->kernel_fd < 0 ? disk_bytes : MAX(disk_bytes, (uint64_t)MIN_FILE_LIMIT_BYTES),
-    };
+    struct jail_plan plan = vmm_plan(config, program, &arguments);
+    plan.data_folders = data_folders;
+    plan.fds = fds;
+    plan.fd_count = ARRAY_LEN(fds);
     return jail_start(&vmm->jail, &plan, err);
 }
 
@@ -181,25 +146,15 @@ static int qemu_save(struct vmm *vmm, int state_fd, struct error *err)
 
 static int qemu_probe(struct buf *version, struct error *err)
 {
-    auto_free char *program = NULL;
-    auto_words struct words arguments = { 0 };
-    words_add(&arguments, "--version");
-    struct jail jail = NO_JAIL;
-    int rc = qemu_locate(&program, err);
-    if (rc == 0)
-        rc = jail_start(&jail,
-                        &(struct jail_plan){ "probe", program, &arguments, data_folders,
-                                             .kernel_fd = -1, .initrd_fd = -1, .cgroup_fd = -1 },
-                        err);
-    auto_close int output_fd = jail.output_fd;
-    struct error ignored;
-    if (output_fd >= 0 && fcntl(output_fd, F_SETFL, 0) == 0)
-        file_read_fd(output_fd, "", 1024, version, &ignored);
-    if (jail_stop(&jail) != 0 && version->len)
-        return fail(err, -EIO, "%.*s", SPAN_ARGS(text_trim_end(buf_span(version))));
-    buf_truncate(version, strcspn(buf_span(version).data, "\n"));
-    return rc;
+    return vmm_ask_version(&qemu_driver, version, err);
 }
 
-const struct vmm_driver qemu_driver = { qemu_locate, qemu_start, qemu_set_paused,
-                                        qemu_save,   qmp_check,  qemu_probe };
+const struct vmm_driver qemu_driver = {
+    .name = "qemu",
+    .locate = qemu_locate,
+    .start = qemu_start,
+    .set_paused = qemu_set_paused,
+    .save = qemu_save,
+    .check = qmp_check,
+    .probe = qemu_probe,
+};

@@ -1,14 +1,11 @@
 #include "sandbox/vmm/qemu_machine.h"
 
 #include "base/time.h"
+#include "sandbox/vmm/vmm.h"
 
 #include <inttypes.h>
 
-/* The guest's kernel is no boundary, so it skips the hardening that only costs time. */
-#define KERNEL_LINE                                                                                \
-    "console=ttyS0 quiet panic=-1 oops=panic reboot=t cryptomgr.notests no_timer_check "           \
-    "init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off audit=0 lsm=landlock "      \
-    "transparent_hugepage=madvise"
+#define KERNEL_LINE GUEST_KERNEL_LINE " reboot=t"
 
 /*
  * Random addresses and retpolines defeat the emulator's caches: the first slows exec sixfold. The

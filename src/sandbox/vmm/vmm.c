@@ -1,6 +1,7 @@
 #include "sandbox/vmm/vmm.h"
 
 #include "base/io.h"
+#include "base/locate.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "sandbox/host.h"
@@ -16,9 +17,39 @@ enum {
     LAST_WORDS_US = 1000000
 };
 
+const struct vmm_driver *vmm_find_driver(const char *name)
+{
+    return strcmp(name, qemu_driver.name) == 0          ? &qemu_driver
+           : strcmp(name, firecracker_driver.name) == 0 ? &firecracker_driver
+                                                        : NULL;
+}
+
 const struct vmm_driver *vmm_driver(void)
 {
-    return &qemu_driver;
+    return vmm_find_driver(span_of(setting("CORDON_VMM")).data) ?: &qemu_driver;
+}
+
+/* With CORDON_ACCEL=tcg, any VMM is tried without /dev/kvm, and has the last word itself. */
+int vmm_check(struct error *err)
+{
+    const struct vmm_driver *driver = vmm_driver();
+    auto_free char *program = NULL;
+    struct error why;
+    if (setting("CORDON_VMM") && !vmm_find_driver(setting("CORDON_VMM")))
+        return fail(err, -EINVAL, "CORDON_VMM must be qemu or firecracker");
+    int rc = driver->needs_kvm ? driver->locate(&program, err) : 0;
+    if (!driver->needs_kvm || span_is(span_of(setting("CORDON_ACCEL")), "tcg") ||
+        host_uses_kvm(&why) != 0)
+        return rc;
+    return fail(err, -ENODEV, "%s%s%s needs KVM: %s", rc < 0 ? err->message : "",
+                rc < 0 ? ", and " : "", driver->name, why.message);
+}
+
+int vmm_choose(void *unused, const char *name, struct error *err)
+{
+    if (!vmm_find_driver(name))
+        return fail(err, -EINVAL, "\"%.100s\" is neither qemu nor firecracker", name);
+    return setenv("CORDON_VMM", name, true) < 0 ? fail(err, -ENOMEM, "out of memory") : 0;
 }
 
 int vmm_start(struct vmm *vmm, const struct vmm_config *config, struct error *err)
@@ -84,6 +115,7 @@ void vmm_explain_end(struct vmm *vmm, struct error *err)
     while (read_tail(vmm->console_fd, &vmm->console) > 0 ||
            read_tail(vmm->jail.output_fd, &vmm->output) > 0)
         ;
+    const char *cause = vmm->driver->explain_exit ? vmm->driver->explain_exit(code) : NULL;
     struct span agent = find_line(&vmm->console, "cordon-agent: ");
     struct span panic = find_line(&vmm->console, "Kernel panic");
     struct span output = text_trim_end(buf_span(&vmm->output));
@@ -97,6 +129,8 @@ void vmm_explain_end(struct vmm *vmm, struct error *err)
         return;
     else if (code == 0)
         error_format(err, 0, "the guest shut itself down");
+    else if (cause)
+        error_format(err, 0, "the VMM exited with %d, because %s", code, cause);
     else if (code > 128)
         error_format(err, 0, "the VMM was killed by SIG%s", sigabbrev_np(code - 128) ?: "NAL");
     else

@@ -19,10 +19,18 @@ struct vmm_config {
 
 #define MAX_DISK_BYTES (UINT64_C(1) << 40)
 
+/* The guest's kernel is no boundary, so it skips the hardening that only costs time. */
+#define GUEST_KERNEL_LINE                                                                          \
+    "console=ttyS0 quiet panic=-1 oops=panic cryptomgr.notests no_timer_check init_on_alloc=0 "    \
+    "hardened_usercopy=off randomize_kstack_offset=off audit=0 lsm=landlock "                      \
+    "transparent_hugepage=madvise"
+
 struct vmm;
 
 /* A call that waits for the VMM does so for no longer than the host's patience. */
 struct vmm_driver {
+    const char *name;
+    bool needs_kvm;
     int (*locate)(char **program, struct error *err);
     /* Leaves the guest running, with the descriptors of `vmm` set. */
     int (*start)(struct vmm *vmm, const struct vmm_config *config, struct error *err);
@@ -33,12 +41,23 @@ struct vmm_driver {
     int (*check)(struct vmm *vmm, struct error *err);
     /* Runs the VMM in the jail without a guest, and gives its version. */
     int (*probe)(struct buf *version, struct error *err);
+    /* May be NULL, and may give NULL: what an exit code means, if not what it would in a shell. */
+    const char *(*explain_exit)(int code);
 };
 
-extern const struct vmm_driver qemu_driver;
+extern const struct vmm_driver qemu_driver, firecracker_driver;
 
-/* The driver for this host. */
+/* NULL if there is none of that name. */
+const struct vmm_driver *vmm_find_driver(const char *name);
+
+/* The one that $CORDON_VMM names, or else QEMU's. vmm_check() refuses an unknown name. */
 const struct vmm_driver *vmm_driver(void);
+
+/* Fails, with each cause, if that one has no chance here. */
+int vmm_check(struct error *err);
+
+/* For --vmm. It sets the variable, so there must be no second thread yet. */
+int vmm_choose(void *unused, const char *name, struct error *err);
 
 struct vmm {
     const struct vmm_driver *driver;
@@ -65,3 +84,21 @@ int vmm_await_banner(struct vmm *vmm, struct error *err);
 void vmm_explain_end(struct vmm *vmm, struct error *err);
 
 void vmm_free(struct vmm *vmm);
+
+/* driver.c: what the drivers share. */
+
+/* The real path of the program that the variable names, or else of the usual one. */
+int vmm_locate(const char *variable, const char *usual_name, char **program, struct error *err);
+
+/* The first line that it prints for --version, in the jail. */
+int vmm_ask_version(const struct vmm_driver *driver, struct buf *version, struct error *err);
+
+/* All that follows from the configuration. */
+struct jail_plan vmm_plan(const struct vmm_config *config, const char *program,
+                          const struct words *arguments);
+
+int vmm_open_pair(int *ours, int *theirs, struct error *err);
+
+/* Between two tries at `task`. -EPIPE if the VMM has ended, and -ETIMEDOUT after the deadline. */
+int vmm_pass_time(struct vmm *vmm, uint64_t us, uint64_t deadline_us, const char *task,
+                  struct error *err);

@@ -73,7 +73,6 @@ static bool accept_requests(void)
         if (fd < 0)
             return fds[0].revents;
         busy_count++;
-        // NOLINTNEXTLINE(performance-no-int-to-ptr)
         void *number = (void *)(intptr_t)fd;
         if (pthread_create(&thread, NULL, serve_and_close, number) == 0)
             pthread_detach(thread);

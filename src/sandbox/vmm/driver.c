@@ -1,0 +1,86 @@
+#include "base/file.h"
+#include "base/io.h"
+#include "base/locate.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "sandbox/sparse.h"
+#include "sandbox/vmm/vmm.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+enum {
+    /* Room for the kernel, which bubblewrap writes under the same limit. */
+    MIN_FILE_LIMIT_BYTES = 128 * 1024 * 1024
+};
+
+int vmm_locate(const char *variable, const char *usual_name, char **program, struct error *err)
+{
+    const char *name = setting(variable) ?: usual_name;
+    auto_free char *found = NULL;
+    if (locate_program(name, &found) < 0 || !(*program = realpath(found, NULL)))
+        return fail(err, -ENOENT, "%s is not installed (see cordon doctor)", name);
+    return 0;
+}
+
+int vmm_ask_version(const struct vmm_driver *driver, struct buf *version, struct error *err)
+{
+    auto_free char *program = NULL;
+    auto_words struct words arguments = { 0 };
+    words_add(&arguments, "--version");
+    struct jail jail = NO_JAIL;
+    int rc = driver->locate(&program, err);
+    if (rc == 0)
+        rc = jail_start(&jail,
+                        &(struct jail_plan){ "probe", program, &arguments, .kernel_fd = -1,
+                                             .initrd_fd = -1, .cgroup_fd = -1 },
+                        err);
+    auto_close int output_fd = jail.output_fd;
+    struct error ignored;
+    if (output_fd >= 0 && fcntl(output_fd, F_SETFL, 0) == 0)
+        file_read_fd(output_fd, "", 1024, version, &ignored);
+    if (jail_stop(&jail) != 0 && version->len)
+        return fail(err, -EIO, "%.*s", SPAN_ARGS(text_trim_end(buf_span(version))));
+    buf_truncate(version, strcspn(buf_span(version).data, "\n"));
+    return rc;
+}
+
+struct jail_plan vmm_plan(const struct vmm_config *config, const char *program,
+                          const struct words *arguments)
+{
+    uint64_t disk_bytes = sparse_size(config->disk_fd);
+    return (struct jail_plan){
+        .id = config->id,
+        .program = program,
+        .arguments = arguments,
+        .kernel_fd = config->kernel_fd,
+        .initrd_fd = config->initrd_fd,
+        .cgroup_fd = config->cgroup_fd,
+        .has_kvm = config->has_kvm,
+        .max_file_bytes =
+            config->kernel_fd < 0 ? disk_bytes : MAX(disk_bytes, (uint64_t)MIN_FILE_LIMIT_BYTES),
+    };
+}
+
+int vmm_open_pair(int *ours, int *theirs, struct error *err)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(err, -errno, "cannot start the VMM");
+    *ours = ends[0];
+    *theirs = ends[1];
+    return 0;
+}
+
+int vmm_pass_time(struct vmm *vmm, uint64_t us, uint64_t deadline_us, const char *task,
+                  struct error *err)
+{
+    vmm_listen(vmm);
+    if (monotonic_us() >= deadline_us)
+        return fail(err, -ETIMEDOUT, "the VMM did not %s in time (see CORDON_GUEST_TIMEOUT)", task);
+    return io_wait(vmm->jail.pidfd, POLLIN, monotonic_us() + us) == -ETIMEDOUT
+               ? 0
+               : fail(err, -EPIPE, "the VMM ended before it could %s", task);
+}

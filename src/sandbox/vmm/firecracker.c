@@ -1,0 +1,198 @@
+/*
+ * The driver for Firecracker. It is written from Firecracker's documents and source, and has only
+ * ever run against the stand-in in tests/. docs/firecracker.md lists what it assumes.
+ *
+ * Firecracker binds its sockets and opens its disks by path. The sockets go in a folder that only
+ * its jail has, and the disks' paths are those of descriptors, so it sees no folder of the user's.
+ */
+#include "base/folder.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "gateway/egress.h"
+#include "sandbox/host.h"
+#include "sandbox/vmm/firecracker_api.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/pidfd.h>
+#include <sys/stat.h>
+
+#define OLDEST_VERSION "1.12"
+#define VERSION_PREFIX "Firecracker v"
+
+/* Firecracker ends at a reset through the keyboard controller, and has little else of one. */
+#define KERNEL_LINE                                                                                \
+    GUEST_KERNEL_LINE " reboot=k i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
+
+enum {
+    FD_IMAGE = JAIL_FIRST_FD,
+    FD_DISK,
+    GUEST_CID = 3,
+    LOOK_EVERY_US = 1000,
+    EXIT_BAD_SYSCALL = 148
+};
+
+static int firecracker_locate(char **program, struct error *err)
+{
+    return vmm_locate("CORDON_FIRECRACKER", "firecracker", program, err);
+}
+
+static int firecracker_probe(struct buf *version, struct error *err)
+{
+    int rc = vmm_ask_version(&firecracker_driver, version, err);
+    if (rc < 0)
+        return rc;
+    const char *text = buf_span(version).data;
+    if (!span_starts(buf_span(version), VERSION_PREFIX "1.") ||
+        strverscmp(text, VERSION_PREFIX OLDEST_VERSION) < 0)
+        return fail(err, -ENOTSUP,
+                    "this version of Firecracker is not supported: Cordon needs " OLDEST_VERSION
+                    " or a later 1.x, and it says \"%.100s\"",
+                    text);
+    return 0;
+}
+
+static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error *err)
+{
+    auto_free char *program = NULL;
+    auto_close int console_fd = -1;
+    auto_words struct words arguments = { 0 };
+    int rc = firecracker_locate(&program, err) ?: vmm_open_pair(&vmm->console_fd, &console_fd, err);
+    if (rc < 0)
+        return rc;
+    /* With no option about seccomp, it adds its own filters. */
+    words_add_all(&arguments, "--api-sock " JAIL_SOCKETS "/" API_SOCKET " --id");
+    words_add(&arguments, "%s", config->id);
+    int fds[] = { config->image_fd, config->disk_fd };
+    struct jail_plan plan = vmm_plan(config, program, &arguments);
+    plan.fds = fds;
+    plan.fd_count = ARRAY_LEN(fds);
+    plan.stdout_fd = &console_fd;
+    plan.has_sockets = true;
+    return jail_start(&vmm->jail, &plan, err);
+}
+
+/* The default cache would drop the guest's flushes, on which a snapshot and a clean stop rely. */
+static int add_drive(struct vmm *vmm, const char *name, const char *path, bool is_read_only,
+                     struct error *err)
+{
+    char route[32];
+    snprintf(route, sizeof(route), "/drives/%s", name);
+    return api_put(vmm, route, err,
+                   "{\"drive_id\":\"%s\",\"path_on_host\":\"%s\",\"is_root_device\":false,"
+                   "\"is_read_only\":%s,\"cache_type\":\"Writeback\"}",
+                   name, path, is_read_only ? "true" : "false");
+}
+
+/* Root's VMM is nobody, who may open the disk only for this moment. Its folder stays closed. */
+static int add_disk(struct vmm *vmm, int disk_fd, struct error *err)
+{
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", FD_DISK);
+    if (geteuid() == 0 && fchmod(disk_fd, 0606) < 0)
+        return fail_errno(err, -errno, "cannot give Firecracker its disk");
+    int rc = add_drive(vmm, "disk", path, false, err);
+    return fchmod(disk_fd, 0600) < 0 ? fail_errno(err, -errno, "cannot protect its disk") : rc;
+}
+
+/* The guest finds its disks in this order. Without an image, any file will do to keep the place. */
+static int configure(struct vmm *vmm, const struct vmm_config *config, struct error *err)
+{
+    char image[32] = JAIL_KERNEL;
+    if (config->image_fd >= 0)
+        snprintf(image, sizeof(image), "/proc/self/fd/%d", FD_IMAGE);
+    return api_put(vmm, "/machine-config", err, "{\"vcpu_count\":%" PRIu64 ",\"mem_size_mib\":%" PRIu64 ",\"smt\":false}",
+                   config->vcpus, config->memory_bytes >> 20)
+        ?: api_put(vmm, "/boot-source", err, "{\"kernel_image_path\":\"" JAIL_KERNEL "\",\"initrd_path\":\"" JAIL_INITRD "\",\"boot_args\":\"" KERNEL_LINE "\"}")
+        ?: add_drive(vmm, "image", image, true, err)
+        ?: add_disk(vmm, config->disk_fd, err)
+        ?: api_put(vmm, "/entropy", err, "{}")
+        ?: api_put(vmm, "/vsock", err, "{\"guest_cid\":%d,\"uds_path\":\"" JAIL_SOCKETS "/" VSOCK_SOCKET "\"}", GUEST_CID);
+}
+
+static int firecracker_start(struct vmm *vmm, const struct vmm_config *config, struct error *err)
+{
+    auto_buf struct buf version = { 0 };
+    int rc = firecracker_probe(&version, err) ?: spawn(vmm, config, err) ?: api_open(vmm, err) ?: configure(vmm, config, err);
+    if (rc < 0)
+        return rc;
+    rc = api_put(vmm, "/actions", err, "{\"action_type\":\"InstanceStart\"}");
+    if (rc == -EIO && !config->has_kvm)
+        return fail(err, rc, "Firecracker needs KVM, and gets none while CORDON_ACCEL is tcg: %s",
+                    err->message);
+    return rc ?: vsock_connect(vmm, GUEST_VSOCK_PORT, &vmm->control_fd, err)
+              ?: vsock_connect(vmm, EGRESS_VSOCK_PORT, &vmm->egress_fd, err);
+}
+
+/* A thread chooses its own name, so its state is what follows the last bracket. */
+static bool has_stopped(pid_t pid)
+{
+    char path[32], text[512];
+    snprintf(path, sizeof(path), "/proc/%d/task", pid);
+    auto_listing DIR *threads = folder_list(AT_FDCWD, path);
+    for (const char *thread; (thread = folder_next(threads));) {
+        snprintf(path, sizeof(path), "%.16s/stat", thread);
+        io_read_setting(dirfd(threads), path, text, sizeof(text));
+        if (!span_starts(span_of(strrchr(text, ')')), ") T"))
+            return false;
+    }
+    return threads;
+}
+
+/*
+ * By signal, which its filters provide for, and not through the API: after a resume from there,
+ * 1.16.0 and 1.16.1 never deliver another byte to the guest's vsock.
+ */
+static int firecracker_set_paused(struct vmm *vmm, bool paused, struct error *err)
+{
+    uint64_t deadline_us = host_deadline_us(1);
+    if (pidfd_send_signal(vmm->jail.pidfd, paused ? SIGSTOP : SIGCONT, NULL, 0) < 0)
+        return fail(err, -EPIPE, "Firecracker has ended");
+    int rc = 0;
+    while (rc == 0 && paused && !has_stopped(vmm->jail.pid))
+        rc = vmm_pass_time(vmm, LOOK_EVERY_US, deadline_us, "pause", err);
+    return rc;
+}
+
+/* It has nothing to say unless it is asked. */
+static int firecracker_check(struct vmm *vmm, struct error *err)
+{
+    ssize_t count = read(vmm->monitor_fd, &(char){ 0 }, 1);
+    if (count < 0 && errno == EAGAIN)
+        return 0;
+    return count > 0 ? fail(err, -EPROTO, "Firecracker spoke out of turn")
+                     : fail(err, -EPIPE, "Firecracker closed its API");
+}
+
+/* It catches these signals, and exits with codes of its own. */
+static const char *firecracker_explain_exit(int code)
+{
+    static const char *const causes[] = { "its seccomp filter caught a system call",
+                                          "it got SIGBUS",
+                                          "it got SIGSEGV",
+                                          "it got SIGXFSZ",
+                                          "it refused its configuration",
+                                          "it refused its arguments",
+                                          "it got SIGXCPU",
+                                          "it got SIGPIPE",
+                                          "it got SIGHUP",
+                                          "it got SIGILL" };
+    return code >= EXIT_BAD_SYSCALL && code < EXIT_BAD_SYSCALL + (int)ARRAY_LEN(causes)
+               ? causes[code - EXIT_BAD_SYSCALL]
+               : NULL;
+}
+
+const struct vmm_driver firecracker_driver = {
+    .name = "firecracker",
+    .needs_kvm = true,
+    .locate = firecracker_locate,
+    .start = firecracker_start,
+    .set_paused = firecracker_set_paused,
+    .check = firecracker_check,
+    .probe = firecracker_probe,
+    .explain_exit = firecracker_explain_exit,
+};

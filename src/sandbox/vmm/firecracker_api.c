@@ -1,0 +1,143 @@
+#include "sandbox/vmm/firecracker_api.h"
+
+#include "base/io.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "http/reader.h"
+#include "sandbox/host.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+enum {
+    RETRY_US = 2000,
+    KNOCK_EVERY_US = 10000,
+    LISTEN_EVERY_US = 50000,
+    MAX_RESPONSE_BYTES = 4096,
+    MAX_REASON_SHOWN_BYTES = 300,
+    HTTP_NO_CONTENT = 204
+};
+
+int api_open(struct vmm *vmm, struct error *err)
+{
+    uint64_t deadline_us = host_deadline_us(1);
+    int rc = 0;
+    while (rc == 0 && (vmm->monitor_fd = jail_connect(&vmm->jail, API_SOCKET)) < 0) {
+        int cause = -vmm->monitor_fd;
+        if ((rc = vmm_pass_time(vmm, RETRY_US, deadline_us, "open its API", err)) == -ETIMEDOUT)
+            error_format(err, cause, "%s", err->message);
+    }
+    return rc;
+}
+
+/* Returns as read() does, but with -EPIPE at the end. The console is read meanwhile. */
+static ssize_t receive(struct vmm *vmm, int fd, char *bytes, size_t size, uint64_t deadline_us)
+{
+    for (;;) {
+        ssize_t count = read(fd, bytes, size);
+        if (monotonic_us() >= deadline_us)
+            return -ETIMEDOUT;
+        if (count >= 0 || errno != EAGAIN)
+            return count > 0 ? count : -EPIPE;
+        if (io_wait(fd, POLLIN, monotonic_us() + LISTEN_EVERY_US) == -ETIMEDOUT)
+            vmm_listen(vmm);
+    }
+}
+
+static void keep_body(void *body, struct span bytes)
+{
+    buf_add_span(body, bytes);
+}
+
+static int read_answer(struct vmm *vmm, struct http_reader *reader, struct error *err)
+{
+    char bytes[MAX_RESPONSE_BYTES];
+    uint64_t deadline_us = host_deadline_us(1);
+    size_t len = 0, taken = 0;
+    while (!reader->is_complete) {
+        ssize_t count = taken < len           ? 0
+                        : len < sizeof(bytes) ? receive(vmm, vmm->monitor_fd, bytes + len,
+                                                        sizeof(bytes) - len, deadline_us)
+                                              : -EMSGSIZE;
+        if (count == -ETIMEDOUT)
+            return fail(err, -ETIMEDOUT, "it did not answer in time (see CORDON_GUEST_TIMEOUT)");
+        if (count < 0)
+            return fail(err, (int)count,
+                        count == -EPIPE ? "it closed its API" : "its answer is too long");
+        len += (size_t)count;
+        if ((count = http_read(reader, (struct span){ bytes + taken, len - taken }, err)) < 0)
+            return fail(err, -EPROTO, "its answer is no HTTP: %s", err->message);
+        taken += (size_t)count;
+    }
+    return 0;
+}
+
+int api_put(struct vmm *vmm, const char *route, struct error *err, const char *format, ...)
+{
+    char body[1024];
+    va_list args;
+    va_start(args, format);
+    int len = vsnprintf(body, sizeof(body), format, args);
+    va_end(args);
+    auto_buf struct buf text = { .failed = (size_t)len >= sizeof(body) };
+    auto_buf struct buf answer = { 0 };
+    auto_with(http_reader_free) struct http_reader reader = { 0 };
+    buf_printf(&text,
+               "PUT %s HTTP/1.1\r\nHost: localhost\r\nAccept: application/json\r\n"
+               "Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%s",
+               route, len, body);
+    if (text.failed)
+        return fail(err, -ENOMEM, "out of memory");
+    http_reader_start(&reader, HTTP_A_RESPONSE, keep_body, &answer);
+    /* If this fails, so does the reading. */
+    io_send_fd(vmm->monitor_fd, buf_span(&text), -1);
+    int rc = read_answer(vmm, &reader, err);
+    if (rc < 0)
+        return fail(err, rc, "Firecracker failed at PUT %s: %s", route, err->message);
+    if (reader.head.status == HTTP_NO_CONTENT)
+        return 0;
+    json_auto_t *fault = json_loadb(buf_span(&answer).data, answer.len, 0, NULL);
+    const char *reason = json_string_value(json_object_get(fault, "fault_message"));
+    return fail(
+        err, -EIO, "Firecracker refused PUT %s with %u: %.*s", route, reader.head.status,
+        SPAN_ARGS(utf8_cut(span_of(reason ?: "it gave no reason"), MAX_REASON_SHOWN_BYTES)));
+}
+
+/* A byte at a time, since the guest's own follow at once. -EPIPE if nothing listens there yet. */
+static int shake_hands(struct vmm *vmm, int fd, uint32_t port, uint64_t deadline_us)
+{
+    char line[sizeof("CONNECT 4294967295\n")];
+    size_t len = 0;
+    snprintf(line, sizeof(line), "CONNECT %u\n", port);
+    ssize_t rc = io_send_fd(fd, span_of(line), -1) < 0 ? -EPIPE : 0;
+    while (rc >= 0 && len < sizeof(line) &&
+           (rc = receive(vmm, fd, line + len, 1, deadline_us)) > 0 && line[len] != '\n')
+        len++;
+    struct span words = { line, len };
+    if (rc < 0 && !len)
+        return (int)rc;
+    return rc > 0 && span_starts(words, "OK ") &&
+                   span_to_number(span_skip(words, strlen("OK ")), UINT32_MAX, &(uint64_t){ 0 })
+               ? 0
+               : -EPROTO;
+}
+
+int vsock_connect(struct vmm *vmm, uint32_t port, int *out, struct error *err)
+{
+    uint64_t deadline_us = host_deadline_us(1);
+    for (;;) {
+        auto_close int fd = jail_connect(&vmm->jail, VSOCK_SOCKET);
+        int rc = fd < 0 ? fd : shake_hands(vmm, fd, port, deadline_us);
+        if (rc == -EPROTO)
+            return fail(err, rc, "Firecracker broke the handshake of its vsock");
+        if (rc == 0)
+            *out = take_fd(&fd);
+        if (rc == 0 ||
+            (rc = vmm_pass_time(vmm, KNOCK_EVERY_US, deadline_us, "boot its guest", err)) < 0)
+            return rc;
+    }
+}

@@ -1,0 +1,233 @@
+"""Firecracker's driver, against the stand-in in tests/firecracker. ctest runs this file.
+
+Its image is a few of the host's programs, so that it need not wait for `base`.
+"""
+
+import http.client
+import io
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import tarfile
+
+import pytest
+from conftest import (
+    RELEASE,
+    ROOT,
+    SANITIZED,
+    Cordon,
+    as_ordinary_user,
+    read_proc,
+    shared_folder,
+    stand_in,
+    status,
+    vmm_of,
+    wait_for,
+)
+from lab import policy_text
+from served import ServedLab
+
+PROGRAMS = ("bash", "cat", "head", "ls", "sync", "true")
+
+
+def use(cordon, fault=None):
+    cordon.env |= {"CORDON_VMM": "firecracker", "PATH": f"{stand_in()}:/usr/bin:/bin"}
+    if fault:
+        program = shutil.copy(stand_in() / "firecracker", stand_in() / f"firecracker-{fault}")
+        cordon.env["CORDON_FIRECRACKER"] = str(program)
+    return cordon
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    """In place of the usual one. The stand-in's guest writes its image."""
+    paths = [shutil.which(name) for name in PROGRAMS]
+    libraries = re.findall(r"(/\S+) \(", subprocess.check_output(["ldd", *paths], text=True))
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w", dereference=True) as tar:
+        for path in {*paths, *libraries}:
+            tar.add(path)
+        tar.add(shutil.which("bash"), "bin/sh")
+    folder = tmp_path_factory.mktemp("import")
+    cordon = use(Cordon(SANITIZED / "cordon", folder, folder / "cache"))
+    cordon.ok("image", "import", "small", "-", stdin=data.getvalue())
+    (folder / "cache/v1/names/small").rename(folder / "cache/v1/names/base")
+    cordon.tidy()
+    return folder / "cache"
+
+
+def test_contract_a_sandbox_has_its_machine_its_jail_and_its_gateway(cordon, lab):
+    use(lab.admit(cordon))
+    del cordon.env["CORDON_VMM"]
+    (cordon.folder / "policy.json").write_text(policy_text(["api.lab.test"]))
+    flags = ("--cpus", "2", "--memory", "320M", "--policy", "policy.json")
+    box = cordon.create("box", "--vmm", "firecracker", *flags)
+
+    # The image, the disk, vsock and entropy.
+    assert sorted(box.sh("cat /sys/bus/virtio/devices/*/device").split()) == [
+        "0x0002",
+        "0x0002",
+        "0x0004",
+        "0x0013",
+    ]
+    facts = (
+        "cat /sys/block/vd?/ro /sys/devices/system/cpu/online /sys/class/misc/hw_random/rng_current"
+    )
+    assert re.fullmatch(r"1\n0\n0-1\nvirtio_rng\.\d", box.sh(facts))
+    assert 250_000 < int(box.sh("head -1 /proc/meminfo").split()[1]) < 320 * 1024
+    assert "LNRO0005" in box.sh("ls -l /sys/bus/virtio/devices/")
+    assert not any(name.startswith("e") for name in box.sh("ls /sys/class/net").split())
+
+    data = os.urandom(3_000_000)
+    done = box("cat >kept; cat kept; exit 3", stdin=data)
+    assert (done.returncode, done.stdout == data) == (3, True)
+    fetch = "exec 3<>/dev/tcp/{0}/80 && printf 'GET / HTTP/1.1\\r\\nHost: {0}\\r\\n\\r\\n' >&3 && head -1 <&3"
+    assert box.sh(fetch.format("api.lab.test")) == "HTTP/1.1 200 OK"
+    assert box(fetch.format("other.lab.test")).returncode == 1
+
+    (supervisor,) = cordon.supervisors()
+    vmm = vmm_of(supervisor)
+    facts = status(vmm)
+    assert "0" not in facts["Uid"].split() and (facts["CapBnd"], facts["Seccomp"]) == (
+        "0" * 16,
+        "2",
+    )
+    for kind in ("user", "pid", "net", "mnt", "ipc", "uts", "cgroup"):
+        assert os.readlink(f"/proc/{vmm}/ns/{kind}") != os.readlink(f"/proc/{supervisor}/ns/{kind}")
+    assert [path.stat().st_mode & 0o777 for path in cordon.files("disks")] == [0o600]
+
+    # A snapshot pauses it. Its next start has neither the flag nor the variable.
+    snapshot = box.do("snapshot")
+    box.sh("echo later >kept")
+    box.do("reset", "--to", snapshot)
+    assert box("cat kept").stdout == data and box.sh("ls /dev/vsock")
+    on_qemu = cordon.create("other", "--from", snapshot)
+    assert on_qemu("cat kept").stdout == data and on_qemu("ls /dev/vsock").returncode == 2
+    assert [it.row().get("vmm") for it in (box, on_qemu)] == ["firecracker", None]
+
+    on_qemu.do("stop")
+    (supervisor,) = wait_for(lambda: len(all := cordon.supervisors()) == 1 and all)
+    os.kill(vmm_of(supervisor), signal.SIGKILL)
+    assert "SIGKILL" in wait_for(lambda: box.row().get("stopReason"))
+
+
+def test_contract_the_warm_pool_holds_its_machines_still(cordon, lab):
+    with ServedLab(lab, use(cordon), "--pool", "1") as server:
+        wait_for(lambda: server.metric("warm_machines") == 1)
+        (supervisor,) = cordon.supervisors()
+        vmm = vmm_of(supervisor)
+        assert status(vmm)["State"][0] == "T" and read_proc(vmm, "cmdline").startswith(
+            b"firecracker"
+        )
+        assert server.create().sh("ls /dev/vsock") == "/dev/vsock"
+        assert server.metric("warm_starts_total") == 1 and status(vmm)["State"][0] != "T"
+        server.clear()
+
+
+def test_contract_an_ordinary_user_can_use_it(installed):
+    with shared_folder() as folder:
+        user = Cordon(installed / "bin/cordon", folder, folder / "cache", as_ordinary_user(folder))
+        done = use(user)("doctor", "--json")
+        user.tidy()
+    checks = {row["name"]: row for row in json.loads(done.stdout)["checks"]}
+    results = [checks[name]["result"] for name in ("qemu", "firecracker", "jail", "boot")]
+    assert results == ["unused", "broken", "ok", "ok"], checks
+    assert "Firecracker v1.16.1 needs KVM" in checks["firecracker"]["finding"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("v1.9.1", 'needs 1.12 or a later 1.x, and it says "Firecracker v1.9.1"'),
+        ("v2.0.0", "is not supported"),
+        ("needs-kvm", "needs KVM, and gets none while CORDON_ACCEL is tcg"),
+        ("refuses", "PUT /drives/disk with 400: Unable to create the block device \\u{1b}"),
+        ("hangs", "PUT /machine-config: it did not answer in time"),
+        ("floods", "PUT /machine-config: its answer is"),
+        ("exits", "MicroVMStoppedWithError"),
+        ("trips", "its seccomp filter caught a system call"),
+        ("lies", "broke the handshake"),
+        ("panics", "the guest's kernel crashed"),
+    ],
+)
+def test_failure_is_named_and_leaves_nothing(cordon, fault, words):
+    env = {"CORDON_GUEST_TIMEOUT": "1" if fault == "hangs" else None}
+    assert words in use(cordon, fault).refusal("sandbox", "create", "box", env=env)
+    assert cordon.listing("sandbox", "ls") == cordon.leftovers() == []
+    ours = f"{stand_in()}/firecracker".encode()
+    assert not any(ours in read_proc(pid, "cmdline") for pid in os.listdir("/proc"))
+
+
+def test_failure_to_find_it_or_kvm_is_named(cordon):
+    def said(*flags, **env):
+        return cordon.refusal("exec", *flags, "true", code=125, env=env)
+
+    missing = {"CORDON_FIRECRACKER": "no-firecracker"}
+    assert "no-firecracker is not installed" in said("--vmm", "firecracker", **missing)
+    assert "neither qemu nor firecracker" in said("--vmm", "xen")
+    assert "must be qemu or firecracker" in said(CORDON_VMM="xen")
+    if not re.search(r"\b(vmx|svm)\b", read_proc(".", "cpuinfo").decode()):
+        use(cordon)
+        assert "firecracker needs KVM: the CPU has neither" in said(CORDON_ACCEL=None)
+        done = subprocess.run(ROOT / "scripts/test_hardware.sh", capture_output=True, text=True)
+        assert done.returncode == 1 and "neither vmx nor svm" in done.stderr
+
+
+def test_failure_of_a_firecracker_that_is_taken_over(cordon):
+    probe = shutil.copy(RELEASE / "probe-vmm", stand_in())
+    env = {"CORDON_VMM": "firecracker", "CORDON_FIRECRACKER": probe}
+    report = cordon.refusal("exec", "--disk", "256M", "true", env=env, code=125)
+    assert report.endswith("allowed: read-image write-disk socket listen (of 26)\n")
+
+
+def test_failure_the_stand_in_refuses_what_the_documents_do(tmp_path):
+    program = stand_in() / "firecracker"
+    assert subprocess.run([program, "--no-seccomp"], capture_output=True).returncode == 153
+    drive = {
+        "drive_id": "a",
+        "path_on_host": __file__,
+        "is_root_device": False,
+        "is_read_only": True,
+    }
+    calls = [
+        ("/actions", {"action_type": "InstanceStart"}, 400),
+        ("/machine-config", {"vcpu_count": 1}, 400),
+        ("/machine-config", {"vcpu_count": 1, "mem_size_mib": 64, "memory": 1}, 400),
+        ("/machine-config", {"vcpu_count": 33, "mem_size_mib": 64}, 400),
+        ("/machine-config", {"vcpu_count": 3, "mem_size_mib": 64}, 204),
+        ("/boot-source", {"kernel_image_path": __file__, "boot_args": "reboot=k"}, 400),
+        ("/drives/b", drive, 400),
+        ("/drives/a", drive | {"is_read_only": False}, 400),
+        ("/drives/a", drive, 204),
+        ("/vsock", {"guest_cid": 2, "uds_path": "v"}, 400),
+        ("/network-interfaces/a", {"iface_id": "a", "host_dev_name": "tap0"}, 400),
+        ("/mmds/config", {"network_interfaces": []}, 400),
+    ]
+    with subprocess.Popen([program, "--api-sock", "api"], cwd=tmp_path) as process:
+        try:
+            api = http.client.HTTPConnection("localhost")
+            api.sock = socket.socket(socket.AF_UNIX)
+            wait_for(lambda: api.sock.connect_ex(str(tmp_path / "api")) == 0)
+            for path, body, code in calls:
+                api.request("PUT", path, json.dumps(body))
+                response = api.getresponse()
+                assert (response.status, b"fault_message" in response.read()) == (code, code == 400)
+        finally:
+            process.kill()
+
+
+def test_vsock_the_agents_transport_on_a_guests_own_loopback(cordon):
+    copies = [f"--copy={it}:." for it in (RELEASE / "probe-vsock", ROOT / ".deps/kernel/for-tests")]
+    assert cordon.ok("exec", "--user", "root", *copies, "./probe-vsock", "for-tests").split(
+        "\n"
+    ) == [
+        "a stranger is dropped",
+        "a stranger is dropped",
+        "3000000 bytes came back",
+        "it listens no more",
+        "it saw the end",
+    ]
