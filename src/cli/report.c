@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/value_tags.h"
+#include "tools/arguments.h"
 
 #include <stdio.h>
 
@@ -12,7 +13,8 @@ enum {
 static void say_call(const char *before, const struct cordon_call_info *call, const char *after)
 {
     auto_buf struct buf arguments = { 0 };
-    json_add_visible(&arguments, span_of(call->arguments ?: "[…]"));
+    auto_buf struct buf shown = { 0 };
+    json_add_visible(&arguments, call->arguments ? arguments_show(call, &shown) : span_of("[…]"));
     /* Never a call with part of its arguments: someone may be about to approve it. */
     if (arguments.failed)
         exit(complain("out of memory", EXIT_FAILED));

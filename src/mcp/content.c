@@ -7,6 +7,7 @@
 #include <inttypes.h>
 
 enum {
+    MAX_TRAILER_BYTES = 64,
     HALF_BYTES = MAX_SHOWN_BYTES / 2,
     /* In base64 that is 5 MiB, which is what models' APIs take. */
     MAX_IMAGE_BYTES = 3840 * 1024
@@ -83,10 +84,18 @@ void clip_show(const struct clip *clip, struct buf *out)
     buf_add_span(out, tail);
 }
 
+/* A model's API would refuse a broken one, and with it every later turn. */
+static bool has_its_end(struct span image)
+{
+    struct span end = span_skip(image, image.len - MIN(image.len, (size_t)MAX_TRAILER_BYTES));
+    struct span mark = span_of(image.data[0] == '\x89' ? "IEND" : "\xff\xd9");
+    return memmem(end.data, end.len, mark.data, mark.len);
+}
+
 bool clip_show_image(const struct clip *clip, struct tool_result *result)
 {
     const char *type = image_type(buf_span(&clip->head));
-    if (!type || clip->head.len != clip->total_bytes)
+    if (!type || clip->head.len != clip->total_bytes || !has_its_end(buf_span(&clip->head)))
         return false;
     open_block(result, "image");
     buf_printf(&result->content, ",\"mimeType\":\"%s\",\"data\":\"", type);

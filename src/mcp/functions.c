@@ -71,6 +71,9 @@ static void add_groups(const struct mcp_client *client, struct buf *out)
 void functions_describe(const struct mcp_client *client, struct buf *out)
 {
     auto_buf struct buf text = { 0 };
+    if (client->absent)
+        buf_printf(out, "\n\nThese MCP servers did not start, so their functions are missing:%s.",
+                   client->absent);
     if (!count_of(client))
         return;
     buf_add_str(out, "\n\nA call that needs approval pauses the program until a person decides, "

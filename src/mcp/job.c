@@ -97,16 +97,21 @@ static void require_input(const struct doubts *doubts, struct buf *out)
     }
 }
 
-/* Returns 1 if each has been decided. */
-static int ask_each(struct mcp_call *call, const struct doubts *doubts)
+/* One form at a time. `asked` is the approval of the last. Returns as question_ask() does. */
+static int ask_first(struct mcp_call *call, const struct doubts *doubts, char asked[ID_SIZE])
 {
-    int rc = 1;
-    for (size_t i = 0; rc > 0 && i < doubts->count; i++)
-        rc = doubts->items[i].text.len ? elicit_ask(call, &doubts->items[i]) : 0;
-    return rc;
+    const struct doubt *first = doubts->items;
+    bool is_again = strcmp(asked, first->id) == 0;
+    if (!first->text.len)
+        return 0;
+    if (!is_again)
+        question_withdraw(call, asked);
+    memcpy(asked, first->id, ID_SIZE);
+    return question_ask(call, first, is_again);
 }
 
-static void give_handle(const struct job *job, const struct doubts *doubts, struct tool_result *out)
+static void give_handle(const struct job *job, const struct doubts *doubts, bool is_asked,
+                        struct tool_result *out)
 {
     auto_buf struct buf json = { .failed = doubts->names.failed };
     buf_printf(&json, "{\"status\":\"%s\"", doubts->count ? "waiting_for_approval" : "running");
@@ -115,10 +120,12 @@ static void give_handle(const struct job *job, const struct doubts *doubts, stru
         buf_printf(&json, ",\"approvals\":[%s]", buf_span(&doubts->names).data);
     json_add_text_member(
         &json, "next",
-        doubts->count ? "Only a person can approve. Tell the user that this waits in Cordon's "
-                        "inbox (its page, or `cordon approvals ls`). Then call poll with the "
-                        "handle. Do not start it again."
-                      : "Call poll with the handle. Do not start it again.");
+        !doubts->count ? "Call poll with the handle. Do not start it again."
+        : is_asked     ? "The user has been asked, and has not answered yet. Call poll with the "
+                         "handle. Do not start it again."
+                       : "Only a person can approve. Tell the user that this waits in Cordon's "
+                         "inbox (its page, or `cordon approvals ls`). Then call poll with the "
+                         "handle. Do not start it again.");
     buf_add_char(&json, '}');
     result_add_buf(out, &json);
 }
@@ -141,6 +148,8 @@ int job_follow(struct mcp_call *call, struct job *job, bool is_poll, struct tool
                  ? apply_responses(call, job)
                  : 0;
     bool asks = client->may_decide && client->can_elicit && rc == 0 && round < MAX_ROUNDS;
+    bool awaits_inbox = is_poll && rc == 0;
+    char asked[ID_SIZE] = "";
     for (bool is_first = true; rc >= 0; is_first = false) {
         auto_with(doubts_free) struct doubts doubts = { 0 };
         if ((rc = job->step(call, job, is_first, out) ?: find_doubts(call, job, &doubts)) != 0)
@@ -150,20 +159,19 @@ int job_follow(struct mcp_call *call, struct job *job, bool is_poll, struct tool
             snprintf(out->request_state, sizeof(out->request_state), "%" PRIu64 " %s", round + 1,
                      job->handle);
             if (out->input_requests.len)
-                break;
+                return 0;
+            asks = false;
         } else if (doubts.count && asks) {
-            uint64_t asked_us = monotonic_us();
-            asks = (rc = ask_each(call, &doubts)) > 0;
-            deadline_us += monotonic_us() - asked_us;
-            is_poll &= asks;
-            if (asks || rc < 0)
-                continue;
+            asks = (rc = ask_first(call, &doubts, asked)) > 0;
+            awaits_inbox &= asks || !asked[0];
         }
-        if ((doubts.count && !is_poll) || monotonic_us() >= deadline_us) {
-            give_handle(job, &doubts, out);
-            break;
+        if (rc >= 0 &&
+            ((doubts.count && !asks && !awaits_inbox) || monotonic_us() >= deadline_us)) {
+            give_handle(job, &doubts, asks, out);
+            return 0;
         }
     }
+    question_withdraw(call, asked);
     return MIN(rc, 0);
 }
 

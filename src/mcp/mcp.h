@@ -16,6 +16,7 @@
 enum {
     MAX_MCP_BYTES = 8 * 1024 * 1024,
     MAX_MCP_DEPTH = 100,
+    MCP_SCOPE_SIZE = 2 * OBJECT_ID_SIZE,
     /* How often a wait looks at the store, where another process may have decided. */
     MCP_LOOK_EVERY_MS = 250,
     /* Clients give up on a request after a minute, so by this time one gets a handle. */
@@ -38,6 +39,7 @@ struct mcp_call;
 struct run_report {
     char id[OBJECT_ID_SIZE], state[16];
     struct buf outcome; /* An object with its value or its error. */
+    struct buf calls;   /* An array, as its row has it. */
     struct buf logs;    /* Lines of text. */
 };
 
@@ -80,6 +82,8 @@ struct mcp_client {
     /* From the handshake, or from the request if that is stateless. */
     const char *version;
     bool can_elicit;
+
+    const char *absent; /* The names of MCP servers that are left out. May be NULL. */
 };
 
 struct mcp_call {

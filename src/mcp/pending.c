@@ -1,11 +1,10 @@
-/* How one message reaches the thread that is at work on another. */
+/* Requests that are under way, so that another message can cancel one. */
 #include "base/json.h"
 #include "base/time.h"
 #include "mcp/tools.h"
 
 #include <errno.h>
 #include <pthread.h>
-#include <sys/eventfd.h>
 
 enum {
     PROGRESS_EVERY_US = 10000000
@@ -13,8 +12,6 @@ enum {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, mcp_call) calls;
-static LIST_HEAD(, question) questions;
-static bool has_dropped_questions;
 
 void pending_add(struct mcp_call *call)
 {
@@ -42,54 +39,6 @@ void pending_cancel(const char *scope, struct span id)
         if (scope && span_is(span_of(call->client.scope), scope) && span_equal(call->id.json, id))
             call->is_cancelled = true;
     pthread_mutex_unlock(&lock);
-}
-
-void pending_answer(const char *scope, const struct field *response)
-{
-    char id[OBJECT_ID_SIZE] = "";
-    struct question *question;
-    field_copy(MEMBER(response, "id"), id, sizeof(id), &(struct error){ 0 });
-    pthread_mutex_lock(&lock);
-    LIST_FOREACH(question, &questions, link) {
-        if (!scope || !question->scope || strcmp(question->scope, scope) != 0 ||
-            strcmp(question->id, id) != 0)
-            continue;
-        buf_add_span(&question->result, field_of(response, "result").json);
-        question->scope = NULL;
-        eventfd_write(question->fd, 1);
-    }
-    pthread_mutex_unlock(&lock);
-}
-
-void mcp_drop_questions(void)
-{
-    struct question *question;
-    pthread_mutex_lock(&lock);
-    has_dropped_questions = true;
-    LIST_FOREACH(question, &questions, link)
-        eventfd_write(question->fd, 1);
-    pthread_mutex_unlock(&lock);
-}
-
-int question_start(struct question *question, const char *scope, struct error *err)
-{
-    *question = (struct question){ .scope = scope };
-    int rc = object_id_new("ask", question->id, err);
-    pthread_mutex_lock(&lock);
-    if ((question->fd = eventfd(has_dropped_questions, EFD_CLOEXEC)) < 0)
-        rc = fail_errno(err, -errno, "cannot wait for an answer");
-    LIST_INSERT_HEAD(&questions, question, link);
-    pthread_mutex_unlock(&lock);
-    return rc;
-}
-
-void question_end(struct question *question)
-{
-    pthread_mutex_lock(&lock);
-    LIST_REMOVE(question, link);
-    pthread_mutex_unlock(&lock);
-    close_fd(&question->fd);
-    buf_free(&question->result);
 }
 
 int mcp_tick(struct mcp_call *call)

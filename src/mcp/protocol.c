@@ -153,7 +153,7 @@ static int call_tool(struct mcp_call *call)
         return mcp_refuse(call, MCP_INVALID_PARAMS, "requestState is not one of this server's");
 
     struct tool_result result = { 0 };
-    int rc = is_retry ? job_resume(call, handle, false, &result)
+    int rc = is_retry ? job_resume(call, handle, tool == tool_poll, &result)
                       : field_check_object(&arguments, keys, &call->err) ?: tool(call, &arguments, &result);
     if (rc < 0)
         result_add_text(&result, span_of(call->err.message));
@@ -241,7 +241,7 @@ static int read_message(struct mcp_call *call)
         return mcp_refuse(call, MCP_INVALID_REQUEST, "a message is a JSON object");
     if (!method.json.len && (field_of(&call->message, "result").json.len ||
                              field_of(&call->message, "error").json.len)) {
-        pending_answer(call->client.scope, &call->message);
+        question_answer(call);
         return 0;
     }
     if (id.json.len && !is_id(id.json))

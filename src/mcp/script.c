@@ -3,8 +3,10 @@
 #include "base/text.h"
 #include "mcp/tools.h"
 #include "store/served_runs.h"
+#include "tools/arguments.h"
 
 #include <errno.h>
+#include <jansson.h>
 #include <stdio.h>
 
 struct script {
@@ -15,6 +17,7 @@ struct script {
 static void script_free(struct script *script)
 {
     buf_free(&script->report.outcome);
+    buf_free(&script->report.calls);
     buf_free(&script->report.logs);
 }
 
@@ -34,14 +37,34 @@ static void add_clipped_member(struct buf *out, const char *key, struct span tex
 }
 
 /* A long one becomes text, since it is no JSON without its middle. */
-static void add_part(struct buf *out, const struct field *outcome, const char *key,
-                     const char *cut_key)
+static void add_part(struct buf *out, struct span json, const char *key, const char *cut_key)
 {
-    struct span json = field_of(outcome, key).json;
+    auto_buf struct buf plain = { 0 };
+    if (json.len && value_simplify(json, &plain))
+        json = buf_span(&plain);
     if (json.len <= MAX_SHOWN_BYTES)
         json_add_raw_member(out, key, json);
     else
         add_clipped_member(out, cut_key, json);
+}
+
+/* How often each function was called, among the calls whose member has this value. */
+static bool add_counts(struct buf *out, const char *key, struct span calls, const char *member,
+                       const char *value)
+{
+    json_auto_t *counts = json_object();
+    auto_buf struct buf name = { 0 };
+    for (struct field rest = { calls }, call; field_next_item(&rest, &call); buf_truncate(&name, 0))
+        if (span_is(field_of(&call, member).json, value) &&
+            field_text(MEMBER(&call, "hostFunctionName"), SIZE_MAX, &name, &(struct error){ 0 }) ==
+                0 &&
+            name.len)
+            json_object_set_new(
+                counts, name.data,
+                json_integer(json_integer_value(json_object_get(counts, name.data)) + 1));
+    auto_free char *text = json_object_size(counts) ? json_dumps(counts, JSON_COMPACT) : NULL;
+    json_add_raw_member(out, key, span_of(text));
+    return text;
 }
 
 static int show(const struct run_report *report, struct tool_result *out)
@@ -49,15 +72,21 @@ static int show(const struct run_report *report, struct tool_result *out)
     struct field outcome = { buf_span(&report->outcome) };
     auto_buf struct buf json = { .failed = report->outcome.failed || report->logs.failed };
     buf_printf(&json, "{\"status\":\"%s\"", report->state);
-    add_part(&json, &outcome, "value", "valueText");
-    add_part(&json, &outcome, "error", "errorText");
+    add_part(&json, field_of(&outcome, "value").json, "value", "valueText");
+    add_part(&json, field_of(&outcome, "error").json, "error", "errorText");
+    out->is_error = strcmp(report->state, "failed") == 0;
+    /* Or a model would mend its program and run all of it again. */
+    if (out->is_error)
+        add_counts(&json, "callsMade", buf_span(&report->calls), "started", "true");
+    if (add_counts(&json, "callsCancelled", buf_span(&report->calls), "status", "\"cancelled\"") &&
+        !out->is_error)
+        json_add_text_member(&json, "warning", "The program ended without awaiting those calls.");
     if (report->logs.len)
         add_clipped_member(&json, "console", buf_span(&report->logs));
     json_add_raw_member(&json, "consoleWasCut", field_of(&outcome, "logsTruncated").json);
     buf_add_char(&json, '}');
     result_add_buf(out, &json);
-    out->is_error = strcmp(report->state, "failed") == 0;
-    return 1;
+    return 0;
 }
 
 static bool read_row(const struct served_run *row, void *data)
@@ -66,6 +95,8 @@ static bool read_row(const struct served_run *row, void *data)
     snprintf(report->state, sizeof(report->state), "%.*s", SPAN_ARGS(row->state));
     buf_truncate(&report->outcome, 0);
     buf_add_span(&report->outcome, row->outcome);
+    buf_truncate(&report->calls, 0);
+    buf_add_span(&report->calls, row->calls);
     return false;
 }
 
@@ -81,14 +112,14 @@ static int step(struct mcp_call *call, struct job *job, bool is_first, struct to
 {
     const struct mcp_client *client = &call->client;
     struct run_report *report = &((struct script *)job)->report;
-    struct cordon_store *store;
+    struct cordon_store *store = NULL;
     int rc = (is_first ? 0 : mcp_tick(call) ?: client->host->await_run(call, report->id))
                  ?: client->host->find_store(call, &store)
                  ?: served_runs_find(store, client->tenant, report->id, true, read_row, report, &call->err);
     if (rc < 0 || !has_ended(report))
         return rc;
     return run_events_list(store, report->id, "log", 0, read_log, &report->logs, &call->err)
-               ?: show(report, out);
+               ?: show(report, out) ?: 1;
 }
 
 static int follow(struct mcp_call *call, struct script *script, bool is_poll,
@@ -97,7 +128,11 @@ static int follow(struct mcp_call *call, struct script *script, bool is_poll,
     const char *id = script->report.id;
     script->job = (struct job){ .run = id, .step = step };
     memcpy(script->job.handle, id, OBJECT_ID_SIZE);
-    return job_follow(call, &script->job, is_poll, out);
+    int rc = job_follow(call, &script->job, is_poll, out);
+    /* Nobody has its handle, so it must not be approved and go on unseen. */
+    if (rc < 0 && !is_poll)
+        call->client.host->cancel_run(call, id);
+    return rc;
 }
 
 int tool_run_script(struct mcp_call *call, const struct field *arguments, struct tool_result *out)
@@ -107,14 +142,12 @@ int tool_run_script(struct mcp_call *call, const struct field *arguments, struct
     struct field source = field_of(arguments, "source");
     int rc =
         field_require(&source, &call->err) ?: host->start_run(call, source.json, &script.report);
-    if (rc == 0 && has_ended(&script.report))
-        show(&script.report, out);
-    else if (rc == 0)
-        rc = follow(call, &script, false, out);
-    /* Nobody has its handle, so it must not be approved and go on unseen. */
     if (rc < 0 && script.report.id[0])
         host->cancel_run(call, script.report.id);
-    return rc;
+    if (rc < 0)
+        return rc;
+    return has_ended(&script.report) ? show(&script.report, out)
+                                     : follow(call, &script, false, out);
 }
 
 int script_resume(struct mcp_call *call, const char *handle, bool is_poll, struct tool_result *out)

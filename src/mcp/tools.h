@@ -54,23 +54,10 @@ void clip_show(const struct clip *clip, struct buf *out);
 bool clip_show_image(const struct clip *clip, struct tool_result *result);
 void clip_free(struct clip *clip);
 
-/* pending.c: requests under way, and questions that wait for an answer. */
+/* pending.c: requests under way. */
 void pending_add(struct mcp_call *call);
 void pending_remove(struct mcp_call *call);
 void pending_cancel(const char *scope, struct span id);
-void pending_answer(const char *scope, const struct field *response);
-
-struct question {
-    LIST_ENTRY(question) link;
-    const char *scope;
-    char id[OBJECT_ID_SIZE];
-    int fd;            /* Readable once it has its answer. */
-    struct buf result; /* Empty if that was an error. */
-};
-
-/* It must not move, and needs question_end() either way. */
-int question_start(struct question *question, const char *scope, struct error *err);
-void question_end(struct question *question);
 
 /* job.c: a run or a command, which can wait for a person and outlast a request. */
 struct job {
@@ -102,5 +89,14 @@ void elicit_add_request(const struct doubt *doubt, struct buf *out);
 /* Returns 1 if the client's result has decided it. */
 int elicit_apply(struct mcp_call *call, const char *id, const struct field *result);
 
-/* Asks and waits. Returns 1 if it has been decided, there or anywhere else. */
-int elicit_ask(struct mcp_call *call, const struct doubt *doubt);
+/*
+ * questions.c: sends the form, unless it is still open or this request has asked already. Returns
+ * 1 while an answer can come, and 0 once the user has put it off.
+ */
+int question_ask(struct mcp_call *call, const struct doubt *doubt, bool is_again);
+
+/* Has the client close that approval's form, if it is open. */
+void question_withdraw(struct mcp_call *call, const char *approval);
+
+/* For a message that is a response. */
+void question_answer(struct mcp_call *call);

@@ -23,6 +23,7 @@ struct copier {
     struct reader in; /* It has passed value_check(). */
     struct buf *out;
     size_t max_bytes;
+    bool keeps_escapes; /* In keys, so that the copy is still a value. */
     struct buf scratch, shared;
     struct error *err;
 };
@@ -100,7 +101,7 @@ static int copy_object(struct copier *c, unsigned depth)
             return copy_tag(c, depth);
         }
         json_add_separator(c->out);
-        json_add_string(c->out, span_skip(key, value_key_resembles_tag(key)));
+        json_add_string(c->out, span_skip(key, !c->keeps_escapes && value_key_resembles_tag(key)));
         buf_add_char(c->out, ':');
         int rc = copy_value(c, depth + 1);
         if (rc < 0)
@@ -150,6 +151,30 @@ static int copy_value(struct copier *c, unsigned depth)
     return 0;
 }
 
+static int copy(struct span json, bool keeps_escapes, unsigned depth, struct buf *out,
+                struct error *err)
+{
+    struct copier c = { { json }, out, json.len + MAX_GROWTH_BYTES, keeps_escapes, .err = err };
+    int rc = copy_value(&c, depth);
+    buf_free(&c.scratch);
+    buf_free(&c.shared);
+    return out->failed ? fail(err, -ENOMEM, "out of memory") : rc;
+}
+
+bool value_simplify(struct span json, struct buf *out)
+{
+    return copy(json, true, 1, out, &(struct error){ 0 }) >= 0;
+}
+
+struct span arguments_show(const struct cordon_call_info *call, struct buf *storage)
+{
+    const struct tool *tool = call->specifier ? NULL : call->function_data;
+    struct span given = span_of(call->arguments);
+    return tool && tool->schema && copy(given, true, 0, storage, &(struct error){ 0 }) == 0
+               ? buf_span(storage)
+               : given;
+}
+
 static int check_input(const struct tool *tool, struct buf *plain, struct error *err)
 {
     struct field rest = { buf_span(plain) }, input;
@@ -166,11 +191,8 @@ static int check_input(const struct tool *tool, struct buf *plain, struct error 
 int arguments_read(const struct tool *tool, struct span arguments, struct buf *out,
                    struct error *err)
 {
-    struct copier c = { { arguments }, out, arguments.len + MAX_GROWTH_BYTES, .err = err };
-    int rc = copy_value(&c, 0);
-    buf_free(&c.scratch);
-    buf_free(&c.shared);
-    if (rc == 0 && !out->failed)
+    int rc = copy(arguments, false, 0, out, err);
+    if (rc == 0)
         rc = tool->declared.input_schema.len
                  ? check_input(tool, out, err)
                  : schema_check(tool->schema, buf_span(out), "arguments", err);

@@ -90,6 +90,12 @@ static void warn(struct tools *tools, const struct mcp_server *server, const cha
     buf_add_char(&tools->warnings, '\n');
 }
 
+void leave_out(struct tools *tools, const struct mcp_server *server, struct span reason)
+{
+    warn(tools, server, "its tools are left out: ", reason);
+    buf_printf(&tools->absent, " %s", server->name);
+}
+
 static int read_tools(struct tools *tools, struct mcp_server *server, int fd, json_t *taken,
                       struct error *err)
 {
@@ -100,7 +106,7 @@ static int read_tools(struct tools *tools, struct mcp_server *server, int fd, js
         if (message_receive(fd, MAX_LINK_BYTES, deadline_us, &storage, &message) < 0)
             message = (struct message){ LINK_TROUBLE, span_of("its link has ended") };
     if (message.type != LINK_VALUE) {
-        warn(tools, server, "its tools are left out: ", message.body);
+        leave_out(tools, server, message.body);
         return 0;
     }
     struct field rest = { message.body }, description;

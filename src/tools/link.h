@@ -11,6 +11,8 @@
 #include "tools/tools.h"
 
 #define LINK_VARIABLE "CORDON_LINK"
+/* Among a link's settings, the values that its server must not echo. */
+#define LINK_SECRETS_KEY "secrets"
 
 enum {
     LINK_FOLDER_FD = 3,
@@ -33,3 +35,6 @@ int link_connect(struct mcp_server *server, const char *tenant, struct error *er
 
 /* It waits for them, which takes about a second at most. */
 void links_end(struct mcp_server *servers, size_t count);
+
+/* Whether a variable or a header of this name is likely to hold a credential. */
+bool names_a_secret(const char *name);

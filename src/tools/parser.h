@@ -5,6 +5,9 @@
 
 #include <jansson.h>
 
+/* For a server: the identities of the tools files that have led to it. */
+#define FILES_ABOVE_VARIABLE "CORDON_TOOLS_ABOVE"
+
 enum {
     MAX_KEY_DEPTH = 3
 };
@@ -31,6 +34,8 @@ int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools);
 
 /* discovery.c: adds the tools of each server. One that fails becomes a warning. */
 int discover_tools(struct tools *tools, struct error *err);
+
+void leave_out(struct tools *tools, const struct mcp_server *server, struct span reason);
 
 /* Adds a server's or a tool's name as an identifier. */
 void add_identifier(struct buf *out, struct span name);

@@ -1,6 +1,8 @@
-/* "mcpServers", in the shape that MCP clients' settings have, and with four keys of our own. */
+/* "mcpServers", in the shape that MCP clients' settings have, and with keys of our own. */
+#include "base/locate.h"
 #include "base/text.h"
 #include "tools/endpoint.h"
+#include "tools/link.h"
 #include "tools/parser.h"
 
 #include <errno.h>
@@ -63,6 +65,33 @@ static const struct setting {
     { "timeoutSeconds", EITHER, is_timeout, "a whole number from 1 to 86400" },
 };
 
+/* Other clients' words for those. */
+static const char *const synonyms[][2] = {
+    { "alwaysAllow", "autoApprove" }, { "httpUrl", "url" },    { "serverUrl", "url" },
+    { "timeout", "timeoutSeconds" },  { "transport", "type" }, { "transportType", "type" },
+};
+
+static void translate(json_t *server)
+{
+    const char *name;
+    json_t *value = json_object_get(server, "timeout");
+    /* Some count it in milliseconds. */
+    if (json_integer_value(value) >= 1000)
+        json_integer_set(value, json_integer_value(value) / 1000);
+    for (size_t i = 0; i < ARRAY_LEN(synonyms); i++)
+        if (!json_object_get(server, synonyms[i][1]) &&
+            json_object_set(server, synonyms[i][1], json_object_get(server, synonyms[i][0])) == 0)
+            json_object_del(server, synonyms[i][0]);
+    json_t *variables = json_object_get(server, "env");
+    json_object_foreach(variables, name, value) {
+        auto_free char *text = json_is_integer(value) || json_is_boolean(value)
+                                   ? json_dumps(value, JSON_ENCODE_ANY)
+                                   : NULL;
+        if (text)
+            json_object_set_new(variables, name, json_string(text));
+    }
+}
+
 void add_identifier(struct buf *out, struct span name)
 {
     for (size_t i = 0; i < name.len; i++) {
@@ -75,7 +104,7 @@ void add_identifier(struct buf *out, struct span name)
 }
 
 /* ${NAME}, ${env:NAME} and ${NAME:-default} */
-static int expand_string(const struct tools_parser *p, json_t *value)
+static int expand_string(const struct tools_parser *p, json_t *value, json_t *secrets)
 {
     auto_buf struct buf text = { 0 };
     const char *rest = json_string_value(value);
@@ -91,8 +120,10 @@ static int expand_string(const struct tools_parser *p, json_t *value)
             *fallback = '\0';
         const char *found = getenv(name);
         if (!found && !fallback)
-            return parser_refuse(p, "\"%s\" of \"%s\" needs the variable %.100s, which is not set",
-                                 p->keys[2], p->keys[1], name);
+            return fail(p->err, -ENOENT, "\"%s\" needs the variable %.100s, which is not set",
+                        p->keys[2], name);
+        if (found && names_a_secret(name))
+            json_array_append_new(secrets, json_string(found));
         buf_add_str(&text, fallback && !(found && found[0]) ? fallback + 2 : found);
     }
     buf_add_str(&text, rest);
@@ -102,20 +133,24 @@ static int expand_string(const struct tools_parser *p, json_t *value)
                : 0;
 }
 
-static int expand(const struct tools_parser *p, json_t *value)
+static int expand(const struct tools_parser *p, json_t *value, json_t *secrets)
 {
     const char *key;
     json_t *member;
-    int rc = json_is_string(value) ? expand_string(p, value) : 0;
+    int rc = json_is_string(value) ? expand_string(p, value, secrets) : 0;
     for (size_t i = 0; rc == 0 && i < json_array_size(value); i++)
-        rc = expand_string(p, json_array_get(value, i));
-    json_object_foreach(value, key, member)
+        rc = expand_string(p, json_array_get(value, i), secrets);
+    json_object_foreach(value, key, member) {
         if (rc == 0 && json_is_string(member))
-            rc = expand_string(p, member);
+            rc = expand_string(p, member, secrets);
+        if (json_is_string(member) && names_a_secret(key))
+            json_array_append(secrets, member);
+    }
     return rc;
 }
 
-static int parse_setting(const struct tools_parser *p, json_t *value, enum kind kind)
+static int parse_setting(const struct tools_parser *p, json_t *value, enum kind kind,
+                         json_t *secrets)
 {
     auto_buf struct buf keys = { 0 };
     for (const struct setting *it = settings; it < settings + ARRAY_LEN(settings); it++) {
@@ -126,7 +161,7 @@ static int parse_setting(const struct tools_parser *p, json_t *value, enum kind 
             continue;
         if (!it->is_valid(value))
             return parser_refuse(p, "\"%s\" of \"%s\" must be %s", it->key, p->keys[1], it->wanted);
-        return it->has_variables ? expand(p, value) : 0;
+        return it->has_variables ? expand(p, value, secrets) : 0;
     }
     return parser_refuse(p, "unknown key \"%.100s\" in \"%s\"; a server with a %s has %s",
                          p->keys[2], p->keys[1], kind == LOCAL ? "command" : "url",
@@ -136,6 +171,17 @@ static int parse_setting(const struct tools_parser *p, json_t *value, enum kind 
 static const char *text_at(const json_t *object, const char *key)
 {
     return json_string_value(json_object_get(object, key));
+}
+
+/* So that a Cordon among the servers can tell that it is about to start itself again. */
+static int mark_descent(json_t *server, const char *identity, struct error *err)
+{
+    if (!json_object_get(server, "env"))
+        json_object_set_new(server, "env", json_object());
+    json_t *above = json_sprintf("%s%s", span_of(setting(FILES_ABOVE_VARIABLE)).data, identity);
+    return json_object_set_new(json_object_get(server, "env"), FILES_ABOVE_VARIABLE, above) < 0
+               ? fail(err, -ENOMEM, "out of memory")
+               : 0;
 }
 
 static int parse_way(struct tools_parser *p, struct mcp_server *server, enum kind kind)
@@ -158,7 +204,7 @@ static int parse_way(struct tools_parser *p, struct mcp_server *server, enum kin
                             text_at(json_object_get(server->settings, "env"), "PATH"), &program);
     if (rc == 0 && json_object_set_new(server->settings, "command", json_string(program)) < 0)
         return parser_refuse(p, "the path of the command of \"%s\" is not UTF-8", p->keys[1]);
-    return rc;
+    return rc == -EINVAL ? -ENOENT : rc;
 }
 
 static int check_name(const struct tools_parser *p)
@@ -171,8 +217,11 @@ static int check_name(const struct tools_parser *p)
                : 0;
 }
 
-static int parse_server(struct tools_parser *p, struct mcp_server *server)
+/* -ENOENT if the settings are sound, but this machine lacks what they need. */
+static int parse_server(struct tools_parser *p, struct mcp_server *server, const char *identity)
 {
+    json_auto_t *secrets = json_array();
+    translate(server->settings);
     enum kind kind = json_object_get(server->settings, "url") ? REMOTE : LOCAL;
     p->keys[2] = NULL;
     if (kind == LOCAL && !json_object_get(server->settings, "command"))
@@ -181,12 +230,16 @@ static int parse_server(struct tools_parser *p, struct mcp_server *server)
     int rc = check_name(p);
     json_t *value;
     json_object_foreach(server->settings, p->keys[2], value)
-        if (rc < 0 || (rc = parse_setting(p, value, kind)) < 0)
+        if (rc < 0 || (rc = parse_setting(p, value, kind, secrets)) < 0)
             return rc;
     json_int_t seconds = json_integer_value(json_object_get(server->settings, "timeoutSeconds"));
     server->timeout_ms = 1000 * (uint64_t)(seconds ?: DEFAULT_TOOL_TIMEOUT_SECONDS);
     server->tenants = json_object_get(server->settings, "tenants");
-    return parse_way(p, server, kind);
+    if (json_object_set(server->settings, LINK_SECRETS_KEY, secrets) < 0)
+        return fail(p->err, -ENOMEM, "out of memory");
+    return parse_way(p, server, kind)
+               ?: kind == LOCAL ? mark_descent(server->settings, identity, p->err)
+                                : 0;
 }
 
 int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools)
@@ -202,9 +255,13 @@ int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools)
             continue;
         struct mcp_server *server = &tools->servers[tools->server_count++];
         *server = (struct mcp_server){ p->keys[1], tools->folder_fd, json_incref(given) };
-        int rc = parse_server(p, server);
-        if (rc < 0)
+        int rc = parse_server(p, server, tools->identity);
+        if (rc < 0 && rc != -ENOENT)
             return rc;
+        if (rc < 0) {
+            leave_out(tools, server, span_of(p->err->message));
+            json_decref(tools->servers[--tools->server_count].settings);
+        }
     }
     return 0;
 }

@@ -94,6 +94,7 @@ void tools_free(struct tools *tools)
     free(tools->servers);
     free(tools->functions);
     buf_free(&tools->warnings);
+    buf_free(&tools->absent);
     json_decref(tools->document);
     close_fd(&tools->folder_fd);
 }

@@ -39,6 +39,8 @@ struct tools {
     size_t server_count;
     struct mcp_server *servers;
     struct buf warnings; /* Lines about what has been left out. They can quote a server. */
+    struct buf absent;   /* The names of the servers among that, each after a space. */
+    char identity[48];   /* Of the file, between spaces. */
 };
 
 #define TOOLS_NONE ((struct tools){ .folder_fd = -1 })

@@ -11,6 +11,11 @@
 #include <fcntl.h>
 #include <float.h>
 #include <libgen.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+/* What clients keep beside their servers, so that their settings can be used as they are. */
+#define CLIENTS_KEYS "$schema globalShortcut inputs preferences"
 
 enum {
     MAX_FILE_BYTES = 4 << 20,
@@ -195,16 +200,19 @@ int tools_parse(struct tools *tools, const char *path, struct span text, struct 
         if (strcmp(p.keys[0], "version") == 0) {
             if (json_integer_value(value) != FORMAT_VERSION)
                 return parser_refuse(&p, "this Cordon reads only \"version\": %d", FORMAT_VERSION);
-        } else if (!text_among(span_of(p.keys[0]), "tools mcpServers")) {
+        } else if (!text_among(span_of(p.keys[0]), "tools mcpServers servers " CLIENTS_KEYS)) {
             return parser_refuse(
                 &p, "unknown key \"%.100s\"; a tools file has tools, mcpServers and version",
                 p.keys[0]);
         }
     }
-    json_t *servers = json_object_get(tools->document, "mcpServers");
+    const char *key = json_object_get(tools->document, "servers") ? "servers" : "mcpServers";
+    json_t *servers = json_object_get(tools->document, key);
+    if (json_object_get(tools->document, "mcpServers") && strcmp(key, "servers") == 0)
+        return parser_refuse(&p, "a tools file has mcpServers or servers, and not both");
     json_t *by_name = json_object_get(tools->document, p.keys[0] = "tools");
     int rc = by_name || !servers ? parse_tools(&p, by_name, tools) : 0;
-    p = (struct tools_parser){ path, text, { "mcpServers" }, err };
+    p = (struct tools_parser){ path, text, { key }, err };
     return rc == 0 && servers ? parse_servers(&p, servers, tools) : rc;
 }
 
@@ -217,6 +225,12 @@ int tools_load(struct tools *tools, const char *path, struct error *err)
     auto_free char *copy = strdup(path);
     if (!copy || (tools->folder_fd = open(dirname(copy), O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
         return fail_errno(err, -errno, "open the folder of %s", path);
+    struct stat info = { 0 };
+    stat(path, &info);
+    snprintf(tools->identity, sizeof(tools->identity), " %ju:%ju ", (uintmax_t)info.st_dev,
+             (uintmax_t)info.st_ino);
+    if (strstr(span_of(setting(FILES_ABOVE_VARIABLE)).data, tools->identity))
+        return fail(err, -ELOOP, "%s lists a Cordon that reads this same file", path);
     return tools_parse(tools, path, buf_span(&text), err)
                ?: tools->server_count ? discover_tools(tools, err)
                                       : 0;

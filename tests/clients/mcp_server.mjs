@@ -40,9 +40,10 @@ if (transport === "stdio" && era === "handshake") {
 } else if (era === "handshake") {
   const { StreamableHTTPServerTransport } = require(`${sdk}streamableHttp.js`);
   const sessions = new Map();
+  let forgotten = 0;
   listen(async (request, response) => {
     const id = request.headers["mcp-session-id"];
-    if (id && !sessions.has(id)) return response.writeHead(404).end();
+    if (id && !sessions.has(id)) return response.writeHead(forgotten++ % 2 ? 404 : 400).end();
     let session = sessions.get(id);
     if (!session) {
       session = new StreamableHTTPServerTransport({

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import subprocess
+import sys
 
 import httpx2
 import pytest
@@ -133,6 +134,69 @@ def test_otherwise_it_waits_in_the_inbox(connect, shop, version):
     wait_for(lambda: paid(shop))
     assert client.poll(waiting)["value"] == client.poll(waiting)["value"] == 1
     assert shop.calls_made() == ["look[]", "pay[1]"]
+
+
+def test_a_form_outlasts_its_request_and_is_sent_once(connect, shop):
+    client = connect(answer=lambda params: {"action": "cancel"})
+    waiting = client.run(PAY)
+    arguments = {"handle": waiting["handle"], "wait_seconds": 0}
+    messages = client.exchange(client.message("tools/call", name="poll", arguments=arguments))
+    question = next(messages)
+    assert "has been asked" in next(messages)["result"]["content"][0]["text"]
+    assert client.poll(waiting, 0)["status"] == "waiting_for_approval" and len(client.asked) == 1
+    answer = {"jsonrpc": "2.0", "id": question["id"], "result": YES}
+    connect(answer=lambda params: YES).tell(answer)
+    assert client.poll(waiting, 0)["status"] == "waiting_for_approval"
+    client.tell(answer)
+    assert client.poll(waiting)["value"] == 1
+
+
+def test_cancelling_stops_a_script_that_has_been_approved(connect, shop):
+    shop.tool("look", "sleep 0.05")
+    client = connect(answer=lambda params: YES)
+    arguments = {"source": "await pay(1); for (;;) await look()"}
+    messages = client.exchange(client.message("tools/call", name="run_script", arguments=arguments))
+    client.tell({"jsonrpc": "2.0", "id": next(messages)["id"], "result": YES})
+    wait_for(lambda: len(shop.effects()) > 2)
+    client.tell({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 2}})
+    assert (
+        client.poll({"handle": inbox(shop, "--all")[0]["runId"]})["error"]["code"] == "RUN_ABORTED"
+    )
+
+
+def test_the_model_hears_what_was_done_and_what_was_dropped(connect):
+    client = connect()
+    assert client.run("await look(); await look(); null.x")["callsMade"] == {"look": 2}
+    dropped = client.run("[1, 2].forEach(async (n) => await pay(n))")
+    assert (dropped["callsCancelled"], "value" in dropped) == ({"pay": 2}, False)
+    value = client.run("const a = {b: undefined, at: new Date(0)}; return [a, a]")["value"]
+    assert value == [{"at": "1970-01-01T00:00:00.000Z"}] * 2
+
+
+def test_a_person_sees_what_the_tool_will_get(sanitized, keep):
+    sanitized.tool("pay", approval=True, inputSchema={"type": "object"})
+    source = "const mine = {n: 1}, theirs = {n: 2}; await pay({memo: [mine, theirs], to: theirs})"
+    client = keep(PipeClient(sanitized, *FLAGS, answer=lambda params: YES))
+    client.run(source)
+    (got,) = paid(sanitized)
+    assert '"to":{"n":2}' in got and got in client.asked[0]
+    assert got[1:-1] in sanitized("run", "-e", source).stderr
+
+
+def test_an_approved_run_waits_for_a_server_that_is_down(sanitized, keep):
+    command = f"[ -e down ] || exec {sys.executable} {ROOT}/tests/support/mcp_server.py"
+    servers = {"notes": {"command": "sh", "args": ["-c", command]}}
+    sanitized.write("tools.json", json.dumps({"mcpServers": servers}))
+    first = keep(PipeClient(sanitized, *FLAGS))
+    waiting = first.run("return await notes.add_note({text: 'a'})")
+    first.close()
+    sanitized("approvals", "approve", waiting["approvals"][0]["id"])
+    sanitized.write("down", "")
+    second = keep(PipeClient(sanitized, *FLAGS))
+    assert "are missing: notes" in second.tools()["run_script"]["description"]
+    assert "is kept" in second.text("poll", True, handle=waiting["handle"])
+    (sanitized.folder / "down").unlink()
+    assert keep(PipeClient(sanitized, *FLAGS)).poll(waiting)["value"] == ["a"]
 
 
 def test_a_decision_in_the_inbox_ends_the_question(connect, shop):

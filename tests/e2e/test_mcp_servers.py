@@ -130,6 +130,35 @@ def test_a_server_in_trouble_fails_that_call_alone(sanitized, trouble, cause, is
     assert (before != after) == is_replaced and not is_alive(after)
 
 
+def test_a_busy_server_outlives_a_call_that_is_given_up(sanitized):
+    use(sanitized)
+    source = """const before = (await notes.do_tell()).pid;
+        await Promise.race([notes.do_work(), new Promise((go) => setTimeout(go, 50))]);
+        return before === (await notes.do_tell()).pid"""
+    assert sanitized.value(source, *TOOLS) is True
+    nan = """await notes.do_answer({nan: true}).catch(() => {})"""
+    assert "not valid JSON" in json.dumps(sanitized.run(nan, *TOOLS)["calls"])
+
+
+def test_a_credential_that_a_server_echoes_is_masked(sanitized):
+    sanitized.env |= {"MY_TOKEN": "from-a-variable", "HTTPS_PROXY": "http://me:of-the-proxy@a.test"}
+    script = str(ROOT / "tests/support/mcp_server.py")
+    env = {"API_KEY": 'written"here', "PLACE": "/an/ordinary/path"}
+    use(sanitized, args=[script, "--with=${MY_TOKEN}"], env=env)
+    source = "return [await notes.do_tell(), await notes.do_crash().catch(String)]"
+    said = sanitized("run", "-e", source, "--json", *TOOLS).stdout
+    assert "/an/ordinary/path" in said and "--with=*****" in said and "cheese *****" in said
+    assert not any(it in said for it in ("from-a-variable", "written", "of-the-proxy"))
+
+
+def test_other_clients_settings_work_as_they_are(sanitized):
+    use(sanitized, env={"PORT": 3000}, timeout=60000, transportType="stdio")
+    (server,) = json.loads((sanitized.folder / "tools.json").read_text())["mcpServers"].values()
+    server["alwaysAllow"] = server.pop("autoApprove")
+    sanitized.write("tools.json", json.dumps({"inputs": [], "servers": {"notes": server}}))
+    assert sanitized.value("return (await notes.do_tell()).env.PORT", *TOOLS) == "3000"
+
+
 def test_a_server_gets_its_settings_and_none_of_the_operators_secrets(sanitized):
     sanitized.env |= {"GIVEN": "yes", "PRIVATE": "no"}
     sanitized.write("place/x", "")
@@ -138,7 +167,7 @@ def test_a_server_gets_its_settings_and_none_of_the_operators_secrets(sanitized)
     use(sanitized, type="stdio", cwd="place", args=[script, "a b; $x", "${GIVEN}"], env=env)
     facts = sanitized.value("return await notes.do_tell()", *TOOLS)
     assert (facts["env"]["A"], facts["argv"]) == ("yes/yes/else", ["a b; $x", "yes"])
-    assert set(facts["env"]) <= {"A", "PATH", "LC_CTYPE"}
+    assert set(facts["env"]) <= {"A", "PATH", "LC_CTYPE", "CORDON_TOOLS_ABOVE"}
     assert facts["cwd"] == str(sanitized.folder / "place")
 
 
@@ -146,13 +175,17 @@ def test_what_cannot_be_offered_safely_is_left_out_with_a_warning(sanitized):
     odd = [{"name": "far", "inputSchema": {"$ref": "https://a.test/s"}}, {"title": "\x1b[2J"}]
     use(sanitized, env={"MORE": "add_note then", "ODD": json.dumps(odd)})
     done = sanitized("run", "-e", "return Object.keys(notes).length", *TOOLS)
-    assert done.stdout == "10\n"
+    assert done.stdout == "11\n"
     for words in ("add_note is left out", "then is left out", "far is left out", "has no name"):
         assert words in done.stderr
+    sanitized.env["HOME"] = str(sanitized.folder)
     for settings, words in [
         ({"args": ["-c", "exit('no token')"]}, "no token"),
         ({"env": {"VERSION": "1999"}}, 'MCP "1999"'),
         ({"cwd": "nowhere"}, "nowhere"),
+        ({"command": "no-such-program"}, "is not in PATH"),
+        ({"env": {"A": "${UNSET}"}}, "UNSET, which is not set"),
+        ({"command": str(sanitized.program), "args": ["mcp", *TOOLS]}, "reads this same file"),
     ]:
         use(sanitized, **settings)
         done = sanitized("run", "-e", "return typeof notes", *TOOLS)
@@ -163,11 +196,9 @@ def test_what_cannot_be_offered_safely_is_left_out_with_a_warning(sanitized):
     ("server", "words"),
     [
         ({}, 'a "command" or a "url"'),
-        ({"command": "no-such-program"}, "is not in PATH"),
         ({"command": "sh", "autoaprove": ["*"]}, 'unknown key "autoaprove"'),
         ({"command": "sh", "autoApprove": "*"}, "must be a list"),
         ({"command": "sh", "trustReadOnlyHints": "no"}, "must be true or false"),
-        ({"command": "sh", "env": {"A": "${UNSET}"}}, "UNSET, which is not set"),
         ({"command": "sh", "url": "http://a.test"}, 'unknown key "command"'),
         ({"url": "http://a.test", "type": "sse"}, "HTTP+SSE"),
         ({"url": "file:///x"}, "must start with https://"),

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import signal
+import sqlite3
 
 import pytest
 from conftest import vmm_of, wait_for
@@ -13,7 +14,7 @@ from speaking_mcp import STATELESS, YES, PipeClient, WebClient, clients
 
 GUARDED = {"api.lab.test": [{"match": {"method": ["POST"]}, "approval": True} | INJECT]}
 PAY = "echo start; curl -s -o /dev/null -w %{http_code} -d to=me https://api.lab.test/pay"
-PNG = b"\x89PNG\r\n\x1a\n" + os.urandom(300_000)
+PNG = b"\x89PNG\r\n\x1a\n" + os.urandom(300_000) + b"IEND\xaeB`\x82"
 
 
 @pytest.fixture
@@ -51,6 +52,7 @@ def test_a_sandbox_lasts_as_long_as_its_client_on_stdio(cordon, lab):
     client.text("write_file", path="a.png", content=image["data"], encoding="base64")
     assert client.call("read_file", path="a.png")["content"] == [image]
     assert client.call("exec", command="cat a.png")["content"][0] == image
+    assert "only a whole one" in client.text("exec", command="head -c 100 a.png")
 
     client.text("exec", True, command="curl -s https://other.lab.test")
     assert client.text("exec", command=PAY).endswith("start\n200")
@@ -104,6 +106,11 @@ def test_each_client_of_the_server_has_its_own_under_the_operators_policy(server
     first.close()
     assert "No such file" in stateless.text("read_file", True, path="mine", sandbox="apart")
     assert len(names()) == 2
+    with sqlite3.connect(server.cordon.home / "cordon.db") as database:
+        database.execute("UPDATE boxes SET updated_ms = updated_ms - 600000")
+    assert stateless.text("read_file", path="mine") == "second"
+    assert stateless.text("exec", command="ls", sandbox="third") == "exit code 0\n"
+    assert (stateless.text("read_file", path="mine"), len(names())) == ("second", 2)
     for supervisor in server.cordon.supervisors():
         os.kill(supervisor, signal.SIGTERM)
     wait_for(lambda: not names())

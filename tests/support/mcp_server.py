@@ -19,7 +19,7 @@ TOOLS = [
     *({"name": name, "inputSchema": ANYTHING} for name in os.environ.get("MORE", "").split()),
     *(
         {"name": f"do_{name}", "inputSchema": ANYTHING}
-        for name in ("answer", "crash", "hang", "ignore", "flood", "ask", "tell", "refuse")
+        for name in ("answer", "crash", "hang", "ignore", "flood", "ask", "tell", "refuse", "work")
     ),
     *json.loads(os.environ.get("ODD", "[]")),
 ]
@@ -39,7 +39,9 @@ def call(id, name, arguments, _meta):
     with open("calls.log", "a") as log:
         print(json.dumps([name, arguments, _meta]), file=log)
     if name == "do_crash":
-        sys.exit("out of cheese")
+        sys.exit("out of cheese " + os.environ.get("API_KEY", ""))
+    if name == "do_work":
+        time.sleep(2)
     if name == "do_hang":
         time.sleep(600)
     if name == "do_flood":
@@ -48,6 +50,8 @@ def call(id, name, arguments, _meta):
     if name == "do_ask":
         send(id="mine", method="sampling/createMessage", params={})
         return send(id=id, result=text(sys.stdin.readline()))
+    if "nan" in arguments:
+        return send(id=id, result={"structuredContent": float("nan")})
     if name == "do_refuse":
         return send(id=id, error={"code": -32602, "message": "not like that"})
     if name == "add-note":

@@ -88,7 +88,8 @@ static int run(const struct places *places, struct options *options, struct erro
                                           { (const char *)local.tools.functions,
                                             local.tools.count * sizeof(struct cordon_function) },
                                           !options->no_elicitation,
-                                          has_sandboxes });
+                                          has_sandboxes,
+                                          .absent = local.tools.absent.data });
         runs_close();
     }
     local_machine_end();

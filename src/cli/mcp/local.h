@@ -42,7 +42,7 @@ int runs_start(struct mcp_call *call, struct span source_json, struct run_report
 int runs_await(struct mcp_call *call, const char *id);
 void runs_abort(struct mcp_call *call, const char *id);
 
-/* Waits for one that it is continuing by itself. */
+/* Waits for those that are going on. */
 void runs_close(void);
 
 /* machine.c */

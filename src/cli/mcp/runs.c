@@ -15,26 +15,36 @@
 #include <pthread.h>
 #include <stdio.h>
 
-struct run_id {
-    char text[OBJECT_ID_SIZE];
+enum {
+    LOOK_CLOSELY_MS = 10
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, tending = PTHREAD_MUTEX_INITIALIZER;
-static struct buf unfinished; /* Of struct run_id. */
+/* One that this process is to continue. */
+struct known {
+    LIST_ENTRY(known) link;
+    struct errand errand;
+    char id[OBJECT_ID_SIZE];
+    atomic_bool is_active, is_aborted;
+    struct error trouble; /* Why it could not go on. It then waits to be asked about again. */
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, known) knowns;
 static int home_fd = -1;
 static bool is_closed;
 
-static void remember(const char *id, bool is_unfinished)
+/* With the lock. NULL if memory has run out. */
+static struct known *know(const char *id)
 {
-    size_t count = 0;
-    pthread_mutex_lock(&lock);
-    buf_each(&unfinished, struct run_id, each)
-        if (strcmp(each->text, id) != 0)
-            buf_items(&unfinished, struct run_id)[count++] = *each;
-    buf_truncate(&unfinished, count * sizeof(struct run_id));
-    if (is_unfinished)
-        buf_add(&unfinished, id, OBJECT_ID_SIZE);
-    pthread_mutex_unlock(&lock);
+    struct known *it;
+    LIST_FOREACH(it, &knowns, link)
+        if (strcmp(it->id, id) == 0)
+            return it;
+    if ((it = calloc(1, sizeof(*it)))) {
+        snprintf(it->id, sizeof(it->id), "%s", id);
+        LIST_INSERT_HEAD(&knowns, it, link);
+    }
+    return it;
 }
 
 static void on_answered(cordon_call *call)
@@ -43,9 +53,9 @@ static void on_answered(cordon_call *call)
     journal_note_call(cordon_run_data(info->run), info);
 }
 
-/* `call` is NULL if no cancellation is to end it. */
+/* It has one of the two, through which it can be cancelled. */
 static int drive(struct desk *desk, struct attempt *attempt, const char *handle,
-                 struct mcp_call *call, struct error *err)
+                 struct mcp_call *call, const struct known *known, struct error *err)
 {
     int rc = desk_prepare_runtime(desk, err)
                  ?: attempt_begin(attempt, desk->runtime, desk->places.store, &local.tools, NULL,
@@ -55,7 +65,7 @@ static int drive(struct desk *desk, struct attempt *attempt, const char *handle,
     while (rc == 0 && !attempt->has_ended) {
         if (!cordon_runtime_next(desk->runtime, &event)) {
             event_base_loop(desk->loop, EVLOOP_ONCE);
-            if (call && mcp_tick(call) < 0)
+            if (call ? mcp_tick(call) < 0 : known->is_aborted)
                 cordon_run_cancel(attempt->run);
         } else if (event.type == CORDON_EVENT_CALL) {
             journal_note_call(attempt, cordon_call_info(event.call));
@@ -81,6 +91,7 @@ static void report_from_memory(const struct attempt *attempt, struct run_report 
     snprintf(out->state, sizeof(out->state),
              result->status == CORDON_FAILED ? "failed" : "completed");
     journal_add_outcome(attempt->id, result, &out->outcome);
+    journal_add_calls(result, &out->calls);
     for (size_t i = 0; i < result->log_count; i++)
         buf_printf(&out->logs, "%s\n", result->logs[i].text);
 }
@@ -101,13 +112,14 @@ int runs_start(struct mcp_call *call, struct span source_json, struct run_report
     int rc = (order->failed ? fail(err, -ENOMEM, "out of memory") : 0)
                  ?: run_order_read(buf_span(order), &local.tenant, &attempt->order, err)
                  ?: object_id_new("run", attempt->id, err) ?: stdio_find_desk(call, &desk)
-                 ?: drive(desk, attempt, NULL, call, err);
+                 ?: drive(desk, attempt, NULL, call, NULL, err);
     if (rc == 0 && attempt->run && !cordon_run_handle(attempt->run)) {
         report_from_memory(attempt, out);
     } else if (rc == 0 && (rc = store_transact(desk->places.store, save, attempt, err)) == 0) {
         memcpy(out->id, attempt->id, sizeof(out->id));
-        if (attempt->run && cordon_run_result(attempt->run)->status == CORDON_INTERRUPTED)
-            remember(attempt->id, true);
+        pthread_mutex_lock(&lock);
+        know(attempt->id);
+        pthread_mutex_unlock(&lock);
     }
     return rc;
 }
@@ -135,12 +147,19 @@ static void stored_free(struct stored *stored)
     buf_free(&stored->handle);
 }
 
+static bool note_state(const struct served_run *row, void *data)
+{
+    struct stored *stored = data;
+    stored->is_queued = span_is(row->state, "queued");
+    stored->has_ended = !stored->is_queued && !span_is(row->state, "paused");
+    return false;
+}
+
 static bool read_stored(const struct served_run *row, void *data)
 {
     struct stored *stored = data;
     struct error err;
-    stored->is_queued = span_is(row->state, "queued");
-    stored->has_ended = !stored->is_queued && !span_is(row->state, "paused");
+    note_state(row, stored);
     buf_add_span(&stored->handle, row->handle);
     snprintf(stored->attempt->id, OBJECT_ID_SIZE, "%.*s", SPAN_ARGS(row->id));
     stored->attempt->has_row = true;
@@ -155,59 +174,120 @@ static int load(const struct desk *desk, const char *id, struct stored *out, str
                  ? fail(err, -ENOMEM, "out of memory")
                  : served_runs_find(desk->places.store, local.tenant.name, id, true, read_stored,
                                     out, err);
-    if (rc == 0 || rc == -ENOENT)
-        remember(id, rc == 0 && !out->has_ended);
     return rc == 0 && out->handle.failed ? fail(err, -ENOMEM, "out of memory") : rc;
 }
 
-/* Returns 1 if it has gone on. */
-static int advance(struct desk *desk, const char *id, struct error *err)
+static int resume(struct known *known, struct error *err)
 {
-    auto_close int lock_fd = claim(id, false);
+    auto_with(desk_give_back) struct desk *desk = NULL;
+    auto_close int lock_fd = claim(known->id, false);
     auto_with(stored_free) struct stored stored = { 0 };
     if (lock_fd < 0)
         return lock_fd == -EAGAIN ? 0 : fail_errno(err, lock_fd, "cannot lock a run");
-    int rc = approvals_expire(desk->places.store, err) ?: load(desk, id, &stored, err);
-    if (rc < 0 || !stored.is_queued)
+    int rc = desk_borrow(&desk, err) ?: load(desk, known->id, &stored, err);
+    struct attempt *attempt = stored.attempt;
+    if (rc < 0 || !stored.is_queued ||
+        (!attempt->has_ended &&
+         (rc = drive(desk, attempt, stored.handle.data, NULL, known, err)) < 0))
         return rc;
-    return (stored.attempt->has_ended ? 0 : drive(desk, stored.attempt, stored.handle.data, NULL, err))
-               ?: store_transact(desk->places.store, save, stored.attempt, err) ?: 1;
+    /* A resume that is refused has changed nothing, and may work once a server is back. */
+    if (attempt->run && !cordon_run_handle(attempt->run))
+        return fail(err, -EAGAIN, "the run cannot go on for now, and is kept: %s",
+                    cordon_run_result(attempt->run)->error_message);
+    return store_transact(desk->places.store, save, attempt, err);
+}
+
+static void on_due(struct errand *errand)
+{
+    struct known *known = errand_owner(errand, struct known);
+    struct error err;
+    if (resume(known, &err) < 0)
+        notify((known->trouble = err).message);
+    known->is_active = false;
+}
+
+/* With the lock. One that is due gets a thread, and one that has ended is freed. */
+static void look_at(const struct desk *desk, struct known *known)
+{
+    struct stored stored = { 0 };
+    if (known->is_active || known->is_aborted || known->trouble.message[0] ||
+        served_runs_find(desk->places.store, local.tenant.name, known->id, false, note_state,
+                         &stored, &known->trouble) < 0)
+        return;
+    if (stored.has_ended) {
+        LIST_REMOVE(known, link);
+        free(known);
+    } else if (stored.is_queued) {
+        known->errand.run = on_due;
+        known->is_active = true;
+        if (!threads_start(&known->errand))
+            known->is_active = false;
+    }
 }
 
 int runs_await(struct mcp_call *call, const char *id)
 {
     struct desk *desk;
-    int rc = stdio_find_desk(call, &desk) ?: advance(desk, id, &call->err) ?: mcp_wait(call, -1);
+    int rc = stdio_find_desk(call, &desk);
+    if (rc < 0)
+        return rc;
+    pthread_mutex_lock(&lock);
+    struct known *known = know(id);
+    if (known && !known->is_active && known->trouble.message[0]) {
+        rc = fail(&call->err, -EAGAIN, "%s", known->trouble.message);
+        known->trouble.message[0] = '\0';
+    } else if (known) {
+        look_at(desk, known);
+    }
+    known = know(id);
+    int ms = known && known->is_active ? LOOK_CLOSELY_MS : MCP_LOOK_EVERY_MS;
+    pthread_mutex_unlock(&lock);
+    rc = rc ?: stdio_wait(call, -1, ms);
     return MIN(rc, 0);
+}
+
+static void set_aborted(const char *id, bool is_aborted)
+{
+    pthread_mutex_lock(&lock);
+    struct known *known = know(id);
+    if (known)
+        known->is_aborted = is_aborted;
+    pthread_mutex_unlock(&lock);
+}
+
+static int abort_stored(const struct desk *desk, const char *id, struct error *err)
+{
+    auto_close int lock_fd = claim(id, true);
+    auto_with(stored_free) struct stored stored = { 0 };
+    int rc =
+        lock_fd < 0 ? fail_errno(err, lock_fd, "cannot lock a run") : load(desk, id, &stored, err);
+    if (rc < 0 || stored.has_ended)
+        return rc;
+    buf_free(&stored.attempt->failure);
+    journal_fail(stored.attempt, "RUN_ABORTED", "The run was aborted.");
+    return store_transact(desk->places.store, save, stored.attempt, err);
 }
 
 void runs_abort(struct mcp_call *call, const char *id)
 {
-    auto_close int lock_fd = claim(id, true);
-    auto_with(stored_free) struct stored stored = { 0 };
-    const struct desk *desk = *(struct desk **)call->data;
     struct error err;
-    if (lock_fd < 0 || load(desk, id, &stored, &err) < 0 || stored.has_ended)
-        return;
-    buf_free(&stored.attempt->failure);
-    journal_fail(stored.attempt, "RUN_ABORTED", "The run was aborted.");
-    if (store_transact(desk->places.store, save, stored.attempt, &err) < 0)
+    set_aborted(id, true);
+    if (abort_stored(*(struct desk **)call->data, id, &err) < 0)
         notify(err.message);
+    else
+        set_aborted(id, false);
 }
 
 static void tend(void)
 {
-    auto_buf struct buf ids = { 0 };
     auto_with(desk_give_back) struct desk *desk = NULL;
     struct error err;
-    pthread_mutex_lock(&lock);
-    buf_add_span(&ids, buf_span(&unfinished));
-    pthread_mutex_unlock(&lock);
-    buf_each(&ids, const struct run_id, id) {
-        if (((desk ? 0 : desk_borrow(&desk, &err)) ?: advance(desk, id->text, &err)) >= 0)
-            continue;
-        notify(err.message);
-        remember(id->text, false);
+    if (LIST_EMPTY(&knowns) ||
+        (desk_borrow(&desk, &err) ?: approvals_expire(desk->places.store, &err)) < 0)
+        return;
+    for (struct known *known = LIST_FIRST(&knowns), *next; known; known = next) {
+        next = LIST_NEXT(known, link);
+        look_at(desk, known);
     }
 }
 
@@ -215,10 +295,10 @@ static void *keep_tending(void *unused)
 {
     for (bool goes_on = true; goes_on;) {
         poll(NULL, 0, 2 * MCP_LOOK_EVERY_MS);
-        pthread_mutex_lock(&tending);
+        pthread_mutex_lock(&lock);
         if ((goes_on = !is_closed))
             tend();
-        pthread_mutex_unlock(&tending);
+        pthread_mutex_unlock(&lock);
     }
     return NULL;
 }
@@ -233,8 +313,13 @@ int runs_open(const struct places *places, struct error *err)
 
 void runs_close(void)
 {
-    pthread_mutex_lock(&tending);
+    pthread_mutex_lock(&lock);
     is_closed = true;
-    pthread_mutex_unlock(&tending);
-    buf_free(&unfinished);
+    for (struct known *known = LIST_FIRST(&knowns), *next; known; known = next) {
+        next = LIST_NEXT(known, link);
+        while (known->is_active)
+            poll(NULL, 0, LOOK_CLOSELY_MS);
+        free(known);
+    }
+    pthread_mutex_unlock(&lock);
 }

@@ -11,9 +11,9 @@ enum {
 
 struct visitor {
     struct request *r;
-    char session[SESSION_SIZE];                /* Empty if it has none. */
-    char scope[OBJECT_ID_SIZE + SESSION_SIZE]; /* Its key's id, and that. */
-    char run[OBJECT_ID_SIZE];                  /* The one that is watched, if any. */
+    char session[SESSION_SIZE]; /* Empty if it has none. */
+    char scope[MCP_SCOPE_SIZE]; /* Its key's id, and that. */
+    char run[OBJECT_ID_SIZE];   /* The one that is watched, if any. */
     struct watch watch;
 };
 

@@ -11,7 +11,9 @@
 #include <openssl/sha.h>
 
 enum {
-    IDLE_MS = 30 * 60 * 1000
+    IDLE_MS = 30 * 60 * 1000,
+    /* Few clients say that they are leaving, so one unused for this long gives way at a quota. */
+    FORSAKEN_MS = 2 * 60 * 1000
 };
 
 struct box_name {
@@ -58,6 +60,23 @@ static int create(struct request *r, const char *name, struct sandbox *it)
                ?: machine_begin(&it->machine, it->session.timeout_ms, IDLE_MS, true, &r->err);
 }
 
+/* Returns whether it has removed one. */
+static bool make_room(struct request *r)
+{
+    auto_buf struct buf boxes = { 0 };
+    struct box oldest = { .updated_ms = wall_ms() - FORSAKEN_MS };
+    struct error err;
+    boxes_list_unsettled(r->places->store, r->tenant.name, &boxes, &err);
+    buf_each(&boxes, const struct box, box)
+        if (span_starts(span_of(box->name), PASSING_PREFIX) && box->session[0] &&
+            box->updated_ms < oldest.updated_ms)
+            oldest = *box;
+    struct turn *turn = oldest.id[0] ? turn_take(oldest.id, false) : NULL;
+    bool has_room = turn && box_discard(r->places, oldest.id, &err) == 0;
+    turn_end(turn);
+    return has_room && request_audit(r, "sandbox.delete", oldest.name, "to make room") == 0;
+}
+
 /* Returns 1 if it is new. */
 static int open_box(struct request *r, const char *name, const char *action, struct machine *out)
 {
@@ -66,11 +85,16 @@ static int open_box(struct request *r, const char *name, const char *action, str
     bool is_new = rc == 0;
     if (is_new && !action)
         return -ESRCH;
-    if (is_new) {
+    while (is_new) {
         sandbox_release(&it);
-        rc = create(r, name, &it);
+        r->refusal_status = 0;
+        r->refusal_code = NULL;
+        if ((rc = create(r, name, &it)) == 0 || r->refusal_status != 429 || !make_room(r))
+            break;
     }
-    if (rc < 0 || (action && (rc = request_audit(r, action, name, NULL)) < 0))
+    it.box.updated_ms = wall_ms();
+    if (rc < 0 || (rc = boxes_put(r->places->store, &it.box, &r->err)) < 0 ||
+        (action && (rc = request_audit(r, action, name, NULL)) < 0))
         return rc;
     *out = it.machine;
     it.machine = NO_MACHINE;

@@ -56,8 +56,9 @@ void journal_note_call(struct attempt *attempt, const struct cordon_call_info *c
 /* Ends one that has no run. */
 void journal_fail(struct attempt *attempt, const char *code, const char *message);
 
-/* An object with the value or the error, as its row would have it. */
+/* As its row would have them: an object with the value or the error, and an array. */
 void journal_add_outcome(const char *id, const struct cordon_result *result, struct buf *outcome);
+void journal_add_calls(const struct cordon_result *result, struct buf *calls);
 
 /* Inside a transaction: its row, its timeline, and for a pause its approvals. */
 int journal_save(struct attempt *attempt, cordon_store *store, struct error *err);

@@ -9,6 +9,7 @@
 #include "server/runs/attempt.h"
 #include "store/approvals.h"
 #include "store/runs.h"
+#include "tools/arguments.h"
 
 #include <errno.h>
 
@@ -112,7 +113,7 @@ void journal_add_outcome(const char *id, const struct cordon_result *result, str
     buf_add_char(outcome, '}');
 }
 
-static void add_calls(const struct cordon_result *result, struct buf *calls)
+void journal_add_calls(const struct cordon_result *result, struct buf *calls)
 {
     for (size_t i = 0; i < result->call_count; i++) {
         const struct cordon_call_info *call = cordon_call_info(result->calls[i]);
@@ -156,6 +157,7 @@ static int save_approvals(const struct attempt *attempt, const struct cordon_res
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < result->interruption_count; i++) {
         const struct cordon_call_info *call = cordon_call_info(result->interruptions[i]);
+        auto_buf struct buf shown = { 0 };
         struct approval approval = {
             .tenant = span_of(attempt->tenant),
             .created_ms = wall_ms(),
@@ -166,7 +168,7 @@ static int save_approvals(const struct attempt *attempt, const struct cordon_res
             .reason = span_of(interruption_kinds[call->interruption_kind]),
             .call = call->index,
             .line = call->line,
-            .arguments = span_of(call->arguments),
+            .arguments = arguments_show(call, &shown),
             .payload =
                 span_of(call->interruption_kind == CORDON_INTERRUPTION_HOST ? call->payload : NULL),
         };
@@ -222,7 +224,7 @@ int journal_save(struct attempt *attempt, cordon_store *store, struct error *err
     buf_add_span(&outcome, buf_span(&attempt->failure));
     if (result) {
         journal_add_outcome(attempt->id, result, &outcome);
-        add_calls(result, &calls);
+        journal_add_calls(result, &calls);
     }
     if (outcome.failed || calls.failed || attempt->events.failed || attempt->failure.failed)
         return fail(err, -ENOMEM, "out of memory");

@@ -27,7 +27,7 @@ enum {
 static const struct transport *transport;
 static pthread_mutex_t greeting_lock = PTHREAD_MUTEX_INITIALIZER;
 static const char *_Atomic agreed_version;
-static atomic_uint_fast64_t last_id;
+static atomic_uint_fast64_t last_id, last_answer_us;
 
 void client_use(const struct transport *chosen)
 {
@@ -80,12 +80,13 @@ uint64_t client_receive(struct span json)
 {
     struct error err;
     uint64_t number = 0;
-    if (value_check_plain(json, MAX_DEPTH, &err) < 0)
-        return 0;
     struct field message = { json }, id = field_of(&message, "id"),
                  method = field_of(&message, "method");
-    if (!field_is_set(&method))
-        return field_number(&id, 1, UINT32_MAX, &number, &err) < 0 ? 0 : number;
+    /* Even of one that is not valid, so that its call need not wait for another. */
+    if (!field_is_set(&method) && field_number(&id, 1, UINT32_MAX, &number, &err) == 0 && number)
+        last_answer_us = monotonic_us();
+    if (!field_is_set(&method) || value_check_plain(json, MAX_DEPTH, &err) < 0)
+        return number;
     auto_buf struct buf reply = { 0 };
     auto_query struct query query = prompt_query("", 0);
     buf_printf(&reply, "{\"jsonrpc\":\"2.0\",\"id\":%.*s,%s}", SPAN_ARGS(id.json),
@@ -103,6 +104,8 @@ static int find_result(const struct query *query, struct field *out, struct erro
 {
     struct field response = { buf_span(&query->answer) };
     auto_buf struct buf text = { 0 };
+    if (value_check_plain(response.json, MAX_DEPTH, err) < 0)
+        return fail(err, -EPROTO, "its answer is not valid JSON: %s", err->message);
     *out = field_of(&response, "result");
     if (span_starts(out->json, "{"))
         return 0;
@@ -160,15 +163,20 @@ static int be_greeted(const struct job *job, struct error *err)
     return rc;
 }
 
-/* A server that is only slow with this call keeps its state. Any answer shows that it is alive. */
-static void give_up_on(const struct query *query)
+/*
+ * A server with one thread answers no ping while it works. So it counts as hung only once the
+ * call's time is up, and if it has answered nothing in the second half of that.
+ */
+static void give_up_on(const struct job *job, const struct query *query)
 {
     struct error err, members;
     auto_query struct query notice = prompt_query("notifications/cancelled", 0);
     auto_query struct query probe = prompt_query("ping", ++last_id);
     error_format(&members, 0, "\"requestId\":%" PRIu64, query->id);
     send_query(&notice, span_of(members.message), NULL, &err);
-    if (send_query(&probe, span_of(""), NULL, &err) == -ETIMEDOUT)
+    probe.deadline_us = MAX(probe.deadline_us, job->deadline_us);
+    if (send_query(&probe, span_of(""), NULL, &err) == -ETIMEDOUT &&
+        last_answer_us < job->started_us + (job->deadline_us - job->started_us) / 2)
         link_retire();
 }
 
@@ -184,7 +192,7 @@ static int request(const struct job *job, struct query *query, struct span membe
             agreed_version = NULL;
     }
     if (rc == -ETIMEDOUT || rc == -ECANCELED)
-        give_up_on(query);
+        give_up_on(job, query);
     return rc ?: find_result(query, result, err);
 }
 

@@ -5,7 +5,7 @@
 #include "tools/link/transport.h"
 
 struct job {
-    uint64_t deadline_us;
+    uint64_t started_us, deadline_us;
     int cancel_fd;
     struct buf answer; /* The body for the type of message that is returned. */
 };

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "tools/link.h"
+#include "tools/link/secrets.h"
 #include "tools/link/transport.h"
 
 #include <errno.h>
@@ -82,6 +83,7 @@ static void *read_server(void *unused)
             continue;
         if (fds[0].revents && read_into(errors_fd, &errors) <= 0)
             fds[0].fd = -1;
+        secrets_mask(&errors);
         buf_drop_front(&errors, errors.len - MIN(errors.len, (size_t)KEPT_STDERR_BYTES));
         goes_on = fds[1].revents ? read_lines(&text) : !fds[2].revents;
     }
@@ -155,6 +157,11 @@ static void add_environment(struct words *words, json_t *given)
         struct span name = { *entry, strcspn(*entry, "=") };
         if (text_among(name, INHERITED) && !json_object_getn(given, name.data, name.len))
             words_add(words, "%s", *entry);
+        const char *at = strrchr(*entry, '@'),
+                   *colon = at ? memrchr(*entry, ':', (size_t)(at - *entry)) : NULL;
+        /* A proxy's password. */
+        if (colon && text_among(name, INHERITED))
+            secrets_add((struct span){ colon + 1, (size_t)(at - colon - 1) });
     }
     json_object_foreach(given, key, value)
         words_add(words, "%s=%s", key, json_string_value(value));

@@ -5,6 +5,7 @@
 #include "tools/endpoint.h"
 #include "tools/link.h"
 #include "tools/link/client.h"
+#include "tools/link/secrets.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -32,7 +33,7 @@ void link_retire(void)
 static void serve(int fd)
 {
     auto_buf struct buf storage = { 0 };
-    struct job job = { monotonic_us() + timeout_us, fd };
+    struct job job = { monotonic_us(), monotonic_us() + timeout_us, fd };
     struct message request;
     if (message_receive(fd, MAX_LINK_BYTES, job.deadline_us, &storage, &request) < 0 ||
         message_send(fd, LINK_ACCEPTED, span_of("")) < 0)
@@ -43,6 +44,7 @@ static void serve(int fd)
     if (failure.message[0])
         link_retire();
     buf_add_str(&job.answer, failure.message);
+    secrets_mask(&job.answer);
     if (job.answer.failed || job.answer.len > MAX_LINK_BYTES)
         message_send(fd, LINK_DOUBT, span_of("its answer is too long"));
     else
@@ -95,6 +97,9 @@ int main(void)
     const struct transport *transport =
         json_object_get(settings, "url") ? &remote_transport : &local_transport;
     struct error err;
+    json_t *secrets = json_object_get(settings, LINK_SECRETS_KEY);
+    for (size_t i = 0; i < json_array_size(secrets); i++)
+        secrets_add(span_of(json_string_value(json_array_get(secrets, i))));
     client_use(transport);
     if (transport->open(settings, &err) < 0)
         failure = err;

@@ -5,6 +5,7 @@
 #include "base/time.h"
 #include "mcp/versions.h"
 #include "tools/link.h"
+#include "tools/link/secrets.h"
 #include "tools/link/transport.h"
 #include "tools/post.h"
 
@@ -14,8 +15,7 @@
 enum {
     MAX_HEADER_DEPTH = 16,
     MAX_HEADER_NAME_BYTES = 200,
-    CLOSE_MS = 1000,
-    HTTP_NOT_FOUND = 404
+    CLOSE_MS = 1000
 };
 
 static struct endpoint endpoint;
@@ -136,12 +136,34 @@ static bool on_bytes(struct post *post, size_t count)
     return !listener->query->answer.len && listener->data.len <= MAX_LINK_BYTES;
 }
 
+/* Those from a file or a command are known only now. */
+static void note_secrets(struct span lines)
+{
+    for (struct span line, name; span_cut(&lines, '\n', &line);) {
+        span_cut(&line, ':', &name);
+        auto_free char *text = span_copy(name);
+        if (!text || names_a_secret(text))
+            secrets_add(line);
+    }
+}
+
+static const char *hint_for(long status)
+{
+    return status / 100 == 3 ? ", and no redirect is followed: give the URL that it leads to"
+           : status == 401 || status == 403 ? ": check its headers, since there is no OAuth"
+           : status == 404 || status == 405
+               ? ": give its URL for Streamable HTTP, which is often /mcp"
+               : "";
+}
+
 static int remote_send(struct query *query, struct error *err)
 {
     auto_buf struct buf headers = { 0 };
     struct listener listener = { query };
     bool has_session = add_headers(query, &headers);
+    size_t own_bytes = headers.len;
     int rc = post_add_headers(&endpoint, &headers, err);
+    note_secrets(span_skip(buf_span(&headers), own_bytes));
     uint64_t now_us = monotonic_us();
     auto_post struct post post = { endpoint.url,
                                    buf_span(&headers),
@@ -157,17 +179,19 @@ static int remote_send(struct query *query, struct error *err)
     buf_free(&listener.data);
     /* With a 4xx, the server has not acted on the message. */
     query->was_sent = post.was_sent && post.status / 100 != 4;
-    if (rc == 0 && has_session && post.status == HTTP_NOT_FOUND)
-        return fail(err, -ESTALE, "it has forgotten the session");
     if (rc == 0 && !listener.is_stream)
         take_message(query, buf_span(&post.answer));
+    /* The protocol says 404 for that, and many servers 400. */
+    if (rc == 0 && has_session && (post.status == 404 || post.status == 400))
+        return fail(err, -ESTALE, "it answered %ld, and may have forgotten the session",
+                    post.status);
     if (query->answer.len || (rc == 0 && !query->id && post.status / 100 == 2))
         return 0;
     /* An error need not carry the id, and one to the handshake calls for the other greeting. */
     bool is_refused_greeting = post.status / 100 == 4 && strcmp(query->method, "initialize") == 0;
     return rc
-               ?: fail(err, is_refused_greeting ? -EREMOTE : -EPROTO,
-                       "it answered %ld, with no response", post.status);
+               ?: fail(err, is_refused_greeting ? -EREMOTE : -EPROTO, "it answered %ld%s",
+                       post.status, hint_for(post.status));
 }
 
 static int remote_open(json_t *settings, struct error *err)

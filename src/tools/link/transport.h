@@ -16,7 +16,7 @@ struct query {
     int cancel_fd; /* Readable if nobody waits any more. It may be negative. */
 
     bool was_sent;
-    struct buf answer; /* A whole response, which has passed value_check_plain(). */
+    struct buf answer; /* A whole response, not yet checked. */
 };
 
 struct transport {

@@ -183,7 +183,13 @@ async function drive(
     }
     if (result.status === "completed") {
       try {
-        return finish({ status: "completed", value: shortValue(result.value, maxOutputChars) });
+        const dropped = result.calls.filter(({ status }) => status === "cancelled");
+        const names = [...new Set(dropped.map((call) => call.hostFunctionName))].join(", ");
+        return finish({
+          status: "completed",
+          value: shortValue(result.value, maxOutputChars),
+          ...(names && { warning: `The program ended without awaiting its calls of ${names}.` }),
+        });
       } catch (error) {
         const problem = (error as Error).message;
         return fail(`The program ended, but its value cannot be shown. ${problem}`, result.calls);

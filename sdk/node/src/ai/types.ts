@@ -64,7 +64,7 @@ export interface CodeModeInput {
 export type CallCounts = Record<string, number>;
 
 export type CodeModeOutput = { logs?: string } & (
-  | { status: "completed"; value: JSONValue }
+  | { status: "completed"; value: JSONValue; warning?: string }
   | { status: "failed"; error: string; callsMade: CallCounts }
   | { status: "paused"; next: string; resume: Resume; callsMade: CallCounts; state: PauseState }
 );

@@ -123,3 +123,10 @@ test("an abort reaches the tool, and ends the script", async () => {
   );
   await aborted.promise;
 });
+
+test("calls that a script leaves behind are named", async () => {
+  const source = `[1].forEach(async () => await tools.pay({})); return 1`;
+  const { value, warning } = await outcome({ pay: anything(never) }, source);
+  assert.equal(value, 1);
+  assert.match(warning, /without awaiting its calls of tools.pay/);
+});
