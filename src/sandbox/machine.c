@@ -66,24 +66,30 @@ static void add_paths(struct words *words, const char *variable)
         words_add(words, "%s=%s", variable, paths.data);
 }
 
+/* A name without a slash is for $PATH to find. */
+static void add_program(struct words *words, const char *variable)
+{
+    const char *name = setting(variable);
+    auto_free char *folder = name && name[0] != '/' && strchr(name, '/') ? getcwd(NULL, 0) : NULL;
+    if (name)
+        words_add(words, "%s=%s%s%s", variable, folder ?: "", folder ? "/" : "", name);
+}
+
 /* It reads a guest's bytes for hours, so it inherits no secret of its starter's, and no folder. */
 static void add_environment(struct words *words, const struct places *places, const char *vmm)
 {
-    static const char *const passed[] = { "PATH",
-                                          "CORDON_ACCEL",
-                                          "CORDON_CGROUP",
-                                          "CORDON_COLD_BOOT",
-                                          "CORDON_GUEST_TIMEOUT",
-                                          "CORDON_QEMU",
-                                          "CORDON_FIRECRACKER",
-                                          "ASAN_OPTIONS",
-                                          "UBSAN_OPTIONS" };
+    static const char *const passed[] = {
+        "PATH",         "CORDON_ACCEL", "CORDON_CGROUP", "CORDON_COLD_BOOT", "CORDON_GUEST_TIMEOUT",
+        "ASAN_OPTIONS", "UBSAN_OPTIONS"
+    };
     words_add(words, "CORDON_HOME=%s", places->home);
     words_add(words, "CORDON_CACHE=%s", places->cache);
     words_add(words, "CORDON_VMM=%s", vmm && vmm[0] ? vmm : span_of(setting("CORDON_VMM")).data);
     for (size_t i = 0; i < ARRAY_LEN(passed); i++)
         if (setting(passed[i]))
             words_add(words, "%s=%s", passed[i], setting(passed[i]));
+    add_program(words, "CORDON_QEMU");
+    add_program(words, "CORDON_FIRECRACKER");
     add_paths(words, "SSL_CERT_DIR");
     add_paths(words, "SSL_CERT_FILE");
 }

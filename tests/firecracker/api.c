@@ -4,12 +4,16 @@
 #include "firecracker/stand_in.h"
 #include "sandbox/vmm/qemu_machine.h"
 
+#include <ctype.h>
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/timerfd.h>
 #include <sys/un.h>
 
 #define QEMU "/usr/bin/qemu-system-x86_64"
@@ -21,7 +25,7 @@ enum {
     MAX_ID_BYTES = 64
 };
 
-static const char *fault = "";
+static const char *fault = "", *id = "anonymous-instance";
 static json_error_t problem;
 static json_int_t vcpus = 1, memory_mib = 128, cid;
 static const char *kernel, *initrd, *kernel_line;
@@ -76,12 +80,12 @@ static const char *put_boot_source(json_t *body, const char *rest)
 
 static const char *put_drive(json_t *body, const char *name)
 {
-    const char *id, *path, *cache = "Unsafe";
+    const char *drive_id, *path, *cache = "Unsafe";
     int is_root, is_read_only;
-    if (!unpack(body, "{sssssbsbs?s}", "drive_id", &id, "path_on_host", &path, "is_root_device",
-                &is_root, "is_read_only", &is_read_only, "cache_type", &cache))
+    if (!unpack(body, "{sssssbsbs?s}", "drive_id", &drive_id, "path_on_host", &path,
+                "is_root_device", &is_root, "is_read_only", &is_read_only, "cache_type", &cache))
         return problem.text;
-    if (strcmp(id, name) != 0 || !text_among(span_of(cache), "Unsafe Writeback"))
+    if (strcmp(drive_id, name) != 0 || !text_among(span_of(cache), "Unsafe Writeback"))
         return "drive_id is not the path's, or cache_type is unknown";
     if (is_root || drive_count > 1 || is_read_only != !drive_count)
         return "there is to be a read-only image and then a writable disk, and no root device";
@@ -91,9 +95,22 @@ static const char *put_drive(json_t *body, const char *name)
     return fd < 0 || dup2(fd, FD_IMAGE + drive_count++) < 0 ? strerror(errno) : NULL;
 }
 
+/* As Firecracker does for each of the next two devices. Its timers are for rate limits. */
+static const char *make_ring(void)
+{
+    auto_close int fd = memfd_create("iov_deque", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    auto_close int timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    return fd < 0 || ftruncate(fd, 4096) < 0 ||
+                   fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) < 0 ||
+                   timerfd_gettime(timer_fd, &(struct itimerspec){ 0 }) < 0 ||
+                   syscall(SYS_tkill, gettid(), 0) < 0
+               ? strerror(errno)
+               : NULL;
+}
+
 static const char *put_entropy(json_t *body, const char *rest)
 {
-    return (has_entropy = unpack(body, "{}")) ? NULL : problem.text;
+    return (has_entropy = unpack(body, "{}")) ? make_ring() : problem.text;
 }
 
 static const char *put_vsock(json_t *body, const char *rest)
@@ -102,7 +119,8 @@ static const char *put_vsock(json_t *body, const char *rest)
     if (!unpack(body, "{sIss}", "guest_cid", &cid, "uds_path", &path))
         return problem.text;
     auto_close int fd = cid < MIN_CID ? -1 : listen_at(path);
-    return fd < 0 || dup2(fd, FD_VSOCK_LISTENER) < 0 ? "guest_cid or uds_path is not valid" : NULL;
+    return fd < 0 || dup2(fd, FD_VSOCK_LISTENER) < 0 ? "guest_cid or uds_path is not valid"
+                                                     : make_ring();
 }
 
 static const char *put_action(json_t *body, const char *rest)
@@ -196,7 +214,7 @@ static _Noreturn void boot(void)
               shows("panics") ? " rdinit=/missing" : "");
     char options[1024];
     snprintf(options, sizeof(options),
-             "-kernel %s -initrd %s -chardev socket,id=console,fd=1 -serial chardev:console "
+             "-kernel %s -initrd %s -chardev stdio,id=console,signal=off -serial chardev:console "
              "-object memory-backend-file,id=ram,size=%lldM,mem-path=/proc/self/fd/%d,share=on -M "
              "memory-backend=ram "
              "-add-fd fd=%d,set=1 -drive "
@@ -215,14 +233,36 @@ static _Noreturn void boot(void)
     err(1, QEMU);
 }
 
+/* Its log goes to stdout, and ends with the same two lines whatever has happened. */
+static void die(int code, const char *words)
+{
+    const char *const lines[] = {
+        words, "RunWithApiError error: MicroVMStopped with an error: GenericError",
+        "Firecracker exiting with error. exit_code=1"
+    };
+    for (size_t i = 0; i < ARRAY_LEN(lines); i++)
+        printf("2026-01-31T12:00:00.000000000 [%s:fc_vcpu 0] %s\n", id, lines[i]);
+    errx(code, "Error: RunWithApi(MicroVMStoppedWithError(GenericError))");
+}
+
 static void fail_to_boot(void)
 {
     if (shows("exits"))
-        errx(1, "Error: RunWithApi(MicroVMStoppedWithError(GenericError))");
+        die(1, "Unexpected exit reason on vcpu run: Shutdown");
+    if (shows("aborts"))
+        die(150, "Firecracker panicked at src/lib.rs:1:2:\nout of vectors");
     if (shows("trips"))
         exit(148);
     while (shows("lies"))
         dprintf(accept4(FD_VSOCK_LISTENER, NULL, NULL, SOCK_CLOEXEC), "OK then\n");
+}
+
+static bool is_id(const char *text)
+{
+    size_t len = 0;
+    while (isalnum(text[len]) || text[len] == '-')
+        len++;
+    return len && len <= MAX_ID_BYTES && !text[len];
 }
 
 int main(int argc, char **argv)
@@ -231,13 +271,17 @@ int main(int argc, char **argv)
     const char *socket_path = NULL;
     if (readlink("/proc/self/exe", self, sizeof(self) - 1) > 0 && strchr(strrchr(self, '/'), '-'))
         fault = strchr(strrchr(self, '/'), '-') + 1;
+    while (shows("stalls"))
+        sleep(1);
     if (argc == 2 && strcmp(argv[1], "--version") == 0)
         return printf("Firecracker %s\n\n", fault[0] == 'v' ? fault : "v1.16.1") < 0;
     /* Among those that it refuses are --no-seccomp and --seccomp-filter. */
     for (char **word = argv + 1; *word; word += 2) {
         if (word[1] && strcmp(*word, "--api-sock") == 0)
             socket_path = word[1];
-        else if (!word[1] || strcmp(*word, "--id") != 0 || strlen(word[1]) > MAX_ID_BYTES)
+        else if (word[1] && strcmp(*word, "--id") == 0 && is_id(word[1]))
+            id = word[1];
+        else if (!word[1] || strcmp(*word, "--level") != 0 || strcmp(word[1], "Error") != 0)
             errx(153, "%s is not for Cordon to give", *word);
     }
     int listener = socket_path ? listen_at(socket_path) : -1;

@@ -30,6 +30,20 @@ ACCEL = os.environ.get("CORDON_TEST_ACCEL", "tcg")
 VMM = os.environ.get("CORDON_TEST_VMM", "qemu")
 only_emulated = pytest.mark.skipif(ACCEL != "tcg", reason="it is about emulation")
 only_on_qemu = pytest.mark.skipif(VMM != "qemu", reason="only QEMU has that")
+# For root in a guest: a copy of the agent's end of a channel, by its name or its vsock port.
+PORT_OF = """
+import ctypes, glob, os, socket, stat
+def port_of(name, number):
+    names = glob.glob("/sys/class/virtio-ports/*/name")
+    serial = [f"/dev/{path.split('/')[-2]}" for path in names if name in open(path).read()]
+    for entry in os.listdir("/proc/1/fd"):
+        port = ctypes.CDLL(None).syscall(438, os.pidfd_open(1), int(entry), 0)
+        it = socket.socket(fileno=os.dup(port)) if stat.S_ISSOCK(os.fstat(port).st_mode) else None
+        is_vsock = it and it.family == socket.AF_VSOCK and it.getsockname()[1] == number
+        if is_vsock or os.path.realpath(f"/proc/1/fd/{entry}") in serial:
+            os.set_blocking(port, True)
+            return port
+"""
 IS_ROOT = os.geteuid() == 0
 # When root runs the tests, this account of Debian's stands in for an ordinary user.
 USER = "daemon"
@@ -226,7 +240,8 @@ def as_ordinary_user(folder):
     shutil.chown(folder, USER, USER)
     (folder / "ids").write_text(f"{USER}:1000000:65536\n")
     script = 'mount --bind "$0" /etc/subuid && mount --bind "$0" /etc/subgid && exec "$@"'
-    become = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
+    become = ["setpriv", f"--reuid={USER}", f"--regid={USER}"]
+    become.append(f"--groups={os.stat('/dev/kvm').st_gid}" if ACCEL == "kvm" else "--clear-groups")
     return ["unshare", "--mount", "sh", "-c", script, folder / "ids", *become]
 
 

@@ -148,14 +148,16 @@ def test_contract_an_ordinary_user_can_use_it(installed):
         ("refuses", "PUT /drives/disk with 400: Unable to create the block device \\u{1b}"),
         ("hangs", "PUT /machine-config: it did not answer in time"),
         ("floods", "PUT /machine-config: its answer is"),
-        ("exits", "MicroVMStoppedWithError"),
+        ("stalls", "--version did not end in time"),
+        ("exits", "exited with 1: Unexpected exit reason on vcpu run: Shutdown\n"),
+        ("aborts", "panicked at src/lib.rs:1:2: out of vectors\n"),
         ("trips", "its seccomp filter caught a system call"),
         ("lies", "broke the handshake"),
         ("panics", "the guest's kernel crashed"),
     ],
 )
 def test_failure_is_named_and_leaves_nothing(cordon, fault, words):
-    env = {"CORDON_GUEST_TIMEOUT": "1" if fault == "hangs" else None}
+    env = {"CORDON_GUEST_TIMEOUT": "1" if fault in ("hangs", "stalls") else None}
     assert words in use(cordon, fault).refusal("sandbox", "create", "box", env=env)
     assert cordon.listing("sandbox", "ls") == cordon.leftovers() == []
     ours = f"{stand_in()}/firecracker".encode()
@@ -179,7 +181,7 @@ def test_failure_to_find_it_or_kvm_is_named(cordon):
 
 def test_failure_of_a_firecracker_that_is_taken_over(cordon):
     probe = shutil.copy(RELEASE / "probe-vmm", stand_in())
-    env = {"CORDON_VMM": "firecracker", "CORDON_FIRECRACKER": probe}
+    env = {"CORDON_VMM": "firecracker", "CORDON_FIRECRACKER": os.path.relpath(probe, cordon.folder)}
     report = cordon.refusal("exec", "--disk", "256M", "true", env=env, code=125)
     assert report.endswith("allowed: read-image write-disk socket listen (of 26)\n")
 

@@ -7,18 +7,11 @@ import subprocess
 import time
 
 import pytest
-from conftest import MIB, peak_mib, vmm_of, wait_for
+from conftest import MIB, PORT_OF, peak_mib, vmm_of, wait_for
 
 IMPATIENT = {"CORDON_GUEST_TIMEOUT": "10"}
 
-# Root takes a copy of the agent's end of the channel.
-CHANNEL = """
-import ctypes, os
-libc = ctypes.CDLL(None)
-number = next(n for n in os.listdir("/proc/1/fd") if "vport" in os.readlink(f"/proc/1/fd/{n}"))
-port = libc.syscall(438, os.pidfd_open(1), int(number), 0)
-os.set_blocking(port, True)
-"""
+CHANNEL = PORT_OF + 'port = port_of("control", 1)\n'
 STOP_AGENT = "import ctypes, time; ctypes.CDLL(None).ptrace(16, 1, 0, 0); time.sleep(600)"
 WRECK_AGENT = """
 code = next(line for line in open("/proc/1/maps") if "r-xp" in line)

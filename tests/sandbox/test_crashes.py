@@ -7,7 +7,17 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import IS_ROOT, MIB, Sandbox, children, is_alive, read_proc, vmm_of, wait_for
+from conftest import (
+    IS_ROOT,
+    MIB,
+    Sandbox,
+    children,
+    is_alive,
+    only_on_qemu,
+    read_proc,
+    vmm_of,
+    wait_for,
+)
 
 
 def victim(cordon, cli, role):
@@ -130,6 +140,7 @@ def small_disk(release):
         release.prefix, release.home = [], home
 
 
+@only_on_qemu
 def test_a_full_disk_on_the_host(small_disk):
     cordon = small_disk
     box = cordon.create("greedy")
@@ -147,6 +158,7 @@ def test_a_full_disk_on_the_host(small_disk):
     assert Sandbox(cordon, "back").sh("cat note") == "one"
 
 
+@only_on_qemu
 def test_a_stop_that_cannot_write_the_files_says_so(small_disk):
     box = small_disk.create("unlucky")
     box.sh("sudo sysctl -q vm.dirty_writeback_centisecs=0 vm.dirty_background_ratio=90")

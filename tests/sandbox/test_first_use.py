@@ -2,7 +2,7 @@
 
 import json
 
-from conftest import status, vmm_of
+from conftest import ACCEL, VMM, only_emulated, status, vmm_of
 
 
 def test_the_first_command_builds_the_image_and_leaves_nothing(first_use):
@@ -15,6 +15,7 @@ def test_the_first_command_builds_the_image_and_leaves_nothing(first_use):
     assert first_use.home.stat().st_mode & 0o777 == 0o700
 
 
+@only_emulated
 def test_the_second_says_only_that_it_is_emulated(first_use):
     with first_use.start("exec", "echo", "hello") as process:
         stdout, stderr = process.communicate()
@@ -44,7 +45,14 @@ def test_a_named_sandbox_with_a_snapshot(first_use):
 
 
 def test_the_doctor_finds_nothing_broken(first_use):
-    checks = {row["name"]: row for row in json.loads(first_use.ok("doctor", "--json"))["checks"]}
-    for name in ("scripts", "guest", "qemu", "jail", "boot", "images"):
+    done = first_use("doctor", "--json")
+    checks = {row["name"]: row for row in json.loads(done.stdout)["checks"]}
+    # The stand-in needs no KVM, and the doctor knows that the real one does.
+    is_real = VMM == "qemu" or ACCEL == "kvm"
+    for name in ("scripts", "guest", "jail", "boot", "images", *[VMM] * is_real):
         assert checks[name]["result"] == "ok" and "remedy" not in checks[name]
-    assert checks["kvm"]["result"] == "limited" and checks["kvm"]["remedy"]
+    assert done.returncode == (not is_real)
+    kvm = checks["kvm"]
+    assert (kvm["result"], "remedy" in kvm) == (
+        ("ok", False) if ACCEL == "kvm" else ("limited", True)
+    )

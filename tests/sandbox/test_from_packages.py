@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from conftest import RELEASE, ROOT, read_proc, wait_for
+from conftest import ACCEL, RELEASE, ROOT, read_proc, wait_for
 
 NODE = ROOT / ".deps/node/bin/node"
 # It holds a lock for as long as it lives.
@@ -114,7 +114,8 @@ def sandbox(sdk, secret):
     # The gateway answers this itself, so nothing is looked up or dialled.
     policy = {"allow": {"secret.test": [rule], "fixed.test": [{"response": {"statusCode": 204}}]}}
     made = sdk.Sandbox(env={"A": "1", "B": "2", "TOKEN": secret}, policy=policy)
-    with pytest.warns(sdk.EmulationWarning, match="no security boundary"):
+    warning = pytest.warns(sdk.EmulationWarning, match="no security boundary")
+    with warning if ACCEL == "tcg" else contextlib.nullcontext():
         made.start()
     yield made
     made.close()

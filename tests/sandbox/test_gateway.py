@@ -8,7 +8,17 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import IS_ROOT, MIB, RELEASE, children, gateway_of, read_proc, status, wait_for
+from conftest import (
+    IS_ROOT,
+    MIB,
+    PORT_OF,
+    RELEASE,
+    children,
+    gateway_of,
+    read_proc,
+    status,
+    wait_for,
+)
 from lab import INJECT, LISTED, MASKED, TOKEN, UNLISTED, Guest, GuestError, policy_text
 
 LITERAL = "literal-8c41f07a"
@@ -259,14 +269,11 @@ def test_root_gains_nothing_by_removing_its_redirect_rule(inside, lab):
 
 
 # It takes the agent's own descriptor of the port, and speaks the channel's protocol itself.
-OWN_RELAY = r"""
-import ctypes, glob, itertools, json, os, socket, ssl, struct
-names = glob.glob("/sys/class/virtio-ports/*/name")
-(name,) = (p.split("/")[-2] for p in names if "egress" in open(p).read())
-fds = os.listdir("/proc/1/fd")
-(number,) = (int(n) for n in fds if os.path.realpath(f"/proc/1/fd/{n}") == f"/dev/{name}")
-port = ctypes.CDLL(None).syscall(438, os.pidfd_open(1), number, 0)
-os.set_blocking(port, True)
+OWN_RELAY = (
+    PORT_OF
+    + r"""
+import itertools, json, ssl, struct
+port = port_of("egress", 2)
 def frame(kind, flags, stream, body):
     return struct.pack(">I", len(body))[1:] + struct.pack(">BBI", kind, flags, stream) + body
 os.write(port, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0, b""))
@@ -307,6 +314,7 @@ print(json.dumps({
 }))
 os.write(port, b"\xff" * 64)
 """
+)
 
 
 def test_nor_by_being_its_own_relay(inside, lab):

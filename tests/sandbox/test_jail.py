@@ -3,9 +3,10 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
-from conftest import RELEASE, read_proc, shared_folder, status, vmm_of
+from conftest import ACCEL, RELEASE, VMM, only_on_qemu, read_proc, shared_folder, status, vmm_of
 
 
 @pytest.fixture(
@@ -23,21 +24,31 @@ def test_the_real_vmm_has_nothing(anyone):
     assert "0" not in (facts["Uid"] + " " + facts["Gid"]).split()
     assert {facts[f"Cap{kind}"] for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {"0" * 16}
     assert facts["NoNewPrivs"] == "1"
-    assert int(facts["Seccomp_filters"]) == int(status(supervisor)["Seccomp_filters"]) + 2
+    # The stand-in for Firecracker has no filter of its own, and brings QEMU along.
+    is_real = VMM == "qemu" or ACCEL == "kvm"
+    filters = int(facts["Seccomp_filters"]) - int(status(supervisor)["Seccomp_filters"])
+    assert filters == 1 + is_real
     assert b"SECRET" not in read_proc(supervisor, "environ")
-    assert read_proc(vmm, "environ") == b"PWD=/\0"
+    assert not is_real or read_proc(vmm, "environ") == b"PWD=/\0"
     for kind in ("user", "pid", "net", "mnt", "ipc", "uts", "cgroup"):
         assert os.readlink(f"/proc/{vmm}/ns/{kind}") != os.readlink(f"/proc/{supervisor}/ns/{kind}")
     assert [line.split()[0] for line in read_proc(vmm, "net/dev").splitlines()[2:]] == [b"lo:"]
-    assert set(os.listdir(f"/proc/{vmm}/root")) <= {"usr", "lib", "lib64", "proc"}
+    shown = {"usr", "lib", "lib64", "proc"} | ({"dev"} if ACCEL == "kvm" else set())
+    if VMM == "firecracker":
+        program = Path(os.readlink(f"/proc/{vmm}/exe")).parts[1]
+        shown |= {"kernel", "initrd", "cordon-vmm-sockets", program}
+    assert not is_real or set(os.listdir(f"/proc/{vmm}/root")) <= shown
+    assert ACCEL != "kvm" or os.listdir(f"/proc/{vmm}/root/dev") == ["kvm"]
 
-    # The copy of the template that every clone maps.
-    (link,) = (anyone.home / "run").glob("*/template")
-    with link.open("r+b", buffering=0) as memory, pytest.raises(PermissionError):
-        memory.write(b"x")
+    if VMM == "qemu":
+        # The copy of the template that every clone maps.
+        (link,) = (anyone.home / "run").glob("*/template")
+        with link.open("r+b", buffering=0) as memory, pytest.raises(PermissionError):
+            memory.write(b"x")
     box.do("rm")
 
 
+@only_on_qemu
 def test_a_stand_in_can_write_to_its_own_disk_and_do_nothing_else(anyone):
     with shared_folder() as folder:
         probe = shutil.copy(RELEASE / "probe-vmm", folder)

@@ -5,7 +5,17 @@ import subprocess
 import time
 
 import pytest
-from conftest import MIB, SANITIZED, is_alive, read_proc, vmm_of, wait_for
+from conftest import (
+    MIB,
+    SANITIZED,
+    VMM,
+    is_alive,
+    only_emulated,
+    only_on_qemu,
+    read_proc,
+    vmm_of,
+    wait_for,
+)
 
 
 def test_exec_is_ephemeral(cordon):
@@ -38,13 +48,14 @@ def test_the_sizes_are_per_sandbox(cordon):
         (["--copy", "nocolon"], {}, "SOURCE:DESTINATION"),
         ([], {"CORDON_ACCEL": "fast"}, "auto, kvm or tcg"),
         ([], {"CORDON_GUEST_TIMEOUT": "1m"}, "whole number of seconds"),
-        ([], {"CORDON_QEMU": "no-qemu"}, "no-qemu is not installed"),
+        ([], {f"CORDON_{VMM.upper()}": "no-vmm"}, "no-vmm is not installed"),
     ],
 )
 def test_what_cannot_be_booted(cordon, flags, env, message):
     assert message in cordon.refusal("exec", *flags, "true", env=env, code=125)
 
 
+@only_emulated
 def test_asking_for_kvm_refuses_a_sandbox_that_is_already_emulated(cordon):
     box = cordon.create("soft")
     assert box.row()["accel"] == "tcg"
@@ -54,9 +65,10 @@ def test_asking_for_kvm_refuses_a_sandbox_that_is_already_emulated(cordon):
 
 def test_the_guest_has_no_network_device(cordon):
     script = "ls /sys/class/net; cat /sys/bus/virtio/devices/*/device"
-    disk, serial = "0x0002", "0x0003"
+    disk, serial, entropy, vsock = "0x0002", "0x0003", "0x0004", "0x0013"
     seen = cordon.ok("exec", "sh", "-c", script).split()
-    assert seen == ["dummy0", "lo", disk, disk, serial]
+    others = [serial] if VMM == "qemu" else [entropy, vsock]
+    assert sorted(seen) == [disk, disk, *others, "dummy0", "lo"]
 
 
 PROBE = "head -c 16 /dev/urandom | od -An -tx1 | tr -d ' '; cat /proc/sys/kernel/random/boot_id"
@@ -67,6 +79,7 @@ def check_clock(run):
     assert before - 1 < float(run("date +%s.%N")) < time.time() + 0.1
 
 
+@only_on_qemu
 def test_twenty_clones_share_one_template_and_no_randomness(release):
     script = f"{PROBE}; read -r line; echo $line"
     processes = [release.start("exec", "sh", "-c", script, bufsize=0) for _ in range(20)]
@@ -87,6 +100,7 @@ def test_a_clone_has_the_right_clock(cordon, cache):
     check_clock(box.sh)
 
 
+@only_on_qemu
 def test_a_cold_boot(cordon, tmp_path):
     box = cordon.create("cold", env={"CORDON_COLD_BOOT": "1"})
     (supervisor,) = cordon.supervisors()
@@ -94,6 +108,7 @@ def test_a_cold_boot(cordon, tmp_path):
     check_clock(box.sh)
 
 
+@only_on_qemu
 def test_a_damaged_template_is_reported_and_then_replaced(cordon, cache):
     flags = ("--memory", "200M")
     before = set((cache / "v1/templates").glob("*"))

@@ -5,7 +5,7 @@ import subprocess
 import time
 
 import pytest
-from conftest import MIB, ROOT, Sandbox, wait_for
+from conftest import MIB, ROOT, Sandbox, only_on_qemu, wait_for
 from serving import Server
 
 
@@ -63,6 +63,7 @@ def test_snapshots_forks_and_resets(cordon):
         assert file.stat().st_size == 100 << 30 and file.stat().st_blocks * 512 < 40 * MIB
 
 
+@only_on_qemu
 def test_deleted_files_take_no_room_in_a_snapshot(cordon):
     box = cordon.create("trimmed")
     box.sh("yes | head -c 20M >big")

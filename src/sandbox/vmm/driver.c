@@ -1,17 +1,16 @@
-#include "base/file.h"
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "sandbox/host.h"
 #include "sandbox/sparse.h"
 #include "sandbox/vmm/vmm.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
-#include <sys/socket.h>
 
 enum {
+    MAX_VERSION_BYTES = 1024,
     /* Room for the kernel, which bubblewrap writes under the same limit. */
     MIN_FILE_LIMIT_BYTES = 128 * 1024 * 1024
 };
@@ -23,6 +22,20 @@ int vmm_locate(const char *variable, const char *usual_name, char **program, str
     if (locate_program(name, &found) < 0 || !(*program = realpath(found, NULL)))
         return fail(err, -ENOENT, "%s is not installed (see cordon doctor)", name);
     return 0;
+}
+
+/* False if it has not ended in time. */
+static bool read_output(int fd, struct buf *out)
+{
+    uint64_t deadline_us = host_deadline_us(1);
+    char bytes[MAX_VERSION_BYTES];
+    for (ssize_t count = 1; count && out->len < sizeof(bytes);) {
+        if (io_wait(fd, POLLIN, deadline_us) < 0)
+            return false;
+        count = read(fd, bytes, sizeof(bytes));
+        buf_add(out, bytes, (size_t)MAX(count, 0));
+    }
+    return true;
 }
 
 int vmm_ask_version(const struct vmm_driver *driver, struct buf *version, struct error *err)
@@ -38,9 +51,11 @@ int vmm_ask_version(const struct vmm_driver *driver, struct buf *version, struct
                                              .initrd_fd = -1, .cgroup_fd = -1 },
                         err);
     auto_close int output_fd = jail.output_fd;
-    struct error ignored;
-    if (output_fd >= 0 && fcntl(output_fd, F_SETFL, 0) == 0)
-        file_read_fd(output_fd, "", 1024, version, &ignored);
+    if (output_fd >= 0 && !read_output(output_fd, version)) {
+        jail_stop(&jail);
+        return fail(err, -ETIMEDOUT, "%s --version did not end in time (see CORDON_GUEST_TIMEOUT)",
+                    program);
+    }
     if (jail_stop(&jail) != 0 && version->len)
         return fail(err, -EIO, "%.*s", SPAN_ARGS(text_trim_end(buf_span(version))));
     buf_truncate(version, strcspn(buf_span(version).data, "\n"));
@@ -62,16 +77,6 @@ struct jail_plan vmm_plan(const struct vmm_config *config, const char *program,
         .max_file_bytes =
             config->kernel_fd < 0 ? disk_bytes : MAX(disk_bytes, (uint64_t)MIN_FILE_LIMIT_BYTES),
     };
-}
-
-int vmm_open_pair(int *ours, int *theirs, struct error *err)
-{
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail_errno(err, -errno, "cannot start the VMM");
-    *ours = ends[0];
-    *theirs = ends[1];
-    return 0;
 }
 
 int vmm_pass_time(struct vmm *vmm, uint64_t us, uint64_t deadline_us, const char *task,

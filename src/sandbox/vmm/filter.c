@@ -62,23 +62,30 @@ static const struct {
     { "prctl", 0, UINT32_MAX, PR_SET_TIMERSLACK },
 };
 
-/* To listen in its own folder. The last is how musl signals a thread. */
-static const char *const for_firecracker[] = { "bind", "listen", "accept4", "tkill" };
+/*
+ * Firecracker listens in its own folder, and keeps its devices' rings in sealed memfds. tkill is
+ * how musl signals a thread.
+ */
+static const char *const for_firecracker[] = { "bind",         "listen",          "accept4",
+                                               "memfd_create", "timerfd_gettime", "tkill" };
 
-static int add_listening(scmp_filter_ctx filter)
+static int add_firecrackers(scmp_filter_ctx filter)
 {
     int rc = seccomp_rule_add(
         filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2, SCMP_A0(SCMP_CMP_EQ, AF_UNIX),
         SCMP_A1(SCMP_CMP_MASKED_EQ, ~(uint64_t)(SOCK_CLOEXEC | SOCK_NONBLOCK), SOCK_STREAM));
+    rc = rc
+             ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1,
+                                 SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, F_ADD_SEALS));
     for (size_t i = 0; rc == 0 && i < ARRAY_LEN(for_firecracker); i++)
         rc = seccomp_rule_add(filter, SCMP_ACT_ALLOW,
                               seccomp_syscall_resolve_name(for_firecracker[i]), 0);
     return rc;
 }
 
-static int add_rules(scmp_filter_ctx filter, bool has_sockets)
+static int add_rules(scmp_filter_ctx filter, bool is_firecracker)
 {
-    int rc = has_sockets ? add_listening(filter) : 0;
+    int rc = is_firecracker ? add_firecrackers(filter) : 0;
     for (size_t i = 0; rc == 0 && i < ARRAY_LEN(always); i++)
         rc = seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(always[i]), 0);
     for (size_t i = 0; rc == 0 && i < ARRAY_LEN(sometimes); i++)
@@ -89,12 +96,12 @@ static int add_rules(scmp_filter_ctx filter, bool has_sockets)
     return rc;
 }
 
-int filter_compile(bool has_sockets, struct error *err)
+int filter_compile(bool is_firecracker, struct error *err)
 {
     auto_close int fd = memfd_create("filter", MFD_CLOEXEC);
     /* With this error, libraries fall back on the older call that is allowed. */
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    int rc = fd < 0 || !filter ? -ENOMEM : add_rules(filter, has_sockets) ?: seccomp_export_bpf(filter, fd);
+    int rc = fd < 0 || !filter ? -ENOMEM : add_rules(filter, is_firecracker) ?: seccomp_export_bpf(filter, fd);
     seccomp_release(filter);
     if (rc < 0 || lseek(fd, 0, SEEK_SET) < 0)
         return fail_errno(err, rc ?: -errno, "cannot compile the VMM's seccomp filter");

@@ -5,4 +5,4 @@
 #include <stdbool.h>
 
 /* The system calls that any VMM may make. Returns a descriptor of the program, for bubblewrap. */
-int filter_compile(bool has_sockets, struct error *err);
+int filter_compile(bool is_firecracker, struct error *err);

@@ -23,6 +23,7 @@
 
 #define OLDEST_VERSION "1.12"
 #define VERSION_PREFIX "Firecracker v"
+#define ID "cordon"
 
 /* Firecracker ends at a reset through the keyboard controller, and has little else of one. */
 #define KERNEL_LINE                                                                                \
@@ -33,7 +34,8 @@ enum {
     FD_DISK,
     GUEST_CID = 3,
     LOOK_EVERY_US = 1000,
-    EXIT_BAD_SYSCALL = 148
+    EXIT_BAD_SYSCALL = 148,
+    MAX_QUOTE_BYTES = 350
 };
 
 static int firecracker_locate(char **program, struct error *err)
@@ -59,20 +61,24 @@ static int firecracker_probe(struct buf *version, struct error *err)
 static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error *err)
 {
     auto_free char *program = NULL;
-    auto_close int console_fd = -1;
     auto_words struct words arguments = { 0 };
-    int rc = firecracker_locate(&program, err) ?: vmm_open_pair(&vmm->console_fd, &console_fd, err);
+    int rc = firecracker_locate(&program, err), console[2];
     if (rc < 0)
         return rc;
+    /* It writes a byte at a time and drops what does not fit, and a socket would hold only 278. */
+    if (pipe2(console, O_CLOEXEC | O_NONBLOCK) < 0)
+        return fail_errno(err, -errno, "cannot start Firecracker");
+    vmm->console_fd = console[0];
+    auto_close int console_fd = console[1];
     /* With no option about seccomp, it adds its own filters. */
-    words_add_all(&arguments, "--api-sock " JAIL_SOCKETS "/" API_SOCKET " --id");
-    words_add(&arguments, "%s", config->id);
+    words_add_all(&arguments,
+                  "--api-sock " JAIL_SOCKETS "/" API_SOCKET " --id " ID " --level Error");
     int fds[] = { config->image_fd, config->disk_fd };
     struct jail_plan plan = vmm_plan(config, program, &arguments);
     plan.fds = fds;
     plan.fd_count = ARRAY_LEN(fds);
     plan.stdout_fd = &console_fd;
-    plan.has_sockets = true;
+    plan.is_firecracker = true;
     return jail_start(&vmm->jail, &plan, err);
 }
 
@@ -168,8 +174,28 @@ static int firecracker_check(struct vmm *vmm, struct error *err)
                      : fail(err, -EPIPE, "Firecracker closed its API");
 }
 
+/* Its log is among the console's lines, as "TIME [ID:THREAD] TEXT". The last two say the least. */
+static void add_log(const struct buf *console, struct buf *out)
+{
+    bool goes_on = false;
+    for (struct span rest = buf_span(console), line; span_cut(&rest, '\n', &line);) {
+        const char *mark = memmem(line.data, line.len, " [" ID ":", strlen(" [" ID ":"));
+        if (mark) {
+            line = span_skip(line, (size_t)(mark - line.data));
+            span_cut(&line, ']', &(struct span){ 0 });
+        }
+        line = text_trim(line);
+        if (!(mark || goes_on) || !line.len || span_starts(line, "RunWithApi") ||
+            span_starts(line, "Firecracker exiting"))
+            continue;
+        buf_printf(out, "%s%.*s", !out->len ? "" : goes_on ? " " : "; ", SPAN_ARGS(line));
+        /* As a panic's does. */
+        goes_on = mark && line.data[line.len - 1] == ':';
+    }
+}
+
 /* It catches these signals, and exits with codes of its own. */
-static const char *firecracker_explain_exit(int code)
+static bool firecracker_explain_exit(const struct vmm *vmm, int code, struct error *err)
 {
     static const char *const causes[] = { "its seccomp filter caught a system call",
                                           "it got SIGBUS",
@@ -181,9 +207,16 @@ static const char *firecracker_explain_exit(int code)
                                           "it got SIGPIPE",
                                           "it got SIGHUP",
                                           "it got SIGILL" };
-    return code >= EXIT_BAD_SYSCALL && code < EXIT_BAD_SYSCALL + (int)ARRAY_LEN(causes)
-               ? causes[code - EXIT_BAD_SYSCALL]
-               : NULL;
+    auto_buf struct buf log = { 0 };
+    add_log(&vmm->console, &log);
+    buf_drop_front(&log, log.len - MIN(log.len, (size_t)MAX_QUOTE_BYTES));
+    if (!log.len && code >= EXIT_BAD_SYSCALL && code < EXIT_BAD_SYSCALL + (int)ARRAY_LEN(causes))
+        buf_add_str(&log, causes[code - EXIT_BAD_SYSCALL]);
+    /* The kernel's own signals are for the caller to name. */
+    bool can_tell = log.len && (code < 128 || code >= EXIT_BAD_SYSCALL);
+    if (can_tell)
+        error_format(err, 0, "Firecracker exited with %d: %s", code, log.data);
+    return can_tell;
 }
 
 const struct vmm_driver firecracker_driver = {

@@ -75,7 +75,7 @@ static void add_words(struct words *words, const struct jail_plan *plan)
     add_mount(words, "--ro-bind", plan->program);
     if (plan->has_kvm)
         add_mount(words, "--dev-bind", "/dev/kvm");
-    if (plan->has_sockets)
+    if (plan->is_firecracker)
         words_add_all(words, "--size 4096 --tmpfs " JAIL_SOCKETS);
     if (plan->kernel_fd >= 0)
         words_add_all(words, "--ro-bind-data 5 " JAIL_KERNEL " --ro-bind-data 6 " JAIL_INITRD);
@@ -128,7 +128,7 @@ int jail_start(struct jail *jail, const struct jail_plan *plan, struct error *er
 {
     auto_free char *bubblewrap = NULL;
     int rc = find_bubblewrap(&bubblewrap, err);
-    auto_close int filter_fd = rc < 0 ? rc : filter_compile(plan->has_sockets, err);
+    auto_close int filter_fd = rc < 0 ? rc : filter_compile(plan->is_firecracker, err);
     if (filter_fd < 0)
         return filter_fd;
     int output[2] = { -1, -1 }, info[2] = { -1, -1 };

@@ -25,7 +25,7 @@ struct jail_plan {
     int cgroup_fd;
     bool has_kvm;
     uint64_t max_file_bytes;
-    bool has_sockets;     /* It may listen in JAIL_SOCKETS, which holds one page. */
+    bool is_firecracker;  /* It may listen in JAIL_SOCKETS, which holds one page. */
     const int *stdout_fd; /* NULL to have that in `output_fd` too. */
 };
 

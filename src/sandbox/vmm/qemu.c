@@ -3,7 +3,9 @@
 #include "sandbox/vmm/qemu_machine.h"
 #include "sandbox/vmm/qmp.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <sys/socket.h>
 
 enum {
     FD_MONITOR = JAIL_FIRST_FD,
@@ -80,6 +82,16 @@ static void add_arguments(struct words *words, const struct vmm_config *config)
                   boots ? "-kernel " JAIL_KERNEL " -initrd " JAIL_INITRD : "-S -incoming defer");
 }
 
+static int open_socket(int *ours, int *theirs, struct error *err)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(err, -errno, "cannot start QEMU");
+    *ours = ends[0];
+    *theirs = ends[1];
+    return 0;
+}
+
 static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error *err)
 {
     auto_free char *program = NULL;
@@ -89,10 +101,10 @@ static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error 
     auto_close int egress_fd = -1;
     int rc;
     if ((rc = qemu_locate(&program, err)) < 0 ||
-        (rc = vmm_open_pair(&vmm->monitor_fd, &monitor_fd, err)) < 0 ||
-        (rc = vmm_open_pair(&vmm->control_fd, &control_fd, err)) < 0 ||
-        (rc = vmm_open_pair(&vmm->egress_fd, &egress_fd, err)) < 0 ||
-        (rc = vmm_open_pair(&vmm->console_fd, &console_fd, err)) < 0)
+        (rc = open_socket(&vmm->monitor_fd, &monitor_fd, err)) < 0 ||
+        (rc = open_socket(&vmm->control_fd, &control_fd, err)) < 0 ||
+        (rc = open_socket(&vmm->egress_fd, &egress_fd, err)) < 0 ||
+        (rc = open_socket(&vmm->console_fd, &console_fd, err)) < 0)
         return rc;
 
     auto_words struct words arguments = { 0 };

@@ -115,7 +115,6 @@ void vmm_explain_end(struct vmm *vmm, struct error *err)
     while (read_tail(vmm->console_fd, &vmm->console) > 0 ||
            read_tail(vmm->jail.output_fd, &vmm->output) > 0)
         ;
-    const char *cause = vmm->driver->explain_exit ? vmm->driver->explain_exit(code) : NULL;
     struct span agent = find_line(&vmm->console, "cordon-agent: ");
     struct span panic = find_line(&vmm->console, "Kernel panic");
     struct span output = text_trim_end(buf_span(&vmm->output));
@@ -125,12 +124,11 @@ void vmm_explain_end(struct vmm *vmm, struct error *err)
         error_format(err, 0, "the guest's agent died: %.*s", SPAN_ARGS(agent.len ? agent : panic));
     else if (panic.len)
         error_format(err, 0, "the guest's kernel crashed: %.*s", SPAN_ARGS(panic));
-    else if (!has_ended)
+    else if (!has_ended ||
+             (code && vmm->driver->explain_exit && vmm->driver->explain_exit(vmm, code, err)))
         return;
     else if (code == 0)
         error_format(err, 0, "the guest shut itself down");
-    else if (cause)
-        error_format(err, 0, "the VMM exited with %d, because %s", code, cause);
     else if (code > 128)
         error_format(err, 0, "the VMM was killed by SIG%s", sigabbrev_np(code - 128) ?: "NAL");
     else

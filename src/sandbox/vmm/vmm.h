@@ -41,8 +41,8 @@ struct vmm_driver {
     int (*check)(struct vmm *vmm, struct error *err);
     /* Runs the VMM in the jail without a guest, and gives its version. */
     int (*probe)(struct buf *version, struct error *err);
-    /* May be NULL, and may give NULL: what an exit code means, if not what it would in a shell. */
-    const char *(*explain_exit)(int code);
+    /* May be NULL. False if it has nothing of its own to say of this failure. */
+    bool (*explain_exit)(const struct vmm *vmm, int code, struct error *err);
 };
 
 extern const struct vmm_driver qemu_driver, firecracker_driver;
@@ -96,8 +96,6 @@ int vmm_ask_version(const struct vmm_driver *driver, struct buf *version, struct
 /* All that follows from the configuration. */
 struct jail_plan vmm_plan(const struct vmm_config *config, const char *program,
                           const struct words *arguments);
-
-int vmm_open_pair(int *ours, int *theirs, struct error *err);
 
 /* Between two tries at `task`. -EPIPE if the VMM has ended, and -ETIMEDOUT after the deadline. */
 int vmm_pass_time(struct vmm *vmm, uint64_t us, uint64_t deadline_us, const char *task,
