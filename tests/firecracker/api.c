@@ -222,7 +222,7 @@ static _Noreturn void boot(void)
              "-device virtio-blk-device,drive=a "
              "-add-fd fd=%d,set=2 -drive "
              "id=b,if=none,format=raw,file=/dev/fdset/2,file.locking=off,auto-read-only=off "
-             "-device virtio-blk-device,drive=b,discard=off,write-zeroes=off "
+             "-device virtio-blk-device,drive=b,werror=report,discard=off,write-zeroes=off "
              "-chardev socket,id=vsock,fd=%d -device vhost-user-vsock-device,chardev=vsock -device "
              "virtio-rng-device",
              kernel, initrd, memory_mib, FD_MEMORY, FD_IMAGE, FD_DISK, FD_DEVICE_FOR_QEMU);

@@ -8,8 +8,10 @@ import sys
 words = sys.argv[1:]
 if "--api-sock" in words:
     ends = socket.socketpair()
+    # Shared memory that has a descriptor, and yet no file's limit on its size.
+    memory = os.open("/dev/zero", os.O_RDWR)
     # As stand_in.h numbers them.
-    for number, fd in enumerate([*(end.fileno() for end in ends), os.memfd_create("ram")], 100):
+    for number, fd in enumerate([*(end.fileno() for end in ends), memory], 100):
         os.dup2(fd, number)
     shown = ["/usr/bin/qemu-system-x86_64", "/usr/share/qemu", "/usr/share/seabios"]
     words[:0] = [word for path in shown for word in ("--ro-bind", path, path)]

@@ -2,6 +2,7 @@
 #include "firecracker/stand_in.h"
 
 #include <err.h>
+#include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
@@ -72,7 +73,7 @@ void queues_serve_request(uint64_t guest_cid)
                               .msg_controllen = sizeof(control) };
     if (recvmsg(FD_DEVICE, &message, MSG_WAITALL) != sizeof(head) || head.size > sizeof(body) ||
         (head.size && recv(FD_DEVICE, &body, head.size, MSG_WAITALL) != head.size))
-        errx(1, "vhost-user has ended");
+        pthread_exit(NULL); /* QEMU is ending. */
     auto_close int fd = -1;
     if (control.header.cmsg_len)
         memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));

@@ -85,7 +85,8 @@ def test_contract_a_sandbox_has_its_machine_its_jail_and_its_gateway(cordon, lab
     data = os.urandom(3_000_000)
     done = box("cat >kept; cat kept; exit 3", stdin=data)
     assert (done.returncode, done.stdout == data) == (3, True)
-    fetch = "exec 3<>/dev/tcp/{0}/80 && printf 'GET / HTTP/1.1\\r\\nHost: {0}\\r\\n\\r\\n' >&3 && head -1 <&3"
+    request = "printf 'GET / HTTP/1.1\\r\\nHost: {0}\\r\\n\\r\\n'"
+    fetch = "exec 3<>/dev/tcp/{0}/80 && " + request + " >&3 && head -1 <&3"
     assert box.sh(fetch.format("api.lab.test")) == "HTTP/1.1 200 OK"
     assert box(fetch.format("other.lab.test")).returncode == 1
 

@@ -10,6 +10,7 @@ import pytest
 from conftest import (
     IS_ROOT,
     MIB,
+    VMM,
     Sandbox,
     children,
     is_alive,
@@ -158,12 +159,11 @@ def test_a_full_disk_on_the_host(small_disk):
     assert Sandbox(cordon, "back").sh("cat note") == "one"
 
 
-@only_on_qemu
 def test_a_stop_that_cannot_write_the_files_says_so(small_disk):
     box = small_disk.create("unlucky")
     box.sh("sudo sysctl -q vm.dirty_writeback_centisecs=0 vm.dirty_background_ratio=90")
     box.sh("sudo sysctl -q vm.dirty_ratio=90; yes | head -c 60M >big")
-    assert "disk is full (files that were not synced may be lost)" in small_disk.refusal(
-        "sandbox", "stop", "unlucky"
-    )
+    cause = "disk is full" if VMM == "qemu" else "Input/output error"
+    said = small_disk.refusal("sandbox", "stop", "unlucky")
+    assert f"{cause} (files that were not synced may be lost)" in said
     assert "may be lost" in box.row()["stopReason"]

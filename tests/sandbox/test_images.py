@@ -1,6 +1,5 @@
 import gzip
 import io
-import os
 import re
 import shutil
 import subprocess
@@ -191,7 +190,7 @@ def test_what_mmdebstrap_is_asked_for_and_what_it_answers(own):
         "cat root.tar\n"
     )
     tool.chmod(0o755)
-    env = {"PATH": f"{own.folder}:{os.defpath}"}
+    env = {"PATH": f"{own.folder}:{own.env['PATH']}"}
     own.ok("image", "build", "more", "--from", "full", "--package", "jq,g++", env=env)
     packages = re.search(r"--include=(\S+)", (own.folder / "asked").read_text())[1].split(",")
     assert {"jq", "g++", "gcc", "golang-go", "nodejs", "sudo"} <= set(packages)

@@ -80,7 +80,7 @@ def test_without_a_jail_nothing_runs_and_the_doctor_says_why(release, script, me
     with shared_folder() as folder:
         (folder / "bwrap").write_text(f"#!/bin/sh\n{script}\n")
         (folder / "bwrap").chmod(0o755)
-        env = {"PATH": f"{folder}:/usr/bin:/bin"}
+        env = {"PATH": f"{folder}:{release.env['PATH']}"}
         assert message in release.refusal("exec", "true", env=env, code=125)
         done = release("doctor", "--json", env=env)
     checks = {row["name"]: row for row in json.loads(done.stdout)["checks"]}
