@@ -39,7 +39,7 @@ static inline bool node_is(const struct node *node, enum node_kind kind)
 
 static inline bool node_is_flag(const struct node *node, bool flag)
 {
-    return node_is(node, NODE_BOOLEAN) && (node->text.data[0] == 't') == flag;
+    return node && node_is(node, NODE_BOOLEAN) && (node->text.data[0] == 't') == flag;
 }
 
 static inline const struct node *node_parent(const struct node *node)

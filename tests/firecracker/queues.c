@@ -137,9 +137,10 @@ static const struct vring_desc *first_part(const struct queue *queue)
     return &ring->desc[ring->avail->ring[queue->next % ring->num]];
 }
 
-#define each_part(queue, part)                                                                     \
-    for (const struct vring_desc *part = first_part(queue); part;                                  \
-         part = part->flags & VRING_DESC_F_NEXT ? &(queue)->ring.desc[part->next] : NULL)
+static const struct vring_desc *next_part(const struct queue *queue, const struct vring_desc *part)
+{
+    return part->flags & VRING_DESC_F_NEXT ? &queue->ring.desc[part->next] : NULL;
+}
 
 static void finish(struct queue *queue, size_t len)
 {
@@ -153,15 +154,17 @@ static void finish(struct queue *queue, size_t len)
 size_t queue_room(void)
 {
     size_t room = 0;
-    each_part(&queues[TO_GUEST], part) room += part->len;
+    for (const struct vring_desc *part = first_part(&queues[TO_GUEST]); part;
+         part = next_part(&queues[TO_GUEST], part))
+        room += part->len;
     return room;
 }
 
 void queue_give(struct span packet)
 {
     struct span rest = packet;
-    each_part(&queues[TO_GUEST], part)
-    {
+    for (const struct vring_desc *part = first_part(&queues[TO_GUEST]); part;
+         part = next_part(&queues[TO_GUEST], part)) {
         memcpy(bytes_of(part), rest.data, MIN(rest.len, part->len));
         rest = span_skip(rest, MIN(rest.len, part->len));
     }
@@ -171,7 +174,9 @@ void queue_give(struct span packet)
 bool queue_take(struct buf *packet)
 {
     buf_truncate(packet, 0);
-    each_part(&queues[FROM_GUEST], part) buf_add(packet, bytes_of(part), part->len);
+    for (const struct vring_desc *part = first_part(&queues[FROM_GUEST]); part;
+         part = next_part(&queues[FROM_GUEST], part))
+        buf_add(packet, bytes_of(part), part->len);
     if (packet->len)
         finish(&queues[FROM_GUEST], 0);
     return packet->len;
