@@ -55,14 +55,14 @@ checked:
 	cmake --build build/sanitize
 	@$(MAKE) --no-print-directory all
 
-# Side by side, because the guests' tests mostly wait or keep one core busy.
+# Side by side, and each on one core: the guests' tests are far slower if they must share theirs.
 test: checked
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync=line test-others test-sandboxes
 
 test-others:
-	scripts/lint.sh
-	ctest --test-dir build --output-on-failure --no-tests=error -j 2
-	ctest --test-dir build/sanitize --output-on-failure --no-tests=error -j 2
+	LINT_JOBS=1 scripts/lint.sh
+	ctest --test-dir build --output-on-failure --no-tests=error
+	ctest --test-dir build/sanitize --output-on-failure --no-tests=error
 	scripts/test_packages.sh
 	.deps/venv/bin/pytest tests/e2e
 

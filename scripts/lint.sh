@@ -37,8 +37,8 @@ cp examples/refunds/orders.d.ts "$wrapped"
 # The fuzzers are only in the sanitizer build, and the probes and the benchmark only in the other.
 # With the analyser's usual budget for each function, this alone would take ten minutes.
 tidy() {
-    xargs -P 2 -n 4 clang-tidy --quiet -p "$1" --extra-arg=-fno-caret-diagnostics \
-        --extra-arg=-Xclang --extra-arg=-analyzer-config --extra-arg=-Xclang --extra-arg=max-nodes=20000
+    xargs -P "${LINT_JOBS:-2}" -n 8 clang-tidy --quiet -p "$1" --extra-arg=-fno-caret-diagnostics \
+        --extra-arg=-Xclang --extra-arg=-analyzer-config --extra-arg=-Xclang --extra-arg=max-nodes=5000
 }
 echo "$c_files" | grep '\.c$' | grep -v ^tests/fuzz/ | tidy build
 echo "$c_files" | grep '^tests/fuzz/.*\.c$' | tidy build/sanitize

@@ -84,7 +84,7 @@ if(NOT CORDON_SANITIZE)
     set_target_properties(vsock-device PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
     add_executable(probe-vsock firecracker/probe_vsock.c ../src/guest/machine.c ../src/guest/port.c)
     target_link_libraries(probe-vsock PRIVATE guest_support)
-    foreach(part contract failure vsock)
+    foreach(part contract vsock)
       add_test(NAME firecracker_${part} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
                COMMAND "${PROJECT_SOURCE_DIR}/.deps/venv/bin/pytest" tests/sandbox/firecracker.py -k test_${part})
     endforeach()

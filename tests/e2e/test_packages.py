@@ -17,6 +17,8 @@ REFUNDED = [{"id": "o-1", "refunded": True}, {"id": "o-3", "refunded": True}]
 
 def output_of(*command, cwd, **env):
     env = os.environ | {"PATH": f"{NODE_BIN}:{os.environ['PATH']}"} | env
+    # A build from source is sooner done without the optimiser.
+    env |= dict.fromkeys(("CMAKE_BUILD_TYPE", "SKBUILD_CMAKE_BUILD_TYPE"), "Debug")
     for name in ("PYTHONPATH", "MAKEFLAGS"):
         env.pop(name, None)
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)

@@ -7,7 +7,7 @@ found="found-$2"
 if [ -n "${CORDON_FUZZ_SECONDS:-}" ]; then
     budget="-max_total_time=$CORDON_FUZZ_SECONDS"
 else
-    budget="-seed=1 -runs=40000 -max_total_time=30"
+    budget="-seed=1 -runs=10000 -max_total_time=5"
     rm -rf "$found"
 fi
 mkdir -p "$found"

@@ -113,7 +113,8 @@ def test_contract_a_sandbox_has_its_machine_its_jail_and_its_gateway(cordon, lab
     on_qemu.do("stop")
     (supervisor,) = wait_for(lambda: len(all := cordon.supervisors()) == 1 and all)
     os.kill(vmm_of(supervisor), signal.SIGKILL)
-    assert "SIGKILL" in wait_for(lambda: box.row().get("stopReason"))
+    wait_for(lambda: not cordon.supervisors())
+    assert "SIGKILL" in box.row()["stopReason"]
 
 
 def test_contract_the_warm_pool_holds_its_machines_still(cordon, lab):
@@ -157,7 +158,7 @@ def test_contract_an_ordinary_user_can_use_it(installed):
         ("panics", "the guest's kernel crashed"),
     ],
 )
-def test_failure_is_named_and_leaves_nothing(cordon, fault, words):
+def test_contract_a_failure_is_named_and_leaves_nothing(cordon, fault, words):
     env = {"CORDON_GUEST_TIMEOUT": "1" if fault in ("hangs", "stalls") else None}
     assert words in use(cordon, fault).refusal("sandbox", "create", "box", env=env)
     assert cordon.listing("sandbox", "ls") == cordon.leftovers() == []
@@ -165,7 +166,7 @@ def test_failure_is_named_and_leaves_nothing(cordon, fault, words):
     assert not any(ours in read_proc(pid, "cmdline") for pid in os.listdir("/proc"))
 
 
-def test_failure_to_find_it_or_kvm_is_named(cordon):
+def test_contract_a_failure_to_find_it_or_kvm_is_named(cordon):
     def said(*flags, **env):
         return cordon.refusal("exec", *flags, "true", code=125, env=env)
 
@@ -180,14 +181,14 @@ def test_failure_to_find_it_or_kvm_is_named(cordon):
         assert done.returncode == 1 and "neither vmx nor svm" in done.stderr
 
 
-def test_failure_of_a_firecracker_that_is_taken_over(cordon):
+def test_contract_one_that_is_taken_over_can_do_little(cordon):
     probe = shutil.copy(RELEASE / "probe-vmm", stand_in())
     env = {"CORDON_VMM": "firecracker", "CORDON_FIRECRACKER": os.path.relpath(probe, cordon.folder)}
     report = cordon.refusal("exec", "--disk", "256M", "true", env=env, code=125)
     assert report.endswith("allowed: read-image write-disk socket listen (of 26)\n")
 
 
-def test_failure_the_stand_in_refuses_what_the_documents_do(tmp_path):
+def test_contract_the_stand_in_refuses_what_the_documents_do(tmp_path):
     program = stand_in() / "firecracker"
     assert subprocess.run([program, "--no-seccomp"], capture_output=True).returncode == 153
     drive = {
