@@ -6,15 +6,15 @@
 #include <ldns/ldns.h>
 
 /* These take the place of the supervisor's socket and of the rate limit. */
-int __wrap_message_send(int fd, uint8_t type, struct span body);
-struct refusal __wrap_limits_admit(const struct attempt *attempt);
+int send_nothing(int fd, uint8_t type, struct span body) __asm__("__wrap_message_send");
+struct refusal admit_all(const struct attempt *attempt) __asm__("__wrap_limits_admit");
 
-int __wrap_message_send(int fd, uint8_t type, struct span body)
+int send_nothing(int fd, uint8_t type, struct span body)
 {
     return 0;
 }
 
-struct refusal __wrap_limits_admit(const struct attempt *attempt)
+struct refusal admit_all(const struct attempt *attempt)
 {
     return (struct refusal){ 0 };
 }

@@ -161,8 +161,12 @@ def test_a_full_disk_on_the_host(small_disk):
 
 def test_a_stop_that_cannot_write_the_files_says_so(small_disk):
     box = small_disk.create("unlucky")
-    box.sh("sudo sysctl -q vm.dirty_writeback_centisecs=0 vm.dirty_background_ratio=90")
-    box.sh("sudo sysctl -q vm.dirty_ratio=90; yes | head -c 60M >big")
+    # Nothing may be written before the stop: not by age, by amount, or by one disk's share.
+    box.sh(
+        "set -e; echo 30 | sudo tee /sys/block/vd?/bdi/min_ratio; sudo sysctl -q"
+        " vm.dirty_writeback_centisecs=0 vm.dirty_ratio=90 vm.dirty_background_ratio=80"
+    )
+    box.sh("yes | head -c 60M >big")
     cause = "disk is full" if VMM == "qemu" else "Input/output error"
     said = small_disk.refusal("sandbox", "stop", "unlucky")
     assert f"{cause} (files that were not synced may be lost)" in said
