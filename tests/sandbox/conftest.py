@@ -79,6 +79,15 @@ def children(pid):
     return [int(word) for word in read_proc(pid, f"task/{pid}/children").split()]
 
 
+def is_supervisor(pid):
+    """A supervisor's child has the same command line until it executes its own program."""
+    command = read_proc(pid, "cmdline")
+    if not command.startswith(b"cordon-supervisor\0"):
+        return False
+    parent = status(pid).get("PPid")
+    return parent is not None and read_proc(parent.strip(), "cmdline") != command
+
+
 def child_named(pid, name):
     (child,) = (each for each in children(pid) if read_proc(each, "cmdline").startswith(name))
     return child
@@ -171,12 +180,7 @@ class Cordon:
     def supervisors(self):
         mark = "CORDON_HOME={CORDON_HOME}\0".format_map(self.env).encode()
         pids = (int(entry.name) for entry in Path("/proc").glob("[0-9]*"))
-        return [
-            pid
-            for pid in pids
-            if read_proc(pid, "cmdline").startswith(b"cordon-supervisor\0")
-            and mark in read_proc(pid, "environ")
-        ]
+        return [pid for pid in pids if is_supervisor(pid) and mark in read_proc(pid, "environ")]
 
     def files(self, folder):
         return sorted((self.home / folder).glob("*"))
