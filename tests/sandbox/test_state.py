@@ -194,6 +194,18 @@ def test_a_stored_policy_log_and_approval_still_open(cordon):
     assert cordon.listing("sandbox", "network", "old")[-1]["verdict"] == "deny"
 
 
+def test_the_sandboxes_of_store_5_still_open(cordon):
+    archive = ROOT / "tests/formats/store-5/home.tar.xz"
+    subprocess.run(["tar", "-xf", archive, "--no-same-owner"], cwd=cordon.folder, check=True)
+    (snapshot,) = snapshot_ids(cordon)
+    cordon.create("then", "--from", snapshot)
+    texts = {}
+    for sandbox in cordon.listing("sandbox", "ls"):
+        cordon.ok("sandbox", "cp", f"{sandbox['name']}:note", "note")
+        texts[sandbox["name"][:4]] = (cordon.folder / "note").read_text()
+    assert texts == {"old": "on the disk\n", "sbx_": "on the disk\n", "then": "in the snapshot\n"}
+
+
 def test_a_servers_home_still_opens(cordon):
     fixtures = ROOT / "tests/formats/v4"
     subprocess.run(
