@@ -42,6 +42,7 @@ void run_send_start(cordon_run *run)
     buf_add_u32(out, run->limits.max_value_depth);
     buf_add(out, spec->seed, WIRE_SEED_BYTES);
     buf_add_u64(out, spec->started_ms);
+    buf_add_u8(out, spec->version);
     buf_add_u8(out, spec->language);
     buf_add_u8(out, spec->source_type);
     buf_add_u8(out, spec->loader);

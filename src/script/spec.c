@@ -14,10 +14,9 @@
 
 static int decode(struct spec *spec, struct reader *in)
 {
-    uint8_t version;
-    if (!read_u8(in, &version))
+    if (!read_u8(in, &spec->version))
         return -EBADMSG;
-    if (version < 1 || version > LEDGER_VERSION)
+    if (spec->version < 1 || spec->version > LEDGER_VERSION)
         return -EPROTO;
     bool valid = read_bytes(in, spec->id, sizeof(spec->id)) &&
                  read_bytes(in, spec->seed, sizeof(spec->seed)) &&
@@ -28,7 +27,7 @@ static int decode(struct spec *spec, struct reader *in)
                  limits_decode(in, &spec->limits);
     struct span *texts[] = TEXTS(spec);
     spec->locale = spec->time_zone = span_of("");
-    for (size_t i = 0; valid && i < ARRAY_LEN(texts) - (version == 1 ? 2 : 0); i++)
+    for (size_t i = 0; valid && i < ARRAY_LEN(texts) - (spec->version == 1 ? 2 : 0); i++)
         valid = read_field(in, texts[i]);
     return valid ? 0 : -EBADMSG;
 }

@@ -7,10 +7,11 @@
 enum {
     RUN_ID_BYTES = 16,
     SEED_BYTES = 32,
-    LEDGER_VERSION = 2
+    LEDGER_VERSION = 3
 };
 
 struct spec {
+    uint8_t version; /* Of its ledger. It also says by which rules the script runs. */
     uint8_t id[RUN_ID_BYTES];
     uint8_t seed[SEED_BYTES]; /* Math.random() draws on the first half only. */
     uint64_t started_ms;

@@ -4,6 +4,7 @@
 #include "worker/heap.h"
 
 JSContext *ctx;
+bool has_old_ledger;
 JSValue intrinsics[INTRINSIC_COUNT];
 
 #define GETTER(owner, name) "Object.getOwnPropertyDescriptor(" owner ".prototype,'" name "').get"

@@ -79,6 +79,12 @@ JSContext *engine_new(void);
 
 extern JSContext *ctx;
 
+/*
+ * The run's ledger has version 1 or 2. Its replay must see what the script first saw, so it keeps
+ * that version's rules to its end. docs/formats.md lists them.
+ */
+extern bool has_old_ledger;
+
 /* The run's limit, counted from the caller's frame. */
 void engine_limit_stack(size_t bytes);
 

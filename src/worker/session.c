@@ -18,7 +18,7 @@ struct start {
     uint32_t memory_bytes, stack_bytes, result_bytes, console_bytes, argument_bytes, depth;
     uint8_t seed[WIRE_SEED_BYTES];
     uint64_t wall_ms;
-    uint8_t language, source_type, loader;
+    uint8_t ledger_version, language, source_type, loader;
     struct span file_name, source, input, functions, locale, time_zone;
 };
 
@@ -60,8 +60,8 @@ static struct start receive_start(void)
             read_u32(&in, &s.stack_bytes) && read_u32(&in, &s.result_bytes) &&
             read_u32(&in, &s.console_bytes) && read_u32(&in, &s.argument_bytes) &&
             read_u32(&in, &s.depth) && read_bytes(&in, s.seed, sizeof(s.seed)) &&
-            read_u64(&in, &s.wall_ms) && read_u8(&in, &s.language) &&
-            read_u8(&in, &s.source_type) && read_u8(&in, &s.loader) &&
+            read_u64(&in, &s.wall_ms) && read_u8(&in, &s.ledger_version) &&
+            read_u8(&in, &s.language) && read_u8(&in, &s.source_type) && read_u8(&in, &s.loader) &&
             read_field(&in, &s.file_name) && read_field(&in, &s.source) &&
             read_field(&in, &s.input) && read_field(&in, &s.functions) &&
             read_field(&in, &s.locale) && read_field(&in, &s.time_zone) && reader_done(&in));
@@ -77,6 +77,7 @@ static _Noreturn void fail_with_exception(void)
 static JSValue begin(const struct start *start)
 {
     JSRuntime *runtime = JS_GetRuntime(ctx);
+    has_old_ledger = start->ledger_version < 3;
     heap_limit(runtime, start->memory_bytes);
     engine_limit_stack(start->stack_bytes);
     console_limit(start->console_bytes);
