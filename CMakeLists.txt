@@ -44,6 +44,7 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Icu.cmake)
 include(cmake/Polyfills.cmake)
+include(cmake/Sqlite.cmake)
 
 # What follows is our own code. Callbacks have fixed signatures, so unused parameters are normal.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes
@@ -64,8 +65,7 @@ add_library(base STATIC ${base_sources})
 
 sources_in(store_sources store)
 add_library(store STATIC ${store_sources})
-target_link_libraries(store PUBLIC base)
-target_include_directories(store SYSTEM PRIVATE ${sqlite_INCLUDE_DIRS})
+target_link_libraries(store PUBLIC base PRIVATE sqlite)
 
 # Objects, because the Node addon takes them too, with a PCRE2 of its own.
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
@@ -77,7 +77,7 @@ target_link_libraries(schema PUBLIC base PkgConfig::pcre2)
 
 sources_in(script_sources script)
 add_library(script OBJECT ${script_sources})
-target_link_libraries(script PUBLIC store PkgConfig::crypto PkgConfig::sqlite)
+target_link_libraries(script PUBLIC store PkgConfig::crypto)
 
 add_library(libcordon SHARED)
 target_link_libraries(libcordon PRIVATE script)

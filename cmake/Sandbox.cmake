@@ -11,8 +11,7 @@ include(cmake/Gateway.cmake)
 sources_in(tree_sources tree)
 sources_in(sandbox_sources sandbox sandbox/vmm)
 add_library(sandbox STATIC ${sandbox_sources} ${tree_sources})
-target_link_libraries(sandbox PUBLIC channel policy store seccomp_static PkgConfig::crypto
-                      PkgConfig::sqlite)
+target_link_libraries(sandbox PUBLIC channel policy store seccomp_static PkgConfig::crypto)
 
 # Without a guest's kernel the commands are still there, and say what is missing.
 if(NOT guest_kernel)

@@ -23,7 +23,7 @@ target_link_libraries(journal PUBLIC tools store)
 
 sources_in(tenancy_sources tenancy)
 add_library(tenancy STATIC ${tenancy_sources})
-target_link_libraries(tenancy PUBLIC store PkgConfig::crypto PkgConfig::sqlite)
+target_link_libraries(tenancy PUBLIC store PkgConfig::crypto)
 
 file(GLOB page_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/web/*.ts")
 add_custom_command(

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 build_packages="build-essential ca-certificates cmake file ninja-build pkg-config python3
     python3-dev python3-venv libevent-dev libicu-dev libjansson-dev libpcre2-dev libseccomp-dev
-    libsqlite3-dev libssl-dev libtree-sitter-dev"
+    libssl-dev libtree-sitter-dev"
 command_packages="libcurl4-openssl-dev libidn2-dev libnghttp2-dev libwslay-dev node-llhttp"
 sandbox_packages="bubblewrap cpio e2fsprogs libacl1-dev libarchive-dev libc-ares-dev libldns-dev lz4
     mmdebstrap mount qemu-system-x86 uidmap zlib1g-dev"
@@ -87,6 +87,10 @@ install_npm_packages() {
     npm_install scripts .deps/npm
 }
 
+build_sqlite() {
+    PATH="$PWD/.deps/node/bin:$PATH" scripts/build_sqlite.sh .deps/sqlite
+}
+
 # Vercel's client wants a later Node than the oldest that our own package supports.
 install_clients() {
     .deps/venv/bin/python scripts/conda_install.py .deps/node22 "nodejs==22.22.3"
@@ -151,6 +155,7 @@ mkdir -p .deps
 step install_python_tools scripts/requirements.txt
 step install_conda_packages scripts/setup.sh
 step install_npm_packages scripts/package-lock.json
+step build_sqlite scripts/build_sqlite.sh
 ! $has_sandboxes || step fetch_guest_kernel scripts/guest_kernel.py
 [ "$mode" != test ] || step install_python_test_tools scripts/requirements*.txt
 [ "$mode" != test ] || step install_clients tests/clients/package-lock.json

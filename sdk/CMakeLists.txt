@@ -1,13 +1,11 @@
-# Each package is one module that holds the library, with the worker beside it. OpenSSL and SQLite go
-# in too, and hidden: a slim image has neither, and Node exports an OpenSSL of its own.
-find_library(sqlite_archive libsqlite3.a REQUIRED)
-
+# Each package is one module that holds the library, with the worker beside it. OpenSSL goes in
+# too, and hidden: a slim image has none, and Node exports an OpenSSL of its own.
 add_library(bridge OBJECT bridge/bridge.c bridge/context.c bridge/draft.c bridge/events.c bridge/openssl.c)
 target_include_directories(bridge PUBLIC .)
 
 function(add_package_module target component folder)
   add_library(${target} MODULE ${ARGN} $<TARGET_OBJECTS:script>)
-  target_link_libraries(${target} PRIVATE bridge store "${crypto_archive}" "${sqlite_archive}" m)
+  target_link_libraries(${target} PRIVATE bridge store "${crypto_archive}")
   # Never unloaded: OpenSSL leaves a destructor with each thread that has used it.
   target_link_options(${target} PRIVATE -Wl,-z,nodelete,--gc-sections
                       "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
@@ -17,7 +15,7 @@ function(add_package_module target component folder)
   set(where COMPONENT ${component} EXCLUDE_FROM_ALL)
   install(TARGETS ${target} cordon-worker DESTINATION ${folder} ${where})
   install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" DESTINATION ${folder} ${where})
-  install_notices(${folder}/third-party libsqlite3-dev INSTALL ${where})
+  install_notices(${folder}/third-party INSTALL ${where})
 endfunction()
 
 if(NOT SKBUILD)

@@ -24,7 +24,8 @@ def prefix(request, tmp_path_factory):
     else:
         output_of("cpack", "-B", folder, cwd=BUILDS["release"])
         (package,) = folder.glob("cordon_*.deb")
-        assert "libsqlite3" in output_of("dpkg-deb", "--field", package, "Depends")
+        depends = output_of("dpkg-deb", "--field", package, "Depends")
+        assert "libssl3" in depends and "sqlite" not in depends
         output_of("dpkg-deb", "--extract", package, folder)
     return folder / "usr"
 
