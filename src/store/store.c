@@ -1,5 +1,6 @@
 /* Opening a store, and bringing its schema up to date. */
 #include "store/database.h"
+#include "store/file_locks.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -88,7 +89,7 @@ static int read_handle_key(struct cordon_store *store, struct error *err)
 
 static int connect_to(struct cordon_store *store, const char *path, struct error *err)
 {
-    /* Not open(): closing any descriptor of the file would drop this process's SQLite locks. */
+    /* Not open(): closing the descriptor would drop the locks of an application's SQLite. */
     if (mknod(path, S_IFREG | 0600, 0) < 0 && errno != EEXIST)
         return fail_errno(err, -errno, "create store %s", path);
     /* The real path, so that every name of a store leads to the same lock file. */
@@ -99,6 +100,7 @@ static int connect_to(struct cordon_store *store, const char *path, struct error
         return fail(err, -ENOMEM, "out of memory");
     store->lock_path = lock_path;
 
+    file_locks_install();
     if (sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
                         NULL) != SQLITE_OK)
         return database_fail(store, err);
