@@ -27,7 +27,7 @@ struct lockable_file {
     /* SQLite's descriptor, which all its connections share. It only uses explicit offsets. */
     int fd;
     unsigned user_count;
-    /* Holds the locks, or is -1. Not `fd`, because a child inherits SQLite's mappings of that. */
+    /* Holds the locks, and is -1 after a fork. A child would keep `fd`'s through its mappings. */
     int lock_fd;
 };
 
@@ -70,9 +70,24 @@ static struct lockable_file *find_by_fd(int fd)
 
 /* ---- Opening. Like the calls that they replace, these return -1 and set errno. -------------- */
 
+static int open_lock_fd(struct lockable_file *file)
+{
+    auto_close int fd = open(file->path, file->access_mode | O_CLOEXEC | O_NOFOLLOW);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return -1;
+    if (!is_same_file(file, &status)) {
+        errno = ESTALE;
+        return -1;
+    }
+    file->lock_fd = take_fd(&fd);
+    return 0;
+}
+
 static int open_new(const char *path, int flags, mode_t mode)
 {
-    auto_close int fd = open(path, flags, mode);
+    /* Writable, so that it can be opened twice. SQLite then gives a new file its exact mode. */
+    auto_close int fd = open(path, flags, mode | S_IWUSR);
     struct stat status;
     /* SQLite closes a standard descriptor at once, and asks again. */
     if (fd <= STDERR_FILENO || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
@@ -84,7 +99,7 @@ static int open_new(const char *path, int flags, mode_t mode)
         return -1;
     *file = (struct lockable_file){
         .next = files,
-        .path = take_pointer(&path_copy),
+        .path = path_copy,
         .device = status.st_dev,
         .inode = status.st_ino,
         .access_mode = flags & O_ACCMODE,
@@ -92,6 +107,9 @@ static int open_new(const char *path, int flags, mode_t mode)
         .user_count = 1,
         .lock_fd = -1,
     };
+    if (open_lock_fd(file) < 0)
+        return -1;
+    file->path = take_pointer(&path_copy);
     files = take_pointer(&file);
     return take_fd(&fd);
 }
@@ -129,20 +147,6 @@ static int open_for_sqlite(const char *path, int flags, int mode)
 }
 
 /* ---- Locking -------------------------------------------------------------------------------- */
-
-static int open_lock_fd(struct lockable_file *file)
-{
-    auto_close int fd = open(file->path, file->access_mode | O_CLOEXEC | O_NOFOLLOW);
-    struct stat status;
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return -1;
-    if (!is_same_file(file, &status)) {
-        errno = ESTALE;
-        return -1;
-    }
-    file->lock_fd = take_fd(&fd);
-    return 0;
-}
 
 /* Returns the descriptor that holds the locks of SQLite's `fd`. */
 static int get_lock_fd(int fd, const struct flock *range)

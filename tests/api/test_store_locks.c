@@ -2,8 +2,11 @@
 #include "support/harness.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 /* Where SQLite keeps a read lock for as long as a connection is open. */
@@ -108,6 +111,37 @@ static void a_child_does_not_keep_those_of_a_killed_parent(void **state)
     close(pipe_fds[1]);
 }
 
+static void a_read_only_store_is_locked_too(void **state)
+{
+    close_store();
+    assert_int_equal(chmod(store_path, 0400), 0);
+    pid_t pid = fork();
+    if (pid == 0) {
+        /* Without its capabilities, root is bound by the mode too. */
+        struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+        struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+        if (syscall(SYS_capset, &header, none) < 0)
+            _exit(1);
+        if (cordon_store_open(store_path, &store, NULL) < 0)
+            _exit(2);
+        raise(SIGSTOP);
+        _exit(0);
+    }
+    int status;
+    assert_int_equal(waitpid(pid, &status, WUNTRACED), pid);
+    assert_true(WIFSTOPPED(status));
+
+    char shm_path[4096];
+    snprintf(shm_path, sizeof(shm_path), "%s-shm", store_path);
+    chmod(store_path, 0600);
+    chmod(shm_path, 0600);
+    bool has_locks = is_locked("", DATABASE_BYTE) && is_locked("-shm", SHM_BYTE);
+    kill(pid, SIGCONT);
+    assert_int_equal(wait_for(pid), 0);
+    assert_true(has_locks);
+    assert_int_equal(cordon_store_open(store_path, &store, NULL), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -116,6 +150,7 @@ int main(void)
         api_test(a_child_that_frees_the_store_leaves_them),
         api_test(a_child_may_close_every_descriptor_and_open_the_store_again),
         api_test(a_child_does_not_keep_those_of_a_killed_parent),
+        api_test(a_read_only_store_is_locked_too),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
