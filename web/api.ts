@@ -25,8 +25,24 @@ export async function text(path: string, body?: string): Promise<string> {
   throw new ApiError(response.status, said?.error?.message ?? response.statusText);
 }
 
+declare global {
+  interface JSON {
+    rawJSON(text: string): unknown;
+  }
+}
+
+/** A large number keeps its own text, which JSON.stringify() then shows digit for digit. */
+export function parse<T>(json: string): T {
+  return JSON.parse(json, (_, value: unknown, context?: { source: string }) => {
+    const isLarge = typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER;
+    if (!isLarge) return value;
+    if (!context) throw new Error("This browser is too old to show a large number exactly.");
+    return JSON.rawJSON(context.source);
+  });
+}
+
 export async function get<T>(path: string): Promise<T> {
-  return JSON.parse(await text(path));
+  return parse(await text(path));
 }
 
 /** Each value that goes in stays one part of the path or the query. */

@@ -1,4 +1,4 @@
-import { get, route, text } from "./api.js";
+import { get, parse, route, text } from "./api.js";
 import {
   badge,
   block,
@@ -82,7 +82,7 @@ export function runPage(id: string): View {
     const run = await get<Run>(route`v1/runs/${id}`);
     const lines = await text(route`v1/runs/${id}/events?after=${last}`);
     for (const line of lines.split("\n").filter(Boolean)) {
-      const event: RunEvent = JSON.parse(line);
+      const event = parse<RunEvent>(line);
       last = event.number;
       timeline.append(make("li", {}, row(time(event.timeMs), ...describe(event))));
     }

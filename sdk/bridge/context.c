@@ -44,6 +44,16 @@ static double read_number(struct speller *s)
     return strtod(text.data, NULL);
 }
 
+static void spell_number(struct speller *s, struct buf *out)
+{
+    struct span text = span_of("");
+    json_read_number(&s->in, &text);
+    if (value_is_large_integer(text))
+        buf_printf(out, "{\"" VALUE_TAG_KEY "\":[\"bigint\",\"%.*s\"]}", SPAN_ARGS(text));
+    else
+        buf_printf(out, "%.17g", strtod(text.data, NULL) + 0.0);
+}
+
 static void spell_member(struct speller *s, struct buf *out)
 {
     json_add_string(out, read_string(s));
@@ -104,6 +114,8 @@ static void spell_tag(struct speller *s, struct buf *out)
     json_accept(&s->in, ':');
     json_accept(&s->in, '[');
     enum value_tag tag = value_tag_find(read_string(s));
+    if (tag == TAG_DICT)
+        tag = TAG_MAP;
     bool has_parts = json_accept(&s->in, ',');
     if (tag == TAG_SHARED || tag == TAG_REF) {
         spell_shared(s, out, tag);
@@ -152,7 +164,7 @@ static void spell(struct speller *s, struct buf *out)
     } else if (json_peek(&s->in) == '"') {
         json_add_string(out, read_string(s));
     } else {
-        buf_printf(out, "%.17g", read_number(s) + 0.0);
+        spell_number(s, out);
     }
 }
 

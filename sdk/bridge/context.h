@@ -6,6 +6,7 @@
 /*
  * Spells a value in one way, so that equal contexts have equal text whichever language wrote them:
  * without spaces or sharing, with keys, members and entries sorted, and numbers as "%.17g".
+ * A BigInt is always a tag, and a dict is a map. Stored runs hold this text, so it must not change.
  * A NUL follows `json`.
  */
 int context_spell(struct span json, struct buf *out, struct error *err);

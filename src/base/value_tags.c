@@ -14,6 +14,7 @@ const char *const value_tag_names[TAG_COUNT] = {
     [TAG_BYTES] = "bytes",
     [TAG_VIEW] = "view",
     [TAG_ERROR] = "error",
+    [TAG_DICT] = "dict",
 };
 
 const struct view_type view_types[VIEW_TYPE_COUNT] = {
@@ -46,6 +47,29 @@ bool value_key_resembles_tag(struct span key)
     while (dollars < key.len && key.data[dollars] == '$')
         dollars++;
     return dollars && span_is(span_skip(key, dollars - 1), VALUE_TAG_KEY);
+}
+
+bool value_is_integer(struct span text)
+{
+    if (span_is(text, "0"))
+        return true;
+    struct span digits = span_skip(text, span_starts(text, "-"));
+    for (size_t i = 0; i < digits.len; i++)
+        if (digits.data[i] < '0' || digits.data[i] > '9')
+            return false;
+    return digits.len && digits.data[0] != '0';
+}
+
+bool value_is_large_integer(struct span text)
+{
+    static const char max_safe[] = "9007199254740991";
+    const size_t max_safe_len = sizeof(max_safe) - 1;
+    if (text.len < max_safe_len || !value_is_integer(text))
+        return false;
+    struct span digits = span_skip(text, text.data[0] == '-');
+    if (digits.len != max_safe_len)
+        return digits.len > max_safe_len;
+    return memcmp(digits.data, max_safe, max_safe_len) > 0;
 }
 
 bool regexp_flags_valid(struct span flags)

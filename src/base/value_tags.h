@@ -7,7 +7,9 @@
 #define VALUE_UNDEFINED "{\"" VALUE_TAG_KEY "\":[\"undefined\"]}"
 
 enum {
-    VALUE_MAX_DEPTH = 2000
+    VALUE_MAX_DEPTH = 2000,
+    /* A longer BigInt is written as a tag. Python's parser would refuse the whole text. */
+    VALUE_MAX_PLAIN_DIGITS = 4300
 };
 
 enum value_tag {
@@ -25,6 +27,7 @@ enum value_tag {
     TAG_BYTES,
     TAG_VIEW,
     TAG_ERROR,
+    TAG_DICT,
     TAG_COUNT,
 };
 
@@ -50,5 +53,11 @@ size_t view_type_find(struct span name);
 
 /* Whether the key is one or more "$" and then "cordon". In data, such a key gains one "$". */
 bool value_key_resembles_tag(struct span key);
+
+/* Whether the text is an integer as BigInt.prototype.toString() writes it. */
+bool value_is_integer(struct span text);
+
+/* Whether it is also beyond ±(2⁵³ − 1). A number that is spelt so is a BigInt. */
+bool value_is_large_integer(struct span text);
 
 bool regexp_flags_valid(struct span flags);

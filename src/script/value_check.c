@@ -31,6 +31,7 @@ enum place {
     IN_SET,
     IN_MAP_KEY,
     IN_MAP_VALUE,
+    IN_DICT,
     IN_VIEW,
     IN_SHARED
 };
@@ -171,6 +172,8 @@ static bool identify_number(struct checker *c, struct span text)
 {
     if (!is_entry_key(c))
         return true;
+    if (value_is_large_integer(text))
+        return identify(c, OF_BIGINT, text.data, text.len);
     buf_truncate(&c->scratch, 0);
     buf_add_span(&c->scratch, text);
     locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
@@ -224,6 +227,24 @@ static enum step next_entry(struct checker *c)
     return innermost(c)->place == IN_SET || json_accept(&c->in, '[') ? WANT_VALUE : INVALID;
 }
 
+/* A key becomes the name of a property, so 7 and "7" are the same. */
+static enum step next_dict_entry(struct checker *c)
+{
+    if (!json_accept(&c->in, ','))
+        return leave(c);
+    if (!json_accept(&c->in, '['))
+        return INVALID;
+
+    struct span key;
+    bool is_valid = json_peek(&c->in) == '"'
+                        ? check_string(c, &key)
+                        : json_read_number(&c->in, &key) && value_is_integer(key);
+    if (!is_valid || !json_accept(&c->in, ','))
+        return INVALID;
+    keep_key(c, key);
+    return WANT_VALUE;
+}
+
 static bool string_argument(struct checker *c, struct span *text)
 {
     return json_accept(&c->in, ',') && check_string(c, text);
@@ -259,7 +280,7 @@ static bool check_leaf(struct checker *c, enum value_tag tag)
                (span_is(text, "NaN") || span_is(text, "Infinity") || span_is(text, "-Infinity")) &&
                identify(c, OF_WORD, text.data, text.len);
     case TAG_BIGINT:
-        return string_argument(c, &text) && text_is_integer(text) &&
+        return string_argument(c, &text) && value_is_integer(text) &&
                identify(c, OF_BIGINT, text.data, text.len);
     case TAG_HOLES:
         return innermost(c)->place == IN_ARRAY && count_argument(c, &c->slots) && c->slots;
@@ -334,6 +355,8 @@ static enum step begin_tag(struct checker *c)
     case TAG_MAP:
     case TAG_SET:
         return enter(c, tag == TAG_MAP ? IN_MAP_KEY : IN_SET, 0) ? next_entry(c) : INVALID;
+    case TAG_DICT:
+        return enter(c, IN_DICT, 0) ? next_dict_entry(c) : INVALID;
     case TAG_ERROR:
         return begin_error(c);
     default:
@@ -399,6 +422,8 @@ static enum step continue_container(struct checker *c)
     case IN_MAP_VALUE:
         frame->place = IN_MAP_KEY;
         return json_accept(&c->in, ']') ? next_entry(c) : INVALID;
+    case IN_DICT:
+        return json_accept(&c->in, ']') ? next_dict_entry(c) : INVALID;
     case IN_VIEW:
         return end_view(c, frame->number) ? leave(c) : INVALID;
     case IN_SHARED:

@@ -18,14 +18,6 @@ bool text_to_count(struct span text, uint64_t *count)
            *count <= UINT32_MAX;
 }
 
-bool text_is_integer(struct span text)
-{
-    if (span_is(text, "0"))
-        return true;
-    text = span_skip(text, span_starts(text, "-"));
-    return text.len && text.data[0] != '0' && take_digits(&text, text.len, &(uint64_t){ 0 });
-}
-
 static bool is_within_date_range(const char extended[27])
 {
     if (extended[0] == '+')

@@ -6,8 +6,5 @@
 /* Decimal digits and nothing else, up to UINT32_MAX. */
 bool text_to_count(struct span text, uint64_t *count);
 
-/* As BigInt.prototype.toString() writes it. */
-bool text_is_integer(struct span text);
-
 /* As Date.prototype.toISOString() writes it. */
 bool text_is_date(struct span text);

@@ -63,10 +63,71 @@ static int copy_shared(struct copier *c, bool is_reference, unsigned depth)
     return it.len ? 0 : refuse(c, "a cycle");
 }
 
+static int copy_bigint(struct copier *c)
+{
+    struct span digits;
+    if (!read_string(c, &digits))
+        return refuse(c, "a broken BigInt");
+    buf_add_span(c->out, digits);
+    return 0;
+}
+
+/* Adds a member whose key has been read, unless its value is undefined. */
+static int copy_member(struct copier *c, struct span key, unsigned depth)
+{
+    size_t before = c->out->len;
+    json_add_separator(c->out);
+    json_add_string(c->out, key);
+    buf_add_char(c->out, ':');
+    int rc = copy_value(c, depth + 1);
+    if (rc == IS_UNDEFINED)
+        buf_truncate(c->out, before);
+    return MIN(rc, 0);
+}
+
+static int copy_dict(struct copier *c, unsigned depth)
+{
+    buf_add_char(c->out, '{');
+    for (; json_accept(&c->in, '['); json_accept(&c->in, ',')) {
+        struct span key;
+        if (!json_read_number(&c->in, &key) && !read_string(c, &key))
+            return refuse(c, "a broken key");
+        auto_buf struct buf name = { 0 };
+        if (c->keeps_escapes && value_key_resembles_tag(key))
+            buf_add_char(&name, '$');
+        buf_add_span(&name, key);
+        c->out->failed |= name.failed;
+
+        json_accept(&c->in, ',');
+        int rc = copy_member(c, buf_span(&name), depth);
+        if (rc < 0)
+            return rc;
+        json_accept(&c->in, ']');
+    }
+    buf_add_char(c->out, '}');
+    return 0;
+}
+
+/* For the tags that plain JSON can express. */
+static int copy_tag_parts(struct copier *c, enum value_tag tag, unsigned depth)
+{
+    switch (tag) {
+    case TAG_UNDEFINED:
+        return IS_UNDEFINED;
+    case TAG_BIGINT:
+        return copy_bigint(c);
+    case TAG_DICT:
+        return copy_dict(c, depth);
+    case TAG_DATE:
+        return json_peek(&c->in) == '"' ? copy_value(c, depth) : refuse(c, "an invalid Date");
+    default:
+        return copy_shared(c, tag == TAG_REF, depth);
+    }
+}
+
 static int copy_tag(struct copier *c, unsigned depth)
 {
     static const char *const words[TAG_COUNT + 1] = { [TAG_NUMBER] = "NaN or Infinity",
-                                                      [TAG_BIGINT] = "a BigInt",
                                                       [TAG_HOLES] = "a sparse array",
                                                       [TAG_REGEXP] = "a RegExp",
                                                       [TAG_MAP] = "a Map",
@@ -79,11 +140,7 @@ static int copy_tag(struct copier *c, unsigned depth)
     enum value_tag tag =
         json_accept(&c->in, '[') && read_string(c, &name) ? value_tag_find(name) : TAG_COUNT;
     json_accept(&c->in, ',');
-    int rc = words[tag]                 ? refuse(c, words[tag])
-             : tag == TAG_UNDEFINED     ? IS_UNDEFINED
-             : tag != TAG_DATE          ? copy_shared(c, tag == TAG_REF, depth)
-             : json_peek(&c->in) == '"' ? copy_value(c, depth)
-                                        : refuse(c, "an invalid Date");
+    int rc = words[tag] ? refuse(c, words[tag]) : copy_tag_parts(c, tag, depth);
     json_accept(&c->in, ']');
     json_accept(&c->in, '}');
     return rc;
@@ -95,19 +152,14 @@ static int copy_object(struct copier *c, unsigned depth)
     size_t start = c->out->len;
     buf_add_char(c->out, '{');
     for (; read_string(c, &key) && json_accept(&c->in, ':'); json_accept(&c->in, ',')) {
-        size_t before = c->out->len;
         if (span_is(key, VALUE_TAG_KEY)) {
             buf_truncate(c->out, start);
             return copy_tag(c, depth);
         }
-        json_add_separator(c->out);
-        json_add_string(c->out, span_skip(key, !c->keeps_escapes && value_key_resembles_tag(key)));
-        buf_add_char(c->out, ':');
-        int rc = copy_value(c, depth + 1);
+        bool loses_escape = !c->keeps_escapes && value_key_resembles_tag(key);
+        int rc = copy_member(c, span_skip(key, loses_escape), depth);
         if (rc < 0)
             return rc;
-        if (rc == IS_UNDEFINED)
-            buf_truncate(c->out, before);
     }
     buf_add_char(c->out, '}');
     return json_accept(&c->in, '}') ? 0 : refuse(c, "a broken object");
@@ -131,6 +183,15 @@ static int copy_array(struct copier *c, unsigned depth)
     return 0;
 }
 
+/* A large Number has ".0" only to tell it from a BigInt, and a tool's int64 would refuse that. */
+static void add_number(struct buf *out, struct span text)
+{
+    struct span fraction = text, whole;
+    bool is_marked =
+        span_cut(&fraction, '.', &whole) && span_is(fraction, "0") && value_is_large_integer(whole);
+    buf_add_span(out, is_marked ? whole : text);
+}
+
 static int copy_value(struct copier *c, unsigned depth)
 {
     struct span text;
@@ -142,10 +203,13 @@ static int copy_value(struct copier *c, unsigned depth)
         return copy_object(c, depth);
     if (json_accept(&c->in, '['))
         return copy_array(c, depth);
+    if (json_read_number(&c->in, &text)) {
+        add_number(c->out, text);
+        return 0;
+    }
     const char *start = c->in.rest.data;
-    if (!(json_peek(&c->in) == '"' ? read_string(c, &text) : json_read_number(&c->in, &text)) &&
-        !json_accept_word(&c->in, "true") && !json_accept_word(&c->in, "false") &&
-        !json_accept_word(&c->in, "null"))
+    if (!read_string(c, &text) && !json_accept_word(&c->in, "true") &&
+        !json_accept_word(&c->in, "false") && !json_accept_word(&c->in, "null"))
         return refuse(c, "a broken value");
     buf_add(c->out, start, (size_t)(c->in.rest.data - start));
     return 0;

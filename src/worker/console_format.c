@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "worker/console_text.h"
+#include "worker/exact_json.h"
 #include "worker/inspect.h"
 
 #include <math.h>
@@ -19,7 +20,7 @@ static bool has_own_text(JSValueConst value)
 static JSValue convert(char letter, JSValueConst value)
 {
     if (letter == 'j')
-        return JS_JSONStringify(ctx, value, JS_UNDEFINED, JS_UNDEFINED);
+        return exact_json_stringify(value);
     if (letter == 's' && JS_IsObject(value) && has_own_text(value))
         return JS_ToString(ctx, value);
     if (!strchr("dif", letter) || (JS_IsBigInt(ctx, value) && letter != 'f'))

@@ -3,6 +3,7 @@
 #include "base/base64.h"
 #include "base/json.h"
 #include "worker/channel.h"
+#include "worker/dict.h"
 #include "worker/values.h"
 
 #include <math.h>
@@ -44,11 +45,15 @@ static struct span read_text(struct decoder *d)
     return text;
 }
 
-static double read_number(struct decoder *d)
+static struct span read_number(struct decoder *d)
 {
     struct span text;
     require(json_read_number(&d->in, &text));
+    return text;
+}
 
+static double to_double(struct decoder *d, struct span text)
+{
     /* Most numbers are short runs of digits, which are exact without strtod(). */
     uint64_t whole = 0;
     size_t digits = 0;
@@ -63,6 +68,20 @@ static double read_number(struct decoder *d)
     return strtod(d->scratch.data, NULL);
 }
 
+static JSValue to_bigint(struct span digits)
+{
+    auto_value JSValue text = string_of(digits);
+    return intrinsic_call(BIGINT, JS_UNDEFINED, 1, &text);
+}
+
+static JSValue decode_number(struct decoder *d)
+{
+    struct span text = read_number(d);
+    if (value_is_large_integer(text) && !has_old_ledger)
+        return to_bigint(text);
+    return JS_NewFloat64(ctx, to_double(d, text));
+}
+
 static struct span text_argument(struct decoder *d)
 {
     expect(d, ',');
@@ -72,7 +91,7 @@ static struct span text_argument(struct decoder *d)
 static uint32_t count_argument(struct decoder *d)
 {
     expect(d, ',');
-    return (uint32_t)read_number(d);
+    return (uint32_t)to_double(d, read_number(d));
 }
 
 /* Records a new object before its contents are read, which is what lets them refer to it. */
@@ -214,6 +233,42 @@ static JSValue decode_collection(struct decoder *d, uint32_t id, bool is_map)
     return take_value(&collection);
 }
 
+/* Its key is exact under any ledger. */
+static JSValue decode_dict_key(struct decoder *d)
+{
+    if (json_peek(&d->in) == '"')
+        return string_of(read_text(d));
+    struct span text = read_number(d);
+    return value_is_large_integer(text) ? to_bigint(text) : JS_NewFloat64(ctx, to_double(d, text));
+}
+
+static bool add_dict_entry(JSValueConst dict, JSValueConst key, JSValueConst value)
+{
+    if (!has_old_ledger)
+        return dict_add(dict, key, value);
+    auto_value JSValue added = intrinsic_call(MAP_SET, dict, 2, (JSValue[]){ key, value });
+    return !JS_IsException(added);
+}
+
+/* A script with an older ledger has always had such a value as a Map. */
+static JSValue decode_dict(struct decoder *d, uint32_t id)
+{
+    JSValue empty = has_old_ledger ? JS_CallConstructor(ctx, intrinsics[MAP], 0, NULL) : dict_new();
+    auto_value JSValue dict = share(d, id, empty);
+    while (!JS_IsException(dict) && json_accept(&d->in, ',')) {
+        expect(d, '[');
+        auto_value JSValue key = decode_dict_key(d);
+        if (JS_IsException(key))
+            return JS_EXCEPTION;
+        expect(d, ',');
+        auto_value JSValue value = decode(d, NOT_SHARED);
+        if (JS_IsException(value) || !add_dict_entry(dict, key, value))
+            return JS_EXCEPTION;
+        expect(d, ']');
+    }
+    return take_value(&dict);
+}
+
 static JSValue decode_bytes(struct decoder *d)
 {
     auto_buf struct buf bytes = { 0 };
@@ -272,8 +327,7 @@ static JSValue decode_tag(struct decoder *d, enum value_tag tag, uint32_t id)
                                                            : INFINITY);
     }
     case TAG_BIGINT:
-        first = string_of(text_argument(d));
-        return intrinsic_call(BIGINT, JS_UNDEFINED, 1, &first);
+        return to_bigint(text_argument(d));
     case TAG_REF:
         return JS_GetPropertyUint32(ctx, d->shared, count_argument(d));
     case TAG_SHARED:
@@ -292,6 +346,8 @@ static JSValue decode_tag(struct decoder *d, enum value_tag tag, uint32_t id)
     case TAG_MAP:
     case TAG_SET:
         return decode_collection(d, id, tag == TAG_MAP);
+    case TAG_DICT:
+        return decode_dict(d, id);
     case TAG_BYTES:
         return share(d, id, decode_bytes(d));
     case TAG_VIEW:
@@ -343,7 +399,7 @@ static JSValue decode(struct decoder *d, uint32_t id)
         require(json_accept_word(&d->in, "null"));
         return JS_NULL;
     default:
-        return JS_NewFloat64(ctx, read_number(d));
+        return decode_number(d);
     }
 }
 

@@ -2,6 +2,8 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "worker/channel.h"
+#include "worker/dict.h"
+#include "worker/instances.h"
 #include "worker/values.h"
 
 #include <math.h>
@@ -221,10 +223,31 @@ static bool encode_number(struct encoder *e, JSValueConst value)
         buf_add_str(e->out, "-0.0"); /* Many readers take "-0" for the integer 0. */
         return true;
     }
-    return encode_text(e, value, false);
+    if (!encode_text(e, value, false))
+        return false;
+    /* Bare digits of this size would be a BigInt. From 1e21 on, the text has an exponent. */
+    if (fabs(number) >= 0x1p53 && fabs(number) < 1e21 && !has_old_ledger)
+        buf_add_str(e->out, ".0");
+    return true;
 }
 
-static bool encode_member(struct encoder *e, JSValueConst object, JSAtom atom)
+static bool encode_bigint(struct encoder *e, JSValueConst value)
+{
+    auto_text struct span digits = text_of(value);
+    if (!digits.data)
+        return stop(e, ENCODE_THREW);
+    if (!has_room(e, digits.len))
+        return false;
+    if (value_is_large_integer(digits) && digits.len <= VALUE_MAX_PLAIN_DIGITS && !has_old_ledger) {
+        buf_add_span(e->out, digits);
+        return true;
+    }
+    open_tag(e->out, TAG_BIGINT);
+    buf_printf(e->out, ",\"%s\"", digits.data);
+    return close_tag(e->out);
+}
+
+static bool encode_member(struct encoder *e, JSValueConst object, JSAtom atom, bool is_instance)
 {
     auto_value JSValue key = JS_AtomToValue(ctx, atom);
     if (JS_IsSymbol(key))
@@ -232,12 +255,18 @@ static bool encode_member(struct encoder *e, JSValueConst object, JSAtom atom)
     auto_text struct span name = text_of(key);
     if (!has_room(e, name.len))
         return false;
+    JSValue value = JS_GetProperty(ctx, object, atom);
+    if (is_instance && JS_IsFunction(ctx, value)) {
+        JS_FreeValue(ctx, value);
+        return true;
+    }
+    json_add_separator(e->out);
     if (value_key_resembles_tag(name))
         buf_printf(e->out, "\"$%s\"", name.data);
     else
         json_add_string(e->out, name);
     buf_add_char(e->out, ':');
-    return encode_owned(e, JS_GetProperty(ctx, object, atom)) || blame_key(e, name);
+    return encode_owned(e, value) || blame_key(e, name);
 }
 
 static bool refuse_instance(struct encoder *e, JSValueConst object)
@@ -251,18 +280,16 @@ static bool refuse_instance(struct encoder *e, JSValueConst object)
     return stop(e, ENCODE_UNSUPPORTED);
 }
 
-static bool encode_members(struct encoder *e, JSValueConst object)
+/* An instance's functions and symbols are its workings, not its data, and stay behind. */
+static bool encode_members(struct encoder *e, JSValueConst object, bool is_instance)
 {
     auto_keys struct keys keys = { 0 };
-    if (!keys_read(&keys, object, JS_GPN_STRING_MASK | JS_GPN_SYMBOL_MASK))
+    if (!keys_read(&keys, object, JS_GPN_STRING_MASK | (is_instance ? 0 : JS_GPN_SYMBOL_MASK)))
         return stop(e, ENCODE_THREW);
     buf_add_char(e->out, '{');
-    for (uint32_t i = 0; i < keys.count; i++) {
-        if (i)
-            buf_add_char(e->out, ',');
-        if (!encode_member(e, object, keys.items[i].atom))
+    for (uint32_t i = 0; i < keys.count; i++)
+        if (!encode_member(e, object, keys.items[i].atom, is_instance))
             return false;
-    }
     buf_add_char(e->out, '}');
     return true;
 }
@@ -327,16 +354,23 @@ static bool encode_collection(struct encoder *e, JSValueConst collection, enum v
     if (JS_IsException(items))
         return stop(e, ENCODE_THREW);
 
+    bool has_keys = tag != TAG_SET;
     open_tag(e->out, tag);
     for (uint32_t i = 0; i < count; i++) {
-        bool is_key = tag == TAG_MAP && i % 2 == 0;
+        bool is_key = has_keys && i % 2 == 0;
         buf_add_str(e->out, is_key ? ",[" : ",");
         if (!encode_owned(e, JS_GetPropertyUint32(ctx, items, i)))
-            return blame_index(e, is_key ? ".keys()" : ".values()", tag == TAG_MAP ? i / 2 : i);
-        if (tag == TAG_MAP && !is_key)
+            return blame_index(e, is_key ? ".keys()" : ".values()", has_keys ? i / 2 : i);
+        if (has_keys && !is_key)
             buf_add_char(e->out, ']');
     }
     return close_tag(e->out);
+}
+
+static bool encode_dict(struct encoder *e, JSValueConst dict)
+{
+    auto_value JSValue map = dict_to_map(dict);
+    return JS_IsException(map) ? stop(e, ENCODE_THREW) : encode_collection(e, map, TAG_DICT);
 }
 
 static bool encode_date(struct encoder *e, JSValueConst date)
@@ -427,8 +461,10 @@ static bool encode_error(struct encoder *e, JSValueConst error)
 }
 
 /* An ordinary object, or one whose internal class says nothing about it, such as a proxy. */
-static bool encode_by_looks(struct encoder *e, JSValueConst object)
+static bool encode_by_looks(struct encoder *e, JSValueConst object, bool is_json_form)
 {
+    if (is_dict(object))
+        return encode_dict(e, object);
     if (JS_IsFunction(ctx, object))
         return refuse(e, "a function");
     int is_array = JS_IsArray(ctx, object);
@@ -441,17 +477,21 @@ static bool encode_by_looks(struct encoder *e, JSValueConst object)
     if (JS_IsException(beyond))
         return stop(e, ENCODE_THREW);
     if (JS_IsNull(beyond))
-        return encode_members(e, object);
+        return encode_members(e, object, is_json_form);
     if (JS_StrictEq(ctx, beyond, intrinsics[ERROR_PROTOTYPE]))
         return encode_error(e, object);
-    return refuse_instance(e, object);
+
+    int is_data = has_old_ledger ? 0 : instance_is_data(object, prototype);
+    if (is_data < 0)
+        return stop(e, ENCODE_THREW);
+    return is_data ? encode_members(e, object, true) : refuse_instance(e, object);
 }
 
-static bool encode_by_kind(struct encoder *e, JSValueConst object, unsigned kind)
+static bool encode_by_kind(struct encoder *e, JSValueConst object, unsigned kind, bool is_json_form)
 {
     switch (kind) {
     case OBJECT_OTHER:
-        return encode_by_looks(e, object);
+        return encode_by_looks(e, object, is_json_form);
     case OBJECT_ARRAY:
         return encode_array(e, object);
     case OBJECT_ERROR:
@@ -471,7 +511,8 @@ static bool encode_by_kind(struct encoder *e, JSValueConst object, unsigned kind
     }
 }
 
-static bool encode_object(struct encoder *e, JSValueConst object)
+/* `is_json_form` says that a toJSON() returned it. */
+static bool encode_object(struct encoder *e, JSValueConst object, bool is_json_form)
 {
     unsigned kind = object_kind(object);
     if (kind >= OBJECT_BOOLEAN && kind <= OBJECT_BIGINT) {
@@ -490,10 +531,25 @@ static bool encode_object(struct encoder *e, JSValueConst object)
 
     mark(e, index, MARK_OPEN);
     e->depth++;
-    bool done = encode_by_kind(e, object, kind);
+    bool done = encode_by_kind(e, object, kind, is_json_form);
     e->depth--;
     mark(e, index, MARK_CLOSE);
     return done;
+}
+
+/* As in JSON.stringify(), what a toJSON() returns is not asked for its own. */
+static bool encode_json_form(struct encoder *e, JSValueConst object)
+{
+    auto_value JSValue method = has_old_ledger ? JS_UNDEFINED : instance_find_to_json(object);
+    if (JS_IsException(method))
+        return stop(e, ENCODE_THREW);
+    if (!JS_IsFunction(ctx, method))
+        return encode_object(e, object, false);
+
+    auto_value JSValue form = JS_Call(ctx, method, object, 0, NULL);
+    if (JS_IsException(form))
+        return stop(e, ENCODE_THREW);
+    return JS_IsObject(form) ? encode_object(e, form, true) : encode(e, form);
 }
 
 static bool encode(struct encoder *e, JSValueConst value)
@@ -501,21 +557,25 @@ static bool encode(struct encoder *e, JSValueConst value)
     if (!has_room(e, 1))
         return false;
     if (JS_IsObject(value))
-        return encode_object(e, value);
+        return encode_json_form(e, value);
     if (JS_IsString(value))
         return encode_text(e, value, true);
     if (JS_IsNumber(value))
         return encode_number(e, value);
     if (JS_IsSymbol(value))
         return refuse(e, "a symbol");
-    if (JS_IsBigInt(ctx, value)) {
-        open_tag(e->out, TAG_BIGINT);
-        return encode_text_argument(e, JS_DupValue(ctx, value)) && close_tag(e->out);
-    }
+    if (JS_IsBigInt(ctx, value))
+        return encode_bigint(e, value);
     if (!JS_IsUndefined(value))
         return encode_text(e, value, false);
     buf_add_str(e->out, VALUE_UNDEFINED);
     return true;
+}
+
+void values_install(void)
+{
+    dict_install();
+    instances_install();
 }
 
 enum encode_status value_encode(struct buf *out, JSValueConst value, struct encode_options options)

@@ -3,6 +3,9 @@
 
 #include "worker/engine.h"
 
+/* Once, before any value is encoded or decoded. */
+void values_install(void);
+
 enum encode_status {
     ENCODE_DONE,
     ENCODE_THREW,       /* A getter did, and its exception is pending. */

@@ -55,7 +55,7 @@ def test_wrong_arguments_reach_neither_a_person_nor_the_server(sanitized):
         "{text: '', more: 1}": "more",
         "{text: ''}, 2": "it takes one argument",
         "{text: new Map()}": "a Map is none",
-        "{text: 1n}": "a BigInt is none",
+        "{text: 1n}": "input.text must be a string",
         "(a => (a.a = a))({})": "a cycle is none",
         "Array(40).fill().reduce((a) => [a, a], [])": "repeat objects",
     }

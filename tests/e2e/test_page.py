@@ -55,6 +55,22 @@ def test_approving_by_keyboard_alone(server, browser):
     assert page.complaints == [] and all(url.startswith(server.url + "/") for url in page.urls)
 
 
+def test_an_approver_sees_every_digit(server, browser):
+    page = sign_in(browser, server.url, server.key("approver"))
+    source = "await orders.list(input); return await orders.refund(input + 1n)"
+    run = server.run(source, input=1234567890123456789)
+    card = page.get_by_role("article")
+    expect(card.locator("pre").first).to_contain_text("1234567890123456790")
+    expect(card.get_by_role("listitem")).to_contain_text("orders.list(1234567890123456789)")
+
+    server.decide(run["approvals"][0])
+    server.finish(run)
+    card.get_by_role("link").click()
+    expect(page.locator(".timeline")).to_contain_text("orders.refund(1234567890123456790)")
+    for title, digits in (("Value", "1234567890123456790"), ("Input", "1234567890123456789")):
+        expect(page.locator(f"h3:text-is('{title}') + pre")).to_have_text(digits)
+
+
 def test_no_card_moves_when_another_is_decided(server, browser):
     first, second = (server.run(SOURCE, input=n) for n in (1, 2))
     page = sign_in(browser, server.url, server.key("approver"))

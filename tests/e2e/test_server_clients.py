@@ -18,7 +18,7 @@ const all = async (items) => {
   for await (const it of items) list.push(it);
   return list;
 };
-const input = { when: new Date(5), big: 2n ** 70n, $cordon: 1 };
+const input = { when: new Date(5), big: 2n ** 70n + 1n, double: 2 ** 60, $cordon: 1 };
 assert.deepEqual((await agent.run({ source: "return input", input })).value, input);
 const endless = await agent.run({ source: "for (;;);", limits: { timeoutMs: 20 } });
 assert.equal(endless.error.code, "RUN_TIMEOUT");
@@ -83,6 +83,8 @@ def test_python(server, monkeypatch):
     agent, person = Client(server.url, server.key()), Client(server.url, server.key("approver"))
     given = {"when": datetime.datetime(2020, 1, 1, tzinfo=datetime.timezone.utc), "bytes": b"a"}
     assert agent.run("return input", input=given)["value"] == given
+    numbers = [2**70 + 1, 2.0**60, {7: "a"}]
+    assert repr(agent.run("return input", input=numbers)["value"]) == repr(numbers)
     assert agent.run("for (;;);", limits=Limits(timeout_ms=20))["error"]["code"] == "RUN_TIMEOUT"
 
     paused = agent.run("return await Promise.allSettled([pay(new Set([1])), pay(2), ask()])")
@@ -109,4 +111,4 @@ def test_python(server, monkeypatch):
     assert agent.cancel_run(doomed["id"])["status"] == "failed"
     assert [event["type"] for event in events] == ["failed"]
     assert len({agent.run("", idempotency_key="once")["id"] for _ in range(2)}) == 1
-    assert len(list(agent.list_runs(status="completed"))) == 3
+    assert len(list(agent.list_runs(status="completed"))) == 4

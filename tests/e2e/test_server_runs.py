@@ -36,7 +36,7 @@ def test_a_run_takes_a_source_an_input_and_limits(server):
     run = server.run(
         "const n: number = input.n; console.warn('é'); return [n, input.big + 1n]", input=given
     )
-    assert run["value"] == [0.1, tag("bigint", "12345678901234567891")]
+    assert run["value"] == [0.1, 12345678901234567891]
     assert (run["status"], run["logs"]) == ("completed", [{"level": "warn", "text": "é"}])
     assert server.get(f"/v1/runs/{run['id']}")["input"] == given
     assert server.run("for (;;);", limits={"timeoutMs": 50})["error"]["code"] == "RUN_TIMEOUT"

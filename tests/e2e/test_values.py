@@ -53,7 +53,9 @@ def test_the_documented_spellings(cordon, source, text):
         ("{a: [0, {f() {}}]}", "a function at result.a[1].f"),
         ("{'b c': Symbol()}", 'a symbol at result["b c"]'),
         ("{[Symbol()]: 1}", "a symbol as a key at result"),
-        ("[new (class Order {})]", "an instance of Order at result[0]"),
+        ("[new TextEncoder]", "an instance of TextEncoder at result[0]"),
+        ("[new (class Order { key = Symbol() })]", "a symbol at result[0].key"),
+        ("{toJSON() { return [this] }}", "nesting deeper than maxValueDepth"),
         ("new Map([[1, 1], [2, new WeakMap]])", "an instance of WeakMap at result.values()[1]"),
         ("new Error('', {cause: Promise.resolve()})", "an instance of Promise at result.cause"),
         ("[new Proxy(new Map, {})]", "an instance of Map at result[0]"),
@@ -83,6 +85,62 @@ def test_anything_else_fails_with_its_path(cordon, source, complaint):
 )
 def test_wrappers_cross_as_what_they_show(cordon, source, expected):
     assert cordon.value(f"return {source}") == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (
+            "new (class { #pin = 1; f = () => 1; id = 2; [Symbol()] = 3; get pin() { return 4 } })",
+            {"id": 2},
+        ),
+        ("new (class extends class { toJSON() { return 'x' } } { pin = 1 })", "x"),
+        ("{pin: 1, toJSON: () => ({at: new Date(NaN)})}", {"at": tag("date", None)}),
+        ("{a: 1, toJSON() { return this }}", {"a": 1}),
+        ("{toJSON: 1}", {"toJSON": 1}),
+        ("(url => [url, url])(new URL('a:b'))", ["a:b", "a:b"]),
+        ("new (class { self = this })", tag("shared", 0, {"self": tag("ref", 0)})),
+    ],
+)
+def test_an_instance_crosses_as_its_json_form_or_its_public_fields(cordon, source, expected):
+    assert cordon.value(f"return {source}") == expected
+
+
+def test_a_to_json_that_throws_fails_the_run(cordon):
+    assert cordon.error("return {toJSON() { throw new Error('mine') }}")["message"] == "mine"
+
+
+BY_ID = json.dumps(tag("dict", [7, "a"], [3, "b"], [2**64, "c"]))
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("[input[7], input['3'], input[2n ** 64n], 7 in input]", ["a", "b", "c", True]),
+        ("Object.entries(input)", [["3", "b"], ["7", "a"], [str(2**64), "c"]]),
+        ("JSON.stringify(input)", f'{{"3":"b","7":"a","{2**64}":"c"}}'),
+        ("[input.get(7), input.has(3), input.has('get'), input.size]", ["a", True, False, 3]),
+        ("[...input]", [[7, "a"], [3, "b"], [2**64, "c"]]),
+        ("[...input.keys(), ...input.values()]", [7, 3, 2**64, "a", "b", "c"]),
+        ("(all => (input.forEach((v) => all.push(v)), all))([])", ["a", "b", "c"]),
+        (
+            "(input.delete(7), input.set(1, 'd').total = 2, input[3] = 'e', input)",
+            tag("dict", [3, "e"], [2**64, "c"], [1, "d"], ["total", 2]),
+        ),
+        ("(input.clear(), input)", tag("dict")),
+    ],
+)
+def test_a_dict_is_an_object_with_a_maps_methods(cordon, source, expected):
+    assert cordon.value(f"return {source}", "--input", BY_ID) == expected
+
+
+def test_a_tool_with_a_schema_gets_a_dict_as_an_object(cordon):
+    cordon.tool("save", inputSchema={"required": ["7"]})
+    assert cordon.value("return await save(input)", "--input", BY_ID) == {
+        "7": "a",
+        "3": "b",
+        str(2**64): "c",
+    }
 
 
 @pytest.mark.parametrize("trap", ["get", "ownKeys", "getPrototypeOf"])

@@ -32,7 +32,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct error err;
     if (value_check(json, MAX_DEPTH, &err) < 0)
         return 0;
-    must(ctx || engine_new());
+    if (!ctx) {
+        must(engine_new());
+        values_install();
+    }
     JS_UpdateStackTop(JS_GetRuntime(ctx));
 
     auto_buf struct buf visible = { 0 };

@@ -47,6 +47,13 @@ static const char *const pairs[][2] = {
     { T("set", 0, false), T("set", 0, -0.0) },
     { OPEN("set") T("bigint", "1") ",1]}", OPEN("set") T("bigint", "1") "," T("bigint", "1") "]}" },
     { OPEN("set") T("shared", 0, []) ",[]]}", OPEN("set") T("shared", 0, []) "," T("ref", 0) "]}" },
+    { T("set", 9007199254740992, 9007199254740993), T("set", 9007199254740993, 9007199254740993) },
+    { OPEN("set") T("bigint", "9007199254740992") ",9007199254740992.0]}",
+      OPEN("set") T("bigint", "9007199254740992") ",9007199254740992]}" },
+    { T("dict", [ 7, 1 ], [ "07", 1 ]), T("dict", [ 7, 1 ], [ "7", 1 ]) },
+    { T("dict", [ -7, 1 ]), T("dict", [ 7.0, 1 ]) },
+    { T("dict", [ 0, null ]), T("dict", [ null, 0 ]) },
+    { T("dict"), T("dict", [7]) },
     { T("set", 1, {}, {}), T("set", 1, 1) },
     { BYTES, T("bytes", "AAAAAB==") },
     { OPEN("view") "\"Int16Array\"," BYTES ",2,2]}",
@@ -80,6 +87,7 @@ static void every_container_counts_towards_depth(void **state)
         { "{\"a\":", "}" },
         { OPEN("set"), "]}" },
         { OPEN("map") "[1,", "]]}" },
+        { OPEN("dict") "[1,", "]]}" },
         { OPEN("error") "\"E\",\"\",{\"cause\":", "}]}" },
     };
     struct error err;

@@ -1,8 +1,10 @@
 import assert from "node:assert/strict";
+import { EventEmitter } from "node:events";
 import { test } from "node:test";
 import { runInNewContext } from "node:vm";
 import { value } from "./support.js";
 
+const echo = { echo: (given) => given };
 const there = (input) => value("return input", undefined, { input });
 
 test("each kind of value comes back the same", async () => {
@@ -32,6 +34,66 @@ test("each kind of value comes back the same", async () => {
       ],
     ],
   );
+});
+
+test("a large number keeps its digits and its type", async () => {
+  const id = 1234567890123456789n;
+  const numbers = [
+    id,
+    -id,
+    2n ** 53n,
+    2 ** 53 - 1,
+    2 ** 53,
+    -(2 ** 60),
+    1e21,
+    1 / 3e5,
+    10n ** 5000n,
+  ];
+  const texts = [`" ${id}`, "\\", `[${id}]`, '{"$cordon":["literal","1.0"]}'];
+  for (const sample of [...numbers, [...texts, ...numbers], { flat: 2 ** 60 }]) {
+    assert.deepEqual(await there(sample), sample);
+    assert.deepEqual(await value("return await t.echo(input)", echo, { input: sample }), sample);
+  }
+});
+
+test("an instance crosses as its JSON form, or else as its public fields", async () => {
+  class Account {
+    #pin = "1234";
+    id = 7n;
+    check = (pin) => pin === this.#pin;
+    [Symbol("session")] = "secret";
+    self = this;
+    get pin() {
+      return this.#pin;
+    }
+  }
+  class User {
+    password = "secret";
+    toJSON() {
+      return { joined: new Date(0) };
+    }
+  }
+  const account = await there(new Account());
+  assert.deepEqual(Reflect.ownKeys(account), ["id", "self"]);
+  assert.ok(account.id === 7n && account.self === account);
+
+  const money = { cents: 150, toJSON: () => "1.50" };
+  const hidden = Object.defineProperty({ password: "secret" }, "toJSON", { value: () => null });
+  assert.deepEqual(await there([new User(), money, money, hidden]), [
+    { joined: new Date(0) },
+    "1.50",
+    "1.50",
+    null,
+  ]);
+});
+
+test("an error's toJSON is not asked, since it may hold a request's headers", async () => {
+  class RequestError extends Error {
+    toJSON() {
+      return { authorization: "secret" };
+    }
+  }
+  assert.deepEqual(await there(new RequestError("m")), new Error("m"));
 });
 
 test("shared objects and cycles keep their identity", async () => {
@@ -92,7 +154,9 @@ test("anything else is refused with its path", async () => {
     [{ a: [0, { f() {} }] }, /a function at \.a\[1\]\.f$/],
     [{ "b c": new Set([Symbol()]) }, /a symbol at \["b c"\]\.values\(\)\[0\]$/],
     [{ [Symbol()]: 1 }, /symbol as a key/],
-    [[new (class Order {})()], /an instance of Order at \[0\]/],
+    [[new Headers()], /an instance of _?Headers at \[0\]/],
+    [{ db: new (class Pool extends EventEmitter {})() }, /an instance of Pool at \.db/],
+    [Object.create({ inherited: 1 }), /an object that is not plain/],
     [[Promise.resolve()], /an instance of Promise/],
     [deep, /nested too deeply/],
   ];

@@ -1,11 +1,17 @@
+import dataclasses
 import enum
+import json
 import math
-from collections import OrderedDict
-from datetime import date, datetime, timedelta, timezone
+from collections import OrderedDict, deque
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from pathlib import Path
+from uuid import UUID
 
 import cordon
+import pydantic
 import pytest
+from conftest import SECRET, output_of
 from cordon import ErrorValue, RegExp
 
 NOON = datetime(2026, 1, 31, 12, 0, 0, 123000, timezone.utc)
@@ -19,6 +25,9 @@ DESCRIBE = "const v = input[0]; return typeof v === 'object' && v ? v.constructo
         (True, "boolean"),
         (2**53 - 1, "number"),
         (-(2**53), "bigint"),
+        (1234567890123456789, "bigint"),
+        (2.0**53, "number"),
+        (1e21, "number"),
         (0.1, "number"),
         (-0.0, "number"),
         (-math.inf, "number"),
@@ -34,7 +43,10 @@ DESCRIBE = "const v = input[0]; return typeof v === 'object' && v ? v.constructo
         ({"n": 2**53}, "Object"),
         ({"n": math.nan}, "Object"),
         ({"$cordon": 1}, "Object"),
+        ({7: "a", -3: "b", 2**64: "c", "total": 3}, "Object"),
         ({1: "a", None: "b"}, "Map"),
+        ({1: "a", "2": "b"}, "Map"),
+        ({True: "a"}, "Map"),
         (RegExp("a+", "gi"), "RegExp"),
         (ErrorValue("TypeError", "m", cause=[1]), "TypeError"),
     ],
@@ -48,6 +60,10 @@ class Level(enum.IntEnum):
     HIGH = 3
 
 
+class Price(enum.Enum):
+    LOW = Decimal("0.10")
+
+
 @pytest.mark.parametrize(
     ("value", "back"),
     [
@@ -57,6 +73,20 @@ class Level(enum.IntEnum):
         (memoryview(b"secret a")[7:], b"a"),
         (OrderedDict(a=Level.HIGH), {"a": 3}),
         (2.0, 2),
+        (deque([1]), [1]),
+        (Decimal("12345678901234567890.10"), "12345678901234567890.10"),
+        (UUID(int=1), "00000000-0000-0000-0000-000000000001"),
+        (Path("a/b"), "a/b"),
+        (Price.LOW, "0.10"),
+        (date(2026, 1, 31), "2026-01-31"),
+        (time(9, 30, 0, 5), "09:30:00.000005"),
+        (datetime(2026, 1, 31, 9, 30), "2026-01-31T09:30:00"),
+        (timedelta(0), "PT0S"),
+        (timedelta(days=2), "P2D"),
+        (timedelta(days=1, hours=2, seconds=30.5), "P1DT2H30.5S"),
+        (timedelta(minutes=-90), "-PT1H30M"),
+        ({date(2026, 1, 31): 1, Price.LOW: 2}, {"2026-01-31": 1, "0.10": 2}),
+        ({Level.HIGH: 1}, {3: 1}),
         (NOON.replace(microsecond=123999).astimezone(timezone(timedelta(hours=9))), NOON),
     ],
 )
@@ -89,6 +119,79 @@ def test_shared_objects_and_cycles_keep_their_identity():
     assert back["rows"][1] == {"n": 2}
 
 
+def test_a_dict_with_integer_keys_is_indexed_either_way():
+    source = "return [input[7], input.get(7), Object.entries(input), JSON.stringify(input)]"
+    assert cordon.run(source, input={7: "a"}).value == ["a", "a", [["7", "a"]], '{"7":"a"}']
+
+
+@dataclasses.dataclass
+class Order:
+    total: Decimal
+    parent: "Order | None" = None
+    _token: str = "hunter2"
+
+
+def test_a_dataclass_crosses_without_its_private_fields():
+    order = Order(Decimal("1.50"))
+    order.parent = order
+    first, second = cordon.run("return input", input=[order, order]).value
+    assert first is second is first["parent"]
+    assert (list(first), first["total"]) == (["total", "parent"], "1.50")
+
+
+@pydantic.dataclasses.dataclass
+class Card:
+    brand: str
+    number: str = pydantic.Field(default="hunter2", exclude=True)
+
+
+class User(pydantic.BaseModel):
+    id: int
+    joined: date
+    card: Card
+    key: pydantic.SecretStr = pydantic.SecretStr("hunter2")
+    password: str = pydantic.Field(default="hunter2", exclude=True)
+    phone: str = "hunter2"
+    _session: str = pydantic.PrivateAttr(default="hunter2")
+
+    @pydantic.field_serializer("phone", when_used="json")
+    def mask(self, _):
+        return "hidden"
+
+
+def test_a_pydantic_model_crosses_without_its_secrets():
+    user = User(id=2**64 + 1, joined=date(2026, 1, 31), card=Card("visa"))
+    given = [user, user.card, user.key, pydantic.RootModel[int](5)]
+    shown = {"id": 2**64 + 1, "joined": "2026-01-31", "card": {"brand": "visa"}}
+    assert cordon.run("return input", input=given).value == [
+        shown | {"key": "**********", "phone": "hidden"},
+        {"brand": "visa"},
+        "**********",
+        5,
+    ]
+
+
+def test_the_package_does_not_import_pydantic():
+    code = """
+        import decimal
+        print(cordon.run("return input", input=decimal.Decimal(1)).value, "pydantic" in sys.modules)
+    """
+    assert output_of(code) == "1 False\n"
+
+
+def test_a_run_that_the_last_release_paused_keeps_its_rules_and_its_context():
+    fixture = Path(__file__).parents[3] / "tests/formats/values-ledger-2/token.json"
+    paused = json.loads(fixture.read_text())
+    result = cordon.run(
+        continuation=paused["continuation"],
+        resolutions=[cordon.approve(paused["interruption"])],
+        host_functions={"note": print, "lookUp": cordon.require_approval(lambda: {7: "a"})},
+        secret=SECRET,
+        context={"by_id": {7: "a", 2**64: "b", "x": "c"}, "float": 2.0**60, "int": 2**60},
+    )
+    assert result.value == [["number", "TypeError", False, "TypeError", "TypeError"], True, "a"]
+
+
 def nested(depth):
     value = []
     for _ in range(depth):
@@ -99,9 +202,10 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        ({"a": [0, Decimal(1)]}, r"an instance of Decimal at \['a'\]\[1\]$"),
-        (datetime(2026, 1, 1), "without a time zone"),
-        (date(2026, 1, 1), "an instance of date"),
+        ({"a": [0, object()]}, r"an instance of object at \['a'\]\[1\]$"),
+        (Order(1j), r"an instance of complex at \['total'\]$"),
+        (Order, "an instance of type$"),
+        ({Path("a"): 1, "a": 2}, "two keys that become the same string"),
         (ValueError("private"), "an instance of ValueError$"),
         (nested(5000), "nested too deeply"),
     ],

@@ -1,10 +1,14 @@
+#include "worker/exact_json.h"
 #include "worker/globals.h"
 #include "worker/globals/parts.h"
 #include "worker/heap.h"
 #include "worker/intl/intl.h"
+#include "worker/values.h"
 
 void globals_install(void)
 {
+    values_install();
+    exact_json_install();
     intl_install();
     dom_exception_install();
     abort_install();
@@ -18,6 +22,7 @@ void globals_install(void)
 bool globals_start(const uint8_t seed[WIRE_SEED_BYTES], struct span locale, struct span time_zone)
 {
     crypto_seed(seed);
+    exact_json_start(seed);
     performance_start();
     return intl_set_defaults(locale, time_zone);
 }

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { decode } from "../values/decode.js";
+import { decodeParsed } from "../values/decode.js";
 import { encode } from "../values/encode.js";
+import { tagLargeIntegers } from "../values/integers.js";
 import { ServerError, settle } from "./connection.js";
 import type {
   Approval,
@@ -20,10 +21,14 @@ const RECONNECT_MS = 1000;
 const RECONNECTIONS = 300;
 const VALUE_KEYS = ["value", "input", "arguments", "payload", "details"];
 
+function parse(json: string): Fields {
+  return JSON.parse(tagLargeIntegers(json));
+}
+
 /** One at a time, since each value numbers the objects that it shares from zero. */
 function revive<T>(fields: Fields): T {
   for (const key of VALUE_KEYS) {
-    if (key in fields) fields[key] = decode(JSON.stringify(fields[key]), `The server's ${key}`);
+    if (key in fields) fields[key] = decodeParsed(fields[key], `The server's ${key}`);
   }
   for (const part of [fields.error, fields.calls, fields.approvals].flat()) {
     if (part) revive(part as Fields);
@@ -56,7 +61,7 @@ export class Client {
       withValue(order, "input", input),
       headers,
     );
-    return revive((await response.json()) as Fields);
+    return revive(parse(await response.text()));
   }
 
   getRun(id: string, { signal }: RequestOptions = {}): Promise<ServerRun> {
@@ -83,7 +88,7 @@ export class Client {
           const lines = (rest + text).split("\n");
           rest = lines.pop() ?? "";
           for (const line of lines.filter(Boolean)) {
-            const event = revive<ServerRunEvent>(JSON.parse(line));
+            const event = revive<ServerRunEvent>(parse(line));
             after = event.number;
             yield event;
           }
@@ -147,7 +152,7 @@ export class Client {
   async *#list<T>(name: string, query: Query, signal: AbortSignal | undefined): AsyncGenerator<T> {
     for (let cursor: string | null = ""; cursor !== null; ) {
       const response = await this.#send([name], { ...query, cursor, limit: 100 }, signal);
-      const page = (await response.json()) as Fields & { pagination: { next: string | null } };
+      const page = parse(await response.text()) as Fields & { pagination: { next: string | null } };
       for (const item of page[name] as Fields[]) yield revive(item);
       cursor = page.pagination.next;
     }
@@ -159,7 +164,8 @@ export class Client {
     signal: AbortSignal | undefined,
     body?: string,
   ): Promise<T> {
-    return revive((await (await this.#send(path, query, signal, body)).json()) as Fields);
+    const response = await this.#send(path, query, signal, body);
+    return revive(parse(await response.text()));
   }
 
   async #send(

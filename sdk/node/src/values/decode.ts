@@ -1,6 +1,7 @@
 // The library has checked the text, so each tag is well formed and each reference has its target.
 import { messageOf, serializationError } from "../errors.js";
 import { hide, setMember } from "../objects.js";
+import { tagLargeIntegers } from "./integers.js";
 import { resemblesTag, TAG_KEY } from "./tags.js";
 
 type Members = Record<string, unknown>;
@@ -100,6 +101,13 @@ class Decoder {
         }
         return map;
       }
+      case "dict": {
+        const object = keep<Members>({});
+        for (const [key, value] of parts.slice(1) as unknown[][]) {
+          setMember(object, String(this.revive(key)), this.revive(value));
+        }
+        return object;
+      }
       case "set": {
         const set = keep(new Set());
         const checked = keyChecker();
@@ -135,13 +143,19 @@ class Decoder {
   }
 }
 
-/** `what` opens the message if this version of Node cannot make the value. */
-export function decode(json: string, what: string): unknown {
+/** For text without large integers, or that `tagLargeIntegers` has rewritten, once it is parsed. */
+export function decodeParsed(raw: unknown, what: string): unknown {
   try {
-    const raw = JSON.parse(json);
-    // A key can be a tag's, or an escaped one, only by one of these two characters.
-    return /[$\\]/.test(json) ? new Decoder().revive(raw) : raw;
+    return new Decoder().revive(raw);
   } catch (error) {
     throw serializationError(`${what} cannot be read: ${messageOf(error)}`);
   }
+}
+
+/** `what` opens the message if this version of Node cannot make the value. */
+export function decode(json: string, what: string): unknown {
+  const exact = tagLargeIntegers(json);
+  const raw = JSON.parse(exact);
+  // A key can be a tag's, or an escaped one, only by one of these two characters.
+  return /[$\\]/.test(exact) ? decodeParsed(raw, what) : raw;
 }

@@ -1,4 +1,5 @@
 // A value is copied, reading each property once, into what JSON.stringify() can write.
+import { EventEmitter } from "node:events";
 import * as types from "node:util/types";
 import { serializationError } from "../errors.js";
 import { hide, setMember } from "../objects.js";
@@ -8,8 +9,9 @@ type Tag = { [TAG_KEY]: unknown[] };
 
 const tag = (...parts: unknown[]): Tag => ({ [TAG_KEY]: parts });
 
-// JSON.stringify() writes -0 as 0. Inside a string, the quotes of this stand-in would be escaped.
-const NEGATIVE_ZERO = tag("-0");
+// The stand-in for a number that JSON.stringify() would spell wrongly. No string can imitate it,
+// because its quotes would be escaped.
+const LITERAL = /\{"\$cordon":\["literal","([-.\d]+)"\]\}/g;
 
 /** It gathers its path on the way out. */
 class Unsupported {
@@ -28,8 +30,14 @@ function isPlain(object: object): boolean {
   return prototype === Object.prototype || !prototype || !Object.getPrototypeOf(prototype);
 }
 
+/** As bare digits, -0 would be read as 0, and a large whole Number as a BigInt. */
+function needsFraction(number: number): boolean {
+  const size = Math.abs(number);
+  return Object.is(number, -0) || (size > Number.MAX_SAFE_INTEGER && size < 1e21);
+}
+
 function isItsOwnJson(value: unknown): boolean {
-  if (typeof value === "number") return Number.isFinite(value) && !Object.is(value, -0);
+  if (typeof value === "number") return Number.isFinite(value) && !needsFraction(value);
   return typeof value === "string" || typeof value === "boolean" || value === null;
 }
 
@@ -38,12 +46,49 @@ function isFlat(members: Record<string, unknown>): boolean {
   return true;
 }
 
+/** Whether it is a built-in that has a tag of its own. */
+function hasTag(object: object): boolean {
+  return (
+    types.isDate(object) ||
+    types.isRegExp(object) ||
+    isMap(object) ||
+    isSet(object) ||
+    types.isAnyArrayBuffer(object) ||
+    ArrayBuffer.isView(object) ||
+    isError(object)
+  );
+}
+
+const isMap = (it: object): it is Map<unknown, unknown> => types.isMap(it) || it instanceof Map;
+const isSet = (it: object): it is Set<unknown> => types.isSet(it) || it instanceof Set;
+const isError = (it: object): it is Error => types.isNativeError(it) || it instanceof Error;
+
+/** An instance's data. Its functions and symbols are its workings, and stay behind. */
+function fieldsOf(object: object): Record<string, unknown> {
+  return Object.fromEntries(
+    Object.entries(object).filter(([, value]) => typeof value !== "function"),
+  );
+}
+
+function checkInstance(object: object): void {
+  const name = object.constructor?.name;
+  // A prototype that is no class's may hold data, which would be lost.
+  if (!Object.hasOwn(Object.getPrototypeOf(object), "constructor")) {
+    throw new Unsupported("an object that is not plain");
+  }
+  // A built-in with a string tag, such as a Response, keeps its state out of sight. An emitter is
+  // a socket, a stream or a client, and its fields hold credentials.
+  if (Symbol.toStringTag in object || object instanceof EventEmitter) {
+    throw new Unsupported(`an instance of ${name || "a class"}`);
+  }
+}
+
 class Encoder {
   readonly #copies = new Map<object, object>();
   readonly #shared = new Set<unknown>();
   readonly #maxBytes: number;
   #binaryBytes = 0;
-  #hasNegativeZero = false;
+  #hasLiterals = false;
 
   constructor(maxBytes: number) {
     this.#maxBytes = maxBytes;
@@ -52,7 +97,7 @@ class Encoder {
   write(value: unknown): string {
     const copy = this.#copy(value);
     const json = this.#shared.size ? this.#writeShared(copy) : JSON.stringify(copy);
-    return this.#hasNegativeZero ? json.replaceAll(JSON.stringify(NEGATIVE_ZERO), "-0.0") : json;
+    return this.#hasLiterals ? json.replace(LITERAL, "$1") : json;
   }
 
   #writeShared(copy: unknown): string {
@@ -69,9 +114,9 @@ class Encoder {
     if (isItsOwnJson(value)) return value;
     switch (typeof value) {
       case "number":
-        if (value !== 0) return tag("number", `${value}`);
-        this.#hasNegativeZero = true;
-        return NEGATIVE_ZERO;
+        if (!needsFraction(value)) return tag("number", `${value}`);
+        this.#hasLiterals = true;
+        return tag("literal", value === 0 ? "-0.0" : `${value}.0`);
       case "object":
         return this.#copyObject(value as object);
       case "undefined":
@@ -83,29 +128,45 @@ class Encoder {
     }
   }
 
-  #copyObject(object: object): unknown {
+  /** As in JSON.stringify(), what a toJSON() returns is not asked for its own. */
+  #copyObject(object: object, isJsonForm = false): unknown {
     const earlier = this.#copies.get(object);
     if (earlier) {
       this.#shared.add(earlier);
       return earlier;
     }
     if (Array.isArray(object)) return this.#copyArray(object);
-    if (isPlain(object)) return this.#copyMembers(object);
-    if (types.isBoxedPrimitive(object)) return this.#copy(object.valueOf());
-    if (object instanceof URL || object instanceof URLSearchParams) return `${object}`;
+    const isInstance = !isPlain(object);
+    if (isInstance) {
+      if (types.isBoxedPrimitive(object)) return this.#copy(object.valueOf());
+      if (object instanceof URL || object instanceof URLSearchParams) return `${object}`;
+      if (hasTag(object)) return this.#copyTagged(object);
+    }
 
+    const { toJSON } = object as { toJSON?: unknown };
+    if (typeof toJSON === "function" && !isJsonForm) {
+      const form: unknown = toJSON.call(object);
+      return typeof form === "object" && form ? this.#copyObject(form, true) : this.#copy(form);
+    }
+    if (isInstance) checkInstance(object);
+    if (isInstance || isJsonForm) return this.#copyMembers(object, fieldsOf(object));
+    // A spread is the fastest copy that there is, and most members can stay as they are.
+    const members: Record<string, unknown> = { ...object };
+    if (Object.getOwnPropertySymbols(members).length) {
+      throw new Unsupported("an object with a symbol as a key");
+    }
+    return this.#copyMembers(object, members);
+  }
+
+  #copyTagged(object: object): Tag {
     const copy = tag();
     this.#copies.set(object, copy);
     copy[TAG_KEY] = this.#partsOf(object);
     return copy;
   }
 
-  #copyMembers(object: object): object {
-    // A spread is the fastest copy that there is, and most members can stay as they are.
-    const members: Record<string, unknown> = { ...object };
-    if (Object.getOwnPropertySymbols(members).length) {
-      throw new Unsupported("an object with a symbol as a key");
-    }
+  /** `members` is a shallow copy of the object, and may become the result. */
+  #copyMembers(object: object, members: Record<string, unknown>): object {
     if (isFlat(members)) {
       this.#copies.set(object, members);
       return members;
@@ -161,23 +222,23 @@ class Encoder {
       return ["date", Number.isNaN(object.getTime()) ? null : object.toISOString()];
     }
     if (types.isRegExp(object)) return ["regexp", object.source, object.flags];
-    if (types.isMap(object) || object instanceof Map) {
-      const entries = Array.from(object, ([key, value], at) => [
-        this.#copyAt(key, ".keys()", at),
-        this.#copyAt(value, ".values()", at),
-      ]);
+    if (isMap(object)) {
+      // Loops and no callbacks, so that the deepest value allowed fits on the stack.
+      const entries: unknown[] = [];
+      for (const [key, value] of object) {
+        const at = entries.length;
+        entries.push([this.#copyAt(key, ".keys()", at), this.#copyAt(value, ".values()", at)]);
+      }
       return ["map", ...entries];
     }
-    if (types.isSet(object) || object instanceof Set) {
-      return ["set", ...Array.from(object, (member, at) => this.#copyAt(member, ".values()", at))];
+    if (isSet(object)) {
+      const members: unknown[] = [];
+      for (const member of object) members.push(this.#copyAt(member, ".values()", members.length));
+      return ["set", ...members];
     }
     if (types.isAnyArrayBuffer(object)) return ["bytes", this.#base64(new Uint8Array(object))];
     if (ArrayBuffer.isView(object)) return this.#viewParts(object);
-    if (types.isNativeError(object) || object instanceof Error) return this.#errorParts(object);
-    const name = object.constructor?.name;
-    throw new Unsupported(
-      name && name !== "Object" ? `an instance of ${name}` : "an object that is not plain",
-    );
+    return this.#errorParts(object as Error);
   }
 
   /** Overlapping views are the one way for a small value to have a huge text. */

@@ -7,17 +7,22 @@ import json
 import math
 import re
 import struct
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any, TypeVar
 
 from ._errors import SerializationError
+from ._plain import NO_PLAIN_FORM, plain_form
 
 T = TypeVar("T")
+# By id, each object that has been converted, and its plain form.
+Forms = dict[int, tuple[object, Any]]
 
 TAG = "$cordon"
 RESEMBLES_TAG = re.compile(r"\$+cordon\Z").match
+SPELLS_INTEGER = re.compile(r"(0|-?[1-9][0-9]*)\Z").match
 MAX_SAFE_INTEGER = 2**53 - 1
 BYTE_VIEWS = ("Uint8Array", "Uint8ClampedArray", "DataView")
 ELEMENT_FORMATS = {
@@ -56,6 +61,10 @@ def tag(*parts: Any) -> dict[str, Any]:
     return {TAG: list(parts)}
 
 
+def escape(key: str) -> str:
+    return "$" + key if RESEMBLES_TAG(key) else key
+
+
 class Unsupported(Exception):
     """It gathers its path on the way out."""
 
@@ -77,8 +86,9 @@ def is_flat(row: dict[Any, Any]) -> bool:
 
 
 class Encoder:
-    def __init__(self, shared: Set[int], max_bytes: float) -> None:
+    def __init__(self, shared: Set[int], max_bytes: float, forms: Forms) -> None:
         self.shared = shared
+        self.forms = forms
         self.max_bytes = max_bytes
         self.spent = 0
         self.ids: dict[int, int] = {}
@@ -124,7 +134,7 @@ class Encoder:
             return value
         if isinstance(value, Mapping):
             return self.copy_mapping(value)
-        if isinstance(value, (list, tuple)):
+        if isinstance(value, (list, tuple, deque)):
             return [self.copy_at(index, item) for index, item in enumerate(value)]
         if isinstance(value, (set, frozenset)):
             return tag("set", *map(self.copy, value))
@@ -133,9 +143,7 @@ class Encoder:
             self.spend(len(data))
             buffer = tag("bytes", base64.b64encode(data).decode())
             return tag("view", "Uint8Array", buffer, 0, len(data))
-        if isinstance(value, datetime):
-            if value.utcoffset() is None:
-                raise Unsupported("a datetime without a time zone")
+        if isinstance(value, datetime) and value.utcoffset() is not None:
             moment = value.astimezone(timezone.utc).replace(tzinfo=None)
             return tag("date", moment.isoformat(timespec="milliseconds") + "Z")
         if isinstance(value, RegExp):
@@ -147,27 +155,47 @@ class Encoder:
                 key: self.copy_at(key, part) for key, part in extras.items() if part is not None
             }
             return tag("error", value.name, value.message, present)
-        raise Unsupported(f"an instance of {type(value).__name__}")
+        return self.copy(self.convert(value))
+
+    def convert(self, value: object) -> Any:
+        """Once for each object, so that one which occurs twice, or in a cycle, is still one."""
+        if id(value) not in self.forms:
+            self.forms[id(value)] = value, plain_form(value)
+        _, form = self.forms[id(value)]
+        if form is NO_PLAIN_FORM:
+            raise Unsupported(f"an instance of {type(value).__name__}")
+        return form
 
     def copy_mapping(self, mapping: Mapping[Any, Any]) -> Any:
-        if not all(isinstance(key, str) for key in mapping):
-            return tag(
-                "map", *([self.copy(key), self.copy_at(key, item)] for key, item in mapping.items())
-            )
-        return {
-            "$" + key if RESEMBLES_TAG(key) else key: self.copy_at(key, item)
-            for key, item in mapping.items()
-        }
+        if all(isinstance(key, str) for key in mapping):
+            return {escape(key): self.copy_at(key, item) for key, item in mapping.items()}
+
+        entries = [[self.copy_key(key), self.copy_at(key, item)] for key, item in mapping.items()]
+        keys = [key for key, _ in entries]
+        if not all(isinstance(key, (int, str)) and not isinstance(key, bool) for key in keys):
+            return tag("map", *entries)
+        if all(isinstance(key, str) for key in keys):
+            if len(set(keys)) < len(keys):
+                raise Unsupported("two keys that become the same string")
+            return {escape(key): item for key, item in entries}
+        # In an object, the key "7" could not be told from 7.
+        if any(isinstance(key, str) and SPELLS_INTEGER(key) for key in keys):
+            return tag("map", *entries)
+        return tag("dict", *entries)
+
+    def copy_key(self, key: object) -> Any:
+        """A dict's keys are bare digits, however large."""
+        return key if isinstance(key, int) else self.copy(key)
 
 
 def encode(value: Any, what: str, max_bytes: float = math.inf) -> bytes:
     """`what` opens the message if the value cannot cross."""
     try:
-        encoder = Encoder(frozenset(), max_bytes)
+        encoder = Encoder(frozenset(), max_bytes, {})
         copy = encoder.copy(value)
         # Which objects are shared shows only on the way, and each needs its mark where it first is.
         if encoder.repeated:
-            copy = Encoder(encoder.repeated, max_bytes).copy(value)
+            copy = Encoder(encoder.repeated, max_bytes, encoder.forms).copy(value)
         text = json.dumps(copy, ensure_ascii=False, check_circular=False, separators=(",", ":"))
     except Unsupported as problem:
         where = f" at {problem.path[:400]}" if problem.path else ""
@@ -206,8 +234,6 @@ class Decoder:
         kind = type(raw)
         if kind is list:
             return self.revive_list(raw, keep([]))
-        if kind is int:
-            return raw if abs(raw) <= MAX_SAFE_INTEGER else float(raw)
         if kind is not dict:
             return raw
         if TAG in raw:
@@ -239,7 +265,7 @@ class Decoder:
                 return keep(text and datetime.fromisoformat(text[:-1]).replace(tzinfo=timezone.utc))
             case ["regexp", source, flags]:
                 return keep(RegExp(source, flags))
-            case ["map", *entries]:
+            case ["map" | "dict", *entries]:
                 mapping = keep({})
                 pairs = [(self.revive(key), self.revive(item)) for key, item in entries]
                 check_keys([key for key, _ in pairs], "a Map's keys")
