@@ -171,6 +171,18 @@ def test_a_pydantic_model_crosses_without_its_secrets():
     ]
 
 
+def test_a_dataclass_in_a_pydantic_model_keeps_its_private_fields_too():
+    class Basket(pydantic.BaseModel):
+        orders: dict[str, list[Order]]
+        last: pydantic.RootModel[Order]
+
+    order = Order(Decimal(1), Order(Decimal(2)))
+    basket = Basket(orders={"_open": [order]}, last=order)
+    shown = {"total": "1", "parent": {"total": "2", "parent": None}}
+    back = cordon.run("return input", input=basket).value
+    assert back == {"orders": {"_open": [shown]}, "last": shown}
+
+
 def test_the_package_does_not_import_pydantic():
     code = """
         import decimal

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
+from collections.abc import Collection, Mapping
 from datetime import date, time, timedelta
 from enum import Enum
 from typing import Any
@@ -45,12 +46,32 @@ def iso_duration(delta: timedelta) -> str:
     return f"{sign}P{days}T{clock}" if clock else f"{sign}P{days}"
 
 
+def drop_private_fields(value: Any, dump: Any) -> Any:
+    """Pydantic dumps every field of a dataclass that a model holds. This prunes the dump."""
+    if isinstance(value, Mapping) and isinstance(dump, dict):
+        for item, dumped in zip(value.values(), dump.values(), strict=False):
+            drop_private_fields(item, dumped)
+    elif isinstance(value, Collection) and isinstance(dump, list):
+        for item, dumped in zip(value, dump, strict=False):
+            drop_private_fields(item, dumped)
+    elif is_instance(value, "pydantic.root_model", "RootModel"):
+        drop_private_fields(value.root, dump)
+    elif isinstance(dump, dict):
+        is_dataclass = dataclasses.is_dataclass(value)
+        for name, dumped in list(dump.items()):
+            if is_dataclass and name.startswith("_"):
+                del dump[name]
+            elif isinstance(dumped, (dict, list)):
+                drop_private_fields(getattr(value, name, None), dumped)
+    return dump
+
+
 def record_form(value: Any) -> Any:
     """Pydantic's JSON form leaves out private and excluded fields, and masks secret ones."""
     if hasattr(type(value), "model_dump"):
-        return value.model_dump(mode="json")
+        return drop_private_fields(value, value.model_dump(mode="json"))
     if serializer := getattr(type(value), "__pydantic_serializer__", None):
-        return serializer.to_python(value, mode="json")
+        return drop_private_fields(value, serializer.to_python(value, mode="json"))
     if dataclasses.is_dataclass(type(value)):
         names = (field.name for field in dataclasses.fields(value))
         return {name: getattr(value, name) for name in names if not name.startswith("_")}
