@@ -61,7 +61,7 @@ static int blame(const struct step *step, const struct node *value, const struct
 
 static const struct node *sibling(const struct step *step, const char *keyword)
 {
-    return node_get(node_parent(step->rule), keyword);
+    return node_keyword(node_parent(step->rule), keyword);
 }
 
 static int check_in_place(const struct step *step, const struct node *schema)
@@ -479,6 +479,8 @@ static int check_schema(struct checker *checker, const struct node *schema,
         return spend(checker, 1) ?: MISMATCH;
     }
     const struct note *note = note_of(checker->schema, schema);
+    if (note->is_nullable && value->kind == NODE_NULL)
+        return spend(checker, 1);
     auto_free bool *own = NULL;
     if (evaluated || note->has_unevaluated) {
         if (spend(checker, 1 + value->count / 2) < 0)

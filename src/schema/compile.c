@@ -30,6 +30,8 @@ struct compiler {
     unsigned depth;
     uint32_t resource;
     bool are_names_closed;
+    struct error *omission; /* NULL unless it is lenient. */
+    bool needs_every_rule;  /* Without one, it might refuse a value that the schema allows. */
     struct error *err;
 };
 
@@ -52,6 +54,17 @@ static int lack_memory(struct compiler *compiler)
     return fail(compiler->err, -ENOMEM, "the schema does not fit in memory");
 }
 
+/* Passes `rc` on, unless the compiler is to go on without what has failed. */
+static int tolerate(struct compiler *compiler, int rc)
+{
+    bool is_over_limit = compiler->work > MAX_WORK || compiler->pattern_bytes > MAX_PATTERN_BYTES;
+    if (rc != -EINVAL || !compiler->omission || is_over_limit)
+        return rc;
+    if (!compiler->omission->message[0])
+        *compiler->omission = *compiler->err;
+    return 0;
+}
+
 typedef int compile_fn(struct compiler *compiler, const struct node *node);
 static compile_fn compile_schema;
 
@@ -62,8 +75,11 @@ static int compile_each(struct compiler *compiler, const struct node *rule, enum
         return refuse(compiler, rule,
                       kind == NODE_ARRAY ? "must be an array" : "must be an object");
     int rc = 0;
-    node_each(rule, child)
-        rc = rc ?: compile(compiler, child);
+    node_each(rule, child) {
+        rc = compile(compiler, child);
+        if (rc < 0)
+            break;
+    }
     return rc;
 }
 
@@ -155,7 +171,7 @@ static int compile_list(struct compiler *compiler, const struct node *rule)
 
 static int compile_items(struct compiler *compiler, const struct node *rule)
 {
-    bool is_tuple = rule->kind == NODE_ARRAY && !node_get(node_parent(rule), "prefixItems");
+    bool is_tuple = rule->kind == NODE_ARRAY && !node_keyword(node_parent(rule), "prefixItems");
     return is_tuple ? compile_list(compiler, rule) : compile_schema(compiler, rule);
 }
 
@@ -189,8 +205,11 @@ static int compile_dependencies(struct compiler *compiler, const struct node *ru
 
 static int compile_ref(struct compiler *compiler, const struct node *rule)
 {
+    int rc = compile_string(compiler, rule);
+    if (rc < 0)
+        return rc;
     buf_add(&compiler->refs, &rule, sizeof(void *));
-    return compiler->refs.failed ? lack_memory(compiler) : compile_string(compiler, rule);
+    return compiler->refs.failed ? lack_memory(compiler) : 0;
 }
 
 static const struct {
@@ -249,7 +268,7 @@ bool bound_is_exclusive(const struct schema *schema, const struct node *rule)
     if (keyword != KEY_MINIMUM && keyword != KEY_MAXIMUM)
         return true;
     keyword = keyword == KEY_MINIMUM ? KEY_EXCLUSIVE_MINIMUM : KEY_EXCLUSIVE_MAXIMUM;
-    return node_is_flag(node_get(node_parent(rule), keywords[keyword].name), true);
+    return node_is_flag(node_keyword(node_parent(rule), keywords[keyword].name), true);
 }
 
 static int read_dialect(struct compiler *compiler, const struct node *schema)
@@ -260,9 +279,9 @@ static int read_dialect(struct compiler *compiler, const struct node *schema)
     } known[] = {
         { "draft-04/schema", DRAFT_4 },         { "draft-06/schema", DRAFT_7 },
         { "draft-07/schema", DRAFT_7 },         { "draft/2019-09/schema", DRAFT_2019 },
-        { "draft/2020-12/schema", DRAFT_2020 },
+        { "draft/2020-12/schema", DRAFT_2020 }, { "schema", DRAFT_2020 },
     };
-    const struct node *uri = node_get(schema, "$schema");
+    const struct node *uri = node_keyword(schema, "$schema");
     if (!uri)
         return 0;
     struct span rest = uri->text, scheme, path;
@@ -338,9 +357,11 @@ static int read_id(struct compiler *compiler, const struct node *id)
     if (uri.len) {
         auto_buf struct buf resolved = { 0 };
         add_resolved(&resolved, compiler, uri);
-        compiler->resource = (uint32_t)buf_count(&compiler->resources, struct name);
+        uint32_t resource = (uint32_t)buf_count(&compiler->resources, struct name);
         rc = resolved.failed ? lack_memory(compiler)
                              : add_name(compiler, &compiler->resources, id, buf_span(&resolved), 0);
+        if (rc == 0)
+            compiler->resource = resource;
     }
     /* Some generators give each schema its own pointer as an id, which names nothing new. */
     if (rc == 0 && fragment.len && fragment.data[0] != '/')
@@ -351,10 +372,11 @@ static int read_id(struct compiler *compiler, const struct node *id)
 static int read_names(struct compiler *compiler, const struct node *schema)
 {
     static const char *const anchor_keys[] = { "$anchor", "$dynamicAnchor" };
-    const struct node *id = node_get(schema, compiler->schema->dialect == DRAFT_4 ? "id" : "$id");
+    const struct node *id =
+        node_keyword(schema, compiler->schema->dialect == DRAFT_4 ? "id" : "$id");
     int rc = id ? read_id(compiler, id) : 0;
     for (size_t i = 0; rc == 0 && i < ARRAY_LEN(anchor_keys); i++) {
-        const struct node *anchor = node_get(schema, anchor_keys[i]);
+        const struct node *anchor = node_keyword(schema, anchor_keys[i]);
         if (anchor)
             rc = compile_string(compiler, anchor)
                      ?: add_name(compiler, &compiler->anchors, anchor, anchor->text,
@@ -363,18 +385,37 @@ static int read_names(struct compiler *compiler, const struct node *schema)
     return rc;
 }
 
+/* Whether it can refuse a value because a part of the schema has allowed that. */
+static bool can_invert(enum keyword keyword)
+{
+    return keyword == KEY_NOT || keyword == KEY_ONE_OF || keyword == KEY_IF ||
+           keyword == KEY_MAX_CONTAINS || keyword == KEY_UNEVALUATED_ITEMS ||
+           keyword == KEY_UNEVALUATED_PROPERTIES;
+}
+
+/* Whether the keyword beside it, such as additionalProperties, depends on it. */
+static bool is_read_by_sibling(enum keyword keyword)
+{
+    return keyword == KEY_PROPERTIES || keyword == KEY_PATTERN_PROPERTIES ||
+           keyword == KEY_PREFIX_ITEMS || keyword == KEY_ITEMS;
+}
+
 static int compile_rules(struct compiler *compiler, const struct node *schema, bool is_only_ref)
 {
     struct note *note = note_of(compiler->schema, schema);
     const struct node **link = &note->first_rule;
     for (enum keyword keyword = 0; keyword < KEY_COUNT; keyword++) {
-        const struct node *rule = node_get(schema, keywords[keyword].name);
+        const struct node *rule = node_keyword(schema, keywords[keyword].name);
         bool only_holds_schemas = keyword == KEY_DEFS || keyword == KEY_DEFINITIONS;
         if (!rule || (is_only_ref && keyword != KEY_REF && !only_holds_schemas))
             continue;
         int rc = keywords[keyword].compile(compiler, rule);
-        if (rc < 0)
+        compiler->needs_every_rule |=
+            can_invert(keyword) || (rc < 0 && is_read_by_sibling(keyword));
+        if (tolerate(compiler, rc) < 0)
             return rc;
+        if (rc < 0)
+            continue;
         note_of(compiler->schema, rule)->keyword = keyword;
         note->is_constant |= keyword == KEY_CONST || keyword == KEY_ENUM;
         note->has_unevaluated |=
@@ -393,17 +434,20 @@ static int compile_schema(struct compiler *compiler, const struct node *schema)
     if (schema->kind == NODE_BOOLEAN || note->is_compiled)
         return 0;
     if (schema->kind != NODE_OBJECT)
-        return refuse(compiler, schema, "must be a schema: an object, true or false");
+        return tolerate(compiler,
+                        refuse(compiler, schema, "must be a schema: an object, true or false"));
 
     uint32_t outer_resource = compiler->resource;
-    int rc = read_dialect(compiler, schema);
-    bool is_only_ref = compiler->schema->dialect <= DRAFT_7 && node_get(schema, "$ref");
+    int rc = tolerate(compiler, read_dialect(compiler, schema));
+    bool is_only_ref = compiler->schema->dialect <= DRAFT_7 && node_keyword(schema, "$ref");
     if (rc == 0 && !is_only_ref)
-        rc = read_names(compiler, schema);
+        rc = tolerate(compiler, read_names(compiler, schema));
     note->is_compiled = true;
+    note->is_nullable = node_is_nullable(schema);
     note->resource = compiler->resource;
     compiler->depth++;
-    rc = rc ?: compile_rules(compiler, schema, is_only_ref);
+    if (rc == 0)
+        rc = compile_rules(compiler, schema, is_only_ref);
     compiler->depth--;
     compiler->resource = outer_resource;
     return rc;
@@ -445,9 +489,13 @@ static int resolve_refs(struct compiler *compiler)
     for (size_t i = 0; rc == 0 && i < buf_count(&compiler->refs, void *); i++) {
         const struct node *ref = buf_items(&compiler->refs, const struct node *)[i];
         const struct node *target = find_target(compiler, ref);
-        if (!target)
-            return refuse(compiler, ref, "names nothing in this schema, and none other is fetched");
-        note_of(compiler->schema, ref)->target = target;
+        /* The reference itself has no rules, so as a target it allows anything. */
+        note_of(compiler->schema, ref)->target = target ?: ref;
+        if (!target) {
+            rc = refuse(compiler, ref, "names nothing in this schema, and none other is fetched");
+            rc = tolerate(compiler, rc);
+            continue;
+        }
         enter_resource_of(compiler, target);
         rc = compile_schema(compiler, target);
     }
@@ -469,12 +517,14 @@ static void compiler_free(struct compiler *compiler)
     schema_free(compiler->schema);
 }
 
-int schema_compile(struct span json, struct schema **out, struct error *err)
+static int compile_document(struct span json, struct schema **out, struct error *omission,
+                            struct error *err)
 {
     if (json.len > MAX_SCHEMA_BYTES)
         return fail(err, -EINVAL, "the schema is larger than %d bytes", MAX_SCHEMA_BYTES);
     struct schema *schema = calloc(1, sizeof(*schema));
-    auto_with(compiler_free) struct compiler compiler = { schema, .err = err };
+    auto_with(compiler_free) struct compiler compiler = { schema, .omission = omission,
+                                                          .err = err };
     if (!schema)
         return lack_memory(&compiler);
     int rc = tree_parse(json, &schema->tree, err);
@@ -486,11 +536,29 @@ int schema_compile(struct span json, struct schema **out, struct error *err)
     if (!schema->notes)
         return lack_memory(&compiler);
 
-    rc = add_name(&compiler, &compiler.resources, root, span_of(""), 0)
-             ?: compile_schema(&compiler, root) ?: resolve_refs(&compiler);
+    rc = add_name(&compiler, &compiler.resources, root, span_of(""), 0);
     if (rc == 0)
-        *out = take_pointer(&compiler.schema);
-    return rc;
+        rc = compile_schema(&compiler, root);
+    if (rc == 0)
+        rc = resolve_refs(&compiler);
+    if (rc < 0)
+        return rc;
+    if (omission && omission->message[0] && compiler.needs_every_rule)
+        note_of(schema, root)->first_rule = NULL;
+    *out = take_pointer(&compiler.schema);
+    return 0;
+}
+
+int schema_compile(struct span json, struct schema **out, struct error *err)
+{
+    return compile_document(json, out, NULL, err);
+}
+
+int schema_compile_leniently(struct span json, struct schema **out, struct error *omission,
+                             struct error *err)
+{
+    omission->message[0] = '\0';
+    return compile_document(json, out, omission, err);
 }
 
 void schema_free(struct schema *schema)

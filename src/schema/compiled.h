@@ -71,7 +71,7 @@ struct note {
     enum keyword keyword;
     uint32_t resource;
     uint8_t types;
-    bool is_compiled, has_unevaluated, is_constant;
+    bool is_compiled, has_unevaluated, is_constant, is_nullable;
 };
 
 struct schema {

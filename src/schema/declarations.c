@@ -17,10 +17,19 @@ static const char reserved_words[] =
     " let new null package private protected public return static super switch this throw true try"
     " typeof var void while with yield";
 
+/* The shapes that tools/link/results.c gives to a structured result with other content. */
+static const char content_types[] =
+    "/** $content has the server's text and images, only if they say more than its value. */\n"
+    "type WithContent<T> = T & { $content?: { type: string; text?: string; [key: string]: unknown "
+    "}[] };\n"
+    "/** Just T, unless the server has sent such content beside it. */\n"
+    "type Unwrapped<T> = T | WithContent<{ result: T }>;\n";
+
 struct writer {
     struct buf *out;
     struct buf aliases;
     size_t alias_count;
+    bool needs_content_types;
 };
 
 static bool is_identifier(struct span word)
@@ -76,6 +85,35 @@ static void add_parameters(struct typer *typer, struct buf *out)
     buf_add_str(out, "[]");
 }
 
+/* The schema of the value inside a wrapper, or NULL. */
+static const struct node *find_wrapped(const struct node *schema)
+{
+    const struct node *properties = node_get(schema, "properties");
+    const struct node *required = node_get(schema, "required");
+    const struct node *others = node_keyword(schema, "additionalProperties");
+    const struct node *inner = node_get(properties, "result");
+    if (!inner || properties->count != 1 || (others && !node_is_flag(others, false)))
+        return NULL;
+    const struct node *key = node_next(required, NULL);
+    return key && span_is(key->text, "result") ? inner : NULL;
+}
+
+bool output_schema_is_wrapper(struct span json)
+{
+    auto_with(tree_free) struct tree tree = { 0 };
+    return tree_parse(json, &tree, &(struct error){ 0 }) == 0 && find_wrapped(tree.root);
+}
+
+static void add_mcp_result(struct writer *writer, struct typer *typer)
+{
+    const struct node *inner = find_wrapped(typer->root);
+    bool is_object = !inner && node_named_types(node_get(typer->root, "type")) == 1 << NODE_OBJECT;
+    buf_add_str(writer->out, is_object ? "WithContent<" : "Unwrapped<");
+    type_add(typer, writer->out, inner ?: typer->root, false);
+    buf_add_char(writer->out, '>');
+    writer->needs_content_types = true;
+}
+
 static void add_signature(struct writer *writer, const struct declared *function)
 {
     struct buf *out = writer->out;
@@ -98,7 +136,10 @@ static void add_signature(struct writer *writer, const struct declared *function
 
     typer = start_typer(writer, function->output_schema, &output);
     buf_add_str(out, function->is_sync ? "): " : "): Promise<");
-    type_add(&typer, out, typer.root, false);
+    if (function->is_from_mcp && node_is(typer.root, NODE_OBJECT))
+        add_mcp_result(writer, &typer);
+    else
+        type_add(&typer, out, typer.root, false);
     buf_add_str(out, function->is_sync ? ";\n" : ">;\n");
     typer_finish(&typer, &writer->aliases);
 }
@@ -171,6 +212,8 @@ void declarations_add(struct buf *out, const struct declared *functions, size_t 
         buf_add_str(out, is_nameable ? "" : "}\n");
     }
     buf_add_span(out, buf_span(&writer.aliases));
+    if (writer.needs_content_types)
+        buf_add_str(out, content_types);
     out->failed |= !is_done || writer.aliases.failed;
     buf_free(&writer.aliases);
 }

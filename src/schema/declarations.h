@@ -11,7 +11,11 @@ struct declared {
     struct span arguments_schema;
     struct span output_schema;
     bool needs_approval, is_sync;
+    bool is_from_mcp; /* Its result is unwrapped, and may have content beside it. */
 };
+
+/* Whether it only describes {"result": …}, in which SDKs send a value that is no object. */
+bool output_schema_is_wrapper(struct span json);
 
 /*
  * Any text is safe here. What a schema does not tell, or would take more than about 16 KiB for one

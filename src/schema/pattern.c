@@ -11,6 +11,7 @@
 enum {
     MAX_SOURCE_BYTES = 16 * 1024,
     MAX_HEAP_KIB = 32 * 1024,
+    MAX_GROUP_DEPTH = 250,
 };
 
 struct pattern {
@@ -65,6 +66,9 @@ struct translation {
     struct buf *out;
     struct pattern *pattern;
     bool in_class;
+
+    unsigned depth, lookbehind_count;
+    unsigned lookbehinds[MAX_GROUP_DEPTH]; /* For each open group, its number as one, or zero. */
 };
 
 static bool replace(struct translation *state, size_t len, struct span with)
@@ -151,11 +155,38 @@ static bool translate_next(struct translation *state)
     return !span_starts(state->rest, "(?") && !span_starts(state->rest, "(*") && keep(state, 1);
 }
 
-static int translate(struct span source, struct pattern *pattern, struct buf *out,
-                     struct error *err)
+/*
+ * PCRE2 looks behind only by a fixed length. So one of any length becomes a lookahead that notes
+ * the rest of the text, and steps back a character at a time until its pattern ends at that rest.
+ * Returns whether it has taken the next token.
+ */
+static bool rewrite_lookbehind(struct translation *state)
+{
+    if (span_starts(state->rest, ")") && state->depth) {
+        unsigned number = state->lookbehinds[--state->depth];
+        if (number)
+            buf_printf(state->out, ")(?=\\k<rest%u_>$)|(?<=(?=(?&back%u_))[^]))", number, number);
+        return false;
+    }
+    if (!span_starts(state->rest, "(") || state->depth == MAX_GROUP_DEPTH)
+        return false;
+    bool is_lookbehind = span_starts(state->rest, "(?<=") || span_starts(state->rest, "(?<!");
+    unsigned number = is_lookbehind ? ++state->lookbehind_count : 0;
+    state->lookbehinds[state->depth++] = number;
+    if (!is_lookbehind)
+        return false;
+    buf_printf(state->out, "(?%c(?=(?<rest%u_>[^]*))(?<back%u_>(?:", state->rest.data[3], number,
+               number);
+    return replace(state, strlen("(?<="), span_of(""));
+}
+
+static int translate(struct span source, bool rewrites_lookbehinds, struct pattern *pattern,
+                     struct buf *out, struct error *err)
 {
     struct translation state = { source, out, pattern };
     while (state.rest.len) {
+        if (rewrites_lookbehinds && !state.in_class && rewrite_lookbehind(&state))
+            continue;
         size_t at = source.len - state.rest.len;
         bool is_set = state.in_class && starts_with_set(state.rest);
         if (!translate_next(&state))
@@ -167,6 +198,23 @@ static int translate(struct span source, struct pattern *pattern, struct buf *ou
     return out->failed ? fail(err, -ENOMEM, "does not fit in memory") : 0;
 }
 
+/* Leaves the pattern without code, and sets `code`, if PCRE2 refuses it. */
+static int compile_text(struct pattern *pattern, struct span text, int *code, struct error *err)
+{
+    pcre2_compile_context *context = pcre2_compile_context_create(NULL);
+    if (!context)
+        return fail(err, -ENOMEM, "does not fit in memory");
+    pcre2_set_compile_extra_options(context,
+                                    PCRE2_EXTRA_ALT_BSUX | PCRE2_EXTRA_ALLOW_SURROGATE_ESCAPES);
+    size_t offset;
+    pattern->code = pcre2_compile((PCRE2_SPTR)text.data, text.len,
+                                  PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_ALLOW_EMPTY_CLASS |
+                                      PCRE2_MATCH_UNSET_BACKREF | PCRE2_AUTO_CALLOUT,
+                                  code, &offset, context);
+    pcre2_compile_context_free(context);
+    return 0;
+}
+
 int pattern_compile(struct span source, struct pattern **out, size_t *bytes, struct error *err)
 {
     if (source.len > MAX_SOURCE_BYTES)
@@ -175,26 +223,26 @@ int pattern_compile(struct span source, struct pattern **out, size_t *bytes, str
     auto_free struct pattern *pattern = calloc(1, sizeof(*pattern));
     if (!pattern)
         return fail(err, -ENOMEM, "does not fit in memory");
-    int code = translate(source, pattern, &text, err);
-    if (code < 0)
-        return code;
-
-    pcre2_compile_context *context = pcre2_compile_context_create(NULL);
-    if (!context)
-        return fail(err, -ENOMEM, "does not fit in memory");
-    pcre2_set_compile_extra_options(context,
-                                    PCRE2_EXTRA_ALT_BSUX | PCRE2_EXTRA_ALLOW_SURROGATE_ESCAPES);
-    size_t offset, size;
-    pattern->code = pcre2_compile((PCRE2_SPTR)buf_span(&text).data, text.len,
-                                  PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_ALLOW_EMPTY_CLASS |
-                                      PCRE2_MATCH_UNSET_BACKREF | PCRE2_AUTO_CALLOUT,
-                                  &code, &offset, context);
-    pcre2_compile_context_free(context);
+    int code = 0;
+    int rc = translate(source, false, pattern, &text, err);
+    if (rc == 0)
+        rc = compile_text(pattern, buf_span(&text), &code, err);
+    /* The groups that the rewriting adds would change what a back reference's number means. */
+    if (code == PCRE2_ERROR_LOOKBEHIND_NOT_FIXED_LENGTH && !pattern->refers_back) {
+        buf_truncate(&text, 0);
+        pattern->refers_back = true;
+        rc = translate(source, true, pattern, &text, err);
+        if (rc == 0)
+            rc = compile_text(pattern, buf_span(&text), &code, err);
+    }
+    if (rc < 0)
+        return rc;
     if (!pattern->code) {
         PCRE2_UCHAR problem[200];
         pcre2_get_error_message(code, problem, sizeof(problem));
         return fail(err, -EINVAL, "is not a pattern that can be used: %s", problem);
     }
+    size_t size;
     pcre2_pattern_info(pattern->code, PCRE2_INFO_FRAMESIZE, &size);
     pattern->step_cost += 1 + text.len / 256 + size / 512;
     pcre2_pattern_info(pattern->code, PCRE2_INFO_SIZE, &size);

@@ -13,6 +13,14 @@ struct schema;
 int schema_compile(struct span json, struct schema **out, struct error *err);
 
 /*
+ * For the schema of someone who enforces it too. What cannot be honoured is left out, so that the
+ * check allows more than the schema does, and never less. `omission` names the first such keyword,
+ * and is empty if there is none.
+ */
+int schema_compile_leniently(struct span json, struct schema **out, struct error *omission,
+                             struct error *err);
+
+/*
  * Thread-safe. -EINVAL says what to mend, in a path that starts with `root_name`. A value that
  * would take too long to check, for its size, is refused in the same way. Else 0, or -ENOMEM.
  */

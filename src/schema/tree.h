@@ -74,6 +74,20 @@ static inline const struct node *node_get(const struct node *object, const char 
     return node_find(object, span_of(key));
 }
 
+/* A keyword of a schema. Some generators write null for one that is absent. */
+static inline const struct node *node_keyword(const struct node *schema, const char *keyword)
+{
+    const struct node *rule = node_get(schema, keyword);
+    bool is_absent = node_is(rule, NODE_NULL) && !span_is(span_of(keyword), "const");
+    return is_absent ? NULL : rule;
+}
+
+/* OpenAPI's way to allow null beside whatever else a schema says. */
+static inline bool node_is_nullable(const struct node *schema)
+{
+    return node_is_flag(node_get(schema, "nullable"), true);
+}
+
 /* Where an item is in its array. It counts those before it. */
 size_t node_index(const struct node *item);
 

@@ -67,13 +67,13 @@ void type_add_comment(struct typer *typer, struct buf *out, const struct node *s
         "minLength", "maxLength", "pattern", "multipleOf",       "minItems", "maxItems",
     };
     auto_buf struct buf text = { 0 };
-    const struct node *description = node_get(schema, "description");
+    const struct node *description = node_keyword(schema, "description");
     if (node_is(description, NODE_STRING))
         comment_add_text(&text, description->text, MAX_DESCRIPTION_BYTES);
-    if (node_named_types(node_get(schema, "type")) & TYPE_INTEGER)
+    if (node_named_types(node_keyword(schema, "type")) & TYPE_INTEGER)
         buf_add_str(&text, " @integer");
     for (size_t i = 0; i < ARRAY_LEN(constraints); i++) {
-        const struct node *value = node_get(schema, constraints[i]);
+        const struct node *value = node_keyword(schema, constraints[i]);
         /* zod gives every integer the bounds of a safe one. */
         if (!value || value->kind == NODE_NULL || value->text.len > MAX_CONSTRAINT_BYTES ||
             text_among(value->text, "9007199254740991 -9007199254740991"))
@@ -179,11 +179,12 @@ static void add_inner(struct typer *typer, struct buf *out, const struct node *s
 void type_split_items(const struct node *schema, const struct node **first,
                       const struct node **rest)
 {
-    const struct node *items = node_get(schema, "items"), *prefix = node_get(schema, "prefixItems");
+    const struct node *items = node_keyword(schema, "items"),
+                      *prefix = node_keyword(schema, "prefixItems");
     bool is_old = node_is(items, NODE_ARRAY);
     *first = is_old ? items : node_is(prefix, NODE_ARRAY) ? prefix : NULL;
-    *rest = is_old ? node_get(schema, "additionalItems") : items;
-    const struct node *max = node_get(schema, "maxItems");
+    *rest = is_old ? node_keyword(schema, "additionalItems") : items;
+    const struct node *max = node_keyword(schema, "maxItems");
     uint64_t count;
     static const struct node nothing = { { "false", 5 }, .size = 1, .kind = NODE_BOOLEAN };
     if (*first && max && span_to_number(max->text, (*first)->count, &count))
@@ -192,7 +193,7 @@ void type_split_items(const struct node *schema, const struct node **first,
 
 size_t type_min_items(const struct node *schema)
 {
-    const struct node *min = node_get(schema, "minItems");
+    const struct node *min = node_keyword(schema, "minItems");
     uint64_t count;
     return min && span_to_number(min->text, UINT32_MAX, &count) ? count : 0;
 }
@@ -226,7 +227,7 @@ static enum binding add_array(struct typer *typer, struct buf *out, const struct
 static bool *mark_required(const struct node *schema, const struct node *properties)
 {
     bool *marks = calloc(properties->size, sizeof(*marks));
-    const struct node *required = node_get(schema, "required");
+    const struct node *required = node_keyword(schema, "required");
     node_each(required, key) {
         const struct node *member = node_find(properties, key->text);
         if (marks && member)
@@ -258,10 +259,10 @@ static bool add_members(struct typer *typer, struct buf *out, const struct node 
 
 static enum binding add_object(struct typer *typer, struct buf *out, const struct node *schema)
 {
-    const struct node *properties = node_get(schema, "properties");
-    const struct node *others = node_get(schema, "additionalProperties");
+    const struct node *properties = node_keyword(schema, "properties");
+    const struct node *others = node_keyword(schema, "additionalProperties");
     bool has_members = node_is(properties, NODE_OBJECT) && properties->count;
-    bool has_patterns = node_get(schema, "patternProperties");
+    bool has_patterns = node_keyword(schema, "patternProperties");
     bool is_open = has_patterns || (others ? !node_is_flag(others, false) : !properties);
     if (!has_members && !is_open)
         return add_word(typer, out, "{}");
@@ -281,10 +282,11 @@ static enum binding add_object(struct typer *typer, struct buf *out, const struc
 static enum binding add_types(struct typer *typer, struct buf *out, const struct node *schema)
 {
     static const char *const words[] = { "null", "boolean", "number", "string" };
-    unsigned types = node_named_types(node_get(schema, "type"));
-    if (!types && (node_get(schema, "properties") || node_get(schema, "additionalProperties")))
+    unsigned types = node_named_types(node_keyword(schema, "type"));
+    if (!types &&
+        (node_keyword(schema, "properties") || node_keyword(schema, "additionalProperties")))
         types = 1 << NODE_OBJECT;
-    if (!types && (node_get(schema, "items") || node_get(schema, "prefixItems")))
+    if (!types && (node_keyword(schema, "items") || node_keyword(schema, "prefixItems")))
         types = 1 << NODE_ARRAY;
     if (types & TYPE_INTEGER)
         types |= 1 << NODE_NUMBER;
@@ -302,7 +304,7 @@ static enum binding add_types(struct typer *typer, struct buf *out, const struct
 
 static const struct node *follow_ref(struct typer *typer, const struct node *schema)
 {
-    const struct node *ref = node_get(schema, "$ref");
+    const struct node *ref = node_keyword(schema, "$ref");
     if (!node_is(ref, NODE_STRING) || !span_starts(ref->text, "#") || typer_is_spent(typer))
         return NULL;
     typer->spent += ref->text.len / 64;
@@ -321,7 +323,7 @@ static bool may_loop(struct typer *typer, const struct node *schema, unsigned de
     if (target && may_loop(typer, target, depth + 1))
         return true;
     for (size_t i = 0; i < ARRAY_LEN(combiners); i++) {
-        const struct node *forms = node_get(schema, combiners[i]);
+        const struct node *forms = node_keyword(schema, combiners[i]);
         node_each(forms, form)
             if (may_loop(typer, form, depth + 1))
                 return true;
@@ -349,17 +351,17 @@ static enum binding add_ref(struct typer *typer, struct buf *out, const struct n
     return add_word(typer, out, alias.name);
 }
 
-static enum binding add_schema(struct typer *typer, struct buf *out, const struct node *schema)
+static enum binding add_keywords(struct typer *typer, struct buf *out, const struct node *schema)
 {
     if (node_is_flag(schema, false))
         return add_word(typer, out, "never");
     if (!node_is(schema, NODE_OBJECT) || typer->depth == MAX_DEPTH || typer_is_spent(typer))
         return BINDS_UNKNOWN;
-    const struct node *constant = node_get(schema, "const");
+    const struct node *constant = node_keyword(schema, "const");
     size_t spent = typer->spent;
     enum binding binding =
         constant ? add_literal(typer, out, constant)
-                 : add_each(typer, out, node_get(schema, "enum"), BINDS_UNION, add_literal);
+                 : add_each(typer, out, node_keyword(schema, "enum"), BINDS_UNION, add_literal);
     if (binding != BINDS_UNKNOWN)
         return binding;
     /* An enum that is too long to list leaves room for what follows. */
@@ -370,14 +372,25 @@ static enum binding add_schema(struct typer *typer, struct buf *out, const struc
     typer->depth++;
     combine(typer, &all, &part, add_ref(typer, &part, schema));
     for (size_t i = 0; i < ARRAY_LEN(combiners); i++)
-        if (node_get(schema, combiners[i]))
+        if (node_keyword(schema, combiners[i]))
             combine(typer, &all, &part,
-                    add_each(typer, &part, node_get(schema, combiners[i]),
+                    add_each(typer, &part, node_keyword(schema, combiners[i]),
                              i ? BINDS_UNION : BINDS_INTERSECTION, add_schema));
     /* Beside other forms, a bare type adds nothing for a reader. */
-    if (!all.count || node_get(schema, "properties") || node_get(schema, "items"))
+    if (!all.count || node_keyword(schema, "properties") || node_keyword(schema, "items"))
         combine(typer, &all, &part, add_types(typer, &part, schema));
     typer->depth--;
+    return finish(typer, &all, out);
+}
+
+static enum binding add_schema(struct typer *typer, struct buf *out, const struct node *schema)
+{
+    if (!node_is_nullable(schema))
+        return add_keywords(typer, out, schema);
+    struct combination all = { BINDS_UNION };
+    struct buf part = { 0 };
+    combine(typer, &all, &part, add_keywords(typer, &part, schema));
+    combine(typer, &all, &part, add_word(typer, &part, "null"));
     return finish(typer, &all, out);
 }
 

@@ -19,6 +19,20 @@ static int judge(struct span schema_json, struct span json)
     return span_starts(span_of(err.message), "input cannot") ? -1 : 0;
 }
 
+/* A lenient check reaches the strict one's verdict wherever there is one. */
+static void check_leniently(struct span schema_json, struct span json, int verdict)
+{
+    struct schema *schema;
+    struct error omission, err;
+    if (schema_compile_leniently(schema_json, &schema, &omission, &err) < 0) {
+        must(verdict < 0);
+        return;
+    }
+    int rc = schema_check(schema, json, "input", &err);
+    schema_free(schema);
+    must(verdict < 0 || verdict == (rc == 0));
+}
+
 static void check_brackets_balance(const char *text)
 {
     int depth = 0;
@@ -43,6 +57,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct span json = { (const char *)data, size }, schema;
     span_cut(&json, '\n', &schema);
     int verdict = judge(schema, json);
+    check_leniently(schema, json, verdict);
     if (verdict >= 0 && !memchr(schema.data, '$', schema.len) &&
         !memchr(schema.data, '\\', schema.len) && judge(span_of("true"), json) == 1) {
         auto_buf struct buf opposite = { 0 };
@@ -53,6 +68,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const struct declared functions[] = {
         { "a.b", json, .input_schema = schema },
         { "c", .arguments_schema = schema, .output_schema = json },
+        { "d", .output_schema = schema, .is_from_mcp = true },
     };
     auto_buf struct buf out = { 0 };
     declarations_add(&out, functions, ARRAY_LEN(functions));

@@ -36,6 +36,16 @@ static void functions_are_grouped_with_their_notes(void **state)
                                   "type Tree_1 = { [key: string]: Tree_1 };\n");
 }
 
+static void openapis_keywords_are_understood(void **state)
+{
+    struct span schema = span_of("{\"properties\":{\"a\":{\"type\":\"string\",\"nullable\":true}},"
+                                 "\"required\":null,\"additionalProperties\":null}");
+    auto_buf struct buf out = { 0 };
+    declarations_add(&out, &(struct declared){ "f", .input_schema = schema }, 1);
+    assert_string_equal(out.data,
+                        "declare function f(input: { a?: string | null }): Promise<unknown>;\n");
+}
+
 static void a_huge_schema_gives_a_short_type(void **state)
 {
     auto_buf struct buf schema = { 0 };
@@ -58,6 +68,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(functions_are_grouped_with_their_notes),
+        cmocka_unit_test(openapis_keywords_are_understood),
         cmocka_unit_test(a_huge_schema_gives_a_short_type),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -87,6 +87,10 @@ static void each_keyword_allows_and_refuses(void **state)
           "\"no\"", "[1]", "input[0] is not allowed" },
         { "true", "{\"a\":1}", "{\"a\":1,\"\\u0061\":2}",
           "input has an object that repeats a key" },
+        { "{\"type\":\"string\",\"enum\":[\"a\"],\"nullable\":true}", "null", "1",
+          "input must be a string, not a number" },
+        { "{\"required\":null,\"$ref\":null,\"contains\":{\"const\":null},\"maxContains\":null}",
+          "[null]", "[1]", "input must have 1 or more items that match {\"const\":null}" },
         { "true", "1", "1 2", "input is not valid JSON" },
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
@@ -109,6 +113,9 @@ static void patterns_mean_what_they_do_in_javascript(void **state)
         { "^[]?[:.:][^\\\\W\\\\p{L}]$", ".1", ".🧪" },
         { "^[[:alpha:]]$", "a]", "b" },
         { "^[^]\\\\p{Letter}$", "\\né", "\\n1" },
+        { "(?<=^a+)b", "aab", "cab" },
+        { "^[(a-z.]+(?<!\\\\.(sh|exe))$", "a.shx", "a.exe" },
+        { "(?<=(?<!x+)é+)b$", "éb", "xéb" },
         { "^a\\\\0b$", "a\\u0000b", "a" },
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
@@ -143,6 +150,34 @@ static void what_cannot_be_honoured_does_not_compile(void **state)
         struct error err;
         assert_int_equal(schema_compile(span_of(cases[i][0]), &schema, &err), -EINVAL);
         assert_contains(err.message, cases[i][1]);
+    }
+}
+
+static void a_lenient_check_allows_all_that_its_schema_does(void **state)
+{
+    /* A schema, what is left out of it, a value that it allows, and one that is still refused. */
+    static const char *const cases[][4] = {
+        { "{\"type\":\"string\"}", "", "\"a\"", "1" },
+        { "{\"type\":\"float\",\"minimum\":1}", "schema.type", "1.5", "0" },
+        { "{\"items\":{\"$ref\":\"a.json\"},\"maxItems\":1}", "schema.items.$ref", "[1]", "[1,2]" },
+        { "{\"properties\":{\"a\":\"text\",\"b\":false}}", "schema.properties.a", "{\"a\":1}",
+          "{\"b\":1}" },
+        { "{\"$schema\":\"urn:mine\",\"$id\":1,\"const\":1}", "schema.$schema", "1", "2" },
+        { "{\"not\":{\"pattern\":\"(?x)a\"}}", "schema.not.pattern", "\"b\"" },
+        { "{\"patternProperties\":{\"(?x)a\":true},\"additionalProperties\":false}",
+          "schema.patternProperties", "{\"a\":1}" },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct schema *schema;
+        struct error omission, err;
+        assert_int_equal(schema_compile_leniently(span_of(cases[i][0]), &schema, &omission, &err),
+                         0);
+        assert_contains(omission.message, cases[i][1]);
+        assert_int_equal(!omission.message[0], !cases[i][1][0]);
+        assert_int_equal(schema_check(schema, span_of(cases[i][2]), "input", &err), 0);
+        if (cases[i][3])
+            assert_int_equal(schema_check(schema, span_of(cases[i][3]), "input", &err), -EINVAL);
+        schema_free(schema);
     }
 }
 
@@ -213,6 +248,7 @@ int main(void)
         cmocka_unit_test(each_keyword_allows_and_refuses),
         cmocka_unit_test(patterns_mean_what_they_do_in_javascript),
         cmocka_unit_test(what_cannot_be_honoured_does_not_compile),
+        cmocka_unit_test(a_lenient_check_allows_all_that_its_schema_does),
         cmocka_unit_test(no_verdict_refuses_even_under_not),
         cmocka_unit_test(large_values_fit_a_small_stack),
     };
