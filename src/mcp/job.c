@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "mcp/plain.h"
 #include "mcp/tools.h"
 #include "mcp/versions.h"
 #include "store/approvals.h"
@@ -33,6 +34,20 @@ static void doubts_free(struct doubts *doubts)
     buf_free(&doubts->names);
 }
 
+static void describe_without_tags(struct approval approval, struct buf *out)
+{
+    auto_buf struct buf arguments = { 0 };
+    auto_buf struct buf payload = { 0 };
+    if (approval.run.len) {
+        plain_add(&arguments, approval.arguments);
+        plain_add(&payload, approval.payload);
+        approval.arguments = buf_span(&arguments);
+        approval.payload = buf_span(&payload);
+    }
+    approval_describe(&approval, out);
+    out->failed |= arguments.failed || payload.failed;
+}
+
 static bool add_doubt(const struct approval *approval, void *data)
 {
     struct doubts *doubts = data;
@@ -40,7 +55,7 @@ static bool add_doubt(const struct approval *approval, void *data)
     *doubt = (struct doubt){ 0 };
     snprintf(doubt->id, sizeof(doubt->id), "%.*s", SPAN_ARGS(approval->id));
     if (approval->arguments.len + approval->body.len <= MAX_DIALOG_BYTES)
-        approval_describe(approval, &doubt->text);
+        describe_without_tags(*approval, &doubt->text);
     if (doubt->text.len > MAX_DIALOG_BYTES || doubt->text.failed)
         buf_free(&doubt->text);
     buf_printf(&doubts->names, "%s{\"id\":\"%s\"", doubts->names.len ? "," : "", doubt->id);

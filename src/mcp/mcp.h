@@ -100,6 +100,7 @@ struct mcp_call {
     LIST_ENTRY(mcp_call) link;
     bool is_listed;
     atomic_bool is_cancelled;
+    bool is_disconnected; /* Its work goes on, but nothing reaches the client. */
     uint64_t started_us, next_progress_us;
 };
 
@@ -123,6 +124,9 @@ int mcp_wait(struct mcp_call *call, int fd);
 
 /* For a tool that waits in another way: the same check, and a sign of life for the client. */
 int mcp_tick(struct mcp_call *call);
+
+/* Cancels the requests of a client that has ended its session. */
+void mcp_cancel_all(const char *scope);
 
 /* A client that has left can answer nothing more. */
 void mcp_drop_questions(void);

@@ -41,6 +41,16 @@ void pending_cancel(const char *scope, struct span id)
     pthread_mutex_unlock(&lock);
 }
 
+void mcp_cancel_all(const char *scope)
+{
+    struct mcp_call *call;
+    pthread_mutex_lock(&lock);
+    LIST_FOREACH(call, &calls, link)
+        if (span_is(span_of(call->client.scope), scope))
+            call->is_cancelled = true;
+    pthread_mutex_unlock(&lock);
+}
+
 int mcp_tick(struct mcp_call *call)
 {
     uint64_t now_us = monotonic_us();

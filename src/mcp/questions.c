@@ -74,7 +74,14 @@ int question_ask(struct mcp_call *call, const struct doubt *doubt, bool is_again
     elicit_add_request(doubt, &json);
     buf_add_char(&json, '}');
     keep(&question);
-    return call->client.host->send(call, &json) ?: 1;
+    rc = call->client.host->send(call, &json);
+    if (rc < 0)
+        return rc;
+    if (!call->is_disconnected)
+        return 1;
+    /* Nobody has seen the form, so a later request is to send it. */
+    find(scope, question.id, true, &question);
+    return 0;
 }
 
 void question_withdraw(struct mcp_call *call, const char *approval)

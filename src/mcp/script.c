@@ -1,9 +1,9 @@
 /* run_script. */
 #include "base/json.h"
 #include "base/text.h"
+#include "mcp/plain.h"
 #include "mcp/tools.h"
 #include "store/served_runs.h"
-#include "tools/arguments.h"
 
 #include <errno.h>
 #include <jansson.h>
@@ -40,12 +40,12 @@ static void add_clipped_member(struct buf *out, const char *key, struct span tex
 static void add_part(struct buf *out, struct span json, const char *key, const char *cut_key)
 {
     auto_buf struct buf plain = { 0 };
-    if (json.len && value_simplify(json, &plain))
-        json = buf_span(&plain);
-    if (json.len <= MAX_SHOWN_BYTES)
-        json_add_raw_member(out, key, json);
+    plain_add(&plain, json);
+    out->failed |= plain.failed;
+    if (plain.len <= MAX_SHOWN_BYTES)
+        json_add_raw_member(out, key, buf_span(&plain));
     else
-        add_clipped_member(out, cut_key, json);
+        add_clipped_member(out, cut_key, buf_span(&plain));
 }
 
 /* How often each function was called, among the calls whose member has this value. */

@@ -173,6 +173,45 @@ def test_the_model_hears_what_was_done_and_what_was_dropped(connect):
     assert value == [{"at": "1970-01-01T00:00:00.000Z"}] * 2
 
 
+def test_a_client_sees_no_tags(connect):
+    cases = {
+        "1n": 1,
+        "-(10n ** 30n)": -(10**30),
+        "[NaN, -Infinity, undefined, , , 1]": ["NaN", "-Infinity", None, None, None, 1],
+        "new Date(NaN)": None,
+        "/a+/gi": "/a+/gi",
+        "new Map([[1n, new Set(['a'])]])": [[1, ["a"]]],
+        "new Uint8Array([1, 2, 3]).buffer": "AQID",
+        "(a => [a, a.subarray(1)])(new Int16Array([1, -2]))": [[1, -2], [-2]],
+        "[new Float32Array([0.5, NaN]), new Float16Array([-1.5])]": [[0.5, "NaN"], [-1.5]],
+        "new BigUint64Array([2n ** 64n - 1n])": [2**64 - 1],
+        "new TypeError('a', {cause: 1n})": {"name": "TypeError", "message": "a", "cause": 1},
+        "(a => (a.self = a))({})": {"self": "[circular]"},
+        "Array(1e6)": ["[1000000 empty items]"],
+    }
+    client = connect(answer=lambda params: {"action": "decline"})
+    assert client.run(f"return [{', '.join(cases)}]")["value"] == list(cases.values())
+    assert client.run("return {$cordon: 1}")["value"] == {"$cordon": 1}
+    huge = client.run("return Array(60).fill().reduce((a) => [a, a], [1n])")["valueText"]
+    assert "[repeated]" in huge and "$cordon" not in huge
+    for source in (
+        "console.log(1n, new Map([[1, undefined]])); throw {id: 1n, at: new Date(0)}",
+        "throw Object.assign(new Error('a', {cause: new Set([1n])}), {details: 1n})",
+    ):
+        assert "$cordon" not in client.text("run_script", True, source=source)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_form_has_no_tags(sanitized, keep, version):
+    sanitized.tool("pay", approval=True)
+    client = keep(PipeClient(sanitized, *FLAGS, version=version, answer=lambda params: YES))
+    assert client.run("return await pay({id: 7n, to: new Set([1])})")["value"] == {
+        "id": 7,
+        "to": [1],
+    }
+    assert '| pay [{"id":7,"to":[1]}]' in client.asked[0]
+
+
 def test_a_person_sees_what_the_tool_will_get(sanitized, keep):
     sanitized.tool("pay", approval=True, inputSchema={"type": "object"})
     source = "const mine = {n: 1}, theirs = {n: 2}; await pay({memo: [mine, theirs], to: theirs})"
@@ -220,6 +259,47 @@ def test_a_cancelled_request_takes_its_run_along(connect, shop):
     assert next(messages)["method"] == "notifications/cancelled"
     wait_for(lambda: inbox(shop, "--all")[0]["state"] == "withdrawn")
     assert (client.request("ping")["id"], paid(shop)) == (3, [])
+
+
+def start_and_disconnect(shop, server, client, source):
+    """Hangs up while the script is in `hold`, which lasts until the file "go" exists."""
+    message = client.message("tools/call", name="run_script", arguments={"source": source})
+    body = json.dumps(message)
+    headers = client.headers_for(message) | {"Authorization": f"Bearer {client.key}"}
+    headers |= {"Host": f"127.0.0.1:{server.port}", "Content-Length": len(body)}
+    head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    with server.connect() as wire:
+        wire.sendall(f"POST /mcp HTTP/1.1\r\n{head}\r\n{body}".encode())
+        wait_for(shop.effects)
+    return message["id"], server.get("/v1/runs")["runs"][0]
+
+
+@pytest.fixture
+def holding(shop, serve):
+    shop.tool("hold", "until [ -e go ]; do sleep 0.01; done")
+    return serve()
+
+
+@pytest.mark.parametrize("version", ["2025-03-26", "2025-11-25"])
+def test_a_disconnect_is_no_cancellation(shop, holding, keep, version):
+    client = keep(WebClient(holding, "admin", version=version, answer=lambda params: YES))
+    _, run = start_and_disconnect(shop, holding, client, "await hold(); return await pay(1)")
+    assert client.poll({"handle": run["id"]}, 1)["status"] == "running"
+    shop.write("go", "")
+    wait_for(lambda: holding.log(status=499))
+    assert (client.poll({"handle": run["id"]})["value"], len(client.asked)) == (1, 1)
+
+
+@pytest.mark.parametrize("way", ["notification", "end of the session", "stateless disconnect"])
+def test_what_does_cancel_a_request_without_a_connection(shop, holding, keep, way):
+    client = keep(WebClient(holding, version=STATELESS if "stateless" in way else VERSIONS[0]))
+    id, run = start_and_disconnect(shop, holding, client, "await hold(); await look()")
+    if way == "notification":
+        params = {"requestId": id}
+        client.tell({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
+    elif way == "end of the session":
+        client.close()
+    assert (holding.finish(run)["error"]["code"], shop.calls_made()) == ("RUN_ABORTED", ["hold[]"])
 
 
 def forge(client, waiting):

@@ -98,15 +98,19 @@ class WebClient(Client):
         self.server, self.key, self.headers = server, server.key(role, tenant), {}
         super().__init__(**options)
 
-    def post(self, message, **more):
+    def headers_for(self, message):
         headers = self.headers | {"MCP-Protocol-Version": self.version}
         if self.version == STATELESS and isinstance(message, dict):
             headers |= {
                 "Mcp-Method": message["method"],
                 "Mcp-Name": message["params"].get("name", ""),
             }
+        return headers
+
+    def post(self, message, **more):
+        headers = self.headers_for(message) | more
         body = message if isinstance(message, bytes) else json.dumps(message).encode()
-        return self.server.open("POST", "/mcp", body, key=self.key, headers=headers | more)
+        return self.server.open("POST", "/mcp", body, key=self.key, headers=headers)
 
     def tell(self, message):
         with self.post(message) as response:

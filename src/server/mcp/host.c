@@ -1,10 +1,12 @@
 /* A script from /mcp is a run like any other, with the same quotas, timeline and inbox. */
 #include "base/json.h"
+#include "mcp/versions.h"
 #include "server/log.h"
 #include "server/mcp/visitor.h"
 #include "server/runs/runner.h"
 #include "server/runs/submit.h"
 
+#include <poll.h>
 #include <stdio.h>
 
 int visitor_fail(struct mcp_call *call, int rc)
@@ -22,11 +24,27 @@ int visitor_fail(struct mcp_call *call, int rc)
     return rc;
 }
 
+/* Before 2026-07-28, only a notification cancels a request. From then on a disconnect does. */
+int visitor_outlast_disconnect(struct mcp_call *call, int rc)
+{
+    struct request *r = ((struct visitor *)call->data)->r;
+    if (rc >= 0 || r->refusal_status != 499 || version_is_stateless(call->client.version))
+        return visitor_fail(call, rc);
+    call->is_disconnected = true;
+    r->refusal_status = 0;
+    r->refusal_code = NULL;
+    return 0;
+}
+
 int visitor_wait(struct mcp_call *call, int fd, int timeout_ms)
 {
     struct request *r = ((struct visitor *)call->data)->r;
     request_rest(r);
-    return visitor_fail(call, request_wait(r, fd, timeout_ms, false));
+    if (!call->is_disconnected)
+        return visitor_outlast_disconnect(call, request_wait(r, fd, timeout_ms, false));
+    bool is_readable = poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, timeout_ms) > 0;
+    int rc = visitor_fail(call, request_check_key(r));
+    return rc < 0 ? rc : is_readable;
 }
 
 int visitor_find_store(struct mcp_call *call, struct cordon_store **out)

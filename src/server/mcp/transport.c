@@ -36,7 +36,9 @@ static int send_event(struct request *r, const struct buf *json)
 static int send_early(struct mcp_call *call, const struct buf *json)
 {
     const struct visitor *visitor = call->data;
-    return visitor_fail(call, send_event(visitor->r, json));
+    if (call->is_disconnected)
+        return 0;
+    return visitor_outlast_disconnect(call, send_event(visitor->r, json));
 }
 
 static bool has_header(const struct request *r, const char *name, struct span wanted)
@@ -171,6 +173,8 @@ int mcp_post(struct request *r)
     };
     if (mcp_begin(&call, buf_span(&body)))
         mcp_work(&call);
+    if (call.is_disconnected)
+        return refuse(r, 499, "gone", "the client has gone");
     return r->refusal_status == 499 ? -EINVAL : respond(r, &call);
 }
 
@@ -178,7 +182,13 @@ int mcp_delete(struct request *r)
 {
     struct visitor visitor = { r };
     int rc = read_session(r, &visitor);
-    if (rc == 0 && !visitor.session[0])
+    if (rc < 0)
+        return rc;
+    if (!visitor.session[0])
         return refuse(r, 400, "bad_request", "name the session in Mcp-Session-Id");
-    return rc ?: visitor_remove_sandbox(&visitor) ?: reply(r, 200, JSON_TYPE, span_of("{}\n"));
+    mcp_cancel_all(visitor.scope);
+    rc = visitor_remove_sandbox(&visitor);
+    if (rc < 0)
+        return rc;
+    return reply(r, 200, JSON_TYPE, span_of("{}\n"));
 }

@@ -20,6 +20,9 @@ struct visitor {
 /* Passes `rc` on, and tells the model as much of the request's failure as its client may know. */
 int visitor_fail(struct mcp_call *call, int rc);
 
+/* The same, except that it returns 0 where the request goes on without its connection. */
+int visitor_outlast_disconnect(struct mcp_call *call, int rc);
+
 /* host.c, as struct mcp_host describes them. */
 int visitor_wait(struct mcp_call *call, int fd, int timeout_ms);
 int visitor_find_store(struct mcp_call *call, struct cordon_store **out);
