@@ -1,5 +1,6 @@
 /* A server's tools become host functions. Only the operator's file can spare one its approval. */
 #include "base/fields.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "channel/message.h"
@@ -16,17 +17,39 @@ enum {
     SLACK_MS = 10000
 };
 
+static bool matches_any(const json_t *patterns, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(patterns); i++)
+        if (fnmatch(json_string_value(json_array_get(patterns, i)), name, 0) == 0)
+            return true;
+    return false;
+}
+
+static bool is_wanted(const struct mcp_server *server, const char *name)
+{
+    const json_t *included = json_object_get(server->settings, "includeTools");
+    if (included && !matches_any(included, name))
+        return false;
+    return !matches_any(json_object_get(server->settings, "excludeTools"), name);
+}
+
 static unsigned flags_for(const struct mcp_server *server, const char *name,
                           const struct field *description)
 {
-    const json_t *patterns = json_object_get(server->settings, "autoApprove");
     if (json_is_true(json_object_get(server->settings, "trustReadOnlyHints")) &&
         span_is(field_of(MEMBER(description, "annotations"), "readOnlyHint").json, "true"))
         return CORDON_IDEMPOTENT;
-    for (size_t i = 0; i < json_array_size(patterns); i++)
-        if (fnmatch(json_string_value(json_array_get(patterns, i)), name, 0) == 0)
-            return 0;
-    return CORDON_APPROVAL;
+    return matches_any(json_object_get(server->settings, "autoApprove"), name) ? 0
+                                                                               : CORDON_APPROVAL;
+}
+
+static void warn(struct tools *tools, const struct mcp_server *server, const char *start,
+                 struct span text)
+{
+    auto_buf struct buf line = { 0 };
+    buf_printf(&line, "MCP server %s: %s", server->name, start);
+    text_add_clean(&line, text);
+    tools_warn(tools, buf_span(&line).data);
 }
 
 /* A plain function's name cannot also be a group's. */
@@ -38,21 +61,48 @@ static int claim_name(json_t *taken, const char *name, struct error *err)
     return json_object_set(taken, name, json_true()) < 0 ? fail(err, -ENOMEM, "out of memory") : 0;
 }
 
+/* Adds the server's input schema, with the annotation that tells its link of the output's. */
+static void add_input_schema(struct buf *out, struct field input, struct span output)
+{
+    auto_buf struct buf key = { 0 };
+    if (!span_starts(input.json, "{"))
+        input.json = span_of("{\"type\":\"object\"}");
+    buf_add_char(out, '{');
+    for (struct field member; field_next_member(&input, &key, &member);) {
+        if (span_is(buf_span(&key), WRAPS_RESULT_KEY))
+            continue;
+        json_add_separator(out);
+        json_add_string(out, buf_span(&key));
+        buf_add_char(out, ':');
+        buf_add_span(out, member.json);
+    }
+    if (span_starts(output, "{"))
+        json_add_raw_member(out, WRAPS_RESULT_KEY,
+                            span_of(output_schema_is_wrapper(output) ? "true" : "false"));
+    buf_add_char(out, '}');
+}
+
+/* The server checks its arguments too, so a keyword that Cordon cannot enforce is left to it. */
 static int describe(struct cordon_function *function, const struct field *description,
-                    struct error *err)
+                    struct error *omission, struct error *err)
 {
     struct tool *tool = function->data;
     auto_buf struct buf text = { 0 };
-    struct cordon_error error;
-    struct field input = field_of(description, "inputSchema");
+    auto_buf struct buf input = { 0 };
+    struct span output = field_of(description, "outputSchema").json;
     field_text(MEMBER(description, "description"), SIZE_MAX, &text, err);
+    add_input_schema(&input, field_of(description, "inputSchema"), output);
+    if (input.failed)
+        return fail(err, -ENOMEM, "out of memory");
     tool->declared.description = tool_keep(tool, buf_span(&text));
-    tool->declared.input_schema =
-        tool_keep(tool, field_is_set(&input) ? input.json : span_of("{\"type\":\"object\"}"));
-    tool->declared.output_schema = tool_keep(tool, field_of(description, "outputSchema").json);
+    tool->declared.input_schema = tool_keep(tool, buf_span(&input));
+    tool->declared.output_schema = tool_keep(tool, output);
+    tool->declared.is_from_mcp = true;
+
+    struct cordon_error error;
     if (cordon_functions_check(function, 1, &error) < 0)
         return fail(err, -EINVAL, "%s", error.message);
-    int rc = tool_finish(function, err);
+    int rc = tool_finish(function, omission, err);
     return rc == -EINVAL ? fail(err, rc, "its schema cannot be enforced: %s", err->message) : rc;
 }
 
@@ -65,6 +115,8 @@ static int add_tool(struct tools *tools, struct mcp_server *server, json_t *take
         !remote_name[0])
         return fail(err, -EINVAL, "a tool is left out: it has no name of up to %d bytes",
                     MAX_NAME_BYTES);
+    if (!is_wanted(server, remote_name))
+        return 0;
     add_identifier(&name, span_of(server->name));
     buf_add_char(&name, '.');
     add_identifier(&name, span_of(remote_name));
@@ -76,18 +128,20 @@ static int add_tool(struct tools *tools, struct mcp_server *server, json_t *take
     tool->tenants = server->tenants;
     tool->remote_name = tool_keep(tool, span_of(remote_name)).data;
     function->flags = flags_for(server, remote_name, description);
-    int rc = describe(function, description, err) ?: claim_name(taken, function->name, err);
-    if (rc < 0)
+    struct error omission = { "" };
+    int rc = describe(function, description, &omission, err);
+    if (rc == 0)
+        rc = claim_name(taken, function->name, err);
+    if (rc < 0) {
         tools_drop_last(tools);
-    return rc < 0 ? fail(err, rc, "%s is left out: %s", remote_name, err->message) : 0;
-}
-
-static void warn(struct tools *tools, const struct mcp_server *server, const char *start,
-                 struct span text)
-{
-    buf_printf(&tools->warnings, "MCP server %s: %s", server->name, start);
-    text_add_visible(&tools->warnings, text, false);
-    buf_add_char(&tools->warnings, '\n');
+        return fail(err, rc, "%s is left out: %s", remote_name, err->message);
+    }
+    if (omission.message[0]) {
+        error_format(&omission, 0, "only the server can check all the arguments of %s: %s",
+                     remote_name, omission.message);
+        warn(tools, server, "", span_of(omission.message));
+    }
+    return 0;
 }
 
 void leave_out(struct tools *tools, const struct mcp_server *server, struct span reason)
@@ -135,12 +189,15 @@ int discover_tools(struct tools *tools, struct error *err)
     for (size_t i = 0; rc == 0 && i < tools->server_count; i++) {
         int fd = link_connect(&tools->servers[i], NULL, err);
         buf_add(&fds, &fd, sizeof(fd));
-        if ((rc = MIN(fd, 0)) == 0)
+        if (fd >= 0)
             message_send(fd, LINK_LIST, span_of(""));
+        else
+            leave_out(tools, &tools->servers[i], span_of(err->message));
     }
     for (size_t i = 0; i < buf_count(&fds, int); i++) {
         auto_close int fd = buf_items(&fds, int)[i];
-        rc = rc ?: read_tools(tools, &tools->servers[i], fd, taken, err);
+        if (rc == 0 && fd >= 0)
+            rc = read_tools(tools, &tools->servers[i], fd, taken, err);
     }
     return rc;
 }

@@ -1,6 +1,6 @@
 #include "tools/parser.h"
 
-#include "base/json.h"
+#include "base/nearest.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -9,25 +9,19 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-/* jansson keeps no positions, so the valid text is walked again for the innermost key. */
+/* jansson keeps no positions, so the text is walked again for the innermost key. */
 static size_t line_of_key(const struct tools_parser *p)
 {
-    auto_buf struct buf scratch = { 0 };
-    size_t depth = 0, found = 0, offset = 0;
-    for (struct reader in = { p->text }; found < MAX_KEY_DEPTH && p->keys[found];) {
-        char c = json_peek(&in);
-        struct span text;
-        if (c == '\0' || (c == '"' && !json_read_string(&in, &scratch, &text)))
+    struct field place = p->scope;
+    for (size_t i = 0; i < MAX_KEY_DEPTH && p->keys[i]; i++) {
+        struct field member = field_of(&place, p->keys[i]);
+        if (!member.json.len)
             break;
-        if (c != '"') {
-            json_accept(&in, c);
-            depth += c == '{' || c == '[' ? 1 : c == '}' || c == ']' ? (size_t)-1 : 0;
-        } else if (depth == found + 1 && span_is(text, p->keys[found]) && json_peek(&in) == ':') {
-            found++;
-            offset = p->text.len - in.rest.len;
-        }
+        place = member;
     }
-    return text_line_at(p->text, offset);
+    /* The value may start on a later line than its key. */
+    struct span before = { p->text.data, (size_t)(place.json.data - p->text.data) };
+    return text_line_at(p->text, text_trim_end(before).len);
 }
 
 int parser_refuse(const struct tools_parser *p, const char *format, ...)
@@ -76,6 +70,14 @@ int parser_find_program(const struct tools_parser *p, int folder_fd, const char 
         return fail(p->err, -ENOMEM, "out of memory");
     *out = take_pointer(&path.data);
     return 0;
+}
+
+bool key_is_misspelling(const char *key, const char *meant)
+{
+    struct nearest nearest = { span_of(key) };
+    nearest_offer(&nearest, span_of(meant), span_of(meant));
+    /* Two letters off a short word make another word, as "hooks" is to "tools". */
+    return nearest.best.len && nearest.distance <= (strlen(meant) > 7 ? 2 : 1);
 }
 
 bool is_list_of_strings(const json_t *list)

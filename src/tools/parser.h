@@ -1,6 +1,7 @@
 /* What the readers of a tools file's two parts share. */
 #pragma once
 
+#include "base/fields.h"
 #include "tools/tools.h"
 
 #include <jansson.h>
@@ -14,8 +15,11 @@ enum {
 
 struct tools_parser {
     const char *path;
-    struct span text;
+    struct span text;                /* Valid JSON, with the file's lines. */
+    struct field scope;              /* The object in it that has the first of the keys. */
     const char *keys[MAX_KEY_DEPTH]; /* The way to what is being read. */
+    struct field entry;              /* The text of the tool or the server on that way. */
+    const json_t *inputs;
     struct error *err;
 };
 
@@ -28,6 +32,17 @@ int parser_find_program(const struct tools_parser *p, int folder_fd, const char 
                         const char *folders, char **out);
 
 bool is_list_of_strings(const json_t *list);
+
+bool key_is_misspelling(const char *key, const char *meant);
+
+/* commands_file.c: "tools". */
+int parse_tools(struct tools_parser *p, json_t *by_name, struct tools *tools);
+
+/*
+ * server_keys.c: checks a server's entry, and puts its settings into `out` under Cordon's names.
+ * -EINVAL refuses the file, and -ENOENT only the server.
+ */
+int server_keys_read(struct tools_parser *p, json_t *given, struct tools *tools, json_t *out);
 
 /* servers_file.c */
 int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools);

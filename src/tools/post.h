@@ -1,4 +1,4 @@
-/* One POST of JSON, through libcurl. It blocks, and follows no redirect. */
+/* One POST of JSON, through libcurl. It blocks. */
 #pragma once
 
 #include "base/buf.h"
@@ -9,8 +9,9 @@ struct post {
     const char *url;
     struct span headers; /* Lines. */
     struct span body;
-    uint64_t timeout_ms;
+    uint64_t timeout_ms; /* Zero for none. */
     size_t max_answer_bytes;
+    bool follows_redirects; /* Only 307 and 308, and only within the origin of `url`. */
 
     /* Each of these may be NULL. */
     const char *method, *accept;
@@ -33,6 +34,12 @@ int post_add_headers(const struct endpoint *endpoint, struct buf *out, struct er
 
 /* -EMSGSIZE, with the status and one byte too many, for an answer that is too long. */
 int post_send(struct post *post, struct error *err);
+
+/* The `timeout_ms` for a time on the monotonic clock. It is never zero. */
+uint64_t post_time_left_ms(uint64_t deadline_us);
+
+/* The URL that `reference` leads to from `base`, for the caller to free. NULL on another origin. */
+char *url_resolve_in_origin(const char *base, const char *reference);
 
 static inline void post_free(struct post *post)
 {

@@ -1,96 +1,16 @@
-/* "mcpServers", in the shape that MCP clients' settings have, and with keys of our own. */
-#include "base/locate.h"
+/* The MCP servers of a tools file. One that cannot be used is named, and the others go on. */
 #include "base/text.h"
 #include "tools/endpoint.h"
+#include "tools/env_file.h"
 #include "tools/link.h"
 #include "tools/parser.h"
+#include "tools/variables.h"
 
 #include <errno.h>
+#include <fcntl.h>
 
-enum kind {
-    LOCAL = 1,
-    REMOTE = 2,
-    EITHER = LOCAL | REMOTE
-};
-
-static bool is_string(const json_t *value)
-{
-    return json_is_string(value);
-}
-
-static bool is_boolean(const json_t *value)
-{
-    return json_is_boolean(value);
-}
-
-static bool is_object(const json_t *value)
-{
-    return json_is_object(value);
-}
-
-static bool is_timeout(const json_t *value)
-{
-    return json_integer_value(value) >= 1 && json_integer_value(value) <= MAX_TOOL_TIMEOUT_SECONDS;
-}
-
-static bool is_environment(const json_t *value)
-{
-    const char *name;
-    json_t *text;
-    json_object_foreach((json_t *)value, name, text)
-        if (!json_is_string(text) || !name[0] || strchr(name, '='))
-            return false;
-    return json_is_object(value);
-}
-
-static const struct setting {
-    const char *key;
-    enum kind kind;
-    bool (*is_valid)(const json_t *value);
-    const char *wanted;
-    bool has_variables;
-} settings[] = {
-    { "command", LOCAL, is_string, "a string", true },
-    { "args", LOCAL, is_list_of_strings, "a list of strings", true },
-    { "env", LOCAL, is_environment, "an object of strings", true },
-    { "cwd", LOCAL, is_string, "a string", true },
-    { "url", REMOTE, is_string, "a string", true },
-    { "headers", REMOTE, is_object, "an object", true },
-    { "type", EITHER, is_string, "a string" },
-    { "description", EITHER, is_string, "a string" },
-    { "disabled", EITHER, is_boolean, "true or false" },
-    { "autoApprove", EITHER, is_list_of_strings, "a list of names or patterns" },
-    { "trustReadOnlyHints", EITHER, is_boolean, "true or false" },
-    { "tenants", EITHER, is_list_of_strings, "a list of names" },
-    { "timeoutSeconds", EITHER, is_timeout, "a whole number from 1 to 86400" },
-};
-
-/* Other clients' words for those. */
-static const char *const synonyms[][2] = {
-    { "alwaysAllow", "autoApprove" }, { "httpUrl", "url" },    { "serverUrl", "url" },
-    { "timeout", "timeoutSeconds" },  { "transport", "type" }, { "transportType", "type" },
-};
-
-static void translate(json_t *server)
-{
-    const char *name;
-    json_t *value = json_object_get(server, "timeout");
-    /* Some count it in milliseconds. */
-    if (json_integer_value(value) >= 1000)
-        json_integer_set(value, json_integer_value(value) / 1000);
-    for (size_t i = 0; i < ARRAY_LEN(synonyms); i++)
-        if (!json_object_get(server, synonyms[i][1]) &&
-            json_object_set(server, synonyms[i][1], json_object_get(server, synonyms[i][0])) == 0)
-            json_object_del(server, synonyms[i][0]);
-    json_t *variables = json_object_get(server, "env");
-    json_object_foreach(variables, name, value) {
-        auto_free char *text = json_is_integer(value) || json_is_boolean(value)
-                                   ? json_dumps(value, JSON_ENCODE_ANY)
-                                   : NULL;
-        if (text)
-            json_object_set_new(variables, name, json_string(text));
-    }
-}
+#define LOCAL_TYPES "stdio local"
+#define REMOTE_TYPES "http sse streamable-http streamableHttp streamable_http remote"
 
 void add_identifier(struct buf *out, struct span name)
 {
@@ -103,165 +23,195 @@ void add_identifier(struct buf *out, struct span name)
     }
 }
 
-/* ${NAME}, ${env:NAME} and ${NAME:-default} */
-static int expand_string(const struct tools_parser *p, json_t *value, json_t *secrets)
-{
-    auto_buf struct buf text = { 0 };
-    const char *rest = json_string_value(value);
-    for (const char *start, *end; (start = strstr(rest, "${")) && (end = strchr(start, '}'));
-         rest = end + 1) {
-        buf_add(&text, rest, (size_t)(start - rest));
-        start += span_starts(span_of(start), "${env:") ? strlen("${env:") : strlen("${");
-        auto_free char *name = strndup(start, (size_t)(end - start));
-        if (!name)
-            return fail(p->err, -ENOMEM, "out of memory");
-        char *fallback = strstr(name, ":-");
-        if (fallback)
-            *fallback = '\0';
-        const char *found = getenv(name);
-        if (!found && !fallback)
-            return fail(p->err, -ENOENT, "\"%s\" needs the variable %.100s, which is not set",
-                        p->keys[2], name);
-        if (found && names_a_secret(name))
-            json_array_append_new(secrets, json_string(found));
-        buf_add_str(&text, fallback && !(found && found[0]) ? fallback + 2 : found);
-    }
-    buf_add_str(&text, rest);
-    return text.failed || json_string_set(value, buf_span(&text).data) < 0
-               ? parser_refuse(p, "a variable in \"%s\" of \"%s\" is not UTF-8", p->keys[2],
-                               p->keys[1])
-               : 0;
-}
-
-static int expand(const struct tools_parser *p, json_t *value, json_t *secrets)
-{
-    const char *key;
-    json_t *member;
-    int rc = json_is_string(value) ? expand_string(p, value, secrets) : 0;
-    for (size_t i = 0; rc == 0 && i < json_array_size(value); i++)
-        rc = expand_string(p, json_array_get(value, i), secrets);
-    json_object_foreach(value, key, member) {
-        if (rc == 0 && json_is_string(member))
-            rc = expand_string(p, member, secrets);
-        if (json_is_string(member) && names_a_secret(key))
-            json_array_append(secrets, member);
-    }
-    return rc;
-}
-
-static int parse_setting(const struct tools_parser *p, json_t *value, enum kind kind,
-                         json_t *secrets)
-{
-    auto_buf struct buf keys = { 0 };
-    for (const struct setting *it = settings; it < settings + ARRAY_LEN(settings); it++) {
-        if (!(it->kind & kind))
-            continue;
-        buf_printf(&keys, "%s%s", keys.len ? ", " : "", it->key);
-        if (strcmp(it->key, p->keys[2]) != 0)
-            continue;
-        if (!it->is_valid(value))
-            return parser_refuse(p, "\"%s\" of \"%s\" must be %s", it->key, p->keys[1], it->wanted);
-        return it->has_variables ? expand(p, value, secrets) : 0;
-    }
-    return parser_refuse(p, "unknown key \"%.100s\" in \"%s\"; a server with a %s has %s",
-                         p->keys[2], p->keys[1], kind == LOCAL ? "command" : "url",
-                         buf_span(&keys).data);
-}
-
 static const char *text_at(const json_t *object, const char *key)
 {
     return json_string_value(json_object_get(object, key));
 }
 
-/* So that a Cordon among the servers can tell that it is about to start itself again. */
-static int mark_descent(json_t *server, const char *identity, struct error *err)
+static int expand_setting(struct tools_parser *p, const struct variables *variables,
+                          json_t *settings, const char *key)
 {
-    if (!json_object_get(server, "env"))
-        json_object_set_new(server, "env", json_object());
-    json_t *above = json_sprintf("%s%s", span_of(setting(FILES_ABOVE_VARIABLE)).data, identity);
-    return json_object_set_new(json_object_get(server, "env"), FILES_ABOVE_VARIABLE, above) < 0
-               ? fail(err, -ENOMEM, "out of memory")
-               : 0;
+    p->keys[2] = key;
+    bool is_path = text_among(span_of(key), "command cwd envFile");
+    if (is_path && span_starts(span_of(text_at(settings, key)), "~/"))
+        json_object_set_new(settings, key,
+                            json_sprintf("${userHome}%s", text_at(settings, key) + 1));
+    if (variables_expand(variables, json_object_get(settings, key), p->err) < 0)
+        return parser_refuse(p, "\"%s\" %s", key, p->err->message);
+    return 0;
 }
 
-static int parse_way(struct tools_parser *p, struct mcp_server *server, enum kind kind)
+static int read_env_file(struct tools_parser *p, const char *workspace, const char *name,
+                         json_t *out)
 {
-    const char *type = text_at(server->settings, p->keys[2] = "type");
-    if (type &&
-        !text_among(span_of(type), kind == LOCAL ? "stdio" : "http streamable-http streamableHttp"))
-        return parser_refuse(p, "\"type\" of \"%s\" must be \"%s\"%s", p->keys[1],
-                             kind == LOCAL ? "stdio" : "http",
-                             strcmp(type, "sse") ? "" : ": the older HTTP+SSE is not spoken");
+    auto_buf struct buf path = { 0 };
+    if (name[0] != '/')
+        buf_printf(&path, "%s/", workspace);
+    buf_add_str(&path, name);
+    if (env_file_load(buf_span(&path).data, out, p->err) < 0)
+        return parser_refuse(p, "in its envFile: %s", p->err->message);
+    return 0;
+}
+
+static void note_secrets(json_t *by_name, json_t *secrets)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach(by_name, name, value)
+        if (json_is_string(value) && names_a_secret(name))
+            json_array_append(secrets, value);
+}
+
+/* Fills in the variables, adds those of the envFile to `env`, and lists the secrets. */
+static int expand_settings(struct tools_parser *p, const struct tools *tools, json_t *settings)
+{
+    static const char *const keys[] = { "command", "args", "env", "cwd", "url", "headers" };
+    json_auto_t *secrets = json_array();
+    json_auto_t *environment = json_object();
+    struct variables variables = { tools->workspace ?: ".", p->inputs, environment, secrets };
+    int rc = expand_setting(p, &variables, settings, "envFile");
+    if (rc == 0 && text_at(settings, "envFile"))
+        rc = read_env_file(p, variables.workspace, text_at(settings, "envFile"), environment);
+    for (size_t i = 0; rc == 0 && i < ARRAY_LEN(keys); i++)
+        rc = expand_setting(p, &variables, settings, keys[i]);
+    if (rc < 0)
+        return rc;
+
+    json_t *given = json_object_get(settings, "env");
+    if (given && json_object_update(environment, given) < 0)
+        return fail(p->err, -ENOMEM, "out of memory");
+    note_secrets(environment, secrets);
+    note_secrets(json_object_get(settings, "headers"), secrets);
+    if (json_object_set(settings, "env", environment) < 0 ||
+        json_object_set(settings, LINK_SECRETS_KEY, secrets) < 0)
+        return fail(p->err, -ENOMEM, "out of memory");
+    return 0;
+}
+
+static int prepare_remote(struct tools_parser *p, struct mcp_server *server)
+{
     auto_with(endpoint_free) struct endpoint endpoint = { 0 };
-    p->keys[2] = kind == LOCAL ? "command" : "url";
-    if (kind == REMOTE)
-        return endpoint_read(server->settings, &endpoint, p->err) < 0
-                   ? parser_refuse(p, "in \"%s\": %s", p->keys[1], p->err->message)
-                   : 0;
-    auto_free char *program = NULL;
-    int rc =
-        parser_find_program(p, server->folder_fd, text_at(server->settings, "command"),
-                            text_at(json_object_get(server->settings, "env"), "PATH"), &program);
-    if (rc == 0 && json_object_set_new(server->settings, "command", json_string(program)) < 0)
-        return parser_refuse(p, "the path of the command of \"%s\" is not UTF-8", p->keys[1]);
-    return rc == -EINVAL ? -ENOENT : rc;
+    p->keys[2] = "url";
+    if (endpoint_read(server->settings, &endpoint, p->err) < 0)
+        return parser_refuse(p, "in \"%s\": %s", p->keys[1], p->err->message);
+    return 0;
 }
 
-static int check_name(const struct tools_parser *p)
+static int prepare_local(struct tools_parser *p, struct mcp_server *server, const char *identity)
+{
+    auto_free char *program = NULL;
+    json_t *environment = json_object_get(server->settings, "env");
+    p->keys[2] = "command";
+    int rc = parser_find_program(p, server->folder_fd, text_at(server->settings, "command"),
+                                 text_at(environment, "PATH"), &program);
+    if (rc < 0)
+        return rc;
+    if (json_object_set_new(server->settings, "command", json_string(program)) < 0)
+        return parser_refuse(p, "the path of the command of \"%s\" is not UTF-8", p->keys[1]);
+    /* So that a Cordon among the servers can tell that it is about to start itself again. */
+    json_t *above = json_sprintf("%s%s", span_of(getenv(FILES_ABOVE_VARIABLE)).data, identity);
+    if (json_object_set_new(environment, FILES_ABOVE_VARIABLE, above) < 0)
+        return fail(p->err, -ENOMEM, "out of memory");
+    return 0;
+}
+
+static int check_transport(struct tools_parser *p, const json_t *settings)
+{
+    bool is_remote = text_at(settings, "url");
+    bool is_local = text_at(settings, "command");
+    p->keys[2] = NULL;
+    if (is_remote == is_local)
+        return parser_refuse(p, "\"%s\" must be an object with a \"command\" or a \"url\"%s",
+                             p->keys[1], is_local ? ", and not both" : "");
+    p->keys[2] = "type";
+    const char *type = text_at(settings, "type");
+    if (type && !text_among(span_of(type), is_local ? LOCAL_TYPES : REMOTE_TYPES))
+        return parser_refuse(p, "\"type\" of \"%s\" must be %s", p->keys[1],
+                             is_local ? "\"stdio\"" : "\"http\" or \"sse\"");
+    return 0;
+}
+
+static int check_name(struct tools_parser *p, const struct tools *tools)
 {
     auto_buf struct buf group = { 0 };
     struct cordon_error error;
+    p->keys[2] = NULL;
     add_identifier(&group, span_of(p->keys[1]));
-    return cordon_functions_check(&(struct cordon_function){ buf_span(&group).data }, 1, &error) < 0
-               ? parser_refuse(p, "give the server another name: %s", error.message)
-               : 0;
+    if (cordon_functions_check(&(struct cordon_function){ buf_span(&group).data }, 1, &error) < 0)
+        return parser_refuse(p, "give the server another name: %s", error.message);
+    for (size_t i = 0; i < tools->server_count; i++)
+        if (strcmp(tools->servers[i].name, p->keys[1]) == 0)
+            return parser_refuse(p, "an earlier server has this name");
+    return 0;
 }
 
-/* -ENOENT if the settings are sound, but this machine lacks what they need. */
-static int parse_server(struct tools_parser *p, struct mcp_server *server, const char *identity)
+static int prepare_server(struct tools_parser *p, const struct tools *tools,
+                          struct mcp_server *server)
 {
-    json_auto_t *secrets = json_array();
-    translate(server->settings);
-    enum kind kind = json_object_get(server->settings, "url") ? REMOTE : LOCAL;
-    p->keys[2] = NULL;
-    if (kind == LOCAL && !json_object_get(server->settings, "command"))
-        return parser_refuse(p, "\"%s\" must be an object with a \"command\" or a \"url\"",
-                             p->keys[1]);
-    int rc = check_name(p);
-    json_t *value;
-    json_object_foreach(server->settings, p->keys[2], value)
-        if (rc < 0 || (rc = parse_setting(p, value, kind, secrets)) < 0)
-            return rc;
+    int rc = check_transport(p, server->settings);
+    if (rc < 0)
+        return rc;
+    rc = check_name(p, tools);
+    if (rc < 0)
+        return rc;
+    rc = expand_settings(p, tools, server->settings);
+    if (rc < 0)
+        return rc;
     json_int_t seconds = json_integer_value(json_object_get(server->settings, "timeoutSeconds"));
     server->timeout_ms = 1000 * (uint64_t)(seconds ?: DEFAULT_TOOL_TIMEOUT_SECONDS);
     server->tenants = json_object_get(server->settings, "tenants");
-    if (json_object_set(server->settings, LINK_SECRETS_KEY, secrets) < 0)
-        return fail(p->err, -ENOMEM, "out of memory");
-    return parse_way(p, server, kind)
-               ?: kind == LOCAL ? mark_descent(server->settings, identity, p->err)
-                                : 0;
+    if (text_at(server->settings, "url"))
+        return prepare_remote(p, server);
+    return prepare_local(p, server, tools->identity);
+}
+
+static int add_server(struct tools_parser *p, json_t *given, struct tools *tools)
+{
+    json_auto_t *settings = json_object();
+    auto_close int folder_fd = open(tools->workspace ?: ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct mcp_server server = { p->keys[1], folder_fd, settings };
+    if (folder_fd < 0)
+        return parser_refuse(p, "cannot open its folder: %s", strerror(errno));
+    int rc = server_keys_read(p, given, tools, settings);
+    if (rc < 0 && rc != -ENOENT)
+        return rc;
+    if (rc == 0)
+        rc = prepare_server(p, tools, &server);
+    if (rc == -ENOMEM)
+        return rc;
+    if (rc < 0) {
+        leave_out(tools, &server, span_of(p->err->message));
+        return 0;
+    }
+    server.settings = take_pointer(&settings);
+    server.folder_fd = take_fd(&folder_fd);
+    tools->servers[tools->server_count++] = server;
+    return 0;
 }
 
 int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools)
 {
     if (!json_is_object(by_name))
-        return parser_refuse(p, "\"mcpServers\" must be an object, like {\"mcpServers\": "
-                                "{\"notes\": {\"command\": …}}}");
-    if (!(tools->servers = calloc(json_object_size(by_name) + 1, sizeof(*tools->servers))))
+        return parser_refuse(
+            p, "\"%s\" must be an object, like {\"%s\": {\"notes\": {\"command\": …}}}", p->keys[0],
+            p->keys[0]);
+    size_t room = tools->server_count + json_object_size(by_name) + 1;
+    struct mcp_server *servers = reallocarray(tools->servers, room, sizeof(*servers));
+    if (!servers)
         return fail(p->err, -ENOMEM, "out of memory");
+    tools->servers = servers;
+
+    auto_buf struct buf name = { 0 };
+    struct field rest = field_of(&p->scope, p->keys[0]);
     json_t *given;
     json_object_foreach(by_name, p->keys[1], given) {
-        if (json_is_true(json_object_get(given, "disabled")))
+        field_next_member(&rest, &name, &p->entry);
+        if (json_is_true(json_object_get(given, "disabled")) ||
+            json_is_false(json_object_get(given, "enabled")))
             continue;
-        struct mcp_server *server = &tools->servers[tools->server_count++];
-        *server = (struct mcp_server){ p->keys[1], tools->folder_fd, json_incref(given) };
-        int rc = parse_server(p, server, tools->identity);
-        if (rc < 0 && rc != -ENOENT)
+        int rc = add_server(p, given, tools);
+        if (rc < 0)
             return rc;
-        if (rc < 0) {
-            leave_out(tools, server, span_of(p->err->message));
-            json_decref(tools->servers[--tools->server_count].settings);
-        }
     }
     return 0;
 }

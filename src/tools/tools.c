@@ -1,5 +1,6 @@
 #include "tools/tools.h"
 
+#include "base/text.h"
 #include "schema/schema.h"
 #include "tools/arguments.h"
 #include "tools/link.h"
@@ -52,7 +53,7 @@ static int check_arguments(const char *arguments, size_t len, void *tool, struct
     return rc;
 }
 
-int tool_finish(struct cordon_function *function, struct error *err)
+int tool_finish(struct cordon_function *function, struct error *omission, struct error *err)
 {
     struct tool *tool = function->data;
     struct declared *it = &tool->declared;
@@ -61,8 +62,18 @@ int tool_finish(struct cordon_function *function, struct error *err)
     it->is_sync = function->flags & CORDON_SYNC;
     if (tool->texts.failed)
         return fail(err, -ENOMEM, "out of memory");
-    function->check = schema.len ? check_arguments : NULL;
-    return schema.len ? schema_compile(schema, &tool->schema, err) : 0;
+    if (!schema.len)
+        return 0;
+    function->check = check_arguments;
+    if (omission)
+        return schema_compile_leniently(schema, &tool->schema, omission, err);
+    return schema_compile(schema, &tool->schema, err);
+}
+
+void tools_warn(struct tools *tools, const char *text)
+{
+    text_add_visible(&tools->warnings, span_of(text), false);
+    buf_add_char(&tools->warnings, '\n');
 }
 
 struct buf tools_for_tenant(const struct tools *tools, const char *tenant)
@@ -89,12 +100,15 @@ void tools_free(struct tools *tools)
     tools_rest(tools);
     while (tools->count)
         tools_drop_last(tools);
-    for (size_t i = 0; i < tools->server_count; i++)
+    for (size_t i = 0; i < tools->server_count; i++) {
         json_decref(tools->servers[i].settings);
+        close_fd(&tools->servers[i].folder_fd);
+    }
     free(tools->servers);
     free(tools->functions);
     buf_free(&tools->warnings);
     buf_free(&tools->absent);
     json_decref(tools->document);
     close_fd(&tools->folder_fd);
+    free(tools->workspace);
 }

@@ -8,9 +8,15 @@
 
 #include <sys/queue.h>
 
+/*
+ * An annotation on the input schema of an MCP server's tool, which its link gets with each call.
+ * It is there if the tool has an output schema, and true if that is a wrapper: {"result": …}.
+ */
+#define WRAPS_RESULT_KEY "x-cordon-wraps-result"
+
 struct mcp_server {
     const char *name;
-    int folder_fd;
+    int folder_fd;           /* Of the workspace. */
     struct json_t *settings; /* With its variables filled in, and the path of its program. */
     struct json_t *tenants;
     uint64_t timeout_ms;
@@ -34,6 +40,7 @@ struct tool {
 struct tools {
     struct json_t *document;
     int folder_fd;
+    char *workspace; /* Where its servers run: that folder, or the project above an editor's. */
     size_t count;
     struct cordon_function *functions; /* Each has its struct tool as `data`. */
     size_t server_count;
@@ -52,8 +59,14 @@ void tools_drop_last(struct tools *tools);
 /* A copy that lasts as long as the tool. If memory runs out, `texts` says so. */
 struct span tool_keep(struct tool *tool, struct span text);
 
-/* Once it has its flags and its schemas. -EINVAL for a schema that cannot be enforced. */
-int tool_finish(struct cordon_function *function, struct error *err);
+/*
+ * Once it has its flags and its schemas. -EINVAL for a schema that cannot be enforced. With
+ * `omission`, as much of it is enforced as can be, and that says what cannot.
+ */
+int tool_finish(struct cordon_function *function, struct error *omission, struct error *err);
+
+/* Adds a line to the warnings. */
+void tools_warn(struct tools *tools, const char *text);
 
 /* An array of the struct cordon_function that a server offers this tenant, or with NULL of all. */
 struct buf tools_for_tenant(const struct tools *tools, const char *tenant);

@@ -1,186 +1,153 @@
-/* Anything that this reader does not know is an error: a misspelt "approval" must not pass. */
+/* The tools file as a whole. It may be an MCP client's or an editor's settings, as they are. */
 #include "tools/tools_file.h"
 
 #include "base/file.h"
 #include "base/locate.h"
 #include "base/text.h"
-#include "tools/endpoint.h"
+#include "tools/jsonc.h"
 #include "tools/parser.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <float.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
-/* What clients keep beside their servers, so that their settings can be used as they are. */
-#define CLIENTS_KEYS "$schema globalShortcut inputs preferences"
+/* VS Code's settings have "mcp.servers", as one key or as two. */
+#define SERVERS_KEYS "mcpServers servers mcp.servers context_servers"
+#define OWN_KEYS "tools version mcp " SERVERS_KEYS
+#define HARMLESS_KEYS "$schema globalShortcut inputs preferences"
+/* Settings in one of these are for the project around it. */
+#define EDITORS_FOLDERS ".vscode .cursor .roo .zed .gemini"
 
 enum {
     MAX_FILE_BYTES = 4 << 20,
     FORMAT_VERSION = 1
 };
 
-static const struct {
+/* Each number is read as a real, so that none is too big. Then 60 and 60.0 both become 60. */
+static void make_integers(json_t *container);
+
+static json_t *integer_for(json_t *value)
+{
+    make_integers(value);
+    double number = json_real_value(value);
+    bool is_whole = json_is_real(value) && number > -0x1p53 && number < 0x1p53 &&
+                    number == (double)(json_int_t)number;
+    return is_whole ? json_integer((json_int_t)number) : json_incref(value);
+}
+
+static void make_integers(json_t *container)
+{
+    for (size_t i = 0; i < json_array_size(container); i++)
+        json_array_set_new(container, i, integer_for(json_array_get(container, i)));
+    for (void *it = json_object_iter(container); it; it = json_object_iter_next(container, it))
+        json_object_iter_set_new(container, it, integer_for(json_object_iter_value(it)));
+}
+
+static bool has_servers(json_t *document)
+{
     const char *key;
-    unsigned flag;
-} switches[] = {
-    { "approval", CORDON_APPROVAL },
-    { "idempotent", CORDON_IDEMPOTENT },
-    { "sync", CORDON_SYNC },
-};
-
-static int find_program(const struct tools_parser *p, struct tool *tool)
-{
-    if (tool->endpoint)
-        return locate_helper(tool->argv[0], &tool->program, p->err) < 0
-                   ? parser_refuse(p, "%s", p->err->message)
-                   : 0;
-    if (!tool->argv)
-        return parser_refuse(p, "\"%s\" has no \"command\" and no \"url\"", p->keys[1]);
-    return parser_find_program(p, tool->folder_fd, tool->argv[0], NULL, &tool->program);
-}
-
-static int parse_command(const struct tools_parser *p, json_t *command, struct tool *tool)
-{
-    size_t count = json_array_size(command);
-    if (!(tool->argv = calloc(count + 1, sizeof(*tool->argv))))
-        return fail(p->err, -ENOMEM, "out of memory");
-    for (size_t i = 0; i < MAX(count, 1U); i++)
-        if (!(tool->argv[i] = json_string_value(json_array_get(command, i))))
-            return parser_refuse(
-                p, "\"command\" of \"%s\" must be a list of strings, like [\"./refund\"]",
-                p->keys[1]);
-    return 0;
-}
-
-static int parse_tenants(const struct tools_parser *p, json_t *list, struct tool *tool)
-{
-    tool->tenants = list;
-    return is_list_of_strings(list)
-               ? 0
-               : parser_refuse(p, "\"tenants\" of \"%s\" must be a list of names", p->keys[1]);
-}
-
-static int parse_endpoint(const struct tools_parser *p, json_t *settings, struct tool *tool)
-{
-    auto_with(endpoint_free) struct endpoint endpoint = { 0 };
-    if (!json_object_get(settings, "url"))
-        return json_object_get(settings, "headers") || json_object_get(settings, "timeoutSeconds")
-                   ? parser_refuse(
-                         p, "\"headers\" and \"timeoutSeconds\" of \"%s\" go only with a \"url\"",
-                         p->keys[1])
-                   : 0;
-    if (tool->argv)
-        return parser_refuse(p, "\"%s\" has both a \"command\" and a \"url\"", p->keys[1]);
-    if (endpoint_read(settings, &endpoint, p->err) < 0)
-        return parser_refuse(p, "in \"%s\": %s", p->keys[1], p->err->message);
-    if (!(tool->endpoint = json_dumps(settings, JSON_COMPACT)) ||
-        !(tool->argv = calloc(2, sizeof(*tool->argv))))
-        return fail(p->err, -ENOMEM, "out of memory");
-    tool->argv[0] = "cordon-http";
-    return 0;
-}
-
-static int parse_schema(const struct tools_parser *p, json_t *schema, struct tool *tool,
-                        struct span *out)
-{
-    if (!json_is_object(schema))
-        return parser_refuse(p, "\"%s\" of \"%s\" must be a JSON Schema", p->keys[2], p->keys[1]);
-    auto_free char *text = json_dumps(schema, JSON_COMPACT | JSON_REAL_PRECISION(DBL_DIG));
-    *out = tool_keep(tool, span_of(text));
-    return text ? 0 : fail(p->err, -ENOMEM, "out of memory");
-}
-
-static int parse_setting(const struct tools_parser *p, json_t *value,
-                         struct cordon_function *function)
-{
-    const char *key = p->keys[2];
-    struct tool *tool = function->data;
-    struct span *schema = strcmp(key, "inputSchema") == 0       ? &tool->declared.input_schema
-                          : strcmp(key, "argumentsSchema") == 0 ? &tool->declared.arguments_schema
-                          : strcmp(key, "outputSchema") == 0    ? &tool->declared.output_schema
-                                                                : NULL;
-    if (schema)
-        return parse_schema(p, value, tool, schema);
-    if (strcmp(key, "command") == 0)
-        return parse_command(p, value, tool);
-    if (strcmp(key, "tenants") == 0)
-        return parse_tenants(p, value, tool);
-    if (text_among(span_of(key), "url headers timeoutSeconds"))
-        return 0;
-    if (strcmp(key, "description") == 0)
-        return json_is_string(value)
-                   ? 0
-                   : parser_refuse(p, "\"description\" of \"%s\" must be a string", function->name);
-    for (size_t i = 0; i < ARRAY_LEN(switches); i++) {
-        if (strcmp(key, switches[i].key) != 0)
-            continue;
-        if (!json_is_boolean(value))
-            return parser_refuse(p, "\"%s\" of \"%s\" must be true or false", key, function->name);
-        function->flags |= json_is_true(value) ? switches[i].flag : 0;
-        return 0;
-    }
-    return parser_refuse(
-        p,
-        "unknown key \"%.100s\" in \"%s\"; a tool has command, approval, idempotent, "
-        "sync, description, inputSchema, argumentsSchema, outputSchema, tenants, url, headers and "
-        "timeoutSeconds",
-        key, function->name);
-}
-
-static int parse_tool(struct tools_parser *p, json_t *settings, struct cordon_function *function)
-{
-    if (!json_is_object(settings))
-        return parser_refuse(p, "\"%s\" must be an object with a \"command\"", function->name);
     json_t *value;
-    json_object_foreach(settings, p->keys[2], value) {
-        int rc = parse_setting(p, value, function);
-        if (rc < 0)
-            return rc;
-    }
-    struct cordon_error error;
-    if (cordon_functions_check(function, 1, &error) < 0)
-        return parser_refuse(p, "%s", error.message);
-    struct tool *tool = function->data;
-    struct declared *declared = &tool->declared;
-    declared->description = span_of(json_string_value(json_object_get(settings, "description")));
-    int rc = parse_endpoint(p, settings, tool);
-    if (rc < 0)
-        return rc;
-    p->keys[2] = declared->input_schema.len ? "inputSchema" : "argumentsSchema";
-    if (declared->input_schema.len && declared->arguments_schema.len)
-        return parser_refuse(p, "\"%s\" has both an inputSchema and an argumentsSchema",
-                             function->name);
-    rc = tool_finish(function, p->err);
-    return rc == -EINVAL ? parser_refuse(p, "in \"%s\" of \"%s\": %s", p->keys[2], function->name,
-                                         p->err->message)
-                         : rc;
+    json_object_foreach(document, key, value)
+        if (text_among(span_of(key), SERVERS_KEYS))
+            return true;
+    return json_object_get(json_object_get(document, "mcp"), "servers");
 }
 
-static int parse_tools(struct tools_parser *p, json_t *by_name, struct tools *tools)
+/* Whether a key that Cordon does not read was meant for it. */
+static bool is_mistake(const char *key)
 {
-    if (!json_is_object(by_name))
-        return parser_refuse(
-            p, "\"tools\" must be an object, like {\"tools\": {\"orders.list\": {…}}}");
-    json_t *settings;
-    json_object_foreach(by_name, p->keys[1], settings) {
-        struct cordon_function *function = tools_add(tools, span_of(p->keys[1]));
-        p->keys[2] = NULL;
-        int rc =
-            function ? parse_tool(p, settings, function) : fail(p->err, -ENOMEM, "out of memory");
-        if (rc < 0)
-            return rc;
-    }
-    struct cordon_error error;
-    if (cordon_functions_check(tools->functions, tools->count, &error) < 0)
-        return parser_refuse(p, "%s", error.message);
+    static const char *const meant[] = { "tools",   "mcpServers",  "servers",           "approval",
+                                         "tenants", "autoApprove", "trustReadOnlyHints" };
+    for (size_t i = 0; i < ARRAY_LEN(meant); i++)
+        if (key_is_misspelling(key, meant[i]))
+            return true;
+    return false;
+}
 
-    p->keys[2] = "command";
-    for (size_t i = 0; i < tools->count; i++) {
-        p->keys[1] = tools->functions[i].name;
-        int rc = find_program(p, tools->functions[i].data);
+/* Other programs' settings may repeat a key. In what Cordon reads, that could hide an approval. */
+static int check_repeats(const struct tools_parser *p, struct span member)
+{
+    size_t offset = (size_t)(member.data - p->text.data);
+    if (field_of(&p->scope, p->keys[0]).json.data != member.data)
+        return fail(p->err, -EINVAL, "%s:%zu: not valid JSON: duplicate object key \"%s\"", p->path,
+                    text_line_at(p->text, offset), p->keys[0]);
+    json_error_t syntax;
+    json_auto_t *strict =
+        json_loadb(member.data, member.len,
+                   JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, &syntax);
+    if (!strict)
+        return fail(p->err, -EINVAL, "%s:%zu: not valid JSON: %s", p->path,
+                    text_line_at(p->text, offset + (size_t)syntax.position), syntax.text);
+    return 0;
+}
+
+static int check_keys(struct tools_parser p, bool may_be_clients)
+{
+    auto_buf struct buf key = { 0 };
+    for (struct field rest = p.scope, member; field_next_member(&rest, &key, &member);) {
+        p.keys[0] = buf_span(&key).data;
+        if (text_among(buf_span(&key), OWN_KEYS)) {
+            int rc = check_repeats(&p, member.json);
+            if (rc < 0)
+                return rc;
+        } else if (!text_among(buf_span(&key), HARMLESS_KEYS) &&
+                   (!may_be_clients || is_mistake(p.keys[0]))) {
+            return parser_refuse(
+                &p, "unknown key \"%.100s\"; a tools file has tools, mcpServers and version",
+                p.keys[0]);
+        }
+    }
+    return 0;
+}
+
+/* Some clients have a "tools" of their own, with options in it and no command. */
+static bool are_clients_tools(json_t *by_name)
+{
+    bool has_option = false;
+    const char *name;
+    json_t *value;
+    json_object_foreach(by_name, name, value) {
+        if (json_object_get(value, "command") || json_object_get(value, "url"))
+            return false;
+        has_option |= !json_is_object(value);
+    }
+    return has_option;
+}
+
+static int read_tools(struct tools_parser p, bool may_be_clients, struct tools *tools)
+{
+    json_t *version = json_object_get(tools->document, "version");
+    p.keys[0] = "version";
+    if (version && json_integer_value(version) != FORMAT_VERSION &&
+        !(may_be_clients && json_is_string(version)))
+        return parser_refuse(&p, "this Cordon reads only \"version\": %d", FORMAT_VERSION);
+
+    json_t *by_name = json_object_get(tools->document, "tools");
+    p.keys[0] = "tools";
+    if (may_be_clients && !by_name)
+        return 0;
+    if (may_be_clients && are_clients_tools(by_name)) {
+        parser_refuse(&p, "\"tools\" has no command and no URL, so it is ignored");
+        tools_warn(tools, p.err->message);
+        return 0;
+    }
+    return parse_tools(&p, by_name, tools);
+}
+
+/* `holder` is the object that is the parser's scope. */
+static int read_servers(const struct tools_parser *outer, json_t *holder, struct tools *tools)
+{
+    const char *key;
+    json_t *by_name;
+    json_object_foreach(holder, key, by_name) {
+        if (!text_among(span_of(key), SERVERS_KEYS))
+            continue;
+        struct tools_parser p = *outer;
+        p.keys[0] = key;
+        p.inputs = json_object_get(holder, "inputs") ?: json_object_get(holder, "mcp.inputs");
+        int rc = parse_servers(&p, by_name, tools);
         if (rc < 0)
             return rc;
     }
@@ -189,31 +156,46 @@ static int parse_tools(struct tools_parser *p, json_t *by_name, struct tools *to
 
 int tools_parse(struct tools *tools, const char *path, struct span text, struct error *err)
 {
+    auto_buf struct buf json = { 0 };
+    jsonc_to_json(text, &json);
+    if (json.failed)
+        return fail(err, -ENOMEM, "out of memory");
     json_error_t syntax;
-    if (!(tools->document = json_loadb(text.data, text.len, JSON_REJECT_DUPLICATES, &syntax)))
+    tools->document = json_loadb(buf_span(&json).data, json.len,
+                                 JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &syntax);
+    if (!tools->document)
         return fail(err, -EINVAL, "%s:%d:%d: not valid JSON: %s", path, syntax.line, syntax.column,
                     syntax.text);
+    make_integers(tools->document);
 
-    struct tools_parser p = { path, text, .err = err };
-    json_t *value;
-    json_object_foreach(tools->document, p.keys[0], value) {
-        if (strcmp(p.keys[0], "version") == 0) {
-            if (json_integer_value(value) != FORMAT_VERSION)
-                return parser_refuse(&p, "this Cordon reads only \"version\": %d", FORMAT_VERSION);
-        } else if (!text_among(span_of(p.keys[0]), "tools mcpServers servers " CLIENTS_KEYS)) {
-            return parser_refuse(
-                &p, "unknown key \"%.100s\"; a tools file has tools, mcpServers and version",
-                p.keys[0]);
-        }
-    }
-    const char *key = json_object_get(tools->document, "servers") ? "servers" : "mcpServers";
-    json_t *servers = json_object_get(tools->document, key);
-    if (json_object_get(tools->document, "mcpServers") && strcmp(key, "servers") == 0)
-        return parser_refuse(&p, "a tools file has mcpServers or servers, and not both");
-    json_t *by_name = json_object_get(tools->document, p.keys[0] = "tools");
-    int rc = by_name || !servers ? parse_tools(&p, by_name, tools) : 0;
-    p = (struct tools_parser){ path, text, { key }, err };
-    return rc == 0 && servers ? parse_servers(&p, servers, tools) : rc;
+    struct tools_parser p = { path, buf_span(&json), { buf_span(&json) }, .err = err };
+    bool may_be_clients = has_servers(tools->document);
+    int rc = check_keys(p, may_be_clients);
+    if (rc < 0)
+        return rc;
+    rc = read_tools(p, may_be_clients, tools);
+    if (rc < 0)
+        return rc;
+    rc = read_servers(&p, tools->document, tools);
+    if (rc < 0)
+        return rc;
+    p.scope = field_of(&p.scope, "mcp");
+    return read_servers(&p, json_object_get(tools->document, "mcp"), tools);
+}
+
+static int open_folders(struct tools *tools, const char *path, struct error *err)
+{
+    auto_free char *copy = strdup(path);
+    if (!copy || !(tools->workspace = realpath(dirname(copy), NULL)))
+        return fail_errno(err, -errno, "open the folder of %s", path);
+    tools->folder_fd = open(tools->workspace, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (tools->folder_fd < 0)
+        return fail_errno(err, -errno, "open the folder of %s", path);
+
+    char *slash = strrchr(tools->workspace, '/');
+    if (text_among(span_of(slash + 1), EDITORS_FOLDERS))
+        slash[slash == tools->workspace] = '\0';
+    return 0;
 }
 
 int tools_load(struct tools *tools, const char *path, struct error *err)
@@ -222,16 +204,17 @@ int tools_load(struct tools *tools, const char *path, struct error *err)
     int rc = file_read_text(path, MAX_FILE_BYTES, &text, err);
     if (rc < 0)
         return rc;
-    auto_free char *copy = strdup(path);
-    if (!copy || (tools->folder_fd = open(dirname(copy), O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
-        return fail_errno(err, -errno, "open the folder of %s", path);
+    rc = open_folders(tools, path, err);
+    if (rc < 0)
+        return rc;
     struct stat info = { 0 };
     stat(path, &info);
     snprintf(tools->identity, sizeof(tools->identity), " %ju:%ju ", (uintmax_t)info.st_dev,
              (uintmax_t)info.st_ino);
     if (strstr(span_of(setting(FILES_ABOVE_VARIABLE)).data, tools->identity))
         return fail(err, -ELOOP, "%s lists a Cordon that reads this same file", path);
-    return tools_parse(tools, path, buf_span(&text), err)
-               ?: tools->server_count ? discover_tools(tools, err)
-                                      : 0;
+    rc = tools_parse(tools, path, buf_span(&text), err);
+    if (rc < 0 || !tools->server_count)
+        return rc;
+    return discover_tools(tools, err);
 }

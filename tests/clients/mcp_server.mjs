@@ -1,4 +1,4 @@
-// A server on the official SDK. Usage: mcp_server.mjs stdio|http handshake|stateless
+// A server on the official SDK. Usage: mcp_server.mjs stdio|http|sse handshake|stateless
 import { randomUUID } from "node:crypto";
 import { createServer } from "node:http";
 import { createRequire } from "node:module";
@@ -37,6 +37,20 @@ if (transport === "stdio" && era === "handshake") {
   await make().connect(new (require(`${sdk}stdio.js`).StdioServerTransport)());
 } else if (transport === "stdio") {
   require(`${sdk}/stdio`).serveStdio(make, { legacy: "reject" });
+} else if (transport === "sse") {
+  const { SSEServerTransport } = require(`${sdk}sse.js`);
+  const sessions = new Map();
+  listen(async (request, response) => {
+    if (request.method === "GET") {
+      const session = new SSEServerTransport("/messages", response);
+      sessions.set(`/messages?sessionId=${session.sessionId}`, session);
+      await make().connect(session);
+    } else if (sessions.has(request.url)) {
+      await sessions.get(request.url).handlePostMessage(request, response);
+    } else {
+      response.writeHead(405).end();
+    }
+  });
 } else if (era === "handshake") {
   const { StreamableHTTPServerTransport } = require(`${sdk}streamableHttp.js`);
   const sessions = new Map();

@@ -63,7 +63,7 @@ def tools_with(settings):
         (tools_with('"command": ["./t.json"]'), "not an executable"),
         (tools_with('"command": ["no-such-program"]'), "not in PATH"),
         (tools_with(""), ':3: "t.b" has no "command"'),
-        (tools_with('"command": ["cat"],'), ":4:20: not valid JSON"),
+        (tools_with('"command": ["cat"],,'), ":4:20: not valid JSON"),
         ('{"tools": {"a b": {"command": ["cat"]}}}', '"a b" must be named'),
         ('{"tools": {},\n"tool": {}}', ':2: unknown key "tool"'),
         ('{"version": 2, "tools": {}}', '"version": 1'),

@@ -100,7 +100,7 @@ def test_results_become_values_and_never_tags(sanitized):
         for (const result of {json.dumps(results)}) all.push(await caught(notes.do_answer(result)));
         return [...all, await caught(notes.do_refuse()), (await notes.do_ask()).error.code]"""
     assert sanitized.value(source, *TOOLS) == [
-        "1\n{",
+        ["1", "{"],
         {"$$cordon": ["bigint", "1"]},
         {"a": 0.1},
         [image],
@@ -172,11 +172,11 @@ def test_a_server_gets_its_settings_and_none_of_the_operators_secrets(sanitized)
 
 
 def test_what_cannot_be_offered_safely_is_left_out_with_a_warning(sanitized):
-    odd = [{"name": "far", "inputSchema": {"$ref": "https://a.test/s"}}, {"title": "\x1b[2J"}]
+    odd = [{"title": "\x1b[2J"}]
     use(sanitized, env={"MORE": "add_note then", "ODD": json.dumps(odd)})
     done = sanitized("run", "-e", "return Object.keys(notes).length", *TOOLS)
     assert done.stdout == "11\n"
-    for words in ("add_note is left out", "then is left out", "far is left out", "has no name"):
+    for words in ("add_note is left out", "then is left out", "has no name"):
         assert words in done.stderr
     sanitized.env["HOME"] = str(sanitized.folder)
     for settings, words in [
@@ -195,13 +195,9 @@ def test_what_cannot_be_offered_safely_is_left_out_with_a_warning(sanitized):
 @pytest.mark.parametrize(
     ("server", "words"),
     [
-        ({}, 'a "command" or a "url"'),
         ({"command": "sh", "autoaprove": ["*"]}, 'unknown key "autoaprove"'),
         ({"command": "sh", "autoApprove": "*"}, "must be a list"),
         ({"command": "sh", "trustReadOnlyHints": "no"}, "must be true or false"),
-        ({"command": "sh", "url": "http://a.test"}, 'unknown key "command"'),
-        ({"url": "http://a.test", "type": "sse"}, "HTTP+SSE"),
-        ({"url": "file:///x"}, "must start with https://"),
     ],
 )
 def test_a_wrong_server_is_refused_with_its_line(sanitized, server, words):

@@ -1,9 +1,11 @@
 /* A client's message, and a server's result. Whatever comes in, valid JSON goes out. */
 #include "fuzz/fuzz.h"
 #include "mcp/mcp.h"
+#include "mcp/plain.h"
 #include "script/value_check.h"
 #include "tools/link.h"
 #include "tools/link/client.h"
+#include "tools/link/events.h"
 
 #include <errno.h>
 
@@ -14,6 +16,9 @@ static int find_no_store(struct mcp_call *call, struct cordon_store **out)
 
 static int echo_source(struct mcp_call *call, struct span source_json, struct run_report *out)
 {
+    int rc = value_check(source_json, MAX_MCP_DEPTH, &call->err);
+    if (rc < 0)
+        return rc;
     memcpy(out->state, "completed", sizeof("completed"));
     buf_printf(&out->outcome, "{\"value\":%.*s}", SPAN_ARGS(source_json));
     return 0;
@@ -23,6 +28,29 @@ static int open_no_machine(struct mcp_call *call, const char *name, const char *
                            struct machine *out)
 {
     return fail(&call->err, -ESRCH, "no machine");
+}
+
+static void check_event(void *data, struct span type, struct span text)
+{
+    must(type.len && text.len);
+}
+
+static void read_as_stream(struct span text)
+{
+    auto_with(events_free) struct events events = { .on_event = check_event };
+    events_read(&events, (struct span){ text.data, text.len / 2 }, 1024);
+    events_read(&events, span_skip(text, text.len / 2), 1024);
+    must(!strpbrk(buf_span(&events.last_id).data, "\r\n"));
+}
+
+static void read_as_value(struct span text)
+{
+    auto_buf struct buf plain = { 0 };
+    struct error err;
+    if (value_check(text, MAX_MCP_DEPTH, &err) < 0)
+        return;
+    plain_add(&plain, text);
+    must(!plain.len || value_check_plain(buf_span(&plain), 2000, &err) == 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -41,8 +69,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         mcp_work(&call);
     must(!call.response.len ||
          value_check_plain(buf_span(&call.response), MAX_MCP_DEPTH, &err) == 0);
+    read_as_stream(buf_span(&text));
+    read_as_value(buf_span(&text));
+    /* It stands for its own schema too. */
+    struct field result = { buf_span(&text) };
     if (value_check_plain(buf_span(&text), MAX_MCP_DEPTH, &err) == 0 &&
-        result_read(&(struct field){ buf_span(&text) }, &value) == LINK_VALUE && value.len)
+        result_read(&result, &result, &value) == LINK_VALUE && value.len)
         must(value_check(buf_span(&value), 1000, &err) == 0);
     return 0;
 }

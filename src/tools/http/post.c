@@ -2,12 +2,17 @@
 
 #include "base/locate.h"
 #include "base/text.h"
+#include "base/time.h"
 #include "cordon.h"
 #include "sandbox/secret.h"
 
 #include <curl/curl.h>
 #include <errno.h>
 #include <poll.h>
+
+enum {
+    MAX_REDIRECTS = 5
+};
 
 int post_set_up(struct error *err)
 {
@@ -81,16 +86,50 @@ static bool add_headers(struct curl_slist **list, struct span lines)
     return true;
 }
 
+static void url_free(CURLU **url)
+{
+    curl_url_cleanup(*url);
+}
+
+static bool has_same_part(CURLU *a, CURLU *b, CURLUPart part)
+{
+    char *left = NULL, *right = NULL;
+    curl_url_get(a, part, &left, CURLU_DEFAULT_PORT);
+    curl_url_get(b, part, &right, CURLU_DEFAULT_PORT);
+    bool is_same = left && right && strcasecmp(left, right) == 0;
+    curl_free(left);
+    curl_free(right);
+    return is_same;
+}
+
+char *url_resolve_in_origin(const char *base, const char *reference)
+{
+    auto_with(url_free) CURLU *from = curl_url();
+    if (!from || curl_url_set(from, CURLUPART_URL, base, 0))
+        return NULL;
+    auto_with(url_free) CURLU *to = curl_url_dup(from);
+    if (!to || curl_url_set(to, CURLUPART_URL, reference, CURLU_DISALLOW_USER))
+        return NULL;
+    if (!has_same_part(from, to, CURLUPART_SCHEME) || !has_same_part(from, to, CURLUPART_HOST) ||
+        !has_same_part(from, to, CURLUPART_PORT))
+        return NULL;
+    char *text = NULL;
+    curl_url_get(to, CURLUPART_URL, &text, 0);
+    char *copy = text ? strdup(text) : NULL;
+    curl_free(text);
+    return copy;
+}
+
 static void describe(CURL *curl, struct post *post, struct curl_slist *headers)
 {
-    curl_easy_setopt(curl, CURLOPT_URL, post->url);
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "cordon/" CORDON_VERSION);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, post->body.data);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)post->body.len);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)post->timeout_ms);
+    if (span_is(span_of(post->method), "GET"))
+        curl_easy_setopt(curl, CURLOPT_HTTPGET, 1L);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_answer);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, post);
     curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, on_connected);
@@ -105,29 +144,76 @@ static void describe(CURL *curl, struct post *post, struct curl_slist *headers)
         curl_easy_setopt(curl, CURLOPT_CAINFO, setting("SSL_CERT_FILE"));
 }
 
+/* Where the answer says to send the same request instead, or NULL. */
+static char *find_redirect(CURL *curl, const struct post *post)
+{
+    const char *location = NULL;
+    if (post->follows_redirects && (post->status == 307 || post->status == 308))
+        curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &location);
+    return location ? url_resolve_in_origin(post->url, location) : NULL;
+}
+
+/*
+ * `redirect` is the URL to use in place of the post's, and then the next one. Each request has a
+ * connection of its own, because libcurl would send it again if one that it had reused broke.
+ */
+static CURLcode send_once(struct post *post, struct curl_slist *headers, uint64_t timeout_ms,
+                          char **redirect)
+{
+    auto_free char *url = take_pointer(redirect);
+    post->was_sent = false;
+    post->status = 0;
+    buf_truncate(&post->answer, 0);
+    CURL *curl = curl_easy_init();
+    if (!curl)
+        return CURLE_OUT_OF_MEMORY;
+    describe(curl, post, headers);
+    curl_easy_setopt(curl, CURLOPT_URL, url ?: post->url);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)timeout_ms);
+    CURLcode code = curl_easy_perform(curl);
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &post->status);
+    if (code == CURLE_OK)
+        *redirect = find_redirect(curl, post);
+    curl_easy_cleanup(curl);
+    return code;
+}
+
+static int errno_for(CURLcode code)
+{
+    switch (code) {
+    case CURLE_OPERATION_TIMEDOUT:
+        return -ETIMEDOUT;
+    case CURLE_ABORTED_BY_CALLBACK:
+        return -ECANCELED;
+    default:
+        return -EIO;
+    }
+}
+
 int post_send(struct post *post, struct error *err)
 {
     auto_with(list_free) struct curl_slist *headers = NULL;
     struct error usual;
     error_format(&usual, 0, "Content-Type: application/json\nAccept: %s\nExpect:",
                  post->accept ?: "application/json");
-    CURL *curl =
-        add_headers(&headers, span_of(usual.message)) && add_headers(&headers, post->headers)
-            ? curl_easy_init()
-            : NULL;
-    if (!curl)
+    if (!add_headers(&headers, span_of(usual.message)) || !add_headers(&headers, post->headers))
         return fail(err, -ENOMEM, "out of memory");
-    describe(curl, post, headers);
-    CURLcode code = curl_easy_perform(curl);
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &post->status);
-    curl_easy_cleanup(curl);
+
+    auto_free char *redirect = NULL;
+    uint64_t deadline_us = monotonic_us() + post->timeout_ms * 1000;
+    CURLcode code = send_once(post, headers, post->timeout_ms, &redirect);
+    for (int count = 0; redirect && count < MAX_REDIRECTS; count++)
+        code = send_once(post, headers, post->timeout_ms ? post_time_left_ms(deadline_us) : 0,
+                         &redirect);
+
     if (post->answer.len > post->max_answer_bytes)
         return fail(err, -EMSGSIZE, "its answer is too long");
     /* Its fuller messages can quote the URL, which may hold a secret. */
-    return code ? fail(err,
-                       code == CURLE_OPERATION_TIMEDOUT    ? -ETIMEDOUT
-                       : code == CURLE_ABORTED_BY_CALLBACK ? -ECANCELED
-                                                           : -EIO,
-                       "%s", curl_easy_strerror(code))
-                : 0;
+    return code ? fail(err, errno_for(code), "%s", curl_easy_strerror(code)) : 0;
+}
+
+uint64_t post_time_left_ms(uint64_t deadline_us)
+{
+    uint64_t now_us = monotonic_us();
+    return (MAX(deadline_us, now_us) - now_us) / 1000 + 1;
 }

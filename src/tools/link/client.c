@@ -10,6 +10,7 @@
 #include "mcp/versions.h"
 #include "script/value_check.h"
 #include "tools/link.h"
+#include "tools/link/failures.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -203,27 +204,70 @@ static uint8_t conclude(struct job *job, uint8_t type, const struct error *err)
     return type;
 }
 
+/* Returns whether `text` was new to the set. */
+static bool add_to_set(json_t *set, struct span text)
+{
+    if (json_object_getn(set, text.data, text.len))
+        return false;
+    json_object_setn_new_nocheck(set, text.data, text.len, json_true());
+    return true;
+}
+
+/* Returns whether the page had a tool that was not listed before. */
+static bool add_page(const struct field *page, json_t *names, struct buf *out)
+{
+    bool has_new = false;
+    for (struct field rest = field_of(page, "tools"), tool; field_next_item(&rest, &tool);) {
+        if (!add_to_set(names, field_of(&tool, "name").json))
+            continue;
+        json_add_separator(out);
+        buf_add_span(out, tool.json);
+        has_new = true;
+    }
+    return has_new;
+}
+
+/*
+ * An empty cursor is a cursor, so its page is asked for. A server that meant it as the end refuses
+ * that, or starts its list again. Either ends the listing.
+ */
 uint8_t client_list(struct job *job)
 {
     auto_buf struct buf members = { 0 };
+    json_auto_t *names = json_object();
+    json_auto_t *cursors = json_object();
     struct error err;
     buf_add_char(&job->answer, '[');
-    do {
+    while (job->answer.len < MAX_LINK_BYTES) {
         auto_query struct query query = query_for(job, "tools/list");
-        struct field result, tool;
-        if (request(job, &query, buf_span(&members), NULL, &result, &err) < 0)
+        struct field page;
+        int rc = request(job, &query, buf_span(&members), NULL, &page, &err);
+        if (rc == -EREMOTE && span_is(buf_span(&members), "\"cursor\":\"\""))
+            break;
+        if (rc < 0)
             return conclude(job, LINK_TROUBLE, &err);
-        for (struct field rest = field_of(&result, "tools"); field_next_item(&rest, &tool);) {
-            json_add_separator(&job->answer);
-            buf_add_span(&job->answer, tool.json);
-        }
-        struct span cursor = field_of(&result, "nextCursor").json;
+
+        bool has_new_tool = add_page(&page, names, &job->answer);
+        struct span cursor = field_of(&page, "nextCursor").json;
+        if (!span_starts(cursor, "\""))
+            break;
+        bool has_new_cursor = add_to_set(cursors, cursor);
+        if (!has_new_tool && !has_new_cursor)
+            break;
         buf_truncate(&members, 0);
-        if (span_starts(cursor, "\"") && cursor.len > 2)
-            buf_printf(&members, "\"cursor\":%.*s", SPAN_ARGS(cursor));
-    } while (members.len && job->answer.len < MAX_LINK_BYTES);
+        buf_printf(&members, "\"cursor\":%.*s", SPAN_ARGS(cursor));
+    }
     buf_add_char(&job->answer, ']');
     return LINK_VALUE;
+}
+
+/* How a call ends whose request has failed with `rc`. */
+static uint8_t ending_of(const struct query *query, int rc)
+{
+    if (rc != -EREMOTE)
+        return query->was_sent ? LINK_DOUBT : LINK_TROUBLE;
+    struct field response = { buf_span(&query->answer) };
+    return error_is_refusal(MEMBER(&response, "error")) ? LINK_REFUSAL : LINK_DOUBT;
 }
 
 uint8_t client_call(struct job *job, struct span body)
@@ -244,10 +288,6 @@ uint8_t client_call(struct job *job, struct span body)
     int rc = members.failed ? fail(&err, -ENOMEM, "out of memory")
                             : request(job, &query, buf_span(&members), meta.message, &result, &err);
     if (rc < 0)
-        return conclude(job,
-                        rc == -EREMOTE   ? LINK_REFUSAL
-                        : query.was_sent ? LINK_DOUBT
-                                         : LINK_TROUBLE,
-                        &err);
-    return result_read(&result, &job->answer);
+        return conclude(job, ending_of(&query, rc), &err);
+    return result_read(&result, &(struct field){ query.schema }, &job->answer);
 }

@@ -17,5 +17,5 @@ uint8_t client_list(struct job *job);
 /* `request` is the body of a LINK_CALL. */
 uint8_t client_call(struct job *job, struct span request);
 
-/* results.c: the same for a call's result. */
-uint8_t result_read(const struct field *result, struct buf *out);
+/* results.c: the same for a call's result. `schema` is the one that the call came with. */
+uint8_t result_read(const struct field *result, const struct field *schema, struct buf *out);

@@ -1,114 +1,56 @@
 /* A server at a URL, by Streamable HTTP: a POST for each message, and JSON or events in return. */
-#include "base/base64.h"
-#include "base/json.h"
+#include "base/io.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "mcp/versions.h"
 #include "tools/link.h"
-#include "tools/link/secrets.h"
-#include "tools/link/transport.h"
+#include "tools/link/events.h"
+#include "tools/link/failures.h"
+#include "tools/link/headers.h"
+#include "tools/link/sse.h"
 #include "tools/post.h"
 
 #include <errno.h>
-#include <pthread.h>
+#include <poll.h>
+#include <stdatomic.h>
 
 enum {
-    MAX_HEADER_DEPTH = 16,
-    MAX_HEADER_NAME_BYTES = 200,
-    CLOSE_MS = 1000
+    CLOSE_MS = 1000,
+    DEFAULT_RETRY_MS = 250,
+    MIN_RETRY_MS = 20,
+    /* In a row. A server that only closes its streams early is asked until the deadline. */
+    MAX_FAILED_RECONNECTIONS = 5
 };
 
 static struct endpoint endpoint;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct buf session;
+static atomic_bool speaks_sse;
 
-struct listener {
+/* A message and what has come back for it, over one connection or several. */
+struct exchange {
     struct query *query;
-    struct buf data; /* Of the event so far. */
-    bool is_stream;
+    struct post post;
+    struct events events;
+    bool has_session, is_stream, is_too_long;
 };
 
-static bool is_token(struct span text)
+static void exchange_free(struct exchange *exchange)
 {
-    for (size_t i = 0; i < text.len; i++)
-        if (text.data[i] <= ' ' || text.data[i] > '~')
-            return false;
-    return text.len;
+    post_free(&exchange->post);
+    events_free(&exchange->events);
 }
 
-static void add_header(struct buf *out, const char *prefix, struct span name, struct span value)
+static bool is_handshake(const struct query *query)
 {
-    bool is_plain = !span_starts(value, "=?base64?") && text_trim(value).len == value.len;
-    for (size_t i = 0; i < value.len; i++)
-        is_plain &= value.data[i] >= ' ' && value.data[i] <= '~';
-    buf_printf(out, "%s%.*s: ", prefix, SPAN_ARGS(name));
-    if (is_plain && value.len) {
-        buf_add_span(out, value);
-    } else {
-        buf_add_str(out, "=?base64?");
-        base64_encode(out, value, BASE64_PADDED);
-        buf_add_str(out, "?=");
-    }
-    buf_add_char(out, '\n');
-}
-
-/* The arguments that the schema marks with x-mcp-header. */
-static void add_mirrors(struct buf *out, const struct field *schema, const struct field *value,
-                        unsigned depth)
-{
-    auto_buf struct buf key = { 0 };
-    auto_buf struct buf name = { 0 };
-    auto_buf struct buf scratch = { 0 };
-    struct field rest = field_of(schema, "properties"), property;
-    struct span text;
-    if (!field_is_set(value) || depth > MAX_HEADER_DEPTH)
-        return;
-    field_text(MEMBER(schema, "x-mcp-header"), MAX_HEADER_NAME_BYTES, &name, &(struct error){ 0 });
-    if (is_token(buf_span(&name)) && !strchr(name.data, ':'))
-        add_header(out, "Mcp-Param-", buf_span(&name),
-                   json_read_string(&(struct reader){ value->json }, &scratch, &text)
-                       ? text
-                       : value->json);
-    while (field_next_member(&rest, &key, &property))
-        if (memmem(property.json.data, property.json.len, "x-mcp-header", strlen("x-mcp-header")))
-            add_mirrors(out, &property, MEMBER(value, buf_span(&key).data), depth + 1);
-}
-
-/* Returns whether they name a session. */
-static bool add_headers(const struct query *query, struct buf *out)
-{
-    if (query->version)
-        buf_printf(out, "MCP-Protocol-Version: %s\n", query->version);
-    if (query->version && version_is_stateless(query->version)) {
-        buf_printf(out, "Mcp-Method: %s\n", query->method);
-        if (query->name.len) {
-            add_header(out, "Mcp-Name", span_of(""), query->name);
-            add_mirrors(out, &(struct field){ query->schema }, &(struct field){ query->arguments },
-                        0);
-        }
-    }
-    pthread_mutex_lock(&lock);
-    if (strcmp(query->method, "initialize") == 0)
-        buf_truncate(&session, 0);
-    bool has_session = session.len;
-    if (has_session)
-        buf_printf(out, "Mcp-Session-Id: %s\n", session.data);
-    pthread_mutex_unlock(&lock);
-    return has_session;
+    return strcmp(query->method, "initialize") == 0;
 }
 
 static void on_header(struct post *post, struct span name, struct span value)
 {
-    struct listener *listener = post->data;
+    struct exchange *exchange = post->data;
     if (span_is_caseless(name, "content-type"))
-        listener->is_stream = span_starts(value, "text/event-stream");
-    if (!span_is_caseless(name, "mcp-session-id") || !is_token(value) ||
-        strcmp(listener->query->method, "initialize") != 0)
-        return;
-    pthread_mutex_lock(&lock);
-    buf_truncate(&session, 0);
-    buf_add_span(&session, value);
-    pthread_mutex_unlock(&lock);
+        exchange->is_stream = span_starts(value, EVENT_STREAM_TYPE);
+    if (span_is_caseless(name, "mcp-session-id") && is_handshake(exchange->query))
+        headers_set_session(value);
 }
 
 static void take_message(struct query *query, struct span json)
@@ -117,97 +59,195 @@ static void take_message(struct query *query, struct span json)
         buf_add_span(&query->answer, json);
 }
 
+static void on_event(void *query, struct span type, struct span text)
+{
+    take_message(query, text);
+}
+
 /* A stream may stay open after the response. */
 static bool on_bytes(struct post *post, size_t count)
 {
-    struct listener *listener = post->data;
-    struct span rest = buf_span(&post->answer), line;
-    if (!listener->is_stream || !memchr(rest.data + rest.len - count, '\n', count))
+    struct exchange *exchange = post->data;
+    if (!exchange->is_stream)
         return true;
-    while (span_cut(&rest, '\n', &line)) {
-        if (span_starts(line, "data:")) {
-            buf_printf(&listener->data, "%.*s\n", SPAN_ARGS(span_skip(line, strlen("data:"))));
-        } else if (!text_trim(line).len) {
-            take_message(listener->query, buf_span(&listener->data));
-            buf_truncate(&listener->data, 0);
-        }
-    }
-    buf_drop_front(&post->answer, post->answer.len - line.len);
-    return !listener->query->answer.len && listener->data.len <= MAX_LINK_BYTES;
+    exchange->is_too_long =
+        !events_read(&exchange->events, buf_span(&post->answer), MAX_LINK_BYTES);
+    buf_truncate(&post->answer, 0);
+    return !exchange->query->answer.len && !exchange->is_too_long;
 }
 
-/* Those from a file or a command are known only now. */
-static void note_secrets(struct span lines)
+/* Sends the message. Once the server has named an event, it asks for what follows that instead. */
+static int transfer(struct exchange *exchange, struct error *err)
 {
-    for (struct span line, name; span_cut(&lines, '\n', &line);) {
-        span_cut(&line, ':', &name);
-        auto_free char *text = span_copy(name);
-        if (!text || names_a_secret(text))
-            secrets_add(line);
+    struct query *query = exchange->query;
+    struct span last_id = buf_span(&exchange->events.last_id);
+    auto_buf struct buf headers = { 0 };
+    /* A handshake's own headers would end the session that its answer has begun. */
+    struct query resumption = { .method = "", .version = query->version };
+    exchange->has_session = headers_add_protocol(last_id.len ? &resumption : query, &headers);
+    if (last_id.len)
+        buf_printf(&headers, "Last-Event-ID: %.*s\n", SPAN_ARGS(last_id));
+
+    post_free(&exchange->post);
+    exchange->post = (struct post){ 0 };
+    exchange->is_stream = false;
+    events_restart(&exchange->events);
+    int rc = headers_add_configured(&endpoint, &headers, err);
+    if (rc < 0)
+        return rc;
+    exchange->post = (struct post){
+        .url = endpoint.url,
+        .headers = buf_span(&headers),
+        .body = query->json,
+        .timeout_ms = post_time_left_ms(query->deadline_us),
+        .max_answer_bytes = MAX_LINK_BYTES,
+        .follows_redirects = true,
+        .method = last_id.len ? "GET" : NULL,
+        .accept = "application/json, " EVENT_STREAM_TYPE,
+        .cancel_fd = &query->cancel_fd,
+        .on_header = on_header,
+        .on_bytes = on_bytes,
+        .data = exchange,
+    };
+    rc = post_send(&exchange->post, err);
+    if (exchange->is_too_long)
+        return fail(err, -EMSGSIZE, "its answer is too long");
+    if (rc == 0 && !exchange->is_stream)
+        take_message(query, buf_span(&exchange->post.answer));
+    return rc;
+}
+
+static bool can_resume(const struct exchange *exchange, int rc)
+{
+    const struct query *query = exchange->query;
+    bool is_stateless = query->version && version_is_stateless(query->version);
+    return query->id && !query->answer.len && exchange->events.last_id.len && !is_stateless &&
+           (rc == 0 || rc == -EIO);
+}
+
+static int await_reconnection(const struct exchange *exchange, struct error *err)
+{
+    const struct query *query = exchange->query;
+    uint64_t pause_ms = MAX(exchange->events.retry_ms, (uint64_t)MIN_RETRY_MS);
+    uint64_t until_us = MIN(monotonic_us() + pause_ms * 1000, query->deadline_us);
+    if (io_wait(query->cancel_fd, POLLIN, until_us) != -ETIMEDOUT)
+        return fail(err, -ECANCELED, "it was cancelled");
+    if (until_us == query->deadline_us)
+        return fail(err, -ETIMEDOUT, "it did not answer in time");
+    return 0;
+}
+
+/* The server goes on with a request whose stream has broken. So that is never sent again. */
+static int resume(struct exchange *exchange, struct error *err)
+{
+    for (int failures = 0; failures < MAX_FAILED_RECONNECTIONS;) {
+        int rc = await_reconnection(exchange, err);
+        if (rc < 0)
+            return rc;
+        rc = transfer(exchange, err);
+        if (exchange->query->answer.len)
+            return 0;
+        if (rc < 0 && !can_resume(exchange, rc))
+            return rc;
+        long status = exchange->post.status;
+        if (!can_resume(exchange, rc) || (status_is_refusal(status) && status != 429))
+            break;
+        failures = status == 200 && exchange->is_stream ? 0 : failures + 1;
     }
+    return fail(err, -EPROTO, "its stream broke before the answer, and could not be resumed");
+}
+
+/* The protocol says 404 for that, and many servers 400. Any other response stands. */
+static bool has_forgotten_session(const struct exchange *exchange)
+{
+    const struct buf *answer = &exchange->query->answer;
+    if (!exchange->has_session || (exchange->post.status != 404 && exchange->post.status != 400))
+        return false;
+    if (!answer->len)
+        return true;
+    struct field response = { buf_span(answer) };
+    auto_free char *message = span_copy(field_of(MEMBER(&response, "error"), "message").json);
+    return message && strcasestr(message, "session");
+}
+
+/* A server of 2024 takes no POST at its URL. One of today would say why in JSON-RPC. */
+static bool may_speak_sse(const struct exchange *exchange)
+{
+    long status = exchange->post.status;
+    struct field body = { buf_span(&exchange->post.answer) };
+    return is_handshake(exchange->query) && (status == 400 || status == 404 || status == 405) &&
+           !field_is_set(MEMBER(&body, "jsonrpc"));
 }
 
 static const char *hint_for(long status)
 {
-    return status / 100 == 3 ? ", and no redirect is followed: give the URL that it leads to"
-           : status == 401 || status == 403 ? ": check its headers, since there is no OAuth"
-           : status == 404 || status == 405
-               ? ": give its URL for Streamable HTTP, which is often /mcp"
-               : "";
+    if (status / 100 == 3)
+        return ", and only a 307 or 308 within its origin is followed: give the URL that it leads "
+               "to";
+    if (status == 401 || status == 403)
+        return ": check its headers, since there is no OAuth";
+    if (status == 404 || status == 405)
+        return ": check its URL, which often ends in /mcp or /sse";
+    return "";
 }
 
 static int remote_send(struct query *query, struct error *err)
 {
-    auto_buf struct buf headers = { 0 };
-    struct listener listener = { query };
-    bool has_session = add_headers(query, &headers);
-    size_t own_bytes = headers.len;
-    int rc = post_add_headers(&endpoint, &headers, err);
-    note_secrets(span_skip(buf_span(&headers), own_bytes));
-    uint64_t now_us = monotonic_us();
-    auto_post struct post post = { endpoint.url,
-                                   buf_span(&headers),
-                                   query->json,
-                                   (MAX(query->deadline_us, now_us) - now_us) / 1000 + 1,
-                                   MAX_LINK_BYTES,
-                                   .accept = "application/json, text/event-stream",
-                                   .cancel_fd = &query->cancel_fd,
-                                   .on_header = on_header,
-                                   .on_bytes = on_bytes,
-                                   .data = &listener };
-    rc = rc ?: post_send(&post, err);
-    buf_free(&listener.data);
-    /* With a 4xx, the server has not acted on the message. */
-    query->was_sent = post.was_sent && post.status / 100 != 4;
-    if (rc == 0 && !listener.is_stream)
-        take_message(query, buf_span(&post.answer));
-    /* The protocol says 404 for that, and many servers 400. */
-    if (rc == 0 && has_session && (post.status == 404 || post.status == 400))
-        return fail(err, -ESTALE, "it answered %ld, and may have forgotten the session",
-                    post.status);
-    if (query->answer.len || (rc == 0 && !query->id && post.status / 100 == 2))
+    if (speaks_sse)
+        return sse_send(&endpoint, query, err);
+    auto_with(exchange_free) struct exchange exchange = {
+        .query = query,
+        .events = { .on_event = on_event, .data = query, .retry_ms = DEFAULT_RETRY_MS },
+    };
+    int rc = transfer(&exchange, err);
+    long status = exchange.post.status;
+    query->was_sent = exchange.post.was_sent && !status_is_refusal(status);
+    if (rc == 0 && has_forgotten_session(&exchange))
+        return fail(err, -ESTALE, "it answered %ld, and may have forgotten the session", status);
+    if (query->answer.len)
         return 0;
+    if (status == 200 && can_resume(&exchange, rc))
+        return resume(&exchange, err);
+    if (rc < 0)
+        return rc;
+    if (status / 100 == 2)
+        return query->id ? fail(err, -EPROTO, "it answered %ld, but with no response", status) : 0;
+
+    if (may_speak_sse(&exchange) && sse_connect(&endpoint, query, &(struct error){ 0 }) == 0) {
+        speaks_sse = true;
+        return sse_send(&endpoint, query, err);
+    }
     /* An error need not carry the id, and one to the handshake calls for the other greeting. */
-    bool is_refused_greeting = post.status / 100 == 4 && strcmp(query->method, "initialize") == 0;
-    return rc
-               ?: fail(err, is_refused_greeting ? -EREMOTE : -EPROTO, "it answered %ld%s",
-                       post.status, hint_for(post.status));
+    bool is_refused_greeting = status / 100 == 4 && is_handshake(query);
+    return fail(err, is_refused_greeting ? -EREMOTE : -EPROTO, "it answered %ld%s", status,
+                hint_for(status));
 }
 
 static int remote_open(json_t *settings, struct error *err)
 {
-    return endpoint_read(settings, &endpoint, err) ?: post_set_up(err);
+    speaks_sse = span_is(span_of(json_string_value(json_object_get(settings, "type"))), "sse");
+    int rc = endpoint_read(settings, &endpoint, err);
+    if (rc < 0)
+        return rc;
+    return post_set_up(err);
 }
 
 static void remote_close(void)
 {
     auto_buf struct buf headers = { 0 };
     struct error ignored;
-    if (!add_headers(&(struct query){ .method = "" }, &headers) ||
+    if (!headers_add_protocol(&(struct query){ .method = "" }, &headers) ||
         post_add_headers(&endpoint, &headers, &ignored) < 0)
         return;
-    auto_post struct post post = { endpoint.url, buf_span(&headers), span_of(""), CLOSE_MS,
-                                   .method = "DELETE" };
+    auto_post struct post post = {
+        .url = endpoint.url,
+        .headers = buf_span(&headers),
+        .body = span_of(""),
+        .timeout_ms = CLOSE_MS,
+        .max_answer_bytes = MAX_LINK_BYTES,
+        .follows_redirects = true,
+        .method = "DELETE",
+    };
     post_send(&post, &ignored);
 }
 

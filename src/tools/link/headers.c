@@ -1,0 +1,116 @@
+#include "tools/link/headers.h"
+
+#include "base/base64.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "mcp/versions.h"
+#include "tools/link.h"
+#include "tools/link/secrets.h"
+#include "tools/post.h"
+
+#include <pthread.h>
+
+enum {
+    MAX_HEADER_DEPTH = 16,
+    MAX_HEADER_NAME_BYTES = 200
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct buf session;
+
+static bool is_token(struct span text)
+{
+    for (size_t i = 0; i < text.len; i++)
+        if (text.data[i] <= ' ' || text.data[i] > '~')
+            return false;
+    return text.len;
+}
+
+static void add_header(struct buf *out, const char *prefix, struct span name, struct span value)
+{
+    bool is_plain = !span_starts(value, "=?base64?") && text_trim(value).len == value.len;
+    for (size_t i = 0; i < value.len; i++)
+        is_plain &= value.data[i] >= ' ' && value.data[i] <= '~';
+    buf_printf(out, "%s%.*s: ", prefix, SPAN_ARGS(name));
+    if (is_plain && value.len) {
+        buf_add_span(out, value);
+    } else {
+        buf_add_str(out, "=?base64?");
+        base64_encode(out, value, BASE64_PADDED);
+        buf_add_str(out, "?=");
+    }
+    buf_add_char(out, '\n');
+}
+
+/* The arguments that the schema marks with x-mcp-header. */
+static void add_mirrors(struct buf *out, const struct field *schema, const struct field *value,
+                        unsigned depth)
+{
+    auto_buf struct buf key = { 0 };
+    auto_buf struct buf name = { 0 };
+    auto_buf struct buf scratch = { 0 };
+    struct field rest = field_of(schema, "properties"), property;
+    struct span text;
+    if (!field_is_set(value) || depth > MAX_HEADER_DEPTH)
+        return;
+    field_text(MEMBER(schema, "x-mcp-header"), MAX_HEADER_NAME_BYTES, &name, &(struct error){ 0 });
+    if (is_token(buf_span(&name)) && !strchr(name.data, ':'))
+        add_header(out, "Mcp-Param-", buf_span(&name),
+                   json_read_string(&(struct reader){ value->json }, &scratch, &text)
+                       ? text
+                       : value->json);
+    while (field_next_member(&rest, &key, &property))
+        if (memmem(property.json.data, property.json.len, "x-mcp-header", strlen("x-mcp-header")))
+            add_mirrors(out, &property, MEMBER(value, buf_span(&key).data), depth + 1);
+}
+
+bool headers_add_protocol(const struct query *query, struct buf *out)
+{
+    if (query->version)
+        buf_printf(out, "MCP-Protocol-Version: %s\n", query->version);
+    if (query->version && version_is_stateless(query->version)) {
+        buf_printf(out, "Mcp-Method: %s\n", query->method);
+        if (query->name.len) {
+            add_header(out, "Mcp-Name", span_of(""), query->name);
+            add_mirrors(out, &(struct field){ query->schema }, &(struct field){ query->arguments },
+                        0);
+        }
+    }
+    pthread_mutex_lock(&lock);
+    if (strcmp(query->method, "initialize") == 0)
+        buf_truncate(&session, 0);
+    bool has_session = session.len;
+    if (has_session)
+        buf_printf(out, "Mcp-Session-Id: %s\n", session.data);
+    pthread_mutex_unlock(&lock);
+    return has_session;
+}
+
+void headers_set_session(struct span name)
+{
+    if (!is_token(name))
+        return;
+    pthread_mutex_lock(&lock);
+    buf_truncate(&session, 0);
+    buf_add_span(&session, name);
+    pthread_mutex_unlock(&lock);
+}
+
+/* Those from a file or a command are known only now. */
+static void note_secrets(struct span lines)
+{
+    for (struct span line, name; span_cut(&lines, '\n', &line);) {
+        span_cut(&line, ':', &name);
+        auto_free char *text = span_copy(name);
+        if (!text || names_a_secret(text))
+            secrets_add(line);
+    }
+}
+
+int headers_add_configured(const struct endpoint *endpoint, struct buf *out, struct error *err)
+{
+    size_t start = out->len;
+    int rc = post_add_headers(endpoint, out, err);
+    note_secrets(span_skip(buf_span(out), start));
+    return rc;
+}
