@@ -42,8 +42,9 @@
  *   leaves the parent's alone. Until it does, or execs, it keeps a dead parent's runs claimed, and
  *   must not open the same store again. Do not fork while another thread is in this library.
  * - Only cordon_execute() waits for a script. With a store, the functions that say so also wait for
- *   the disk, and up to 10 s for another writer. The runtime's other runs wait with them, on their
- *   own clocks, so a program that must never block gives that runtime a thread.
+ *   the disk, and up to 10 s for another writer. That includes the default store. The runtime's
+ * other runs wait with them, on their own clocks, so a program that must never block gives that
+ * runtime a thread.
  */
 #ifndef CORDON_H
 #define CORDON_H
@@ -128,8 +129,8 @@ int cordon_store_list(cordon_store *store,
                       struct cordon_error *error);
 
 /*
- * Deletes the runs whose continuations have expired, and returns how many. Nothing else ever
- * deletes a run. Waits for the disk. Error: -EIO.
+ * Deletes the runs whose continuations have expired, and returns how many. Nothing else deletes a
+ * run, except in the default store a week after its expiry. Waits for the disk. Error: -EIO.
  */
 int cordon_store_prune(cordon_store *store, struct cordon_error *error);
 
@@ -160,7 +161,7 @@ struct cordon_limits {
 int cordon_limits_set(struct cordon_limits *limits, const char *name, uint64_t value,
                       struct cordon_error *error);
 
-/* For cordon_execute() only. It must answer the call before it returns. */
+/* For cordon_execute() only. It must answer the call before it returns, or the call is lost. */
 typedef void cordon_handler(cordon_call *call, void *data);
 
 /*
@@ -173,7 +174,7 @@ typedef int cordon_check(const char *arguments, size_t len, void *data, struct c
 enum cordon_function_flag {
     /* The script gets the value, not a promise, and waits for it. It cannot interrupt. */
     CORDON_SYNC = 1 << 0,
-    /* Safe to call again with the same idempotency key when a crash hid the outcome. */
+    /* Safe to call again with the same idempotency key when a call's outcome is unknown. */
     CORDON_IDEMPOTENT = 1 << 1,
     /* Each call pauses the run, and reaches you only once it is approved. */
     CORDON_APPROVAL = 1 << 2,
@@ -266,8 +267,9 @@ struct cordon_run_options {
     const char *input; /* JSON for the global `input`, which is otherwise undefined. */
 
     /*
-     * A resume must offer each function that the run started with, and sees no others. It cannot
-     * take CORDON_APPROVAL from one, or add CORDON_IDEMPOTENT.
+     * A resume must offer each function that the run has called. A later call to one that it lacks
+     * is rejected, and the run sees none that it did not start with. A resume cannot take
+     * CORDON_APPROVAL from a function, or add CORDON_IDEMPOTENT.
      */
     const struct cordon_function *functions;
     size_t function_count;
@@ -276,19 +278,23 @@ struct cordon_run_options {
     struct cordon_limits limits;
 
     /*
-     * A run can pause if it has a store or a secret.
+     * With neither of these, a run goes into the default store at its first pause, and one that
+     * never pauses touches no disk. That store is cordon.db in $CORDON_HOME, $XDG_STATE_HOME/cordon
+     * or ~/.local/state/cordon. A runtime opens it when a run first needs it.
      *
-     * With a store, which the run borrows, each call is recorded before and after it is made, and
-     * the token is a short handle. However often it is resumed, each call has one effect.
+     * With a store, which the run borrows, it is recorded from its first call on.
      *
-     * Otherwise the token holds the whole run, encrypted under the first secret. The rest only open
-     * older tokens. Such a token can be resumed twice, and then makes its calls twice, with the
-     * same idempotency keys.
+     * A stored run has each call recorded before and after it is made, and its token is a short
+     * handle. However often that is resumed, each call has one effect.
+     *
+     * With secrets and no store, the token holds the whole run, encrypted under the first secret.
+     * The rest only open older tokens. A resume records the run in `store` or the default store,
+     * so a second use of the token with that store repeats nothing.
      */
     cordon_store *store;
     const struct cordon_secret *secrets;
     size_t secret_count;
-    /* How long a token lasts. Default: as before the resume, else 1 hour, or 7 days if stored. */
+    /* How long a token lasts. Default: as before the resume, else 7 days, or 1 hour if sealed. */
     uint64_t max_age_ms;
     /* A resume must give the same text for both: say, your endpoint, and the tenant and user. */
     const char *audience;
@@ -307,7 +313,7 @@ struct cordon_run_options {
      * the host keeps of it. Past that it fails with RUN_BRIDGE_LIMIT. Zero: no such limit.
      */
     uint64_t max_history_bytes;
-    /* A resume may lack functions that no waiting call needs. A later call to one is rejected. */
+    /* A resume may also lack functions that the run has used, unless a call to one still waits. */
     bool functions_may_be_missing;
 
     /*
@@ -316,7 +322,13 @@ struct cordon_run_options {
      */
     const char *locale;
     const char *time_zone;
-    uint64_t reserved[8];
+
+    /*
+     * Resume a self-contained token without any store. It can then be resumed twice, and makes its
+     * calls twice, with the same idempotency keys.
+     */
+    bool reusable_tokens;
+    uint64_t reserved[7];
 };
 
 /* ---- Running -------------------------------------------------------------------------------- */
@@ -341,6 +353,12 @@ int cordon_execute(cordon_runtime *runtime, const struct cordon_run_options *opt
 void cordon_run_cancel(cordon_run *run);
 
 /*
+ * Ends this attempt with RUN_ABORTED, but leaves a stored run resumable. It makes no more calls.
+ * Its end waits, up to its timeout, for your answers to those under way, so that they are recorded.
+ */
+void cordon_run_suspend(cordon_run *run);
+
+/*
  * Frees the run with its calls and its result. A run that is still under way is dropped as in a
  * crash, with no more events: a store keeps it resumable. NULL is fine.
  */
@@ -353,12 +371,12 @@ const char *cordon_run_id(const cordon_run *run);
 
 /*
  * The token that continues a stored run if this process dies. Keep it before you make the first
- * call. NULL without a store, and until the run has been written to it.
+ * call. NULL until the run has been written to a store.
  */
 const char *cordon_run_handle(cordon_run *run);
 
 enum cordon_event_type {
-    /* Make this call, and answer it now or later. */
+    /* Make this call, and answer it now or later. A lost idempotent call can come again. */
     CORDON_EVENT_CALL = 1,
     /* The run has ended with this call unanswered. Stop its work if you can. */
     CORDON_EVENT_CANCEL,
@@ -461,8 +479,9 @@ const struct cordon_call_info *cordon_call_info(cordon_call *call);
 
 /*
  * The answers. Give one to each call. Each waits for a store's disk, and returns 0, or -ECANCELED
- * if the call no longer waits for one. A value that is not valid (-EBADMSG) or too large
- * (-EMSGSIZE) still ends the call: the script gets RUN_SERIALIZATION_ERROR.
+ * if the call no longer waits for one. A result that is not valid (-EBADMSG) or too large
+ * (-EMSGSIZE) counts as cordon_call_lost(), since the function has done its work. For such a
+ * payload, or such an answer of a module loader, the script gets RUN_SERIALIZATION_ERROR.
  */
 
 /* `json` may be NULL, for undefined. */
@@ -481,17 +500,33 @@ struct cordon_failure {
     const char *public_code;
     /* The error's `name` in the script. Default "Error". */
     const char *public_name;
-    uint64_t reserved[2];
+    /*
+     * The call did not reach its tool. That says nothing of an earlier try that was lost, so after
+     * one the call is still lost.
+     */
+    bool never_started;
+    uint64_t reserved[1];
 };
 
-/* `failure` may be NULL. */
+/* Only if the tool said that the call failed, or it never started. `failure` may be NULL. */
 int cordon_call_fail(cordon_call *call, const struct cordon_failure *failure);
 
 /*
  * You cannot tell whether the call had its effect: its request timed out, say. A failure would let
- * the script try again under a new key, so the run pauses and asks, as after a crash.
+ * the script try again under a new key, so the run pauses and asks, as after a crash. An
+ * idempotent call is first handed out up to twice more, with the same key.
  */
 int cordon_call_lost(cordon_call *call, const char *cause);
+
+/*
+ * For a call whose work is done by a process that could outlive yours. Returns a descriptor, with
+ * close-on-exec, to give to that process. Unless you answer the call, a resume of the run waits
+ * while any process has it open, so nobody is asked about a call that is still at work. The
+ * library closes it when the call is answered or the run ends.
+ * Errors: -ENOENT (the run is not stored, so no resume can follow a crash), -ECANCELED, and those
+ * of open().
+ */
+int cordon_call_hold(cordon_call *call, struct cordon_error *error);
 
 /*
  * Pauses the run once its other calls are answered. Do this before any effect: the function is

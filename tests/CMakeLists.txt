@@ -48,7 +48,7 @@ target_link_libraries(test_warm_pool PRIVATE sandbox PkgConfig::cmocka)
 # These see only cordon.h and the shared library, as an application does.
 add_library(harness STATIC support/harness.c)
 target_link_libraries(harness PUBLIC base PkgConfig::cmocka PkgConfig::jansson)
-foreach(name calls modules resume store store_locks runtime replay_property)
+foreach(name calls default_store endings modules resume store store_locks runtime replay_property)
   add_cmocka_test(api/test_${name}.c harness libcordon)
 endforeach()
 target_link_libraries(test_runtime PRIVATE pthread)

@@ -1,8 +1,12 @@
 #include "bridge/bridge.h"
 
+#include "base/json.h"
 #include "base/reader.h"
 #include "bridge/draft.h"
 #include "bridge/events.h"
+#include "script/api.h"
+#include "script/run.h"
+#include "store/default_store.h"
 
 #include <errno.h>
 #include <search.h>
@@ -24,6 +28,7 @@ struct slot {
 struct bridge {
     cordon_runtime *runtime;
     char *store_path;
+    bool is_default_store;
     cordon_store *store;
     void *slots; /* A tsearch() tree. */
 
@@ -79,9 +84,21 @@ static cordon_call *call_find(const struct bridge *bridge, const struct span *fi
 
 static int open_store(struct bridge *bridge, struct cordon_error *error)
 {
-    return bridge->store || !bridge->store_path
-               ? 0
-               : cordon_store_open(bridge->store_path, &bridge->store, error);
+    if (bridge->store || !bridge->store_path)
+        return 0;
+    if (!bridge->is_default_store)
+        return cordon_store_open(bridge->store_path, &bridge->store, error);
+    struct error err;
+    return api_return(default_store_open(bridge->store_path, &bridge->store, &err), &err, error);
+}
+
+/* For a command that may add a run to it. */
+static int open_store_for_run(struct bridge *bridge, struct cordon_error *error)
+{
+    int rc = open_store(bridge, error);
+    if (rc == 0 && bridge->is_default_store)
+        default_store_tidy(bridge->store);
+    return rc;
 }
 
 static void on_start(struct bridge *bridge, const struct span *fields)
@@ -97,7 +114,7 @@ static void on_start(struct bridge *bridge, const struct span *fields)
         return;
     }
 
-    int rc = open_store(bridge, &draft->error);
+    int rc = open_store_for_run(bridge, &draft->error);
     draft->options.store = bridge->store;
     draft->options.data = slot;
     if (rc < 0 || (rc = draft_start(draft, bridge->runtime, &slot->run)) < 0) {
@@ -105,6 +122,8 @@ static void on_start(struct bridge *bridge, const struct span *fields)
         slot_remove(bridge, slot);
     } else if (draft->options.continuation && !cordon_run_result(slot->run)) {
         event_add_accepted(bridge->events, slot->id);
+    } else if (!bridge->store && !draft->options.secret_count) {
+        slot->run->pause_token = PAUSE_GIVES_BARE_LEDGER;
     }
     draft_free(draft);
 }
@@ -114,6 +133,22 @@ static void on_cancel(struct bridge *bridge, const struct span *fields)
     const struct slot *slot = slot_find(bridge, fields[0]);
     if (slot)
         cordon_run_cancel(slot->run);
+}
+
+static void on_suspend(struct bridge *bridge, const struct span *fields)
+{
+    const struct slot *slot = slot_find(bridge, fields[0]);
+    if (!slot)
+        return;
+    cordon_run_suspend(slot->run);
+    if (cordon_run_result(slot->run))
+        return;
+    struct cordon_result so_far = { .status = CORDON_FAILED,
+                                    .continuation = cordon_run_handle(slot->run),
+                                    .error_code = CODE_ABORTED,
+                                    .error_message = ABORTED_MESSAGE };
+    run_report(slot->run, &so_far);
+    event_add_outcome(bridge->events, "suspending", slot->id, &so_far);
 }
 
 static void on_drop(struct bridge *bridge, const struct span *fields)
@@ -146,7 +181,8 @@ static void on_lost(cordon_call *call, const struct span *fields)
     cordon_call_lost(call, fields[0].data);
 }
 
-static int on_list(struct bridge *bridge, struct buf *json, struct cordon_error *error)
+static int on_list(struct bridge *bridge, const struct span *fields, struct buf *json,
+                   struct cordon_error *error)
 {
     int rc = open_store(bridge, error);
     buf_add_char(json, '[');
@@ -156,7 +192,8 @@ static int on_list(struct bridge *bridge, struct buf *json, struct cordon_error 
     return rc;
 }
 
-static int on_prune(struct bridge *bridge, struct buf *json, struct cordon_error *error)
+static int on_prune(struct bridge *bridge, const struct span *fields, struct buf *json,
+                    struct cordon_error *error)
 {
     int rc = open_store(bridge, error);
     if (rc == 0)
@@ -165,7 +202,21 @@ static int on_prune(struct bridge *bridge, struct buf *json, struct cordon_error
     return rc;
 }
 
-static int on_close(struct bridge *bridge, struct buf *json, struct cordon_error *error)
+static int on_keep(struct bridge *bridge, const struct span *fields, struct buf *json,
+                   struct cordon_error *error)
+{
+    int rc = open_store_for_run(bridge, error);
+    if (rc < 0)
+        return rc;
+    auto_buf struct buf handle = { 0 };
+    struct error err;
+    rc = run_store_bare_ledger(bridge->store, fields[0], &handle, &err);
+    json_add_string(json, buf_span(&handle));
+    return api_return(rc, &err, error);
+}
+
+static int on_close(struct bridge *bridge, const struct span *fields, struct buf *json,
+                    struct cordon_error *error)
 {
     tdestroy(take_pointer(&bridge->slots), slot_free);
     cordon_store_close(take_pointer(&bridge->store));
@@ -180,7 +231,8 @@ static const struct command {
     void (*describe)(struct draft *draft, const struct span *fields);
     void (*steer)(struct bridge *bridge, const struct span *fields);
     void (*answer)(cordon_call *call, const struct span *fields);
-    int (*ask_store)(struct bridge *bridge, struct buf *json, struct cordon_error *error);
+    int (*ask_store)(struct bridge *bridge, const struct span *fields, struct buf *json,
+                     struct cordon_error *error);
 } known_commands[] = {
     { "return", "rrr", .answer = on_return },
     { "interrupt", "rrr", .answer = on_interrupt },
@@ -193,9 +245,11 @@ static const struct command {
     { "resolution", "oro", .describe = draft_resolution },
     { "start", "r", .steer = on_start },
     { "cancel", "r", .steer = on_cancel },
+    { "suspend", "r", .steer = on_suspend },
     { "drop", "r", .steer = on_drop },
     { "list", "r", .ask_store = on_list },
     { "prune", "r", .ask_store = on_prune },
+    { "keep", "rr", .ask_store = on_keep },
     { "close", "r", .ask_store = on_close },
 };
 
@@ -243,11 +297,13 @@ static const struct command *read_command(struct reader *in, struct span *fields
     return command;
 }
 
-static void ask_store(struct bridge *bridge, const struct command *command, uint64_t id)
+static void ask_store(struct bridge *bridge, const struct command *command,
+                      const struct span *fields)
 {
+    uint64_t id = field_number(fields[strlen(command->arguments) - 1]);
     auto_buf struct buf json = { 0 };
     struct cordon_error error = { "there is no store" };
-    int rc = bridge->store_path ? command->ask_store(bridge, &json, &error) : -EINVAL;
+    int rc = bridge->store_path ? command->ask_store(bridge, fields, &json, &error) : -EINVAL;
     bridge->events->failed |= json.failed;
     if (rc < 0)
         event_add_refused(bridge->events, id, rc, &error);
@@ -265,7 +321,7 @@ static void obey(struct bridge *bridge, const struct command *command, const str
     else if (command->steer)
         command->steer(bridge, fields);
     else if (command->ask_store)
-        ask_store(bridge, command, field_number(fields[0]));
+        ask_store(bridge, command, fields);
 }
 
 static void take_events(struct bridge *bridge, enum bridge_appetite appetite)
@@ -283,7 +339,7 @@ static void take_events(struct bridge *bridge, enum bridge_appetite appetite)
         } else if (event.type == CORDON_EVENT_LOG) {
             event_add_log(bridge->events, slot->id, &event.log);
         } else if (event.type == CORDON_EVENT_END) {
-            event_add_end(bridge->events, slot->id, cordon_run_result(event.run));
+            event_add_outcome(bridge->events, "end", slot->id, cordon_run_result(event.run));
             slot_remove(bridge, slot);
         }
         if (bridge->events->len > FULL_BATCH_BYTES ||
@@ -314,13 +370,15 @@ int bridge_exchange(struct bridge *bridge, struct span commands, enum bridge_app
     return events->failed ? fail(err, -ENOMEM, "out of memory") : 0;
 }
 
-int bridge_new(const char *store_path, struct bridge **out, struct error *err)
+int bridge_new(const char *store_path, bool is_default_store, struct bridge **out,
+               struct error *err)
 {
     struct bridge *bridge = calloc(1, sizeof(*bridge));
     if (!bridge || (store_path && !(bridge->store_path = strdup(store_path)))) {
         free(bridge);
         return fail(err, -ENOMEM, "out of memory");
     }
+    bridge->is_default_store = is_default_store;
     /* A package counts its own runs, because it may have several bridges. */
     struct cordon_runtime_options options = { .max_workers = UINT32_MAX };
     struct cordon_error error;

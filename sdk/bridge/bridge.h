@@ -17,8 +17,13 @@
  *     fail ID CALL CAUSE? MESSAGE? CODE? NAME?
  *     lost ID CALL CAUSE
  *     cancel ID                           The run fails for good.
+ *     suspend ID                          As cordon_run_suspend(). "suspending" if it has to wait.
  *     drop ID                             As in a crash. It has no more events.
  *     list ID, prune ID, close ID         On the store: "done" with a `value`, or "refused"
+ *     keep LEDGER ID                      The same. It stores a paused run, and gives its handle.
+ *
+ * A bridge without a store never waits for the disk. A run that it has, with no secret either,
+ * pauses with its ledger in place of a token, for the default store's bridge to keep.
  *
  * Events are a JSON array of objects, each with a `type` and that `id`. A script's values are
  * strings of JSON in there, so that one that a language cannot read spoils only its own run.
@@ -31,7 +36,8 @@
 struct bridge;
 
 /* `store_path` may be NULL. The store is opened by the first command that needs it. */
-int bridge_new(const char *store_path, struct bridge **out, struct error *err);
+int bridge_new(const char *store_path, bool is_default_store, struct bridge **out,
+               struct error *err);
 void bridge_free(struct bridge *bridge);
 
 /* Readable when an exchange may have events. */

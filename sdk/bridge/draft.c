@@ -67,6 +67,8 @@ void draft_option(struct draft *draft, const struct span *fields)
         options->context = draft->context.data;
     } else if (span_is(name, "sourceType") && span_is(value, "module")) {
         options->source_type = CORDON_SOURCE_MODULE;
+    } else if (span_is(name, "tokens") && span_is(value, "reusable")) {
+        options->reusable_tokens = true;
     } else if (span_is(name, "maxAgeMs") && field_number(value) - 1 < INT64_MAX) {
         options->max_age_ms = field_number(value);
     } else {

@@ -88,9 +88,10 @@ void event_add_log(struct buf *out, uint64_t id, const struct cordon_log *log)
     buf_add_char(out, '}');
 }
 
-void event_add_end(struct buf *out, uint64_t id, const struct cordon_result *result)
+void event_add_outcome(struct buf *out, const char *type, uint64_t id,
+                       const struct cordon_result *result)
 {
-    begin(out, "end", id);
+    begin(out, type, id);
     json_add_key(out, "outcome");
     result_add_json(out, result, json_add_string, LISTED_ARGUMENT_BYTES);
     buf_add_char(out, '}');

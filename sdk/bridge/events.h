@@ -12,7 +12,8 @@ void event_add_done(struct buf *out, uint64_t id, struct span json);
 void event_add_terms(struct buf *out, uint64_t id, const struct cordon_call_info *call);
 void event_add_call(struct buf *out, uint64_t id, const struct cordon_call_info *call);
 void event_add_log(struct buf *out, uint64_t id, const struct cordon_log *log);
-void event_add_end(struct buf *out, uint64_t id, const struct cordon_result *result);
+void event_add_outcome(struct buf *out, const char *type, uint64_t id,
+                       const struct cordon_result *result);
 
 /* Adds to the array in the buffer at `list`. */
 void stored_run_add_json(const struct cordon_stored_run *run, void *list);

@@ -1,6 +1,8 @@
 #include "cli/report.h"
 
+#include "base/fields.h"
 #include "base/json.h"
+#include "base/text.h"
 #include "base/value_tags.h"
 #include "tools/arguments.h"
 
@@ -59,6 +61,28 @@ void report_notices(const struct cordon_result *result)
     }
 }
 
+/* It can quote a tool's output, which must not pass for lines of ours. */
+static void say_cause(const char *payload)
+{
+    struct field whole = { span_of(payload) };
+    auto_buf struct buf cause = { 0 };
+    auto_buf struct buf line = { 0 };
+    field_text(MEMBER(&whole, "cause"), SIZE_MAX, &cause, &(struct error){ 0 });
+    text_add_visible(&line, buf_span(&cause), false);
+    if (line.len)
+        say("    Cause: %s\n", line.data);
+}
+
+static bool has_unknown_outcome(const struct cordon_result *result)
+{
+    for (size_t i = 0; i < result->interruption_count; i++) {
+        const struct cordon_call_info *call = cordon_call_info(result->interruptions[i]);
+        if (call->interruption_kind == CORDON_INTERRUPTION_UNKNOWN_OUTCOME)
+            return true;
+    }
+    return false;
+}
+
 void report_interruption(cordon_call *waiting)
 {
     const struct cordon_call_info *call = cordon_call_info(waiting);
@@ -67,8 +91,9 @@ void report_interruption(cordon_call *waiting)
     if (call->interruption_kind == CORDON_INTERRUPTION_APPROVAL) {
         say("needs approval\n");
     } else if (call->interruption_kind == CORDON_INTERRUPTION_UNKNOWN_OUTCOME) {
-        say("was started, but its outcome is unknown.\n"
-            "    Check whether it had its effect (idempotency key %s).\n"
+        say("was started, but its outcome is unknown.\n");
+        say_cause(call->payload);
+        say("    Check whether it had its effect (idempotency key %s).\n"
             "    Approving makes the call AGAIN. Resolving it gives the script its result "
             "instead.\n",
             call->idempotency_key);
@@ -99,7 +124,7 @@ void report_how_to_resume(const char *token, const char *decision, const struct 
     say_option("--modules", settings->modules);
     say_option("--audience", settings->audience);
     say_option("--context", settings->context);
-    say("%s\n", decision);
+    say("%s%s\n", settings->reusable_tokens ? " --reusable-tokens" : "", decision);
 }
 
 void report_outcome(const struct cordon_result *result, const struct settings *settings)
@@ -116,8 +141,11 @@ void report_outcome(const struct cordon_result *result, const struct settings *s
             result->interruption_count == 1 ? "" : "s");
         for (size_t i = 0; i < result->interruption_count; i++)
             report_interruption(result->interruptions[i]);
-        report_how_to_resume(result->continuation, " --approve all", settings);
-        say("or decide on each with --approve ID, --deny ID or --resolve ID=JSON.\n");
+        /* No line that is ready to paste may repeat an effect. */
+        bool is_in_doubt = has_unknown_outcome(result);
+        report_how_to_resume(result->continuation, is_in_doubt ? "" : " --approve all", settings);
+        say("%s decide on each with --approve ID, --deny ID or --resolve ID=JSON.\n",
+            is_in_doubt ? "and" : "or");
         puts(result->continuation);
     } else {
         say("cordon: %s: %s\n", result->error_code, result->error_stack ?: result->error_message);

@@ -157,6 +157,7 @@ static int load(struct job *job, bool is_resume, struct error *err)
     job->options.max_age_ms = job->settings.max_age_ms;
     job->options.audience = job->settings.audience;
     job->options.context = job->settings.context;
+    job->options.reusable_tokens = job->settings.reusable_tokens;
     return rc;
 }
 
@@ -240,8 +241,14 @@ static int run_or_resume(char **words, bool is_resume)
     bool keeps = is_resume || job.tools.count;
     if (keeps && kind == TOKEN_SEALED && load_secrets(&job, &err) < 0)
         return complain(err.message, EXIT_USAGE);
-    if (keeps && kind == TOKEN_HANDLE && home_open_store(&job.options.store, &err) < 0)
+    /* Given to the run, so that it is recorded from its first call, and not its first pause. */
+    if (keeps && kind == TOKEN_HANDLE && home_open_store(&job.options.store, &err) < 0) {
+        error_format(&err, 0,
+                     "%.300s. The store needs a CORDON_HOME that can be written. Without one, run "
+                     "with --no-store and resume with --reusable-tokens",
+                     err.message);
         return complain(err.message, EXIT_FAILED);
+    }
     return execute(&job);
 }
 

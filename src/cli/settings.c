@@ -157,6 +157,8 @@ static const struct flag shared_flags[] = {
     { "--context", "TEXT", "The same, for the caller's tenant or user", STRING(context) },
     { "--no-store", NULL, "Keep the run in its token, encrypted with $CORDON_SECRET",
       STRING(no_store) },
+    { "--reusable-tokens", NULL, "Do not record such a token as spent: a second use repeats calls",
+      STRING(reusable_tokens) },
     { 0 },
 };
 

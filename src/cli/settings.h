@@ -8,7 +8,7 @@ struct settings {
     /* As given, or NULL. */
     const char *operand, *source, *input, *tools, *modules, *audience, *context, *locale,
         *time_zone;
-    const char *json, *no_prompt, *no_store;
+    const char *json, *no_prompt, *no_store, *reusable_tokens;
 
     enum cordon_language language;
     enum cordon_source_type source_type;

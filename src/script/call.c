@@ -1,14 +1,9 @@
-/* A call's outcomes, whether the application or the library gives them, and its description. */
+/* What the ledger is told of a call, the checks on a new one, and its description. */
 #include "base/json.h"
 #include "base/nearest.h"
 #include "base/text.h"
-#include "base/value_tags.h"
-#include "script/api.h"
 #include "script/run.h"
-#include "script/value_check.h"
 #include "worker/wire.h"
-
-#include <errno.h>
 
 enum {
     MAX_CODE_BYTES = 256,
@@ -64,6 +59,7 @@ void call_ask_outcome(cordon_call *call, const char *cause)
     if (payload.failed)
         run_out_of_memory(call->run);
     call_ask(call, CORDON_INTERRUPTION_UNKNOWN_OUTCOME, buf_span(&payload));
+    run_stop_clock(call->run);
 }
 
 static const char *name_of(const cordon_call *call)
@@ -115,165 +111,6 @@ void call_screen(cordon_call *call)
     if (message.failed)
         run_out_of_memory(call->run);
     call_reject(call, false, (struct cordon_failure){ NULL, message.data, CODE_HOST_FUNCTION });
-}
-
-static bool awaits_answer(const cordon_call *call)
-{
-    return call->run->phase != RUN_ENDED && call->state == CALL_RUNNING && call->handed_out;
-}
-
-/* The outcome is durable before the script sees it. */
-static int answered(cordon_call *call, int rc)
-{
-    call->handed_out = false;
-    run_save(call->run);
-    call->run->changed(call->run);
-    return rc;
-}
-
-static int reject_answer(cordon_call *call, int rc, const char *code, const char *message,
-                         const char *cause)
-{
-    call_reject(call, false, (struct cordon_failure){ cause, message, code });
-    return answered(call, rc);
-}
-
-static int reject_as_too_large(cordon_call *call)
-{
-    struct error err;
-    error_format(
-        &err, 0,
-        "The output of %.200s exceeds the %u byte size limit (maxHostFunctionOutputBytes).",
-        name_of(call), call->run->limits.max_host_function_output_bytes);
-    return reject_answer(call, -EMSGSIZE, CODE_SERIALIZATION, err.message, NULL);
-}
-
-/* Returns 0 if the value will do. Otherwise it has answered the call. */
-static int check_answer(cordon_call *call, struct span json)
-{
-    if (json.len > call->run->limits.max_host_function_output_bytes)
-        return reject_as_too_large(call);
-    struct error cause, message;
-    int rc = value_check(json, call->run->limits.max_value_depth, &cause);
-    if (rc == 0)
-        return 0;
-    if (rc == -ENOMEM)
-        run_out_of_memory(call->run);
-    error_format(&message, 0, "The output of %.200s is not valid JSON.", name_of(call));
-    return reject_answer(call, rc, CODE_SERIALIZATION, message.message, cause.message);
-}
-
-static int check_module_text(cordon_call *call, struct span text)
-{
-    struct error err;
-    if (call->request->kind == CALL_LOAD) {
-        const char *code = run_check_source(call->run, span_of(call->specifier), text, &err);
-        if (code)
-            return reject_answer(call, strcmp(code, CODE_USER_SOURCE) ? -EMSGSIZE : -EBADMSG, code,
-                                 err.message, NULL);
-    } else if (text.len == 0 || text.len > WIRE_MAX_NAME_BYTES || memchr(text.data, 0, text.len)) {
-        return reject_answer(call, -EBADMSG, CODE_SERIALIZATION,
-                             "A module's name must have 1 to 1024 bytes, and no NUL.", NULL);
-    }
-    return 0;
-}
-
-static int check_module_answer(cordon_call *call, struct span json)
-{
-    auto_buf struct buf scratch = { 0 };
-    struct span text;
-    if (json_read_string(&(struct reader){ json }, &scratch, &text))
-        return check_module_text(call, text);
-    if (scratch.failed)
-        run_out_of_memory(call->run);
-    return reject_answer(call, -EBADMSG, CODE_SERIALIZATION, "A module loader must give a string.",
-                         NULL);
-}
-
-static struct span text_given(const char *text, size_t len)
-{
-    return len == CORDON_NUL_TERMINATED || !text ? span_of(text) : (struct span){ text, len };
-}
-
-static struct span value_given(const char *json, size_t len)
-{
-    return json ? text_given(json, len) : span_of(VALUE_UNDEFINED);
-}
-
-int cordon_call_return(cordon_call *call, const char *json, size_t len)
-{
-    if (!awaits_answer(call))
-        return -ECANCELED;
-    struct span value = value_given(json, len);
-    int rc = check_answer(call, value);
-    if (rc == 0 && call->request->kind >= CALL_RESOLVE)
-        rc = check_module_answer(call, value);
-    if (rc < 0)
-        return rc;
-    call_fulfil(call, value);
-    return answered(call, 0);
-}
-
-int cordon_call_return_string(cordon_call *call, const char *text, size_t len)
-{
-    if (!awaits_answer(call))
-        return -ECANCELED;
-    struct span string = text_given(text, len);
-    int rc = call->request->kind >= CALL_RESOLVE ? check_module_text(call, string) : 0;
-    if (rc < 0)
-        return rc;
-    if (string.len > call->run->limits.max_host_function_output_bytes)
-        return reject_as_too_large(call);
-    if (utf8_valid_len(string) != string.len)
-        return reject_answer(call, -EBADMSG, CODE_SERIALIZATION,
-                             "A host function's text is not UTF-8.", NULL);
-
-    auto_buf struct buf json = { 0 };
-    json_add_string(&json, string);
-    if (!json.failed)
-        return cordon_call_return(call, json.data, json.len);
-    run_out_of_memory(call->run);
-    return answered(call, -ENOMEM);
-}
-
-int cordon_call_fail(cordon_call *call, const struct cordon_failure *failure)
-{
-    if (!awaits_answer(call))
-        return -ECANCELED;
-    bool is_loader = call->request->kind >= CALL_RESOLVE;
-    const char *code = is_loader ? CODE_HOST_BRIDGE : CODE_HOST_FUNCTION;
-    const char *message = is_loader ? "Host bridge request failed." : "Host function failed.";
-    if (!failure || !is_unset(failure->reserved))
-        return reject_answer(call, failure ? -EINVAL : 0, code, message, NULL);
-    if (failure->public_code && failure->public_code[0])
-        code = failure->public_code;
-    call_reject(call, false,
-                (struct cordon_failure){ failure->cause ?: failure->public_message,
-                                         failure->public_message ?: message, code,
-                                         failure->public_name });
-    return answered(call, 0);
-}
-
-int cordon_call_interrupt(cordon_call *call, const char *payload, size_t len)
-{
-    if (!awaits_answer(call))
-        return -ECANCELED;
-    if (call->request->kind != CALL_ASYNC)
-        return reject_answer(call, -EINVAL, CODE_PROTOCOL,
-                             "Synchronous host functions cannot interrupt a run.", NULL);
-    int rc = check_answer(call, value_given(payload, len));
-    if (rc < 0)
-        return rc;
-    call_ask(call, CORDON_INTERRUPTION_HOST, value_given(payload, len));
-    return answered(call, 0);
-}
-
-int cordon_call_lost(cordon_call *call, const char *cause)
-{
-    if (!awaits_answer(call) || call->request->kind >= CALL_RESOLVE)
-        return cordon_call_fail(call, &(struct cordon_failure){ .cause = cause });
-    call_ask_outcome(call, cause);
-    return answered(call, 0);
 }
 
 static enum cordon_call_status status_of(const cordon_call *call)

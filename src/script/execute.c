@@ -32,8 +32,7 @@ int cordon_execute(cordon_runtime *runtime, const struct cordon_run_options *opt
             continue;
         event.call->function->handler(event.call, event.call->function->data);
         /* This does nothing if the handler has answered. */
-        cordon_call_fail(event.call,
-                         &(struct cordon_failure){ .cause = "The handler gave no answer." });
+        cordon_call_lost(event.call, "The handler gave no answer.");
     }
     *out = run;
     return 0;

@@ -135,14 +135,8 @@ int functions_grant(struct functions *functions, struct span list, struct error 
         if (wire_is_bare_group(name))
             continue;
         struct function *function = search(functions, name);
-        if (!function && functions->may_be_missing)
+        if (!function || (flags ^ function->flags) & CORDON_SYNC)
             continue;
-        if (!function)
-            return fail(err, -EINVAL, "it started with the host function %.*s, which is missing",
-                        SPAN_ARGS(name));
-        if ((flags ^ function->flags) & CORDON_SYNC)
-            return fail(err, -EINVAL, "it started with %.*s as %ssynchronous host function",
-                        SPAN_ARGS(name), flags & CORDON_SYNC ? "a " : "an a");
         /* A resume can make a function stricter, and never looser. */
         function->flags |= flags & CORDON_APPROVAL;
         function->flags &= flags | ~(unsigned)CORDON_IDEMPOTENT;

@@ -17,8 +17,7 @@ struct function {
 struct functions {
     struct function *items;
     size_t count;
-    bool may_be_missing; /* Some that a run started with. */
-    struct buf list;     /* As MSG_START and a ledger carry it. The names point into it. */
+    struct buf list; /* As MSG_START and a ledger carry it. The names point into it. */
 };
 
 /* `out` starts zeroed, and the caller frees it either way. */
@@ -26,7 +25,7 @@ int functions_copy(struct functions *out, const struct cordon_function *given, s
                    struct error *err);
 void functions_free(struct functions *functions);
 
-/* Grants the functions in `list`, which a run started with. -EINVAL if one is gone or changed. */
+/* Grants those in `list`, which a run started with, that are still there and of the same kind. */
 int functions_grant(struct functions *functions, struct span list, struct error *err);
 
 /* NULL unless it has been granted. */

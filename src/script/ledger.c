@@ -35,6 +35,7 @@ static void call_free(cordon_call **call)
 {
     if (!*call)
         return;
+    close_fd(&(*call)->hold_fd);
     free((*call)->specifier);
     free((*call)->importer);
     free(*call);
@@ -169,7 +170,10 @@ static int read_module_names(cordon_call *call)
 static int add_call(struct ledger *ledger, const struct record *request)
 {
     auto_with(call_free) cordon_call *call = calloc(1, sizeof(*call));
-    if (!call || !buf_reserve(&ledger->calls, sizeof(cordon_call *)))
+    if (!call)
+        return -ENOMEM;
+    call->hold_fd = -1;
+    if (!buf_reserve(&ledger->calls, sizeof(cordon_call *)))
         return -ENOMEM;
     call->request = request;
     call->index = ledger_call_count(ledger) + 1;
@@ -245,4 +249,17 @@ void ledger_encode(struct buf *out, const struct ledger *ledger, size_t first)
 {
     for (size_t at = first; at < ledger_record_count(ledger); at++)
         record_encode(out, ledger_record(ledger, at));
+}
+
+int ledger_read(struct ledger *ledger, struct span bytes)
+{
+    struct reader in = { bytes };
+    int rc = spec_read(&ledger->spec, &in);
+    while (rc == 0 && !reader_done(&in)) {
+        struct record record;
+        rc = record_decode(&in, &record);
+        if (rc == 0)
+            rc = ledger_append(ledger, &record);
+    }
+    return rc;
 }

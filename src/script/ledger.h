@@ -45,8 +45,11 @@ struct cordon_call {
     cordon_run *run;
     const struct function *function;
     bool replayed, handed_out;
+    int hold_fd; /* From cordon_call_hold(). Negative without one. */
     uint32_t line;
     uint64_t finished_at_us;
+    uint64_t handed_out_us, retry_us; /* Monotonic. The second is zero unless a retry waits. */
+    uint32_t unknown_tries;        /* Of an idempotent call: those that may have had an effect. */
     uint32_t covered_interruption; /* The one that waited when the resumed token was issued. */
     bool named_by_resolution;
     const struct resolution *decision;
@@ -73,6 +76,9 @@ void ledger_free(struct ledger *ledger);
 
 /* Copies the record. Returns 0, -ENOMEM, or -EBADMSG if it cannot follow those before it. */
 int ledger_append(struct ledger *ledger, const struct record *record);
+
+/* Fills a new ledger from a whole one's bytes. Errors: as spec_read(). */
+int ledger_read(struct ledger *ledger, struct span bytes);
 
 /* Adds the records from index `first` on. */
 void ledger_encode(struct buf *out, const struct ledger *ledger, size_t first);

@@ -1,4 +1,5 @@
-/* The ways in which an attempt ends, and what each leaves in the store. */
+/* The ways in which an attempt ends. */
+#include "base/base64.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "script/run.h"
@@ -7,13 +8,14 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-const char *cordon_run_handle(cordon_run *run)
+void run_report(const cordon_run *run, struct cordon_result *result)
 {
-    struct error err;
-    if (run->stored_parts && !run->handle_text.len &&
-        handle_encode(&run->handle_text, store_handle_key(run->store), &run->handle, &err) < 0)
-        buf_free(&run->handle_text);
-    return run->handle_text.data;
+    result->logs = buf_items(&run->logs, struct cordon_log);
+    result->log_count = buf_count(&run->logs, struct cordon_log);
+    result->calls = buf_items(&run->ledger.calls, cordon_call *);
+    result->call_count = ledger_call_count(&run->ledger);
+    result->already_resolved = buf_items(&run->already_resolved, cordon_call *);
+    result->already_resolved_count = buf_count(&run->already_resolved, cordon_call *);
 }
 
 /* Makes the result. `last` is a COMPLETED or FAILED record, or NULL for a pause. */
@@ -40,13 +42,11 @@ static void conclude(cordon_run *run, const struct record *last)
         result->error_call = ledger_call(&run->ledger, last->call);
         result->continuation = run->closed ? NULL : cordon_run_handle(run);
     }
-    result->logs = buf_items(&run->logs, struct cordon_log);
-    result->log_count = buf_count(&run->logs, struct cordon_log);
-    result->calls = buf_items(&run->ledger.calls, cordon_call *);
-    result->call_count = ledger_call_count(&run->ledger);
-    result->already_resolved = buf_items(&run->already_resolved, cordon_call *);
-    result->already_resolved_count = buf_count(&run->already_resolved, cordon_call *);
+    run_report(run, result);
 
+    /* Only our copies. A tool that is still at work keeps its hold. */
+    for (uint32_t index = 1; index <= ledger_call_count(&run->ledger); index++)
+        close_fd(&ledger_call(&run->ledger, index)->hold_fd);
     run->phase = RUN_ENDED;
     runs_release(&run->claim);
 }
@@ -84,49 +84,6 @@ void run_stop(cordon_run *run, const char *code, const char *message)
     fail_by(end_attempt, run, code, message);
 }
 
-static const char *stored_state(const struct ledger *ledger)
-{
-    if (ledger->end)
-        return ledger->end->type == RECORD_COMPLETED ? "completed" : "failed";
-    return ledger_is_paused(ledger) ? "paused" : "running";
-}
-
-static int save(cordon_run *run, struct error *err)
-{
-    const struct ledger *ledger = &run->ledger;
-    struct span id = { (const char *)ledger->spec.id, RUN_ID_BYTES };
-    auto_buf struct buf part = { 0 };
-    if (run->stored_parts == 0)
-        buf_add_span(&part, buf_span(&ledger->spec.encoded));
-    ledger_encode(&part, ledger, run->stored_records);
-    if (part.failed)
-        return fail(err, -ENOMEM, "out of memory");
-
-    uint64_t now_ms = wall_ms();
-    struct run_row row = {
-        id,     ledger->spec.file_name,           span_of(stored_state(ledger)), ledger->pauses,
-        now_ms, time_add(now_ms, run->max_age_ms)
-    };
-    int rc = run->claim < 0 ? runs_claim(run->store, id, &run->claim, err) : 0;
-    if (rc == 0)
-        rc = runs_append(run->store, &row, run->stored_parts, buf_span(&part), err);
-    if (rc < 0)
-        return rc;
-    run->stored_parts++;
-    run->stored_records = ledger_record_count(ledger);
-    return 0;
-}
-
-bool run_save(cordon_run *run)
-{
-    struct error err;
-    if (run->phase != RUN_ENDED && run->store && save(run, &err) < 0) {
-        error_format(&err, 0, "The run could not be recorded, so it was stopped: %s", err.message);
-        run_stop(run, CODE_ERROR, err.message);
-    }
-    return run->phase != RUN_ENDED;
-}
-
 /* A run that never started a call or paused has had no effect, and leaves nothing in a store. */
 static void close_ledger(cordon_run *run, const struct record *last)
 {
@@ -143,7 +100,7 @@ void run_complete(cordon_run *run, struct span value)
 
 void run_fail_with(cordon_run *run, const struct record *failure)
 {
-    if (run->live)
+    if (run->live && !run->is_suspending)
         close_ledger(run, failure);
     else
         end_attempt(run, failure);
@@ -159,7 +116,14 @@ void run_fail(cordon_run *run, const char *code, const char *format, ...)
     fail_by(run_fail_with, run, code, message);
 }
 
-static void seal_token(cordon_run *run)
+/* The store's record that a token is spent has to last as long as the token does. */
+static uint64_t token_expiry_ms(const cordon_run *run)
+{
+    uint64_t expires_ms = time_add(wall_ms(), run->max_age_ms);
+    return run->stored_parts ? MIN(expires_ms, run->stored_expires_ms) : expires_ms;
+}
+
+static void make_self_contained_token(cordon_run *run)
 {
     auto_buf struct buf bytes = { 0 };
     buf_add_span(&bytes, buf_span(&run->ledger.spec.encoded));
@@ -167,25 +131,36 @@ static void seal_token(cordon_run *run)
     struct error err;
     if (bytes.failed)
         run_out_of_memory(run);
+    else if (run->pause_token == PAUSE_GIVES_BARE_LEDGER)
+        base64_encode(&run->token, buf_span(&bytes), BASE64_URL);
     else if (token_sealed_len(bytes.len) > run->limits.max_continuation_bytes)
         run_fail(run, CODE_PROTOCOL,
                  "The continuation exceeds the %u byte size limit (maxContinuationBytes).",
                  run->limits.max_continuation_bytes);
-    else if (token_seal(&run->token, buf_items(&run->secrets, struct span)[0],
-                        time_add(wall_ms(), run->max_age_ms), buf_span(&bytes), &err) < 0)
+    else if (token_seal(&run->token, buf_items(&run->secrets, struct span)[0], token_expiry_ms(run),
+                        buf_span(&bytes), &err) < 0)
         run_stop(run, CODE_ERROR, err.message);
 }
 
-/* The token may be there already. */
-static void conclude_paused(cordon_run *run)
+static void make_token(cordon_run *run)
 {
+    buf_truncate(&run->token, 0);
+    if (run->pause_token != PAUSE_GIVES_HANDLE) {
+        make_self_contained_token(run);
+        return;
+    }
     struct handle handle = run->handle;
     handle.pause = run->ledger.pauses;
     struct error err;
-    if (run->store && handle_encode(&run->token, store_handle_key(run->store), &handle, &err) < 0)
+    if (handle_encode(&run->token, store_handle_key(run->store), &handle, &err) < 0)
         run_stop(run, CODE_ERROR, err.message);
-    else if (!run->token.len && !run->token.failed)
-        seal_token(run);
+}
+
+static void conclude_paused(cordon_run *run)
+{
+    /* A self-contained token stays as it is while its pause is the latest. */
+    if (!run->token.len || run->handle.pause != run->ledger.pauses)
+        make_token(run);
 
     for (uint32_t index = 1; index <= ledger_call_count(&run->ledger); index++) {
         cordon_call *call = ledger_call(&run->ledger, index);
@@ -216,10 +191,9 @@ void run_pause(cordon_run *run)
                  run->limits.max_continuation_bytes);
         return;
     }
-    if (!run->store && !run->secrets.len) {
-        const cordon_call *call = TAILQ_FIRST(&run->ledger.in_state[CALL_INTERRUPTED]);
-        run_fail(run, CODE_ERROR, "%s has to pause the run, which needs a store or a secret.",
-                 call->request->text[TEXT_NAME].data);
+    struct error err;
+    if (run->pause_token == PAUSE_GIVES_HANDLE && run_find_store(run, &err) < 0) {
+        run_fail(run, CODE_ERROR, "The run has to pause, but %s.", err.message);
         return;
     }
     if (run_record(run, &(struct record){ RECORD_PAUSED, .moment = run_moment(run) }) &&
@@ -227,16 +201,14 @@ void run_pause(cordon_run *run)
         conclude_paused(run);
 }
 
-void run_repeat(cordon_run *run, struct span token)
+void run_repeat(cordon_run *run)
 {
-    run->result.repeated = run->store;
+    run->result.repeated = run->stored_parts > 0;
     run->closed = run->ledger.end;
-    if (run->closed) {
+    if (run->closed)
         conclude(run, run->ledger.end);
-        return;
-    }
-    buf_add_span(&run->token, token);
-    conclude_paused(run);
+    else
+        conclude_paused(run);
 }
 
 const struct cordon_result *cordon_run_result(const cordon_run *run)

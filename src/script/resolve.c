@@ -88,7 +88,7 @@ static cordon_call *find_interruption(cordon_run *run, const char *id, uint32_t 
     /* A short id is the same in every run and at every pause, so it never names an approval. */
     struct span digits = span_of(id);
     uint64_t index;
-    if (!run->store && span_starts(digits, SHORT_ID_PREFIX) &&
+    if (run->sealed_ledger.len && span_starts(digits, SHORT_ID_PREFIX) &&
         text_to_count(span_skip(digits, strlen(SHORT_ID_PREFIX)), &index)) {
         cordon_call *call = ledger_call(&run->ledger, (uint32_t)index);
         bool is_question =
@@ -172,10 +172,11 @@ void resolutions_apply(cordon_run *run)
         cordon_call *call = ledger_call(&run->ledger, index);
         if (call->decision)
             decide(call, call->decision);
-        else if (call->state == CALL_RUNNING && call->function->flags & CORDON_IDEMPOTENT)
-            ledger_requeue(&run->ledger, call);
         else if (call->state == CALL_RUNNING)
-            call_ask_outcome(call, "Its host stopped before it could record how the call ended.");
+            call_recover(call);
+        else if (call->state == CALL_INTERRUPTED &&
+                 call->interruption->kind == CORDON_INTERRUPTION_UNKNOWN_OUTCOME)
+            run_stop_clock(run);
     }
     /* Before the script can see a decision, so that no later resume can take it back. */
     if (ledger_record_count(&run->ledger) > run->stored_records)

@@ -2,11 +2,15 @@
  * From a token to a run that is ready to replay. The token is authenticated first, and its scope is
  * compared before any record is read, so a caller who may not resume a run learns nothing of its
  * calls. No refusal here changes the store.
+ *
+ * A self-contained token is spent by going into the store, under its run's id. A ledger only grows,
+ * so the token's is the start of the stored one from then on, and a second use resumes that.
  */
 #include "base/text.h"
 #include "base/time.h"
 #include "script/limits.h"
 #include "script/run.h"
+#include "worker/wire.h"
 
 #include <errno.h>
 
@@ -41,124 +45,196 @@ static void cover_waiting_calls(struct ledger *ledger)
         call->covered_interruption = call->interruption_count;
 }
 
-static int read_records(cordon_run *run, struct reader *in, struct error *err)
+static int check_functions(const cordon_run *run, struct error *err)
+{
+    const struct ledger *ledger = &run->ledger;
+    for (uint32_t index = 1; index <= ledger_call_count(ledger) && !ledger->end; index++) {
+        const cordon_call *call = ledger_call(ledger, index);
+        bool is_needed = !call->outcome || (call->started && !run->used_functions_may_be_missing);
+        if (!is_needed)
+            continue;
+        if (!call->function)
+            return fail(
+                err, -EINVAL, "it %s the host function %.*s, which is missing or no longer %s",
+                call->outcome ? "has used" : "waits for", SPAN_ARGS(call->request->text[TEXT_NAME]),
+                call->request->kind == CALL_ASYNC ? "asynchronous" : "synchronous");
+        /* A call that was screened out has its rejection in the same write as the call itself. */
+        if (!call->request->text[TEXT_ARGUMENTS].len)
+            return fail(err, -EBADMSG, "its ledger is damaged");
+    }
+    return 0;
+}
+
+/* The first `stored_len` of the ledger's bytes are in the store. `in` is past its spec. */
+static int read_records(cordon_run *run, struct span bytes, struct reader in, size_t stored_len)
 {
     struct ledger *ledger = &run->ledger;
-    while (!reader_done(in)) {
+    while (!reader_done(&in)) {
         struct record record;
-        int rc = record_decode(in, &record);
+        int rc = record_decode(&in, &record);
         if (rc < 0 || (rc = ledger_append(ledger, &record)) < 0)
             return rc;
         if (record.type == RECORD_CALL)
             run_adopt_call(run, ledger_call(ledger, ledger_call_count(ledger)));
         if (record.type == RECORD_FULFILLED || record.type == RECORD_REJECTED)
             ledger_call(ledger, record.call)->replayed = true;
-        if (record.type == RECORD_PAUSED &&
-            (run->store ? ledger->pauses == run->handle.pause : reader_done(in)))
-            cover_waiting_calls(ledger);
-    }
 
-    /* A call that was screened out has its rejection in the same write as the call itself. */
-    for (uint32_t index = 1; index <= ledger_call_count(ledger); index++) {
-        const cordon_call *call = ledger_call(ledger, index);
-        if (!call->outcome && !call->function && run->functions.may_be_missing)
-            return fail(err, -EINVAL, "it waits for the host function %.*s, which is missing",
-                        SPAN_ARGS(call->request->text[TEXT_NAME]));
-        if (!call->outcome && (!call->function || !call->request->text[TEXT_ARGUMENTS].len))
-            return -EBADMSG;
+        size_t read_len = bytes.len - in.rest.len;
+        if (read_len <= stored_len)
+            run->stored_records = ledger_record_count(ledger);
+        if (read_len == run->sealed_ledger.len)
+            run->handle.pause = ledger->pauses;
+        if (record.type == RECORD_PAUSED && ledger->pauses == run->handle.pause)
+            cover_waiting_calls(ledger);
     }
     return 0;
 }
 
-static int read_ledger(cordon_run *run, struct span bytes, uint64_t expires_ms, struct error *err)
+static int read_spec(cordon_run *run, struct span bytes, uint64_t expires_ms, struct error *err)
 {
-    struct reader in = { bytes };
-    struct spec *spec = &run->ledger.spec;
     if (wall_ms() >= expires_ms)
         return fail(err, -EINVAL, "its token has expired");
-    int rc = spec_read(spec, &in);
-    if (rc == 0 && (rc = check_scope(run, err)) < 0)
-        return rc;
+    int rc = spec_read(&run->ledger.spec, &(struct reader){ bytes });
     if (rc == -EPROTO)
         return fail(err, -EBADMSG, "it was paused by a later version of Cordon");
-    if (rc < 0 || (rc = read_records(run, &in, err)) < 0)
-        return rc == -EINVAL ? rc : fail(err, rc, "its ledger is damaged");
+    if (rc < 0)
+        return fail(err, rc, "its ledger is damaged");
+    return check_scope(run, err);
+}
+
+/* Once the spec has been read. */
+static int load_ledger(cordon_run *run, struct span bytes, size_t stored_len, struct error *err)
+{
+    const struct spec *spec = &run->ledger.spec;
+    struct reader records = { span_skip(bytes, spec->encoded.len) };
+    int rc = read_records(run, bytes, records, stored_len);
+    if (rc < 0)
+        return fail(err, rc, "its ledger is damaged");
+    rc = check_functions(run, err);
+    if (rc < 0)
+        return rc;
 
     hex_encode(run->id, spec->id, RUN_ID_BYTES);
     limits_fill(&run->limits, &spec->limits);
     limits_fill(&run->limits, NULL);
     if (!run->max_age_ms)
         run->max_age_ms = spec->max_age_ms;
-    run->replay_end = run->stored_records = ledger_record_count(&run->ledger);
+    run->replay_end = ledger_record_count(&run->ledger);
     return 0;
 }
 
-static int resume_ledger(cordon_run *run, struct span token, struct error *err)
+static int go_on(cordon_run *run, struct error *err)
 {
     int applicable = resolutions_match(run, err);
     if (applicable < 0)
         return applicable;
     if (run->ledger.end || (ledger_is_paused(&run->ledger) && applicable == 0))
-        run_repeat(run, token);
+        run_repeat(run);
     else
         run_send_start(run);
     return 0;
 }
 
-static int resume_stored(cordon_run *run, struct span id, struct error *err)
+/* The token's ledger is the longer one if the run has been on another machine meanwhile. */
+static int choose_longer(struct span sealed, struct span stored, struct span *out,
+                         struct error *err)
 {
-    auto_buf struct buf bytes = { 0 };
-    uint64_t expires_ms = 0;
-    int parts = runs_load(run->store, id, &bytes, &expires_ms, err);
-    if (parts == 0)
-        return fail(err, -EINVAL, "it is no longer in the store");
-    int rc = parts < 0 ? parts : read_ledger(run, buf_span(&bytes), expires_ms, err);
+    if (memcmp(sealed.data, stored.data, MIN(sealed.len, stored.len)) != 0)
+        return fail(err, -EINVAL,
+                    "an earlier token of it was also used here, and the run then went another way");
+    *out = stored.len >= sealed.len ? stored : sealed;
+    return 0;
+}
+
+static int resume_stored(cordon_run *run, struct error *err)
+{
+    auto_buf struct buf stored = { 0 };
+    int parts = runs_load(run->store, run_stored_id(run), &stored, &run->stored_expires_ms, err);
+    if (parts < 0)
+        return parts;
+
+    struct span bytes = buf_span(&stored);
+    int rc;
+    if (run->sealed_ledger.len)
+        rc = choose_longer(buf_span(&run->sealed_ledger), bytes, &bytes, err);
+    else if (parts == 0)
+        rc = fail(err, -EINVAL, "it is no longer in the store");
+    else
+        rc = read_spec(run, bytes, run->stored_expires_ms, err);
+    if (rc < 0)
+        return rc;
+
+    rc = load_ledger(run, bytes, stored.len, err);
     if (rc < 0)
         return rc;
     run->stored_parts = (uint32_t)parts;
-    return resume_ledger(run, span_of(""), err);
+    return go_on(run, err);
 }
 
 void resume_try_claim(cordon_run *run)
 {
-    struct span id = { (const char *)run->handle.run_id, RUN_ID_BYTES };
     struct error err;
-    int rc = runs_claim(run->store, id, &run->claim, &err);
+    int rc = runs_claim(run->store, run_stored_id(run), &run->claim, &err);
     if (rc == -EAGAIN) {
         if (monotonic_us() >= run->deadline_us)
-            run_fail(run, CODE_IN_PROGRESS,
-                     "Another process is still running this run. Resume it again later.");
-    } else if (rc < 0 || (rc = resume_stored(run, id, &err)) < 0) {
-        refuse(run, rc, &err);
+            run_fail(run, CODE_IN_PROGRESS, "%s Resume it again later.", err.message);
+        return;
     }
+    if (rc == 0)
+        rc = resume_stored(run, &err);
+    if (rc < 0)
+        refuse(run, rc, &err);
 }
 
 static int open_handle(cordon_run *run, struct span token, struct error *err)
 {
-    if (!run->store)
-        return fail(err, -EINVAL, "its token is a handle, which needs the store that issued it");
-    int rc = handle_decode(token, store_handle_key(run->store), &run->handle, err);
+    run->pause_token = PAUSE_GIVES_HANDLE;
+    int rc = run_find_store(run, err);
+    if (rc < 0)
+        return rc;
+    rc = handle_decode(token, store_handle_key(run->store), &run->handle, err);
     if (rc == 0)
         resume_try_claim(run);
     return rc;
 }
 
-static int open_sealed(cordon_run *run, struct span token, struct error *err)
+static int unseal_ledger(cordon_run *run, struct span token, struct error *err)
 {
     if (!run->secrets.len)
         return fail(err, -EINVAL, "its token is self-contained, and needs the secret that made it");
-    /* Such a run cannot move into a store: each copy of its token would be a new run there. */
-    run->store = NULL;
-
-    auto_buf struct buf storage = { 0 };
+    struct buf *storage = &run->sealed_ledger;
     struct span bytes;
-    uint64_t expires_ms;
-    int rc =
-        token_unseal(token, buf_items(&run->secrets, struct span),
-                     buf_count(&run->secrets, struct span), &storage, &expires_ms, &bytes, err);
+    int rc = token_unseal(token, buf_items(&run->secrets, struct span),
+                          buf_count(&run->secrets, struct span), storage, &run->sealed_expires_ms,
+                          &bytes, err);
+    if (rc < 0)
+        return rc;
+    buf_drop_front(storage, storage->len - bytes.len);
+    buf_add_span(&run->token, token);
+    return run->token.failed ? fail(err, -ENOMEM, "out of memory") : 0;
+}
+
+static int open_sealed(cordon_run *run, struct span token, struct error *err)
+{
+    run->pause_token = PAUSE_GIVES_SEALED_LEDGER;
+    int rc = unseal_ledger(run, token, err);
+    if (rc < 0)
+        return rc;
+    struct span bytes = buf_span(&run->sealed_ledger);
+    rc = read_spec(run, bytes, run->sealed_expires_ms, err);
+    if (rc < 0)
+        return rc;
+
+    if (run->has_reusable_tokens) {
+        run->store = NULL;
+        rc = load_ledger(run, bytes, 0, err);
+        return rc < 0 ? rc : go_on(run, err);
+    }
+    memcpy(run->handle.run_id, run->ledger.spec.id, RUN_ID_BYTES);
+    rc = run_find_store(run, err);
     if (rc == 0)
-        rc = read_ledger(run, bytes, expires_ms, err);
-    return rc < 0 ? rc : resume_ledger(run, token, err);
+        resume_try_claim(run);
+    return rc;
 }
 
 void resume_begin(cordon_run *run, struct span token)

@@ -83,8 +83,11 @@ static int copy_options(cordon_run *run, const struct cordon_run_options *option
     run->limits = options->limits;
     run->max_age_ms = options->max_age_ms;
     run->max_history_bytes = options->max_history_bytes ?: UINT64_MAX;
-    run->functions.may_be_missing = options->functions_may_be_missing;
+    run->used_functions_may_be_missing = options->functions_may_be_missing;
     run->store = options->store;
+    run->has_reusable_tokens = options->reusable_tokens;
+    if (!options->store && options->secret_count)
+        run->pause_token = PAUSE_GIVES_SEALED_LEDGER;
     run->data = options->data;
     if (options->module_loader)
         run->loader = (struct function){ .flags = CORDON_SYNC | CORDON_IDEMPOTENT,
@@ -110,6 +113,8 @@ int run_new(const struct cordon_run_options *options, cordon_run **out, struct e
     ledger_init(&run->ledger);
     run->claim = -1;
     run->timer_due_us = NEVER;
+    run->clock_stop_us = NEVER;
+    run->next_retry_us = NEVER;
 
     int rc = copy_options(run, options, err);
     if (rc < 0)
@@ -159,7 +164,7 @@ static void begin_new(cordon_run *run, struct spec spec)
 {
     limits_fill(&run->limits, NULL);
     if (!run->max_age_ms)
-        run->max_age_ms = run->store ? WEEK_MS : HOUR_MS;
+        run->max_age_ms = run->pause_token == PAUSE_GIVES_SEALED_LEDGER ? HOUR_MS : WEEK_MS;
     struct error err;
     const char *code = run_check_source(
         run, spec.file_name.len ? spec.file_name : span_of("The source"), spec.source, &err);
@@ -248,7 +253,7 @@ void run_destroy(cordon_run *run)
     struct buf *buffers[] = { &run->secret_bytes, &run->secrets,       &run->to_worker,
                               &run->from_worker,  &run->handle_text,   &run->token,
                               &run->logs,         &run->interruptions, &run->already_resolved,
-                              &run->json };
+                              &run->json,         &run->sealed_ledger };
     for (size_t i = 0; i < ARRAY_LEN(buffers); i++)
         buf_free(buffers[i]);
     free(run->failure);
@@ -257,7 +262,15 @@ void run_destroy(cordon_run *run)
 
 void cordon_run_cancel(cordon_run *run)
 {
-    run_fail(run, CODE_ABORTED, "The run was aborted.");
+    run_fail(run, CODE_ABORTED, ABORTED_MESSAGE);
+    run->changed(run);
+}
+
+void cordon_run_suspend(cordon_run *run)
+{
+    run->is_suspending = true;
+    if (!run->stored_parts)
+        run_stop(run, CODE_ABORTED, ABORTED_MESSAGE);
     run->changed(run);
 }
 

@@ -27,6 +27,8 @@
 #define CODE_USER_SOURCE "RUN_USER_SOURCE_ERROR"
 #define CODE_WORKER_CRASHED "RUN_WORKER_CRASHED"
 
+#define ABORTED_MESSAGE "The run was aborted."
+
 enum run_phase {
     RUN_CLAIMING, /* Another attempt holds this stored run. */
     RUN_GREETING, /* MSG_START is written, and no worker has said that it is jailed. */
@@ -34,6 +36,14 @@ enum run_phase {
     RUN_IDLE,     /* Our turn. */
     RUN_BLOCKED,  /* Our turn, and the worker takes nothing but the answer to its last call. */
     RUN_ENDED,
+};
+
+/* What a pause gives the application. */
+enum pause_token {
+    PAUSE_GIVES_HANDLE,
+    PAUSE_GIVES_SEALED_LEDGER,
+    /* In base64url, for a package to put in a store on a thread that may wait for the disk. */
+    PAUSE_GIVES_BARE_LEDGER,
 };
 
 struct resolution {
@@ -52,12 +62,15 @@ struct cordon_run {
     struct functions functions;
     struct function loader;
     struct buf secret_bytes, secrets; /* The second holds spans of the first. */
+    bool has_reusable_tokens, used_functions_may_be_missing;
     void *data;
 
     /* A resume: what it offers to be compared with the ledger, and what it decides. */
     struct spec offered;
     bool source_offered;
     struct buf resolutions;
+    struct buf sealed_ledger; /* From a self-contained token, which is in `token` for now. */
+    uint64_t sealed_expires_ms;
 
     /* Until it is live, a run only repeats its ledger, and changes nothing. */
     bool live;
@@ -66,12 +79,17 @@ struct cordon_run {
     uint64_t deadline_us;
     uint64_t clock_origin_us; /* The monotonic time at which the run's clock would have read 0. */
     uint64_t turn_end_us, timer_due_us; /* On the run's clock. */
+    uint64_t clock_stop_us;             /* That clock goes no further in this attempt. */
+    uint64_t next_retry_us;             /* Monotonic. */
+    bool is_suspending;                 /* It only waits for the answers to its running calls. */
 
     struct buf to_worker, from_worker;
     uint32_t calls_seen;
     size_t console_bytes, console_wire_bytes;
 
-    cordon_store *store;
+    enum pause_token pause_token;
+    cordon_store *store; /* Without the caller's, NULL until the default store is needed. */
+    uint64_t stored_expires_ms;
     run_claim claim;
     struct handle handle;
     struct buf handle_text;
@@ -89,6 +107,7 @@ struct cordon_run {
     /* Whoever drives the run. It hears of each change that the application makes. */
     void *driver;
     void (*changed)(cordon_run *run);
+    int (*open_default_store)(cordon_run *run, cordon_store **store, struct error *err);
 };
 
 /* ---- run.c ---------------------------------------------------------------------------------- */
@@ -122,12 +141,25 @@ void run_fail_with(cordon_run *run, const struct record *failure);
 void run_stop(cordon_run *run, const char *code, const char *message);
 void run_out_of_memory(cordon_run *run);
 
-/* Reports the outcome that the ledger already has, with `token` if that is a self-contained pause.
- */
-void run_repeat(cordon_run *run, struct span token);
+/* Reports the outcome that the ledger already has. */
+void run_repeat(cordon_run *run);
+
+/* Fills in the logs and the calls, as they stand. */
+void run_report(const cordon_run *run, struct cordon_result *result);
+
+/* ---- storage.c ------------------------------------------------------------------------------ */
+
+struct span run_stored_id(const cordon_run *run);
+
+/* Gives the run the default store, unless it has one. */
+int run_find_store(cordon_run *run, struct error *err);
 
 /* Makes the ledger durable, if there is a store. False once it has ended the run. */
 bool run_save(cordon_run *run);
+
+/* Stores the run that gave this token with PAUSE_GIVES_BARE_LEDGER, and makes its handle. */
+int run_store_bare_ledger(cordon_store *store, struct span token, struct buf *handle,
+                          struct error *err);
 
 /* ---- protocol.c ----------------------------------------------------------------------------- */
 
@@ -153,6 +185,10 @@ bool run_has_event(const cordon_run *run);
 bool run_take_event(cordon_run *run, struct cordon_event *event);
 
 uint64_t run_clock_us(const cordon_run *run);
+
+/* A call's outcome is unknown. No timeout of the script's may then take it for a failure. */
+void run_stop_clock(cordon_run *run);
+
 struct moment run_moment(const cordon_run *run);
 
 /* The next record that the script has yet to repeat. NULL once there is none and the run is live.
@@ -187,6 +223,11 @@ void call_ask_outcome(cordon_call *call, const char *cause);
 
 /* Rejects a new call that no host should see: its function is unknown, or its arguments too big. */
 void call_screen(cordon_call *call);
+
+/* ---- answer.c ------------------------------------------------------------------------------- */
+
+/* An earlier attempt started the call and recorded no ending, so its outcome is unknown. */
+void call_recover(cordon_call *call);
 
 /* ---- runtime.c ------------------------------------------------------------------------------ */
 

@@ -4,6 +4,7 @@
 #include "script/api.h"
 #include "script/pool.h"
 #include "script/run.h"
+#include "store/default_store.h"
 
 #include <errno.h>
 #include <sys/epoll.h>
@@ -39,6 +40,7 @@ struct cordon_runtime {
     uint32_t max_workers, spare_workers;
     int epoll_fd, timer_fd, signal_fd;
     uint64_t armed_us;
+    cordon_store *default_store; /* NULL until a run needs it. */
 
     struct seats all;
     struct seats unserved; /* They wait for a worker. */
@@ -333,6 +335,17 @@ static void on_run_changed(cordon_run *run)
     update_signal(seat->runtime);
 }
 
+static int open_default_store(cordon_run *run, cordon_store **store, struct error *err)
+{
+    cordon_runtime *runtime = ((struct seat *)run->driver)->runtime;
+    int rc = runtime->default_store ? 0 : default_store_open(NULL, &runtime->default_store, err);
+    if (rc < 0)
+        return rc;
+    default_store_tidy(runtime->default_store);
+    *store = runtime->default_store;
+    return 0;
+}
+
 static int run_start(cordon_runtime *runtime, const struct cordon_run_options *options,
                      cordon_run **out, struct error *err)
 {
@@ -345,6 +358,7 @@ static int run_start(cordon_runtime *runtime, const struct cordon_run_options *o
     TAILQ_INSERT_TAIL(&runtime->all, seat, all);
     run->driver = take_pointer(&seat);
     run->changed = on_run_changed;
+    run->open_default_store = open_default_store;
 
     if (runtime->active_count++ >= runtime->max_workers)
         run_fail(run, CODE_CONCURRENCY_LIMIT, "The maxWorkers limit was reached (%u).",
@@ -445,6 +459,7 @@ void cordon_runtime_free(cordon_runtime *runtime)
         next = TAILQ_NEXT(seat, all);
         cordon_run_free(seat->run);
     }
+    store_close(runtime->default_store);
     pool_free(&runtime->pool);
     close_fd(&runtime->epoll_fd);
     close_fd(&runtime->timer_fd);

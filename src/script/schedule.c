@@ -13,7 +13,14 @@ enum {
 
 uint64_t run_clock_us(const cordon_run *run)
 {
-    return run->live ? monotonic_us() - run->clock_origin_us : run->ledger.clock_us;
+    if (!run->live)
+        return run->ledger.clock_us;
+    return MIN(monotonic_us() - run->clock_origin_us, run->clock_stop_us);
+}
+
+void run_stop_clock(cordon_run *run)
+{
+    run->clock_stop_us = run_clock_us(run);
 }
 
 struct moment run_moment(const cordon_run *run)
@@ -43,7 +50,7 @@ void run_diverge(cordon_run *run, const char *instead)
 
 static bool is_waiting(const cordon_run *run)
 {
-    return run->phase == RUN_IDLE || run->phase == RUN_BLOCKED;
+    return (run->phase == RUN_IDLE || run->phase == RUN_BLOCKED) && !run->is_suspending;
 }
 
 static cordon_call *blocking_call(const cordon_run *run)
@@ -144,12 +151,42 @@ void run_check_deadline(cordon_run *run)
                  run->limits.timeout_ms);
 }
 
+static void queue_due_retries(cordon_run *run)
+{
+    if (run->next_retry_us == NEVER || monotonic_us() < run->next_retry_us)
+        return;
+    uint64_t now_us = monotonic_us();
+    run->next_retry_us = NEVER;
+    cordon_call *next = TAILQ_FIRST(&run->ledger.in_state[CALL_RUNNING]);
+    for (cordon_call *call; (call = next);) {
+        next = TAILQ_NEXT(call, link);
+        if (call->retry_us > now_us) {
+            run->next_retry_us = MIN(run->next_retry_us, call->retry_us);
+        } else if (call->retry_us) {
+            call->retry_us = 0;
+            ledger_requeue(&run->ledger, call);
+        }
+    }
+}
+
+static bool awaits_any_answer(const cordon_run *run)
+{
+    const cordon_call *call;
+    TAILQ_FOREACH(call, &run->ledger.in_state[CALL_RUNNING], link)
+        if (call->handed_out)
+            return true;
+    return false;
+}
+
 void run_advance(cordon_run *run)
 {
-    if (run->phase == RUN_CLAIMING)
+    if (run->is_suspending && (!awaits_any_answer(run) || monotonic_us() >= run->deadline_us))
+        run_stop(run, CODE_ABORTED, ABORTED_MESSAGE);
+    else if (run->phase == RUN_CLAIMING)
         resume_try_claim(run);
     else
         run_check_deadline(run);
+    queue_due_retries(run);
 
     while (is_waiting(run)) {
         const struct record *record = run_replay_next(run);
@@ -166,12 +203,14 @@ uint64_t run_wake_us(const cordon_run *run)
         return NEVER;
     if (run->phase == RUN_CLAIMING)
         return monotonic_us() + CLAIM_RETRY_US;
+    uint64_t wake_us = MIN(run->deadline_us, run->next_retry_us);
     /* A call that the application has yet to take comes before any timer. */
-    if (run->phase != RUN_IDLE || next_queued(run) || run->timer_due_us == NEVER)
-        return run->deadline_us;
+    if (run->phase != RUN_IDLE || run->is_suspending || next_queued(run) ||
+        run->timer_due_us >= run->clock_stop_us)
+        return wake_us;
     uint64_t clock = run_clock_us(run);
     uint64_t wait_us = run->timer_due_us > clock ? run->timer_due_us - clock : 0;
-    return MIN(run->deadline_us, time_add(monotonic_us(), wait_us));
+    return MIN(wake_us, time_add(monotonic_us(), wait_us));
 }
 
 bool run_has_event(const cordon_run *run)
@@ -186,10 +225,14 @@ bool run_has_event(const cordon_run *run)
 static bool start_call(cordon_run *run, cordon_call *call)
 {
     bool started_before = call->started;
-    if (run_record(run, &(struct record){ RECORD_STARTED, .call = call->index }) && run_save(run))
-        return call->handed_out = true;
-    call->started = started_before;
-    return false;
+    if (!run_record(run, &(struct record){ RECORD_STARTED, .call = call->index }) ||
+        !run_save(run)) {
+        call->started = started_before;
+        return false;
+    }
+    call->handed_out = true;
+    call->handed_out_us = monotonic_us();
+    return true;
 }
 
 bool run_take_event(cordon_run *run, struct cordon_event *event)

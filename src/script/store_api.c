@@ -6,6 +6,7 @@
 #include "store/runs.h"
 
 #include <errno.h>
+#include <limits.h>
 
 int cordon_store_open(const char *path, cordon_store **out, struct cordon_error *error)
 {
@@ -59,5 +60,5 @@ int cordon_store_list(cordon_store *store,
 int cordon_store_prune(cordon_store *store, struct cordon_error *error)
 {
     struct error err;
-    return api_return(runs_prune(store, wall_ms(), &err), &err, error);
+    return api_return(runs_prune(store, wall_ms(), INT_MAX, &err), &err, error);
 }

@@ -18,6 +18,19 @@ static struct flock byte_of(struct span id)
     return (struct flock){ .l_type = F_WRLCK, .l_start = (off_t)(offset >> 2), .l_len = 1 };
 }
 
+/* A hold is a shared lock on another byte, past those of all claims. */
+static struct flock hold_byte_of(struct span id)
+{
+    struct flock byte = byte_of(id);
+    byte.l_start = byte.l_start / 2 + ((off_t)1 << 62);
+    return byte;
+}
+
+static bool is_locked(int lock_fd, struct flock byte)
+{
+    return fcntl(lock_fd, F_OFD_GETLK, &byte) < 0 || byte.l_type != F_UNLCK;
+}
+
 static int open_lock_file(struct cordon_store *store, struct error *err)
 {
     int fd = open(store->lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
@@ -30,10 +43,28 @@ int runs_claim(struct cordon_store *store, struct span id, run_claim *claim, str
     if (fd < 0)
         return fd;
     struct flock byte = byte_of(id);
-    if (fcntl(fd, F_OFD_SETLK, &byte) < 0)
+    if (fcntl(fd, F_OFD_SETLK, &byte) < 0) {
+        if (errno == EAGAIN)
+            return fail(err, -EAGAIN, "Another process is still running this run.");
         return fail_errno(err, -errno, "lock %s", store->lock_path);
+    }
+    /* Under the claim, since only its owner adds holds. */
+    if (is_locked(fd, hold_byte_of(id))) {
+        runs_release(&fd);
+        return fail(err, -EAGAIN, "A tool that this run started earlier has not ended yet.");
+    }
     *claim = take_fd(&fd);
     return 0;
+}
+
+int runs_hold(struct cordon_store *store, struct span id, struct error *err)
+{
+    auto_close int fd = open(store->lock_path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+    struct flock byte = hold_byte_of(id);
+    byte.l_type = F_RDLCK;
+    if (fd < 0 || fcntl(fd, F_OFD_SETLK, &byte) < 0)
+        return fail_errno(err, errno == ENOENT ? -EIO : -errno, "lock %s", store->lock_path);
+    return take_fd(&fd);
 }
 
 void runs_release(run_claim *claim)
@@ -46,8 +77,7 @@ void runs_release(run_claim *claim)
 
 static bool is_claimed(int lock_fd, struct span id)
 {
-    struct flock byte = byte_of(id);
-    return fcntl(lock_fd, F_OFD_GETLK, &byte) < 0 || byte.l_type != F_UNLCK;
+    return is_locked(lock_fd, byte_of(id)) || is_locked(lock_fd, hold_byte_of(id));
 }
 
 int runs_load(struct cordon_store *store, struct span id, struct buf *ledger, uint64_t *expires_ms,
@@ -134,9 +164,14 @@ int runs_remove(struct cordon_store *store, struct span id, struct error *err)
 }
 
 struct prune {
-    int64_t now_ms;
-    int count;
+    int64_t by_ms;
+    int count, max_count;
 };
+
+static sqlite3_stmt *select_expired(struct cordon_store *store, const struct prune *prune)
+{
+    return database_prepare(store, "SELECT id FROM runs WHERE expires_ms <= ?", "i", prune->by_ms);
+}
 
 static int prune_expired(struct cordon_store *store, void *data, struct error *err)
 {
@@ -144,22 +179,24 @@ static int prune_expired(struct cordon_store *store, void *data, struct error *e
     auto_close int lock_fd = open_lock_file(store, err);
     if (lock_fd < 0)
         return lock_fd;
-    auto_statement sqlite3_stmt *expired =
-        database_prepare(store, "SELECT id FROM runs WHERE expires_ms <= ?", "i", prune->now_ms);
-    int rc;
-    while ((rc = database_step(store, expired, err)) > 0) {
+    auto_statement sqlite3_stmt *expired = select_expired(store, prune);
+    int rc = 0;
+    while (prune->count < prune->max_count && (rc = database_step(store, expired, err)) > 0) {
         if (is_claimed(lock_fd, database_column(expired, 0)))
             continue;
         if ((rc = runs_remove(store, database_column(expired, 0), err)) < 0)
             break;
         prune->count++;
     }
-    return rc;
+    return MIN(rc, 0);
 }
 
-int runs_prune(struct cordon_store *store, uint64_t now_ms, struct error *err)
+int runs_prune(struct cordon_store *store, uint64_t by_ms, int max_count, struct error *err)
 {
-    struct prune prune = { as_integer(now_ms), 0 };
-    int rc = store_transact(store, prune_expired, &prune, err);
+    struct prune prune = { .by_ms = as_integer(by_ms), .max_count = max_count };
+    /* Most often there is none, and then no other writer has to wait. */
+    int rc = database_run(store, select_expired(store, &prune), err);
+    if (rc > 0)
+        rc = store_transact(store, prune_expired, &prune, err);
     return rc < 0 ? rc : prune.count;
 }

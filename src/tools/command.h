@@ -1,18 +1,11 @@
-/*
- * Answers calls by running their tools' commands, each in a process group of its own, or by
- * asking their MCP servers.
- */
+/* Answers calls by running their tools' commands, or by asking their MCP servers. */
 #pragma once
 
+#include "base/error.h"
 #include "cordon.h"
 
 #include <event2/event.h>
 #include <sys/queue.h>
-
-enum {
-    /* From cordon-http alone: its request may have been acted on. */
-    EXIT_OUTCOME_UNKNOWN = 76
-};
 
 struct commands {
     struct event_base *base;
@@ -30,8 +23,14 @@ void commands_start(struct commands *commands, cordon_call *call, const char *te
 /* As the next, for one run's, and without waiting. The run may be freed at once. */
 void commands_cancel(struct commands *commands, const cordon_run *run);
 
-/* Sends SIGTERM to each command, and SIGKILL after a second. Their calls stay unanswered. */
+/*
+ * Sends SIGTERM to each command and to what finished ones have left running, and SIGKILL after a
+ * second. Their calls stay unanswered.
+ */
 void commands_stop(struct commands *commands);
 
 /* For whoever has answered a call. */
 void commands_tell_owner(const struct commands *commands, cordon_call *call);
+
+/* As cordon_call_hold(), but a run that is not stored is no error: `hold_fd` is then negative. */
+int commands_hold(cordon_call *call, int *hold_fd, struct error *err);

@@ -3,8 +3,13 @@
  * URL, and parses what it says. A tenant has links of its own, so no server's state is shared.
  *
  * A link's standard input is a socket, on which it gets one more socket for each request. That
- * takes one message and gives ACCEPTED and one answer. Closing it cancels the request. A link whose
- * server has ended or hangs accepts no more, and the next request starts another.
+ * takes the request's terms and one message, and gives ACCEPTED and one answer. Closing it cancels
+ * the request. A link whose server has ended or hangs accepts no more, and the next request starts
+ * another.
+ *
+ * A server on stdio may work on after its call has timed out, or after Cordon has lost the call.
+ * Somebody is about to be asked whether that call had its effect, so the link first ends the
+ * server.
  */
 #pragma once
 
@@ -30,8 +35,20 @@ enum link_message {
     LINK_DOUBT     /* The same, where it may have been */
 };
 
-/* Returns the socket for a request. `tenant` may be NULL. Any thread may call it. */
+/* They go as one byte that carries the hold, and then as they are. */
+struct link_terms {
+    uint64_t run_deadline_us;
+    int hold_fd;       /* From cordon_call_hold(), or negative. */
+    int is_repeatable; /* A second try beside the first would do no harm. */
+};
+
+/* Sent before a request's socket is closed: its run has ended for good, so nobody will be asked. */
+#define LINK_RUN_IS_OVER "."
+
+/* Each returns the socket for a request. `tenant` may be NULL. Any thread may call them. */
 int link_connect(struct mcp_server *server, const char *tenant, struct error *err);
+int link_connect_on_terms(struct mcp_server *server, const char *tenant,
+                          const struct link_terms *terms, struct error *err);
 
 /* It waits for them, which takes about a second at most. */
 void links_end(struct mcp_server *servers, size_t count);

@@ -37,20 +37,27 @@ static void remote_free(struct remote *remote)
 static void answer_call(const struct commands *owner, cordon_call *call, struct message message)
 {
     const struct tool *tool = cordon_call_info(call)->function_data;
-    auto_buf struct buf text = { 0 };
+    auto_buf struct buf said = { 0 };
+    if (message.type != LINK_VALUE)
+        text_add_clean(&said, message.body);
+    struct cordon_failure failure = { .cause = buf_span(&said).data };
     struct error words;
-    error_format(&words, 0,
-                 message.type == LINK_DOUBT
-                     ? "The MCP server %.100s failed. The call may or may not have had its effect."
-                     : "The MCP server %.100s failed. The call was not made.",
-                 tool->server->name);
+
     if (message.type == LINK_VALUE) {
         cordon_call_return(call, message.body.data, message.body.len);
+    } else if (message.type == LINK_REFUSAL) {
+        failure.public_message = failure.cause;
+        cordon_call_fail(call, &failure);
+    } else if (message.type == LINK_TROUBLE) {
+        error_format(&words, 0, "The MCP server %.100s failed. The call was not made.",
+                     tool->server->name);
+        failure.public_message = words.message;
+        failure.never_started = true;
+        cordon_call_fail(call, &failure);
     } else {
-        text_add_clean(&text, message.body);
-        const char *cause = buf_span(&text).data;
-        cordon_call_fail(call, &(struct cordon_failure){
-                                   cause, message.type == LINK_REFUSAL ? cause : words.message });
+        error_format(&words, 0, "The MCP server %.100s failed: %s", tool->server->name,
+                     failure.cause);
+        cordon_call_lost(call, words.message);
     }
     commands_tell_owner(owner, call);
 }
@@ -89,15 +96,25 @@ static void on_end(struct bufferevent *socket, short events, void *data)
                                          span_of("its link has ended") });
 }
 
+static int connect_to_link(const struct remote *remote, struct error *err)
+{
+    const struct cordon_call_info *call = cordon_call_info(remote->call);
+    const struct tool *tool = call->function_data;
+    if (remote->request.failed)
+        return fail(err, -ENOMEM, "out of memory");
+    struct link_terms terms = { .run_deadline_us = call->deadline_us,
+                                .is_repeatable = call->flags & CORDON_IDEMPOTENT ? 1 : 0 };
+    int rc = commands_hold(remote->call, &terms.hold_fd, err);
+    return rc < 0 ? rc : link_connect_on_terms(tool->server, remote->tenant, &terms, err);
+}
+
 static void ask(struct remote *remote)
 {
-    const struct tool *tool = cordon_call_info(remote->call)->function_data;
     struct error err = { "out of memory" };
     if (remote->socket)
         bufferevent_free(take_pointer(&remote->socket));
     remote->tries++;
-    auto_close int fd =
-        remote->request.failed ? -ENOMEM : link_connect(tool->server, remote->tenant, &err);
+    auto_close int fd = connect_to_link(remote, &err);
     if (fd >= 0 && evutil_make_socket_nonblocking(fd) == 0 &&
         (remote->socket = bufferevent_socket_new(remote->owner->base, fd, BEV_OPT_CLOSE_ON_FREE))) {
         take_fd(&fd);
@@ -136,8 +153,13 @@ void remotes_cancel(struct commands *commands, const cordon_run *run)
         next = LIST_NEXT(remote, link);
         if (run && remote->run != run)
             continue;
+        int fd = bufferevent_getfd(remote->socket);
+        const struct cordon_result *result = cordon_run_result(remote->run);
+        bool is_sent = evbuffer_get_length(bufferevent_get_output(remote->socket)) == 0;
+        if (result && !result->continuation && is_sent)
+            send(fd, LINK_RUN_IS_OVER, strlen(LINK_RUN_IS_OVER), MSG_DONTWAIT | MSG_NOSIGNAL);
         /* Now, since libevent closes it only once its loop has run again. */
-        shutdown(bufferevent_getfd(remote->socket), SHUT_RDWR);
+        shutdown(fd, SHUT_RDWR);
         remote_free(remote);
     }
 }

@@ -109,22 +109,24 @@ static void an_error_is_redacted_unless_public(void **state)
     assert_string_equal(call_at(run, 0)->error_cause, "password=hunter2");
 }
 
-static void a_bad_answer_rejects_the_call(void **state)
+static void a_bad_answer_is_an_unknown_outcome(void **state)
 {
-    cordon_run *run = start(
-        OPTIONS(.source = "const out = []; for (let i = 0; i < 5; i++) "
-                          "out.push(await t.echo().catch(e => e.code.slice(4, 7))); return out",
-                FUNCTIONS(tools), .limits.max_host_function_output_bytes = 32));
+    cordon_run *run =
+        start(OPTIONS(.source = "await Promise.all([1, 2, 3, 4].map(() => t.echo().catch(String)))",
+                      FUNCTIONS(tools), .limits.max_host_function_output_bytes = 32));
     static const char fits[] = "\"thirty-two bytes with quotes..\"";
     assert_int_equal(cordon_call_return(expect_call("[]"), fits, 32), 0);
     assert_int_equal(cordon_call_return_string(expect_call("[]"), fits + 1, 31), -EMSGSIZE);
     assert_int_equal(cordon_call_return(expect_call("[]"), "{oops", 5), -EBADMSG);
     assert_int_equal(cordon_call_return_string(expect_call("[]"), "\xff", 1), -EBADMSG);
-    assert_int_equal(cordon_call_return(expect_call("[]"), "{\"$cordon\":[\"regexp\",\"(\",\"\"]}",
-                                        CORDON_NUL_TERMINATED),
-                     0);
     expect(CORDON_EVENT_END);
-    assert_completed(run, "[\"thirty-two bytes with quotes..\",\"SER\",\"SER\",\"SER\",\"SER\"]");
+    assert_paused(run, 3);
+    static const char *const causes[] = { "size limit", "not valid JSON", "not UTF-8" };
+    for (size_t i = 0; i < ARRAY_LEN(causes); i++) {
+        assert_int_equal(interruption_at(run, i)->interruption_kind,
+                         CORDON_INTERRUPTION_UNKNOWN_OUTCOME);
+        assert_contains(interruption_at(run, i)->payload, causes[i]);
+    }
 }
 
 static void cancelling_wakes_the_descriptor(void **state)
@@ -159,8 +161,7 @@ static void the_blocking_call_keeps_time_and_order(void **state)
                                                "new Promise(r => setTimeout(r, 5, 'timer'))])",
                                      FUNCTIONS(slow))),
                      "\"timer\"");
-    assert_failed(execute(OPTIONS(.source = "await mute()", FUNCTIONS(slow))),
-                  "RUN_HOST_FUNCTION_ERROR", "failed");
+    assert_paused(execute(OPTIONS(.source = "await mute()", FUNCTIONS(slow))), 1);
 
     buf_truncate(&effects, 0);
     assert_failed(execute(OPTIONS(.source = "await Promise.all([slow(1), slow(2)])",
@@ -279,7 +280,7 @@ int main(void)
         api_test(a_synchronous_call_holds_back_other_answers),
         api_test(a_synchronous_call_cannot_interrupt),
         api_test(an_error_is_redacted_unless_public),
-        api_test(a_bad_answer_rejects_the_call),
+        api_test(a_bad_answer_is_an_unknown_outcome),
         api_test(cancelling_wakes_the_descriptor),
         api_test(the_blocking_call_keeps_time_and_order),
         api_test(keys_differ_between_calls_and_runs),

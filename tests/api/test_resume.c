@@ -19,6 +19,7 @@ static const struct cordon_function tools[] = {
 };
 
 #define TOOLS FUNCTIONS(tools), SECRET
+#define REUSING TOOLS, .reusable_tokens = true
 
 static const char pay[] = "await t.echo(0); return await t.pay(1)";
 
@@ -64,7 +65,7 @@ static void an_approval_takes_only_true_or_false(void **state)
         execute(OPTIONS(.continuation = token, TOOLS, DECIDE(NULL, CORDON_RESOLVE, "\"no\""))),
         "RUN_PROTOCOL_ERROR", "only true or false");
     assert_failed(
-        execute(OPTIONS(.continuation = token, TOOLS, DECIDE(NULL, CORDON_RESOLVE, "false"))),
+        execute(OPTIONS(.continuation = token, REUSING, DECIDE(NULL, CORDON_RESOLVE, "false"))),
         "RUN_CALL_DENIED", "denied");
     assert_string_equal(assert_paused(execute(OPTIONS(.continuation = token, TOOLS)), 1), token);
     assert_effects("t.echo[0] ");
@@ -92,21 +93,23 @@ static void a_token_is_bound_to_its_scope(void **state)
     right.resolution_count = 1;
 
     static const char *const causes[] = { "audience", "context",    "source",      "secret",
-                                          "t.login",  "size limit", "interruption" };
+                                          "t.echo",   "size limit", "interruption" };
     struct cordon_run_options wrong[] = { right, right, right, right, right, right, right };
     wrong[0].audience = NULL;
     wrong[1].context = "bob";
     wrong[2].source = "await t.echo(0); return await t.pay(1) ";
     wrong[3].secrets = &(struct cordon_secret){ "another secret, of enough length", 32 };
+    wrong[4].functions = tools + 1;
     wrong[4].function_count = 2;
     wrong[5].limits.max_continuation_bytes = 100;
     wrong[6].resolutions = &(struct cordon_resolution){ "2-1-0000000000000000", CORDON_APPROVE };
     for (size_t i = 0; i < ARRAY_LEN(wrong); i++) {
         cordon_run *run = execute(&wrong[i]);
         assert_failed(run, "RUN_PROTOCOL_ERROR", causes[i]);
-        assert_int_equal(cordon_run_result(run)->call_count, i == 6 ? 2 : 0);
+        assert_int_equal(cordon_run_result(run)->call_count, i == 4 || i == 6 ? 2 : 0);
     }
     assert_effects("t.echo[0] ");
+    right.function_count = 2;
     assert_completed(execute(&right), "1");
 }
 
@@ -145,9 +148,9 @@ static void a_key_follows_its_call_across_forks_of_a_token(void **state)
                         TOOLS)),
         1);
     cordon_run *one =
-        execute(OPTIONS(.continuation = token, TOOLS, DECIDE(NULL, CORDON_RESOLVE, "1")));
+        execute(OPTIONS(.continuation = token, REUSING, DECIDE(NULL, CORDON_RESOLVE, "1")));
     cordon_run *two =
-        execute(OPTIONS(.continuation = token, TOOLS, DECIDE(NULL, CORDON_RESOLVE, "2")));
+        execute(OPTIONS(.continuation = token, REUSING, DECIDE(NULL, CORDON_RESOLVE, "2")));
     assert_string_equal(call_at(one, 1)->idempotency_key, call_at(two, 2)->idempotency_key);
     assert_string_not_equal(call_at(one, 1)->idempotency_key, call_at(two, 1)->idempotency_key);
 }
@@ -176,10 +179,8 @@ static void timers_stand_still_during_a_pause(void **state)
                      "[\"paid\",true]");
 }
 
-static void a_pause_needs_room_and_a_secret(void **state)
+static void a_token_has_a_size_limit(void **state)
 {
-    assert_failed(execute(OPTIONS(.source = pay, FUNCTIONS(tools))), "RUN_ERROR",
-                  "a store or a secret");
     uint32_t len = (uint32_t)strlen(paused_on_pay());
     assert_paused(execute(OPTIONS(.source = pay, TOOLS, .limits.max_continuation_bytes = len)), 1);
     assert_failed(execute(OPTIONS(.source = pay, TOOLS, .limits.max_continuation_bytes = len - 1)),
@@ -223,7 +224,7 @@ int main(void)
         api_test(an_ended_script_asks_for_nothing),
         api_test(timers_stand_still_during_a_pause),
         api_test(a_short_id_names_what_came_with_the_token),
-        api_test(a_pause_needs_room_and_a_secret),
+        api_test(a_token_has_a_size_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

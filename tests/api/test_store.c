@@ -6,6 +6,7 @@
 static const struct cordon_function tools[] = {
     { .name = "pay", .flags = CORDON_APPROVAL, .handler = echo },
     { .name = "read", .flags = CORDON_IDEMPOTENT, .handler = echo },
+    { .name = "send", .handler = echo },
     { .name = "write", .flags = CORDON_SYNC, .handler = echo },
 };
 
@@ -126,7 +127,7 @@ static void a_resume_cannot_declare_a_started_call_idempotent(void **state)
 static void an_interruption_counts_only_once_a_pause_has_shown_it(void **state)
 {
     char token[64], id[64];
-    cordon_run *run = start(OPTIONS(.source = "await Promise.all([read(1), read(2)])", TOOLS));
+    cordon_run *run = start(OPTIONS(.source = "await Promise.all([send(1), read(2)])", TOOLS));
     cordon_call *lost = expect(CORDON_EVENT_CALL).call;
     expect(CORDON_EVENT_CALL);
     assert_int_equal(cordon_call_lost(lost, "no reply"), 0);
@@ -139,7 +140,7 @@ static void an_interruption_counts_only_once_a_pause_has_shown_it(void **state)
     assert_failed(execute(by_id), "RUN_PROTOCOL_ERROR", "no interruption");
     assert_paused(execute(OPTIONS(.continuation = token, TOOLS, APPROVE_ALL)), 1);
     assert_completed(execute(by_id), "{\"$cordon\":[\"undefined\"]}");
-    assert_effects("read[2] read[1] ");
+    assert_effects("read[2] send[1] ");
 }
 
 static void a_failed_replay_spends_nothing(void **state)

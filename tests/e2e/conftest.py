@@ -97,6 +97,12 @@ class Cordon:
         assert result["status"] == "failed", result
         return result["error"]
 
+    def cause_of_loss(self, source, *flags):
+        """Why the outcome of the script's one waiting call is unknown."""
+        (lost,) = self.run(source, *flags)["interruptions"]
+        assert lost["kind"] == "unknown-outcome"
+        return lost["payload"]["cause"]
+
     def refusal(self, *words, code=2, **options):
         done = self(*words, **options)
         assert (done.returncode, done.stdout) == (code, ""), done

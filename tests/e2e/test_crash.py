@@ -129,7 +129,8 @@ def test_a_decision_that_the_script_saw_stands(cordon, lost):
 
 
 def test_output_from_before_a_crash_is_not_shown_again(cordon):
-    cordon.tool("t.a", "[ -e once ] || { touch once; kill -9 $PPID; }; echo 1", idempotent=True)
+    kill_cordon = "kill -9 $(cut -d ' ' -f 4 /proc/$PPID/stat)"
+    cordon.tool("t.a", f"[ -e once ] || {{ touch once; {kill_cordon}; }}; echo 1", idempotent=True)
     assert cordon("run", "-e", "console.log('a'); await t.a(); console.log('b')").stderr == "a\n"
     assert cordon("resume", cordon("runs").stdout.split()[0]).stderr == "b\n"
 

@@ -40,7 +40,9 @@ def test_a_call_is_a_post_with_its_key_and_its_secrets(cordon, receiver):
 @pytest.mark.parametrize(
     ("answer", "told"),
     [
-        ((500, b"private trace"), "Host function failed."),
+        ((400, b"private trace"), "Host function failed."),
+        ((429, b"x" * 5_000_000), "Host function failed."),
+        ((500, b'{"error": {"message": "Declined."}}'), "Declined."),
         ((307, b""), "Host function failed."),
         ((404, b'{"error": {"message": "No such order."}}'), "No such order."),
     ],
@@ -76,8 +78,26 @@ def test_a_lost_answer_is_not_taken_for_a_failure(sanitized, receiver, how):
     (lost,) = sanitized.run("return await api.call()")["interruptions"]
     over.set()
     assert lost["kind"] == "unknown-outcome"
+
+
+@pytest.mark.parametrize(
+    "status", [200, 302, 303, 408, 499, 500, 502, 503, 504, 520, 521, 522, 523, 524]
+)
+def test_a_page_from_somewhere_else_is_not_taken_for_a_failure(release, receiver, status):
+    use(release, receiver.url)
+    receiver.answer = lambda _: (status, b"<html>Something happened</html>")
+    cause = release.cause_of_loss("for (;;) try { return await api.call() } catch {}")
+    assert ("not valid JSON" if status == 200 else f"it answered {status}") in cause
+    assert len(receiver.seen) == 1
+
+
+def test_an_idempotent_call_is_tried_again_with_its_key(sanitized, receiver):
     use(sanitized, receiver.url, idempotent=True)
-    assert sanitized.error("return await api.call()")["code"] == "RUN_HOST_FUNCTION_ERROR"
+    # The second try finds the first still at work.
+    answers = iter([(503, b""), (409, b""), (200, b"1")])
+    receiver.answer = lambda _: next(answers)
+    assert sanitized.value("return await api.call().catch(() => 'caught')") == 1
+    assert len({request.headers["idempotency-key"] for request in receiver.seen}) == 1
 
 
 def test_what_was_never_sent_is_a_failure(sanitized, receiver):
@@ -94,7 +114,7 @@ def test_an_answer_has_a_limit(sanitized, receiver):
     use(sanitized, receiver.url)
     receiver.answer = lambda _: (200, b'"%s"' % (b"x" * 200))
     flags = ("--limit", "maxHostFunctionOutputBytes=100")
-    assert sanitized.error("return await api.call()", *flags)["code"] == "RUN_SERIALIZATION_ERROR"
+    assert "size limit" in sanitized.cause_of_loss("return await api.call()", *flags)
 
 
 @pytest.mark.parametrize(

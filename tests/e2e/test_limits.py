@@ -151,7 +151,7 @@ def test_output_size(cordon):
     cordon.tool("t.big", "cat big.json")
     cordon.tool("t.endless", "yes")
     assert cordon.value("return (await t.big()).length") == 4 * 2**20 - 2
-    assert "maxHostFunctionOutputBytes" in cordon.error("await t.endless()")["message"]
+    assert "maxHostFunctionOutputBytes" in cordon.cause_of_loss("await t.endless()")
 
 
 def test_call_count(cordon):

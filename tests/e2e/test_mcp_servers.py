@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT, is_alive, tag
+from conftest import ROOT, tag
 
 NODE = ROOT / ".deps/node22/bin/node"
 TOOLS = ("--tools", "tools.json")
@@ -110,26 +110,6 @@ def test_results_become_values_and_never_tags(sanitized):
     ]
 
 
-@pytest.mark.parametrize(
-    ("trouble", "cause", "is_replaced"),
-    [
-        ("crash", "out of cheese", True),
-        ("hang", "did not answer in time", True),
-        ("flood", "over 32 MiB", True),
-        ("ignore", "did not answer in time", False),
-    ],
-)
-def test_a_server_in_trouble_fails_that_call_alone(sanitized, trouble, cause, is_replaced):
-    use(sanitized, timeoutSeconds=3 if "time" in cause else 25)
-    source = f"""{CAUGHT} const pid = async () => (await notes.do_tell()).pid;
-        return [await pid(), await caught(notes.do_{trouble}()), await pid()]"""
-    result = sanitized.run(source, *TOOLS)
-    before, message, after = result["value"]
-    assert "may or may not have had its effect" in message and cause not in message
-    assert cause in json.dumps(result["calls"][1])
-    assert (before != after) == is_replaced and not is_alive(after)
-
-
 def test_a_busy_server_outlives_a_call_that_is_given_up(sanitized):
     use(sanitized)
     source = """const before = (await notes.do_tell()).pid;
@@ -137,7 +117,7 @@ def test_a_busy_server_outlives_a_call_that_is_given_up(sanitized):
         return before === (await notes.do_tell()).pid"""
     assert sanitized.value(source, *TOOLS) is True
     nan = """await notes.do_answer({nan: true}).catch(() => {})"""
-    assert "not valid JSON" in json.dumps(sanitized.run(nan, *TOOLS)["calls"])
+    assert "not valid JSON" in sanitized.cause_of_loss(nan, *TOOLS)
 
 
 def test_a_credential_that_a_server_echoes_is_masked(sanitized):
@@ -145,7 +125,7 @@ def test_a_credential_that_a_server_echoes_is_masked(sanitized):
     script = str(ROOT / "tests/support/mcp_server.py")
     env = {"API_KEY": 'written"here', "PLACE": "/an/ordinary/path"}
     use(sanitized, args=[script, "--with=${MY_TOKEN}"], env=env)
-    source = "return [await notes.do_tell(), await notes.do_crash().catch(String)]"
+    source = "console.log(JSON.stringify(await notes.do_tell())); await notes.do_crash()"
     said = sanitized("run", "-e", source, "--json", *TOOLS).stdout
     assert "/an/ordinary/path" in said and "--with=*****" in said and "cheese *****" in said
     assert not any(it in said for it in ("from-a-variable", "written", "of-the-proxy"))

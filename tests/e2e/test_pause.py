@@ -109,7 +109,27 @@ def test_secrets_rotate(cordon):
     assert "different secret" in cordon.resume(paused, "--approve", "all")["error"]["message"]
     cordon.env["CORDON_PREVIOUS_SECRETS"] = "x" * 32 + "," + SECRET
     assert cordon.resume(paused, "--approve", "all")["value"] == [1, 2]
+
+
+def test_a_self_contained_token_is_spent_unless_it_may_be_reused(cordon):
+    cordon.tool("t.pay", approval=True)
+    cordon.env["CORDON_SECRET"] = SECRET
+    paused = cordon.run("return await t.pay(1)", "--no-store")
+    for count in (1, 2):
+        assert cordon.resume(paused, "--approve", "all", "--reusable-tokens")["value"] == 1
+        assert len(cordon.effects()) == count
     assert not (cordon.folder / "home").exists()
+
+    results = [cordon.resume(paused, "--approve", "all") for _ in range(2)]
+    assert [(each["value"], each.get("repeated")) for each in results] == [(1, None), (1, True)]
+    assert len(cordon.effects()) == 3
+
+
+def test_without_a_state_folder_it_names_the_ways_out(cordon):
+    cordon.tool("t.pay", approval=True)
+    cordon.env["CORDON_HOME"] = "/dev/null/home"
+    said = cordon.refusal("run", "-e", "await t.pay(1)", code=1)
+    assert all(way in said for way in ("CORDON_HOME", "--no-store", "--reusable-tokens"))
 
 
 def test_racing_resumes_have_one_effect(cordon):

@@ -43,9 +43,9 @@ def test_what_a_command_may_print(cordon, script, value):
     ("script", "message", "cause"),
     [
         ("echo hunter2 >&2; exit 3", "Host function failed.", "status 3: hunter2"),
-        ("echo hunter2; kill -USR1 $$", "Host function failed.", "signal 10: hunter2"),
+        ("echo hunter2; exit 123", "Host function failed.", "status 123: hunter2"),
         ('echo \'{"error": {"message": "sold out"}}\'; exit 1', "sold out", "status 1"),
-        ("echo hunter2", "The output of t.a is not valid JSON.", "line 1, column 1"),
+        ('echo \'{"error": {"message": "sold out"}}\'; exit 255', "sold out", "status 255"),
     ],
 )
 def test_a_failure_is_redacted_for_the_script_alone(cordon, script, message, cause):
@@ -55,15 +55,6 @@ def test_a_failure_is_redacted_for_the_script_alone(cordon, script, message, cau
     assert cause in caught["calls"][0]["error"]["cause"]
     assert cause in cordon.error("await t.a()")["cause"]
     assert cause in cordon("run", "-e", "await t.a().catch(() => {})").stderr
-
-
-def test_a_killed_command_is_not_retried_by_the_script(cordon):
-    source = "for (const _ of 'abc') try { return await t.a() } catch {}"
-    cordon.tool("t.a", "kill -TERM $$")
-    assert cordon.run(source)["interruptions"][0]["kind"] == "unknown-outcome"
-    assert len(cordon.effects()) == 1
-    cordon.tool("t.a", "kill -TERM $$", idempotent=True)
-    assert [call["status"] for call in cordon.run(source)["calls"]] == ["rejected"] * 3
 
 
 def test_commands_run_at_the_same_time(cordon):

@@ -23,6 +23,7 @@ cordon_run *fake_run(const char *continuation)
                     .max_value_depth = 4 },
         .secrets = &(struct cordon_secret){ FAKE_SECRET, strlen(FAKE_SECRET) },
         .secret_count = 1,
+        .reusable_tokens = true,
         .continuation = continuation,
         .resolutions = &(struct cordon_resolution){ .decision = CORDON_APPROVE },
         .resolution_count = continuation != NULL,

@@ -1,5 +1,6 @@
 #include "support/harness.h"
 
+#include <ftw.h>
 #include <poll.h>
 #include <stdio.h>
 
@@ -10,7 +11,7 @@ enum {
 
 cordon_runtime *runtime;
 cordon_store *store;
-char store_path[64];
+char store_path[64], home_path[64];
 struct buf effects;
 const struct cordon_secret test_secret = { "thirty-two bytes of test secret!", 32 };
 
@@ -30,7 +31,14 @@ int harness_setup(void **state)
     snprintf(folder, sizeof(folder), "/tmp/cordon-test-XXXXXX");
     assert_non_null(mkdtemp(folder));
     snprintf(store_path, sizeof(store_path), "%s/store", folder);
+    snprintf(home_path, sizeof(home_path), "%s/home", folder);
+    setenv("CORDON_HOME", home_path, 1);
     return cordon_store_open(store_path, &store, NULL);
+}
+
+static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *place)
+{
+    return remove(path);
 }
 
 int harness_teardown(void **state)
@@ -38,11 +46,7 @@ int harness_teardown(void **state)
     cordon_runtime_free(take_pointer(&runtime));
     cordon_store_close(take_pointer(&store));
     buf_free(&effects);
-    char lock_path[sizeof(store_path) + 8];
-    snprintf(lock_path, sizeof(lock_path), "%s-lock", store_path);
-    unlink(lock_path);
-    unlink(store_path);
-    return rmdir(folder);
+    return nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
 void echo(cordon_call *call, void *data)

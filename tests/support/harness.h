@@ -21,7 +21,7 @@ int harness_teardown(void **state);
 
 extern cordon_runtime *runtime;
 extern cordon_store *store;
-extern char store_path[];
+extern char store_path[], home_path[];
 extern const struct cordon_secret test_secret;
 
 /* "name[arguments] " for each call that echo() has answered. */

@@ -111,10 +111,12 @@ static napi_value channel_adopt(napi_env env, struct channel *channel, napi_valu
 
 napi_value channel_open(napi_env env, napi_callback_info info)
 {
-    napi_value arguments[2];
+    napi_value arguments[3];
+    bool is_default_store;
     uv_loop_t *loop;
     auto_buf struct buf store_path = { 0 };
-    if (!js_arguments(env, info, 2, arguments) || !js_add_bytes(env, arguments[0], &store_path) ||
+    if (!js_arguments(env, info, 3, arguments) || !js_add_bytes(env, arguments[0], &store_path) ||
+        !js_ok(env, napi_get_value_bool(env, arguments[1], &is_default_store)) ||
         !js_ok(env, napi_get_uv_event_loop(env, &loop)))
         return NULL;
     auto_free struct channel *channel = calloc(1, sizeof(*channel));
@@ -122,14 +124,15 @@ napi_value channel_open(napi_env env, napi_callback_info info)
         return js_throw(env, "out of memory");
     channel->env = env;
     channel->has_second_core = uv_available_parallelism() > 1;
-    if (bridge_new(store_path.len ? store_path.data : NULL, &channel->bridge, &channel->err) < 0)
+    if (bridge_new(store_path.len ? store_path.data : NULL, is_default_store, &channel->bridge,
+                   &channel->err) < 0)
         return js_throw(env, channel->err.message);
     int rc = uv_poll_init(loop, &channel->poll, bridge_fd(channel->bridge));
     if (rc < 0) {
         bridge_free(channel->bridge);
         return js_throw(env, uv_strerror(rc));
     }
-    return channel_adopt(env, take_pointer(&channel), arguments[1]);
+    return channel_adopt(env, take_pointer(&channel), arguments[2]);
 }
 
 /* Takes three arguments, of which the first is a channel that is not closed. */

@@ -142,11 +142,7 @@ napi_value tokens_describe(napi_env env, napi_callback_info info)
 
     auto_with(ledger_free) struct ledger ledger;
     ledger_init(&ledger);
-    struct reader in = { buf_span(&bytes) };
-    int rc = spec_read(&ledger.spec, &in);
-    for (struct record record; rc == 0 && !reader_done(&in);)
-        if ((rc = record_decode(&in, &record)) == 0)
-            rc = ledger_append(&ledger, &record);
+    int rc = ledger_read(&ledger, buf_span(&bytes));
     if (rc < 0)
         return js_throw(env, rc == -ENOMEM   ? "out of memory"
                              : rc == -EPROTO ? "it was paused by a later version of Cordon"

@@ -20,7 +20,10 @@ export interface AttemptOptions {
   bridge: Bridge;
   commands: Field[];
   offer: Offer;
+  /** Its tokens are handles, and its records reach no codec. */
   isStored: boolean;
+  /** It is a resume that is being recorded, so an abort need not end the run. */
+  staysResumable: boolean;
   abortSignal: AbortSignal | undefined;
   onLog: ((log: RunLog) => void) | undefined;
   /** Throws if the run has no way to pause. */
@@ -60,7 +63,7 @@ export class Attempt {
   readonly #invocationId = `run-${++attemptCount}`;
   // Host functions run in the asynchronous context of whoever started the run.
   readonly #caller = new AsyncResource("cordon:run");
-  readonly #onAbort = () => this.#stop(new RunAbortedError());
+  readonly #onAbort = () => this.#abort();
   readonly #interrupt = (payload: unknown): never => {
     throw new InterruptSignal(encode(payload, "The interruption's payload", this.#terms.maxBytes));
   };
@@ -71,6 +74,8 @@ export class Attempt {
   #unanswered = 0;
   #held: BridgeEvent[] | undefined;
   #hasEnded = false;
+  /** It was aborted, but still takes the answers to its calls under way. */
+  #isSuspending = false;
   /** Why this side has cancelled the run. */
   stopped: { error: unknown } | undefined;
 
@@ -91,6 +96,23 @@ export class Attempt {
 
   abortCalls(reason?: unknown): void {
     this.#controller?.abort(reason);
+  }
+
+  /** A request that goes away must not take a person's approval with it. */
+  #abort(): void {
+    const error = new RunAbortedError();
+    if (!this.#options.staysResumable) {
+      this.#stop(error);
+    } else if (this.#takesAnswers) {
+      this.stopped = { error };
+      this.#isSuspending = true;
+      this.#options.bridge.send(["suspend", this.#id]);
+      this.abortCalls(error);
+    }
+  }
+
+  get #takesAnswers(): boolean {
+    return !this.#hasEnded && (!this.stopped || this.#isSuspending);
   }
 
   #stop(error: unknown): void {
@@ -119,9 +141,11 @@ export class Attempt {
       if (event.type === "end") this.#fulfil(event.outcome);
       else
         this.#reject(event.isMisuse ? new TypeError(event.message) : new RunError(event.message));
+    } else if (event.type === "suspending") {
+      this.#fulfil(event.outcome);
     } else if (event.type === "log") {
       this.#log(event);
-    } else if (this.stopped) {
+    } else if (!this.#takesAnswers) {
       return;
     } else if (event.type === "terms") {
       this.#terms = event;
@@ -154,6 +178,7 @@ export class Attempt {
 
   #contextFor(event: CallEvent): CallContext {
     this.#controller ??= new AbortController();
+    if (this.stopped) this.#controller.abort(this.stopped.error);
     const context: CallContext = {
       abortSignal: this.#controller.signal,
       invocationId: this.#invocationId,
@@ -186,7 +211,7 @@ export class Attempt {
     const settle = (answer: () => void) => {
       call.isAnswered = true;
       this.#unanswered--;
-      if (this.stopped || this.#hasEnded) return;
+      if (!this.#takesAnswers) return;
       try {
         answer();
       } catch (error) {
@@ -214,20 +239,27 @@ export class Attempt {
   }
 
   #answer(event: CallEvent, output: unknown): void {
+    let json: string;
     try {
-      this.#send(
-        "return",
-        event,
-        encode(output, `The output of ${event.name}`, this.#terms.maxBytes),
-      );
+      json = encode(output, `The output of ${event.name}`, this.#terms.maxBytes);
     } catch (error) {
-      this.#fail(event, error);
+      // The function has done its work, so this is no failure that a script may catch.
+      if (event.isLoader) this.#fail(event, error);
+      else this.#lose(event, error);
+      return;
     }
+    this.#send("return", event, json);
+  }
+
+  #lose(event: CallEvent, cause: unknown): void {
+    const isPublic = RunError.isInstance(cause) || cause instanceof OutcomeUnknownError;
+    const words = isPublic || this.#options.isStored ? messageOf(cause) : "It threw an error.";
+    this.#send("lost", event, words);
   }
 
   /** What this throws ends the run. */
   #fail(event: CallEvent, thrown: unknown): void {
-    if (thrown instanceof RunProtocolError) throw thrown;
+    if (thrown instanceof RunProtocolError && !this.#isSuspending) throw thrown;
     if (thrown instanceof InterruptSignal) {
       if (event.isSync)
         throw new RunProtocolError("Synchronous host functions cannot interrupt a run.");
@@ -235,8 +267,9 @@ export class Attempt {
       this.#send("interrupt", event, thrown.payloadJson);
       return;
     }
-    if (thrown instanceof OutcomeUnknownError) {
-      this.#send("lost", event, messageOf(thrown));
+    // After an abort, an error may only mean that the function stopped waiting for its answer.
+    if (thrown instanceof OutcomeUnknownError || this.#isSuspending) {
+      this.#lose(event, thrown);
       return;
     }
     this.thrown.set(event.index, thrown);

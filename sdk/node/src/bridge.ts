@@ -12,6 +12,7 @@ const LAST_EVENTS = new Set(["end", "done", "refused"]);
  */
 export class Bridge {
   readonly #storePath: string;
+  readonly #isDefaultStore: boolean;
   readonly #listeners = new Map<number, Listener>();
   #channel: Channel | undefined;
   #commands: Field[] = [];
@@ -20,7 +21,8 @@ export class Bridge {
   #isHeld = false;
   #closesWhenIdle = false;
 
-  constructor(storePath = "") {
+  constructor(storePath = "", isDefaultStore = false) {
+    this.#isDefaultStore = isDefaultStore;
     this.#storePath = storePath;
   }
 
@@ -67,7 +69,7 @@ export class Bridge {
   #flush(wantsEvents: boolean): void {
     this.#willFlush = true;
     try {
-      this.#channel ??= native.open(this.#storePath, () => this.#flush(true));
+      this.#channel ??= native.open(this.#storePath, this.#isDefaultStore, () => this.#flush(true));
       if (this.#storePath) {
         native.exchangeOffThread(this.#channel, this.#takeCommands()).then(
           (events) => this.#afterOffThread(events),

@@ -57,5 +57,7 @@ export type BridgeEvent =
   | { type: "accepted" }
   | ({ type: "log"; printable: string } & RunLog)
   | { type: "end"; outcome: Outcome }
+  /** The outcome that it is going to have, once its calls under way have been answered. */
+  | { type: "suspending"; outcome: Outcome }
   | { type: "done"; value: unknown }
   | { type: "refused"; message: string; isMisuse?: true };

@@ -3,9 +3,9 @@ import { RunHostFunctionError } from "./errors.js";
 import type { CallEvent } from "./events.js";
 import { marksOf } from "./marks.js";
 import type { Field } from "./native.js";
-import type { HostFunctionGroup, HostFunctions, RunModuleLoader } from "./types.js";
+import type { HostFunctionGroup, HostGlobals, RunModuleLoader } from "./types.js";
 
-type Place = [groups: HostFunctions, namespace: string, member: string];
+type Place = [groups: HostGlobals, namespace: string, member?: string];
 
 export interface Callable {
   owner: object | undefined;
@@ -33,12 +33,15 @@ export class Offer {
   readonly #places = new Map<string, Place>();
   #loader: RunModuleLoader | undefined;
 
-  addGroups(groups: HostFunctions, flags: number): this {
+  addGroups(groups: HostGlobals, flags: number): this {
     for (const namespace of keysOf(groups, (key) => `Host function namespace "${key}"`)) {
       const group = groups[namespace];
       if (!isName(namespace)) throw new TypeError(`Invalid host function namespace: ${namespace}`);
-      if (typeof group !== "object" || group === null || Array.isArray(group)) {
-        throw new TypeError(`Host function namespace "${namespace}" must be an object.`);
+      const isGroup = typeof group === "object" && group !== null && !Array.isArray(group);
+      if (!isGroup && typeof group !== "function") {
+        throw new TypeError(
+          `Host function namespace "${namespace}" must be an object, or else a function.`,
+        );
       }
       if (this.#namespaces.has(namespace)) {
         throw new TypeError(
@@ -46,17 +49,18 @@ export class Offer {
         );
       }
       this.#namespaces.add(namespace);
-      this.#addGroup(groups, namespace, group, flags);
+      if (typeof group !== "function") this.#addGroup(groups, namespace, group, flags);
+      else this.#add(namespace, flags | marksOf(group).flags, [groups, namespace]);
     }
     return this;
   }
 
-  #addGroup(
-    groups: HostFunctions,
-    namespace: string,
-    group: HostFunctionGroup,
-    flags: number,
-  ): void {
+  #add(name: string, flags: number, place: Place): void {
+    this.commands.push("function", name, String(flags));
+    this.#places.set(name, place);
+  }
+
+  #addGroup(groups: HostGlobals, namespace: string, group: HostFunctionGroup, flags: number): void {
     const members = keysOf(group, (key) => `Host function "${namespace}.${key}"`);
     if (!members.length) this.commands.push("function", `${namespace}.`, String(flags));
     for (const member of members) {
@@ -66,8 +70,7 @@ export class Offer {
       if (typeof hostFunction !== "function") {
         throw new TypeError(`Host function "${name}" must be a function.`);
       }
-      this.commands.push("function", name, String(flags | marksOf(hostFunction).flags));
-      this.#places.set(name, [groups, namespace, member]);
+      this.#add(name, flags | marksOf(hostFunction).flags, [groups, namespace, member]);
     }
   }
 
@@ -92,8 +95,8 @@ export class Offer {
       return { owner: this.#loader, hostFunction: method ?? ((specifier) => specifier) };
     }
     const [groups, namespace, member] = this.#places.get(name) as Place;
-    const owner = own(groups, namespace);
-    const hostFunction = own(owner, member);
+    const owner = member === undefined ? groups : (own(groups, namespace) as HostFunctionGroup);
+    const hostFunction = own(owner, member ?? namespace);
     if (typeof hostFunction === "function") return { owner, hostFunction };
     throw new RunHostFunctionError(`Unknown host function: ${name}`);
   }

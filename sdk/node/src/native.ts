@@ -8,7 +8,7 @@ export type Field = string | Uint8Array | undefined;
 
 interface Native {
   /** An empty path means no store. A channel keeps the process alive only while it is held. */
-  open(storePath: string, onReadable: () => void): Channel;
+  open(storePath: string, isDefaultStore: boolean, onReadable: () => void): Channel;
   exchange(channel: Channel, commands: Field[], wantsEvents: boolean): string;
   exchangeOffThread(channel: Channel, commands: Field[]): Promise<string>;
   stayAwake(channel: Channel): void;

@@ -3,14 +3,15 @@ import { Bridge } from "./bridge.js";
 import { type Claim, Keeper } from "./codecs/keeper.js";
 import { createSignedContinuationCodec } from "./codecs/signed.js";
 import type { ContinuationCodec } from "./codecs/types.js";
-import { RunAbortedError, RunConcurrencyError, RunProtocolError } from "./errors.js";
+import { messageOf, RunAbortedError, RunConcurrencyError, RunProtocolError } from "./errors.js";
+import type { Outcome } from "./events.js";
 import { Offer } from "./functions.js";
 import { addLimits, checkLimits, checkPositive, limitOf } from "./limits.js";
 import { SYNC } from "./marks.js";
 import { type Field, native } from "./native.js";
 import { addResolutions } from "./resolutions.js";
 import { errorOf, interruptionOf, withReport } from "./result.js";
-import { withStore } from "./store.js";
+import { defaultStore, keepByDefault, withStore } from "./store.js";
 import type {
   CordonRunner,
   ResumeInput,
@@ -101,12 +102,24 @@ function describe(input: Input, options: RunnerOptions<unknown>): Job {
   return { input, options, limits, offer, commands };
 }
 
+/** The shared bridge has no store, so a run that pauses there is stored from here. */
+async function storePause(outcome: Outcome): Promise<Outcome> {
+  if (outcome.status !== "interrupted") return outcome;
+  try {
+    return { ...outcome, continuation: await keepByDefault(outcome.continuation) };
+  } catch (problem) {
+    const message = `The run has to pause, but it cannot be stored: ${messageOf(problem)}`;
+    const { logs, calls } = outcome;
+    return { status: "failed", error: { code: "RUN_ERROR", message }, logs, calls };
+  }
+}
+
 async function execute(job: Job, bridge: Bridge, keeper?: Keeper, claim?: Claim): Promise<Result> {
   const { input } = job;
   if (input.abortSignal?.aborted) throw new RunAbortedError();
   const isStored = !keeper;
+  const isRecorded = bridge !== sharedBridge;
   const checkCanPause = () => {
-    keeper?.checkConfigured();
     if (input.moduleLoader && !input.moduleLoader.identity) {
       throw new RunProtocolError("A module loader needs a non-empty identity for a run to pause.");
     }
@@ -115,6 +128,7 @@ async function execute(job: Job, bridge: Bridge, keeper?: Keeper, claim?: Claim)
     ...job,
     bridge,
     isStored,
+    staysResumable: isRecorded && input.continuation !== undefined,
     abortSignal: input.abortSignal,
     onLog: input.onLog ?? job.options.onLog,
     checkCanPause,
@@ -122,8 +136,14 @@ async function execute(job: Job, bridge: Bridge, keeper?: Keeper, claim?: Claim)
   });
 
   try {
-    const outcome = await attempt.outcome;
+    let outcome = await attempt.outcome;
+    if (outcome.status === "interrupted" && isStored && !isRecorded) {
+      checkCanPause();
+      outcome = await storePause(outcome);
+    }
     if (outcome.status === "failed") {
+      // A codec takes no handle, and its own token continues the recorded run.
+      if (keeper && outcome.continuation) outcome.continuation = input.continuation as string;
       const { stopped } = attempt;
       if (!stopped) throw errorOf(outcome, attempt, job.limits, input.source);
       throw stopped.error instanceof RunAbortedError
@@ -153,7 +173,7 @@ async function execute(job: Job, bridge: Bridge, keeper?: Keeper, claim?: Claim)
   }
 }
 
-function executeStored(job: Job, bridge: Bridge, maxAgeMs: number | undefined): Promise<Result> {
+function executeStored(job: Job, bridge: Bridge, maxAgeMs?: number): Promise<Result> {
   const { continuation } = job.input;
   if (typeof continuation === "string") job.commands.push("option", "continuation", continuation);
   else if (continuation !== undefined) throw new RunProtocolError("A token must be a string.");
@@ -162,7 +182,7 @@ function executeStored(job: Job, bridge: Bridge, maxAgeMs: number | undefined): 
   return execute(job, bridge);
 }
 
-async function executeWithCodec(job: Job, codec: ContinuationCodec | undefined): Promise<Result> {
+async function executeWithCodec(job: Job, codec: ContinuationCodec): Promise<Result> {
   const { input, limits, commands } = job;
   const keeper = new Keeper(codec, limits, input.abortSignal);
   commands.push("secret", native.transportSecret);
@@ -179,10 +199,27 @@ async function executeWithCodec(job: Job, codec: ContinuationCodec | undefined):
     commands.push("option", "continuation", claim.token);
     const timeoutMs = claim.isInstant ? limitOf(limits, "timeoutMs") : keeper.remainingMs;
     addLimits(commands, { ...limits, timeoutMs }, true);
-    return await execute(job, sharedBridge, keeper, claim);
+    // A codec with transactions spends its tokens in a storage of its own.
+    if (job.options.reusableTokens || codec.decodeTransaction) {
+      commands.push("option", "tokens", "reusable");
+      return await execute(job, sharedBridge, keeper, claim);
+    }
+    if (claim.maxAgeMs) commands.push("option", "maxAgeMs", String(claim.maxAgeMs));
+    return await withStore(defaultStore(), (bridge) => execute(job, bridge, keeper, claim));
   } finally {
     await claim.rollback?.();
   }
+}
+
+function executeJob(job: Job, codec: ContinuationCodec | undefined): Promise<Result> {
+  if (codec) return executeWithCodec(job, codec);
+  const { store } = job.options;
+  if (store === undefined && job.input.continuation === undefined) {
+    return executeStored(job, sharedBridge);
+  }
+  return withStore(store === undefined ? defaultStore() : store, (bridge, maxAgeMs) =>
+    executeStored(job, bridge, maxAgeMs),
+  );
 }
 
 function codecOf(options: RunnerOptions<unknown>): ContinuationCodec | undefined {
@@ -202,6 +239,12 @@ export function createRunner<TOKEN = string>(
 ): CordonRunner<TOKEN> {
   const options = { ...given } as RunnerOptions<unknown>;
   const codec = codecOf(options);
+  if (typeof (options.reusableTokens ?? false) !== "boolean") {
+    throw new TypeError("reusableTokens must be a boolean.");
+  }
+  if (options.reusableTokens && !codec) {
+    throw new TypeError("reusableTokens needs a continuationSecret or a continuationCodec.");
+  }
   const audience = options.continuationAudience ?? DEFAULT_AUDIENCE;
   if (typeof audience !== "string" || !audience) {
     throw new TypeError("continuationAudience must be a string that is not empty.");
@@ -214,9 +257,7 @@ export function createRunner<TOKEN = string>(
     if (activeCount >= maxWorkers) throw new RunConcurrencyError(maxWorkers);
     activeCount++;
     try {
-      return await (options.store !== undefined
-        ? withStore(options.store, (bridge, maxAgeMs) => executeStored(job, bridge, maxAgeMs))
-        : executeWithCodec(job, codec));
+      return await executeJob(job, codec);
     } finally {
       activeCount--;
     }
@@ -226,7 +267,7 @@ export function createRunner<TOKEN = string>(
 
 let standard: { secret: string | undefined; runner: CordonRunner<string> } | undefined;
 
-/** Runs a script in a new jailed process. To pause, it needs the variable RUN_CONTINUATION_SECRET. */
+/** Runs a script in a new jailed process. If it pauses, it is kept in the default store. */
 export async function run<OUTPUT = unknown>(
   input: RunInput<string> | ResumeInput<string>,
 ): Promise<RunResult<OUTPUT, string> & RunReport> {

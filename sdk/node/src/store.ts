@@ -1,4 +1,4 @@
-import { resolve } from "node:path";
+import { join, resolve } from "node:path";
 import { Bridge } from "./bridge.js";
 import { RunError } from "./errors.js";
 import { checkPositive } from "./limits.js";
@@ -29,9 +29,9 @@ interface Internals {
 const internals = new WeakMap<Store, Internals>();
 const abandoned = new FinalizationRegistry<Internals>(close);
 
-function ask<VALUE>(bridge: Bridge, verb: string): Promise<VALUE> {
+function ask<VALUE>(bridge: Bridge, ...command: string[]): Promise<VALUE> {
   return new Promise((fulfil, reject) => {
-    bridge.request([verb], (event) => {
+    bridge.request(command, (event) => {
       if (event.type === "done") fulfil(event.value as VALUE);
       else if (event.type === "refused") reject(new RunError(event.message));
     });
@@ -64,6 +64,30 @@ export async function withStore<VALUE>(
   }
 }
 
+function defaultPath(): string {
+  const { CORDON_HOME, XDG_STATE_HOME, HOME } = process.env;
+  if (CORDON_HOME) return resolve(CORDON_HOME, "cordon.db");
+  const states = XDG_STATE_HOME || (HOME && join(HOME, ".local/state"));
+  if (states) return resolve(states, "cordon/cordon.db");
+  throw new RunError("There is no state folder: set CORDON_HOME or HOME, or give the run a store.");
+}
+
+let sharedDefault: Store | undefined;
+
+/** For runs that were given none. @internal */
+export function defaultStore(): Store {
+  if (sharedDefault?.path !== defaultPath()) {
+    void sharedDefault?.close();
+    sharedDefault = new Store();
+  }
+  return sharedDefault;
+}
+
+/** Stores a run that has paused outside any store, and gives its token. @internal */
+export function keepByDefault(ledger: string): Promise<string> {
+  return withStore(defaultStore(), (bridge) => ask(bridge, "keep", ledger));
+}
+
 /**
  * A SQLite file that records each call before and after it is made. Any number of processes may
  * share it, in any language. It is created, with mode 0600, when it is first used.
@@ -71,13 +95,15 @@ export async function withStore<VALUE>(
 export class Store {
   readonly path: string;
 
-  constructor(path: string, { maxAgeMs }: StoreOptions = {}) {
-    if (typeof path !== "string" || !path || path.includes("\0")) {
+  /** Without a path, it is the store of the `cordon` command and of runs that were given none. */
+  constructor(path?: string, { maxAgeMs }: StoreOptions = {}) {
+    if (path !== undefined && (typeof path !== "string" || !path || path.includes("\0"))) {
       throw new TypeError("A store needs the path of a file.");
     }
     if (maxAgeMs !== undefined) checkPositive("maxAgeMs", maxAgeMs);
-    this.path = resolve(path);
-    const state = { bridge: new Bridge(this.path), maxAgeMs, users: new Set<Promise<unknown>>() };
+    this.path = path === undefined ? defaultPath() : resolve(path);
+    const bridge = new Bridge(this.path, path === undefined);
+    const state = { bridge, maxAgeMs, users: new Set<Promise<unknown>>() };
     internals.set(this, state);
     abandoned.register(this, state);
   }
@@ -87,7 +113,7 @@ export class Store {
     return withStore(this, (bridge) => ask(bridge, "list"));
   }
 
-  /** Deletes the runs that have expired, and gives their number. Nothing else deletes a run. */
+  /** Deletes the runs that have expired, and gives their number. */
   prune(): Promise<number> {
     return withStore(this, (bridge) => ask(bridge, "prune"));
   }

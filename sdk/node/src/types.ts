@@ -11,6 +11,9 @@ export type HostFunctionGroup = Record<string, HostFunction<never[], unknown>>;
 /** Each group is a global in the script: `{ orders: { list } }` gives it `orders.list()`. */
 export type HostFunctions = Record<string, HostFunctionGroup>;
 
+/** A function may also be a global by itself: `{ refund }` gives the script `refund()`. */
+export type HostGlobals = Record<string, HostFunctionGroup | HostFunction<never[], unknown>>;
+
 /** The script gets their values rather than promises. They cannot interrupt or need approval. */
 export type SyncHostFunctions = HostFunctions;
 
@@ -72,11 +75,16 @@ export interface RunLog {
 
 export interface RunnerOptions<TOKEN = string> {
   limits?: RunLimits;
-  syncHostFunctions?: SyncHostFunctions;
+  syncHostFunctions?: HostGlobals;
   /** Encrypts tokens. At least 32 bytes. Default: the variable RUN_CONTINUATION_SECRET. */
   continuationSecret?: string | Uint8Array;
   continuationCodec?: ContinuationCodec<TOKEN>;
-  /** In place of a secret or a codec: records each call, so that it has one effect. */
+  /**
+   * Do not record in the default store that a secret's or a codec's token has been used. A second
+   * use then makes its calls again.
+   */
+  reusableTokens?: boolean;
+  /** In place of a secret or a codec. Without any, a run that pauses goes into the default store. */
   store?: Store;
   /** A token works only for a runner with the same audience. */
   continuationAudience?: string;
@@ -107,7 +115,7 @@ export interface RunInput<TOKEN = unknown> {
   locale?: string;
   /** The script's IANA time zone, which a resume keeps. Default "UTC". */
   timeZone?: string;
-  hostFunctions?: HostFunctions;
+  hostFunctions?: HostGlobals;
   moduleLoader?: RunModuleLoader;
   abortSignal?: AbortSignal;
   limits?: RunLimits;

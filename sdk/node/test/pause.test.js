@@ -75,13 +75,9 @@ for (const [name, options] of Object.entries({
   });
 }
 
-test("run() takes its secret from the environment, and says when there is none", async (context) => {
+test("run() takes its secret from the environment", async (context) => {
   const { job } = fixture();
   context.after(() => delete process.env.RUN_CONTINUATION_SECRET);
-  delete process.env.RUN_CONTINUATION_SECRET;
-  const unconfigured = { name: "TypeError", message: /RUN_CONTINUATION_SECRET/ };
-  await assert.rejects(sdk.run(job), unconfigured);
-  await assert.rejects(sdk.run({ ...job, source: "await t.pay(1)" }), unconfigured);
   process.env.RUN_CONTINUATION_SECRET = SECRET;
   assert.equal((await signed.run({ ...job, ...answerAll(await sdk.run(job), 1) })).value, 1);
 });

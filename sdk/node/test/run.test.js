@@ -296,7 +296,7 @@ test("a wrong option is a TypeError that names it", async () => {
     [{ moduleLoader: {} }, /moduleLoader/],
     [{ limits: { timeoutMs: 0.5 } }, /timeoutMs must be a positive integer/],
     [{ limits: { maxValueDepth: 2001 } }, /maxValueDepth must be at most 2000/],
-    [{ hostFunctions: { t: f } }, /must be an object/],
+    [{ hostFunctions: { t: [f] } }, /must be an object/],
     [{ hostFunctions: { t: { a: 1 } } }, /must be a function/],
     [{ hostFunctions: { "a.b": {} } }, /Invalid host function namespace/],
     [{ hostFunctions: { t: { "": f } } }, /Invalid host function name/],

@@ -1,3 +1,4 @@
+import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -10,6 +11,16 @@ export const SDK = import.meta.resolve("@cordon/sdk");
 
 export async function value(source, t, options) {
   return (await run({ source, hostFunctions: t && { t }, ...options })).value;
+}
+
+/** Why the outcome of the script's one waiting call is unknown. */
+export async function causeOfLoss(source, t) {
+  const { interruptions } = await run({ source, hostFunctions: { t } });
+  assert.deepEqual(
+    interruptions?.map(({ kind }) => kind),
+    ["unknown-outcome"],
+  );
+  return interruptions[0].payload.cause;
 }
 
 /** Interrupts once, and then gives its resolution. */
@@ -38,6 +49,9 @@ export function temporaryFolder() {
   process.once("exit", () => rmSync(folder, { recursive: true }));
   return folder;
 }
+
+// No test may touch the real state folder.
+process.env.CORDON_HOME = join(temporaryFolder(), "home");
 
 export function temporaryStore(test, options) {
   const store = new Store(join(temporaryFolder(), "runs.db"), options);

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { EventEmitter } from "node:events";
 import { test } from "node:test";
 import { runInNewContext } from "node:vm";
-import { value } from "./support.js";
+import { causeOfLoss, value } from "./support.js";
 
 const echo = { echo: (given) => given };
 const there = (input) => value("return input", undefined, { input });
@@ -144,7 +144,7 @@ test("a getter is read once, and its error stays private", async () => {
       },
     }),
   };
-  assert.doesNotMatch(await value("return await t.read().catch((e) => e.message)", t), /hunter2/);
+  assert.doesNotMatch(await causeOfLoss("return await t.read().catch(String)", t), /hunter2/);
 });
 
 test("anything else is refused with its path", async () => {
@@ -161,10 +161,7 @@ test("anything else is refused with its path", async () => {
     [deep, /nested too deeply/],
   ];
   for (const [output, message] of cases) {
-    await assert.rejects(value("await t.get()", { get: () => output }), {
-      code: "RUN_SERIALIZATION_ERROR",
-      message,
-    });
+    assert.match(await causeOfLoss("await t.get()", { get: () => output }), message);
   }
 });
 
@@ -187,7 +184,10 @@ test("a script cannot make the host expand its values without bound", async () =
   const views = (count) =>
     `const all = new Uint8Array(3e5); return (await t.echo(Array.from({ length: ${count} }, () => all.subarray(1)))).length`;
   assert.equal(await value(views(5), t), 5);
-  await assert.rejects(value(views(3000), t), /bytes past the 4194304 byte size limit at \[13\]/);
+  assert.match(
+    await causeOfLoss(views(3000), t),
+    /bytes past the 4194304 byte size limit at \[13\]/,
+  );
 
   const keys = (key) =>
     `return (await t.echo(new Set(Array.from({ length: 3000 }, (_, n) => ${key})))).size`;

@@ -43,14 +43,15 @@ static PyObject *raise_os_error(int rc, const struct error *err)
 static PyObject *object_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
     const char *store_path;
-    if (!PyArg_ParseTuple(arguments, "y", &store_path))
+    int is_default_store;
+    if (!PyArg_ParseTuple(arguments, "yp", &store_path, &is_default_store))
         return NULL;
     struct bridge_object *self = (struct bridge_object *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
     struct error err;
     PyThreadState *thread = enter_library();
-    int rc = bridge_new(store_path[0] ? store_path : NULL, &self->bridge, &err);
+    int rc = bridge_new(store_path[0] ? store_path : NULL, is_default_store, &self->bridge, &err);
     leave_library(thread);
     if (rc == 0)
         return &self->base;

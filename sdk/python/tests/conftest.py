@@ -19,6 +19,13 @@ def run(request):
     return lambda *source, **options: asyncio.run(cordon.run_async(*source, **options))
 
 
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test may touch the real state folder."""
+    monkeypatch.setenv("CORDON_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
 @pytest.fixture
 def store(tmp_path):
     with cordon.Store(tmp_path / "runs.db") as opened:
@@ -34,6 +41,12 @@ def ask(question=None):
 def approving(paused):
     resolutions = [cordon.approve(call.id) for call in paused.interruptions]
     return {"continuation": paused.continuation, "resolutions": resolutions}
+
+
+def cause_of_loss(paused):
+    (lost,) = paused.interruptions
+    assert lost.kind == "unknown-outcome"
+    return lost.payload["cause"]
 
 
 def start_python(code, *arguments):

@@ -99,9 +99,6 @@ def test_a_function_that_cannot_know_its_outcome_pauses_the_run(kept):
 
 def test_secrets(run, monkeypatch):
     job = functools.partial(run, "return await ask()", host_functions={"ask": ask})
-    monkeypatch.delenv("CORDON_SECRET", raising=False)
-    with pytest.raises(cordon.RunError, match="a store or a secret"):
-        job()
     monkeypatch.setenv("CORDON_SECRET", SECRET)
     resume = approving(job())
     with pytest.raises(cordon.ProtocolError, match="different secret"):

@@ -2,6 +2,7 @@ import dataclasses
 import enum
 import json
 import math
+import re
 from collections import OrderedDict, deque
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -11,7 +12,7 @@ from uuid import UUID
 import cordon
 import pydantic
 import pytest
-from conftest import SECRET, output_of
+from conftest import SECRET, cause_of_loss, output_of
 from cordon import ErrorValue, RegExp
 
 NOON = datetime(2026, 1, 31, 12, 0, 0, 123000, timezone.utc)
@@ -223,8 +224,8 @@ def nested(depth):
     ],
 )
 def test_anything_else_is_refused_with_its_path(value, message):
-    with pytest.raises(cordon.SerializationError, match=message):
-        cordon.run("await get()", host_functions={"get": lambda: value})
+    paused = cordon.run("await get()", host_functions={"get": lambda: value})
+    assert re.search(message, cause_of_loss(paused))
 
 
 @pytest.mark.parametrize(
@@ -258,5 +259,5 @@ def test_a_value_that_python_lacks_fails_its_call_or_its_result(source, message)
 def test_a_script_cannot_make_the_host_repeat_a_value_without_bound(value):
     source = f"return (await echo(Array(input).fill({value}))).length"
     assert cordon.run(source, input=2, host_functions={"echo": lambda x: x}).value == 2
-    with pytest.raises(cordon.SerializationError, match=r"size limit at \[13\]"):
-        cordon.run(source, input=3000, host_functions={"echo": lambda x: x})
+    paused = cordon.run(source, input=3000, host_functions={"echo": lambda x: x})
+    assert "size limit at [13]" in cause_of_loss(paused)

@@ -50,7 +50,7 @@ static struct known *know(const char *id)
 static void on_answered(cordon_call *call)
 {
     const struct cordon_call_info *info = cordon_call_info(call);
-    journal_note_call(cordon_run_data(info->run), info);
+    journal_note_answer(cordon_run_data(info->run), info);
 }
 
 /* It has one of the two, through which it can be cancelled. */

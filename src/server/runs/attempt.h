@@ -52,6 +52,7 @@ int attempt_begin(struct attempt *attempt, cordon_runtime *runtime, cordon_store
 void journal_note(struct attempt *attempt, const char *type, const struct buf *json);
 void journal_note_log(struct attempt *attempt, const struct cordon_log *log);
 void journal_note_call(struct attempt *attempt, const struct cordon_call_info *call);
+void journal_note_answer(struct attempt *attempt, const struct cordon_call_info *call);
 
 /* Ends one that has no run. */
 void journal_fail(struct attempt *attempt, const char *code, const char *message);

@@ -68,11 +68,23 @@ static void add_call(struct buf *out, const struct cordon_call_info *call, size_
 void journal_note_call(struct attempt *attempt, const struct cordon_call_info *call)
 {
     auto_buf struct buf json = { 0 };
-    bool is_new = call->status == CORDON_CALL_PENDING;
-    add_call(&json, call, is_new ? MAX_EVENT_ARGUMENTS_BYTES : 0);
-    journal_note(attempt, is_new ? "call" : "answer", &json);
+    add_call(&json, call, MAX_EVENT_ARGUMENTS_BYTES);
+    journal_note(attempt, "call", &json);
+}
+
+void journal_note_answer(struct attempt *attempt, const struct cordon_call_info *call)
+{
+    /* It is to be tried again, which the timeline shows as another "call". */
+    if (call->status == CORDON_CALL_PENDING)
+        return;
+    auto_buf struct buf json = { 0 };
+    add_call(&json, call, 0);
+    journal_note(attempt, "answer", &json);
     if (call->error_cause)
         log_message("warn", "tool", attempt->id, call->error_cause);
+    else if (call->status == CORDON_CALL_INTERRUPTED &&
+             call->interruption_kind == CORDON_INTERRUPTION_UNKNOWN_OUTCOME)
+        log_message("warn", "tool", attempt->id, call->payload);
 }
 
 static void add_error(struct buf *out, const struct cordon_result *result)

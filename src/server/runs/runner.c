@@ -143,7 +143,7 @@ static void save_soon(void)
 static void on_answered(cordon_call *call)
 {
     const struct cordon_call_info *info = cordon_call_info(call);
-    journal_note_call(cordon_run_data(info->run), info);
+    journal_note_answer(cordon_run_data(info->run), info);
     save_soon();
 }
 

@@ -37,6 +37,11 @@ bool setback_note(const struct attempt *attempt)
     /* A resume that is refused has not opened the run, and so has changed nothing. */
     bool is_resumable =
         result->continuation || (attempt->is_resume && !cordon_run_handle(attempt->run));
+    /* One that was accepted and has no ledger has had no effect, and can begin again. */
+    bool is_accepted = attempt->has_row || !attempt->order.waits;
+    bool was_cut_off =
+        span_is(code, "RUN_WORKER_CRASHED") || (span_is(code, "RUN_ERROR") && !result->error_name);
+    is_resumable |= was_cut_off && is_accepted && !cordon_run_handle(attempt->run);
     if (result->status != CORDON_FAILED || !is_resumable || span_is(code, "RUN_ABORTED"))
         return false;
     struct setback *it = find(span_of(attempt->id));

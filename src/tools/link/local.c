@@ -6,14 +6,13 @@
 #include "tools/link.h"
 #include "tools/link/secrets.h"
 #include "tools/link/transport.h"
+#include "tools/process_tree.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <sys/eventfd.h>
-#include <sys/pidfd.h>
 
 /* It is a stranger's program, so of the operator's variables it gets only these. */
 #define INHERITED                                                                                  \
@@ -23,7 +22,9 @@
 enum {
     READ_BYTES = 64 * 1024,
     KEPT_STDERR_BYTES = 300,
-    GRACE_US = 500000
+    GRACE_MS = 500,
+    /* To see that it has ended, once it has been killed. */
+    KILL_WAIT_MS = 1000
 };
 
 struct waiter {
@@ -32,9 +33,10 @@ struct waiter {
     int fd;
 };
 
-static pid_t pid;
-static int input_fd = -1, output_fd = -1, errors_fd = -1, exit_fd = -1;
-static int ended_fd = -1; /* Readable once `ending` has been written. */
+/* Only read_server() receives from it. */
+static struct process_tree tree = { .fd = -1 };
+static int input_fd = -1, output_fd = -1, errors_fd = -1;
+static int ended_fd = -1; /* Readable once all its processes are gone and `ending` is written. */
 static struct error ending;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, writing = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, waiter) waiters;
@@ -77,7 +79,7 @@ static void *read_server(void *unused)
 {
     auto_buf struct buf text = { 0 };
     auto_buf struct buf errors = { 0 };
-    struct pollfd fds[] = { { errors_fd, POLLIN }, { output_fd, POLLIN }, { exit_fd, POLLIN } };
+    struct pollfd fds[] = { { errors_fd, POLLIN }, { output_fd, POLLIN }, { tree.fd, POLLIN } };
     for (bool goes_on = true; goes_on;) {
         if (poll(fds, ARRAY_LEN(fds), -1) < 0)
             continue;
@@ -85,14 +87,22 @@ static void *read_server(void *unused)
             fds[0].fd = -1;
         secrets_mask(&errors);
         buf_drop_front(&errors, errors.len - MIN(errors.len, (size_t)KEPT_STDERR_BYTES));
-        goes_on = fds[1].revents ? read_lines(&text) : !fds[2].revents;
+        if (fds[1].revents)
+            goes_on = read_lines(&text);
+        else if (fds[2].revents)
+            goes_on = process_tree_receive(&tree) && !tree.report.has_exited;
     }
+    /* First, so that whoever hears of this finds a new server. */
+    link_retire();
+    /* A launcher such as npx can die and leave the server itself at work. */
+    process_tree_kill(&tree);
+    while (process_tree_receive(&tree)) {
+    }
+
     struct span said = text_trim(buf_span(&errors));
     error_format(&ending, 0, "%s%s%.*s",
                  text.len > MAX_LINK_BYTES ? "it sent a message of over 32 MiB" : "it has ended",
                  said.len ? ", after saying: " : "", SPAN_ARGS(said));
-    /* First, so that whoever hears of this finds a new server. */
-    link_retire();
     eventfd_write(ended_fd, 1);
     return NULL;
 }
@@ -167,9 +177,16 @@ static void add_environment(struct words *words, json_t *given)
         words_add(words, "%s=%s", key, json_string_value(value));
 }
 
-static int enter_folder(const void *folder)
+/* It waits for the reaper's first report, which says whether the program has started. */
+static int start_server(const struct tree_launch *launch, struct error *err)
 {
-    return fchdir(LINK_FOLDER_FD) < 0 || (folder && chdir(folder) < 0) ? -errno : 0;
+    if (!launch->argv || !launch->envp)
+        return fail(err, -ENOMEM, "out of memory");
+    int rc = process_tree_start(launch, &tree, err);
+    if (rc < 0)
+        return rc;
+    int code = process_tree_receive(&tree) ? tree.report.start_errno : ECHILD;
+    return code ? fail_errno(err, -code, "cannot start %s", launch->path) : 0;
 }
 
 static int local_open(json_t *settings, struct error *err)
@@ -181,45 +198,59 @@ static int local_open(json_t *settings, struct error *err)
     const char *folder = json_string_value(json_object_get(settings, "cwd"));
     json_t *arguments = json_object_get(settings, "args");
     int pipes[3][2];
-    if (!here || pipe2(pipes[0], O_CLOEXEC) < 0 || pipe2(pipes[1], O_CLOEXEC) < 0 ||
-        pipe2(pipes[2], O_CLOEXEC) < 0 || (ended_fd = eventfd(0, EFD_CLOEXEC)) < 0 ||
-        (folder && access(folder, X_OK) < 0))
+    auto_close int folder_fd = open(folder ?: ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (folder_fd < 0 || !here || pipe2(pipes[0], O_CLOEXEC) < 0 ||
+        pipe2(pipes[1], O_CLOEXEC) < 0 || pipe2(pipes[2], O_CLOEXEC) < 0 ||
+        (ended_fd = eventfd(0, EFD_CLOEXEC)) < 0)
         return fail_errno(err, -errno, "cannot start it in %s", folder ?: "this file's folder");
     words_add(&argv, "%s%s%s", program[0] == '/' ? "" : here, program[0] == '/' ? "" : "/",
               program);
     for (size_t i = 0; i < json_array_size(arguments); i++)
         words_add(&argv, "%s", json_string_value(json_array_get(arguments, i)));
     add_environment(&environment, json_object_get(settings, "env"));
-    int fds[] = { pipes[0][0], pipes[1][1], pipes[2][1] };
     char *const *words = words_finish(&argv);
-    pid = process_spawn(&(struct launch){ words ? words[0] : program, words,
-                                          words_finish(&environment), fds, ARRAY_LEN(fds), SIGKILL,
-                                          enter_folder, folder },
-                        err);
-    for (size_t i = 0; i < ARRAY_LEN(fds); i++)
-        close(fds[i]);
-    if (pid < 0)
-        return pid;
+    struct tree_launch launch = { .path = words ? words[0] : program,
+                                  .argv = words,
+                                  .envp = words_finish(&environment),
+                                  .stdio = { pipes[0][0], pipes[1][1], pipes[2][1] },
+                                  .folder_fd = folder_fd,
+                                  .hold_fd = -1 };
+    int rc = start_server(&launch, err);
+    for (size_t i = 0; i < ARRAY_LEN(launch.stdio); i++)
+        close(launch.stdio[i]);
+    if (rc < 0)
+        return rc;
     input_fd = pipes[0][1];
     output_fd = pipes[1][0];
     errors_fd = pipes[2][0];
     pthread_t thread;
-    if (fcntl(input_fd, F_SETFL, O_NONBLOCK) < 0 || (exit_fd = pidfd_open(pid, 0)) < 0 ||
+    if (fcntl(input_fd, F_SETFL, O_NONBLOCK) < 0 ||
         (errno = pthread_create(&thread, NULL, read_server, NULL)) != 0)
         return fail_errno(err, -errno, "cannot watch it");
     return 0;
 }
 
+static bool has_ended_within(uint32_t ms)
+{
+    return io_wait(ended_fd, POLLIN, monotonic_us() + (uint64_t)ms * 1000) == 0;
+}
+
+static void local_kill(void)
+{
+    process_tree_kill(&tree);
+    io_wait(ended_fd, POLLIN, NEVER);
+}
+
 static void local_close(void)
 {
-    if (pid <= 0)
+    if (input_fd < 0)
         return;
     /* Another thread may still use the number. */
     dup2(STDOUT_FILENO, input_fd);
-    if (io_wait(exit_fd, POLLIN, monotonic_us() + GRACE_US) < 0 && kill(-pid, SIGTERM) == 0)
-        io_wait(exit_fd, POLLIN, monotonic_us() + GRACE_US);
-    kill(-pid, SIGKILL);
-    process_wait(pid);
+    if (has_ended_within(GRACE_MS))
+        return;
+    process_tree_terminate(&tree, GRACE_MS);
+    has_ended_within(GRACE_MS + KILL_WAIT_MS);
 }
 
-const struct transport local_transport = { local_open, local_send, local_close };
+const struct transport local_transport = { local_open, local_send, local_close, local_kill };

@@ -17,12 +17,16 @@
 #include <sys/socket.h>
 
 enum {
-    LOOK_EVERY_MS = 20
+    LOOK_EVERY_MS = 20,
+    /* Before its timeout, for a run to hear that its call is in doubt, and to pause. */
+    PAUSE_MARGIN_US = 2000000
 };
 
 static uint64_t timeout_us;
 static int retired_fd;
-static atomic_uint busy_count;
+static const struct transport *transport;
+/* Requests that have yet to be answered, and those of them that still wait for the server. */
+static atomic_uint busy_count, waiting_count;
 static struct error failure; /* To start the server. */
 
 void link_retire(void)
@@ -30,17 +34,56 @@ void link_retire(void)
     eventfd_write(retired_fd, 1);
 }
 
+static int receive_terms(const struct job *job, struct link_terms *terms, int *hold_fd)
+{
+    *hold_fd = io_receive_fd(job->cancel_fd);
+    return io_read(job->cancel_fd, terms, sizeof(*terms), job->deadline_us);
+}
+
+/* For a call in doubt: whether it was given up on, by a run that may yet ask a person about it. */
+static bool may_be_at_work(const struct job *job)
+{
+    char word;
+    ssize_t count = recv(job->cancel_fd, &word, sizeof(word), MSG_DONTWAIT);
+    bool is_run_over = count > 0;
+    bool is_abandoned = count == 0 || (count < 0 && errno != EAGAIN);
+    return !is_run_over && (is_abandoned || monotonic_us() >= job->deadline_us);
+}
+
+/* The server's other calls finish first, for as long as this call's run can wait. */
+static void end_server(const struct link_terms *terms)
+{
+    link_retire();
+    while (waiting_count && monotonic_us() + PAUSE_MARGIN_US < terms->run_deadline_us)
+        poll(NULL, 0, LOOK_EVERY_MS);
+    transport->kill();
+}
+
+static uint8_t ask_server(struct job *job, struct message request)
+{
+    if (failure.message[0])
+        return LINK_TROUBLE;
+    waiting_count++;
+    uint8_t type = request.type == LINK_LIST ? client_list(job) : client_call(job, request.body);
+    waiting_count--;
+    return type;
+}
+
 static void serve(int fd)
 {
     auto_buf struct buf storage = { 0 };
+    auto_close int hold_fd = -1;
     struct job job = { monotonic_us(), monotonic_us() + timeout_us, fd };
+    struct link_terms terms;
     struct message request;
-    if (message_receive(fd, MAX_LINK_BYTES, job.deadline_us, &storage, &request) < 0 ||
+    if (receive_terms(&job, &terms, &hold_fd) < 0 ||
+        message_receive(fd, MAX_LINK_BYTES, job.deadline_us, &storage, &request) < 0 ||
         message_send(fd, LINK_ACCEPTED, span_of("")) < 0)
         return;
-    uint8_t type = failure.message[0]          ? LINK_TROUBLE
-                   : request.type == LINK_LIST ? client_list(&job)
-                                               : client_call(&job, request.body);
+
+    uint8_t type = ask_server(&job, request);
+    if (type == LINK_DOUBT && transport->kill && !terms.is_repeatable && may_be_at_work(&job))
+        end_server(&terms);
     if (failure.message[0])
         link_retire();
     buf_add_str(&job.answer, failure.message);
@@ -94,8 +137,7 @@ int main(void)
     }
     json_int_t seconds = json_integer_value(json_object_get(settings, "timeoutSeconds"));
     timeout_us = 1000000 * (uint64_t)(seconds ?: DEFAULT_TOOL_TIMEOUT_SECONDS);
-    const struct transport *transport =
-        json_object_get(settings, "url") ? &remote_transport : &local_transport;
+    transport = json_object_get(settings, "url") ? &remote_transport : &local_transport;
     struct error err;
     json_t *secrets = json_object_get(settings, LINK_SECRETS_KEY);
     for (size_t i = 0; i < json_array_size(secrets); i++)

@@ -24,6 +24,8 @@ struct transport {
     /* -ETIMEDOUT, -ECANCELED, or -ESTALE if the server has forgotten the session. */
     int (*send)(struct query *query, struct error *err);
     void (*close)(void);
+    /* Returns once the server can do no more. NULL if it is out of our reach. */
+    void (*kill)(void);
 };
 
 extern const struct transport local_transport, remote_transport;

@@ -19,6 +19,8 @@ import type {
 export interface Claim {
   /** For the library. */
   token: string;
+  /** How long the codec's next token lasts, if that is known. */
+  maxAgeMs?: number;
   /** Getting it took none of the run's time. */
   isInstant?: true;
   commit?: () => Promise<void>;
@@ -26,19 +28,20 @@ export interface Claim {
   rollback?: () => Promise<void>;
 }
 
-function forLibrary(ledger: Buffer): string {
-  return native.seal(native.transportSecret, Number.MAX_SAFE_INTEGER, ledger);
+/** The library remembers until the expiry that the token is spent. */
+function forLibrary(ledger: Buffer, expiresAtMs = Number.MAX_SAFE_INTEGER): string {
+  return native.seal(native.transportSecret, expiresAtMs, ledger);
 }
 
 /** Takes one attempt's ledger to and from the application's codec, within the attempt's time. */
 export class Keeper {
-  readonly #codec: ContinuationCodec | undefined;
+  readonly #codec: ContinuationCodec;
   readonly #abortSignal: AbortSignal | undefined;
   readonly #timeoutMs: number;
   readonly #maxBytes: number;
   readonly #startedAtUs = native.nowUs();
 
-  constructor(codec: ContinuationCodec | undefined, limits: RunLimits, abortSignal?: AbortSignal) {
+  constructor(codec: ContinuationCodec, limits: RunLimits, abortSignal?: AbortSignal) {
     this.#codec = codec;
     this.#abortSignal = abortSignal;
     this.#timeoutMs = limitOf(limits, "timeoutMs");
@@ -49,17 +52,9 @@ export class Keeper {
     return Math.max(1, this.#timeoutMs - Math.floor((native.nowUs() - this.#startedAtUs) / 1000));
   }
 
-  checkConfigured(): ContinuationCodec {
-    if (this.#codec) return this.#codec;
-    throw new TypeError(
-      "Continuation signing is not configured, so this run cannot pause or resume. Set " +
-        "RUN_CONTINUATION_SECRET, or give createRunner() a store, a secret or a codec.",
-    );
-  }
-
   /** From the library's token to the application's. */
   async issue(libraryToken: string): Promise<unknown> {
-    const codec = this.checkConfigured();
+    const codec = this.#codec;
     const ledger = native.unseal(native.transportSecret, libraryToken).bytes;
     const token =
       sealerOf(codec)?.seal(ledger) ??
@@ -70,8 +65,11 @@ export class Keeper {
 
   async redeem(token: unknown): Promise<Claim> {
     checkTokenSize(token, this.#maxBytes);
-    const sealer = this.#codec && sealerOf(this.#codec);
-    if (sealer) return { token: forLibrary(sealer.unseal(token)), isInstant: true };
+    const sealer = sealerOf(this.#codec);
+    if (sealer) {
+      const { bytes, expiresAtMs } = sealer.unseal(token);
+      return { token: forLibrary(bytes, expiresAtMs), maxAgeMs: sealer.maxAgeMs, isInstant: true };
+    }
 
     const transaction = await this.#decode(token);
     let isCommitting = false;
@@ -92,7 +90,7 @@ export class Keeper {
 
   async #decode(token: unknown): Promise<ContinuationDecodeTransaction> {
     try {
-      const codec = this.checkConfigured();
+      const codec = this.#codec;
       return await this.#inTime(
         async (context) =>
           codec.decodeTransaction

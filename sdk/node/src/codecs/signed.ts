@@ -27,7 +27,7 @@ export function checkTokenSize(token: unknown, maxBytes: number): void {
 /** The library's self-contained tokens, under the options of `run`'s signed ones. @internal */
 export class Sealer {
   readonly #secrets: Buffer[];
-  readonly #maxAgeMs: number;
+  readonly maxAgeMs: number;
   readonly #maxTokenBytes: number;
   readonly #clockSkewMs: number;
 
@@ -35,13 +35,13 @@ export class Sealer {
     this.#secrets = [options.secret, ...(options.verificationSecrets ?? [])].map((secret) =>
       Buffer.from(secret),
     );
-    this.#maxAgeMs = options.maxAgeMs ?? DEFAULT_MAX_AGE_MS;
+    this.maxAgeMs = options.maxAgeMs ?? DEFAULT_MAX_AGE_MS;
     this.#maxTokenBytes = options.maxTokenBytes ?? limitOf({}, "maxContinuationBytes");
     this.#clockSkewMs = options.clockSkewMs ?? 60_000;
     if (this.#secrets.some((secret) => secret.length < MIN_SECRET_BYTES)) {
       throw new TypeError(`A continuation secret must have at least ${MIN_SECRET_BYTES} bytes.`);
     }
-    checkPositive("maxAgeMs", this.#maxAgeMs);
+    checkPositive("maxAgeMs", this.maxAgeMs);
     checkPositive("maxTokenBytes", this.#maxTokenBytes);
     if (!Number.isSafeInteger(this.#clockSkewMs) || this.#clockSkewMs < 0) {
       throw new TypeError("clockSkewMs must be a non-negative integer.");
@@ -49,23 +49,23 @@ export class Sealer {
   }
 
   seal(content: Uint8Array | string): string {
-    const token = native.seal(this.#secrets[0] as Buffer, Date.now() + this.#maxAgeMs, content);
+    const token = native.seal(this.#secrets[0] as Buffer, Date.now() + this.maxAgeMs, content);
     checkTokenSize(token, this.#maxTokenBytes);
     return token;
   }
 
-  unseal(token: unknown): Buffer {
+  unseal(token: unknown): { expiresAtMs: number; bytes: Buffer } {
     if (typeof token !== "string") throw new RunProtocolError("A token must be a string.");
     checkTokenSize(token, this.#maxTokenBytes);
     const { expiresAtMs, bytes } = this.#authenticate(token);
     const leftMs = expiresAtMs - Date.now();
     if (leftMs <= 0) throw new RunProtocolError("The continuation has expired.");
-    if (leftMs > this.#maxAgeMs + this.#clockSkewMs) {
+    if (leftMs > this.maxAgeMs + this.#clockSkewMs) {
       throw new RunProtocolError(
         "The continuation was issued in the future, or with a longer lifetime than maxAgeMs.",
       );
     }
-    return bytes;
+    return { expiresAtMs, bytes };
   }
 
   #authenticate(token: string): { expiresAtMs: number; bytes: Buffer } {
@@ -99,7 +99,7 @@ function contentOf(state: RunContinuationState): Buffer | string {
   }
 }
 
-/** Its tokens hold the whole run, encrypted and authenticated. Each can be resumed many times. */
+/** Its tokens hold the whole run, encrypted and authenticated. */
 export function createSignedContinuationCodec(
   options: SignedContinuationCodecOptions,
 ): ContinuationCodec<string> {
@@ -107,7 +107,7 @@ export function createSignedContinuationCodec(
   const codec: ContinuationCodec<string> = {
     encode: (state) => sealer.seal(contentOf(state)),
     decode(token) {
-      const content = sealer.unseal(token);
+      const content = sealer.unseal(token).bytes;
       return content[0] === OPEN_BRACE ? JSON.parse(content.toString()) : stateOf(content);
     },
   };

@@ -156,28 +156,73 @@ async def make(call: HostCall) -> bytes:
     if inspect.iscoroutinefunction(call.function):
         answer = call.begin()
     else:
+        call.is_on_thread = True
         answer = await asyncio.get_running_loop().run_in_executor(None, call.begin)
+        call.is_on_thread = False
     return answer if isinstance(answer, bytes) else await call.finish(answer)
 
 
-async def drive(attempt: Attempt) -> None:
-    loop = asyncio.get_running_loop()
-    channel = channels.get((loop, attempt.pool)) or Channel(loop, attempt.pool)
-    inbox: asyncio.Queue[Event | asyncio.Future[bytes]] = asyncio.Queue()
-    tasks: dict[asyncio.Future[bytes], HostCall] = {}
-    channel.inboxes[int(attempt.id)] = inbox.put_nowait
-    try:
-        channel.send(attempt.start)
-        while not attempt.last_event:
-            news = await inbox.get()
+class Driver:
+    """Makes one attempt's calls, each in a task, and passes on their answers."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self.loop = asyncio.get_running_loop()
+        self.channel = channels.get((self.loop, attempt.pool)) or Channel(self.loop, attempt.pool)
+        self.inbox: asyncio.Queue[Event | asyncio.Future[bytes]] = asyncio.Queue()
+        self.tasks: dict[asyncio.Future[bytes], HostCall] = {}
+        self.channel.inboxes[int(attempt.id)] = self.inbox.put_nowait
+
+    async def serve(self) -> None:
+        while not self.attempt.last_event:
+            news = await self.inbox.get()
             if not isinstance(news, dict):
-                channel.send(answer_of(tasks.pop(news), news))
-            elif call := attempt.receive(news):
-                task = loop.create_task(make(call))
-                task.add_done_callback(inbox.put_nowait)
-                tasks[task] = call
+                self.channel.send(answer_of(self.tasks.pop(news), news))
+            elif call := self.attempt.receive(news):
+                task = self.loop.create_task(make(call))
+                task.add_done_callback(self.inbox.put_nowait)
+                self.tasks[task] = call
+
+    def close(self) -> None:
+        self.attempt.ended.set()
+        self.channel.leave(self.attempt)
+        for task in self.tasks:
+            task.cancel()
+
+    def suspend(self) -> None:
+        """A thread cannot be stopped. Its run stays claimed until its answer has been recorded."""
+        self.attempt.ended.set()
+        self.channel.send(pack("suspend", self.attempt.id))
+        for task, call in self.tasks.items():
+            if not call.is_on_thread:
+                task.cancel()
+        rest = self.loop.create_task(self.serve())
+        suspending.add(rest)
+        rest.add_done_callback(suspending.discard)
+        rest.add_done_callback(lambda _: self.close())
+
+
+suspending: set[asyncio.Future[None]] = set()
+
+
+async def drive(attempt: Attempt) -> None:
+    driver = Driver(attempt)
+    finish = driver.close
+    try:
+        driver.channel.send(attempt.start)
+        await driver.serve()
+    except asyncio.CancelledError:
+        if attempt.pool.store_path and any(call.is_on_thread for call in driver.tasks.values()):
+            finish = driver.suspend
+        raise
     finally:
-        attempt.ended.set()
-        channel.leave(attempt)
-        for left in tasks:
-            left.cancel()
+        finish()
+
+
+async def store_pause(attempt: Attempt) -> None:
+    # Its own thread, because blocked host functions can fill the loop's executor.
+    disk = ThreadPoolExecutor(1, "cordon-store")
+    try:
+        await asyncio.get_running_loop().run_in_executor(disk, attempt.store_pause)
+    finally:
+        disk.shutdown(wait=False)

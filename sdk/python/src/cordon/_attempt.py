@@ -13,6 +13,7 @@ from ._native import pack
 from ._options import Options
 from ._pool import Event, Pool, storeless
 from ._results import Completed, Interrupted, Log, result_of
+from ._store import default_store
 
 attempt_ids = itertools.count(1)
 
@@ -24,13 +25,22 @@ def print_log(level: str, text: str) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
+def pool_for(options: Options) -> Pool:
+    """A run without a store needs the default one only from its first pause on."""
+    if options.store:
+        return options.store._open_pool()
+    if options.continuation is None or options.reusable_tokens:
+        return storeless
+    return default_store()._open_pool()
+
+
 class Attempt:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.id = str(next(attempt_ids))
         description, self.functions = options.describe()
         self.start = description + pack("start", self.id)
-        self.pool: Pool = options.store._open_pool() if options.store else storeless
+        self.pool = pool_for(options)
         self.ended = threading.Event()
         self.raised: dict[int, BaseException] = {}
         self.terms: Event = {}
@@ -57,6 +67,23 @@ class Attempt:
 
     def is_over(self) -> bool:
         return self.ended.is_set() or self.is_too_late()
+
+    @property
+    def has_unstored_pause(self) -> bool:
+        """Its ledger is in the place of its token."""
+        if self.pool is not storeless or self.options.secrets or not self.last_event:
+            return False
+        return bool(self.last_event.get("outcome", {}).get("status") == "interrupted")
+
+    def store_pause(self) -> None:
+        """This waits for the disk."""
+        assert self.last_event
+        outcome = self.last_event["outcome"]
+        try:
+            outcome["continuation"] = default_store()._ask("keep", outcome.pop("continuation"))
+        except RunError as error:
+            message = f"The run has to pause, but it cannot be stored: {error.message}"
+            outcome |= {"status": "failed", "error": {"code": "RUN_ERROR", "message": message}}
 
     def result(self) -> Completed | Interrupted:
         assert self.last_event

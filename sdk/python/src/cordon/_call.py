@@ -55,6 +55,7 @@ class HostCall:
         # Each call sees the caller's context variables, and keeps its changes to itself.
         self.variables = contextvars.copy_context()
         self.active: ActiveCall | None = None
+        self.is_on_thread = False
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -123,8 +124,12 @@ class HostCall:
                 "return",
                 encode(output, f"The output of {self.name}", self.attempt.terms["maxBytes"]),
             )
-        except SerializationError as error:
-            return self.fail(error)
+        except Exception as error:
+            # The function has done its work, so this is no failure that a script may catch.
+            return self.fail(error) if "isLoader" in self.event else self.lose(error)
+
+    def lose(self, cause: BaseException) -> bytes:
+        return self.answer("lost", text_of(words_of(cause) or type(cause).__name__))
 
     def fail(self, raised: BaseException) -> bytes:
         """Raises again what is no failure of the call, such as KeyboardInterrupt."""
@@ -134,8 +139,9 @@ class HostCall:
         if not all(isinstance(leaf, Exception | InterruptSignal) for leaf in leaves):
             raise raised
         for leaf in leaves:
-            if isinstance(leaf, OutcomeUnknownError):
-                return self.answer("lost", text_of(words_of(leaf)))
+            # Once the run is cancelled, an error may only mean that the function stopped waiting.
+            if isinstance(leaf, OutcomeUnknownError) or self.attempt.ended.is_set():
+                return self.lose(leaf)
         kept = self.attempt.raised
         kept[self.event["index"]] = raised
         if len(kept) > MAX_KEPT_EXCEPTIONS:

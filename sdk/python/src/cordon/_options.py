@@ -107,12 +107,17 @@ class Options:
     limits: Limits | None
     store: Store | None
     secret: Secret | Sequence[Secret] | None
+    reusable_tokens: bool
     max_age: timedelta | None
     audience: str | None
     context: Any
     continuation: str | None
     resolutions: Iterable[Resolution]
     on_log: Callable[[Log], object] | None
+
+    def __post_init__(self) -> None:
+        given = self.secret if self.secret is not None else os.environb.get(b"CORDON_SECRET") or ()
+        self.secrets = [given] if isinstance(given, str | bytes) else list(given)
 
     def describe(self) -> tuple[bytes, dict[str, HostFunction]]:
         """The commands, and each function by its name."""
@@ -164,11 +169,12 @@ class Options:
     def keeping_fields(self) -> Iterator[Field]:
         if not isinstance(self.store, Store | None):
             raise TypeError("store must be a cordon.Store")
-        secrets = (
-            self.secret if self.secret is not None else os.environb.get(b"CORDON_SECRET") or ()
-        )
-        for secret in [secrets] if isinstance(secrets, str | bytes) else secrets:
+        for secret in self.secrets:
             yield from ("secret", secret)
+        if self.reusable_tokens:
+            if not self.secrets:
+                raise ValueError("reusable_tokens needs a secret")
+            yield from ("option", "tokens", "reusable")
         for resolution in self.resolutions:
             # The library would take no id for every interruption.
             if not isinstance(resolution, Resolution) or not isinstance(

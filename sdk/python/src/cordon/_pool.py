@@ -20,9 +20,9 @@ Event = dict[str, Any]
 
 
 class Bridge:
-    def __init__(self, store_path: bytes) -> None:
+    def __init__(self, store_path: bytes, is_default_store: bool) -> None:
         try:
-            self.native = _native.Bridge(store_path)
+            self.native = _native.Bridge(store_path, is_default_store)
         except OSError as error:
             raise RunError(str(error.strerror)) from None
         self.fd = self.native.fileno()
@@ -42,8 +42,9 @@ class Bridge:
 class Pool:
     """The idle bridges of one store, or of none. A list's own operations are its only lock."""
 
-    def __init__(self, store_path: bytes = b"") -> None:
+    def __init__(self, store_path: bytes = b"", *, is_default_store: bool = False) -> None:
         self.store_path = store_path
+        self.is_default_store = is_default_store
         self.idle: list[Bridge] = []
         self.is_closed = False
 
@@ -56,7 +57,7 @@ class Pool:
         return bridge
 
     def take(self) -> Bridge:
-        return self.take_idle() or Bridge(self.store_path)
+        return self.take_idle() or Bridge(self.store_path, self.is_default_store)
 
     def keep(self, bridge: Bridge) -> bool:
         """Take back a bridge that has no runs, if there is room. Otherwise, close it yourself."""

@@ -26,6 +26,7 @@ def run(
     limits: Limits | None = None,
     store: Store | None = None,
     secret: str | bytes | Sequence[str | bytes] | None = None,
+    reusable_tokens: bool = False,
     max_age: timedelta | None = None,
     audience: str | None = None,
     context: Any = None,
@@ -38,15 +39,19 @@ def run(
     The script reaches only the host functions, and awaits all but the sync ones. Plain functions
     are called on this thread, one at a time, and `async` ones together on a loop of the run's own.
 
-    To pause, a run needs a `store`, or else a `secret` of 32 bytes or more, which defaults to the
-    variable CORDON_SECRET. Of several secrets, the first makes tokens and the rest only open them.
-    A resume must give the same `audience` and `context`, and each function that the run had.
+    A run that pauses goes into the default store. Or give it a `store`, or else a `secret` of 32
+    bytes or more, which defaults to the variable CORDON_SECRET, for a token that holds the whole
+    run. Of several secrets, the first makes tokens and the rest only open them. The default store
+    records that such a token has been used, unless `reusable_tokens` lets it repeat its calls.
+    A resume must give the same `audience` and `context`, and each function that the run has used.
 
     Raises RunError if the run fails, and TypeError or ValueError for a wrong argument.
     """
     attempt = Attempt(Options(**locals()))
     with admission():
         _blocking.drive(attempt)
+    if attempt.has_unstored_pause:
+        attempt.store_pause()
     return attempt.result()
 
 
@@ -64,6 +69,7 @@ async def run_async(
     limits: Limits | None = None,
     store: Store | None = None,
     secret: str | bytes | Sequence[str | bytes] | None = None,
+    reusable_tokens: bool = False,
     max_age: timedelta | None = None,
     audience: str | None = None,
     context: Any = None,
@@ -81,4 +87,6 @@ async def run_async(
     _async.retire_abandoned()
     with admission():
         await _async.drive(attempt)
+    if attempt.has_unstored_pause:
+        await _async.store_pause(attempt)
     return attempt.result()

@@ -29,16 +29,27 @@ def time_of(ms: int) -> datetime:
     return EPOCH + timedelta(milliseconds=min(ms, LAST_MS))
 
 
+def default_path() -> Path:
+    if home := os.environ.get("CORDON_HOME"):
+        return Path(home, "cordon.db").absolute()
+    if states := os.environ.get("XDG_STATE_HOME"):
+        return Path(states, "cordon/cordon.db").absolute()
+    if user := os.environ.get("HOME"):
+        return Path(user, ".local/state/cordon/cordon.db").absolute()
+    raise RunError("There is no state folder: set CORDON_HOME or HOME, or give the run a store.")
+
+
 class Store:
     """A SQLite file that records each call before and after it is made.
 
     Any number of threads and processes may share it, in any language. It is created, with mode
-    0600, when it is first used.
+    0600, when it is first used. Without a path, it is the store of the `cordon` command and of
+    runs that were given none.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).absolute()
-        self._pool = Pool(os.fsencode(self.path))
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self.path = default_path() if path is None else Path(path).absolute()
+        self._pool = Pool(os.fsencode(self.path), is_default_store=path is None)
 
     def list(self) -> builtins.list[StoredRun]:
         """Every run, oldest first, with a token that resumes it. This waits for the disk."""
@@ -54,7 +65,7 @@ class Store:
         ]
 
     def prune(self) -> int:
-        """Delete the runs that have expired, and return how many. Nothing else deletes a run."""
+        """Delete the runs that have expired, and return how many."""
         return int(self._ask("prune"))
 
     def close(self) -> None:
@@ -67,8 +78,8 @@ class Store:
     def __exit__(self, *raised: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[type[Store], tuple[Path]]:
-        return Store, (self.path,)
+    def __reduce__(self) -> tuple[type[Store], tuple[Path | None]]:
+        return Store, (None if self._pool.is_default_store else self.path,)
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r})"
@@ -78,9 +89,21 @@ class Store:
             raise ValueError("the store is closed")
         return self._pool
 
-    def _ask(self, verb: str) -> Any:
+    def _ask(self, *command: str) -> Any:
         with self._open_pool().borrow() as bridge:
-            (event,) = bridge.exchange(pack(verb, "0"), NO_EVENTS)
+            (event,) = bridge.exchange(pack(*command, "0"), NO_EVENTS)
         if event["type"] == "refused":
             raise RunError(event["message"])
         return event["value"]
+
+
+shared_default: Store | None = None
+
+
+def default_store() -> Store:
+    """For runs that were given none."""
+    global shared_default
+    store = shared_default
+    if store is None or store.path != default_path():
+        store = shared_default = Store()
+    return store
