@@ -7,6 +7,7 @@
 #include "sandbox/host.h"
 #include "sandbox/image.h"
 #include "sandbox/machine.h"
+#include "sandbox/orphans.h"
 #include "sandbox/sweep.h"
 #include "sandbox/vmm/cgroup.h"
 #include "sandbox/vmm/vmm.h"
@@ -50,6 +51,15 @@ static enum verdict check_state(const struct places *places, struct error *note)
     return finding(note, MIN(home_bytes, cache_bytes) < LOW_SPACE_BYTES ? LIMITED : WORKS,
                    "%s free for sandboxes, and %s for images", size_text(home_bytes).text,
                    size_text(cache_bytes).text);
+}
+
+static enum verdict check_orphans(const struct places *places, struct error *note)
+{
+    if (!places)
+        return finding(note, UNUSED, "there is no state to look at");
+    if (orphans_summarise(places, note) != 0)
+        return LIMITED;
+    return finding(note, WORKS, "the store knows every disk and snapshot");
 }
 
 static enum verdict check_guest(const struct places *places, struct error *note)
@@ -144,6 +154,8 @@ static const struct {
     { "scripts", check_scripts, "use Linux 5.9 or later, with seccomp and /proc" },
     { "state", check_state,
       "free some space, or set CORDON_HOME and CORDON_CACHE to other folders" },
+    { "orphans", check_orphans,
+      "put the right cordon.db back, or run cordon sandbox adopt, or cordon sandbox rm --orphan" },
     { "guest", check_guest, "run make, on Debian for x86-64, and install again" },
     { "qemu", check_qemu, "sudo apt-get install qemu-system-x86" },
     { "firecracker", check_firecracker,

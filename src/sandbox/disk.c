@@ -32,9 +32,9 @@ int disk_format(int fd, uint64_t size_bytes, bool is_image, struct error *err)
 
 int disk_claim(const struct places *places, const char *id, struct claim *out, struct error *err)
 {
-    auto_close int fd = openat(places->disks_fd, id, O_RDWR | O_CLOEXEC);
+    auto_close int fd = stored_file_open(places->disks_fd, id, O_RDWR);
     if (fd < 0)
-        return fail_errno(err, -errno, "its disk does not open");
+        return fail_errno(err, fd, "its disk does not open");
     int rc = lock_until(fd, LOCK_EX, host_deadline_us(2));
     if (rc < 0)
         return fail_errno(err, rc, "its disk is still in use");
@@ -61,7 +61,7 @@ int disk_copy(int from_fd, int folder_fd, struct claim *out, struct error *err)
     if (rc == 0) {
         *out = copy;
     } else {
-        unlinkat(folder_fd, copy.id, 0);
+        unlinkat(folder_fd, draft_name(copy.id).text, 0);
         close(copy.fd);
     }
     return rc;

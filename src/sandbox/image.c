@@ -82,7 +82,8 @@ static int copy_in(int from_fd, int folder_fd, const char *digest, struct error 
     if (rc < 0)
         return rc;
     auto_close int fd = copy.fd;
-    if (fchmod(fd, 0444) < 0 || renameat(folder_fd, copy.id, folder_fd, digest) < 0)
+    if (fchmod(fd, 0444) < 0 ||
+        renameat(folder_fd, draft_name(copy.id).text, folder_fd, digest) < 0)
         return fail_errno(err, -errno, "cannot store an image");
     return disk_sync(fd, folder_fd, err);
 }
@@ -122,8 +123,12 @@ int image_pin(const struct places *places, const char *digest, struct error *err
     auto_close int fd = image_open(places, digest, err);
     if (fd < 0)
         return fd;
-    int rc = linkat(places->images_fd, digest, places->pins_fd, digest, 0) == 0 || errno == EEXIST
-                 ? disk_sync(fd, places->pins_fd, err)
-                 : copy_in(fd, places->pins_fd, digest, err);
+    /* If the row never comes, this has the sweep remove the link. */
+    int rc = deletions_add(places->store, PINS_FOLDER, digest, err);
+    if (rc < 0)
+        return rc;
+    rc = linkat(places->images_fd, digest, places->pins_fd, digest, 0) == 0 || errno == EEXIST
+             ? disk_sync(fd, places->pins_fd, err)
+             : copy_in(fd, places->pins_fd, digest, err);
     return rc < 0 ? rc : take_fd(&hold_fd);
 }

@@ -3,6 +3,7 @@
 #include "base/locate.h"
 #include "base/process.h"
 #include "base/time.h"
+#include "sandbox/folder_tag.h"
 #include "sandbox/host.h"
 #include "sandbox/socket.h"
 #include "sandbox/vmm/vmm.h"
@@ -175,16 +176,25 @@ int machine_await(const struct machine *machine, struct error *err)
 
 static int greet(struct exchange *exchange, const struct machine *machine, struct error *err)
 {
-    uint8_t version;
     exchange->fd = socket_connect(machine->folder_fd);
     int rc =
         exchange->fd < 0 ? -EPIPE : exchange_next(exchange, host_deadline_us(ANSWER_PATIENCE), err);
     if (rc == -EPIPE)
         return fail(err, -ESRCH, "the sandbox is not running");
-    if (rc == 0 && (!read_u8(&(struct reader){ exchange->answer.body }, &version) ||
-                    version != PROTOCOL_VERSION))
+    if (rc < 0)
+        return rc;
+
+    struct reader in = { exchange->answer.body };
+    uint8_t version, has_kvm;
+    if (!read_u8(&in, &version) || version != PROTOCOL_VERSION)
         return fail(err, -EPROTO, "the sandbox was started by a later Cordon");
-    return rc;
+
+    /* In a copy of the state that was made of hard links, the socket leads to the original's. */
+    struct span name;
+    if (read_u8(&in, &has_kvm) && read_field(&in, &name) &&
+        !span_is(name, machine_name(machine->id, machine->folder_fd).text))
+        return fail(err, -ESRCH, "the sandbox is not running");
+    return 0;
 }
 
 int exchange_open(struct exchange *exchange, const struct machine *machine, enum ask type,
@@ -246,6 +256,35 @@ bool machine_is_alive(const struct places *places, const char *id)
 {
     auto_close int fd = openat(places->run_fd, id, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return fd < 0 ? errno != ENOENT : flock(fd, LOCK_SH | LOCK_NB) < 0;
+}
+
+/* One that is ending by itself takes no clients, and has its folder until it has stored why. */
+static int await_end(const struct places *places, const char *id, struct error *err)
+{
+    auto_close int fd = openat(places->run_fd, id, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0 && lock_until(fd, LOCK_SH, host_deadline_us(ANSWER_PATIENCE)) < 0)
+        return fail(err, -ETIMEDOUT, "the sandbox's supervisor did not end in time");
+    return fail(err, -ESRCH, "the sandbox is not running");
+}
+
+int machine_stop(const struct places *places, const char *id, struct error *err)
+{
+    auto_machine struct machine machine = NO_MACHINE;
+    auto_exchange struct exchange exchange = NO_EXCHANGE;
+    int rc = machine_find(places, id, &machine, err);
+    if (rc == 0)
+        rc = exchange_ask(&exchange, &machine, ASK_STOP, NULL, err);
+    if (rc == -ESRCH)
+        return await_end(places, id, err);
+    if (rc == -EPIPE)
+        return fail(err, -ENODATA, "%s" LOST_WRITES_NOTE, err->message);
+    return rc == -EREMOTE ? -ENODATA : rc;
+}
+
+int machine_abandon(const struct places *places, const char *id, struct error *err)
+{
+    int rc = machine_stop(places, id, err);
+    return rc == -ESRCH || rc == -ENODATA ? 0 : rc;
 }
 
 void machine_end(struct machine *machine, struct usage *usage)

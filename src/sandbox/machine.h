@@ -50,6 +50,15 @@ int machine_find(const struct places *places, const char *id, struct machine *ou
 /* Whether its supervisor still lives, even if that is stuck or ending. It never waits. */
 bool machine_is_alive(const struct places *places, const char *id);
 
+/*
+ * Stops one that anyone has launched. Afterwards its disk is free, or about to be. -ESRCH if it was
+ * not running, and -ENODATA if it has stopped without writing all of its files.
+ */
+int machine_stop(const struct places *places, const char *id, struct error *err);
+
+/* The same for a disk that is to go, so that neither of those two matters. */
+int machine_abandon(const struct places *places, const char *id, struct error *err);
+
 /* Ends one that this process launched, and waits until nothing of it is left. */
 void machine_end(struct machine *machine, struct usage *usage);
 

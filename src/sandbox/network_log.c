@@ -106,6 +106,13 @@ void network_log_remove(int logs_fd, const struct log_name *name)
     unlinkat(logs_fd, name->text, 0);
 }
 
+void network_log_rename(int logs_fd, const char *sandbox, const char *new_sandbox)
+{
+    struct log_name from = network_log_name(sandbox, ""), to = network_log_name(new_sandbox, "");
+    renameat2(logs_fd, older(&from).text, logs_fd, older(&to).text, RENAME_NOREPLACE);
+    renameat2(logs_fd, from.text, logs_fd, to.text, RENAME_NOREPLACE);
+}
+
 bool network_log_is_stale(const struct places *places, const char *file)
 {
     struct stat info;

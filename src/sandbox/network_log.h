@@ -29,5 +29,8 @@ int network_log_read(int logs_fd, const struct log_name *name, off_t max_bytes,
 
 void network_log_remove(int logs_fd, const struct log_name *name);
 
+/* Gives one sandbox's log to another. */
+void network_log_rename(int logs_fd, const char *sandbox, const char *new_sandbox);
+
 /* Whether this file is of a machine that was no sandbox's, and has not been written for a week. */
 bool network_log_is_stale(const struct places *places, const char *file);

@@ -4,10 +4,12 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "sandbox/host.h"
+#include "sandbox/label.h"
 #include "store/home.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -49,7 +51,7 @@ static int open_folder(int parent_fd, const char *parent, const char *name, int 
 int places_open(struct places *places, struct error *err)
 {
     *places =
-        (struct places){ NULL, NULL, NULL, NULL, NULL, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1 };
+        (struct places){ NULL, NULL, NULL, NULL, NULL, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1 };
     auto_free char *home = NULL;
     auto_free char *cache = NULL;
     auto_free char *store = NULL;
@@ -71,11 +73,12 @@ int places_open(struct places *places, struct error *err)
         const char *parent, *name;
         int *fd;
     } folders[] = {
-        { &places->home_fd, home, "disks", &places->disks_fd },
-        { &places->home_fd, home, "snapshots", &places->snapshots_fd },
-        { &places->home_fd, home, "images", &places->pins_fd },
+        { &places->home_fd, home, DISKS_FOLDER, &places->disks_fd },
+        { &places->home_fd, home, SNAPSHOTS_FOLDER, &places->snapshots_fd },
+        { &places->home_fd, home, PINS_FOLDER, &places->pins_fd },
         { &places->home_fd, home, "run", &places->run_fd },
         { &places->home_fd, home, "logs", &places->logs_fd },
+        { &places->home_fd, home, "labels", &places->labels_fd },
         { &all_versions_fd, cache, "v1", &places->cache_fd },
         { &places->cache_fd, cache, "images", &places->images_fd },
         { &places->cache_fd, cache, "names", &places->names_fd },
@@ -95,9 +98,49 @@ void places_close(struct places *places)
     int *fds[] = { &places->home_fd,   &places->disks_fd, &places->snapshots_fd,
                    &places->pins_fd,   &places->run_fd,   &places->cache_fd,
                    &places->images_fd, &places->names_fd, &places->templates_fd,
-                   &places->logs_fd };
+                   &places->logs_fd,   &places->labels_fd };
     for (size_t i = 0; i < ARRAY_LEN(fds); i++)
         close_fd(fds[i]);
+}
+
+struct draft_name draft_name(const char *id)
+{
+    struct draft_name name;
+    snprintf(name.text, sizeof(name.text), "%.*s" DRAFT_SUFFIX, ID_SIZE - 1, id);
+    return name;
+}
+
+bool id_parse(const char *name, const char *suffix, char id[ID_SIZE])
+{
+    size_t len = strspn(name, "0123456789abcdef");
+    if (len != ID_SIZE - 1 || strcmp(name + len, suffix) != 0)
+        return false;
+    memcpy(id, name, len);
+    id[len] = '\0';
+    return true;
+}
+
+bool is_digest(const char *name)
+{
+    size_t len = strspn(name, "0123456789abcdef");
+    return len == DIGEST_SIZE - 1 && !name[len];
+}
+
+int draft_keep(int folder_fd, const char *id)
+{
+    /* Not every file system has RENAME_NOREPLACE, and a rival could only rename the same draft. */
+    if (faccessat(folder_fd, id, F_OK, 0) == 0)
+        return -EEXIST;
+    if (renameat(folder_fd, draft_name(id).text, folder_fd, id) < 0)
+        return -errno;
+    return fsync(folder_fd) < 0 ? -errno : 0;
+}
+
+int stored_file_open(int folder_fd, const char *id, int flags)
+{
+    draft_keep(folder_fd, id);
+    int fd = openat(folder_fd, id, flags | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
 }
 
 /* -ESTALE if a sweep came between its creation and the lock. */
@@ -116,7 +159,8 @@ int claim_new_file(int folder_fd, struct claim *out, struct error *err)
         if (getentropy(random, sizeof(random)) < 0)
             return fail_errno(err, -errno, "get random bytes");
         hex_encode(out->id, random, sizeof(random));
-        auto_close int fd = openat(folder_fd, out->id, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        auto_close int fd = openat(folder_fd, draft_name(out->id).text,
+                                   O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
         int rc = fd < 0 ? -errno : lock_new(fd);
         if (rc == 0)
             out->fd = take_fd(&fd);
@@ -138,11 +182,24 @@ int claim_folder(int parent_fd, const char *name, struct error *err)
     return fail_errno(err, rc, "cannot create a folder of Cordon's own");
 }
 
-void claim_drop(const struct places *places, int folder_fd, struct claim *claim)
+static void settle_draft(const struct places *places, int folder_fd, const char *id)
 {
     struct error ignored;
-    if (claim->fd >= 0 && store_needs_file(places->store, claim->id, &ignored) == 0)
-        unlinkat(folder_fd, claim->id, 0);
+    int is_needed = store_needs_file(places->store, id, &ignored);
+    if (is_needed < 0)
+        return;
+    int rc = is_needed ? draft_keep(folder_fd, id) : 0;
+    if (is_needed && rc == 0)
+        label_write(places, id);
+    /* A restored backup can bring back the draft of a file that has been kept since. */
+    if (!is_needed || rc == -EEXIST)
+        unlinkat(folder_fd, draft_name(id).text, 0);
+}
+
+void claim_drop(const struct places *places, int folder_fd, struct claim *claim)
+{
+    if (claim->fd >= 0)
+        settle_draft(places, folder_fd, claim->id);
     close_fd(&claim->fd);
 }
 

@@ -1,11 +1,20 @@
 /*
- * The folders of the state and of the cache, and the rule that makes a crash harmless: a file
- * counts if a row of the store names it, or while a living process holds its lock. So a file is
- * created locked, written and synced, and only then given its row. sweep() removes all others.
+ * The folders of the state and of the cache, and the two rules by which no file is lost.
+ *
+ * A new file is a draft, with the name ID.draft, and its creator holds its lock. It is written and
+ * synced, then given its row, and only then renamed to ID. sweep() removes a draft that has neither
+ * a lock nor a row, so a crash leaves nothing. The name says this and the store does not, because
+ * a backup of the store would go on saying it of a file that has since become a sandbox's.
+ *
+ * Any other file is unlinked only when the store lists it among its deletions. One that the store
+ * does not know is an orphan, and waits for the operator.
  */
 #pragma once
 
-#include "store/sandboxes.h"
+#include "store/deletions.h"
+
+/* Into an array. */
+#define COPY_TEXT(to, from) snprintf(to, sizeof(to), "%s", from)
 
 struct places {
     struct cordon_store *store;
@@ -18,7 +27,7 @@ struct places {
     int disks_fd, snapshots_fd;
     int pins_fd; /* The images that rows name, so that emptying the cache costs no sandbox. */
     int run_fd;  /* A folder for each running machine, with the name of its disk. */
-    int logs_fd;
+    int logs_fd, labels_fd;
     int cache_fd;
     int images_fd, names_fd, templates_fd;
 };
@@ -37,13 +46,32 @@ struct claim {
 
 #define NO_CLAIM ((struct claim){ .fd = -1 })
 
-/* An empty file with a random name. */
+#define DRAFT_SUFFIX ".draft"
+
+struct draft_name {
+    char text[ID_SIZE + sizeof(DRAFT_SUFFIX)];
+};
+
+struct draft_name draft_name(const char *id);
+
+/* Whether `name` is an id followed by `suffix`. If so it fills in `id`. */
+bool id_parse(const char *name, const char *suffix, char id[ID_SIZE]);
+
+bool is_digest(const char *name);
+
+/* Gives its lasting name to a draft that a row names. -EEXIST if a file has that already. */
+int draft_keep(int folder_fd, const char *id);
+
+/* Opens the file that a row names, whose creator may not have got to rename it. */
+int stored_file_open(int folder_fd, const char *id, int flags);
+
+/* An empty draft with a random id. */
 int claim_new_file(int folder_fd, struct claim *out, struct error *err);
 
 /* Creates a folder if need be, and waits for its lock. Returns its descriptor. */
 int claim_folder(int parent_fd, const char *name, struct error *err);
 
-/* Closes it, and removes the file unless a row names it by now. */
+/* Closes it. If it is a draft, it is kept if a row names it by now, and removed if none does. */
 void claim_drop(const struct places *places, int folder_fd, struct claim *claim);
 
 /* flock() until a time on the monotonic clock. */

@@ -73,7 +73,7 @@ enum start_flag {
 };
 
 enum answer {
-    ANSWER_HELLO = 1, /* u8 version, u8 uses KVM */
+    ANSWER_HELLO = 1, /* u8 version, u8 uses KVM, and from some a field: its machine_name() */
     ANSWER_DONE,
     ANSWER_FAILED,  /* u8 failure, text */
     ANSWER_STARTED, /* u32 id */

@@ -5,15 +5,15 @@
 #include "sandbox/host.h"
 #include "sandbox/network.h"
 #include "sandbox/network_log.h"
+#include "sandbox/orphans.h"
 #include "sandbox/sealed.h"
 #include "sandbox/snapshot_files.h"
 #include "sandbox/sparse.h"
+#include "sandbox/sweep.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-
-#define COPY_TEXT(to, from) snprintf(to, sizeof(to), "%s", from)
 
 /* Returns the lock. */
 static int lock_existing(const struct places *places, const char *name,
@@ -90,13 +90,26 @@ static int hand_over(const struct places *places, const struct sandbox_record *r
     return rc;
 }
 
+/* Gives a draft its row, and with that its lasting name. */
 static int add_row(const struct places *places, const struct sandbox_record *record,
                    const struct document *policy, struct error *err)
 {
-    auto_buf struct buf sealed = { 0 };
     auto_close int pin_fd = image_pin(places, record->image, err);
-    int rc = pin_fd < 0 ? pin_fd : document_seal(policy, &sealed, err);
-    return rc ?: sandboxes_add(places->store, record, buf_span(&sealed), err);
+    if (pin_fd < 0)
+        return pin_fd;
+
+    auto_buf struct buf sealed = { 0 };
+    int rc = document_seal(policy, &sealed, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandboxes_add(places->store, record, buf_span(&sealed), err);
+    if (rc < 0)
+        return rc;
+
+    draft_keep(places->disks_fd, record->disk);
+    label_write(places, record->disk);
+    return 0;
 }
 
 int sandbox_create(const struct places *places, struct sandbox_record *record,
@@ -134,22 +147,18 @@ int sandbox_adopt(const struct places *places, struct sandbox_record *record,
     return add_row(places, record, policy, err) ?: hand_over(places, record, machine, err);
 }
 
-/* Afterwards the disk is free, or about to be if its supervisor was killed. */
-static int stop(const struct places *places, const struct sandbox_record *record, struct error *err)
+static int replace_disk(const struct places *places, const struct sandbox_record *record,
+                        const char *old_disk, struct error *err)
 {
-    auto_machine struct machine machine = NO_MACHINE;
-    auto_exchange struct exchange exchange = NO_EXCHANGE;
-    int rc = machine_find(places, record->disk, &machine, err)
-                 ?: exchange_ask(&exchange, &machine, ASK_STOP, NULL, err);
-    return rc == -ESRCH ? 0 : rc;
-}
+    auto_close int pin_fd = image_pin(places, record->image, err);
+    if (pin_fd < 0)
+        return pin_fd;
 
-/* For a disk that is to go, so that it does not matter how the machine ends. */
-static int abandon(const struct places *places, const struct sandbox_record *record,
-                   struct error *err)
-{
-    int rc = stop(places, record, err);
-    return rc == -EPIPE || rc == -EREMOTE ? 0 : rc;
+    int rc = machine_abandon(places, old_disk, err);
+    if (rc < 0)
+        return rc;
+
+    return sandboxes_reset(places->store, record, err);
 }
 
 static int reset(const struct places *places, struct sandbox_record *record, struct error *err)
@@ -157,12 +166,27 @@ static int reset(const struct places *places, struct sandbox_record *record, str
     struct sandbox_record old = *record;
     struct claim disk = NO_CLAIM;
     int rc = make_disk(places, record, &disk, err);
-    auto_close int pin_fd = rc < 0 ? rc : image_pin(places, record->image, err);
-    rc = pin_fd < 0 ? pin_fd : abandon(places, &old, err) ?: sandboxes_reset(places->store, record, err);
-    claim_drop(places, places->disks_fd, &disk);
     if (rc == 0)
-        unlinkat(places->disks_fd, old.disk, 0);
+        rc = replace_disk(places, record, old.disk, err);
+    claim_drop(places, places->disks_fd, &disk);
+    sweep_deleted(places);
     return rc;
+}
+
+/* A store that is older than a reset names the disk from before that. Returns 0 if there is none.
+ */
+static int report_orphaned_disk(const struct places *places, const char *name, struct error *err)
+{
+    auto_buf struct buf orphans = { 0 };
+    struct error ignored;
+    orphans_list(places, &orphans, &ignored);
+    buf_each(&orphans, const struct orphan, orphan)
+        if (!orphan->is_snapshot && strcmp(orphan->label.sandbox, name) == 0)
+            return fail(err, -EUCLEAN,
+                        "the store names a disk for sandbox %s that has gone, and has no record of "
+                        "another that it had. To use that one: cordon sandbox adopt %s",
+                        name, orphan->id);
+    return 0;
 }
 
 /* Names its newest snapshot, unless the disk came from that one and has never booted. */
@@ -200,7 +224,12 @@ static int start(const struct places *places, const struct sandbox_record *recor
     if (rc < 0)
         return rc;
     rc = disk_claim(places, record->disk, &disk, err);
-    rc = rc == -ENOENT ? -EUCLEAN : rc ?: boot_disk(places, record, &disk, &machine, err);
+    if (rc == -ENOENT && report_orphaned_disk(places, record->name, err) < 0)
+        return -EUCLEAN;
+    if (rc == -ENOENT)
+        return report_bad_disk(places, record, err);
+    if (rc == 0)
+        rc = boot_disk(places, record, &disk, &machine, err);
     close_fd(&disk.fd);
     if (rc == -EUCLEAN)
         return report_bad_disk(places, record, err);
@@ -245,11 +274,30 @@ int sandbox_find_running(const struct places *places, const char *name, struct m
                : rc;
 }
 
+/* -ENODATA if the last stop of this one, which is not running, did not write all of its files. */
+static int check_last_stop(const struct places *places, const char *name, struct error *err)
+{
+    struct sandbox_record record;
+    int rc = sandboxes_find(places->store, name, &record, err);
+    if (rc == 0 && record.has_lost_writes)
+        return fail(err, -ENODATA, "the sandbox had already ended: %s", record.stop_reason);
+    return rc;
+}
+
 int sandbox_stop(const struct places *places, const char *name, struct error *err)
 {
     struct sandbox_record record;
     auto_close int lock_fd = lock_existing(places, name, &record, err);
-    return lock_fd < 0 ? lock_fd : stop(places, &record, err);
+    if (lock_fd < 0)
+        return lock_fd;
+
+    int rc = machine_stop(places, record.disk, err);
+    if (rc == -ESRCH)
+        return check_last_stop(places, name, err);
+    struct error ignored;
+    if (rc == 0)
+        sandboxes_note_clean_stop(places->store, record.disk, &ignored);
+    return rc;
 }
 
 int sandbox_remove(const struct places *places, const char *name, bool keeps_snapshots,
@@ -257,12 +305,20 @@ int sandbox_remove(const struct places *places, const char *name, bool keeps_sna
 {
     struct sandbox_record record;
     auto_close int lock_fd = lock_existing(places, name, &record, err);
-    int rc = lock_fd < 0 ? lock_fd : abandon(places, &record, err);
+    if (lock_fd < 0)
+        return lock_fd;
+
+    int rc = machine_abandon(places, record.disk, err);
     if (rc < 0)
         return rc;
+
+    rc = sandboxes_remove(places->store, name, keeps_snapshots, err);
+    if (rc < 0)
+        return rc;
+
     struct log_name log = network_log_name(name, "");
     network_log_remove(places->logs_fd, &log);
-    return sandboxes_remove(places->store, name, keeps_snapshots, err);
+    return 0;
 }
 
 /* Only a refusal keeps it out of the store: a guest that breaks its machine must not keep the old.
@@ -336,25 +392,44 @@ int sandbox_reset(const struct places *places, const char *name, const char *sna
 
 typedef int copy_fn(const struct places *places, int disk_fd, struct claim *out, struct error *err);
 
+static int copy_stopped_disk(const struct places *places, const struct sandbox_record *record,
+                             copy_fn *copy, struct claim *out, struct error *err)
+{
+    struct claim disk = NO_CLAIM;
+    int rc = disk_claim(places, record->disk, &disk, err);
+    if (rc < 0)
+        return rc;
+    auto_close int fd = disk.fd;
+
+    struct error loss;
+    if (places->on_notice && check_last_stop(places, record->name, &loss) == -ENODATA)
+        places->on_notice(loss.message);
+    return copy(places, fd, out, err);
+}
+
 /* Copies its disk while that is still: locked if it is stopped, and otherwise frozen. */
 static int copy_still_disk(const struct places *places, const struct sandbox_record *record,
                            copy_fn *copy, struct claim *out, struct error *err)
 {
     auto_machine struct machine machine = NO_MACHINE;
     int rc = machine_find(places, record->disk, &machine, err);
-    if (rc == -ESRCH) {
-        struct claim disk = NO_CLAIM;
-        rc = disk_claim(places, record->disk, &disk, err) ?: copy(places, disk.fd, out, err);
-        close_fd(&disk.fd);
+    if (rc == -ESRCH)
+        return copy_stopped_disk(places, record, copy, out, err);
+    if (rc < 0)
         return rc;
-    }
+
     auto_exchange struct exchange freeze = NO_EXCHANGE;
-    if (rc < 0 || (rc = exchange_ask(&freeze, &machine, ASK_FREEZE, NULL, err)) < 0)
+    rc = exchange_ask(&freeze, &machine, ASK_FREEZE, NULL, err);
+    if (rc == -EREMOTE || rc == -EPIPE)
+        return fail(err, -ENODATA, "its files could not be saved: %s", err->message);
+    if (rc < 0)
         return rc;
-    auto_close int fd = openat(places->disks_fd, record->disk, O_RDONLY | O_CLOEXEC);
+
+    auto_close int fd = stored_file_open(places->disks_fd, record->disk, O_RDONLY);
     if (fd < 0)
-        return fail_errno(err, -errno, "its disk does not open");
-    return copy(places, fd, out, err) ?: exchange_thaw(&freeze, err);
+        return fail_errno(err, fd, "its disk does not open");
+    rc = copy(places, fd, out, err);
+    return rc < 0 ? rc : exchange_thaw(&freeze, err);
 }
 
 int sandbox_snapshot(const struct places *places, const char *name, uint64_t ttl_ms,
@@ -401,6 +476,7 @@ int sandbox_fork(const struct places *places, const char *name, const char *new_
         record.created_ms = wall_ms();
         record.cpu_ms = record.peak_memory_bytes = 0;
         record.stop_reason[0] = '\0';
+        record.has_lost_writes = false;
         rc = add_row(places, &record, &policy, err);
     }
     claim_drop(places, places->disks_fd, &disk);

@@ -31,7 +31,9 @@ int sandbox_set_policy(const struct places *places, const char *name, const stru
 /* Applies its policy again, if it is running, under its ceiling as that is now. */
 int sandbox_renew_policy(const struct places *places, const char *name, struct error *err);
 
+/* -ENODATA if it has stopped, now or earlier, without writing all of its files. */
 int sandbox_stop(const struct places *places, const char *name, struct error *err);
+
 int sandbox_remove(const struct places *places, const char *name, bool keeps_snapshots,
                    struct error *err);
 
@@ -39,7 +41,8 @@ int sandbox_remove(const struct places *places, const char *name, bool keeps_sna
 int sandbox_reset(const struct places *places, const char *name, const char *snapshot,
                   const struct image *image, struct error *err);
 
-/* A `ttl_ms` of zero is the sandbox's own. */
+/* A `ttl_ms` of zero is the sandbox's own. -ENODATA, as for a fork, if it cannot write its files.
+ */
 int sandbox_snapshot(const struct places *places, const char *name, uint64_t ttl_ms,
                      struct snapshot_record *out, struct error *err);
 

@@ -19,8 +19,8 @@ void snapshot_file_release(const struct places *places, struct claim *file)
 int snapshot_file_get(const struct places *places, const char *id, struct claim *disk,
                       struct error *err)
 {
-    auto_close int fd = openat(places->snapshots_fd, id, O_RDONLY | O_CLOEXEC);
+    auto_close int fd = stored_file_open(places->snapshots_fd, id, O_RDONLY);
     if (fd < 0)
-        return fail_errno(err, -errno, "snapshot %s does not open", id);
+        return fail_errno(err, fd, "snapshot %s does not open", id);
     return disk_copy(fd, places->disks_fd, disk, err);
 }

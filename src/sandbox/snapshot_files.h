@@ -1,4 +1,4 @@
-/* Where snapshots' bytes are kept. Nothing else reads or writes them, but for the sweep. */
+/* Where snapshots' bytes are kept. Only the sweep and adoption reach them otherwise. */
 #pragma once
 
 #include "sandbox/places.h"

@@ -130,6 +130,17 @@ int sparse_digest(int fd, char digest[DIGEST_SIZE])
     return rc;
 }
 
+static int search_run(void *data, uint64_t offset, struct span bytes)
+{
+    const struct span *wanted = data;
+    return memmem(bytes.data, bytes.len, wanted->data, wanted->len) != NULL;
+}
+
+int sparse_contains(int fd, struct span bytes)
+{
+    return walk(fd, 0, sparse_size(fd), search_run, &bytes);
+}
+
 uint64_t sparse_size(int fd)
 {
     struct stat info;

@@ -15,5 +15,8 @@ int sparse_copy_stored(int from_fd, uint64_t from, uint64_t len, int to_fd);
 /* The SHA-256 that names an image, which does not depend on where its holes are. */
 int sparse_digest(int fd, char digest[DIGEST_SIZE]);
 
+/* Returns 1 if some block of 4,096 bytes holds `bytes`, which are not all zero. */
+int sparse_contains(int fd, struct span bytes);
+
 uint64_t sparse_size(int fd);
 uint64_t sparse_stored_bytes(int fd);

@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/time.h"
+#include "sandbox/orphans.h"
 #include "sandbox/sweep.h"
 #include "server/log.h"
 #include "server/threads.h"
@@ -36,6 +37,18 @@ static int tidy(const struct places *places, struct error *err)
     return 0;
 }
 
+static int report_orphans(const struct places *places, struct error *err)
+{
+    static int reported;
+    int count = orphans_summarise(places, err);
+    if (count < 0)
+        return count;
+    if (count > reported)
+        log_message("warn", "orphans", NULL, err->message);
+    reported = count;
+    return 0;
+}
+
 static struct chore {
     const char *name;
     int (*run)(const struct places *places, struct error *err);
@@ -45,6 +58,7 @@ static struct chore {
     { "webhook", webhooks_send_due, TICK_MS },
     { "pruning", prune, 10000 },
     { "sweep", tidy, 10000 },
+    { "orphans", report_orphans, 60000 },
 };
 
 static void *do_chores(void *unused)

@@ -70,6 +70,7 @@ struct box_session {
     uint64_t vcpus, memory_bytes, timeout_ms;
     uint64_t created_ms, started_ms, stopped_ms;  /* Zero for what has not happened. */
     uint64_t cpu_ms, ingress_bytes, egress_bytes; /* Once it has stopped. */
+    uint64_t has_lost_writes;
 };
 
 int sessions_add(struct cordon_store *store, const struct box_session *session, struct error *err);
@@ -78,8 +79,8 @@ int sessions_add(struct cordon_store *store, const struct box_session *session, 
 int sessions_update(struct cordon_store *store, const struct box_session *session,
                     struct error *err);
 
-/* Ends those of a box whose supervisor did not get to. */
-int sessions_close(struct cordon_store *store, const char *box, const char *reason,
+/* Ends those of a box whose supervisor did not get to, as its sandbox's record has it. */
+int sessions_close(struct cordon_store *store, const struct sandbox_record *sandbox,
                    struct error *err);
 
 int sessions_find(struct cordon_store *store, const char *tenant, const char *id,

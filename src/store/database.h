@@ -8,7 +8,7 @@
 
 enum {
     HANDLE_KEY_BYTES = 32,
-    SCHEMA_VERSION = 5
+    SCHEMA_VERSION = 6
 };
 
 /* Migration n takes a store from version n to n + 1. A released one never changes. */

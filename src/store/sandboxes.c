@@ -1,6 +1,7 @@
 #include "store/sandboxes.h"
 
 #include "base/time.h"
+#include "store/deletions.h"
 #include "store/records.h"
 
 #include <errno.h>
@@ -26,7 +27,8 @@ static const struct table sandboxes = { "sandboxes",
                                           NUMBER(sandbox_record, booted_ms),
                                           NUMBER(sandbox_record, cpu_ms),
                                           NUMBER(sandbox_record, peak_memory_bytes),
-                                          TEXT(sandbox_record, vmm) } };
+                                          TEXT(sandbox_record, vmm),
+                                          NUMBER(sandbox_record, has_lost_writes) } };
 
 static const struct table snapshots = {
     "snapshots",
@@ -48,6 +50,13 @@ int sandboxes_find(struct cordon_store *store, const char *name, struct sandbox_
 {
     int rc = records_find(store, &sandboxes, "name", span_of(name), out, err);
     return rc == -ENOENT ? fail(err, rc, "there is no sandbox \"%.100s\"", name) : rc;
+}
+
+int sandboxes_find_by_disk(struct cordon_store *store, const char *disk, struct sandbox_record *out,
+                           struct error *err)
+{
+    int rc = records_find(store, &sandboxes, "disk", span_of(disk), out, err);
+    return rc == -ENOENT ? fail(err, rc, "no sandbox has the disk %.100s", disk) : rc;
 }
 
 struct policy_change {
@@ -106,6 +115,7 @@ int sandboxes_reset(struct cordon_store *store, const struct sandbox_record *rec
         store,
         database_prepare(store,
                          "UPDATE sandboxes SET disk = ?, image = ?, image_name = ?,"
+                         " has_lost_writes = 0,"
                          " origin = nullif(?, ''), disk_bytes = ?, reset_ms = ? WHERE name = ?",
                          "ttttiit", span_of(record->disk), span_of(record->image),
                          span_of(record->image_name), span_of(record->origin), record->disk_bytes,
@@ -128,25 +138,37 @@ int sandboxes_update(struct cordon_store *store, const struct sandbox_record *re
 /* Its supervisor replaces this reason, unless that is killed. */
 int sandboxes_note_start(struct cordon_store *store, const char *disk, struct error *err)
 {
-    const char *note =
-        "UPDATE sandboxes SET booted_ms = ?,"
-        " stop_reason = 'its supervisor was killed, or the host went down' WHERE disk = ?";
-    return database_run(store, database_prepare(store, note, "it", wall_ms(), span_of(disk)), err);
+    const char *note = "UPDATE sandboxes SET booted_ms = ?, has_lost_writes = 1, stop_reason ="
+                       " 'its supervisor was killed, or the host went down" LOST_WRITES_NOTE "'"
+                       " WHERE disk = ?";
+    return database_do(store, err, note, "it", wall_ms(), span_of(disk));
 }
 
 int sandboxes_note_stop(struct cordon_store *store, const char *disk, const struct usage *usage,
-                        const char *reason, struct error *err)
+                        const char *reason, bool has_lost_writes, struct error *err)
 {
     const char *sandbox = "UPDATE sandboxes SET cpu_ms = cpu_ms + ?, stop_reason = ?,"
-                          " peak_memory_bytes = max(peak_memory_bytes, ?) WHERE disk = ?";
-    const char *session = "UPDATE sessions SET stopped_ms = ?, stop_reason = ?, cpu_ms = ?,"
-                          " ingress_bytes = ?, egress_bytes = ? WHERE stopped_ms = 0"
+                          " has_lost_writes = ?, peak_memory_bytes = max(peak_memory_bytes, ?)"
+                          " WHERE disk = ?";
+    int rc = database_do(store, err, sandbox, "itiit", usage->cpu_ms, span_of(reason),
+                         (int64_t)has_lost_writes, usage->peak_memory_bytes, span_of(disk));
+    if (rc < 0)
+        return rc;
+
+    const char *session = "UPDATE sessions SET stopped_ms = ?, stop_reason = ?,"
+                          " has_lost_writes = ?, cpu_ms = ?, ingress_bytes = ?, egress_bytes = ?"
+                          " WHERE stopped_ms = 0"
                           " AND box = (SELECT name FROM sandboxes WHERE disk = ?)";
-    return database_do(store, err, sandbox, "itit", usage->cpu_ms, span_of(reason),
-                       usage->peak_memory_bytes, span_of(disk))
-               ?: database_do(store, err, session, "itiiit", wall_ms(), span_of(reason),
-                              usage->cpu_ms, usage->ingress_bytes, usage->egress_bytes,
-                              span_of(disk));
+    return database_do(store, err, session, "itiiiit", wall_ms(), span_of(reason),
+                       (int64_t)has_lost_writes, usage->cpu_ms, usage->ingress_bytes,
+                       usage->egress_bytes, span_of(disk));
+}
+
+int sandboxes_note_clean_stop(struct cordon_store *store, const char *disk, struct error *err)
+{
+    const char *note = "UPDATE sandboxes SET has_lost_writes = 0, stop_reason = 'it was stopped'"
+                       " WHERE disk = ? AND has_lost_writes";
+    return database_do(store, err, note, "t", span_of(disk));
 }
 
 struct removal {
@@ -170,6 +192,25 @@ int sandboxes_remove(struct cordon_store *store, const char *name, bool keeps_sn
 {
     return store_transact(store, remove_sandbox,
                           &(struct removal){ span_of(name), keeps_snapshots }, err);
+}
+
+static int forget_sandbox(struct cordon_store *store, void *name, struct error *err)
+{
+    struct sandbox_record record;
+    int rc = sandboxes_find(store, name, &record, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandboxes_remove(store, name, true, err);
+    if (rc < 0)
+        return rc;
+
+    return deletions_remove(store, DISKS_FOLDER, record.disk, err);
+}
+
+int sandboxes_forget(struct cordon_store *store, const char *name, struct error *err)
+{
+    return store_transact(store, forget_sandbox, (char *)name, err);
 }
 
 int snapshots_list(struct cordon_store *store, const char *sandbox, struct buf *out,
@@ -228,6 +269,18 @@ int snapshots_add(struct cordon_store *store, const struct snapshot_record *reco
     return store_transact(store, add_snapshot, &(struct addition){ record, keep }, err);
 }
 
+int snapshots_adopt(struct cordon_store *store, const struct snapshot_record *record,
+                    struct error *err)
+{
+    int rc = records_insert(store, &snapshots, record, err);
+    if (rc < 0)
+        return rc;
+
+    const char *inherit = "UPDATE snapshots SET policy ="
+                          " (SELECT policy FROM sandboxes WHERE name = sandbox) WHERE id = ?";
+    return database_do(store, err, inherit, "t", span_of(record->id));
+}
+
 int snapshots_remove(struct cordon_store *store, const char *id, struct error *err)
 {
     struct snapshot_record snapshot;
@@ -247,11 +300,4 @@ int snapshots_prune(struct cordon_store *store, struct error *err)
     const char *prune = "DELETE FROM snapshots WHERE expires_ms <= ?"
                         " AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE origin = snapshots.id)";
     return database_run(store, database_prepare(store, prune, "i", wall_ms()), err);
-}
-
-int store_needs_file(struct cordon_store *store, const char *name, struct error *err)
-{
-    const char *find = "SELECT 1 FROM sandboxes WHERE disk = ?1 OR image = ?1"
-                       " UNION ALL SELECT 1 FROM snapshots WHERE id = ?1 OR image = ?1";
-    return database_run(store, database_prepare(store, find, "t", span_of(name)), err);
 }

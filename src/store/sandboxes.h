@@ -1,4 +1,4 @@
-/* Named sandboxes and their snapshots. A row is what makes a file count: see sandbox/places.h. */
+/* Named sandboxes and their snapshots. sandbox/places.h says how rows and files agree. */
 #pragma once
 
 #include "store/store.h"
@@ -9,6 +9,9 @@ enum {
     NAME_SIZE = 63 + 1,
     DIGEST_SIZE = 64 + 1
 };
+
+/* Ends the reason of a stop at which the guest did not write its files. */
+#define LOST_WRITES_NOTE " (files that were not synced may be lost)"
 
 struct sandbox_record {
     char name[NAME_SIZE];
@@ -22,6 +25,7 @@ struct sandbox_record {
     uint64_t created_ms, reset_ms, booted_ms;
     uint64_t cpu_ms, peak_memory_bytes; /* Of the starts that have ended. */
     char vmm[16];                       /* Empty to leave that to whoever starts it. */
+    uint64_t has_lost_writes; /* At its last stop. It is set for as long as it runs, too. */
 };
 
 /* As the host counts them, so a guest can understate none. The first two are the VMM's. */
@@ -43,6 +47,8 @@ struct snapshot_record {
 int sandboxes_list(struct cordon_store *store, struct buf *out, struct error *err);
 int sandboxes_find(struct cordon_store *store, const char *name, struct sandbox_record *out,
                    struct error *err);
+int sandboxes_find_by_disk(struct cordon_store *store, const char *disk, struct sandbox_record *out,
+                           struct error *err);
 int sandboxes_add(struct cordon_store *store, const struct sandbox_record *record,
                   struct span policy, struct error *err);
 
@@ -63,9 +69,16 @@ int sandboxes_update(struct cordon_store *store, const struct sandbox_record *re
 
 int sandboxes_note_start(struct cordon_store *store, const char *disk, struct error *err);
 int sandboxes_note_stop(struct cordon_store *store, const char *disk, const struct usage *usage,
-                        const char *reason, struct error *err);
+                        const char *reason, bool has_lost_writes, struct error *err);
+
+/* For a stop that wrote every file, in case its supervisor could not store that. */
+int sandboxes_note_clean_stop(struct cordon_store *store, const char *disk, struct error *err);
+
 int sandboxes_remove(struct cordon_store *store, const char *name, bool keeps_snapshots,
                      struct error *err);
+
+/* Removes only its row. Its disk is not deleted, and becomes an orphan. */
+int sandboxes_forget(struct cordon_store *store, const char *name, struct error *err);
 
 /* Those of one sandbox, or with NULL all. */
 int snapshots_list(struct cordon_store *store, const char *sandbox, struct buf *out,
@@ -81,11 +94,12 @@ int snapshots_find(struct cordon_store *store, const char *id, struct snapshot_r
 int snapshots_add(struct cordon_store *store, const struct snapshot_record *record, uint64_t keep,
                   struct error *err);
 
+/* Adds one with the tenant that the record has, and expires no other. */
+int snapshots_adopt(struct cordon_store *store, const struct snapshot_record *record,
+                    struct error *err);
+
 /* -EBUSY if it is a sandbox's origin. */
 int snapshots_remove(struct cordon_store *store, const char *id, struct error *err);
 
 /* Removes the expired ones, but no sandbox's origin. */
 int snapshots_prune(struct cordon_store *store, struct error *err);
-
-/* Whether a row names this disk, snapshot or image: 1, 0 or an error. */
-int store_needs_file(struct cordon_store *store, const char *name, struct error *err);

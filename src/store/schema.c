@@ -112,4 +112,21 @@ const char *const migrations[SCHEMA_VERSION] = {
     "CREATE INDEX snapshots_by_tenant ON snapshots (tenant);",
 
     "ALTER TABLE sandboxes ADD COLUMN vmm TEXT;",
+
+    "CREATE INDEX runs_by_expiry ON runs (expires_ms);"
+    "CREATE TABLE deletions (folder TEXT NOT NULL, file TEXT NOT NULL,"
+    "  PRIMARY KEY (folder, file)) STRICT, WITHOUT ROWID;"
+    "CREATE TRIGGER sandbox_is_deleted AFTER DELETE ON sandboxes BEGIN INSERT OR IGNORE"
+    "  INTO deletions VALUES ('disks', old.disk), ('images', old.image); END;"
+    "CREATE TRIGGER disk_is_replaced AFTER UPDATE OF disk ON sandboxes BEGIN INSERT OR IGNORE"
+    "  INTO deletions VALUES ('disks', old.disk), ('images', old.image); END;"
+    "CREATE TRIGGER snapshot_is_deleted AFTER DELETE ON snapshots BEGIN INSERT OR IGNORE"
+    "  INTO deletions VALUES ('snapshots', old.id), ('images', old.image); END;"
+    "ALTER TABLE sandboxes ADD COLUMN has_lost_writes INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sessions ADD COLUMN has_lost_writes INTEGER NOT NULL DEFAULT 0;"
+    "UPDATE sandboxes SET stop_reason = stop_reason || ' (files that were not synced may be lost)'"
+    "  WHERE stop_reason = 'its supervisor was killed, or the host went down';"
+    "UPDATE sandboxes SET has_lost_writes = 1 WHERE stop_reason LIKE '%may be lost)';"
+    "UPDATE sessions SET has_lost_writes = 1 WHERE stop_reason LIKE '%may be lost)'"
+    "  OR stop_reason = 'its supervisor was killed, or the host went down';",
 };

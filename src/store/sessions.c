@@ -12,7 +12,8 @@ static const struct table sessions = {
       TEXT(box_session, stop_reason), NUMBER(box_session, vcpus), NUMBER(box_session, memory_bytes),
       NUMBER(box_session, timeout_ms), NUMBER(box_session, created_ms),
       NUMBER(box_session, started_ms), NUMBER(box_session, stopped_ms), NUMBER(box_session, cpu_ms),
-      NUMBER(box_session, ingress_bytes), NUMBER(box_session, egress_bytes) }
+      NUMBER(box_session, ingress_bytes), NUMBER(box_session, egress_bytes),
+      NUMBER(box_session, has_lost_writes) }
 };
 
 int sessions_add(struct cordon_store *store, const struct box_session *session, struct error *err)
@@ -29,15 +30,16 @@ int sessions_update(struct cordon_store *store, const struct box_session *sessio
         span_of(session->id));
 }
 
-int sessions_close(struct cordon_store *store, const char *box, const char *reason,
+int sessions_close(struct cordon_store *store, const struct sandbox_record *sandbox,
                    struct error *err)
 {
     /* The host may have been down for a week, and its supervisor would have ended it in time. */
     return database_do(
         store, err,
         "UPDATE sessions SET stopped_ms = min(?, max(created_ms, started_ms) + timeout_ms),"
-        " stop_reason = ? WHERE box = ? AND stopped_ms = 0",
-        "itt", wall_ms(), span_of(reason), span_of(box));
+        " stop_reason = ?, has_lost_writes = ? WHERE box = ? AND stopped_ms = 0",
+        "itit", wall_ms(), span_of(sandbox->stop_reason), sandbox->has_lost_writes,
+        span_of(sandbox->name));
 }
 
 int sessions_find(struct cordon_store *store, const char *tenant, const char *id,

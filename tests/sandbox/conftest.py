@@ -186,7 +186,7 @@ class Cordon:
         return sorted((self.home / folder).glob("*"))
 
     def leftovers(self):
-        folders = ("run", "disks", "snapshots", "images")
+        folders = ("run", "disks", "snapshots", "images", "labels")
         return self.supervisors() + [path for folder in folders for path in self.files(folder)]
 
     def tidy(self):

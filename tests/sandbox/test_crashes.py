@@ -61,7 +61,7 @@ def test_killing_a_part_of_a_named_sandbox(cordon, role):
 
 
 def jails_named(machine):
-    mark = f"cordon-vmm-{machine}\0".encode()
+    mark = f"cordon-vmm-{machine}-".encode()
     return [p.name for p in Path("/proc").glob("[0-9]*") if mark in read_proc(p.name, "cmdline")]
 
 

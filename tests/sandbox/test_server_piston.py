@@ -134,7 +134,7 @@ def is_written(disk):
 
 
 def supervisors_of(server, disk):
-    name = disk.name.encode()
+    name = disk.stem.encode()
     return [pid for pid in server.cordon.supervisors() if name in read_proc(pid, "cmdline")]
 
 

@@ -4,18 +4,11 @@
 #include "cli/sandbox/piped.h"
 #include "sandbox/image_build.h"
 #include "sandbox/network.h"
+#include "sandbox/orphans.h"
 #include "sandbox/sandbox.h"
 
 #include <errno.h>
 #include <stdio.h>
-
-enum {
-    MINUTE_MS = 60 * 1000,
-    DEFAULT_IDLE_MS = 15 * MINUTE_MS,
-    DEFAULT_KEEP_COUNT = 10
-};
-
-#define DEFAULT_TTL_MS (UINT64_C(30) * 24 * 60 * MINUTE_MS)
 
 static int choose_origin(const struct places *places, const struct options *options,
                          struct sandbox_record *record, struct error *err)
@@ -41,16 +34,7 @@ static int create(const struct places *places, struct options *options, struct e
     if ((rc = name_check(name, err)) < 0 || (rc = options_settle_size(options, err)) < 0 ||
         (rc = options_read_policy(options, &policy, err)) < 0 || (rc = prepare_to_boot(err)) < 0)
         return rc;
-    struct sandbox_record record = {
-        .vcpus = options->vcpus,
-        .memory_bytes = options->memory_bytes,
-        .disk_bytes = options->disk_bytes,
-        .lifetime_ms = options->lifetime_ms ?: DEFAULT_LIFETIME_MS,
-        .idle_ms = options->idle_ms ?: DEFAULT_IDLE_MS,
-        .max_age_ms = options->max_age_ms,
-        .keep_snapshots = options->keep_count ?: DEFAULT_KEEP_COUNT,
-        .snapshot_ttl_ms = options->ttl_ms ?: DEFAULT_TTL_MS,
-    };
+    struct sandbox_record record = options_describe_sandbox(options);
     snprintf(record.name, sizeof(record.name), "%s", name);
     snprintf(record.vmm, sizeof(record.vmm), "%s", span_of(setting("CORDON_VMM")).data);
     rc = choose_origin(places, options, &record, err);
@@ -153,22 +137,26 @@ static const struct action reset_action = {
 static int remove_one(const struct places *places, struct options *options, struct error *err)
 {
     const char *name = options->operands.words[0];
-    if (!name == !options->snapshot)
-        return fail(err, -EINVAL, "give either a sandbox's name or --snapshot");
-    return name ? sandbox_remove(places, name, options->keep_snapshots, err)
-                : snapshots_remove(places->store, options->snapshot, err);
+    if ((name != NULL) + (options->snapshot != NULL) + (options->orphan != NULL) != 1)
+        return fail(err, -EINVAL, "give either a sandbox's name, --snapshot or --orphan");
+    if (options->orphan)
+        return orphan_remove(places, options->orphan, err);
+    if (options->snapshot)
+        return snapshots_remove(places->store, options->snapshot, err);
+    return sandbox_remove(places, name, options->keep_snapshots, err);
 }
 
 static const struct flag rm_flags[] = {
     { "--keep-snapshots", NULL, "Leave its snapshots until they expire", OPTION(keep_snapshots) },
     { "--snapshot", "ID", "Remove this snapshot instead", OPTION(snapshot) },
+    { "--orphan", "ID", "Remove this orphan instead", OPTION(orphan) },
     { 0 },
 };
 
 static const struct action rm_action = {
     "rm",
-    "Remove a sandbox with its snapshots, or one snapshot",
-    { "sandbox rm", "NAME | --snapshot ID [OPTION]...", { rm_flags }, 0, 1 },
+    "Remove a sandbox with its snapshots, one snapshot, or an orphan",
+    { "sandbox rm", "NAME | --snapshot ID | --orphan ID [OPTION]...", { rm_flags }, 0, 1 },
     remove_one
 };
 
@@ -192,6 +180,8 @@ int command_sandbox(char **words)
         &fork_action,
         &reset_action,
         &rm_action,
+        &sandbox_orphans_action,
+        &sandbox_adopt_action,
         &sandbox_hold_action,
         &sandbox_call_action,
         NULL,

@@ -46,6 +46,7 @@ static int list_sandboxes(const struct places *places, struct options *options, 
     struct table table = table_new(options->json ? "sandboxes" : NULL);
     for (size_t i = 0; i < buf_count(&records, struct sandbox_record); i++)
         add_sandbox(places, &table, &buf_items(&records, struct sandbox_record)[i]);
+    notify_of_orphans(places);
     return table_print(&table, "there are no sandboxes");
 }
 
@@ -72,6 +73,7 @@ static int list_snapshots(const struct places *places, struct options *options, 
         table_time(&table, "CREATED", "createdAtMs", record->created_ms);
         table_time(&table, "EXPIRES", "expiresAtMs", record->expires_ms);
     }
+    notify_of_orphans(places);
     return table_print(&table, "there are no snapshots");
 }
 

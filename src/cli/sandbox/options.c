@@ -11,6 +11,14 @@
 #include <pwd.h>
 #include <stdio.h>
 
+enum {
+    MINUTE_MS = 60 * 1000,
+    DEFAULT_IDLE_MS = 15 * MINUTE_MS,
+    DEFAULT_KEEP_COUNT = 10
+};
+
+#define DEFAULT_TTL_MS (UINT64_C(30) * 24 * 60 * MINUTE_MS)
+
 static int add_variable(void *settings, const char *value, struct error *err)
 {
     struct options *options = settings;
@@ -102,6 +110,20 @@ int options_settle_size(struct options *options, struct error *err)
     options->memory_bytes = options->memory_bytes ?: DEFAULT_MEMORY_BYTES;
     options->disk_bytes = options->disk_bytes ?: DEFAULT_DISK_BYTES;
     return machine_check_size(options->vcpus, options->memory_bytes, options->disk_bytes, err);
+}
+
+struct sandbox_record options_describe_sandbox(const struct options *options)
+{
+    return (struct sandbox_record){
+        .vcpus = options->vcpus ?: DEFAULT_VCPUS,
+        .memory_bytes = options->memory_bytes ?: DEFAULT_MEMORY_BYTES,
+        .disk_bytes = options->disk_bytes ?: DEFAULT_DISK_BYTES,
+        .lifetime_ms = options->lifetime_ms ?: DEFAULT_LIFETIME_MS,
+        .idle_ms = options->idle_ms ?: DEFAULT_IDLE_MS,
+        .max_age_ms = options->max_age_ms,
+        .keep_snapshots = options->keep_count ?: DEFAULT_KEEP_COUNT,
+        .snapshot_ttl_ms = options->ttl_ms ?: DEFAULT_TTL_MS,
+    };
 }
 
 int prepare_to_boot(struct error *err)

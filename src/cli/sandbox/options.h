@@ -18,7 +18,7 @@ struct options {
     const char *image, *snapshot, *from, *setup, *user, *folder, *signal, *policy, *note;
     const char *json, *detach, *tty, *usage, *follow, *verify, *keep_snapshots, *deny_all, *all;
     const char *tenant, *role, *label, *value, *webhook, *no_webhook, *no_policy, *no_sandboxes;
-    const char *tools, *no_elicitation;
+    const char *tools, *no_elicitation, *orphan;
     struct tenant quotas;
     uint64_t vcpus, memory_bytes, disk_bytes, max_bytes;
     uint64_t timeout_ms, lifetime_ms, idle_ms, max_age_ms, ttl_ms, keep_count;
@@ -45,6 +45,9 @@ int actions_dispatch(const char *group, const struct action *const *actions, cha
 /* Fills in the default sizes and checks them all. */
 int options_settle_size(struct options *options, struct error *err);
 
+/* A new sandbox's settings: those of the flags, and the defaults for the rest. */
+struct sandbox_record options_describe_sandbox(const struct options *options);
+
 /* For before a boot: fails if none is possible, and says so if it will be emulated. */
 int prepare_to_boot(struct error *err);
 
@@ -53,6 +56,9 @@ const char *user_name(void);
 
 /* A line of progress, or any other notice. */
 void notify(const char *text);
+
+/* Says so if there are disks or snapshots that the store knows nothing of. */
+void notify_of_orphans(const struct places *places);
 
 /* "GUEST" or "HOST:GUEST". */
 int parse_ports(const char *text, uint32_t *host_port, uint32_t *guest_port, struct error *err);
@@ -63,4 +69,5 @@ int open_sandbox(const struct places *places, const char *name, struct machine *
 
 extern const struct action sandbox_exec_action, sandbox_shell_action, sandbox_logs_action,
     sandbox_kill_action, sandbox_cp_action, sandbox_publish_action, sandbox_ls_action,
-    sandbox_ps_action, sandbox_snapshots_action, sandbox_policy_action, sandbox_network_action;
+    sandbox_ps_action, sandbox_snapshots_action, sandbox_policy_action, sandbox_network_action,
+    sandbox_orphans_action, sandbox_adopt_action;

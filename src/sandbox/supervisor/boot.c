@@ -33,8 +33,8 @@ static int create_cgroup(int *procs_fd, struct error *err)
     /* Twice the memory: a page that a clone is first to touch appears in the template too. */
     struct cgroup_limits limits = { boot->vcpus, 2 * boot->memory_bytes + VMM_OWN_BYTES,
                                     boot->vcpus + VMM_OWN_TASKS };
-    char name[32];
-    snprintf(name, sizeof(name), "cordon-%s", supervisor.id);
+    char name[sizeof("cordon-") + sizeof(supervisor.name)];
+    snprintf(name, sizeof(name), "cordon-%s", supervisor.name.text);
     return cgroup_create(SUPERVISOR_FOLDER, name, &limits, procs_fd, err);
 }
 
@@ -64,7 +64,7 @@ static int start_vmm(const struct places *places, char key[DIGEST_SIZE], struct 
         return rc;
     supervisor.has_kvm = has_kvm;
     struct vmm_config config = {
-        .id = supervisor.id,
+        .id = supervisor.name.text,
         .has_kvm = has_kvm,
         .vcpus = boot->vcpus,
         .memory_bytes = boot->memory_bytes,

@@ -271,8 +271,11 @@ static void on_connection(int listen_fd, short events, void *data)
         event_del(listener);
     /* It is about to ask something, and must not find the machine ending for idleness. */
     supervisor_postpone_idle();
-    const char hello[] = { PROTOCOL_VERSION, (char)supervisor.has_kvm };
-    client_answer(take_pointer(&client), ANSWER_HELLO, (struct span){ hello, sizeof(hello) });
+    auto_buf struct buf hello = { 0 };
+    buf_add_u8(&hello, PROTOCOL_VERSION);
+    buf_add_u8(&hello, supervisor.has_kvm);
+    buf_add_field(&hello, span_of(supervisor.name.text));
+    client_answer(take_pointer(&client), ANSWER_HELLO, buf_span(&hello));
 }
 
 int clients_listen(struct error *err)

@@ -157,7 +157,7 @@ static void write_files(void)
     supervisor.has_lost_writes = true;
     if (strcmp(err.message, reason->message) != 0)
         error_format(reason, 0, "%.100s, and %.200s", reason->message, err.message);
-    error_format(reason, 0, "%s (files that were not synced may be lost)", reason->message);
+    error_format(reason, 0, "%.450s" LOST_WRITES_NOTE, reason->message);
 }
 
 static void stop_machine(void)
@@ -183,7 +183,8 @@ static void tidy(void)
         struct usage usage = supervisor_usage();
         auto_buf struct buf reason = { 0 };
         text_add_clean(&reason, span_of(supervisor.reason.message));
-        sandboxes_note_stop(places.store, disk.id, &usage, buf_span(&reason).data, &ignored);
+        sandboxes_note_stop(places.store, disk.id, &usage, buf_span(&reason).data,
+                            supervisor.has_lost_writes, &ignored);
         sweep_machine_folder(&places, disk.id, SUPERVISOR_FOLDER);
         claim_drop(&places, places.disks_fd, &disk);
     }
@@ -222,6 +223,7 @@ int main(int argc, char **argv)
         return 2;
     }
     supervisor.id = argv[1];
+    supervisor.name = machine_name(supervisor.id, SUPERVISOR_FOLDER);
     struct error err;
     if (boot_machine() && clients_listen(&err) < 0)
         supervisor_end(FAILURE_OURS, "%s", err.message);

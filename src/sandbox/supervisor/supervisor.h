@@ -2,6 +2,7 @@
 #pragma once
 
 #include "channel/link.h"
+#include "sandbox/folder_tag.h"
 #include "sandbox/places.h"
 #include "sandbox/protocol.h"
 #include "sandbox/supervisor/call.h"
@@ -9,6 +10,7 @@
 
 struct supervisor {
     const char *id;
+    struct machine_name name;
     struct boot boot;
     bool has_kvm;
     struct event_base *loop;

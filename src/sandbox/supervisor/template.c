@@ -99,9 +99,9 @@ static int build(const struct places *places, struct vmm_config config, const ch
     auto_close int fd = file.fd;
     /* No sync: after a power cut the key is another. */
     if ((rc = write_file(fd, memory_fd, state_fd)) < 0 ||
-        renameat(places->templates_fd, file.id, places->templates_fd, key) < 0) {
+        renameat(places->templates_fd, draft_name(file.id).text, places->templates_fd, key) < 0) {
         rc = fail_errno(err, rc ?: -errno, "cannot save a template in the cache");
-        unlinkat(places->templates_fd, file.id, 0);
+        unlinkat(places->templates_fd, draft_name(file.id).text, 0);
         return rc;
     }
     return take_fd(&fd);

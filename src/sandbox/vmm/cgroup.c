@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/text.h"
+#include "sandbox/folder_tag.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,7 +14,18 @@
 #include <sys/xattr.h>
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
-#define NOTE "cgroup"
+
+struct note_name {
+    char text[sizeof("cgroup-") + sizeof(struct folder_tag)];
+};
+
+/* A copy of the folder looks for another name, and so leaves the original's group alone. */
+static struct note_name note_name(int folder_fd)
+{
+    struct note_name name;
+    snprintf(name.text, sizeof(name.text), "cgroup-%s", folder_tag(folder_fd).text);
+    return name;
+}
 
 static bool offers_memory(const char *path)
 {
@@ -88,7 +100,7 @@ int cgroup_create(int folder_fd, const char *name, const struct cgroup_limits *l
 
     /* The note first, so that no crash leaves a group that nobody knows of. */
     cgroup_remove(folder_fd);
-    if (symlinkat(path.data, folder_fd, NOTE) < 0 ||
+    if (symlinkat(path.data, folder_fd, note_name(folder_fd).text) < 0 ||
         (mkdir(path.data, 0755) < 0 && errno != EEXIST))
         return fail_errno(err, -errno, "cannot create the cgroup %s", path.data);
     auto_close int fd = open(path.data, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -101,10 +113,10 @@ int cgroup_create(int folder_fd, const char *name, const struct cgroup_limits *l
 void cgroup_remove(int folder_fd)
 {
     char path[PATH_MAX] = "";
-    if (readlinkat(folder_fd, NOTE, path, sizeof(path) - 1) < 0)
+    if (readlinkat(folder_fd, note_name(folder_fd).text, path, sizeof(path) - 1) < 0)
         return;
     /* A process that has just died stays in its group for a moment. */
     for (int attempt = 0; rmdir(path) < 0 && errno == EBUSY && attempt < 200; attempt++)
         usleep(5000);
-    unlinkat(folder_fd, NOTE, 0);
+    unlinkat(folder_fd, note_name(folder_fd).text, 0);
 }

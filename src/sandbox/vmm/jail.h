@@ -50,5 +50,5 @@ int jail_stop(struct jail *jail);
 
 struct usage jail_usage(const struct jail *jail);
 
-/* Kills what is left of this machine's jail, whose supervisor has died. */
+/* Kills what is left of the jail whose plan had this id, and whose supervisor has died. */
 void jail_kill_strays(const char *id);

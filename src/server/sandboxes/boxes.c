@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "sandbox/label.h"
 #include "sandbox/network_log.h"
 #include "sandbox/sweep.h"
 #include "server/sandboxes/settings.h"
@@ -111,8 +112,13 @@ int boxes_update(struct request *r)
     if (rc == 0 && is_running)
         rc = or_stopped(r, &it, box_publish(&it, &r->err));
     it.box.updated_ms = wall_ms();
-    return rc ?: store_transact(r->places->store, store_update, &(struct update){ r, &it, &secrets }, &r->err)
-               ?: reply_sandbox(r, &it, WITH_SANDBOX | WITH_ROUTES);
+    struct update update = { r, &it, &secrets };
+    if (rc == 0)
+        rc = store_transact(r->places->store, store_update, &update, &r->err);
+    if (rc < 0)
+        return rc;
+    label_write(r->places, it.record.disk);
+    return reply_sandbox(r, &it, WITH_SANDBOX | WITH_ROUTES);
 }
 
 int boxes_delete(struct request *r)

@@ -155,7 +155,10 @@ static int copy_and_start(struct request *r, const struct sandbox *source, struc
 {
     struct cordon_store *store = r->places->store;
     metrics.other_starts++;
-    return sandbox_fork(r->places, source->box.id, it->box.id, &r->err) ?: sandboxes_update(store, &it->record, &r->err)
+    int rc = or_files_lost(r, sandbox_fork(r->places, source->box.id, it->box.id, &r->err));
+    if (rc < 0)
+        return rc;
+    return sandboxes_update(store, &it->record, &r->err)
                ?: sandbox_set_policy(r->places, it->box.id, &secrets->policy, &r->err)
                ?: sandboxes_find(store, it->box.id, &it->record, &r->err) ?: sandbox_open(r->places, it->box.id, &it->machine, &r->err);
 }

@@ -85,6 +85,7 @@ int describe_session(struct request *r, const struct box_session *session, const
     add_time(out, "startedAt", session->started_ms);
     add_time(out, "stoppedAt", session->stopped_ms);
     json_add_span_member(out, "stopReason", span_of(session->stop_reason));
+    json_add_flag_member(out, "filesMayBeLost", session->has_lost_writes);
     add_snapshot_id(out, "sourceSnapshotId", session->snapshot);
     json_add_count_member(out, "duration", duration_ms(session));
     json_add_count_member(out, "activeCpuDurationMs", usage.cpu_ms);

@@ -4,8 +4,10 @@
  */
 #include "base/time.h"
 #include "sandbox/disk.h"
+#include "sandbox/label.h"
 #include "sandbox/sparse.h"
 #include "sandbox/sweep.h"
+#include "server/log.h"
 #include "server/metrics.h"
 #include "server/sandboxes/sandbox.h"
 #include "server/sandboxes/service.h"
@@ -31,21 +33,54 @@ static int measure_disk(const struct places *places, struct sandbox *it, struct 
     return rc == -ENOENT ? 0 : rc;
 }
 
+/* A store that was restored from a backup may not know that a tenant counts on these files. */
+static bool is_promised(const struct places *places, const struct sandbox_record *record)
+{
+    struct label label;
+    return label_read(places, record->disk, &label) && label.is_persistent;
+}
+
+static int discard_files(const struct places *places, struct sandbox *it, struct error *err)
+{
+    int rc = sandbox_reset(places, it->box.id, NULL, NULL, err);
+    if (rc < 0)
+        return rc;
+    it->box.needs_restore = true;
+    return measure_disk(places, it, err);
+}
+
 int box_settle(const struct places *places, struct sandbox *it, struct error *err)
 {
     struct box *box = &it->box;
     struct error trouble;
     machine_forget(&it->machine);
     /* One that lost its last writes has stopped all the same, and its session says so. */
-    sandbox_stop(places, box->id, &trouble);
-    int rc = measure_disk(places, it, err)
-                 ?: sessions_close(places->store, box->id, it->record.stop_reason, err);
-    if (rc == 0 && !box->is_persistent && box->is_unsettled) {
-        rc = sandbox_reset(places, box->id, NULL, NULL, err) ?: measure_disk(places, it, err);
-        box->needs_restore = true;
-    }
+    if (sandbox_stop(places, box->id, &trouble) == -ENODATA)
+        log_message("warn", "sandbox", box->id, trouble.message);
+
+    int rc = measure_disk(places, it, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sessions_close(places->store, &it->record, err);
+    if (rc < 0)
+        return rc;
+
+    if (!box->is_persistent && is_promised(places, &it->record))
+        box->is_persistent = true;
+    if (!box->is_persistent && box->is_unsettled)
+        rc = discard_files(places, it, err);
+    if (rc < 0)
+        return rc;
+
     box->is_unsettled = false;
-    return rc ?: boxes_put(places->store, box, err) ?: sandbox_complete(places, it, err);
+    rc = boxes_put(places->store, box, err);
+    return rc < 0 ? rc : sandbox_complete(places, it, err);
+}
+
+int or_files_lost(struct request *r, int rc)
+{
+    return refuse_on(r, rc, ENODATA, 409, "files_not_saved");
 }
 
 struct step {
@@ -149,8 +184,19 @@ int box_go_live(struct request *r, struct sandbox *it, const char *action, const
     it->box.needs_restore = false;
     it->box.updated_ms = it->session.started_ms = wall_ms();
     memcpy(it->box.session, it->session.id, sizeof(it->box.session));
-    return machine_begin(&it->machine, it->session.timeout_ms, 0, true, &r->err) ?: box_publish(it, &r->err)
-               ?: store_transact(r->places->store, store_live, &(struct step){ r, it, action, detail }, &r->err);
+    int rc = machine_begin(&it->machine, it->session.timeout_ms, 0, true, &r->err);
+    if (rc < 0)
+        return rc;
+
+    rc = box_publish(it, &r->err);
+    if (rc < 0)
+        return rc;
+
+    struct step step = { r, it, action, detail };
+    rc = store_transact(r->places->store, store_live, &step, &r->err);
+    if (rc == 0)
+        label_write(r->places, it->record.disk);
+    return rc;
 }
 
 static int restore(struct request *r, struct sandbox *it)
@@ -164,6 +210,15 @@ int box_discard(const struct places *places, const char *id, struct error *err)
     int rc = sandbox_remove(places, id, true, err);
     sweep(places);
     return rc == -ENOENT ? boxes_remove(places->store, id, err) : rc;
+}
+
+int box_discard_unfinished(const struct places *places, const char *id, struct error *err)
+{
+    struct sandbox_record record;
+    int rc = sandboxes_find(places->store, id, &record, err);
+    if (rc == 0 && is_promised(places, &record))
+        return sandboxes_forget(places->store, id, err);
+    return rc == 0 || rc == -ENOENT ? box_discard(places, id, err) : rc;
 }
 
 int box_check_snapshot(struct request *r, const struct box *box)

@@ -72,6 +72,12 @@ int box_go_live(struct request *r, struct sandbox *it, const char *action, const
 /* Removes one that never became whole. */
 int box_discard(const struct places *places, const char *id, struct error *err);
 
+/* The same for one that the store has no session of. If it did have one, its disk is orphaned. */
+int box_discard_unfinished(const struct places *places, const char *id, struct error *err);
+
+/* Passes `rc` on, as 409 if it says that a guest's files were not saved. Clients retry a 5xx. */
+int or_files_lost(struct request *r, int rc);
+
 /* 410 unless its current snapshot is still there. */
 int box_check_snapshot(struct request *r, const struct box *box);
 

@@ -35,7 +35,14 @@ int sessions_stop(struct request *r)
         rc = request_audit(r, "sandbox.stop", it.box.name, NULL);
     if (rc == 0 && is_latest && it.box.is_unsettled)
         rc = box_settle(r->places, &it, &r->err);
-    return rc ?: reply_sandbox(r, &it, is_latest ? WITH_SANDBOX | WITH_SESSION : WITH_SESSION);
+    if (rc < 0)
+        return rc;
+    /* Also if it had crashed by now, or the answer would depend on who noticed first. */
+    if (it.session.has_lost_writes && it.box.is_persistent)
+        return or_files_lost(r, fail(&r->err, -ENODATA,
+                                     "the session has stopped without saving all of its files: %s",
+                                     it.session.stop_reason));
+    return reply_sandbox(r, &it, is_latest ? WITH_SANDBOX | WITH_SESSION : WITH_SESSION);
 }
 
 int sessions_extend(struct request *r)

@@ -11,6 +11,10 @@ static int take(struct request *r, struct sandbox *it, uint64_t ttl_ms, struct s
 {
     struct error trouble;
     int rc = sandbox_stop(r->places, it->box.id, &r->err);
+    if (rc == -ENODATA) {
+        box_settle(r->places, it, &trouble);
+        return or_files_lost(r, fail(&r->err, rc, "no snapshot was made: %s", r->err.message));
+    }
     if (rc < 0)
         return refuse(r, 409, "sandbox_broken", "%s", r->err.message);
     if ((rc = sandbox_snapshot(r->places, it->box.id, ttl_ms, out, &r->err)) == 0) {

@@ -68,7 +68,7 @@ static int tend(const struct places *places, const char *id, struct error *err)
     if (rc < 0 || !it.box.is_unsettled)
         return rc == -ENOENT ? 0 : rc;
     if (!it.box.session[0])
-        return box_discard(places, id, err);
+        return box_discard_unfinished(places, id, err);
     if ((rc = sandbox_complete(places, &it, err)) < 0 ||
         (!it.session.stopped_ms && machine_is_alive(places, it.record.disk)))
         return rc;
