@@ -59,9 +59,17 @@ static bool open_pipes(struct job *job, int streams[3], enum task task)
         return false;
     if (task == TASK_UNPACK_ROOT || task == TASK_WRITE_FILES)
         fcntl(streams[0], F_SETPIPE_SZ, MAX_PIPE_BYTES);
-    return (task == TASK_SEND_TREE ? open_lane(&job->output_lane, &job->outputs[0].fd, &streams[1])
-                                   : open_pipe(&job->outputs[0].fd, &streams[1])) &&
-           open_pipe(&job->outputs[1].fd, &streams[2]);
+    if (!(task == TASK_SEND_TREE ? open_lane(&job->output_lane, &job->outputs[0].fd, &streams[1])
+                                 : open_pipe(&job->outputs[0].fd, &streams[1])))
+        return false;
+    if (!open_pipe(&job->outputs[1].fd, &streams[2]))
+        return false;
+    /* Node queues what a pipe will not take at once, and loses that if it hangs or exits. */
+    if (task == TASK_PROGRAM) {
+        fcntl(streams[1], F_SETPIPE_SZ, MAX_PIPE_BYTES);
+        fcntl(streams[2], F_SETPIPE_SZ, MAX_PIPE_BYTES);
+    }
+    return true;
 }
 
 static int spawn(struct job *job, struct event_base *loop, const struct start *start)

@@ -17,6 +17,8 @@
 static const char *const default_environment[] = {
     "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "LANG=C.UTF-8",
+    /* Or Python holds back what it prints to a pipe, and a timeout's kill loses that. */
+    "PYTHONUNBUFFERED=1",
 };
 
 static _Noreturn void refuse(int status_fd, enum failure failure, const struct error *err)
@@ -120,7 +122,7 @@ static int run_built_in(enum task task, struct span arguments, struct lane *lane
     }
     const char *path = strings_next(&arguments) ?: "";
     if (task == TASK_WRITE_FILES)
-        return unpack_files(err);
+        return unpack_files(strcmp(path, KEEP_MODES) == 0, err);
     if (task == TASK_READ_FILE)
         return file_print(path, err);
     if (task == TASK_MAKE_FOLDER)

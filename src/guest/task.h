@@ -17,7 +17,7 @@ _Noreturn void task_run(const struct start *start, const int streams[3], struct 
 int unpack_root(struct error *err);
 
 /* The same into the current folder, as files that are new and the user's. */
-int unpack_files(struct error *err);
+int unpack_files(bool keeps_modes, struct error *err);
 
 /* files.c */
 int file_print(const char *path, struct error *err);

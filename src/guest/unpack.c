@@ -12,7 +12,14 @@
 enum {
     READ_BYTES = 256 * 1024,
     RESTORE =
-        ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_TIME | ARCHIVE_EXTRACT_XATTR
+        ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_TIME | ARCHIVE_EXTRACT_XATTR,
+    REPLACE = ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_SAFE_WRITES
+};
+
+enum purpose {
+    MAKE_ROOT,
+    WRITE_FILES,
+    WRITE_FILES_KEEPING_MODES
 };
 
 /*
@@ -38,7 +45,7 @@ static struct archive *unpack_entry(struct archive *tar, struct archive_entry *e
 }
 
 /* As a program's write would: it follows a link, and deletes nothing that is in its way. */
-static int aim_as_write(struct archive_entry *entry, struct error *err)
+static int aim_as_write(struct archive_entry *entry, bool keeps_mode, struct error *err)
 {
     const char *path = archive_entry_pathname(entry) ?: "";
     struct stat info;
@@ -49,19 +56,23 @@ static int aim_as_write(struct archive_entry *entry, struct error *err)
                                                                                     : -ENOTDIR;
     if (rc < 0)
         return fail_errno(err, rc, "cannot write %.300s", path);
-    if (exists && archive_entry_filetype(entry) == AE_IFREG)
-        archive_entry_copy_pathname(entry, realpath(path, (char[PATH_MAX]){ 0 }) ?: "");
+    if (!exists || archive_entry_filetype(entry) != AE_IFREG)
+        return 0;
+    archive_entry_copy_pathname(entry, realpath(path, (char[PATH_MAX]){ 0 }) ?: "");
+    if (keeps_mode && archive_entry_perm(entry) == DEFAULT_FILE_MODE)
+        archive_entry_set_perm(entry, info.st_mode & ACCESSPERMS);
     return 0;
 }
 
-static int unpack_entries(struct archive *tar, struct archive *disk, bool is_write,
+static int unpack_entries(struct archive *tar, struct archive *disk, enum purpose purpose,
                           struct error *err)
 {
     struct archive_entry *entry;
     int rc;
     /* Here a warning is about a name that is not ASCII, whose bytes stay as they are. */
     while ((rc = archive_read_next_header(tar, &entry)) == ARCHIVE_OK || rc == ARCHIVE_WARN) {
-        if (is_write && (rc = aim_as_write(entry, err)) < 0)
+        bool keeps_mode = purpose == WRITE_FILES_KEEPING_MODES;
+        if (purpose != MAKE_ROOT && (rc = aim_as_write(entry, keeps_mode, err)) < 0)
             return rc;
         struct archive *failed = unpack_entry(tar, entry, disk);
         if (failed)
@@ -79,23 +90,23 @@ static int unpack_entries(struct archive *tar, struct archive *disk, bool is_wri
 }
 
 /* Returns how many entries there were. The process ends after this, so nothing is freed. */
-static int unpack(int options, struct error *err)
+static int unpack(enum purpose purpose, struct error *err)
 {
     struct archive *tar = archive_read_new(), *disk = archive_write_disk_new();
     if (!tar || !disk)
         return fail(err, -ENOMEM, "out of memory");
     archive_read_support_format_tar(tar);
     archive_read_support_filter_gzip(tar);
-    archive_write_disk_set_options(disk, options);
+    archive_write_disk_set_options(disk, purpose == MAKE_ROOT ? RESTORE : REPLACE);
     if (archive_read_open_fd(tar, STDIN_FILENO, READ_BYTES) != ARCHIVE_OK)
         return fail(err, -EINVAL, "that is not a tarball, plain or with gzip");
-    return unpack_entries(tar, disk, options != RESTORE, err);
+    return unpack_entries(tar, disk, purpose, err);
 }
 
 /* An upload that is cut short leaves the file that it was to replace as it was. */
-int unpack_files(struct error *err)
+int unpack_files(bool keeps_modes, struct error *err)
 {
-    int count = unpack(ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_SAFE_WRITES, err);
+    int count = unpack(keeps_modes ? WRITE_FILES_KEEPING_MODES : WRITE_FILES, err);
     return MIN(count, 0);
 }
 
@@ -106,7 +117,7 @@ int unpack_root(struct error *err)
     for (size_t i = 0; i < ARRAY_LEN(kernel_mounts); i++)
         umount2(kernel_mounts[i], MNT_DETACH);
 
-    int count = unpack(RESTORE, err);
+    int count = unpack(MAKE_ROOT, err);
     if (count <= 0)
         return count ?: fail(err, -ENODATA, "the tarball is empty");
     if (access("/etc", F_OK) < 0 && access("/bin", F_OK) < 0 && access("/usr", F_OK) < 0)

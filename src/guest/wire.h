@@ -12,10 +12,13 @@
 #define GUEST_BANNER "cordon agent\n"
 #define GUEST_PORT_NAME "control"
 #define GUEST_WORKSPACE "/workspace"
+/* For TASK_WRITE_FILES: an entry with DEFAULT_FILE_MODE leaves an existing file's mode as it is. */
+#define KEEP_MODES "keep-modes"
 
 enum {
     GUEST_VSOCK_PORT = 1,
     GUEST_UID = 1000,
+    DEFAULT_FILE_MODE = 0644,
     FIRST_COMMAND_ID = 1,
     GUEST_SEED_BYTES = 64,
     MAX_REQUEST_BYTES = 1024 * 1024,
@@ -72,7 +75,7 @@ enum task {
     TASK_SEND_TREE,    /* Argument: the source */
     TASK_UNPACK_ROOT,  /* Makes an empty disk into an image, from the tarball on its input */
     TASK_SCRIPT,       /* Runs the script on its input */
-    TASK_WRITE_FILES,  /* Unpacks the tarball on its input into its folder */
+    TASK_WRITE_FILES,  /* Unpacks the tarball on its input into its folder. See KEEP_MODES */
     TASK_READ_FILE,    /* Argument: a regular file */
     TASK_MAKE_FOLDER,  /* Arguments: the folder, and any second one to make its parents too */
     TASK_END

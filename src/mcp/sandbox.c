@@ -57,11 +57,21 @@ static int open_machine(struct mcp_call *call, const struct field *arguments, co
     return MIN(rc, 0);
 }
 
+static void note_cut(struct process *it, struct reader in)
+{
+    uint64_t all_bytes = 0, stderr_bytes = 0;
+    read_u64(&in, &all_bytes);
+    read_u64(&in, &stderr_bytes);
+    if (all_bytes > stderr_bytes)
+        clip_skip(&it->output, all_bytes - stderr_bytes);
+    if (stderr_bytes)
+        clip_skip(&it->errors, stderr_bytes);
+}
+
 /* Takes the next answer, if that comes soon. Returns 1 once the process has ended. */
 static int take_answer(struct mcp_call *call, struct process *it)
 {
     const struct message *answer = &it->exchange.answer;
-    uint64_t cut_bytes;
     int rc = mcp_wait(call, it->exchange.fd);
     if (rc <= 0 || (rc = exchange_next(&it->exchange, NEVER, &call->err)) < 0)
         return rc;
@@ -70,8 +80,8 @@ static int take_answer(struct mcp_call *call, struct process *it)
         read_u32(&in, &it->id);
     if (answer->type == ANSWER_STDOUT || answer->type == ANSWER_STDERR)
         clip_add(answer->type == ANSWER_STDOUT ? &it->output : &it->errors, answer->body);
-    if (answer->type == ANSWER_CUT && read_u64(&in, &cut_bytes))
-        clip_skip(&it->output, cut_bytes);
+    if (answer->type == ANSWER_CUT)
+        note_cut(it, in);
     return answer->type == ANSWER_EXIT && read_u8(&in, &it->ending) && read_u8(&in, &it->value);
 }
 
@@ -90,14 +100,21 @@ static int step(struct mcp_call *call, struct job *job, bool is_first, struct to
     int rc;
     while ((rc = take_answer(call, it)) == 0 && monotonic_us() < until_us)
         ;
-    if (rc <= 0)
+    /* The supervisor's words, when the sandbox has ended under the command. */
+    bool is_cut_off = rc == -EREMOTE && (it->output.total_bytes || it->errors.total_bytes);
+    if (rc <= 0 && !is_cut_off)
         return rc;
+
     auto_buf struct buf text = { 0 };
-    int code = ending_exit_code(it->ending, it->value);
-    buf_printf(&text, "exit code %d%s\n", code,
-               it->ending == ENDING_TIMED_OUT       ? " (killed: it outlived its timeout)"
-               : it->ending == ENDING_OUT_OF_MEMORY ? " (killed: out of memory)"
-                                                    : "");
+    int code = is_cut_off ? it->exchange.failure : ending_exit_code(it->ending, it->value);
+    buf_printf(&text, "exit code %d", code);
+    if (is_cut_off)
+        buf_printf(&text, " (%s)", call->err.message);
+    else if (it->ending == ENDING_TIMED_OUT)
+        buf_add_str(&text, " (killed: it outlived its timeout)");
+    else if (it->ending == ENDING_OUT_OF_MEMORY)
+        buf_add_str(&text, " (killed: out of memory)");
+    buf_add_char(&text, '\n');
     if (!clip_show_image(&it->output, out))
         add_stream(&text, "stdout", &it->output);
     add_stream(&text, "stderr", &it->errors);

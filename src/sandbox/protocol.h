@@ -79,8 +79,8 @@ enum answer {
     ANSWER_STARTED, /* u32 id */
     ANSWER_STDOUT,
     ANSWER_STDERR,
-    ANSWER_CUT,     /* u64 bytes of output that are missing here */
-    ANSWER_EXIT,    /* u8 enum ending, u8 exit code or signal */
+    ANSWER_CUT,  /* u64 bytes of output that are missing here, and from some u64 of them stderr's */
+    ANSWER_EXIT, /* u8 enum ending, u8 exit code or signal */
     ANSWER_COMMAND, /* u32 id, u8 running, u8 ending, u8 its value, u64 start in ms, arguments */
     ANSWER_HELD,    /* The id of an approval, at any time after a START */
     ANSWER_DETAILS

@@ -9,7 +9,7 @@ struct session {
     bool is_detached;    /* The call returns once the command has started. */
     int input_fd;        /* Negative for no input. */
 
-    /* Any may be NULL. For ANSWER_CUT, the bytes are a u64. An error ends the command. */
+    /* Any may be NULL. For ANSWER_CUT, the bytes start with a u64. An error ends the command. */
     void (*on_start)(struct session *session);
     int (*on_output)(struct session *session, enum answer type, struct span bytes,
                      struct error *err);

@@ -112,6 +112,18 @@ static int set_attributes(int fd, const struct item *entry)
     return fchmod(fd, entry->mode) < 0 || futimens(fd, entry->times) < 0 ? -errno : 0;
 }
 
+/* A file that is not executable takes that over from the one that it replaces, for its readers. */
+static void inherit_execution(int folder_fd, const char *name, struct item *entry)
+{
+    const mode_t executable = S_IXUSR | S_IXGRP | S_IXOTH, readable = S_IRUSR | S_IRGRP | S_IROTH;
+    struct stat old;
+    if (entry->mode & executable || fstatat(folder_fd, name, &old, AT_SYMLINK_NOFOLLOW) < 0 ||
+        !S_ISREG(old.st_mode))
+        return;
+    mode_t if_readable = (entry->mode & readable) >> 2;
+    entry->mode |= old.st_mode & if_readable;
+}
+
 static int create_file(struct receiver *receiver, int folder_fd, const char *name,
                        const struct item *entry)
 {
@@ -172,7 +184,9 @@ static int receive_leaf(struct receiver *receiver, int folder_fd, const char *na
     if (is_taken || (entry->type == TREE_SYMLINK && !receiver->to->trusts_sender)) {
         char spare[32];
         snprintf(spare, sizeof(spare), ".cordon-%08x%08x", arc4random(), arc4random());
-        if ((rc = create(receiver, folder_fd, spare, entry)) == 0 &&
+        struct item successor = *entry;
+        inherit_execution(folder_fd, name, &successor);
+        if ((rc = create(receiver, folder_fd, spare, &successor)) == 0 &&
             renameat(folder_fd, spare, folder_fd, name) < 0)
             rc = -errno;
         unlinkat(folder_fd, spare, 0);

@@ -40,7 +40,24 @@ test("a flood is cut, until the timeout ends it", async () => {
   const result = await sandbox.exec(["yes"], { maxOutputBytes: 4, timeoutMs: 300 });
   assert.deepEqual([result.timedOut, result.exitCode], [true, 124]);
   const cut = await sh("echo 12345; echo 123 >&2", { maxOutputBytes: 4 });
-  assert.deepEqual([cut.stdout, cut.stderr, cut.truncated], ["1234", "123\n", true]);
+  assert.deepEqual(
+    [cut.stdout, cut.stderr, cut.truncated, cut.stdoutTotalBytes],
+    ["12\n[… 2 of 6 bytes are cut here …]\n5\n", "123\n", true, 6],
+  );
+  const { stderr } = await sh("printf a€€€€b >&2", { maxOutputBytes: 6 });
+  assert.equal(stderr, "a\n[… 12 of 14 bytes are cut here …]\nb");
+});
+
+test("a file that is written over keeps its mode, unless one is given", async () => {
+  const mode = async () => (await sh("stat -c %a tool")).stdout.trim();
+  await sandbox.writeFile("tool", "");
+  assert.equal(await mode(), "644");
+  await sandbox.writeFile("tool", "", { mode: 0o750 });
+  await sandbox.writeFile("tool", "echo one");
+  await script(`await sandbox.writeFile("tool", "echo two")`);
+  assert.deepEqual([await mode(), (await sh("./tool")).stdout], ["750", "two\n"]);
+  await sandbox.writeFile("tool", "", { mode: 0o644 });
+  assert.equal(await mode(), "644");
 });
 
 test("files and folders go in and out, whatever their names", async () => {
@@ -67,7 +84,7 @@ test("a script works in the sandbox, within the application's limits", async () 
     return [stdout, truncated, await sandbox.readFile("s", "bytes"), missing, large];`;
   const input = import.meta.filename;
   assert.deepEqual(await script(source, { maxOutputBytes: 5, maxFileBytes: 3 }, { input }), [
-    "abcde",
+    "abc\n[… 1 of 6 bytes are cut here …]\nef",
     true,
     Uint8Array.of(97, 98, 99),
     "SANDBOX_NOT_FOUND",
@@ -99,7 +116,12 @@ test("aborting a run kills its command, even one that leaves its input unread", 
 
 test("disposal ends what is under way, and leaves no disk", async () => {
   const disks = () => fs.readdirSync(`${process.env.CORDON_HOME}/disks`).length;
-  const refused = assert.rejects(sandbox.exec(["sleep", "999"]), { code: "SANDBOX_ENDED" });
+  const refused = assert.rejects(sh("echo out; echo err >&2; : >said; sleep 999"), {
+    code: "SANDBOX_ENDED",
+    stdout: "out\n",
+    stderr: "err\n",
+  });
+  await sh("until [ -e said ]; do sleep 0.05; done");
   assert.equal(disks(), 1);
   await sandbox[Symbol.asyncDispose]();
   assert.equal(disks(), 0);

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import subprocess
 import time
@@ -27,7 +28,8 @@ def test_only_the_named_variables_cross(box):
     host = {"PASSED": "from the host", "SECRET": "kept"}
     lines = box.cordon.ok("sandbox", "exec", "box", *flags, "env", env=host).splitlines()
     seen = dict(line.split("=", 1) for line in lines)
-    assert set(seen) == {"GIVEN", "PASSED", "LANG", "PATH", "HOME", "USER", "LOGNAME", "SHELL"}
+    usual = {"LANG", "PATH", "HOME", "USER", "LOGNAME", "SHELL", "PYTHONUNBUFFERED"}
+    assert set(seen) == {"GIVEN", "PASSED"} | usual
     assert (seen["GIVEN"], seen["PASSED"], seen["LANG"]) == ("a=b c", "from the host", "C")
 
 
@@ -178,14 +180,55 @@ def test_a_detached_command_is_replayed_followed_and_signalled(box):
     )
 
 
-def test_a_replay_says_where_it_is_cut(box):
+def split_at_cut(output):
+    """The start, how many bytes are said to be missing, and the end."""
+    notice = rb"cordon: the output is cut here: (\d+) bytes were not kept\n"
+    start, missing, end = re.split(notice, output)
+    return start, int(missing), end
+
+
+def test_a_replay_has_the_start_and_the_end_and_says_what_is_cut(box):
     command = box.sh("seq 1000000", "--detach")
     whole = subprocess.run(["seq", "1000000"], capture_output=True, check=True).stdout
     box.cordon.ok("sandbox", "logs", "box", command, "--follow")
-    done = box.cordon("sandbox", "logs", "box", command)
-    assert 3 * MIB < len(done.stdout) <= 4 * MIB and whole.startswith(done.stdout)
-    missing = len(whole) - len(done.stdout)
-    assert done.stderr == f"cordon: the output is cut here: {missing} bytes were not kept\n"
+    with box.cordon.start("sandbox", "logs", "box", command, stderr=subprocess.STDOUT) as replay:
+        start, missing, end = split_at_cut(replay.stdout.read())
+    assert whole.startswith(start) and whole.endswith(end)
+    assert MIB < len(start) <= 2 * MIB and MIB < len(end) <= 4 * MIB - len(start)
+    assert len(start) + missing + len(end) == len(whole)
+
+
+def test_a_follower_that_falls_behind_still_gets_the_end(box):
+    flood = "echo; until rm go 2>&-; do sleep 0.05; done; head -c 14M /dev/zero; echo the end"
+    command = box.sh(flood, "--detach")
+    follow = ("sandbox", "logs", "box", command, "--follow")
+    with box.cordon.start(*follow, stderr=subprocess.STDOUT, bufsize=0) as slow:
+        assert slow.stdout.read(1) == b"\n"
+        box.sh("touch go")
+        box.cordon.ok(*follow)
+        start, missing, end = split_at_cut(slow.stdout.read())
+    assert end.endswith(b"\0the end\n")
+    assert len(start) + missing + len(end) == 14 * MIB + len("the end\n")
+
+
+@pytest.mark.parametrize(
+    ("program", "count"),
+    [
+        ("""python3 -c 'print(end="x" * 5); open("printed", "w"); open("/dev/ptmx").read()'""", 5),
+        (
+            """node -e 'process.stdout.write("x".repeat(5e5));"""
+            """ fs.writeFileSync("printed", ""); for (;;);'""",
+            500000,
+        ),
+    ],
+    ids=["python", "node"],
+)
+def test_a_program_that_is_killed_has_passed_on_what_it_printed(box, program, count):
+    command = box.sh(program, "--detach")
+    box.sh("until rm printed 2>&-; do sleep 0.05; done")
+    box.do("kill", command, "--signal", "KILL")
+    done = box.cordon("sandbox", "logs", "box", command, "--follow")
+    assert (done.returncode, len(done.stdout)) == (137, count)
 
 
 def test_the_limit_on_running_commands(release):

@@ -123,3 +123,21 @@ def test_the_limit_on_a_copy_out(box, cp, tmp_path):
 )
 def test_a_copy_that_cannot_be_made(box, words, code, message):
     assert message in box.cordon.refusal("sandbox", "cp", *words, code=code)
+
+
+def test_a_file_that_is_copied_over_stays_executable(box, cp, tmp_path):
+    box.sh("mkdir over; cd over; touch script private plain; chmod 755 script private")
+    for name, mode in {"script": 0o644, "private": 0o600, "plain": 0o644, "new": 0o644}.items():
+        (tmp_path / name).write_text("echo edited")
+        (tmp_path / name).chmod(mode)
+    assert cp(f"{tmp_path}/.", "box:over").returncode == 0
+    assert box.sh("cd over; stat -c %a script private plain new; ./script").split() == [
+        "755",
+        "700",
+        "644",
+        "644",
+        "edited",
+    ]
+    (tmp_path / "plain").chmod(0o755)
+    assert cp("box:over/plain", tmp_path).returncode == 0
+    assert stat.S_IMODE((tmp_path / "plain").stat().st_mode) == 0o755

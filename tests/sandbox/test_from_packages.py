@@ -169,9 +169,34 @@ def test_wrong_requests_are_refused(sandbox, refusal):
 
 
 def test_output_is_bounded_while_input_goes_unread(sandbox):
-    flood = ["sh", "-c", "head -c 2000000 /dev/zero; echo whole >&2"]
+    flood = ["sh", "-c", "head -c 2000000 /dev/zero; printf end; echo whole >&2"]
     done = sandbox.exec(flood, stdin=bytes(8 << 20), max_output_bytes=1 << 20)
-    assert (done.stdout_bytes, done.stderr, done.truncated) == (bytes(1 << 20), "whole\n", True)
+    half = 1 << 19
+    note = f"\n[… {2000003 - 2 * half} of 2000003 bytes are cut here …]\n".encode()
+    assert done.stdout_bytes == bytes(half) + note + bytes(half - 3) + b"end"
+    assert (done.stderr, done.truncated, done.stdout_total_bytes) == ("whole\n", True, 2000003)
+
+
+def test_a_file_that_is_written_over_keeps_its_mode(sdk, sandbox):
+    sandbox.write_file("tool", "", mode=0o750)
+    sandbox.write_file("tool", "echo one")
+    source = 'await sandbox.writeFile("tool", "stat -c %a tool")'
+    sdk.run(source, host_functions={"sandbox": sandbox.host_functions()})
+    assert sandbox.exec(["./tool"]).stdout == "750\n"
+
+
+def test_a_command_whose_sandbox_ends_keeps_its_output(sdk, sandbox):
+    async def main():
+        async with sdk.AsyncSandbox() as other:
+            script = "echo out; echo err >&2; : >said; sleep 999"
+            running = asyncio.create_task(other.exec(["sh", "-c", script]))
+            await other.exec(["sh", "-c", "until [ -e said ]; do sleep 0.05; done"])
+        await running
+
+    with pytest.raises(sdk.SandboxError) as caught:
+        asyncio.run(main())
+    error = caught.value
+    assert (error.code, error.stdout, error.stderr) == ("SANDBOX_ENDED", "out\n", "err\n")
 
 
 def test_files_and_folders(sandbox, refusal, tmp_path):
@@ -230,7 +255,8 @@ def test_a_script_works_within_the_applications_limits(sdk, sandbox):
         const large = await sandbox.readFile("/etc/passwd").catch((error) => error.code);
         return [done, await sandbox.readFile("s", "bytes"), missing, large];"""
     functions = {"sandbox": sandbox.host_functions(max_output_bytes=5, max_file_bytes=3)}
-    done = {"exitCode": 0, "stdout": "abcde", "stderr": "", "truncated": True}
+    cut = "abc\n[… 1 of 6 bytes are cut here …]\nef"
+    done = {"exitCode": 0, "stdout": cut, "stderr": "", "truncated": True}
     assert sdk.run(source, input=__file__, host_functions=functions).value == [
         done | {"timedOut": False, "outOfMemory": False},
         b"abc",

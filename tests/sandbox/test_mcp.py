@@ -26,7 +26,15 @@ def keep():
 def test_a_sandbox_lasts_as_long_as_its_client_on_stdio(cordon, lab):
     lab.forget()
     (cordon.folder / "policy.json").write_text(policy_text(GUARDED))
-    answers = iter([YES, {"action": "cancel"}, {"action": "decline"}])
+
+    def answer_in_turn():
+        yield YES
+        yield from [{"action": "cancel"}, {"action": "decline"}] * 2
+        os.kill(vmm_of(*cordon.supervisors()), signal.SIGKILL)
+        wait_for(lambda: not cordon.supervisors())
+        yield YES
+
+    answers = answer_in_turn()
     client = PipeClient(
         lab.admit(cordon), "--policy", "policy.json", answer=lambda _: next(answers)
     )
@@ -45,6 +53,10 @@ def test_a_sandbox_lasts_as_long_as_its_client_on_stdio(cordon, lab):
     )
     assert "timeout" in client.text("exec", True, command="sleep 600", timeout_seconds=1)
 
+    client.text("exec", command="touch tool; chmod +x tool")
+    client.text("write_file", path="tool", content="echo edited")
+    assert client.text("exec", command="./tool").endswith("\nedited\n")
+
     long = client.text("exec", command="seq 100000")
     assert long.startswith("exit code 0\nstdout:\n1\n2\n") and long.endswith("\n100000\n")
     assert "of 588895 bytes are cut here" in long and len(long) < 33000
@@ -61,6 +73,13 @@ def test_a_sandbox_lasts_as_long_as_its_client_on_stdio(cordon, lab):
     assert client.text("poll", handle=waiting["handle"]).endswith("start\n403")
     assert lab.headers_seen("authorization") == [f"Bearer {TOKEN}"]
 
+    flood = f"{PAY}; head -c 6M /dev/zero | tr '\\0' x >&2; echo error >&2"
+    handle = json.loads(client.text("exec", command=flood))["handle"]
+    client.text("poll", handle=handle)
+    replayed = client.text("poll", handle=handle)
+    assert "start\n403\nstderr:\nxx" in replayed and replayed.endswith("xerror\n")
+    assert replayed.count("are cut here") == 1 and f"of {(6 << 20) + 6} bytes" in replayed
+
     client.tell(
         client.message("tools/call", name="exec", arguments={"command": "touch b; sleep 600"})
     )
@@ -71,9 +90,8 @@ def test_a_sandbox_lasts_as_long_as_its_client_on_stdio(cordon, lab):
     )
     wait_for(lambda: "sleep" not in client.text("exec", command="cat /proc/*/comm || true"))
 
-    (supervisor,) = cordon.supervisors()
-    os.kill(vmm_of(supervisor), signal.SIGKILL)
-    wait_for(lambda: not cordon.supervisors())
+    said = client.text("exec", True, command=PAY)
+    assert "the sandbox ended" in said and said.endswith("stdout:\nstart\n")
     assert "has ended" in client.text("poll", True, handle=waiting["handle"])
     assert "is new" in client.call("exec", command="true")["content"][-1]["text"]
     client.close()

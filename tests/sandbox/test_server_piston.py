@@ -17,6 +17,7 @@ from test_images import root_tarball
 
 SERVER_FLAGS = ("--pool", "1")
 EXECUTE, RUNTIMES = "/api/v2/execute", "/api/v2/runtimes"
+CUT = r"\n\[… (\d+) of (\d+) bytes are cut here …\]\n"
 CLIENT = """
 import piston from "piston-client";
 const { CORDON_URL, CORDON_KEY } = process.env;
@@ -115,7 +116,25 @@ def test_limits(server):
         ("SG", None, "SIGSEGV", "Caught fatal signal 11"),
     ]
     assert runs[2]["memory"] <= 8 * MIB < runs[5]["memory"]
-    assert {len(runs[3]["stdout"]), len(runs[4]["stderr"]), len(runs[5]["output"])} == {256 * 1024}
+    assert runs[0]["stdout"] == "so far\n" and runs[5]["output"] == " " * 256 * 1024
+    for flood in (runs[3]["stdout"], runs[4]["stderr"]):
+        assert len(re.sub(CUT, "", flood)) == 256 * 1024
+
+
+def test_long_output_keeps_its_start_and_its_end(server):
+    run = execute(server, "echo start >&2; yes | head -c 5M >&2; echo error >&2; exit 3")["run"]
+    assert outcome(run) == ("EL", 3, None, "stderr length exceeded")
+    for text in (run["stderr"], run["output"]):
+        start, missing, total, end = re.split(CUT, text)
+        assert start.startswith("start\ny\n") and end.endswith("y\nerror\n")
+        assert len(start) + int(missing) + len(end) == int(total) == 5 * MIB + 12
+
+
+def test_a_program_that_is_killed_has_passed_on_what_it_printed(server):
+    python = "import os; print('so far', end=''); os.kill(os.getpid(), 9)"
+    assert execute(server, python, "python")["run"]["stdout"] == "so far"
+    node = "console.log('x'.repeat(3e6), 'so far'); process.kill(process.pid, 9)"
+    assert execute(server, node, "js", run_timeout=120000)["run"]["stdout"].endswith("x so far\n")
 
 
 @contextlib.contextmanager
@@ -164,7 +183,8 @@ def test_a_machine_that_dies(server):
 
 def toolchain():
     """The host's own programs for what a stage needs, and the stand-in for a compiler."""
-    programs = [shutil.which(it) for it in ("cat", "chmod", "chown", "mkdir", "setpriv")]
+    names = ("cat", "chmod", "chown", "cut", "mkdir", "setpriv", "stdbuf")
+    programs = [*map(shutil.which, names), "/usr/libexec/coreutils/libstdbuf.so"]
     needs = re.findall(r"(/\S+) \(", subprocess.check_output(["ldd", *programs], text=True))
     files = [(path[1:], Path(path).read_bytes()) for path in {*programs, *needs}]
     files.append(("bin/gcc", COMPILER.encode()))
@@ -192,6 +212,10 @@ def test_compiled_languages_follow_the_full_image(server, cache):
         result = execute(server, files, "gcc", stdin="input", args=["file0.code.c"])
         assert result["compile"]["stdout"] == "file0.code.c ./@list.c\n"
         assert result["run"]["stdout"] == "header input\n#!/bin/sh\n"
+        # cut prints through C's stdio, and then waits on a terminal that stays silent.
+        files = [{"content": "#!/bin/sh\nexec cut -c1- - /dev/ptmx"}]
+        run = execute(server, files, "c", stdin="so far", run_timeout=5000)["run"]
+        assert (run["status"], run["stdout"]) == ("TO", "so far\n")
         result = execute(server, [{"name": "main", "content": "echo ran; ("}], "c")
         assert result["run"] == result["compile"] and result["run"]["stdout"] == "main.c\n"
         assert result["run"]["status"] == "RE"

@@ -282,6 +282,28 @@ def test_a_terminals_token(server):
     assert server.get(f"{box.session}/cmd/cmd_2?wait=true")["command"]["exitCode"] == 137
 
 
+def test_a_write_with_the_clients_default_mode_keeps_a_files_own(server):
+    box = server.create()
+    box.sh("touch kept changed; chmod 755 kept changed")
+    members = []
+    for name, mode in {"kept": 0o644, "changed": 0o600, "new": 0o644}.items():
+        member = tarfile.TarInfo(name)
+        member.mode = mode
+        members.append(member.tobuf())
+    box.post("/fs/write", b"".join(members) + bytes(1024))
+    assert box.sh("stat -c %a kept changed new").split() == ["755", "600", "644"]
+
+
+def test_the_log_of_a_command_keeps_its_end(server):
+    box = server.create()
+    command = box.start("echo start; yes | head -c 6M; echo error >&2")
+    server.get(f"{command}?wait=true")
+    logged = "".join(line["data"] for line in server.get(f"{command}/logs"))
+    start, missing, end = re.split(r"\ncordon: (\d+) bytes of output are missing here\n", logged)
+    assert start.startswith("start\ny\n") and "error" in end
+    assert len(start) + int(missing) + len(end) == 6 * MIB + len("start\nerror\n")
+
+
 def test_the_pool_and_files_that_stream(lab, release):
     size = 64 * MIB
     member = tarfile.TarInfo("big")

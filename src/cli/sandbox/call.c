@@ -6,6 +6,7 @@
 #include "cli/sandbox/approvals.h"
 #include "cli/sandbox/piped.h"
 #include "sandbox/copy.h"
+#include "sandbox/excerpt.h"
 #include "sandbox/session.h"
 
 #include <errno.h>
@@ -29,26 +30,31 @@ struct call {
     struct piped *piped;
     struct machine machine;
     const struct field *arguments;
-    /* The start of stdout and of stderr. The first is the reply's bytes. */
-    struct buf *output[2];
-    uint64_t max_bytes[2];
-    bool is_cut;
+    struct excerpt stdout_text, stderr_text;
+    uint64_t max_file_bytes;
 };
 
 static int keep_output(struct session *session, enum answer type, struct span bytes,
                        struct error *err)
 {
     struct call *call = session->data;
-    bool is_stderr = type == ANSWER_STDERR;
-    struct buf *output = call->output[is_stderr];
-    size_t kept = type == ANSWER_CUT ? 0 : MIN(bytes.len, call->max_bytes[is_stderr] - output->len);
-    buf_add(output, bytes.data, kept);
-    call->is_cut |= kept < bytes.len;
-    if (output->failed)
-        return fail(err, -ENOMEM, "out of memory");
-    if (kept == bytes.len || is_stderr || session->start.task == TASK_PROGRAM)
-        return 0;
-    return fail(err, -EFBIG, "the file is larger than %" PRIu64 " bytes", call->max_bytes[0]);
+    if (type != ANSWER_CUT)
+        excerpt_add(type == ANSWER_STDERR ? &call->stderr_text : &call->stdout_text, bytes);
+    return 0;
+}
+
+/* A task's stdout is a file, which is the reply's bytes. */
+static int keep_file(struct session *session, enum answer type, struct span bytes,
+                     struct error *err)
+{
+    struct call *call = session->data;
+    struct buf *file = &call->piped->bytes;
+    if (type != ANSWER_STDOUT)
+        return keep_output(session, type, bytes, err);
+    if (bytes.len > call->max_file_bytes - file->len)
+        return fail(err, -EFBIG, "the file is larger than %" PRIu64 " bytes", call->max_file_bytes);
+    buf_add_span(file, bytes);
+    return file->failed ? fail(err, -ENOMEM, "out of memory") : 0;
 }
 
 static void on_held(struct session *session, const char *id)
@@ -59,12 +65,25 @@ static void on_held(struct session *session, const char *id)
 
 static int run_session(struct call *call, struct session *session, struct error *err)
 {
-    session->on_output = keep_output;
+    session->on_output = session->start.task == TASK_PROGRAM ? keep_output : keep_file;
     session->data = call;
     int rc = session_run(&call->machine, session, err);
     if (rc < 0 && session->failure == FAILURE_NOT_FOUND)
         call->piped->code = "SANDBOX_NOT_FOUND";
     return rc;
+}
+
+static void reply_with_output(struct call *call)
+{
+    struct buf *reply = &call->piped->reply, *bytes = &call->piped->bytes;
+    bool is_cut = excerpt_is_cut(&call->stdout_text) || excerpt_is_cut(&call->stderr_text);
+    json_add_flag_member(reply, "truncated", is_cut);
+    json_add_count_member(reply, "stdoutTotalBytes", call->stdout_text.total_bytes);
+    json_add_count_member(reply, "stderrTotalBytes", call->stderr_text.total_bytes);
+    excerpt_show(&call->stdout_text, bytes);
+    json_add_count_member(reply, "stdoutBytes", bytes->len);
+    excerpt_show(&call->stderr_text, bytes);
+    call->piped->has_output = true;
 }
 
 static int exec(struct call *call, struct error *err)
@@ -92,17 +111,16 @@ static int exec(struct call *call, struct error *err)
                                timeout_ms,
                                .input_fd = STDIN_FILENO,
                                .on_held = on_held };
-    call->max_bytes[0] = call->max_bytes[1] = max_bytes;
-    if ((rc = run_session(call, &session, err)) < 0)
+    call->stdout_text.max_bytes = call->stderr_text.max_bytes = max_bytes;
+    rc = run_session(call, &session, err);
+    reply_with_output(call);
+    if (rc < 0)
         return rc;
     struct buf *reply = &call->piped->reply;
     json_add_count_member(reply, "exitCode",
                           (uint64_t)ending_exit_code(session.ending, session.value));
     json_add_flag_member(reply, "timedOut", session.ending == ENDING_TIMED_OUT);
     json_add_flag_member(reply, "outOfMemory", session.ending == ENDING_OUT_OF_MEMORY);
-    json_add_flag_member(reply, "truncated", call->is_cut);
-    json_add_count_member(reply, "stdoutBytes", call->output[0]->len);
-    buf_add_span(call->output[0], buf_span(call->output[1]));
     return 0;
 }
 
@@ -110,14 +128,14 @@ static int exec(struct call *call, struct error *err)
 static int run_task(struct call *call, const struct start *start, int input_fd, struct error *err)
 {
     struct session session = { *start, DEFAULT_TIMEOUT_MS, .input_fd = input_fd };
-    call->max_bytes[1] = MAX_REASON_OUTPUT_BYTES;
+    call->stderr_text.max_bytes = 2 * MAX_REASON_OUTPUT_BYTES;
     int rc = run_session(call, &session, err);
     int code = ending_exit_code(session.ending, session.value);
     if (rc < 0 || !code)
         return rc;
     if (code == EXIT_NO_SUCH_FILE)
         call->piped->code = "SANDBOX_NOT_FOUND";
-    struct span rest = buf_span(call->output[1]), reason;
+    struct span rest = buf_span(&call->stderr_text.head), reason;
     span_cut(&rest, '\n', &reason);
     return reason.len ? fail(err, -EREMOTEIO, "%.*s", SPAN_ARGS(reason))
                       : fail(err, -EREMOTEIO, "the transfer ended with exit code %d", code);
@@ -135,10 +153,10 @@ static int read_path(const struct call *call, const char *key, char path[PATH_MA
 static int read_file(struct call *call, struct error *err)
 {
     char path[PATH_MAX];
-    call->max_bytes[0] = DEFAULT_FILE_BYTES;
+    call->max_file_bytes = DEFAULT_FILE_BYTES;
     int rc = read_path(call, "path", path, err)
                  ?: field_number(MEMBER(call->arguments, "maxBytes"), 0, MAX_HELD_BYTES,
-                                 &call->max_bytes[0], err);
+                                 &call->max_file_bytes, err);
     struct start start = { TASK_READ_FILE, .arguments = { path, strlen(path) + 1 } };
     return rc ?: run_task(call, &start, -1, err);
 }
@@ -167,7 +185,7 @@ static int write_file(struct call *call, struct error *err)
 {
     static const char end[2 * TAR_BLOCK_BYTES];
     char path[PATH_MAX];
-    uint64_t mode = 0644;
+    uint64_t mode = DEFAULT_FILE_MODE;
     auto_buf struct buf content = { 0 };
     int rc = read_path(call, "path", path, err)
                  ?: field_number(MEMBER(call->arguments, "mode"), 0, 0777, &mode, err)
@@ -185,7 +203,10 @@ static int write_file(struct call *call, struct error *err)
                       ?: io_write(fd, (struct span){ end, sizeof(end) });
     if (rc < 0 || lseek(fd, 0, SEEK_SET) < 0)
         return fail_errno(err, rc ?: -errno, "cannot hold the file");
-    return run_task(call, &(struct start){ TASK_WRITE_FILES }, fd, err);
+    struct start start = { TASK_WRITE_FILES };
+    if (!field_is_set(MEMBER(call->arguments, "mode")))
+        start.arguments = (struct span){ KEEP_MODES, sizeof(KEEP_MODES) };
+    return run_task(call, &start, fd, err);
 }
 
 static void pass_guest_warning(const char *line)
@@ -248,11 +269,12 @@ static int serve(const struct places *places, struct piped *piped, void *data, s
         struct field arguments = { field_of(&piped->request, methods[i].name).json };
         if (!field_is_set(&arguments))
             continue;
-        auto_buf struct buf errors = { 0 };
-        struct call call = { places, piped, NO_MACHINE, &arguments, { &piped->bytes, &errors } };
+        struct call call = { places, piped, NO_MACHINE, &arguments };
         rc = field_check_object(&arguments, methods[i].keys, err)
                  ?: machine_find(places, id, &call.machine, err) ?: methods[i].run(&call, err);
         machine_forget(&call.machine);
+        excerpt_free(&call.stdout_text);
+        excerpt_free(&call.stderr_text);
         if (rc < 0)
             classify(&call, id, rc);
         return rc;

@@ -32,9 +32,13 @@ static int receive(struct buf *storage, struct field *request, struct error *err
 static void describe_failure(struct piped *piped, int rc, const struct error *err)
 {
     bool is_invalid = rc == -EINVAL || rc == -E2BIG;
-    buf_free(&piped->reply);
-    buf_free(&piped->bytes);
-    buf_add_str(&piped->reply, "{\"error\":{");
+    if (!piped->has_output || piped->reply.failed || piped->bytes.failed) {
+        buf_free(&piped->reply);
+        buf_free(&piped->bytes);
+        buf_add_char(&piped->reply, '{');
+    }
+    json_add_key(&piped->reply, "error");
+    buf_add_char(&piped->reply, '{');
     json_add_text_member(&piped->reply, "code",
                          piped->code
                              ?: is_invalid ? "SANDBOX_INVALID"

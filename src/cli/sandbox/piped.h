@@ -2,7 +2,7 @@
  * How a program, such as the Node or Python package, drives `cordon sandbox hold` and `call`. The
  * request comes on stdin, so that no process listing shows it, as a message whose type is
  * PIPED_VERSION and whose body is a JSON object. The reply is a line of JSON on stdout, and then
- * any bytes. A failure is {"error": {"code", "message"}}. Stderr has only Cordon's own notices.
+ * any bytes. A failure has "error": {"code", "message"}. Stderr has only Cordon's own notices.
  *
  * A package and the command are installed apart, so add to this and change nothing.
  */
@@ -22,6 +22,7 @@ struct piped {
     struct field request;
     struct buf reply; /* An object that is still open. */
     struct buf bytes;
+    bool has_output;  /* The reply and the bytes hold a command's, which a failure keeps. */
     const char *code; /* For a failure, in place of the one that its errno gives. */
 };
 

@@ -17,6 +17,10 @@ struct client_role {
     void (*on_gone)(struct client *client);
 };
 
+struct output_count {
+    uint64_t all_bytes, stderr_bytes;
+};
+
 struct client {
     LIST_ENTRY(client) link, watching;
     struct peer *peer;
@@ -24,7 +28,7 @@ struct client {
     uint8_t asked;
     const struct client_role *role;
     void *data;
-    uint64_t missed_bytes; /* Of a command's output, since it last got any. */
+    struct output_count missed; /* Of a command's output, since it last got any. */
 };
 
 int clients_listen(struct error *err);

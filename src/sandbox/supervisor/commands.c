@@ -1,12 +1,12 @@
 /*
  * Commands, with their timeouts and their output. The client that started one gets every byte, and
- * holds the command back if it is slow. Any other gets the log, and then what it can keep up with.
+ * holds the command back if it is slow. Any other gets the log, and then what it can keep up with,
+ * and always the end.
  */
 #include "sandbox/supervisor/commands.h"
 
 #include "base/text.h"
 #include "base/time.h"
-#include "channel/message.h"
 #include "sandbox/host.h"
 
 #include <signal.h>
@@ -14,7 +14,6 @@
 enum {
     MAX_RUNNING = 64,
     MAX_REMEMBERED = 1024,
-    MAX_LOG_BYTES = 4 * 1024 * 1024,
     MAX_ALL_LOGS_BYTES = 32 * 1024 * 1024,
     /* More than a whole log, and than a guest can have on its way when it is paused or killed. */
     MAX_BEHIND_BYTES = 2 * MAX_LOG_BYTES,
@@ -29,12 +28,8 @@ static uint32_t last_id;
 
 static void drop_log(struct command *command)
 {
-    struct reader in = { buf_span(&command->log) };
-    uint8_t type;
-    for (struct span bytes; read_u8(&in, &type) && read_field(&in, &bytes);)
-        command->cut_bytes += bytes.len;
-    all_logs_bytes -= command->log.len;
-    buf_free(&command->log);
+    all_logs_bytes -= output_log_size(&command->log);
+    output_log_clear(&command->log);
 }
 
 static void forget(struct command *command)
@@ -49,35 +44,20 @@ static void forget(struct command *command)
     free(command);
 }
 
+/* The logs of commands that have ended give way, oldest first. */
 static void log_output(struct command *command, enum answer type, struct span bytes)
 {
     struct command *old;
     TAILQ_FOREACH(old, &commands, link) {
-        if (command->cut_bytes || all_logs_bytes + bytes.len <= MAX_ALL_LOGS_BYTES)
+        if (all_logs_bytes + bytes.len <= MAX_ALL_LOGS_BYTES)
             break;
         if (!old->call)
             drop_log(old);
     }
-    size_t before = command->log.len;
-    size_t used = MAX(before + MAX_ALL_LOGS_BYTES - MAX_LOG_BYTES, all_logs_bytes);
-    size_t kept = command->cut_bytes || used >= MAX_ALL_LOGS_BYTES
-                      ? 0
-                      : MIN(bytes.len, MAX_ALL_LOGS_BYTES - used);
-    if (kept && buf_reserve(&command->log, MESSAGE_HEADER_BYTES + kept)) {
-        buf_add_u8(&command->log, (uint8_t)type);
-        buf_add_field(&command->log, (struct span){ bytes.data, kept });
-        bytes.len -= kept;
-    }
-    all_logs_bytes += command->log.len - before;
-    command->cut_bytes += bytes.len;
-}
-
-static void report_missed(struct client *client)
-{
-    uint64_t missed = htole64(client->missed_bytes);
-    if (missed)
-        client_answer(client, ANSWER_CUT, (struct span){ (const char *)&missed, sizeof(missed) });
-    client->missed_bytes = 0;
+    bool is_short_of_memory = all_logs_bytes + bytes.len > MAX_ALL_LOGS_BYTES;
+    all_logs_bytes -= output_log_size(&command->log);
+    output_log_add(&command->log, type, bytes, is_short_of_memory);
+    all_logs_bytes += output_log_size(&command->log);
 }
 
 static bool is_held(const struct command *command)
@@ -92,25 +72,25 @@ static void regulate_output(struct command *command)
 
 static void pass_output(struct command *command, enum answer type, struct span bytes)
 {
-    if (command->is_program)
-        log_output(command, type, bytes);
     struct client *client;
     LIST_FOREACH(client, &command->watchers, watching) {
         if (client->asked == ASK_DESCRIBE)
             continue;
         if (evbuffer_get_length(peer_output(client->peer)) > MAX_BEHIND_BYTES) {
-            client->missed_bytes += bytes.len;
+            output_count_add(&client->missed, type, bytes.len);
         } else {
-            report_missed(client);
+            output_log_catch_up(&command->log, client);
             client_answer(client, type, bytes);
         }
     }
+    if (command->is_program)
+        log_output(command, type, bytes);
     regulate_output(command);
 }
 
 static void send_exit(const struct command *command, struct client *client)
 {
-    report_missed(client);
+    output_log_catch_up(&command->log, client);
     if (client->asked == ASK_DESCRIBE)
         command_describe(command, client);
     client_finish(client, ANSWER_EXIT,
@@ -357,17 +337,13 @@ bool commands_start(struct client *client, struct reader *in)
 bool commands_attach(struct client *client, struct reader *in)
 {
     uint32_t id;
-    uint8_t follows, type;
+    uint8_t follows;
     if (!read_u32(in, &id) || !read_u8(in, &follows))
         return false;
     struct command *command = command_find(id, client);
     if (!command)
         return true;
-    struct reader log = { buf_span(&command->log) };
-    for (struct span bytes; read_u8(&log, &type) && read_field(&log, &bytes);)
-        client_answer(client, type, bytes);
-    client->missed_bytes = command->cut_bytes;
-    report_missed(client);
+    output_log_replay(&command->log, client);
     if (follows)
         command_watch(command, client);
     else

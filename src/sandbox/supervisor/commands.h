@@ -1,7 +1,7 @@
 /* What commands.c shares with inquiries.c. */
 #pragma once
 
-#include "sandbox/supervisor/client.h"
+#include "sandbox/supervisor/output_log.h"
 
 struct command {
     TAILQ_ENTRY(command) link;
@@ -16,8 +16,8 @@ struct command {
     struct event *timer, *stall_timer;
     struct client *starter;
     LIST_HEAD(, client) watchers;
-    struct buf log; /* A u8 enum answer and a field, for each piece. */
-    uint64_t cut_bytes, fed_bytes;
+    struct output_log log;
+    uint64_t fed_bytes;
 };
 
 extern TAILQ_HEAD(command_list, command) commands;

@@ -13,15 +13,17 @@
 #include <stdio.h>
 
 #define PROGRAM "/tmp/a.out"
+/* As on a terminal. Otherwise a timeout or a crash loses the lines that printf() has in hand. */
+#define LINE_BUFFERED "stdbuf -oL "
 
 static const struct runtime runtimes[] = {
     { "python", "py py3 python3", NULL, DEFAULT_IMAGE, "python3 -V", "python3" },
     { "javascript", "node-javascript node-js javascript js", "node", DEFAULT_IMAGE, "node -v",
-      "node" },
+      "node -r " NODE_PRELOAD },
     { "bash", "sh", NULL, DEFAULT_IMAGE, "bash -c 'echo $BASH_VERSION'", "bash" },
     { "go", "go golang", NULL, "full", "go version", PROGRAM, "go build -ldflags=-w -o " PROGRAM,
       ".go", true },
-    { "c", "gcc", "gcc", "full", "gcc -dumpfullversion", PROGRAM,
+    { "c", "gcc", "gcc", "full", "gcc -dumpfullversion", LINE_BUFFERED PROGRAM,
       "gcc -std=c11 -o " PROGRAM " -Wl,--no-as-needed -lm", ".c" },
 };
 

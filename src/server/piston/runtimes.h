@@ -6,6 +6,9 @@
 #include "server/request.h"
 
 /* Lists are separated by spaces. */
+/* Each stage writes this script, for Node to run first. */
+#define NODE_PRELOAD "/run/preload.cjs"
+
 struct runtime {
     const char *language, *aliases, *engine;
     const char *image;

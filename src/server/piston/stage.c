@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "sandbox/excerpt.h"
 #include "sandbox/host.h"
 #include "server/log.h"
 
@@ -18,12 +19,18 @@
 #include <sys/mman.h>
 
 enum {
-    MAX_STREAM_BYTES = 256 * 1024,
+    /* Of a stream: how much is kept, and how much gets its program killed. */
+    MAX_KEPT_BYTES = 256 * 1024,
+    MAX_STREAM_BYTES = 16 * 1024 * 1024,
     MAX_DIGITS = 20,
     LOOK_EVERY_MS = 1000
 };
 
 #define UNKNOWN UINT64_MAX
+
+/* Node would queue what a pipe does not take at once, and lose that if it hangs or exits. */
+#define NODE_PRELOAD_SOURCE                                                                        \
+    "for (const it of [process.stdout, process.stderr]) it._handle?.setBlocking?.(true)"
 
 /*
  * It runs as root, with the stage's name, its bytes of memory, its µs of CPU time or 0, and its
@@ -34,6 +41,7 @@ enum {
 static const char launch_script[] =
     "set -e; read -r group </proc/self/cgroup; group=/sys/fs/cgroup${group#0::}\n"
     "mkdir $group/$1; chown 1000 /dev/stdin /dev/stdout /dev/stderr\n"
+    "echo '" NODE_PRELOAD_SOURCE "' >" NODE_PRELOAD "\n"
     "echo +memory >/sys/fs/cgroup/cgroup.subtree_control; echo 1 >$group/memory.oom.group\n"
     "used() { read -r _ used <$group/cpu.stat; }; used; printf %s $used\n"
     "if [ $3 != 0 ]; then ( (\n"
@@ -54,7 +62,7 @@ static const char environment[] = "HOME=/tmp\0USER=sandbox\0LOGNAME=sandbox";
 struct stage {
     const struct rental *rental;
     const struct stage_order *order;
-    struct buf streams[2], both;
+    struct excerpt streams[2], both;
     struct buf prelude; /* The CPU time that the launch has used. */
     uint64_t started_us, wall_us, cpu_us, memory_bytes;
     const char *status;
@@ -64,9 +72,9 @@ struct stage {
 
 static void stage_free(struct stage *stage)
 {
-    buf_free(&stage->streams[0]);
-    buf_free(&stage->streams[1]);
-    buf_free(&stage->both);
+    excerpt_free(&stage->streams[0]);
+    excerpt_free(&stage->streams[1]);
+    excerpt_free(&stage->both);
     buf_free(&stage->prelude);
 }
 
@@ -116,6 +124,10 @@ static int await_guest(struct session *session, int fd)
     return MIN(rc, 0);
 }
 
+static const struct {
+    const char *status, *message;
+} overflows[] = { { "OL", "stdout length exceeded" }, { "EL", "stderr length exceeded" } };
+
 static int keep_output(struct session *session, enum answer type, struct span bytes,
                        struct error *err)
 {
@@ -129,12 +141,10 @@ static int keep_output(struct session *session, enum answer type, struct span by
             stage->started_us = monotonic_us();
         buf_add(&stage->prelude, digits.data, MIN(digits.len, MAX_DIGITS - stage->prelude.len));
     }
-    size_t len = MIN(bytes.len, MAX_STREAM_BYTES - stage->streams[is_stderr].len);
-    buf_add(&stage->streams[is_stderr], bytes.data, len);
-    buf_add(&stage->both, bytes.data, len);
-    if (len < bytes.len)
-        cut_off(session, is_stderr ? "EL" : "OL",
-                is_stderr ? "stderr length exceeded" : "stdout length exceeded");
+    excerpt_add(&stage->streams[is_stderr], bytes);
+    excerpt_add(&stage->both, bytes);
+    if (stage->streams[is_stderr].total_bytes > MAX_STREAM_BYTES)
+        cut_off(session, overflows[is_stderr].status, overflows[is_stderr].message);
     return 0;
 }
 
@@ -160,7 +170,7 @@ static int launch(struct stage *stage, struct session *session, struct error *er
     if (!stage->started_us)
         return rc
                    ?: fail(err, -EREMOTE, "its limits could not be set: %.200s",
-                           buf_span(&stage->both).data);
+                           buf_span(&stage->both.head).data);
     stage->wall_us = monotonic_us() - stage->started_us;
     return rc;
 }
@@ -194,6 +204,9 @@ static void judge(struct stage *stage, const struct session *session)
         conclude(stage, "SG", SIGKILL, "Memory limit exceeded");
     if (has_exited && !stage->status)
         stage->code = session->value;
+    for (size_t i = 0; has_exited && i < ARRAY_LEN(overflows); i++)
+        if (excerpt_is_cut(&stage->streams[i]))
+            conclude(stage, overflows[i].status, -1, overflows[i].message);
     snprintf(message, sizeof(message),
              has_exited ? "Exited with error status %d" : "Caught fatal signal %d", session->value);
     if (stage->code)
@@ -216,11 +229,13 @@ static void add_figure(struct buf *out, const char *key, uint64_t figure, uint64
         json_add_count_member(out, key, figure / unit);
 }
 
-static void add_stream(struct buf *out, const char *key, const struct buf *bytes)
+static void add_stream(struct buf *out, const char *key, const struct excerpt *stream)
 {
+    auto_buf struct buf text = { 0 };
+    excerpt_show(stream, &text);
     json_add_key(out, key);
-    json_add_string(out, buf_span(bytes));
-    out->failed |= bytes->failed;
+    json_add_string(out, buf_span(&text));
+    out->failed |= text.failed;
 }
 
 static void describe(const struct stage *stage, struct buf *out)
@@ -247,13 +262,16 @@ static void describe(const struct stage *stage, struct buf *out)
 int stage_run(const struct rental *rental, const struct stage_order *order, struct buf *json)
 {
     struct request *r = rental->r;
-    auto_with(stage_free) struct stage stage = { rental,
-                                                 order,
-                                                 .wall_us = UNKNOWN,
-                                                 .cpu_us = UNKNOWN,
-                                                 .memory_bytes = UNKNOWN,
-                                                 .code = -1,
-                                                 .signal_number = -1 };
+    auto_with(
+        stage_free) struct stage stage = { rental,
+                                           order,
+                                           .streams = { { MAX_KEPT_BYTES }, { MAX_KEPT_BYTES } },
+                                           .both = { 2 * MAX_KEPT_BYTES },
+                                           .wall_us = UNKNOWN,
+                                           .cpu_us = UNKNOWN,
+                                           .memory_bytes = UNKNOWN,
+                                           .code = -1,
+                                           .signal_number = -1 };
     struct session session;
     int rc = launch(&stage, &session, &r->err) ?: read_counts(&stage, &r->err);
     if (rc < 0 && (r->refusal_code || rc == -ENOMEM))

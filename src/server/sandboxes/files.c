@@ -104,7 +104,8 @@ static int drop_body(struct request *r)
 int files_write(struct request *r)
 {
     auto_with(task_free) struct task_run task = NO_TASK;
-    struct start start = { TASK_WRITE_FILES };
+    /* Vercel's clients send the default mode when their caller gives none. */
+    struct start start = { TASK_WRITE_FILES, .arguments = { KEEP_MODES, sizeof(KEEP_MODES) } };
     http_find(r->head, "x-cwd", &start.folder);
     int rc = find_running(r, false, &task.it) ?: request_audit(r, "files.write", task.it.box.name, NULL) ?: begin(r, &task, &start);
     if (rc == 0 && (rc = pass_body(r, &task)) == 0)

@@ -9,15 +9,19 @@ import type { ExecuteCodeInput, ExecuteCodeOptions, ExecuteCodeOutput, Language 
 const DEFAULT_TIMEOUT_MS = 60_000;
 const MAX_KEPT_BYTES = 16 << 20;
 
-/** Models write both `import` and `require`. */
-const GIVE_REQUIRE =
+/**
+ * Models write both `import` and `require`. And Node would queue the output that a pipe does not
+ * take at once, and lose that at a timeout.
+ */
+const NODE_PRELOAD =
   'data:text/javascript,import { createRequire } from "node:module";' +
-  'globalThis.require = createRequire(process.cwd() + "/")';
+  'globalThis.require = createRequire(process.cwd() + "/");' +
+  "for (const it of [process.stdout, process.stderr]) if (it._handle) it._handle.setBlocking(true)";
 
 /** Each reads all the code from stdin before it starts, so the program finds that empty. */
 const COMMANDS: Record<Language, string[]> = {
   python: ["python3", "-u", "-"],
-  node: ["node", "--import", GIVE_REQUIRE, "--input-type=module"],
+  node: ["node", "--import", NODE_PRELOAD, "--input-type=module"],
   shell: ["bash", "-c", 'eval "$(cat)"'],
 };
 
@@ -55,14 +59,20 @@ function describe({ sandbox, allow, policy = "deny-all" }: ExecuteCodeOptions, t
   ].join(" ");
 }
 
+/** The sandbox has cut the middle of a very long stream already, so that is counted in bytes. */
+function shorten(text: string, totalBytes: number, maxChars: number): string {
+  if (totalBytes <= MAX_KEPT_BYTES || text.length <= maxChars) return cutMiddle(text, maxChars);
+  const half = Math.floor(maxChars / 2);
+  const start = Buffer.from(text.slice(0, half));
+  const end = Buffer.from(text.slice(text.length - half));
+  return `${start}\n[… ${totalBytes - start.length - end.length} bytes cut …]\n${end}`;
+}
+
 function outputOf(result: SandboxExecResult, maxChars: number): ExecuteCodeOutput {
-  const shown = (text: string, bytes: Uint8Array) =>
-    cutMiddle(text, maxChars) +
-    (result.truncated && bytes.length === MAX_KEPT_BYTES ? "\n[… all after 16 MiB is cut]" : "");
   return {
     exitCode: result.exitCode,
-    stdout: shown(result.stdout, result.stdoutBytes),
-    stderr: shown(result.stderr, result.stderrBytes),
+    stdout: shorten(result.stdout, result.stdoutTotalBytes, maxChars),
+    stderr: shorten(result.stderr, result.stderrTotalBytes, maxChars),
     ...(result.timedOut && { timedOut: true }),
     ...(result.outOfMemory && { outOfMemory: true }),
   };

@@ -18,6 +18,7 @@ export interface Launcher {
 
 interface Head {
   bytes: number;
+  stdoutBytes?: number;
   error?: { code: SandboxErrorCode; message: string };
 }
 
@@ -82,7 +83,11 @@ export async function reply<HEAD>(child: Child, signal?: AbortSignal): Promise<[
   own?.addEventListener("abort", kill);
   try {
     const [head, bytes] = await readReply(child);
-    if (head.error) throw new SandboxError(head.error.message, head.error.code);
+    if (head.error) {
+      const stdout = bytes.toString("utf8", 0, head.stdoutBytes);
+      const stderr = bytes.toString("utf8", head.stdoutBytes);
+      throw new SandboxError(head.error.message, head.error.code, stdout, stderr);
+    }
     return [head as HEAD, bytes];
   } finally {
     own?.removeEventListener("abort", kill);

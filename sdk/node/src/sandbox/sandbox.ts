@@ -25,6 +25,8 @@ interface Held {
 interface Ending {
   exitCode: number;
   stdoutBytes: number;
+  stdoutTotalBytes?: number;
+  stderrTotalBytes?: number;
   timedOut?: true;
   outOfMemory?: true;
   truncated?: true;
@@ -107,6 +109,8 @@ export class Sandbox implements AsyncDisposable {
     return Object.defineProperties(result, {
       stdoutBytes: { value: stdout },
       stderrBytes: { value: stderr },
+      stdoutTotalBytes: { value: ending.stdoutTotalBytes ?? stdout.length },
+      stderrTotalBytes: { value: ending.stderrTotalBytes ?? stderr.length },
     }) as SandboxExecResult;
   }
 

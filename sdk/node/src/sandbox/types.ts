@@ -35,7 +35,7 @@ export interface SandboxExecOptions extends SandboxCallOptions {
   user?: string | undefined;
   /** Kills the command and all that it started. Default 5 minutes. */
   timeoutMs?: number | undefined;
-  /** How much is kept of the start of each stream. Default 16 MiB, and at most 256 MiB. */
+  /** Kept of each stream, half from each end. Default 16 MiB, and at most 256 MiB. */
   maxOutputBytes?: number | undefined;
 }
 
@@ -47,11 +47,14 @@ export interface SandboxExecResult {
   timedOut: boolean;
   /** The guest's kernel killed it for memory. */
   outOfMemory: boolean;
-  /** Some output was past `maxOutputBytes`, and is missing. */
+  /** A stream was longer than `maxOutputBytes`. A line in its middle says how much is missing. */
   truncated: boolean;
-  /** The same output, undecoded. These two are not enumerable. */
+  /** The same output, undecoded. These and the next two are not enumerable. */
   readonly stdoutBytes: Uint8Array;
   readonly stderrBytes: Uint8Array;
+  /** How much the command wrote, with what was cut. */
+  readonly stdoutTotalBytes: number;
+  readonly stderrTotalBytes: number;
 }
 
 export interface SandboxReadOptions extends SandboxCallOptions {
@@ -60,7 +63,7 @@ export interface SandboxReadOptions extends SandboxCallOptions {
 }
 
 export interface SandboxWriteOptions extends SandboxCallOptions {
-  /** Default 0o644, also in place of an existing file's. */
+  /** By default an existing file keeps its own, and a new one gets 0o644. */
   mode?: number | undefined;
 }
 

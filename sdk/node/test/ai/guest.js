@@ -22,6 +22,13 @@ assert.deepEqual(await execute(shared, "node", code), {
   stdout: "kept\n\n",
   stderr: "",
 });
+const flood = await execute(shared, "shell", "echo start; head -c 17M /dev/zero; echo error");
+assert.equal(flood.stdout, `start\n\n[… ${17 << 20} bytes cut …]\nerror\n`);
+const killed = `process.stdout.write("x".repeat(3e6) + "at end"); process.kill(process.pid, 9)`;
+assert.equal(
+  (await execute(shared, "node", killed)).stdout,
+  "xxxxxx\n[… 2999994 characters cut …]\nat end",
+);
 const late = await execute(executeCode({ sandbox, timeoutMs: 200 }), "shell", "sleep 99");
 assert.deepEqual([late.exitCode, late.timedOut], [124, true]);
 await assert.rejects(execute(shared, "shell", "sleep 99", AbortSignal.timeout(200)), {

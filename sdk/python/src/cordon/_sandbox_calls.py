@@ -24,9 +24,12 @@ class ExecResult:
     out_of_memory: bool
     """The guest's kernel killed it for memory."""
     truncated: bool
-    """Some output was past `max_output_bytes`, and is missing."""
+    """A stream was longer than `max_output_bytes`. A line in its middle says how much is cut."""
     stdout_bytes: bytes = field(repr=False)
     stderr_bytes: bytes = field(repr=False)
+    stdout_total_bytes: int = field(default=0, repr=False)
+    """How much the command wrote, with what was cut."""
+    stderr_total_bytes: int = field(default=0, repr=False)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ def decode_ending(reply: Reply) -> ExecResult:
         truncated="truncated" in head,
         stdout_bytes=stdout,
         stderr_bytes=stderr,
+        stdout_total_bytes=head.get("stdoutTotalBytes", len(stdout)),
+        stderr_total_bytes=head.get("stderrTotalBytes", len(stderr)),
     )
 
 
@@ -71,7 +76,7 @@ def exec(
     """Run a program with its arguments. No shell reads them, unless the program is one.
 
     By default it runs in /workspace as user 1000, who has sudo. After 5 minutes it is killed with
-    all that it started, and the first 16 MiB of each stream are kept.
+    all that it started, and the first and the last 8 MiB of each stream are kept.
     """
     arguments = dict(locals())
     if isinstance(command, str):
@@ -91,8 +96,11 @@ def read_text(path: Path, *, max_bytes: int | None = None) -> Request[str]:
     return Request("readFile", arguments, lambda reply: reply.body.decode(errors="replace"))
 
 
-def write_file(path: Path, data: Data, *, mode: int = 0o644) -> Request[None]:
-    """Create missing folders, and replace a file only once its successor is whole."""
+def write_file(path: Path, data: Data, *, mode: int | None = None) -> Request[None]:
+    """Create missing folders, and replace a file only once its successor is whole.
+
+    Without `mode`, an existing file keeps its own, and a new one gets 0o644.
+    """
     return Request("writeFile", {"path": path, "mode": mode}, lambda _: None, bytes_of(data))
 
 

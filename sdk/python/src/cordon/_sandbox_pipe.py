@@ -26,6 +26,9 @@ class SandboxError(Exception):
         super().__init__(message)
         self.message = message
         self.code = code
+        self.stdout = ""
+        """What a command had printed when its sandbox ended under it."""
+        self.stderr = ""
 
 
 class Launcher(NamedTuple):
@@ -150,9 +153,14 @@ class Pipe:
             head = json.loads(self.received[: end + 1])
         if not isinstance(head, dict) or head.get("bytes") != len(self.received) - end - 1:
             raise self.explain_silence()
+        body = bytes(memoryview(self.received)[end + 1 :])
         if "error" in head:
-            raise SandboxError(head["error"]["message"], head["error"]["code"])
-        return Reply(head, bytes(memoryview(self.received)[end + 1 :]))
+            error = SandboxError(head["error"]["message"], head["error"]["code"])
+            stdout_bytes = head.get("stdoutBytes", 0)
+            error.stdout = body[:stdout_bytes].decode(errors="replace")
+            error.stderr = body[stdout_bytes:].decode(errors="replace")
+            raise error
+        return Reply(head, body)
 
     def explain_silence(self) -> SandboxError:
         self.close()
