@@ -43,6 +43,7 @@ static struct cordon_run_options options_with_tools(const char *source)
                                         .function_count = ARRAY_LEN(functions),
                                         .secrets = &secret,
                                         .secret_count = 1,
+                                        .reusable_tokens = true,
                                         .limits.max_bridge_requests = 2 * LARGE_LEDGER };
 }
 
@@ -152,7 +153,7 @@ static struct workload {
     { "200 host calls", time_calls, false, 20 },
     { "200 host calls, stored", time_calls, true, 2 },
     { "10,000 rows in", time_rows, 0, 10 },
-    { "pause + resume, self-contained", time_pause, false, 100 },
+    { "pause + resume, reusable token", time_pause, false, 100 },
     { "pause + resume, stored", time_pause, true, 20 },
     { "resume after 100 calls", time_resume, 100, 10 },
     [SMALL_RESUME] = { "resume after 1,000 calls", time_resume, SMALL_LEDGER, 3 },

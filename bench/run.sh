@@ -19,7 +19,8 @@ section "Gateway" bench/gateway/run.sh
 rm -rf build/bench/served && mkdir -p build/bench/served
 section "Server" env CORDON_HOME=build/bench/served CORDON_CACHE="$PWD/build/bench/cache" \
     build/cordon-bench-server
-section "Node" $node bench/node/compare.js
+rm -rf build/bench/node
+section "Node" env CORDON_HOME=build/bench/node $node bench/node/compare.js
 section "Python" $python bench/python/compare.py
 section "Soak: Node" $node --expose-gc bench/node/soak.js
 section "Soak: Python" $python bench/python/soak.py

@@ -232,7 +232,10 @@ struct cordon_secret {
 enum cordon_decision {
     /* Make the call. A function that interrupted by itself gets the resolution `true`. */
     CORDON_APPROVE = 1,
-    /* Reject the call in the script with RUN_CALL_DENIED. */
+    /*
+     * Reject the call in the script with RUN_CALL_DENIED. If its outcome was unknown, the run's
+     * further calls of that function need approval, so that no retry loop makes it again unasked.
+     */
     CORDON_DENY,
     /*
      * Answer with `value`. A function that interrupted by itself gets it as its resolution. An

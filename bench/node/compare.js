@@ -8,7 +8,6 @@ const ROUNDS = 10;
 const CALLERS = 64;
 const THROUGHPUT_MS = 10_000;
 
-process.env.RUN_CONTINUATION_SECRET = "a secret for the benchmark, of 32 bytes or more";
 const engines = { cordon: await import(ENGINES.cordon), run: await import(ENGINES.run) };
 let serial = 0;
 
@@ -17,6 +16,12 @@ const timed = (workload) => async (name) => {
   await workload(engines[name], ++serial);
   return performance.now() - startMs;
 };
+
+const reusing = new Map(Object.values(engines).map((it) => [it, workloads.withReusableTokens(it)]));
+const pauseReusably = (engine, n) => workloads.pauseAndResume(engine, n, reusing.get(engine));
+// `run` cannot pause without a secret.
+const pauseByDefault = (engine, n) =>
+  engine === engines.run ? pauseReusably(engine, n) : workloads.pauseAndResume(engine, n);
 
 function firstRun(name) {
   const script = fileURLToPath(new URL("first-run.js", import.meta.url));
@@ -28,7 +33,8 @@ const table = [
   ["`return 1`, back to back", timed(workloads.trivial), [300, 20], 20],
   ["200 sequential host calls", timed(workloads.hostCalls), [20, 4], 8],
   ["Host returns 10,000 rows, script sums them", timed(workloads.sumRows), [8, 2], 7],
-  ["Pause + resume, self-contained token", timed(workloads.pauseAndResume), [100, 6], 20],
+  ["Pause + resume, reusable token", timed(pauseReusably), [100, 6], 20],
+  ["Pause + resume, with no options", timed(pauseByDefault), [50, 6]],
   ["First run in a new process", firstRun, [3, 2], 10],
   ["`fib(27)`", timed(workloads.fibonacci), [4, 4], 1.2],
   ["A 2 KB TypeScript program", timed(workloads.typedProgram), [50, 6]],

@@ -12,9 +12,9 @@ const CHECKS = 5;
 const CALLERS = 4;
 const MAX_GROWTH = 1.1;
 
-process.env.RUN_CONTINUATION_SECRET = "a secret for the benchmark, of 32 bytes or more";
 const sdk = await import(ENGINES.cordon);
 const folder = mkdtempSync(join(tmpdir(), "cordon-soak-"));
+process.env.CORDON_HOME = folder;
 const store = new sdk.Store(join(folder, "runs.db"));
 const stored = sdk.createRunner({ store });
 const call = {

@@ -74,15 +74,21 @@ export function trivial(engine, n) {
   return check(engine, n, "return 1", 1);
 }
 
-export async function pauseAndResume(engine, n) {
+/** What `run` does: its tokens can be used again, so it records nothing. */
+export function withReusableTokens(engine) {
+  const continuationSecret = "a secret for the benchmark, of 32 bytes or more";
+  return engine.createRunner({ continuationSecret, reusableTokens: true });
+}
+
+export async function pauseAndResume(engine, n, runner = engine) {
   const ask = () => {
     const context = engine.getHostFunctionContext();
     return context.resume ? context.resume.resolution : context.interrupt({ question: "may I?" });
   };
   const input = { source: `return await t.ask() // ${n}`, hostFunctions: { t: { ask } } };
-  const { continuation, interruptions } = await engine.run(input);
+  const { continuation, interruptions } = await runner.run(input);
   const resolutions = [{ interruptionId: interruptions[0].id, value: n }];
-  equal((await engine.run({ ...input, continuation, resolutions })).value, n);
+  equal((await runner.run({ ...input, continuation, resolutions })).value, n);
 }
 
 export function hostCalls(engine, n) {

@@ -26,10 +26,10 @@ const job = { source: await beside("refunds.ts"), hostFunctions: { orders }, con
 // A resume that decides nothing only says what is waiting.
 let result = await runner.run(job);
 if (continuation && result.status === "interrupted") {
-  const resolutions = result.interruptions.map(({ id }) => ({
-    interruptionId: id,
-    decision: "approve",
-  }));
+  // Not a call whose outcome is unknown: approving that would make it a second time.
+  const resolutions = result.interruptions
+    .filter(({ kind }) => kind === "approval")
+    .map(({ id }) => ({ interruptionId: id, decision: "approve" }));
   result = await runner.run({ ...job, resolutions });
 }
 

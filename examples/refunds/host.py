@@ -39,7 +39,9 @@ run = partial(
 # A resume that decides nothing only says what is waiting.
 result = run()
 if continuation and result.status == "interrupted":
-    result = run(resolutions=[cordon.approve(call.id) for call in result.interruptions])
+    # Not a call whose outcome is unknown: approving that would make it a second time.
+    waiting = [call for call in result.interruptions if call.kind == "approval"]
+    result = run(resolutions=[cordon.approve(call.id) for call in waiting])
 
 if result.status == "interrupted":
     for call in result.interruptions:

@@ -95,7 +95,8 @@ void report_interruption(cordon_call *waiting)
         say_cause(call->payload);
         say("    Check whether it had its effect (idempotency key %s).\n"
             "    Approving makes the call AGAIN. Resolving it gives the script its result "
-            "instead.\n",
+            "instead.\n"
+            "    Denying makes it fail, and further calls of it then need approval.\n",
             call->idempotency_key);
     } else {
         auto_buf struct buf payload = { 0 };

@@ -145,6 +145,13 @@ int functions_grant(struct functions *functions, struct span list, struct error 
     return 0;
 }
 
+void functions_require_approval(struct functions *functions, struct span name)
+{
+    struct function *function = search(functions, name);
+    if (function)
+        function->flags |= CORDON_APPROVAL;
+}
+
 const struct function *functions_find(const struct functions *functions, struct span name)
 {
     const struct function *function = search(functions, name);

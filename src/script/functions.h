@@ -28,5 +28,8 @@ void functions_free(struct functions *functions);
 /* Grants those in `list`, which a run started with, that are still there and of the same kind. */
 int functions_grant(struct functions *functions, struct span list, struct error *err);
 
+/* For the rest of this attempt. It does nothing if there is no such function. */
+void functions_require_approval(struct functions *functions, struct span name);
+
 /* NULL unless it has been granted. */
 const struct function *functions_find(const struct functions *functions, struct span name);

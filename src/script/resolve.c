@@ -166,6 +166,18 @@ static void decide(cordon_call *call, const struct resolution *resolution)
     }
 }
 
+/*
+ * A script can catch a denial and call again. The person has just refused a second effect, so each
+ * further call of that function is put to them first.
+ */
+static void guard_against_retry(const cordon_call *call)
+{
+    bool is_denied = call->outcome && call->outcome->type == RECORD_REJECTED && call->outcome->kind;
+    if (is_denied && call->interruption &&
+        call->interruption->kind == CORDON_INTERRUPTION_UNKNOWN_OUTCOME)
+        functions_require_approval(&call->run->functions, call->request->text[TEXT_NAME]);
+}
+
 void resolutions_apply(cordon_run *run)
 {
     for (uint32_t index = 1; index <= ledger_call_count(&run->ledger); index++) {
@@ -177,6 +189,7 @@ void resolutions_apply(cordon_run *run)
         else if (call->state == CALL_INTERRUPTED &&
                  call->interruption->kind == CORDON_INTERRUPTION_UNKNOWN_OUTCOME)
             run_stop_clock(run);
+        guard_against_retry(call);
     }
     /* Before the script can see a decision, so that no later resume can take it back. */
     if (ledger_record_count(&run->ledger) > run->stored_records)

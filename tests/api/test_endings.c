@@ -49,6 +49,20 @@ static void a_lost_call_pauses_until_a_person_decides(void **state)
     assert_effects("pay[1] ");
 }
 
+static void a_denial_does_not_set_off_a_retry_loop(void **state)
+{
+    start(OPTIONS(.source = RETRYING("pay(1)"), TOOLS));
+    cordon_call_lost(next_call(), "no reply");
+    const char *token = expect_unknown_outcome();
+    for (int tries = 0; tries < 2; tries++) {
+        cordon_run *run = execute(OPTIONS(.continuation = token, TOOLS, DECIDE(NULL, CORDON_DENY)));
+        token = assert_paused(run, 1);
+        assert_int_equal(interruption_at(run, 0)->interruption_kind, CORDON_INTERRUPTION_APPROVAL);
+    }
+    assert_effects("");
+    assert_completed(execute(OPTIONS(.continuation = token, TOOLS, APPROVE_ALL)), "1");
+}
+
 static void an_idempotent_call_is_tried_again_with_its_key(void **state)
 {
     cordon_run *run = start(OPTIONS(.source = RETRYING("put(1)"), TOOLS));
@@ -155,6 +169,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         api_test(a_failure_can_be_caught),
         api_test(a_lost_call_pauses_until_a_person_decides),
+        api_test(a_denial_does_not_set_off_a_retry_loop),
         api_test(an_idempotent_call_is_tried_again_with_its_key),
         api_test(its_tries_are_few_and_then_a_person_is_asked),
         api_test(what_its_tool_says_of_a_second_try_counts),

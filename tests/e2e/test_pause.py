@@ -25,6 +25,7 @@ def test_the_demo(cordon):
     )
     assert done.returncode == 0, done.stderr
     assert '[{"id":"o-1","refunded":true},{"id":"o-3","refunded":true}]' in done.stdout
+    assert done.stderr.count("its outcome is unknown") == 2
     refunds = [json.loads(line) for line in done.stdout.split("made:\n")[1].splitlines()]
     assert sorted(refund["order"] for refund in refunds) == ["o-1", "o-3"]
 
