@@ -62,6 +62,8 @@ int question_ask(struct mcp_call *call, const struct doubt *doubt, bool is_again
     /* It has been answered just now, and is being decided. */
     if (is_again)
         return 1;
+    if (call->is_disconnected)
+        return 0;
     find(scope, doubt->id, true, &question);
     question = (struct question){ 0 };
     snprintf(question.scope, sizeof(question.scope), "%s", scope);

@@ -101,7 +101,7 @@ static int parse_setting(const struct tools_parser *p, json_t *value,
     if (text_among(span_of(key), "url headers timeoutSeconds"))
         return 0;
     if (strcmp(key, "description") == 0)
-        return json_is_string(value)
+        return json_is_string(value) || json_is_null(value)
                    ? 0
                    : parser_refuse(p, "\"description\" of \"%s\" must be a string", function->name);
     for (size_t i = 0; i < ARRAY_LEN(switches); i++) {

@@ -107,6 +107,14 @@ static const struct setting *find_meant(const char *key)
     return NULL;
 }
 
+static void translate_quoted_number(json_t *server, const char *key)
+{
+    uint64_t number;
+    if (span_to_number(span_of(json_string_value(json_object_get(server, key))), INT32_MAX,
+                       &number))
+        json_object_set_new(server, key, json_integer((json_int_t)number));
+}
+
 /* Some clients count it in milliseconds. */
 static void translate_timeout(json_t *server)
 {
@@ -181,6 +189,8 @@ static int keep_settings(struct tools_parser *p, json_t *given, json_t *out)
 
 int server_keys_read(struct tools_parser *p, json_t *given, struct tools *tools, json_t *out)
 {
+    translate_quoted_number(given, "timeout");
+    translate_quoted_number(given, "timeoutSeconds");
     translate_timeout(given);
     translate_environment(json_object_get(given, "env"), field_of(&p->entry, "env"));
     /* Every key is looked at, so that no other mistake hides one in a guard. */

@@ -77,10 +77,12 @@ static int check_repeats(const struct tools_parser *p, struct span member)
     json_auto_t *strict =
         json_loadb(member.data, member.len,
                    JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, &syntax);
-    if (!strict)
-        return fail(p->err, -EINVAL, "%s:%zu: not valid JSON: %s", p->path,
-                    text_line_at(p->text, offset + (size_t)syntax.position), syntax.text);
-    return 0;
+    if (strict)
+        return 0;
+    bool has_nul = json_error_code(&syntax) == json_error_null_character;
+    return fail(p->err, -EINVAL, "%s:%zu: not valid JSON: %s", p->path,
+                text_line_at(p->text, offset + (size_t)syntax.position),
+                has_nul ? "a setting cannot hold \\u0000" : syntax.text);
 }
 
 static int check_keys(struct tools_parser p, bool may_be_clients)

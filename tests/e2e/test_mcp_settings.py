@@ -36,7 +36,7 @@ def test_comments_and_trailing_commas(sanitized):
     {"version": 1.0, /* "tools": {}, */
       "tools": {
         "t.a": {"command": ["echo", "[\"// a\", \"/* b */,]\"]", /* last */ ], // why
-                "inputSchema": {"maximum": 18446744073709551615},},
+                "description": null, "inputSchema": {"maximum": 18446744073709551615},},
       },
     } // end"""
     sanitized.write("tools.json", "\ufeff" + text.replace("\n", "\r\n"))
@@ -54,6 +54,7 @@ def test_comments_and_trailing_commas(sanitized):
         ('{"servers": {},\n"servers": {}}', ":2: not valid JSON: duplicate"),
         ('{"servers": {"a": {"tenants": [],\n"tenants": []}}}', ":2: not valid JSON: duplicate"),
         ('{"servers": {}, "tenants": ["acme"]}', 'unknown key "tenants"'),
+        ('{"servers": {"a": {"command": "sh\\u0000x"}}}', "cannot hold \\u0000"),
         ('{"servers": {}, "tool": {}}', 'unknown key "tool"'),
         ('{"editor.fontSize": 14}', 'unknown key "editor.fontSize"'),
         (
@@ -169,7 +170,7 @@ def test_each_odd_server_is_named_and_the_others_go_on(sanitized):
     ],
 )
 def test_tools_that_the_settings_exclude_are_not_offered(sanitized, settings, names):
-    use(sanitized, notes=NOTES | settings)
+    use(sanitized, notes=NOTES | settings | {"timeout": "60000"})
     assert run(sanitized, "return Object.keys(notes).sort()") == (names, "")
 
 
