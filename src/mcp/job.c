@@ -165,6 +165,8 @@ int job_follow(struct mcp_call *call, struct job *job, bool is_poll, struct tool
     bool asks = client->may_decide && client->can_elicit && rc == 0 && round < MAX_ROUNDS;
     bool awaits_inbox = is_poll && rc == 0;
     char asked[ID_SIZE] = "";
+    if (!call->is_in_batch)
+        memcpy(call->handle, job->handle, sizeof(call->handle));
     for (bool is_first = true; rc >= 0; is_first = false) {
         auto_with(doubts_free) struct doubts doubts = { 0 };
         if ((rc = job->step(call, job, is_first, out) ?: find_doubts(call, job, &doubts)) != 0)

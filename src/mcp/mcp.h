@@ -16,6 +16,7 @@
 enum {
     MAX_MCP_BYTES = 8 * 1024 * 1024,
     MAX_MCP_DEPTH = 100,
+    HANDLE_SIZE = 160,
     MCP_SCOPE_SIZE = 2 * OBJECT_ID_SIZE,
     /* How often a wait looks at the store, where another process may have decided. */
     MCP_LOOK_EVERY_MS = 250,
@@ -102,6 +103,10 @@ struct mcp_call {
     atomic_bool is_cancelled;
     bool is_disconnected; /* Its work goes on, but nothing reaches the client. */
     uint64_t started_us, next_progress_us;
+
+    char handle[HANDLE_SIZE]; /* Of the job that it follows. Always empty in a batch. */
+    bool is_in_batch;
+    bool is_resumed; /* It goes on for a broken stream. Its only argument is the job's handle. */
 };
 
 /*

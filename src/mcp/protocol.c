@@ -138,7 +138,7 @@ static int list_tools(struct mcp_call *call)
 
 static int call_tool(struct mcp_call *call)
 {
-    char name[128] = "", handle[HANDLE_SIZE];
+    char name[128] = "", handle[HANDLE_SIZE] = "";
     const char *keys;
     struct field arguments = { field_of(&call->params, "arguments").json };
     if (field_require(MEMBER(&call->params, "name"), &call->err) < 0 ||
@@ -152,9 +152,16 @@ static int call_tool(struct mcp_call *call)
     if (is_retry && !job_read_state(call, handle, &(uint64_t){ 0 }))
         return mcp_refuse(call, MCP_INVALID_PARAMS, "requestState is not one of this server's");
 
+    if (call->is_resumed &&
+        field_copy(MEMBER(&arguments, "handle"), handle, sizeof(handle), &call->err) < 0)
+        return mcp_refuse(call, MCP_INVALID_PARAMS, "%s", call->err.message);
+
     struct tool_result result = { 0 };
-    int rc = is_retry ? job_resume(call, handle, tool == tool_poll, &result)
-                      : field_check_object(&arguments, keys, &call->err) ?: tool(call, &arguments, &result);
+    int rc = 0;
+    if (is_retry || call->is_resumed)
+        rc = job_resume(call, handle, tool == tool_poll, &result);
+    else if ((rc = field_check_object(&arguments, keys, &call->err)) == 0)
+        rc = tool(call, &arguments, &result);
     if (rc < 0)
         result_add_text(&result, span_of(call->err.message));
     if (result.notice)
@@ -310,7 +317,9 @@ void mcp_work(struct mcp_call *call)
         return;
     }
     for (struct field rest = call->message, item; field_next_item(&rest, &item);) {
-        auto_with(mcp_end) struct mcp_call part = { call->client, call->data, { item.json } };
+        auto_with(mcp_end) struct mcp_call part = {
+            call->client, call->data, { item.json }, .is_in_batch = true
+        };
         if (begin_checked(&part))
             work(&part);
         buf_add_str(&call->response, !part.response.len ? "" : call->response.len ? "," : "[");

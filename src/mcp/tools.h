@@ -6,7 +6,6 @@
 enum {
     /* Of one text, before its middle is cut out. */
     MAX_SHOWN_BYTES = 32 * 1024,
-    HANDLE_SIZE = 160,
     SANDBOX_NAME_SIZE = 41
 };
 

@@ -68,6 +68,7 @@ const struct route routes[] = {
     { "GET", "/v2/sandboxes/{name}/network-log", READERS, boxes_get_log },
 
     { "POST", "/mcp", WORKERS, mcp_post },
+    { "GET", "/mcp", WORKERS, mcp_get },
     { "DELETE", "/mcp", WORKERS, mcp_delete },
 
     { "GET", PISTON "/runtimes", READERS, piston_get_runtimes },

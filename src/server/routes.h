@@ -57,5 +57,5 @@ handler_fn commands_post, commands_get_list, commands_get, commands_get_logs, co
 handler_fn commands_write, files_write, files_read, files_make_folder;
 handler_fn terminal_post, terminal_connect;
 
-handler_fn mcp_post, mcp_delete;
+handler_fn mcp_post, mcp_get, mcp_delete;
 handler_fn piston_get_runtimes, piston_execute;

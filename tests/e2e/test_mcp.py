@@ -9,7 +9,7 @@ import httpx2
 import pytest
 from conftest import ROOT, wait_for
 from mcp.client.streamable_http import streamable_http_client
-from speaking_mcp import META, STATELESS, YES, PipeClient, WebClient, clients
+from speaking_mcp import META, STATELESS, YES, PipeClient, WebClient, clients, read_events
 
 import mcp
 
@@ -300,6 +300,28 @@ def test_what_does_cancel_a_request_without_a_connection(shop, holding, keep, wa
     elif way == "end of the session":
         client.close()
     assert (holding.finish(run)["error"]["code"], shop.calls_made()) == ("RUN_ABORTED", ["hold[]"])
+
+
+def test_a_broken_stream_is_resumed_for_its_own_tenant_only(shop, holding, keep):
+    def resume(client, id):
+        headers = client.headers_for(None) | {"Last-Event-ID": id}
+        with holding.open("GET", "/mcp", key=client.key, headers=headers) as response:
+            return list(read_events(response))[-1] if response.status == 200 else response.status
+
+    client = keep(WebClient(holding))
+    arguments = {"source": "await hold(); return await look()"}
+    message = client.message("tools/call", name="run_script", arguments=arguments)
+    with client.post(message, Accept="application/json, text/event-stream") as response:
+        first_id, nothing = next(read_events(response))
+    _, refused = resume(keep(WebClient(holding, tenant="other")), first_id)
+    assert nothing is None and "no run" in refused["result"]["content"][0]["text"]
+
+    shop.write("go", "")
+    last_id, answer = resume(client, first_id)
+    result = json.loads(answer["result"]["content"][0]["text"])
+    assert (answer["id"], result) == (message["id"], {"status": "completed", "value": 0})
+    assert (resume(client, last_id), resume(client, "made.up")) == (405, 405)
+    assert shop.calls_made() == ["hold[]", "look[]"]
 
 
 def forge(client, waiting):

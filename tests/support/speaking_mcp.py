@@ -93,6 +93,18 @@ class PipeClient(Client):
             assert self.process.returncode == 0, self.said
 
 
+def read_events(stream):
+    """Gives the id and the message of each event. Either can be None."""
+    id = None
+    for line in stream:
+        name, _, value = line.decode().partition(":")
+        if name == "id":
+            id = value.strip()
+        elif name == "data":
+            yield id, json.loads(value.strip() or "null")
+            id = None
+
+
 class WebClient(Client):
     def __init__(self, server, role="agent", tenant="acme", **options):
         self.server, self.key, self.headers = server, server.key(role, tenant), {}
@@ -122,7 +134,7 @@ class WebClient(Client):
                 self.headers["Mcp-Session-Id"] = session
             if response.headers["content-type"] == "application/json":
                 yield json.load(response)
-            yield from (json.loads(line[5:]) for line in response if line.startswith(b"data:"))
+            yield from (message for _, message in read_events(response) if message)
 
     def close(self):
         if self.headers:

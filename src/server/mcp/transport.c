@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "mcp/versions.h"
+#include "server/mcp/resumption.h"
 #include "server/mcp/visitor.h"
 #include "server/routes.h"
 #include "server/sandboxes/service.h"
@@ -18,16 +19,31 @@
 #define SILENT "mcs"
 /* The last one whose clients send no header to name it. */
 #define UNNAMED_VERSION "2025-03-26"
+/* The first whose clients expect an event with no message. */
+#define PRIMING_VERSION "2025-11-25"
+#define STREAM_TYPE "text/event-stream"
 
-static int send_event(struct request *r, const struct buf *json)
+enum {
+    /* So that a resumed request still has time to look at its job. */
+    MAX_ELAPSED_MS = MCP_PATIENCE_MS - 2 * MCP_LOOK_EVERY_MS
+};
+
+/* With no `json`, it only gives the client an id to resume from. */
+static int send_event(const struct mcp_call *call, const struct buf *json)
 {
+    struct request *r = ((const struct visitor *)call->data)->r;
     auto_buf struct buf event = { 0 };
     if (!r->status) {
         buf_add_str(&r->headers, "X-Accel-Buffering: no\r\n");
-        reply_begin(r, "text/event-stream");
+        reply_begin(r, STREAM_TYPE);
     }
-    buf_add_str(&event, "event: message\ndata: ");
-    reply_add_line(&event, json);
+    resumption_add_id(call, json == &call->response, &event);
+    if (json) {
+        buf_add_str(&event, "event: message\ndata: ");
+        reply_add_line(&event, json);
+    } else {
+        buf_add_str(&event, "data:\n");
+    }
     buf_add_char(&event, '\n');
     return event.failed ? fail(&r->err, -ENOMEM, "out of memory")
                         : reply_piece(r, buf_span(&event));
@@ -35,10 +51,24 @@ static int send_event(struct request *r, const struct buf *json)
 
 static int send_early(struct mcp_call *call, const struct buf *json)
 {
-    const struct visitor *visitor = call->data;
     if (call->is_disconnected)
         return 0;
-    return visitor_outlast_disconnect(call, send_event(visitor->r, json));
+    return visitor_outlast_disconnect(call, send_event(call, json));
+}
+
+/* Before the first wait for a job, the client gets what it needs to come back for the result. */
+static int prime_and_wait(struct mcp_call *call, int fd, int timeout_ms)
+{
+    const struct request *r = ((const struct visitor *)call->data)->r;
+    struct span accepted = span_of("");
+    http_find(r->head, "accept", &accepted);
+    if (call->handle[0] && !r->status && strcmp(call->client.version, PRIMING_VERSION) == 0 &&
+        memmem(accepted.data, accepted.len, STREAM_TYPE, strlen(STREAM_TYPE))) {
+        int rc = send_early(call, NULL);
+        if (rc < 0)
+            return rc;
+    }
+    return visitor_wait(call, fd, timeout_ms);
 }
 
 static bool has_header(const struct request *r, const char *name, struct span wanted)
@@ -81,7 +111,7 @@ static int vet(struct mcp_call *call)
 
 static const struct mcp_host host = { vet,
                                       send_early,
-                                      visitor_wait,
+                                      prime_and_wait,
                                       visitor_find_store,
                                       visitor_start_run,
                                       visitor_await_run,
@@ -134,10 +164,11 @@ static unsigned status_of(const struct mcp_call *call)
 static int respond(struct request *r, const struct mcp_call *call)
 {
     char session[SESSION_SIZE];
-    if (r->status || call->is_cancelled) {
+    if (r->status || call->is_cancelled || call->is_resumed) {
         if (!r->status)
-            reply_begin(r, "text/event-stream");
-        return (call->response.len ? send_event(r, &call->response) : 0) ?: reply_end(r);
+            reply_begin(r, STREAM_TYPE);
+        int rc = call->response.len ? send_event(call, &call->response) : 0;
+        return rc < 0 ? rc : reply_end(r);
     }
     if (!call->response.len)
         return reply(r, 202, "text/plain", span_of(""));
@@ -150,15 +181,18 @@ static int respond(struct request *r, const struct mcp_call *call)
     return reply_json(r, status_of(call), &call->response);
 }
 
-int mcp_post(struct request *r)
+/* `elapsed_ms` is NULL unless the message goes on with an earlier request, which began that long
+ * ago. */
+static int serve(struct request *r, struct span message, const uint64_t *elapsed_ms)
 {
     auto_with(visitor_unwatch) struct visitor visitor = { r };
-    auto_buf struct buf body = { 0 };
     auto_buf struct buf functions = tools_for_tenant(&server.tools, r->tenant.name);
     struct span named = span_of("");
-    int rc = read_session(r, &visitor) ?: read_body(r, &body);
-    if (rc < 0 || functions.failed)
-        return rc ?: fail(&r->err, -ENOMEM, "out of memory");
+    if (functions.failed)
+        return fail(&r->err, -ENOMEM, "out of memory");
+    int rc = read_session(r, &visitor);
+    if (rc < 0)
+        return rc;
     http_find(r->head, "mcp-protocol-version", &named);
     const char *version = version_find(named);
     bool has_session = visitor.session[0];
@@ -169,13 +203,42 @@ int mcp_post(struct request *r)
           /* Only a request's _meta makes it stateless. */
           .version = version && !version_is_stateless(version) ? version : UNNAMED_VERSION,
           .can_elicit = span_starts(span_of(visitor.session), ELICITING) },
-        &visitor
+        &visitor,
+        .is_resumed = elapsed_ms != NULL,
     };
-    if (mcp_begin(&call, buf_span(&body)))
+    if (mcp_begin(&call, message)) {
+        if (elapsed_ms)
+            call.started_us -=
+                MIN(MIN(*elapsed_ms, (uint64_t)MAX_ELAPSED_MS) * 1000, call.started_us);
         mcp_work(&call);
+    }
     if (call.is_disconnected)
         return refuse(r, 499, "gone", "the client has gone");
     return r->refusal_status == 499 ? -EINVAL : respond(r, &call);
+}
+
+int mcp_post(struct request *r)
+{
+    auto_buf struct buf body = { 0 };
+    int rc = read_body(r, &body);
+    if (rc < 0)
+        return rc;
+    return serve(r, buf_span(&body), NULL);
+}
+
+int mcp_get(struct request *r)
+{
+    auto_buf struct buf message = { 0 };
+    struct span last_id = span_of("");
+    uint64_t elapsed_ms;
+    http_find(r->head, "last-event-id", &last_id);
+    if (!resumption_read_id(last_id, &message, &elapsed_ms)) {
+        buf_add_str(&r->headers, "Allow: POST, DELETE\r\n");
+        return refuse(r, 405, "method_not_allowed", "a GET only resumes a stream that has broken");
+    }
+    if (message.failed)
+        return fail(&r->err, -ENOMEM, "out of memory");
+    return serve(r, buf_span(&message), &elapsed_ms);
 }
 
 int mcp_delete(struct request *r)
