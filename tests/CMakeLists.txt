@@ -111,6 +111,7 @@ add_fuzzer(mcp mcp script)
 target_sources(fuzz_mcp PRIVATE ../src/tools/link/events.c ../src/tools/link/failures.c
                                 ../src/tools/link/results.c)
 add_fuzzer(typescript engine)
+add_fuzzer(shape engine)
 add_fuzzer(guest_channel fake_guest)
 add_fuzzer(tree fake_guest)
 add_fuzzer(monitor sandbox)

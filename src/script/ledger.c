@@ -22,6 +22,7 @@ static const struct {
     [RECORD_FULFILLED] = { FROM(CALL_QUEUED) | FROM(CALL_RUNNING), CALL_FINISHED },
     [RECORD_REJECTED] = { FROM(CALL_QUEUED) | FROM(CALL_RUNNING), CALL_FINISHED },
     [RECORD_DELIVERED] = { FROM(CALL_FINISHED), CALL_DELIVERED },
+    [RECORD_WITHDRAWN] = { FROM(CALL_INTERRUPTED), CALL_QUEUED },
 };
 
 void ledger_init(struct ledger *ledger)
@@ -198,6 +199,7 @@ static int update_call(struct ledger *ledger, const struct record *record)
     if (!call || !(moves[record->type].from & FROM(call->state)))
         return -EBADMSG;
     move(ledger, call, moves[record->type].to);
+    call->was_cut_off = false;
 
     if (record->type == RECORD_STARTED) {
         call->started = true;
@@ -210,10 +212,19 @@ static int update_call(struct ledger *ledger, const struct record *record)
         call->approved |= call->interruption->kind != CORDON_INTERRUPTION_HOST;
         if (record->text[TEXT_VALUE].len)
             call->resolution = record->text[TEXT_VALUE].data;
-    } else if (record->type != RECORD_DELIVERED) {
+    } else if (record->type == RECORD_FULFILLED || record->type == RECORD_REJECTED) {
         call->outcome = record;
     }
     return 0;
+}
+
+static void note_pause(struct ledger *ledger)
+{
+    ledger->pauses++;
+    ledger->last_pause_end = ledger_record_count(ledger);
+    cordon_call *call;
+    TAILQ_FOREACH(call, &ledger->in_state[CALL_RUNNING], link)
+        call->was_cut_off = true;
 }
 
 int ledger_append(struct ledger *ledger, const struct record *record)
@@ -236,12 +247,10 @@ int ledger_append(struct ledger *ledger, const struct record *record)
     for (size_t i = 0; i < RECORD_MAX_TEXTS; i++)
         ledger->text_bytes += record->text[i].len;
     ledger->timer_firings += record->type == RECORD_TIMER;
-    if (record->type == RECORD_PAUSED) {
-        ledger->pauses++;
-        ledger->last_pause_end = ledger_record_count(ledger);
-    } else if (record->type >= RECORD_COMPLETED) {
+    if (record->type == RECORD_PAUSED)
+        note_pause(ledger);
+    else if (record->type == RECORD_COMPLETED || record->type == RECORD_FAILED)
         ledger->end = record;
-    }
     return 0;
 }
 

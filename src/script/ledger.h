@@ -31,6 +31,7 @@ struct cordon_call {
     const struct record *request, *interruption, *outcome;
     const char *resolution;
     bool started, approved;
+    bool was_cut_off; /* It was still running at a pause, since the script had given up on it. */
     uint32_t interruption_count;
     uint32_t asked_in_pause; /* The first pause that shows its latest interruption. */
     char key[2 * CALL_DIGEST_BYTES + 1];
@@ -47,6 +48,8 @@ struct cordon_call {
     bool replayed, handed_out;
     int hold_fd; /* From cordon_call_hold(). Negative without one. */
     uint32_t line;
+    bool given_up;
+    uint64_t given_up_us; /* Monotonic. */
     uint64_t finished_at_us;
     uint64_t handed_out_us, retry_us; /* Monotonic. The second is zero unless a retry waits. */
     uint32_t unknown_tries;        /* Of an idempotent call: those that may have had an effect. */

@@ -72,6 +72,7 @@ void run_send_event(cordon_run *run, const struct record *record)
         buf_add_field(out, call->outcome->text[TEXT_MESSAGE]);
         buf_add_field(out, call->outcome->text[TEXT_ERROR_NAME]);
     }
+    run->ending = ENDING_NONE;
     end_message(run, start, RUN_BUSY);
 }
 
@@ -206,14 +207,50 @@ static bool on_log(cordon_run *run, struct reader *in)
     return true;
 }
 
+static void end_turn(cordon_run *run)
+{
+    /* A turn that came early ends no sooner than it was due. */
+    run->turn_end_us = MAX(run_clock_us(run), run->delay_end_us);
+    run->phase = RUN_IDLE;
+}
+
 static bool on_idle(cordon_run *run, struct reader *in)
 {
     uint64_t due_us, delay_us;
     if (!read_u64(in, &due_us) || !read_u64(in, &delay_us) || !reader_done(in))
         return false;
-    run->turn_end_us = run_clock_us(run);
+    end_turn(run);
     run->timer_due_us = MIN(due_us, time_add(run->turn_end_us, delay_us));
-    run->phase = RUN_IDLE;
+    return true;
+}
+
+static bool on_give_up(cordon_run *run, struct reader *in)
+{
+    uint32_t index;
+    uint8_t given_up;
+    if (!read_u32(in, &index) || !read_u8(in, &given_up) || !reader_done(in))
+        return false;
+    if (index == 0 || index > run->calls_seen || given_up > 1)
+        return false;
+    call_set_given_up(ledger_call(&run->ledger, index), given_up);
+    return true;
+}
+
+static bool on_delay(cordon_run *run, struct reader *in)
+{
+    return read_u64(in, &run->delay_end_us) && reader_done(in);
+}
+
+static bool on_ending(cordon_run *run, struct reader *in)
+{
+    uint8_t ending;
+    if (!read_u8(in, &ending) || !reader_done(in) || ending == ENDING_NONE ||
+        ending >= ENDING_COUNT)
+        return false;
+    end_turn(run);
+    run->ending = ending;
+    run->delay_end_us = 0;
+    run->timer_due_us = NEVER;
     return true;
 }
 
@@ -225,6 +262,8 @@ static bool on_return(cordon_run *run, struct reader *in)
         return false;
     if (run_replay_next(run))
         run_diverge(run, "returned early");
+    else if (run->ledger.spec.version >= 3 && run_has_unknown_outcome(run))
+        return false; /* It had to send MSG_ENDING, which pauses the run. */
     else
         run_complete(run, value);
     return true;
@@ -321,6 +360,9 @@ static const struct rule {
     [MSG_THROW] = { IN(RUN_BUSY), FIXED_BYTES + WIRE_MAX_NAME_BYTES + 3 * WIRE_MAX_ERROR_TEXT_BYTES,
                     NO_LIMIT, on_throw },
     [MSG_OUT_OF_MEMORY] = { IN(RUN_GREETING) | IN(RUN_BUSY), 0, NO_LIMIT, on_out_of_memory },
+    [MSG_GIVE_UP] = { IN(RUN_BUSY), FIXED_BYTES, NO_LIMIT, on_give_up },
+    [MSG_DELAY] = { IN(RUN_BUSY), FIXED_BYTES, NO_LIMIT, on_delay },
+    [MSG_ENDING] = { IN(RUN_BUSY), FIXED_BYTES, NO_LIMIT, on_ending },
 };
 
 static const struct rule *rule_for(const cordon_run *run, uint8_t type, uint32_t len)

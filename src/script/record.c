@@ -30,6 +30,7 @@ static const struct layout {
     [RECORD_REJECTED] = { .kinds = 2, .has_call = true, .texts = "tttt", true },
     [RECORD_COMPLETED] = { .texts = "j" },
     [RECORD_FAILED] = { .texts = "tttttj", true },
+    [RECORD_WITHDRAWN] = { .has_call = true, .texts = "" },
 };
 
 struct record *record_copy(const struct record *record)

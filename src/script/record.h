@@ -18,6 +18,8 @@ enum record_type {
     /* How the run ended. */
     RECORD_COMPLETED, /* value */
     RECORD_FAILED,    /* code, message, cause, name, stack, details */
+    /* Since version 3. */
+    RECORD_WITHDRAWN, /* call: the script gave up on it, so its interruption waits no longer */
     RECORD_TYPE_END,
 };
 

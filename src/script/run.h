@@ -83,6 +83,11 @@ struct cordon_run {
     uint64_t next_retry_us;             /* Monotonic. */
     bool is_suspending;                 /* It only waits for the answers to its running calls. */
 
+    /* What the worker has said since the script's body ended. */
+    uint64_t delay_end_us; /* On the run's clock. No call starts until it is zero again. */
+    uint8_t ending;        /* An enum wire_ending. */
+    bool has_given_up;     /* On any call. */
+
     struct buf to_worker, from_worker;
     uint32_t calls_seen;
     size_t console_bytes, console_wire_bytes;
@@ -195,6 +200,24 @@ struct moment run_moment(const cordon_run *run);
  */
 const struct record *run_replay_next(cordon_run *run);
 void run_diverge(cordon_run *run, const char *instead);
+
+/* ---- given_up.c ----------------------------------------------------------------------------- */
+
+void call_set_given_up(cordon_call *call, bool given_up);
+
+/* Whether it was cut off and is wanted after all, so that someone must say what became of it. */
+bool call_needs_outcome(const cordon_call *call);
+
+/* The monotonic time until which its running calls keep the attempt from pausing or ending. */
+uint64_t run_awaits_calls_until_us(const cordon_run *run);
+
+bool run_has_unknown_outcome(const cordon_run *run);
+
+/* Takes back what was asked about the calls that are given up, unless it is their outcome. */
+void run_withdraw_questions(cordon_run *run);
+
+/* For a resume: the calls that were running at the pause were not lost in a crash. */
+void run_requeue_cut_off_calls(cordon_run *run);
 
 /* ---- resume.c ------------------------------------------------------------------------------- */
 

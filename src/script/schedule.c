@@ -5,6 +5,7 @@
  */
 #include "base/time.h"
 #include "script/run.h"
+#include "worker/wire.h"
 
 enum {
     CLAIM_RETRY_US = 10 * 1000,
@@ -36,6 +37,7 @@ const struct record *run_replay_next(cordon_run *run)
     if (!run->live && run->phase != RUN_ENDED) {
         run->live = true;
         run->clock_origin_us = monotonic_us() - run->ledger.clock_us;
+        run_requeue_cut_off_calls(run);
         resolutions_apply(run);
     }
     return NULL;
@@ -62,7 +64,7 @@ static bool can_take(const cordon_run *run, const struct record *event)
 {
     if (run->phase == RUN_BLOCKED)
         return event->call == run->calls_seen;
-    return event->type == RECORD_DELIVERED || run->timer_due_us != NEVER;
+    return event->type == RECORD_DELIVERED || run->timer_due_us != NEVER || run->ending;
 }
 
 static void replay(cordon_run *run, const struct record *record)
@@ -98,10 +100,20 @@ static cordon_call *next_finished(const cordon_run *run)
     return call->state == CALL_FINISHED ? call : NULL;
 }
 
+static cordon_call *first_wanted(const cordon_run *run)
+{
+    cordon_call *call = TAILQ_FIRST(&run->ledger.in_state[CALL_QUEUED]);
+    while (call && call->given_up)
+        call = TAILQ_NEXT(call, link);
+    return call;
+}
+
 static cordon_call *next_queued(const cordon_run *run)
 {
+    if (run->ending || run->delay_end_us)
+        return NULL;
     if (run->ledger.count_in_state[CALL_RUNNING] < run->limits.max_in_flight_bridge_requests)
-        return TAILQ_FIRST(&run->ledger.in_state[CALL_QUEUED]);
+        return first_wanted(run);
     cordon_call *call = blocking_call(run);
     return call && call->state == CALL_QUEUED ? call : NULL;
 }
@@ -116,27 +128,62 @@ static bool timer_due_by(const cordon_run *run, uint64_t clock)
     return run->phase == RUN_IDLE && run->timer_due_us <= clock;
 }
 
+static bool awaits_running_calls(const cordon_run *run)
+{
+    return monotonic_us() < run_awaits_calls_until_us(run);
+}
+
+static bool wants_pause(const cordon_run *run)
+{
+    /* An unknown outcome stops the clock, so a delay could only end after the resume. */
+    if (run->delay_end_us)
+        return run_has_unknown_outcome(run);
+    return run->ledger.count_in_state[CALL_INTERRUPTED] && !next_queued(run);
+}
+
+/* Returns false if the call may start. */
+static bool ask_before_start(cordon_call *call)
+{
+    if (call_needs_outcome(call))
+        call_ask_outcome(call, "It was cut off at a pause, when the script had given up on it.");
+    else if (needs_approval(call))
+        call_ask(call, CORDON_INTERRUPTION_APPROVAL, span_of("{}"));
+    else
+        return false;
+    return true;
+}
+
 /* Returns whether to look again. */
 static bool step(cordon_run *run)
 {
+    if (run->ending == ENDING_THROW) {
+        if (!awaits_running_calls(run))
+            send(run, RECORD_TIMER, 0);
+        return false;
+    }
+    run_withdraw_questions(run);
+    if (run_clock_us(run) >= run->delay_end_us)
+        run->delay_end_us = 0;
+    if (run->delay_end_us) {
+        if (wants_pause(run) && !awaits_running_calls(run))
+            run_pause(run);
+        return false;
+    }
+
     cordon_call *call = next_finished(run);
     if (call) {
         bool timer_first = timer_due_by(run, call->finished_at_us);
         send(run, timer_first ? RECORD_TIMER : RECORD_DELIVERED, timer_first ? 0 : call->index);
         return false;
     }
-    if ((call = next_queued(run))) {
-        if (!needs_approval(call))
-            return false;
-        call_ask(call, CORDON_INTERRUPTION_APPROVAL, span_of("{}"));
-        return true;
-    }
+    if ((call = next_queued(run)))
+        return ask_before_start(call);
 
     /* A timer does not hold off a pause: the run's clock stops until the resume. */
     bool any_running = run->ledger.count_in_state[CALL_RUNNING];
-    if (!any_running && run->ledger.count_in_state[CALL_INTERRUPTED])
+    if (wants_pause(run) && !awaits_running_calls(run))
         run_pause(run);
-    else if (timer_due_by(run, run_clock_us(run)))
+    else if (timer_due_by(run, run_clock_us(run)) || (run->ending && !awaits_running_calls(run)))
         send(run, RECORD_TIMER, 0);
     else if (!any_running && run->timer_due_us == NEVER)
         run_fail(run, CODE_TIMEOUT,
@@ -197,6 +244,15 @@ void run_advance(cordon_run *run)
     }
 }
 
+/* The monotonic time at which the run's clock reads `clock_us`. */
+static uint64_t when_clock_reads(const cordon_run *run, uint64_t clock_us)
+{
+    if (clock_us >= run->clock_stop_us)
+        return NEVER;
+    uint64_t clock = run_clock_us(run);
+    return time_add(monotonic_us(), clock_us > clock ? clock_us - clock : 0);
+}
+
 uint64_t run_wake_us(const cordon_run *run)
 {
     if (run->phase == RUN_ENDED)
@@ -204,13 +260,16 @@ uint64_t run_wake_us(const cordon_run *run)
     if (run->phase == RUN_CLAIMING)
         return monotonic_us() + CLAIM_RETRY_US;
     uint64_t wake_us = MIN(run->deadline_us, run->next_retry_us);
-    /* A call that the application has yet to take comes before any timer. */
-    if (run->phase != RUN_IDLE || run->is_suspending || next_queued(run) ||
-        run->timer_due_us >= run->clock_stop_us)
+    if (!is_waiting(run))
         return wake_us;
-    uint64_t clock = run_clock_us(run);
-    uint64_t wait_us = run->timer_due_us > clock ? run->timer_due_us - clock : 0;
-    return MIN(wake_us, time_add(monotonic_us(), wait_us));
+    if (run->ending || wants_pause(run))
+        wake_us = MIN(wake_us, MAX(run_awaits_calls_until_us(run), monotonic_us()));
+    if (run->delay_end_us)
+        return MIN(wake_us, when_clock_reads(run, run->delay_end_us));
+    /* A call that the application has yet to take comes before any timer. */
+    if (run->phase != RUN_IDLE || next_queued(run))
+        return wake_us;
+    return MIN(wake_us, when_clock_reads(run, run->timer_due_us));
 }
 
 bool run_has_event(const cordon_run *run)

@@ -3,6 +3,9 @@
 #include "worker/channel.h"
 #include "worker/clock.h"
 #include "worker/failure.h"
+#include "worker/races.h"
+#include "worker/timers.h"
+#include "worker/turn.h"
 #include "worker/values.h"
 
 #include <sys/queue.h>
@@ -14,6 +17,10 @@ struct call {
     JSValue arguments; /* Their JSON, as it was when the script made the call. */
     JSValue error;     /* Made at the call, so that a rejection's stack points there. */
     JSValue resolvers[2];
+    uint32_t index;
+    uint32_t interval;         /* The one whose tick led to it, or zero. */
+    JSValue leftover_callback; /* Of the leftover timer that made it, or undefined. */
+    bool lost_race, given_up;
 };
 
 /* What the script holds. */
@@ -23,9 +30,10 @@ struct handle {
 };
 
 static TAILQ_HEAD(, call) unsent = TAILQ_HEAD_INITIALIZER(unsent);
+static TAILQ_HEAD(, call) pending = TAILQ_HEAD_INITIALIZER(pending);
 static struct buf sent; /* By index, less one: the call, until it is answered. */
 static struct encode_options argument_options = { .root = "arguments" };
-static size_t answered_count;
+static size_t wanted_answer_count;
 static JSClassID handle_class;
 
 static void call_free(struct call *call)
@@ -35,6 +43,7 @@ static void call_free(struct call *call)
     JS_FreeValue(ctx, call->error);
     JS_FreeValue(ctx, call->resolvers[0]);
     JS_FreeValue(ctx, call->resolvers[1]);
+    JS_FreeValue(ctx, call->leftover_callback);
     js_free(ctx, call);
 }
 
@@ -71,6 +80,9 @@ static void call_send(struct call *call, enum wire_call_kind kind)
     channel_end();
     buf_add(&sent, &call, sizeof(struct call *));
     require_memory(!sent.failed);
+    call->index = (uint32_t)buf_count(&sent, struct call *);
+    call->interval = turn.interval;
+    TAILQ_INSERT_TAIL(&pending, call, link);
 }
 
 /* Returns the answered call, which the caller frees, and its value or else an exception. */
@@ -82,7 +94,8 @@ static struct call *read_answer(enum message_type type, struct reader *in, JSVal
     require(index >= 1 && index <= buf_count(&sent, struct call *));
     struct call *call = take_pointer(&buf_items(&sent, struct call *)[index - 1]);
     require(call);
-    answered_count++;
+    TAILQ_REMOVE(&pending, call, link);
+    wanted_answer_count += !call->given_up;
 
     if (type == MSG_REJECT) {
         require(read_field(in, &message) && read_field(in, &name));
@@ -106,6 +119,8 @@ void calls_settle(enum message_type type, struct reader *in)
 {
     auto_value JSValue outcome = JS_UNDEFINED;
     struct call *call = read_answer(type, in, &outcome);
+    if (timers_is_uncleared(call->interval))
+        turn_continue_tick(call->interval, call->given_up);
     bool rejected = JS_IsException(outcome);
     if (rejected)
         outcome = JS_GetException(ctx);
@@ -129,8 +144,36 @@ static JSValue await_answer(const struct call *call)
     return outcome;
 }
 
+/* False if it threw. */
+static bool handle_send(struct handle *handle)
+{
+    JSValue resolvers[2];
+    JSValue promise = JS_NewPromiseCapability(ctx, resolvers);
+    if (JS_IsException(promise))
+        return false;
+    struct call *call = take_pointer(&handle->unsent);
+    handle->promise = promise;
+    memcpy(call->resolvers, resolvers, sizeof(resolvers));
+    TAILQ_REMOVE(&unsent, call, link);
+    call_send(call, CALL_ASYNC);
+    return true;
+}
+
+/* The host cannot hold back a call that blocks the script, so it never hears of this one. */
+static JSValue refuse_leftover_call(JSValueConst name)
+{
+    auto_text struct span text = text_of(name);
+    turn_warn(JS_UNDEFINED, "A timer that was left over did not get to call %.200s.", text.data);
+    return JS_ThrowInternalError(ctx, "the script has ended");
+}
+
 JSValue calls_make(enum wire_call_kind kind, JSValueConst name, int argc, JSValueConst *argv)
 {
+    if (turn.is_leftover) {
+        timers_stop(turn.interval);
+        if (kind != CALL_ASYNC)
+            return refuse_leftover_call(name);
+    }
     auto_value JSValue arguments = encode_arguments(name, argc, argv);
     if (JS_IsException(arguments))
         return JS_EXCEPTION;
@@ -142,18 +185,26 @@ JSValue calls_make(enum wire_call_kind kind, JSValueConst name, int argc, JSValu
     *call = (struct call){ .name = JS_DupValue(ctx, name),
                            .arguments = take_value(&arguments),
                            .error = error,
-                           .resolvers = { JS_UNDEFINED, JS_UNDEFINED } };
+                           .resolvers = { JS_UNDEFINED, JS_UNDEFINED },
+                           .leftover_callback = JS_UNDEFINED };
+    if (turn.is_leftover && turn.in_timer_callback)
+        call->leftover_callback = JS_DupValue(ctx, turn.callback);
     if (kind != CALL_ASYNC) {
+        turn_keep_delay();
         call_send(call, kind);
         return await_answer(call);
     }
 
-    JSValue object = JS_NewObjectClass(ctx, (int)handle_class);
+    auto_value JSValue object = JS_NewObjectClass(ctx, (int)handle_class);
     struct handle *handle = js_malloc(ctx, sizeof(*handle));
     *handle = (struct handle){ call, JS_UNDEFINED };
     JS_SetOpaque(object, handle);
     TAILQ_INSERT_TAIL(&unsent, call, link);
-    return object;
+    /* Nothing can await a timer's callback, so its author may well not have awaited the call. */
+    bool goes_out_now = !has_old_ledger && (turn.in_timer_callback || turn.is_leftover);
+    if (goes_out_now && !handle_send(handle))
+        return JS_EXCEPTION;
+    return take_value(&object);
 }
 
 /* `await`, `catch`, `finally` and the Promise combinators all come through here. */
@@ -162,17 +213,8 @@ static JSValue handle_then(JSContext *context, JSValueConst self, int argc, JSVa
     struct handle *handle = JS_GetOpaque2(context, self, handle_class);
     if (!handle)
         return JS_EXCEPTION;
-    if (handle->unsent) {
-        JSValue resolvers[2];
-        JSValue promise = JS_NewPromiseCapability(context, resolvers);
-        if (JS_IsException(promise))
-            return JS_EXCEPTION;
-        struct call *call = take_pointer(&handle->unsent);
-        handle->promise = promise;
-        memcpy(call->resolvers, resolvers, sizeof(resolvers));
-        TAILQ_REMOVE(&unsent, call, link);
-        call_send(call, CALL_ASYNC);
-    }
+    if (handle->unsent && !handle_send(handle))
+        return JS_EXCEPTION;
     return intrinsic_call(PROMISE_THEN, handle->promise, 2, argv);
 }
 
@@ -192,7 +234,43 @@ static void handle_mark(JSRuntime *runtime, JSValueConst object, JS_MarkFunc *ma
 
 bool calls_are_pending(void)
 {
-    return answered_count < buf_count(&sent, struct call *);
+    return !TAILQ_EMPTY(&pending);
+}
+
+static void set_given_up(struct call *call, bool given_up)
+{
+    if (call->given_up == given_up)
+        return;
+    call->given_up = given_up;
+    struct buf *out = channel_begin(MSG_GIVE_UP);
+    buf_add_u32(out, call->index);
+    buf_add_u8(out, given_up);
+    channel_end();
+}
+
+bool calls_give_up_unwanted(void)
+{
+    /* An interval is left over once nothing can clear it, and it has no other work to accompany. */
+    bool wants_intervals = timers_can_clear_interval();
+    struct call *call;
+    TAILQ_FOREACH(call, &pending, link) {
+        call->lost_race =
+            race_is_lost(call->resolvers[0]) || race_has_left_behind(call->leftover_callback);
+        wants_intervals |= !call->lost_race && !timers_is_uncleared(call->interval);
+    }
+
+    bool wants_any = false;
+    TAILQ_FOREACH(call, &pending, link) {
+        bool is_leftover = !wants_intervals && timers_is_uncleared(call->interval);
+        set_given_up(call, call->lost_race || is_leftover);
+        wants_any |= !call->given_up;
+    }
+    return wants_any;
+}
+
+size_t calls_wanted_answer_count(void)
+{
+    return wanted_answer_count;
 }
 
 JSValue calls_unawaited(void)

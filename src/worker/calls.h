@@ -9,8 +9,8 @@ void calls_install(void);
 void calls_limit(size_t max_argument_bytes, uint32_t max_depth);
 
 /*
- * An asynchronous call gives a promise, and goes out when that is first awaited. Any other goes out
- * now, and gives the host's value or throws its error.
+ * An asynchronous call gives a promise, and goes out when that is first awaited, or at once from a
+ * timer's callback. Any other goes out now, and gives the host's value or throws its error.
  */
 JSValue calls_make(enum wire_call_kind kind, JSValueConst name, int argc, JSValueConst *argv);
 
@@ -18,6 +18,15 @@ JSValue calls_make(enum wire_call_kind kind, JSValueConst name, int argc, JSValu
 void calls_settle(enum message_type type, struct reader *in);
 
 bool calls_are_pending(void);
+
+/*
+ * Tells the host which pending calls the script has given up on, and returns whether it still
+ * wants any. It has given up on the losers of a race, and on the calls of a leftover interval.
+ */
+bool calls_give_up_unwanted(void);
+
+/* How many answers the script has had to calls that it wanted. */
+size_t calls_wanted_answer_count(void);
 
 /* An error about the oldest call that nothing has awaited, or undefined if there is none. */
 JSValue calls_unawaited(void);

@@ -7,6 +7,7 @@ enum {
 
 static struct buf outgoing, incoming;
 static size_t body_start, taken_bytes;
+static bool logs_are_muted;
 
 struct buf *channel_begin(enum message_type type)
 {
@@ -18,8 +19,15 @@ void channel_end(void)
 {
     frame_end(&outgoing, body_start);
     require_memory(!outgoing.failed);
+    if (logs_are_muted && outgoing.data[body_start - 1] == MSG_LOG)
+        buf_truncate(&outgoing, body_start - FRAME_HEADER_BYTES);
     if (outgoing.len > FLUSH_BYTES)
         channel_flush();
+}
+
+void channel_mute_logs(bool muted)
+{
+    logs_are_muted = muted;
 }
 
 static void write_all(struct span bytes)

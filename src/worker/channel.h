@@ -10,6 +10,9 @@ void channel_end(void);
 
 void channel_flush(void);
 
+/* While it is on, MSG_LOG is dropped. */
+void channel_mute_logs(bool muted);
+
 /* Flushes, and waits for a message. Its body lasts until the next one is received. */
 enum message_type channel_receive(struct reader *body);
 

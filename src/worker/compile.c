@@ -2,7 +2,9 @@
 
 #include "base/text.h"
 #include "worker/channel.h"
+#include "worker/fence.h"
 #include "worker/hints.h"
+#include "worker/shape.h"
 #include "worker/typescript/edit.h"
 
 #include <errno.h>
@@ -25,7 +27,8 @@ struct unit {
     char *name;
     bool is_module;
     struct span source;
-    struct stripped stripped; /* Empty unless the code came from TypeScript. */
+    /* The rewrites between the source and the code, in their order. Any of them may be empty. */
+    struct stripped parsable, stripped, returning;
 };
 
 static struct unit *units;
@@ -43,6 +46,25 @@ static const struct unit *unit_ending(struct span text)
         if (span_ends(text, unit->name) && (!best || strlen(unit->name) > strlen(best->name)))
             best = unit;
     return best;
+}
+
+static const struct unit *main_unit(void)
+{
+    const struct unit *first = units;
+    while (first->next)
+        first = first->next;
+    return first;
+}
+
+bool compile_has_added_return(void)
+{
+    return main_unit()->returning.code.len > 0;
+}
+
+struct span compile_main_source(void)
+{
+    const struct unit *first = main_unit();
+    return first->stripped.code.len ? buf_span(&first->stripped.code) : first->source;
 }
 
 struct site compile_site(struct span text, struct position at)
@@ -63,7 +85,9 @@ bool compile_locate(struct span text, struct position *at)
         return false;
     if (!best->is_module && at->line == 1)
         at->column = at->column > OPEN_COLUMNS ? at->column - OPEN_COLUMNS : 1;
+    at->column = stripped_source_column(&best->returning, *at);
     at->column = stripped_source_column(&best->stripped, *at);
+    at->column = stripped_source_column(&best->parsable, *at);
     return true;
 }
 
@@ -140,11 +164,24 @@ static JSValue compile_body(const struct unit *unit, struct span code)
     return take_value(&thrown);
 }
 
+static JSValue compile_returning_body(struct unit *unit, struct span code)
+{
+    if (!has_old_ledger && shape_add_return(code, &unit->returning)) {
+        JSValue body = compile_body(unit, buf_span(&unit->returning.code));
+        if (!JS_IsException(body))
+            return body;
+        /* Any error is to be about what the author wrote. */
+        discard_exception();
+        stripped_free(&unit->returning);
+    }
+    return compile_body(unit, code);
+}
+
 /* A NUL follows `code`. */
-static JSValue compile_javascript(const struct unit *unit, struct span code)
+static JSValue compile_javascript(struct unit *unit, struct span code)
 {
     if (!unit->is_module)
-        return compile_body(unit, code);
+        return compile_returning_body(unit, code);
     return JS_Eval(ctx, code.data, code.len, unit->name,
                    JS_EVAL_TYPE_MODULE | JS_EVAL_FLAG_COMPILE_ONLY);
 }
@@ -257,6 +294,17 @@ JSValue compile(struct span file_name, struct span source, enum wire_language la
         text[0] = text[1] = '/';
     source.data = text;
     unit->source = source;
+    if (!unit->is_module && !has_old_ledger) {
+        struct fence fence = fence_remove(text, source.len);
+        if (fence.problem)
+            return throw_syntax_error(unit, position_at(source, fence.problem_offset),
+                                      fence.problem);
+        if (fence.is_typescript && language == LANGUAGE_JAVASCRIPT)
+            language = LANGUAGE_AUTO;
+        if (shape_make_parsable(source, &unit->parsable))
+            source = buf_span(&unit->parsable.code);
+    }
+
     JSValue code = language == LANGUAGE_JAVASCRIPT
                        ? compile_javascript(unit, source)
                        : compile_typescript(unit, source, language == LANGUAGE_AUTO);

@@ -15,6 +15,12 @@ JSValue compile(struct span file_name, struct span source, enum wire_language la
  */
 bool compile_locate(struct span text, struct position *at);
 
+/* Whether the body was given a `return` by shape_add_return(). */
+bool compile_has_added_return(void);
+
+/* The run's own source, without its fence and its types. */
+struct span compile_main_source(void);
+
 /* A line of the source, on each side of a position. */
 struct site {
     struct span before, after;

@@ -49,6 +49,11 @@ void failure_mark_call(JSValueConst error, uint32_t call_index)
                                      (JSValue[]){ error, JS_NewUint32(ctx, call_index) }));
 }
 
+bool failure_is_from_call(JSValueConst error)
+{
+    return JS_IsNumber(intrinsic_call(WEAK_MAP_GET, intrinsics[ERROR_ORIGINS], 1, &error));
+}
+
 JSValue failure_throw_serialization(const char *format, ...)
 {
     char message[1024];

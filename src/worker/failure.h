@@ -11,6 +11,8 @@ void failure_limit(uint32_t max_depth);
 /* Remembers, out of any script's reach, that this error is the host's rejection of a call. */
 void failure_mark_call(JSValueConst error, uint32_t call_index);
 
+bool failure_is_from_call(JSValueConst error);
+
 /* Throws a TypeError that fails the run with RUN_SERIALIZATION_ERROR if nothing catches it. */
 JSValue failure_throw_serialization(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

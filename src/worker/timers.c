@@ -1,8 +1,17 @@
 #include "worker/timers.h"
 
 #include "worker/channel.h"
+#include "worker/clearing.h"
 #include "worker/clock.h"
 #include "worker/engine.h"
+#include "worker/races.h"
+#include "worker/turn.h"
+
+/* How many timers in a row, each set by the last, are fired early in search of a call. */
+enum {
+    MAX_CHAIN_LENGTH = 1000,
+    MAX_LEFTOVER_CHAIN_LENGTH = 100
+};
 
 struct timer {
     uint64_t due_us; /* Until it starts, the delay. */
@@ -10,16 +19,22 @@ struct timer {
     uint64_t earliest_wall_us;
     uint32_t id;
     uint32_t interval_ms; /* Zero if it fires once. */
+    uint32_t interval;    /* Itself if it repeats, or else the one whose tick set it, or zero. */
+    uint32_t chain_length;
 };
 
 /* Binary heaps. A cleared timer stays in them until it reaches the top, or a sweep. */
 static struct buf started, unstarted;
-static uint64_t last_sequence;
+static uint64_t last_sequence, last_sequence_before_early;
 static uint32_t last_id;
 static size_t cleared_since_sweep;
 
-/* By id, [callback, ...arguments] for each timer that has not been cleared. */
+/* By id, [callback, ...arguments] for each timer that has not been cleared. Null once stopped. */
 static JSValue callbacks;
+
+/* By id, the callback of each of them that may clear an interval. */
+static JSValue clearers;
+static size_t clearer_count;
 
 static bool comes_before(const struct timer *a, const struct timer *b)
 {
@@ -57,7 +72,7 @@ static struct timer heap_pop(struct buf *heap)
 static bool is_set(const struct timer *timer)
 {
     auto_value JSValue callback = JS_GetPropertyUint32(ctx, callbacks, timer->id);
-    return !JS_IsUndefined(callback);
+    return JS_IsObject(callback);
 }
 
 static uint64_t heap_earliest(struct buf *heap)
@@ -80,14 +95,23 @@ static void heap_sweep(struct buf *heap)
 static void schedule(uint32_t id, uint32_t delay_ms, bool repeats)
 {
     uint64_t delay_us = (uint64_t)delay_ms * 1000;
-    heap_push(&unstarted, (struct timer){ delay_us, ++last_sequence, clock_wall_us() + delay_us, id,
-                                          repeats ? delay_ms : 0 });
+    heap_push(&unstarted, (struct timer){ .due_us = delay_us,
+                                          .sequence = ++last_sequence,
+                                          .earliest_wall_us = clock_wall_us() + delay_us,
+                                          .id = id,
+                                          .interval_ms = repeats ? delay_ms : 0,
+                                          .interval = repeats ? id : turn.interval,
+                                          .chain_length = turn.chain_length });
 }
 
 static void forget(uint32_t id)
 {
     JSAtom atom = JS_NewAtomUInt32(ctx, id);
     JS_DeleteProperty(ctx, callbacks, atom, 0);
+    if (JS_HasProperty(ctx, clearers, atom) > 0) {
+        JS_DeleteProperty(ctx, clearers, atom, 0);
+        clearer_count--;
+    }
     JS_FreeAtom(ctx, atom);
 }
 
@@ -106,6 +130,11 @@ static JSValue set_timer(JSContext *context, JSValueConst self, int argc, JSValu
             JS_DefinePropertyValueUint32(context, callback, (uint32_t)to++,
                                          JS_DupValue(context, argv[from]), JS_PROP_C_W_E);
     JS_DefinePropertyValueUint32(context, callbacks, ++last_id, callback, JS_PROP_C_W_E);
+    if (!has_old_ledger && may_clear_interval(argv[0])) {
+        JS_DefinePropertyValueUint32(context, clearers, last_id, JS_DupValue(context, argv[0]),
+                                     JS_PROP_C_W_E);
+        clearer_count++;
+    }
 
     /* As in Node, a delay outside this range is 1 ms. */
     schedule(last_id, delay_ms >= 1 && delay_ms <= INT32_MAX ? (uint32_t)delay_ms : 1, repeats);
@@ -150,6 +179,7 @@ void timers_install(void)
     auto_value JSValue global = JS_GetGlobalObject(ctx);
     JS_SetPropertyFunctionList(ctx, global, functions, ARRAY_LEN(functions));
     callbacks = JS_NewObjectProto(ctx, JS_NULL);
+    clearers = JS_NewObjectProto(ctx, JS_NULL);
 }
 
 void timers_next(uint64_t *due_us, uint64_t *delay_us)
@@ -167,10 +197,19 @@ void timers_start(uint64_t turn_end_us)
     }
 }
 
-bool timers_fire(void)
+bool timers_are_set(void)
+{
+    return heap_earliest(&started) != WIRE_NO_TIMER || heap_earliest(&unstarted) != WIRE_NO_TIMER;
+}
+
+static struct timer take_earliest(void)
 {
     require(heap_earliest(&started) != WIRE_NO_TIMER);
-    struct timer timer = heap_pop(&started);
+    return heap_pop(&started);
+}
+
+static bool fire(struct timer timer)
+{
     clock_advance_to(timer.earliest_wall_us);
 
     auto_value JSValue callback = JS_GetPropertyUint32(ctx, callbacks, timer.id);
@@ -186,7 +225,79 @@ bool timers_fire(void)
         parts[i] = JS_GetPropertyUint32(ctx, callback, i);
         JS_FreeValue(ctx, parts[i]); /* `callback` keeps it alive. */
     }
+    turn_enter_timer(timer.interval, parts[0]);
     auto_value JSValue result = JS_Call(ctx, parts[0], JS_UNDEFINED, (int)count - 1, parts + 1);
     js_free(ctx, parts);
+    turn_leave_timer();
     return !JS_IsException(result);
+}
+
+bool timers_fire(void)
+{
+    return fire(take_earliest());
+}
+
+void timers_begin_early(void)
+{
+    last_sequence_before_early = last_sequence;
+}
+
+/* Whether it belongs to an interval that nothing clears, or serves a promise that nobody wants. */
+static bool is_leftover(const struct timer *timer)
+{
+    if (timers_is_uncleared(timer->interval))
+        return !timers_can_clear_interval();
+    auto_value JSValue callback = JS_GetPropertyUint32(ctx, callbacks, timer->id);
+    auto_value JSValue function = JS_GetPropertyUint32(ctx, callback, 0);
+    return race_has_left_behind(function);
+}
+
+bool timers_fire_early(uint64_t *clock_us)
+{
+    timers_start(*clock_us);
+    struct timer timer = take_earliest();
+    if (timer.sequence <= last_sequence_before_early)
+        timer.chain_length = 0;
+
+    bool leftover = is_leftover(&timer);
+    *clock_us = MAX(*clock_us, timer.due_us);
+    turn_begin_early(*clock_us, timer.chain_length + 1, leftover);
+    if (timer.chain_length < (leftover ? MAX_LEFTOVER_CHAIN_LENGTH : MAX_CHAIN_LENGTH))
+        return fire(timer);
+
+    if (leftover) {
+        timers_stop(timer.id);
+        return true;
+    }
+    forget(timer.id);
+    turn_warn(JS_UNDEFINED,
+              "A timer was dropped after the script had returned, since %d in a row "
+              "had made no call.",
+              MAX_CHAIN_LENGTH);
+    return true;
+}
+
+bool timers_can_clear_interval(void)
+{
+    auto_keys struct keys ids = { 0 };
+    if (clearer_count == 0 || !keys_read(&ids, clearers, JS_GPN_STRING_MASK))
+        return false;
+    for (uint32_t i = 0; i < ids.count; i++) {
+        auto_value JSValue callback = JS_GetProperty(ctx, clearers, ids.items[i].atom);
+        if (!race_has_left_behind(callback))
+            return true;
+    }
+    return false;
+}
+
+bool timers_is_uncleared(uint32_t interval)
+{
+    auto_value JSValue callback = JS_GetPropertyUint32(ctx, callbacks, interval);
+    return !JS_IsUndefined(callback);
+}
+
+void timers_stop(uint32_t interval)
+{
+    if (timers_is_uncleared(interval))
+        JS_SetPropertyUint32(ctx, callbacks, interval, JS_NULL);
 }

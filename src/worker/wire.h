@@ -9,7 +9,7 @@
 #include <endian.h>
 
 enum {
-    WIRE_VERSION = 5,
+    WIRE_VERSION = 6,
     /* The zygote's control socket, and in a worker its own socket. */
     WIRE_FD = 3,
 };
@@ -42,9 +42,9 @@ struct zygote_reply {
 /*
  * ---- Host and worker: frames of a u32 length, a u8 type, and that many bytes. ------------------
  *
- * They take turns. The host sends one message, and the worker runs until it sends MSG_IDLE, a
- * MSG_CALL that is not asynchronous, or its last message. A worker has no other input, so the same
- * messages always make it do the same thing.
+ * They take turns. The host sends one message, and the worker runs until it sends MSG_IDLE,
+ * MSG_ENDING, a MSG_CALL that is not asynchronous, or its last message. A worker has no other
+ * input, so the same messages always make it do the same thing.
  *
  * A "moment" is two u64: the wall clock in ms, and the run's clock in µs when the last turn ended.
  */
@@ -68,6 +68,10 @@ enum message_type {
     MSG_RETURN, /* value field */
     MSG_THROW,  /* u8 reason, u32 call, fields for the name, message, frames and details */
     MSG_OUT_OF_MEMORY,
+    MSG_GIVE_UP, /* u32 call, u8 whether the script has given up on it or wants it again */
+    MSG_DELAY,   /* u64 µs: a timer was fired early, so nothing may happen before this time */
+    /* u8 ending. The script is done, but has calls with no answer. MSG_TIMER lets it end. */
+    MSG_ENDING,
     MSG_TYPE_COUNT,
 };
 
@@ -116,6 +120,13 @@ enum wire_log_level {
 };
 
 #define WIRE_LOG_LEVEL_NAMES "log", "info", "debug", "warn", "error"
+
+enum wire_ending {
+    ENDING_NONE,
+    ENDING_RETURN,
+    ENDING_THROW,
+    ENDING_COUNT
+};
 
 /* Why a script failed. The host, not the worker, turns this into a code. */
 enum throw_reason {

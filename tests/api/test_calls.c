@@ -48,9 +48,11 @@ static void a_call_goes_out_when_first_awaited(void **state)
 
 static void the_losers_of_a_race_are_cancelled(void **state)
 {
+    static const struct cordon_function reads[] = { { .name = "t.echo",
+                                                      .flags = CORDON_IDEMPOTENT } };
     cordon_run *run =
         start(OPTIONS(.source = "return await Promise.race([1, 2, 3].map(n => t.echo(n)))",
-                      FUNCTIONS(tools), .limits.max_in_flight_bridge_requests = 2));
+                      FUNCTIONS(reads), .limits.max_in_flight_bridge_requests = 2));
     cordon_call *slow = expect_call("[1]");
     echo(expect_call("[2]"), NULL);
     assert_ptr_equal(expect(CORDON_EVENT_CANCEL).call, slow);
@@ -60,6 +62,84 @@ static void the_losers_of_a_race_are_cancelled(void **state)
     assert_int_equal(call_at(run, 1)->status, CORDON_CALL_FULFILLED);
     assert_true(call_at(run, 2)->status == CORDON_CALL_CANCELLED && !call_at(run, 2)->started);
     assert_int_equal(cordon_call_return(slow, "1", 1), -ECANCELED);
+}
+
+/* Starts a race that t.echo(2) wins, and returns the call that loses it. */
+static cordon_call *start_race(cordon_run **run)
+{
+    *run = start(OPTIONS(.source = "const work = async () => t.echo(await t.echo(1) + 2);"
+                                   "return await Promise.race([work(), t.echo(2)])",
+                         FUNCTIONS(tools), SECRET));
+    cordon_call *loser = expect_call("[1]");
+    echo(expect_call("[2]"), NULL);
+    assert_true(stays_quiet());
+    return loser;
+}
+
+static void a_loser_with_an_effect_gets_a_moment_to_finish(void **state)
+{
+    cordon_run *run;
+    echo(start_race(&run), NULL);
+    expect(CORDON_EVENT_END);
+    assert_completed(run, "2");
+    assert_int_equal(call_at(run, 0)->status, CORDON_CALL_FULFILLED);
+    assert_true(call_at(run, 2)->status == CORDON_CALL_CANCELLED && !call_at(run, 2)->started);
+
+    cordon_call *hanging = start_race(&run);
+    assert_ptr_equal(expect(CORDON_EVENT_CANCEL).call, hanging);
+    expect(CORDON_EVENT_END);
+    assert_completed(run, "2");
+    assert_int_equal(call_at(run, 0)->status, CORDON_CALL_CANCELLED);
+}
+
+static void a_loser_whose_outcome_is_unknown_pauses_the_run(void **state)
+{
+    cordon_run *run;
+    cordon_call_lost(start_race(&run), "It crashed.");
+    expect(CORDON_EVENT_END);
+    const char *token = assert_paused(run, 1);
+    assert_int_equal(interruption_at(run, 0)->interruption_kind,
+                     CORDON_INTERRUPTION_UNKNOWN_OUTCOME);
+    assert_completed(execute(OPTIONS(.continuation = token, FUNCTIONS(tools), SECRET,
+                                     DECIDE(NULL, CORDON_RESOLVE, "1"))),
+                     "2");
+    assert_effects("t.echo[2] ");
+}
+
+static void a_call_that_was_cut_off_is_not_repeated_unasked(void **state)
+{
+    cordon_run *run = start(OPTIONS(.source = "const loser = t.echo(1);"
+                                              "await Promise.race([loser, t.echo(2)]);"
+                                              "alone(3).then(() => loser); return 0",
+                                    FUNCTIONS(tools), SECRET));
+    cordon_call *loser = expect_call("[1]");
+    echo(expect_call("[2]"), NULL);
+    cordon_call_interrupt(expect_call("[3]"), NULL, 0);
+    assert_ptr_equal(expect(CORDON_EVENT_CANCEL).call, loser);
+    expect(CORDON_EVENT_END);
+
+    const char *token = assert_paused(run, 1);
+    run = execute(OPTIONS(.continuation = token, FUNCTIONS(tools), SECRET, APPROVE_ALL));
+    assert_paused(run, 1);
+    assert_string_equal(interruption_at(run, 0)->arguments, "[1]");
+    assert_int_equal(interruption_at(run, 0)->interruption_kind,
+                     CORDON_INTERRUPTION_UNKNOWN_OUTCOME);
+    assert_effects("t.echo[2] alone[3] ");
+}
+
+static void an_unhandled_rejection_waits_for_running_calls(void **state)
+{
+    cordon_run *run = start(OPTIONS(.source = "t.echo(1).then(() => null.x);"
+                                              "await t.echo(2); await t.echo(3)",
+                                    FUNCTIONS(tools)));
+    cordon_call *first = expect_call("[1]"), *second = expect_call("[2]");
+    echo(first, NULL);
+    assert_true(stays_quiet());
+    echo(second, NULL);
+    expect(CORDON_EVENT_END);
+    assert_failed(run, "RUN_USER_SOURCE_ERROR", "null");
+    assert_int_equal(call_at(run, 1)->status, CORDON_CALL_FULFILLED);
+    assert_int_equal(cordon_run_result(run)->call_count, 2);
 }
 
 static void a_synchronous_call_holds_back_other_answers(void **state)
@@ -277,6 +357,10 @@ int main(void)
         api_test(calls_run_together_and_the_rest_queue),
         api_test(a_call_goes_out_when_first_awaited),
         api_test(the_losers_of_a_race_are_cancelled),
+        api_test(a_loser_with_an_effect_gets_a_moment_to_finish),
+        api_test(a_loser_whose_outcome_is_unknown_pauses_the_run),
+        api_test(a_call_that_was_cut_off_is_not_repeated_unasked),
+        api_test(an_unhandled_rejection_waits_for_running_calls),
         api_test(a_synchronous_call_holds_back_other_answers),
         api_test(a_synchronous_call_cannot_interrupt),
         api_test(an_error_is_redacted_unless_public),

@@ -118,12 +118,14 @@ static struct tally play(struct trial trial, struct cordon_run_options options)
     }
 }
 
-static void paused_equals_unpaused(void **state)
+/* `ending` is the code that starts the workflow. */
+static void compare_with_unpaused(const char *ending)
 {
+    pauses = crashes = 0;
     auto_buf struct buf source = { 0 };
     struct error err;
     assert_int_equal(file_read(TESTS_DIR "/programs/workflow.js", 1 << 16, &source, &err), 0);
-    buf_add_str(&source, "return await main(input)");
+    buf_add_str(&source, ending);
 
     for (unsigned seed = 1; seed <= SEEDS; seed++) {
         char input[16];
@@ -142,13 +144,36 @@ static void paused_equals_unpaused(void **state)
             assert_int_equal(i ? crashed.effects : paused.effects, plain.effects);
             assert_int_equal(i ? crashed.logs : paused.logs, plain.logs);
         }
+        assert_contains(plain.value, "r0");
         free(plain.value);
     }
     assert_true(pauses > 2 * SEEDS && crashes > SEEDS);
 }
 
+static void paused_equals_unpaused(void **state)
+{
+    compare_with_unpaused("return await main(input)");
+}
+
+/* The value holds the workflow's own, so that a run which ended too soon would show. */
+static void so_does_work_that_outlasts_the_body(void **state)
+{
+    compare_with_unpaused(
+        "const out = [];"
+        "const poll = setInterval(() => { clearInterval(poll); begin() }, 1);"
+        "const begin = async () => { const text = await main(input); out.push(await t.work(text)) "
+        "};"
+        "setInterval(() => Math.random(), 1);"
+        "setTimeout(() => { throw new Error('timed out') }, 1e7);"
+        "Promise.race([new Promise((go) => setTimeout(go, 2e7)).then(() => t.work('lost')), 0]);"
+        "return out");
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = { api_test(paused_equals_unpaused) };
+    const struct CMUnitTest tests[] = {
+        api_test(paused_equals_unpaused),
+        api_test(so_does_work_that_outlasts_the_body),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

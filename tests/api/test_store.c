@@ -139,7 +139,7 @@ static void an_interruption_counts_only_once_a_pause_has_shown_it(void **state)
         OPTIONS(.continuation = token, TOOLS, DECIDE(id, CORDON_APPROVE));
     assert_failed(execute(by_id), "RUN_PROTOCOL_ERROR", "no interruption");
     assert_paused(execute(OPTIONS(.continuation = token, TOOLS, APPROVE_ALL)), 1);
-    assert_completed(execute(by_id), "{\"$cordon\":[\"undefined\"]}");
+    assert_completed(execute(by_id), "[1,2]");
     assert_effects("read[2] send[1] ");
 }
 

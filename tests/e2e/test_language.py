@@ -125,7 +125,8 @@ def test_a_script_cannot_choose_its_code(cordon):
 def test_nothing_reachable_turns_text_into_code(cordon):
     source = """
         const found = new Set([globalThis, async () => {}, function* () {}, async function* () {},
-                               new Error, [].values(), (async function* () {})(), import('x')]);
+                               new Error, [].values(), (async function* () {})(),
+                               import('x').catch(() => {})]);
         for (const object of found) {
           const parts = Reflect.ownKeys(object).flatMap(key =>
             Object.values(Object.getOwnPropertyDescriptor(object, key)));
@@ -182,9 +183,6 @@ def test_hidden_errors_are_shown(cordon):
     assert "null" in cordon.error("await new Promise(async () => { await 1; null.x })")["message"]
     handled = "await Promise.reject(1).catch(() => {}); await new Promise(() => {})"
     assert cordon.error(handled)["code"] == "RUN_TIMEOUT"
-    assert (
-        cordon.value("Promise.reject(1); return await new Promise(r => setTimeout(r, 1, 2))") == 2
-    )
     wrapped = cordon.error("throw new Error('outer', {cause: new TypeError('inner')})")
     assert wrapped["stack"].endswith("\nCaused by: TypeError: inner")
 

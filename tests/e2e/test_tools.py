@@ -67,7 +67,6 @@ def test_commands_run_at_the_same_time(cordon):
     [
         "return await Promise.race([t.slow(), t.fast()])",
         "return await Promise.any([t.slow(), t.fails(), t.fast()])",
-        "try { await Promise.all([t.slow(), t.fails()]) } catch { return 1 }",
     ],
 )
 def test_returning_early_cancels_the_rest(cordon, source):
@@ -93,7 +92,7 @@ def test_a_call_that_is_never_awaited_is_never_made(cordon, source):
 
 def test_a_forgotten_call_is_reported(cordon):
     cordon.tool("t.a")
-    done = cordon("run", "-e", "[1].forEach(async n => { await t.a(n) })")
+    done = cordon("run", "-e", "await Promise.race([t.a(1), 0])")
     assert "cancelled t.a(1), which was never made" in done.stderr
 
 

@@ -106,6 +106,51 @@ static void messages_count_only_in_turn(void **state)
     assert_refused(as_host, "breaks the protocol");
 }
 
+static void only_a_call_that_was_made_can_be_given_up(void **state)
+{
+    for (unsigned index = 0; index <= 2; index++) {
+        auto_run cordon_run *run = greeted(NULL);
+        call(run, CALL_ASYNC, "t.plain", "[]");
+        fake_message(run, MSG_GIVE_UP, "wb", index, true);
+        if (index != 1) {
+            assert_refused(run, "breaks the protocol");
+            continue;
+        }
+        fake_message(run, MSG_ENDING, "b", ENDING_RETURN);
+        assert_null(take_call(run));
+        fake_message(run, MSG_RETURN, "f", "1");
+        assert_string_equal(cordon_run_result(run)->value, "1");
+    }
+}
+
+static void a_call_that_is_wanted_again_still_needs_its_approval(void **state)
+{
+    auto_run cordon_run *run = greeted(NULL);
+    call(run, CALL_ASYNC, "t.ask", "[]");
+    call(run, CALL_ASYNC, "t.plain", "[]");
+    idle(run);
+    cordon_call_return(take_call(run), "1", 1);
+    fake_message(run, MSG_GIVE_UP, "wb", 1, true);
+    fake_message(run, MSG_IDLE, "qq", (uint64_t)0, (uint64_t)0);
+    fake_message(run, MSG_GIVE_UP, "wb", 1, false);
+    idle(run);
+    assert_null(take_call(run));
+    assert_int_equal(cordon_run_result(run)->interruption_count, 1);
+}
+
+static void a_worker_cannot_return_past_an_unknown_outcome(void **state)
+{
+    auto_run cordon_run *run = greeted(NULL);
+    call(run, CALL_ASYNC, "t.plain", "[1]");
+    call(run, CALL_ASYNC, "t.plain", "[2]");
+    idle(run);
+    cordon_call *lost = take_call(run), *answered = take_call(run);
+    cordon_call_lost(lost, "It crashed.");
+    cordon_call_return(answered, "1", 1);
+    fake_message(run, MSG_RETURN, "f", "1");
+    assert_refused(run, "breaks the protocol");
+}
+
 static void a_long_message_is_refused_at_its_header(void **state)
 {
     for (int type = MSG_HELLO; type < MSG_TYPE_COUNT; type++) {
@@ -193,6 +238,9 @@ int main(void)
         cmocka_unit_test(a_well_behaved_worker_completes),
         cmocka_unit_test(a_malformed_call_reaches_no_host),
         cmocka_unit_test(messages_count_only_in_turn),
+        cmocka_unit_test(only_a_call_that_was_made_can_be_given_up),
+        cmocka_unit_test(a_call_that_is_wanted_again_still_needs_its_approval),
+        cmocka_unit_test(a_worker_cannot_return_past_an_unknown_outcome),
         cmocka_unit_test(a_long_message_is_refused_at_its_header),
         cmocka_unit_test(the_host_caps_the_console),
         cmocka_unit_test(a_worker_cannot_borrow_a_code),

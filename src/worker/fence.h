@@ -1,0 +1,13 @@
+/* The Markdown code fence that a model may have left around a source. */
+#pragma once
+
+#include "base/buf.h"
+
+struct fence {
+    bool is_typescript;  /* By its tag. */
+    const char *problem; /* Why the source cannot run, or NULL. */
+    size_t problem_offset;
+};
+
+/* If `text` starts with a fence, overwrites that with spaces, so that no line or column moves. */
+struct fence fence_remove(char *text, size_t len);

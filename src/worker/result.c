@@ -1,0 +1,85 @@
+#include "worker/result.h"
+
+#include "worker/calls.h"
+#include "worker/channel.h"
+#include "worker/failure.h"
+#include "worker/turn.h"
+#include "worker/values.h"
+
+static struct encode_options options = { .root = "result" };
+static JSValue mark_function;
+
+/* The script did not ask for its value to be returned, so it does not fail for a bad one. */
+static bool is_implicit;
+
+static struct buf json;
+static bool has_error;
+static JSValue error;
+
+static JSValue mark_implicit(JSContext *context, JSValueConst self, int argc, JSValueConst *argv)
+{
+    is_implicit = true;
+    return JS_DupValue(context, argv[0]);
+}
+
+void result_install(void)
+{
+    mark_function = JS_NewCFunction(ctx, mark_implicit, "", 1);
+}
+
+void result_limit(uint32_t max_bytes, uint32_t max_depth)
+{
+    options.max_bytes = max_bytes;
+    options.max_depth = max_depth;
+}
+
+JSValue result_call_body(JSValueConst body)
+{
+    return JS_Call(ctx, body, JS_UNDEFINED, compile_has_added_return() ? 1 : 0, &mark_function);
+}
+
+bool result_is_implicit(void)
+{
+    return is_implicit;
+}
+
+void result_read(JSValueConst value)
+{
+    if (has_error)
+        JS_FreeValue(ctx, error);
+    buf_truncate(&json, 0);
+    enum encode_status status = value_encode(&json, value, options);
+    if (status == ENCODE_UNSUPPORTED)
+        failure_throw_serialization("The result is not serializable: %s", json.data);
+    if (status == ENCODE_TOO_LARGE)
+        failure_throw_serialization("The result exceeds the %zu byte size limit (maxResultBytes).",
+                                    options.max_bytes);
+    has_error = status != ENCODE_DONE;
+    if (has_error)
+        error = JS_GetException(ctx);
+}
+
+static void give_undefined_instead(void)
+{
+    auto_buf struct buf message = { 0 };
+    property_add_text(&message, error, "message");
+    turn_warn(JS_UNDEFINED, "The value of the script's last statement was left out. %.*s",
+              SPAN_ARGS(buf_span(&message)));
+    result_read(JS_UNDEFINED);
+}
+
+void result_send(void)
+{
+    /* Before the result's own faults: a call that sits in the result lacks only its `await`. */
+    JSValue unawaited = calls_unawaited();
+    if (!JS_IsUndefined(unawaited))
+        failure_report_as(THROW_DETACHED, unawaited);
+    if (has_error && is_implicit)
+        give_undefined_instead();
+    if (has_error)
+        failure_report(error);
+
+    buf_add_field(channel_begin(MSG_RETURN), buf_span(&json));
+    channel_end();
+    channel_exit();
+}

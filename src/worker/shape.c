@@ -1,0 +1,320 @@
+#include "worker/shape.h"
+
+#include "worker/channel.h"
+#include "worker/statements.h"
+#include "worker/typescript/edit.h"
+
+#define DEFAULT_EXPORT "defaultExport$"
+
+struct script {
+    struct span source;
+    struct buf statements;
+    struct edits edits;
+};
+
+static void script_free(struct script *script)
+{
+    buf_free(&script->statements);
+    edits_free(&script->edits);
+}
+
+static const struct statement *last_statement(const struct script *script)
+{
+    size_t count = buf_count(&script->statements, struct statement);
+    return &buf_items(&script->statements, struct statement)[count - 1];
+}
+
+static struct edits *edits_of(struct script *script)
+{
+    if (!script->edits.text.len)
+        require_memory(edits_start(&script->edits, script->source) == 0);
+    return &script->edits;
+}
+
+static bool script_write(struct script *script, struct stripped *out)
+{
+    if (!script->edits.text.len)
+        return false;
+    require_memory(edits_apply(&script->edits, out) == 0);
+    return true;
+}
+
+static void enclose(struct script *script, const struct statement *statement, const char *before,
+                    const char *after)
+{
+    edit_insert(edits_of(script), statement->start, before);
+    edit_insert(edits_of(script), statement_end(statement), after);
+}
+
+/* Adds to the end of the script, with each "@" in `code` standing for `name`. */
+static void append(struct script *script, const char *code, struct span name)
+{
+    uint32_t end = statement_end(last_statement(script));
+    struct span rest = span_of(code), part;
+    while (span_cut(&rest, '@', &part)) {
+        edit_insert_span(edits_of(script), end, part);
+        edit_insert_span(edits_of(script), end, name);
+    }
+    edit_insert_span(edits_of(script), end, part);
+}
+
+/* ---- What a statement is -------------------------------------------------------------------- */
+
+static struct token token_after(struct span text, struct token token)
+{
+    return token_at(text, token.end);
+}
+
+static struct token skip_among(struct span text, struct token token, const char *skipped)
+{
+    while (token_among(token, skipped))
+        token = token_after(text, token);
+    return token;
+}
+
+/* The first token that is not a modifier. */
+static struct token keyword_of(struct span text)
+{
+    return skip_among(text, token_at(text, 0), "async default export");
+}
+
+/* The name that it declares first. Its text is empty if there is none. */
+static struct token declared_name(struct span text)
+{
+    struct token keyword = keyword_of(text);
+    struct token name = skip_among(text, token_after(text, keyword), "*");
+    if (token_among(keyword, "class const function let var") && token_is_identifier(name))
+        return name;
+    return (struct token){ .text = span_of("") };
+}
+
+static bool declares_function(struct span text)
+{
+    return token_is(keyword_of(text), "function") && declared_name(text).text.len;
+}
+
+static bool is_declaration(struct span text)
+{
+    return token_among(keyword_of(text), "class const let var") || declares_function(text);
+}
+
+/* As typescript/enum.c writes one. */
+static bool is_enum(struct span text)
+{
+    return span_starts(text, "(function($enum$)");
+}
+
+/* Moves to the bracket that closes the current one, which is not inside any other. */
+static void skip_brackets(struct lexer *lexer)
+{
+    while (lexer_next(lexer) && lexer->current.depth > 0) {
+    }
+}
+
+static struct span without_parentheses(struct span text)
+{
+    for (;;) {
+        struct lexer lexer = { .source = text };
+        if (!lexer_next(&lexer) || !token_is(lexer.current.token, "("))
+            return text;
+        uint32_t inside = lexer.current.token.end;
+        skip_brackets(&lexer);
+        if (lexer_peek(&lexer).kind != TOKEN_END)
+            return text;
+        text = (struct span){ text.data + inside, lexer.current.token.start - inside };
+    }
+}
+
+/* Whether it is an arrow function or a function expression, and nothing more. */
+static bool is_function(struct span text)
+{
+    text = without_parentheses(text);
+    struct token keyword = keyword_of(text);
+    struct lexer lexer = { .source = span_skip(text, keyword.start) };
+    lexer_next(&lexer);
+    if (token_is(keyword, "function")) {
+        while (lexer_next(&lexer) && (lexer.current.depth || !token_is(lexer.current.token, "}"))) {
+        }
+        return lexer_peek(&lexer).kind == TOKEN_END;
+    }
+    if (token_is(keyword, "("))
+        skip_brackets(&lexer);
+    return token_is(lexer_peek(&lexer), "=>");
+}
+
+/* JavaScript reads a statement that starts with "{" as a block, whatever its author meant. */
+static bool is_object_literal(struct span text)
+{
+    struct lexer lexer = { .source = text };
+    if (!lexer_next(&lexer) || !token_is(lexer.current.token, "{"))
+        return false;
+    struct token key = lexer_peek(&lexer);
+    if (!token_among(key, "... }") && !token_among(token_after(text, key), ": , }"))
+        return false;
+    if (token_among(key, "break continue debugger return"))
+        return false;
+    while (lexer_next(&lexer)) {
+        bool is_key = token_is(lexer_peek(&lexer), ":");
+        if (lexer.current.depth == 1 && !is_key &&
+            lexeme_among(&lexer.current, "; do for if switch try while"))
+            return false;
+    }
+    return true;
+}
+
+/* Whether it is an expression, and not one that is written only for its effect. */
+static bool has_value(struct span text)
+{
+    struct token first = token_at(text, 0);
+    if (is_declaration(text) || is_enum(text) || token_is(token_after(text, first), ":") ||
+        token_among(first, "{ break catch continue debugger do else export finally for if switch "
+                           "throw try while with setInterval setTimeout"))
+        return false;
+    for (struct lexer lexer = { .source = text }; lexer_next(&lexer);) {
+        if (lexer.current.depth == 0 &&
+            lexeme_among(&lexer.current, "= += -= *= /= %= **= <<= &= |= ^= &&= ||= ?\?= ++ --"))
+            return false;
+    }
+    return true;
+}
+
+static bool mentions(struct span text, struct span name)
+{
+    for (struct lexer lexer = { .source = text }; lexer_next(&lexer);) {
+        if (!lexer.current.is_property && span_equal(lexer.current.token.text, name))
+            return true;
+    }
+    return false;
+}
+
+/* Whether the script may call this function by itself, so that a call of ours would be a second. */
+static bool is_used(const struct script *script, struct span name, const struct statement *except)
+{
+    buf_each(&script->statements, struct statement, statement) {
+        struct span text = statement->text;
+        bool is_its_own = span_equal(declared_name(text).text, name);
+        if (statement != except && !is_its_own && !declares_function(text) && mentions(text, name))
+            return true;
+    }
+    return false;
+}
+
+/* ---- A default export ----------------------------------------------------------------------- */
+
+static const struct statement *find_default_export(const struct script *script)
+{
+    buf_each(&script->statements, struct statement, statement) {
+        struct token first = token_at(statement->text, 0);
+        if (token_is(first, "export") && token_is(token_after(statement->text, first), "default"))
+            return statement;
+    }
+    return NULL;
+}
+
+static void remove_named_exports(struct script *script)
+{
+    buf_each(&script->statements, struct statement, statement) {
+        struct token first = token_at(statement->text, 0);
+        struct token second = token_after(statement->text, first);
+        if (token_is(first, "export") && second.kind == TOKEN_WORD && !token_is(second, "default"))
+            edit_blank(edits_of(script), statement->start, statement->start + first.end);
+    }
+}
+
+static void return_default_export(struct script *script, const struct statement *statement)
+{
+    struct span text = statement->text;
+    struct token keyword = token_after(text, token_at(text, 0));
+    struct token value = token_after(text, keyword);
+    uint32_t keyword_end = statement->start + keyword.end;
+    remove_named_exports(script);
+    edit_remove(edits_of(script), statement->start, keyword_end);
+
+    struct span name = declared_name(text).text;
+    if (token_is_identifier(value) && value.end == text.len) {
+        name = value.text;
+        edit_blank(edits_of(script), keyword_end, statement_end(statement));
+    }
+    if (!name.len) {
+        name = span_of(DEFAULT_EXPORT);
+        edit_insert(edits_of(script), keyword_end, "const " DEFAULT_EXPORT " =");
+        edit_insert(edits_of(script), statement_end(statement), ";");
+    }
+    if (is_used(script, name, statement))
+        append(script, ";return typeof @ === 'function' ? undefined : @;", name);
+    else
+        append(script, ";return typeof @ === 'function' ? @(input) : @;", name);
+}
+
+/* A quick look, which spares most scripts a second reading. */
+static bool may_export_or_start_with_brace(struct span source)
+{
+    char before = '\n';
+    for (size_t at = 0; at < source.len; at++) {
+        char c = source.data[at];
+        if (c == '{' && strchr("\n;}/", before))
+            return true;
+        if (c != ' ' && c != '\t')
+            before = c;
+    }
+    return memmem(source.data, source.len, "export", strlen("export"));
+}
+
+bool shape_make_parsable(struct span source, struct stripped *out)
+{
+    auto_with(script_free) struct script script = { .source = source };
+    if (!may_export_or_start_with_brace(source) || !statements_find(source, &script.statements))
+        return false;
+    const struct statement *default_export = find_default_export(&script);
+    if (default_export)
+        return_default_export(&script, default_export);
+    else if (is_object_literal(last_statement(&script)->text))
+        enclose(&script, last_statement(&script), ";(", ")");
+    return script_write(&script, out);
+}
+
+/* ---- A closing expression, or a function that nothing calls --------------------------------- */
+
+static bool takes_only_input(struct span declaration)
+{
+    struct token parenthesis = token_after(declaration, declared_name(declaration));
+    return token_among(token_after(declaration, parenthesis), ") input");
+}
+
+/* The function that a script of declarations alone is meant to start with, or an empty name. */
+static struct span find_entry_point(const struct script *script)
+{
+    struct span last = last_statement(script)->text;
+    bool is_alone = buf_count(&script->statements, struct statement) == 1;
+    if (is_alone && declares_function(last) && takes_only_input(last))
+        return declared_name(last).text;
+
+    struct span main = span_of("");
+    buf_each(&script->statements, struct statement, statement) {
+        struct token name = declared_name(statement->text);
+        bool is_directive = token_at(statement->text, 0).kind == TOKEN_STRING;
+        if (!is_declaration(statement->text) && !is_directive && !is_enum(statement->text))
+            return span_of("");
+        if (token_is(name, "main") && !token_is(keyword_of(statement->text), "class"))
+            main = name.text;
+    }
+    return main.len && !is_used(script, main, NULL) ? main : span_of("");
+}
+
+bool shape_add_return(struct span code, struct stripped *out)
+{
+    auto_with(script_free) struct script script = { .source = code };
+    if (!statements_find(code, &script.statements))
+        return false;
+    const struct statement *last = last_statement(&script);
+    if (!is_declaration(last->text) && is_function(last->text)) {
+        enclose(&script, last, ";return (", ")(input);");
+    } else if (has_value(last->text)) {
+        enclose(&script, last, ";return arguments[0]((", "));");
+    } else {
+        struct span name = find_entry_point(&script);
+        if (name.len)
+            append(&script, ";if (typeof @ === 'function') return arguments[0](@(input));", name);
+    }
+    return script_write(&script, out);
+}
