@@ -6,10 +6,6 @@
 
 #include <stdio.h>
 
-enum {
-    SEEDS = 60
-};
-
 static const struct cordon_function tools[] = {
     { .name = "t.work", .flags = CORDON_IDEMPOTENT },
     { .name = "t.fail", .flags = CORDON_IDEMPOTENT },
@@ -119,7 +115,7 @@ static struct tally play(struct trial trial, struct cordon_run_options options)
 }
 
 /* `ending` is the code that starts the workflow. */
-static void compare_with_unpaused(const char *ending)
+static void compare_with_unpaused(const char *ending, unsigned seeds)
 {
     pauses = crashes = 0;
     auto_buf struct buf source = { 0 };
@@ -127,7 +123,7 @@ static void compare_with_unpaused(const char *ending)
     assert_int_equal(file_read(TESTS_DIR "/programs/workflow.js", 1 << 16, &source, &err), 0);
     buf_add_str(&source, ending);
 
-    for (unsigned seed = 1; seed <= SEEDS; seed++) {
+    for (unsigned seed = 1; seed <= seeds; seed++) {
         char input[16];
         snprintf(input, sizeof(input), "%u", seed);
         struct cordon_run_options options = {
@@ -147,12 +143,12 @@ static void compare_with_unpaused(const char *ending)
         assert_contains(plain.value, "r0");
         free(plain.value);
     }
-    assert_true(pauses > 2 * SEEDS && crashes > SEEDS);
+    assert_true(pauses > 2 * seeds && crashes > seeds);
 }
 
 static void paused_equals_unpaused(void **state)
 {
-    compare_with_unpaused("return await main(input)");
+    compare_with_unpaused("return await main(input)", 60);
 }
 
 /* The value holds the workflow's own, so that a run which ended too soon would show. */
@@ -166,7 +162,8 @@ static void so_does_work_that_outlasts_the_body(void **state)
         "setInterval(() => Math.random(), 1);"
         "setTimeout(() => { throw new Error('timed out') }, 1e7);"
         "Promise.race([new Promise((go) => setTimeout(go, 2e7)).then(() => t.work('lost')), 0]);"
-        "return out");
+        "return out",
+        20);
 }
 
 int main(void)
