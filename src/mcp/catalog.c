@@ -29,7 +29,8 @@ static const struct entry {
       "Runs JavaScript or TypeScript in an isolated engine, and gives its returned value and its "
       "console output. The program is the body of an async function: use await, and return the "
       "result. It has ES2025, Intl, URL and timers, but no imports, network or files, and keeps "
-      "nothing between runs. Do a whole task in one program, with loops and Promise.all, and "
+      "nothing between runs. Integers beyond 2^53 are BigInts, so write such an id with an n: "
+      "1234567890123456789n. Do a whole task in one program, with loops and Promise.all, and "
       "return only what you need." },
     { "search_functions", tool_search, MANY_FUNCTIONS, true, "query", NULL, "\"query\"",
       STRING("query", "Words for what you want to do, or the name of a function or a group"),

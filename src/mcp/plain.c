@@ -128,6 +128,22 @@ static void add_members(struct writer *writer, const struct node *object)
     }
 }
 
+/* Its keys are integers and strings, and each becomes a string. */
+static void add_dict(struct writer *writer, const struct node *parts)
+{
+    buf_add_char(writer->out, '{');
+    for (const struct node *entry = part_at(parts, 0); (entry = node_next(parts, entry));) {
+        const struct node *value = part_at(entry, 1);
+        if (tag_of(value) == TAG_UNDEFINED)
+            continue;
+        json_add_separator(writer->out);
+        json_add_string(writer->out, part_at(entry, 0)->text);
+        buf_add_char(writer->out, ':');
+        add_value(writer, value);
+    }
+    buf_add_char(writer->out, '}');
+}
+
 static void add_error(struct writer *writer, const struct node *parts)
 {
     buf_add_str(writer->out, "{\"name\":");
@@ -256,6 +272,9 @@ static void add_object(struct writer *writer, const struct node *object)
     case TAG_MAP:
     case TAG_SET:
         add_items(writer, parts, part_at(parts, 0));
+        break;
+    case TAG_DICT:
+        add_dict(writer, parts);
         break;
     case TAG_VIEW:
         add_view(writer, parts);

@@ -80,7 +80,7 @@ static int show(const struct run_report *report, struct tool_result *out)
         add_counts(&json, "callsMade", buf_span(&report->calls), "started", "true");
     if (add_counts(&json, "callsCancelled", buf_span(&report->calls), "status", "\"cancelled\"") &&
         !out->is_error)
-        json_add_text_member(&json, "warning", "The program ended without awaiting those calls.");
+        json_add_text_member(&json, "warning", "The program no longer waited for those calls.");
     if (report->logs.len)
         add_clipped_member(&json, "console", buf_span(&report->logs));
     json_add_raw_member(&json, "consoleWasCut", field_of(&outcome, "logsTruncated").json);

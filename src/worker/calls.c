@@ -111,6 +111,9 @@ static struct call *read_answer(enum message_type type, struct reader *in, JSVal
         property_add_text(&words, cause, "message");
         failure_throw_serialization("A host function's value cannot be read: %.*s",
                                     SPAN_ARGS(buf_span(&words)));
+        /* The call has had its effect, so a script that caught this might make it again. */
+        if (!has_old_ledger)
+            failure_report(JS_GetException(ctx));
     }
     return call;
 }

@@ -4,6 +4,7 @@
 #include "worker/calls.h"
 #include "worker/channel.h"
 #include "worker/compile.h"
+#include "worker/exact_json.h"
 #include "worker/hints.h"
 
 static JSValue ask_host(enum wire_call_kind kind, const char *specifier, const char *importer)
@@ -50,7 +51,7 @@ static int export_json(JSContext *context, JSModuleDef *module)
 
 static JSModuleDef *json_module(const char *name, struct span text)
 {
-    JSValue value = JS_ParseJSON(ctx, text.data, text.len, name);
+    JSValue value = exact_json_parse(text, name);
     if (JS_IsException(value))
         return NULL;
     JSModuleDef *module = JS_NewCModule(ctx, name, export_json);

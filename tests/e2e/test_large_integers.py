@@ -141,3 +141,22 @@ def test_a_huge_integer_is_a_tag_or_an_error_and_never_rounded(cordon):
         tag("bigint", "1" + "0" * 4300),
     ]
     assert "too large" in cordon.error("JSON.parse('9'.repeat(3e6))")["message"]
+
+
+def test_an_imported_json_file_is_exact(cordon):
+    cordon.write("app/order.json", f'{{"id": {ID}}}')
+    source = "return (await import('./order.json', {with: {type: 'json'}})).default.id"
+    assert cordon.value(source, "--modules", "app") == ID
+
+
+def test_a_result_that_the_script_cannot_hold_is_not_asked_for_again(cordon):
+    cordon.tool("refund", "head -c 3000000 /dev/zero | tr '\\0' 9")
+    source = "for (let i = 0; i < 3; i++) try { return await refund() } catch {}"
+    assert cordon.error(source)["code"] == "RUN_SERIALIZATION_ERROR"
+    assert cordon.calls_made() == ["refund[]"]
+
+
+def test_a_schema_may_hold_an_integer_of_any_size(sanitized):
+    sanitized.tool("pay", inputSchema={"type": "integer", "maximum": 2**64 - 1})
+    source = "return [await pay(input), await pay(input + 1n).catch((error) => error.name)]"
+    assert sanitized.value(source, "--input", str(2**64 - 1)) == [2**64 - 1, "TypeError"]

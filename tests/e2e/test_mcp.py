@@ -7,7 +7,7 @@ import sys
 
 import httpx2
 import pytest
-from conftest import ROOT, wait_for
+from conftest import ROOT, tag, wait_for
 from mcp.client.streamable_http import streamable_http_client
 from speaking_mcp import META, STATELESS, YES, PipeClient, WebClient, clients, read_events
 
@@ -199,6 +199,13 @@ def test_a_client_sees_no_tags(connect):
         "throw Object.assign(new Error('a', {cause: new Set([1n])}), {details: 1n})",
     ):
         assert "$cordon" not in client.text("run_script", True, source=source)
+
+
+def test_a_client_sees_a_dict_as_an_object(shop, keep):
+    entries = [[7, "a"], ["total", tag("bigint", "1")], [8, tag("undefined")]]
+    shop.tool("stock", f"echo '{json.dumps(tag('dict', *entries))}'")
+    client = keep(PipeClient(shop, *FLAGS))
+    assert client.run("return await stock()")["value"] == {"7": "a", "total": 1}
 
 
 @pytest.mark.parametrize("version", VERSIONS)
