@@ -71,7 +71,9 @@ test("a script's arguments are checked, and the host's failures kept from it", a
     assert.match(await failure(call), /^SANDBOX_INVALID /, call);
   }
   assert.match(await failure('writeFile("a", "éé")'), /^SANDBOX_TOO_LARGE /);
-  assert.match(await failure('exec(["ls"], { timeoutMs: 1000 })'), / Host function failed.$/);
+  const source = 'await sandbox.exec(["ls"], { timeoutMs: 1000 }).catch(() => {})';
+  const [lost] = (await run({ source, hostFunctions })).interruptions;
+  assert.deepEqual([lost.kind, lost.payload.cause], ["unknown-outcome", "/home/private is full"]);
   const sent = JSON.parse(readFileSync(`${program}.request`).subarray(5)).exec;
   assert.deepEqual([sent.command, sent.timeoutMs, sent.maxOutputBytes], [["ls"], 1000, 256 << 10]);
 

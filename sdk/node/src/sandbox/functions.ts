@@ -1,6 +1,6 @@
 // A sandbox, as a script gets it. Every argument here is hostile, and none names anything on the host.
 import { getHostFunctionContext } from "../context.js";
-import { RunError } from "../errors.js";
+import { OutcomeUnknownError, RunError } from "../errors.js";
 import { checkPositive } from "../limits.js";
 import { requireApproval } from "../marks.js";
 import type { HostFunctionGroup } from "../types.js";
@@ -38,7 +38,9 @@ function isEnvironment(value: unknown): value is Record<string, string> {
 /** Cordon's own failures can name the host's paths, so the script is not told their words. */
 function tellScript(error: unknown): never {
   if (!(error instanceof SandboxError)) throw error;
-  if (error.code === "SANDBOX_FAILED" || error.code === "SANDBOX_UNAVAILABLE") throw error;
+  if (error.code === "SANDBOX_UNAVAILABLE") throw error;
+  // The host can fail after the guest has done the work.
+  if (error.code === "SANDBOX_FAILED") throw new OutcomeUnknownError(error.message);
   const message = error.code === "SANDBOX_ENDED" ? "The sandbox has ended." : error.message;
   throw Object.assign(new RunError(message, error.code), { cause: error });
 }

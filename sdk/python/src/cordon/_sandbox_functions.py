@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _sandbox_calls as calls
 from ._context import require_approval
-from ._errors import HostFunctionError
+from ._errors import HostFunctionError, OutcomeUnknownError
 from ._options import HostFunction
 from ._sandbox_calls import Request
 from ._sandbox_pipe import Reply, SandboxError, in_camel_case
@@ -35,8 +35,11 @@ def telling_script() -> Iterator[None]:
     try:
         yield
     except SandboxError as error:
-        if error.code in ("SANDBOX_FAILED", "SANDBOX_UNAVAILABLE"):
+        if error.code == "SANDBOX_UNAVAILABLE":
             raise
+        # The host can fail after the guest has done the work.
+        if error.code == "SANDBOX_FAILED":
+            raise OutcomeUnknownError(error.message) from error
         message = "The sandbox has ended." if error.code == "SANDBOX_ENDED" else error.message
         raise HostFunctionError(message, error.code) from error
 
