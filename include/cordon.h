@@ -43,8 +43,8 @@
  *   must not open the same store again. Do not fork while another thread is in this library.
  * - Only cordon_execute() waits for a script. With a store, the functions that say so also wait for
  *   the disk, and up to 10 s for another writer. That includes the default store. The runtime's
- * other runs wait with them, on their own clocks, so a program that must never block gives that
- * runtime a thread.
+ *   other runs wait with them, on their own clocks, so a program that must never block gives that
+ *   runtime a thread.
  */
 #ifndef CORDON_H
 #define CORDON_H
