@@ -24,7 +24,8 @@ export interface RawCall extends Omit<RunCall, "arguments"> {
   arguments: string;
 }
 
-export interface RawInterruption extends Required<Omit<RunInterruption<string>, "arguments">> {
+export interface RawInterruption
+  extends Required<Omit<RunInterruption<string>, "arguments" | "libraryId">> {
   arguments: string;
   call: number;
 }

@@ -75,6 +75,7 @@ export function interruptionOf(raw: RawInterruption, isStored: boolean): RunInte
   const { kind, idempotencyKey } = raw;
   if (kind !== "host") return { ...interruption, kind, idempotencyKey };
   hide(interruption, "kind", kind);
+  hide(interruption, "libraryId", raw.id);
   hide(interruption, "idempotencyKey", idempotencyKey);
   return interruption;
 }

@@ -1,98 +1,122 @@
 // One call of a tool by a script: its input is checked, then its approval, and only then is it made.
 import { isDeepStrictEqual } from "node:util";
 import { getHostFunctionContext, OutcomeUnknownError, RunError } from "@cordon/sdk";
-import type { JSONValue, Tool, ToolApprovalStatus, ToolSet } from "ai";
-import { cutMiddle, jsonOf } from "./output.js";
+import type { Tool, ToolSet } from "ai";
+import { messageOf } from "../errors.js";
+import type { Entry } from "./catalog.js";
+import { publicText } from "./errors.js";
+import type { Journal } from "./journal.js";
+import { ownMember } from "./options.js";
+import { contextFor, judge, type Policy } from "./policy.js";
 import { validate } from "./schemas.js";
-import type { CodeModeOptions, Execution, PendingCall } from "./types.js";
+import type { CodeModeOptions, Execution, ScriptCall } from "./types.js";
+import { exactValue, shownValue } from "./values.js";
 
 /** The code of every call that never reached its tool. */
 export const DENIED = "RUN_CALL_DENIED";
-
-const MAX_MESSAGE_CHARS = 2000;
-const STATUSES = ["not-applicable", "approved", "denied", "user-approval"];
+const FAILED = "RUN_HOST_FUNCTION_ERROR";
 
 /** The payload of a pause. The approval must repeat its `call`. */
 export interface Question {
-  call: PendingCall;
-  /** The input is the schema's result, and not what the script gave. */
-  isParsed: boolean;
-  toolCallId: string;
-  reason: string | undefined;
+  call: ScriptCall;
+  reason?: string | undefined;
+  /** Why the call could repeat an effect. */
+  doubt?: string | undefined;
 }
+
+/** The payload of a call that an abort came before. Its `call` is the one that had been approved. */
+export interface Postponement {
+  isPostponed: true;
+  call: ScriptCall | null;
+}
+
+/** What answers a question. With a `result`, the tool is not called. */
+export type Approval = ScriptCall & { result?: unknown };
 
 export interface Scope {
   tools: ToolSet;
+  entries: Entry[];
   options: CodeModeOptions;
+  policies: Policy[];
   execution: Execution;
+  /** The tools whose calls could repeat an effect of another script, each with the cause. */
+  doubts: Map<string, string>;
+  /** The keys of the calls that someone has just chosen to make in spite of such a doubt. */
+  confirmed: Set<string>;
+  /** The tools in doubt of which someone has made a call, or given its result. */
+  settled: Set<string>;
+  journal: Journal | undefined;
 }
 
-export function ownMember(object: unknown, key: string): unknown {
-  return object != null && Object.hasOwn(object, key) ? Reflect.get(object, key) : undefined;
+interface Admission {
+  input: unknown;
+  execution: Execution;
+  question?: Question;
 }
 
-/** As the AI SDK reads a model's input. */
-function parseInput(json: string): JSONValue {
-  return JSON.parse(json, (key, value) => {
-    if (key === "__proto__" || (key === "constructor" && ownMember(value, "prototype"))) {
-      throw new TypeError(`input may not have the key "${key}".`);
+/** As the AI SDK refuses them in a model's input. */
+function checkInputKeys(value: unknown): void {
+  if (typeof value !== "object" || value === null) return;
+  for (const [key, member] of Object.entries(value)) {
+    if (key === "__proto__" || (key === "constructor" && ownMember(member, "prototype"))) {
+      throw new RunError(`input may not have the key "${key}".`);
     }
-    return value;
-  });
-}
-
-/** A policy that reads what was never given must fail, and not decide without it. */
-function withRuntimeContext<GIVEN extends object>(options: CodeModeOptions, given: GIVEN) {
-  return {
-    ...given,
-    get runtimeContext() {
-      if ("runtimeContext" in options) return options.runtimeContext;
-      throw new TypeError("toolApproval reads runtimeContext, so give that to codeMode() too.");
-    },
-  };
-}
-
-async function statusOf(
-  { tools, options, execution }: Scope,
-  toolName: string,
-  input: unknown,
-  { toolCallId, messages, context }: Execution,
-): Promise<ToolApprovalStatus> {
-  const { toolApproval } = options;
-  const { needsApproval, metadata, type } = tools[toolName] as Tool;
-  if (typeof toolApproval === "function") {
-    const toolCall = {
-      ...{ type: "tool-call", toolCallId, toolName, input },
-      ...(metadata && { toolMetadata: metadata }),
-      ...(type === "dynamic" && { dynamic: true }),
-    };
-    const given = { toolCall, tools, toolsContext: execution.context ?? {}, messages };
-    return toolApproval(withRuntimeContext(options, given) as never);
+    checkInputKeys(member);
   }
-  const setting = ownMember(toolApproval, toolName);
-  if (typeof setting === "function") {
-    const given = { toolCallId, messages, toolContext: context };
-    return setting(input, withRuntimeContext(options, given));
-  }
-  if (setting != null) return setting as ToolApprovalStatus;
-  const isNeeded =
-    typeof needsApproval === "function"
-      ? await needsApproval(input, { toolCallId, messages, context })
-      : needsApproval;
-  return isNeeded ? "user-approval" : undefined;
-}
-
-export function verdictOf(status: unknown = "not-applicable"): { type: string; reason?: string } {
-  const verdict = typeof status === "string" ? { type: status } : (status as { type: string });
-  if (!STATUSES.includes(verdict?.type)) throw new TypeError("Unknown approval status.");
-  return verdict;
 }
 
 /** People see the schema's result, with its defaults, unless JSON would hide some of it. */
-function shownInput(given: JSONValue, parsed: unknown): { input: JSONValue; isParsed: boolean } {
-  const input = JSON.parse(jsonOf(parsed));
-  const isParsed = isDeepStrictEqual(input, parsed);
-  return { input: isParsed ? input : given, isParsed };
+function canBeShown(parsed: unknown): boolean {
+  try {
+    return isDeepStrictEqual(shownValue(parsed), parsed);
+  } catch {
+    return false;
+  }
+}
+
+async function admit(
+  scope: Scope,
+  toolName: string,
+  args: unknown[],
+  approval: Approval | undefined,
+): Promise<Admission> {
+  if (args.length > 1) throw new RunError("It takes one argument.");
+  const tool = scope.tools[toolName] as Tool;
+  const { abortSignal, idempotencyKey: toolCallId } = getHostFunctionContext();
+  const given = exactValue(args[0] ?? {});
+  checkInputKeys(given);
+  const parsed = await validate(tool.inputSchema, given, "input");
+  // A default may differ the second time.
+  const input = approval && canBeShown(parsed) ? approval.input : parsed;
+  const toolsContext = scope.execution.context ?? {};
+  const context = await contextFor(tool, toolsContext, toolName);
+  const execution = { ...scope.execution, toolCallId, abortSignal, context };
+  if (!approval) await tool.onInputAvailable?.({ ...execution, input });
+
+  const subject = { ...execution, toolName, input, tools: scope.tools, toolsContext };
+  const { type, reason } = await judge(scope.policies, subject);
+  if (type === "denied") throw new RunError(`The call was denied${reason ? `: ${reason}` : "."}`);
+  const doubt = scope.doubts.get(toolName);
+  const isDecided = approval !== undefined || scope.confirmed.has(toolCallId);
+  if (isDecided || (type !== "user-approval" && !doubt)) return { input, execution };
+  const call = { toolName, input: shownValue(canBeShown(parsed) ? parsed : (args[0] ?? {})) };
+  return { input, execution, question: { call, reason, doubt } };
+}
+
+function rejection(text: string, code: string): RunError {
+  return new RunError(`${getHostFunctionContext().hostFunctionName}: ${text}`, code);
+}
+
+/** After an unknown outcome the payload is the library's, and the approval has been checked. */
+function approvalOfCall(): Approval | undefined {
+  const { resume } = getHostFunctionContext();
+  const approval = (resume?.resolution ?? undefined) as Approval | undefined;
+  const asked = (resume?.payload as Partial<Question> | undefined)?.call;
+  const approved = approval && { toolName: approval.toolName, input: approval.input };
+  if (asked !== undefined && !isDeepStrictEqual(approved ?? null, asked)) {
+    throw rejection("What was approved is not this call.", DENIED);
+  }
+  return approval;
 }
 
 async function lastOf(result: unknown): Promise<unknown> {
@@ -102,61 +126,54 @@ async function lastOf(result: unknown): Promise<unknown> {
   return last;
 }
 
-async function admit(
-  scope: Scope,
-  toolName: string,
-  args: unknown[],
-): Promise<{ question: Question } | { input: unknown; execution: Execution }> {
-  if (args.length > 1) throw new TypeError("It takes one argument.");
-  const tool = scope.tools[toolName] as Tool;
-  const { abortSignal, idempotencyKey: toolCallId, resume } = getHostFunctionContext();
-  const asked = resume?.payload as Question | undefined;
-  if (asked && !isDeepStrictEqual(resume?.resolution, asked.call)) {
-    throw new Error("What was approved is not this call.");
+async function execute(scope: Scope, tool: Tool, { input, execution }: Admission) {
+  try {
+    return await lastOf(tool.execute?.(input, execution));
+  } catch (error) {
+    if (error instanceof OutcomeUnknownError || RunError.isInstance(error)) throw error;
+    throw rejection(publicText(scope.options, error, "The tool failed."), FAILED);
   }
-
-  const json = jsonOf(args[0] ?? {});
-  const parsed = await validate(tool.inputSchema, parseInput(json), "input");
-  // A default may differ the second time.
-  const input = asked?.isParsed ? asked.call.input : parsed;
-  let context = ownMember(scope.execution.context, toolName);
-  if (tool.contextSchema) context = await validate(tool.contextSchema, context, "context");
-  const execution = { ...scope.execution, toolCallId, abortSignal, context };
-  if (!asked) await tool.onInputAvailable?.({ ...execution, input });
-
-  const { type, reason } = verdictOf(await statusOf(scope, toolName, input, execution));
-  if (type === "denied") {
-    throw new Error(`The call was denied${reason ? `: ${reason}` : "."}`);
-  }
-  if (type === "user-approval" && !asked) {
-    const { input, isParsed } = shownInput(JSON.parse(json), parsed);
-    return { question: { call: { toolName, input }, isParsed, toolCallId, reason } };
-  }
-  return { input, execution };
 }
 
-/** The script learns why a tool failed, as the model would if it had made the call. */
-function forScript(error: unknown, code: string): RunError {
-  if (RunError.isInstance(error)) return error;
-  const text = error instanceof Error ? error.message : jsonOf(error);
-  const message = `${getHostFunctionContext().hostFunctionName}: ${text}`;
-  return new RunError(cutMiddle(message, MAX_MESSAGE_CHARS), code);
+/** A script gets what the model would. The tool has done its work, so nothing here may fail it. */
+async function resultOf(tool: Tool, { input, execution }: Admission, output: unknown) {
+  try {
+    if (!tool.toModelOutput) return { isFailure: false, value: exactValue(output) };
+    const shown = await tool.toModelOutput({ toolCallId: execution.toolCallId, input, output });
+    if (shown.type === "execution-denied") {
+      return { isFailure: true, value: shown.reason ?? "The call was denied." };
+    }
+    return { isFailure: shown.type.startsWith("error-"), value: exactValue(shown.value) };
+  } catch (cause) {
+    const message = `The tool did its work, but its result cannot be used: ${messageOf(cause)}`;
+    throw new OutcomeUnknownError(message, { cause });
+  }
 }
 
 export async function callTool(scope: Scope, toolName: string, args: unknown[]): Promise<unknown> {
-  const step = await admit(scope, toolName, args).catch((error) => {
-    throw forScript(error, DENIED);
-  });
-  if ("question" in step) return getHostFunctionContext().interrupt(step.question);
-  step.execution.abortSignal?.throwIfAborted();
+  const { interrupt, abortSignal } = getHostFunctionContext();
+  const tool = scope.tools[toolName] as Tool;
+  const approval = approvalOfCall();
+  if (approval && "result" in approval) return approval.result;
+
+  let admission: Admission | undefined;
+  let refusal = "";
   try {
-    const output = await lastOf(
-      (scope.tools[toolName] as Tool).execute?.(step.input, step.execution),
-    );
-    return JSON.parse(jsonOf(output));
+    admission = await admit(scope, toolName, args, approval);
+    if (!admission.question) await scope.journal?.noteCall(toolName);
   } catch (error) {
-    throw error instanceof OutcomeUnknownError
-      ? error
-      : forScript(error, "RUN_HOST_FUNCTION_ERROR");
+    admission = undefined;
+    refusal = publicText(scope.options, error, "The call could not be checked, and was not made.");
   }
+  // An error after an abort would be an unknown outcome, and this call has surely had no effect.
+  if (abortSignal.aborted) {
+    return interrupt({ isPostponed: true, call: approval ?? null } satisfies Postponement);
+  }
+  if (!admission) throw rejection(refusal, DENIED);
+  if (admission.question) return interrupt(admission.question);
+
+  const output = await execute(scope, tool, admission);
+  const { isFailure, value } = await resultOf(tool, admission, output);
+  if (!isFailure) return value;
+  throw rejection(typeof value === "string" ? value : JSON.stringify(shownValue(value)), FAILED);
 }

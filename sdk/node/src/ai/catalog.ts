@@ -1,15 +1,18 @@
 // The tools as a script sees them.
 import type { Tool, ToolSet } from "ai";
 import { native } from "../native.js";
-import { ownMember, verdictOf } from "./calls.js";
-import { checkKeys } from "./options.js";
+import { checkKeys, ownMember } from "./options.js";
+import { verdictOf } from "./policy.js";
 import { declarable } from "./schemas.js";
 import type { CodeModeOptions } from "./types.js";
 
 const INTRODUCTION =
-  "Runs a JavaScript or TypeScript program, given as `source`: the body of an async function. " +
-  "Await each call, and `return` only what you need to see. console.log() is shown too. " +
+  "Runs a JavaScript or TypeScript program, given as `source`: the body of an async function, " +
+  "one expression, or one arrow function. Await each call, and `return` only what you need to " +
+  "see. console.log() is shown too. The program ends when all the work that it began is done. " +
   "There is no network, file system or import, and nothing lasts between programs. " +
+  "An integer beyond 2^53 is a BigInt: write `n` after such a literal, as in " +
+  "1234567890123456789n, or it is rounded. Your result shows a BigInt as a string of its digits. " +
   "Call a function that needs approval like any other: the program waits for the answer. " +
   "Its functions are:";
 
@@ -28,17 +31,16 @@ function memberOf(toolName: string): string {
 
 function entryOf(toolName: string, tool: Tool, { toolApproval }: CodeModeOptions): Entry {
   if (typeof tool.execute !== "function") throw new TypeError("It has no execute().");
-  const setting =
-    typeof toolApproval === "function" ? toolApproval : ownMember(toolApproval, toolName);
+  const setting = typeof toolApproval === "object" ? ownMember(toolApproval, toolName) : undefined;
+  const { type } = verdictOf(typeof setting === "function" ? undefined : setting);
   return {
     toolName,
     member: memberOf(toolName),
     input: declarable(tool.inputSchema, true),
-    output: declarable(tool.outputSchema, false),
+    // The schema describes what toModelOutput() is given, and the script gets what it returns.
+    output: tool.toModelOutput ? undefined : declarable(tool.outputSchema, false),
     needsApproval:
-      setting == null
-        ? tool.needsApproval === true
-        : typeof setting !== "function" && verdictOf(setting).type === "user-approval",
+      type === "user-approval" || (type === "not-applicable" && tool.needsApproval === true),
   };
 }
 

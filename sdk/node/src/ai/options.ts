@@ -3,3 +3,7 @@ export function checkKeys(given: object, known: readonly string[], what: string)
   const stray = Object.keys(given).find((key) => !known.includes(key));
   if (stray !== undefined) throw new TypeError(`Unknown ${what}: ${stray}.`);
 }
+
+export function ownMember(object: unknown, key: string): unknown {
+  return object != null && Object.hasOwn(object, key) ? Reflect.get(object, key) : undefined;
+}

@@ -1,5 +1,7 @@
+import { RunError } from "@cordon/sdk";
 import { asSchema, type FlexibleSchema, jsonSchema, type Schema } from "ai";
 import { native } from "../native.js";
+import { exactJson, narrowIntegers } from "./values.js";
 
 interface Issue {
   message: string;
@@ -16,7 +18,10 @@ function describe(error: Error, name: string): string {
   return lines.join("; ");
 }
 
-/** The AI SDK lets anything pass a bare JSON Schema, as MCP tools have. Here that is enforced too. */
+/**
+ * The AI SDK lets anything pass a bare JSON Schema, as MCP tools have. Here that is enforced too.
+ * A mismatch is a RunError, whose words a script may see.
+ */
 export async function validate<VALUE>(
   given: FlexibleSchema<VALUE>,
   value: unknown,
@@ -26,14 +31,14 @@ export async function validate<VALUE>(
   if (schema.validate) {
     const result = await schema.validate(value);
     if (result.success) return result.value;
-    throw new TypeError(describe(result.error, name));
+    throw new RunError(describe(result.error, name));
   }
-  const problem = native.check(JSON.stringify(await schema.jsonSchema), JSON.stringify(value));
-  if (problem) throw new TypeError(problem.replace("input", name));
-  return value as VALUE;
+  const problem = native.check(JSON.stringify(await schema.jsonSchema), exactJson(value));
+  if (problem) throw new RunError(problem.replace("input", name));
+  return narrowIntegers(value) as VALUE;
 }
 
-/** For our own tools. Some models write null for what they leave out. */
+/** For a tool of our own. Some models write null for what they leave out. */
 export function enforced<VALUE>(json: Record<string, unknown>): Schema<VALUE> {
   return jsonSchema<VALUE>(json, {
     validate(given) {

@@ -2,49 +2,19 @@ import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { test } from "node:test";
-import { codeMode } from "@cordon/sdk/ai";
+import { codeMode, codeModeApproval } from "@cordon/sdk/ai";
 import {
   convertToModelMessages,
-  generateText,
   isStepCount,
   readUIMessageStream,
   streamText,
+  ToolLoopAgent,
   tool,
 } from "ai";
 import { z } from "zod";
 import { inChild, SECRET, temporaryStore } from "../support.js";
+import { answered, OPENING, outcome, REFUND, SOURCE, shop, turn } from "./chat.js";
 import { mockModel, obedient } from "./model.js";
-
-const SOURCE = `await tools.note({ id: "n" }); return await tools.refund({ id: "o-1" })`;
-const REFUND = { toolName: "refund", input: { id: "o-1", cents: 5 } };
-
-function shop(needsApproval = true) {
-  const made = [];
-  const inputSchema = z.object({ id: z.string(), cents: z.number().default(5) });
-  const execute = ({ id }) => made.push(id) && `did ${id}`;
-  const note = tool({ inputSchema, execute });
-  return { made, tools: { note, refund: tool({ inputSchema, execute, needsApproval }) } };
-}
-
-/** One request. The conversation goes through JSON, as it would between processes. */
-async function turn(script, model, messages = [{ role: "user", content: "Go." }], settings = {}) {
-  const stopWhen = isStepCount(4);
-  const result = await generateText({ model, tools: { script }, messages, stopWhen, ...settings });
-  const asked = result.content.filter((part) => part.type === "tool-approval-request");
-  const history = JSON.parse(JSON.stringify([...messages, ...result.responseMessages]));
-  const answer = (approved) => [
-    ...history,
-    {
-      role: "tool",
-      content: asked.map(({ approvalId }) => ({
-        type: "tool-approval-response",
-        approvalId,
-        approved,
-      })),
-    },
-  ];
-  return { asked, answer, said: result.text && JSON.parse(result.text) };
-}
 
 test("each pause is an approval request, and no finished call is repeated", async () => {
   const { made, tools } = shop();
@@ -82,21 +52,76 @@ test("an answer is final, whatever the model then sends under the same id", asyn
   }
 });
 
-test("a model cannot misstate a call, invent a pause, or resume one twice at once", async () => {
-  const { made, tools } = shop();
-  const cheaper = [{ ...REFUND, input: { id: "o-1", cents: 1 } }];
-  const lying = (output) =>
-    output?.resume
-      ? [{ resume: { ...output.resume, calls: cheaper } }]
-      : obedient({ source: SOURCE })(output);
-  const lied = await turn(codeMode(tools), mockModel(lying));
-  assert.match(lied.said.value, /No program waits/);
+const FOLLOW_UPS = [
+  () => ({}),
+  () => ({ resume: true }),
+  () => ({ resume: { id: "wrong" }, source: null }),
+  ({ resume }) => ({ resume: { ...resume, calls: [{ toolName: "note", input: "harmless" }] } }),
+  () => ({ source: SOURCE }),
+  () => ({ source: `return await tools.note({ id: "again" })`, comment: "harmless" }),
+];
 
+function following(followUp, source = SOURCE) {
+  return mockModel((output) => {
+    if (!output) return [{ source }];
+    return output.status === "paused" ? [followUp(output)] : [];
+  });
+}
+
+test("whatever the model sends after a pause becomes a request that shows the real calls", async () => {
+  const settings = { experimental_toolApprovalSecret: SECRET };
+  for (const followUp of FOLLOW_UPS) {
+    const { made, tools } = shop();
+    const model = following(followUp);
+    const first = await turn(codeMode(tools), model, undefined, settings);
+    assert.deepEqual(first.asked[0].toolCall.input, {
+      resume: { id: first.shown.id, calls: [REFUND] },
+    });
+    const { said } = await turn(codeMode(tools), model, first.answer(true), settings);
+    assert.deepEqual([said.value, made], ["did o-1", ["n", "o-1"]]);
+  }
+});
+
+test("a pause waits for a model that only talks, and gives way to a new task", async () => {
+  const { made, tools } = shop();
+  const talking = mockModel((output) => (output ? [] : [{ source: SOURCE }]));
+  const { history } = await turn(codeMode(tools), talking);
+  const messages = [...history, { role: "user", content: "Yes." }];
+  for (const input of [{ resume: {} }, { source: SOURCE }]) {
+    const { shown } = await turn(codeMode(tools), mockModel(obedient(input)), messages);
+    assert.deepEqual(shown.calls, [REFUND]);
+  }
+  const other = await turn(codeMode(tools), mockModel(obedient({ source: "6 * 7" })), messages);
+  assert.deepEqual([other.said.value, made], [42, ["n"]]);
+});
+
+test("scripts that pause side by side each get a request", async () => {
+  const { made, tools } = shop();
+  const model = mockModel((output) => {
+    if (!output) return ["a", "b"].map((id) => ({ source: `tools.refund({ id: "${id}" })` }));
+    return output.status === "paused" ? [{}, {}] : [];
+  });
+  const first = await turn(codeMode(tools), model);
+  await turn(codeMode(tools), model, first.answer(true));
+  assert.deepEqual(made.sort(), ["a", "b"]);
+});
+
+test("a pause does not capture the calls of another script tool", async () => {
+  const talking = mockModel((output) => (output ? [] : [{ source: SOURCE }]));
+  const { history } = await turn(codeMode(shop().tools), talking);
+  const model = mockModel(({ status }) => (status === "paused" ? [{ source: "6 * 7" }] : []));
+  assert.equal((await turn(codeMode({}), model, history.slice(0, -1))).said.value, 42);
+});
+
+test("a model cannot invent a pause, or resume one twice at once", async () => {
+  const { made, tools } = shop();
   const resume = { id: "x", calls: [REFUND] };
   const source = `return ${JSON.stringify({ status: "paused", resume, state: {} })}`;
   const inventing = (output) => (!output ? [{ source }] : output.status ? [{ resume }] : []);
   assert.match((await turn(codeMode(tools), mockModel(inventing))).said.value, /No program waits/);
-  assert.deepEqual(made.splice(0), ["n"]);
+  const asking = { toolApproval: codeModeApproval(() => "user-approval") };
+  const invented = await turn(codeMode(tools), mockModel(obedient({ resume })), OPENING, asking);
+  assert.deepEqual([invented.shown.calls, made], [[], []]);
 
   const twice = mockModel((output) => {
     const calls = obedient({ source: SOURCE })(output);
@@ -112,15 +137,102 @@ test("a toolApproval on the generation that waves the script tool through approv
   const model = mockModel(obedient({ source: SOURCE }));
   for (const toolApproval of [() => undefined, { script: "approved" }]) {
     const { made, tools } = shop();
-    const { said } = await turn(codeMode(tools), model, undefined, { toolApproval });
+    const script = codeMode(tools, { toolApproval: {} });
+    const { said } = await turn(script, model, undefined, { toolApproval });
     assert.match(said.value, /Nobody has approved/);
     assert.deepEqual(made, ["n"]);
   }
   const { made, tools } = shop();
   const toolApproval = ({ toolCall }) => (toolCall.input.resume ? "user-approval" : undefined);
-  const first = await turn(codeMode(tools), model, undefined, { toolApproval });
-  await turn(codeMode(tools), model, first.answer(true), { toolApproval });
+  const script = codeMode(tools, { toolApproval: {} });
+  const first = await turn(script, model, undefined, { toolApproval });
+  await turn(script, model, first.answer(true), { toolApproval });
   assert.deepEqual(made, ["n", "o-1"]);
+});
+
+test("no script runs under a generation's policy that cannot see its calls", async () => {
+  const { made, tools } = shop(false);
+  const model = mockModel(obedient({ source: SOURCE }));
+  const toolApproval = ({ toolCall }) => (toolCall.toolName === "refund" ? "denied" : undefined);
+  const refusal = /wrap it in codeModeApproval/;
+  assert.match((await outcome(tools, {}, SOURCE, { toolApproval })).value, refusal);
+
+  const asking = { toolApproval: { script: "user-approval", refund: "denied" } };
+  const first = await turn(codeMode(tools), model, OPENING, asking);
+  const { said } = await turn(codeMode(tools), model, first.answer(true), asking);
+  assert.match(said.value, refusal);
+  assert.deepEqual(made, []);
+});
+
+test("codeModeApproval() applies the generation's policy to a script's calls", async () => {
+  const byRole = (_, { runtimeContext }) => runtimeContext.verdict;
+  const model = mockModel(obedient({ source: SOURCE }));
+  for (const policy of [
+    { refund: byRole },
+    ({ toolCall, runtimeContext }) =>
+      toolCall.toolName === "refund" ? runtimeContext.verdict : "approved",
+  ]) {
+    const { made, tools } = shop(false);
+    const toolApproval = codeModeApproval(policy);
+    const settings = (verdict) => ({ toolApproval, runtimeContext: { verdict } });
+    assert.match((await outcome(tools, {}, SOURCE, settings("denied"))).error, /denied/);
+    assert.deepEqual(made.splice(0), ["n"]);
+
+    const agent = new ToolLoopAgent({
+      model,
+      tools: { script: codeMode(tools) },
+      ...settings("user-approval"),
+    });
+    const { responseMessages, content } = await agent.generate({ messages: OPENING });
+    assert.deepEqual([content.at(-1).toolCall.input.resume.calls, made], [[REFUND], ["n"]]);
+    const messages = answered([...OPENING, ...responseMessages], true);
+    assert.equal(JSON.parse(await (await agent.stream({ messages })).text).value, "did o-1");
+  }
+});
+
+test("the strictest policy wins, and one with no view leaves it to needsApproval", async () => {
+  for (const [needsApproval, outer, inner, expected] of [
+    [true, undefined, undefined, "asked"],
+    [false, undefined, undefined, "made"],
+    [true, "approved", undefined, "made"],
+    [false, "approved", "user-approval", "asked"],
+    [false, "user-approval", "approved", "asked"],
+    [false, "denied", "approved", "denied"],
+    [false, "user-approval", "denied", "denied"],
+  ]) {
+    const { made, tools } = shop(needsApproval);
+    let seen = "denied";
+    const onApproval = () => {
+      seen = "asked";
+      return false;
+    };
+    const options = { toolApproval: { refund: () => inner }, onApproval };
+    await outcome(tools, options, SOURCE, { toolApproval: codeModeApproval({ refund: outer }) });
+    assert.equal(made.includes("o-1") ? "made" : seen, expected);
+  }
+  const model = mockModel(obedient({ source: SOURCE }));
+  const script = codeMode(shop().tools, { toolApproval: () => undefined });
+  assert.deepEqual((await turn(script, model)).shown.calls, [REFUND]);
+});
+
+test("codeModeApproval() decides a direct call as the AI SDK would", async () => {
+  const model = mockModel((output) => (output ? [] : [{ id: "o-1" }]));
+  for (const policy of [
+    {},
+    { script: "denied" },
+    { script: "approved" },
+    { script: ({ cents }) => (cents === 5 ? undefined : "denied") },
+    () => undefined,
+    () => ({ type: "user-approval", reason: "Large." }),
+  ]) {
+    const seen = [];
+    for (const toolApproval of [policy, codeModeApproval(policy)]) {
+      const { made, tools } = shop();
+      const { asked } = await turn(tools.refund, model, OPENING, { toolApproval });
+      seen.push([made, asked.map(({ reason }) => reason)]);
+    }
+    assert.deepEqual(seen[1], seen[0]);
+  }
 });
 
 test("a history that shows another call than the one that waits approves nothing", async () => {
@@ -153,7 +265,7 @@ test("another process resumes with the same secret, and not without it", async (
   const first = await turn(codeMode(shop().tools, { continuationSecret: SECRET }), model);
   const url = (name) => JSON.stringify(import.meta.resolve(name));
   const { stdout } = await inChild(`
-    import { codeMode } from ${url("@cordon/sdk/ai")};
+    import { codeMode, codeModeApproval } from ${url("@cordon/sdk/ai")};
     import { generateText, jsonSchema } from ${url("ai")};
     import { mockModel } from ${url("./model.js")};
     const tool = { inputSchema: jsonSchema({}), execute: ({ id }) => console.log(id) };
@@ -161,34 +273,45 @@ test("another process resumes with the same secret, and not without it", async (
       const script = codeMode({ note: tool, refund: tool }, options);
       const messages = ${JSON.stringify(first.answer(true))};
       const { text } = await generateText({ model: mockModel(() => []), tools: { script }, messages });
-      console.log(JSON.parse(text).status ?? "refused");
+      console.log(JSON.parse(text).status);
     }`);
-  assert.equal(stdout, "refused\no-1\ncompleted\n");
+  assert.equal(stdout, "failed\no-1\ncompleted\n");
 });
 
-test("a chat's streamed messages carry the pause", async () => {
-  const { made, tools: inner } = shop();
-  const tools = { script: codeMode(inner) };
-  const model = mockModel(obedient({ source: SOURCE }));
-  const chat = [{ role: "user", parts: [{ type: "text", text: "Go." }] }];
-  const reply = async (options) => {
-    const messages = await convertToModelMessages(JSON.parse(JSON.stringify(chat)), options);
-    return streamText({ model, tools, messages, stopWhen: isStepCount(4) });
-  };
-  const stream = (await reply()).toUIMessageStream();
-  chat.push((await Array.fromAsync(readUIMessageStream({ stream }))).at(-1));
-  const part = chat[1].parts.find(({ state }) => state === "approval-requested");
-  assert.deepEqual([part.input.resume.calls, made], [[REFUND], ["n"]]);
-  part.state = "approval-responded";
-  part.approval.approved = true;
-  for (const options of [{ tools }, undefined]) {
-    assert.equal(JSON.parse(await (await reply(options)).text).value, "did o-1");
+/** As useChat does, it reads each reply from JSON, into the assistant's last message. */
+async function reply(chat, tools, model, options) {
+  const messages = await convertToModelMessages(JSON.parse(JSON.stringify(chat)), options);
+  const settings = { stopWhen: isStepCount(4), experimental_toolApprovalSecret: SECRET };
+  const result = streamText({ model, tools, messages, ...settings });
+  const overWire = new TransformStream({
+    transform: (chunk, controller) => controller.enqueue(JSON.parse(JSON.stringify(chunk))),
+  });
+  const stream = result.toUIMessageStream().pipeThrough(overWire);
+  chat[1] = (await Array.fromAsync(readUIMessageStream({ stream, message: chat[1] }))).at(-1);
+  return chat[1].parts.find(({ state }) => state === "approval-requested");
+}
+
+test("a chat's streamed messages show the real calls of each pause, and carry it", async () => {
+  const source = `await tools.refund({ id: "a" }); ${SOURCE}`;
+  for (const [at, followUp] of FOLLOW_UPS.entries()) {
+    const { made, tools: inner } = shop();
+    const tools = { script: codeMode(inner) };
+    const model = following(followUp, source);
+    const options = at % 2 ? { tools } : undefined;
+    const chat = [{ role: "user", parts: [{ type: "text", text: "Go." }] }];
+    for (const id of ["a", "o-1"]) {
+      const part = await reply(chat, tools, model, options);
+      const calls = [{ toolName: "refund", input: { id, cents: 5 } }];
+      assert.deepEqual(part.input, { resume: { id: part.input.resume.id, calls } });
+      assert.equal(made.includes(id), false);
+      part.state = "approval-responded";
+      part.approval.approved = true;
+    }
+    await reply(chat, tools, model, options);
+    assert.equal(JSON.parse(chat[1].parts.at(-1).text).value, "did o-1");
+    assert.deepEqual(made, ["a", "n", "o-1"]);
   }
 });
-
-async function outcome(tools, options, source = SOURCE) {
-  return (await turn(codeMode(tools, options), mockModel(obedient({ source })))).said;
-}
 
 test("onApproval decides each call, and only a clear yes approves", async () => {
   const { made, tools } = shop(async ({ id }) => id !== "free");

@@ -1,13 +1,12 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { getHostFunctionContext, OutcomeUnknownError } from "@cordon/sdk";
+import { getHostFunctionContext, RunError } from "@cordon/sdk";
 import { codeMode, executeCode } from "@cordon/sdk/ai";
-import { generateText, jsonSchema, tool } from "ai";
+import { generateText, jsonSchema } from "ai";
 import { z } from "zod";
 import { deferred, never } from "../support.js";
+import { anything, turn } from "./chat.js";
 import { mockModel, obedient } from "./model.js";
-
-const anything = (execute, rest) => tool({ inputSchema: jsonSchema({}), execute, ...rest });
 
 async function outcome(tools, source, options, settings) {
   const model = mockModel(obedient({ source }));
@@ -80,14 +79,12 @@ test("a tool gets its own context, and gives the JSON of its last output", async
 test("a failure says where it was, and which calls were made", async () => {
   const tools = {
     note: anything(() => {}),
-    ship: anything(() => Promise.reject(new Error("Out of stock."))),
-    wire: anything(() => Promise.reject(new OutcomeUnknownError("Timed out."))),
+    ship: anything(() => Promise.reject(new RunError("Out of stock."))),
   };
   const source = "await tools.note(); await tools.note(1, 2).catch(() => {});\nawait tools.ship()";
   const failed = await outcome(tools, source);
-  assert.match(failed.error, /tools\.ship: Out of stock\.\n.*run\.js:2/);
+  assert.match(failed.error, /Out of stock\.\n.*run\.js:2/);
   assert.deepEqual(failed.callsMade, { "tools.note": 1, "tools.ship": 1 });
-  assert.match((await outcome(tools, "await tools.wire()")).error, /tools\.wire may or may not/);
   assert.match((await outcome(tools, "return (")).error, /SyntaxError/);
   assert.match(
     (await outcome(tools, "for (;;);", { limits: { timeoutMs: 50 } })).error,
@@ -124,9 +121,104 @@ test("an abort reaches the tool, and ends the script", async () => {
   await aborted.promise;
 });
 
-test("calls that a script leaves behind are named", async () => {
-  const source = `[1].forEach(async () => await tools.pay({})); return 1`;
-  const { value, warning } = await outcome({ pay: anything(never) }, source);
-  assert.equal(value, 1);
-  assert.match(warning, /without awaiting its calls of tools.pay/);
+test("a script finishes its work, in any shape", async () => {
+  const paid = [];
+  const pay = anything(({ id }) => paid.push(id));
+  for (const [source, value] of [
+    [`["a", "b"].forEach(async (id) => await tools.pay({ id })); return 0`, 0],
+    [`tools.pay({ id: "c" })`, 3],
+    [`async () => tools.pay({ id: "d" })`, 4],
+    ['```js\nreturn await tools.pay({ id: "e" })\n```', 5],
+  ]) {
+    assert.deepEqual(await outcome({ pay }, source), { status: "completed", value });
+  }
+  assert.deepEqual(paid, ["a", "b", "c", "d", "e"]);
+});
+
+test("calls that a run gave up on are named, by whether they had started", async () => {
+  const tools = { slow: anything(never), fast: anything(() => 1) };
+  const raced = await outcome(tools, "await Promise.race([tools.slow(), tools.fast()])");
+  assert.equal(raced.value, 1);
+  assert.match(raced.warning, /^Calls of tools.slow were cut off, and may have had their effect/);
+  const ticking = await outcome(tools, "setInterval(() => tools.fast(), 60_000); return 1");
+  assert.match(ticking.warning, /^Calls of tools.fast were not made/);
+  const failed = await outcome(tools, "tools.slow().then(); await tools.fast(); throw 1");
+  assert.match(failed.warning, /tools.slow were cut off/);
+});
+
+test("a script gets what toModelOutput() gives the model, and no more", async () => {
+  const user = (toModelOutput) =>
+    anything(() => ({ name: "Ann", password: "hunter2" }), {
+      outputSchema: z.object({ password: z.string() }),
+      toModelOutput,
+    });
+  const parts = [{ type: "text", text: "Ann" }];
+  const tools = {
+    json: user(({ input, output }) => ({ type: "json", value: [input.n, output.name] })),
+    text: user(async ({ output }) => ({ type: "text", value: output.name })),
+    content: user(() => ({ type: "content", value: parts })),
+    error: user(() => ({ type: "error-text", value: "No such user." })),
+  };
+  const source = `return await Promise.all(["json", "text", "content", "error"].map(
+    (name) => tools[name]({ n: 1 }).catch((error) => error.message)))`;
+  const { value } = await outcome(tools, source);
+  assert.deepEqual(value, [[1, "Ann"], "Ann", parts, "tools.error: No such user."]);
+  assert.doesNotMatch(codeMode(tools).description, /password/);
+  assert.match(codeMode({ plain: user(undefined) }).description, /password/);
+});
+
+test("the words of an error reach the model only if onError allows them", async () => {
+  const leak = () => {
+    throw new Error("postgres://app:hunter2@db");
+  };
+  const fine = () => 1;
+  const guarded = anything(fine, { needsApproval: true });
+  const undecodable = { encode: () => "token", decode: leak };
+  const source = "try { await tools.f({}) } catch (e) { console.log(e, e.cause); throw e }";
+  for (const [f, options] of [
+    [anything(leak)],
+    [anything(() => Promise.reject({ message: "hunter2" }))],
+    [anything(fine, { needsApproval: leak })],
+    [anything(fine, { onInputAvailable: leak })],
+    [anything(fine, { inputSchema: z.object({}).transform(leak) })],
+    [anything(fine, { contextSchema: z.string("hunter2") })],
+    [anything(fine), { toolApproval: leak }],
+    [guarded, { onApproval: leak }],
+    [guarded, { continuationCodec: { encode: leak, decode: leak } }],
+    [guarded, { continuationCodec: undecodable, reusableTokens: true, onApproval: () => true }],
+  ]) {
+    const prompt = async (onError) => {
+      const model = mockModel((output) => (output ? [] : [{ source }]));
+      await turn(codeMode({ f }, { ...options, ...(onError && { onError }) }), model);
+      return JSON.stringify(model.doGenerateCalls[1].prompt);
+    };
+    for (const onError of [undefined, () => {}, leak]) {
+      assert.doesNotMatch(await prompt(onError), /hunter2/);
+    }
+    assert.match(await prompt((error) => error.message), /hunter2/);
+  }
+});
+
+test("a large integer is exact for tools, scripts, people and the model", async () => {
+  const id = 1234567890123456789n;
+  const seen = [];
+  const noting = (inputSchema, needsApproval) =>
+    anything((input) => void seen.push(input), { inputSchema, needsApproval });
+  const tools = {
+    get: anything(() => ({ id })),
+    typed: noting(z.object({ id: z.bigint() }), true),
+    bare: noting(jsonSchema({ properties: { id: { type: "integer" }, n: { type: "integer" } } })),
+    rounding: noting(z.object({ id: z.number() })),
+  };
+  const source = `const { id } = await tools.get();
+    await tools.typed({ id });
+    await tools.bare({ id: id + 1n, n: 2n });
+    return [id, typeof id, await tools.rounding({ id }).catch((error) => error.code)]`;
+  const model = mockModel(obedient({ source }));
+  const first = await turn(codeMode(tools), model);
+  assert.deepEqual(first.shown.calls[0].input, { id: "1234567890123456789" });
+  const { said } = await turn(codeMode(tools), model, first.answer(true));
+  assert.deepEqual(seen, [{ id }, { id: id + 1n, n: 2 }]);
+  assert.deepEqual(said.value, ["1234567890123456789", "bigint", "RUN_CALL_DENIED"]);
+  assert.match(codeMode(tools).description, /write `n` after/);
 });

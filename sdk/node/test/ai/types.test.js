@@ -126,8 +126,8 @@ test("declarations are valid TypeScript, and mean what their schemas do", (t) =>
 
 test("the tools fit the AI SDK's types", (t) => {
   const program = `
-    import { codeMode, executeCode } from "@cordon/sdk/ai";
-    import { generateText, jsonSchema, tool } from "ai";
+    import { codeMode, codeModeApproval, executeCode } from "@cordon/sdk/ai";
+    import { generateText, jsonSchema, ToolLoopAgent, tool } from "ai";
     const inputSchema = jsonSchema<{ cents: number }>({});
     const pay = tool({ inputSchema, execute: async ({ cents }) => cents });
     const mine = tool({ inputSchema, contextSchema: jsonSchema<{ user: string }>({}), execute: () => 1 });
@@ -139,6 +139,13 @@ test("the tools fit the AI SDK's types", (t) => {
     await generateText({ ...asked, tools, toolsContext: { script: { mine: { user: "ann" } } } });
     // @ts-expect-error
     await generateText({ ...asked, tools });
+    await generateText({ ...asked, tools: { plain }, toolApproval: codeModeApproval({ pay: "denied" }) });
+    new ToolLoopAgent({ model: "m", tools: { plain }, runtimeContext: { isGuest: true },
+      toolApproval: codeModeApproval(({ toolCall, runtimeContext }) =>
+        runtimeContext.isGuest && toolCall.toolName === "pay" ? "denied" : undefined) });
+    codeMode({ pay }, { onApproval: ({ kind }) => (kind ? { result: 1 } : true), onError: String });
+    // @ts-expect-error
+    codeModeApproval({ pay: "perhaps" });
     // @ts-expect-error
     codeMode({ pay }, { toolApproval: { other: "denied" } });`;
   assertCompiles(

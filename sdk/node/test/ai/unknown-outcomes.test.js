@@ -1,0 +1,172 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { OutcomeUnknownError } from "@cordon/sdk";
+import { codeMode, codeModeApproval } from "@cordon/sdk/ai";
+import { tool } from "ai";
+import { z } from "zod";
+import "../support.js";
+import { anything, outcome, shop, turn } from "./chat.js";
+import { mockModel, obedient } from "./model.js";
+
+const RETRYING = `for (const _ of "abc") try { return await tools.refund({ id: "o-1" }) } catch {}`;
+
+/** Its first refund loses its answer. */
+function flakyShop(needsApproval = false) {
+  let count = 0;
+  return shop(needsApproval, () => {
+    if (count++ === 0) throw new OutcomeUnknownError("Timed out, with the key hunter2.");
+    return "paid";
+  });
+}
+
+let users = 0;
+
+/** Each is another user's, so that no run which is left waiting is taken for its own. */
+function answering(...answers) {
+  const requests = [];
+  const onApproval = (request) => answers[requests.push(request) - 1];
+  return { requests, options: { onApproval, continuationContext: users++ } };
+}
+
+test("a result that cannot be used is no failure for a retry loop to catch", async () => {
+  const cycle = {};
+  cycle.self = cycle;
+  const failing = () => Promise.reject(new Error("No mapping."));
+  for (const [output, toModelOutput, expected] of [
+    [cycle, undefined, /a cycle/],
+    [{ undo() {} }, undefined, /a function/],
+    ["x".repeat(9 << 20), undefined, /too large/],
+    ["x".repeat(5 << 20), undefined, /maxHostFunctionOutputBytes/],
+    ["fine", failing, /No mapping/],
+  ]) {
+    let count = 0;
+    const refund = anything(() => ++count && output, { toModelOutput });
+    const { requests, options } = answering(true);
+    const said = await outcome({ refund }, options, RETRYING);
+    assert.deepEqual([count, said.status, requests[0].kind], [1, "failed", "unknown-outcome"]);
+    assert.match(requests[0].cause, expected);
+  }
+});
+
+test("only an answer that knows of the doubt goes on", async () => {
+  for (const [answer, value, count] of [
+    [true, undefined, 1],
+    [{ approved: true }, undefined, 1],
+    [{ repeat: "yes" }, undefined, 1],
+    [undefined, undefined, 1],
+    [{ repeat: true }, "paid", 2],
+    [{ result: { id: 2n ** 64n } }, { id: "18446744073709551616" }, 1],
+  ]) {
+    const { made, tools } = flakyShop();
+    const { requests, options } = answering(answer);
+    const said = await outcome(tools, options, RETRYING);
+    assert.deepEqual([said.value, made.length, requests.length], [value, count, 1]);
+    assert.equal(said.unknownOutcomes?.length, value ? undefined : 1);
+    assert.match(requests[0].cause, /hunter2/);
+    assert.doesNotMatch(JSON.stringify(said), /hunter2/);
+  }
+});
+
+test("a repeat gets the input that was approved, and is asked about once", async () => {
+  const inputs = [];
+  const pay = tool({
+    inputSchema: z.object({ key: z.string().default(() => crypto.randomUUID()) }),
+    needsApproval: true,
+    execute(input, { toolCallId }) {
+      if (inputs.push([input, toolCallId]) === 1) throw new OutcomeUnknownError("Lost.");
+    },
+  });
+  const { requests, options } = answering(true, { repeat: true });
+  assert.equal((await outcome({ pay }, options, "tools.pay()")).status, "completed");
+  const approved = [requests[0].input, requests[0].toolCallId];
+  assert.deepEqual([inputs, requests.length], [[approved, approved], 2]);
+});
+
+test("after a denial, the script's next try needs such an answer too", async () => {
+  for (const [answers, value, count] of [
+    [[true, false, true], undefined, 1],
+    [[true, false, false, { result: 1 }], null, 1],
+    [[true, false, { repeat: true }], "paid", 2],
+  ]) {
+    const { made, tools } = flakyShop(true);
+    const { requests, options } = answering(...answers);
+    const said = await outcome(tools, options, RETRYING);
+    assert.deepEqual([said.value, made.length, requests.length], [value, count, answers.length]);
+    assert.deepEqual([requests[2].kind, requests[2].input], ["possible-repeat", { id: "o-1" }]);
+    assert.deepEqual(said.unknownOutcomes, [{ toolName: "refund", input: { id: "o-1" } }]);
+  }
+});
+
+test("in messages, the approval's reason carries the answer", async () => {
+  const model = mockModel(obedient({ source: `return String(await tools.refund({ id: "o-1" }))` }));
+  for (const [reason, value, count] of [
+    [undefined, undefined, 1],
+    ["Looks good", undefined, 1],
+    ['{"repeat":true}', "paid", 2],
+    ['{"result":1234567890123456789}', "1234567890123456789", 1],
+  ]) {
+    const { made, tools } = flakyShop();
+    const first = await turn(codeMode(tools), model);
+    assert.doesNotMatch(JSON.stringify(first.history), /hunter2/);
+    const { said } = await turn(codeMode(tools), model, first.answer(true, reason));
+    assert.deepEqual([said.value, made.length], [value, count]);
+  }
+});
+
+test("a list in the reason answers call by call", async () => {
+  const { made, tools } = shop(false, () => Promise.reject(new OutcomeUnknownError("Lost.")));
+  const source = `return await Promise.all(["a", "b"].map(
+    (id) => tools.refund({ id }).catch((error) => error.code)))`;
+  const model = mockModel(obedient({ source }));
+  const first = await turn(codeMode(tools), model);
+  const short = await turn(codeMode(tools), model, first.answer(true, '[{"result":1}]'));
+  assert.equal(short.said.status, "failed");
+  const { said } = await turn(codeMode(tools), model, first.answer(true, '[{"result":1},false]'));
+  assert.deepEqual(
+    [said.value, made],
+    [
+      [1, "RUN_CALL_DENIED"],
+      ["a", "b"],
+    ],
+  );
+  assert.deepEqual(said.unknownOutcomes, [{ toolName: "refund", input: { id: "b" } }]);
+});
+
+test("a policy that approves everything repeats nothing", async () => {
+  const model = mockModel(obedient({ source: RETRYING }));
+  const toolApproval = () => ({ type: "approved", reason: '{"repeat":true}' });
+  for (const outer of [toolApproval, codeModeApproval(toolApproval)]) {
+    const { made, tools } = flakyShop();
+    await turn(codeMode(tools, { toolApproval }), model, undefined, { toolApproval: outer });
+    assert.deepEqual(made, ["o-1"]);
+  }
+});
+
+test("a model that writes the script again does not get round the question", async () => {
+  const model = mockModel(() => [{ source: RETRYING }]);
+  const { made, tools } = flakyShop();
+  const first = await turn(codeMode(tools), model);
+  const second = await turn(codeMode(tools), model, first.answer(false));
+  const third = await turn(codeMode(tools), model, second.answer(true));
+  assert.deepEqual(
+    [first, second, third].map(({ shown }) => shown.calls[0].kind),
+    ["unknown-outcome", "possible-repeat", "possible-repeat"],
+  );
+  assert.deepEqual(made, ["o-1"]);
+  const polite = mockModel(obedient({}));
+  const { said } = await turn(codeMode(tools), polite, third.answer(true, '{"repeat":true}'));
+  assert.deepEqual([said.value, made], ["paid", ["o-1", "o-1"]]);
+
+  const other = flakyShop();
+  await turn(codeMode(other.tools, { onApproval: () => true }), model);
+  assert.deepEqual(other.made, ["o-1"]);
+});
+
+test("an outcome that someone has stated leaves no doubt for later scripts", async () => {
+  const model = mockModel(obedient({ source: RETRYING }));
+  const { tools } = flakyShop();
+  const first = await turn(codeMode(tools), model);
+  const { history } = await turn(codeMode(tools), model, first.answer(true, '{"result":1}'));
+  const next = await turn(codeMode(tools), model, [...history, { role: "user", content: "More." }]);
+  assert.equal(next.said.value, "paid");
+});
