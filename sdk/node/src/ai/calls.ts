@@ -1,4 +1,4 @@
-// One call of a tool by a script: its input is checked, then its approval, and only then is it made.
+// One call of a tool by a script: its input is checked, then its approval, and then it is made.
 import { isDeepStrictEqual } from "node:util";
 import { getHostFunctionContext, OutcomeUnknownError, RunError } from "@cordon/sdk";
 import type { Tool, ToolSet } from "ai";
@@ -24,7 +24,7 @@ export interface Question {
   doubt?: string | undefined;
 }
 
-/** The payload of a call that an abort came before. Its `call` is the one that had been approved. */
+/** The payload of a call that an abort came before. It has a `call` if that was approved. */
 export interface Postponement {
   isPostponed: true;
   call: ScriptCall | null;
@@ -41,8 +41,8 @@ export interface Scope {
   execution: Execution;
   /** The tools whose calls could repeat an effect of another script, each with the cause. */
   doubts: Map<string, string>;
-  /** The keys of the calls that someone has just chosen to make in spite of such a doubt. */
-  confirmed: Set<string>;
+  /** The keys of the calls that someone has just chosen to make. */
+  approved: Set<string>;
   /** The tools in doubt of which someone has made a call, or given its result. */
   settled: Set<string>;
   journal: Journal | undefined;
@@ -97,7 +97,7 @@ async function admit(
   const { type, reason } = await judge(scope.policies, subject);
   if (type === "denied") throw new RunError(`The call was denied${reason ? `: ${reason}` : "."}`);
   const doubt = scope.doubts.get(toolName);
-  const isDecided = approval !== undefined || scope.confirmed.has(toolCallId);
+  const isDecided = approval !== undefined || scope.approved.has(toolCallId);
   if (isDecided || (type !== "user-approval" && !doubt)) return { input, execution };
   const call = { toolName, input: shownValue(canBeShown(parsed) ? parsed : (args[0] ?? {})) };
   return { input, execution, question: { call, reason, doubt } };

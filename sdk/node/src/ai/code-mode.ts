@@ -109,7 +109,7 @@ async function execute(
     execution,
     policies: policiesOf(input, options, execution),
     doubts: new Map(history.toolsInDoubt(pause).map((toolName) => [toolName, EARLIER_DOUBT])),
-    confirmed: new Set(),
+    approved: new Set(),
     settled: new Set(),
     journal: source && options.onApproval ? Journal.for(options, execution.messages) : undefined,
   };

@@ -1,6 +1,7 @@
 /*
- * From a pause to what people are shown, and from their answers to resolutions. A plain yes may come
- * from code or a page that shows no warning, so it never makes a call that could repeat an effect.
+ * From a pause to what people are shown, and from their answers to resolutions. A plain yes may
+ * come from code, or from a page that shows no warning, so it never makes a call that could repeat
+ * an effect.
  */
 import type { RunDecision, RunInterruption, RunResolution } from "@cordon/sdk";
 import type { Approval, Question, Scope } from "./calls.js";
@@ -67,13 +68,19 @@ function denial({ interruptionId, interruptionKind }: Wait, reason: unknown): Re
   return { interruptionId, decision: "deny", reason: text || undefined };
 }
 
-function approval({ interruptionId, call }: Wait, rest?: { result: unknown }): Resolution {
+function hostAnswer({ interruptionId, call }: Wait, rest?: { result: unknown }): Resolution {
   const value: Approval = { toolName: call.toolName, input: call.input, ...rest };
   return { interruptionId, value };
 }
 
+function approve(scope: Scope, wait: Wait): Resolution {
+  scope.approved.add(wait.idempotencyKey);
+  if (wait.interruptionKind === "host") return hostAnswer(wait);
+  return { interruptionId: wait.interruptionId, decision: "approve" };
+}
+
 function withResult(wait: Wait, result: unknown): Resolution {
-  if (wait.interruptionKind === "host") return approval(wait, { result });
+  if (wait.interruptionKind === "host") return hostAnswer(wait, { result });
   // The library's own approvals take no result.
   if (wait.interruptionKind === "approval") return denial(wait, "It has already been done.");
   return { interruptionId: wait.interruptionId, value: result };
@@ -82,15 +89,13 @@ function withResult(wait: Wait, result: unknown): Resolution {
 /** Nothing if the call could repeat an effect, and the answer does not show that this was known. */
 function resolutionOf(scope: Scope, wait: Wait, answer: unknown): Resolution | undefined {
   const verdict = verdictIn(answer);
-  if (!wait.call.kind && verdict === true) return approval(wait);
+  if (!wait.call.kind && verdict === true) return approve(scope, wait);
   if (!wait.call.kind || verdict === false) return denial(wait, ownMember(answer, "reason"));
   const hasResult = Object.hasOwn(Object(answer), "result");
   if (!hasResult && ownMember(answer, "repeat") !== true) return undefined;
   scope.settled.add(wait.call.toolName);
   if (hasResult) return withResult(wait, exactValue(ownMember(answer, "result")));
-  if (wait.interruptionKind === "host") return approval(wait);
-  scope.confirmed.add(wait.idempotencyKey);
-  return { interruptionId: wait.interruptionId, decision: "approve" };
+  return approve(scope, wait);
 }
 
 /** An approval response has room for more than a yes only in its `reason`. */

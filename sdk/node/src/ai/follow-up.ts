@@ -48,7 +48,7 @@ export function isScriptTool(tool: Tool | undefined): boolean {
   return tool?.inputSchema === inputSchema;
 }
 
-/** A new script would repeat the paused one's calls, unless the user has asked for another thing. */
+/** A new script would repeat the paused one's calls, unless the user has moved on. */
 function stands(pause: Pause, { source }: CodeModeInput): boolean {
   return !source || source === pause.source || pause.isInThisTurn || pause.wasApproved;
 }

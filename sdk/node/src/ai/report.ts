@@ -23,7 +23,7 @@ const IN_DOUBT =
 
 const UNDECIDED =
   "Nobody has chosen to risk a repeat, so the program was stopped. Do not write it again, and " +
-  'tell the user. (For the application: answer with {"repeat":true}, {"result":…} or a denial.)';
+  'tell the user. (For the application: answer {"repeat":true} or {"result":…}, or deny.)';
 
 function toolNameOf({ entries }: Scope, hostFunctionName: string): string {
   const entry = entries.find(({ member }) => `tools.${member}` === hostFunctionName);
@@ -84,8 +84,9 @@ function cancellationWarnings(calls: RunCall[]): string[] {
 /** The members that any output has if something was amiss. */
 function caveatsOf(scope: Scope, calls: RunCall[], waits: Wait[] = []) {
   const waiting = waits.filter(({ call }) => call.kind === "unknown-outcome");
-  const isUnknown = ({ idempotencyKey, status, error }: RunCall) =>
+  const isUnknown = ({ idempotencyKey, status, started, error }: RunCall) =>
     waiting.some((wait) => wait.idempotencyKey === idempotencyKey) ||
+    (status === "cancelled" && started && scope.approved.has(idempotencyKey)) ||
     (status === "denied" && error?.message.includes(DENIED_IN_DOUBT));
   const unknownOutcomes = calls.filter(isUnknown).map((call) => scriptCallOf(scope, call));
   const warnings = cancellationWarnings(calls);

@@ -3,17 +3,21 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { test } from "node:test";
 import { codeMode, codeModeApproval } from "@cordon/sdk/ai";
-import {
-  convertToModelMessages,
-  isStepCount,
-  readUIMessageStream,
-  streamText,
-  ToolLoopAgent,
-  tool,
-} from "ai";
+import { ToolLoopAgent, tool } from "ai";
 import { z } from "zod";
 import { inChild, SECRET, temporaryStore } from "../support.js";
-import { answered, OPENING, outcome, REFUND, SOURCE, shop, turn } from "./chat.js";
+import {
+  answered,
+  approve,
+  newChat,
+  OPENING,
+  outcome,
+  REFUND,
+  reply,
+  SOURCE,
+  shop,
+  turn,
+} from "./chat.js";
 import { mockModel, obedient } from "./model.js";
 
 test("each pause is an approval request, and no finished call is repeated", async () => {
@@ -68,7 +72,7 @@ function following(followUp, source = SOURCE) {
   });
 }
 
-test("whatever the model sends after a pause becomes a request that shows the real calls", async () => {
+test("whatever the model sends after a pause becomes a request for the real calls", async () => {
   const settings = { experimental_toolApprovalSecret: SECRET };
   for (const followUp of FOLLOW_UPS) {
     const { made, tools } = shop();
@@ -278,36 +282,23 @@ test("another process resumes with the same secret, and not without it", async (
   assert.equal(stdout, "failed\no-1\ncompleted\n");
 });
 
-/** As useChat does, it reads each reply from JSON, into the assistant's last message. */
-async function reply(chat, tools, model, options) {
-  const messages = await convertToModelMessages(JSON.parse(JSON.stringify(chat)), options);
-  const settings = { stopWhen: isStepCount(4), experimental_toolApprovalSecret: SECRET };
-  const result = streamText({ model, tools, messages, ...settings });
-  const overWire = new TransformStream({
-    transform: (chunk, controller) => controller.enqueue(JSON.parse(JSON.stringify(chunk))),
-  });
-  const stream = result.toUIMessageStream().pipeThrough(overWire);
-  chat[1] = (await Array.fromAsync(readUIMessageStream({ stream, message: chat[1] }))).at(-1);
-  return chat[1].parts.find(({ state }) => state === "approval-requested");
-}
-
 test("a chat's streamed messages show the real calls of each pause, and carry it", async () => {
   const source = `await tools.refund({ id: "a" }); ${SOURCE}`;
   for (const [at, followUp] of FOLLOW_UPS.entries()) {
     const { made, tools: inner } = shop();
     const tools = { script: codeMode(inner) };
     const model = following(followUp, source);
-    const options = at % 2 ? { tools } : undefined;
-    const chat = [{ role: "user", parts: [{ type: "text", text: "Go." }] }];
+    const conversion = at % 2 ? { tools } : undefined;
+    const toolApproval = at < 3 ? undefined : codeModeApproval({ script: "approved" });
+    const chat = newChat();
     for (const id of ["a", "o-1"]) {
-      const part = await reply(chat, tools, model, options);
+      const part = await reply(chat, { tools, model, toolApproval }, conversion);
       const calls = [{ toolName: "refund", input: { id, cents: 5 } }];
       assert.deepEqual(part.input, { resume: { id: part.input.resume.id, calls } });
       assert.equal(made.includes(id), false);
-      part.state = "approval-responded";
-      part.approval.approved = true;
+      approve(part);
     }
-    await reply(chat, tools, model, options);
+    await reply(chat, { tools, model, toolApproval }, conversion);
     assert.equal(JSON.parse(chat[1].parts.at(-1).text).value, "did o-1");
     assert.deepEqual(made, ["a", "n", "o-1"]);
   }

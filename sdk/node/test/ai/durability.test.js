@@ -9,7 +9,19 @@ import { promisify } from "node:util";
 import { createSignedContinuationCodec } from "@cordon/sdk";
 import { codeMode } from "@cordon/sdk/ai";
 import { deferred, SECRET, temporaryFolder } from "../support.js";
-import { answered, anything, OPENING, outcome, REFUND, SOURCE, shop, turn } from "./chat.js";
+import {
+  answered,
+  anything,
+  approve,
+  newChat,
+  OPENING,
+  outcome,
+  REFUND,
+  reply,
+  SOURCE,
+  shop,
+  turn,
+} from "./chat.js";
 import { mockModel, obedient } from "./model.js";
 
 const APP = fileURLToPath(new URL("app.js", import.meta.url));
@@ -69,7 +81,7 @@ for (const [name, options] of [
     assert.deepEqual(made(), ["n", "o-1"]);
   });
 
-  test(`with ${name} and onApproval, the same user's next request finds the crashed run`, async () => {
+  test(`with ${name} and onApproval, the user's next request finds the crashed run`, async () => {
     const { made, request } = application({ ...options, continuationContext: "ann" });
     await assert.rejects(request({ answers: { refund: true }, dies: "o-1" }), KILLED);
 
@@ -106,7 +118,7 @@ test("a crashed run that may be another user's is not resumed, and is not repeat
   assert.equal((await request({ answers: { refund: true } })).said.value, "did o-1");
 });
 
-test("a run that is cut off concerns no other user or conversation, and nor does a live one", async () => {
+test("a run that is cut off concerns no other user or conversation, nor does a live one", async () => {
   const { request } = application({ continuationContext: "ann" });
   await assert.rejects(request({ answers: { refund: true }, dies: "o-1" }), KILLED);
   const onApproval = () => true;
@@ -172,12 +184,31 @@ test("an aborted request leaves an approved run to go on", async () => {
   assert.deepEqual(made, ["n", "o-1"]);
 });
 
+test("a chat whose stop button cuts off a call asks how that ended", async () => {
+  const controller = new AbortController();
+  const { made, tools: inner } = shop(true, (_, { abortSignal }) => {
+    controller.abort();
+    abortSignal.throwIfAborted();
+  });
+  const settings = { tools: { script: codeMode(inner) }, model };
+  const chat = newChat();
+  approve(await reply(chat, settings));
+  await reply(chat, { ...settings, abortSignal: controller.signal });
+  const part = await reply(chat, settings);
+  assert.equal(part.input.resume.calls[0].kind, "unknown-outcome");
+  approve(part, '{"result":"found it"}');
+  await reply(chat, settings);
+  assert.equal(JSON.parse(chat[1].parts.at(-1).text).value, "found it");
+  assert.deepEqual(made, ["n", "o-1"]);
+});
+
 test("with onApproval too, an aborted request goes on", async () => {
   const { made, tools, abortSignal, finish } = abortingShop();
   const options = { onApproval: () => true, continuationContext: "ann" };
   await assert.rejects(outcome(tools, options, SOURCE, { abortSignal }), /Gone/);
+  const again = [outcome(tools, options), outcome(tools, options)];
   finish();
-  assert.equal((await outcome(tools, options)).value, "paid");
+  for (const said of await Promise.all(again)) assert.equal(said.value, "paid");
   assert.deepEqual(made, ["n", "o-1"]);
 });
 

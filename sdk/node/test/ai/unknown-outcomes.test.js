@@ -4,7 +4,7 @@ import { OutcomeUnknownError } from "@cordon/sdk";
 import { codeMode, codeModeApproval } from "@cordon/sdk/ai";
 import { tool } from "ai";
 import { z } from "zod";
-import "../support.js";
+import { deferred, never } from "../support.js";
 import { anything, outcome, shop, turn } from "./chat.js";
 import { mockModel, obedient } from "./model.js";
 
@@ -160,6 +160,21 @@ test("a model that writes the script again does not get round the question", asy
   const other = flakyShop();
   await turn(codeMode(other.tools, { onApproval: () => true }), model);
   assert.deepEqual(other.made, ["o-1"]);
+});
+
+test("a plain yes does not repeat an approved call that a failure cut off", async () => {
+  const source = `await Promise.all([tools.refund({ id: "o-1" }), tools.fail()])`;
+  const paying = deferred();
+  const { made, tools } = shop(true, () => {
+    paying.resolve();
+    return never();
+  });
+  const failOncePaying = () => paying.promise.then(() => Promise.reject(new Error("No.")));
+  const fail = anything(failOncePaying, { needsApproval: true });
+  const { requests, options } = answering(true, true, true, true);
+  const model = mockModel(() => (requests.length > 2 ? [] : [{ source }]));
+  const { said } = await turn(codeMode({ ...tools, fail }, options), model);
+  assert.deepEqual([said.status, requests[2].kind, made], ["failed", "possible-repeat", ["o-1"]]);
 });
 
 test("an outcome that someone has stated leaves no doubt for later scripts", async () => {
