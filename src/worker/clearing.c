@@ -12,7 +12,9 @@ enum {
 static const char clear_interval[] = "clearInterval";
 
 /* Of struct span: the script's functions and methods that may clear an interval. */
-static struct buf names;
+static struct buf clearing_names;
+/* Of struct span: its variables and properties that are given the id of one. */
+static struct buf interval_names;
 static bool has_read_source, source_mentions_it;
 
 static bool contains(struct span text, const char *part)
@@ -20,13 +22,31 @@ static bool contains(struct span text, const char *part)
     return memmem(text.data, text.len, part, strlen(part));
 }
 
-static bool is_clearing_name(struct span word)
+static bool has_name(const struct buf *names, struct span word)
 {
-    buf_each(&names, struct span, name) {
+    buf_each(names, struct span, name) {
         if (span_equal(*name, word))
             return true;
     }
     return false;
+}
+
+static void add_name(struct buf *names, struct span name)
+{
+    if (name.len && !has_name(names, name))
+        buf_add(names, &name, sizeof(name));
+    require_memory(!names->failed);
+}
+
+/* For the current call: whether its argument is such as `timer` or `this.timer`. */
+static bool is_given_interval(const struct lexer *lexer)
+{
+    struct token name, after = lexer_peek(lexer);
+    do {
+        name = token_at(lexer->source, after.end);
+        after = token_at(lexer->source, name.end);
+    } while (token_is(after, "."));
+    return has_name(&interval_names, name.text);
 }
 
 static bool clears_here(const struct lexer *lexer)
@@ -36,15 +56,10 @@ static bool clears_here(const struct lexer *lexer)
         return false;
     if (token_is(token, clear_interval))
         return true;
+    if (token_is(token, "clearTimeout"))
+        return is_given_interval(lexer);
     /* It is called, or passed on as in `then(stop)`. */
-    return is_clearing_name(token.text) && token_among(lexer_peek(lexer), "( ) ,");
-}
-
-static void add_name(struct span name)
-{
-    if (name.len && !is_clearing_name(name))
-        buf_add(&names, &name, sizeof(name));
-    require_memory(!names.failed);
+    return has_name(&clearing_names, token.text) && token_among(lexer_peek(lexer), "( ) ,");
 }
 
 /* Keeps, for one depth of brackets, the name of what may be being defined there. */
@@ -82,7 +97,15 @@ static void add_enclosing_names(struct span source)
         if (!clears_here(&lexer))
             continue;
         for (uint32_t outer = 0; outer <= depth; outer++)
-            add_name(defined[outer]);
+            add_name(&clearing_names, defined[outer]);
+    }
+}
+
+static void find_interval_names(struct span source)
+{
+    for (struct lexer lexer = { .source = source }; lexer_next(&lexer);) {
+        if (token_among(lexer.current.token, "= :") && token_is(lexer_peek(&lexer), "setInterval"))
+            add_name(&interval_names, lexer.previous.token.text);
     }
 }
 
@@ -90,7 +113,10 @@ static void read_source(void)
 {
     struct span source = compile_main_source();
     has_read_source = true;
-    source_mentions_it = contains(source, clear_interval);
+    /* It clears an interval just as well. */
+    if (contains(source, "clearTimeout"))
+        find_interval_names(source);
+    source_mentions_it = interval_names.len || contains(source, clear_interval);
     for (unsigned round = 0; source_mentions_it && round < MAX_CALL_DEPTH; round++)
         add_enclosing_names(source);
 }

@@ -199,7 +199,7 @@ static bool is_used(const struct script *script, struct span name, const struct 
     return false;
 }
 
-/* ---- A default export ----------------------------------------------------------------------- */
+/* ---- Exports -------------------------------------------------------------------------------- */
 
 static const struct statement *find_default_export(const struct script *script)
 {
@@ -209,6 +209,16 @@ static const struct statement *find_default_export(const struct script *script)
             return statement;
     }
     return NULL;
+}
+
+static bool exports_main(const struct script *script)
+{
+    buf_each(&script->statements, struct statement, statement) {
+        bool is_export = token_is(token_at(statement->text, 0), "export");
+        if (is_export && token_is(declared_name(statement->text), "main"))
+            return true;
+    }
+    return false;
 }
 
 static void remove_named_exports(struct script *script)
@@ -268,6 +278,8 @@ bool shape_make_parsable(struct span source, struct stripped *out)
     const struct statement *default_export = find_default_export(&script);
     if (default_export)
         return_default_export(&script, default_export);
+    else if (exports_main(&script))
+        remove_named_exports(&script);
     else if (is_object_literal(last_statement(&script)->text))
         enclose(&script, last_statement(&script), ";(", ")");
     return script_write(&script, out);

@@ -34,6 +34,9 @@ def statuses(result):
         "Promise.all([t.fail(), t.refund(1).then(() => t.refund(2))]).catch(() => {})",
         "(async () => { const a = t.refund(1); await sleep(1); await a; await t.refund(2) })()",
         "let n = 0, id = setInterval(() => { t.refund(++n); n < 2 || clearInterval(id) })",
+        "let n = 0, id = setInterval(() => { t.refund(++n); n < 2 || clearTimeout(id) })",
+        """const job = { n: 0, stop() { clearTimeout(this.timer) } };
+           job.timer = setInterval(() => { t.refund(++job.n); job.n < 2 || job.stop() })""",
         """let n = 0, timer = setInterval(() => check(), 1)
            function check() { if (++n === 300) finish() }
            const finish = async () => { stop(); await t.refund(1); await t.refund(2) }
@@ -132,6 +135,7 @@ def test_a_leftover_timer_neither_delays_nor_fails_the_run(shop, leftover, print
         "() => { t.refund(0) }",
         "async () => { await sleep(1); await t.refund(0) }",
         "() => ++beats % 5 || t.refund(0)",
+        "() => { clearTimeout(beats); t.refund(0) }",
     ],
 )
 def test_the_next_call_of_a_leftover_interval_is_reported(shop, heartbeat):

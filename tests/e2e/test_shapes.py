@@ -31,6 +31,8 @@ SHAPES = [
     "export const n = 7\nexport default async () => t.a(n);",
     "export default await t.a(7)",
     MAIN + "export default main;",
+    "export " + MAIN,
+    "export const n = 7\nexport const main = async () => t.a(n)\nawait main()",
     "```js\nreturn await t.a(7);\n```",
     "\ufeff\r\n```JavaScript title=a.js\r\n" + MAIN.replace("\n", "\r\n") + "main()\r\n```\r\n\r\n",
     "````\nconst s = '```'\nawait t.a(7)````",
