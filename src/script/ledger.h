@@ -54,6 +54,7 @@ struct cordon_call {
     uint64_t handed_out_us, retry_us; /* Monotonic. The second is zero unless a retry waits. */
     uint32_t unknown_tries;        /* Of an idempotent call: those that may have had an effect. */
     uint32_t covered_interruption; /* The one that waited when the resumed token was issued. */
+    bool covers_question;          /* That one was the function's own question. */
     bool named_by_resolution;
     const struct resolution *decision;
     struct cordon_call_info info;

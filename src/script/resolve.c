@@ -91,9 +91,7 @@ static cordon_call *find_interruption(cordon_run *run, const char *id, uint32_t 
     if (run->sealed_ledger.len && span_starts(digits, SHORT_ID_PREFIX) &&
         text_to_count(span_skip(digits, strlen(SHORT_ID_PREFIX)), &index)) {
         cordon_call *call = ledger_call(&run->ledger, (uint32_t)index);
-        bool is_question =
-            call && call->interruption && call->interruption->kind == CORDON_INTERRUPTION_HOST;
-        *nth = is_question ? call->covered_interruption : 0;
+        *nth = call && call->covers_question ? call->covered_interruption : 0;
         return call;
     }
 

@@ -41,8 +41,10 @@ static int check_scope(cordon_run *run, struct error *err)
 static void cover_waiting_calls(struct ledger *ledger)
 {
     cordon_call *call;
-    TAILQ_FOREACH(call, &ledger->in_state[CALL_INTERRUPTED], link)
+    TAILQ_FOREACH(call, &ledger->in_state[CALL_INTERRUPTED], link) {
         call->covered_interruption = call->interruption_count;
+        call->covers_question = call->interruption->kind == CORDON_INTERRUPTION_HOST;
+    }
 }
 
 static int check_functions(const cordon_run *run, struct error *err)

@@ -24,8 +24,7 @@ export interface RawCall extends Omit<RunCall, "arguments"> {
   arguments: string;
 }
 
-export interface RawInterruption
-  extends Required<Omit<RunInterruption<string>, "arguments" | "libraryId">> {
+export interface RawInterruption extends Required<Omit<RunInterruption<string>, "arguments">> {
   arguments: string;
   call: number;
 }

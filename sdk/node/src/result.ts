@@ -75,7 +75,6 @@ export function interruptionOf(raw: RawInterruption, isStored: boolean): RunInte
   const { kind, idempotencyKey } = raw;
   if (kind !== "host") return { ...interruption, kind, idempotencyKey };
   hide(interruption, "kind", kind);
-  hide(interruption, "libraryId", raw.id);
   hide(interruption, "idempotencyKey", idempotencyKey);
   return interruption;
 }

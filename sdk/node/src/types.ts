@@ -143,8 +143,6 @@ export interface RunInterruption<PAYLOAD = unknown> {
   /** Why the call waits. With "host", this and the key are not enumerable. */
   kind?: "host" | "approval" | "unknown-outcome";
   idempotencyKey?: string;
-  /** Where `id` may name only the call, this names its one interruption. @internal */
-  libraryId?: string;
 }
 
 export interface RunCompletedResult<OUTPUT = unknown> {

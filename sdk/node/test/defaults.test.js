@@ -146,3 +146,20 @@ test("without a state folder it refuses, unless tokens may be reused", async () 
   assert.deepEqual(effects, [1, 2, 1, 2]);
   assert.throws(() => sdk.createRunner({ reusableTokens: true }), /needs a continuationSecret/);
 });
+
+test("an answer that is sent twice does not decide the unknown outcome after it", async () => {
+  let effects = 0;
+  function pay() {
+    const context = sdk.getHostFunctionContext();
+    if (!context.resume) context.interrupt("Sure?");
+    effects++;
+    throw new sdk.OutcomeUnknownError("The bank timed out.");
+  }
+  const runner = sdk.createRunner({ continuationSecret: SECRET });
+  const job = { source: "return await t.pay()", hostFunctions: { t: { pay } } };
+  const paused = await runner.run(job);
+  for (const _ of [1, 2]) {
+    const { interruptions } = await runner.run({ ...job, ...approving(paused) });
+    assert.deepEqual([interruptions[0].kind, effects], ["unknown-outcome", 1]);
+  }
+});

@@ -34,8 +34,8 @@ const POSSIBLE_REPEAT = {
 } as const;
 
 export function waitOf(scope: Scope, interruption: RunInterruption): Wait {
-  const { id, libraryId = id, kind = "host", idempotencyKey = "", payload } = interruption;
-  const wait = { interruptionId: libraryId, interruptionKind: kind, idempotencyKey };
+  const { id, kind = "host", idempotencyKey = "", payload } = interruption;
+  const wait = { interruptionId: id, interruptionKind: kind, idempotencyKey };
   if (kind === "host") {
     const { call, reason, doubt } = payload as Question;
     return { ...wait, call: { ...call, ...(doubt && POSSIBLE_REPEAT) }, reason, cause: doubt };

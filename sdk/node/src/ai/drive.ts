@@ -106,8 +106,8 @@ export class Driver {
 
   async #ask(continuation: string, interruptions: RunInterruption[]): Promise<Start | Stop> {
     const scope = this.#scope;
-    const postponed = interruptions.filter(isPostponed).map(({ id, libraryId, payload }) => ({
-      interruptionId: libraryId ?? id,
+    const postponed = interruptions.filter(isPostponed).map(({ id, payload }) => ({
+      interruptionId: id,
       value: (payload as Postponement).call,
     }));
     if (postponed.length) return { continuation, resolutions: postponed };
