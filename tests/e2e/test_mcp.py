@@ -167,7 +167,7 @@ def test_cancelling_stops_a_script_that_has_been_approved(connect, shop):
 def test_the_model_hears_what_was_done_and_what_was_dropped(connect):
     client = connect()
     assert client.run("await look(); await look(); null.x")["callsMade"] == {"look": 2}
-    dropped = client.run("[1, 2].forEach(async (n) => await pay(n))")
+    dropped = client.run("await Promise.race([pay(1), pay(2), undefined])")
     assert (dropped["callsCancelled"], "value" in dropped) == ({"pay": 2}, False)
     value = client.run("const a = {b: undefined, at: new Date(0)}; return [a, a]")["value"]
     assert value == [{"at": "1970-01-01T00:00:00.000Z"}] * 2

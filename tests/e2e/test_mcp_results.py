@@ -56,7 +56,8 @@ def call_link(cordon, settings, name="pay"):
         link = subprocess.Popen(words, stdin=link_input, env=env, cwd=cordon.folder)
         socket.send_fds(control, [b"."], [theirs.fileno()])
     with link, control, ours, ours.makefile("rb") as answers:
-        ours.sendall(struct.pack("<BI", 2, len(body)) + body)
+        terms = b"." + struct.pack("Qii", 2**63, -1, False)
+        ours.sendall(terms + struct.pack("<BI", 2, len(body)) + body)
         answers.read(5)
         kind, size = struct.unpack("<BI", answers.read(5))
         said = answers.read(size).decode()

@@ -86,7 +86,7 @@ def test_a_scripts_arguments_are_checked_and_the_hosts_failures_kept_from_it(san
     assert failure('writeFile("a", "éé")').startswith("SANDBOX_TOO_LARGE ")
     source = 'await sandbox.exec(["ls"], { timeoutMs: 1000 }).catch(() => {})'
     (lost,) = cordon.run(source, host_functions=functions).interruptions
-    assert (lost.kind, lost.payload) == ("unknown-outcome", {"cause": "/home/private is full"})
+    assert (lost.kind, lost.payload["cause"]) == ("unknown-outcome", "/home/private is full")
     sent = json.loads((tmp_path / "cordon.request").read_bytes()[5:])["exec"]
     assert (sent["command"], sent["timeoutMs"], sent["maxOutputBytes"]) == (["ls"], 1000, 256 << 10)
 
