@@ -16,7 +16,9 @@
 #include <stdio.h>
 
 enum {
-    LOOK_CLOSELY_MS = 10
+    LOOK_CLOSELY_MS = 10,
+    /* The script itself may be the cause. */
+    MAX_TRIES_AFTER_CRASH = 2
 };
 
 /* One that this process is to continue. */
@@ -54,8 +56,8 @@ static void on_answered(cordon_call *call)
 }
 
 /* It has one of the two, through which it can be cancelled. */
-static int drive(struct desk *desk, struct attempt *attempt, const char *handle,
-                 struct mcp_call *call, const struct known *known, struct error *err)
+static int drive_once(struct desk *desk, struct attempt *attempt, const char *handle,
+                      struct mcp_call *call, const struct known *known, struct error *err)
 {
     int rc = desk_prepare_runtime(desk, err)
                  ?: attempt_begin(attempt, desk->runtime, desk->places.store, &local.tools, NULL,
@@ -77,6 +79,31 @@ static int drive(struct desk *desk, struct attempt *attempt, const char *handle,
         }
     }
     commands_stop(&commands);
+    return rc;
+}
+
+/* The token of a stored run whose worker has died, or NULL. */
+static const char *token_after_crash(const struct attempt *attempt)
+{
+    const struct cordon_result *result = attempt->run ? cordon_run_result(attempt->run) : NULL;
+    bool has_crashed = result && span_is(span_of(result->error_code), "RUN_WORKER_CRASHED");
+    return has_crashed ? result->continuation : NULL;
+}
+
+/* A model cannot resume a failed run. It would start another, which makes every call again. */
+static int drive(struct desk *desk, struct attempt *attempt, const char *handle,
+                 struct mcp_call *call, const struct known *known, struct error *err)
+{
+    int rc = drive_once(desk, attempt, handle, call, known, err);
+    for (int tries = 0; rc == 0 && tries < MAX_TRIES_AFTER_CRASH && token_after_crash(attempt);
+         tries++) {
+        auto_free char *token = strdup(token_after_crash(attempt));
+        if (!token)
+            return fail(err, -ENOMEM, "out of memory");
+        cordon_run_free(take_pointer(&attempt->run));
+        attempt->has_ended = false;
+        rc = drive_once(desk, attempt, token, call, known, err);
+    }
     return rc;
 }
 
