@@ -2,10 +2,14 @@ PREFIX ?= /usr/local
 
 SETUP ?= build
 
+# For `make soak`.
+SEED ?= 1
+KILLS ?= 10000
+
 configure = cmake -S . -G Ninja --log-level=WARNING -B
 with_node = PATH="$(CURDIR)/.deps/node/bin:$(CURDIR)/.deps/npm/node_modules/.bin:$$PATH"
 
-.PHONY: all native node demo test test-others test-sandboxes test-hardware lint format bench fuzz install deb clean checked
+.PHONY: all native node demo test test-others test-sandboxes test-hardware soak lint format bench fuzz install deb clean checked
 
 all: build/packages/npm.done build/packages/wheel.done
 
@@ -65,12 +69,20 @@ test-others:
 	ctest --test-dir build/sanitize --output-on-failure --no-tests=error
 	scripts/test_packages.sh
 	.deps/venv/bin/pytest tests/e2e
+	.deps/venv/bin/pytest tests/faults
 
 test-sandboxes:
 	.deps/venv/bin/pytest tests/sandbox
 
 test-hardware:
 	@scripts/test_hardware.sh
+
+soak:
+	@scripts/setup.sh test
+	@$(configure) build -DCORDON_TESTS=ON
+	@$(MAKE) --no-print-directory node
+	@scripts/stage.sh build
+	@PYTHONPATH=tests:tests/support .deps/venv/bin/python tests/faults/soak.py --seed $(SEED) --kills $(KILLS)
 
 lint: checked
 	scripts/lint.sh

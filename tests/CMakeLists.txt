@@ -52,6 +52,8 @@ foreach(name calls default_store endings modules resume store store_locks runtim
   add_cmocka_test(api/test_${name}.c harness libcordon)
 endforeach()
 target_link_libraries(test_runtime PRIVATE pthread)
+add_executable(fault-host faults/hosts/host.c)
+target_link_libraries(fault-host PRIVATE libcordon PkgConfig::jansson)
 
 add_cmocka_test(api/test_allocation.c harness script)
 target_link_options(test_allocation PRIVATE
