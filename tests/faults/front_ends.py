@@ -84,6 +84,7 @@ class FrontEnd(contextlib.ExitStack):
     kinds = TOOLS_FILE_KINDS
     # Otherwise a run is recorded only from its first pause.
     records_first_call = False
+    has_idempotent_tools = True
 
     def __init__(self, folder):
         super().__init__()
@@ -211,6 +212,50 @@ class Node(Application):
         (modules / "ai").symlink_to(ROOT / ".deps/clients/node_modules/ai")
 
 
+class CodeMode(Node):
+    """The test keeps the messages, as a browser does, and after a crash sends the same again."""
+
+    words = (ROOT / ".deps/node22/bin/node", "code-mode.mjs")
+    has_idempotent_tools = False
+
+    def begin(self, source):
+        self.source, self.messages = source, [{"role": "user", "content": "Go."}]
+        self.request = None
+
+    def respond(self, decisions):
+        def answer(decision):
+            if decision.verb == "resolve":
+                return {"result": decision.value}
+            return decision.verb == "approve" and {"approved": True, "repeat": True}
+
+        response = {
+            "type": "tool-approval-response",
+            "approvalId": self.request["approvalId"],
+            "approved": True,
+            "reason": json.dumps([answer(decision) for decision in decisions]),
+        }
+        self.messages.append({"role": "tool", "content": [response]})
+        self.request = None
+
+    def advance(self, decisions):
+        if self.request:
+            self.respond(decisions)
+        turn = self.ask(source=self.source, messages=self.messages)
+        if "The worker died" in json.dumps(turn["messages"]):
+            raise CutOff
+        self.messages, self.request = turn["messages"], turn.get("request")
+        if not self.request:
+            return state_of(turn["output"], [], "kind")
+        calls = enumerate(self.request["toolCall"]["input"]["resume"]["calls"])
+        id = self.request["approvalId"]
+        return State(
+            [
+                Question(f"{id} {at}", call.get("kind", "approval"), call["input"]["id"])
+                for at, call in calls
+            ]
+        )
+
+
 class Served(FrontEnd):
     records_first_call = True
     server = None
@@ -291,6 +336,7 @@ FRONT_ENDS = {
     "node": Node,
     "python": Python,
     "asyncio": AsyncPython,
+    "code-mode": CodeMode,
     "server": Served,
     "mcp": Mcp,
 }

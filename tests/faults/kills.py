@@ -21,10 +21,12 @@ from shop import Shop
 
 TARGETS = {"process": 6, "group": 2, "worker": 2}
 ENDINGS = {"succeeds": 10, "refuses": 2, "slow before": 2, "slow after": 1}
-# The calls of a step are concurrent.
-STEPS = [["refund"], ["pay"], ["reserve"], ["refund", "pay", "refund"], ["pay", "reserve"]]
-# The mean time to a kill is this part of what a quick workflow takes when it is left alone.
-KILL_INTERVAL = 0.4
+# In any order, after a run's first pause. The calls of a step are concurrent.
+STEPS = [["pay"], ["reserve"], ["refund", "pay", "refund"], ["pay", "reserve"]]
+# The mean time to a run's first kill is this part of what a quick workflow takes, left alone.
+KILL_INTERVAL = 0.25
+# With each kill. Or most would come while a front end that is slow to recover does that.
+INTERVAL_GROWTH = 1.2
 # So that a workflow ends, however slow the machine becomes.
 MAX_KILLS_OF_A_RUN = 12
 MAX_ATTEMPTS_OF_A_RUN = 100
@@ -161,8 +163,14 @@ class Trial:
     def __init__(self, front_end, shop, seed):
         self.front_end, self.shop, self.journal = front_end, shop, shop.journal
         self.seed, self.figures, self.workflows = seed, Counter(), []
-        self.steps = [["pay"], *STEPS] if front_end.records_first_call else STEPS
         self.seconds_at_work = self.interval = 0
+
+    def choose_steps(self, rng):
+        opening = [["pay"], ["refund"]] if self.front_end.records_first_call else [["refund"]]
+        steps = opening + rng.sample(STEPS, len(STEPS))
+        if self.front_end.has_idempotent_tools:
+            return steps
+        return [["pay" if it == "reserve" else it for it in step] for step in steps]
 
     def decide(self, question):
         """The person approves each refund, and looks in the journal for each unknown outcome."""
@@ -188,7 +196,8 @@ class Trial:
         target = choose(rng, TARGETS)
         if target == "worker" and kills["worker"] == MAX_WORKER_KILLS_OF_A_RUN:
             target = "process"
-        return Kill(self.front_end, self.journal, target, rng.expovariate(1) * self.interval)
+        delay = rng.expovariate(1) * self.interval * INTERVAL_GROWTH ** kills.total()
+        return Kill(self.front_end, self.journal, target, delay)
 
     def attempt(self, decisions, kill):
         """Gives the run's state, or None if it was cut off."""
@@ -228,10 +237,11 @@ class Trial:
 
     def measure_interval(self):
         """By the second workflow, since the first also makes the store."""
+        rng = random.Random(self.seed)
         for name in ("first", "second"):
             self.seconds_at_work = 0
-            workflow = Workflow(name, self.steps, lambda: "succeeds")
-            self.finish(workflow, random.Random(self.seed), self.no_kill)
+            workflow = Workflow(name, self.choose_steps(rng), lambda: "succeeds")
+            self.finish(workflow, rng, self.no_kill)
         self.interval = KILL_INTERVAL * self.seconds_at_work
         assert not self.figures["unknown"], "an outcome was unknown, though nothing was killed"
         self.figures.clear()
@@ -239,7 +249,7 @@ class Trial:
     def kill_during_a_workflow(self, max_kills):
         name = len(self.workflows)
         rng = random.Random(f"{self.seed} {name}")
-        workflow = Workflow(name, self.steps, lambda: choose(rng, ENDINGS))
+        workflow = Workflow(name, self.choose_steps(rng), lambda: choose(rng, ENDINGS))
         max_kills = min(max_kills, MAX_KILLS_OF_A_RUN)
         self.finish(workflow, rng, functools.partial(self.random_kill, rng, max_kills))
 

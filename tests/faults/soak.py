@@ -14,7 +14,16 @@ from front_ends import FRONT_ENDS
 from kills import kill_at_random, table
 
 # Of the kills. A front end that is slow to start gets fewer.
-SHARES = {"cli": 24, "c": 20, "node": 10, "python": 5, "asyncio": 5, "server": 16, "mcp": 20}
+SHARES = {
+    "cli": 24,
+    "c": 20,
+    "node": 8,
+    "python": 5,
+    "asyncio": 4,
+    "code-mode": 3,
+    "server": 16,
+    "mcp": 20,
+}
 # A batch has one store, which all its kills hit.
 BATCH_KILLS = 100
 

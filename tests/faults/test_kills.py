@@ -13,7 +13,8 @@ def test_no_kill_repeats_or_loses_an_effect(name, kind, tmp_path, figures):
     figures[name] += kill_at_random(name, kind, tmp_path, SEED, KILL_COUNT)
 
 
+@pytest.mark.parametrize("target", ["process", "worker"])
 @pytest.mark.parametrize(("name", "kind"), PAIRS)
-def test_a_worker_that_dies_during_a_call_costs_neither_the_run_nor_an_effect(name, kind, tmp_path):
+def test_a_kill_during_a_slow_call(name, kind, target, tmp_path):
     with checked_trial(name, kind, tmp_path, SEED) as trial:
-        trial.kill_during_a_slow_call("worker")
+        trial.kill_during_a_slow_call(target)

@@ -75,7 +75,9 @@ def test_a_person_who_denies_it_is_asked_before_the_loop_tries_again(call, kind)
     assert (payment.state.value, len(payment.receipts())) == ("gave up", 1)
 
 
-@each_pair
+@pytest.mark.parametrize(
+    ("name", "kind"), [pair for pair in PAIRS if FRONT_ENDS[pair[0]].has_idempotent_tools]
+)
 def test_an_idempotent_call_is_tried_again_unasked_with_its_key(call, kind):
     payment = call("reserve", UNKNOWN_ENDINGS[kind][0])
     assert payment.receipts()[1:] == [payment.state.value]
@@ -97,9 +99,9 @@ def test_a_stated_failure_is_caught_and_tried_again_as_a_new_call(call):
     assert first != second
 
 
-# A function in Node or Python that has been called has started.
+# In these, nothing stands between a call and its function.
 @pytest.mark.parametrize(
-    ("name", "kind"), [(name, kind) for name, kind in PAIRS if kind != "function" or name == "c"]
+    ("name", "kind"), [pair for pair in PAIRS if pair[0] not in ("node", "python", "asyncio")]
 )
 def test_a_call_that_never_starts_is_caught(call):
     payment = call("pay", "never starts")

@@ -22,11 +22,5 @@ export async function pay({ id, ending: firstEnding }, key) {
   if (ending === "says it does not know") {
     throw new cordon.OutcomeUnknownError("the till did not answer");
   }
-  if (ending !== "unencodable result") return { receipt };
-  return {
-    toJSON() {
-      throw new Error("the receipt has no JSON");
-    },
-    till: Symbol("till"),
-  };
+  return ending === "unencodable result" ? { receipt, print() {} } : { receipt };
 }
