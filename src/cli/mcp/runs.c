@@ -4,6 +4,7 @@
  * or been asked about it: another client's may have other secrets.
  */
 #include "base/json.h"
+#include "base/text.h"
 #include "base/time.h"
 #include "cli/mcp/local.h"
 #include "store/approvals.h"
@@ -82,12 +83,13 @@ static int drive_once(struct desk *desk, struct attempt *attempt, const char *ha
     return rc;
 }
 
-/* The token of a stored run whose worker has died, or NULL. */
+/* The token of a stored run that was cut off, as when its worker died or never started. */
 static const char *token_after_crash(const struct attempt *attempt)
 {
     const struct cordon_result *result = attempt->run ? cordon_run_result(attempt->run) : NULL;
-    bool has_crashed = result && span_is(span_of(result->error_code), "RUN_WORKER_CRASHED");
-    return has_crashed ? result->continuation : NULL;
+    bool was_cut_off =
+        result && text_among(span_of(result->error_code), "RUN_WORKER_CRASHED RUN_ERROR");
+    return was_cut_off ? result->continuation : NULL;
 }
 
 /* A model cannot resume a failed run. It would start another, which makes every call again. */
