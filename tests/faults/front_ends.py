@@ -56,9 +56,15 @@ class State:
     value: object = None
 
 
+def check_worker(answer):
+    """It may have died at work or during its start. The server keeps the second to its log."""
+    text = json.dumps(answer)
+    if any(words in text for words in ("The worker died", "No such process", "its log says why")):
+        raise CutOff(text)
+
+
 def state_of(result, calls, kind_key):
-    if result["status"] == "failed" and result["error"]["code"] == "RUN_WORKER_CRASHED":
-        raise CutOff
+    check_worker(result.get("error"))
     assert result["status"] == "completed" or calls, result
     questions = [Question(it["id"], it[kind_key], it["arguments"][0]["id"]) for it in calls]
     return State(questions, result.get("value"))
@@ -241,8 +247,7 @@ class CodeMode(Node):
         if self.request:
             self.respond(decisions)
         turn = self.ask(source=self.source, messages=self.messages)
-        if "The worker died" in json.dumps(turn["messages"]):
-            raise CutOff
+        check_worker(turn["messages"])
         self.messages, self.request = turn["messages"], turn.get("request")
         if not self.request:
             return state_of(turn["output"], [], "kind")
@@ -289,6 +294,8 @@ class Served(FrontEnd):
         order = {"source": self.source}
         status, run = self.post("/v1/runs", order, key=self.agent_key, headers=headers)
         assert status in (200, 201), run
+        if run["status"] == "failed" and not run["calls"]:
+            self.begin(self.source)
         return state_of(run, run["approvals"], "reason")
 
 

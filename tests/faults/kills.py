@@ -164,6 +164,7 @@ class Trial:
         self.front_end, self.shop, self.journal = front_end, shop, shop.journal
         self.seed, self.figures, self.workflows = seed, Counter(), []
         self.seconds_at_work = self.interval = 0
+        self.has_dying_spares = False
 
     def choose_steps(self, rng):
         opening = [["pay"], ["refund"]] if self.front_end.records_first_call else [["refund"]]
@@ -202,11 +203,14 @@ class Trial:
     def attempt(self, decisions, kill):
         """Gives the run's state, or None if it was cut off."""
         first_entry, started = len(self.journal.entries()), time.monotonic()
-        state = None
-        with kill, contextlib.suppress(CutOff):
-            state = self.front_end.advance(decisions)
+        try:
+            with kill:
+                state = self.front_end.advance(decisions)
+        except CutOff:
+            assert kill.has_hit or self.has_dying_spares, "it was cut off, but not by a kill"
+            state = None
+        self.has_dying_spares = kill.has_hit and kill.target == "worker"
         self.seconds_at_work += time.monotonic() - started
-        assert state or kill.has_hit, "it was cut off, though nothing was killed"
         if kill.has_hit:
             self.figures["mid-call"] += is_mid_call(self.journal.entries()[first_entry:])
         return state

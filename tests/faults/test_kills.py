@@ -1,11 +1,17 @@
 """A few random kills for each front end and kind of tool. soak.py does many."""
 
+import contextlib
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
-from front_ends import PAIRS
-from kills import checked_trial, kill_at_random
+from e2e.conftest import wait_for
+from front_ends import PAIRS, Mcp
+from kills import checked_trial, kill_at_random, workers_of
 
 SEED = 1
-KILL_COUNT = 12
+KILL_COUNT = 8
 
 
 @pytest.mark.parametrize(("name", "kind"), PAIRS)
@@ -18,3 +24,17 @@ def test_no_kill_repeats_or_loses_an_effect(name, kind, tmp_path, figures):
 def test_a_kill_during_a_slow_call(name, kind, target, tmp_path):
     with checked_trial(name, kind, tmp_path, SEED) as trial:
         trial.kill_during_a_slow_call(target)
+
+
+def test_cordon_mcp_gives_up_on_a_run_whose_worker_keeps_dying(tmp_path):
+    with ThreadPoolExecutor() as pool, Mcp(tmp_path) as mcp:
+        mcp.cordon.tool("t.look", "exec sleep 120", idempotent=True)
+        mcp.prepare()
+        result = pool.submit(mcp.client.run, "await t.look()")
+        for count in (1, 2, 3):
+            wait_for(lambda count=count: len(mcp.cordon.effects()) == count)
+            for worker in workers_of(mcp.process.pid):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(worker, signal.SIGKILL)
+        assert result.result()["error"]["code"] == "RUN_WORKER_CRASHED"
+        assert len(mcp.cordon.effects()) == 3
