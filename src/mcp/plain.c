@@ -204,13 +204,15 @@ static void add_float(struct buf *out, uint64_t bits, size_t size)
 static void add_element(struct buf *out, const struct view_type *type, const char *bytes)
 {
     uint64_t bits = 0;
+    bool is_signed = strstr(type->name, "Int");
+    if (is_signed && (uint8_t)bytes[type->element_bytes - 1] & 0x80)
+        bits = UINT64_MAX;
     for (size_t i = type->element_bytes; i-- > 0;)
         bits = bits << 8 | (uint8_t)bytes[i];
-    unsigned unused_bits = 64 - 8 * type->element_bytes;
     if (strstr(type->name, "Float"))
         add_float(out, bits, type->element_bytes);
-    else if (strstr(type->name, "Int"))
-        buf_printf(out, "%" PRId64, (int64_t)(bits << unused_bits) >> unused_bits);
+    else if (is_signed)
+        buf_printf(out, "%" PRId64, (int64_t)bits);
     else
         buf_printf(out, "%" PRIu64, bits);
 }

@@ -77,7 +77,9 @@ static bool read_quoted(struct span *text, struct buf *out)
     char quote = text->data[0];
     for (size_t i = 1; i < text->len; i++) {
         char c = text->data[i];
-        char next = i + 1 < text->len ? text->data[i + 1] : '\0';
+        char next = '\0';
+        if (i + 1 < text->len)
+            next = text->data[i + 1];
         if (c == quote) {
             *text = span_skip(*text, i + 1);
             return true;
