@@ -159,6 +159,15 @@ int script_resume(struct mcp_call *call, const char *handle, bool is_poll, struc
     int rc = client->host->find_store(call, &store)
                  ?: served_runs_find(store, client->tenant, handle, false, read_row, &script.report,
                                      &call->err);
+    if (rc != 0)
+        return rc;
+
+    /* Even a poll that will not wait lets a run go on that was decided before a restart. */
+    if (is_poll && !has_ended(&script.report)) {
+        rc = client->host->await_run(call, handle);
+        if (rc < 0)
+            return rc;
+    }
     snprintf(script.report.id, sizeof(script.report.id), "%s", handle);
-    return rc ?: follow(call, &script, is_poll, out);
+    return follow(call, &script, is_poll, out);
 }

@@ -100,7 +100,7 @@ void run_complete(cordon_run *run, struct span value)
 
 void run_fail_with(cordon_run *run, const struct record *failure)
 {
-    if (run->live && !run->is_suspending)
+    if (run->live && !run->suspension.code)
         close_ledger(run, failure);
     else
         end_attempt(run, failure);

@@ -268,9 +268,7 @@ void cordon_run_cancel(cordon_run *run)
 
 void cordon_run_suspend(cordon_run *run)
 {
-    run->is_suspending = true;
-    if (!run->stored_parts)
-        run_stop(run, CODE_ABORTED, ABORTED_MESSAGE);
+    run_suspend(run, CODE_ABORTED, ABORTED_MESSAGE);
     run->changed(run);
 }
 

@@ -81,7 +81,11 @@ struct cordon_run {
     uint64_t turn_end_us, timer_due_us; /* On the run's clock. */
     uint64_t clock_stop_us;             /* That clock goes no further in this attempt. */
     uint64_t next_retry_us;             /* Monotonic. */
-    bool is_suspending;                 /* It only waits for the answers to its running calls. */
+
+    /* Unless the code is NULL, it only waits for the answers to its calls, and then stops so. */
+    struct {
+        const char *code, *message;
+    } suspension;
 
     /* What the worker has said since the script's body ended. */
     uint64_t delay_end_us; /* On the run's clock. No call starts until it is zero again. */
@@ -182,6 +186,12 @@ void run_receive(cordon_run *run);
 void run_advance(cordon_run *run);
 
 void run_check_deadline(cordon_run *run);
+
+/*
+ * As run_stop(), but a stored run first waits for the calls that are under way. Otherwise a resume
+ * would ask what became of a call that is still at work. The texts must outlast the run.
+ */
+void run_suspend(cordon_run *run, const char *code, const char *message);
 
 /* The monotonic time at which run_advance() has something to do, at the latest. */
 uint64_t run_wake_us(const cordon_run *run);

@@ -101,13 +101,19 @@ static void set_unserved(struct seat *seat, bool is_unserved)
     seat->is_unserved = is_unserved;
 }
 
-static void vacate(struct seat *seat)
+static void end_worker(struct seat *seat)
 {
     /* Closing would not end the watch while a child that the host forked has the descriptor. */
     if (seat->watched)
         watch(seat->runtime, EPOLL_CTL_DEL, seat->worker.fd, 0, NULL);
     seat->watched = 0;
+    seat->cpu_check_us = 0;
     worker_kill(&seat->worker);
+}
+
+static void vacate(struct seat *seat)
+{
+    end_worker(seat);
     set_unserved(seat, false);
     seat->runtime->active_count -= seat->is_active;
     seat->is_active = false;
@@ -199,8 +205,9 @@ static void seat_receive(struct seat *seat)
         run_receive(run);
     } else if (count == 0 || errno != EAGAIN) {
         run_check_deadline(run); /* The kernel ends a worker that outlasts a host that is stuck. */
-        run_stop(run, CODE_WORKER_CRASHED,
-                 "The worker died: it crashed, was killed, or tried a forbidden system call.");
+        end_worker(seat);
+        run_suspend(run, CODE_WORKER_CRASHED,
+                    "The worker died: it crashed, was killed, or tried a forbidden system call.");
     }
 }
 

@@ -52,7 +52,7 @@ void run_diverge(cordon_run *run, const char *instead)
 
 static bool is_waiting(const cordon_run *run)
 {
-    return (run->phase == RUN_IDLE || run->phase == RUN_BLOCKED) && !run->is_suspending;
+    return (run->phase == RUN_IDLE || run->phase == RUN_BLOCKED) && !run->suspension.code;
 }
 
 static cordon_call *blocking_call(const cordon_run *run)
@@ -225,10 +225,20 @@ static bool awaits_any_answer(const cordon_run *run)
     return false;
 }
 
+void run_suspend(cordon_run *run, const char *code, const char *message)
+{
+    if (!run->stored_parts || !awaits_any_answer(run)) {
+        run_stop(run, code, message);
+    } else if (!run->suspension.code) {
+        run->suspension.code = code;
+        run->suspension.message = message;
+    }
+}
+
 void run_advance(cordon_run *run)
 {
-    if (run->is_suspending && (!awaits_any_answer(run) || monotonic_us() >= run->deadline_us))
-        run_stop(run, CODE_ABORTED, ABORTED_MESSAGE);
+    if (run->suspension.code && (!awaits_any_answer(run) || monotonic_us() >= run->deadline_us))
+        run_stop(run, run->suspension.code, run->suspension.message);
     else if (run->phase == RUN_CLAIMING)
         resume_try_claim(run);
     else

@@ -28,13 +28,14 @@ def test_a_kill_during_a_slow_call(name, kind, target, tmp_path):
 
 def test_cordon_mcp_gives_up_on_a_run_whose_worker_keeps_dying(tmp_path):
     with ThreadPoolExecutor() as pool, Mcp(tmp_path) as mcp:
-        mcp.cordon.tool("t.look", "exec sleep 120", idempotent=True)
+        mcp.cordon.tool("t.look", "until rm go; do sleep 0.01; done")
         mcp.prepare()
-        result = pool.submit(mcp.client.run, "await t.look()")
+        result = pool.submit(mcp.client.run, "for (;;) await t.look()")
         for count in (1, 2, 3):
             wait_for(lambda count=count: len(mcp.cordon.effects()) == count)
             for worker in workers_of(mcp.process.pid):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(worker, signal.SIGKILL)
+            mcp.cordon.write("go", "")
         assert result.result()["error"]["code"] == "RUN_WORKER_CRASHED"
         assert len(mcp.cordon.effects()) == 3
