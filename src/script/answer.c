@@ -45,8 +45,7 @@ static int answered(cordon_call *call, int rc)
 /* A try that ran into the run's timeout would fail the run for good, where a pause keeps it. */
 static bool schedule_retry(cordon_call *call)
 {
-    if (!(call->function->flags & CORDON_IDEMPOTENT) ||
-        call->unknown_tries >= ARRAY_LEN(retry_waits_us))
+    if (!call_is_idempotent(call) || call->unknown_tries >= ARRAY_LEN(retry_waits_us))
         return false;
     uint64_t now_us = monotonic_us();
     uint64_t retry_us = now_us + retry_waits_us[call->unknown_tries];
@@ -62,16 +61,14 @@ static bool schedule_retry(cordon_call *call)
 
 /*
  * A script that catches a failure may make the call again, under a new key. So a call has failed
- * only if its tool said so, or if no try of it ever started. Any other ending is an unknown
- * outcome, which the script never sees: an idempotent call is tried again, and otherwise the run
- * pauses. Loading a module has no effect to repeat, so that can simply fail.
+ * only if its tool said so, or if it never started, and no earlier try is in doubt. Any other
+ * ending is an unknown outcome, which the script never sees: an idempotent call is tried again, and
+ * otherwise the run pauses. Loading a module has no effect to repeat, so that can simply fail.
  */
 static int end_call(cordon_call *call, enum ending ending, struct cordon_failure failure, int rc)
 {
-    bool has_failed = ending == ENDING_SAID_FAILED ||
-                      (ending == ENDING_NEVER_STARTED && call->unknown_tries == 0) ||
-                      is_for_loader(call);
-    if (has_failed)
+    bool has_failed = ending != ENDING_UNKNOWN && call->unknown_tries == 0;
+    if (has_failed || is_for_loader(call))
         call_reject(call, false, failure);
     else if (!schedule_retry(call))
         call_ask_outcome(call, failure.cause ?: failure.public_message);
@@ -80,7 +77,7 @@ static int end_call(cordon_call *call, enum ending ending, struct cordon_failure
 
 void call_recover(cordon_call *call)
 {
-    if (call->function->flags & CORDON_IDEMPOTENT) {
+    if (call_is_idempotent(call)) {
         call->unknown_tries = 1;
         ledger_requeue(&call->run->ledger, call);
     } else {

@@ -10,6 +10,11 @@ enum {
     MAX_LISTED_BYTES = 2000
 };
 
+bool call_is_idempotent(const cordon_call *call)
+{
+    return call->function && call->function->flags & CORDON_IDEMPOTENT;
+}
+
 static void finish(cordon_call *call, struct record outcome)
 {
     outcome.call = call->index;
@@ -138,7 +143,7 @@ const struct cordon_call_info *cordon_call_info(cordon_call *call)
         .arguments_len = arguments.len,
         .specifier = call->specifier,
         .importer = call->importer,
-        .idempotency_key = call->key,
+        .idempotency_key = call_idempotency_key(call),
         .function_data = call->function ? call->function->data : NULL,
         .flags = call->function ? call->function->flags : 0,
         .max_output_bytes = call->run->limits.max_host_function_output_bytes,

@@ -13,11 +13,6 @@ enum {
     ENDING_RESERVE_US = 100 * 1000
 };
 
-static bool is_idempotent(const cordon_call *call)
-{
-    return call->function->flags & CORDON_IDEMPOTENT;
-}
-
 static bool has_unknown_outcome(const cordon_call *call)
 {
     return call->interruption->kind == CORDON_INTERRUPTION_UNKNOWN_OUTCOME;
@@ -34,9 +29,11 @@ void call_set_given_up(cordon_call *call, bool given_up)
 static uint64_t awaited_until_us(const cordon_run *run, const cordon_call *call)
 {
     uint64_t latest_us = run->deadline_us - ENDING_RESERVE_US;
+    if (call->has_waiting_retry)
+        return latest_us;
     if (!call->given_up)
         return run->ending == ENDING_THROW ? latest_us : NEVER;
-    if (is_idempotent(call))
+    if (call_is_idempotent(call))
         return 0;
     return MIN(call->given_up_us + GRACE_US, latest_us);
 }
@@ -80,12 +77,29 @@ void run_requeue_cut_off_calls(cordon_run *run)
     cordon_call *next = TAILQ_FIRST(&run->ledger.in_state[CALL_RUNNING]);
     for (cordon_call *call; (call = next);) {
         next = TAILQ_NEXT(call, link);
-        if (call->was_cut_off)
+        if (call->was_cut_off) {
+            call->unknown_tries = call_is_idempotent(call);
             ledger_requeue(&run->ledger, call);
+        }
     }
 }
 
 bool call_needs_outcome(const cordon_call *call)
 {
-    return call->was_cut_off && !is_idempotent(call);
+    return call->was_cut_off && !call_is_idempotent(call);
+}
+
+void run_warn_of_cut_off_calls(cordon_run *run)
+{
+    const cordon_call *call;
+    TAILQ_FOREACH(call, &run->ledger.in_state[CALL_RUNNING], link) {
+        if (call_is_idempotent(call) || call->request->kind >= CALL_RESOLVE)
+            continue;
+        auto_buf struct buf text = { 0 };
+        buf_printf(&text,
+                   "Call %u, to %s, was cut off when the run ended. It may have had its effect, so "
+                   "find out before you make it again.",
+                   call->index, call->request->text[TEXT_NAME].data);
+        run_warn(run, buf_span(&text));
+    }
 }

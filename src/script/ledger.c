@@ -133,6 +133,7 @@ static bool derive_key(struct ledger *ledger, cordon_call *call)
     if (!reserve_digest_slot(ledger) || !hash(&text, call->digest))
         return false;
     cordon_call **slot = digest_slot(ledger->by_digest, ledger->digest_slots, call->digest);
+    call->previous_identical = *slot;
     call->occurrence = *slot ? (*slot)->occurrence + 1 : 0;
 
     uint8_t key[CALL_DIGEST_BYTES];

@@ -41,6 +41,7 @@ struct cordon_call {
     /* Which of the run's identical calls this is. */
     uint8_t digest[CALL_DIGEST_BYTES];
     uint32_t occurrence;
+    cordon_call *previous_identical;
 
     /* The rest belongs to one attempt. */
     cordon_run *run;
@@ -50,6 +51,10 @@ struct cordon_call {
     uint32_t line;
     bool given_up;
     uint64_t given_up_us; /* Monotonic. */
+    /* Zero, or the index of the first call since the script stopped waiting for this one. */
+    uint32_t abandoned_from;
+    cordon_call *earlier_try; /* The call that this one is a retry of. */
+    bool has_waiting_retry;
     uint64_t finished_at_us;
     uint64_t handed_out_us, retry_us; /* Monotonic. The second is zero unless a retry waits. */
     uint32_t unknown_tries;        /* Of an idempotent call: those that may have had an effect. */

@@ -40,6 +40,7 @@ void run_send_start(cordon_run *run)
     buf_add_u32(out, run->limits.max_console_output_bytes);
     buf_add_u32(out, run->limits.max_host_function_arguments_bytes);
     buf_add_u32(out, run->limits.max_value_depth);
+    buf_add_u32(out, spec->limits.timeout_ms);
     buf_add(out, spec->seed, WIRE_SEED_BYTES);
     buf_add_u64(out, spec->started_ms);
     buf_add_u8(out, spec->version);
@@ -73,6 +74,7 @@ void run_send_event(cordon_run *run, const struct record *record)
         buf_add_field(out, call->outcome->text[TEXT_ERROR_NAME]);
     }
     run->ending = ENDING_NONE;
+    run->answered_call = call;
     end_message(run, start, RUN_BUSY);
 }
 
@@ -165,8 +167,10 @@ static bool on_call(cordon_run *run, struct reader *in)
         return true;
 
     ledger_call(&run->ledger, run->calls_seen)->line = line;
-    if (request.kind != CALL_ASYNC)
+    if (request.kind != CALL_ASYNC) {
+        run_link_retries(run);
         run->phase = RUN_BLOCKED;
+    }
     return true;
 }
 
@@ -179,6 +183,14 @@ static void keep_log(cordon_run *run, const char *level, struct span text)
         free((char *)log.text);
         run_out_of_memory(run);
     }
+}
+
+void run_warn(cordon_run *run, struct span text)
+{
+    if (text.len >= run->limits.max_console_output_bytes - run->console_bytes)
+        return;
+    run->console_bytes += text.len + 1;
+    keep_log(run, "warn", text);
 }
 
 static bool on_log(cordon_run *run, struct reader *in)
@@ -211,6 +223,7 @@ static void end_turn(cordon_run *run)
 {
     /* A turn that came early ends no sooner than it was due. */
     run->turn_end_us = MAX(run_clock_us(run), run->delay_end_us);
+    run_link_retries(run);
     run->phase = RUN_IDLE;
 }
 
@@ -224,16 +237,26 @@ static bool on_idle(cordon_run *run, struct reader *in)
     return true;
 }
 
-static bool on_give_up(cordon_run *run, struct reader *in)
+static bool set_flag_of_call(cordon_run *run, struct reader *in, void (*set)(cordon_call *, bool))
 {
     uint32_t index;
-    uint8_t given_up;
-    if (!read_u32(in, &index) || !read_u8(in, &given_up) || !reader_done(in))
+    uint8_t flag;
+    if (!read_u32(in, &index) || !read_u8(in, &flag) || !reader_done(in))
         return false;
-    if (index == 0 || index > run->calls_seen || given_up > 1)
+    if (index == 0 || index > run->calls_seen || flag > 1)
         return false;
-    call_set_given_up(ledger_call(&run->ledger, index), given_up);
+    set(ledger_call(&run->ledger, index), flag);
     return true;
+}
+
+static bool on_give_up(cordon_run *run, struct reader *in)
+{
+    return set_flag_of_call(run, in, call_set_given_up);
+}
+
+static bool on_abandon(cordon_run *run, struct reader *in)
+{
+    return set_flag_of_call(run, in, call_set_abandoned);
 }
 
 static bool on_delay(cordon_run *run, struct reader *in)
@@ -363,6 +386,7 @@ static const struct rule {
     [MSG_GIVE_UP] = { IN(RUN_BUSY), FIXED_BYTES, NO_LIMIT, on_give_up },
     [MSG_DELAY] = { IN(RUN_BUSY), FIXED_BYTES, NO_LIMIT, on_delay },
     [MSG_ENDING] = { IN(RUN_BUSY), FIXED_BYTES, NO_LIMIT, on_ending },
+    [MSG_ABANDON] = { IN(RUN_BUSY), FIXED_BYTES, NO_LIMIT, on_abandon },
 };
 
 static const struct rule *rule_for(const cordon_run *run, uint8_t type, uint32_t len)

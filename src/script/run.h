@@ -94,6 +94,8 @@ struct cordon_run {
 
     struct buf to_worker, from_worker;
     uint32_t calls_seen;
+    uint32_t calls_linked;            /* Those that run_link_retries() has seen. */
+    const cordon_call *answered_call; /* The one that began the worker's turn, if any did. */
     size_t console_bytes, console_wire_bytes;
 
     enum pause_token pause_token;
@@ -180,6 +182,9 @@ void run_send_event(cordon_run *run, const struct record *record);
 /* Acts on every whole message in `from_worker`. */
 void run_receive(cordon_run *run);
 
+/* Adds a line of our own to the run's log, if it has room. */
+void run_warn(cordon_run *run, struct span text);
+
 /* ---- schedule.c ----------------------------------------------------------------------------- */
 
 /* Takes every step that needs neither the worker nor the application. Call it after any change. */
@@ -229,6 +234,21 @@ void run_withdraw_questions(cordon_run *run);
 /* For a resume: the calls that were running at the pause were not lost in a crash. */
 void run_requeue_cut_off_calls(cordon_run *run);
 
+/* For a run that ends: says in its log which calls may have had an effect that nobody hears of. */
+void run_warn_of_cut_off_calls(cordon_run *run);
+
+/* ---- retries.c ------------------------------------------------------------------------------ */
+
+void call_set_abandoned(cordon_call *call, bool is_abandoned);
+
+/* Finds the earlier tries of the calls that the worker has just made. A replay finds the same. */
+void run_link_retries(cordon_run *run);
+
+const char *call_idempotency_key(const cordon_call *call);
+
+/* Asks a person, and returns true, if the call would repeat the effect of an earlier try. */
+bool call_ask_if_retry(cordon_call *call);
+
 /* ---- resume.c ------------------------------------------------------------------------------- */
 
 void resume_begin(cordon_run *run, struct span token);
@@ -247,6 +267,8 @@ int resolutions_match(cordon_run *run, struct error *err);
 void resolutions_apply(cordon_run *run);
 
 /* ---- call.c --------------------------------------------------------------------------------- */
+
+bool call_is_idempotent(const cordon_call *call);
 
 void call_fulfil(cordon_call *call, struct span value);
 /* `failure` has its message and code. */

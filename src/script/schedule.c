@@ -94,6 +94,9 @@ static void send(cordon_run *run, enum record_type type, uint32_t call)
 
 static cordon_call *next_finished(const cordon_run *run)
 {
+    /* Any result might make the script throw, and the question would be lost with the run. */
+    if (run_has_unknown_outcome(run))
+        return NULL;
     cordon_call *call = blocking_call(run);
     if (!call)
         return TAILQ_FIRST(&run->ledger.in_state[CALL_FINISHED]);
@@ -125,7 +128,7 @@ static bool needs_approval(const cordon_call *call)
 
 static bool timer_due_by(const cordon_run *run, uint64_t clock)
 {
-    return run->phase == RUN_IDLE && run->timer_due_us <= clock;
+    return run->phase == RUN_IDLE && run->timer_due_us <= clock && !run_has_unknown_outcome(run);
 }
 
 static bool awaits_running_calls(const cordon_run *run)
@@ -144,6 +147,8 @@ static bool wants_pause(const cordon_run *run)
 /* Returns false if the call may start. */
 static bool ask_before_start(cordon_call *call)
 {
+    if (call_ask_if_retry(call))
+        return true;
     if (call_needs_outcome(call))
         call_ask_outcome(call, "It was cut off at a pause, when the script had given up on it.");
     else if (needs_approval(call))
@@ -277,7 +282,7 @@ uint64_t run_wake_us(const cordon_run *run)
     if (run->delay_end_us)
         return MIN(wake_us, when_clock_reads(run, run->delay_end_us));
     /* A call that the application has yet to take comes before any timer. */
-    if (run->phase != RUN_IDLE || next_queued(run))
+    if (run->phase != RUN_IDLE || next_queued(run) || run_has_unknown_outcome(run))
         return wake_us;
     return MIN(wake_us, when_clock_reads(run, run->timer_due_us));
 }

@@ -20,7 +20,8 @@ struct call {
     uint32_t index;
     uint32_t interval;         /* The one whose tick led to it, or zero. */
     JSValue leftover_callback; /* Of the leftover timer that made it, or undefined. */
-    bool lost_race, given_up;
+    bool is_of_leftover_timer, is_of_leftover_guard;
+    bool lost_race, given_up, is_abandoned;
 };
 
 /* What the script holds. */
@@ -30,7 +31,7 @@ struct handle {
 };
 
 static TAILQ_HEAD(, call) unsent = TAILQ_HEAD_INITIALIZER(unsent);
-static TAILQ_HEAD(, call) pending = TAILQ_HEAD_INITIALIZER(pending);
+static TAILQ_HEAD(calls, call) pending = TAILQ_HEAD_INITIALIZER(pending);
 static struct buf sent; /* By index, less one: the call, until it is answered. */
 static struct encode_options argument_options = { .root = "arguments" };
 static size_t wanted_answer_count;
@@ -82,6 +83,8 @@ static void call_send(struct call *call, enum wire_call_kind kind)
     require_memory(!sent.failed);
     call->index = (uint32_t)buf_count(&sent, struct call *);
     call->interval = turn.interval;
+    call->is_of_leftover_timer = turn.is_leftover;
+    call->is_of_leftover_guard = turn.is_leftover_guard;
     TAILQ_INSERT_TAIL(&pending, call, link);
 }
 
@@ -118,12 +121,44 @@ static struct call *read_answer(enum message_type type, struct reader *in, JSVal
     return call;
 }
 
+static void send_flag(enum message_type type, const struct call *call, bool flag)
+{
+    struct buf *out = channel_begin(type);
+    buf_add_u32(out, call->index);
+    buf_add_u8(out, flag);
+    channel_end();
+}
+
+static void update_abandoned(struct call *call)
+{
+    bool is_abandoned = race_may_be_lost(call->resolvers[0]);
+    if (call->is_abandoned != is_abandoned)
+        send_flag(MSG_ABANDON, call, is_abandoned);
+    call->is_abandoned = is_abandoned;
+}
+
+void calls_report_abandoned(void)
+{
+    static size_t calls_seen, firings_seen;
+    if (has_old_ledger || timers_firing_count() == 0)
+        return;
+    if (firings_seen != timers_firing_count())
+        calls_seen = 0;
+    for (struct call *call = TAILQ_LAST(&pending, calls); call && call->index > calls_seen;
+         call = TAILQ_PREV(call, calls, link))
+        update_abandoned(call);
+    calls_seen = buf_count(&sent, struct call *);
+    firings_seen = timers_firing_count();
+}
+
 void calls_settle(enum message_type type, struct reader *in)
 {
     auto_value JSValue outcome = JS_UNDEFINED;
     struct call *call = read_answer(type, in, &outcome);
     if (timers_is_uncleared(call->interval))
         turn_continue_tick(call->interval, call->given_up);
+    if (call->is_abandoned)
+        update_abandoned(call);
     bool rejected = JS_IsException(outcome);
     if (rejected)
         outcome = JS_GetException(ctx);
@@ -162,11 +197,16 @@ static bool handle_send(struct handle *handle)
     return true;
 }
 
-/* The host cannot hold back a call that blocks the script, so it never hears of this one. */
-static JSValue refuse_leftover_call(JSValueConst name)
+static void warn_of_leftover_call(JSValueConst name)
 {
     auto_text struct span text = text_of(name);
     turn_warn(JS_UNDEFINED, "A timer that was left over did not get to call %.200s.", text.data);
+}
+
+/* The host cannot hold back a call that blocks the script, so it never hears of this one. */
+static JSValue refuse_leftover_call(JSValueConst name)
+{
+    warn_of_leftover_call(name);
     return JS_ThrowInternalError(ctx, "the script has ended");
 }
 
@@ -240,15 +280,16 @@ bool calls_are_pending(void)
     return !TAILQ_EMPTY(&pending);
 }
 
+bool calls_were_made(void)
+{
+    return sent.len > 0;
+}
+
 static void set_given_up(struct call *call, bool given_up)
 {
-    if (call->given_up == given_up)
-        return;
+    if (call->given_up != given_up)
+        send_flag(MSG_GIVE_UP, call, given_up);
     call->given_up = given_up;
-    struct buf *out = channel_begin(MSG_GIVE_UP);
-    buf_add_u32(out, call->index);
-    buf_add_u8(out, given_up);
-    channel_end();
 }
 
 bool calls_give_up_unwanted(void)
@@ -257,8 +298,8 @@ bool calls_give_up_unwanted(void)
     bool wants_intervals = timers_can_clear_interval();
     struct call *call;
     TAILQ_FOREACH(call, &pending, link) {
-        call->lost_race =
-            race_is_lost(call->resolvers[0]) || race_has_left_behind(call->leftover_callback);
+        call->lost_race = call->is_of_leftover_guard || race_is_lost(call->resolvers[0]) ||
+                          race_has_left_behind(call->leftover_callback);
         wants_intervals |= !call->lost_race && !timers_is_uncleared(call->interval);
     }
 
@@ -269,6 +310,15 @@ bool calls_give_up_unwanted(void)
         wants_any |= !call->given_up;
     }
     return wants_any;
+}
+
+void calls_warn_of_leftovers(void)
+{
+    const struct call *call;
+    TAILQ_FOREACH(call, &pending, link) {
+        if (call->is_of_leftover_timer && !race_is_lost(call->resolvers[0]))
+            warn_of_leftover_call(call->name);
+    }
 }
 
 size_t calls_wanted_answer_count(void)

@@ -18,12 +18,22 @@ JSValue calls_make(enum wire_call_kind kind, JSValueConst name, int argc, JSValu
 void calls_settle(enum message_type type, struct reader *in);
 
 bool calls_are_pending(void);
+bool calls_were_made(void);
 
 /*
  * Tells the host which pending calls the script has given up on, and returns whether it still
  * wants any. It has given up on the losers of a race, and on the calls of a leftover interval.
  */
 bool calls_give_up_unwanted(void);
+
+/*
+ * Tells the host which calls a timer has made the script stop waiting for, so that it knows a retry
+ * of one. It looks at every pending call after a timer's turn, and at the new ones after any other.
+ */
+void calls_report_abandoned(void);
+
+/* Says in the log which calls of leftover timers are not going to be made. */
+void calls_warn_of_leftovers(void);
 
 /* How many answers the script has had to calls that it wanted. */
 size_t calls_wanted_answer_count(void);

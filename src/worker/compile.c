@@ -277,6 +277,14 @@ static void explain_import(const struct unit *unit, struct span source)
     exception_set_message(buf_span(&message));
 }
 
+/* The parser would stop at some word of the prose. */
+static void explain_fence(struct span source)
+{
+    if (fence_follows_text(source))
+        exception_set_message(span_of(
+            "text comes before the Markdown fence: send one block of code and nothing else"));
+}
+
 JSValue compile(struct span file_name, struct span source, enum wire_language language,
                 enum wire_source_type type)
 {
@@ -308,7 +316,9 @@ JSValue compile(struct span file_name, struct span source, enum wire_language la
     JSValue code = language == LANGUAGE_JAVASCRIPT
                        ? compile_javascript(unit, source)
                        : compile_typescript(unit, source, language == LANGUAGE_AUTO);
-    if (JS_IsException(code) && !unit->is_module)
+    if (JS_IsException(code) && !unit->is_module) {
         explain_import(unit, source);
+        explain_fence(source);
+    }
     return code;
 }

@@ -17,6 +17,7 @@ enum {
 };
 
 static size_t room_bytes;
+static bool has_printed;
 static bool overflowed;
 static unsigned group_depth;
 
@@ -37,6 +38,7 @@ static JSValue emit(int level, const struct buf *text)
         return JS_UNDEFINED;
 
     /* A line costs its text and its end. The last goes a little over, so the host sees the cut. */
+    has_printed = true;
     struct buf *out = channel_begin(MSG_LOG);
     buf_add_u8(out, (uint8_t)level);
     buf_add_field(out, utf8_cut(buf_span(&line), room_bytes + 4));
@@ -192,6 +194,11 @@ void console_install(void)
     collection_iterator_install();
     counts = JS_NewObjectProto(ctx, JS_NULL);
     timers = JS_NewObjectProto(ctx, JS_NULL);
+}
+
+bool console_has_printed(void)
+{
+    return has_printed;
 }
 
 void console_limit(size_t max_bytes)

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 void console_install(void);
+
+bool console_has_printed(void);
 
 /* Saves formatting what the host would drop. The host enforces the limit itself. */
 void console_limit(size_t max_bytes);

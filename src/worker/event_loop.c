@@ -5,6 +5,7 @@
  */
 #include "worker/event_loop.h"
 
+#include "base/text.h"
 #include "worker/calls.h"
 #include "worker/channel.h"
 #include "worker/clock.h"
@@ -34,6 +35,7 @@ static bool receive_event(void)
 
 static bool wait_idle(uint64_t due_us, uint64_t delay_us)
 {
+    calls_report_abandoned();
     struct buf *out = channel_begin(MSG_IDLE);
     buf_add_u64(out, due_us);
     buf_add_u64(out, delay_us);
@@ -64,7 +66,7 @@ static _Noreturn void fail_after_running_calls(JSValueConst error)
  * A guard that was never cleared throws, or rejects a promise that nothing waits for any more.
  * Other errors are slips in the code, or calls that failed. `process.exit()` is a guard's too.
  */
-static bool may_be_from_guard(JSValueConst error)
+static bool is_error_of_guard(JSValueConst error)
 {
     auto_buf struct buf name = { 0 };
     auto_buf struct buf message = { 0 };
@@ -74,19 +76,20 @@ static bool may_be_from_guard(JSValueConst error)
     property_add_text(&message, error, "message");
     if (span_is(buf_span(&name), "ReferenceError"))
         return span_starts(buf_span(&message), "'process'");
-    return !span_is(buf_span(&name), "TypeError") && !failure_is_from_call(error);
+    bool is_slip = text_among(buf_span(&name), "RangeError SyntaxError TypeError URIError");
+    return !is_slip && !failure_is_from_call(error);
 }
 
 /* It takes `error`. */
-static void handle_uncaught(JSValue error, bool is_from_late_timer)
+static void handle_uncaught(JSValue error, bool may_be_from_guard)
 {
-    if (!is_from_late_timer || !may_be_from_guard(error))
+    if (!may_be_from_guard || !is_error_of_guard(error))
         fail_after_running_calls(error);
     turn_warn(error, "A timer fired after the script had returned, and its error was ignored:");
     JS_FreeValue(ctx, error);
 }
 
-static void handle_exception(bool is_from_timer)
+static void handle_exception(void)
 {
     /* This may be a guard that is meant to end a run whose call hangs, so it waits for none. */
     if (!body_has_returned)
@@ -94,13 +97,13 @@ static void handle_exception(bool is_from_timer)
     if (turn.is_leftover)
         discard_exception();
     else
-        handle_uncaught(JS_GetException(ctx), is_from_timer);
+        handle_uncaught(JS_GetException(ctx), turn.may_be_guard);
 }
 
 static void handle_rejections(bool (*take)(struct rejection *out))
 {
     for (struct rejection rejection; take(&rejection);)
-        handle_uncaught(rejection.reason, rejection.is_from_timer);
+        handle_uncaught(rejection.reason, rejection.may_be_from_guard);
 }
 
 static void handle_lost_rejections(void)
@@ -111,12 +114,12 @@ static void handle_lost_rejections(void)
 
 /* ---- Turns ---------------------------------------------------------------------------------- */
 
-static void run_microtasks(bool follows_timer)
+static void run_microtasks(void)
 {
     JSContext *context;
     for (int rc; (rc = JS_ExecutePendingJob(JS_GetRuntime(ctx), &context)) != 0;) {
         if (rc < 0)
-            handle_exception(follows_timer);
+            handle_exception();
     }
 }
 
@@ -126,14 +129,14 @@ static void take_next_turn(void)
     timers_next(&due_us, &delay_us);
     bool is_timer = wait_idle(due_us, delay_us);
     if (is_timer && !timers_fire())
-        handle_exception(true);
-    run_microtasks(is_timer);
+        handle_exception();
+    run_microtasks();
 }
 
 /* Returns the body's value. */
 static JSValue run_body(JSValueConst outcome)
 {
-    run_microtasks(false);
+    run_microtasks();
     while (JS_PromiseState(ctx, outcome) == JS_PROMISE_PENDING) {
         if (!has_old_ledger)
             handle_lost_rejections();
@@ -158,15 +161,15 @@ static void fire_timers_early(void)
 {
     /* The delays that were set in the last turn start at a time that only the host knows. */
     if (!wait_idle(0, 0)) {
-        run_microtasks(false);
+        run_microtasks();
         return;
     }
     timers_begin_early();
     size_t answer_count = calls_wanted_answer_count();
     while (timers_are_set() && answer_count == calls_wanted_answer_count()) {
         if (!timers_fire_early(&clock_us))
-            handle_exception(true);
-        run_microtasks(true);
+            handle_exception();
+        run_microtasks();
         handle_lost_rejections();
         if (calls_give_up_unwanted()) {
             turn_keep_delay();
@@ -187,14 +190,14 @@ static void run_remaining_work(JSValueConst value)
             /* After the calls that may fill the value in, and before a guard can spoil it. */
             result_read(value);
             answers_when_read = calls_wanted_answer_count();
-            run_microtasks(false);
+            run_microtasks();
         } else if (timers_are_set()) {
             fire_timers_early();
         } else {
             handle_rejections(rejections_take_oldest);
             if (wait_to_end(ENDING_RETURN))
                 return;
-            run_microtasks(false);
+            run_microtasks();
         }
     }
 }
@@ -206,7 +209,9 @@ void event_loop_run(JSValueConst outcome)
         result_read(value);
     } else {
         body_has_returned = true;
+        timers_note_return();
         run_remaining_work(value);
+        calls_warn_of_leftovers();
     }
     result_send();
 }

@@ -18,18 +18,38 @@ static size_t count_trailing(struct span text, char mark)
     return count;
 }
 
+/* A line may end with LF, CRLF or CR. After CRLF, an empty line comes next. */
+static struct span cut_line(struct span *rest)
+{
+    size_t len = 0;
+    while (len < rest->len && rest->data[len] != '\n' && rest->data[len] != '\r')
+        len++;
+    struct span line = { rest->data, len };
+    *rest = span_skip(*rest, MIN(len + 1, rest->len));
+    return line;
+}
+
 /* The closing marks: a line of their own, or else the end of the last line. */
 static struct span find_closing(struct span code, char mark, size_t min_count)
 {
-    for (struct span rest = code, line; rest.len;) {
-        span_cut(&rest, '\n', &line);
-        line = text_trim(line);
+    for (struct span rest = code; rest.len;) {
+        struct span line = text_trim(cut_line(&rest));
         if (line.len >= min_count && count_leading(line, mark) == line.len)
             return line;
     }
     if (count_trailing(code, mark) >= min_count)
         return span_skip(code, code.len - min_count);
     return (struct span){ 0 };
+}
+
+bool fence_follows_text(struct span source)
+{
+    struct span rest = text_trim(source);
+    for (cut_line(&rest); rest.len;) {
+        if (span_starts(cut_line(&rest), "```"))
+            return true;
+    }
+    return false;
 }
 
 struct fence fence_remove(char *text, size_t len)
@@ -39,9 +59,8 @@ struct fence fence_remove(char *text, size_t len)
     if (!span_starts(rest, "```") && !span_starts(rest, "~~~"))
         return fence;
 
-    struct span opening;
     char mark = rest.data[0];
-    span_cut(&rest, '\n', &opening);
+    struct span opening = cut_line(&rest);
     size_t mark_count = count_leading(opening, mark);
     struct span closing = find_closing(rest, mark, mark_count);
     if (!closing.len) {
@@ -61,6 +80,7 @@ struct fence fence_remove(char *text, size_t len)
     fence.is_typescript = span_is_caseless(tag, "ts") || span_is_caseless(tag, "typescript");
     memset(text + (opening.data - text), ' ', opening.len);
     memset(text + (closing.data - text), ' ', closing.len);
+    rest = text_trim(rest);
     if (span_starts(rest, "#!"))
         memset(text + (rest.data - text), '/', strlen("#!"));
     return fence;

@@ -9,5 +9,8 @@ struct fence {
     size_t problem_offset;
 };
 
+/* Whether a fence opens on a line other than the first. */
+bool fence_follows_text(struct span source);
+
 /* If `text` starts with a fence, overwrites that with spaces, so that no line or column moves. */
 struct fence fence_remove(char *text, size_t len);

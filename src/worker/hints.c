@@ -59,6 +59,17 @@ static bool next_function(struct reader *in, struct span *name)
     return false;
 }
 
+bool hints_names_host_function(struct span word)
+{
+    struct reader in = { buf_span(&functions) };
+    for (struct span name, group; next_function(&in, &name);) {
+        span_cut(&name, '.', &group);
+        if (span_equal(group, word) || span_equal(name, word))
+            return true;
+    }
+    return false;
+}
+
 void hints_add_functions(struct buf *out)
 {
     struct reader in = { buf_span(&functions) };

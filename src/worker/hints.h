@@ -6,6 +6,9 @@
 /* `list` is that of MSG_START. */
 void hints_set_functions(struct span list);
 
+/* Whether the word is the group of a host function, or its name within that group. */
+bool hints_names_host_function(struct span word);
+
 /* Adds a sentence that names the host functions. */
 void hints_add_functions(struct buf *out);
 

@@ -47,6 +47,9 @@ struct async_function {
     JSValue self;
     int argument_count, throws, is_completed;
     JSValue resolve, reject;
+    const void *calling_frame;
+    JSValue function;
+    const JSValue *arguments;
 };
 
 /* JSCFunctionDataRecord. */
@@ -64,6 +67,7 @@ struct search {
     const struct promise *promises[MAX_STEPS]; /* Those that are still to be looked at. */
     size_t count, steps;
     bool found_decided_race;
+    bool includes_handwritten;
 };
 
 static const struct resolver *resolver_of(JSValueConst value)
@@ -100,8 +104,34 @@ static bool follow_resolver(struct search *search, const struct resolver *resolv
     return true;
 }
 
+/* The first resolver that the function is or has captured, or NULL. */
+static const struct resolver *resolver_held_by(JSValueConst function)
+{
+    const struct resolver *resolver = resolver_of(function);
+    for (size_t i = 0; !resolver && i < captures_count(function); i++)
+        resolver = resolver_of(captures_get(function, i));
+    return resolver;
+}
+
+/* As in `work.then((value) => resolve(value))`, or `new Promise(async (resolve) => …)`. */
+static const struct resolver *resolver_fed_by(const struct reaction *reaction)
+{
+    const struct async_function *awaiter = JS_GetOpaque(reaction->handler, await_class);
+    if (!awaiter)
+        return resolver_held_by(reaction->handler);
+    if (has_reactions(promise_of(awaiter->resolve)))
+        return NULL;
+    const struct resolver *given =
+        awaiter->argument_count ? resolver_of(*awaiter->arguments) : NULL;
+    return given ?: resolver_held_by(awaiter->function);
+}
+
 static bool follow_reaction(struct search *search, const struct reaction *reaction)
 {
+    const struct resolver *fed = search->includes_handwritten ? resolver_fed_by(reaction) : NULL;
+    if (fed)
+        return follow_resolver(search, fed);
+
     const struct async_function *awaiter = JS_GetOpaque(reaction->handler, await_class);
     if (awaiter)
         return follow_promise(search, promise_of(awaiter->resolve));
@@ -122,9 +152,10 @@ static bool follow_reaction(struct search *search, const struct reaction *reacti
     return !resolver || follow_resolver(search, resolver);
 }
 
-bool race_is_lost(JSValueConst resolve)
+static bool is_lost(JSValueConst resolve, bool includes_handwritten)
 {
     struct search search;
+    search.includes_handwritten = includes_handwritten;
     search.count = search.steps = 0;
     search.found_decided_race = false;
     if (!follow_promise(&search, promise_of(resolve)))
@@ -139,25 +170,51 @@ bool race_is_lost(JSValueConst resolve)
     return search.found_decided_race;
 }
 
+bool race_is_lost(JSValueConst resolve)
+{
+    return is_lost(resolve, false);
+}
+
+bool race_may_be_lost(JSValueConst resolve)
+{
+    return is_lost(resolve, true);
+}
+
+static bool is_settled(JSValueConst resolve)
+{
+    return promise_of(resolve)->state != JS_PROMISE_PENDING;
+}
+
 static bool is_of_no_use(JSValueConst resolve)
 {
-    return promise_of(resolve)->state != JS_PROMISE_PENDING || race_is_lost(resolve);
+    return is_settled(resolve) || race_is_lost(resolve);
+}
+
+/* Whether it has captured any resolver, and the test holds for each. */
+static bool holds_for_resolvers(JSValueConst callback, bool (*test)(JSValueConst resolve))
+{
+    bool found = false;
+    for (size_t i = 0; i < captures_count(callback); i++) {
+        JSValueConst captured = captures_get(callback, i);
+        if (!resolver_of(captured))
+            continue;
+        if (!test(captured))
+            return false;
+        found = true;
+    }
+    return found;
 }
 
 bool race_has_left_behind(JSValueConst callback)
 {
     if (resolver_of(callback))
         return is_of_no_use(callback);
-    bool found = false;
-    for (size_t i = 0; i < captures_count(callback); i++) {
-        JSValueConst captured = captures_get(callback, i);
-        if (!resolver_of(captured))
-            continue;
-        if (!is_of_no_use(captured))
-            return false;
-        found = true;
-    }
-    return found;
+    return holds_for_resolvers(callback, is_of_no_use);
+}
+
+bool race_is_settled_for(JSValueConst callback)
+{
+    return holds_for_resolvers(callback, is_settled);
 }
 
 /* Calls the function in `source` with a promise, and returns the handler that it adds to it. */
@@ -183,6 +240,8 @@ void races_install(void)
     const struct async_function *awaiter = JS_GetAnyOpaque(
         sample_handler("async (promise) => await promise", promise, &awaited), &await_class);
     require(promise_of(awaiter->resolve) == JS_GetOpaque(awaited, promise_class));
+    require(JS_IsFunction(ctx, awaiter->function) &&
+            JS_StrictEq(ctx, *awaiter->arguments, promise));
 
     auto_value JSValue all = JS_UNDEFINED;
     const struct native_closure *element = JS_GetAnyOpaque(

@@ -13,7 +13,16 @@ void races_install(void);
 bool race_is_lost(JSValueConst resolve);
 
 /*
+ * The same, and also for a race that is written by hand: one in which the function that takes the
+ * value has the `resolve` or `reject` of a settled promise. That function may have other work.
+ */
+bool race_may_be_lost(JSValueConst resolve);
+
+/*
  * For a timer's callback. True if it is, or has captured, a function that settles a promise, and
  * each such promise is already settled or has lost a race.
  */
 bool race_has_left_behind(JSValueConst callback);
+
+/* Whether it has captured a function that settles a promise, and each such promise is settled. */
+bool race_is_settled_for(JSValueConst callback);

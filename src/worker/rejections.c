@@ -14,7 +14,7 @@ enum {
 struct unhandled {
     TAILQ_ENTRY(unhandled) link;
     JSValue promise;
-    bool is_from_timer;
+    bool may_be_from_guard;
     bool is_judged, is_lost;
 };
 
@@ -35,7 +35,7 @@ static void add(JSValueConst promise)
 {
     struct unhandled *entry = js_mallocz(ctx, sizeof(*entry));
     entry->promise = JS_DupValue(ctx, promise);
-    entry->is_from_timer = turn.in_timer_callback && body_has_returned;
+    entry->may_be_from_guard = turn.in_timer_callback && turn.may_be_guard;
     require_memory(tsearch(entry, &by_promise, compare_promises));
     TAILQ_INSERT_TAIL(&entries, entry, link);
 }
@@ -112,7 +112,7 @@ static bool take(struct unhandled *entry, struct rejection *out)
 {
     if (!entry)
         return false;
-    *out = (struct rejection){ JS_PromiseResult(ctx, entry->promise), entry->is_from_timer };
+    *out = (struct rejection){ JS_PromiseResult(ctx, entry->promise), entry->may_be_from_guard };
     forget(entry);
     return true;
 }

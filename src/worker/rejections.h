@@ -5,7 +5,7 @@
 
 struct rejection {
     JSValue reason;
-    bool is_from_timer; /* A timer's own callback rejected it, after the body had returned. */
+    bool may_be_from_guard; /* A timer's own callback rejected it, and `turn.may_be_guard`. */
 };
 
 void rejections_install(void);

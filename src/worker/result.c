@@ -1,8 +1,11 @@
 #include "worker/result.h"
 
+#include "base/value_tags.h"
 #include "worker/calls.h"
 #include "worker/channel.h"
+#include "worker/console.h"
 #include "worker/failure.h"
+#include "worker/shape.h"
 #include "worker/turn.h"
 #include "worker/values.h"
 
@@ -68,6 +71,17 @@ static void give_undefined_instead(void)
     result_read(JS_UNDEFINED);
 }
 
+/* Which of its functions the author meant to run cannot be told, and a guess would have effects. */
+static void warn_if_nothing_ran(void)
+{
+    if (has_old_ledger || calls_were_made() || console_has_printed() ||
+        !span_is(buf_span(&json), VALUE_UNDEFINED))
+        return;
+    if (shape_declares_async_function(compile_main_source()))
+        turn_warn(JS_UNDEFINED, "The script made no call, printed nothing and has no value. If it "
+                                "only declares a function, end it with a call of that function.");
+}
+
 void result_send(void)
 {
     /* Before the result's own faults: a call that sits in the result lacks only its `await`. */
@@ -78,6 +92,7 @@ void result_send(void)
         give_undefined_instead();
     if (has_error)
         failure_report(error);
+    warn_if_nothing_ran();
 
     buf_add_field(channel_begin(MSG_RETURN), buf_span(&json));
     channel_end();

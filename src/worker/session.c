@@ -22,6 +22,7 @@
 
 struct start {
     uint32_t memory_bytes, stack_bytes, result_bytes, console_bytes, argument_bytes, depth;
+    uint32_t timeout_ms;
     uint8_t seed[WIRE_SEED_BYTES];
     uint64_t wall_ms;
     uint8_t ledger_version, language, source_type, loader;
@@ -56,9 +57,10 @@ static struct start receive_start(void)
     require(channel_receive(&in) == MSG_START && read_u32(&in, &s.memory_bytes) &&
             read_u32(&in, &s.stack_bytes) && read_u32(&in, &s.result_bytes) &&
             read_u32(&in, &s.console_bytes) && read_u32(&in, &s.argument_bytes) &&
-            read_u32(&in, &s.depth) && read_bytes(&in, s.seed, sizeof(s.seed)) &&
-            read_u64(&in, &s.wall_ms) && read_u8(&in, &s.ledger_version) &&
-            read_u8(&in, &s.language) && read_u8(&in, &s.source_type) && read_u8(&in, &s.loader) &&
+            read_u32(&in, &s.depth) && read_u32(&in, &s.timeout_ms) &&
+            read_bytes(&in, s.seed, sizeof(s.seed)) && read_u64(&in, &s.wall_ms) &&
+            read_u8(&in, &s.ledger_version) && read_u8(&in, &s.language) &&
+            read_u8(&in, &s.source_type) && read_u8(&in, &s.loader) &&
             read_field(&in, &s.file_name) && read_field(&in, &s.source) &&
             read_field(&in, &s.input) && read_field(&in, &s.functions) &&
             read_field(&in, &s.locale) && read_field(&in, &s.time_zone) && reader_done(&in));
@@ -81,6 +83,7 @@ static JSValue begin(const struct start *start)
     calls_limit(start->argument_bytes, start->depth);
     failure_limit(start->depth);
     result_limit(start->result_bytes, start->depth);
+    timers_limit(start->timeout_ms);
     clock_seed(start->seed);
     clock_sync(start->wall_ms);
     modules_enable(start->loader);

@@ -178,25 +178,85 @@ static bool has_value(struct span text)
     return true;
 }
 
-static bool mentions(struct span text, struct span name)
+/* ---- Whether the script starts its work by itself, so that a call of ours would be a second ---
+ */
+
+struct declared_function {
+    struct span name, text;
+};
+
+/* Moves the function of this name, if there is one, to the texts that are still to be read. */
+static void reach_function(struct buf *unreached, struct span name, struct buf *reached)
 {
-    for (struct lexer lexer = { .source = text }; lexer_next(&lexer);) {
-        if (!lexer.current.is_property && span_equal(lexer.current.token.text, name))
-            return true;
+    buf_each(unreached, struct declared_function, function) {
+        if (span_equal(function->name, name)) {
+            buf_add(reached, &function->text, sizeof(function->text));
+            function->name = span_of("");
+        }
+    }
+}
+
+/* The one call in a function such as `() => go()`, or an empty text if it has any other number. */
+static struct span find_only_call(struct span function)
+{
+    struct span call = span_of("");
+    bool is_in_body = false;
+    for (struct lexer lexer = { .source = function }; lexer_next(&lexer);) {
+        struct token callee = lexer.previous.token;
+        is_in_body |= token_among(lexer.current.token, "=> {");
+        if (!is_in_body || !token_is(lexer.current.token, "(") || !token_is_identifier(callee))
+            continue;
+        if (call.len || lexer.previous.is_property)
+            return span_of("");
+        uint32_t depth = lexer.current.depth;
+        while (lexer_next(&lexer) && lexer.current.depth > depth) {
+        }
+        call = (struct span){ callee.text.data, lexer.current.token.end - callee.start };
+    }
+    return call;
+}
+
+/* Whether the statements that run, or the functions that they lead to, name `name` or make `call`.
+ */
+static bool reaches(struct buf *reached, struct buf *unreached, struct span name, struct span call)
+{
+    for (size_t at = 0; at < buf_count(reached, struct span); at++) {
+        struct span text = buf_items(reached, struct span)[at];
+        for (struct lexer lexer = { .source = text }; lexer_next(&lexer);) {
+            struct token token = lexer.current.token;
+            if (token.kind != TOKEN_WORD || lexer.current.is_property)
+                continue;
+            struct span rest = span_skip(text, token.start);
+            bool is_call = call.len && rest.len >= call.len &&
+                           !token_is(lexer.previous.token, "function") &&
+                           span_equal((struct span){ rest.data, call.len }, call);
+            if (is_call || span_equal(token.text, name))
+                return true;
+            reach_function(unreached, token.text, reached);
+        }
     }
     return false;
 }
 
-/* Whether the script may call this function by itself, so that a call of ours would be a second. */
-static bool is_used(const struct script *script, struct span name, const struct statement *except)
+/* `entry` is the statement that has or names the function. `name` is empty if it has none. */
+static bool is_used(const struct script *script, struct span name, const struct statement *entry)
 {
+    auto_buf struct buf reached = { 0 };
+    auto_buf struct buf unreached = { 0 };
+    struct span function = entry->text;
     buf_each(&script->statements, struct statement, statement) {
-        struct span text = statement->text;
-        bool is_its_own = span_equal(declared_name(text).text, name);
-        if (statement != except && !is_its_own && !declares_function(text) && mentions(text, name))
-            return true;
+        struct declared_function declared = { declared_name(statement->text).text,
+                                              statement->text };
+        if (name.len && span_equal(declared.name, name))
+            function = statement->text;
+        else if (statement != entry && declares_function(statement->text))
+            buf_add(&unreached, &declared, sizeof(declared));
+        else if (statement != entry)
+            buf_add(&reached, &statement->text, sizeof(statement->text));
     }
-    return false;
+    bool is_reached = reaches(&reached, &unreached, name, find_only_call(function));
+    require_memory(!reached.failed && !unreached.failed);
+    return is_reached;
 }
 
 /* ---- Exports -------------------------------------------------------------------------------- */
@@ -211,11 +271,13 @@ static const struct statement *find_default_export(const struct script *script)
     return NULL;
 }
 
-static bool exports_main(const struct script *script)
+static bool exports_entry_point(const struct script *script)
 {
+    bool is_alone = buf_count(&script->statements, struct statement) == 1;
     buf_each(&script->statements, struct statement, statement) {
         bool is_export = token_is(token_at(statement->text, 0), "export");
-        if (is_export && token_is(declared_name(statement->text), "main"))
+        bool is_main = token_is(declared_name(statement->text), "main");
+        if (is_export && (is_main || (is_alone && declares_function(statement->text))))
             return true;
     }
     return false;
@@ -278,7 +340,7 @@ bool shape_make_parsable(struct span source, struct stripped *out)
     const struct statement *default_export = find_default_export(&script);
     if (default_export)
         return_default_export(&script, default_export);
-    else if (exports_main(&script))
+    else if (exports_entry_point(&script))
         remove_named_exports(&script);
     else if (is_object_literal(last_statement(&script)->text))
         enclose(&script, last_statement(&script), ";(", ")");
@@ -301,16 +363,16 @@ static struct span find_entry_point(const struct script *script)
     if (is_alone && declares_function(last) && takes_only_input(last))
         return declared_name(last).text;
 
-    struct span main = span_of("");
+    const struct statement *main = NULL;
     buf_each(&script->statements, struct statement, statement) {
         struct token name = declared_name(statement->text);
         bool is_directive = token_at(statement->text, 0).kind == TOKEN_STRING;
         if (!is_declaration(statement->text) && !is_directive && !is_enum(statement->text))
             return span_of("");
         if (token_is(name, "main") && !token_is(keyword_of(statement->text), "class"))
-            main = name.text;
+            main = statement;
     }
-    return main.len && !is_used(script, main, NULL) ? main : span_of("");
+    return span_of(main && !is_used(script, span_of("main"), main) ? "main" : "");
 }
 
 bool shape_add_return(struct span code, struct stripped *out)
@@ -320,7 +382,8 @@ bool shape_add_return(struct span code, struct stripped *out)
         return false;
     const struct statement *last = last_statement(&script);
     if (!is_declaration(last->text) && is_function(last->text)) {
-        enclose(&script, last, ";return (", ")(input);");
+        if (!is_used(&script, span_of(""), last))
+            enclose(&script, last, ";return (", ")(input);");
     } else if (has_value(last->text)) {
         enclose(&script, last, ";return arguments[0]((", "));");
     } else {
@@ -329,4 +392,18 @@ bool shape_add_return(struct span code, struct stripped *out)
             append(&script, ";if (typeof @ === 'function') return arguments[0](@(input));", name);
     }
     return script_write(&script, out);
+}
+
+bool shape_declares_async_function(struct span code)
+{
+    auto_buf struct buf statements = { 0 };
+    if (!statements_find(code, &statements))
+        return false;
+    buf_each(&statements, struct statement, statement) {
+        struct span text = statement->text;
+        struct token value = token_after(text, token_after(text, declared_name(text)));
+        if (is_declaration(text) && (span_starts(text, "async") || token_is(value, "async")))
+            return true;
+    }
+    return false;
 }

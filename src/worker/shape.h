@@ -15,3 +15,6 @@ bool shape_make_parsable(struct span source, struct stripped *out);
  * the script did not ask to return passes through the body's first argument, which is a function.
  */
 bool shape_add_return(struct span code, struct stripped *out);
+
+/* Whether JavaScript with no `return` at its top level declares an async function there. */
+bool shape_declares_async_function(struct span code);

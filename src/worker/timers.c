@@ -1,5 +1,6 @@
 #include "worker/timers.h"
 
+#include "worker/callbacks.h"
 #include "worker/channel.h"
 #include "worker/clearing.h"
 #include "worker/clock.h"
@@ -7,10 +8,18 @@
 #include "worker/races.h"
 #include "worker/turn.h"
 
-/* How many timers in a row, each set by the last, are fired early in search of a call. */
+/*
+ * How many timers in a row, each set by the last, are fired early in search of a call. The short
+ * chain is for leftover timers, and for those that have gone past the run's timeout.
+ */
 enum {
     MAX_CHAIN_LENGTH = 1000,
-    MAX_LEFTOVER_CHAIN_LENGTH = 100
+    MAX_SHORT_CHAIN_LENGTH = 10
+};
+
+/* A shorter timer is more likely to put work off than to guard it, and costs little time. */
+enum {
+    MIN_GUARD_MS = 1000
 };
 
 struct timer {
@@ -21,13 +30,21 @@ struct timer {
     uint32_t interval_ms; /* Zero if it fires once. */
     uint32_t interval;    /* Itself if it repeats, or else the one whose tick set it, or zero. */
     uint32_t chain_length;
+    uint32_t delay_ms;
+    bool was_settled_at_start; /* As race_is_settled_for() said when its delay began. */
 };
 
 /* Binary heaps. A cleared timer stays in them until it reaches the top, or a sweep. */
 static struct buf started, unstarted;
 static uint64_t last_sequence, last_sequence_before_early;
 static uint32_t last_id;
-static size_t cleared_since_sweep;
+static size_t cleared_since_sweep, firing_count;
+static uint32_t run_timeout_ms;
+
+/* When the last turn ended, and the last timer that had been set by then. */
+static uint64_t last_turn_end_us, last_started_sequence;
+/* The same, as they were when the body returned. */
+static uint64_t return_us, last_sequence_before_return;
 
 /* By id, [callback, ...arguments] for each timer that has not been cleared. Null once stopped. */
 static JSValue callbacks;
@@ -101,7 +118,8 @@ static void schedule(uint32_t id, uint32_t delay_ms, bool repeats)
                                           .id = id,
                                           .interval_ms = repeats ? delay_ms : 0,
                                           .interval = repeats ? id : turn.interval,
-                                          .chain_length = turn.chain_length });
+                                          .chain_length = turn.chain_length,
+                                          .delay_ms = delay_ms });
 }
 
 static void forget(uint32_t id)
@@ -182,6 +200,28 @@ void timers_install(void)
     clearers = JS_NewObjectProto(ctx, JS_NULL);
 }
 
+void timers_limit(uint32_t timeout_ms)
+{
+    run_timeout_ms = timeout_ms;
+}
+
+void timers_note_return(void)
+{
+    return_us = last_turn_end_us;
+    last_sequence_before_return = last_started_sequence;
+}
+
+size_t timers_firing_count(void)
+{
+    return firing_count;
+}
+
+static JSValue function_of(const struct timer *timer)
+{
+    auto_value JSValue callback = JS_GetPropertyUint32(ctx, callbacks, timer->id);
+    return JS_GetPropertyUint32(ctx, callback, 0);
+}
+
 void timers_next(uint64_t *due_us, uint64_t *delay_us)
 {
     *due_us = heap_earliest(&started);
@@ -192,9 +232,13 @@ void timers_start(uint64_t turn_end_us)
 {
     while (heap_earliest(&unstarted) != WIRE_NO_TIMER) {
         struct timer timer = heap_pop(&unstarted);
+        auto_value JSValue function = function_of(&timer);
         timer.due_us += turn_end_us;
+        timer.was_settled_at_start = race_is_settled_for(function);
         heap_push(&started, timer);
     }
+    last_turn_end_us = turn_end_us;
+    last_started_sequence = last_sequence;
 }
 
 bool timers_are_set(void)
@@ -211,6 +255,7 @@ static struct timer take_earliest(void)
 static bool fire(struct timer timer)
 {
     clock_advance_to(timer.earliest_wall_us);
+    firing_count++;
 
     auto_value JSValue callback = JS_GetPropertyUint32(ctx, callbacks, timer.id);
     if (timer.interval_ms)
@@ -226,15 +271,29 @@ static bool fire(struct timer timer)
         JS_FreeValue(ctx, parts[i]); /* `callback` keeps it alive. */
     }
     turn_enter_timer(timer.interval, parts[0]);
+    turn.may_be_guard = body_has_returned && !callback_may_call_host(parts[0]);
     auto_value JSValue result = JS_Call(ctx, parts[0], JS_UNDEFINED, (int)count - 1, parts + 1);
     js_free(ctx, parts);
     turn_leave_timer();
     return !JS_IsException(result);
 }
 
+/* Drops a heartbeat that would keep the run from ever completing. */
+static bool drop_if_endless(const struct timer *timer)
+{
+    auto_value JSValue function = function_of(timer);
+    if (!body_has_returned || !callback_repeats_for_ever(function))
+        return false;
+    forget(timer->id);
+    turn_warn(JS_UNDEFINED, "A timer was dropped after the script had returned, since it sets "
+                            "itself again for ever.");
+    return true;
+}
+
 bool timers_fire(void)
 {
-    return fire(take_earliest());
+    struct timer timer = take_earliest();
+    return drop_if_endless(&timer) || fire(timer);
 }
 
 void timers_begin_early(void)
@@ -242,14 +301,34 @@ void timers_begin_early(void)
     last_sequence_before_early = last_sequence;
 }
 
+/* It was set before something that the body went on to wait for, and cannot fire in time. */
+static bool is_leftover_guard(const struct timer *timer)
+{
+    return !timer->interval && timer->sequence <= last_sequence_before_return &&
+           timer->delay_ms >= run_timeout_ms;
+}
+
+/* As in `setTimeout(() => save().catch(reject)); resolve()`, which guards and polls nothing. */
+static bool only_puts_work_off(const struct timer *timer, JSValueConst function)
+{
+    bool is_guard = timer->delay_ms >= MIN_GUARD_MS && !timer->was_settled_at_start;
+    return !is_guard && race_is_settled_for(function) && !callback_sets_timer(function);
+}
+
 /* Whether it belongs to an interval that nothing clears, or serves a promise that nobody wants. */
 static bool is_leftover(const struct timer *timer)
 {
     if (timers_is_uncleared(timer->interval))
         return !timers_can_clear_interval();
-    auto_value JSValue callback = JS_GetPropertyUint32(ctx, callbacks, timer->id);
-    auto_value JSValue function = JS_GetPropertyUint32(ctx, callback, 0);
-    return race_has_left_behind(function);
+    auto_value JSValue function = function_of(timer);
+    return race_has_left_behind(function) && !only_puts_work_off(timer, function);
+}
+
+static bool ends_its_chain(const struct timer *timer, bool is_leftover)
+{
+    bool is_too_late = timer->due_us > return_us + (uint64_t)run_timeout_ms * 1000;
+    bool is_short = is_leftover || is_too_late;
+    return timer->chain_length >= (is_short ? MAX_SHORT_CHAIN_LENGTH : MAX_CHAIN_LENGTH);
 }
 
 bool timers_fire_early(uint64_t *clock_us)
@@ -259,10 +338,15 @@ bool timers_fire_early(uint64_t *clock_us)
     if (timer.sequence <= last_sequence_before_early)
         timer.chain_length = 0;
 
-    bool leftover = is_leftover(&timer);
+    if (drop_if_endless(&timer))
+        return true;
+
+    bool is_guard = is_leftover_guard(&timer);
+    bool leftover = is_guard || is_leftover(&timer);
     *clock_us = MAX(*clock_us, timer.due_us);
     turn_begin_early(*clock_us, timer.chain_length + 1, leftover);
-    if (timer.chain_length < (leftover ? MAX_LEFTOVER_CHAIN_LENGTH : MAX_CHAIN_LENGTH))
+    turn.is_leftover_guard = is_guard;
+    if (!ends_its_chain(&timer, leftover))
         return fire(timer);
 
     if (leftover) {
@@ -271,9 +355,9 @@ bool timers_fire_early(uint64_t *clock_us)
     }
     forget(timer.id);
     turn_warn(JS_UNDEFINED,
-              "A timer was dropped after the script had returned, since %d in a row "
+              "A timer was dropped after the script had returned, since %u in a row "
               "had made no call.",
-              MAX_CHAIN_LENGTH);
+              timer.chain_length);
     return true;
 }
 

@@ -5,9 +5,18 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 void timers_install(void);
+
+/* No timer with such a delay can fire in time. A resume must give the same value. */
+void timers_limit(uint32_t timeout_ms);
+
+/* Called once the script's body has returned. */
+void timers_note_return(void);
+
+size_t timers_firing_count(void);
 
 /* The two fields of MSG_IDLE. */
 void timers_next(uint64_t *due_us, uint64_t *delay_us);

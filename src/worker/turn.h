@@ -9,6 +9,9 @@ struct turn {
     JSValueConst callback; /* While that is true. */
     /* Nothing waits for this turn, which only shows what call it would make. It prints nothing. */
     bool is_leftover;
+    bool is_leftover_guard; /* And it stays so, whatever the script does next. */
+    /* The body has returned, and this timer's callback can make no call. */
+    bool may_be_guard;
     /* For a timer that is fired early: when it was due, and how many in a row led to it. */
     uint64_t due_us;
     uint32_t chain_length;

@@ -9,7 +9,7 @@
 #include <endian.h>
 
 enum {
-    WIRE_VERSION = 6,
+    WIRE_VERSION = 7,
     /* The zygote's control socket, and in a worker its own socket. */
     WIRE_FD = 3,
 };
@@ -50,10 +50,10 @@ struct zygote_reply {
  */
 enum message_type {
     /*
-     * u32 limits for memory, stack, result, console, arguments and depth; the seed; u64 wall clock;
-     * u8 ledger version, language, source type and loader; fields for the file name, source, input,
-     * functions, locale and time zone. The functions are a list of u8 flags and a name field,
-     * sorted by name.
+     * u32 limits for memory, stack, result, console, arguments and depth; u32 timeout of the run's
+     * first attempt; the seed; u64 wall clock; u8 ledger version, language, source type and loader;
+     * fields for the file name, source, input, functions, locale and time zone. The functions are a
+     * list of u8 flags and a name field, sorted by name.
      */
     MSG_START = 1,
     MSG_FULFIL, /* moment, u32 call, value field */
@@ -72,6 +72,7 @@ enum message_type {
     MSG_DELAY,   /* u64 µs: a timer was fired early, so nothing may happen before this time */
     /* u8 ending. The script is done, but has calls with no answer. MSG_TIMER lets it end. */
     MSG_ENDING,
+    MSG_ABANDON, /* u32 call, u8 whether a timer has made the script stop waiting for it */
     MSG_TYPE_COUNT,
 };
 

@@ -51,6 +51,21 @@ def statuses(result):
         "await new Promise((go) => setTimeout(() => { go(); t.refund(1); t.refund(2) }))",
         "new Promise((go) => setTimeout(() => { go(); t.refund(1); t.refund(2) }))",
         "const a = t.refund(1); a.then(() => t.refund(2)); await Promise.race([a, 0])",
+        """await new Promise((go, no) => {
+             setTimeout(() => t.refund(1).catch(no)); setTimeout(() => t.refund(2).catch(no), 1000)
+             go()
+           })""",
+        """await new Promise((go, no) => {
+             setTimeout(() => t.refund(1).then(() => t.refund(2), no), 300); sleep(1).then(go)
+           })""",
+        """let n = 0; (function next() {
+             if (n === 2) return; t.refund(++n).then(); setTimeout(next, 1)
+           })()""",
+        """let n = 0; (async function next() {
+             await t.refund(++n)
+             if (n < 2)
+               setTimeout(next, 1)
+           })()""",
     ],
 )
 def test_work_that_is_not_awaited_is_done(shop, work):
@@ -110,6 +125,22 @@ def test_a_run_pauses_after_its_body_has_returned(shop):
         (f"setTimeout(() => {{ throw new Error('slow') }}, {HOUR})", ["ignored: Error: slow"]),
         (f"new Promise((_, no) => setTimeout(no, {HOUR}, 'slow'))", ["ignored: slow"]),
         (f"setTimeout(() => process.exit(1), {HOUR})", ["ignored: ReferenceError"]),
+        (f"setTimeout(() => t.refund(1), {HOUR}); await t.get(0)", ["did not get to call"]),
+        (f"setTimeout(() => {{ t.now(); throw 1 }}, {HOUR}); await t.get(0)", ["did not get to"]),
+        (
+            "await new Promise((go, no) => {"
+            "  setTimeout(() => { t.refund(1); no() }, 20000); t.get(0).then(go) })",
+            ["did not get to call t.refund"],
+        ),
+        (
+            "const end = (why) => { throw new Error(why) }; setTimeout(() => end('slow'), 5000)",
+            ["ignored: Error: slow"],
+        ),
+        ("(async function beat() { await t.get(0); setTimeout(beat, 1) })()", ["for ever"]),
+        (
+            "(function beat() { console.log('beat'); if (true) setTimeout(beat, 5000) })()",
+            ["beat"] * 11 + ["10 in a row"],
+        ),
         (f"setInterval(() => console.log('tick'), {HOUR})", []),
         (f"setInterval(() => {{ throw new Error('tick') }}, {HOUR})", []),
         (f"setInterval(() => t.now(), {HOUR})", ["did not get to call t.now"]),
@@ -145,6 +176,7 @@ def test_the_next_call_of_a_leftover_interval_is_reported(shop, heartbeat):
         clearInterval(timer)"""
     result = shop.run(source)
     assert (result["value"], statuses(result)) == (1, ["t.refund cancelled"])
+    assert "did not get to call t.refund" in result["logs"][0]["text"]
     assert shop.effects() == []
 
 
@@ -167,6 +199,12 @@ def test_a_heartbeat_goes_on_only_beside_other_work(shop):
         ("(async () => { await sleep(1); throw new Error('differ') })()", "differ"),
         ("setTimeout(() => refund(1))", "'refund' is not defined"),
         ("setTimeout(async () => t.refund(null.id))", "of null"),
+        ("setTimeout(() => { if (!input) throw new Error('no id'); t.refund(input) })", "no id"),
+        (
+            "const f = () => { throw new Error('no id'); t.refund(1) }; setTimeout(() => f())",
+            "no id",
+        ),
+        ("setTimeout(() => console.log(JSON.parse('{')))", "expect"),
     ],
 )
 def test_an_unhandled_rejection_fails_the_run(shop, source, message):
@@ -230,6 +268,14 @@ def test_work_that_lost_a_race_does_not_hold_the_run(shop, race):
     source = f"{SLEEP}async function work() {{ await t.hang(); await t.refund(1) }} return {race}"
     result = shop.run(source)
     assert (result["value"], statuses(result)) == (1, ["t.hang cancelled"])
+
+
+@pytest.mark.parametrize("ending", ["return 1", "throw 1", "for (;;) await sleep(1000)"])
+def test_the_log_names_a_call_that_was_cut_off(shop, ending):
+    shop.tool("t.stuck", "sleep 600")
+    source = f"{SLEEP}await Promise.race([t.hang(), t.stuck(), t.get(1)]); {ending}"
+    (log,) = shop.run(source, "--timeout", "2s")["logs"]
+    assert log["text"].startswith("Call 2, to t.stuck, was cut off")
 
 
 def test_a_loser_that_was_sleeping_has_its_call_reported(shop):

@@ -67,6 +67,22 @@ def test_an_idempotent_command_is_tried_three_times_with_one_key(cordon):
     assert others == [first, first]
 
 
+def test_a_later_failure_does_not_clear_the_doubt_about_an_earlier_try(cordon):
+    cordon.tool("t.pay", "[ -e tried ] && exit 1; touch tried; kill -9 $$", idempotent=True)
+    assert "status 1" in cordon.cause_of_loss(RETRY)
+    assert len(set(cordon.effects())) == 1
+
+
+def test_a_script_cannot_throw_past_an_unknown_outcome(cordon):
+    cordon.tool("t.pay", "kill -9 $$")
+    cordon.tool("t.look", "until [ $(wc -l <effects.log) = 2 ]; do :; done; sleep 0.5; exit 1")
+    paused = cordon.run("await Promise.all([t.pay(), t.look()])")
+    assert [asked["kind"] for asked in paused["interruptions"]] == ["unknown-outcome"]
+    result = cordon.resume(paused, "--resolve", "all=1")
+    assert result["error"]["code"] == "RUN_HOST_FUNCTION_ERROR"
+    assert cordon.calls_made() == ["t.look[]", "t.pay[]"]
+
+
 def test_a_command_that_cannot_start_has_failed(cordon):
     (cordon.folder / cordon.write("pay", "#!/no/such/shell\n")).chmod(0o755)
     cordon.write("tools.json", json.dumps({"tools": {"t.pay": {"command": ["./pay"]}}}))

@@ -32,6 +32,10 @@ SHAPES = [
     "export default await t.a(7)",
     MAIN + "export default main;",
     "export " + MAIN,
+    "export async function refund() { return await t.a(7) }",
+    "const n = seven(0)\nfunction seven() { return 7 }\nexport default () => t.a(seven(0) && n)",
+    MAIN + "function again() { return main() }",
+    "```js\rconst n = 7\rt.a(n)\r```\r",
     "export const n = 7\nexport const main = async () => t.a(n)\nawait main()",
     "```js\nreturn await t.a(7);\n```",
     "\ufeff\r\n```JavaScript title=a.js\r\n" + MAIN.replace("\n", "\r\n") + "main()\r\n```\r\n\r\n",
@@ -116,12 +120,31 @@ def test_a_bare_value(sanitized, source, expected):
         ("function main() { console.log(1) }\nconst done = main()", "1"),
         ("function main() { console.log(1) }\ntry { main() } finally {}", "1"),
         ("export default function main() { console.log(1) }\nmain()", "1"),
+        ("function main() { console.log(1) }\nfunction go() { main() }\nconst done = go()", "1"),
+        ("export default function f() { console.log(1) }\nfunction go() { f() }\ngo()", "1"),
+        ("function go() { console.log(1) }\ngo()\nexport default async () => go()", "1"),
+        ("function go(n) { console.log(n) }\ngo(1);\nasync () => { await go(1) }", "1"),
+        ("function go(n) { console.log(n) }\ngo(1)\nexport default () => go(2)", "1 2"),
     ],
 )
 def test_other_endings_run_as_they_are_written(sanitized, source, printed):
     result = sanitized.run(source)
     assert result.get("value") == UNDEFINED, result
     assert " ".join(log["text"] for log in result["logs"]) == printed
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "const run = async () => { await t.a(7) }",
+        "const ids = [7];\nasync function run() { await t.a(ids[0]) }",
+        MAIN + "if (typeof require !== 'undefined' && require.main === module) main()",
+    ],
+)
+def test_a_function_that_nothing_calls_gets_a_warning(sanitized, source):
+    (log,) = run_file(sanitized, "a.js", source)["logs"]
+    assert "only declares a function" in log["text"]
+    assert run_file(sanitized, "a.js", source + "\nawait t.a(7);;")["logs"] == []
 
 
 @pytest.mark.parametrize(
@@ -168,6 +191,7 @@ def test_lines_and_columns_hold(sanitized, source):
         ("...[console.log(1)]", ""),
         ("```js\n}} console.log(1); {{\n```", "unmatched '}'"),
         ("export default 1 }} console.log(1); {{", ""),
+        ("Here it is:\n```js\nconsole.log(1)\n```", "text comes before"),
         ("```js\nconsole.log(1)", "fence is not closed"),
         ("```js\nconsole.log(1)\n```\nThen:\n```js\nconsole.log(2)\n```", "one block of code"),
     ],

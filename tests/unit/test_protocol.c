@@ -138,6 +138,21 @@ static void a_call_that_is_wanted_again_still_needs_its_approval(void **state)
     assert_int_equal(cordon_run_result(run)->interruption_count, 1);
 }
 
+static void a_worker_can_abandon_only_its_own_calls(void **state)
+{
+    for (unsigned index = 0; index <= 2; index++) {
+        auto_run cordon_run *run = greeted(NULL);
+        call(run, CALL_ASYNC, "t.plain", "[]");
+        fake_message(run, MSG_ABANDON, "wb", index, true);
+        if (index != 1) {
+            assert_refused(run, "breaks the protocol");
+            continue;
+        }
+        idle(run);
+        assert_non_null(take_call(run));
+    }
+}
+
 static void a_worker_cannot_return_past_an_unknown_outcome(void **state)
 {
     auto_run cordon_run *run = greeted(NULL);
@@ -240,6 +255,7 @@ int main(void)
         cmocka_unit_test(messages_count_only_in_turn),
         cmocka_unit_test(only_a_call_that_was_made_can_be_given_up),
         cmocka_unit_test(a_call_that_is_wanted_again_still_needs_its_approval),
+        cmocka_unit_test(a_worker_can_abandon_only_its_own_calls),
         cmocka_unit_test(a_worker_cannot_return_past_an_unknown_outcome),
         cmocka_unit_test(a_long_message_is_refused_at_its_header),
         cmocka_unit_test(the_host_caps_the_console),

@@ -1,0 +1,71 @@
+/*
+ * A script's own timeout makes it stop waiting for a call, but does not stop the call. If the
+ * script then tries again, the tool has two calls where the author meant one. So a retry of an
+ * idempotent call gets the first try's key, and any other is put to a person.
+ *
+ * The worker says which calls are abandoned. One that lies gains nothing: a script may always make
+ * a call twice.
+ */
+#include "script/run.h"
+
+#include <stdio.h>
+
+void call_set_abandoned(cordon_call *call, bool is_abandoned)
+{
+    call->abandoned_from = is_abandoned ? call->run->calls_linked + 1 : 0;
+}
+
+static cordon_call *find_earlier_try(const cordon_call *call)
+{
+    cordon_call *earlier = call->previous_identical;
+    if (!earlier)
+        return NULL;
+    if (!call->abandoned_from)
+        return earlier->abandoned_from ? earlier : NULL;
+
+    /* Work that was abandoned goes on, and has come to a step that its retry has already taken. */
+    const cordon_call *answered = call->run->answered_call;
+    bool was_overtaken = answered && answered->abandoned_from && !earlier->abandoned_from &&
+                         earlier->index >= answered->abandoned_from;
+    return was_overtaken ? earlier : NULL;
+}
+
+void run_link_retries(cordon_run *run)
+{
+    while (run->calls_linked < run->calls_seen) {
+        cordon_call *call = ledger_call(&run->ledger, ++run->calls_linked);
+        call->earlier_try = find_earlier_try(call);
+    }
+}
+
+const char *call_idempotency_key(const cordon_call *call)
+{
+    while (call->earlier_try && call_is_idempotent(call))
+        call = call->earlier_try;
+    return call->key;
+}
+
+static bool may_have_had_effect(const cordon_call *call)
+{
+    return call->started && !(call->outcome && call->outcome->type == RECORD_REJECTED);
+}
+
+bool call_ask_if_retry(cordon_call *call)
+{
+    if (call->started || call->approved || call_is_idempotent(call))
+        return false;
+    cordon_call *earlier = call->earlier_try;
+    while (earlier && !may_have_had_effect(earlier))
+        earlier = earlier->earlier_try;
+    if (!earlier)
+        return false;
+
+    char cause[160];
+    snprintf(cause, sizeof(cause),
+             "The script's own timeout made it stop waiting for call %u. This is its retry, with "
+             "the same arguments.",
+             earlier->index);
+    earlier->has_waiting_retry = true;
+    call_ask_outcome(call, cause);
+    return true;
+}

@@ -1,0 +1,12 @@
+/* What a timer's callback may do, as far as its text and the variables that it captures show. */
+#pragma once
+
+#include "worker/engine.h"
+
+/* Whether it names a host function or awaits, itself or in a function that it has captured. */
+bool callback_may_call_host(JSValueConst callback);
+
+bool callback_sets_timer(JSValueConst callback);
+
+/* Whether it passes itself to setTimeout() on every path, so that it is an interval with no end. */
+bool callback_repeats_for_ever(JSValueConst callback);
