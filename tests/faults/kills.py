@@ -93,11 +93,12 @@ class Kill(threading.Timer):
 class KillOnceBegun(Kill):
     """One that comes as soon as a tool has begun, in an attempt that reaches one."""
 
-    def __init__(self, front_end, journal, target):
+    def __init__(self, front_end, journal, target, id):
         super().__init__(front_end, journal, target, 0)
+        self.id = id
 
     def send(self):
-        while not self.journal.entries("begin"):
+        while not self.journal.entries("begin", self.id):
             if self.finished.wait(0.002):
                 return
         super().send()
@@ -258,12 +259,14 @@ class Trial:
         self.finish(workflow, rng, functools.partial(self.random_kill, rng, max_kills))
 
     def kill_during_a_slow_call(self, target):
-        def plan_kill(kills):
-            if self.journal.entries("begin"):
-                return self.no_kill(kills)
-            return KillOnceBegun(self.front_end, self.journal, target)
+        workflow = Workflow(len(self.workflows), [["refund"]], lambda: "slow before")
+        (id,) = workflow.functions
 
-        workflow = Workflow("slow", [["refund"]], lambda: "slow before")
+        def plan_kill(kills):
+            if self.journal.entries("begin", id):
+                return self.no_kill(kills)
+            return KillOnceBegun(self.front_end, self.journal, target, id)
+
         self.finish(workflow, random.Random(self.seed), plan_kill)
 
     def check(self):

@@ -79,7 +79,10 @@ def main():
 
     print(table(dict(sorted(figures.items()))))
     print(f"Seed {options.seed}: {failures} of {len(jobs)} batches failed, and are not counted.")
-    return 1 if failures else 0
+    missed = [name for name, found in figures.items() if not found["mid-call"]]
+    if missed:
+        print(f"No kill came during a call of {', '.join(missed)}, so more are needed.")
+    return 1 if failures or missed else 0
 
 
 if __name__ == "__main__":

@@ -23,7 +23,10 @@ def test_no_kill_repeats_or_loses_an_effect(name, kind, tmp_path, figures):
 @pytest.mark.parametrize(("name", "kind"), PAIRS)
 def test_a_kill_during_a_slow_call(name, kind, target, tmp_path):
     with checked_trial(name, kind, tmp_path, SEED) as trial:
-        trial.kill_during_a_slow_call(target)
+        # On a busy machine, the call may be over before the kill comes.
+        while not trial.figures["mid-call"]:
+            assert trial.figures["runs"] < 10, "no kill came during a call"
+            trial.kill_during_a_slow_call(target)
 
 
 def test_cordon_mcp_gives_up_on_a_run_whose_worker_keeps_dying(tmp_path):

@@ -8,14 +8,21 @@ from shop import UNKNOWN_ENDINGS, Shop
 
 each_pair = pytest.mark.parametrize(("name", "kind"), PAIRS)
 
+IMPATIENT_RETRY = """const retry = async (tool, id, ending) => {
+  for (const ms of [1, 20000]) {
+    const timeout = new Promise((_, reject) => setTimeout(reject, ms));
+    try { return (await Promise.race([tool({ id, ending }), timeout])).receipt } catch {}
+  }
+};"""
+
 
 class Payment:
     """A script that makes one call in a retry loop."""
 
-    def __init__(self, front_end, shop, function, ending):
+    def __init__(self, front_end, shop, function, ending, loop):
         self.front_end, self.shop = front_end, shop
         front_end.prepare()
-        front_end.begin(f"{RETRY} return await retry(tools.{function}, 'order', '{ending}');")
+        front_end.begin(f"{loop} return await retry(tools.{function}, 'order', '{ending}');")
         self.state = front_end.advance([])
 
     def asks(self):
@@ -37,9 +44,10 @@ class Payment:
 def call(name, kind, tmp_path):
     with contextlib.ExitStack() as stack:
 
-        def start(function, ending):
+        def start(function, ending, loop=RETRY):
             shop = stack.enter_context(Shop(kind, tmp_path, ending))
-            return Payment(stack.enter_context(FRONT_ENDS[name](tmp_path)), shop, function, ending)
+            front_end = stack.enter_context(FRONT_ENDS[name](tmp_path))
+            return Payment(front_end, shop, function, ending, loop)
 
         yield start
 
@@ -51,6 +59,16 @@ def call(name, kind, tmp_path):
 def test_an_unknown_outcome_has_one_effect(call, ending):
     payment = call("pay", ending)
     assert len(payment.receipts()) == 1, "the effect was repeated"
+    assert payment.asks() == ["unknown-outcome"]
+
+    (receipt,) = payment.receipts()
+    payment.decide("resolve", {"receipt": receipt})
+    assert (payment.state.value, payment.receipts()) == (receipt, [receipt])
+
+
+@each_pair
+def test_a_retry_after_the_scripts_own_timeout_has_one_effect(call):
+    payment = call("pay", "slow after", IMPATIENT_RETRY)
     assert payment.asks() == ["unknown-outcome"]
 
     (receipt,) = payment.receipts()
