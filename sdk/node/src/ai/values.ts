@@ -1,4 +1,6 @@
 // Tools and scripts exchange JSON's values, and BigInts. Messages can hold only JSON's.
+import { EventEmitter } from "node:events";
+import * as types from "node:util/types";
 import { RunError } from "@cordon/sdk";
 import type { JSONValue } from "ai";
 import { setMember } from "../objects.js";
@@ -14,17 +16,41 @@ function refusal(problem: string): RunError {
   return new RunError(`The value ${problem}.`, "RUN_SERIALIZATION_ERROR");
 }
 
-/** What stands for an object that has no JSON of its own. */
-function jsonFormOf(value: unknown): unknown {
+/** What stands for a built-in that run() can encode, and that has no JSON of its own. */
+function builtInFormOf(value: unknown): unknown {
   if (typeof value !== "object" || value === null) return value;
-  if ("toJSON" in value && typeof value.toJSON === "function") return value.toJSON();
-  if (value instanceof Error) return { name: value.name, message: value.message };
-  if (value instanceof ArrayBuffer) return Array.from(new Uint8Array(value));
-  if (value instanceof String || value instanceof Number || value instanceof Boolean) {
-    return value.valueOf();
+  if (value instanceof Error || types.isNativeError(value)) {
+    return { name: value.name, message: value.message };
   }
-  const isList = value instanceof Map || value instanceof Set || ArrayBuffer.isView(value);
+  if (types.isBoxedPrimitive(value)) return value.valueOf();
+  if (types.isRegExp(value) || value instanceof URLSearchParams) return String(value);
+  if (types.isAnyArrayBuffer(value)) return Array.from(new Uint8Array(value));
+  if (types.isDataView(value)) {
+    return Array.from(new Uint8Array(value.buffer, value.byteOffset, value.byteLength));
+  }
+  const isCollection =
+    value instanceof Map || value instanceof Set || types.isMap(value) || types.isSet(value);
+  const isList = isCollection || types.isTypedArray(value);
   return isList ? Array.from(value as Iterable<unknown>) : value;
+}
+
+function hasToJson(value: unknown): value is { toJSON(): unknown } {
+  return typeof value === "object" && typeof (value as Date | null)?.toJSON === "function";
+}
+
+/** A toJSON() may return a built-in, which would otherwise be copied as an empty object. */
+function jsonFormOf(value: unknown): unknown {
+  const form = hasToJson(value) ? value.toJSON() : value;
+  return types.isDate(form) ? form.toJSON() : builtInFormOf(form);
+}
+
+/** The same as run() refuses: their fields are not their data, and may hold credentials. */
+function checkInstance(instance: object): void {
+  const isOfClass = Object.hasOwn(Object.getPrototypeOf(instance), "constructor");
+  if (!isOfClass) throw refusal("holds an object that is not plain");
+  if (Symbol.toStringTag in instance || instance instanceof EventEmitter) {
+    throw refusal(`holds an instance of ${instance.constructor.name || "a class"}`);
+  }
 }
 
 /** It counts as it goes: a small value that shares its parts can have a vast text. */
@@ -80,6 +106,7 @@ class Copier {
   #copyMembers(object: object): object {
     const prototype = Object.getPrototypeOf(object);
     const isInstance = prototype !== null && Object.getPrototypeOf(prototype) !== null;
+    if (isInstance) checkInstance(object);
     const copy = {};
     for (const [key, member] of Object.entries(object)) {
       if (member === undefined || (isInstance && typeof member === "function")) continue;

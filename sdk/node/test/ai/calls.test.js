@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { runInNewContext } from "node:vm";
 import { getHostFunctionContext, RunError } from "@cordon/sdk";
 import { codeMode, executeCode } from "@cordon/sdk/ai";
 import { generateText, jsonSchema } from "ai";
@@ -103,6 +104,29 @@ test("values become JSON of a bounded size", async () => {
     (await outcome({ f: anything(never) }, `${vast} await tools.f(a)`)).error,
     /too large/,
   );
+});
+
+test("no built-in that run() can encode arrives empty", async () => {
+  class Order {
+    id = 7;
+    undo = () => {};
+  }
+  const bytes = Uint8Array.of(1, 2, 3);
+  const pairs = [
+    [/a+/g, "/a+/g"],
+    [new URLSearchParams("a=1"), "a=1"],
+    [new DataView(bytes.buffer, 1), [2, 3]],
+    [new SharedArrayBuffer(1), [0]],
+    [Object(5n), "5"],
+    [{ toJSON: () => new Set([1]) }, [1]],
+    [{ toJSON: () => new Date(0) }, "1970-01-01T00:00:00.000Z"],
+    [runInNewContext("new Map([[1, 2]])"), [[1, 2]]],
+    [new Order(), { id: 7 }],
+  ];
+  for (const [output, expected] of pairs) {
+    const { value } = await outcome({ f: anything(() => output) }, "tools.f()");
+    assert.deepEqual(value, expected);
+  }
 });
 
 test("an abort reaches the tool, and ends the script", async () => {

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { EventEmitter } from "node:events";
 import { test } from "node:test";
 import { OutcomeUnknownError } from "@cordon/sdk";
 import { codeMode, codeModeApproval } from "@cordon/sdk/ai";
@@ -35,6 +36,14 @@ test("a result that cannot be used is no failure for a retry loop to catch", asy
   for (const [output, toModelOutput, expected] of [
     [cycle, undefined, /a cycle/],
     [{ undo() {} }, undefined, /a function/],
+    [new Response("paid"), undefined, /an instance of Response/],
+    [{ receipt: Promise.resolve(1) }, undefined, /an instance of Promise/],
+    [[new WeakMap()], undefined, /an instance of WeakMap/],
+    [{ rows: [1].values() }, undefined, /not plain/],
+    [{ client: new EventEmitter() }, undefined, /an instance of EventEmitter/],
+    [Object.create({ inherited: 1 }), undefined, /not plain/],
+    [{ toJSON: async () => 1 }, undefined, /an instance of Promise/],
+    ["fine", () => ({ type: "json", value: new Headers() }), /an instance of Headers/],
     ["x".repeat(9 << 20), undefined, /too large/],
     ["x".repeat(5 << 20), undefined, /maxHostFunctionOutputBytes/],
     ["fine", failing, /No mapping/],
