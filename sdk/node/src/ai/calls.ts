@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import { getHostFunctionContext, OutcomeUnknownError, RunError } from "@cordon/sdk";
 import type { Tool, ToolSet } from "ai";
 import { messageOf } from "../errors.js";
-import type { Entry } from "./catalog.js";
+import { type Entry, isIdempotent } from "./catalog.js";
 import { publicText } from "./errors.js";
 import type { Journal } from "./journal.js";
 import { ownMember } from "./options.js";
@@ -45,6 +45,8 @@ export interface Scope {
   approved: Set<string>;
   /** The tools in doubt of which someone has made a call, or given its result. */
   settled: Set<string>;
+  /** By key, whether a call has reached its tool. Nothing is known of one that is missing. */
+  reached: Map<string, boolean>;
   journal: Journal | undefined;
 }
 
@@ -96,7 +98,7 @@ async function admit(
   const subject = { ...execution, toolName, input, tools: scope.tools, toolsContext };
   const { type, reason } = await judge(scope.policies, subject);
   if (type === "denied") throw new RunError(`The call was denied${reason ? `: ${reason}` : "."}`);
-  const doubt = scope.doubts.get(toolName);
+  const doubt = isIdempotent(scope.options, toolName) ? undefined : scope.doubts.get(toolName);
   const isDecided = approval !== undefined || scope.approved.has(toolCallId);
   if (isDecided || (type !== "user-approval" && !doubt)) return { input, execution };
   const call = { toolName, input: shownValue(canBeShown(parsed) ? parsed : (args[0] ?? {})) };
@@ -150,8 +152,15 @@ async function resultOf(tool: Tool, { input, execution }: Admission, output: unk
   }
 }
 
+/** For the library a call has started once it is here, though it may still wait for approval. */
+function noteArrival({ reached, approved }: Scope, key: string): void {
+  // A call that someone has chosen to make may be a repeat of one that did reach its tool.
+  if (!reached.has(key) && !approved.has(key)) reached.set(key, false);
+}
+
 export async function callTool(scope: Scope, toolName: string, args: unknown[]): Promise<unknown> {
-  const { interrupt, abortSignal } = getHostFunctionContext();
+  const { interrupt, abortSignal, idempotencyKey = "" } = getHostFunctionContext();
+  noteArrival(scope, idempotencyKey);
   const tool = scope.tools[toolName] as Tool;
   const approval = approvalOfCall();
   if (approval && "result" in approval) return approval.result;
@@ -172,6 +181,7 @@ export async function callTool(scope: Scope, toolName: string, args: unknown[]):
   if (!admission) throw rejection(refusal, DENIED);
   if (admission.question) return interrupt(admission.question);
 
+  scope.reached.set(idempotencyKey, true);
   const output = await execute(scope, tool, admission);
   const { isFailure, value } = await resultOf(tool, admission, output);
   if (!isFailure) return value;

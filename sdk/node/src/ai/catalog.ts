@@ -1,4 +1,5 @@
 // The tools as a script sees them.
+import { type HostFunctions, idempotent } from "@cordon/sdk";
 import type { Tool, ToolSet } from "ai";
 import { native } from "../native.js";
 import { checkKeys, ownMember } from "./options.js";
@@ -44,6 +45,16 @@ function entryOf(toolName: string, tool: Tool, { toolApproval }: CodeModeOptions
   };
 }
 
+export function isIdempotent(options: CodeModeOptions, toolName: string): boolean {
+  return options.idempotentTools?.includes(toolName) === true;
+}
+
+function checkIdempotentTools(tools: ToolSet, { idempotentTools = [] }: CodeModeOptions): void {
+  if (!Array.isArray(idempotentTools)) throw new TypeError("idempotentTools must be an array.");
+  const stray = idempotentTools.find((toolName) => !Object.hasOwn(tools, toolName));
+  if (stray !== undefined) throw new TypeError(`Unknown tool in idempotentTools: ${stray}.`);
+}
+
 export function catalogOf(tools: ToolSet, options: CodeModeOptions): Entry[] {
   const { toolApproval = {} } = options;
   if (typeof toolApproval !== "function") {
@@ -52,6 +63,7 @@ export function catalogOf(tools: ToolSet, options: CodeModeOptions): Entry[] {
     }
     checkKeys(toolApproval, Object.keys(tools), "tool in toolApproval");
   }
+  checkIdempotentTools(tools, options);
   const entries = new Map<string, Entry>();
   for (const [toolName, tool] of Object.entries(tools)) {
     try {
@@ -64,6 +76,18 @@ export function catalogOf(tools: ToolSet, options: CodeModeOptions): Entry[] {
     }
   }
   return [...entries.values()];
+}
+
+export function hostFunctionsOf(
+  entries: Entry[],
+  options: CodeModeOptions,
+  call: (toolName: string, args: unknown[]) => unknown,
+): HostFunctions {
+  const functions = entries.map(({ toolName, member }) => {
+    const hostFunction = (...args: unknown[]) => call(toolName, args);
+    return [member, isIdempotent(options, toolName) ? idempotent(hostFunction) : hostFunction];
+  });
+  return { tools: Object.fromEntries(functions) };
 }
 
 export function describe(tools: ToolSet, entries: Entry[], given?: { context: unknown }): string {

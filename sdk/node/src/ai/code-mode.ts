@@ -31,6 +31,7 @@ const OPTIONS: (keyof CodeModeOptions)[] = [
   "toolApproval",
   "runtimeContext",
   "onApproval",
+  "idempotentTools",
   "onError",
   "store",
   "continuationSecret",
@@ -111,6 +112,7 @@ async function execute(
     doubts: new Map(history.toolsInDoubt(pause).map((toolName) => [toolName, EARLIER_DOUBT])),
     approved: new Set(),
     settled: new Set(),
+    reached: new Map(),
     journal: source && options.onApproval ? Journal.for(options, execution.messages) : undefined,
   };
   if (pause) return resume(runner, scope, pause.output);

@@ -1,6 +1,7 @@
 // Takes a run as far as it can go in one call of the script tool.
 import { type CordonRunner, type RunCall, RunError, type RunInterruption } from "@cordon/sdk";
 import { callTool, type Postponement, type Scope } from "./calls.js";
+import { hostFunctionsOf } from "./catalog.js";
 import { decideByCallback, type Wait, waitOf } from "./decisions.js";
 import { publicText } from "./errors.js";
 import type { Resumption } from "./journal.js";
@@ -10,6 +11,7 @@ import {
   completedOutput,
   errorText,
   failedOutput,
+  isLost,
   pausedOutput,
   progressOf,
   toolsReached,
@@ -51,13 +53,10 @@ export class Driver {
 
   #run(start: Start) {
     const { entries, options, execution } = this.#scope;
-    const functions = entries.map(({ toolName, member }) => [
-      member,
-      (...args: unknown[]) => callTool(this.#scope, toolName, args),
-    ]);
+    const call = (toolName: string, args: unknown[]) => callTool(this.#scope, toolName, args);
     return this.#runner.run({
       ...start,
-      hostFunctions: { tools: Object.fromEntries(functions) },
+      hostFunctions: hostFunctionsOf(entries, options, call),
       continuationContext: options.continuationContext,
       onLog: ({ text }) => void this.#lines.push(text),
       ...(execution.abortSignal && { abortSignal: execution.abortSignal }),
@@ -78,9 +77,15 @@ export class Driver {
     return { output, state: "ended" };
   }
 
+  /** A generation outlives the abort of one tool, as by its timeout, and the model tries again. */
+  #mustReport(error: unknown): boolean {
+    if (!RunError.isInstance(error) || error.continuation) return false;
+    return error.calls?.some((call) => isLost(this.#scope, call)) === true;
+  }
+
   /** It throws if the run can go on, since only an error leaves its pause open in the messages. */
   #fail(error: unknown, start: Start): Stop {
-    this.#scope.execution.abortSignal?.throwIfAborted();
+    if (!this.#mustReport(error)) this.#scope.execution.abortSignal?.throwIfAborted();
     if (!RunError.isInstance(error)) throw error;
     const { code, calls, continuation } = error;
     const isResume = "continuation" in start;

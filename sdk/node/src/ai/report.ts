@@ -1,6 +1,7 @@
 // The script tool's outputs: how a run stands, in words that keep a model from repeating its calls.
 import type { RunCall, RunError } from "@cordon/sdk";
 import { DENIED, type Scope } from "./calls.js";
+import { isIdempotent } from "./catalog.js";
 import type { Wait } from "./decisions.js";
 import { cutMiddle, shortValue } from "./output.js";
 import type { CallCounts, CodeModeOutput, Progress, ScriptCall } from "./types.js";
@@ -39,13 +40,29 @@ export function scriptCallOf(
   return { toolName: toolNameOf(scope, hostFunctionName), input };
 }
 
-function wasMade({ status, started, error }: RunCall): boolean {
-  return started && status !== "interrupted" && status !== "denied" && error?.code !== DENIED;
+/** The run ended before it had the answer of a call that reached its tool. */
+function wasCutOff({ reached }: Scope, { status, started, idempotencyKey }: RunCall): boolean {
+  const isUnanswered = status === "cancelled" || status === "pending";
+  return isUnanswered && started && reached.get(idempotencyKey) !== false;
 }
 
-function countStarted(calls: RunCall[]): CallCounts {
+/** Nobody knows how the call ended, and making it again could repeat its effect. */
+export function isLost(scope: Scope, call: RunCall): boolean {
+  if (isIdempotent(scope.options, toolNameOf(scope, call.hostFunctionName))) return false;
+  const isInDoubt = call.status === "interrupted" && scope.reached.get(call.idempotencyKey);
+  return isInDoubt || wasCutOff(scope, call);
+}
+
+function callsMadeIn(scope: Scope, calls: RunCall[]): RunCall[] {
+  return calls.filter((call) => {
+    const isAnswered = call.status === "fulfilled" || call.status === "rejected";
+    return isAnswered ? call.started && call.error?.code !== DENIED : wasCutOff(scope, call);
+  });
+}
+
+function countStarted(scope: Scope, calls: RunCall[]): CallCounts {
   const counts: CallCounts = {};
-  for (const { hostFunctionName: name } of calls.filter(wasMade)) {
+  for (const { hostFunctionName: name } of callsMadeIn(scope, calls)) {
     counts[name] = (counts[name] ?? 0) + 1;
   }
   return counts;
@@ -53,7 +70,7 @@ function countStarted(calls: RunCall[]): CallCounts {
 
 /** A name for each call that has had its effect, or may have. */
 export function toolsReached(scope: Scope, calls: RunCall[], waits: Wait[]): string[] {
-  const made = calls.filter(wasMade).map((call) => toolNameOf(scope, call.hostFunctionName));
+  const made = callsMadeIn(scope, calls).map((call) => toolNameOf(scope, call.hostFunctionName));
   const unknown = waits.filter(({ call }) => call.kind === "unknown-outcome");
   return [...made, ...unknown.map(({ call }) => call.toolName)];
 }
@@ -61,7 +78,7 @@ export function toolsReached(scope: Scope, calls: RunCall[], waits: Wait[]): str
 export function progressOf(scope: Scope, calls: RunCall[]): Progress {
   const finished = calls.filter(({ status }) => status === "fulfilled").slice(-MAX_LISTED_CALLS);
   return {
-    callsMade: countStarted(calls),
+    callsMade: countStarted(scope, calls),
     callsFinished: finished.map((call) => scriptCallOf(scope, call)),
   };
 }
@@ -71,10 +88,10 @@ function namesOf(calls: RunCall[]): string {
 }
 
 /** A run cancels the calls that lost a race or were left in a timer, and all others if it fails. */
-function cancellationWarnings(calls: RunCall[]): string[] {
+function cancellationWarnings(scope: Scope, calls: RunCall[]): string[] {
   const cancelled = calls.filter(({ status }) => status === "cancelled");
-  const cutOff = namesOf(cancelled.filter(({ started }) => started));
-  const dropped = namesOf(cancelled.filter(({ started }) => !started));
+  const cutOff = namesOf(cancelled.filter((call) => wasCutOff(scope, call)));
+  const dropped = namesOf(cancelled.filter((call) => !wasCutOff(scope, call)));
   return [
     cutOff && `Calls of ${cutOff} were cut off, and may have had their effect: check first.`,
     dropped && `Calls of ${dropped} were not made, because the program no longer waited for them.`,
@@ -84,12 +101,12 @@ function cancellationWarnings(calls: RunCall[]): string[] {
 /** The members that any output has if something was amiss. */
 function caveatsOf(scope: Scope, calls: RunCall[], waits: Wait[] = []) {
   const waiting = waits.filter(({ call }) => call.kind === "unknown-outcome");
-  const isUnknown = ({ idempotencyKey, status, started, error }: RunCall) =>
-    waiting.some((wait) => wait.idempotencyKey === idempotencyKey) ||
-    (status === "cancelled" && started && scope.approved.has(idempotencyKey)) ||
-    (status === "denied" && error?.message.includes(DENIED_IN_DOUBT));
+  const isUnknown = (call: RunCall) =>
+    waiting.some((wait) => wait.idempotencyKey === call.idempotencyKey) ||
+    isLost(scope, call) ||
+    (call.status === "denied" && call.error?.message.includes(DENIED_IN_DOUBT));
   const unknownOutcomes = calls.filter(isUnknown).map((call) => scriptCallOf(scope, call));
-  const warnings = cancellationWarnings(calls);
+  const warnings = cancellationWarnings(scope, calls);
   if (!unknownOutcomes.length) return warnings.length ? { warning: warnings.join(" ") } : {};
   const { callsFinished } = progressOf(scope, calls);
   return { unknownOutcomes, callsFinished, warning: [IN_DOUBT, ...warnings].join(" ") };
@@ -99,7 +116,7 @@ export function failedOutput(scope: Scope, error: string, calls: RunCall[], wait
   return {
     status: "failed",
     error,
-    callsMade: countStarted(calls),
+    callsMade: countStarted(scope, calls),
     ...caveatsOf(scope, calls, waits),
   } satisfies CodeModeOutput;
 }
@@ -152,7 +169,7 @@ export function pausedOutput(
       calls: waits.map(({ call }) => call),
       ...(isInDoubt && progressOf(scope, calls)),
     },
-    callsMade: countStarted(calls),
+    callsMade: countStarted(scope, calls),
     ...caveatsOf(scope, calls, waits),
     state: {
       continuation,

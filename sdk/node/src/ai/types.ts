@@ -64,6 +64,8 @@ export interface CodeModeOptions<TOOLS extends ToolSet = ToolSet, RUNTIME_CONTEX
   runtimeContext?: RUNTIME_CONTEXT;
   /** Decides each call while the generation waits. Without it, the AI SDK's messages do. */
   onApproval?(request: ApprovalRequest): ApprovalAnswer | PromiseLike<ApprovalAnswer>;
+  /** The tools of which a second call does no harm, even under a new `toolCallId`. */
+  idempotentTools?: readonly (keyof TOOLS & string)[];
   /** Gets what your code threw. The script and the model see only the text that it returns. */
   onError?(error: unknown): unknown;
   /** Whose conversation this is, say. A paused script resumes only with an equal value. */

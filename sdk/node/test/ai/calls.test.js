@@ -42,6 +42,7 @@ test("a tool that cannot be guarded or run is refused at the start", () => {
   assert.throws(() => codeMode({ remote }), /"remote".*\$ref names nothing/);
   assert.throws(() => codeMode({ manual: anything(undefined) }), /"manual".*no execute/);
   assert.throws(() => codeMode({ "a-b": anything(never), a_b: anything(never) }), /a_b too/);
+  assert.throws(() => codeMode({}, { idempotentTools: ["serach"] }), /idempotentTools: serach/);
   assert.throws(() => executeCode({ sandbox: {}, policy: "deny-all" }), /of yours: policy/);
   assert.throws(() => executeCode({ timeout: 1 }), /Unknown option/);
 });
@@ -138,10 +139,8 @@ test("an abort reaches the tool, and ends the script", async () => {
     return never();
   });
   const execution = { messages: [], abortSignal: controller.signal };
-  await assert.rejects(
-    codeMode({ wait }).execute({ source: "await tools.wait()" }, execution),
-    /Enough/,
-  );
+  const script = codeMode({ wait }, { idempotentTools: ["wait"] });
+  await assert.rejects(script.execute({ source: "await tools.wait()" }, execution), /Enough/);
   await aborted.promise;
 });
 
@@ -163,7 +162,7 @@ test("calls that a run gave up on are named, by whether they had started", async
   const tools = { slow: anything(never), fast: anything(() => 1) };
   const raced = await outcome(tools, "await Promise.race([tools.slow(), tools.fast()])");
   assert.equal(raced.value, 1);
-  assert.match(raced.warning, /^Calls of tools.slow were cut off, and may have had their effect/);
+  assert.match(raced.warning, /Calls of tools.slow were cut off, and may have had their effect/);
   const ticking = await outcome(tools, "setInterval(() => tools.fast(), 60_000); return 1");
   assert.match(ticking.warning, /^Calls of tools.fast were not made/);
   const failed = await outcome(tools, "tools.slow().then(); await tools.fast(); throw 1");

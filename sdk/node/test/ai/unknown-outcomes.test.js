@@ -186,6 +186,94 @@ test("a plain yes does not repeat an approved call that a failure cut off", asyn
   assert.deepEqual([said.status, requests[2].kind, made], ["failed", "possible-repeat", ["o-1"]]);
 });
 
+const REFUNDING = `tools.refund({ id: "o-1" })`;
+const LOST = [{ toolName: "refund", input: { id: "o-1" } }];
+
+/** No refund answers. `paying` resolves once the first has had its effect. */
+function hangingShop(onPay = () => {}) {
+  const paying = deferred();
+  const { made, tools } = shop(false, () => {
+    onPay();
+    paying.resolve();
+    return never();
+  });
+  return { made, tools: { ...tools, paying: anything(() => paying.promise) } };
+}
+
+/** It writes its script, and then the same refund again, whatever it is told. */
+function insistent(source) {
+  const outputs = [];
+  const model = mockModel((output) => {
+    if (!output) return [{ source }];
+    return outputs.push(output) < 3 ? [{ source: REFUNDING }] : [];
+  });
+  return { outputs, model };
+}
+
+for (const [ending, source, status, limits] of [
+  ["an error", `${REFUNDING}.then(); await tools.paying(); throw 1`, "failed"],
+  ["a timeout", REFUNDING, "failed", { timeoutMs: 2000 }],
+  ["a lost race", `await Promise.race([${REFUNDING}, tools.paying()])`, "completed"],
+]) {
+  test(`a call that ${ending} cuts off is not repeated by the model's next script`, async () => {
+    const { made, tools } = hangingShop();
+    const { outputs, model } = insistent(source);
+    const { shown } = await turn(codeMode(tools, { limits }), model);
+    assert.deepEqual([outputs[0].status, outputs[0].unknownOutcomes], [status, LOST]);
+    assert.match(outputs[0].warning, /Do not make any of them again/);
+    assert.deepEqual([shown.calls[0].kind, made], ["possible-repeat", ["o-1"]]);
+  });
+}
+
+test("a call that an abort cuts off is reported, since the conversation may go on", async () => {
+  const controller = new AbortController();
+  const { made, tools } = hangingShop(() => controller.abort());
+  const script = codeMode(tools);
+  // As the AI SDK's timeout for a tool does, this aborts the tool and not the generation.
+  const signals = [controller.signal];
+  const execute = (input, execution) =>
+    script.execute(input, { ...execution, abortSignal: signals.pop() });
+  const { outputs, model } = insistent(REFUNDING);
+  const { shown } = await turn({ ...script, execute }, model);
+  assert.deepEqual(outputs[0].unknownOutcomes, LOST);
+  assert.deepEqual([shown.calls[0].kind, made], ["possible-repeat", ["o-1"]]);
+});
+
+test("an unknown outcome that cannot be stored is still reported", async (t) => {
+  const { CORDON_HOME } = process.env;
+  t.after(() => Object.assign(process.env, { CORDON_HOME }));
+  process.env.CORDON_HOME = "/dev/null/home";
+  const { made, tools } = flakyShop();
+  const { outputs, model } = insistent(REFUNDING);
+  await turn(codeMode(tools), model);
+  assert.deepEqual([outputs[0].unknownOutcomes, made], [LOST, ["o-1"]]);
+});
+
+test("a call that never reached its tool leaves no doubt when its script fails", async () => {
+  const checking = deferred();
+  const { made, tools } = shop(() => {
+    checking.resolve();
+    return true;
+  });
+  const checked = anything(() => checking.promise);
+  const source = `${REFUNDING}.then(); await tools.checked(); throw 1`;
+  const said = await outcome({ ...tools, checked }, {}, source);
+  assert.deepEqual([said.status, said.unknownOutcomes, made], ["failed", undefined, []]);
+  assert.deepEqual(said.callsMade, { "tools.checked": 1 });
+});
+
+test("an idempotent tool is called again with no question", async () => {
+  const options = { idempotentTools: ["refund"] };
+  const source = `${REFUNDING}.then(); await tools.paying(); throw 1`;
+  const said = await outcome(hangingShop().tools, options, source);
+  assert.deepEqual([said.status, said.unknownOutcomes], ["failed", undefined]);
+
+  const { made, tools } = flakyShop(true);
+  const { requests, options: asking } = answering(true);
+  const { value } = await outcome(tools, { ...options, ...asking }, REFUNDING);
+  assert.deepEqual([value, made, requests.length], ["paid", ["o-1", "o-1"], 1]);
+});
+
 test("an outcome that someone has stated leaves no doubt for later scripts", async () => {
   const model = mockModel(obedient({ source: RETRYING }));
   const { tools } = flakyShop();
