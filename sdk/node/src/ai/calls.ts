@@ -1,15 +1,15 @@
 // One call of a tool by a script: its input is checked, then its approval, and then it is made.
 import { isDeepStrictEqual } from "node:util";
 import { getHostFunctionContext, OutcomeUnknownError, RunError } from "@cordon/sdk";
-import type { Tool, ToolSet } from "ai";
+import type { Tool } from "ai";
 import { messageOf } from "../errors.js";
-import { type Entry, isIdempotent } from "./catalog.js";
+import { isIdempotent } from "./catalog.js";
 import { publicText } from "./errors.js";
-import type { Journal } from "./journal.js";
 import { ownMember } from "./options.js";
-import { contextFor, judge, type Policy } from "./policy.js";
+import { contextFor, judge } from "./policy.js";
 import { validate } from "./schemas.js";
-import type { CodeModeOptions, Execution, ScriptCall } from "./types.js";
+import type { Scope } from "./scope.js";
+import type { Execution, ScriptCall } from "./types.js";
 import { exactValue, shownValue } from "./values.js";
 
 /** The code of every call that never reached its tool. */
@@ -32,23 +32,6 @@ export interface Postponement {
 
 /** What answers a question. With a `result`, the tool is not called. */
 export type Approval = ScriptCall & { result?: unknown };
-
-export interface Scope {
-  tools: ToolSet;
-  entries: Entry[];
-  options: CodeModeOptions;
-  policies: Policy[];
-  execution: Execution;
-  /** The tools whose calls could repeat an effect of another script, each with the cause. */
-  doubts: Map<string, string>;
-  /** The keys of the calls that someone has just chosen to make. */
-  approved: Set<string>;
-  /** The tools in doubt of which someone has made a call, or given its result. */
-  settled: Set<string>;
-  /** By key, whether a call has reached its tool. Nothing is known of one that is missing. */
-  reached: Map<string, boolean>;
-  journal: Journal | undefined;
-}
 
 interface Admission {
   input: unknown;
@@ -121,6 +104,14 @@ function approvalOfCall(): Approval | undefined {
   return approval;
 }
 
+/** Leaves the call, with its approval, to the next resume. */
+export function postponeCall(): unknown {
+  const { interrupt } = getHostFunctionContext();
+  const approval = approvalOfCall();
+  if (approval && "result" in approval) return approval.result;
+  return interrupt({ isPostponed: true, call: approval ?? null } satisfies Postponement);
+}
+
 async function lastOf(result: unknown): Promise<unknown> {
   if (!(Symbol.asyncIterator in Object(result))) return result;
   let last: unknown;
@@ -175,9 +166,7 @@ export async function callTool(scope: Scope, toolName: string, args: unknown[]):
     refusal = publicText(scope.options, error, "The call could not be checked, and was not made.");
   }
   // An error after an abort would be an unknown outcome, and this call has surely had no effect.
-  if (abortSignal.aborted) {
-    return interrupt({ isPostponed: true, call: approval ?? null } satisfies Postponement);
-  }
+  if (abortSignal.aborted) return postponeCall();
   if (!admission) throw rejection(refusal, DENIED);
   if (admission.question) return interrupt(admission.question);
 

@@ -1,9 +1,9 @@
 import { type CordonRunner, createRunner, RunError } from "@cordon/sdk";
 import type { Tool, ToolSet } from "ai";
 import { checkPositive } from "../limits.js";
-import type { Scope } from "./calls.js";
 import { catalogOf, describe } from "./catalog.js";
 import { decideByResponse, waitsIn } from "./decisions.js";
+import { type LateDenial, recordDenials, watchDenials } from "./denials.js";
 import { Driver } from "./drive.js";
 import { publicText } from "./errors.js";
 import { inputSchema, pausesFor, replaceInput } from "./follow-up.js";
@@ -19,6 +19,7 @@ import { checkKeys } from "./options.js";
 import { outerPolicies, type Policy } from "./policy.js";
 import { startWithJournal } from "./recovery.js";
 import { undecidedText } from "./report.js";
+import { newScope, type Scope, type Setting } from "./scope.js";
 import type {
   CodeModeContext,
   CodeModeInput,
@@ -54,6 +55,8 @@ const NOT_APPROVED =
 const MAYBE_RESUMED = "If this approval has been sent before, its calls may have been made.";
 
 const EARLIER_DOUBT = "An earlier script in this conversation left a call's outcome unknown.";
+
+const DENIED_TOO_LATE = "An earlier call was denied only after it had been approved.";
 
 /** The inputs of which the AI SDK has told a script tool, and those that it has asked it about. */
 const announced = new WeakSet<CodeModeInput>();
@@ -94,9 +97,18 @@ async function resume(runner: CordonRunner<string>, scope: Scope, pause: PausedO
   return isRefused ? stoppedAt(pause, `${output.error} ${MAYBE_RESUMED}`) : output;
 }
 
+function doubtsOf(toolsInDoubt: string[], late: LateDenial[]): Scope["doubts"] {
+  const doubts = new Map(toolsInDoubt.map((toolName) => [toolName, EARLIER_DOUBT]));
+  for (const { pause, output } of late) {
+    const calls = [...pause.resume.calls, ...(output.unknownOutcomes ?? [])];
+    for (const { toolName } of calls) doubts.set(toolName, DENIED_TOO_LATE);
+  }
+  return doubts;
+}
+
 async function execute(
   runner: CordonRunner<string>,
-  setting: Pick<Scope, "tools" | "entries" | "options">,
+  setting: Setting,
   input: CodeModeInput,
   execution: Execution,
 ): Promise<CodeModeOutput> {
@@ -105,14 +117,11 @@ async function execute(
   if (!source === !input.resume) throw new RunError("Give either source or resume.");
   const history = new History(execution.messages);
   const pause = history.pauseResumedBy(input);
+  const late = await recordDenials(runner, setting, execution.messages);
   const scope: Scope = {
-    ...setting,
-    execution,
+    ...newScope(setting, execution),
     policies: policiesOf(input, options, execution),
-    doubts: new Map(history.toolsInDoubt(pause).map((toolName) => [toolName, EARLIER_DOUBT])),
-    approved: new Set(),
-    settled: new Set(),
-    reached: new Map(),
+    doubts: doubtsOf(history.toolsInDoubt(pause), late),
     journal: source && options.onApproval ? Journal.for(options, execution.messages) : undefined,
   };
   if (pause) return resume(runner, scope, pause.output);
@@ -132,6 +141,7 @@ export function codeMode<TOOLS extends ToolSet, RUNTIME_CONTEXT = unknown>(
   const offered = { ...tools };
   const entries = catalogOf(offered, settings);
   const runner = createRunner(settings);
+  const setting = { tools: offered, entries, options: settings };
   const isFixed = Object.values(offered).every((tool) => typeof tool.description !== "function");
   const tool: Tool<CodeModeInput, CodeModeOutput> = {
     description: isFixed
@@ -148,12 +158,7 @@ export function codeMode<TOOLS extends ToolSet, RUNTIME_CONTEXT = unknown>(
     },
     async execute(input, execution) {
       try {
-        return await execute(
-          runner,
-          { tools: offered, entries, options: settings },
-          input,
-          execution,
-        );
+        return await execute(runner, setting, input, execution);
       } catch (cause) {
         execution.abortSignal?.throwIfAborted();
         if (RunError.isInstance(cause)) throw cause;
@@ -164,5 +169,6 @@ export function codeMode<TOOLS extends ToolSet, RUNTIME_CONTEXT = unknown>(
     },
     toModelOutput,
   };
+  watchDenials(tool, (messages) => recordDenials(runner, setting, messages));
   return tool;
 }

@@ -3,11 +3,12 @@
  * come from code, or from a page that shows no warning, so it never makes a call that could repeat
  * an effect.
  */
-import type { RunDecision, RunInterruption, RunResolution } from "@cordon/sdk";
-import type { Approval, Question, Scope } from "./calls.js";
+import type { RunCall, RunDecision, RunInterruption, RunResolution } from "@cordon/sdk";
+import type { Approval, Question } from "./calls.js";
 import type { PausedOutput } from "./messages.js";
 import { ownMember } from "./options.js";
 import { DENIED_IN_DOUBT, scriptCallOf } from "./report.js";
+import type { Scope } from "./scope.js";
 import type { PendingCall, Progress } from "./types.js";
 import { exactValue, parseExact } from "./values.js";
 
@@ -22,6 +23,9 @@ export interface Wait {
   reason?: string | undefined;
   cause?: string | undefined;
 }
+
+/** Starts the reason by which a run's calls show that a denial in the messages has ended it. */
+const DENIED_IN_MESSAGES = "The approval request was denied";
 
 const UNKNOWN_OUTCOME = {
   kind: "unknown-outcome",
@@ -66,6 +70,27 @@ function denial({ interruptionId, interruptionKind }: Wait, reason: unknown): Re
   const reasons = [interruptionKind === "unknown-outcome" && DENIED_IN_DOUBT, reason];
   const text = reasons.filter((it) => typeof it === "string").join(" ");
   return { interruptionId, decision: "deny", reason: text || undefined };
+}
+
+/** It names the interruption, because a call may pause more than once. */
+function reasonInMessages({ interruptionId }: Wait): string {
+  return `${DENIED_IN_MESSAGES} (${interruptionId}).`;
+}
+
+export function denialsOfPause(waits: Wait[]): Resolution[] {
+  return waits.map((wait) => denial(wait, reasonInMessages(wait)));
+}
+
+function hasDenial(calls: RunCall[], reason: string): boolean {
+  return calls.some(({ status, error }) => status === "denied" && error?.message.includes(reason));
+}
+
+export function wasDeniedAt(waits: Wait[], calls: RunCall[]): boolean {
+  return waits.some((wait) => hasDenial(calls, reasonInMessages(wait)));
+}
+
+export function wasEndedByDenial(calls: RunCall[]): boolean {
+  return hasDenial(calls, `${DENIED_IN_MESSAGES} (`);
 }
 
 function hostAnswer({ interruptionId, call }: Wait, rest?: { result: unknown }): Resolution {

@@ -1,8 +1,8 @@
 // Takes a run as far as it can go in one call of the script tool.
 import { type CordonRunner, type RunCall, RunError, type RunInterruption } from "@cordon/sdk";
-import { callTool, type Postponement, type Scope } from "./calls.js";
+import { callTool, type Postponement } from "./calls.js";
 import { hostFunctionsOf } from "./catalog.js";
-import { decideByCallback, type Wait, waitOf } from "./decisions.js";
+import { decideByCallback, type Wait, waitOf, wasEndedByDenial } from "./decisions.js";
 import { publicText } from "./errors.js";
 import type { Resumption } from "./journal.js";
 import { ownMember } from "./options.js";
@@ -17,7 +17,12 @@ import {
   toolsReached,
   undecidedText,
 } from "./report.js";
+import type { Scope } from "./scope.js";
 import type { CodeModeOutput } from "./types.js";
+
+const DENIED_FIRST =
+  "The user had already denied a request of this program, and that decision stands. The program " +
+  "ended there, and did not make the calls of that request. Do not write it again.";
 
 export type Start = { source: string } | Resumption;
 
@@ -71,10 +76,15 @@ export class Driver {
       return this.#fail(error, start);
     }
     this.#calls = result.calls;
+    if (wasEndedByDenial(result.calls)) return this.#denied(result.calls);
     if (result.status === "interrupted")
       return this.#ask(result.continuation, result.interruptions);
     const output = completedOutput(this.#scope, result.value, this.#calls, this.#maxChars);
     return { output, state: "ended" };
+  }
+
+  #denied(calls: RunCall[]): Stop {
+    return { output: failedOutput(this.#scope, DENIED_FIRST, calls), state: "ended" };
   }
 
   /** A generation outlives the abort of one tool, as by its timeout, and the model tries again. */
@@ -88,6 +98,7 @@ export class Driver {
     if (!this.#mustReport(error)) this.#scope.execution.abortSignal?.throwIfAborted();
     if (!RunError.isInstance(error)) throw error;
     const { code, calls, continuation } = error;
+    if (calls && wasEndedByDenial(calls)) return this.#denied(calls);
     const isResume = "continuation" in start;
     const isRefused = code === "RUN_PROTOCOL_ERROR" && (continuation || !calls?.length);
     if (isResume && isRefused) return this.#refuse(error);

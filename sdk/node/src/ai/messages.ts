@@ -19,6 +19,12 @@ export interface Pause {
   wasApproved: boolean;
 }
 
+export interface Denial {
+  pause: PausedOutput;
+  /** Of the script tool's call that asked. */
+  toolCallId: string;
+}
+
 function partsOf(messages: ModelMessage[], role: "assistant" | "tool"): Part[] {
   return messages.flatMap((message): Part[] =>
     message.role === role && typeof message.content !== "string" ? message.content : [],
@@ -51,11 +57,12 @@ function outputOf({ output }: ToolResultPart): CodeModeOutput | undefined {
 export class History {
   /** Those that have been neither resumed nor denied, oldest first. */
   readonly pauses = new Set<Pause>();
+  readonly denials: Denial[] = [];
   /** The latest output of each script. */
   readonly #outputs = new Set<CodeModeOutput>();
   readonly #mayHaveRun: string[] = [];
   readonly #scriptCalls = new Map<string, { source: string | undefined; pause?: Pause }>();
-  readonly #askedAbout = new Map<string, Pause | undefined>();
+  readonly #askedAbout = new Map<string, { toolCallId: string; pause: Pause | undefined }>();
 
   constructor(messages: ModelMessage[]) {
     for (const { role, content } of messages) {
@@ -81,7 +88,9 @@ export class History {
     if (part.type === "tool-call") {
       this.#readCall(part.toolCallId, part.input as CodeModeInput | null | undefined);
     } else if (part.type === "tool-approval-request" && !part.isAutomatic) {
-      this.#askedAbout.set(part.approvalId, this.#scriptCalls.get(part.toolCallId)?.pause);
+      const { approvalId, toolCallId } = part;
+      const pause = this.#scriptCalls.get(toolCallId)?.pause;
+      this.#askedAbout.set(approvalId, { toolCallId, pause });
     } else if (part.type === "tool-approval-response") {
       this.#readResponse(part);
     } else if (part.type === "tool-result" && role === "tool") {
@@ -97,21 +106,23 @@ export class History {
   }
 
   #readResponse({ approvalId, approved }: ToolApprovalResponse): void {
-    const pause = this.#askedAbout.get(approvalId);
-    if (!pause) return;
-    if (approved === true) pause.wasApproved = true;
-    else this.#deny(pause);
+    const request = this.#askedAbout.get(approvalId);
+    if (!request?.pause) return;
+    if (approved === true) request.pause.wasApproved = true;
+    else this.#deny(request.pause, request.toolCallId);
   }
 
-  #deny(pause: Pause): void {
-    if (!this.pauses.delete(pause) || !pause.wasApproved) return;
+  #deny(pause: Pause, toolCallId: string): void {
+    if (!this.pauses.delete(pause)) return;
+    this.denials.push({ pause: pause.output, toolCallId });
+    if (!pause.wasApproved) return;
     this.#mayHaveRun.push(...pause.output.resume.calls.map(({ toolName }) => toolName));
   }
 
   /** An error, as from an abort, leaves a pause waiting. */
   #readResult(part: ToolResultPart): void {
     const { source, pause } = this.#scriptCalls.get(part.toolCallId) ?? {};
-    if (pause && part.output.type === "execution-denied") this.#deny(pause);
+    if (pause && part.output.type === "execution-denied") this.#deny(pause, part.toolCallId);
     const output = outputOf(part);
     if (!output || (!source && !pause && !this.#hasState(part))) return;
     if (pause) {

@@ -5,9 +5,9 @@
  * called, and the new script's calls of those are put to a person.
  */
 import type { CordonRunner } from "@cordon/sdk";
-import type { Scope } from "./calls.js";
 import { Driver } from "./drive.js";
 import type { Journal, Leftover } from "./journal.js";
+import type { Scope } from "./scope.js";
 import type { CodeModeOutput } from "./types.js";
 
 const RESUMED =

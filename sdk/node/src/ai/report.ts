@@ -1,9 +1,10 @@
 // The script tool's outputs: how a run stands, in words that keep a model from repeating its calls.
 import type { RunCall, RunError } from "@cordon/sdk";
-import { DENIED, type Scope } from "./calls.js";
+import { DENIED } from "./calls.js";
 import { isIdempotent } from "./catalog.js";
 import type { Wait } from "./decisions.js";
 import { cutMiddle, shortValue } from "./output.js";
+import type { Scope } from "./scope.js";
 import type { CallCounts, CodeModeOutput, Progress, ScriptCall } from "./types.js";
 
 const MAX_LISTED_CALLS = 50;
