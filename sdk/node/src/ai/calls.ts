@@ -1,12 +1,12 @@
 // One call of a tool by a script: its input is checked, then its approval, and then it is made.
 import { isDeepStrictEqual } from "node:util";
-import { getHostFunctionContext, OutcomeUnknownError, RunError } from "@cordon/sdk";
+import { getHostFunctionContext, RunError } from "@cordon/sdk";
 import type { Tool } from "ai";
-import { messageOf } from "../errors.js";
 import { isIdempotent } from "./catalog.js";
 import { publicText } from "./errors.js";
 import { ownMember } from "./options.js";
 import { contextFor, judge } from "./policy.js";
+import { checkIsFailure, resultOf } from "./results.js";
 import { validate } from "./schemas.js";
 import type { Scope } from "./scope.js";
 import type { Execution, ScriptCall } from "./types.js";
@@ -123,23 +123,9 @@ async function execute(scope: Scope, tool: Tool, { input, execution }: Admission
   try {
     return await lastOf(tool.execute?.(input, execution));
   } catch (error) {
-    if (error instanceof OutcomeUnknownError || RunError.isInstance(error)) throw error;
+    checkIsFailure(tool, error);
+    if (RunError.isInstance(error)) throw error;
     throw rejection(publicText(scope.options, error, "The tool failed."), FAILED);
-  }
-}
-
-/** A script gets what the model would. The tool has done its work, so nothing here may fail it. */
-async function resultOf(tool: Tool, { input, execution }: Admission, output: unknown) {
-  try {
-    if (!tool.toModelOutput) return { isFailure: false, value: exactValue(output) };
-    const shown = await tool.toModelOutput({ toolCallId: execution.toolCallId, input, output });
-    if (shown.type === "execution-denied") {
-      return { isFailure: true, value: shown.reason ?? "The call was denied." };
-    }
-    return { isFailure: shown.type.startsWith("error-"), value: exactValue(shown.value) };
-  } catch (cause) {
-    const message = `The tool did its work, but its result cannot be used: ${messageOf(cause)}`;
-    throw new OutcomeUnknownError(message, { cause });
   }
 }
 
@@ -172,7 +158,8 @@ export async function callTool(scope: Scope, toolName: string, args: unknown[]):
 
   scope.reached.set(idempotencyKey, true);
   const output = await execute(scope, tool, admission);
-  const { isFailure, value } = await resultOf(tool, admission, output);
+  const finished = { toolCallId: idempotencyKey, input: admission.input, output };
+  const { isFailure, value } = await resultOf(tool, finished);
   if (!isFailure) return value;
   throw rejection(typeof value === "string" ? value : JSON.stringify(shownValue(value)), FAILED);
 }

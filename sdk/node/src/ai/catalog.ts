@@ -2,6 +2,7 @@
 import { type HostFunctions, idempotent } from "@cordon/sdk";
 import type { Tool, ToolSet } from "ai";
 import { native } from "../native.js";
+import { mapsOutput } from "./mcp/tools.js";
 import { checkKeys, ownMember } from "./options.js";
 import { verdictOf } from "./policy.js";
 import { declarable } from "./schemas.js";
@@ -39,7 +40,7 @@ function entryOf(toolName: string, tool: Tool, { toolApproval }: CodeModeOptions
     member: memberOf(toolName),
     input: declarable(tool.inputSchema, true),
     // The schema describes what toModelOutput() is given, and the script gets what it returns.
-    output: tool.toModelOutput ? undefined : declarable(tool.outputSchema, false),
+    output: mapsOutput(tool) ? undefined : declarable(tool.outputSchema, false),
     needsApproval:
       type === "user-approval" || (type === "not-applicable" && tool.needsApproval === true),
   };

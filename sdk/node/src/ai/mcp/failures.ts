@@ -1,0 +1,89 @@
+/*
+ * Which of an MCP client's errors prove that a tool had no effect. Whatever these tables leave out
+ * is an unknown outcome. src/tools/link/failures.c has the same ones for the servers of a tools file.
+ */
+import { messageOf } from "../../errors.js";
+
+const CLIENT_ERROR = Symbol.for("vercel.ai.error.AI_MCPClientError");
+
+/** Left out are those that a proxy gives when it stops waiting, such as 408 and 499, and all 5xx. */
+const REFUSING_STATUSES: unknown[] = [
+  307, 308, 400, 401, 402, 403, 404, 405, 406, 407, 410, 411, 413, 414, 415, 421, 422, 426, 429,
+  431,
+];
+
+const REFUSING_CODES: unknown[] = [
+  -32700, // Parse error
+  -32600, // Invalid request
+  -32601, // Method not found
+  -32602, // Invalid params, or an unknown tool
+  -32020, // The headers do not match the body
+  -32021, // The client lacks a capability
+  -32022, // Unsupported protocol version
+  -32042, // The user must first visit a URL
+];
+
+const UNREACHABLE_CODES: unknown[] = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN"];
+
+/** The client's own words for a request that it did not send, or that the server put off. */
+const NOT_STARTED = [
+  /^Attempted to send a request from a closed client$/,
+  /^StdioClientTransport not connected$/,
+  /^MCP SSE Transport Error: Not connected$/,
+  /^Failed to create MCP headers /,
+  /^Server requested input, but no handler is registered/,
+  /^Unsupported input request: /,
+];
+
+/** The client puts these words around an error of its transport. */
+const WRAPPER = "Failed to process server response";
+
+/** Servers' SDKs report these as if the tool had refused. The first that matches decides. */
+const MESSAGES: [pattern: RegExp, isLost: boolean][] = [
+  // The result did not fit its schema, or could not be encoded.
+  [/Output validation error|Invalid tools\/call result|Invalid structured content/, true],
+  [/does not match the tool's output schema|has an output schema but/, true],
+  [/Unexpected return type from tool|is not JSON serializable/, true],
+  [/(Unable to|Could not|Do not know how to) serialize/, true],
+  [/Converting circular structure to JSON/, true],
+  // A proxy passes on the failure of its own request.
+  [/MCP error -(32000|32001|32603):|Timed out while waiting for response/, true],
+  [/^(Request timed out|Connection closed)$/, true],
+  // Python's SDK checks the arguments before the call, and the result after it.
+  [/^Error executing tool .*: .* validation error.* for .*Arguments\n/s, false],
+  [/^Error executing tool .*: .* validation error.* for /s, true],
+  [/^Invalid request parameters$/, true],
+  // With no reason, it is that SDK's word for a crash and for a result that it cannot send.
+  [/^Error executing tool .*: /s, false],
+  [/^Error executing tool /, true],
+];
+
+/** Those words come early, and matching a long text would be slow. */
+const MAX_MATCHED_CHARS = 512;
+
+interface ClientError {
+  code?: unknown;
+  statusCode?: unknown;
+  cause?: ClientError;
+}
+
+export function isMcpError(error: unknown): boolean {
+  return CLIENT_ERROR in Object(error);
+}
+
+export function tellsOfLostResult(message: string): boolean {
+  const start = message.slice(0, MAX_MATCHED_CHARS);
+  return MESSAGES.find(([pattern]) => pattern.test(start))?.[1] ?? false;
+}
+
+export function isRefusal(error: unknown): boolean {
+  const message = messageOf(error);
+  const { code, statusCode, cause }: ClientError = Object(error);
+  // fetch() gives the system's error as its cause.
+  if (!isMcpError(error)) return UNREACHABLE_CODES.includes(cause?.code);
+  if (message === WRAPPER) return isRefusal(cause);
+  if (tellsOfLostResult(message)) return false;
+  if (code !== undefined) return REFUSING_CODES.includes(code);
+  if (statusCode !== undefined) return REFUSING_STATUSES.includes(statusCode);
+  return NOT_STARTED.some((pattern) => pattern.test(message));
+}
