@@ -6,19 +6,9 @@ import { codeMode, codeModeApproval } from "@cordon/sdk/ai";
 import { ToolLoopAgent, tool } from "ai";
 import { z } from "zod";
 import { inChild, SECRET, temporaryStore } from "../support.js";
-import {
-  answered,
-  approve,
-  newChat,
-  OPENING,
-  outcome,
-  REFUND,
-  reply,
-  SOURCE,
-  shop,
-  turn,
-} from "./chat.js";
+import { answered, OPENING, outcome, REFUND, SOURCE, shop, turn } from "./chat.js";
 import { mockModel, obedient } from "./model.js";
+import { approve, newChat, reply } from "./use-chat.js";
 
 test("each pause is an approval request, and no finished call is repeated", async () => {
   const { made, tools } = shop();

@@ -1,14 +1,6 @@
 // An application's side of a conversation. It goes through JSON, as it would between processes.
 import { codeMode } from "@cordon/sdk/ai";
-import {
-  convertToModelMessages,
-  generateText,
-  isStepCount,
-  jsonSchema,
-  readUIMessageStream,
-  streamText,
-  tool,
-} from "ai";
+import { generateText, isStepCount, jsonSchema, tool } from "ai";
 import { z } from "zod";
 import { mockModel, obedient } from "./model.js";
 
@@ -59,28 +51,4 @@ export async function turn(script, model, messages = OPENING, settings = {}) {
 export async function outcome(tools, options, source = SOURCE, settings = {}) {
   const model = mockModel(obedient({ source }));
   return (await turn(codeMode(tools, options), model, OPENING, settings)).said;
-}
-
-export const newChat = () => [{ role: "user", parts: [{ type: "text", text: "Go." }] }];
-
-/** As useChat does, it reads a reply from JSON into the last message. It gives its request. */
-export async function reply(chat, settings, conversion) {
-  const messages = await convertToModelMessages(JSON.parse(JSON.stringify(chat)), conversion);
-  const result = streamText({
-    messages,
-    stopWhen: isStepCount(4),
-    experimental_toolApprovalSecret: "a secret that signs each request",
-    ...settings,
-  });
-  const overWire = new TransformStream({
-    transform: (chunk, controller) => controller.enqueue(JSON.parse(JSON.stringify(chunk))),
-  });
-  const stream = result.toUIMessageStream().pipeThrough(overWire);
-  for await (const message of readUIMessageStream({ stream, message: chat[1] })) chat[1] = message;
-  return chat[1].parts.find(({ state }) => state === "approval-requested");
-}
-
-export function approve(part, reason) {
-  part.state = "approval-responded";
-  part.approval = { ...part.approval, approved: true, reason };
 }

@@ -9,20 +9,9 @@ import { promisify } from "node:util";
 import { createSignedContinuationCodec } from "@cordon/sdk";
 import { codeMode } from "@cordon/sdk/ai";
 import { deferred, SECRET, temporaryFolder } from "../support.js";
-import {
-  answered,
-  anything,
-  approve,
-  newChat,
-  OPENING,
-  outcome,
-  REFUND,
-  reply,
-  SOURCE,
-  shop,
-  turn,
-} from "./chat.js";
+import { answered, anything, OPENING, outcome, REFUND, SOURCE, shop, turn } from "./chat.js";
 import { mockModel, obedient } from "./model.js";
+import { approve, newChat, reply } from "./use-chat.js";
 
 const APP = fileURLToPath(new URL("app.js", import.meta.url));
 const KILLED = { signal: "SIGKILL" };
