@@ -1,7 +1,7 @@
 // Two answers to one approval request, as from two tabs.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { OutcomeUnknownError } from "@cordon/sdk";
+import { createStoredContinuationCodec, OutcomeUnknownError } from "@cordon/sdk";
 import { codeMode, codeModeDenials } from "@cordon/sdk/ai";
 import { deferred, SECRET } from "../support.js";
 import { SOURCE, shop, turn } from "./chat.js";
@@ -23,8 +23,9 @@ for (const [name, options] of [
   ["no options", {}],
   ["a secret", { continuationSecret: SECRET }],
 ]) {
-  test(`with ${name}, a denial that comes first stands, even if the script catches it`, async () => {
-    const caught = `await tools.note({ id: "n" }); await tools.refund({ id: "o-1" }).catch(() => {})`;
+  test(`with ${name}, an earlier denial stands, even if the script catches it`, async () => {
+    const caught = `await tools.note({ id: "n" });
+      await tools.refund({ id: "o-1" }).catch(() => {})`;
     for (const source of [SOURCE, caught, `${caught}; await tools.note({ id: "later" })`]) {
       const { made, answer } = await asking(shop(), options, source);
       assert.equal((await answer(false)).said.type, "execution-denied");
@@ -68,6 +69,35 @@ test("a late denial shows an unknown outcome, and leaves the next request open",
   const stated = approved.answer(true, '{"result":"found it"}');
   const { said } = await turn(codeMode(losing.tools), model, stated);
   assert.deepEqual([said.value, made], ["found it", ["n", "o-1"]]);
+});
+
+test("a late denial makes no call, and takes no approval back", async () => {
+  const controller = new AbortController();
+  let checks = 0;
+  const abortOnResume = () => {
+    if (++checks === 2) controller.abort();
+    return true;
+  };
+  const { made, answer } = await asking(shop(abortOnResume));
+  await answer(true, { abortSignal: controller.signal });
+  const { said } = await answer(false);
+  assert.match(said.warning, /denial came too late/);
+  assert.deepEqual([said.callsMade, made], [{ "tools.note": 1 }, ["n"]]);
+  assert.equal((await answer(true)).said.value, "did o-1");
+});
+
+test("a denial spends the token of a codec that has its own storage", async () => {
+  const entries = new Map();
+  const storage = {
+    set: (key, entry) => void entries.set(key, entry),
+    acquire: (key) => entries.get(key),
+    consume: (key) => void entries.delete(key),
+    release() {},
+  };
+  const continuationCodec = createStoredContinuationCodec({ storage });
+  const { made, answer } = await asking(shop(), { continuationCodec });
+  for (const _ of "ab") assert.equal((await answer(false)).said.type, "execution-denied");
+  assert.deepEqual([(await answer(true)).said.status, made], ["failed", ["n"]]);
 });
 
 test("a chat's denial is recorded, and a late one is corrected in later turns too", async () => {
