@@ -1,8 +1,8 @@
 /*
- * A denial in the messages has to reach the store, where the first decision on a pause wins. The AI
- * SDK calls nothing of a tool for one. It does wait for its telemetry integrations before each model
- * call, so that is where denials are recorded, and where the prompt is corrected if one came too
- * late. An application can switch that off, so the script tool's next call records them too.
+ * A denial in the messages has to reach the store, where the first decision on a pause wins. The
+ * AI SDK calls nothing of a tool for one. It does wait for its telemetry integrations before each
+ * model call, so that is where denials are recorded, and where the prompt is corrected if one came
+ * too late. An application can switch that off, so the script tool's next call records them too.
  */
 import { type CordonRunner, RunError, type RunReport } from "@cordon/sdk";
 import { type ModelMessage, registerTelemetry, type Telemetry, type Tool } from "ai";

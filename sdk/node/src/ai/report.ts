@@ -20,8 +20,8 @@ const NEXT =
 
 const IN_DOUBT =
   "The calls in `unknownOutcomes` were started, and may or may not have had their effect. Those " +
-  "in `callsFinished` are done. Do not make any of them again, in this program or a new one: that " +
-  "could do the same thing twice. Tell the user, who has to check what happened.";
+  "in `callsFinished` are done. Do not make any of them again, in this program or a new one: " +
+  "that could do the same thing twice. Tell the user, who has to check what happened.";
 
 const UNDECIDED =
   "Nobody has chosen to risk a repeat, so the program was stopped. Do not write it again, and " +

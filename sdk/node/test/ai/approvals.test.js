@@ -127,7 +127,7 @@ test("a model cannot invent a pause, or resume one twice at once", async () => {
   assert.deepEqual(made, ["n", "o-1"]);
 });
 
-test("a toolApproval on the generation that waves the script tool through approves nothing", async () => {
+test("a generation's policy that waves the script tool through approves nothing", async () => {
   const model = mockModel(obedient({ source: SOURCE }));
   for (const toolApproval of [() => undefined, { script: "approved" }]) {
     const { made, tools } = shop();
@@ -266,7 +266,8 @@ test("another process resumes with the same secret, and not without it", async (
     for (const options of [{}, { continuationSecret: ${JSON.stringify(SECRET)} }]) {
       const script = codeMode({ note: tool, refund: tool }, options);
       const messages = ${JSON.stringify(first.answer(true))};
-      const { text } = await generateText({ model: mockModel(() => []), tools: { script }, messages });
+      const model = mockModel(() => []);
+      const { text } = await generateText({ model, tools: { script }, messages });
       console.log(JSON.parse(text).status);
     }`);
   assert.equal(stdout, "failed\no-1\ncompleted\n");
@@ -318,7 +319,7 @@ test("onApproval decides each call, and only a clear yes approves", async () => 
   assert.match(value[6], /input\.id: .*string/);
 });
 
-test("the tool gets the default that was shown, and a transformed input is shown as given", async () => {
+test("the tool gets the default shown, and a transformed input is shown as given", async () => {
   const seen = [];
   const make = (inputSchema) =>
     tool({ inputSchema, needsApproval: true, execute: (input) => void seen.push(input) });

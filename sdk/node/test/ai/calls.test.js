@@ -22,7 +22,8 @@ test("a bare JSON Schema is enforced before a call or an approval", async () => 
   for (const given of [schema, Promise.resolve(schema)]) {
     const seen = [];
     const pay = anything(() => "paid", { inputSchema: jsonSchema(given), needsApproval: true });
-    const source = `const inputs = [{ id: "x" }, { cents: 1 }, JSON.parse('{"__proto__":{}}'), { id: "o-1" }];
+    const source = `const inputs = [{ id: "x" }, { cents: 1 },
+      JSON.parse('{"__proto__":{}}'), { id: "o-1" }];
       return await Promise.all(inputs.map((input) => tools.pay(input).catch((e) => e.message)))`;
     const { value } = await outcome({ pay }, source, {
       onApproval: ({ input }) => seen.push(input) > 0,

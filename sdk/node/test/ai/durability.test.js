@@ -107,7 +107,7 @@ test("a crashed run that may be another user's is not resumed, and is not repeat
   assert.equal((await request({ answers: { refund: true } })).said.value, "did o-1");
 });
 
-test("a run that is cut off concerns no other user or conversation, nor does a live one", async () => {
+test("neither a cut-off run nor a live one concerns another user or conversation", async () => {
   const { request } = application({ continuationContext: "ann" });
   await assert.rejects(request({ answers: { refund: true }, dies: "o-1" }), KILLED);
   const onApproval = () => true;

@@ -16,7 +16,8 @@ assert.deepEqual(
     stderr: "o  k\n",
   },
 );
-const code = `import { log } from "node:console"; log(await require("fs/promises").readFile("f", "utf8"))`;
+const code = `import { log } from "node:console";
+  log(await require("fs/promises").readFile("f", "utf8"))`;
 assert.deepEqual(await execute(shared, "node", code), {
   exitCode: 0,
   stdout: "kept\n\n",

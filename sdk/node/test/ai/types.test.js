@@ -130,16 +130,23 @@ test("the tools fit the AI SDK's types", (t) => {
     import { generateText, jsonSchema, ToolLoopAgent, tool } from "ai";
     const inputSchema = jsonSchema<{ cents: number }>({});
     const pay = tool({ inputSchema, execute: async ({ cents }) => cents });
-    const mine = tool({ inputSchema, contextSchema: jsonSchema<{ user: string }>({}), execute: () => 1 });
-    const plain = codeMode({ pay }, { toolApproval: { pay: ({ cents }) => (cents > 5 ? "denied" : undefined) } });
+    const contextSchema = jsonSchema<{ user: string }>({});
+    const mine = tool({ inputSchema, contextSchema, execute: () => 1 });
+    const plain = codeMode({ pay }, {
+      toolApproval: { pay: ({ cents }) => (cents > 5 ? "denied" : undefined) },
+      idempotentTools: ["pay"],
+    });
     const asked = { model: "m", prompt: "" };
-    const { staticToolResults } = await generateText({ ...asked, tools: { plain, run: executeCode() } });
-    for (const one of staticToolResults) one.toolName === "run" ? one.output.exitCode : one.output.status;
+    const { staticToolResults } =
+      await generateText({ ...asked, tools: { plain, run: executeCode() } });
+    for (const one of staticToolResults)
+      one.toolName === "run" ? one.output.exitCode : one.output.status;
     const tools = { script: codeMode({ pay, mine }) };
     await generateText({ ...asked, tools, toolsContext: { script: { mine: { user: "ann" } } } });
     // @ts-expect-error
     await generateText({ ...asked, tools });
-    await generateText({ ...asked, tools: { plain }, toolApproval: codeModeApproval({ pay: "denied" }) });
+    await generateText({ ...asked, tools: { plain },
+      toolApproval: codeModeApproval({ pay: "denied" }) });
     new ToolLoopAgent({ model: "m", tools: { plain }, runtimeContext: { isGuest: true },
       toolApproval: codeModeApproval(({ toolCall, runtimeContext }) =>
         runtimeContext.isGuest && toolCall.toolName === "pay" ? "denied" : undefined) });

@@ -1,12 +1,12 @@
 /*
  * Which of an MCP client's errors prove that a tool had no effect. Whatever these tables leave out
- * is an unknown outcome. src/tools/link/failures.c has the same ones for the servers of a tools file.
+ * is an unknown outcome. src/tools/link/failures.c has the same ones for a tools file.
  */
 import { messageOf } from "../../errors.js";
 
 const CLIENT_ERROR = Symbol.for("vercel.ai.error.AI_MCPClientError");
 
-/** Left out are those that a proxy gives when it stops waiting, such as 408 and 499, and all 5xx. */
+/** Left out are all 5xx, and those that a proxy gives when it stops waiting, such as 408. */
 const REFUSING_STATUSES: unknown[] = [
   307, 308, 400, 401, 402, 403, 404, 405, 406, 407, 410, 411, 413, 414, 415, 421, 422, 426, 429,
   431,

@@ -53,7 +53,7 @@ function isPartOf(part: unknown, whole: unknown): boolean {
   return Object.entries(part).every(([key, member]) => isPartOf(member, ownMember(whole, key)));
 }
 
-/** The client has rounded the value's large integers, so a text with any does not just repeat it. */
+/** A text with the exact digits of an integer that the client has rounded is no mere repeat. */
 function blockRepeats(block: unknown, value: unknown): boolean {
   const text = textOf(block);
   return text !== undefined && (text === value || isPartOf(parse(text, keepDigits), value));
