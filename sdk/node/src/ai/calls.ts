@@ -1,15 +1,15 @@
 // One call of a tool by a script: its input is checked, then its approval, and then it is made.
 import { isDeepStrictEqual } from "node:util";
-import { getHostFunctionContext, OutcomeUnknownError, RunError } from "@cordon/sdk";
-import type { Tool, ToolSet } from "ai";
-import { messageOf } from "../errors.js";
-import type { Entry } from "./catalog.js";
+import { getHostFunctionContext, RunError } from "@cordon/sdk";
+import type { Tool } from "ai";
+import { isIdempotent } from "./catalog.js";
 import { publicText } from "./errors.js";
-import type { Journal } from "./journal.js";
 import { ownMember } from "./options.js";
-import { contextFor, judge, type Policy } from "./policy.js";
+import { contextFor, judge } from "./policy.js";
+import { checkIsFailure, resultOf } from "./results.js";
 import { validate } from "./schemas.js";
-import type { CodeModeOptions, Execution, ScriptCall } from "./types.js";
+import type { Scope } from "./scope.js";
+import type { Execution, ScriptCall } from "./types.js";
 import { exactValue, shownValue } from "./values.js";
 
 /** The code of every call that never reached its tool. */
@@ -32,21 +32,6 @@ export interface Postponement {
 
 /** What answers a question. With a `result`, the tool is not called. */
 export type Approval = ScriptCall & { result?: unknown };
-
-export interface Scope {
-  tools: ToolSet;
-  entries: Entry[];
-  options: CodeModeOptions;
-  policies: Policy[];
-  execution: Execution;
-  /** The tools whose calls could repeat an effect of another script, each with the cause. */
-  doubts: Map<string, string>;
-  /** The keys of the calls that someone has just chosen to make. */
-  approved: Set<string>;
-  /** The tools in doubt of which someone has made a call, or given its result. */
-  settled: Set<string>;
-  journal: Journal | undefined;
-}
 
 interface Admission {
   input: unknown;
@@ -96,7 +81,7 @@ async function admit(
   const subject = { ...execution, toolName, input, tools: scope.tools, toolsContext };
   const { type, reason } = await judge(scope.policies, subject);
   if (type === "denied") throw new RunError(`The call was denied${reason ? `: ${reason}` : "."}`);
-  const doubt = scope.doubts.get(toolName);
+  const doubt = isIdempotent(scope.options, toolName) ? undefined : scope.doubts.get(toolName);
   const isDecided = approval !== undefined || scope.approved.has(toolCallId);
   if (isDecided || (type !== "user-approval" && !doubt)) return { input, execution };
   const call = { toolName, input: shownValue(canBeShown(parsed) ? parsed : (args[0] ?? {})) };
@@ -119,6 +104,14 @@ function approvalOfCall(): Approval | undefined {
   return approval;
 }
 
+/** Leaves the call, with its approval, to the next resume. */
+export function postponeCall(): unknown {
+  const { interrupt } = getHostFunctionContext();
+  const approval = approvalOfCall();
+  if (approval && "result" in approval) return approval.result;
+  return interrupt({ isPostponed: true, call: approval ?? null } satisfies Postponement);
+}
+
 async function lastOf(result: unknown): Promise<unknown> {
   if (!(Symbol.asyncIterator in Object(result))) return result;
   let last: unknown;
@@ -130,28 +123,21 @@ async function execute(scope: Scope, tool: Tool, { input, execution }: Admission
   try {
     return await lastOf(tool.execute?.(input, execution));
   } catch (error) {
-    if (error instanceof OutcomeUnknownError || RunError.isInstance(error)) throw error;
+    checkIsFailure(tool, error);
+    if (RunError.isInstance(error)) throw error;
     throw rejection(publicText(scope.options, error, "The tool failed."), FAILED);
   }
 }
 
-/** A script gets what the model would. The tool has done its work, so nothing here may fail it. */
-async function resultOf(tool: Tool, { input, execution }: Admission, output: unknown) {
-  try {
-    if (!tool.toModelOutput) return { isFailure: false, value: exactValue(output) };
-    const shown = await tool.toModelOutput({ toolCallId: execution.toolCallId, input, output });
-    if (shown.type === "execution-denied") {
-      return { isFailure: true, value: shown.reason ?? "The call was denied." };
-    }
-    return { isFailure: shown.type.startsWith("error-"), value: exactValue(shown.value) };
-  } catch (cause) {
-    const message = `The tool did its work, but its result cannot be used: ${messageOf(cause)}`;
-    throw new OutcomeUnknownError(message, { cause });
-  }
+/** For the library a call has started once it is here, though it may still wait for approval. */
+function noteArrival({ reached, approved }: Scope, key: string): void {
+  // A call that someone has chosen to make may be a repeat of one that did reach its tool.
+  if (!reached.has(key) && !approved.has(key)) reached.set(key, false);
 }
 
 export async function callTool(scope: Scope, toolName: string, args: unknown[]): Promise<unknown> {
-  const { interrupt, abortSignal } = getHostFunctionContext();
+  const { interrupt, abortSignal, idempotencyKey = "" } = getHostFunctionContext();
+  noteArrival(scope, idempotencyKey);
   const tool = scope.tools[toolName] as Tool;
   const approval = approvalOfCall();
   if (approval && "result" in approval) return approval.result;
@@ -166,14 +152,14 @@ export async function callTool(scope: Scope, toolName: string, args: unknown[]):
     refusal = publicText(scope.options, error, "The call could not be checked, and was not made.");
   }
   // An error after an abort would be an unknown outcome, and this call has surely had no effect.
-  if (abortSignal.aborted) {
-    return interrupt({ isPostponed: true, call: approval ?? null } satisfies Postponement);
-  }
+  if (abortSignal.aborted) return postponeCall();
   if (!admission) throw rejection(refusal, DENIED);
   if (admission.question) return interrupt(admission.question);
 
+  scope.reached.set(idempotencyKey, true);
   const output = await execute(scope, tool, admission);
-  const { isFailure, value } = await resultOf(tool, admission, output);
+  const finished = { toolCallId: idempotencyKey, input: admission.input, output };
+  const { isFailure, value } = await resultOf(tool, finished);
   if (!isFailure) return value;
   throw rejection(typeof value === "string" ? value : JSON.stringify(shownValue(value)), FAILED);
 }

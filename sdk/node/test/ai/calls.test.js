@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { runInNewContext } from "node:vm";
 import { getHostFunctionContext, RunError } from "@cordon/sdk";
 import { codeMode, executeCode } from "@cordon/sdk/ai";
 import { generateText, jsonSchema } from "ai";
@@ -21,7 +22,8 @@ test("a bare JSON Schema is enforced before a call or an approval", async () => 
   for (const given of [schema, Promise.resolve(schema)]) {
     const seen = [];
     const pay = anything(() => "paid", { inputSchema: jsonSchema(given), needsApproval: true });
-    const source = `const inputs = [{ id: "x" }, { cents: 1 }, JSON.parse('{"__proto__":{}}'), { id: "o-1" }];
+    const source = `const inputs = [{ id: "x" }, { cents: 1 },
+      JSON.parse('{"__proto__":{}}'), { id: "o-1" }];
       return await Promise.all(inputs.map((input) => tools.pay(input).catch((e) => e.message)))`;
     const { value } = await outcome({ pay }, source, {
       onApproval: ({ input }) => seen.push(input) > 0,
@@ -41,6 +43,7 @@ test("a tool that cannot be guarded or run is refused at the start", () => {
   assert.throws(() => codeMode({ remote }), /"remote".*\$ref names nothing/);
   assert.throws(() => codeMode({ manual: anything(undefined) }), /"manual".*no execute/);
   assert.throws(() => codeMode({ "a-b": anything(never), a_b: anything(never) }), /a_b too/);
+  assert.throws(() => codeMode({}, { idempotentTools: ["serach"] }), /idempotentTools: serach/);
   assert.throws(() => executeCode({ sandbox: {}, policy: "deny-all" }), /of yours: policy/);
   assert.throws(() => executeCode({ timeout: 1 }), /Unknown option/);
 });
@@ -105,6 +108,29 @@ test("values become JSON of a bounded size", async () => {
   );
 });
 
+test("no built-in that run() can encode arrives empty", async () => {
+  class Order {
+    id = 7;
+    undo = () => {};
+  }
+  const bytes = Uint8Array.of(1, 2, 3);
+  const pairs = [
+    [/a+/g, "/a+/g"],
+    [new URLSearchParams("a=1"), "a=1"],
+    [new DataView(bytes.buffer, 1), [2, 3]],
+    [new SharedArrayBuffer(1), [0]],
+    [Object(5n), "5"],
+    [{ toJSON: () => new Set([1]) }, [1]],
+    [{ toJSON: () => new Date(0) }, "1970-01-01T00:00:00.000Z"],
+    [runInNewContext("new Map([[1, 2]])"), [[1, 2]]],
+    [new Order(), { id: 7 }],
+  ];
+  for (const [output, expected] of pairs) {
+    const { value } = await outcome({ f: anything(() => output) }, "tools.f()");
+    assert.deepEqual(value, expected);
+  }
+});
+
 test("an abort reaches the tool, and ends the script", async () => {
   const controller = new AbortController();
   const aborted = deferred();
@@ -114,10 +140,8 @@ test("an abort reaches the tool, and ends the script", async () => {
     return never();
   });
   const execution = { messages: [], abortSignal: controller.signal };
-  await assert.rejects(
-    codeMode({ wait }).execute({ source: "await tools.wait()" }, execution),
-    /Enough/,
-  );
+  const script = codeMode({ wait }, { idempotentTools: ["wait"] });
+  await assert.rejects(script.execute({ source: "await tools.wait()" }, execution), /Enough/);
   await aborted.promise;
 });
 
@@ -139,7 +163,7 @@ test("calls that a run gave up on are named, by whether they had started", async
   const tools = { slow: anything(never), fast: anything(() => 1) };
   const raced = await outcome(tools, "await Promise.race([tools.slow(), tools.fast()])");
   assert.equal(raced.value, 1);
-  assert.match(raced.warning, /^Calls of tools.slow were cut off, and may have had their effect/);
+  assert.match(raced.warning, /Calls of tools.slow were cut off, and may have had their effect/);
   const ticking = await outcome(tools, "setInterval(() => tools.fast(), 60_000); return 1");
   assert.match(ticking.warning, /^Calls of tools.fast were not made/);
   const failed = await outcome(tools, "tools.slow().then(); await tools.fast(); throw 1");
