@@ -504,14 +504,16 @@ struct cordon_failure {
     /* The error's `name` in the script. Default "Error". */
     const char *public_name;
     /*
-     * The call did not reach its tool. That says nothing of an earlier try that was lost, so after
-     * one the call is still lost.
+     * The call did not reach its tool. After a try that was lost, it is then tried once more.
      */
     bool never_started;
     uint64_t reserved[1];
 };
 
-/* Only if the tool said that the call failed, or it never started. `failure` may be NULL. */
+/*
+ * Only if the tool said that the call failed, or it never started. That says nothing of an earlier
+ * try that was lost, so after one the call is still lost. `failure` may be NULL.
+ */
 int cordon_call_fail(cordon_call *call, const struct cordon_failure *failure);
 
 /*

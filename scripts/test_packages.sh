@@ -8,9 +8,8 @@ run_suites() {
     shift
     scripts/stage.sh "$build"
     env "$@" .deps/node/bin/node --test --test-timeout=120000 --test-reporter=dot "$build"/stage/node/test/*.test.js
-    env "$@" .deps/node22/bin/node --test --test-timeout=120000 --test-reporter=dot "$build"/stage/node/test/ai/approvals.test.js \
-        "$build"/stage/node/test/ai/calls.test.js "$build"/stage/node/test/ai/durability.test.js \
-        "$build"/stage/node/test/ai/unknown-outcomes.test.js
+    env "$@" .deps/node22/bin/node --test --test-timeout=120000 --test-reporter=dot \
+        $(find "$build"/stage/node/test/ai -name '*.test.js' ! -name types.test.js)
     env "$@" PYTHONPATH="$PWD/$build/stage/python" .deps/venv/bin/python -m pytest sdk/python/tests
 }
 

@@ -70,7 +70,7 @@ static int end_call(cordon_call *call, enum ending ending, struct cordon_failure
     bool has_failed = ending != ENDING_UNKNOWN && call->unknown_tries == 0;
     if (has_failed || is_for_loader(call))
         call_reject(call, false, failure);
-    else if (!schedule_retry(call))
+    else if (ending == ENDING_SAID_FAILED || !schedule_retry(call))
         call_ask_outcome(call, failure.cause ?: failure.public_message);
     return answered(call, rc);
 }

@@ -86,6 +86,7 @@ static void a_loser_with_an_effect_gets_a_moment_to_finish(void **state)
     assert_true(call_at(run, 2)->status == CORDON_CALL_CANCELLED && !call_at(run, 2)->started);
 
     cordon_call *hanging = start_race(&run);
+    assert_contains(expect(CORDON_EVENT_LOG).log.text, "Call 1, to t.echo, was cut off");
     assert_ptr_equal(expect(CORDON_EVENT_CANCEL).call, hanging);
     expect(CORDON_EVENT_END);
     assert_completed(run, "2");
@@ -217,6 +218,7 @@ static void cancelling_wakes_the_descriptor(void **state)
     cordon_run_cancel(run);
     assert_int_equal(
         poll(&(struct pollfd){ .fd = cordon_runtime_fd(runtime), .events = POLLIN }, 1, 0), 1);
+    expect(CORDON_EVENT_LOG);
     assert_ptr_equal(expect(CORDON_EVENT_CANCEL).call, call);
     expect(CORDON_EVENT_END);
     assert_failed(run, "RUN_ABORTED", "aborted");

@@ -85,13 +85,14 @@ static void its_tries_are_few_and_then_a_person_is_asked(void **state)
     expect_unknown_outcome();
 }
 
-static void what_its_tool_says_of_a_second_try_counts(void **state)
+static void a_second_try_that_fails_leaves_the_first_in_doubt(void **state)
 {
     cordon_run *run = start(OPTIONS(.source = "await put(1)", TOOLS));
     cordon_call_lost(next_call(), "no reply");
     cordon_call_fail(next_call(), &(struct cordon_failure){ .public_message = "declined" });
     expect(CORDON_EVENT_END);
-    assert_failed(run, "RUN_HOST_FUNCTION_ERROR", "declined");
+    assert_paused(run, 1);
+    assert_contains(interruption_at(run, 0)->payload, "declined");
 }
 
 static void a_timeout_in_the_script_does_not_catch_a_lost_call(void **state)
@@ -172,7 +173,7 @@ int main(void)
         api_test(a_denial_does_not_set_off_a_retry_loop),
         api_test(an_idempotent_call_is_tried_again_with_its_key),
         api_test(its_tries_are_few_and_then_a_person_is_asked),
-        api_test(what_its_tool_says_of_a_second_try_counts),
+        api_test(a_second_try_that_fails_leaves_the_first_in_doubt),
         api_test(a_timeout_in_the_script_does_not_catch_a_lost_call),
         api_test(a_hold_keeps_a_resume_waiting),
         api_test(an_answer_ends_its_hold),

@@ -46,7 +46,8 @@ static void answer(struct trial *trial, cordon_call *call)
         cordon_call_interrupt(call, NULL, 0);
         return;
     }
-    if (strcmp(info->name, "t.witness") != 0)
+    /* After a crash, a failure is put to a person, and so comes twice. The value shows it once. */
+    if (strcmp(info->name, "t.witness") != 0 && strcmp(info->name, "t.fail") != 0)
         trial->tally.effects += hash(info->arguments);
     if (strcmp(info->name, "t.fail") == 0)
         cordon_call_fail(call, &(struct cordon_failure){ .public_message = info->arguments });

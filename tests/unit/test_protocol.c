@@ -160,8 +160,9 @@ static void a_worker_cannot_return_past_an_unknown_outcome(void **state)
     call(run, CALL_ASYNC, "t.plain", "[2]");
     idle(run);
     cordon_call *lost = take_call(run), *answered = take_call(run);
-    cordon_call_lost(lost, "It crashed.");
     cordon_call_return(answered, "1", 1);
+    assert_null(take_call(run));
+    cordon_call_lost(lost, "It crashed.");
     fake_message(run, MSG_RETURN, "f", "1");
     assert_refused(run, "breaks the protocol");
 }
