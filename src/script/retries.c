@@ -1,7 +1,7 @@
 /*
  * A script's own timeout makes it stop waiting for a call, but does not stop the call. If the
- * script then tries again, the tool has two calls where the author meant one. So a retry of an
- * idempotent call gets the first try's key, and any other is put to a person.
+ * script then tries again, the tool has two calls where the author meant one. So a retry gets the
+ * first try's key, and is put to a person unless it is idempotent.
  *
  * The worker says which calls are abandoned. One that lies gains nothing: a script may always make
  * a call twice.
@@ -40,7 +40,7 @@ void run_link_retries(cordon_run *run)
 
 const char *call_idempotency_key(const cordon_call *call)
 {
-    while (call->earlier_try && call_is_idempotent(call))
+    while (call->earlier_try)
         call = call->earlier_try;
     return call->key;
 }

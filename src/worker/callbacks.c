@@ -67,13 +67,29 @@ bool callback_sets_timer(JSValueConst callback)
     return memmem(text.data, text.len, "setTimeout", strlen("setTimeout"));
 }
 
-/* Whether the current token starts `setTimeout(name,`. */
+/* The name in `name` or `() => name()` that starts at `offset`, if `end` follows. Or else empty. */
+static struct span name_of_callback(struct span text, uint32_t offset, const char *end)
+{
+    struct token token = token_at(text, offset);
+    struct token name = token;
+    if (token_is(token, "(")) {
+        static const char *const wrapper[] = { ")", "=>", NULL, "(", ")" };
+        for (size_t i = 0; i < ARRAY_LEN(wrapper); i++) {
+            token = token_at(text, token.end);
+            if (!wrapper[i])
+                name = token;
+            else if (!token_is(token, wrapper[i]))
+                return span_of("");
+        }
+    }
+    return token_is(token_at(text, token.end), end) ? name.text : span_of("");
+}
+
 static bool sets_timer_for(const struct lexer *lexer, struct span name)
 {
     struct token parenthesis = lexer_peek(lexer);
-    struct token argument = token_at(lexer->source, parenthesis.end);
     return lexeme_among(&lexer->current, "setTimeout") && token_is(parenthesis, "(") &&
-           span_equal(argument.text, name) && token_is(token_at(lexer->source, argument.end), ",");
+           span_equal(name_of_callback(lexer->source, parenthesis.end, ","), name);
 }
 
 static bool starts_statement(const struct lexer *lexer)
@@ -84,20 +100,39 @@ static bool starts_statement(const struct lexer *lexer)
     return lexer->current.token.after_break && previous->ends_operand && !previous->ends_header;
 }
 
-bool callback_repeats_for_ever(JSValueConst callback)
+static bool always_sets_itself_again(JSValueConst function)
 {
-    if (!callback_sets_timer(callback))
+    if (!callback_sets_timer(function))
         return false;
     auto_buf struct buf name = { 0 };
-    property_add_text(&name, callback, "name");
-    auto_value JSValue source = source_of(callback);
+    property_add_text(&name, function, "name");
+    auto_value JSValue source = source_of(function);
     auto_text struct span text = text_of(source);
-    for (struct lexer lexer = { .source = text }; lexer_next(&lexer);) {
+    bool is_in_finally = false;
+    for (struct lexer lexer = { .source = text }; name.len && lexer_next(&lexer);) {
+        uint32_t depth = lexer.current.depth;
         if (lexeme_among(&lexer.current, "return throw"))
             return false;
-        if (lexer.current.depth == 1 && starts_statement(&lexer) &&
-            sets_timer_for(&lexer, buf_span(&name)))
+        if (depth == 1)
+            is_in_finally = lexeme_among(&lexer.previous, "finally");
+        bool is_on_every_path = depth == 1 || (depth == 2 && is_in_finally);
+        if (is_on_every_path && starts_statement(&lexer) && sets_timer_for(&lexer, buf_span(&name)))
             return true;
     }
     return false;
+}
+
+/* The function that a callback such as `() => beat()` calls, or else the callback itself. */
+static JSValueConst unwrap(JSValueConst callback)
+{
+    if (captures_count(callback) != 1 || !JS_IsFunction(ctx, captures_get(callback, 0)))
+        return callback;
+    auto_value JSValue source = source_of(callback);
+    auto_text struct span text = text_of(source);
+    return name_of_callback(text, 0, "").len ? captures_get(callback, 0) : callback;
+}
+
+bool callback_repeats_for_ever(JSValueConst callback)
+{
+    return always_sets_itself_again(unwrap(callback));
 }

@@ -113,10 +113,20 @@ static const struct resolver *resolver_held_by(JSValueConst function)
     return resolver;
 }
 
+static bool is_awaited(const struct promise *promise)
+{
+    if (!promise || !has_reactions(promise))
+        return false;
+    const struct reaction *first = (const struct reaction *)promise->on_fulfilled.next;
+    return JS_GetOpaque(first->handler, await_class);
+}
+
 /* As in `work.then((value) => resolve(value))`, or `new Promise(async (resolve) => …)`. */
 static const struct resolver *resolver_fed_by(const struct reaction *reaction)
 {
     const struct async_function *awaiter = JS_GetOpaque(reaction->handler, await_class);
+    if (!awaiter && is_awaited(promise_of(reaction->resolve_derived)))
+        return NULL;
     if (!awaiter)
         return resolver_held_by(reaction->handler);
     if (has_reactions(promise_of(awaiter->resolve)))

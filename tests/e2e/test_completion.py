@@ -138,6 +138,11 @@ def test_a_run_pauses_after_its_body_has_returned(shop):
         ),
         ("(async function beat() { await t.get(0); setTimeout(beat, 1) })()", ["for ever"]),
         (
+            "const beat = async () => { try { await t.get(0) } finally {"
+            "  setTimeout(() => beat(), 1) } }; beat()",
+            ["for ever"],
+        ),
+        (
             "(function beat() { console.log('beat'); if (true) setTimeout(beat, 5000) })()",
             ["beat"] * 11 + ["10 in a row"],
         ),

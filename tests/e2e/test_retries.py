@@ -53,7 +53,8 @@ def test_a_person_decides_on_the_retry(shop, guard, backoff):
 def test_an_approved_retry_is_made(shop):
     paused = shop.run(retrying("t.refund(7)"))
     assert shop.resume(paused, "--approve", "all")["value"] == 1
-    assert len(set(refunds(shop))) == 2
+    first, second = refunds(shop)
+    assert first == second == paused["interruptions"][0]["idempotencyKey"]
 
 
 def test_the_same_holds_after_the_script_has_returned(shop):
@@ -93,6 +94,8 @@ def test_a_first_try_that_failed_is_retried_unasked(shop):
     [
         retrying("t.refund(ms)"),
         "await t.late(); for (const _ of 'abc') await Promise.race([t.refund(7), sleep(20000)])",
+        """let open; await new Promise((go) => { open = go; setTimeout(go) }); await t.late();
+           await t.refund(7).then(() => open()); await t.refund(7)""",
         """const work = t.refund(7); await Promise.race([work, sleep(1)]);
            await Promise.all([work, t.late()]); await t.refund(7)""",
         """const poll = async () => { for (;;) { await t.refund(7); await sleep(1) } };
