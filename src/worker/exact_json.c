@@ -2,10 +2,14 @@
  * The engine still does the parsing and the writing. A large integer passes through it as a marked
  * string: the run's marker, and then the digits. The marker comes from the run's seed, so a tool's
  * data cannot pose as one.
+ *
+ * Bare digits past the safe integers are read as a BigInt, so a whole Number of that size is
+ * written with ".0". Reading some such digits as a Number instead would round the ids among them.
  */
 #include "worker/exact_json.h"
 
 #include "base/json.h"
+#include "base/text.h"
 #include "worker/builtin.h"
 #include "worker/channel.h"
 
@@ -19,7 +23,8 @@ enum {
 
 static_assert(2 * (MARKER_BYTES - 1) <= WIRE_SEED_BYTES, "each letter takes two bytes of the seed");
 
-static char marker[MARKER_BYTES + 1];
+static char quoted_marker[1 + MARKER_BYTES + 1] = "\"";
+static char *const marker = quoted_marker + 1;
 static JSValue json_object, engine_parse, engine_stringify, bigint_prototype;
 
 /* C functions as values. The walk recurses through one, so that the engine checks the stack. */
@@ -63,9 +68,12 @@ static struct span skip_string(struct span text)
     return span_skip(text, MIN(at + 1, text.len));
 }
 
-/* Copies the text with each large integer marked. If there is none, `out` stays empty. */
-static void mark_integers(struct span text, struct buf *out)
+/* Copies the text with each large integer wrapped. If there is none, `out` stays empty. */
+static void wrap_large_integers(struct span text, const char *before, const char *after,
+                                struct buf *out)
 {
+    if (!may_have_large_integer(text))
+        return;
     const char *copied = text.data;
     for (struct reader in = { text }; json_peek(&in);) {
         struct span number;
@@ -76,7 +84,7 @@ static void mark_integers(struct span text, struct buf *out)
             in.rest = span_skip(in.rest, 1);
         } else if (value_is_large_integer(number) && json_peek(&in) != ':') {
             buf_add(out, copied, (size_t)(number.data - copied));
-            buf_printf(out, "\"%s%.*s\"", marker, SPAN_ARGS(number));
+            buf_printf(out, "%s%.*s%s", before, SPAN_ARGS(number), after);
             copied = number.data + number.len;
         }
     }
@@ -100,8 +108,8 @@ static JSValue unmark(JSContext *context, JSValueConst holder, int argc, JSValue
 JSValue exact_json_parse(struct span text, const char *file_name)
 {
     auto_buf struct buf marked = { 0 };
-    if (!has_old_ledger && may_have_large_integer(text))
-        mark_integers(text, &marked);
+    if (!has_old_ledger)
+        wrap_large_integers(text, quoted_marker, "\"", &marked);
     if (!marked.len)
         return JS_ParseJSON(ctx, text.data, text.len, file_name);
 
@@ -218,9 +226,8 @@ static JSValue replace_and_mark(JSContext *context, JSValueConst holder, int arg
 }
 
 /* Each marked string loses its quotes and its marker. */
-static JSValue unquote_marked(JSValueConst json)
+static JSValue unquote_marked(struct span text)
 {
-    auto_text struct span text = text_of(json);
     auto_buf struct buf out = { 0 };
     struct span rest = text;
     for (const char *found; (found = memmem(rest.data, rest.len, marker, MARKER_BYTES));) {
@@ -240,6 +247,29 @@ static JSValue unquote_marked(JSValueConst json)
     return string_of(buf_span(&out));
 }
 
+/* With any other indentation the text is not JSON, and its numbers cannot be told from the rest. */
+static bool is_blank(JSValueConst gap)
+{
+    if (!JS_IsString(gap))
+        return true;
+    auto_text struct span text = text_of(gap);
+    return !text_trim(text).len;
+}
+
+/* In the engine's text every BigInt is still a marked string, so bare digits are a Number's. */
+static JSValue respell_integers(JSValueConst json, JSValueConst gap, bool has_marked)
+{
+    auto_text struct span text = text_of(json);
+    if (!text.data)
+        return JS_EXCEPTION;
+    auto_buf struct buf with_fractions = { 0 };
+    if (is_blank(gap))
+        wrap_large_integers(text, "", ".0", &with_fractions);
+    if (has_marked)
+        return unquote_marked(with_fractions.len ? buf_span(&with_fractions) : text);
+    return with_fractions.len ? string_of(buf_span(&with_fractions)) : JS_DupValue(ctx, json);
+}
+
 static JSValue stringify_marked(JSValueConst value, JSValueConst given_replacer, JSValueConst gap)
 {
     bool has_replacer = JS_IsFunction(ctx, given_replacer);
@@ -252,7 +282,7 @@ static JSValue stringify_marked(JSValueConst value, JSValueConst given_replacer,
     auto_value JSValue json = JS_JSONStringify(ctx, value, replacer, gap);
     bool has_marked = stringifying.has_marked;
     stringifying = outer;
-    return has_marked && JS_IsString(json) ? unquote_marked(json) : take_value(&json);
+    return JS_IsString(json) ? respell_integers(json, gap, has_marked) : take_value(&json);
 }
 
 static JSValue keep_value(JSContext *context, JSValueConst holder, int argc, JSValueConst *argv)

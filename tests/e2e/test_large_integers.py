@@ -98,7 +98,7 @@ def test_an_id_can_be_logged(cordon):
     ("source", "expected"),
     [
         ("JSON.stringify(input)", f"{ID}"),
-        ("JSON.stringify({é: [-input, Object(1n), 1e18]})", f'{{"é":[-{ID},1,{10**18}]}}'),
+        ("JSON.stringify({é: [-input, Object(1n), 1e18]})", f'{{"é":[-{ID},1,{10**18}.0]}}'),
         ("JSON.stringify({a: input, b: 1}, ['a'], 1)", f'{{\n "a": {ID}\n}}'),
         ("JSON.stringify([input], (_, v) => v)", f"[{ID}]"),
         ("JSON.stringify([input], (_, v) => typeof v === 'bigint' ? `${v}` : v)", f'["{ID}"]'),
@@ -116,6 +116,36 @@ def test_an_id_can_be_logged(cordon):
 )
 def test_the_scripts_own_json_is_exact(cordon, source, expected):
     assert cordon.value(f"return {source}", "--input", str(ID)) == expected
+
+
+@pytest.mark.parametrize("more", ["", ", null, 2", ", null, '\\t'", ", (_, v) => v", ", ['v']"])
+def test_a_number_comes_back_from_json_as_the_same_number(cordon, more):
+    source = f"""const numbers = [Number.MAX_SAFE_INTEGER, 1e20, 1e21, 1e21 - 2 ** 17];
+        for (let power = 50; power < 75; power++) numbers.push(2 ** power, -1.1 * 2 ** power);
+        const back = (value) => JSON.parse(JSON.stringify(value{more}));
+        const isKept = (v) => back(v) === v && back({{v}}).v === v && back([Object(v)])[0] === v
+            && back(["é€", input, v, input])[2] === v && back([v, input])[1] === input;
+        return [numbers.length, numbers.filter((v) => !isKept(v))]"""
+    assert cordon.value(source, "--input", str(ID)) == [54, []]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        ("2 ** 62", "4611686018427388000.0"),
+        ("[2 ** 53 - 1, -(2 ** 53), 1e21]", "[9007199254740991,-9007199254740992.0,1e+21]"),
+        ("0.12345678901234568", "0.12345678901234568"),
+        ('{[2 ** 62]: `" ${2 ** 62}`}', r'{"4611686018427388000":"\" 4611686018427388000"}'),
+        ("[`a ${2 ** 62}`], null, '\"'", '[\n""a 4611686018427388000"\n]'),
+    ],
+)
+def test_only_a_large_whole_number_gains_a_fraction(cordon, arguments, text):
+    assert cordon.value(f"return JSON.stringify({arguments})") == text
+
+
+def test_digits_that_a_number_also_prints_are_still_an_exact_id(cordon):
+    source = "return JSON.parse(String(2 ** 62)) === 4611686018427388000n"
+    assert cordon.value(source) is True
 
 
 def test_json_parse_finds_an_id_wherever_it_starts(cordon):
