@@ -3,12 +3,13 @@ import enum
 import json
 import math
 import re
-from collections import OrderedDict, deque
+from collections import OrderedDict, deque, namedtuple
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
 from uuid import UUID
 
+import attrs
 import cordon
 import pydantic
 import pytest
@@ -129,15 +130,54 @@ def test_a_dict_with_integer_keys_is_indexed_either_way():
 class Order:
     total: Decimal
     parent: "Order | None" = None
-    _token: str = "hunter2"
+    _id: int = 7
 
 
-def test_a_dataclass_crosses_without_its_private_fields():
+def test_a_dataclass_crosses_with_its_fields_and_nothing_else():
     order = Order(Decimal("1.50"))
+    order.token = "hunter2"
     order.parent = order
     first, second = cordon.run("return input", input=[order, order]).value
     assert first is second is first["parent"]
-    assert (list(first), first["total"]) == (["total", "parent"], "1.50")
+    assert (list(first), first["total"]) == (["total", "parent", "_id"], "1.50")
+
+
+@attrs.define
+class WithAttrs:
+    _id: int
+
+
+@pydantic.dataclasses.dataclass
+class Validated:
+    _id: int
+
+
+class Aliased(pydantic.BaseModel):
+    id: int = pydantic.Field(alias="_id")
+
+
+class ByAlias(Aliased, serialize_by_alias=True):
+    pass
+
+
+@pydantic.dataclasses.dataclass(config={"serialize_by_alias": True})
+class DataclassByAlias:
+    id: int = pydantic.Field(serialization_alias="_id")
+
+
+@pytest.mark.parametrize(
+    ("value", "back"),
+    [
+        (WithAttrs(7), {"_id": 7}),
+        (Validated(7), {"_id": 7}),
+        (Aliased(_id=7), {"id": 7}),
+        (ByAlias(_id=7), {"_id": 7}),
+        (DataclassByAlias(7), {"_id": 7}),
+        (namedtuple("Row", ["_id", "name"], rename=True)(7, "a"), [7, "a"]),
+    ],
+)
+def test_a_declared_field_is_data_whatever_its_name(value, back):
+    assert cordon.run("return input", input=value).value == back
 
 
 @pydantic.dataclasses.dataclass
@@ -172,16 +212,44 @@ def test_a_pydantic_model_crosses_without_its_secrets():
     ]
 
 
-def test_a_dataclass_in_a_pydantic_model_keeps_its_private_fields_too():
+def test_a_dataclass_in_a_pydantic_model_keeps_all_its_fields():
     class Basket(pydantic.BaseModel):
         orders: dict[str, list[Order]]
         last: pydantic.RootModel[Order]
 
     order = Order(Decimal(1), Order(Decimal(2)))
     basket = Basket(orders={"_open": [order]}, last=order)
-    shown = {"total": "1", "parent": {"total": "2", "parent": None}}
+    shown = {"total": "1", "parent": {"total": "2", "parent": None, "_id": 7}, "_id": 7}
     back = cordon.run("return input", input=basket).value
     assert back == {"orders": {"_open": [shown]}, "last": shown}
+
+
+class Upload(pydantic.BaseModel):
+    parts: list[bytes]
+
+
+class Base64Upload(Upload, ser_json_bytes="base64"):
+    pass
+
+
+@pydantic.dataclasses.dataclass
+class Blob:
+    data: bytes
+
+
+@pytest.mark.parametrize(
+    ("value", "path"),
+    [(Upload(parts=[b"text", b"\xff"]), "[0]['parts'][1]"), (Blob(b"\xff"), "[0]['data']")],
+)
+def test_bytes_that_pydantic_cannot_write_are_refused_with_the_way_out(value, path):
+    with pytest.raises(cordon.SerializationError, match='ser_json_bytes="base64"') as caught:
+        cordon.run("return input", input=[value])
+    assert str(caught.value).endswith(f"bytes that are not UTF-8 at {path}")
+
+
+def test_bytes_that_pydantic_can_write_cross_as_text():
+    given = [Upload(parts=["é".encode()]), Base64Upload(parts=[b"\xff"])]
+    assert cordon.run("return input", input=given).value == [{"parts": ["é"]}, {"parts": ["_w=="]}]
 
 
 def test_the_package_does_not_import_pydantic():

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Collection, Mapping
+from collections import deque
+from collections.abc import Callable, Mapping, Set
 from datetime import date, time, timedelta
 from enum import Enum
+from functools import partial
 from typing import Any
 
 NO_PLAIN_FORM: Any = object()
@@ -25,6 +27,12 @@ TEXT_CLASSES = (
     ("ipaddress", "IPv6Network"),
     ("pydantic.networks", "AnyUrl"),
 )
+
+
+class Unsupported(Exception):
+    """It gathers its path on the way out."""
+
+    path = ""
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
@@ -46,35 +54,45 @@ def iso_duration(delta: timedelta) -> str:
     return f"{sign}P{days}T{clock}" if clock else f"{sign}P{days}"
 
 
-def drop_private_fields(value: Any, dump: Any) -> Any:
-    """Pydantic dumps every field of a dataclass that a model holds. This prunes the dump."""
-    if isinstance(value, Mapping) and isinstance(dump, dict):
-        for item, dumped in zip(value.values(), dump.values(), strict=False):
-            drop_private_fields(item, dumped)
-    elif isinstance(value, Collection) and isinstance(dump, list):
-        for item, dumped in zip(value, dump, strict=False):
-            drop_private_fields(item, dumped)
-    elif is_instance(value, "pydantic.root_model", "RootModel"):
-        drop_private_fields(value.root, dump)
-    elif isinstance(dump, dict):
-        is_dataclass = dataclasses.is_dataclass(value)
-        for name, dumped in list(dump.items()):
-            if is_dataclass and name.startswith("_"):
-                del dump[name]
-            elif isinstance(dumped, (dict, list)):
-                drop_private_fields(getattr(value, name, None), dumped)
-    return dump
+def find_binary(value: object) -> str | None:
+    """The path to the first bytes in a pydantic dump that are not UTF-8."""
+    if isinstance(value, (bytes, bytearray)):
+        try:
+            value.decode()
+        except UnicodeDecodeError:
+            return ""
+    elif isinstance(value, (Mapping, list, tuple, deque, Set)):
+        entries = value.items() if isinstance(value, Mapping) else enumerate(value)
+        for step, item in entries:
+            if (rest := find_binary(item)) is not None:
+                return f"[{step!r}]{rest}"
+    return None
+
+
+def pydantic_form(dump: Callable[..., Any]) -> Any:
+    """Pydantic's JSON form leaves out private and excluded fields, and masks secret ones."""
+    try:
+        return dump(mode="json")
+    except UnicodeDecodeError as error:
+        problem = Unsupported(
+            "pydantic writes bytes as UTF-8 text unless its config has "
+            'ser_json_bytes="base64", and there are bytes that are not UTF-8'
+        )
+        problem.path = find_binary(dump(mode="python")) or ""
+        raise problem from error
 
 
 def record_form(value: Any) -> Any:
-    """Pydantic's JSON form leaves out private and excluded fields, and masks secret ones."""
-    if hasattr(type(value), "model_dump"):
-        return drop_private_fields(value, value.model_dump(mode="json"))
-    if serializer := getattr(type(value), "__pydantic_serializer__", None):
-        return drop_private_fields(value, serializer.to_python(value, mode="json"))
-    if dataclasses.is_dataclass(type(value)):
-        names = (field.name for field in dataclasses.fields(value))
-        return {name: getattr(value, name) for name in names if not name.startswith("_")}
+    """A declared field is data, whatever its name."""
+    kind = type(value)
+    if hasattr(kind, "model_dump"):
+        return pydantic_form(value.model_dump)
+    if serializer := getattr(kind, "__pydantic_serializer__", None):
+        return pydantic_form(partial(serializer.to_python, value))
+    if dataclasses.is_dataclass(kind):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+    if hasattr(kind, "__attrs_attrs__"):
+        return {field.name: getattr(value, field.name) for field in kind.__attrs_attrs__}
     return NO_PLAIN_FORM
 
 

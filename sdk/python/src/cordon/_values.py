@@ -14,7 +14,7 @@ from datetime import datetime, timezone
 from typing import Any, TypeVar
 
 from ._errors import SerializationError
-from ._plain import NO_PLAIN_FORM, plain_form
+from ._plain import NO_PLAIN_FORM, Unsupported, plain_form
 
 T = TypeVar("T")
 # By id, each object that has been converted, and its plain form.
@@ -63,12 +63,6 @@ def tag(*parts: Any) -> dict[str, Any]:
 
 def escape(key: str) -> str:
     return "$" + key if RESEMBLES_TAG(key) else key
-
-
-class Unsupported(Exception):
-    """It gathers its path on the way out."""
-
-    path = ""
 
 
 def is_flat(row: dict[Any, Any]) -> bool:
