@@ -5,8 +5,8 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <errno.h>
-#include <limits.h>
 #include <sched.h>
+#include <stdio.h>
 #include <sys/mount.h>
 
 enum {
@@ -44,24 +44,91 @@ static struct archive *unpack_entry(struct archive *tar, struct archive_entry *e
     return archive_write_finish_entry(disk) < ARCHIVE_WARN ? disk : NULL;
 }
 
+static int cannot_unpack(struct archive *failed, const char *path, struct error *err)
+{
+    return fail(err, -EIO, "cannot unpack %.150s: %.200s", path,
+                archive_error_string(failed) ?: "it is cut short");
+}
+
+static int cannot_write(int cause, const char *path, struct error *err)
+{
+    return fail(err, -EIO, "cannot write %.300s: %s", path, strerror(cause));
+}
+
+static int unpack_in_place(struct archive *tar, struct archive_entry *entry, struct archive *disk,
+                           struct error *err)
+{
+    struct archive *failed = unpack_entry(tar, entry, disk);
+    const char *path = archive_entry_pathname(entry) ?: "";
+    /* The library's own words for this are "Write failed". */
+    if (failed == disk && archive_errno(disk) == ENOSPC)
+        return cannot_write(ENOSPC, path, err);
+    return failed ? cannot_unpack(failed, path, err) : 0;
+}
+
+/* A file gets its name only once it is whole. The library would leave a failed one behind. */
+static int unpack_whole(struct archive *tar, struct archive_entry *entry, struct archive *disk,
+                        struct error *err)
+{
+    auto_free char *path = strdup(archive_entry_pathname(entry) ?: "");
+    if (!path)
+        return fail(err, -ENOMEM, "out of memory");
+    const char *slash = strrchr(path, '/');
+    auto_buf struct buf spare = { 0 };
+    buf_add(&spare, path, slash ? (size_t)(slash + 1 - path) : 0);
+    buf_printf(&spare, ".cordon-%08x%08x", arc4random(), arc4random());
+    if (spare.failed)
+        return fail(err, -ENOMEM, "out of memory");
+
+    archive_entry_copy_pathname(entry, spare.data);
+    struct archive *failed = unpack_entry(tar, entry, disk);
+    int rc = 0;
+    if (failed == disk && archive_errno(disk) > 0)
+        rc = cannot_write(archive_errno(disk), path, err);
+    else if (failed)
+        rc = cannot_unpack(failed, path, err);
+    else if (rename(spare.data, path) < 0)
+        rc = cannot_write(errno, path, err);
+    if (rc < 0)
+        unlink(spare.data);
+    return rc;
+}
+
 /* As a program's write would: it follows a link, and deletes nothing that is in its way. */
 static int aim_as_write(struct archive_entry *entry, bool keeps_mode, struct error *err)
 {
     const char *path = archive_entry_pathname(entry) ?: "";
     struct stat info;
-    bool exists = stat(path, &info) == 0;
-    int rc = !exists ? (errno == ENOENT ? 0 : -errno)
-             : S_ISDIR(info.st_mode) == (archive_entry_filetype(entry) == AE_IFDIR) ? 0
-             : S_ISDIR(info.st_mode)                                                ? -EISDIR
-                                                                                    : -ENOTDIR;
-    if (rc < 0)
-        return fail_errno(err, rc, "cannot write %.300s", path);
-    if (!exists || archive_entry_filetype(entry) != AE_IFREG)
+    if (stat(path, &info) < 0)
+        return errno == ENOENT ? 0 : fail_errno(err, -errno, "cannot write %.300s", path);
+    bool is_folder = S_ISDIR(info.st_mode);
+    if (is_folder != (archive_entry_filetype(entry) == AE_IFDIR))
+        return fail_errno(err, is_folder ? -EISDIR : -ENOTDIR, "cannot write %.300s", path);
+    if (archive_entry_filetype(entry) != AE_IFREG)
         return 0;
-    archive_entry_copy_pathname(entry, realpath(path, (char[PATH_MAX]){ 0 }) ?: "");
+    if (!S_ISREG(info.st_mode))
+        return fail(err, -EINVAL, "%.300s is not a regular file", path);
+
+    auto_free char *real_path = realpath(path, NULL);
+    if (!real_path)
+        return fail_errno(err, -errno, "cannot write %.300s", path);
+    archive_entry_copy_pathname(entry, real_path);
     if (keeps_mode && archive_entry_perm(entry) == DEFAULT_FILE_MODE)
         archive_entry_set_perm(entry, info.st_mode & ACCESSPERMS);
     return 0;
+}
+
+static int place_entry(struct archive *tar, struct archive_entry *entry, struct archive *disk,
+                       enum purpose purpose, struct error *err)
+{
+    if (purpose == MAKE_ROOT)
+        return unpack_in_place(tar, entry, disk, err);
+    int rc = aim_as_write(entry, purpose == WRITE_FILES_KEEPING_MODES, err);
+    if (rc < 0)
+        return rc;
+    if (archive_entry_filetype(entry) == AE_IFREG && !archive_entry_hardlink(entry))
+        return unpack_whole(tar, entry, disk, err);
+    return unpack_in_place(tar, entry, disk, err);
 }
 
 static int unpack_entries(struct archive *tar, struct archive *disk, enum purpose purpose,
@@ -71,14 +138,9 @@ static int unpack_entries(struct archive *tar, struct archive *disk, enum purpos
     int rc;
     /* Here a warning is about a name that is not ASCII, whose bytes stay as they are. */
     while ((rc = archive_read_next_header(tar, &entry)) == ARCHIVE_OK || rc == ARCHIVE_WARN) {
-        bool keeps_mode = purpose == WRITE_FILES_KEEPING_MODES;
-        if (purpose != MAKE_ROOT && (rc = aim_as_write(entry, keeps_mode, err)) < 0)
+        rc = place_entry(tar, entry, disk, purpose, err);
+        if (rc < 0)
             return rc;
-        struct archive *failed = unpack_entry(tar, entry, disk);
-        if (failed)
-            return fail(err, -EIO, "cannot unpack %.150s: %.200s",
-                        archive_entry_pathname(entry) ?: "",
-                        archive_error_string(failed) ?: "it is cut short");
     }
     if (rc != ARCHIVE_EOF)
         return fail(err, -EIO, "the tarball is damaged: %s", archive_error_string(tar) ?: "");

@@ -294,6 +294,16 @@ def test_a_write_with_the_clients_default_mode_keeps_a_files_own(server):
     assert box.sh("stat -c %a kept changed new").split() == ["755", "600", "644"]
 
 
+def test_a_write_that_is_cut_short_leaves_no_file(server):
+    box = server.create()
+    box.sh("echo whole >old")
+    for name in ("old", "new"):
+        member = tarfile.TarInfo(name)
+        member.size = MIB
+        assert box.refusal("/fs/write", member.tobuf() + b"cut short").startswith("400 file_error")
+    assert box.sh("ls -A; cat old").split() == ["old", "whole"]
+
+
 def test_the_log_of_a_command_keeps_its_end(server):
     box = server.create()
     command = box.start("echo start; yes | head -c 6M; echo error >&2")
