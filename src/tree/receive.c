@@ -112,16 +112,24 @@ static int set_attributes(int fd, const struct item *entry)
     return fchmod(fd, entry->mode) < 0 || futimens(fd, entry->times) < 0 ? -errno : 0;
 }
 
-/* A file that is not executable takes that over from the one that it replaces, for its readers. */
-static void inherit_execution(int folder_fd, const char *name, struct item *entry)
+/* The mode for a file that takes this name: no less executable than the old one, nor less private.
+ */
+static mode_t successor_mode(int folder_fd, const char *name, mode_t mode)
 {
     const mode_t executable = S_IXUSR | S_IXGRP | S_IXOTH, readable = S_IRUSR | S_IRGRP | S_IROTH;
     struct stat old;
-    if (entry->mode & executable || fstatat(folder_fd, name, &old, AT_SYMLINK_NOFOLLOW) < 0 ||
-        !S_ISREG(old.st_mode))
-        return;
-    mode_t if_readable = (entry->mode & readable) >> 2;
-    entry->mode |= old.st_mode & if_readable;
+    if (fstatat(folder_fd, name, &old, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(old.st_mode))
+        return mode;
+    if (!(mode & executable)) {
+        mode_t if_readable = (mode & readable) >> 2;
+        mode |= old.st_mode & if_readable;
+    }
+    /* Whoever could not read the old file gains nothing. */
+    if (!(old.st_mode & S_IRGRP))
+        mode &= old.st_mode | ~(mode_t)S_IRWXG;
+    if (!(old.st_mode & S_IROTH))
+        mode &= old.st_mode | ~(mode_t)S_IRWXO;
+    return mode;
 }
 
 static int create_file(struct receiver *receiver, int folder_fd, const char *name,
@@ -160,6 +168,16 @@ static int create_hard_link(struct receiver *receiver, int folder_fd, const char
     return linkat(from_fd, leaf, folder_fd, name, 0) < 0 ? -errno : 0;
 }
 
+/* The names of a file share one mode, so it has to suit each file that they replace. */
+static int adjust_hard_link(int folder_fd, const char *link_name, const char *replaced_name)
+{
+    struct stat info;
+    if (fstatat(folder_fd, link_name, &info, AT_SYMLINK_NOFOLLOW) < 0)
+        return -errno;
+    mode_t mode = successor_mode(folder_fd, replaced_name, info.st_mode & ALLPERMS);
+    return fchmodat(folder_fd, link_name, mode, 0) < 0 ? -errno : 0;
+}
+
 static int create_symlink(struct receiver *receiver, int folder_fd, const char *name,
                           const struct item *entry)
 {
@@ -185,9 +203,11 @@ static int receive_leaf(struct receiver *receiver, int folder_fd, const char *na
         char spare[32];
         snprintf(spare, sizeof(spare), ".cordon-%08x%08x", arc4random(), arc4random());
         struct item successor = *entry;
-        inherit_execution(folder_fd, name, &successor);
-        if ((rc = create(receiver, folder_fd, spare, &successor)) == 0 &&
-            renameat(folder_fd, spare, folder_fd, name) < 0)
+        successor.mode = successor_mode(folder_fd, name, entry->mode);
+        rc = create(receiver, folder_fd, spare, &successor);
+        if (rc == 0 && entry->type == TREE_HARD_LINK)
+            rc = adjust_hard_link(folder_fd, spare, name);
+        if (rc == 0 && renameat(folder_fd, spare, folder_fd, name) < 0)
             rc = -errno;
         unlinkat(folder_fd, spare, 0);
     } else if ((rc = create(receiver, folder_fd, name, entry)) < 0 && rc != -EEXIST) {

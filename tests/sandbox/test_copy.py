@@ -141,3 +141,46 @@ def test_a_file_that_is_copied_over_stays_executable(box, cp, tmp_path):
     (tmp_path / "plain").chmod(0o755)
     assert cp("box:over/plain", tmp_path).returncode == 0
     assert stat.S_IMODE((tmp_path / "plain").stat().st_mode) == 0o755
+
+
+# The source's mode, the old file's, and the result.
+MODES_OVER = [
+    ("644", "600", "600"),
+    ("644", "640", "640"),
+    ("644", "700", "700"),
+    ("644", "711", "711"),
+    ("755", "600", "700"),
+    ("600", "644", "600"),
+    ("755", "644", "755"),
+    ("664", "444", "664"),
+]
+
+
+def test_a_private_file_that_is_copied_over_stays_private(box, cp, tmp_path):
+    def make(folder, column):
+        folder.mkdir()
+        for number, modes in enumerate(MODES_OVER):
+            (folder / str(number)).write_text(folder.name)
+            (folder / str(number)).chmod(int(modes[column], 8))
+
+    make(tmp_path / "new", 0)
+    make(tmp_path / "old", 1)
+    expected = [result for _, _, result in MODES_OVER]
+    assert cp(tmp_path / "new", "box:sources").returncode == 0
+    assert cp(tmp_path / "old", "box:targets").returncode == 0
+    assert cp(f"{tmp_path}/new/.", "box:targets").returncode == 0
+    assert box.sh("cat targets/0; echo; stat -c %a targets/*").split() == ["new", *expected]
+
+    assert cp("box:sources/.", tmp_path / "old").returncode == 0
+    files = sorted((tmp_path / "old").iterdir())
+    assert [f"{stat.S_IMODE(path.stat().st_mode):o}" for path in files] == expected
+
+
+@pytest.mark.parametrize("private", ["a", "b"])
+def test_a_private_file_stays_private_under_a_hard_link(box, cp, tmp_path, private):
+    (tmp_path / "a").write_text("new")
+    (tmp_path / "a").chmod(0o644)
+    os.link(tmp_path / "a", tmp_path / "b")
+    box.sh(f"mkdir twins-{private}; install -m 600 /dev/null twins-{private}/{private}")
+    assert cp(f"{tmp_path}/.", f"box:twins-{private}").returncode == 0
+    assert box.sh(f"stat -c %a:%h twins-{private}/*").split() == ["600:2", "600:2"]
