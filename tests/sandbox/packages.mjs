@@ -92,6 +92,24 @@ test("a script works in the sandbox, within the application's limits", async () 
   ]);
 });
 
+test("a script cannot corrupt a file by taking it for text", async () => {
+  const source = `
+    const refusal = (error) => error.code + " " + error.message;
+    await sandbox.writeFile("latin", Uint8Array.of(0x63, 0xe9));
+    const read = await sandbox.readFile("latin").catch(refusal);
+    const written = await sandbox.writeFile("latin", "😀"[0]).catch(refusal);
+    const piped = await sandbox.exec(["tee", "latin"], { stdin: "😀"[1] }).catch(refusal);
+    await sandbox.writeFile("latin", await sandbox.readFile("latin", "bytes"));
+    await sandbox.writeFile("text", input);
+    return [read, written, piped, await sandbox.readFile("text")];`;
+  const input = "\ufeff😀\ufffd\0";
+  const [read, written, piped, text] = await script(source, {}, { input });
+  assert.match(read, /^SANDBOX_INVALID .*not UTF-8.*readFile\(path, "bytes"\)/);
+  assert.match(written, /^SANDBOX_INVALID .*lone surrogate/);
+  assert.deepEqual([piped, text], [written, input]);
+  assert.deepEqual(await sandbox.readFile("latin"), Buffer.of(0x63, 0xe9));
+});
+
 test("a script's call waits for its approval", async () => {
   const runner = createRunner({ continuationSecret: "s".repeat(32) });
   const hostFunctions = { sandbox: sandbox.hostFunctions({ requireApproval: ["writeFile"] }) };

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import importlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,7 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from conftest import ACCEL, RELEASE, ROOT, read_proc, wait_for
+from conftest import ACCEL, MIB, RELEASE, ROOT, read_proc, wait_for
 
 NODE = ROOT / ".deps/node/bin/node"
 # It holds a lock for as long as it lives.
@@ -263,6 +264,51 @@ def test_a_script_works_within_the_applications_limits(sdk, sandbox):
         "SANDBOX_NOT_FOUND",
         "SANDBOX_TOO_LARGE",
     ]
+
+
+def test_a_script_cannot_corrupt_a_file_by_taking_it_for_text(sdk, sandbox):
+    source = """
+        const refusal = (error) => error.code + " " + error.message;
+        await sandbox.writeFile("latin", Uint8Array.of(0x63, 0xe9));
+        const read = await sandbox.readFile("latin").catch(refusal);
+        const written = await sandbox.writeFile("latin", "😀"[0]).catch(refusal);
+        const piped = await sandbox.exec(["tee", "latin"], { stdin: "😀"[1] }).catch(refusal);
+        await sandbox.writeFile("latin", await sandbox.readFile("latin", "bytes"));
+        await sandbox.writeFile("text", input);
+        return [read, written, piped, await sandbox.readFile("text")];"""
+    given = "\ufeff😀\ufffd\0"
+    functions = {"sandbox": sandbox.host_functions()}
+    read, written, piped, text = sdk.run(source, input=given, host_functions=functions).value
+    assert re.match(r'SANDBOX_INVALID .*not UTF-8.*readFile\(path, "bytes"\)', read)
+    assert re.match("SANDBOX_INVALID .*lone surrogate", written)
+    assert (piped, text) == (written, given)
+    assert sandbox.read_file("latin") == b"c\xe9"
+
+
+def test_a_write_to_a_full_disk_keeps_the_old_file_and_leaves_no_other(
+    sdk, sandbox, refusal, tmp_path
+):
+    large = os.urandom(40 * MIB)
+    (tmp_path / "large").write_bytes(large)
+    with sdk.Sandbox(disk_bytes=32 * MIB) as small:
+        small.write_file("old", "whole")
+        for name in ("old", "new"):
+            with refusal("REFUSED", f"cannot write .*{name}: No space left on device"):
+                small.write_file(name, large)
+            with refusal("REFUSED", f"cannot write {name}: No space left on device"):
+                small.copy_in(tmp_path / "large", name)
+        assert small.exec(["sh", "-c", "ls -A; cat old"]).stdout == "old\nwhole"
+        small.write_file("old", large[: 8 * MIB])
+        assert small.read_file("old") == large[: 8 * MIB]
+
+
+def test_a_write_goes_through_a_link_and_replaces_no_device(sandbox, refusal):
+    sandbox.exec(["sh", "-c", "mkdir linked; touch linked/file; ln -s linked/file link"])
+    sandbox.write_file("link", "through")
+    assert sandbox.read_text("linked/file") == "through"
+    with refusal("REFUSED", "/dev/full is not a regular file"):
+        sandbox.write_file("/dev/full", "text")
+    assert sandbox.exec(["test", "-c", "/dev/full"]).exit_code == 0
 
 
 def test_a_blocking_runs_timeout_stops_its_command(sdk, sandbox):

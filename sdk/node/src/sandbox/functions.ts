@@ -1,4 +1,5 @@
 // A sandbox, as a script gets it. Every argument here is hostile, and none names anything on the host.
+import { isUtf8 } from "node:buffer";
 import { getHostFunctionContext } from "../context.js";
 import { OutcomeUnknownError, RunError } from "../errors.js";
 import { checkPositive } from "../limits.js";
@@ -89,9 +90,13 @@ export function functionsOf(sandbox: Sandbox, options: SandboxFunctionOptions): 
   async function readFile(path: unknown, encoding: unknown = "utf8") {
     check(isText(path), "The path must be a string.");
     check(encoding === "utf8" || encoding === "bytes", 'The encoding must be "utf8" or "bytes".');
-    const read = encoding === "utf8" ? "readText" : "readFile";
     const { abortSignal } = getHostFunctionContext();
-    return await sandbox[read](path, { maxBytes: maxFileBytes, abortSignal }).catch(tellScript);
+    const settings = { maxBytes: maxFileBytes, abortSignal };
+    const bytes = await sandbox.readFile(path, settings).catch(tellScript);
+    if (encoding === "bytes") return bytes;
+    // A script that wrote U+FFFD back would corrupt the file.
+    check(isUtf8(bytes), 'The file is not UTF-8 text. Read it with readFile(path, "bytes").');
+    return Buffer.from(bytes).toString();
   }
 
   async function writeFile(path: unknown, data: unknown) {

@@ -32,6 +32,9 @@ interface Ending {
   truncated?: true;
 }
 
+// With the u flag, the halves of a pair do not match.
+const LONE_SURROGATE = /\p{Surrogate}/u;
+
 let hasWarned = false;
 
 function warnOfEmulation(reason: string): void {
@@ -177,6 +180,12 @@ export class Sandbox implements AsyncDisposable {
     if (this.#isClosed) throw new SandboxError("The sandbox is closed.", "SANDBOX_ENDED");
     if (typeof input !== "string" && !(input instanceof Uint8Array)) {
       throw new SandboxError("The data must be a string or a Uint8Array.", "SANDBOX_INVALID");
+    }
+    if (typeof input === "string" && LONE_SURROGATE.test(input)) {
+      throw new SandboxError(
+        "The text has a lone surrogate, which UTF-8 cannot hold. Remove it, or give bytes.",
+        "SANDBOX_INVALID",
+      );
     }
     const child = start(this.#launcher, "call", { machine: this.#machine, [method]: request });
     child.stdin?.end(input);

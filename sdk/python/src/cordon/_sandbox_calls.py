@@ -43,7 +43,15 @@ class Request(Generic[T]):
 def bytes_of(data: Data) -> bytes:
     if not isinstance(data, str | bytes | bytearray | memoryview):
         raise TypeError(f"the data must be str or bytes, not {type(data).__name__}")
-    return data.encode(errors="replace") if isinstance(data, str) else bytes(data)
+    if not isinstance(data, str):
+        return bytes(data)
+    try:
+        return data.encode()
+    except UnicodeEncodeError:
+        problem = (
+            "The text has a lone surrogate, which UTF-8 cannot hold. Remove it, or give bytes."
+        )
+        raise SandboxError(problem, "SANDBOX_INVALID") from None
 
 
 def decode_ending(reply: Reply) -> ExecResult:

@@ -29,6 +29,15 @@ def describe_ending(reply: Reply) -> dict[str, Any]:
     return in_camel_case({name: value for name, value in members if not name.endswith("_bytes")})
 
 
+def decode_text(reply: Reply) -> str:
+    """Strictly, since a script that wrote U+FFFD back would corrupt the file."""
+    try:
+        return reply.body.decode()
+    except UnicodeDecodeError:
+        problem = 'The file is not UTF-8 text. Read it with readFile(path, "bytes").'
+        raise HostFunctionError(problem, "SANDBOX_INVALID") from None
+
+
 @contextlib.contextmanager
 def telling_script() -> Iterator[None]:
     """Cordon's own failures can name the host's paths, so the script is not told their words."""
@@ -94,8 +103,8 @@ class Offer:
     def read_file(self, path: Any = None, encoding: Any = None, *_: object) -> Request[Any]:
         check(is_text(path), "The path must be a string.")
         check(encoding in (None, "utf8", "bytes"), 'The encoding must be "utf8" or "bytes".')
-        read = calls.read_file if encoding == "bytes" else calls.read_text
-        return read(path, max_bytes=self.max_file_bytes)
+        request: Request[Any] = calls.read_file(path, max_bytes=self.max_file_bytes)
+        return request if encoding == "bytes" else replace(request, decode=decode_text)
 
     def write_file(self, path: Any = None, data: Any = None, *_: object) -> Request[Any]:
         check(is_text(path), "The path must be a string.")
