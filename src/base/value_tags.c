@@ -1,5 +1,7 @@
 #include "base/value_tags.h"
 
+#include "base/json.h"
+
 const char *const value_tag_names[TAG_COUNT] = {
     [TAG_UNDEFINED] = "undefined",
     [TAG_NUMBER] = "number",
@@ -70,6 +72,22 @@ bool value_is_large_integer(struct span text)
     if (digits.len != max_safe_len)
         return digits.len > max_safe_len;
     return memcmp(digits.data, max_safe, max_safe_len) > 0;
+}
+
+bool value_read_literal_key(struct reader *in, struct span *text)
+{
+    static const char *const words[] = { "null", "true", "false" };
+    for (size_t i = 0; i < ARRAY_LEN(words); i++) {
+        if (json_accept_word(in, words[i])) {
+            *text = span_of(words[i]);
+            return true;
+        }
+    }
+    if (!json_read_number(in, text))
+        return false;
+    if (memchr(text->data, 'e', text->len) || memchr(text->data, 'E', text->len))
+        return false;
+    return value_is_integer(*text) || text->data[text->len - 1] != '0';
 }
 
 bool regexp_flags_valid(struct span flags)

@@ -1,7 +1,7 @@
 /* The vocabulary of docs/values.md, which the host checks and the worker reads and writes. */
 #pragma once
 
-#include "base/buf.h"
+#include "base/reader.h"
 
 #define VALUE_TAG_KEY "$cordon"
 #define VALUE_UNDEFINED "{\"" VALUE_TAG_KEY "\":[\"undefined\"]}"
@@ -59,5 +59,8 @@ bool value_is_integer(struct span text);
 
 /* Whether it is also beyond ±(2⁵³ − 1). A number that is spelt so is a BigInt. */
 bool value_is_large_integer(struct span text);
+
+/* Reads a dict's key that is no string. Its text is also the name of its property. */
+bool value_read_literal_key(struct reader *in, struct span *text);
 
 bool regexp_flags_valid(struct span flags);

@@ -128,7 +128,7 @@ static void add_members(struct writer *writer, const struct node *object)
     }
 }
 
-/* Its keys are integers and strings, and each becomes a string. */
+/* Each of its keys becomes a string. */
 static void add_dict(struct writer *writer, const struct node *parts)
 {
     buf_add_char(writer->out, '{');

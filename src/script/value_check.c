@@ -236,9 +236,8 @@ static enum step next_dict_entry(struct checker *c)
         return INVALID;
 
     struct span key;
-    bool is_valid = json_peek(&c->in) == '"'
-                        ? check_string(c, &key)
-                        : json_read_number(&c->in, &key) && value_is_integer(key);
+    bool is_valid =
+        json_peek(&c->in) == '"' ? check_string(c, &key) : value_read_literal_key(&c->in, &key);
     if (!is_valid || !json_accept(&c->in, ','))
         return INVALID;
     keep_key(c, key);

@@ -90,7 +90,7 @@ static int copy_dict(struct copier *c, unsigned depth)
     buf_add_char(c->out, '{');
     for (; json_accept(&c->in, '['); json_accept(&c->in, ',')) {
         struct span key;
-        if (!json_read_number(&c->in, &key) && !read_string(c, &key))
+        if (!value_read_literal_key(&c->in, &key) && !read_string(c, &key))
             return refuse(c, "a broken key");
         auto_buf struct buf name = { 0 };
         if (c->keeps_escapes && value_key_resembles_tag(key))

@@ -6,8 +6,8 @@
 
 /* The entries themselves are the object's own properties. */
 struct dict {
-    JSValue host_keys; /* An array of primitives, so it can be in no cycle. */
-    uint32_t host_key_count;
+    JSValue known_keys; /* In their order and types. Primitives, so it can be in no cycle. */
+    uint32_t known_key_count;
 };
 
 static JSClassID dict_class;
@@ -22,7 +22,7 @@ JSValue dict_new(void)
     JSValue object = JS_NewObjectClass(ctx, (int)dict_class);
     struct dict *dict = js_malloc(ctx, sizeof(*dict));
     require_memory(dict);
-    *dict = (struct dict){ .host_keys = JS_NewArray(ctx) };
+    *dict = (struct dict){ .known_keys = JS_NewArray(ctx) };
     JS_SetOpaque(object, dict);
     return object;
 }
@@ -30,7 +30,7 @@ JSValue dict_new(void)
 static void dict_finalize(JSRuntime *runtime, JSValue object)
 {
     struct dict *dict = JS_GetOpaque(object, dict_class);
-    JS_FreeValueRT(runtime, dict->host_keys);
+    JS_FreeValueRT(runtime, dict->known_keys);
     js_free_rt(runtime, dict);
 }
 
@@ -73,16 +73,42 @@ static bool define_entry(JSValueConst object, JSValueConst key, JSValueConst val
                                               JS_PROP_C_W_E | JS_PROP_THROW) >= 0;
 }
 
+/* Whether the encoder writes it as a dict's key may be written. */
+static bool can_cross_as_key(JSValueConst key)
+{
+    if (JS_IsString(key))
+        return true;
+    if (JS_IsObject(key) || JS_IsSymbol(key))
+        return false;
+    auto_text struct span text = text_of(key);
+    struct reader in = { text };
+    struct span literal;
+    return text.len <= VALUE_MAX_PLAIN_DIGITS && value_read_literal_key(&in, &literal) &&
+           value_is_large_integer(text) == (bool)JS_IsBigInt(ctx, key);
+}
+
 bool dict_add(JSValueConst object, JSValueConst key, JSValueConst value)
 {
     struct dict *dict = JS_GetOpaque(object, dict_class);
-    JS_DefinePropertyValueUint32(ctx, dict->host_keys, dict->host_key_count++,
-                                 JS_DupValue(ctx, key), JS_PROP_C_W_E);
+    if (can_cross_as_key(key))
+        JS_DefinePropertyValueUint32(ctx, dict->known_keys, dict->known_key_count++,
+                                     JS_DupValue(ctx, key), JS_PROP_C_W_E);
     return define_entry(object, key, value);
 }
 
-static bool map_set(JSValueConst map, JSValueConst key, JSValueConst value)
+/* `copied` has a property for each entry that the Map has already. */
+static bool copy_entry(JSValueConst object, JSValueConst key, JSValueConst map, JSValueConst copied)
 {
+    auto_atom JSAtom property = property_for(object, key);
+    if (!property)
+        return false;
+    if (JS_GetOwnProperty(ctx, NULL, object, property) <= 0 ||
+        JS_GetOwnProperty(ctx, NULL, copied, property) > 0)
+        return true;
+    auto_value JSValue value = JS_GetProperty(ctx, object, property);
+    if (JS_IsException(value) ||
+        JS_DefinePropertyValue(ctx, copied, property, JS_TRUE, JS_PROP_C_W_E) < 0)
+        return false;
     auto_value JSValue result = intrinsic_call(MAP_SET, map, 2, (JSValue[]){ key, value });
     return !JS_IsException(result);
 }
@@ -94,21 +120,20 @@ JSValue dict_to_map(JSValueConst object)
     if (!dict || !keys_read(&properties, object, JS_GPN_STRING_MASK))
         return JS_EXCEPTION;
     auto_value JSValue map = JS_CallConstructor(ctx, intrinsics[MAP], 0, NULL);
-    if (JS_IsException(map))
+    auto_value JSValue copied = JS_NewObjectProto(ctx, JS_NULL);
+    if (JS_IsException(map) || JS_IsException(copied))
         return JS_EXCEPTION;
 
-    /* A Map keeps a key where it was first set, so this loop settles the order. */
-    for (uint32_t i = 0; i < dict->host_key_count; i++) {
-        auto_value JSValue key = JS_GetPropertyUint32(ctx, dict->host_keys, i);
-        if (has_entry(object, key) > 0 && !map_set(map, key, JS_UNDEFINED))
+    for (uint32_t i = 0, count = dict->known_key_count; i < count; i++) {
+        auto_value JSValue key = JS_GetPropertyUint32(ctx, dict->known_keys, i);
+        if (!copy_entry(object, key, map, copied))
             return JS_EXCEPTION;
     }
     for (uint32_t i = 0; i < properties.count; i++) {
+        if (JS_GetOwnProperty(ctx, NULL, copied, properties.items[i].atom) > 0)
+            continue;
         auto_value JSValue key = key_for(properties.items[i].atom);
-        if (JS_IsException(key))
-            return JS_EXCEPTION;
-        auto_value JSValue value = JS_GetProperty(ctx, object, properties.items[i].atom);
-        if (JS_IsException(value) || !map_set(map, key, value))
+        if (JS_IsException(key) || !copy_entry(object, key, map, copied))
             return JS_EXCEPTION;
     }
     return take_value(&map);
@@ -132,7 +157,16 @@ static JSValue dict_get(JSContext *context, JSValueConst self, int argc, JSValue
 
 static JSValue dict_set(JSContext *context, JSValueConst self, int argc, JSValueConst *argv)
 {
-    return define_entry(self, argv[0], argv[1]) ? JS_DupValue(context, self) : JS_EXCEPTION;
+    JSValueConst key = argv[0], value = argv[1];
+    int found = has_entry(self, key);
+    if (found < 0)
+        return JS_EXCEPTION;
+    /* The name of its property would bring such a key back as a string. */
+    bool needs_noting =
+        JS_IsNull(key) || JS_IsBool(key) || JS_TAG_IS_FLOAT64(JS_VALUE_GET_TAG(key));
+    bool is_set =
+        needs_noting && !found ? dict_add(self, key, value) : define_entry(self, key, value);
+    return is_set ? JS_DupValue(context, self) : JS_EXCEPTION;
 }
 
 static JSValue dict_delete(JSContext *context, JSValueConst self, int argc, JSValueConst *argv)

@@ -1,6 +1,7 @@
 /*
- * A host's mapping with integer keys. To the script it is an object, so `byId[7]`, Object.entries()
- * and JSON.stringify() work. It also has a Map's methods, and goes back with its keys as integers.
+ * A host's mapping whose keys are not all strings. To the script it is an object, so `byId[7]`,
+ * Object.entries() and JSON.stringify() work. It also has a Map's methods, and its keys keep their
+ * types on the way back.
  */
 #pragma once
 
@@ -11,7 +12,7 @@ void dict_install(void);
 /* An empty one. */
 JSValue dict_new(void);
 
-/* Adds an entry, and remembers its place: an object alone would sort its integer keys. */
+/* Adds an entry, and remembers its key's place and type, which an object alone would lose. */
 bool dict_add(JSValueConst dict, JSValueConst key, JSValueConst value);
 
 bool is_dict(JSValueConst object);

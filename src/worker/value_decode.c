@@ -236,8 +236,8 @@ static JSValue decode_collection(struct decoder *d, uint32_t id, bool is_map)
 /* Its key is exact under any ledger. */
 static JSValue decode_dict_key(struct decoder *d)
 {
-    if (json_peek(&d->in) == '"')
-        return string_of(read_text(d));
+    if (strchr("\"tfn", json_peek(&d->in)))
+        return decode(d, NOT_SHARED);
     struct span text = read_number(d);
     return value_is_large_integer(text) ? to_bigint(text) : JS_NewFloat64(ctx, to_double(d, text));
 }

@@ -128,6 +128,14 @@ BY_ID = json.dumps(tag("dict", [7, "a"], [3, "b"], [2**64, "c"]))
             tag("dict", [3, "e"], [2**64, "c"], [1, "d"], ["total", 2]),
         ),
         ("(input.clear(), input)", tag("dict")),
+        (
+            "(input.clear(), input.set(null, 1).set(false, 2).set(0.5, 3).set(null, 4))",
+            tag("dict", [None, 4], [False, 2], [0.5, 3]),
+        ),
+        (
+            "(input.clear(), input.set(NaN, 1).set(1e-7, 2).set(2 ** 53, 3).set(-0, 4))",
+            tag("dict", [0, 4], ["NaN", 1], ["1e-7", 2], [2**53, 3]),
+        ),
     ],
 )
 def test_a_dict_is_an_object_with_a_maps_methods(cordon, source, expected):
@@ -141,6 +149,15 @@ def test_a_tool_with_a_schema_gets_a_dict_as_an_object(cordon):
         "3": "b",
         str(2**64): "c",
     }
+
+
+def test_a_dicts_other_keys_keep_their_types_except_for_a_schema(cordon):
+    given = tag("dict", [None, 1], [True, 2], [0.5, 3], ["7", 4])
+    cordon.tool("save", inputSchema={"required": ["null"]})
+    assert cordon.value("return [input, await save(input)]", "--input", json.dumps(given)) == [
+        given,
+        {"null": 1, "true": 2, "0.5": 3, "7": 4},
+    ]
 
 
 @pytest.mark.parametrize("trap", ["get", "ownKeys", "getPrototypeOf"])

@@ -46,9 +46,15 @@ DESCRIBE = "const v = input[0]; return typeof v === 'object' && v ? v.constructo
         ({"n": math.nan}, "Object"),
         ({"$cordon": 1}, "Object"),
         ({7: "a", -3: "b", 2**64: "c", "total": 3}, "Object"),
-        ({1: "a", None: "b"}, "Map"),
-        ({1: "a", "2": "b"}, "Map"),
-        ({True: "a"}, "Map"),
+        ({1: "a", None: "b"}, "Object"),
+        ({1: "a", "2": "b", "null": "c"}, "Object"),
+        ({True: "a", False: "b", 0.95: "c", -0.0001: "d"}, "Object"),
+        ({1: "a", "1": "b"}, "Map"),
+        ({None: "a", "null": "b"}, "Map"),
+        ({1e-7: "a", 2: "b"}, "Map"),
+        ({2.0**53: "a"}, "Map"),
+        ({math.inf: "a"}, "Map"),
+        ({b"a": 1}, "Map"),
         (RegExp("a+", "gi"), "RegExp"),
         (ErrorValue("TypeError", "m", cause=[1]), "TypeError"),
     ],
@@ -89,6 +95,7 @@ class Price(enum.Enum):
         (timedelta(minutes=-90), "-PT1H30M"),
         ({date(2026, 1, 31): 1, Price.LOW: 2}, {"2026-01-31": 1, "0.10": 2}),
         ({Level.HIGH: 1}, {3: 1}),
+        ({2.0: 1, 2.5: 2}, {2: 1, 2.5: 2}),
         (NOON.replace(microsecond=123999).astimezone(timezone(timedelta(hours=9))), NOON),
     ],
 )
@@ -124,6 +131,14 @@ def test_shared_objects_and_cycles_keep_their_identity():
 def test_a_dict_with_integer_keys_is_indexed_either_way():
     source = "return [input[7], input.get(7), Object.entries(input), JSON.stringify(input)]"
     assert cordon.run(source, input={7: "a"}).value == ["a", "a", [["7", "a"]], '{"7":"a"}']
+
+
+def test_so_is_one_with_none_booleans_and_floats_among_its_keys():
+    given = {None: 1, 2: 3, True: 4, 0.5: 5}
+    source = """return [input[null], input[2], input[true], input[0.5], input.get(null),
+        [...input.keys()], JSON.parse(JSON.stringify(input))]"""
+    back = cordon.run(source, input=given).value
+    assert back == [1, 3, 4, 5, 1, list(given), json.loads(json.dumps(given))]
 
 
 @dataclasses.dataclass
@@ -271,6 +286,22 @@ def test_a_run_that_the_last_release_paused_keeps_its_rules_and_its_context():
         context={"by_id": {7: "a", 2**64: "b", "x": "c"}, "float": 2.0**60, "int": 2**60},
     )
     assert result.value == [["number", "TypeError", False, "TypeError", "TypeError"], True, "a"]
+
+
+def test_such_a_run_still_gets_a_map_with_its_keys_as_they_are():
+    fixture = Path(__file__).parents[3] / "tests/formats/values-ledger-2/token.json"
+    paused = json.loads(fixture.read_text())
+    result = cordon.run(
+        continuation=paused["continuation"],
+        resolutions=[cordon.approve(paused["interruption"])],
+        host_functions={
+            "note": print,
+            "lookUp": cordon.require_approval(lambda: {None: 0, True: 1, 0.5: 2, 7: "a"}),
+        },
+        secret=SECRET,
+        context={"by_id": {7: "a", 2**64: "b", "x": "c"}, "float": 2.0**60, "int": 2**60},
+    )
+    assert result.value[1:] == [True, "a"]
 
 
 def nested(depth):

@@ -22,7 +22,6 @@ Forms = dict[int, tuple[object, Any]]
 
 TAG = "$cordon"
 RESEMBLES_TAG = re.compile(r"\$+cordon\Z").match
-SPELLS_INTEGER = re.compile(r"(0|-?[1-9][0-9]*)\Z").match
 MAX_SAFE_INTEGER = 2**53 - 1
 BYTE_VIEWS = ("Uint8Array", "Uint8ClampedArray", "DataView")
 ELEMENT_FORMATS = {
@@ -77,6 +76,18 @@ def is_flat(row: dict[Any, Any]) -> bool:
         elif kind is not str and kind is not bool and item is not None:
             return False
     return True
+
+
+def property_name(key: object) -> str | None:
+    """What JavaScript makes of a copied key in `object[key]`. None if a dict cannot have it."""
+    if isinstance(key, str):
+        return key
+    if key is None or isinstance(key, int):
+        return json.dumps(key)
+    # The two languages start to write exponents at different sizes.
+    if isinstance(key, float) and not key.is_integer() and "e" not in json.dumps(key):
+        return json.dumps(key)
+    return None
 
 
 class Encoder:
@@ -166,19 +177,19 @@ class Encoder:
 
         entries = [[self.copy_key(key), self.copy_at(key, item)] for key, item in mapping.items()]
         keys = [key for key, _ in entries]
-        if not all(isinstance(key, (int, str)) and not isinstance(key, bool) for key in keys):
-            return tag("map", *entries)
+        names = {property_name(key) for key in keys}
         if all(isinstance(key, str) for key in keys):
-            if len(set(keys)) < len(keys):
+            if len(names) < len(keys):
                 raise Unsupported("two keys that become the same string")
             return {escape(key): item for key, item in entries}
         # In an object, the key "7" could not be told from 7.
-        if any(isinstance(key, str) and SPELLS_INTEGER(key) for key in keys):
-            return tag("map", *entries)
-        return tag("dict", *entries)
+        fits_an_object = None not in names and len(names) == len(keys)
+        return tag("dict" if fits_an_object else "map", *entries)
 
     def copy_key(self, key: object) -> Any:
-        """A dict's keys are bare digits, however large."""
+        """A dict's whole keys are bare digits, however large."""
+        if isinstance(key, float) and key.is_integer() and abs(key) <= MAX_SAFE_INTEGER:
+            return int(key)
         return key if isinstance(key, int) else self.copy(key)
 
 
