@@ -15,8 +15,22 @@
 #define HANDLE_PREFIX "cmd_"
 /* An imported image may have no bash. */
 #define SHELL_SCRIPT "[ -x /bin/bash ] && exec /bin/bash -c \"$1\"; exec /bin/sh -c \"$1\""
+/*
+ * A file is replaced only once its successor is whole. Where a successor could not take its place
+ * unchanged, as for a device or another user's file, it is written in place.
+ */
 #define WRITE_SCRIPT                                                                               \
-    "case $1 in ?*/*) [ -d \"${1%/*}\" ] || mkdir -p -- \"${1%/*}\";; esac; exec cat >\"$1\""
+    "case $1 in ?*/*) [ -d \"${1%/*}\" ] || mkdir -p -- \"${1%/*}\";; esac\n"                      \
+    "mode= file=$1; case $file in /*) ;; *) file=./$file;; esac\n"                                 \
+    "[ ! -L \"$file\" ] || file=$(readlink -f \"$file\") || exec cat >\"$1\"\n"                    \
+    "[ -w \"${file%/*}/\" ] || exec cat >\"$1\"\n"                                                 \
+    "spare=${file%/*}/.cordon-$$\n"                                                                \
+    "if [ -e \"$file\" ]; then\n"                                                                  \
+    "  [ -f \"$file\" ] && [ -O \"$file\" ] && [ -w \"$file\" ] || exec cat >\"$1\"\n"             \
+    "  mode=$(stat -c %a \"$file\") || exit; umask 77\n"                                           \
+    "fi\n"                                                                                         \
+    "cat >\"$spare\" && { [ -z \"$mode\" ] || chmod \"$mode\" \"$spare\"; } &&\n"                  \
+    "  mv -f \"$spare\" \"$file\" || { rm -f \"$spare\"; exit 1; }"
 
 enum {
     /* The kernel's limit for one argument. */
@@ -215,9 +229,10 @@ int tool_read_file(struct mcp_call *call, const struct field *arguments, struct 
     if (rc < 0 || clip_show_image(&it.output, out))
         return rc;
     clip_show(&it.output, &text);
-    if (text.len && memchr(text.data, '\0', text.len))
+    if (!text_is_plain(buf_span(&text)))
         return fail(&call->err, -EINVAL,
-                    "it has %" PRIu64 " bytes that are not text: look at it with exec",
+                    "it has %" PRIu64 " bytes that are not text in UTF-8: "
+                    "read it with exec, through base64 or iconv",
                     it.output.total_bytes);
     result_add_buf(out, &text);
     return 0;

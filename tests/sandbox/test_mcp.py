@@ -136,3 +136,20 @@ def test_each_client_of_the_server_has_its_own_under_the_operators_policy(server
     # A tenant for whom the operator has written no policy.
     closed = keep(WebClient(server, tenant="new"))
     assert "exit code 6" in closed.text("exec", True, command="curl -s https://api.lab.test")
+
+
+def test_files_are_neither_garbled_nor_lost(cordon):
+    client = PipeClient(cordon)
+    client.text("exec", command=r"printf 'caf\351' >latin; echo whole >old; chmod 640 old")
+    assert "not text in UTF-8" in client.text("read_file", True, path="latin")
+    client.text("exec", command="ln -s old link")
+    client.text("write_file", path="link", content="é\ufffd")
+    assert client.text("read_file", path="old") == "é\ufffd"
+    assert client.text("exec", command="stat -c %a old").endswith("\n640\n")
+
+    mount = "mkdir small; sudo mount -t tmpfs -o size=64k,mode=777 none small; cp old small"
+    client.text("exec", command=mount)
+    for path in ("small/old", "small/new"):
+        assert "No space left" in client.text("write_file", True, path=path, content="x" * 10**5)
+    assert client.text("exec", command="ls -A small; cat small/old").endswith(":\nold\né\ufffd")
+    client.close()
