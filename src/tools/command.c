@@ -6,6 +6,7 @@
 #include "tools/command_ending.h"
 #include "tools/environment.h"
 #include "tools/remote.h"
+#include "tools/watchdog.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -40,10 +41,12 @@ struct command {
     struct process_tree tree;
     struct event *tree_event;
     struct stream streams[STREAM_COUNT];
+    struct watchdog watchdog;
 };
 
 static void command_free(struct command *command)
 {
+    watchdog_stop(&command->watchdog);
     if (command->tree_event)
         event_free(command->tree_event);
     process_tree_free(&command->tree);
@@ -113,7 +116,11 @@ static void answer(struct command *command)
 {
     struct command_ending ending = ending_of(command);
     cordon_call *call = take_pointer(&command->call);
-    command_ending_answer(&ending, call);
+    watchdog_stop(&command->watchdog);
+    if (command->watchdog.has_fired)
+        command_ending_lose(&ending, call, command->watchdog.cause.message);
+    else
+        command_ending_answer(&ending, call);
     buf_free(&command->streams[OUTPUT].text);
     commands_tell_owner(command->owner, call);
 }
@@ -125,10 +132,19 @@ static void answer(struct command *command)
 static void on_exit_of_program(struct command *command)
 {
     struct command_ending ending = ending_of(command);
-    if (!ending.report.has_left_processes || command_ending_is_result(&ending, command->call))
+    bool has_result =
+        !command->watchdog.has_fired && command_ending_is_result(&ending, command->call);
+    if (!ending.report.has_left_processes || has_result)
         answer(command);
     else
         process_tree_kill(&command->tree);
+}
+
+/* However it exits from now on, that is its reply to our signal and says nothing of its work. */
+static void on_hung(void *data)
+{
+    const struct command *command = data;
+    process_tree_terminate(&command->tree, HUNG_GRACE_MS);
 }
 
 static void on_tree(evutil_socket_t fd, short what, void *data)
@@ -231,14 +247,15 @@ static void start(struct commands *commands, cordon_call *call, const char *argu
                                  .call = call,
                                  .max_output_bytes = info->max_output_bytes,
                                  .tree = PROCESS_TREE_NONE,
-                                 .streams = { { .fd = -1 }, { .fd = -1 } } };
+                                 .streams = { { .fd = -1 }, { .fd = -1 } },
+                                 .watchdog = { .on_hung = on_hung, .data = command } };
     LIST_INSERT_HEAD(&commands->running, command, link);
 
     struct error err;
     if (spawn(command, arguments, tenant, &err) < 0) {
         command_free(command);
         refuse(commands, call, (struct cordon_failure){ .cause = err.message });
-    } else if (!watch_all(command)) {
+    } else if (!watch_all(command) || !watchdog_start(&command->watchdog, commands, call)) {
         command_free(command);
         cordon_call_lost(call, "there was no memory to watch the command, so it was killed");
         commands_tell_owner(commands, call);
@@ -274,6 +291,7 @@ void commands_start(struct commands *commands, cordon_call *call, const char *te
 
 static void cancel(struct command *command)
 {
+    watchdog_stop(&command->watchdog);
     if (command->run)
         process_tree_terminate(&command->tree, GRACE_MS);
     command->run = NULL;

@@ -12,6 +12,7 @@ struct commands {
     void (*on_answered)(cordon_call *call); /* May be NULL. */
     LIST_HEAD(, command) running;
     LIST_HEAD(, remote) remotes;
+    LIST_HEAD(, watchdog) watchdogs;
 };
 
 /*

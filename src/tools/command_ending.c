@@ -118,3 +118,11 @@ void command_ending_answer(const struct command_ending *ending, cordon_call *cal
     else
         answer_without_result(ending, call);
 }
+
+void command_ending_lose(const struct command_ending *ending, cordon_call *call, const char *why)
+{
+    auto_buf struct buf cause = { 0 };
+    buf_add_str(&cause, why);
+    add_words(&cause, text_trim_end(ending->errors));
+    cordon_call_lost(call, cause.failed ? why : cause.data);
+}

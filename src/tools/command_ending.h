@@ -23,3 +23,6 @@ struct command_ending {
 bool command_ending_is_result(const struct command_ending *ending, cordon_call *call);
 
 void command_ending_answer(const struct command_ending *ending, cordon_call *call);
+
+/* For a command that Cordon has ended: its outcome is unknown, whatever it has printed. */
+void command_ending_lose(const struct command_ending *ending, cordon_call *call, const char *why);

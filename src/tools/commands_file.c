@@ -51,15 +51,25 @@ static int parse_tenants(const struct tools_parser *p, json_t *list, struct tool
                : parser_refuse(p, "\"tenants\" of \"%s\" must be a list of names", p->keys[1]);
 }
 
+/* The keys that a command shares with a URL, or might seem to. */
+static int parse_command_options(const struct tools_parser *p, json_t *settings, struct tool *tool)
+{
+    if (json_object_get(settings, "headers"))
+        return parser_refuse(p, "\"headers\" of \"%s\" go only with a \"url\"", p->keys[1]);
+    const json_t *timeout = json_object_get(settings, "timeoutSeconds");
+    if (!timeout || json_is_null(timeout))
+        return 0;
+    json_int_t seconds = json_integer_value(timeout);
+    if (seconds < 1 || seconds > MAX_TOOL_TIMEOUT_SECONDS)
+        return parser_refuse(p, "\"timeoutSeconds\" of \"%s\" must be a whole number from 1 to %d",
+                             p->keys[1], MAX_TOOL_TIMEOUT_SECONDS);
+    tool->timeout_seconds = (uint64_t)seconds;
+    return 0;
+}
+
 static int parse_endpoint(const struct tools_parser *p, json_t *settings, struct tool *tool)
 {
     auto_with(endpoint_free) struct endpoint endpoint = { 0 };
-    if (!json_object_get(settings, "url"))
-        return json_object_get(settings, "headers") || json_object_get(settings, "timeoutSeconds")
-                   ? parser_refuse(
-                         p, "\"headers\" and \"timeoutSeconds\" of \"%s\" go only with a \"url\"",
-                         p->keys[1])
-                   : 0;
     if (tool->argv)
         return parser_refuse(p, "\"%s\" has both a \"command\" and a \"url\"", p->keys[1]);
     if (endpoint_read(settings, &endpoint, p->err) < 0)
@@ -137,7 +147,8 @@ static int parse_tool(struct tools_parser *p, json_t *settings, struct cordon_fu
     struct tool *tool = function->data;
     struct declared *declared = &tool->declared;
     declared->description = span_of(json_string_value(json_object_get(settings, "description")));
-    int rc = parse_endpoint(p, settings, tool);
+    int rc = json_object_get(settings, "url") ? parse_endpoint(p, settings, tool)
+                                              : parse_command_options(p, settings, tool);
     if (rc < 0)
         return rc;
     p->keys[2] = declared->input_schema.len ? "inputSchema" : "argumentsSchema";

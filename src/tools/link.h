@@ -43,7 +43,10 @@ struct link_terms {
 };
 
 /* Sent before a request's socket is closed: its run has ended for good, so nobody will be asked. */
-#define LINK_RUN_IS_OVER "."
+#define LINK_RUN_IS_OVER '.'
+
+/* Sent for a call that has hung. The link ends its server at once, and answers after that. */
+#define LINK_CALL_HAS_HUNG '!'
 
 /* Each returns the socket for a request. `tenant` may be NULL. Any thread may call them. */
 int link_connect(struct mcp_server *server, const char *tenant, struct error *err);

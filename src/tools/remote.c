@@ -3,9 +3,11 @@
 #include "base/text.h"
 #include "channel/message.h"
 #include "tools/link.h"
+#include "tools/watchdog.h"
 
 #include <errno.h>
 #include <event2/bufferevent.h>
+#include <jansson.h>
 
 enum {
     /* A link can stop accepting just as it is asked. */
@@ -22,10 +24,12 @@ struct remote {
     struct bufferevent *socket;
     unsigned tries;
     bool is_accepted;
+    struct watchdog watchdog;
 };
 
 static void remote_free(struct remote *remote)
 {
+    watchdog_stop(&remote->watchdog);
     if (remote->socket)
         bufferevent_free(remote->socket);
     LIST_REMOVE(remote, link);
@@ -64,8 +68,41 @@ static void answer_call(const struct commands *owner, cordon_call *call, struct 
 
 static void answer(struct remote *remote, struct message message)
 {
+    bool is_from_tool = message.type == LINK_VALUE || message.type == LINK_REFUSAL;
+    watchdog_stop(&remote->watchdog);
+    if (remote->watchdog.has_fired && !is_from_tool)
+        message = (struct message){ LINK_DOUBT, span_of(remote->watchdog.cause.message) };
     answer_call(remote->owner, remote->call, message);
     remote_free(remote);
+}
+
+/* False if the link does not have the whole request yet, which the word would become part of. */
+static bool tell_link(const struct remote *remote, char word)
+{
+    if (evbuffer_get_length(bufferevent_get_output(remote->socket)) > 0)
+        return false;
+    send(bufferevent_getfd(remote->socket), &word, sizeof(word), MSG_DONTWAIT | MSG_NOSIGNAL);
+    return true;
+}
+
+/* Now, since libevent closes the socket only once its loop has run again. */
+static void hang_up(const struct remote *remote)
+{
+    shutdown(bufferevent_getfd(remote->socket), SHUT_RDWR);
+}
+
+/* A server on stdio is ended first. One behind a URL can only be told that nobody waits. */
+static void on_hung(void *data)
+{
+    struct remote *remote = data;
+    const struct cordon_call_info *call = cordon_call_info(remote->call);
+    const struct tool *tool = call->function_data;
+    bool is_on_stdio = !json_object_get(tool->server->settings, "url");
+    bool must_end_server = is_on_stdio && !(call->flags & CORDON_IDEMPOTENT);
+    if (must_end_server && tell_link(remote, LINK_CALL_HAS_HUNG))
+        return;
+    hang_up(remote);
+    answer(remote, (struct message){ LINK_DOUBT });
 }
 
 static void on_read(struct bufferevent *socket, void *data)
@@ -89,7 +126,7 @@ static void ask(struct remote *remote);
 static void on_end(struct bufferevent *socket, short events, void *data)
 {
     struct remote *remote = data;
-    if (!remote->is_accepted && remote->tries < MAX_TRIES)
+    if (!remote->is_accepted && remote->tries < MAX_TRIES && !remote->watchdog.has_fired)
         ask(remote);
     else
         answer(remote, (struct message){ remote->is_accepted ? LINK_DOUBT : LINK_TROUBLE,
@@ -139,7 +176,9 @@ void remotes_start(struct commands *commands, cordon_call *call, struct span arg
     }
     *remote = (struct remote){ .owner = commands, call, info->run, tenant ? strdup(tenant) : NULL };
     LIST_INSERT_HEAD(&commands->remotes, remote, link);
-    remote->request.failed = tenant && !remote->tenant;
+    remote->watchdog = (struct watchdog){ .on_hung = on_hung, .data = remote };
+    bool is_watched = watchdog_start(&remote->watchdog, commands, call);
+    remote->request.failed = !is_watched || (tenant && !remote->tenant);
     buf_add_field(&remote->request, span_of(tool->remote_name));
     buf_add_field(&remote->request, (struct span){ arguments.data + 1, arguments.len - 2 });
     buf_add_field(&remote->request, tool->declared.input_schema);
@@ -153,13 +192,10 @@ void remotes_cancel(struct commands *commands, const cordon_run *run)
         next = LIST_NEXT(remote, link);
         if (run && remote->run != run)
             continue;
-        int fd = bufferevent_getfd(remote->socket);
         const struct cordon_result *result = cordon_run_result(remote->run);
-        bool is_sent = evbuffer_get_length(bufferevent_get_output(remote->socket)) == 0;
-        if (result && !result->continuation && is_sent)
-            send(fd, LINK_RUN_IS_OVER, strlen(LINK_RUN_IS_OVER), MSG_DONTWAIT | MSG_NOSIGNAL);
-        /* Now, since libevent closes it only once its loop has run again. */
-        shutdown(fd, SHUT_RDWR);
+        if (result && !result->continuation)
+            tell_link(remote, LINK_RUN_IS_OVER);
+        hang_up(remote);
         remote_free(remote);
     }
 }

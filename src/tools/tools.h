@@ -27,7 +27,8 @@ struct tool {
     int folder_fd; /* The file's folder, borrowed from struct tools. */
     char *program; /* A path, perhaps relative to that folder. */
     const char **argv;
-    char *endpoint; /* For a URL: the settings that its helper program gets. */
+    uint64_t timeout_seconds; /* Of a command, or zero. Other tools' helpers keep their time. */
+    char *endpoint;           /* For a URL: the settings that its helper program gets. */
     struct mcp_server *server;
     const char *remote_name; /* What that server calls it. */
     struct json_t *tenants;  /* NULL for all. */

@@ -5,10 +5,12 @@ import json
 import os
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 from conftest import ROOT, children, is_alive, wait_for
+from mcp_web import WebServer
 
 RETRY = "for (const _ of 'abc') try { return await t.pay() } catch {} return 'gave up'"
 # A grandchild, in a session of its own, that has closed every descriptor and ignores SIGTERM.
@@ -168,6 +170,69 @@ def test_an_mcp_servers_processes_end_with_cordon(cordon):
         process.kill()
     (lost,) = cordon.resume(stopped_run(cordon), *tools)["interruptions"]
     assert lost["kind"] == "unknown-outcome" and not is_alive(worker)
+
+
+def test_calls_that_hang_pause_their_run_before_it_times_out(sanitized, receiver):
+    released = threading.Event()
+
+    def hang(request):
+        released.wait()
+
+    sanitized.tool(
+        "job.pay", START_WORKER + "trap 'echo 1; exit 0' TERM; echo waiting >&2; sleep 120"
+    )
+    sanitized.tool("job.look", "sleep 120", idempotent=True)
+    flags = use_mcp(sanitized)
+    with WebServer() as web:
+        receiver.answer = hang
+        web.answer = lambda request: hang(request) if request.method == "tools/call" else None
+        settings = json.loads((sanitized.folder / "tools.json").read_text())
+        settings["tools"] = sanitized.tools | {"job.post": {"url": receiver.url}}
+        settings["mcpServers"]["far"] = {"url": web.url, "autoApprove": ["*"]}
+        sanitized.write("tools.json", json.dumps(settings))
+        source = """return Promise.all([job.pay, job.post, t.work, far.pay, job.look].map(
+            (call) => call().catch(() => call())))"""
+        try:
+            paused = sanitized.run(source, *flags, "--timeout", "9s")
+        finally:
+            released.set()
+        assert paused["status"] == "interrupted", paused
+        assert len(web.requests("tools/call")) == len(receiver.seen) == 1
+        assert [is_alive(it) for it in workers(sanitized)] == [False, False]
+        answers = [f"--resolve={it['id']}=1" for it in paused["interruptions"]]
+        done = sanitized.resume(paused, *answers, *flags)
+    assert [it["kind"] for it in paused["interruptions"]] == ["unknown-outcome"] * 5, paused
+    causes = {it["hostFunctionName"]: it["payload"]["cause"] for it in paused["interruptions"]}
+    assert "another call that had hung" in causes.pop("job.look")
+    assert all("had no answer after" in cause for cause in causes.values()), causes
+    assert "timeout: waiting" in causes["job.pay"]
+    assert sanitized.calls_made() == ["job.look[]", "job.pay[]"]
+    assert done.get("value") == [1] * 5, done
+
+
+def test_a_server_that_hangs_and_reads_no_more_is_ended_before_anyone_is_asked(sanitized, serve):
+    script = str(ROOT / "tests/support/mcp_server.py")
+    server = serve(*use_mcp(sanitized, args=[script]))
+    source = """console.log((await t.do_tell()).pid);
+        await Promise.all([t.do_hang(), t.do_work({text: "x".repeat(200000)})])"""
+    run = server.run(source, limits={"timeoutMs": 10000})
+    assert [it["reason"] for it in run["approvals"]] == ["unknown-outcome"] * 2, run
+    assert not is_alive(int(run["logs"][0]["text"]))
+
+
+def test_a_young_call_is_only_caught_by_its_runs_limit(cordon):
+    cordon.tool("t.pay", "sleep 120")
+    assert cordon.error(RETRY, "--timeout", "2500ms")["code"] == "RUN_TIMEOUT"
+
+
+def test_a_command_has_a_timeout_of_its_own(cordon):
+    cordon.tool("t.pay", START_WORKER + "trap 'exit 1' TERM; sleep 120", timeoutSeconds=2)
+    assert "after 2 s (timeoutSeconds)" in cordon.cause_of_loss(RETRY)
+    assert len(cordon.effects()) == 1 and not is_alive(*workers(cordon))
+    cordon.tool("t.pay", "echo 1", timeoutSeconds=60)
+    assert cordon.value(RETRY) == 1
+    cordon.tool("t.pay", timeoutSeconds=0)
+    assert "from 1 to 86400" in cordon.refusal("run", "-e", RETRY)
 
 
 def test_an_accepted_run_survives_its_worker(sanitized, serve):

@@ -6,6 +6,7 @@
 #include "tools/link.h"
 #include "tools/link/client.h"
 #include "tools/link/secrets.h"
+#include "tools/watchdog.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -17,9 +18,7 @@
 #include <sys/socket.h>
 
 enum {
-    LOOK_EVERY_MS = 20,
-    /* Before its timeout, for a run to hear that its call is in doubt, and to pause. */
-    PAUSE_MARGIN_US = 2000000
+    LOOK_EVERY_MS = 20
 };
 
 static uint64_t timeout_us;
@@ -44,10 +43,11 @@ static int receive_terms(const struct job *job, struct link_terms *terms, int *h
 static bool may_be_at_work(const struct job *job)
 {
     char word;
-    ssize_t count = recv(job->cancel_fd, &word, sizeof(word), MSG_DONTWAIT);
-    bool is_run_over = count > 0;
+    ssize_t count = recv(job->cancel_fd, &word, sizeof(word), MSG_DONTWAIT | MSG_PEEK);
+    if (count > 0)
+        return word == LINK_CALL_HAS_HUNG;
     bool is_abandoned = count == 0 || (count < 0 && errno != EAGAIN);
-    return !is_run_over && (is_abandoned || monotonic_us() >= job->deadline_us);
+    return is_abandoned || monotonic_us() >= job->deadline_us;
 }
 
 /* The server's other calls finish first, for as long as this call's run can wait. */
@@ -69,6 +69,39 @@ static uint8_t ask_server(struct job *job, struct message request)
     return type;
 }
 
+/* A thread of its own, since the call's may be stuck in writing to the server, or behind another.
+ */
+static void *end_server_if_hung(void *data)
+{
+    const struct job *job = data;
+    char word;
+    io_wait(job->cancel_fd, POLLIN, NEVER);
+    ssize_t count = recv(job->cancel_fd, &word, sizeof(word), MSG_DONTWAIT | MSG_PEEK);
+    if (count > 0 && word == LINK_CALL_HAS_HUNG) {
+        link_retire();
+        transport->kill();
+    }
+    return NULL;
+}
+
+/* For a call that must not be at work any more when somebody is asked about it. */
+static uint8_t ask_server_under_watch(struct job *job, struct message request,
+                                      const struct link_terms *terms)
+{
+    pthread_t watcher;
+    if (pthread_create(&watcher, NULL, end_server_if_hung, job) != 0) {
+        buf_add_str(&job->answer, "its link cannot start a thread");
+        return LINK_TROUBLE;
+    }
+    uint8_t type = ask_server(job, request);
+    if (type == LINK_DOUBT && may_be_at_work(job))
+        end_server(terms);
+    /* That wakes the watcher. */
+    shutdown(job->cancel_fd, SHUT_RD);
+    pthread_join(watcher, NULL);
+    return type;
+}
+
 static void serve(int fd)
 {
     auto_buf struct buf storage = { 0 };
@@ -81,9 +114,9 @@ static void serve(int fd)
         message_send(fd, LINK_ACCEPTED, span_of("")) < 0)
         return;
 
-    uint8_t type = ask_server(&job, request);
-    if (type == LINK_DOUBT && transport->kill && !terms.is_repeatable && may_be_at_work(&job))
-        end_server(&terms);
+    bool needs_watch = transport->kill && !terms.is_repeatable && !failure.message[0];
+    uint8_t type =
+        needs_watch ? ask_server_under_watch(&job, request, &terms) : ask_server(&job, request);
     if (failure.message[0])
         link_retire();
     buf_add_str(&job.answer, failure.message);
