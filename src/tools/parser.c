@@ -34,6 +34,21 @@ int parser_refuse(const struct tools_parser *p, const char *format, ...)
     return fail(p->err, -EINVAL, "%s:%zu: %s", p->path, line_of_key(p), problem);
 }
 
+int parser_check_strictly(const struct tools_parser *p, struct span part)
+{
+    json_error_t syntax;
+    json_auto_t *strict =
+        json_loadb(part.data, part.len,
+                   JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, &syntax);
+    if (strict)
+        return 0;
+    size_t offset = (size_t)(part.data - p->text.data) + (size_t)syntax.position;
+    bool has_nul = json_error_code(&syntax) == json_error_null_character;
+    return fail(p->err, -EINVAL, "%s:%zu: not valid JSON: %s", p->path,
+                text_line_at(p->text, offset),
+                has_nul ? "a setting cannot hold \\u0000" : syntax.text);
+}
+
 static bool is_program(int folder_fd, const char *path)
 {
     struct stat status;

@@ -27,6 +27,9 @@ struct tools_parser {
 int parser_refuse(const struct tools_parser *p, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* -EINVAL if this part of the text repeats a key, which could hide a guard, or holds a NUL. */
+int parser_check_strictly(const struct tools_parser *p, struct span part);
+
 /* Now, so that a typing error shows before any call is made or any approval is spent on it. */
 int parser_find_program(const struct tools_parser *p, int folder_fd, const char *name,
                         const char *folders, char **out);
@@ -40,9 +43,10 @@ int parse_tools(struct tools_parser *p, json_t *by_name, struct tools *tools);
 
 /*
  * server_keys.c: checks a server's entry, and puts its settings into `out` under Cordon's names.
- * -EINVAL refuses the file, and -ENOENT only the server.
+ * -EINVAL leaves the server out.
  */
 int server_keys_read(struct tools_parser *p, json_t *given, struct tools *tools, json_t *out);
+bool server_is_disabled(json_t *given);
 
 /* servers_file.c */
 int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools);

@@ -1,7 +1,7 @@
 /*
- * The keys of a server's entry: Cordon's own, and other clients' words for them. Those that say who
- * may call what are guards, and a mistake in one refuses the whole file. Any other mistake leaves
- * out only that server.
+ * The keys of a server's entry: Cordon's own, and other clients' words for them. A mistake leaves
+ * out that server. Keys that say who may call what are guards, and an odd value of one is read only
+ * in a way that cannot offer more than its author meant.
  */
 #include "base/text.h"
 #include "tools/endpoint.h"
@@ -141,7 +141,52 @@ static void translate_environment(json_t *variables, struct field written)
     }
 }
 
-/* Returns -EINVAL for a mistake in a guard, and -ENOENT for any other. */
+/* One name in place of a list. Not for excludeTools, where a misread name would exclude nothing. */
+static void translate_single_name(json_t *server, const char *key)
+{
+    json_t *name = json_object_get(server, key);
+    const char *text = json_string_value(name);
+    if (text && text[0] && !strpbrk(text, ", "))
+        json_object_set_new(server, key, json_pack("[O]", name));
+}
+
+static void translate_quoted_flag(json_t *server, const char *key)
+{
+    struct span text = span_of(json_string_value(json_object_get(server, key)));
+    if (span_is_caseless(text, "true") || span_is_caseless(text, "false"))
+        json_object_set_new(server, key, json_boolean(span_is_caseless(text, "true")));
+}
+
+/* Clients differ in what `true` covers, so it spares no tool its approval. */
+static void translate_approval_flag(const struct tools_parser *p, json_t *server,
+                                    struct tools *tools)
+{
+    const char *key = p->keys[2];
+    const json_t *flag = json_object_get(server, key);
+    if (json_is_true(flag)) {
+        parser_refuse(
+            p,
+            "\"%s\" of \"%s\" is not a list, so its tools need approval; [\"*\"] spares them all",
+            key, p->keys[1]);
+        tools_warn(tools, p->err->message);
+    }
+    if (json_is_boolean(flag))
+        json_object_set_new(server, key, json_array());
+}
+
+static void translate_guard(const struct tools_parser *p, json_t *server, struct tools *tools)
+{
+    const char *key = p->keys[2];
+    const struct setting *setting = find_setting(span_of(key));
+    struct span meant = span_of(setting ? setting->key : "");
+    if (text_among(meant, "autoApprove trustReadOnlyHints"))
+        translate_quoted_flag(server, key);
+    if (span_is(meant, "autoApprove"))
+        translate_approval_flag(p, server, tools);
+    if (text_among(meant, "autoApprove includeTools tenants"))
+        translate_single_name(server, key);
+}
+
 static int check_key(const struct tools_parser *p, const json_t *value, struct tools *tools)
 {
     const char *key = p->keys[2];
@@ -163,7 +208,7 @@ static int check_key(const struct tools_parser *p, const json_t *value, struct t
         tools_warn(tools, p->err->message);
         return 0;
     }
-    return setting->is_guard ? -EINVAL : -ENOENT;
+    return -EINVAL;
 }
 
 /* Leaves only what is in the table, under Cordon's own names. */
@@ -187,23 +232,26 @@ static int keep_settings(struct tools_parser *p, json_t *given, json_t *out)
     return 0;
 }
 
+bool server_is_disabled(json_t *given)
+{
+    translate_quoted_flag(given, "disabled");
+    translate_quoted_flag(given, "enabled");
+    return json_is_true(json_object_get(given, "disabled")) ||
+           json_is_false(json_object_get(given, "enabled"));
+}
+
 int server_keys_read(struct tools_parser *p, json_t *given, struct tools *tools, json_t *out)
 {
     translate_quoted_number(given, "timeout");
     translate_quoted_number(given, "timeoutSeconds");
     translate_timeout(given);
     translate_environment(json_object_get(given, "env"), field_of(&p->entry, "env"));
-    /* Every key is looked at, so that no other mistake hides one in a guard. */
-    struct error first_problem = { "" };
     json_t *value;
     json_object_foreach(given, p->keys[2], value) {
-        int rc = check_key(p, value, tools);
-        if (rc == -EINVAL)
+        translate_guard(p, given, tools);
+        int rc = check_key(p, json_object_get(given, p->keys[2]), tools);
+        if (rc < 0)
             return rc;
-        if (rc < 0 && !first_problem.message[0])
-            first_problem = *p->err;
     }
-    if (first_problem.message[0])
-        return fail(p->err, -ENOENT, "%s", first_problem.message);
     return keep_settings(p, given, out);
 }

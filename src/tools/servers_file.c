@@ -172,9 +172,9 @@ static int add_server(struct tools_parser *p, json_t *given, struct tools *tools
     struct mcp_server server = { p->keys[1], folder_fd, settings };
     if (folder_fd < 0)
         return parser_refuse(p, "cannot open its folder: %s", strerror(errno));
-    int rc = server_keys_read(p, given, tools, settings);
-    if (rc < 0 && rc != -ENOENT)
-        return rc;
+    int rc = parser_check_strictly(p, p->entry.json);
+    if (rc == 0)
+        rc = server_keys_read(p, given, tools, settings);
     if (rc == 0)
         rc = prepare_server(p, tools, &server);
     if (rc == -ENOMEM)
@@ -189,6 +189,27 @@ static int add_server(struct tools_parser *p, json_t *given, struct tools *tools
     return 0;
 }
 
+/* Maps each name to how many entries have it. The document itself keeps only the last of them. */
+static json_t *count_entries(struct field rest)
+{
+    json_auto_t *counts = json_object();
+    auto_buf struct buf name = { 0 };
+    for (struct field entry; field_next_member(&rest, &name, &entry);) {
+        const char *key = buf_span(&name).data;
+        json_int_t count = json_integer_value(json_object_get(counts, key));
+        if (json_object_set_new(counts, key, json_integer(count + 1)) < 0)
+            return NULL;
+    }
+    return name.failed ? NULL : json_incref(counts);
+}
+
+/* Neither entry is used, since the other may have the stricter rules. */
+static void leave_out_repeated(const struct tools_parser *p, struct tools *tools)
+{
+    parser_refuse(p, "\"%s\" has more than one server of this name", p->keys[0]);
+    leave_out(tools, &(struct mcp_server){ p->keys[1] }, span_of(p->err->message));
+}
+
 int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools)
 {
     if (!json_is_object(by_name))
@@ -201,17 +222,25 @@ int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools)
         return fail(p->err, -ENOMEM, "out of memory");
     tools->servers = servers;
 
-    auto_buf struct buf name = { 0 };
     struct field rest = field_of(&p->scope, p->keys[0]);
-    json_t *given;
-    json_object_foreach(by_name, p->keys[1], given) {
-        field_next_member(&rest, &name, &p->entry);
-        if (json_is_true(json_object_get(given, "disabled")) ||
-            json_is_false(json_object_get(given, "enabled")))
+    json_auto_t *counts = count_entries(rest);
+    if (!counts)
+        return fail(p->err, -ENOMEM, "out of memory");
+    auto_buf struct buf name = { 0 };
+    while (field_next_member(&rest, &name, &p->entry)) {
+        void *member = json_object_iter_at(by_name, buf_span(&name).data);
+        json_t *given = json_object_iter_value(member);
+        json_int_t count = json_integer_value(json_object_get(counts, buf_span(&name).data));
+        json_object_del(counts, buf_span(&name).data);
+        p->keys[1] = json_object_iter_key(member);
+        p->keys[2] = NULL;
+        if (count > 1)
+            leave_out_repeated(p, tools);
+        if (count != 1 || server_is_disabled(given))
             continue;
         int rc = add_server(p, given, tools);
         if (rc < 0)
             return rc;
     }
-    return 0;
+    return name.failed ? fail(p->err, -ENOMEM, "out of memory") : 0;
 }

@@ -73,16 +73,10 @@ static int check_repeats(const struct tools_parser *p, struct span member)
     if (field_of(&p->scope, p->keys[0]).json.data != member.data)
         return fail(p->err, -EINVAL, "%s:%zu: not valid JSON: duplicate object key \"%s\"", p->path,
                     text_line_at(p->text, offset), p->keys[0]);
-    json_error_t syntax;
-    json_auto_t *strict =
-        json_loadb(member.data, member.len,
-                   JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, &syntax);
-    if (strict)
+    /* Each server is checked by itself, so that it takes no other down. */
+    if (text_among(span_of(p->keys[0]), "mcp " SERVERS_KEYS))
         return 0;
-    bool has_nul = json_error_code(&syntax) == json_error_null_character;
-    return fail(p->err, -EINVAL, "%s:%zu: not valid JSON: %s", p->path,
-                text_line_at(p->text, offset + (size_t)syntax.position),
-                has_nul ? "a setting cannot hold \\u0000" : syntax.text);
+    return parser_check_strictly(p, member);
 }
 
 static int check_keys(struct tools_parser p, bool may_be_clients)
@@ -100,6 +94,19 @@ static int check_keys(struct tools_parser p, bool may_be_clients)
                 &p, "unknown key \"%.100s\"; a tools file has tools, mcpServers and version",
                 p.keys[0]);
         }
+    }
+    return 0;
+}
+
+/* The same within VS Code's "mcp", whose other keys are its own. */
+static int check_nested_keys(struct tools_parser p)
+{
+    auto_buf struct buf key = { 0 };
+    for (struct field rest = p.scope, member; field_next_member(&rest, &key, &member);) {
+        p.keys[0] = buf_span(&key).data;
+        int rc = text_among(buf_span(&key), SERVERS_KEYS) ? check_repeats(&p, member.json) : 0;
+        if (rc < 0)
+            return rc;
     }
     return 0;
 }
@@ -182,6 +189,9 @@ int tools_parse(struct tools *tools, const char *path, struct span text, struct 
     if (rc < 0)
         return rc;
     p.scope = field_of(&p.scope, "mcp");
+    rc = check_nested_keys(p);
+    if (rc < 0)
+        return rc;
     return read_servers(&p, json_object_get(tools->document, "mcp"), tools);
 }
 

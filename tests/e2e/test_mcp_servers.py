@@ -172,20 +172,6 @@ def test_what_cannot_be_offered_safely_is_left_out_with_a_warning(sanitized):
         assert "undefined" in done.stdout and words in done.stderr, done
 
 
-@pytest.mark.parametrize(
-    ("server", "words"),
-    [
-        ({"command": "sh", "autoaprove": ["*"]}, 'unknown key "autoaprove"'),
-        ({"command": "sh", "autoApprove": "*"}, "must be a list"),
-        ({"command": "sh", "trustReadOnlyHints": "no"}, "must be true or false"),
-    ],
-)
-def test_a_wrong_server_is_refused_with_its_line(sanitized, server, words):
-    sanitized.write("tools.json", json.dumps({"mcpServers": {"it": server}}, indent=1))
-    message = sanitized.refusal("run", "-e", "1", *TOOLS)
-    assert words in message and "tools.json:1:" not in message
-
-
 @pytest.mark.parametrize("era", ["handshake", "stateless"])
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 def test_servers_on_the_official_sdk(sanitized, transport, era):
@@ -221,3 +207,10 @@ def test_no_two_tenants_share_a_server(sanitized, serve):
     values = [server.run(source, tenant, input=tenant)["value"] for tenant in tenants]
     assert values == [["acme"], ["other"], ["acme", "acme"]]
     assert server.run("return typeof notes", "third")["value"] == "undefined"
+
+
+def test_one_tenant_needs_no_list(sanitized, serve):
+    use(sanitized, tenants="acme")
+    server = serve(*TOOLS)
+    offered = [server.run("return typeof notes", it)["value"] for it in ("acme", "other")]
+    assert [it != "undefined" for it in offered] == [True, False]

@@ -52,19 +52,11 @@ def test_comments_and_trailing_commas(sanitized):
         ('{"tools": {"a": { // "aproval"\n/*\n*/ "aproval":\ntrue}}}', ':3: unknown key "aproval"'),
         ('{"servers": {}, "tools": {"a": {"command": ["sh"], "aproval": true}}}', '"aproval"'),
         ('{"servers": {},\n"servers": {}}', ":2: not valid JSON: duplicate"),
-        ('{"servers": {"a": {"tenants": [],\n"tenants": []}}}', ":2: not valid JSON: duplicate"),
+        ('{"mcp": {"servers": {},\n"servers": {}}}', ":2: not valid JSON: duplicate"),
         ('{"servers": {}, "tenants": ["acme"]}', 'unknown key "tenants"'),
-        ('{"servers": {"a": {"command": "sh\\u0000x"}}}', "cannot hold \\u0000"),
+        ('{"tools": {"a": {"command": ["sh\\u0000x"]}}}', "cannot hold \\u0000"),
         ('{"servers": {}, "tool": {}}', 'unknown key "tool"'),
         ('{"editor.fontSize": 14}', 'unknown key "editor.fontSize"'),
-        (
-            '{"mcp": {"servers": {"a": {\n"command": 1,\n"tenant": []}}}}',
-            ':3: unknown key "tenant"',
-        ),
-        ('{"servers": {"a": {"command": "sh", "tenants": null}}}', '"tenants" of "a" must be'),
-        ('{"servers": {"a": {"command": "sh", "approval": true}}}', 'unknown key "approval"'),
-        ('{"servers": {"a": {"command": "sh", "disable": true}}}', 'mean "disabled"'),
-        ('{"servers": {"a": {"excludeTools": ["x"], "disabledTools": ["y"]}}}', "twice"),
     ],
 )
 def test_a_mistake_is_refused_at_its_place(sanitized, text, words):
@@ -160,6 +152,60 @@ def test_each_odd_server_is_named_and_the_others_go_on(sanitized):
         ), name
     assert 'key "colour" in "notes" is ignored' in warnings and "hunter2" not in warnings
     assert (value, len(lines)) == ([], len(odd) + 1)
+
+
+@pytest.mark.parametrize("form", ['{"mcpServers": {ALL}}', '{"mcp": {"servers": {ALL}}}'])
+def test_a_server_with_doubtful_guards_is_left_out_alone(sanitized, form):
+    doubtful = [
+        ("azure", '"tenantId": "acme"', 'unknown key "tenantId"'),
+        ("anyone", '"tenants": null', '"tenants" of "anyone" must be'),
+        ("pair", '"tenants": "acme, other"', '"tenants" of "pair" must be'),
+        ("asked", '"approval": true', 'unknown key "approval"'),
+        ("typo", '"autoaprove": ["*"]', 'mean "autoApprove"'),
+        ("off", '"disable": true', 'mean "disabled"'),
+        ("maybe", '"disabled": "yes"', "must be true or false"),
+        ("hints", '"trustReadOnlyHints": "no"', "must be true or false"),
+        ("most", '"excludeTools": "all"', "must be a list"),
+        ("synonyms", '"excludeTools": ["x"], "disabledTools": ["y"]', "twice"),
+        ("keys", '"tenants": [], "tenants": ["acme"]', "duplicate"),
+        ("nul", '"cwd": "a\\u0000b"', "cannot hold"),
+        ("twin", '"tenants": ["acme"]', "more than one server"),
+    ]
+    start = json.dumps({"command": sys.executable, "args": [SCRIPT]}).removesuffix("}")
+    entries = [f'"{name}": {start}, {keys}}}' for name, keys, _ in doubtful]
+    entries += [f'"twin": {start}}}', f'"notes": {json.dumps(NOTES | {"env": {"RATE": 0.5}})}']
+    sanitized.write("tools.json", form.replace("ALL", ",\n".join(entries)))
+    kinds = ", ".join(f"typeof {name}" for name, _, _ in doubtful)
+    value, warnings = run(sanitized, f"return [(await notes.do_tell()).env.RATE, {kinds}]")
+    assert value == ["0.5", *["undefined"] * len(doubtful)]
+    for number, (line, case) in enumerate(zip(warnings.splitlines(), doubtful, strict=True), 1):
+        assert f"server {case[0]}: its tools are left out: tools.json:{number}: " in line
+        assert case[2] in line
+
+
+@pytest.mark.parametrize(
+    ("settings", "outcome"),
+    [
+        ({"tools": "*", "autoApprove": "list_*"}, "completed"),
+        ({"disabled": "false", "enabled": "True"}, "completed"),
+        ({"autoApprove": None, "trustReadOnlyHints": "true"}, "completed"),
+        ({"autoApprove": None, "trustReadOnlyHints": "false"}, "interrupted"),
+        ({"autoApprove": "add-note"}, "interrupted"),
+        ({"autoApprove": False}, "interrupted"),
+        ({"autoApprove": True}, "interrupted"),
+        ({"autoApprove": None, "alwaysAllow": "true"}, "interrupted"),
+        ({"tools": "add-note"}, "failed"),
+        ({"disabled": "true"}, "failed"),
+        ({"enabled": "false"}, "failed"),
+    ],
+)
+def test_an_odd_value_works_where_its_meaning_is_plain(sanitized, settings, outcome):
+    use(sanitized, notes=NOTES | settings)
+    done = sanitized("run", "-e", "await notes.list_notes()", "--json", *TOOLS)
+    assert json.loads(done.stdout)["status"] == outcome
+    is_blanket = settings.get("autoApprove") is True or "alwaysAllow" in settings
+    assert ("so its tools need approval" in done.stderr) == is_blanket
+    assert "left out" not in done.stderr
 
 
 @pytest.mark.parametrize(
