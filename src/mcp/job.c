@@ -16,6 +16,7 @@ enum {
     /* A person must see the whole of what is approved, and a dialog shows little. */
     MAX_DIALOG_BYTES = 8 * 1024,
     MAX_DOUBTS = 32,
+    MAX_SHOWN_ARGUMENTS_BYTES = 512,
     /* Clients repeat a request only about ten times. */
     MAX_ROUNDS = 6,
     DEFAULT_POLL_SECONDS = 20
@@ -25,6 +26,7 @@ struct doubts {
     struct doubt items[MAX_DOUBTS];
     size_t count;
     struct buf names; /* For the model, as items of an array. */
+    bool has_unknown_outcome;
 };
 
 static void doubts_free(struct doubts *doubts)
@@ -48,6 +50,19 @@ static void describe_without_tags(struct approval approval, struct buf *out)
     out->failed |= arguments.failed || payload.failed;
 }
 
+/* Its cause is left out, since that can quote a tool's stderr, which is for the operator. */
+static void add_unknown_outcome(const struct approval *approval, struct buf *out)
+{
+    auto_buf struct buf arguments = { 0 };
+    plain_add(&arguments, approval->arguments);
+    json_add_flag_member(out, "outcomeUnknown", true);
+    if (arguments.len <= MAX_SHOWN_ARGUMENTS_BYTES)
+        json_add_raw_member(out, "arguments", buf_span(&arguments));
+    if (approval->line)
+        json_add_count_member(out, "line", approval->line);
+    out->failed |= arguments.failed;
+}
+
 static bool add_doubt(const struct approval *approval, void *data)
 {
     struct doubts *doubts = data;
@@ -61,6 +76,10 @@ static bool add_doubt(const struct approval *approval, void *data)
     buf_printf(&doubts->names, "%s{\"id\":\"%s\"", doubts->names.len ? "," : "", doubt->id);
     json_add_span_member(&doubts->names, "action", approval->action);
     json_add_span_member(&doubts->names, "url", utf8_cut(approval->url, 200));
+    if (span_is(approval->reason, "unknown-outcome")) {
+        doubts->has_unknown_outcome = true;
+        add_unknown_outcome(approval, &doubts->names);
+    }
     buf_add_char(&doubts->names, '}');
     return doubts->count < MAX_DOUBTS;
 }
@@ -125,6 +144,22 @@ static int ask_first(struct mcp_call *call, const struct doubts *doubts, char as
     return question_ask(call, first, is_again);
 }
 
+static const char unknown_outcome_warning[] =
+    "Each call marked outcomeUnknown was started, and may or may not have had its effect. It has "
+    "not failed. Do not make that call again, in this program or in another: that could repeat its "
+    "effect. A person must check what happened and decide, and the program then goes on.";
+
+static const char *next_step(const struct doubts *doubts, bool is_asked)
+{
+    if (!doubts->count)
+        return "Call poll with the handle. Do not start it again.";
+    if (is_asked)
+        return "The user has been asked, and has not answered yet. Call poll with the handle. Do "
+               "not start it again.";
+    return "Only a person can approve. Tell the user that this waits in Cordon's inbox (its page, "
+           "or `cordon approvals ls`). Then call poll with the handle. Do not start it again.";
+}
+
 static void give_handle(const struct job *job, const struct doubts *doubts, bool is_asked,
                         struct tool_result *out)
 {
@@ -133,14 +168,9 @@ static void give_handle(const struct job *job, const struct doubts *doubts, bool
     json_add_text_member(&json, "handle", job->handle);
     if (doubts->count)
         buf_printf(&json, ",\"approvals\":[%s]", buf_span(&doubts->names).data);
-    json_add_text_member(
-        &json, "next",
-        !doubts->count ? "Call poll with the handle. Do not start it again."
-        : is_asked     ? "The user has been asked, and has not answered yet. Call poll with the "
-                         "handle. Do not start it again."
-                       : "Only a person can approve. Tell the user that this waits in Cordon's "
-                         "inbox (its page, or `cordon approvals ls`). Then call poll with the "
-                         "handle. Do not start it again.");
+    if (doubts->has_unknown_outcome)
+        json_add_text_member(&json, "warning", unknown_outcome_warning);
+    json_add_text_member(&json, "next", next_step(doubts, is_asked));
     buf_add_char(&json, '}');
     result_add_buf(out, &json);
 }
@@ -201,8 +231,16 @@ int job_resume(struct mcp_call *call, const char *handle, bool is_poll, struct t
 int tool_poll(struct mcp_call *call, const struct field *arguments, struct tool_result *out)
 {
     char handle[HANDLE_SIZE];
-    return field_require(MEMBER(arguments, "handle"), &call->err)
-               ?: field_copy(MEMBER(arguments, "handle"), handle, sizeof(handle), &call->err)
-               ?: field_number(MEMBER(arguments, "wait_seconds"), 0, UINT32_MAX, &(uint64_t){ 0 }, &call->err)
-               ?: job_resume(call, handle, true, out);
+    struct field given = field_of(arguments, "handle");
+    int rc = field_require(&given, &call->err);
+    if (rc < 0)
+        return rc;
+    rc = field_copy(&given, handle, sizeof(handle), &call->err);
+    if (rc < 0)
+        return rc;
+    uint64_t seconds;
+    rc = field_number(MEMBER(arguments, "wait_seconds"), 0, UINT32_MAX, &seconds, &call->err);
+    if (rc < 0)
+        return rc;
+    return job_resume(call, handle, true, out);
 }

@@ -136,6 +136,31 @@ def test_otherwise_it_waits_in_the_inbox(connect, shop, version):
     assert shop.calls_made() == ["look[]", "pay[1]"]
 
 
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_the_model_is_told_which_outcome_is_unknown(shop, serve, keep, transport):
+    shop.tool("ship", "echo hunter2 >&2; exit 137")
+    client = keep(PipeClient(shop, *FLAGS) if transport == "stdio" else WebClient(serve()))
+    waiting = client.run("await look();\nawait Promise.all([ship({order: 7n}), pay(1)])")
+    calls = {it["action"]: it for it in waiting["approvals"]}
+    told = {"outcomeUnknown": True, "arguments": [{"order": 7}], "line": 2}
+    assert calls["ship"].items() >= told.items() and "outcomeUnknown" not in calls["pay"]
+    assert "Do not make that call again" in waiting["warning"]
+    assert "hunter2" not in json.dumps(waiting) and client.poll(waiting, 0) == waiting
+    assert "warning" not in client.run(PAY)
+
+
+def test_a_poll_that_does_not_wait_continues_a_run_after_a_restart(shop, keep):
+    first = keep(PipeClient(shop, *FLAGS))
+    waiting = first.run(PAY)
+    first.close()
+    shop("approvals", "approve", waiting["approvals"][0]["id"])
+    second = keep(PipeClient(shop, *FLAGS))
+    assert paid(shop) == []
+    second.poll(waiting, 0)
+    wait_for(lambda: paid(shop))
+    assert (second.poll(waiting)["value"], paid(shop)) == (1, ["[1]"])
+
+
 def test_a_form_outlasts_its_request_and_is_sent_once(connect, shop):
     client = connect(answer=lambda params: {"action": "cancel"})
     waiting = client.run(PAY)
