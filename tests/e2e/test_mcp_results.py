@@ -80,6 +80,11 @@ def call_link(cordon, settings, name="pay"):
                 (blocks('{"b": 2}'), {"a": 1}, {"a": 1, "$content": blocks('{"b": 2}')}),
                 ([IMAGE], {}, {"$content": [IMAGE]}),
                 ([IMAGE], {"$content": 1}, {"result": {"$content": 1}, "$content": [IMAGE]}),
+                (blocks("a\nb"), {"content": "a\nb"}, {"content": "a\nb"}),
+                (blocks("[1, 2]"), {"ids": [1, 2], "n": 2}, {"ids": [1, 2], "n": 2}),
+                ([IMAGE], {"content": [IMAGE]}, {"content": [IMAGE]}),
+                (blocks("a b"), {"content": "a"}, {"content": "a", "$content": blocks("a b")}),
+                (blocks("a", "b"), {"c": "a"}, {"c": "a", "$content": blocks("a", "b")}),
                 (blocks("5"), {"result": 5}, 5),
                 (blocks('{"result": 5}'), {"result": 5}, {"result": 5}),
             ],
@@ -150,6 +155,27 @@ def test_results_of_the_python_sdk(sanitized):
     assert call_link(sanitized, PYTHON_SDK, "unfit")[0] == "unknown"
 
 
+def test_only_an_annotation_keeps_a_python_values_type(sanitized):
+    server = """import datetime, decimal
+from mcp.server import MCPServer
+server = MCPServer("types")
+values = [decimal.Decimal("1.10"), datetime.date(2020, 1, 2), False, None, [], ["a"], ["a", "b"]]
+for i, value in enumerate(values):
+    for name in ("bare", "typed"):
+        tool = (lambda value: lambda: value)(value)
+        if name == "typed":
+            kind = list[str] if type(value) is list else type(value)
+            tool.__annotations__["return"] = kind | None
+        server.tool(name=f"{name}{i}")(tool)
+server.run()"""
+    use(sanitized, command=sys.executable, args=[sanitized.write("server.py", server)])
+    source = """const all = (name) => Array.from({length: 7}, (_, i) => shop[name + i]());
+        return [await Promise.all(all("bare")), await Promise.all(all("typed"))]"""
+    bare, typed = sanitized.value(source, *TOOLS)
+    assert typed == ["1.10", "2020-01-02", False, None, [], ["a"], ["a", "b"]]
+    assert bare == ['"1.10"', '"2020-01-02"', "false", "", "", "a", ["a", "b"]]
+
+
 @pytest.mark.parametrize("legacy", ["serve", "reject"])
 def test_results_of_the_typescript_sdk(sanitized, legacy):
     use(sanitized, **typescript_sdk(legacy))
@@ -161,6 +187,22 @@ def test_results_of_the_typescript_sdk(sanitized, legacy):
     assert "Promise<Unwrapped<string[]>>" in declared and "Promise<Unwrapped<number>>" in declared
     assert "Promise<WithContent<{ id: number; state: string }>>" in declared
     assert call_link(sanitized, typescript_sdk(legacy), "unfit")[0] == "unknown"
+
+
+# As FastMCP 2 and 4, and TypeScript's SDK 1 and 2, give them after the tool has run.
+FRAMEWORKS_ERRORS = [
+    "Error calling tool 'pay': Tool 'pay' execution timed out after 0.1s",
+    "Error calling tool 'pay': structured_content must be a dict or None. Got int: 5.",
+    "Error calling tool 'pay': Error serializing to JSON: ValueError: Circular reference detected",
+    "Error calling tool 'pay': HTTP request timed out (ReadTimeout)",
+    "Error calling tool 'pay'",
+    "Error executing tool pay: Error serializing to JSON: invalid utf-8 sequence of 1 bytes",
+    "Tool result contains a non-finite float (nan) at $; JSON cannot represent NaN or Infinity",
+    "Upstream request timed out, please retry",
+    "Cannot use 'in' operator to search for 'content' in paid",
+    "Cannot read properties of undefined (reading 'content')",
+    "Cannot read properties of null (reading 'resultType')",
+]
 
 
 def error(code, message="no"):
@@ -180,6 +222,12 @@ def failure(words, **more):
                 (200, failure("No such order")),
                 (200, failure("Error executing tool pay: no such order")),
                 (200, failure("Error executing tool pay: 1 validation error for payArguments\nid")),
+                (200, failure("Error calling tool 'pay': no such order")),
+                (200, failure("Error calling tool 'pay': no order 'A-1'")),
+                (200, failure("Error calling tool 'pay': 1 validation error for Order\nid")),
+                (200, failure("1 validation error for call[pay]\nid")),
+                (200, failure("Cannot read properties of undefined (reading 'id')")),
+                (200, failure("Cannot use 'in' operator to search for 'id' in 5")),
                 (200, failure("MCP error -32602: Input validation error: id")),
                 (200, {"result": {"resultType": "input_required", "inputRequests": {}}}),
                 (200, error(-32602, "Unknown tool: pay")),
@@ -203,6 +251,7 @@ def failure(words, **more):
                     failure("Error executing tool pay: 1 validation error for payOutput\nresult"),
                 ),
                 (200, failure("Do not know how to serialize a BigInt")),
+                *((200, failure(words)) for words in FRAMEWORKS_ERRORS),
                 (200, {"result": {"resultType": "task"}}),
                 (200, {"result": {"content": "paid"}}),
                 (200, {"result": None}),

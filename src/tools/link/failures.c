@@ -39,10 +39,25 @@ static const struct {
     { "*is not JSON serializable*", true },
     { "*Do not know how to serialize*", true },
     { "*Converting circular structure to JSON*", true },
+    { "*Error serializing to JSON: *", true },
+    { "*structured_content must be a dict or None*", true },
+    { "*Tool result contains a non-finite float*", true },
+    { "* validation error* for CallToolResult\n*", true },
+    { "* validation error* for ToolResult\n*", true },
+    /* TypeScript's SDKs look into a handler's result, and trip over one that is no object. */
+    { "Cannot use 'in' operator to search for 'content' in *", true },
+    { "Cannot read properties of * (reading 'content')", true },
+    { "Cannot read properties of * (reading 'isError')", true },
+    { "Cannot read properties of * (reading 'resultType')", true },
+    /* FastMCP has stopped waiting for the tool, or for a request that the tool made. */
+    { "*Tool '*' execution timed out after *", true },
+    { "*Upstream request timed out, please retry*", true },
+    { "*HTTP request timed out (*", true },
     /* A proxy passes on the failure of its own request. */
     { "*MCP error -3200[01]:*", true },
     { "*MCP error -32603:*", true },
     { "*Timed out while waiting for response*", true },
+    { "*Request 'tools/call' timed out*", true },
     { "Request timed out", true },
     { "Connection closed", true },
     /* Python's SDK checks the arguments before the call, and the result after it. */
@@ -52,6 +67,9 @@ static const struct {
     /* With no reason, it is that SDK's word for a crash and for a result that it cannot send. */
     { "Error executing tool *: *", false },
     { "Error executing tool *", true },
+    /* So it is FastMCP's, for a timeout too, if that is told to hide the details of errors. */
+    { "Error calling tool '*': *", false },
+    { "Error calling tool '*'", true },
 };
 
 enum {

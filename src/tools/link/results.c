@@ -128,6 +128,27 @@ static bool content_repeats(const struct node *content, const struct node *value
     return blocks_repeat_items(content, &last, value) && !node_next(content, last);
 }
 
+/* Whether the content is one member of the object again: as text, as JSON, or as the same blocks.
+ */
+static bool content_repeats_member(const struct node *content, const struct node *object)
+{
+    auto_with(tree_free) struct tree parsed = { 0 };
+    struct span text;
+    if (!content || object->kind != NODE_OBJECT)
+        return false;
+    bool is_text = content->count == 1 && read_text(node_next(content, NULL), &text);
+    bool is_json = is_text && tree_parse(text, &parsed, &(struct error){ 0 }) == 0;
+    node_each(object, member) {
+        if (is_text && member->kind == NODE_STRING && span_equal(text, member->text))
+            return true;
+        if (is_json && is_part_of(parsed.root, member))
+            return true;
+        if (is_part_of(content, member))
+            return true;
+    }
+    return false;
+}
+
 /*
  * The value inside {"result": …}, or NULL. Where no schema says whether that is a wrapper, it is
  * one if the text has the value without it.
@@ -145,7 +166,8 @@ static void add_structured(struct buf *out, const struct node *structured,
                            const struct node *content, struct span wraps_result)
 {
     const struct node *inner = unwrap(structured, content, wraps_result);
-    if (content_repeats(content, structured) || (inner && content_repeats(content, inner))) {
+    if (content_repeats(content, structured) || content_repeats_member(content, structured) ||
+        (inner && content_repeats(content, inner))) {
         add_node(out, inner ?: structured);
         return;
     }
