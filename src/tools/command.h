@@ -10,6 +10,7 @@
 struct commands {
     struct event_base *base;
     void (*on_answered)(cordon_call *call); /* May be NULL. */
+    void (*on_notice)(const char *text);    /* For the operator. With NULL, it goes to stderr. */
     LIST_HEAD(, command) running;
     LIST_HEAD(, remote) remotes;
     LIST_HEAD(, watchdog) watchdogs;

@@ -156,9 +156,12 @@ static int read_tools(struct tools *tools, struct mcp_server *server, int fd, js
     auto_buf struct buf storage = { 0 };
     struct message message = { LINK_ACCEPTED };
     uint64_t deadline_us = monotonic_us() + (server->timeout_ms + SLACK_MS) * 1000;
-    while (message.type == LINK_ACCEPTED)
+    while (message.type == LINK_ACCEPTED || message.type == LINK_NOTICE) {
         if (message_receive(fd, MAX_LINK_BYTES, deadline_us, &storage, &message) < 0)
             message = (struct message){ LINK_TROUBLE, span_of("its link has ended") };
+        if (message.type == LINK_NOTICE)
+            warn(tools, server, "", message.body);
+    }
     if (message.type != LINK_VALUE) {
         leave_out(tools, server, message.body);
         return 0;

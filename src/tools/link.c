@@ -123,13 +123,3 @@ void links_end(struct mcp_server *servers, size_t count)
     }
     pthread_mutex_unlock(&lock);
 }
-
-bool names_a_secret(const char *name)
-{
-    static const char *const parts[] = { "auth", "cookie", "credential", "key",
-                                         "pass", "secret", "token" };
-    for (size_t i = 0; i < ARRAY_LEN(parts); i++)
-        if (strcasestr(name, parts[i]))
-            return true;
-    return false;
-}

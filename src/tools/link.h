@@ -16,7 +16,7 @@
 #include "tools/tools.h"
 
 #define LINK_VARIABLE "CORDON_LINK"
-/* Among a link's settings, the values that its server must not echo. */
+/* Among a link's settings, what its server must not echo, as pairs of a name and a value. */
 #define LINK_SECRETS_KEY "secrets"
 
 enum {
@@ -32,7 +32,8 @@ enum link_message {
     LINK_VALUE,    /* Checked JSON: an array of the tools, or a call's value */
     LINK_REFUSAL,  /* What the tool said, for the script */
     LINK_TROUBLE,  /* For the operator. The call was not made */
-    LINK_DOUBT     /* The same, where it may have been */
+    LINK_DOUBT,    /* The same, where it may have been */
+    LINK_NOTICE    /* For the operator, before an answer: what is masked in it */
 };
 
 /* They go as one byte that carries the hold, and then as they are. */
@@ -55,6 +56,3 @@ int link_connect_on_terms(struct mcp_server *server, const char *tenant,
 
 /* It waits for them, which takes about a second at most. */
 void links_end(struct mcp_server *servers, size_t count);
-
-/* Whether a variable or a header of this name is likely to hold a credential. */
-bool names_a_secret(const char *name);

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <event2/bufferevent.h>
 #include <jansson.h>
+#include <stdio.h>
 
 enum {
     /* A link can stop accepting just as it is asked. */
@@ -105,6 +106,20 @@ static void on_hung(void *data)
     answer(remote, (struct message){ LINK_DOUBT });
 }
 
+static void tell_operator(const struct remote *remote, struct span notice)
+{
+    const struct tool *tool = cordon_call_info(remote->call)->function_data;
+    auto_buf struct buf line = { 0 };
+    buf_add_str(&line, "MCP server ");
+    text_add_visible(&line, span_of(tool->server->name), false);
+    buf_add_str(&line, ": ");
+    text_add_visible(&line, notice, false);
+    if (remote->owner->on_notice)
+        remote->owner->on_notice(buf_span(&line).data);
+    else
+        dprintf(STDERR_FILENO, "cordon: %s\n", buf_span(&line).data);
+}
+
 static void on_read(struct bufferevent *socket, void *data)
 {
     struct remote *remote = data;
@@ -112,8 +127,10 @@ static void on_read(struct bufferevent *socket, void *data)
     struct message message;
     int rc;
     while ((rc = message_peek(input, MAX_LINK_BYTES, &message)) > 0 &&
-           message.type == LINK_ACCEPTED) {
+           (message.type == LINK_ACCEPTED || message.type == LINK_NOTICE)) {
         remote->is_accepted = true;
+        if (message.type == LINK_NOTICE)
+            tell_operator(remote, message.body);
         message_drop(input, &message);
     }
     if (rc)

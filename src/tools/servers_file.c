@@ -1,5 +1,6 @@
 /* The MCP servers of a tools file. One that cannot be used is named, and the others go on. */
 #include "base/text.h"
+#include "tools/credentials.h"
 #include "tools/endpoint.h"
 #include "tools/env_file.h"
 #include "tools/link.h"
@@ -53,13 +54,17 @@ static int read_env_file(struct tools_parser *p, const char *workspace, const ch
     return 0;
 }
 
-static void note_secrets(json_t *by_name, json_t *secrets)
+static bool note_secrets(json_t *by_name, json_t *secrets)
 {
     const char *name;
     json_t *value;
-    json_object_foreach(by_name, name, value)
-        if (json_is_string(value) && names_a_secret(name))
-            json_array_append(secrets, value);
+    json_object_foreach(by_name, name, value) {
+        const char *text = json_string_value(value);
+        if (text && is_credential(span_of(name), span_of(text)) &&
+            !credentials_add(secrets, name, text))
+            return false;
+    }
+    return true;
 }
 
 /* Fills in the variables, adds those of the envFile to `env`, and lists the secrets. */
@@ -80,8 +85,9 @@ static int expand_settings(struct tools_parser *p, const struct tools *tools, js
     json_t *given = json_object_get(settings, "env");
     if (given && json_object_update(environment, given) < 0)
         return fail(p->err, -ENOMEM, "out of memory");
-    note_secrets(environment, secrets);
-    note_secrets(json_object_get(settings, "headers"), secrets);
+    if (!note_secrets(environment, secrets) ||
+        !note_secrets(json_object_get(settings, "headers"), secrets))
+        return fail(p->err, -ENOMEM, "out of memory");
     if (json_object_set(settings, "env", environment) < 0 ||
         json_object_set(settings, LINK_SECRETS_KEY, secrets) < 0)
         return fail(p->err, -ENOMEM, "out of memory");

@@ -1,7 +1,7 @@
 #include "tools/variables.h"
 
 #include "base/text.h"
-#include "tools/link.h"
+#include "tools/credentials.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -43,8 +43,9 @@ static int add_found(const struct variables *variables, const char *name, const 
 {
     if (!value)
         return fail(err, -ENOENT, "needs the variable %.100s, which is not set", name);
-    if (is_secret || names_a_secret(name))
-        json_array_append_new(variables->secrets, json_string(value));
+    is_secret |= is_credential(span_of(name), span_of(value));
+    if (is_secret && !credentials_add(variables->secrets, name, value))
+        return fail(err, -EILSEQ, "has a variable that is not UTF-8");
     buf_add_str(out, value);
     return 0;
 }

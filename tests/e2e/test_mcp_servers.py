@@ -127,8 +127,74 @@ def test_a_credential_that_a_server_echoes_is_masked(sanitized):
     use(sanitized, args=[script, "--with=${MY_TOKEN}"], env=env)
     source = "console.log(JSON.stringify(await notes.do_tell())); await notes.do_crash()"
     said = sanitized("run", "-e", source, "--json", *TOOLS).stdout
-    assert "/an/ordinary/path" in said and "--with=*****" in said and "cheese *****" in said
+    assert "/an/ordinary/path" in said and "--with=[masked: MY_TOKEN]" in said
+    assert "cheese [masked: API_KEY]" in said and "me:[masked: HTTPS_PROXY]@" in said
     assert not any(it in said for it in ("from-a-variable", "written", "of-the-proxy"))
+
+
+def test_only_what_may_be_a_secret_is_masked(sanitized):
+    plain = {
+        "AUTH_MODE": "production",
+        "KEY_PREFIX": "customer:",
+        "TOKEN_URL": "https://login.example.test/oauth2/token",
+        "SSH_KEY_PATH": "/home/me/.ssh/id_ed25519",
+        "GIT_AUTHOR_EMAIL": "Someone@example.test",
+        "CASSANDRA_KEYSPACE": "inventory",
+    }
+    secret = {
+        "POSTGRES_PASSWORD": "postgres",
+        "PASSPHRASE": "open the old door",
+        "WIFI_PASSWORD": "été à la mer",
+        "MODE_KEY": "sunflower",
+        "AUTHOR_TOKEN": "marigold",
+        "AUTH_URL": "https://me:letmein@a.test",
+        "KEY_URL": "https://a.test/?key=letmein",
+        "SECRET_URL": "https://a.test/hooks/x7Gq92LmPzR4",
+        "KEY_FILE": "-----BEGIN KEY-----\nMIIEvQIBADANBg\n",
+        "MONKEY": "3f9a0c1d7b2e",
+    }
+    use(sanitized, env=plain | secret)
+    env = sanitized.value("return (await notes.do_tell()).env", *TOOLS)
+    assert {name: env[name] for name in plain} == plain
+    assert [env[name].strip() for name in secret] == [f"[masked: {name}]" for name in secret]
+
+
+def test_masking_is_told_and_its_marker_is_not_written_back(sanitized):
+    use(sanitized, autoApprove=["*"], env={"DB_PASSWORD": "postgres"})
+    source = f"""{CAUGHT} const [text] = await notes.add_note({{text: "image: postgres"}});
+        return [text, await caught(notes.add_note({{text}})),
+                await notes.add_note({{text: "[masked: OTHER]"}})]"""
+    done = sanitized("run", "-e", source, "--json", *TOOLS)
+    read, refusal, after = json.loads(done.stdout)["value"]
+    assert (read, after) == ("image: [masked: DB_PASSWORD]", [read, "[masked: OTHER]"])
+    assert "was not made" in refusal and "[masked: DB_PASSWORD]" in refusal
+    (notice,) = done.stderr.splitlines()
+    assert "MCP server notes: " in notice and "[masked: DB_PASSWORD]" in notice
+
+
+def test_masking_keeps_a_result_valid(sanitized):
+    use(sanitized, env={"PIN_KEY": "12345678", "A_KEY": "nineteen", "B_KEY": "teenager"})
+    given = {"pin": 12345678, "n": -1.5, "nineteen": "\nineteen é", "both": "a nineteenager."}
+    source = f"return notes.do_answer({json.dumps({'structuredContent': given})})"
+    assert sanitized.value(source, *TOOLS) == {
+        "pin": "[masked: PIN_KEY]",
+        "n": -1.5,
+        "[masked: A_KEY]": "\nineteen é",
+        "both": "a [masked: A_KEY].",
+    }
+
+
+def test_a_secret_that_looks_like_json_is_not_given_away(sanitized):
+    account = '{"id": "me", "private": "open-sesame"}'
+    use(sanitized, env={"CREDENTIALS": account, "ODD_KEY": 'first","second'})
+
+    def echo(text):
+        result = {"content": [{"type": "text", "text": text}]}
+        return f"return notes.do_answer({json.dumps(result)})"
+
+    assert sanitized.value(echo(f"[1, {account}]"), *TOOLS) == [1, "[masked: CREDENTIALS]"]
+    assert sanitized.value(echo(f"It is {account}"), *TOOLS) == "It is [masked: CREDENTIALS]"
+    assert "cannot be masked" in sanitized.cause_of_loss(echo('["first","second"]'), *TOOLS)
 
 
 def test_other_clients_settings_work_as_they_are(sanitized):

@@ -89,8 +89,15 @@ def test_an_editors_whole_settings(sanitized, form):
     sanitized.env["CORDON_INPUT_MY_WORD"] = "open-sesame"
     facts, warnings = run(sanitized, TELL, path)
     project = str(sanitized.folder / "project")
-    assert facts["argv"] == [project, "project", "/home/me", "/", "9", "*" * 11]
-    assert (facts["cwd"], warnings) == (project, "")
+    assert facts["argv"] == [
+        project,
+        "project",
+        "/home/me",
+        "/",
+        "9",
+        "[masked: CORDON_INPUT_MY_WORD]",
+    ]
+    assert (facts["cwd"], warnings.count("\n")) == (project, 1)
     env = facts["env"]
     assert (env["ID"], env["RATE"], "NO" in env) == ("1234567890123456789", "0.1", False)
 
@@ -117,7 +124,7 @@ def test_an_env_file(sanitized):
     wanted |= {"SINGLE": r"a\n${HOME}", "LINES": "a\né", "BOTH": "env", "COPY": "a#b=c"}
     env = run(sanitized, TELL)[0]["env"]
     assert {name: env[name] for name in wanted} == wanted
-    assert env["API_TOKEN"] == "*" * 13
+    assert env["API_TOKEN"] == "[masked: API_TOKEN]"
 
 
 def test_each_odd_server_is_named_and_the_others_go_on(sanitized):

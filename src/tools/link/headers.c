@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "mcp/versions.h"
-#include "tools/link.h"
+#include "tools/credentials.h"
 #include "tools/link/secrets.h"
 #include "tools/post.h"
 
@@ -101,9 +101,8 @@ static void note_secrets(struct span lines)
 {
     for (struct span line, name; span_cut(&lines, '\n', &line);) {
         span_cut(&line, ':', &name);
-        auto_free char *text = span_copy(name);
-        if (!text || names_a_secret(text))
-            secrets_add(line);
+        if (is_credential(name, line))
+            secrets_add(name, line);
     }
 }
 

@@ -85,7 +85,7 @@ static void *read_server(void *unused)
             continue;
         if (fds[0].revents && read_into(errors_fd, &errors) <= 0)
             fds[0].fd = -1;
-        secrets_mask(&errors);
+        secrets_mask_text(&errors, NULL);
         buf_drop_front(&errors, errors.len - MIN(errors.len, (size_t)KEPT_STDERR_BYTES));
         if (fds[1].revents)
             goes_on = read_lines(&text);
@@ -171,7 +171,7 @@ static void add_environment(struct words *words, json_t *given)
                    *colon = at ? memrchr(*entry, ':', (size_t)(at - *entry)) : NULL;
         /* A proxy's password. */
         if (colon && text_among(name, INHERITED))
-            secrets_add((struct span){ colon + 1, (size_t)(at - colon - 1) });
+            secrets_add(name, (struct span){ colon + 1, (size_t)(at - colon - 1) });
     }
     json_object_foreach(given, key, value)
         words_add(words, "%s=%s", key, json_string_value(value));

@@ -102,6 +102,17 @@ static uint8_t ask_server_under_watch(struct job *job, struct message request,
     return type;
 }
 
+static void mask_answer(struct job *job, uint8_t type)
+{
+    auto_buf struct buf notice = { 0 };
+    if (type == LINK_VALUE)
+        secrets_mask_json(&job->answer, &notice);
+    else
+        secrets_mask_text(&job->answer, &notice);
+    if (notice.len)
+        message_send(job->cancel_fd, LINK_NOTICE, buf_span(&notice));
+}
+
 static void serve(int fd)
 {
     auto_buf struct buf storage = { 0 };
@@ -120,9 +131,9 @@ static void serve(int fd)
     if (failure.message[0])
         link_retire();
     buf_add_str(&job.answer, failure.message);
-    secrets_mask(&job.answer);
+    mask_answer(&job, type);
     if (job.answer.failed || job.answer.len > MAX_LINK_BYTES)
-        message_send(fd, LINK_DOUBT, span_of("its answer is too long"));
+        message_send(fd, LINK_DOUBT, span_of("its answer is too long, or cannot be masked"));
     else
         message_send(fd, type, buf_span(&job.answer));
     buf_free(&job.answer);
@@ -159,6 +170,15 @@ static bool accept_requests(void)
     }
 }
 
+static void add_secrets(const json_t *pairs)
+{
+    for (size_t i = 0; i < json_array_size(pairs); i++) {
+        const json_t *pair = json_array_get(pairs, i);
+        secrets_add(span_of(json_string_value(json_array_get(pair, 0))),
+                    span_of(json_string_value(json_array_get(pair, 1))));
+    }
+}
+
 int main(void)
 {
     json_t *settings = json_loads(span_of(setting(LINK_VARIABLE)).data, 0, NULL);
@@ -172,9 +192,7 @@ int main(void)
     timeout_us = 1000000 * (uint64_t)(seconds ?: DEFAULT_TOOL_TIMEOUT_SECONDS);
     transport = json_object_get(settings, "url") ? &remote_transport : &local_transport;
     struct error err;
-    json_t *secrets = json_object_get(settings, LINK_SECRETS_KEY);
-    for (size_t i = 0; i < json_array_size(secrets); i++)
-        secrets_add(span_of(json_string_value(json_array_get(secrets, i))));
+    add_secrets(json_object_get(settings, LINK_SECRETS_KEY));
     client_use(transport);
     if (transport->open(settings, &err) < 0)
         failure = err;

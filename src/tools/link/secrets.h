@@ -1,10 +1,20 @@
-/* A server's credentials, which are taken out of whatever it says. Any thread may call these. */
+/*
+ * A server's credentials, which are taken out of whatever it says. A marker that names the variable
+ * or the header takes the place of each. Any thread may call these.
+ */
 #pragma once
 
 #include "base/buf.h"
 
-/* Of "Bearer abc", the last word counts. One of under eight bytes is too likely to be data. */
-void secrets_add(struct span value);
+/* Of "Bearer abc", the last word counts too. One of under eight bytes is too likely to be data. */
+void secrets_add(struct span name, struct span value);
 
-/* Stars replace each, as it is and as JSON spells it. The length stays. */
-void secrets_mask(struct buf *text);
+/*
+ * Each is found as it is and as JSON spells it. The second keeps valid JSON valid. `notice` may be
+ * NULL, and gains a sentence for each name that is masked for the first time.
+ */
+void secrets_mask_text(struct buf *text, struct buf *notice);
+void secrets_mask_json(struct buf *json, struct buf *notice);
+
+/* Whether the text has one of the markers, which is then added to `marker`. */
+bool secrets_find_marker(struct span text, struct buf *marker);

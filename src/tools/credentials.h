@@ -1,0 +1,12 @@
+/* Which of an MCP server's variables and headers are credentials, which it must not echo. */
+#pragma once
+
+#include "base/buf.h"
+
+#include <jansson.h>
+
+/* One whose name suggests a credential is one, unless both name and value show that it is not. */
+bool is_credential(struct span name, struct span value);
+
+/* Adds a pair of a name and a value to the list that a link gets. False if memory has run out. */
+bool credentials_add(json_t *list, const char *name, const char *value);
