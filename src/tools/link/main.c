@@ -6,6 +6,7 @@
 #include "tools/link.h"
 #include "tools/link/client.h"
 #include "tools/link/secrets.h"
+#include "tools/watchdog.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -17,9 +18,7 @@
 #include <sys/socket.h>
 
 enum {
-    LOOK_EVERY_MS = 20,
-    /* Before its timeout, for a run to hear that its call is in doubt, and to pause. */
-    PAUSE_MARGIN_US = 2000000
+    LOOK_EVERY_MS = 20
 };
 
 static uint64_t timeout_us;
@@ -44,10 +43,11 @@ static int receive_terms(const struct job *job, struct link_terms *terms, int *h
 static bool may_be_at_work(const struct job *job)
 {
     char word;
-    ssize_t count = recv(job->cancel_fd, &word, sizeof(word), MSG_DONTWAIT);
-    bool is_run_over = count > 0;
+    ssize_t count = recv(job->cancel_fd, &word, sizeof(word), MSG_DONTWAIT | MSG_PEEK);
+    if (count > 0)
+        return word == LINK_CALL_HAS_HUNG;
     bool is_abandoned = count == 0 || (count < 0 && errno != EAGAIN);
-    return !is_run_over && (is_abandoned || monotonic_us() >= job->deadline_us);
+    return is_abandoned || monotonic_us() >= job->deadline_us;
 }
 
 /* The server's other calls finish first, for as long as this call's run can wait. */
@@ -69,6 +69,50 @@ static uint8_t ask_server(struct job *job, struct message request)
     return type;
 }
 
+/* A thread of its own, since the call's may be stuck in writing to the server, or behind another.
+ */
+static void *end_server_if_hung(void *data)
+{
+    const struct job *job = data;
+    char word;
+    io_wait(job->cancel_fd, POLLIN, NEVER);
+    ssize_t count = recv(job->cancel_fd, &word, sizeof(word), MSG_DONTWAIT | MSG_PEEK);
+    if (count > 0 && word == LINK_CALL_HAS_HUNG) {
+        link_retire();
+        transport->kill();
+    }
+    return NULL;
+}
+
+/* For a call that must not be at work any more when somebody is asked about it. */
+static uint8_t ask_server_under_watch(struct job *job, struct message request,
+                                      const struct link_terms *terms)
+{
+    pthread_t watcher;
+    if (pthread_create(&watcher, NULL, end_server_if_hung, job) != 0) {
+        buf_add_str(&job->answer, "its link cannot start a thread");
+        return LINK_TROUBLE;
+    }
+    uint8_t type = ask_server(job, request);
+    if (type == LINK_DOUBT && may_be_at_work(job))
+        end_server(terms);
+    /* That wakes the watcher. */
+    shutdown(job->cancel_fd, SHUT_RD);
+    pthread_join(watcher, NULL);
+    return type;
+}
+
+static void mask_answer(struct job *job, uint8_t type)
+{
+    auto_buf struct buf notice = { 0 };
+    if (type == LINK_VALUE)
+        secrets_mask_json(&job->answer, &notice);
+    else
+        secrets_mask_text(&job->answer, &notice);
+    if (notice.len)
+        message_send(job->cancel_fd, LINK_NOTICE, buf_span(&notice));
+}
+
 static void serve(int fd)
 {
     auto_buf struct buf storage = { 0 };
@@ -81,15 +125,15 @@ static void serve(int fd)
         message_send(fd, LINK_ACCEPTED, span_of("")) < 0)
         return;
 
-    uint8_t type = ask_server(&job, request);
-    if (type == LINK_DOUBT && transport->kill && !terms.is_repeatable && may_be_at_work(&job))
-        end_server(&terms);
+    bool needs_watch = transport->kill && !terms.is_repeatable && !failure.message[0];
+    uint8_t type =
+        needs_watch ? ask_server_under_watch(&job, request, &terms) : ask_server(&job, request);
     if (failure.message[0])
         link_retire();
     buf_add_str(&job.answer, failure.message);
-    secrets_mask(&job.answer);
+    mask_answer(&job, type);
     if (job.answer.failed || job.answer.len > MAX_LINK_BYTES)
-        message_send(fd, LINK_DOUBT, span_of("its answer is too long"));
+        message_send(fd, LINK_DOUBT, span_of("its answer is too long, or cannot be masked"));
     else
         message_send(fd, type, buf_span(&job.answer));
     buf_free(&job.answer);
@@ -126,6 +170,15 @@ static bool accept_requests(void)
     }
 }
 
+static void add_secrets(const json_t *pairs)
+{
+    for (size_t i = 0; i < json_array_size(pairs); i++) {
+        const json_t *pair = json_array_get(pairs, i);
+        secrets_add(span_of(json_string_value(json_array_get(pair, 0))),
+                    span_of(json_string_value(json_array_get(pair, 1))));
+    }
+}
+
 int main(void)
 {
     json_t *settings = json_loads(span_of(setting(LINK_VARIABLE)).data, 0, NULL);
@@ -139,9 +192,7 @@ int main(void)
     timeout_us = 1000000 * (uint64_t)(seconds ?: DEFAULT_TOOL_TIMEOUT_SECONDS);
     transport = json_object_get(settings, "url") ? &remote_transport : &local_transport;
     struct error err;
-    json_t *secrets = json_object_get(settings, LINK_SECRETS_KEY);
-    for (size_t i = 0; i < json_array_size(secrets); i++)
-        secrets_add(span_of(json_string_value(json_array_get(secrets, i))));
+    add_secrets(json_object_get(settings, LINK_SECRETS_KEY));
     client_use(transport);
     if (transport->open(settings, &err) < 0)
         failure = err;
