@@ -31,7 +31,7 @@ struct cordon_call {
     const struct record *request, *interruption, *outcome;
     const char *resolution;
     bool started, approved;
-    bool was_cut_off; /* It was still running at a pause, since the script had given up on it. */
+    bool was_cut_off; /* It was still running at a pause, which could not wait for it. */
     uint32_t interruption_count;
     uint32_t asked_in_pause; /* The first pause that shows its latest interruption. */
     char key[2 * CALL_DIGEST_BYTES + 1];

@@ -150,7 +150,7 @@ static bool ask_before_start(cordon_call *call)
     if (call_ask_if_retry(call))
         return true;
     if (call_needs_outcome(call))
-        call_ask_outcome(call, "It was cut off at a pause, when the script had given up on it.");
+        call_ask_outcome(call, "It was still running when the run had to pause, and was cut off.");
     else if (needs_approval(call))
         call_ask(call, CORDON_INTERRUPTION_APPROVAL, span_of("{}"));
     else
@@ -198,7 +198,12 @@ static bool step(cordon_run *run)
 
 void run_check_deadline(cordon_run *run)
 {
-    if (run->phase != RUN_ENDED && monotonic_us() >= run->deadline_us)
+    if (run->phase == RUN_ENDED || monotonic_us() < run->deadline_us)
+        return;
+    /* The run only waited for its other calls, and the question must not be lost with them. */
+    if (run->live && is_waiting(run) && run_has_unknown_outcome(run))
+        run_pause(run);
+    else
         run_fail(run, CODE_TIMEOUT, "The run timed out after %ums (timeoutMs).",
                  run->limits.timeout_ms);
 }

@@ -95,6 +95,19 @@ static void a_second_try_that_fails_leaves_the_first_in_doubt(void **state)
     assert_contains(interruption_at(run, 0)->payload, "declined");
 }
 
+static void another_call_that_hangs_does_not_lose_the_question(void **state)
+{
+    cordon_run *run = start(
+        OPTIONS(.source = "await Promise.all([pay(1), put(2)])", TOOLS, .limits.timeout_ms = 2000));
+    cordon_call *lost = next_call(), *hanging = next_call();
+    cordon_call_lost(lost, "no reply");
+    assert_ptr_equal(expect(CORDON_EVENT_CANCEL).call, hanging);
+    expect(CORDON_EVENT_END);
+    const char *token = assert_paused(run, 1);
+    execute(OPTIONS(.continuation = token, TOOLS, DECIDE(NULL, CORDON_RESOLVE, "1")));
+    assert_effects("put[2] ");
+}
+
 static void a_timeout_in_the_script_does_not_catch_a_lost_call(void **state)
 {
     static const char source[] =
@@ -174,6 +187,7 @@ int main(void)
         api_test(an_idempotent_call_is_tried_again_with_its_key),
         api_test(its_tries_are_few_and_then_a_person_is_asked),
         api_test(a_second_try_that_fails_leaves_the_first_in_doubt),
+        api_test(another_call_that_hangs_does_not_lose_the_question),
         api_test(a_timeout_in_the_script_does_not_catch_a_lost_call),
         api_test(a_hold_keeps_a_resume_waiting),
         api_test(an_answer_ends_its_hold),

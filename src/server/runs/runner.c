@@ -140,6 +140,11 @@ static void save_soon(void)
     event_active(runner.save_timer, EV_TIMEOUT, 0);
 }
 
+static void on_notice(const char *text)
+{
+    log_message("warn", "tools", NULL, text);
+}
+
 static void on_answered(cordon_call *call)
 {
     const struct cordon_call_info *info = cordon_call_info(call);
@@ -417,7 +422,7 @@ int runner_start(struct error *err)
     if ((rc = cordon_runtime_new(&options, &runner.runtime, &error)) < 0)
         return fail(err, rc, "%s", error.message);
     struct event_base *loop = runner.loop = event_base_new();
-    runner.commands = (struct commands){ loop, on_answered };
+    runner.commands = (struct commands){ loop, on_answered, on_notice };
     sem_init(&runner.stopped, 0, 0);
     if (!loop || !(runner.mailbox = mailbox_new(loop)) ||
         !(runner.save_timer = evtimer_new(loop, on_save_time, NULL)) ||
