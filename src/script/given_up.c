@@ -89,11 +89,20 @@ bool call_needs_outcome(const cordon_call *call)
     return call->was_cut_off && !call_is_idempotent(call);
 }
 
+static bool is_in_doubt(const cordon_call *call)
+{
+    if (call_is_idempotent(call) || call->request->kind >= CALL_RESOLVE)
+        return false;
+    if (call->state == CALL_INTERRUPTED)
+        return has_unknown_outcome(call);
+    return call->state == CALL_RUNNING || call->was_cut_off;
+}
+
 void run_warn_of_cut_off_calls(cordon_run *run)
 {
-    const cordon_call *call;
-    TAILQ_FOREACH(call, &run->ledger.in_state[CALL_RUNNING], link) {
-        if (call_is_idempotent(call) || call->request->kind >= CALL_RESOLVE)
+    for (uint32_t index = 1; index <= ledger_call_count(&run->ledger); index++) {
+        const cordon_call *call = ledger_call(&run->ledger, index);
+        if (!is_in_doubt(call))
             continue;
         auto_buf struct buf text = { 0 };
         buf_printf(&text,

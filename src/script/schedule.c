@@ -196,12 +196,20 @@ static bool step(cordon_run *run)
     return false;
 }
 
+/* It only waited for its other calls, and the question must not be lost with them. */
+static bool was_about_to_pause(const cordon_run *run)
+{
+    if (!run->live || !is_waiting(run) || !run_has_unknown_outcome(run))
+        return false;
+    uint64_t asked_us = run->clock_origin_us + run->clock_stop_us;
+    return asked_us < run->deadline_us;
+}
+
 void run_check_deadline(cordon_run *run)
 {
     if (run->phase == RUN_ENDED || monotonic_us() < run->deadline_us)
         return;
-    /* The run only waited for its other calls, and the question must not be lost with them. */
-    if (run->live && is_waiting(run) && run_has_unknown_outcome(run))
+    if (was_about_to_pause(run))
         run_pause(run);
     else
         run_fail(run, CODE_TIMEOUT, "The run timed out after %ums (timeoutMs).",

@@ -26,8 +26,9 @@ int main(int argc, char **argv)
     pid_t pid = fork();
     if (pid == 0 && io_write(procs_fd, span_of("0")) == 0) {
         print_setting(AT_FDCWD, "/proc/self/cgroup", strlen("0::"));
-        print_setting(folder_fd, "cgroup/cpu.max", 0);
-        print_setting(folder_fd, "cgroup/pids.max", 0);
+        int group_fd = open("/sys/fs/cgroup/user/probe", O_PATH);
+        print_setting(group_fd, "cpu.max", 0);
+        print_setting(group_fd, "pids.max", 0);
         fflush(stdout);
         return mmap(NULL, strtoul(argv[1], NULL, 10) << 20, PROT_WRITE,
                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) == MAP_FAILED;
