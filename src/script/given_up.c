@@ -29,6 +29,8 @@ void call_set_given_up(cordon_call *call, bool given_up)
 static uint64_t awaited_until_us(const cordon_run *run, const cordon_call *call)
 {
     uint64_t latest_us = run->deadline_us - ENDING_RESERVE_US;
+    if (call->abandoned_from && call_is_idempotent(call))
+        return 0;
     if (call->has_waiting_retry)
         return latest_us;
     if (!call->given_up)

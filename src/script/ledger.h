@@ -51,10 +51,11 @@ struct cordon_call {
     uint32_t line;
     bool given_up;
     uint64_t given_up_us; /* Monotonic. */
-    /* Zero, or the index of the first call since the script stopped waiting for this one. */
+    bool is_unwanted;     /* The work that made it has lost a race. */
+    /* If it lost to a timer, the index of the first call since. Otherwise zero. */
     uint32_t abandoned_from;
     cordon_call *earlier_try; /* The call that this one is a retry of. */
-    bool has_waiting_retry;
+    bool was_retried, has_waiting_retry;
     uint64_t finished_at_us;
     uint64_t handed_out_us, retry_us; /* Monotonic. The second is zero unless a retry waits. */
     uint32_t unknown_tries;        /* Of an idempotent call: those that may have had an effect. */

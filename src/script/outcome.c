@@ -87,8 +87,10 @@ void run_stop(cordon_run *run, const char *code, const char *message)
 /* A run that never started a call or paused has had no effect, and leaves nothing in a store. */
 static void close_ledger(cordon_run *run, const struct record *last)
 {
-    if (run->phase != RUN_ENDED)
+    if (run->phase != RUN_ENDED) {
+        run_warn_of_unseen_effect(run);
         run_warn_of_cut_off_calls(run);
+    }
     if (!run_record(run, last) || (run->stored_parts && !run_save(run)))
         return;
     run->closed = true;

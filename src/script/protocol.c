@@ -237,26 +237,33 @@ static bool on_idle(cordon_run *run, struct reader *in)
     return true;
 }
 
-static bool set_flag_of_call(cordon_run *run, struct reader *in, void (*set)(cordon_call *, bool))
+/* The call that a message is about, or NULL if the message is malformed. */
+static cordon_call *read_call_and_byte(cordon_run *run, struct reader *in, uint8_t *byte)
 {
     uint32_t index;
-    uint8_t flag;
-    if (!read_u32(in, &index) || !read_u8(in, &flag) || !reader_done(in))
-        return false;
-    if (index == 0 || index > run->calls_seen || flag > 1)
-        return false;
-    set(ledger_call(&run->ledger, index), flag);
-    return true;
+    if (!read_u32(in, &index) || !read_u8(in, byte) || !reader_done(in) || index > run->calls_seen)
+        return NULL;
+    return ledger_call(&run->ledger, index);
 }
 
 static bool on_give_up(cordon_run *run, struct reader *in)
 {
-    return set_flag_of_call(run, in, call_set_given_up);
+    uint8_t given_up;
+    cordon_call *call = read_call_and_byte(run, in, &given_up);
+    if (!call || given_up > 1)
+        return false;
+    call_set_given_up(call, given_up);
+    return true;
 }
 
-static bool on_abandon(cordon_run *run, struct reader *in)
+static bool on_waiting(cordon_run *run, struct reader *in)
 {
-    return set_flag_of_call(run, in, call_set_abandoned);
+    uint8_t waiting;
+    cordon_call *call = read_call_and_byte(run, in, &waiting);
+    if (!call || waiting >= WAITING_COUNT)
+        return false;
+    call_set_waiting(call, waiting);
+    return true;
 }
 
 static bool on_delay(cordon_run *run, struct reader *in)
@@ -386,7 +393,7 @@ static const struct rule {
     [MSG_GIVE_UP] = { IN(RUN_BUSY), FIXED_BYTES, NO_LIMIT, on_give_up },
     [MSG_DELAY] = { IN(RUN_BUSY), FIXED_BYTES, NO_LIMIT, on_delay },
     [MSG_ENDING] = { IN(RUN_BUSY), FIXED_BYTES, NO_LIMIT, on_ending },
-    [MSG_ABANDON] = { IN(RUN_BUSY), FIXED_BYTES, NO_LIMIT, on_abandon },
+    [MSG_WAITING] = { IN(RUN_BUSY), FIXED_BYTES, NO_LIMIT, on_waiting },
 };
 
 static const struct rule *rule_for(const cordon_run *run, uint8_t type, uint32_t len)

@@ -7,12 +7,14 @@
  * a call twice.
  */
 #include "script/run.h"
+#include "worker/wire.h"
 
 #include <stdio.h>
 
-void call_set_abandoned(cordon_call *call, bool is_abandoned)
+void call_set_waiting(cordon_call *call, uint8_t waiting)
 {
-    call->abandoned_from = is_abandoned ? call->run->calls_linked + 1 : 0;
+    call->is_unwanted = waiting != WAITING_GOES_ON;
+    call->abandoned_from = waiting == WAITING_TIMED_OUT ? call->run->calls_linked + 1 : 0;
 }
 
 static cordon_call *find_earlier_try(const cordon_call *call)
@@ -20,12 +22,12 @@ static cordon_call *find_earlier_try(const cordon_call *call)
     cordon_call *earlier = call->previous_identical;
     if (!earlier)
         return NULL;
-    if (!call->abandoned_from)
+    if (!call->is_unwanted)
         return earlier->abandoned_from ? earlier : NULL;
 
     /* Work that was abandoned goes on, and has come to a step that its retry has already taken. */
     const cordon_call *answered = call->run->answered_call;
-    bool was_overtaken = answered && answered->abandoned_from && !earlier->abandoned_from &&
+    bool was_overtaken = answered && answered->abandoned_from && !earlier->is_unwanted &&
                          earlier->index >= answered->abandoned_from;
     return was_overtaken ? earlier : NULL;
 }
@@ -35,6 +37,8 @@ void run_link_retries(cordon_run *run)
     while (run->calls_linked < run->calls_seen) {
         cordon_call *call = ledger_call(&run->ledger, ++run->calls_linked);
         call->earlier_try = find_earlier_try(call);
+        if (call->earlier_try)
+            call->earlier_try->was_retried = true;
     }
 }
 
@@ -43,6 +47,36 @@ const char *call_idempotency_key(const cordon_call *call)
     while (call->earlier_try)
         call = call->earlier_try;
     return call->key;
+}
+
+void call_warn_if_key_is_shared(const cordon_call *call)
+{
+    if (!call->earlier_try || call->started || !call_is_idempotent(call))
+        return;
+    auto_buf struct buf text = { 0 };
+    buf_printf(&text,
+               "Call %u, to %s, repeats call %u after the script's own timeout, so it has the same "
+               "idempotency key.",
+               call->index, call->request->text[TEXT_NAME].data, call->earlier_try->index);
+    run_warn(call->run, buf_span(&text));
+}
+
+void run_warn_of_unseen_effect(cordon_run *run)
+{
+    for (uint32_t index = 1; index <= ledger_call_count(&run->ledger); index++) {
+        const cordon_call *call = ledger_call(&run->ledger, index);
+        bool has_succeeded = call->outcome && call->outcome->type == RECORD_FULFILLED;
+        if (!call->abandoned_from || call->was_retried || !has_succeeded ||
+            call_is_idempotent(call))
+            continue;
+        auto_buf struct buf text = { 0 };
+        buf_printf(&text,
+                   "Call %u, to %s, succeeded, although the script's own timeout made it stop "
+                   "waiting. Do not make it again.",
+                   call->index, call->request->text[TEXT_NAME].data);
+        run_warn(run, buf_span(&text));
+        return;
+    }
 }
 
 static bool may_have_had_effect(const cordon_call *call)

@@ -239,12 +239,19 @@ void run_warn_of_cut_off_calls(cordon_run *run);
 
 /* ---- retries.c ------------------------------------------------------------------------------ */
 
-void call_set_abandoned(cordon_call *call, bool is_abandoned);
+/* `waiting` is an enum wire_waiting. */
+void call_set_waiting(cordon_call *call, uint8_t waiting);
 
 /* Finds the earlier tries of the calls that the worker has just made. A replay finds the same. */
 void run_link_retries(cordon_run *run);
 
 const char *call_idempotency_key(const cordon_call *call);
+
+/* For a call that is about to start: says in the log if it has an earlier try's key. */
+void call_warn_if_key_is_shared(const cordon_call *call);
+
+/* For a run that ends: says in its log that a call succeeded which the script took for lost. */
+void run_warn_of_unseen_effect(cordon_run *run);
 
 /* Asks a person, and returns true, if the call would repeat the effect of an earlier try. */
 bool call_ask_if_retry(cordon_call *call);

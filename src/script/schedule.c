@@ -312,6 +312,7 @@ bool run_has_event(const cordon_run *run)
 static bool start_call(cordon_run *run, cordon_call *call)
 {
     bool started_before = call->started;
+    call_warn_if_key_is_shared(call);
     if (!run_record(run, &(struct record){ RECORD_STARTED, .call = call->index }) ||
         !run_save(run)) {
         call->started = started_before;

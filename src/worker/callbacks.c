@@ -26,7 +26,7 @@ static bool text_may_call_host(JSValueConst function)
         struct token token = lexer.current.token;
         if (token.kind != TOKEN_WORD || lexer.current.is_property)
             continue;
-        if (token_is(token, "await") || hints_names_host_function(token.text))
+        if (hints_names_host_function(token.text))
             return true;
     }
     return false;
@@ -60,11 +60,16 @@ bool callback_may_call_host(JSValueConst callback)
     return false;
 }
 
+static bool source_contains(JSValueConst function, const char *part)
+{
+    auto_value JSValue source = source_of(function);
+    auto_text struct span text = text_of(source);
+    return memmem(text.data, text.len, part, strlen(part));
+}
+
 bool callback_sets_timer(JSValueConst callback)
 {
-    auto_value JSValue source = source_of(callback);
-    auto_text struct span text = text_of(source);
-    return memmem(text.data, text.len, "setTimeout", strlen("setTimeout"));
+    return source_contains(callback, "setTimeout");
 }
 
 /* The name in `name` or `() => name()` that starts at `offset`, if `end` follows. Or else empty. */
@@ -130,6 +135,25 @@ static JSValueConst unwrap(JSValueConst callback)
     auto_value JSValue source = source_of(callback);
     auto_text struct span text = text_of(source);
     return name_of_callback(text, 0, "").len ? captures_get(callback, 0) : callback;
+}
+
+bool callback_takes_from_queue(JSValueConst callback)
+{
+    JSValueConst function = unwrap(callback);
+    return source_contains(function, ".shift()") || source_contains(function, ".pop()");
+}
+
+bool callback_always_throws(JSValueConst callback)
+{
+    auto_value JSValue source = source_of(callback);
+    auto_text struct span text = text_of(source);
+    for (struct lexer lexer = { .source = text }; lexer_next(&lexer);) {
+        bool exits = span_starts(span_skip(text, lexer.current.token.start), "process.exit(");
+        if (lexer.current.depth == 1 && starts_statement(&lexer) &&
+            (exits || lexeme_among(&lexer.current, "throw")))
+            return true;
+    }
+    return false;
 }
 
 bool callback_repeats_for_ever(JSValueConst callback)

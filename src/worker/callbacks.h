@@ -3,10 +3,16 @@
 
 #include "worker/engine.h"
 
-/* Whether it names a host function or awaits, itself or in a function that it has captured. */
+/* Whether it names a host function, itself or in a function that it has captured. */
 bool callback_may_call_host(JSValueConst callback);
 
 bool callback_sets_timer(JSValueConst callback);
+
+/* Whether it calls an array's shift() or pop(). */
+bool callback_takes_from_queue(JSValueConst callback);
+
+/* Whether it has a `throw` or a `process.exit()` that is under no condition. */
+bool callback_always_throws(JSValueConst callback);
 
 /* Whether it passes itself to setTimeout() on every path, so that it is an interval with no end. */
 bool callback_repeats_for_ever(JSValueConst callback);

@@ -21,7 +21,8 @@ struct call {
     uint32_t interval;         /* The one whose tick led to it, or zero. */
     JSValue leftover_callback; /* Of the leftover timer that made it, or undefined. */
     bool is_of_leftover_timer, is_of_leftover_guard;
-    bool lost_race, given_up, is_abandoned;
+    bool lost_race, given_up;
+    struct watch *watch;
 };
 
 /* What the script holds. */
@@ -121,34 +122,20 @@ static struct call *read_answer(enum message_type type, struct reader *in, JSVal
     return call;
 }
 
-static void send_flag(enum message_type type, const struct call *call, bool flag)
+static bool may_have_timeouts(void)
 {
-    struct buf *out = channel_begin(type);
-    buf_add_u32(out, call->index);
-    buf_add_u8(out, flag);
-    channel_end();
+    return !has_old_ledger && timers_were_used();
 }
 
-static void update_abandoned(struct call *call)
+void calls_report_abandoned(enum watch_moment moment)
 {
-    bool is_abandoned = race_may_be_lost(call->resolvers[0]);
-    if (call->is_abandoned != is_abandoned)
-        send_flag(MSG_ABANDON, call, is_abandoned);
-    call->is_abandoned = is_abandoned;
-}
-
-void calls_report_abandoned(void)
-{
-    static size_t calls_seen, firings_seen;
-    if (has_old_ledger || timers_firing_count() == 0)
-        return;
-    if (firings_seen != timers_firing_count())
-        calls_seen = 0;
-    for (struct call *call = TAILQ_LAST(&pending, calls); call && call->index > calls_seen;
-         call = TAILQ_PREV(call, calls, link))
-        update_abandoned(call);
-    calls_seen = buf_count(&sent, struct call *);
-    firings_seen = timers_firing_count();
+    struct call *call = TAILQ_LAST(&pending, calls);
+    for (; call && may_have_timeouts(); call = TAILQ_PREV(call, calls, link)) {
+        if (call->watch && moment != WATCH_BEFORE_TIMER)
+            break;
+        abandoned_watch(&call->watch, call->index, call->resolvers[0]);
+    }
+    abandoned_report(moment);
 }
 
 void calls_settle(enum message_type type, struct reader *in)
@@ -157,8 +144,8 @@ void calls_settle(enum message_type type, struct reader *in)
     struct call *call = read_answer(type, in, &outcome);
     if (timers_is_uncleared(call->interval))
         turn_continue_tick(call->interval, call->given_up);
-    if (call->is_abandoned)
-        update_abandoned(call);
+    if (may_have_timeouts())
+        abandoned_watch(&call->watch, call->index, call->resolvers[0]);
     bool rejected = JS_IsException(outcome);
     if (rejected)
         outcome = JS_GetException(ctx);
@@ -280,16 +267,20 @@ bool calls_are_pending(void)
     return !TAILQ_EMPTY(&pending);
 }
 
-bool calls_were_made(void)
+size_t calls_count(void)
 {
-    return sent.len > 0;
+    return buf_count(&sent, struct call *);
 }
 
 static void set_given_up(struct call *call, bool given_up)
 {
-    if (call->given_up != given_up)
-        send_flag(MSG_GIVE_UP, call, given_up);
+    if (call->given_up == given_up)
+        return;
     call->given_up = given_up;
+    struct buf *out = channel_begin(MSG_GIVE_UP);
+    buf_add_u32(out, call->index);
+    buf_add_u8(out, given_up);
+    channel_end();
 }
 
 bool calls_give_up_unwanted(void)
@@ -312,13 +303,22 @@ bool calls_give_up_unwanted(void)
     return wants_any;
 }
 
-void calls_warn_of_leftovers(void)
+void calls_warn_of_unfinished(void)
 {
-    const struct call *call;
+    const struct call *call, *loser = NULL;
     TAILQ_FOREACH(call, &pending, link) {
-        if (call->is_of_leftover_timer && !race_is_lost(call->resolvers[0]))
+        if (race_is_lost(call->resolvers[0]))
+            loser = loser ?: call;
+        else if (call->is_of_leftover_timer)
             warn_of_leftover_call(call->name);
     }
+    if (!loser)
+        return;
+    auto_text struct span name = text_of(loser->name);
+    turn_warn(JS_UNDEFINED,
+              "Work that had lost a race was left unfinished, at a call to %.200s. Await it if it "
+              "has to be done.",
+              name.data);
 }
 
 size_t calls_wanted_answer_count(void)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/reader.h"
+#include "worker/abandoned.h"
 #include "worker/engine.h"
 #include "worker/wire.h"
 
@@ -18,7 +19,7 @@ JSValue calls_make(enum wire_call_kind kind, JSValueConst name, int argc, JSValu
 void calls_settle(enum message_type type, struct reader *in);
 
 bool calls_are_pending(void);
-bool calls_were_made(void);
+size_t calls_count(void);
 
 /*
  * Tells the host which pending calls the script has given up on, and returns whether it still
@@ -26,14 +27,11 @@ bool calls_were_made(void);
  */
 bool calls_give_up_unwanted(void);
 
-/*
- * Tells the host which calls a timer has made the script stop waiting for, so that it knows a retry
- * of one. It looks at every pending call after a timer's turn, and at the new ones after any other.
- */
-void calls_report_abandoned(void);
+/* Adds the pending calls to those that abandoned.h watches, and has it report. */
+void calls_report_abandoned(enum watch_moment moment);
 
-/* Says in the log which calls of leftover timers are not going to be made. */
-void calls_warn_of_leftovers(void);
+/* For a run that completes: says in its log what work is not going to be done. */
+void calls_warn_of_unfinished(void);
 
 /* How many answers the script has had to calls that it wanted. */
 size_t calls_wanted_answer_count(void);

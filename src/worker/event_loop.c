@@ -35,7 +35,6 @@ static bool receive_event(void)
 
 static bool wait_idle(uint64_t due_us, uint64_t delay_us)
 {
-    calls_report_abandoned();
     struct buf *out = channel_begin(MSG_IDLE);
     buf_add_u64(out, due_us);
     buf_add_u64(out, delay_us);
@@ -123,14 +122,35 @@ static void run_microtasks(void)
     }
 }
 
+static void run_answer(void)
+{
+    run_microtasks();
+    calls_report_abandoned(WATCH_AFTER_ANSWER);
+}
+
+static void run_timer(bool (*fire)(void))
+{
+    calls_report_abandoned(WATCH_BEFORE_TIMER);
+    if (!fire())
+        handle_exception();
+    run_microtasks();
+    calls_report_abandoned(WATCH_AFTER_TIMER);
+}
+
+static bool fire_timer_early(void)
+{
+    return timers_fire_early(&clock_us);
+}
+
 static void take_next_turn(void)
 {
     uint64_t due_us, delay_us;
     timers_next(&due_us, &delay_us);
     bool is_timer = wait_idle(due_us, delay_us);
-    if (is_timer && !timers_fire())
-        handle_exception();
-    run_microtasks();
+    if (is_timer)
+        run_timer(timers_fire);
+    else
+        run_answer();
 }
 
 /* Returns the body's value. */
@@ -161,15 +181,13 @@ static void fire_timers_early(void)
 {
     /* The delays that were set in the last turn start at a time that only the host knows. */
     if (!wait_idle(0, 0)) {
-        run_microtasks();
+        run_answer();
         return;
     }
     timers_begin_early();
     size_t answer_count = calls_wanted_answer_count();
     while (timers_are_set() && answer_count == calls_wanted_answer_count()) {
-        if (!timers_fire_early(&clock_us))
-            handle_exception();
-        run_microtasks();
+        run_timer(fire_timer_early);
         handle_lost_rejections();
         if (calls_give_up_unwanted()) {
             turn_keep_delay();
@@ -197,7 +215,7 @@ static void run_remaining_work(JSValueConst value)
             handle_rejections(rejections_take_oldest);
             if (wait_to_end(ENDING_RETURN))
                 return;
-            run_microtasks();
+            run_answer();
         }
     }
 }
@@ -211,7 +229,7 @@ void event_loop_run(JSValueConst outcome)
         body_has_returned = true;
         timers_note_return();
         run_remaining_work(value);
-        calls_warn_of_leftovers();
+        calls_warn_of_unfinished();
     }
     result_send();
 }

@@ -1,6 +1,6 @@
 /*
  * Neither the language nor QuickJS's interface says what waits for a promise, so this knows the
- * engine's insides. It only reads them, and races_install() checks them against known promises.
+ * engine's insides. races_install() checks them against known promises.
  */
 #include "worker/races.h"
 
@@ -9,6 +9,7 @@
 
 enum {
     MAX_STEPS = 1024,
+    MAX_CAPTURE_DEPTH = 2,
     /* What Promise.all() and allSettled() keep with the handler that they give each promise. */
     ELEMENT_VALUE_COUNT = 5,
     ELEMENT_RESOLVE = 3,
@@ -22,6 +23,7 @@ struct list_link {
 struct promise {
     int state;
     struct list_link on_fulfilled, on_rejected; /* Of struct reaction. */
+    int is_handled; /* Each then() sets it. The engine reads it only for a rejection. */
 };
 
 /* JSPromiseReactionData. */
@@ -64,10 +66,10 @@ static JSClassID promise_class, resolver_class, rejecter_class, await_class, clo
 static JSCFunctionData *element_function;
 
 struct search {
-    const struct promise *promises[MAX_STEPS]; /* Those that are still to be looked at. */
+    JSValueConst promises[MAX_STEPS]; /* Those that are still to be looked at. */
     size_t count, steps;
-    bool found_decided_race;
     bool includes_handwritten;
+    bool found_decided_race, found_resolver;
 };
 
 static const struct resolver *resolver_of(JSValueConst value)
@@ -75,22 +77,61 @@ static const struct resolver *resolver_of(JSValueConst value)
     return JS_GetOpaque(value, resolver_class) ?: JS_GetOpaque(value, rejecter_class);
 }
 
-static const struct promise *promise_of(JSValueConst resolve)
+JSValueConst race_promise_of(JSValueConst resolve)
 {
     const struct resolver *resolver = resolver_of(resolve);
-    return resolver ? JS_GetOpaque(resolver->promise, promise_class) : NULL;
+    return resolver ? resolver->promise : JS_UNDEFINED;
 }
 
-static bool has_reactions(const struct promise *promise)
+static const struct promise *promise_of(JSValueConst resolve)
 {
-    return promise->on_fulfilled.next != &promise->on_fulfilled;
+    return JS_GetOpaque(race_promise_of(resolve), promise_class);
+}
+
+/* NULL if nothing waits for it, or if it is no promise. */
+static const struct reaction *first_reaction(JSValueConst value)
+{
+    const struct promise *promise = JS_GetOpaque(value, promise_class);
+    if (!promise || promise->on_fulfilled.next == &promise->on_fulfilled)
+        return NULL;
+    return (const struct reaction *)promise->on_fulfilled.next;
+}
+
+/* The first resolver that the function is or has captured, or that one of its helpers has. */
+static const struct resolver *resolver_held_by(JSValueConst function, unsigned depth)
+{
+    const struct resolver *resolver = resolver_of(function);
+    for (size_t i = 0; depth && !resolver && i < captures_count(function); i++)
+        resolver = resolver_held_by(captures_get(function, i), depth - 1);
+    return resolver;
+}
+
+static bool is_awaited(JSValueConst promise)
+{
+    const struct reaction *first = first_reaction(promise);
+    return first && JS_GetOpaque(first->handler, await_class);
+}
+
+/* As in `work.then((value) => resolve(value))`, or `new Promise(async (resolve) => …)`. */
+static const struct resolver *resolver_fed_by(const struct reaction *reaction)
+{
+    const struct async_function *awaiter = JS_GetOpaque(reaction->handler, await_class);
+    if (!awaiter && is_awaited(race_promise_of(reaction->resolve_derived)))
+        return NULL;
+    if (!awaiter)
+        return resolver_held_by(reaction->handler, MAX_CAPTURE_DEPTH);
+    if (first_reaction(race_promise_of(awaiter->resolve)))
+        return NULL;
+    if (awaiter->argument_count && resolver_of(*awaiter->arguments))
+        return resolver_of(*awaiter->arguments);
+    return resolver_held_by(awaiter->function, 1);
 }
 
 /* Each of these returns false if the value may be wanted. */
 
-static bool follow_promise(struct search *search, const struct promise *promise)
+static bool follow_promise(struct search *search, JSValueConst promise)
 {
-    if (!promise || !has_reactions(promise) || ++search->steps > MAX_STEPS)
+    if (!first_reaction(promise) || ++search->steps > MAX_STEPS)
         return false;
     search->promises[search->count++] = promise;
     return true;
@@ -98,42 +139,11 @@ static bool follow_promise(struct search *search, const struct promise *promise)
 
 static bool follow_resolver(struct search *search, const struct resolver *resolver)
 {
+    search->found_resolver = true;
     if (!resolver->shared->is_resolved)
-        return follow_promise(search, JS_GetOpaque(resolver->promise, promise_class));
+        return follow_promise(search, resolver->promise);
     search->found_decided_race = true;
     return true;
-}
-
-/* The first resolver that the function is or has captured, or NULL. */
-static const struct resolver *resolver_held_by(JSValueConst function)
-{
-    const struct resolver *resolver = resolver_of(function);
-    for (size_t i = 0; !resolver && i < captures_count(function); i++)
-        resolver = resolver_of(captures_get(function, i));
-    return resolver;
-}
-
-static bool is_awaited(const struct promise *promise)
-{
-    if (!promise || !has_reactions(promise))
-        return false;
-    const struct reaction *first = (const struct reaction *)promise->on_fulfilled.next;
-    return JS_GetOpaque(first->handler, await_class);
-}
-
-/* As in `work.then((value) => resolve(value))`, or `new Promise(async (resolve) => …)`. */
-static const struct resolver *resolver_fed_by(const struct reaction *reaction)
-{
-    const struct async_function *awaiter = JS_GetOpaque(reaction->handler, await_class);
-    if (!awaiter && is_awaited(promise_of(reaction->resolve_derived)))
-        return NULL;
-    if (!awaiter)
-        return resolver_held_by(reaction->handler);
-    if (has_reactions(promise_of(awaiter->resolve)))
-        return NULL;
-    const struct resolver *given =
-        awaiter->argument_count ? resolver_of(*awaiter->arguments) : NULL;
-    return given ?: resolver_held_by(awaiter->function);
 }
 
 static bool follow_reaction(struct search *search, const struct reaction *reaction)
@@ -144,50 +154,95 @@ static bool follow_reaction(struct search *search, const struct reaction *reacti
 
     const struct async_function *awaiter = JS_GetOpaque(reaction->handler, await_class);
     if (awaiter)
-        return follow_promise(search, promise_of(awaiter->resolve));
+        return follow_promise(search, race_promise_of(awaiter->resolve));
 
-    const struct promise *derived = promise_of(reaction->resolve_derived);
+    JSValueConst derived = race_promise_of(reaction->resolve_derived);
     const struct resolver *resolver = JS_GetOpaque(reaction->handler, resolver_class);
     const struct native_closure *closure = JS_GetOpaque(reaction->handler, closure_class);
     bool is_element = closure && closure->function == element_function;
     bool runs_script = !resolver && !is_element && !JS_IsUndefined(reaction->handler);
 
-    /* `work.catch(log)` beside the race does not make the work wanted, but `work.then(log)` does.
+    /*
+     * `work.catch(log)` beside the race does not make the work wanted. `work.then(log)` does, but
+     * the script has stopped waiting all the same.
      */
-    if ((runs_script || !derived || has_reactions(derived)) && !follow_promise(search, derived))
+    bool is_use = runs_script && !search->includes_handwritten;
+    bool leads_on = JS_IsUndefined(derived) || first_reaction(derived);
+    if ((is_use || leads_on) && !follow_promise(search, derived))
         return false;
     /* A Promise.all() that has rejected is no race: the script meant all its parts to be done. */
     if (is_element)
-        return follow_promise(search, promise_of(closure->values[ELEMENT_RESOLVE]));
+        return follow_promise(search, race_promise_of(closure->values[ELEMENT_RESOLVE]));
     return !resolver || follow_resolver(search, resolver);
 }
 
-static bool is_lost(JSValueConst resolve, bool includes_handwritten)
+static bool follow_reactions(struct search *search, JSValueConst value)
+{
+    const struct promise *promise = JS_GetOpaque(value, promise_class);
+    const struct list_link *head = &promise->on_fulfilled;
+    bool is_unwanted = true;
+    for (const struct list_link *link = head->next; link != head; link = link->next)
+        is_unwanted &= follow_reaction(search, (const struct reaction *)link);
+    return is_unwanted;
+}
+
+static bool begin_search(struct search *search, JSValueConst promise, bool includes_handwritten)
+{
+    search->count = search->steps = 0;
+    search->includes_handwritten = includes_handwritten;
+    search->found_decided_race = false;
+    return follow_promise(search, promise);
+}
+
+static bool is_lost(JSValueConst promise, bool includes_handwritten)
 {
     struct search search;
-    search.includes_handwritten = includes_handwritten;
-    search.count = search.steps = 0;
-    search.found_decided_race = false;
-    if (!follow_promise(&search, promise_of(resolve)))
+    if (!begin_search(&search, promise, includes_handwritten))
         return false;
     while (search.count) {
-        const struct list_link *head = &search.promises[--search.count]->on_fulfilled;
-        for (const struct list_link *link = head->next; link != head; link = link->next) {
-            if (!follow_reaction(&search, (const struct reaction *)link))
-                return false;
-        }
+        if (!follow_reactions(&search, search.promises[--search.count]))
+            return false;
     }
     return search.found_decided_race;
 }
 
 bool race_is_lost(JSValueConst resolve)
 {
-    return is_lost(resolve, false);
+    return is_lost(race_promise_of(resolve), false);
 }
 
-bool race_may_be_lost(JSValueConst resolve)
+bool race_may_be_lost(JSValueConst promise)
 {
-    return is_lost(resolve, true);
+    return is_lost(promise, true);
+}
+
+size_t race_find_contestants(JSValueConst start, JSValueConst found[RACE_MAX_CONTESTANTS])
+{
+    struct search search;
+    size_t count = 0;
+    found[count++] = start;
+    if (begin_search(&search, start, true))
+        follow_reactions(&search, search.promises[--search.count]);
+    while (search.count && count < RACE_MAX_CONTESTANTS) {
+        JSValueConst promise = search.promises[--search.count];
+        search.found_resolver = false;
+        follow_reactions(&search, promise);
+        if (search.found_resolver)
+            found[count++] = promise;
+    }
+    return count;
+}
+
+void race_mark_result_unread(JSValueConst value)
+{
+    struct promise *promise = JS_GetOpaque(value, promise_class);
+    promise->is_handled = false;
+}
+
+bool race_result_was_read(JSValueConst value)
+{
+    const struct promise *promise = JS_GetOpaque(value, promise_class);
+    return promise->is_handled;
 }
 
 static bool is_settled(JSValueConst resolve)
@@ -233,7 +288,8 @@ static JSValueConst sample_handler(const char *source, JSValueConst waited_for, 
     auto_value JSValue wait_for = engine_evaluate(source);
     *waiter = JS_Call(ctx, wait_for, JS_UNDEFINED, 1, &waited_for);
     const struct promise *promise = JS_GetOpaque(waited_for, promise_class);
-    require(promise->state == JS_PROMISE_PENDING && has_reactions(promise));
+    require(promise->state == JS_PROMISE_PENDING && first_reaction(waited_for) &&
+            promise->is_handled);
     return ((const struct reaction *)promise->on_fulfilled.previous)->handler;
 }
 
@@ -245,6 +301,7 @@ void races_install(void)
     resolver_class = JS_GetClassID(resolvers[0]);
     rejecter_class = JS_GetClassID(resolvers[1]);
     require(promise_of(resolvers[0]) == JS_GetOpaque(promise, promise_class));
+    require(!race_result_was_read(promise));
 
     auto_value JSValue awaited = JS_UNDEFINED;
     const struct async_function *awaiter = JS_GetAnyOpaque(

@@ -3,7 +3,14 @@
 
 #include "worker/engine.h"
 
+enum {
+    RACE_MAX_CONTESTANTS = 8
+};
+
 void races_install(void);
+
+/* The promise that this function settles, or undefined. It is borrowed. */
+JSValueConst race_promise_of(JSValueConst resolve);
 
 /*
  * True if `resolve` fulfils a promise that is pending, and all that waits for that promise leads
@@ -13,10 +20,18 @@ void races_install(void);
 bool race_is_lost(JSValueConst resolve);
 
 /*
- * The same, and also for a race that is written by hand: one in which the function that takes the
- * value has the `resolve` or `reject` of a settled promise. That function may have other work.
+ * The same for a promise, and also for a race that is written by hand: one in which the function
+ * that takes the value has the `resolve` or `reject` of a settled promise. That function may have
+ * other work.
  */
-bool race_may_be_lost(JSValueConst resolve);
+bool race_may_be_lost(JSValueConst promise);
+
+/* `start`, and then the promises that wait for it and may be in a race. They are borrowed. */
+size_t race_find_contestants(JSValueConst start, JSValueConst found[RACE_MAX_CONTESTANTS]);
+
+/* For a promise that is fulfilled: whether anything has awaited it since it was marked. */
+void race_mark_result_unread(JSValueConst promise);
+bool race_result_was_read(JSValueConst promise);
 
 /*
  * For a timer's callback. True if it is, or has captured, a function that settles a promise, and

@@ -74,7 +74,7 @@ static void give_undefined_instead(void)
 /* Which of its functions the author meant to run cannot be told, and a guess would have effects. */
 static void warn_if_nothing_ran(void)
 {
-    if (has_old_ledger || calls_were_made() || console_has_printed() ||
+    if (has_old_ledger || calls_count() || console_has_printed() ||
         !span_is(buf_span(&json), VALUE_UNDEFINED))
         return;
     if (shape_declares_async_function(compile_main_source()))

@@ -13,6 +13,7 @@
 #include "worker/heap.h"
 #include "worker/hints.h"
 #include "worker/modules.h"
+#include "worker/pools.h"
 #include "worker/races.h"
 #include "worker/rejections.h"
 #include "worker/result.h"
@@ -36,6 +37,7 @@ bool session_prepare(void)
     rejections_install();
     captures_install();
     races_install();
+    pools_install();
     result_install();
     typescript_prepare();
     failure_install();

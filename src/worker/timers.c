@@ -1,6 +1,7 @@
 #include "worker/timers.h"
 
 #include "worker/callbacks.h"
+#include "worker/calls.h"
 #include "worker/channel.h"
 #include "worker/clearing.h"
 #include "worker/clock.h"
@@ -31,6 +32,7 @@ struct timer {
     uint32_t interval;    /* Itself if it repeats, or else the one whose tick set it, or zero. */
     uint32_t chain_length;
     uint32_t delay_ms;
+    size_t earlier_calls;      /* How many the script had made when the timer before it fired. */
     bool was_settled_at_start; /* As race_is_settled_for() said when its delay began. */
 };
 
@@ -38,18 +40,20 @@ struct timer {
 static struct buf started, unstarted;
 static uint64_t last_sequence, last_sequence_before_early;
 static uint32_t last_id;
-static size_t cleared_since_sweep, firing_count;
+static size_t cleared_since_sweep;
 static uint32_t run_timeout_ms;
+static size_t calls_before_firing;
 
 /* When the last turn ended, and the last timer that had been set by then. */
 static uint64_t last_turn_end_us, last_started_sequence;
 /* The same, as they were when the body returned. */
 static uint64_t return_us, last_sequence_before_return;
+static uint64_t last_sequence_at_return;
 
 /* By id, [callback, ...arguments] for each timer that has not been cleared. Null once stopped. */
 static JSValue callbacks;
 
-/* By id, the callback of each of them that may clear an interval. */
+/* By id, the callback of each of them that may clear an interval, or is draining a queue. */
 static JSValue clearers;
 static size_t clearer_count;
 
@@ -119,18 +123,26 @@ static void schedule(uint32_t id, uint32_t delay_ms, bool repeats)
                                           .interval_ms = repeats ? delay_ms : 0,
                                           .interval = repeats ? id : turn.interval,
                                           .chain_length = turn.chain_length,
-                                          .delay_ms = delay_ms });
+                                          .delay_ms = delay_ms,
+                                          .earlier_calls = calls_before_firing });
+}
+
+static void forget_clearer(uint32_t id)
+{
+    JSAtom atom = JS_NewAtomUInt32(ctx, id);
+    if (JS_HasProperty(ctx, clearers, atom) > 0) {
+        JS_DeleteProperty(ctx, clearers, atom, 0);
+        clearer_count--;
+    }
+    JS_FreeAtom(ctx, atom);
 }
 
 static void forget(uint32_t id)
 {
     JSAtom atom = JS_NewAtomUInt32(ctx, id);
     JS_DeleteProperty(ctx, callbacks, atom, 0);
-    if (JS_HasProperty(ctx, clearers, atom) > 0) {
-        JS_DeleteProperty(ctx, clearers, atom, 0);
-        clearer_count--;
-    }
     JS_FreeAtom(ctx, atom);
+    forget_clearer(id);
 }
 
 static JSValue set_timer(JSContext *context, JSValueConst self, int argc, JSValueConst *argv,
@@ -148,7 +160,8 @@ static JSValue set_timer(JSContext *context, JSValueConst self, int argc, JSValu
             JS_DefinePropertyValueUint32(context, callback, (uint32_t)to++,
                                          JS_DupValue(context, argv[from]), JS_PROP_C_W_E);
     JS_DefinePropertyValueUint32(context, callbacks, ++last_id, callback, JS_PROP_C_W_E);
-    if (!has_old_ledger && may_clear_interval(argv[0])) {
+    if (!has_old_ledger &&
+        (may_clear_interval(argv[0]) || (repeats && callback_takes_from_queue(argv[0])))) {
         JS_DefinePropertyValueUint32(context, clearers, last_id, JS_DupValue(context, argv[0]),
                                      JS_PROP_C_W_E);
         clearer_count++;
@@ -208,12 +221,13 @@ void timers_limit(uint32_t timeout_ms)
 void timers_note_return(void)
 {
     return_us = last_turn_end_us;
+    last_sequence_at_return = last_sequence;
     last_sequence_before_return = last_started_sequence;
 }
 
-size_t timers_firing_count(void)
+bool timers_were_used(void)
 {
-    return firing_count;
+    return last_id > 0;
 }
 
 static JSValue function_of(const struct timer *timer)
@@ -255,7 +269,7 @@ static struct timer take_earliest(void)
 static bool fire(struct timer timer)
 {
     clock_advance_to(timer.earliest_wall_us);
-    firing_count++;
+    calls_before_firing = calls_count();
 
     auto_value JSValue callback = JS_GetPropertyUint32(ctx, callbacks, timer.id);
     if (timer.interval_ms)
@@ -278,11 +292,25 @@ static bool fire(struct timer timer)
     return !JS_IsException(result);
 }
 
-/* Drops a heartbeat that would keep the run from ever completing. */
+/* A tick before the return does not count: the body may have filled the queue since. */
+static bool follows_idle_tick(const struct timer *timer)
+{
+    return timer->sequence > last_sequence_at_return && timer->earlier_calls == calls_count() &&
+           !calls_are_pending();
+}
+
+/* Keeps a heartbeat, or a queue that has run dry, from holding the run. True if it is dropped. */
 static bool drop_if_endless(const struct timer *timer)
 {
     auto_value JSValue function = function_of(timer);
-    if (!body_has_returned || !callback_repeats_for_ever(function))
+    if (!body_has_returned)
+        return false;
+    bool is_draining = callback_takes_from_queue(function) && !follows_idle_tick(timer);
+    if (is_draining)
+        return false;
+    if (timer->interval_ms && !may_clear_interval(function))
+        forget_clearer(timer->id);
+    if (!callback_repeats_for_ever(function))
         return false;
     forget(timer->id);
     turn_warn(JS_UNDEFINED, "A timer was dropped after the script had returned, since it sets "
@@ -301,11 +329,13 @@ void timers_begin_early(void)
     last_sequence_before_early = last_sequence;
 }
 
-/* It was set before something that the body went on to wait for, and cannot fire in time. */
+/* It was set before something that the body waited for, and ends in an error or comes too late. */
 static bool is_leftover_guard(const struct timer *timer)
 {
-    return !timer->interval && timer->sequence <= last_sequence_before_return &&
-           timer->delay_ms >= run_timeout_ms;
+    if (timer->interval || timer->sequence > last_sequence_before_return)
+        return false;
+    auto_value JSValue function = function_of(timer);
+    return timer->delay_ms >= run_timeout_ms || callback_always_throws(function);
 }
 
 /* As in `setTimeout(() => save().catch(reject)); resolve()`, which guards and polls nothing. */

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
 void timers_install(void);
@@ -16,7 +15,7 @@ void timers_limit(uint32_t timeout_ms);
 /* Called once the script's body has returned. */
 void timers_note_return(void);
 
-size_t timers_firing_count(void);
+bool timers_were_used(void);
 
 /* The two fields of MSG_IDLE. */
 void timers_next(uint64_t *due_us, uint64_t *delay_us);

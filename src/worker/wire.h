@@ -72,7 +72,7 @@ enum message_type {
     MSG_DELAY,   /* u64 µs: a timer was fired early, so nothing may happen before this time */
     /* u8 ending. The script is done, but has calls with no answer. MSG_TIMER lets it end. */
     MSG_ENDING,
-    MSG_ABANDON, /* u32 call, u8 whether a timer has made the script stop waiting for it */
+    MSG_WAITING, /* u32 call, u8 whether the script still waits for the work that made it */
     MSG_TYPE_COUNT,
 };
 
@@ -127,6 +127,13 @@ enum wire_ending {
     ENDING_RETURN,
     ENDING_THROW,
     ENDING_COUNT
+};
+
+enum wire_waiting {
+    WAITING_GOES_ON,
+    WAITING_TIMED_OUT,
+    WAITING_LOST_RACE, /* To anything but a timer. */
+    WAITING_COUNT
 };
 
 /* Why a script failed. The host, not the worker, turns this into a code. */

@@ -33,6 +33,21 @@ def statuses(result):
         "setTimeout(() => setTimeout(async () => { await t.refund(1); await t.refund(2) }))",
         "Promise.all([t.fail(), t.refund(1).then(() => t.refund(2))]).catch(() => {})",
         "(async () => { const a = t.refund(1); await sleep(1); await a; await t.refund(2) })()",
+        "const queue = [1, 2]; setInterval(() => { queue.length && t.refund(queue.shift()) }, 5)",
+        """const queue = []; (async function next() {
+             if (queue.length) await t.refund(queue.pop());
+             setTimeout(next, 5)
+           })(); await sleep(20); queue.push(1, 2)""",
+        """const running = new Set();
+           for (const id of [0, 1, 2]) {
+             const work = (async () => id && t.refund(await t.get(id)))(); running.add(work);
+             if (running.size > 2) await Promise.race(running)
+           }""",
+        """const running = [];
+           for (const id of [0, 1, 2]) {
+             running.push((async () => id && t.refund(await t.get(id)))());
+             await Promise.race(running)
+           }""",
         "let n = 0, id = setInterval(() => { t.refund(++n); n < 2 || clearInterval(id) })",
         "let n = 0, id = setInterval(() => { t.refund(++n); n < 2 || clearTimeout(id) })",
         """const job = { n: 0, stop() { clearTimeout(this.timer) } };
@@ -135,6 +150,11 @@ def test_a_run_pauses_after_its_body_has_returned(shop):
         (
             "const end = (why) => { throw new Error(why) }; setTimeout(() => end('slow'), 5000)",
             ["ignored: Error: slow"],
+        ),
+        (
+            "const tell = async () => { await t.refund(1) };"
+            "setTimeout(() => { tell(); throw new Error('slow') }, 20000); await t.get(0)",
+            ["did not get to call t.refund"],
         ),
         ("(async function beat() { await t.get(0); setTimeout(beat, 1) })()", ["for ever"]),
         (
@@ -273,13 +293,14 @@ def test_work_that_lost_a_race_does_not_hold_the_run(shop, race):
     source = f"{SLEEP}async function work() {{ await t.hang(); await t.refund(1) }} return {race}"
     result = shop.run(source)
     assert (result["value"], statuses(result)) == (1, ["t.hang cancelled"])
+    assert "lost a race was left unfinished, at a call to t.hang" in result["logs"][0]["text"]
 
 
 @pytest.mark.parametrize("ending", ["return 1", "throw 1", "for (;;) await sleep(1000)"])
 def test_the_log_names_a_call_that_was_cut_off(shop, ending):
     shop.tool("t.stuck", "sleep 600")
     source = f"{SLEEP}await Promise.race([t.hang(), t.stuck(), t.get(1)]); {ending}"
-    (log,) = shop.run(source, "--timeout", "2s")["logs"]
+    log = shop.run(source, "--timeout", "2s")["logs"][-1]
     assert log["text"].startswith("Call 2, to t.stuck, was cut off")
 
 

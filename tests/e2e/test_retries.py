@@ -11,6 +11,11 @@ GUARDS = [
          work.then((value) => { clearTimeout(timer); go(value) }, (error) => no(error));
        })""",
     "new Promise(async (go, no) => { setTimeout(no, ms); go(await work) })",
+    "(work.then(console.log, () => {}), Promise.race([work, sleep(ms).then(() => null.x)]))",
+    """new Promise((go, no) => {
+         const finish = (error, value) => (error ? no(error) : go(value));
+         setTimeout(finish, ms, 'slow'); work.then((value) => finish(null, value), finish);
+       })""",
 ]
 # The first call answers only once the script has seen its timeout.
 SLOW_ONCE = "mkdir first 2>/dev/null && until [ -e late ]; do sleep 0.01; done; "
@@ -50,6 +55,25 @@ def test_a_person_decides_on_the_retry(shop, guard, backoff):
     assert len(refunds(shop)) == 1
 
 
+@pytest.mark.parametrize("rest", ["sleep(20000)", "t.hang()", "Promise.allSettled([t.hang()])"])
+@pytest.mark.parametrize("guard", GUARDS)
+def test_a_step_that_had_finished_before_the_timeout_is_not_repeated(shop, guard, rest):
+    shop.tool("t.refund", "echo 1")
+    shop.tool("t.hang", "sleep 600", idempotent=True)
+    job = f"(async () => {{ await t.refund(7); await {rest} }})()"
+    paused = shop.run(retrying(job, guard))
+    assert [asked["hostFunctionName"] for asked in paused["interruptions"]] == ["t.refund"]
+    assert len(refunds(shop)) == 1
+
+
+def test_the_log_says_that_a_call_which_timed_out_has_succeeded(shop):
+    source = """await Promise.race([t.refund(7), sleep(1)]);
+        await t.late(); await t.settled(); return 'timed out'"""
+    shop.tool("t.settled", "sleep 0.5", idempotent=True)
+    (log,) = shop.run(SLEEP + source)["logs"]
+    assert log["text"].startswith("Call 1, to t.refund, succeeded")
+
+
 def test_an_approved_retry_is_made(shop):
     paused = shop.run(retrying("t.refund(7)"))
     assert shop.resume(paused, "--approve", "all")["value"] == 1
@@ -65,7 +89,9 @@ def test_the_same_holds_after_the_script_has_returned(shop):
 
 def test_the_retry_of_an_idempotent_call_has_the_same_key(shop):
     shop.tool("t.refund", SLOW_ONCE + "echo 1", idempotent=True)
-    assert shop.value(retrying("t.refund(7)", ending="await main(); return t.refund(7)")) == 1
+    result = shop.run(retrying("t.refund(7)", ending="await main(); return t.refund(7)"))
+    assert result["value"] == 1
+    assert "Call 3, to t.refund, repeats call 1" in result["logs"][0]["text"]
     first, retry, next_call = refunds(shop)
     assert first == retry != next_call
 
@@ -98,11 +124,26 @@ def test_a_first_try_that_failed_is_retried_unasked(shop):
            await t.refund(7).then(() => open()); await t.refund(7)""",
         """const work = t.refund(7); await Promise.race([work, sleep(1)]);
            await Promise.all([work, t.late()]); await t.refund(7)""",
+        """const work = t.refund(7); await Promise.race([work, sleep(1)]);
+           await t.late(); await sleep(500); await work; await t.refund(7)""",
+        """const work = (async () => { await t.refund(7); await sleep(1) })();
+           await Promise.race([work, sleep(1)]);
+           await t.late(); await sleep(500); await work; await t.refund(7)""",
+        """await t.late(); const running = new Set();
+           for (const _ of 'abcdefgh') {
+             const work = t.refund(7).then(() => running.delete(work)); running.add(work);
+             if (running.size > 2) await Promise.race([...running]);
+             await sleep(1);
+           }""",
+        """const beat = async () => { for (;;) { await t.refund(7); await sleep(1) } };
+           for (const _ of 'abc') await Promise.race([t.late().then(t.late), beat()])""",
         """const poll = async () => { for (;;) { await t.refund(7); await sleep(1) } };
            await Promise.race([poll(), sleep(1)]); await t.late(); await sleep(300)""",
     ],
 )
-def test_a_call_that_is_no_retry_is_made(shop, source):
+@pytest.mark.parametrize("idempotent", [False, True])
+def test_a_call_that_is_no_retry_is_made_with_its_own_key(shop, source, idempotent):
+    shop.tool("t.refund", SLOW_ONCE + "echo 1", idempotent=idempotent)
     result = shop.run(source if source.startswith(SLEEP) else SLEEP + source)
     assert result["status"] == "completed", result
-    assert len(refunds(shop)) >= 2
+    assert len(set(refunds(shop))) == len(refunds(shop)) >= 2

@@ -143,7 +143,7 @@ static void a_worker_can_abandon_only_its_own_calls(void **state)
     for (unsigned index = 0; index <= 2; index++) {
         auto_run cordon_run *run = greeted(NULL);
         call(run, CALL_ASYNC, "t.plain", "[]");
-        fake_message(run, MSG_ABANDON, "wb", index, true);
+        fake_message(run, MSG_WAITING, "wb", index, WAITING_TIMED_OUT);
         if (index != 1) {
             assert_refused(run, "breaks the protocol");
             continue;

@@ -1,0 +1,7 @@
+/*
+ * A pool limits its concurrency with `await Promise.race(running)`. That waits for a free place,
+ * and gives up on nothing.
+ */
+#pragma once
+
+void pools_install(void);
