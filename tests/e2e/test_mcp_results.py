@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import socket
 import struct
 import subprocess
 import sys
+from fnmatch import fnmatchcase
 
 import pytest
 from conftest import ROOT
@@ -189,20 +191,31 @@ def test_results_of_the_typescript_sdk(sanitized, legacy):
     assert call_link(sanitized, typescript_sdk(legacy), "unfit")[0] == "unknown"
 
 
-# As FastMCP 2 and 4, and TypeScript's SDK 1 and 2, give them after the tool has run.
-FRAMEWORKS_ERRORS = [
-    "Error calling tool 'pay': Tool 'pay' execution timed out after 0.1s",
-    "Error calling tool 'pay': structured_content must be a dict or None. Got int: 5.",
-    "Error calling tool 'pay': Error serializing to JSON: ValueError: Circular reference detected",
-    "Error calling tool 'pay': HTTP request timed out (ReadTimeout)",
-    "Error calling tool 'pay'",
-    "Error executing tool pay: Error serializing to JSON: invalid utf-8 sequence of 1 bytes",
-    "Tool result contains a non-finite float (nan) at $; JSON cannot represent NaN or Infinity",
-    "Upstream request timed out, please retry",
-    "Cannot use 'in' operator to search for 'content' in paid",
-    "Cannot read properties of undefined (reading 'content')",
-    "Cannot read properties of null (reading 'resultType')",
-]
+# The suite of codeMode() reads the same cases. The messages are those of the SDKs and of FastMCP.
+CASES = json.loads((ROOT / "sdk/node/test/ai/mcp-failures.json").read_text())
+UNKNOWN, FAILED = CASES["unknown"], CASES["failed"]
+
+
+def failure_tables(path):
+    """The patterns of messages, and the refusing codes and statuses, in either language."""
+    source = (ROOT / path).read_text()
+    rows = re.findall(r'^ +[{[] ?(".*"), (true|false) ?[]}],$', source, re.MULTILINE)
+    tables = {"messages": [(json.loads(pattern), json.loads(lost)) for pattern, lost in rows]}
+    for name in ("codes", "statuses"):
+        table = re.search(rf"refusing_{name}[^=]*=(.*?);", source, re.IGNORECASE | re.DOTALL)
+        tables[name] = [int(it) for it in re.findall(r"-?\d+", table[1])]
+    return tables
+
+
+def test_code_mode_has_the_same_tables_and_each_row_has_a_case():
+    tables = failure_tables("src/tools/link/failures.c")
+    assert tables == failure_tables("sdk/node/src/ai/mcp/failures.ts")
+    assert (tables["codes"], tables["statuses"]) == (FAILED["codes"], FAILED["statuses"])
+    deciding = {
+        next((row for row in tables["messages"] if fnmatchcase(words, row[0])), None)
+        for words in UNKNOWN["messages"] + FAILED["messages"]
+    }
+    assert deciding == {*tables["messages"], None}
 
 
 def error(code, message="no"):
@@ -219,39 +232,23 @@ def failure(words, **more):
         (
             "refusal",
             [
-                (200, failure("No such order")),
-                (200, failure("Error executing tool pay: no such order")),
-                (200, failure("Error executing tool pay: 1 validation error for payArguments\nid")),
-                (200, failure("Error calling tool 'pay': no such order")),
-                (200, failure("Error calling tool 'pay': no order 'A-1'")),
-                (200, failure("Error calling tool 'pay': 1 validation error for Order\nid")),
-                (200, failure("1 validation error for call[pay]\nid")),
-                (200, failure("Cannot read properties of undefined (reading 'id')")),
-                (200, failure("Cannot use 'in' operator to search for 'id' in 5")),
-                (200, failure("MCP error -32602: Input validation error: id")),
+                *((200, failure(words)) for words in FAILED["messages"]),
+                *((200, error(code)) for code in FAILED["codes"]),
                 (200, {"result": {"resultType": "input_required", "inputRequests": {}}}),
                 (200, error(-32602, "Unknown tool: pay")),
                 (400, error(-32602)),
-                (200, error(-32601)),
             ],
         ),
         ("not made", [(status, None) for status in (401, 403, 413, 429)]),
         (
             "unknown",
             [
-                *((status, None) for status in (200, 202, 303, 408, 409, 499, 500, 503, 524)),
-                *((200, error(code)) for code in (-32603, -32000, -32001, 0, 408)),
+                *((status, None) for status in (200, 202, *UNKNOWN["statuses"])),
+                *((200, error(code)) for code in UNKNOWN["codes"]),
                 (400, error(-32603)),
                 (404, error(-32001, "Request timed out")),
                 (200, error(-32602, "Invalid tools/call result: content")),
-                (200, failure("MCP error -32602: Output validation error: id")),
-                (200, failure("MCP error -32001: Request timed out")),
-                (
-                    200,
-                    failure("Error executing tool pay: 1 validation error for payOutput\nresult"),
-                ),
-                (200, failure("Do not know how to serialize a BigInt")),
-                *((200, failure(words)) for words in FRAMEWORKS_ERRORS),
+                *((200, failure(words)) for words in UNKNOWN["messages"]),
                 (200, {"result": {"resultType": "task"}}),
                 (200, {"result": {"content": "paid"}}),
                 (200, {"result": None}),

@@ -1,5 +1,6 @@
 // Tools and errors in the shape that @ai-sdk/mcp 2.0 gives them.
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { codeMode } from "@cordon/sdk/ai";
 import { dynamicTool, jsonSchema } from "ai";
@@ -135,4 +136,26 @@ test("a call that was refused, or never sent, fails", async () => {
   }
   const stated = { isError: true, content: [text("Error executing tool f: No order.")] };
   assert.deepEqual(await retried(() => stated), [3, 0]);
+});
+
+test("a call ends as it does for the servers of a tools file", async () => {
+  // tests/e2e/test_mcp_results.py reads the same cases.
+  const cases = JSON.parse(readFileSync(new URL("mcp-failures.json", import.meta.url)));
+  for (const [{ messages, codes, statuses }, expected] of [
+    [cases.unknown, [1, 1]],
+    [cases.failed, [3, 0]],
+  ]) {
+    for (const words of messages) {
+      const result = { isError: true, content: [text(words)] };
+      assert.deepEqual(await retried(() => result), expected, words);
+    }
+    for (const members of [
+      ...messages.map((message) => ({ message, code: -32602 })),
+      ...codes.map((code) => ({ code })),
+      ...statuses.map((statusCode) => ({ statusCode })),
+    ]) {
+      const refuse = () => Promise.reject(clientError("No.", members));
+      assert.deepEqual(await retried(refuse), expected, JSON.stringify(members));
+    }
+  }
 });

@@ -38,28 +38,65 @@ const NOT_STARTED = [
 /** The client puts these words around an error of its transport. */
 const WRAPPER = "Failed to process server response";
 
-/** Servers' SDKs report these as if the tool had refused. The first that matches decides. */
-const MESSAGES: [pattern: RegExp, isLost: boolean][] = [
+/**
+ * Servers' SDKs report these as if the tool had refused. The first that matches decides. They are
+ * patterns of fnmatch(), so that a test can compare them with those in C.
+ */
+const MESSAGES: [pattern: string, isLost: boolean][] = [
   // The result did not fit its schema, or could not be encoded.
-  [/Output validation error|Invalid tools\/call result|Invalid structured content/, true],
-  [/does not match the tool's output schema|has an output schema but/, true],
-  [/Unexpected return type from tool|is not JSON serializable/, true],
-  [/(Unable to|Could not|Do not know how to) serialize/, true],
-  [/Converting circular structure to JSON/, true],
+  ["*Output validation error*", true],
+  ["*Invalid tools/call result*", true],
+  ["*Invalid structured content*", true],
+  ["*does not match the tool's output schema*", true],
+  ["*has an output schema but*", true],
+  ["*Unexpected return type from tool*", true],
+  ["*Unable to serialize*", true],
+  ["*Could not serialize*", true],
+  ["*is not JSON serializable*", true],
+  ["*Do not know how to serialize*", true],
+  ["*Converting circular structure to JSON*", true],
+  ["*Error serializing to JSON: *", true],
+  ["*structured_content must be a dict or None*", true],
+  ["*Tool result contains a non-finite float*", true],
+  ["* validation error* for CallToolResult\n*", true],
+  ["* validation error* for ToolResult\n*", true],
+  // TypeScript's SDKs look into a handler's result, and trip over one that is no object.
+  ["Cannot use 'in' operator to search for 'content' in *", true],
+  ["Cannot read properties of * (reading 'content')", true],
+  ["Cannot read properties of * (reading 'isError')", true],
+  ["Cannot read properties of * (reading 'resultType')", true],
+  // FastMCP has stopped waiting for the tool, or for a request that the tool made.
+  ["*Tool '*' execution timed out after *", true],
+  ["*Upstream request timed out, please retry*", true],
+  ["*HTTP request timed out (*", true],
   // A proxy passes on the failure of its own request.
-  [/MCP error -(32000|32001|32603):|Timed out while waiting for response/, true],
-  [/^(Request timed out|Connection closed)$/, true],
+  ["*MCP error -3200[01]:*", true],
+  ["*MCP error -32603:*", true],
+  ["*Timed out while waiting for response*", true],
+  ["*Request 'tools/call' timed out*", true],
+  ["Request timed out", true],
+  ["Connection closed", true],
   // Python's SDK checks the arguments before the call, and the result after it.
-  [/^Error executing tool .*: .* validation error.* for .*Arguments\n/s, false],
-  [/^Error executing tool .*: .* validation error.* for /s, true],
-  [/^Invalid request parameters$/, true],
+  ["Error executing tool *: * validation error* for *Arguments\n*", false],
+  ["Error executing tool *: * validation error* for *", true],
+  ["Invalid request parameters", true],
   // With no reason, it is that SDK's word for a crash and for a result that it cannot send.
-  [/^Error executing tool .*: /s, false],
-  [/^Error executing tool /, true],
+  ["Error executing tool *: *", false],
+  ["Error executing tool *", true],
+  // So it is FastMCP's, for a timeout too, if that is told to hide the details of errors.
+  ["Error calling tool '*': *", false],
+  ["Error calling tool '*'", true],
 ];
 
+function expressionOf(pattern: string): RegExp {
+  const literal = pattern.replace(/[.+?^${}()|\\]/g, "\\$&");
+  return new RegExp(`^${literal.replaceAll("*", ".*")}$`, "s");
+}
+
+const RULES = MESSAGES.map(([pattern, isLost]) => ({ expression: expressionOf(pattern), isLost }));
+
 /** Those words come early, and matching a long text would be slow. */
-const MAX_MATCHED_CHARS = 512;
+const MAX_MATCHED_BYTES = 512;
 
 interface ClientError {
   code?: unknown;
@@ -72,8 +109,9 @@ export function isMcpError(error: unknown): boolean {
 }
 
 export function tellsOfLostResult(message: string): boolean {
-  const start = message.slice(0, MAX_MATCHED_CHARS);
-  return MESSAGES.find(([pattern]) => pattern.test(start))?.[1] ?? false;
+  const { read } = new TextEncoder().encodeInto(message, new Uint8Array(MAX_MATCHED_BYTES));
+  const start = message.slice(0, read);
+  return RULES.find(({ expression }) => expression.test(start))?.isLost ?? false;
 }
 
 export function isRefusal(error: unknown): boolean {
