@@ -4,6 +4,9 @@ import { getHostFunctionContext, RunError } from "@cordon/sdk";
 import type { Tool } from "ai";
 import { isIdempotent } from "./catalog.js";
 import { publicText } from "./errors.js";
+import { isHeaderError } from "./mcp/failures.js";
+import { sendableInput } from "./mcp/integers.js";
+import { isMcpTool } from "./mcp/tools.js";
 import { ownMember } from "./options.js";
 import { contextFor, judge } from "./policy.js";
 import { checkIsFailure, resultOf } from "./results.js";
@@ -15,6 +18,10 @@ import { exactValue, shownValue } from "./values.js";
 /** The code of every call that never reached its tool. */
 export const DENIED = "RUN_CALL_DENIED";
 const FAILED = "RUN_HOST_FUNCTION_ERROR";
+
+const UNFIT_FOR_HEADER =
+  "The call was not made. The MCP client must copy an argument to a header, " +
+  "and cannot do that for an integer beyond 2^53 or a value of the wrong type.";
 
 /** The payload of a pause. The approval must repeat its `call`. */
 export interface Question {
@@ -35,6 +42,8 @@ export type Approval = ScriptCall & { result?: unknown };
 
 interface Admission {
   input: unknown;
+  /** The input as execute() gets it. */
+  sent: unknown;
   execution: Execution;
   question?: Question;
 }
@@ -73,6 +82,7 @@ async function admit(
   const parsed = await validate(tool.inputSchema, given, "input");
   // A default may differ the second time.
   const input = approval && canBeShown(parsed) ? approval.input : parsed;
+  const sent = isMcpTool(tool) ? sendableInput(input) : input;
   const toolsContext = scope.execution.context ?? {};
   const context = await contextFor(tool, toolsContext, toolName);
   const execution = { ...scope.execution, toolCallId, abortSignal, context };
@@ -83,9 +93,9 @@ async function admit(
   if (type === "denied") throw new RunError(`The call was denied${reason ? `: ${reason}` : "."}`);
   const doubt = isIdempotent(scope.options, toolName) ? undefined : scope.doubts.get(toolName);
   const isDecided = approval !== undefined || scope.approved.has(toolCallId);
-  if (isDecided || (type !== "user-approval" && !doubt)) return { input, execution };
+  if (isDecided || (type !== "user-approval" && !doubt)) return { input, sent, execution };
   const call = { toolName, input: shownValue(canBeShown(parsed) ? parsed : (args[0] ?? {})) };
-  return { input, execution, question: { call, reason, doubt } };
+  return { input, sent, execution, question: { call, reason, doubt } };
 }
 
 function rejection(text: string, code: string): RunError {
@@ -119,10 +129,16 @@ async function lastOf(result: unknown): Promise<unknown> {
   return last;
 }
 
-async function execute(scope: Scope, tool: Tool, { input, execution }: Admission) {
+async function execute(scope: Scope, tool: Tool, { sent, execution }: Admission) {
+  const wasReached = scope.reached.get(execution.toolCallId) ?? true;
+  scope.reached.set(execution.toolCallId, true);
   try {
-    return await lastOf(tool.execute?.(input, execution));
+    return await lastOf(tool.execute?.(sent, execution));
   } catch (error) {
+    if (isMcpTool(tool) && isHeaderError(error)) {
+      scope.reached.set(execution.toolCallId, wasReached);
+      throw rejection(UNFIT_FOR_HEADER, DENIED);
+    }
     checkIsFailure(tool, error);
     if (RunError.isInstance(error)) throw error;
     throw rejection(publicText(scope.options, error, "The tool failed."), FAILED);
@@ -156,7 +172,6 @@ export async function callTool(scope: Scope, toolName: string, args: unknown[]):
   if (!admission) throw rejection(refusal, DENIED);
   if (admission.question) return interrupt(admission.question);
 
-  scope.reached.set(idempotencyKey, true);
   const output = await execute(scope, tool, admission);
   const finished = { toolCallId: idempotencyKey, input: admission.input, output };
   const { isFailure, value } = await resultOf(tool, finished);

@@ -3,6 +3,7 @@ import { OutcomeUnknownError, RunError } from "@cordon/sdk";
 import type { Tool } from "ai";
 import { messageOf } from "../errors.js";
 import { isMcpError, isRefusal, tellsOfLostResult } from "./mcp/failures.js";
+import { lacksDigits, roundingError } from "./mcp/integers.js";
 import { isMcpResult, mcpErrorText, mcpText, mcpValue } from "./mcp/results.js";
 import { isMcpTool, mapsOutput } from "./mcp/tools.js";
 import { exactValue } from "./values.js";
@@ -55,7 +56,11 @@ export async function resultOf(tool: Tool, finished: Finished): Promise<Result> 
   try {
     const fromServer = isMcpTool(tool) ? await mcpResult(tool, finished) : undefined;
     const { isFailure, value } = fromServer ?? (await plainResult(tool, finished));
-    return { isFailure, value: exactValue(value) };
+    const copy = exactValue(value);
+    // These two make their value of what the client has rounded, and leave the text behind.
+    const isDerived = isMcpTool(tool) && (tool.outputSchema !== undefined || mapsOutput(tool));
+    if (isDerived && !isFailure && lacksDigits(copy)) throw roundingError();
+    return { isFailure, value: copy };
   } catch (cause) {
     const message = `The tool did its work, but its result cannot be used: ${messageOf(cause)}`;
     throw new OutcomeUnknownError(message, { cause });

@@ -10,7 +10,7 @@ const MAX_JSON_CHARS = 8 << 20;
 const MAX_DEPTH = 1000;
 
 /** Node 22 has it, and TypeScript's library does not. */
-const { rawJSON } = JSON as unknown as { rawJSON(text: string): unknown };
+export const { rawJSON } = JSON as unknown as { rawJSON(text: string): unknown };
 
 function refusal(problem: string): RunError {
   return new RunError(`The value ${problem}.`, "RUN_SERIALIZATION_ERROR");
@@ -125,6 +125,10 @@ export function exactValue(value: unknown): unknown {
 /** For messages. They go through JSON.parse(), in a browser say, which would round bare digits. */
 export function shownValue(value: unknown): JSONValue {
   return new Copier(String).copy(value) as JSONValue;
+}
+
+export function replaceBigInts(value: unknown, replace: (integer: bigint) => unknown): unknown {
+  return new Copier(replace).copy(value);
 }
 
 export function exactJson(value: unknown): string {

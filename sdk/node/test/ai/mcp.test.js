@@ -54,6 +54,16 @@ test("a result keeps all that the server sent", async () => {
     [{ result: "ok" }, [text("ok")], "ok"],
     [{ result: [1, null, [2]] }, [text("1"), text("2")], [1, null, [2]]],
     [{ result: 1 }, [text('{"result":1}')], { result: 1 }],
+    [{ result: [] }, [], []],
+    [{ result: null }, [], null],
+    [{ result: [null, []] }, [], [null, []]],
+    [{ result: "" }, [text("")], ""],
+    [{ result: {} }, [text("{}")], {}],
+    [{ result: [] }, [text('{"result":[]}')], { result: [] }],
+    [{ result: null }, [text('{"result":null}')], { result: null }],
+    [{ result: 1 }, [], { result: 1 }],
+    [{ content: "a" }, [text("a")], { content: "a" }],
+    [{ content: [IMAGE] }, [IMAGE], { content: [IMAGE] }],
     [{ result: 1 }, [IMAGE], { result: 1, $content: [IMAGE] }],
     [undefined, [text("12")], "12"],
     [null, [text('{"$cordon":["undefined"]}')], { $cordon: ["undefined"] }],
@@ -73,7 +83,71 @@ test("a large integer is exact if the text has it", async () => {
     assert.deepEqual(await received({ structuredContent, content }), { id });
   }
   const larger = await received({ structuredContent: { ...rounded, more: 1 }, content });
-  assert.deepEqual(larger.$content, content);
+  assert.deepEqual(larger, { id, more: 1 });
+});
+
+// The first two round to the same number.
+const IDS = ["1234567890123456789", "1234567890123456790", "18446744073709551617"];
+const ROUNDED = IDS.map(Number);
+
+test("each large integer gets the digits from its own place in the text", async () => {
+  const rows = IDS.map((id) => text(`{"id":${id}}`));
+  const noted = [text("Done."), text(`{"ids":[${IDS}]}`)];
+  for (const [structuredContent, content, expected] of [
+    [{ result: ROUNDED }, IDS.map(text), IDS],
+    [{ result: [null, ROUNDED] }, IDS.map(text), [null, IDS]],
+    [{ result: [ROUNDED[0]] }, [text(IDS[0])], [IDS[0]]],
+    [{ result: ROUNDED.map((id) => ({ id })) }, rows, IDS.map((id) => ({ id }))],
+    [{ ids: ROUNDED, count: 3 }, [text(`[${IDS}]`)], { ids: IDS, count: 3 }],
+    [{ ids: ROUNDED }, noted, { ids: IDS, $content: noted }],
+    [{ mass: 1e18 }, [text('{"mass":1e+18}')], { mass: 1e18 }],
+    [{ id: Number.MAX_SAFE_INTEGER }, [], { id: Number.MAX_SAFE_INTEGER }],
+  ]) {
+    assert.deepEqual(await received({ structuredContent, content }), expected);
+  }
+});
+
+test("a number that may be rounded does not reach a script unannounced", async () => {
+  const [id, parent] = ROUNDED;
+  for (const [structuredContent, content] of [
+    [{ id }, []],
+    [{ id }, [text(`It follows ${IDS[1]}.`)]],
+    [{ id, parent }, [text(IDS[0])]],
+    [{ id, parent }, [text(`{"id":${IDS[0]}}`)]],
+  ]) {
+    assert.deepEqual(await retried(() => ({ structuredContent, content })), [1, 1]);
+  }
+  for (const rest of [
+    { outputSchema: z.object({ id: z.number() }) },
+    { toModelOutput: ({ output }) => ({ type: "json", value: output }) },
+  ]) {
+    const toolOf = (execute) => mcpTool(execute, rest);
+    assert.deepEqual(await retried(() => ({ id }), toolOf), [1, 1]);
+    assert.deepEqual(await retried(() => ({ id: 7 }), toolOf), [1, 0]);
+  }
+  const { rejected } = await received({ isError: true, structuredContent: { id }, content: [] });
+  assert.match(rejected, /may be rounded/);
+});
+
+test("a BigInt is sent as its digits", async () => {
+  const source = `return await tools.f({ note: "☃", ids: [${IDS[0]}n, -${IDS[2]}n, 7n] })`;
+  const echo = (input) => ({ content: [text(`${input.ids[0] > 0} ${JSON.stringify(input)}`)] });
+  const typed = z.object({ note: z.string(), ids: z.array(z.bigint()) });
+  for (const inputSchema of [jsonSchema({}), typed]) {
+    const { value } = await outcome({ f: mcpTool(echo, { inputSchema }) }, {}, source);
+    assert.equal(value, `true {"note":"☃","ids":[${IDS[0]},-${IDS[2]},7]}`);
+  }
+});
+
+test("a call whose BigInt does not fit a header never starts", async () => {
+  const f = mcpTool(() => Promise.reject(clientError('Failed to create MCP headers for tool "f"')));
+  const { status, error, callsMade } = await outcome(
+    { f },
+    {},
+    `await tools.f({ id: ${IDS[0]}n })`,
+  );
+  assert.deepEqual([status, callsMade], ["failed", {}]);
+  assert.match(JSON.stringify(error), /was not made.*beyond 2\^53/);
 });
 
 test("a value that the client has checked is not taken for a result", async () => {

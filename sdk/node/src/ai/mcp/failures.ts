@@ -25,12 +25,14 @@ const REFUSING_CODES: unknown[] = [
 
 const UNREACHABLE_CODES: unknown[] = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN"];
 
+const NO_HEADERS = /^Failed to create MCP headers /;
+
 /** The client's own words for a request that it did not send, or that the server put off. */
 const NOT_STARTED = [
   /^Attempted to send a request from a closed client$/,
   /^StdioClientTransport not connected$/,
   /^MCP SSE Transport Error: Not connected$/,
-  /^Failed to create MCP headers /,
+  NO_HEADERS,
   /^Server requested input, but no handler is registered/,
   /^Unsupported input request: /,
 ];
@@ -106,6 +108,11 @@ interface ClientError {
 
 export function isMcpError(error: unknown): boolean {
   return CLIENT_ERROR in Object(error);
+}
+
+/** The client copies some arguments to headers, and sends nothing if one does not fit there. */
+export function isHeaderError(error: unknown): boolean {
+  return isMcpError(error) && NO_HEADERS.test(messageOf(error));
 }
 
 export function tellsOfLostResult(message: string): boolean {
