@@ -5,6 +5,7 @@
 #include "tools/arguments.h"
 #include "tools/command_ending.h"
 #include "tools/environment.h"
+#include "tools/markers.h"
 #include "tools/remote.h"
 #include "tools/watchdog.h"
 
@@ -283,6 +284,8 @@ void commands_start(struct commands *commands, cordon_call *call, const char *te
         refuse(
             commands, call,
             (struct cordon_failure){ .public_message = err.message, .public_name = "TypeError" });
+    else if (markers_check(tool->markers, given.data, &err) < 0)
+        refuse(commands, call, (struct cordon_failure){ .public_message = err.message });
     else if (tool->server)
         remotes_start(commands, call, buf_span(&plain), tenant);
     else

@@ -5,7 +5,13 @@
 #include <ctype.h>
 
 static const char *const secret_parts[] = { "auth", "cookie", "credential", "key",
-                                            "pass", "secret", "token" };
+                                            "pass", "pwd",    "secret",     "token" };
+
+/* The shell's own, which hold folders. ODBC's PWD is a password. */
+#define FOLDER_NAMES "PWD OLDPWD"
+
+/* Too short to look for within other words. */
+#define SECRET_WORDS "pat pw"
 
 /* Words that hold one of those by chance. */
 #define LOOKALIKES                                                                                 \
@@ -18,7 +24,23 @@ static const char *const secret_parts[] = { "auth", "cookie", "credential", "key
     "format host hostname issuer method mode name path prefix provider realm region scheme scope " \
     "scopes strategy suffix type uri url"
 
+/* As the last word of a name, they say that it holds an amount. */
+#define AMOUNTS                                                                                    \
+    "age budget bytes cost count days duration expiration expires expiry hours in interval len "   \
+    "length lifetime limit max min minutes ms rounds seconds secs size threshold timeout ttl"
+
+/* Before "key", they make it a key of data. Azure's PRIMARY_KEY is a credential, but looks it. */
+#define DATA_KEYS                                                                                  \
+    "cache composite foreign group idempotency index issue lookup object order partition primary " \
+    "project range routing row shard sort unique"
+
+/* Before "key", they say that anyone may know it, however random it is. */
+#define OPEN_KEYS "public publishable"
+
 enum {
+    MIN_HUMP_BYTES = 4,
+    /* As in "seconds". */
+    MAX_UNIT_BYTES = 7,
     MAX_WORD_BYTES = 20,
     /* As in "oauth2" and "HS256". */
     MAX_MIXED_WORD_BYTES = 7
@@ -47,6 +69,8 @@ static bool is_among(struct span word, const char *choices)
 
 static bool has_secret_part(struct span word)
 {
+    if (is_among(word, SECRET_WORDS))
+        return true;
     for (; word.len; word = span_skip(word, 1)) {
         for (size_t i = 0; i < ARRAY_LEN(secret_parts); i++) {
             size_t len = strlen(secret_parts[i]);
@@ -57,6 +81,21 @@ static bool has_secret_part(struct span word)
     return false;
 }
 
+/* As in "createdAt": only letters, and few capitals, each of which starts a word. */
+static bool is_camel_case(struct span word)
+{
+    size_t humps = 1;
+    for (size_t i = 0; i < word.len; i++) {
+        if (islower((uint8_t)word.data[i]))
+            continue;
+        bool starts_word = i + 1 < word.len && islower((uint8_t)word.data[i + 1]);
+        if (!isupper((uint8_t)word.data[i]) || !starts_word)
+            return false;
+        humps += i ? 1 : 0;
+    }
+    return humps * MIN_HUMP_BYTES <= word.len;
+}
+
 /* Whether it is written as people write words, and not as a generator writes keys. */
 static bool is_ordinary_word(struct span word)
 {
@@ -65,9 +104,8 @@ static bool is_ordinary_word(struct span word)
         lower += islower((uint8_t)word.data[i]) ? 1 : 0;
         upper += isupper((uint8_t)word.data[i]) ? 1 : 0;
     }
-    bool is_capitalised = isupper((uint8_t)word.data[0]) && lower == word.len - 1;
     bool is_one_case = lower == word.len || upper == word.len;
-    return word.len <= (is_one_case || is_capitalised ? MAX_WORD_BYTES : MAX_MIXED_WORD_BYTES);
+    return word.len <= (is_one_case || is_camel_case(word) ? MAX_WORD_BYTES : MAX_MIXED_WORD_BYTES);
 }
 
 /* A URL keeps its credentials before an "@", in its query or fragment, or as a random part. */
@@ -79,26 +117,54 @@ static bool is_ordinary_value(struct span value)
     for (const char *mark = "?#="; *mark; mark++)
         if (memchr(value.data, *mark, value.len))
             return false;
-    for (struct span word; next_word(&value, &word);)
-        if (!is_ordinary_word(word))
+    return !looks_generated(value);
+}
+
+/* A number, perhaps with a unit. */
+static bool is_amount(struct span value)
+{
+    value = text_trim(value);
+    size_t digits = 0;
+    while (digits < value.len && strchr("0123456789._, ", value.data[digits]))
+        digits++;
+    struct span unit = span_skip(value, digits);
+    for (size_t i = 0; i < unit.len; i++)
+        if (!isalpha((uint8_t)unit.data[i]))
             return false;
-    return true;
+    return digits && unit.len <= MAX_UNIT_BYTES;
 }
 
 bool is_credential(struct span name, struct span value)
 {
-    bool is_suspect = false, has_secret_word = false, ends_as_setting = false;
-    for (struct span word; next_word(&name, &word);) {
-        is_suspect |= has_secret_part(word);
-        has_secret_word |= has_secret_part(word) && !is_among(word, LOOKALIKES);
-        ends_as_setting = is_among(word, SETTINGS);
+    if (text_among(name, FOLDER_NAMES) && span_starts(value, "/"))
+        return false;
+    bool is_suspect = false, has_secret_word = false, counts_tokens = false;
+    struct span last = span_of("");
+    for (struct span word; next_word(&name, &word); last = word) {
+        bool is_key = is_among(word, "key keys");
+        if (!has_secret_part(word) || (is_key && is_among(last, OPEN_KEYS)))
+            continue;
+        bool is_data_key = is_key && is_among(last, DATA_KEYS);
+        is_suspect = true;
+        has_secret_word |= !is_data_key && !is_among(word, LOOKALIKES);
+        counts_tokens |= is_among(word, "tokens");
     }
-    if (has_secret_word && !ends_as_setting)
+    if ((counts_tokens || is_among(last, AMOUNTS)) && is_amount(value))
+        return false;
+    if (has_secret_word && !is_among(last, SETTINGS))
         return true;
     return is_suspect && !is_ordinary_value(value);
 }
 
-bool credentials_add(json_t *list, const char *name, const char *value)
+bool looks_generated(struct span text)
 {
-    return json_array_append_new(list, json_pack("[ss]", name, value)) == 0;
+    for (struct span word; next_word(&text, &word);)
+        if (!is_ordinary_word(word))
+            return true;
+    return false;
+}
+
+bool credentials_add(json_t *list, const char *name, struct span value)
+{
+    return json_array_append_new(list, json_pack("[ss%]", name, value.data, value.len)) == 0;
 }

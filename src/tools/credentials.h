@@ -5,8 +5,16 @@
 
 #include <jansson.h>
 
+enum {
+    /* A shorter one is too likely to be data, and is not masked. */
+    MIN_SECRET_BYTES = 8
+};
+
 /* One whose name suggests a credential is one, unless both name and value show that it is not. */
 bool is_credential(struct span name, struct span value);
 
+/* Whether it has a part that is written as a generator writes keys. */
+bool looks_generated(struct span text);
+
 /* Adds a pair of a name and a value to the list that a link gets. False if memory has run out. */
-bool credentials_add(json_t *list, const char *name, const char *value);
+bool credentials_add(json_t *list, const char *name, struct span value);

@@ -4,7 +4,9 @@
 #include "tools/endpoint.h"
 #include "tools/env_file.h"
 #include "tools/link.h"
+#include "tools/markers.h"
 #include "tools/parser.h"
+#include "tools/url_credentials.h"
 #include "tools/variables.h"
 
 #include <errno.h>
@@ -60,11 +62,27 @@ static bool note_secrets(json_t *by_name, json_t *secrets)
     json_t *value;
     json_object_foreach(by_name, name, value) {
         const char *text = json_string_value(value);
-        if (text && is_credential(span_of(name), span_of(text)) &&
-            !credentials_add(secrets, name, text))
+        if (!text)
+            continue;
+        if (is_credential(span_of(name), span_of(text)) &&
+            !credentials_add(secrets, name, span_of(text)))
+            return false;
+        if (!url_credentials_add(secrets, name, text))
             return false;
     }
     return true;
+}
+
+/* These have no name of their own, so their markers name the key. */
+static bool note_unnamed_secrets(const json_t *settings, json_t *secrets)
+{
+    const json_t *args = json_object_get(settings, "args");
+    for (size_t i = 0; i < json_array_size(args); i++) {
+        const char *text = json_string_value(json_array_get(args, i));
+        if (text && !url_credentials_add(secrets, "args", text))
+            return false;
+    }
+    return url_credentials_add(secrets, "url", text_at(settings, "url") ?: "");
 }
 
 /* Fills in the variables, adds those of the envFile to `env`, and lists the secrets. */
@@ -86,7 +104,8 @@ static int expand_settings(struct tools_parser *p, const struct tools *tools, js
     if (given && json_object_update(environment, given) < 0)
         return fail(p->err, -ENOMEM, "out of memory");
     if (!note_secrets(environment, secrets) ||
-        !note_secrets(json_object_get(settings, "headers"), secrets))
+        !note_secrets(json_object_get(settings, "headers"), secrets) ||
+        !note_unnamed_secrets(settings, secrets) || !url_credentials_add_proxies(secrets))
         return fail(p->err, -ENOMEM, "out of memory");
     if (json_object_set(settings, "env", environment) < 0 ||
         json_object_set(settings, LINK_SECRETS_KEY, secrets) < 0)
@@ -163,6 +182,8 @@ static int prepare_server(struct tools_parser *p, const struct tools *tools,
     rc = expand_settings(p, tools, server->settings);
     if (rc < 0)
         return rc;
+    if (!markers_add(tools->markers, server->settings))
+        return fail(p->err, -ENOMEM, "out of memory");
     json_int_t seconds = json_integer_value(json_object_get(server->settings, "timeoutSeconds"));
     server->timeout_ms = 1000 * (uint64_t)(seconds ?: DEFAULT_TOOL_TIMEOUT_SECONDS);
     server->tenants = json_object_get(server->settings, "tenants");
@@ -227,6 +248,8 @@ int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools)
     if (!servers)
         return fail(p->err, -ENOMEM, "out of memory");
     tools->servers = servers;
+    if (!tools_make_markers(tools))
+        return fail(p->err, -ENOMEM, "out of memory");
 
     struct field rest = field_of(&p->scope, p->keys[0]);
     json_auto_t *counts = count_entries(rest);

@@ -17,14 +17,23 @@ struct span tool_keep(struct tool *tool, struct span text)
     return copy ? (struct span){ copy, text.len } : span_of("");
 }
 
+bool tools_make_markers(struct tools *tools)
+{
+    tools->markers = tools->markers ?: json_object();
+    return tools->markers;
+}
+
 struct cordon_function *tools_add(struct tools *tools, struct span name)
 {
+    if (!tools_make_markers(tools))
+        return NULL;
     struct cordon_function *more = reallocarray(tools->functions, tools->count + 1, sizeof(*more));
     struct tool *tool = more ? calloc(1, sizeof(*tool)) : NULL;
     tools->functions = more ?: tools->functions;
     if (!tool)
         return NULL;
     tool->folder_fd = tools->folder_fd;
+    tool->markers = tools->markers;
     tool->declared.name = tool_keep(tool, name).data;
     more[tools->count] = (struct cordon_function){ .name = tool->declared.name, .data = tool };
     return &more[tools->count++];
@@ -108,6 +117,7 @@ void tools_free(struct tools *tools)
     free(tools->functions);
     buf_free(&tools->warnings);
     buf_free(&tools->absent);
+    json_decref(tools->markers);
     json_decref(tools->document);
     close_fd(&tools->folder_fd);
     free(tools->workspace);

@@ -32,6 +32,7 @@ struct tool {
     struct mcp_server *server;
     const char *remote_name; /* What that server calls it. */
     struct json_t *tenants;  /* NULL for all. */
+    struct json_t *markers;  /* Borrowed from struct tools. */
 
     struct declared declared;
     struct schema *schema; /* Of its input or its arguments, if it has one. */
@@ -46,12 +47,16 @@ struct tools {
     struct cordon_function *functions; /* Each has its struct tool as `data`. */
     size_t server_count;
     struct mcp_server *servers;
-    struct buf warnings; /* Lines about what has been left out. They can quote a server. */
-    struct buf absent;   /* The names of the servers among that, each after a space. */
-    char identity[48];   /* Of the file, between spaces. */
+    struct json_t *markers; /* Of all its servers' credentials, from markers_add(). */
+    struct buf warnings;    /* Lines about what has been left out. They can quote a server. */
+    struct buf absent;      /* The names of the servers among that, each after a space. */
+    char identity[48];      /* Of the file, between spaces. */
 };
 
 #define TOOLS_NONE ((struct tools){ .folder_fd = -1 })
+
+/* Makes the empty set that tools and servers share, once. False if memory has run out. */
+bool tools_make_markers(struct tools *tools);
 
 /* A new last function, with an empty tool. NULL if memory has run out. */
 struct cordon_function *tools_add(struct tools *tools, struct span name);

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "tools/credentials.h"
+#include "tools/url_credentials.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -44,8 +45,10 @@ static int add_found(const struct variables *variables, const char *name, const 
     if (!value)
         return fail(err, -ENOENT, "needs the variable %.100s, which is not set", name);
     is_secret |= is_credential(span_of(name), span_of(value));
-    if (is_secret && !credentials_add(variables->secrets, name, value))
+    if (is_secret && !credentials_add(variables->secrets, name, span_of(value)))
         return fail(err, -EILSEQ, "has a variable that is not UTF-8");
+    if (!url_credentials_add(variables->secrets, name, value))
+        return fail(err, -ENOMEM, "does not fit in memory");
     buf_add_str(out, value);
     return 0;
 }

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from conftest import ROOT, tag
+from mcp_web import WebServer
 
 NODE = ROOT / ".deps/node22/bin/node"
 TOOLS = ("--tools", "tools.json")
@@ -140,6 +141,19 @@ def test_only_what_may_be_a_secret_is_masked(sanitized):
         "SSH_KEY_PATH": "/home/me/.ssh/id_ed25519",
         "GIT_AUTHOR_EMAIL": "Someone@example.test",
         "CASSANDRA_KEYSPACE": "inventory",
+        "MAX_TOKENS": "10000000",
+        "MAX_TOKENS_PER_DAY": "20_000_000",
+        "TOKEN_LIMIT": "30000000",
+        "TOKEN_TTL": "86400000ms",
+        "SORT_KEY": "created_at",
+        "PRIMARY_KEY": "customerId",
+        "TABLE_PARTITION_KEY": "tenant_id",
+        "CACHE_KEY": "orders:v2",
+        "PUBLIC_KEY": "pk-7Hq2Lm9Xw4Rt",
+        "OLDPWD": "/srv/build/a1b2c3d4e5",
+        "SEARCH_PATTERN": "invoices",
+        "REGISTRY": "https://registry.test:8443/@scope/package?sort_key=updated_at",
+        "REMOTE": "ssh://deployer@git.test/repository",
     }
     secret = {
         "POSTGRES_PASSWORD": "postgres",
@@ -152,6 +166,13 @@ def test_only_what_may_be_a_secret_is_masked(sanitized):
         "SECRET_URL": "https://a.test/hooks/x7Gq92LmPzR4",
         "KEY_FILE": "-----BEGIN KEY-----\nMIIEvQIBADANBg\n",
         "MONKEY": "3f9a0c1d7b2e",
+        "GITHUB_PAT": "ghp_4Tn8Vb2Qs6Yd",
+        "DB_PWD": "dandelion",
+        "PWD": "snowdrop",
+        "COSMOS_PRIMARY_KEY": "C2y6yDjf5R+ob0N8A7Cg==",
+        "PUBLIC_KEY_PASSWORD": "buttercup",
+        "API_TOKENS": "t1Kd83hQz,t2Mx71pWe",
+        "ACCESS_TOKEN": "4815162342",
     }
     use(sanitized, env=plain | secret)
     env = sanitized.value("return (await notes.do_tell()).env", *TOOLS)
@@ -170,6 +191,55 @@ def test_masking_is_told_and_its_marker_is_not_written_back(sanitized):
     assert "was not made" in refusal and "[masked: DB_PASSWORD]" in refusal
     (notice,) = done.stderr.splitlines()
     assert "MCP server notes: " in notice and "[masked: DB_PASSWORD]" in notice
+
+
+def test_a_password_in_a_url_is_masked_whatever_its_name(sanitized):
+    urls = {
+        "DATABASE_URL": ("postgres://app:{}@db/app", "Zx81kqPw77Lm"),
+        "CACHE": ("redis://:{}@cache:6379", "p%40ss-w0rd"),
+        "UNESCAPED": ("amqp://app:{}@queue", "ab7/cd+ef9Q"),
+        "SHORT": ("mysql://{}@db", "root:abc"),
+        "DEFAULT": ("postgres://{}@db", "postgres:postgres"),
+        "REMOTE": ("https://{}@git.test/a", "ghp_4Tn8Vb2Qs6Yd"),
+        "JDBC": ("jdbc:mysql://db/app?user=somebody&password={}&ssl=true", "larkspur"),
+    }
+    env = {name: url.format(secret) for name, (url, secret) in urls.items()}
+    args = [str(ROOT / "tests/support/mcp_server.py"), "--db=postgres://app:Hy52mnRt90@db"]
+    use(sanitized, args=args, env=env | {"PARSED": "p@ss-w0rd"})
+    told = sanitized.value("return await notes.do_tell()", *TOOLS)
+    for name, (url, _) in urls.items():
+        assert told["env"][name] == url.format(f"[masked: {name}]")
+    assert told["env"]["PARSED"] == "[masked: CACHE]"
+    assert "--db=postgres://app:[masked: args]@db" in json.dumps(told)
+
+
+def test_no_tool_of_the_file_takes_a_marker(sanitized):
+    server = {"command": sys.executable, "args": ["-S", str(ROOT / "tests/support/mcp_server.py")]}
+    server["autoApprove"] = ["*"]
+    save = {"command": ["sh", "-c", "cat >>saved"]}
+    with WebServer() as web:
+        remote = {
+            "url": web.url,
+            "headers": {"X-Key": {"file": sanitized.write("key", "larkspur")}},
+        }
+        servers = {
+            "notes": server | {"env": {"DB_PWD": "marigold"}},
+            "other": server,
+            "web": remote,
+        }
+        tools = {"save": save, "post": {"url": web.url}, "ask": save | {"approval": True}}
+        sanitized.write("tools.json", json.dumps({"tools": tools, "mcpServers": servers}))
+        source = f"""{CAUGHT} const text = (await notes.do_tell()).env.DB_PWD;
+            const said = [await caught(save({{text}})), await caught(post([text])),
+                await caught(other.add_note({{text}})), await caught(save("[masked: X-Key]"))];
+            await save("[masked: OTHER]");
+            return [...said, await caught(ask(text))]"""
+        done = sanitized.resume(sanitized.run(source, *TOOLS), "--approve", "all", *TOOLS)
+    assert ["was not made. Its arguments have [masked: " in it for it in done["value"]] == [
+        True
+    ] * 5
+    assert (sanitized.folder / "saved").read_text() == '["[masked: OTHER]"]\n'
+    assert "add-note" not in [name for name, *_ in calls(sanitized)]
 
 
 def test_masking_keeps_a_result_valid(sanitized):

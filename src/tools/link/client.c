@@ -11,7 +11,6 @@
 #include "script/value_check.h"
 #include "tools/link.h"
 #include "tools/link/failures.h"
-#include "tools/link/secrets.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -271,18 +270,6 @@ static uint8_t ending_of(const struct query *query, int rc)
     return error_is_refusal(MEMBER(&response, "error")) ? LINK_REFUSAL : LINK_DOUBT;
 }
 
-/* A script that writes back what it has read would store the marker in place of the real text. */
-static int check_for_marker(struct span arguments, struct error *err)
-{
-    auto_buf struct buf marker = { 0 };
-    if (!secrets_find_marker(arguments, &marker))
-        return 0;
-    return fail(err, -EINVAL,
-                "The call was not made. Its arguments have %s, which is not the real text: "
-                "Cordon put it in place of a credential in an earlier result.",
-                buf_span(&marker).data);
-}
-
 uint8_t client_call(struct job *job, struct span body)
 {
     auto_query struct query query = query_for(job, "tools/call");
@@ -294,8 +281,6 @@ uint8_t client_call(struct job *job, struct span body)
     if (!read_field(&in, &query.name) || !read_field(&in, &query.arguments) ||
         !read_field(&in, &query.schema) || !read_field(&in, &key))
         return conclude(job, LINK_TROUBLE, &err);
-    if (check_for_marker(query.arguments, &err) < 0)
-        return conclude(job, LINK_REFUSAL, &err);
     buf_add_str(&members, "\"name\":");
     json_add_string(&members, query.name);
     json_add_raw_member(&members, "arguments", query.arguments);

@@ -167,11 +167,6 @@ static void add_environment(struct words *words, json_t *given)
         struct span name = { *entry, strcspn(*entry, "=") };
         if (text_among(name, INHERITED) && !json_object_getn(given, name.data, name.len))
             words_add(words, "%s", *entry);
-        const char *at = strrchr(*entry, '@'),
-                   *colon = at ? memrchr(*entry, ':', (size_t)(at - *entry)) : NULL;
-        /* A proxy's password. */
-        if (colon && text_among(name, INHERITED))
-            secrets_add(name, (struct span){ colon + 1, (size_t)(at - colon - 1) });
     }
     json_object_foreach(given, key, value)
         words_add(words, "%s=%s", key, json_string_value(value));

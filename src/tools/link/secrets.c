@@ -3,14 +3,13 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "script/value_check.h"
+#include "tools/credentials.h"
+#include "tools/markers.h"
 
 #include <ctype.h>
 #include <pthread.h>
-#include <stdio.h>
 
 enum {
-    MIN_SECRET_BYTES = 8,
-    MAX_NAME_BYTES = 64,
     MAX_DEPTH = 900,
     /* A command can mint a new one for each call. */
     MAX_KEPT_BYTES = 1024 * 1024
@@ -18,7 +17,7 @@ enum {
 
 struct secret {
     char *value;
-    char marker[sizeof("[masked: ]") + MAX_NAME_BYTES];
+    struct marker marker;
     bool was_reported;
 };
 
@@ -39,18 +38,6 @@ static void forget_oldest(void)
     buf_drop_front(&secrets, sizeof(*oldest));
 }
 
-/* It has nothing that JSON would escape. */
-static void write_marker(struct secret *secret, struct span name)
-{
-    char plain[MAX_NAME_BYTES + 1] = "";
-    for (size_t i = 0; i < MIN(name.len, (size_t)MAX_NAME_BYTES); i++) {
-        plain[i] = name.data[i];
-        if (!isalnum((uint8_t)plain[i]) && plain[i] != '-')
-            plain[i] = '_';
-    }
-    snprintf(secret->marker, sizeof(secret->marker), "[masked: %s]", plain);
-}
-
 static void keep(struct span name, struct span value)
 {
     buf_each(&secrets, const struct secret, each)
@@ -58,8 +45,7 @@ static void keep(struct span name, struct span value)
             return;
     while (kept_bytes > MAX_KEPT_BYTES)
         forget_oldest();
-    struct secret secret = { .value = span_copy(value) };
-    write_marker(&secret, name);
+    struct secret secret = { .value = span_copy(value), .marker = marker_for(name) };
     secrets.failed |= !secret.value;
     buf_add(&secrets, &secret, sizeof(secret));
     if (secrets.failed)
@@ -143,9 +129,9 @@ static void report(const struct secret *masked, struct buf *notice)
     if (!notice || masked->was_reported)
         return;
     buf_printf(notice, "%sAn answer had the value of a credential, and now has %s in its place.",
-               notice->len ? " " : "", masked->marker);
+               notice->len ? " " : "", masked->marker.text);
     buf_each(&secrets, struct secret, each)
-        each->was_reported |= strcmp(each->marker, masked->marker) == 0;
+        each->was_reported |= strcmp(each->marker.text, masked->marker.text) == 0;
 }
 
 /* Returns false, having added nothing, if the text has no secret. */
@@ -160,7 +146,7 @@ static bool add_masked(struct buf *out, struct span text, const struct buf *pres
     buf_each(&matches, const struct match, match) {
         if (match->start >= done) {
             buf_add(out, text.data + done, match->start - done);
-            buf_add_str(out, match->secret->marker);
+            buf_add_str(out, match->secret->marker.text);
             report(match->secret, notice);
         }
         done = MAX(done, match->end);
@@ -214,7 +200,7 @@ static void add_masked_json(struct buf *out, struct span json, const struct buf 
     for (struct reader in = { json }; json_peek(&in) && !out->failed;) {
         const struct secret *whole = find_json_secret(in.rest, present);
         if (whole) {
-            json_add_string(out, span_of(whole->marker));
+            json_add_string(out, span_of(whole->marker.text));
             report(whole, notice);
             in.rest = span_skip(in.rest, strlen(whole->value));
         } else {
@@ -251,19 +237,4 @@ void secrets_mask_text(struct buf *text, struct buf *notice)
 void secrets_mask_json(struct buf *json, struct buf *notice)
 {
     mask(json, true, notice);
-}
-
-bool secrets_find_marker(struct span text, struct buf *marker)
-{
-    const struct secret *found = NULL;
-    if (!find(text, "[masked: "))
-        return false;
-    pthread_mutex_lock(&lock);
-    buf_each(&secrets, const struct secret, each)
-        if (!found && find(text, each->marker))
-            found = each;
-    if (found)
-        buf_add_str(marker, found->marker);
-    pthread_mutex_unlock(&lock);
-    return found;
 }

@@ -15,6 +15,3 @@ void secrets_add(struct span name, struct span value);
  */
 void secrets_mask_text(struct buf *text, struct buf *notice);
 void secrets_mask_json(struct buf *json, struct buf *notice);
-
-/* Whether the text has one of the markers, which is then added to `marker`. */
-bool secrets_find_marker(struct span text, struct buf *marker);

@@ -1,0 +1,30 @@
+/*
+ * What stands in a server's answer in place of a credential. A script that writes back what it has
+ * read would store that in place of the real text, so no tool of the file takes one.
+ */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+#include <jansson.h>
+
+enum {
+    MAX_MARKED_NAME_BYTES = 64
+};
+
+struct marker {
+    char text[sizeof("[masked: ]") + MAX_MARKED_NAME_BYTES];
+};
+
+/* It has nothing that JSON would escape. */
+struct marker marker_for(struct span name);
+
+/*
+ * Adds each marker that a server with these settings can give, as a key. Those already given would
+ * not do: a run can resume in another process. False if memory has run out.
+ */
+bool markers_add(json_t *markers, json_t *settings);
+
+/* -EINVAL, in words for the script, if the arguments have one of them. */
+int markers_check(json_t *markers, const char *arguments, struct error *err);
