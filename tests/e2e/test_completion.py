@@ -139,6 +139,7 @@ def test_a_run_pauses_after_its_body_has_returned(shop):
         (f"setTimeout(() => console.log('slow'), {HOUR})", ["slow"]),
         (f"setTimeout(() => {{ throw new Error('slow') }}, {HOUR})", ["ignored: Error: slow"]),
         (f"new Promise((_, no) => setTimeout(no, {HOUR}, 'slow'))", ["ignored: slow"]),
+        ("new Promise((_, no) => setTimeout(() => no(new RangeError()), 5000))", ["ignored"]),
         (f"setTimeout(() => process.exit(1), {HOUR})", ["ignored: ReferenceError"]),
         (f"setTimeout(() => t.refund(1), {HOUR}); await t.get(0)", ["did not get to call"]),
         (f"setTimeout(() => {{ t.now(); throw 1 }}, {HOUR}); await t.get(0)", ["did not get to"]),
