@@ -87,7 +87,9 @@ void run_stop(cordon_run *run, const char *code, const char *message)
 /* A run that never started a call or paused has had no effect, and leaves nothing in a store. */
 static void close_ledger(cordon_run *run, const struct record *last)
 {
-    if (run->phase != RUN_ENDED) {
+    /* Whoever aborts a run means to cut its calls off. */
+    bool is_aborted = last->type == RECORD_FAILED && span_is(last->text[TEXT_CODE], CODE_ABORTED);
+    if (run->phase != RUN_ENDED && !is_aborted) {
         run_warn_of_unseen_effect(run);
         run_warn_of_cut_off_calls(run);
     }

@@ -218,7 +218,6 @@ static void cancelling_wakes_the_descriptor(void **state)
     cordon_run_cancel(run);
     assert_int_equal(
         poll(&(struct pollfd){ .fd = cordon_runtime_fd(runtime), .events = POLLIN }, 1, 0), 1);
-    expect(CORDON_EVENT_LOG);
     assert_ptr_equal(expect(CORDON_EVENT_CANCEL).call, call);
     expect(CORDON_EVENT_END);
     assert_failed(run, "RUN_ABORTED", "aborted");
