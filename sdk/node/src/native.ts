@@ -36,6 +36,11 @@ const require = createRequire(import.meta.url);
 /** An import would load everything that this module exports lazily: a tenth of a first run. */
 export const util: typeof import("node:util") = require("node:util");
 
+/** Only sandboxes need it, and loading it would add a third to a first run. */
+export function childProcess(): typeof import("node:child_process") {
+  return require("node:child_process");
+}
+
 function load(): Native {
   try {
     return require("../native/cordon.node");

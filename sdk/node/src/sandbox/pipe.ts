@@ -1,6 +1,7 @@
 // This side of src/cli/sandbox/piped.h, where the command checks every member of a request.
-import { type ChildProcessByStdio, spawn } from "node:child_process";
+import type { ChildProcessByStdio } from "node:child_process";
 import type { Readable, Writable } from "node:stream";
+import { childProcess } from "../native.js";
 import { SandboxError } from "./error.js";
 import type { SandboxErrorCode } from "./types.js";
 
@@ -32,7 +33,7 @@ export function start({ program, env }: Launcher, action: string, request: objec
   const body = Buffer.from(JSON.stringify(request, keepWrongNumber));
   const header = Buffer.of(VERSION, 0, 0, 0, 0);
   header.writeUInt32LE(body.length, 1);
-  const child = spawn(program, ["sandbox", action], {
+  const child = childProcess().spawn(program, ["sandbox", action], {
     env,
     detached: true,
     stdio: ["pipe", "pipe", "inherit"],
