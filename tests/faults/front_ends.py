@@ -91,6 +91,8 @@ class FrontEnd(contextlib.ExitStack):
     # Otherwise a run is recorded only from its first pause.
     records_first_call = False
     has_idempotent_tools = True
+    # Then a kill can make a call an unknown outcome before it has asked for approval.
+    asks_inside_the_call = False
 
     def __init__(self, folder):
         super().__init__()
@@ -223,6 +225,7 @@ class CodeMode(Node):
 
     words = (ROOT / ".deps/node22/bin/node", "code-mode.mjs")
     has_idempotent_tools = False
+    asks_inside_the_call = True
 
     def begin(self, source):
         self.source, self.messages = source, [{"role": "user", "content": "Go."}]

@@ -132,7 +132,7 @@ def check_call(function, receipt, entries):
     assert count == 1, f"an effect was repeated:{story}"
     assert receipt in [it.receipt for it in effects], f"the script got {receipt}:{story}"
     if function == "refund":
-        assert events[0] == "approved", f"it began without approval:{story}"
+        assert "approved" in events[: events.index("begin")], f"it began without approval:{story}"
 
     # Once the person has been asked, only a try that began after their decision may have an effect.
     may_work, begun = True, set()
@@ -185,6 +185,8 @@ class Trial:
         self.unknown_outcomes.add(question.id)
         if effects:
             return Decision(question.id, "resolve", {"receipt": effects[0].receipt})
+        if self.front_end.asks_inside_the_call:
+            self.journal.note("approved", question.order)
         self.journal.note("repeated", question.order)
         self.repeats.add(question.id)
         return Decision(question.id, "approve")
