@@ -55,6 +55,7 @@ static void the_losers_of_a_race_are_cancelled(void **state)
                       FUNCTIONS(reads), .limits.max_in_flight_bridge_requests = 2));
     cordon_call *slow = expect_call("[1]");
     echo(expect_call("[2]"), NULL);
+    assert_contains(expect(CORDON_EVENT_LOG).log.text, "lost a race");
     assert_ptr_equal(expect(CORDON_EVENT_CANCEL).call, slow);
     expect(CORDON_EVENT_END);
     assert_completed(run, "2");
@@ -80,12 +81,14 @@ static void a_loser_with_an_effect_gets_a_moment_to_finish(void **state)
 {
     cordon_run *run;
     echo(start_race(&run), NULL);
+    assert_contains(expect(CORDON_EVENT_LOG).log.text, "lost a race");
     expect(CORDON_EVENT_END);
     assert_completed(run, "2");
     assert_int_equal(call_at(run, 0)->status, CORDON_CALL_FULFILLED);
     assert_true(call_at(run, 2)->status == CORDON_CALL_CANCELLED && !call_at(run, 2)->started);
 
     cordon_call *hanging = start_race(&run);
+    assert_contains(expect(CORDON_EVENT_LOG).log.text, "lost a race");
     assert_contains(expect(CORDON_EVENT_LOG).log.text, "Call 1, to t.echo, was cut off");
     assert_ptr_equal(expect(CORDON_EVENT_CANCEL).call, hanging);
     expect(CORDON_EVENT_END);
