@@ -211,12 +211,31 @@ int jail_stop(struct jail *jail)
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
+/*
+ * A process that is inside execve() has a program but no words yet, so this waits for them. A
+ * kernel thread and a process that has ended have neither.
+ */
+static bool read_command_line(int process_fd, struct buf *words)
+{
+    uint64_t deadline_us = monotonic_us() + STRAY_WAIT_US;
+    for (;;) {
+        auto_close int fd = openat(process_fd, "cmdline", O_RDONLY | O_CLOEXEC);
+        struct error ignored;
+        if (fd < 0 || file_read_fd(fd, "", 8192, words, &ignored) < 0)
+            return false;
+        if (words->len)
+            return true;
+        bool has_program = readlinkat(process_fd, "exe", &(char){ 0 }, 1) > 0;
+        if (!has_program || monotonic_us() >= deadline_us)
+            return false;
+        poll(NULL, 0, 1);
+    }
+}
+
 static bool is_jail_of(int process_fd, const char *name)
 {
-    auto_close int fd = openat(process_fd, "cmdline", O_RDONLY | O_CLOEXEC);
     auto_buf struct buf words = { 0 };
-    struct error ignored;
-    if (fd < 0 || file_read_fd(fd, "", 8192, &words, &ignored) < 0 || !words.len)
+    if (!read_command_line(process_fd, &words))
         return false;
     return strcmp(words.data, name) == 0 || (strcmp(words.data, "bwrap") == 0 &&
                                              memmem(words.data, words.len, name, strlen(name) + 1));
