@@ -5,6 +5,9 @@
 #include "script/run.h"
 #include "worker/wire.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 enum {
     MAX_CODE_BYTES = 256,
     MAX_LISTED_BYTES = 2000
@@ -70,6 +73,19 @@ void call_ask_outcome(cordon_call *call, const char *cause)
 static const char *name_of(const cordon_call *call)
 {
     return call->request->text[TEXT_NAME].data;
+}
+
+void call_warn(const cordon_call *call, const char *format, ...)
+{
+    char rest[256];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(rest, sizeof(rest), format, args);
+    va_end(args);
+
+    auto_buf struct buf text = { 0 };
+    buf_printf(&text, "Call %u, to %s, %s", call->index, name_of(call), rest);
+    run_warn(call->run, buf_span(&text));
 }
 
 static void check_arguments(cordon_call *call)

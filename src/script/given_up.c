@@ -104,13 +104,8 @@ void run_warn_of_cut_off_calls(cordon_run *run)
 {
     for (uint32_t index = 1; index <= ledger_call_count(&run->ledger); index++) {
         const cordon_call *call = ledger_call(&run->ledger, index);
-        if (!is_in_doubt(call))
-            continue;
-        auto_buf struct buf text = { 0 };
-        buf_printf(&text,
-                   "Call %u, to %s, was cut off when the run ended. It may have had its effect, so "
-                   "find out before you make it again.",
-                   call->index, call->request->text[TEXT_NAME].data);
-        run_warn(run, buf_span(&text));
+        if (is_in_doubt(call))
+            call_warn(call, "was cut off when the run ended. It may have had its effect, so "
+                            "find out before you make it again.");
     }
 }

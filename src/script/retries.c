@@ -53,12 +53,10 @@ void call_warn_if_key_is_shared(const cordon_call *call)
 {
     if (!call->earlier_try || call->started || !call_is_idempotent(call))
         return;
-    auto_buf struct buf text = { 0 };
-    buf_printf(&text,
-               "Call %u, to %s, repeats call %u after the script's own timeout, so it has the same "
-               "idempotency key.",
-               call->index, call->request->text[TEXT_NAME].data, call->earlier_try->index);
-    run_warn(call->run, buf_span(&text));
+    call_warn(call,
+              "repeats call %u after the script's own timeout, so it has the same "
+              "idempotency key.",
+              call->earlier_try->index);
 }
 
 void run_warn_of_unseen_effect(cordon_run *run)
@@ -69,12 +67,8 @@ void run_warn_of_unseen_effect(cordon_run *run)
         if (!call->abandoned_from || call->was_retried || !has_succeeded ||
             call_is_idempotent(call))
             continue;
-        auto_buf struct buf text = { 0 };
-        buf_printf(&text,
-                   "Call %u, to %s, succeeded, although the script's own timeout made it stop "
-                   "waiting. Do not make it again.",
-                   call->index, call->request->text[TEXT_NAME].data);
-        run_warn(run, buf_span(&text));
+        call_warn(call, "succeeded, although the script's own timeout made it stop waiting. "
+                        "Do not make it again.");
         return;
     }
 }

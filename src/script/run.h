@@ -283,6 +283,10 @@ void call_reject(cordon_call *call, bool denied, struct cordon_failure failure);
 void call_ask(cordon_call *call, enum cordon_interruption_kind kind, struct span payload);
 void call_ask_outcome(cordon_call *call, const char *cause);
 
+/* Adds a warning to the run's log. `format` completes "Call 1, to orders.refund, ". */
+void call_warn(const cordon_call *call, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
 /* Rejects a new call that no host should see: its function is unknown, or its arguments too big. */
 void call_screen(cordon_call *call);
 
