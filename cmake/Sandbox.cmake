@@ -9,7 +9,7 @@ file(GLOB guest_kernel CONFIGURE_DEPENDS "${CORDON_GUEST_KERNEL}/vmlinux")
 include(cmake/Gateway.cmake)
 
 sources_in(tree_sources tree)
-sources_in(sandbox_sources sandbox sandbox/vmm)
+sources_in(sandbox_sources blobs sandbox sandbox/vmm)
 add_library(sandbox STATIC ${sandbox_sources} ${tree_sources})
 target_link_libraries(sandbox PUBLIC channel policy store seccomp_static PkgConfig::crypto)
 

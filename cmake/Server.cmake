@@ -19,7 +19,7 @@ add_library(mcp STATIC ${mcp_sources})
 target_link_libraries(mcp PUBLIC tools sandbox)
 
 # The part of the server that `cordon mcp` shares, to keep its runs in the same inbox.
-set(journal_sources log threads runs/attempt runs/journal runs/order)
+set(journal_sources threads runs/attempt runs/journal runs/order)
 list(TRANSFORM journal_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/server/\\0.c")
 add_library(journal STATIC ${journal_sources})
 target_link_libraries(journal PUBLIC tools store)

@@ -8,8 +8,8 @@
 #include "channel/link.h"
 #include "channel/message.h"
 #include "client.h"
-#include "gateway/wire.h"
 #include "origin.h"
+#include "protocol/gateway.h"
 
 #include <err.h>
 #include <fcntl.h>

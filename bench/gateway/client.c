@@ -2,10 +2,10 @@
 
 #include "../measure.h"
 #include "channel/peer.h"
-#include "gateway/egress.h"
 #include "gateway/side.h"
 #include "origin.h"
 #include "policy/address.h"
+#include "protocol/egress.h"
 
 #include <err.h>
 #include <netinet/tcp.h>

@@ -4,7 +4,7 @@
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/time.h"
-#include "guest/wire.h"
+#include "protocol/agent.h"
 #include "sandbox/disk.h"
 #include "sandbox/host.h"
 #include "sandbox/image.h"

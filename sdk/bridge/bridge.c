@@ -61,7 +61,7 @@ static void slot_remove(struct bridge *bridge, struct slot *slot)
 static struct slot *slot_find(const struct bridge *bridge, struct span id)
 {
     struct slot **found =
-        tfind(&(struct slot){ .id = field_number(id) }, &bridge->slots, compare_slots);
+        tfind(&(struct slot){ .id = draft_number(id) }, &bridge->slots, compare_slots);
     return found ? *found : NULL;
 }
 
@@ -76,7 +76,7 @@ static void slot_keep_call(struct slot *slot, cordon_call *call, uint32_t index)
 static cordon_call *call_find(const struct bridge *bridge, const struct span *fields)
 {
     const struct slot *slot = slot_find(bridge, fields[0]);
-    uint64_t at = field_number(fields[1]) - 1;
+    uint64_t at = draft_number(fields[1]) - 1;
     return slot && at < buf_count(&slot->calls, cordon_call *)
                ? buf_items(&slot->calls, cordon_call *)[at]
                : NULL;
@@ -106,7 +106,7 @@ static void on_start(struct bridge *bridge, const struct span *fields)
     struct draft *draft = &bridge->draft;
     struct slot *slot = calloc(1, sizeof(*slot));
     if (slot)
-        slot->id = field_number(fields[0]);
+        slot->id = draft_number(fields[0]);
     struct slot **added = slot ? tsearch(slot, &bridge->slots, compare_slots) : NULL;
     if (!added || *added != slot) {
         free(slot);
@@ -300,7 +300,7 @@ static const struct command *read_command(struct reader *in, struct span *fields
 static void ask_store(struct bridge *bridge, const struct command *command,
                       const struct span *fields)
 {
-    uint64_t id = field_number(fields[strlen(command->arguments) - 1]);
+    uint64_t id = draft_number(fields[strlen(command->arguments) - 1]);
     auto_buf struct buf json = { 0 };
     struct cordon_error error = { "there is no store" };
     int rc = bridge->store_path ? command->ask_store(bridge, fields, &json, &error) : -EINVAL;

@@ -1,8 +1,8 @@
 #include "bridge/context.h"
 
 #include "base/json.h"
+#include "base/value_check.h"
 #include "base/value_tags.h"
-#include "script/value_check.h"
 
 #include <errno.h>
 #include <locale.h>

@@ -14,7 +14,7 @@ void draft_free(struct draft *draft)
     *draft = (struct draft){ 0 };
 }
 
-uint64_t field_number(struct span field)
+uint64_t draft_number(struct span field)
 {
     bool is_digits = field.len && strspn(field.data, "0123456789") == field.len;
     return is_digits ? strtoull(field.data, NULL, 10) : UINT64_MAX;
@@ -69,8 +69,8 @@ void draft_option(struct draft *draft, const struct span *fields)
         options->source_type = CORDON_SOURCE_MODULE;
     } else if (span_is(name, "tokens") && span_is(value, "reusable")) {
         options->reusable_tokens = true;
-    } else if (span_is(name, "maxAgeMs") && field_number(value) - 1 < INT64_MAX) {
-        options->max_age_ms = field_number(value);
+    } else if (span_is(name, "maxAgeMs") && draft_number(value) - 1 < INT64_MAX) {
+        options->max_age_ms = draft_number(value);
     } else {
         complain(draft, name.data, "is not valid");
     }
@@ -79,14 +79,14 @@ void draft_option(struct draft *draft, const struct span *fields)
 void draft_limit(struct draft *draft, const struct span *fields)
 {
     if (!draft->error.message[0])
-        cordon_limits_set(&draft->options.limits, fields[0].data, field_number(fields[1]),
+        cordon_limits_set(&draft->options.limits, fields[0].data, draft_number(fields[1]),
                           &draft->error);
 }
 
 void draft_function(struct draft *draft, const struct span *fields)
 {
     struct cordon_function function = { whole_text(draft, "a host function's name", fields[0]),
-                                        (unsigned)field_number(fields[1]) };
+                                        (unsigned)draft_number(fields[1]) };
     buf_add(&draft->functions, &function, sizeof(function));
 }
 

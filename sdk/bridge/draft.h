@@ -25,4 +25,4 @@ void draft_resolution(struct draft *draft, const struct span *fields);
 int draft_start(struct draft *draft, cordon_runtime *runtime, cordon_run **out);
 
 /* UINT64_MAX, which nothing accepts, unless the field is a number. */
-uint64_t field_number(struct span field);
+uint64_t draft_number(struct span field);

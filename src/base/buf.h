@@ -101,6 +101,21 @@ void buf_add_str(struct buf *buf, const char *text);
 void buf_add_char(struct buf *buf, char c);
 void buf_printf(struct buf *buf, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* A list of strings, each with its NUL, as a program's arguments are. */
+static inline void strings_add(struct buf *strings, const char *text)
+{
+    buf_add(strings, text, strlen(text) + 1);
+}
+
+/* Takes the first string of such a list, or returns NULL. */
+static inline const char *strings_next(struct span *strings)
+{
+    const char *first = strings->len ? strings->data : NULL;
+    if (first)
+        *strings = span_skip(*strings, strlen(first) + 1);
+    return first;
+}
+
 /* Little-endian integers and length-prefixed fields, as struct reader takes them apart. */
 void buf_add_u8(struct buf *buf, uint8_t value);
 void buf_add_u32(struct buf *buf, uint32_t value);

@@ -1,5 +1,65 @@
-/* A negative errno for the program, and a sentence for the person. */
+/* A negative code for the program, and a sentence for the person. */
 #pragma once
+
+#include <errno.h>
+#include <stdbool.h>
+
+/*
+ * Cordon's own reasons to refuse or fail. A function returns one of these, or else a negative errno
+ * where the system gave one. The message of one of these is fit for whoever made the request. That
+ * of an errno is for the operator.
+ */
+enum error_code {
+    /* The request. The numbers are below those of every errno. */
+    ERR_INVALID = -5000,
+    ERR_UNSUPPORTED,
+    ERR_TOO_LARGE,
+    ERR_NOT_FOUND,
+    ERR_EXISTS,
+    ERR_IDEMPOTENCY_KEY_REUSED,
+
+    /* The caller. */
+    ERR_UNAUTHORIZED,
+    ERR_FORBIDDEN,
+    ERR_OVER_QUOTA,
+    ERR_OVER_RATE,
+    ERR_OVER_LIFETIME,
+    ERR_CALLER_GONE,
+
+    /* The service. */
+    ERR_SHUTTING_DOWN,
+    ERR_NOT_STORED,
+    ERR_STALE_EPOCH, /* Another owner has taken the run or the sandbox over. */
+    ERR_ALREADY_DECIDED,
+    ERR_TRY_AGAIN,
+
+    /* A sandbox. */
+    ERR_NO_SANDBOXES, /* This host cannot start any. */
+    ERR_NOT_RUNNING,
+    ERR_BAD_DISK,
+    ERR_FILES_LOST, /* The guest stopped before it had written all of its files. */
+    ERR_SNAPSHOT_GONE,
+    ERR_SNAPSHOT_IN_USE,
+    ERR_SOURCE_FAILED,
+    ERR_POLICY_REFUSED,
+    ERR_NO_GATEWAY,
+
+    /* A request to a running machine. */
+    ERR_MACHINE_LOST, /* Its supervisor went away before it answered. */
+    ERR_GUEST_FAILED,
+    ERR_NO_PROGRAM,
+    ERR_NO_INPUT,
+    ERR_FILE_FAILED,
+
+    /* An adapter has refused in its protocol's own terms, and has noted how. */
+    ERR_REFUSED,
+    ERR_END
+};
+
+static inline bool error_is_ours(int code)
+{
+    return code >= ERR_INVALID && code < ERR_END;
+}
 
 struct error {
     char message[512];
@@ -10,6 +70,8 @@ struct error {
 
 /* The same, with ": " and the system's words for `code` after the message. */
 #define fail_errno(err, code, ...) error_set(err, code, 1, __VA_ARGS__)
+
+#define fail_memory(err) fail(err, -ENOMEM, "out of memory")
 
 /* A macro, so that compilers and analysers can see that a failure returns its code. */
 #define error_set(err, code, describe, ...)                                                        \

@@ -86,7 +86,8 @@ int field_refuse(const struct field *field, struct error *err, const char *forma
     va_start(args, format);
     vsnprintf(problem.message, sizeof(problem.message), format, args);
     va_end(args);
-    return fail(err, -EINVAL, "%s %s", field->path[0] ? field->path : "the body", problem.message);
+    return fail(err, ERR_INVALID, "%s %s", field->path[0] ? field->path : "the body",
+                problem.message);
 }
 
 static bool starts_with(const struct field *field, char c)

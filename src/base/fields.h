@@ -1,7 +1,7 @@
 /*
  * The members of JSON that value_check() has passed, read in place so that a value keeps its text.
- * A getter takes null for absent, and then leaves its output as it is. A failure is -EINVAL, with
- * the member's path.
+ * A getter takes null for absent, and then leaves its output as it is. A failure is ERR_INVALID,
+ * with the member's path.
  */
 #pragma once
 

@@ -8,7 +8,7 @@
 
 struct driver {
     cordon_runtime *runtime;
-    struct commands commands;
+    struct tool_runner commands;
     bool print_logs;
     int signal_number;
 };
@@ -21,7 +21,7 @@ static void on_runtime(evutil_socket_t fd, short what, void *data)
         if (event.type == CORDON_EVENT_CALL && cordon_call_info(event.call)->specifier)
             module_folder_answer(event.call);
         else if (event.type == CORDON_EVENT_CALL)
-            commands_start(&driver->commands, event.call, NULL);
+            tool_runner_start(&driver->commands, event.call, NULL);
         else if (event.type == CORDON_EVENT_LOG && driver->print_logs)
             say("%s\n", event.log.text);
         else if (event.type == CORDON_EVENT_END)
@@ -60,7 +60,7 @@ int drive(cordon_runtime *runtime, bool print_logs)
                  event_add(events[i + 1], NULL) == 0);
     ready = ready && event_base_dispatch(base) == 0;
 
-    commands_stop(&driver.commands);
+    tool_runner_stop(&driver.commands);
     for (size_t i = 0; i < ARRAY_LEN(events); i++)
         if (events[i])
             event_free(events[i]);

@@ -28,14 +28,14 @@ static int apply(const struct flag *flag, const char *value, void *settings, str
 {
     void *field = (char *)settings + flag->offset;
     if (flag->parse && *(uint64_t *)field)
-        return fail(err, -EINVAL, "%s is given twice", flag->name);
+        return fail(err, ERR_INVALID, "%s is given twice", flag->name);
     if (flag->apply || flag->parse) {
         int rc = flag->apply ? flag->apply(settings, value, err) : flag->parse(value, field, err);
         return rc < 0 ? fail(err, rc, "%s: %s", flag->name, err->message) : 0;
     }
     const char **place = field;
     if (*place && flag->value_name)
-        return fail(err, -EINVAL, "%s is given twice", flag->name);
+        return fail(err, ERR_INVALID, "%s is given twice", flag->name);
     *place = value ?: flag->name;
     return 0;
 }
@@ -56,8 +56,9 @@ int flags_parse_operands(const struct syntax *syntax, char **words, void *settin
                 break;
             }
             if (count == syntax->max_operands)
-                return fail(err, -EINVAL, "unexpected argument \"%.200s\" (see cordon %s --help)",
-                            word, syntax->command);
+                return fail(err, ERR_INVALID,
+                            "unexpected argument \"%.200s\" (see cordon %s --help)", word,
+                            syntax->command);
             operands->words[count++] = word;
             continue;
         }
@@ -67,19 +68,19 @@ int flags_parse_operands(const struct syntax *syntax, char **words, void *settin
         struct span name = { word, strcspn(word, "=") };
         const struct flag *flag = find_flag(syntax, name);
         if (!flag)
-            return fail(err, -EINVAL, "unknown option %.*s (see cordon %s --help)", SPAN_ARGS(name),
-                        syntax->command);
+            return fail(err, ERR_INVALID, "unknown option %.*s (see cordon %s --help)",
+                        SPAN_ARGS(name), syntax->command);
         const char *value = word[name.len] ? word + name.len + 1 : NULL;
         if (value && !flag->value_name)
-            return fail(err, -EINVAL, "%s takes no value", flag->name);
+            return fail(err, ERR_INVALID, "%s takes no value", flag->name);
         if (!value && flag->value_name && !(value = *++words))
-            return fail(err, -EINVAL, "%s needs a value: %s", flag->name, flag->value_name);
+            return fail(err, ERR_INVALID, "%s needs a value: %s", flag->name, flag->value_name);
         int rc = apply(flag, value, settings, err);
         if (rc < 0)
             return rc;
     }
     if (count < syntax->min_operands || (syntax->takes_command && !operands->command))
-        return fail(err, -EINVAL, "usage: cordon %s %s", syntax->command, syntax->usage);
+        return fail(err, ERR_INVALID, "usage: cordon %s %s", syntax->command, syntax->usage);
     return 0;
 }
 
@@ -99,7 +100,7 @@ int parse_positive(const char *text, uint64_t *count, struct error *err)
 {
     size_t len = strlen(text);
     if (len > 9 || strspn(text, "0123456789") != len || !(*count = strtoull(text, NULL, 10)))
-        return fail(err, -EINVAL, "\"%.100s\" is not a whole number above zero", text);
+        return fail(err, ERR_INVALID, "\"%.100s\" is not a whole number above zero", text);
     return 0;
 }
 
@@ -130,7 +131,7 @@ int parse_duration_ms(const char *text, uint64_t *ms, struct error *err)
                                          { "m", 60e3 }, { "h", 3600e3 }, { "d", 86400e3 },
                                          { NULL, 0 } };
     if (!parse_amount(text, units, ms))
-        return fail(err, -EINVAL, "\"%.100s\" is not a time above zero, like 500ms, 30s or 5m",
+        return fail(err, ERR_INVALID, "\"%.100s\" is not a time above zero, like 500ms, 30s or 5m",
                     text);
     return 0;
 }
@@ -143,7 +144,7 @@ int parse_size_bytes(const char *text, uint64_t *bytes, struct error *err)
         { "GB", 0x1p30 }, { "GiB", 0x1p30 }, { NULL, 0 },
     };
     if (!parse_amount(text, units, bytes))
-        return fail(err, -EINVAL, "\"%.100s\" is not an amount above zero, like 4096, 512K or 64M",
-                    text);
+        return fail(err, ERR_INVALID,
+                    "\"%.100s\" is not an amount above zero, like 4096, 512K or 64M", text);
     return 0;
 }

@@ -36,7 +36,7 @@ enum {
     FLAGS_HELPED = 1
 };
 
-/* `operand` is NULL if the command takes none. Returns 0, FLAGS_HELPED or -EINVAL. */
+/* `operand` is NULL if the command takes none. Returns 0, FLAGS_HELPED or ERR_INVALID. */
 int flags_parse(const struct syntax *syntax, char **words, void *settings, const char **operand,
                 struct error *err);
 

@@ -1,4 +1,4 @@
-#include "store/home.h"
+#include "base/home.h"
 
 #include "cli/cli.h"
 

@@ -1,9 +1,9 @@
 #include "cli/prompt.h"
 
 #include "base/text.h"
+#include "base/value_check.h"
 #include "base/value_tags.h"
 #include "cli/report.h"
-#include "script/value_check.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -1,12 +1,12 @@
 /* `cordon run` and `cordon resume`. */
 #include "base/file.h"
+#include "base/value_check.h"
 #include "cli/drive.h"
 #include "cli/module_folder.h"
 #include "cli/prompt.h"
 #include "cli/report.h"
 #include "script/limits.h"
 #include "script/token.h"
-#include "script/value_check.h"
 #include "tools/tools_file.h"
 
 #include <errno.h>

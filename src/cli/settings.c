@@ -1,7 +1,7 @@
 #include "cli/settings.h"
 
+#include "base/value_check.h"
 #include "base/value_tags.h"
-#include "script/value_check.h"
 
 #include <errno.h>
 

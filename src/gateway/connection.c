@@ -1,8 +1,8 @@
 #include "gateway/connection.h"
 
-#include "gateway/egress.h"
 #include "gateway/exchange.h"
 #include "gateway/hello.h"
+#include "protocol/egress.h"
 
 enum {
     /* With those that are only being refused, or asking for a name. */

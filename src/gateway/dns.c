@@ -1,7 +1,7 @@
 #include "gateway/dns.h"
 
-#include "gateway/egress.h"
 #include "gateway/gateway.h"
+#include "protocol/egress.h"
 
 #include <ldns/ldns.h>
 

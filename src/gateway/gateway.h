@@ -2,8 +2,8 @@
 #pragma once
 
 #include "gateway/proxy.h"
-#include "gateway/wire.h"
 #include "policy/decide.h"
+#include "protocol/gateway.h"
 
 #include <event2/event.h>
 

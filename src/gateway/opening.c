@@ -1,10 +1,10 @@
 /* From a connection's destination to the knowledge of what it carries, and so of what to check. */
 #include "gateway/authority.h"
 #include "gateway/dns.h"
-#include "gateway/egress.h"
 #include "gateway/exchange.h"
 #include "gateway/hello.h"
 #include "gateway/sniff.h"
+#include "protocol/egress.h"
 
 #include <inttypes.h>
 

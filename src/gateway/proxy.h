@@ -1,8 +1,8 @@
 /* The operator's HTTPS_PROXY, which is asked for a tunnel in place of each connection. */
 #pragma once
 
-#include "gateway/wire.h"
 #include "policy/decide.h"
+#include "protocol/gateway.h"
 
 struct proxy {
     struct host host;

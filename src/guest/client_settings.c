@@ -5,8 +5,8 @@
 #include "base/file.h"
 #include "base/folder.h"
 #include "base/io.h"
-#include "gateway/egress.h"
 #include "guest/network.h"
+#include "protocol/egress.h"
 
 #include <fcntl.h>
 #include <stdio.h>

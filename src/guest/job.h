@@ -3,7 +3,7 @@
 
 #include "channel/link.h"
 #include "guest/lane.h"
-#include "guest/wire.h"
+#include "protocol/agent.h"
 
 #include <fcntl.h>
 #include <sys/queue.h>

@@ -4,7 +4,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "guest/port.h"
-#include "guest/wire.h"
+#include "protocol/agent.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* The guest's pid 1. It is no guard: the host assumes that it has been replaced. */
 #include "guest/machine.h"
 #include "guest/requests.h"
-#include "guest/wire.h"
+#include "protocol/agent.h"
 
 #include <malloc.h>
 #include <signal.h>

@@ -8,10 +8,10 @@
  *
  * This is no guard. Without it, packets go to the dummy, which drops them.
  */
-#include "gateway/egress.h"
 #include "guest/machine.h"
 #include "guest/netlink.h"
 #include "guest/network.h"
+#include "protocol/egress.h"
 
 #include <errno.h>
 #include <net/if.h>

@@ -2,8 +2,8 @@
 #include "base/reader.h"
 #include "channel/link.h"
 #include "channel/peer.h"
-#include "gateway/egress.h"
 #include "guest/network.h"
+#include "protocol/egress.h"
 
 #include <errno.h>
 #include <netinet/in.h>

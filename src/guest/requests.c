@@ -2,12 +2,12 @@
 
 #include "base/io.h"
 #include "channel/message.h"
-#include "gateway/egress.h"
 #include "guest/group.h"
 #include "guest/job.h"
 #include "guest/machine.h"
 #include "guest/network.h"
 #include "guest/port.h"
+#include "protocol/egress.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "guest/lane.h"
-#include "guest/wire.h"
+#include "protocol/agent.h"
 
 /*
  * Takes `streams` as its standard three, of which a copy's input or output is its lane's socket. If

@@ -2,7 +2,7 @@
 
 #include "base/folder.h"
 #include "base/io.h"
-#include "guest/wire.h"
+#include "protocol/agent.h"
 
 #include <errno.h>
 #include <fcntl.h>

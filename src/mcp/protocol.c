@@ -2,10 +2,10 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "base/value_check.h"
 #include "cordon.h"
 #include "mcp/tools.h"
 #include "mcp/versions.h"
-#include "script/value_check.h"
 
 #include <errno.h>
 #include <stdarg.h>

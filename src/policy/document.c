@@ -71,8 +71,8 @@ int document_allow(struct document *document, const char *host, struct error *er
     if (!add_host(root, host) || json_dump_callback(root, add_text, &text, JSON_COMPACT) < 0 ||
         check(buf_span(&text), err) < 0)
         return text.len > MAX_POLICY_BYTES
-                   ? -EINVAL
-                   : fail(err, -EINVAL,
+                   ? ERR_INVALID
+                   : fail(err, ERR_INVALID,
                           "--allow: \"%.100s\" is not like example.com, *.example.com, "
                           "example.com:5432 or 10.20.0.0/16",
                           host);

@@ -31,7 +31,7 @@ static int compile_pattern(struct matcher *out, enum reading reading, struct spa
         return 0;
     PCRE2_UCHAR problem[200];
     pcre2_get_error_message(code, problem, sizeof(problem));
-    return fail(err, -EINVAL, "is not a valid pattern: %s, at byte %zu", problem, offset);
+    return fail(err, ERR_INVALID, "is not a valid pattern: %s, at byte %zu", problem, offset);
 }
 
 /* A prefix can end inside a segment, which is then no dot segment: "/." is not "/". */
@@ -58,7 +58,7 @@ int matcher_compile(struct matcher *out, enum match_kind kind, enum subject subj
                    ?: compile_pattern(out, READING_LOOSE, text, err);
     /* Any other could never match, and a rule that denies would seem to work. */
     if (subject == SUBJECT_PATH && !read_path(out, text))
-        return fail(err, -EINVAL, "must be a plain path that starts with /, and has no query");
+        return fail(err, ERR_INVALID, "must be a plain path that starts with /, and has no query");
     for (size_t i = 0; i < READING_COUNT; i++) {
         if (subject != SUBJECT_PATH)
             buf_add_span(&out->texts[i], text);

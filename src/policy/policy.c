@@ -181,7 +181,8 @@ static int load_json(struct span text, json_t **out, struct error *err)
 {
     json_error_t problem;
     if (text.len > MAX_POLICY_BYTES)
-        return fail(err, -EINVAL, "the policy exceeds the %d byte size limit", MAX_POLICY_BYTES);
+        return fail(err, ERR_INVALID, "the policy exceeds the %d byte size limit",
+                    MAX_POLICY_BYTES);
     if ((*out =
              json_loadb(text.data, text.len, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &problem)))
         return 0;
@@ -189,7 +190,7 @@ static int load_json(struct span text, json_t **out, struct error *err)
     char *quote = strstr(problem.text, " near '");
     if (quote && json_error_code(&problem) != json_error_duplicate_key)
         *quote = '\0';
-    return fail(err, -EINVAL, "line %d, column %d is not valid JSON: %s", problem.line,
+    return fail(err, ERR_INVALID, "line %d, column %d is not valid JSON: %s", problem.line,
                 problem.column, problem.text);
 }
 
@@ -214,7 +215,7 @@ int policy_parse_under(struct span text, struct span ceiling, struct policy **ou
     if (policy->strings.failed || policy->sources.failed)
         return fail(err, -ENOMEM, "out of memory");
     if (!is_valid)
-        return -EINVAL;
+        return ERR_INVALID;
     *out = take_pointer(&policy);
     return 0;
 }
@@ -234,7 +235,7 @@ int policy_check_subnets(const struct policy *policy, struct error *err)
     buf_each(&policy->allowed_subnets, const struct subnet, subnet)
         if (address_special(&subnet->base, &bits) && subnet->bits >= bits &&
             !lists(&policy->ceiling->allowed_subnets, subnet, bits))
-            return fail(err, -EINVAL,
+            return fail(err, ERR_INVALID,
                         "subnets.allow has the range at %s, which is not public: only the operator "
                         "can allow it",
                         host_of_address(&subnet->base).text);

@@ -94,14 +94,14 @@ struct policy {
     struct buf strings; /* Pointers to what the policy has to free. */
 };
 
-/* A wrong policy is refused whole with -EINVAL, and the message has the path of the key. */
+/* A wrong policy is refused whole with ERR_INVALID, and the message has the path of the key. */
 int policy_parse(struct span text, struct policy **out, struct error *err);
 
 /* A tenant's, which can only narrow `ceiling`. If that is empty, this is policy_parse(). */
 int policy_parse_under(struct span text, struct span ceiling, struct policy **out,
                        struct error *err);
 
-/* -EINVAL if a tenant's lists a range that is not public, and that its ceiling does not. */
+/* ERR_INVALID if a tenant's lists a range that is not public, and that its ceiling does not. */
 int policy_check_subnets(const struct policy *policy, struct error *err);
 
 void policy_free(struct policy *policy);

@@ -2,8 +2,8 @@
 
 #include "base/process.h"
 #include "base/time.h"
+#include "blobs/sparse.h"
 #include "sandbox/host.h"
-#include "sandbox/sparse.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 #include "sandbox/image.h"
 
 #include "base/folder.h"
+#include "blobs/sparse.h"
 #include "sandbox/disk.h"
-#include "sandbox/sparse.h"
 
 #include <errno.h>
 #include <fcntl.h>

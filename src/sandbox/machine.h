@@ -2,8 +2,8 @@
 #pragma once
 
 #include "channel/message.h"
+#include "protocol/supervisor.h"
 #include "sandbox/places.h"
-#include "sandbox/protocol.h"
 
 #include <sys/types.h>
 

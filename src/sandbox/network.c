@@ -2,9 +2,9 @@
 
 #include "base/locate.h"
 #include "base/time.h"
-#include "gateway/wire.h"
+#include "policy/secret.h"
+#include "protocol/gateway.h"
 #include "sandbox/sealed.h"
-#include "sandbox/secret.h"
 #include "store/boxes.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* A gateway's decisions, as JSON lines in the folder of logs: a file in use, and the one before. */
 #pragma once
 
-#include "gateway/wire.h"
+#include "protocol/gateway.h"
 #include "sandbox/places.h"
 
 #include <jansson.h>

@@ -7,7 +7,7 @@
 #include "sandbox/orphan_image.h"
 
 #include "base/folder.h"
-#include "sandbox/sparse.h"
+#include "blobs/sparse.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,11 +1,11 @@
 #include "sandbox/places.h"
 
 #include "base/folder.h"
+#include "base/home.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "sandbox/host.h"
 #include "sandbox/label.h"
-#include "store/home.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -108,22 +108,6 @@ struct draft_name draft_name(const char *id)
     struct draft_name name;
     snprintf(name.text, sizeof(name.text), "%.*s" DRAFT_SUFFIX, ID_SIZE - 1, id);
     return name;
-}
-
-bool id_parse(const char *name, const char *suffix, char id[ID_SIZE])
-{
-    size_t len = strspn(name, "0123456789abcdef");
-    if (len != ID_SIZE - 1 || strcmp(name + len, suffix) != 0)
-        return false;
-    memcpy(id, name, len);
-    id[len] = '\0';
-    return true;
-}
-
-bool is_digest(const char *name)
-{
-    size_t len = strspn(name, "0123456789abcdef");
-    return len == DIGEST_SIZE - 1 && !name[len];
 }
 
 int draft_keep(int folder_fd, const char *id)
@@ -234,18 +218,4 @@ int lock_name(const struct places *places, int folder_fd, const char *name, stru
         usleep(LOCK_RETRY_US);
     }
     return take_fd(&fd);
-}
-
-int name_check(const char *name, struct error *err)
-{
-    static const char allowed[] =
-        "-_.abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
-    size_t len = strlen(name);
-    if (len == 0 || len >= NAME_SIZE || strspn(name, allowed) != len || strchr("-_.", name[0]))
-        return fail(
-            err, -EINVAL,
-            "\"%.100s\" is not a name: use up to 63 ASCII letters, digits, dots, dashes and "
-            "underscores, starting with a letter or digit",
-            name);
-    return 0;
 }

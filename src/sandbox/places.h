@@ -13,9 +13,6 @@
 
 #include "store/deletions.h"
 
-/* Into an array. */
-#define COPY_TEXT(to, from) snprintf(to, sizeof(to), "%s", from)
-
 struct places {
     struct cordon_store *store;
     char *home, *cache; /* Absolute. */
@@ -54,11 +51,6 @@ struct draft_name {
 
 struct draft_name draft_name(const char *id);
 
-/* Whether `name` is an id followed by `suffix`. If so it fills in `id`. */
-bool id_parse(const char *name, const char *suffix, char id[ID_SIZE]);
-
-bool is_digest(const char *name);
-
 /* Gives its lasting name to a draft that a row names. -EEXIST if a file has that already. */
 int draft_keep(int folder_fd, const char *id);
 
@@ -79,6 +71,3 @@ int lock_until(int fd, int operation, uint64_t deadline_us);
 
 /* Waits for the lock of a name, which lasts until the returned descriptor is closed. */
 int lock_name(const struct places *places, int folder_fd, const char *name, struct error *err);
-
-/* Names of sandboxes and images are safe as file names and on a terminal. */
-int name_check(const char *name, struct error *err);

@@ -1,6 +1,7 @@
 #include "sandbox/sandbox.h"
 
 #include "base/time.h"
+#include "blobs/sparse.h"
 #include "sandbox/disk.h"
 #include "sandbox/host.h"
 #include "sandbox/network.h"
@@ -8,7 +9,6 @@
 #include "sandbox/orphans.h"
 #include "sandbox/sealed.h"
 #include "sandbox/snapshot_files.h"
-#include "sandbox/sparse.h"
 #include "sandbox/sweep.h"
 
 #include <errno.h>

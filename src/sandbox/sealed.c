@@ -1,8 +1,8 @@
 #include "sandbox/sealed.h"
 
+#include "base/home.h"
 #include "base/reader.h"
 #include "base/seal.h"
-#include "store/home.h"
 
 #include <errno.h>
 

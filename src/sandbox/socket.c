@@ -1,6 +1,6 @@
 #include "sandbox/socket.h"
 
-#include "sandbox/protocol.h"
+#include "protocol/supervisor.h"
 
 #include <errno.h>
 #include <stdio.h>

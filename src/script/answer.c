@@ -5,11 +5,11 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "base/value_check.h"
 #include "base/value_tags.h"
+#include "protocol/worker.h"
 #include "script/api.h"
 #include "script/run.h"
-#include "script/value_check.h"
-#include "worker/wire.h"
 
 #include <errno.h>
 

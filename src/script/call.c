@@ -2,8 +2,8 @@
 #include "base/json.h"
 #include "base/nearest.h"
 #include "base/text.h"
+#include "protocol/worker.h"
 #include "script/run.h"
-#include "worker/wire.h"
 
 #include <stdarg.h>
 #include <stdio.h>

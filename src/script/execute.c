@@ -1,7 +1,7 @@
 /* The blocking call, on top of the state machine. */
+#include "protocol/worker.h"
 #include "script/api.h"
 #include "script/run.h"
-#include "worker/wire.h"
 
 #include <errno.h>
 

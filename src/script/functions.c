@@ -2,8 +2,8 @@
 
 #include "base/reader.h"
 #include "base/text.h"
+#include "protocol/worker.h"
 #include "script/api.h"
-#include "worker/wire.h"
 
 #include <errno.h>
 

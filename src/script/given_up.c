@@ -4,8 +4,8 @@
  * ends. That leaves its effect unknown, so it first gets a moment to finish.
  */
 #include "base/time.h"
+#include "protocol/worker.h"
 #include "script/run.h"
-#include "worker/wire.h"
 
 enum {
     GRACE_US = 1000 * 1000,

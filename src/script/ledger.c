@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "worker/wire.h"
+#include "protocol/worker.h"
 
 #include <errno.h>
 #include <openssl/evp.h>

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "cordon.h"
-#include "worker/wire.h"
+#include "protocol/worker.h"
 
 #include <sys/types.h>
 

@@ -6,11 +6,11 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "base/value_check.h"
+#include "protocol/worker.h"
 #include "script/limits.h"
 #include "script/pool.h"
 #include "script/run.h"
-#include "script/value_check.h"
-#include "worker/wire.h"
 
 #include <errno.h>
 

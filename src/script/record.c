@@ -1,9 +1,9 @@
 #include "script/record.h"
 
 #include "base/text.h"
+#include "base/value_check.h"
 #include "base/value_tags.h"
-#include "script/value_check.h"
-#include "worker/wire.h"
+#include "protocol/worker.h"
 
 #include <errno.h>
 

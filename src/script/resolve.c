@@ -3,9 +3,9 @@
  * "all", by having been waiting when the caller's token was issued. So repeating a command can
  * never approve something that came up after it was first given.
  */
+#include "base/value_check.h"
 #include "script/api.h"
 #include "script/run.h"
-#include "script/value_check.h"
 #include "script/value_text.h"
 
 #include <errno.h>

@@ -8,9 +8,9 @@
  */
 #include "base/text.h"
 #include "base/time.h"
+#include "protocol/worker.h"
 #include "script/limits.h"
 #include "script/run.h"
-#include "worker/wire.h"
 
 #include <errno.h>
 

@@ -6,8 +6,8 @@
  * The worker says which calls are abandoned. One that lies gains nothing: a script may always make
  * a call twice.
  */
+#include "protocol/worker.h"
 #include "script/run.h"
-#include "worker/wire.h"
 
 #include <stdio.h>
 

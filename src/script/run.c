@@ -3,10 +3,10 @@
 
 #include "base/text.h"
 #include "base/time.h"
+#include "base/value_check.h"
+#include "protocol/worker.h"
 #include "script/api.h"
 #include "script/limits.h"
-#include "script/value_check.h"
-#include "worker/wire.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -4,8 +4,8 @@
  * the calls that are still queued.
  */
 #include "base/time.h"
+#include "protocol/worker.h"
 #include "script/run.h"
-#include "worker/wire.h"
 
 enum {
     CLAIM_RETRY_US = 10 * 1000,

@@ -1,7 +1,7 @@
 #include "script/spec.h"
 
+#include "protocol/worker.h"
 #include "script/limits.h"
-#include "worker/wire.h"
 
 #include <errno.h>
 

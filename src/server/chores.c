@@ -1,10 +1,10 @@
 #include "server/chores.h"
 
 #include "base/io.h"
+#include "base/log.h"
 #include "base/time.h"
 #include "sandbox/orphans.h"
 #include "sandbox/sweep.h"
-#include "server/log.h"
 #include "server/threads.h"
 #include "server/webhook.h"
 #include "store/approvals.h"

@@ -4,9 +4,9 @@
  */
 #include "base/base64.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "server/log.h"
 #include "server/metrics.h"
 #include "server/reply.h"
 #include "server/routes.h"

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "script/value_check.h"
+#include "base/value_check.h"
 #include "server/reply.h"
 
 #include <errno.h>
@@ -23,7 +23,7 @@ enum {
 
 int refuse_on(struct request *r, int rc, int errno_value, unsigned status, const char *code)
 {
-    if (rc == -errno_value && !r->refusal_code) {
+    if ((rc == -errno_value || (rc == ERR_INVALID && errno_value == EINVAL)) && !r->refusal_code) {
         r->refusal_status = status;
         r->refusal_code = code;
     }

@@ -2,9 +2,9 @@
 #include "server/server.h"
 
 #include "base/json.h"
+#include "base/log.h"
 #include "base/time.h"
 #include "server/chores.h"
-#include "server/log.h"
 #include "server/metrics.h"
 #include "server/runs/runner.h"
 #include "server/sandboxes/service.h"

@@ -1,8 +1,8 @@
 #include "server/webhook.h"
 
 #include "base/json.h"
+#include "base/log.h"
 #include "base/time.h"
-#include "server/log.h"
 #include "server/metrics.h"
 #include "store/announcements.h"
 #include "store/approvals.h"

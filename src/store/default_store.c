@@ -1,8 +1,8 @@
 #include "store/default_store.h"
 
 #include "base/folder.h"
+#include "base/home.h"
 #include "base/time.h"
-#include "store/home.h"
 #include "store/runs.h"
 
 #include <errno.h>

@@ -1,17 +1,9 @@
 /* Named sandboxes and their snapshots. sandbox/places.h says how rows and files agree. */
 #pragma once
 
+#include "base/id.h"
+#include "protocol/usage.h"
 #include "store/store.h"
-
-enum {
-    ID_SIZE = 16 + 1,
-    OBJECT_ID_SIZE = 4 + 24 + 1, /* Such as "key_" and hex digits. */
-    NAME_SIZE = 63 + 1,
-    DIGEST_SIZE = 64 + 1
-};
-
-/* Ends the reason of a stop at which the guest did not write its files. */
-#define LOST_WRITES_NOTE " (files that were not synced may be lost)"
 
 struct sandbox_record {
     char name[NAME_SIZE];
@@ -26,12 +18,6 @@ struct sandbox_record {
     uint64_t cpu_ms, peak_memory_bytes; /* Of the starts that have ended. */
     char vmm[16];                       /* Empty to leave that to whoever starts it. */
     uint64_t has_lost_writes; /* At its last stop. It is set for as long as it runs, too. */
-};
-
-/* As the host counts them, so a guest can understate none. The first two are the VMM's. */
-struct usage {
-    uint64_t cpu_ms, peak_memory_bytes;
-    uint64_t ingress_bytes, egress_bytes;
 };
 
 struct snapshot_record {

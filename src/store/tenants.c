@@ -24,15 +24,6 @@ static const struct table keys = { "keys",
                                      TEXT(key, role), TEXT(key, label), NUMBER(key, created_ms),
                                      NUMBER(key, revoked_ms) } };
 
-int object_id_new(const char *prefix, char out[OBJECT_ID_SIZE], struct error *err)
-{
-    char random[(OBJECT_ID_SIZE - 5) / 2];
-    if (getentropy(random, sizeof(random)) < 0)
-        return fail_errno(err, -errno, "get random bytes");
-    hex_encode(out + snprintf(out, OBJECT_ID_SIZE, "%.3s_", prefix), random, sizeof(random));
-    return 0;
-}
-
 struct tenant tenant_new(const char *name)
 {
     const uint64_t gib = 1 << 30, minute_ms = 60000, day_ms = 1440 * minute_ms;

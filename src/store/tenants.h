@@ -8,9 +8,6 @@ enum {
     ACTOR_SIZE = NAME_SIZE + OBJECT_ID_SIZE + 4
 };
 
-/* `prefix` has three letters. */
-int object_id_new(const char *prefix, char out[OBJECT_ID_SIZE], struct error *err);
-
 struct tenant {
     char name[NAME_SIZE];
     uint64_t created_ms;

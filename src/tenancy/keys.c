@@ -1,10 +1,10 @@
 #include "tenancy/keys.h"
 
 #include "base/base64.h"
+#include "base/home.h"
 #include "base/seal.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "store/home.h"
 
 #include <errno.h>
 #include <openssl/hmac.h>

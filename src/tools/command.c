@@ -35,7 +35,7 @@ struct stream {
 /* It lasts until the last of its processes has ended, which may be after its call's answer. */
 struct command {
     LIST_ENTRY(command) link;
-    const struct commands *owner;
+    const struct tool_runner *owner;
     const cordon_run *run; /* NULL once the run has ended. */
     cordon_call *call;     /* NULL once it has been answered or cancelled. */
     size_t max_output_bytes;
@@ -101,7 +101,7 @@ static void on_stream(evutil_socket_t fd, short what, void *data)
         process_tree_kill(&command->tree);
 }
 
-void commands_tell_owner(const struct commands *commands, cordon_call *call)
+void tool_runner_tell_owner(const struct tool_runner *commands, cordon_call *call)
 {
     if (commands->on_answered)
         commands->on_answered(call);
@@ -123,7 +123,7 @@ static void answer(struct command *command)
     else
         command_ending_answer(&ending, call);
     buf_free(&command->streams[OUTPUT].text);
-    commands_tell_owner(command->owner, call);
+    tool_runner_tell_owner(command->owner, call);
 }
 
 /*
@@ -209,7 +209,7 @@ static int spawn(struct command *command, const char *arguments, const char *ten
                                   .envp = buf_items(&environment, char *),
                                   .stdio = { input, output, errors },
                                   .folder_fd = tool->folder_fd };
-    int rc = commands_hold(command->call, &launch.hold_fd, err);
+    int rc = tool_runner_hold(command->call, &launch.hold_fd, err);
     return rc < 0 ? rc : process_tree_start(&launch, &command->tree, err);
 }
 
@@ -227,14 +227,14 @@ static bool watch_all(struct command *command)
            watch(command, command->tree.fd, on_tree, &command->tree_event);
 }
 
-static void refuse(struct commands *commands, cordon_call *call, struct cordon_failure failure)
+static void refuse(struct tool_runner *commands, cordon_call *call, struct cordon_failure failure)
 {
     failure.never_started = true;
     cordon_call_fail(call, &failure);
-    commands_tell_owner(commands, call);
+    tool_runner_tell_owner(commands, call);
 }
 
-static void start(struct commands *commands, cordon_call *call, const char *arguments,
+static void start(struct tool_runner *commands, cordon_call *call, const char *arguments,
                   const char *tenant)
 {
     const struct cordon_call_info *info = cordon_call_info(call);
@@ -259,11 +259,11 @@ static void start(struct commands *commands, cordon_call *call, const char *argu
     } else if (!watch_all(command) || !watchdog_start(&command->watchdog, commands, call)) {
         command_free(command);
         cordon_call_lost(call, "there was no memory to watch the command, so it was killed");
-        commands_tell_owner(commands, call);
+        tool_runner_tell_owner(commands, call);
     }
 }
 
-int commands_hold(cordon_call *call, int *hold_fd, struct error *err)
+int tool_runner_hold(cordon_call *call, int *hold_fd, struct error *err)
 {
     struct cordon_error error;
     *hold_fd = cordon_call_hold(call, &error);
@@ -272,7 +272,7 @@ int commands_hold(cordon_call *call, int *hold_fd, struct error *err)
     return fail(err, *hold_fd, "%s", error.message);
 }
 
-void commands_start(struct commands *commands, cordon_call *call, const char *tenant)
+void tool_runner_start(struct tool_runner *commands, cordon_call *call, const char *tenant)
 {
     const struct cordon_call_info *info = cordon_call_info(call);
     const struct tool *tool = info->function_data;
@@ -301,7 +301,7 @@ static void cancel(struct command *command)
     command->call = NULL;
 }
 
-void commands_cancel(struct commands *commands, const cordon_run *run)
+void tool_runner_cancel(struct tool_runner *commands, const cordon_run *run)
 {
     if (!run)
         return;
@@ -312,7 +312,7 @@ void commands_cancel(struct commands *commands, const cordon_run *run)
             cancel(command);
 }
 
-void commands_stop(struct commands *commands)
+void tool_runner_stop(struct tool_runner *commands)
 {
     remotes_cancel(commands, NULL);
     struct command *command;

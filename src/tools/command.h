@@ -7,7 +7,7 @@
 #include <event2/event.h>
 #include <sys/queue.h>
 
-struct commands {
+struct tool_runner {
     struct event_base *base;
     void (*on_answered)(cordon_call *call); /* May be NULL. */
     void (*on_notice)(const char *text);    /* For the operator. With NULL, it goes to stderr. */
@@ -20,19 +20,19 @@ struct commands {
  * The call's function data is its struct tool. Whatever goes wrong becomes the call's answer.
  * `tenant` may be NULL.
  */
-void commands_start(struct commands *commands, cordon_call *call, const char *tenant);
+void tool_runner_start(struct tool_runner *commands, cordon_call *call, const char *tenant);
 
 /* As the next, for one run's, and without waiting. The run may be freed at once. */
-void commands_cancel(struct commands *commands, const cordon_run *run);
+void tool_runner_cancel(struct tool_runner *commands, const cordon_run *run);
 
 /*
  * Sends SIGTERM to each command and to what finished ones have left running, and SIGKILL after a
  * second. Their calls stay unanswered.
  */
-void commands_stop(struct commands *commands);
+void tool_runner_stop(struct tool_runner *commands);
 
 /* For whoever has answered a call. */
-void commands_tell_owner(const struct commands *commands, cordon_call *call);
+void tool_runner_tell_owner(const struct tool_runner *commands, cordon_call *call);
 
 /* As cordon_call_hold(), but a run that is not stored is no error: `hold_fd` is then negative. */
-int commands_hold(cordon_call *call, int *hold_fd, struct error *err);
+int tool_runner_hold(cordon_call *call, int *hold_fd, struct error *err);

@@ -1,8 +1,8 @@
 #include "tools/command_ending.h"
 
 #include "base/text.h"
+#include "base/value_check.h"
 #include "base/value_tags.h"
-#include "script/value_check.h"
 #include "tools/tools.h"
 
 #include <errno.h>

@@ -17,7 +17,7 @@ enum {
 
 struct remote {
     LIST_ENTRY(remote) link;
-    struct commands *owner;
+    struct tool_runner *owner;
     cordon_call *call;
     const cordon_run *run;
     char *tenant;
@@ -39,7 +39,7 @@ static void remote_free(struct remote *remote)
     free(remote);
 }
 
-static void answer_call(const struct commands *owner, cordon_call *call, struct message message)
+static void answer_call(const struct tool_runner *owner, cordon_call *call, struct message message)
 {
     const struct tool *tool = cordon_call_info(call)->function_data;
     auto_buf struct buf said = { 0 };
@@ -64,7 +64,7 @@ static void answer_call(const struct commands *owner, cordon_call *call, struct 
                      failure.cause);
         cordon_call_lost(call, words.message);
     }
-    commands_tell_owner(owner, call);
+    tool_runner_tell_owner(owner, call);
 }
 
 static void answer(struct remote *remote, struct message message)
@@ -158,7 +158,7 @@ static int connect_to_link(const struct remote *remote, struct error *err)
         return fail(err, -ENOMEM, "out of memory");
     struct link_terms terms = { .run_deadline_us = call->deadline_us,
                                 .is_repeatable = call->flags & CORDON_IDEMPOTENT ? 1 : 0 };
-    int rc = commands_hold(remote->call, &terms.hold_fd, err);
+    int rc = tool_runner_hold(remote->call, &terms.hold_fd, err);
     return rc < 0 ? rc : link_connect_on_terms(tool->server, remote->tenant, &terms, err);
 }
 
@@ -181,7 +181,7 @@ static void ask(struct remote *remote)
     answer(remote, (struct message){ LINK_TROUBLE, span_of(err.message) });
 }
 
-void remotes_start(struct commands *commands, cordon_call *call, struct span arguments,
+void remotes_start(struct tool_runner *commands, cordon_call *call, struct span arguments,
                    const char *tenant)
 {
     const struct cordon_call_info *info = cordon_call_info(call);
@@ -203,7 +203,7 @@ void remotes_start(struct commands *commands, cordon_call *call, struct span arg
     ask(remote);
 }
 
-void remotes_cancel(struct commands *commands, const cordon_run *run)
+void remotes_cancel(struct tool_runner *commands, const cordon_run *run)
 {
     for (struct remote *remote = LIST_FIRST(&commands->remotes), *next; remote; remote = next) {
         next = LIST_NEXT(remote, link);

@@ -5,8 +5,8 @@
 #include "tools/command.h"
 
 /* `arguments` is the array that arguments_read() has made. */
-void remotes_start(struct commands *commands, cordon_call *call, struct span arguments,
+void remotes_start(struct tool_runner *commands, cordon_call *call, struct span arguments,
                    const char *tenant);
 
 /* One run's, or with NULL all. */
-void remotes_cancel(struct commands *commands, const cordon_run *run);
+void remotes_cancel(struct tool_runner *commands, const cordon_run *run);

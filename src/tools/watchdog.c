@@ -53,7 +53,7 @@ static uint64_t hung_at_us(const struct cordon_call_info *call, uint64_t now_us)
     return call->deadline_us - PAUSE_MARGIN_US;
 }
 
-bool watchdog_start(struct watchdog *watchdog, struct commands *owner, cordon_call *call)
+bool watchdog_start(struct watchdog *watchdog, struct tool_runner *owner, cordon_call *call)
 {
     const struct cordon_call_info *info = cordon_call_info(call);
     watchdog->timer = evtimer_new(owner->base, on_due, watchdog);

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/reader.h"
+#include "protocol/worker.h"
 #include "worker/abandoned.h"
 #include "worker/engine.h"
-#include "worker/wire.h"
 
 void calls_install(void);
 void calls_limit(size_t max_argument_bytes, uint32_t max_depth);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/reader.h"
-#include "worker/wire.h"
+#include "protocol/worker.h"
 
 /* Add the body to the returned buffer, running no script meanwhile, and then end the message. */
 struct buf *channel_begin(enum message_type type);

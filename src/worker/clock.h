@@ -1,7 +1,7 @@
 /* The time and the random numbers that a script sees. Both come from the host alone. */
 #pragma once
 
-#include "worker/wire.h"
+#include "protocol/worker.h"
 
 void clock_install(void);
 void clock_seed(const uint8_t seed[WIRE_SEED_BYTES]);

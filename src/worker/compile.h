@@ -1,9 +1,9 @@
 /* Source to code, and positions in that code back to the source. */
 #pragma once
 
+#include "protocol/worker.h"
 #include "worker/engine.h"
 #include "worker/typescript/strip.h"
-#include "worker/wire.h"
 
 /* An async function or a module, neither of which has run, or else an exception. */
 JSValue compile(struct span file_name, struct span source, enum wire_language language,

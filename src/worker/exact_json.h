@@ -1,8 +1,8 @@
 /* JSON.parse() and JSON.stringify(), made to keep every digit of a large integer. */
 #pragma once
 
+#include "protocol/worker.h"
 #include "worker/engine.h"
-#include "worker/wire.h"
 
 /* In the zygote. */
 void exact_json_install(void);

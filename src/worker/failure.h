@@ -1,9 +1,9 @@
 /* Errors: where they came from, their stacks, and telling the host that one ended the script. */
 #pragma once
 
+#include "protocol/worker.h"
 #include "worker/compile.h"
 #include "worker/engine.h"
-#include "worker/wire.h"
 
 void failure_install(void);
 void failure_limit(uint32_t max_depth);

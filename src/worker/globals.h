@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "worker/wire.h"
+#include "protocol/worker.h"
 
 /* In the zygote, last. */
 void globals_install(void);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/wire.h"
+#include "protocol/worker.h"
 
 #include <sys/types.h>
 

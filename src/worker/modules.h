@@ -1,6 +1,6 @@
 /* `import`, answered by the host's loader through synchronous calls. */
 #pragma once
 
-#include "worker/wire.h"
+#include "protocol/worker.h"
 
 void modules_enable(enum wire_loader loader);

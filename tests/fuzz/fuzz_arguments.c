@@ -1,7 +1,7 @@
 /* Any value that a worker can send becomes plain JSON, or is refused. */
+#include "base/value_check.h"
 #include "fuzz/fuzz.h"
 #include "schema/schema.h"
-#include "script/value_check.h"
 #include "tools/arguments.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,7 +1,7 @@
 /* A request's body. What is read in place must be what another parser finds there. */
 #include "base/fields.h"
+#include "base/value_check.h"
 #include "fuzz/fuzz.h"
-#include "script/value_check.h"
 
 #include <jansson.h>
 

@@ -1,7 +1,7 @@
 /* A request in Piston's format. No name of a file may reach a compiler as an option. */
+#include "base/value_check.h"
 #include "fuzz/fuzz.h"
-#include "guest/wire.h"
-#include "script/value_check.h"
+#include "protocol/agent.h"
 #include "server/piston/job.h"
 
 enum {

@@ -1,8 +1,8 @@
 /* A client's message, and a server's result. Whatever comes in, valid JSON goes out. */
+#include "base/value_check.h"
 #include "fuzz/fuzz.h"
 #include "mcp/mcp.h"
 #include "mcp/plain.h"
-#include "script/value_check.h"
 #include "tools/link.h"
 #include "tools/link/client.h"
 #include "tools/link/events.h"

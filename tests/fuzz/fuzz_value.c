@@ -3,7 +3,7 @@
 #include "fuzz/fuzz.h"
 
 #include "base/json.h"
-#include "script/value_check.h"
+#include "base/value_check.h"
 #include "worker/values.h"
 
 enum {

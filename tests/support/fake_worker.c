@@ -1,6 +1,6 @@
 #include "support/fake_worker.h"
 
-#include "script/value_check.h"
+#include "base/value_check.h"
 
 #include <stdarg.h>
 

@@ -1,8 +1,8 @@
 /* Plays the worker to a run that has no runtime, with any bytes at all. */
 #pragma once
 
+#include "protocol/worker.h"
 #include "script/run.h"
-#include "worker/wire.h"
 
 #define FAKE_SECRET "thirty-two bytes of test secret!"
 

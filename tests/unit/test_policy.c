@@ -17,7 +17,7 @@ static struct error refusal_of(const char *text)
         *quote = '"';
     struct policy *policy = NULL;
     struct error err;
-    if (policy_parse(span_of(json), &policy, &err) != -EINVAL || policy)
+    if (policy_parse(span_of(json), &policy, &err) != ERR_INVALID || policy)
         fail_msg("not refused: %.200s\n", text);
     return err;
 }

@@ -1,6 +1,6 @@
 #include "support/check.h"
 
-#include "script/value_check.h"
+#include "base/value_check.h"
 
 #include <errno.h>
 

@@ -4,9 +4,9 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "protocol/worker.h"
 #include "script/ledger.h"
 #include "script/token.h"
-#include "worker/wire.h"
 
 #include <errno.h>
 #include <openssl/sha.h>

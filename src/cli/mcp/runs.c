@@ -63,7 +63,7 @@ static int drive_once(struct desk *desk, struct attempt *attempt, const char *ha
     int rc = desk_prepare_runtime(desk, err)
                  ?: attempt_begin(attempt, desk->runtime, desk->places.store, &local.tools, NULL,
                                   handle, err);
-    struct commands commands = { desk->loop, on_answered };
+    struct tool_runner commands = { desk->loop, on_answered };
     struct cordon_event event;
     while (rc == 0 && !attempt->has_ended) {
         if (!cordon_runtime_next(desk->runtime, &event)) {
@@ -72,14 +72,14 @@ static int drive_once(struct desk *desk, struct attempt *attempt, const char *ha
                 cordon_run_cancel(attempt->run);
         } else if (event.type == CORDON_EVENT_CALL) {
             journal_note_call(attempt, cordon_call_info(event.call));
-            commands_start(&commands, event.call, NULL);
+            tool_runner_start(&commands, event.call, NULL);
         } else if (event.type == CORDON_EVENT_LOG) {
             journal_note_log(attempt, &event.log);
         } else {
             attempt->has_ended = event.type == CORDON_EVENT_END;
         }
     }
-    commands_stop(&commands);
+    tool_runner_stop(&commands);
     return rc;
 }
 

@@ -3,8 +3,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "base/value_check.h"
 #include "cli/sandbox/options.h"
-#include "script/value_check.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -82,9 +82,9 @@ int action_run(const struct action *action, char **words)
     }
     if (rc >= 0)
         return rc;
-    return complain(err.message, action->passes_exit_code ? FAILURE_OURS
-                                 : rc == -EINVAL          ? EXIT_USAGE
-                                                          : EXIT_FAILED);
+    return complain(err.message, action->passes_exit_code               ? FAILURE_OURS
+                                 : (rc == -EINVAL || rc == ERR_INVALID) ? EXIT_USAGE
+                                                                        : EXIT_FAILED);
 }
 
 int actions_dispatch(const char *group, const struct action *const *actions, char **words)

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "script/value_check.h"
+#include "base/value_check.h"
 
 #include <errno.h>
 
@@ -31,7 +31,7 @@ static int receive(struct buf *storage, struct field *request, struct error *err
 
 static void describe_failure(struct piped *piped, int rc, const struct error *err)
 {
-    bool is_invalid = rc == -EINVAL || rc == -E2BIG;
+    bool is_invalid = (rc == -EINVAL || rc == ERR_INVALID) || rc == -E2BIG;
     if (!piped->has_output || piped->reply.failed || piped->bytes.failed) {
         buf_free(&piped->reply);
         buf_free(&piped->bytes);

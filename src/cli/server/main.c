@@ -91,5 +91,7 @@ int main(int argc, char **argv)
     __lsan_do_leak_check();
 #endif
     /* Threads may still be at work, so no library is to be taken down under them. */
-    _exit(fflush(stdout) == 0 && rc >= 0 ? 0 : rc == -EINVAL ? EXIT_USAGE : EXIT_FAILED);
+    _exit(fflush(stdout) == 0 && rc >= 0         ? 0
+          : (rc == -EINVAL || rc == ERR_INVALID) ? EXIT_USAGE
+                                                 : EXIT_FAILED);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "channel/channel.h"
-#include "guest/wire.h"
+#include "protocol/agent.h"
 
 struct reply {
     enum reply_type type;

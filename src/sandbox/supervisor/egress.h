@@ -1,8 +1,8 @@
 /* What the supervisor does for its gateway, which can reach no file and start no program. */
 #pragma once
 
-#include "gateway/wire.h"
 #include "policy/policy.h"
+#include "protocol/gateway.h"
 #include "sandbox/supervisor/client.h"
 
 /* A policy, with what its commands need. */

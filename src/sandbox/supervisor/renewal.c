@@ -1,6 +1,6 @@
 /* Reading a file or running a command again, in a child, since either can take its time. */
 #include "base/io.h"
-#include "sandbox/secret.h"
+#include "policy/secret.h"
 #include "sandbox/supervisor/egress.h"
 
 #include <errno.h>

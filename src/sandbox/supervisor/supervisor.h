@@ -2,9 +2,9 @@
 #pragma once
 
 #include "channel/link.h"
+#include "protocol/supervisor.h"
 #include "sandbox/folder_tag.h"
 #include "sandbox/places.h"
-#include "sandbox/protocol.h"
 #include "sandbox/supervisor/call.h"
 #include "sandbox/vmm/vmm.h"
 

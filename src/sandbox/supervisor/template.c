@@ -11,7 +11,7 @@
 #include "base/folder.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "sandbox/sparse.h"
+#include "blobs/sparse.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,8 +2,8 @@
 #include "base/locate.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "blobs/sparse.h"
 #include "sandbox/host.h"
-#include "sandbox/sparse.h"
 #include "sandbox/vmm/vmm.h"
 
 #include <errno.h>

@@ -9,7 +9,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "gateway/egress.h"
+#include "protocol/egress.h"
 #include "sandbox/host.h"
 #include "sandbox/vmm/firecracker_api.h"
 

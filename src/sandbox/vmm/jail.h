@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/process.h"
-#include "sandbox/protocol.h"
+#include "protocol/supervisor.h"
 
 #define JAIL_KERNEL "/kernel"
 #define JAIL_INITRD "/initrd"

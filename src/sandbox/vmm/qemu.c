@@ -1,5 +1,5 @@
 /* The driver for QEMU's microvm. */
-#include "gateway/egress.h"
+#include "protocol/egress.h"
 #include "sandbox/vmm/qemu_machine.h"
 #include "sandbox/vmm/qmp.h"
 

@@ -1,7 +1,7 @@
 /* A script from /mcp is a run like any other, with the same quotas, timeline and inbox. */
 #include "base/json.h"
+#include "base/log.h"
 #include "mcp/versions.h"
-#include "server/log.h"
 #include "server/mcp/visitor.h"
 #include "server/runs/runner.h"
 #include "server/runs/submit.h"

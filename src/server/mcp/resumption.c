@@ -3,8 +3,8 @@
 #include "base/base64.h"
 #include "base/json.h"
 #include "base/time.h"
+#include "base/value_check.h"
 #include "mcp/versions.h"
-#include "script/value_check.h"
 
 #include <inttypes.h>
 

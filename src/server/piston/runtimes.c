@@ -1,9 +1,9 @@
 #include "server/piston/runtimes.h"
 
 #include "base/json.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "sandbox/image_build.h"
-#include "server/log.h"
 #include "server/piston/rental.h"
 #include "server/reply.h"
 #include "server/sandboxes/service.h"

@@ -7,11 +7,11 @@
 
 #include "base/io.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "sandbox/excerpt.h"
 #include "sandbox/host.h"
-#include "server/log.h"
 
 #include <inttypes.h>
 #include <signal.h>

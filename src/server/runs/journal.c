@@ -1,11 +1,11 @@
 /* A failed call's cause can hold a tool's stderr, so it goes to the operator's log and no further.
  */
 #include "base/json.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "script/result_json.h"
 #include "script/token.h"
-#include "server/log.h"
 #include "server/runs/attempt.h"
 #include "store/approvals.h"
 #include "store/runs.h"

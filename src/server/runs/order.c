@@ -2,8 +2,8 @@
 
 #include "base/fields.h"
 #include "base/text.h"
+#include "base/value_check.h"
 #include "script/limits.h"
-#include "script/value_check.h"
 
 #include <errno.h>
 #include <inttypes.h>

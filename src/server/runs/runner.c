@@ -4,13 +4,13 @@
  */
 #include "server/runs/runner.h"
 
+#include "base/home.h"
+#include "base/log.h"
 #include "base/time.h"
-#include "server/log.h"
 #include "server/metrics.h"
 #include "server/runs/setbacks.h"
 #include "server/server.h"
 #include "server/watch.h"
-#include "store/home.h"
 #include "tools/command.h"
 
 #include <errno.h>
@@ -32,7 +32,7 @@ static struct {
     struct event *runtime_event, *save_timer, *look_timer;
     cordon_runtime *runtime;
     cordon_store *store;
-    struct commands commands;
+    struct tool_runner commands;
     TAILQ_HEAD(, attempt) attempts;
     bool has_backlog;
     atomic_bool is_nudged;
@@ -57,7 +57,7 @@ static void enrol(struct attempt *attempt)
 /* Its load is given back first, so that a client who hears of its end can start another. */
 static void dismiss(struct attempt *attempt, bool is_failure)
 {
-    commands_cancel(&runner.commands, attempt->run);
+    tool_runner_cancel(&runner.commands, attempt->run);
     TAILQ_REMOVE(&runner.attempts, attempt, link);
     quota_return(attempt->tenant, attempt_load(attempt));
     watches_notify(attempt->id, is_failure);
@@ -160,7 +160,7 @@ static void make_call(struct attempt *attempt, cordon_call *call)
         if (!save_due())
             return;
     }
-    commands_start(&runner.commands, call, attempt->tenant);
+    tool_runner_start(&runner.commands, call, attempt->tenant);
 }
 
 static void on_runtime(int fd, short events, void *data)
@@ -178,7 +178,7 @@ static void on_runtime(int fd, short events, void *data)
         } else if (event.type == CORDON_EVENT_END && setback_note(attempt)) {
             dismiss(attempt, !attempt->has_row);
         } else if (event.type == CORDON_EVENT_END) {
-            commands_cancel(&runner.commands, attempt->run);
+            tool_runner_cancel(&runner.commands, attempt->run);
             attempt->has_ended = true;
             attempt->save_by_us = 0;
         }
@@ -392,7 +392,7 @@ static void on_stop(struct errand *errand)
 static void *serve_runs(void *unused)
 {
     event_base_dispatch(runner.loop);
-    commands_stop(&runner.commands);
+    tool_runner_stop(&runner.commands);
     save_due();
     while (!TAILQ_EMPTY(&runner.attempts))
         dismiss(TAILQ_FIRST(&runner.attempts), false);
@@ -422,7 +422,7 @@ int runner_start(struct error *err)
     if ((rc = cordon_runtime_new(&options, &runner.runtime, &error)) < 0)
         return fail(err, rc, "%s", error.message);
     struct event_base *loop = runner.loop = event_base_new();
-    runner.commands = (struct commands){ loop, on_answered, on_notice };
+    runner.commands = (struct tool_runner){ loop, on_answered, on_notice };
     sem_init(&runner.stopped, 0, 0);
     if (!loop || !(runner.mailbox = mailbox_new(loop)) ||
         !(runner.save_timer = evtimer_new(loop, on_save_time, NULL)) ||

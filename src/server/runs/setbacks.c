@@ -1,8 +1,8 @@
 #include "server/runs/setbacks.h"
 
+#include "base/log.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "server/log.h"
 
 enum {
     FIRST_WAIT_US = 500000,

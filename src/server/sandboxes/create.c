@@ -1,10 +1,10 @@
 /* New sandboxes. Nobody can use one until it is whole, and one that never became so is removed. */
+#include "base/log.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "sandbox/bootstrap.h"
 #include "sandbox/image_build.h"
 #include "sandbox/network.h"
-#include "server/log.h"
 #include "server/metrics.h"
 #include "server/sandboxes/service.h"
 #include "server/sandboxes/settings.h"

@@ -2,12 +2,12 @@
  * A session is stored before its machine is started, and ended only once that has gone. So the
  * quotas count every machine, whatever crashes, and a new server has nothing to look for.
  */
+#include "base/log.h"
 #include "base/time.h"
+#include "blobs/sparse.h"
 #include "sandbox/disk.h"
 #include "sandbox/label.h"
-#include "sandbox/sparse.h"
 #include "sandbox/sweep.h"
-#include "server/log.h"
 #include "server/metrics.h"
 #include "server/sandboxes/sandbox.h"
 #include "server/sandboxes/service.h"

@@ -21,7 +21,7 @@ int policy_from_wire(struct request *r, const struct field *field, struct docume
     if (rc == 0 && (rc = policy_parse_under(buf_span(&out->text), buf_span(&ceiling.text), &policy,
                                             &r->err)) == 0)
         rc = policy_check_subnets(policy, &r->err);
-    return rc == -EINVAL
+    return (rc == -EINVAL || rc == ERR_INVALID)
                ? refuse(r, 400, "bad_request", "the network policy is refused: %s", r->err.message)
                : rc;
 }

@@ -1,6 +1,6 @@
 /* The routes of snapshots. */
 #include "base/json.h"
-#include "sandbox/sparse.h"
+#include "blobs/sparse.h"
 #include "sandbox/sweep.h"
 #include "server/sandboxes/settings.h"
 

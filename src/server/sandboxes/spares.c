@@ -1,6 +1,6 @@
+#include "base/log.h"
 #include "base/time.h"
 #include "sandbox/warm_pool.h"
-#include "server/log.h"
 #include "server/metrics.h"
 #include "server/sandboxes/service.h"
 

@@ -1,8 +1,8 @@
 /* What no request sees to: sandboxes that stop by themselves, and what a crash has left. */
 #include "base/io.h"
+#include "base/log.h"
 #include "base/time.h"
 #include "sandbox/host.h"
-#include "server/log.h"
 #include "server/sandboxes/sandbox.h"
 #include "server/sandboxes/service.h"
 

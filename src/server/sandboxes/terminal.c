@@ -8,7 +8,7 @@
 #include "base/seal.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "script/value_check.h"
+#include "base/value_check.h"
 #include "server/sandboxes/commands.h"
 
 #include <openssl/sha.h>

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "cordon.h"
-#include "sandbox/secret.h"
+#include "policy/secret.h"
 
 #include <curl/curl.h>
 #include <errno.h>

@@ -7,8 +7,8 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "base/value_check.h"
 #include "mcp/versions.h"
-#include "script/value_check.h"
 #include "tools/link.h"
 #include "tools/link/failures.h"
 

@@ -4,9 +4,9 @@
  */
 #include "base/json.h"
 #include "base/text.h"
+#include "base/value_check.h"
 #include "base/value_tags.h"
 #include "schema/compare.h"
-#include "script/value_check.h"
 #include "tools/link.h"
 #include "tools/link/client.h"
 #include "tools/link/failures.h"

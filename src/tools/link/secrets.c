@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "script/value_check.h"
+#include "base/value_check.h"
 #include "tools/credentials.h"
 #include "tools/markers.h"
 

@@ -1,8 +1,8 @@
 /* What the files of this folder give each other. */
 #pragma once
 
+#include "protocol/worker.h"
 #include "worker/builtin.h"
-#include "worker/wire.h"
 
 void abort_install(void);
 void bytes_as_text_install(void);

@@ -1,4 +1,4 @@
-#include "store/home.h"
+#include "base/home.h"
 
 #include "base/buf.h"
 #include "base/folder.h"

@@ -115,17 +115,3 @@ static inline bool start_decode(struct reader *in, struct start *out)
            read_field(in, &out->folder) && read_strings(in, &out->arguments) &&
            read_strings(in, &out->environment) && reader_done(in);
 }
-
-/* Takes the first of such strings, or returns NULL. */
-static inline const char *strings_next(struct span *strings)
-{
-    const char *first = strings->len ? strings->data : NULL;
-    if (first)
-        *strings = span_skip(*strings, strlen(first) + 1);
-    return first;
-}
-
-static inline void strings_add(struct buf *strings, const char *text)
-{
-    buf_add(strings, text, strlen(text) + 1);
-}

@@ -5,7 +5,7 @@
  *
  * It does not recurse, because the script chooses the depth and the host chooses the thread.
  */
-#include "script/value_check.h"
+#include "base/value_check.h"
 
 #include "base/base64.h"
 #include "base/json.h"

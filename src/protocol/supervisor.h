@@ -7,8 +7,9 @@
  */
 #pragma once
 
-#include "guest/wire.h"
-#include "store/sandboxes.h"
+#include "base/id.h"
+#include "protocol/agent.h"
+#include "protocol/usage.h"
 
 /* In a machine's folder. */
 #define MACHINE_SOCKET "socket"
@@ -109,20 +110,6 @@ static inline bool boot_decode(struct reader *in, struct boot *out)
     return read_u64(in, &out->vcpus) && read_u64(in, &out->memory_bytes) &&
            read_u64(in, &out->format_bytes) && read_u8(in, &out->has_image) &&
            read_u8(in, &out->is_warm) && reader_done(in);
-}
-
-static inline void usage_encode(struct buf *out, const struct usage *usage)
-{
-    buf_add_u64(out, usage->cpu_ms);
-    buf_add_u64(out, usage->peak_memory_bytes);
-    buf_add_u64(out, usage->ingress_bytes);
-    buf_add_u64(out, usage->egress_bytes);
-}
-
-static inline bool usage_decode(struct reader *in, struct usage *out)
-{
-    return read_u64(in, &out->cpu_ms) && read_u64(in, &out->peak_memory_bytes) &&
-           read_u64(in, &out->ingress_bytes) && read_u64(in, &out->egress_bytes);
 }
 
 #define FEED_AT_END UINT64_MAX

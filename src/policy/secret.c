@@ -1,4 +1,4 @@
-#include "sandbox/secret.h"
+#include "policy/secret.h"
 
 #include "base/file.h"
 #include "base/io.h"

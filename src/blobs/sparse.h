@@ -1,7 +1,8 @@
 /* Files that are mostly holes: disks, images and saved memory. Each call returns -errno. */
 #pragma once
 
-#include "store/sandboxes.h"
+#include "base/buf.h"
+#include "base/id.h"
 
 /* Makes the empty `to_fd` a copy: a reflink if the file system can, or else what is not zero. */
 int sparse_copy(int from_fd, int to_fd);

@@ -1,4 +1,4 @@
-#include "sandbox/sparse.h"
+#include "blobs/sparse.h"
 
 #include "base/text.h"
 

@@ -1,0 +1,169 @@
+#include "base/members.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+
+static const struct member *find_member(const struct member *members, struct span key)
+{
+    for (const struct member *member = members; member->key; member++)
+        if (span_is(key, member->key))
+            return member;
+    return NULL;
+}
+
+static int refuse_unknown_key(const struct field *value, const struct member *members,
+                              struct error *err)
+{
+    auto_buf struct buf keys = { 0 };
+    for (const struct member *member = members; member->key; member++)
+        buf_printf(&keys, "%s%s", keys.len ? " " : "", member->key);
+    return field_refuse(value, err, "is not a known key (here they are: %s)", buf_span(&keys).data);
+}
+
+static int read_members(const struct field *object, const struct member *members, bool is_strict,
+                        void *out, struct error *err)
+{
+    int rc = field_check_object(object, NULL, err);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf key = { 0 };
+    struct field rest = *object, value;
+    uint64_t given = 0;
+    while (field_next_member(&rest, &key, &value)) {
+        const struct member *member = find_member(members, buf_span(&key));
+        if (key.failed)
+            return fail_memory(err);
+        if (!member && is_strict)
+            return refuse_unknown_key(&value, members, err);
+        if (!member || !(field_is_set(&value) || member->takes_null))
+            continue;
+
+        given |= UINT64_C(1) << (member - members);
+        rc = member->read(&value, member, (char *)out + member->offset, err);
+        if (rc < 0)
+            return rc;
+    }
+
+    for (const struct member *member = members; member->key; member++)
+        if (member->is_required && !(given & UINT64_C(1) << (member - members)))
+            return field_refuse(MEMBER(object, member->key), err, "is missing");
+    return 0;
+}
+
+int members_read(const struct field *object, const struct member *members, void *out,
+                 struct error *err)
+{
+    return read_members(object, members, true, out, err);
+}
+
+int members_read_known(const struct field *object, const struct member *members, void *out,
+                       struct error *err)
+{
+    return read_members(object, members, false, out, err);
+}
+
+int member_read_text(const struct field *value, const struct member *member, void *place,
+                     struct error *err)
+{
+    return field_text(value, member->max, place, err);
+}
+
+int member_read_chars(const struct field *value, const struct member *member, void *place,
+                      struct error *err)
+{
+    return field_copy(value, place, member->max + 1, err);
+}
+
+int member_read_number(const struct field *value, const struct member *member, void *place,
+                       struct error *err)
+{
+    return field_number(value, member->min, member->max, place, err);
+}
+
+int member_read_flag(const struct field *value, const struct member *member, void *place,
+                     struct error *err)
+{
+    return field_flag(value, place, err);
+}
+
+int member_read_choice(const struct field *value, const struct member *member, void *place,
+                       struct error *err)
+{
+    char given[64] = "";
+    field_copy(value, given, sizeof(given), err);
+
+    auto_buf struct buf listed = { 0 };
+    struct span rest = span_of(member->detail), choice;
+    for (int number = (int)member->min; rest.len; number++) {
+        span_cut(&rest, ' ', &choice);
+        if (span_is(choice, given)) {
+            *(int *)place = number;
+            return 0;
+        }
+        if (listed.len)
+            buf_add_str(&listed, rest.len ? ", " : " or ");
+        buf_printf(&listed, "\"%.*s\"", SPAN_ARGS(choice));
+    }
+    return field_refuse(value, err, "must be %s", buf_span(&listed).data);
+}
+
+/* Adds one string of a list, which began at `start`. */
+static int add_string(const struct field *list, const struct field *item,
+                      const struct member *member, size_t start, struct buf *out, struct error *err)
+{
+    if (!field_is_set(item))
+        return field_refuse(item, err, "must be a string");
+
+    int rc = field_text(item, member->max, out, err);
+    if (rc < 0)
+        return rc;
+
+    buf_add_char(out, '\0');
+    if (out->len - start > member->max)
+        return field_refuse(list, err, "exceeds %" PRIu64 " bytes", member->max);
+    return out->failed ? fail_memory(err) : 0;
+}
+
+int member_read_strings(const struct field *value, const struct member *member, void *place,
+                        struct error *err)
+{
+    struct buf *out = place;
+    size_t start = out->len;
+    struct field rest = *value, item;
+    int rc = field_check_array(value, err);
+    while (rc == 0 && field_next_item(&rest, &item))
+        rc = add_string(value, &item, member, start, out, err);
+    return rc;
+}
+
+int member_read_variables(const struct field *value, const struct member *member, void *place,
+                          struct error *err)
+{
+    auto_buf struct buf name = { 0 };
+    struct buf *out = place;
+    size_t start = out->len;
+    struct field rest = *value, item;
+    int rc = field_check_object(value, NULL, err);
+    while (rc == 0 && field_next_member(&rest, &name, &item)) {
+        if (!name.len || !text_is_plain(buf_span(&name)) || strchr(name.data, '='))
+            return field_refuse(&item, err, "is not the name of a variable");
+        buf_printf(out, "%s=", name.data);
+        rc = add_string(value, &item, member, start, out, err);
+    }
+    return rc;
+}
+
+int member_read_object(const struct field *value, const struct member *member, void *place,
+                       struct error *err)
+{
+    return members_read(value, member->detail, place, err);
+}
+
+int member_read_field(const struct field *value, const struct member *member, void *place,
+                      struct error *err)
+{
+    *(struct field *)place = *value;
+    return 0;
+}
