@@ -37,7 +37,9 @@ static bool step_in(struct reader *in, char opening, char closing)
 
 static struct field child_of(const struct field *parent, struct span json, struct span key)
 {
-    struct field child = { json };
+    struct field child = { json, .dialect = parent->dialect, .parent = parent, .key = key };
+    if (child.dialect)
+        return child;
     snprintf(child.path, sizeof(child.path), "%.40s%s%.*s", parent->path,
              parent->path[0] ? "." : "", SPAN_ARGS(utf8_cut(key, 50)));
     return child;
@@ -47,13 +49,20 @@ bool field_next_member(struct field *rest, struct buf *key, struct field *value)
 {
     auto_buf struct buf scratch = { 0 };
     struct reader in = { rest->json };
-    struct span text;
-    if (!step_in(&in, '{', '}') || !json_read_string(&in, &scratch, &text) ||
-        !json_accept(&in, ':'))
+    if (!step_in(&in, '{', '}'))
         return false;
+
+    struct span text, quoted = in.rest;
+    bool has_key = json_read_string(&in, &scratch, &text);
+    key->failed |= scratch.failed;
+    quoted.len -= in.rest.len;
+    if (!has_key || !json_accept(&in, ':'))
+        return false;
+
     buf_truncate(key, 0);
     buf_add_span(key, text);
     *value = child_of(rest, take_value(&in), text);
+    value->key = quoted;
     rest->json = in.rest;
     return true;
 }
@@ -63,8 +72,10 @@ bool field_next_item(struct field *rest, struct field *item)
     struct reader in = { rest->json };
     if (!step_in(&in, '[', ']'))
         return false;
-    *item = (struct field){ take_value(&in) };
-    snprintf(item->path, sizeof(item->path), "each of %.80s", rest->path);
+    *item = (struct field){ take_value(&in), .dialect = rest->dialect, .parent = rest,
+                            .index = rest->items_taken++ };
+    if (!item->dialect)
+        snprintf(item->path, sizeof(item->path), "each of %.80s", rest->path);
     rest->json = in.rest;
     return true;
 }
@@ -73,10 +84,21 @@ struct field field_of(const struct field *object, const char *wanted)
 {
     auto_buf struct buf key = { 0 };
     struct field rest = *object, value;
-    while (field_next_member(&rest, &key, &value))
+    while (field_next_member(&rest, &key, &value)) {
+        value.parent = object;
         if (span_is(buf_span(&key), wanted))
             return value;
+    }
     return child_of(object, span_of(""), span_of(wanted));
+}
+
+/* The key is as the document has it, in quotes, or for an absent member as it was asked for. */
+void field_add_key(const struct field *field, struct buf *out)
+{
+    auto_buf struct buf scratch = { 0 };
+    struct span text = field->key;
+    json_read_string(&(struct reader){ field->key }, &scratch, &text);
+    buf_add_span(out, text);
 }
 
 int field_refuse(const struct field *field, struct error *err, const char *format, ...)
@@ -86,6 +108,8 @@ int field_refuse(const struct field *field, struct error *err, const char *forma
     va_start(args, format);
     vsnprintf(problem.message, sizeof(problem.message), format, args);
     va_end(args);
+    if (field->dialect)
+        return field->dialect->refuse(field, problem.message, err);
     return fail(err, ERR_INVALID, "%s %s", field->path[0] ? field->path : "the body",
                 problem.message);
 }
@@ -95,23 +119,50 @@ static bool starts_with(const struct field *field, char c)
     return json_peek(&(struct reader){ field->json }) == c;
 }
 
+bool field_is_object(const struct field *field)
+{
+    return starts_with(field, '{');
+}
+
+bool field_is_array(const struct field *field)
+{
+    return starts_with(field, '[');
+}
+
+bool field_is_string(const struct field *field)
+{
+    return starts_with(field, '"');
+}
+
+bool fields_find_only(const struct field *fields, size_t count, size_t *index)
+{
+    size_t set_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (field_is_set(&fields[i])) {
+            *index = i;
+            set_count++;
+        }
+    }
+    return set_count == 1;
+}
+
 int field_check_object(const struct field *field, const char *keys, struct error *err)
 {
-    if (field_is_set(field) && !starts_with(field, '{'))
+    if (field_is_set(field) && !field_is_object(field))
         return field_refuse(field, err, "must be an object");
     auto_buf struct buf key = { 0 };
     struct field rest = *field, value;
     while (keys && field_next_member(&rest, &key, &value))
         if (!text_among(buf_span(&key), keys))
             return field_refuse(&value, err, "is not a known key (here they are: %s)", keys);
-    return 0;
+    return key.failed ? fail_memory(err) : 0;
 }
 
 int field_check_array(const struct field *field, struct error *err)
 {
-    return field_is_set(field) && !starts_with(field, '[')
-               ? field_refuse(field, err, "must be an array")
-               : 0;
+    if (field_is_set(field) && !field_is_array(field))
+        return field_refuse(field, err, "must be an array");
+    return 0;
 }
 
 int field_require(const struct field *field, struct error *err)
@@ -144,19 +195,30 @@ int field_copy(const struct field *field, char *out, size_t size, struct error *
     return rc;
 }
 
+static bool read_whole_number(const struct field *field, uint64_t max, uint64_t *out)
+{
+    if (field->dialect && field->dialect->wants_digits)
+        return span_to_number(field->json, max, out);
+
+    /* What follows it ends the number. Some languages write 1000 as 1000.0 or 1e3. */
+    char *end;
+    double number = strtod(field->json.data, &end);
+    if (end != field->json.data + field->json.len || !(number >= 0 && number <= (double)max))
+        return false;
+    *out = (uint64_t)number;
+    return number == (double)*out;
+}
+
 int field_number(const struct field *field, uint64_t min, uint64_t max, uint64_t *out,
                  struct error *err)
 {
     if (!field_is_set(field))
         return 0;
-    /* What follows it ends the number. Some languages write 1000 as 1000.0 or 1e3. */
-    char *end;
-    double number = strtod(field->json.data, &end);
-    if (end != field->json.data + field->json.len ||
-        !(number >= (double)min && number <= (double)max) || number != (double)(uint64_t)number)
+    uint64_t number;
+    if (!read_whole_number(field, max, &number) || number < min)
         return field_refuse(field, err, "must be a whole number from %" PRIu64 " to %" PRIu64, min,
                             max);
-    *out = (uint64_t)number;
+    *out = number;
     return 0;
 }
 
@@ -165,7 +227,7 @@ int field_flag(const struct field *field, bool *out, struct error *err)
     if (!field_is_set(field))
         return 0;
     *out = span_is(field->json, "true");
-    return *out || span_is(field->json, "false")
-               ? 0
-               : field_refuse(field, err, "must be true or false");
+    if (!*out && !span_is(field->json, "false"))
+        return field_refuse(field, err, "must be true or false");
+    return 0;
 }

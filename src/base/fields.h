@@ -8,19 +8,54 @@
 #include "base/error.h"
 #include "base/reader.h"
 
+struct field;
+
+/* How a kind of document, such as a policy, is read more strictly than a request. */
+struct field_dialect {
+    bool null_is_value; /* So a getter refuses null as the wrong type. */
+    bool wants_digits;  /* So 1000.0 and 1e3 are not whole numbers. */
+    /* Words each refusal, and returns its code. `problem` completes a sentence about the field. */
+    int (*refuse)(const struct field *field, const char *problem, struct error *err);
+};
+
 struct field {
     struct span json; /* Empty if it is absent. */
     char path[96];
+
+    /*
+     * NULL for a request. Members and items inherit it. A field with a dialect has the rest of
+     * this struct in place of `path`, and must not outlive its parent.
+     */
+    const struct field_dialect *dialect;
+    const struct field *parent;
+    struct span key; /* For field_add_key(). Empty for an item. */
+    size_t index;    /* Of an item. */
+    size_t items_taken;
 };
 
 static inline bool field_is_set(const struct field *field)
 {
+    if (field->dialect && field->dialect->null_is_value)
+        return field->json.len;
     return field->json.len && !span_is(field->json, "null");
 }
 
+bool field_is_object(const struct field *field);
+bool field_is_array(const struct field *field);
+bool field_is_string(const struct field *field);
+
+/* For alternatives: whether exactly one of the fields is set, and which. */
+bool fields_find_only(const struct field *fields, size_t count, size_t *index);
+
+/* Adds the key of a member that has a dialect. */
+void field_add_key(const struct field *field, struct buf *out);
+
 struct field field_of(const struct field *object, const char *key);
 
-/* Takes the next member or item of `rest`, which starts as a copy of the object or the array. */
+/*
+ * Takes the next member or item of `rest`, which starts as a copy of the object or the array.
+ * If the members end early for lack of memory, `key` is marked as failed.
+ */
 bool field_next_member(struct field *rest, struct buf *key, struct field *value);
 bool field_next_item(struct field *rest, struct field *item);
 

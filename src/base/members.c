@@ -33,8 +33,9 @@ static int read_members(const struct field *object, const struct member *members
     uint64_t given = 0;
     while (field_next_member(&rest, &key, &value)) {
         const struct member *member = find_member(members, buf_span(&key));
+        value.parent = object;
         if (key.failed)
-            return fail_memory(err);
+            break;
         if (!member && is_strict)
             return refuse_unknown_key(&value, members, err);
         if (!member || !(field_is_set(&value) || member->takes_null))
@@ -45,6 +46,8 @@ static int read_members(const struct field *object, const struct member *members
         if (rc < 0)
             return rc;
     }
+    if (key.failed)
+        return fail_memory(err);
 
     for (const struct member *member = members; member->key; member++)
         if (member->is_required && !(given & UINT64_C(1) << (member - members)))
@@ -62,6 +65,28 @@ int members_read_known(const struct field *object, const struct member *members,
                        struct error *err)
 {
     return read_members(object, members, false, out, err);
+}
+
+bool members_find_unknown(const struct field *object, const struct member *members, struct buf *key)
+{
+    for (struct field rest = *object, value; field_next_member(&rest, key, &value);)
+        if (!find_member(members, buf_span(key)))
+            return true;
+    return false;
+}
+
+int member_read_copy(const struct field *value, const struct member *member, void *place,
+                     struct error *err)
+{
+    auto_buf struct buf text = { 0 };
+    int rc = field_text(value, member->max, &text, err);
+    if (rc < 0)
+        return rc;
+
+    char **out = place;
+    free(*out);
+    *out = span_copy(buf_span(&text));
+    return *out ? 0 : fail_memory(err);
 }
 
 int member_read_text(const struct field *value, const struct member *member, void *place,
@@ -152,7 +177,7 @@ int member_read_variables(const struct field *value, const struct member *member
         buf_printf(out, "%s=", name.data);
         rc = add_string(value, &item, member, start, out, err);
     }
-    return rc;
+    return name.failed ? fail_memory(err) : rc;
 }
 
 int member_read_object(const struct field *value, const struct member *member, void *place,

@@ -36,6 +36,11 @@ int members_read(const struct field *object, const struct member *members, void 
 int members_read_known(const struct field *object, const struct member *members, void *out,
                        struct error *err);
 
+/* Finds the first key that the table lacks, for a caller that has its own words for that. */
+bool members_find_unknown(const struct field *object, const struct member *members,
+                          struct buf *key);
+
+member_reader member_read_copy;
 member_reader member_read_text, member_read_chars, member_read_number, member_read_flag,
     member_read_choice, member_read_strings, member_read_variables, member_read_object,
     member_read_field;
@@ -48,6 +53,9 @@ member_reader member_read_text, member_read_chars, member_read_number, member_re
 /* The same, into an array of char. */
 #define CHARS_AT(type, field)                                                                      \
     member_read_chars, offsetof(type, field), 0, MEMBER_SIZE(type, field) - 1
+
+/* The same, as a `char *` for the caller to free. So empty text differs from an absent member. */
+#define COPY_AT(type, field, max_bytes) member_read_copy, offsetof(type, field), 0, max_bytes
 
 /* A uint64_t. */
 #define NUMBER_AT(type, field, min, max) member_read_number, offsetof(type, field), min, max

@@ -11,7 +11,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/value_tags.h"
-#include "script/value_text.h"
+#include "base/value_text.h"
 
 #include <errno.h>
 #include <locale.h>
@@ -59,6 +59,7 @@ enum identity {
 
 struct key {
     size_t offset, len;
+    size_t bytes_after; /* In the input. */
 };
 
 struct checker {
@@ -118,7 +119,8 @@ static bool check_string(struct checker *c, struct span *text)
 
 static void keep_key(struct checker *c, struct span text)
 {
-    buf_add(&c->keys, &(struct key){ c->key_text.len, text.len }, sizeof(struct key));
+    buf_add(&c->keys, &(struct key){ c->key_text.len, text.len, c->in.rest.len },
+            sizeof(struct key));
     buf_add_span(&c->key_text, text);
 }
 
@@ -128,6 +130,15 @@ static int compare_keys(const void *left, const void *right, void *text)
     if (a->len != b->len)
         return a->len < b->len ? -1 : 1;
     return memcmp((char *)text + a->offset, (char *)text + b->offset, a->len);
+}
+
+/* Plain JSON may be a file that a person wrote, so its refusal points at the later key. */
+static bool refuse_duplicate(struct checker *c, const struct key *a, const struct key *b)
+{
+    size_t bytes_after = MIN(a->bytes_after, b->bytes_after);
+    if (!c->has_tags)
+        c->in.rest = (struct span){ c->in.rest.data + c->in.rest.len - bytes_after, bytes_after };
+    return refuse(c, "duplicate key");
 }
 
 /* Checks the keys kept from `first` on, and forgets them. */
@@ -145,7 +156,7 @@ static bool keys_distinct(struct checker *c, size_t first)
     for (size_t i = 1; i < count; i++)
         for (size_t j = sorted ? i - 1 : 0; j < i; j++)
             if (compare_keys(&keys[i], &keys[j], c->key_text.data) == 0)
-                return refuse(c, "duplicate key");
+                return refuse_duplicate(c, &keys[i], &keys[j]);
 
     buf_truncate(&c->keys, first * sizeof(*keys));
     buf_truncate(&c->key_text, text_start);

@@ -366,5 +366,5 @@ bool exchange_review(struct connection *connection)
     const struct rule *old = exchange->rule;
     exchange->rule = verdict.rule;
     return verdict.allows && verdict.needs_approval == exchange->needs_approval &&
-           (old && verdict.rule ? json_equal(old->json, verdict.rule->json) : old == verdict.rule);
+           (old && verdict.rule ? rule_equals(old, verdict.rule) : old == verdict.rule);
 }

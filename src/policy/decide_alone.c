@@ -180,9 +180,10 @@ static bool match_method(const struct trial *trial, const char *wanted)
 static int match_rule(struct trial *trial, const struct rule *rule)
 {
     const struct http_request *request = trial->request;
-    bool has_method = !rule->methods;
-    for (size_t i = 0; i < json_array_size(rule->methods); i++)
-        has_method |= match_method(trial, json_string_value(json_array_get(rule->methods, i)));
+    struct span methods = buf_span(&rule->methods);
+    bool has_method = !methods.len;
+    for (const char *method; (method = strings_next(&methods));)
+        has_method |= match_method(trial, method);
     if (!has_method)
         return 0;
     int rc = matcher_test(&rule->path, trial->reading, buf_span(&request->paths[trial->reading]),
@@ -235,7 +236,7 @@ static struct verdict apply_rules(const struct policy *policy, const struct dest
     struct verdict strict = find_rule(policy, to, request, READING_STRICT, verdict),
                    loose = find_rule(policy, to, request, READING_LOOSE, verdict);
     if (request->opens_websocket && loose.allows && loose.rule && loose.rule != strict.rule &&
-        loose.rule->methods)
+        loose.rule->methods.len)
         return refusal(loose.key,
                        "it opens a WebSocket, and the rule's methods lack " WEBSOCKET_METHOD);
     if (!strict.allows || !loose.allows)

@@ -11,6 +11,17 @@ static int check(struct span text, struct error *err)
     return policy_parse(text, &policy, err);
 }
 
+/* Checks a policy, and gives its JSON as a tree to edit. */
+static int load(const struct document *document, json_t **out, struct error *err)
+{
+    struct span text = document_text(document);
+    int rc = check(text, err);
+    if (rc < 0)
+        return rc;
+    *out = json_loadb(text.data, text.len, JSON_DECODE_ANY, NULL);
+    return *out ? 0 : fail_memory(err);
+}
+
 int document_read(const char *path, struct document *out, struct error *err)
 {
     auto_document struct document document = { 0 };
@@ -60,13 +71,16 @@ static bool add_host(json_t *root, const char *host)
 
 int document_allow(struct document *document, const char *host, struct error *err)
 {
-    auto_policy struct policy *policy = NULL;
-    int rc = policy_parse(document_text(document), &policy, err);
+    json_auto_t *root = NULL;
+    int rc = load(document, &root, err);
     if (rc < 0)
         return rc;
-    json_auto_t *root = json_is_object(policy->json)    ? json_incref(policy->json)
-                        : policy_allows_nothing(policy) ? json_object()
-                                                        : json_pack("{s[s]}", "allow", "*");
+    if (json_is_string(root)) {
+        bool allows_all = strcmp(json_string_value(root), "allow-all") == 0;
+        json_decref(root);
+        root = allows_all ? json_pack("{s[s]}", "allow", "*") : json_object();
+    }
+
     auto_buf struct buf text = { 0 };
     if (!add_host(root, host) || json_dump_callback(root, add_text, &text, JSON_COMPACT) < 0 ||
         check(buf_span(&text), err) < 0)
@@ -84,29 +98,29 @@ int document_allow(struct document *document, const char *host, struct error *er
 
 int document_mirror(const struct document *ceiling, struct document *out, struct error *err)
 {
-    auto_policy struct policy *policy = NULL;
-    int rc = policy_parse(document_text(ceiling), &policy, err);
+    json_auto_t *policy = NULL;
+    int rc = load(ceiling, &policy, err);
     if (rc < 0)
         return rc;
-    json_t *allow = json_object_get(policy->json, "allow"), *rules;
+    json_t *allow = json_object_get(policy, "allow"), *rules;
     const char *host;
     json_object_foreach(allow, host, rules)
         json_array_clear(rules);
-    json_t *ranges = json_object_get(json_object_get(policy->json, "subnets"), "allow");
-    json_auto_t *root = json_is_object(policy->json)
+    json_t *ranges = json_object_get(json_object_get(policy, "subnets"), "allow");
+    json_auto_t *root = json_is_object(policy)
                             ? json_pack("{sO*s{sO*}}", "allow", allow, "subnets", "allow", ranges)
-                            : json_incref(policy->json);
+                            : json_incref(policy);
     return json_dump_callback(root, add_text, &out->text, JSON_ENCODE_ANY | JSON_COMPACT) < 0
                ? fail(err, -ENOMEM, "out of memory")
                : 0;
 }
 
-static bool redact_rule(const struct rule *rule)
+static bool redact_rule(const json_t *rule)
 {
     size_t index;
     const char *name;
     json_t *step, *value;
-    json_array_foreach(json_object_get(rule->json, "transform"), index, step) {
+    json_array_foreach(json_object_get(rule, "transform"), index, step) {
         json_t *headers = json_object_get(step, "headers");
         json_object_foreach(headers, name, value) {
             bool is_literal = json_is_string(value) || json_object_get(value, "value");
@@ -120,16 +134,18 @@ static bool redact_rule(const struct rule *rule)
 
 int document_show(const struct document *document, struct buf *out, struct error *err)
 {
-    auto_policy struct policy *policy = NULL;
-    int rc = policy_parse(document_text(document), &policy, err);
+    json_auto_t *policy = NULL;
+    int rc = load(document, &policy, err);
     if (rc < 0)
         return rc;
     bool is_redacted = true;
-    buf_each(&policy->entries, struct entry, entry)
-        buf_each(&entry->rules, struct rule, rule)
-            is_redacted &= redact_rule(rule);
+    const char *host;
+    json_t *rules;
+    json_object_foreach(json_object_get(policy, "allow"), host, rules)
+        for (size_t i = 0; i < json_array_size(rules); i++)
+            is_redacted &= redact_rule(json_array_get(rules, i));
     size_t flags = JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_INDENT(2);
-    if (!is_redacted || json_dump_callback(policy->json, add_text, out, flags) < 0)
+    if (!is_redacted || json_dump_callback(policy, add_text, out, flags) < 0)
         return fail(err, -ENOMEM, "out of memory");
     return 0;
 }

@@ -3,6 +3,8 @@
 
 #include "policy/policy.h"
 
+#include <jansson.h>
+
 /* Zero is a valid document, which denies all. */
 struct document {
     struct buf text, folder;

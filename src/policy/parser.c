@@ -3,121 +3,97 @@
 #include "base/json.h"
 #include "base/text.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
-
 enum {
     MAX_QUOTED_KEY_BYTES = 120
 };
 
-struct node node_member(const struct node *object, const char *key)
-{
-    return (struct node){ json_object_get(object->json, key), object, key };
-}
-
-struct node node_item(const struct node *array, size_t index)
-{
-    return (struct node){ json_array_get(array->json, index), array, NULL, index };
-}
-
-static void add_path(struct buf *out, const struct node *node)
+static void add_path(struct buf *out, const struct field *field)
 {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-    if (!node->parent)
+    if (!field->parent)
         return;
-    add_path(out, node->parent);
-    if (!node->member) {
-        buf_printf(out, "[%zu]", node->index);
-    } else if (node->member[0] && !node->member[strspn(node->member, plain)]) {
-        buf_printf(out, "%s%.*s", out->len ? "." : "", MAX_QUOTED_KEY_BYTES, node->member);
+    add_path(out, field->parent);
+    if (!field->key.len) {
+        buf_printf(out, "[%zu]", field->index);
+        return;
+    }
+
+    auto_buf struct buf key = { 0 };
+    field_add_key(field, &key);
+    out->failed |= key.failed;
+    if (key.len && strspn(key.data, plain) == key.len) {
+        buf_printf(out, "%s%.*s", out->len ? "." : "", MAX_QUOTED_KEY_BYTES, key.data);
     } else {
         buf_add_char(out, '[');
-        json_add_string(out, utf8_cut(span_of(node->member), MAX_QUOTED_KEY_BYTES));
+        json_add_string(out, utf8_cut(buf_span(&key), MAX_QUOTED_KEY_BYTES));
         buf_add_char(out, ']');
     }
 }
 
-const char *parser_keep(const struct parser *p, const char *text)
+static struct buf path_of(const struct field *field)
+{
+    struct buf path = { 0 };
+    add_path(&path, field);
+    if (!field->parent)
+        buf_add_str(&path, "the policy");
+    return path;
+}
+
+int parser_refuse_at_path(const struct field *field, const char *problem, struct error *err)
+{
+    auto_buf struct buf path = path_of(field);
+    return fail(err, ERR_INVALID, "%s %s", buf_span(&path).data, problem);
+}
+
+struct span parser_keep(const struct parser *p, const struct buf *text)
 {
     struct buf *strings = &p->policy->strings;
-    char *copy = strdup(text);
+    char *copy = text->failed ? NULL : span_copy(buf_span(text));
     strings->failed |= !copy;
     buf_add(strings, &copy, sizeof(copy));
     if (!strings->failed)
-        return copy;
+        return (struct span){ copy, text->len };
     free(copy);
-    return "";
+    return span_of("");
 }
 
-const char *node_key(const struct parser *p, const struct node *node)
+const char *parser_path(const struct parser *p, const struct field *field)
 {
-    auto_buf struct buf path = { 0 };
-    add_path(&path, node);
-    return parser_keep(p, path.len ? path.data : "the policy");
+    auto_buf struct buf path = path_of(field);
+    return parser_keep(p, &path).data;
 }
 
-bool node_refuse(const struct parser *p, const struct node *node, const char *format, ...)
+int parser_text(const struct parser *p, const struct field *field, const char **out)
 {
-    char problem[sizeof(p->err->message)];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(problem, sizeof(problem), format, args);
-    va_end(args);
-    error_format(p->err, 0, "%s %s", node_key(p, node), problem);
-    return false;
+    auto_buf struct buf text = { 0 };
+    int rc = field_text(field, SIZE_MAX, &text, p->err);
+    *out = text.len ? parser_keep(p, &text).data : "";
+    return rc;
 }
 
-bool node_is(const struct parser *p, const struct node *node, json_type type)
+bool parser_next_member(const struct parser *p, struct field *rest, const char **key,
+                        struct field *value)
 {
-    static const char *const names[] = {
-        [JSON_OBJECT] = "an object", [JSON_ARRAY] = "an array", [JSON_STRING] = "a string"
-    };
-    return !node->json || json_typeof(node->json) == type ||
-           node_refuse(p, node, "must be %s", names[type]);
+    auto_buf struct buf text = { 0 };
+    bool has_member = field_next_member(rest, &text, value);
+    p->policy->strings.failed |= text.failed;
+    /* A NUL would cut the key short. As "", it is refused: that is no host and no header. */
+    *key = has_member && text_is_plain(buf_span(&text)) ? parser_keep(p, &text).data : "";
+    return has_member;
 }
 
-bool node_has_only(const struct parser *p, const struct node *node, const char *keys)
-{
-    const char *key;
-    json_t *value;
-    json_object_foreach(node->json, key, value) {
-        if (!text_among(span_of(key), keys))
-            return node_refuse(p, &(struct node){ value, node, key },
-                               "is not a known key (here they are: %s)", keys);
-    }
-    return node_is(p, node, JSON_OBJECT);
-}
-
-bool node_flag(const struct parser *p, const struct node *node, bool *out)
-{
-    if (node->json && !json_is_boolean(node->json))
-        return node_refuse(p, node, "must be true or false");
-    if (node->json)
-        *out = json_is_true(node->json);
-    return true;
-}
-
-bool node_number(const struct parser *p, const struct node *node, uint64_t min, uint64_t max,
-                 uint64_t *out)
-{
-    json_int_t number = json_is_integer(node->json) ? json_integer_value(node->json) : -1;
-    if (node->json && (number < 0 || (uint64_t)number < min || (uint64_t)number > max))
-        return node_refuse(p, node, "must be a whole number from %" PRIu64 " to %" PRIu64, min,
-                           max);
-    if (node->json)
-        *out = (uint64_t)number;
-    return true;
-}
-
-void *parser_append(const struct parser *p, struct buf *array, size_t size)
+void *parser_append(struct buf *array, size_t size)
 {
     char *item = buf_reserve(array, size);
-    if (!item) {
-        error_format(p->err, 0, "out of memory");
+    if (!item)
         return NULL;
-    }
     buf_commit(array, size);
     return memset(item, 0, size);
+}
+
+int parser_finish(const struct parser *p, int rc)
+{
+    if (p->policy->strings.failed || p->policy->sources.failed)
+        return fail_memory(p->err);
+    return rc;
 }

@@ -1,6 +1,7 @@
-/* What the files that read a policy share. */
+/* What the files that read a policy share. Each reader returns 0, ERR_INVALID or -ENOMEM. */
 #pragma once
 
+#include "base/members.h"
 #include "policy/policy.h"
 
 struct parser {
@@ -8,47 +9,43 @@ struct parser {
     struct error *err;
 };
 
-/* Something in the policy, with its path. `json` is NULL if it is not there. */
-struct node {
-    json_t *json;
-    const struct node *parent;
-    const char *member; /* NULL for an item of an array. */
-    size_t index;
-};
+/*
+ * For a field_dialect. The message starts with the field's whole path, such as
+ * allow["example.com"][0].deny. No message may quote the value of a header, which may be a secret.
+ */
+int parser_refuse_at_path(const struct field *field, const char *problem, struct error *err);
 
-struct node node_member(const struct node *object, const char *key);
-struct node node_item(const struct node *array, size_t index);
+/*
+ * What these three return lasts as long as the policy. If memory runs out, they return no text,
+ * and parser_finish() fails.
+ */
+struct span parser_keep(const struct parser *p, const struct buf *text);
+const char *parser_path(const struct parser *p, const struct field *field);
+/* As field_text(). A field that is absent gives "". */
+int parser_text(const struct parser *p, const struct field *field, const char **out);
 
-/* Its path, which lasts as long as the policy. */
-const char *node_key(const struct parser *p, const struct node *node);
+/* As field_next_member(), with a `key` that lasts as long as the policy. */
+bool parser_next_member(const struct parser *p, struct field *rest, const char **key,
+                        struct field *value);
 
-/* Each of these returns false once it has set the error, and true for a node that is not there. */
-bool node_is(const struct parser *p, const struct node *node, json_type type);
-bool node_has_only(const struct parser *p, const struct node *node, const char *keys);
-bool node_flag(const struct parser *p, const struct node *node, bool *out);
-bool node_number(const struct parser *p, const struct node *node, uint64_t min, uint64_t max,
-                 uint64_t *out);
+/* A zeroed item at the end of an array, or NULL if memory has run out. */
+void *parser_append(struct buf *array, size_t size);
 
-/* Always false. No message quotes a value of a header, which may be a secret. */
-bool node_refuse(const struct parser *p, const struct node *node, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+/* Returns `rc`, unless memory ran out on the way, so that some of the policy may be unread. */
+int parser_finish(const struct parser *p, int rc);
 
-/* A zeroed item at the end of an array, or NULL with the error set. */
-void *parser_append(const struct parser *p, struct buf *array, size_t size);
-
-/* A copy that lasts as long as the policy. If memory runs out, the parse fails at its end. */
-const char *parser_keep(const struct parser *p, const char *text);
-
-bool rule_parse(const struct parser *p, const struct node *node, const char *host,
-                struct rule *rule);
+/* rule.c */
+int rule_parse(const struct parser *p, const struct field *field, const char *host,
+               struct rule *rule);
 void rule_free(struct rule *rule);
 
-bool transform_parse(const struct parser *p, const struct node *node, const char *host,
-                     struct rule *rule);
+/* transform.c */
+int transform_parse(const struct parser *p, const struct field *field, const char *host,
+                    struct rule *rule);
 
 /* An object of headers to set. */
-bool headers_parse(const struct parser *p, const struct node *node, const char *host,
-                   struct rule *rule);
+int headers_parse(const struct parser *p, const struct field *field, const char *host,
+                  struct rule *rule);
 
 /* For the member of an object of headers. */
-bool header_name_check(const struct parser *p, const struct node *node);
+int header_name_check(const struct parser *p, const struct field *field, const char *name);

@@ -1,15 +1,24 @@
-/* Anything that this reader does not know is an error: a misspelt "deny" must not pass. */
+/* Reads a policy. Any key that it does not know is an error: a misspelt "deny" must not pass. */
 #include "policy/parser.h"
 
 #include "base/text.h"
+#include "base/value_check.h"
 
-#include <errno.h>
 #include <stdio.h>
 
+#define FORMAT_VERSION "1"
+
 enum {
-    FORMAT_VERSION = 1,
+    MAX_DEPTH = 64,
     MAX_APPROVAL_SECONDS = 24 * 3600,
     MAX_REQUESTS_PER_SECOND = 100000
+};
+
+/* A null is refused: to take it for an absent key could drop a guard. */
+static const struct field_dialect dialect = {
+    .null_is_value = true,
+    .wants_digits = true,
+    .refuse = parser_refuse_at_path,
 };
 
 static const struct limits default_limits = {
@@ -30,32 +39,39 @@ static bool parse_pattern(struct span text, char out[HOST_SIZE + 2])
            snprintf(out, HOST_SIZE + 2, "%s%s", is_wild ? "*." : "", host.text) > 0;
 }
 
-static bool add_entry(const struct parser *p, const struct node *node, const char *text,
-                      const struct node *rules)
+/* `field` is the host's array of rules, or else the string that names the host. */
+static int add_entry(const struct parser *p, const struct field *field, const char *text)
 {
     char pattern[HOST_SIZE + 2];
     struct span host, port;
     uint16_t number = 0;
     if (!authority_split(span_of(text), &host, &port) || !parse_pattern(host, pattern) ||
         (port.len && !span_is(port, "*") && !port_parse(port, &number)))
-        return node_refuse(p, node,
-                           "is not a host, like example.com, *.example.com or example.com:5432");
-    struct entry *entry = parser_append(p, &p->policy->entries, sizeof(*entry));
+        return field_refuse(field, p->err,
+                            "is not a host, like example.com, *.example.com or example.com:5432");
+
+    struct entry *entry = parser_append(&p->policy->entries, sizeof(*entry));
     if (!entry)
-        return false;
-    size_t rule_count = rules ? json_array_size(rules->json) : 0;
-    /* Rules are for HTTP, and on every port they would leave no other protocol a way out. */
-    bool is_everything = !port.len && span_is(host, "*") && !rule_count;
-    *entry = (struct entry){ node_key(p, node), parser_keep(p, pattern),
-                             is_everything || span_is(port, "*") ? PORTS_ALL : number,
-                             pattern[0] == '*' ? strlen(pattern) : sizeof(pattern) };
-    for (size_t i = 0; i < rule_count; i++) {
-        struct node item = node_item(rules, i);
-        struct rule *rule = parser_append(p, &entry->rules, sizeof(*rule));
-        if (!rule || !rule_parse(p, &item, entry->host, rule))
-            return false;
+        return fail_memory(p->err);
+    auto_buf struct buf canonical = { 0 };
+    buf_add_str(&canonical, pattern);
+    entry->key = parser_path(p, field);
+    entry->host = parser_keep(p, &canonical).data;
+    entry->rank = pattern[0] == '*' ? strlen(pattern) : sizeof(pattern);
+
+    for (struct field rest = *field, item; field_next_item(&rest, &item);) {
+        struct rule *rule = parser_append(&entry->rules, sizeof(*rule));
+        if (!rule)
+            return fail_memory(p->err);
+        int rc = rule_parse(p, &item, entry->host, rule);
+        if (rc < 0)
+            return rc;
     }
-    return true;
+
+    /* Rules are for HTTP, and on every port they would leave no other protocol a way out. */
+    bool is_everything = !port.len && span_is(host, "*") && !entry->rules.len;
+    entry->port = is_everything || span_is(port, "*") ? PORTS_ALL : number;
+    return 0;
 }
 
 /* Among equal hosts, one port comes before the web's two, and those before all. */
@@ -69,10 +85,11 @@ static int compare_entries(const void *left, const void *right)
     const struct entry *a = left, *b = right;
     if (a->rank != b->rank)
         return a->rank > b->rank ? -1 : 1;
-    return strcmp(a->host, b->host) ?: port_order(a) - port_order(b);
+    int order = strcmp(a->host, b->host);
+    return order ? order : port_order(a) - port_order(b);
 }
 
-static bool sort_entries(const struct parser *p)
+static int sort_entries(const struct parser *p)
 {
     struct entry *entries = buf_items(&p->policy->entries, struct entry);
     size_t count = buf_count(&p->policy->entries, struct entry);
@@ -83,115 +100,156 @@ static bool sort_entries(const struct parser *p)
     buf_each(&p->policy->entries, const struct entry, entry) {
         if (!entry->rules.len)
             continue;
-        if (last && compare_entries(last, entry) == 0) {
-            error_format(p->err, 0, "%s and %s are the same host, and both have rules", last->key,
-                         entry->key);
-            return false;
-        }
+        if (last && compare_entries(last, entry) == 0)
+            return fail(p->err, ERR_INVALID, "%s and %s are the same host, and both have rules",
+                        last->key, entry->key);
         last = entry;
     }
-    return true;
+    return 0;
 }
 
-static bool parse_allow(const struct parser *p, const struct node *allow)
+static int parse_allow(const struct parser *p, const struct field *allow)
 {
-    const char *key;
-    json_t *value;
-    json_object_foreach(allow->json, key, value) {
-        struct node rules = { value, allow, key };
-        if (!node_is(p, &rules, JSON_ARRAY) || !add_entry(p, &rules, key, &rules))
-            return false;
+    if (field_is_set(allow) && !field_is_object(allow) && !field_is_array(allow))
+        return field_refuse(allow, p->err,
+                            "must be an array of hosts, or an object of their rules");
+
+    const char *host;
+    for (struct field rest = *allow, rules; parser_next_member(p, &rest, &host, &rules);) {
+        int rc = field_check_array(&rules, p->err);
+        if (rc == 0)
+            rc = add_entry(p, &rules, host);
+        if (rc < 0)
+            return rc;
     }
-    for (size_t i = 0; i < json_array_size(allow->json); i++) {
-        struct node item = node_item(allow, i);
-        if (!node_is(p, &item, JSON_STRING) ||
-            !add_entry(p, &item, json_string_value(item.json), NULL))
-            return false;
+    for (struct field rest = *allow, item; field_next_item(&rest, &item);) {
+        int rc = parser_text(p, &item, &host);
+        if (rc == 0)
+            rc = add_entry(p, &item, host);
+        if (rc < 0)
+            return rc;
     }
-    if (allow->json && !json_is_object(allow->json) && !json_is_array(allow->json))
-        return node_refuse(p, allow, "must be an array of hosts, or an object of their rules");
     return sort_entries(p);
 }
 
-static bool parse_ranges(const struct parser *p, const struct node *parent, const char *key,
-                         struct buf *out)
+static int read_ranges(const struct field *list, const struct member *member, void *subnets,
+                       struct error *err)
 {
-    struct node list = node_member(parent, key);
-    for (size_t i = 0; i < json_array_size(list.json); i++) {
-        struct node item = node_item(&list, i);
-        struct subnet *subnet = parser_append(p, out, sizeof(*subnet));
+    for (struct field rest = *list, item; field_next_item(&rest, &item);) {
+        auto_buf struct buf text = { 0 };
+        struct subnet *subnet = parser_append(subnets, sizeof(*subnet));
         if (!subnet)
-            return false;
-        if (!subnet_parse(span_of(json_string_value(item.json)), subnet))
-            return node_refuse(p, &item,
-                               "is not a range like 10.20.0.0/16, with no bit set past its length");
+            return fail_memory(err);
+        if (field_text(&item, SIZE_MAX, &text, err) < 0 || !subnet_parse(buf_span(&text), subnet))
+            return field_refuse(
+                &item, err, "is not a range like 10.20.0.0/16, with no bit set past its length");
     }
-    return node_is(p, &list, JSON_ARRAY);
+    return field_check_array(list, err);
 }
 
-static bool parse_limits(const struct parser *p, const struct node *node)
+static const struct member subnets_members[] = {
+    { "allow", read_ranges, offsetof(struct policy, allowed_subnets) },
+    { "deny", read_ranges, offsetof(struct policy, denied_subnets) },
+    { 0 },
+};
+
+static const struct member limits_members[] = {
+    { "connections", NUMBER_AT(struct limits, connections, 1, MAX_CONNECTIONS_LIMIT) },
+    { "requestsPerSecond",
+      NUMBER_AT(struct limits, requests_per_second, 1, MAX_REQUESTS_PER_SECOND) },
+    { "bytes", NUMBER_AT(struct limits, bytes, 1, INT64_MAX) },
+    { "approvalSeconds", NUMBER_AT(struct limits, approval_seconds, 1, MAX_APPROVAL_SECONDS) },
+    { 0 },
+};
+
+static int parse_limits(const struct parser *p, const struct field *field)
 {
     struct limits *limits = &p->policy->limits;
-    const struct {
-        const char *key;
-        uint64_t max, *place;
-    } numbers[] = {
-        { "connections", MAX_CONNECTIONS_LIMIT, &limits->connections },
-        { "requestsPerSecond", MAX_REQUESTS_PER_SECOND, &limits->requests_per_second },
-        { "bytes", INT64_MAX, &limits->bytes },
-        { "approvalSeconds", MAX_APPROVAL_SECONDS, &limits->approval_seconds },
-    };
-    for (size_t i = 0; i < ARRAY_LEN(numbers); i++) {
-        struct node member = node_member(node, numbers[i].key);
-        uint64_t most = p->policy->ceiling ? *numbers[i].place : UINT64_MAX;
-        if (!node_number(p, &member, 1, numbers[i].max, numbers[i].place))
-            return false;
-        *numbers[i].place = MIN(*numbers[i].place, most);
-    }
-    return node_has_only(p, node, "connections requestsPerSecond bytes approvalSeconds");
+    int rc = members_read(field, limits_members, limits, p->err);
+    if (rc < 0 || !p->policy->ceiling)
+        return rc;
+
+    const struct limits *most = &p->policy->ceiling->limits;
+    limits->connections = MIN(limits->connections, most->connections);
+    limits->requests_per_second = MIN(limits->requests_per_second, most->requests_per_second);
+    limits->bytes = MIN(limits->bytes, most->bytes);
+    limits->approval_seconds = MIN(limits->approval_seconds, most->approval_seconds);
+    return 0;
 }
 
-static bool parse_root(const struct parser *p, const struct node *root)
-{
-    struct policy *policy = p->policy;
-    struct span word = span_of(json_string_value(root->json));
-    if (span_is(word, "allow-all"))
-        return add_entry(p, root, "*", NULL);
-    if (!json_is_object(root->json))
-        return span_is(word, "deny-all") ||
-               node_refuse(p, root, "must be an object, \"deny-all\" or \"allow-all\"");
+struct root_fields {
+    struct field version, allow, subnets, private_ranges, limits;
+};
 
-    struct node version = node_member(root, "version"), allow = node_member(root, "allow"),
-                subnets = node_member(root, "subnets"), limits = node_member(root, "limits");
-    if (version.json && json_integer_value(version.json) != FORMAT_VERSION)
-        return node_refuse(p, &version, "must be %d: any other needs a later Cordon",
-                           FORMAT_VERSION);
-    struct node ranges = node_member(root, "privateRanges");
-    if (policy->ceiling && ranges.json)
-        return node_refuse(p, &ranges, "is the operator's to give");
-    return node_has_only(p, root, "version allow subnets privateRanges limits") &&
-           parse_allow(p, &allow) && node_has_only(p, &subnets, "allow deny") &&
-           parse_ranges(p, &subnets, "allow", &policy->allowed_subnets) &&
-           parse_ranges(p, &subnets, "deny", &policy->denied_subnets) &&
-           parse_ranges(p, root, "privateRanges", &policy->private_ranges) &&
-           parse_limits(p, &limits);
+static const struct member root_members[] = {
+    { "version", FIELD_AT(struct root_fields, version) },
+    { "allow", FIELD_AT(struct root_fields, allow) },
+    { "subnets", FIELD_AT(struct root_fields, subnets) },
+    { "privateRanges", FIELD_AT(struct root_fields, private_ranges) },
+    { "limits", FIELD_AT(struct root_fields, limits) },
+    { 0 },
+};
+
+static int read_root(const struct parser *p, const struct field *root, struct root_fields *out)
+{
+    /* The version is checked first, because a later one explains any unknown key. */
+    int rc = members_read_known(root, root_members, out, p->err);
+    if (rc < 0)
+        return rc;
+    if (field_is_set(&out->version) && !span_is(out->version.json, FORMAT_VERSION))
+        return field_refuse(&out->version, p->err,
+                            "must be " FORMAT_VERSION ": any other needs a later Cordon");
+    if (p->policy->ceiling && field_is_set(&out->private_ranges))
+        return field_refuse(&out->private_ranges, p->err, "is the operator's to give");
+    return members_read(root, root_members, out, p->err);
 }
 
-static int load_json(struct span text, json_t **out, struct error *err)
+static int parse_object(const struct parser *p, const struct field *root)
 {
-    json_error_t problem;
+    struct root_fields given = { 0 };
+    int rc = read_root(p, root, &given);
+    if (rc < 0)
+        return rc;
+
+    rc = parse_allow(p, &given.allow);
+    if (rc < 0)
+        return rc;
+
+    rc = members_read(&given.subnets, subnets_members, p->policy, p->err);
+    if (rc < 0)
+        return rc;
+
+    rc = read_ranges(&given.private_ranges, NULL, &p->policy->private_ranges, p->err);
+    if (rc < 0)
+        return rc;
+
+    return parse_limits(p, &given.limits);
+}
+
+static int parse_root(const struct parser *p, const struct field *root)
+{
+    if (field_is_object(root))
+        return parse_object(p, root);
+
+    char word[sizeof("allow-all")] = "";
+    field_copy(root, word, sizeof(word), p->err);
+    if (strcmp(word, "allow-all") == 0)
+        return add_entry(p, root, "*");
+    if (strcmp(word, "deny-all") == 0)
+        return 0;
+    return field_refuse(root, p->err, "must be an object, \"deny-all\" or \"allow-all\"");
+}
+
+/* Its messages give a place and quote nothing, so they cannot show a secret. */
+static int check_json(struct span text, struct error *err)
+{
     if (text.len > MAX_POLICY_BYTES)
         return fail(err, ERR_INVALID, "the policy exceeds the %d byte size limit",
                     MAX_POLICY_BYTES);
-    if ((*out =
-             json_loadb(text.data, text.len, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &problem)))
-        return 0;
-    /* jansson quotes the text that it stopped at, which may be a secret unless it is a key. */
-    char *quote = strstr(problem.text, " near '");
-    if (quote && json_error_code(&problem) != json_error_duplicate_key)
-        *quote = '\0';
-    return fail(err, ERR_INVALID, "line %d, column %d is not valid JSON: %s", problem.line,
-                problem.column, problem.text);
+    int rc = value_check_plain(text, MAX_DEPTH, err);
+    if (rc == -EBADMSG)
+        return fail(err, ERR_INVALID, "the policy is not valid JSON: %s", err->message);
+    return rc;
 }
 
 int policy_parse(struct span text, struct policy **out, struct error *err)
@@ -204,18 +262,30 @@ int policy_parse_under(struct span text, struct span ceiling, struct policy **ou
 {
     auto_policy struct policy *policy = calloc(1, sizeof(*policy));
     if (!policy)
-        return fail(err, -ENOMEM, "out of memory");
-    int rc = ceiling.len ? policy_parse(ceiling, &policy->ceiling, err) : 0;
-    if (rc < 0 || (rc = load_json(text, &policy->json, err)) < 0)
-        return rc;
-    policy->limits = policy->ceiling ? policy->ceiling->limits : default_limits;
-    if (policy->ceiling)
+        return fail_memory(err);
+
+    policy->limits = default_limits;
+    if (ceiling.len) {
+        int rc = policy_parse(ceiling, &policy->ceiling, err);
+        if (rc < 0)
+            return rc;
+        policy->limits = policy->ceiling->limits;
         buf_add_span(&policy->sources, buf_span(&policy->ceiling->sources));
-    bool is_valid = parse_root(&(struct parser){ policy, err }, &(struct node){ policy->json });
-    if (policy->strings.failed || policy->sources.failed)
-        return fail(err, -ENOMEM, "out of memory");
-    if (!is_valid)
-        return ERR_INVALID;
+    }
+
+    int rc = check_json(text, err);
+    if (rc < 0)
+        return rc;
+    buf_add_span(&policy->text, text);
+    if (policy->text.failed)
+        return fail_memory(err);
+
+    struct parser p = { policy, err };
+    struct field root = { buf_span(&policy->text), .dialect = &dialect };
+    rc = parser_finish(&p, parse_root(&p, &root));
+    if (rc < 0)
+        return rc;
+
     *out = take_pointer(&policy);
     return 0;
 }
@@ -253,12 +323,15 @@ void policy_free(struct policy *policy)
     }
     buf_each(&policy->strings, char *, string)
         free(*string);
-    struct buf *arrays[] = { &policy->entries,        &policy->allowed_subnets,
-                             &policy->denied_subnets, &policy->private_ranges,
-                             &policy->sources,        &policy->strings };
+    struct buf *arrays[] = { &policy->entries,
+                             &policy->allowed_subnets,
+                             &policy->denied_subnets,
+                             &policy->private_ranges,
+                             &policy->sources,
+                             &policy->strings,
+                             &policy->text };
     for (size_t i = 0; i < ARRAY_LEN(arrays); i++)
         buf_free(arrays[i]);
-    json_decref(policy->json);
     policy_free(policy->ceiling);
     free(policy);
 }

@@ -5,8 +5,6 @@
 #include "policy/host.h"
 #include "policy/matcher.h"
 
-#include <jansson.h>
-
 #define WEBSOCKET_METHOD "WEBSOCKET"
 #define POLICY_DENY_ALL "\"deny-all\""
 #define POLICY_ALLOW_ALL "\"allow-all\""
@@ -26,13 +24,16 @@ struct source {
         SOURCE_FILE,
         SOURCE_COMMAND
     } kind;
-    const char *key;    /* Its path in the policy, as each `key` here is. */
-    const char *host;   /* The pattern of its entry. */
-    const char *text;   /* The value, the variable or the file. */
-    const char *prefix; /* Goes before the value, and is no secret. */
-    json_t *json, *command;
-    uint64_t ttl_ms; /* Zero if it never changes. */
+    const char *key;     /* Its path in the policy, as each `key` here is. */
+    const char *host;    /* The pattern of its entry. */
+    const char *text;    /* The value, the variable or the file. */
+    const char *prefix;  /* Goes before the value, and is no secret. */
+    struct span command; /* Its words, for strings_next(). */
+    uint64_t ttl_ms;     /* Zero if it never changes. */
     bool is_secret, is_tenants;
+    struct {
+        bool is_object, has_prefix, has_ttl, has_secret;
+    } written; /* Only sources that are written alike are shared. */
 };
 
 struct injection {
@@ -47,9 +48,9 @@ struct pair_matcher {
 
 struct rule {
     const char *key;
-    json_t *json;
+    struct span json;
 
-    json_t *methods; /* NULL for all. */
+    struct buf methods; /* For strings_next(). Empty for all. */
     struct matcher path;
     struct buf query, headers; /* Of struct pair_matcher. */
 
@@ -85,7 +86,7 @@ struct limits {
 };
 
 struct policy {
-    json_t *json;
+    struct buf text;    /* Its JSON, from which its rules borrow. */
     struct buf entries; /* The most specific first. */
     struct buf allowed_subnets, denied_subnets, private_ranges;
     struct buf sources;     /* The ceiling's come first. */
@@ -117,3 +118,6 @@ bool policy_allows_nothing(const struct policy *policy);
 
 /* Whether it has a rule, or a denied range. */
 bool policy_has_guards(const struct policy *policy);
+
+/* Whether two rules are the same JSON, whatever their spacing and the order of their keys. */
+bool rule_equals(const struct rule *a, const struct rule *b);

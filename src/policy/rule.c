@@ -3,109 +3,162 @@
 #include "http/head.h"
 #include "policy/parser.h"
 
+#include <jansson.h>
+
 enum {
     HTTPS_PORT = 443
 };
 
-static bool parse_matcher(const struct parser *p, const struct node *node, enum subject subject,
-                          struct matcher *out)
+struct matcher_fields {
+    struct field by_kind[MATCH_PATTERN + 1];
+};
+
+static const struct member matcher_members[] = {
+    { "exact", FIELD_AT(struct matcher_fields, by_kind[MATCH_EXACT]) },
+    { "startsWith", FIELD_AT(struct matcher_fields, by_kind[MATCH_PREFIX]) },
+    { "regex", FIELD_AT(struct matcher_fields, by_kind[MATCH_PATTERN]) },
+    { 0 },
+};
+
+/* A struct matcher, for that subject. */
+#define MATCHER_AT(type, field, subject) read_matcher, offsetof(type, field), subject
+
+static int read_matcher(const struct field *field, const struct member *member, void *matcher,
+                        struct error *err)
 {
-    static const char *const keys[] = {
-        [MATCH_EXACT] = "exact", [MATCH_PREFIX] = "startsWith", [MATCH_PATTERN] = "regex"
-    };
-    if (!node_has_only(p, node, "exact startsWith regex"))
-        return false;
-    if (node->json && json_object_size(node->json) != 1)
-        return node_refuse(p, node, "must have one of exact, startsWith and regex");
-    for (enum match_kind kind = MATCH_EXACT; kind < ARRAY_LEN(keys); kind++) {
-        struct node text = node_member(node, keys[kind]);
-        struct error problem;
-        if (!node_is(p, &text, JSON_STRING))
-            return false;
-        if (text.json && matcher_compile(out, kind, subject, span_of(json_string_value(text.json)),
-                                         &problem) < 0)
-            return node_refuse(p, &text, "%s", problem.message);
-    }
-    return true;
+    struct matcher_fields given = { 0 };
+    int rc = members_read(field, matcher_members, &given, err);
+    if (rc < 0)
+        return rc;
+
+    size_t kind;
+    if (!fields_find_only(given.by_kind, ARRAY_LEN(given.by_kind), &kind))
+        return field_refuse(field, err, "must have one of exact, startsWith and regex");
+
+    auto_buf struct buf text = { 0 };
+    rc = field_text(&given.by_kind[kind], SIZE_MAX, &text, err);
+    if (rc < 0)
+        return rc;
+
+    enum subject subject = (enum subject)member->min;
+    if (matcher_compile(matcher, (enum match_kind)kind, subject, buf_span(&text), err) < 0)
+        return field_refuse(&given.by_kind[kind], err, "%s", err->message);
+    return 0;
 }
 
-static bool parse_pairs(const struct parser *p, const struct node *list, enum subject keys,
-                        struct buf *out)
+static const struct member parameter_members[] = {
+    { "key", MATCHER_AT(struct pair_matcher, key, SUBJECT_TEXT) },
+    { "value", MATCHER_AT(struct pair_matcher, value, SUBJECT_TEXT) },
+    { 0 },
+};
+
+static const struct member header_members[] = {
+    { "key", MATCHER_AT(struct pair_matcher, key, SUBJECT_HEADER_NAME) },
+    { "value", MATCHER_AT(struct pair_matcher, value, SUBJECT_TEXT) },
+    { 0 },
+};
+
+/* The member's `detail` is the table for each pair. */
+static int read_pairs(const struct field *list, const struct member *member, void *pairs,
+                      struct error *err)
 {
-    for (size_t i = 0; i < json_array_size(list->json); i++) {
-        struct node item = node_item(list, i), key = node_member(&item, "key"),
-                    value = node_member(&item, "value");
-        struct pair_matcher *pair = parser_append(p, out, sizeof(*pair));
-        if (!pair || !node_has_only(p, &item, "key value") ||
-            !parse_matcher(p, &key, keys, &pair->key) ||
-            !parse_matcher(p, &value, SUBJECT_TEXT, &pair->value))
-            return false;
-        pair->is_header = keys == SUBJECT_HEADER_NAME;
+    for (struct field rest = *list, item; field_next_item(&rest, &item);) {
+        struct pair_matcher *pair = parser_append(pairs, sizeof(*pair));
+        if (!pair)
+            return fail_memory(err);
+        pair->is_header = member->detail == header_members;
+        int rc = members_read(&item, member->detail, pair, err);
+        if (rc < 0)
+            return rc;
     }
-    return node_is(p, list, JSON_ARRAY);
+    return field_check_array(list, err);
 }
 
-static bool parse_methods(const struct parser *p, const struct node *list)
+static int read_methods(const struct field *list, const struct member *member, void *place,
+                        struct error *err)
 {
-    for (size_t i = 0; i < json_array_size(list->json); i++) {
-        struct node item = node_item(list, i);
-        struct span method = span_of(json_string_value(item.json));
-        if (!http_is_method(method) && !span_is_caseless(method, WEBSOCKET_METHOD))
-            return node_refuse(p, &item, "is not an HTTP method");
+    struct buf *methods = place;
+    for (struct field rest = *list, item; field_next_item(&rest, &item);) {
+        auto_buf struct buf text = { 0 };
+        int rc = field_text(&item, SIZE_MAX, &text, err);
+        struct span method = buf_span(&text);
+        if (rc < 0 || (!http_is_method(method) && !span_is_caseless(method, WEBSOCKET_METHOD)))
+            return field_refuse(&item, err, "is not an HTTP method");
+        strings_add(methods, method.data);
     }
+    if (methods->failed)
+        return fail_memory(err);
     /* Some would read it as all methods, and some as none. */
-    if (json_is_array(list->json) && !json_array_size(list->json))
-        return node_refuse(p, list, "is empty: leave it out to match every method");
-    return node_is(p, list, JSON_ARRAY);
+    if (field_is_array(list) && !methods->len)
+        return field_refuse(list, err, "is empty: leave it out to match every method");
+    return field_check_array(list, err);
 }
 
-static bool parse_match(const struct parser *p, const struct node *match, struct rule *rule)
+static const struct member match_members[] = {
+    { "method", read_methods, offsetof(struct rule, methods) },
+    { "path", MATCHER_AT(struct rule, path, SUBJECT_PATH) },
+    { "queryString", read_pairs, offsetof(struct rule, query), .detail = parameter_members },
+    { "headers", read_pairs, offsetof(struct rule, headers), .detail = header_members },
+    { 0 },
+};
+
+static int add_response_header(const struct parser *p, const struct field *field, const char *name,
+                               struct rule *rule)
 {
-    struct node methods = node_member(match, "method"), path = node_member(match, "path"),
-                query = node_member(match, "queryString"), headers = node_member(match, "headers");
-    rule->methods = methods.json;
-    return node_has_only(p, match, "method path queryString headers") &&
-           parse_methods(p, &methods) && parse_matcher(p, &path, SUBJECT_PATH, &rule->path) &&
-           parse_pairs(p, &query, SUBJECT_TEXT, &rule->query) &&
-           parse_pairs(p, &headers, SUBJECT_HEADER_NAME, &rule->headers);
+    auto_buf struct buf value = { 0 };
+    int rc = field_text(field, SIZE_MAX, &value, p->err);
+    if (rc < 0)
+        return rc;
+    if (!http_is_value(buf_span(&value)))
+        return field_refuse(field, p->err, "has a line break or another control character");
+    http_add_field(&rule->response.headers, span_of(name), buf_span(&value));
+    return rule->response.headers.failed ? fail_memory(p->err) : 0;
 }
 
-static bool add_response_header(const struct parser *p, const struct node *node, const char *name,
-                                struct rule *rule)
-{
-    struct span value = span_of(json_string_value(node->json));
-    if (!node_is(p, node, JSON_STRING))
-        return false;
-    if (!http_is_value(value))
-        return node_refuse(p, node, "has a line break or another control character");
-    http_add_field(&rule->response.headers, span_of(name), value);
-    return !rule->response.headers.failed || node_refuse(p, node, "does not fit in memory");
-}
+struct response_fields {
+    uint64_t status;
+    struct field headers, body, type;
+};
 
-static bool parse_response(const struct parser *p, const struct node *node, struct rule *rule)
+static const struct member response_members[] = {
+    { "statusCode", NUMBER_AT(struct response_fields, status, 200, 599), .is_required = true },
+    { "headers", FIELD_AT(struct response_fields, headers) },
+    { "body", FIELD_AT(struct response_fields, body) },
+    { "contentType", FIELD_AT(struct response_fields, type) },
+    { 0 },
+};
+
+static int parse_response(const struct parser *p, const struct field *field, struct rule *rule)
 {
-    struct node status = node_member(node, "statusCode"), headers = node_member(node, "headers"),
-                body = node_member(node, "body"), type = node_member(node, "contentType");
-    uint64_t code = 0;
-    if (!node_has_only(p, node, "statusCode headers body contentType") ||
-        !node_number(p, &status, 200, 599, &code) || !node_is(p, &headers, JSON_OBJECT) ||
-        !node_is(p, &body, JSON_STRING) ||
-        (type.json && !add_response_header(p, &type, "content-type", rule)))
-        return false;
-    if (node->json && !code)
-        return node_refuse(p, &status, "is missing");
-    rule->response.status = (unsigned)code;
-    rule->response.body = span_of(json_string_value(body.json));
-    if (rule->response.body.len && (code == 204 || code == 205 || code == 304))
-        return node_refuse(p, &body, "does not go with status %u", rule->response.status);
-    const char *name;
-    json_t *value;
-    json_object_foreach(headers.json, name, value) {
-        struct node header = { value, &headers, name };
-        if (!header_name_check(p, &header) || !add_response_header(p, &header, name, rule))
-            return false;
+    struct response_fields given = { 0 };
+    int rc = members_read(field, response_members, &given, p->err);
+    if (rc < 0)
+        return rc;
+
+    const char *body;
+    rc = parser_text(p, &given.body, &body);
+    if (rc < 0)
+        return rc;
+    rule->response.status = (unsigned)given.status;
+    rule->response.body = span_of(body);
+    if (body[0] && (given.status == 204 || given.status == 205 || given.status == 304))
+        return field_refuse(&given.body, p->err, "does not go with status %u",
+                            rule->response.status);
+
+    if (field_is_set(&given.type)) {
+        rc = add_response_header(p, &given.type, "content-type", rule);
+        if (rc < 0)
+            return rc;
     }
-    return true;
+    const char *name;
+    for (struct field rest = given.headers, header; parser_next_member(p, &rest, &name, &header);) {
+        rc = header_name_check(p, &header, name);
+        if (rc == 0)
+            rc = add_response_header(p, &header, name, rule);
+        if (rc < 0)
+            return rc;
+    }
+    return field_check_object(&given.headers, NULL, p->err);
 }
 
 static bool is_plain_path(struct span path)
@@ -116,14 +169,17 @@ static bool is_plain_path(struct span path)
     return true;
 }
 
-static bool parse_forward(const struct parser *p, const struct node *node, struct rule *rule)
+static int parse_forward(const struct parser *p, const struct field *field, struct rule *rule)
 {
     static const char scheme[] = "https://";
-    struct span url = span_of(json_string_value(node->json)), host, port;
-    if (!node->json)
-        return true;
+    const char *text;
+    int rc = parser_text(p, field, &text);
+    if (rc < 0)
+        return rc;
+
+    struct span url = span_of(text), host, port;
     if (!span_starts(url, scheme))
-        return node_refuse(p, node, "must start with %s", scheme);
+        return field_refuse(field, p->err, "must start with %s", scheme);
     url = span_skip(url, strlen(scheme));
     struct span authority = { url.data, strcspn(url.data, "/") };
     struct span *path = &rule->forward.path;
@@ -133,30 +189,66 @@ static bool parse_forward(const struct parser *p, const struct node *node, struc
     if (!authority_split(authority, &host, &port) ||
         !host_parse_written(host, &rule->forward.host) ||
         (port.len && !port_parse(port, &rule->forward.port)) || !is_plain_path(*path))
-        return node_refuse(p, node, "must be a host and a path, with no user, query or fragment");
-    return true;
+        return field_refuse(field, p->err,
+                            "must be a host and a path, with no user, query or fragment");
+    return 0;
 }
 
-bool rule_parse(const struct parser *p, const struct node *node, const char *host,
-                struct rule *rule)
+struct rule_fields {
+    struct field match, transform, response, forward;
+    bool denies, needs_approval;
+};
+
+static const struct member rule_members[] = {
+    { "match", FIELD_AT(struct rule_fields, match) },
+    { "transform", FIELD_AT(struct rule_fields, transform) },
+    { "deny", FLAG_AT(struct rule_fields, denies) },
+    { "approval", FLAG_AT(struct rule_fields, needs_approval) },
+    { "response", FIELD_AT(struct rule_fields, response) },
+    { "forwardURL", FIELD_AT(struct rule_fields, forward) },
+    { 0 },
+};
+
+int rule_parse(const struct parser *p, const struct field *field, const char *host,
+               struct rule *rule)
 {
-    struct node match = node_member(node, "match"), transform = node_member(node, "transform"),
-                deny = node_member(node, "deny"), approval = node_member(node, "approval"),
-                response = node_member(node, "response"), forward = node_member(node, "forwardURL");
-    rule->key = node_key(p, node);
-    rule->json = node->json;
+    struct rule_fields given = { 0 };
+    int rc = members_read(field, rule_members, &given, p->err);
+    if (rc < 0)
+        return rc;
+
+    rule->key = parser_path(p, field);
+    rule->json = field->json;
     rule->is_tenants = p->policy->ceiling;
-    if (!node_has_only(p, node, "match transform deny approval response forwardURL") ||
-        !parse_match(p, &match, rule) || !node_flag(p, &deny, &rule->denies) ||
-        !node_flag(p, &approval, &rule->needs_approval) || !parse_response(p, &response, rule) ||
-        !parse_forward(p, &forward, rule) || !transform_parse(p, &transform, host, rule))
-        return false;
-    bool sends = transform.json || forward.json || rule->needs_approval;
-    if (rule->denies + !!response.json + sends > 1)
-        return node_refuse(p, node,
-                           "can deny, give a response, or send the request on (with transform, "
-                           "approval or forwardURL), but only one of these");
-    return true;
+    rule->denies = given.denies;
+    rule->needs_approval = given.needs_approval;
+
+    bool responds = field_is_set(&given.response), forwards = field_is_set(&given.forward);
+    rc = members_read(&given.match, match_members, rule, p->err);
+    if (rc == 0 && responds)
+        rc = parse_response(p, &given.response, rule);
+    if (rc == 0 && forwards)
+        rc = parse_forward(p, &given.forward, rule);
+    if (rc == 0)
+        rc = transform_parse(p, &given.transform, host, rule);
+    if (rc < 0)
+        return rc;
+
+    bool sends = field_is_set(&given.transform) || forwards || rule->needs_approval;
+    if (rule->denies + responds + sends > 1)
+        return field_refuse(field, p->err,
+                            "can deny, give a response, or send the request on (with transform, "
+                            "approval or forwardURL), but only one of these");
+    return 0;
+}
+
+bool rule_equals(const struct rule *a, const struct rule *b)
+{
+    if (span_equal(a->json, b->json))
+        return true;
+    json_auto_t *left = json_loadb(a->json.data, a->json.len, 0, NULL);
+    json_auto_t *right = json_loadb(b->json.data, b->json.len, 0, NULL);
+    return json_equal(left, right);
 }
 
 static void pairs_free(struct buf *pairs)
@@ -170,6 +262,7 @@ static void pairs_free(struct buf *pairs)
 
 void rule_free(struct rule *rule)
 {
+    buf_free(&rule->methods);
     matcher_free(&rule->path);
     pairs_free(&rule->query);
     pairs_free(&rule->headers);

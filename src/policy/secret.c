@@ -42,18 +42,18 @@ static int enter_folder(const void *folder)
 }
 
 /* Its errors are dropped, since they may quote what it was given or what it made. */
-static pid_t start_command(const json_t *command, const char *folder, int output_fd,
+static pid_t start_command(struct span command, const char *folder, int output_fd,
                            struct error *err)
 {
-    const char *name = json_string_value(json_array_get(command, 0));
+    const char *name = command.data;
     auto_buf struct buf path = { 0 };
     auto_free char *program = NULL;
     add_path(&path, folder, name);
     if (path.failed || locate_program(strchr(name, '/') ? path.data : name, &program) < 0)
         return fail(err, -ENOENT, "there is no program %.200s", name);
     auto_words struct words words = { 0 };
-    for (size_t i = 0; i < json_array_size(command); i++)
-        words_add(&words, "%s", json_string_value(json_array_get(command, i)));
+    for (const char *word; (word = strings_next(&command));)
+        words_add(&words, "%s", word);
     int fds[] = { -1, output_fd, -1 };
     return process_spawn(&(struct launch){ program, words_finish(&words), environ, fds,
                                            ARRAY_LEN(fds), SIGKILL, enter_folder, folder },
@@ -63,17 +63,21 @@ static pid_t start_command(const json_t *command, const char *folder, int output
 static int read_output(int fd, uint64_t deadline_us, struct buf *out)
 {
     char *room = buf_reserve(out, MAX_SECRET_BYTES + 1);
+    if (!room)
+        return -ENOMEM;
     for (ssize_t count = 1; count > 0 && out->len <= MAX_SECRET_BYTES;) {
-        int rc = room ? io_wait(fd, POLLIN, deadline_us) : -ENOMEM;
-        if (rc < 0 || (count = read(fd, room + out->len, MAX_SECRET_BYTES + 1 - out->len)) < 0)
-            return rc ?: -errno;
+        int rc = io_wait(fd, POLLIN, deadline_us);
+        if (rc < 0)
+            return rc;
+        count = read(fd, room + out->len, MAX_SECRET_BYTES + 1 - out->len);
+        if (count < 0)
+            return -errno;
         buf_commit(out, (size_t)count);
     }
     return out->len > MAX_SECRET_BYTES ? -EFBIG : 0;
 }
 
-static int run_command(const json_t *command, const char *folder, struct buf *out,
-                       struct error *err)
+static int run_command(struct span command, const char *folder, struct buf *out, struct error *err)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -85,9 +89,9 @@ static int run_command(const json_t *command, const char *folder, struct buf *ou
         return pid;
     uint64_t deadline_us = monotonic_us() + COMMAND_SECONDS * UINT64_C(1000000);
     auto_close int pidfd = pidfd_open(pid, 0);
-    int rc = pidfd < 0 ? -errno
-                       : read_output(output_fd, deadline_us, out)
-                             ?: io_wait(pidfd, POLLIN, deadline_us);
+    int rc = pidfd < 0 ? -errno : read_output(output_fd, deadline_us, out);
+    if (rc == 0)
+        rc = io_wait(pidfd, POLLIN, deadline_us);
     if (rc < 0)
         kill(-pid, SIGKILL);
     int code = process_wait(pid);
@@ -95,9 +99,9 @@ static int run_command(const json_t *command, const char *folder, struct buf *ou
         return fail(err, rc, "its command took more than %d seconds", COMMAND_SECONDS);
     if (rc < 0 && rc != -EFBIG)
         return fail_errno(err, rc, "cannot read its command's output");
-    return rc == 0 && code
-               ? fail(err, -EIO, "its command exited with code %d (run it to see why)", code)
-               : 0;
+    if (rc == 0 && code)
+        return fail(err, -EIO, "its command exited with code %d (run it to see why)", code);
+    return 0;
 }
 
 static int fetch(const struct source *source, const char *folder, struct buf *out,

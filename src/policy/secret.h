@@ -1,3 +1,4 @@
+/* Gets a header's value from where the policy says: a variable, a file or a command. */
 #pragma once
 
 #include "policy/policy.h"

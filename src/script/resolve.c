@@ -4,9 +4,9 @@
  * never approve something that came up after it was first given.
  */
 #include "base/value_check.h"
+#include "base/value_text.h"
 #include "script/api.h"
 #include "script/run.h"
-#include "script/value_text.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -10,173 +10,224 @@
 
 #include <errno.h>
 
-static const struct {
-    const char *key;
-    unsigned flag;
-} switches[] = {
-    { "approval", CORDON_APPROVAL },
-    { "idempotent", CORDON_IDEMPOTENT },
-    { "sync", CORDON_SYNC },
+struct tool_fields {
+    struct field command, tenants, description, url, headers, timeout;
+    struct field input_schema, arguments_schema, output_schema;
+    bool needs_approval, is_idempotent, is_sync;
 };
+
+static const struct member members[] = {
+    { "command", FIELD_AT(struct tool_fields, command) },
+    { "approval", FLAG_AT(struct tool_fields, needs_approval) },
+    { "idempotent", FLAG_AT(struct tool_fields, is_idempotent) },
+    { "sync", FLAG_AT(struct tool_fields, is_sync) },
+    { "description", FIELD_AT(struct tool_fields, description) },
+    { "inputSchema", FIELD_AT(struct tool_fields, input_schema) },
+    { "argumentsSchema", FIELD_AT(struct tool_fields, arguments_schema) },
+    { "outputSchema", FIELD_AT(struct tool_fields, output_schema) },
+    { "tenants", FIELD_AT(struct tool_fields, tenants) },
+    { "url", FIELD_AT(struct tool_fields, url) },
+    { "headers", FIELD_AT(struct tool_fields, headers) },
+    { "timeoutSeconds", FIELD_AT(struct tool_fields, timeout) },
+    { 0 },
+};
+
+/* The dialect of one tool's entry, whose refusals name the file, the line, the key and the tool. */
+struct tool_dialect {
+    struct field_dialect dialect;
+    const struct tools_parser *parser;
+};
+
+static int refuse_at_line(const struct field *field, const char *problem, struct error *err)
+{
+    auto_buf struct buf key = { 0 };
+    field_add_key(field, &key);
+    struct tools_parser p = *((const struct tool_dialect *)field->dialect)->parser;
+    p.keys[2] = buf_span(&key).data;
+    return parser_refuse(&p, "\"%s\" of \"%s\" %s", p.keys[2], p.keys[1], problem);
+}
+
+/* For the two keys whose null is as good as no key. */
+static bool is_given(const struct field *field)
+{
+    return field_is_set(field) && !span_is(field->json, "null");
+}
 
 static int find_program(const struct tools_parser *p, struct tool *tool)
 {
-    if (tool->endpoint)
-        return locate_helper(tool->argv[0], &tool->program, p->err) < 0
-                   ? parser_refuse(p, "%s", p->err->message)
-                   : 0;
     if (!tool->argv)
         return parser_refuse(p, "\"%s\" has no \"command\" and no \"url\"", p->keys[1]);
-    return parser_find_program(p, tool->folder_fd, tool->argv[0], NULL, &tool->program);
-}
-
-static int parse_command(const struct tools_parser *p, json_t *command, struct tool *tool)
-{
-    size_t count = json_array_size(command);
-    if (!(tool->argv = calloc(count + 1, sizeof(*tool->argv))))
-        return fail(p->err, -ENOMEM, "out of memory");
-    for (size_t i = 0; i < MAX(count, 1U); i++)
-        if (!(tool->argv[i] = json_string_value(json_array_get(command, i))))
-            return parser_refuse(
-                p, "\"command\" of \"%s\" must be a list of strings, like [\"./refund\"]",
-                p->keys[1]);
+    if (!tool->endpoint)
+        return parser_find_program(p, tool->folder_fd, tool->argv[0], NULL, &tool->program);
+    if (locate_helper(tool->argv[0], &tool->program, p->err) < 0)
+        return parser_refuse(p, "%s", p->err->message);
     return 0;
 }
 
-static int parse_tenants(const struct tools_parser *p, json_t *list, struct tool *tool)
+static int parse_command(const struct field *command, struct tool *tool, struct error *err)
 {
-    tool->tenants = list;
-    return is_list_of_strings(list)
-               ? 0
-               : parser_refuse(p, "\"tenants\" of \"%s\" must be a list of names", p->keys[1]);
+    auto_buf struct buf words = { 0 };
+    int rc = member_read_strings(command, &(struct member){ .max = SIZE_MAX }, &words, err);
+    if (rc < 0 || !words.len)
+        return field_refuse(command, err, "must be a list of strings, like [\"./refund\"]");
+
+    auto_buf struct buf argv = { 0 };
+    struct span rest = tool_keep(tool, buf_span(&words));
+    const char *word;
+    do {
+        word = strings_next(&rest);
+        buf_add(&argv, &word, sizeof(word));
+    } while (word);
+    if (argv.failed)
+        return fail_memory(err);
+    tool->argv = buf_items(&argv, const char *);
+    argv.data = NULL;
+    return 0;
 }
 
-/* The keys that a command shares with a URL, or might seem to. */
-static int parse_command_options(const struct tools_parser *p, json_t *settings, struct tool *tool)
+/* Checks the keys that a command shares with a URL, or might seem to. */
+static int parse_command_options(const struct tool_fields *given, struct tool *tool,
+                                 struct error *err)
 {
-    if (json_object_get(settings, "headers"))
-        return parser_refuse(p, "\"headers\" of \"%s\" go only with a \"url\"", p->keys[1]);
-    const json_t *timeout = json_object_get(settings, "timeoutSeconds");
-    if (!timeout || json_is_null(timeout))
+    if (field_is_set(&given->headers))
+        return field_refuse(&given->headers, err, "go only with a \"url\"");
+    if (!is_given(&given->timeout))
         return 0;
-    json_int_t seconds = json_integer_value(timeout);
-    if (seconds < 1 || seconds > MAX_TOOL_TIMEOUT_SECONDS)
-        return parser_refuse(p, "\"timeoutSeconds\" of \"%s\" must be a whole number from 1 to %d",
-                             p->keys[1], MAX_TOOL_TIMEOUT_SECONDS);
-    tool->timeout_seconds = (uint64_t)seconds;
-    return 0;
+    return field_number(&given->timeout, 1, MAX_TOOL_TIMEOUT_SECONDS, &tool->timeout_seconds, err);
 }
 
-static int parse_endpoint(const struct tools_parser *p, json_t *settings, struct tool *tool)
+static int parse_endpoint(const struct tools_parser *p, struct tool *tool)
 {
     auto_with(endpoint_free) struct endpoint endpoint = { 0 };
     if (tool->argv)
         return parser_refuse(p, "\"%s\" has both a \"command\" and a \"url\"", p->keys[1]);
-    if (endpoint_read(settings, &endpoint, p->err) < 0)
+    if (endpoint_read(p->entry.json, &endpoint, p->err) < 0)
         return parser_refuse(p, "in \"%s\": %s", p->keys[1], p->err->message);
-    if (!(tool->endpoint = json_dumps(settings, JSON_COMPACT)) ||
-        !(tool->argv = calloc(2, sizeof(*tool->argv))))
-        return fail(p->err, -ENOMEM, "out of memory");
+
+    auto_buf struct buf settings = { 0 };
+    json_add_visible(&settings, p->entry.json);
+    tool->argv = calloc(2, sizeof(*tool->argv));
+    if (settings.failed || !tool->argv)
+        return fail_memory(p->err);
+    tool->endpoint = take_pointer(&settings.data);
     tool->argv[0] = "cordon-http";
     return 0;
 }
 
-static int parse_schema(const struct tools_parser *p, json_t *schema, struct tool *tool,
-                        struct span *out)
+static int parse_schema(const struct field *schema, struct tool *tool, struct span *out,
+                        struct error *err)
 {
-    if (!json_is_object(schema))
-        return parser_refuse(p, "\"%s\" of \"%s\" must be a JSON Schema", p->keys[2], p->keys[1]);
-    /* From the file's own text, in which numbers are exact. */
+    if (!field_is_set(schema))
+        return 0;
+    if (!field_is_object(schema))
+        return field_refuse(schema, err, "must be a JSON Schema");
     auto_buf struct buf text = { 0 };
-    json_add_visible(&text, field_of(&p->entry, p->keys[2]).json);
+    json_add_visible(&text, schema->json);
     *out = tool_keep(tool, buf_span(&text));
-    return text.failed ? fail(p->err, -ENOMEM, "out of memory") : 0;
+    return text.failed ? fail_memory(err) : 0;
 }
 
-static int parse_setting(const struct tools_parser *p, json_t *value,
-                         struct cordon_function *function)
+/* Reads what a model is told about the tool. */
+static int parse_declaration(const struct tool_fields *given, struct tool *tool, struct error *err)
 {
-    const char *key = p->keys[2];
-    struct tool *tool = function->data;
-    struct span *schema = strcmp(key, "inputSchema") == 0       ? &tool->declared.input_schema
-                          : strcmp(key, "argumentsSchema") == 0 ? &tool->declared.arguments_schema
-                          : strcmp(key, "outputSchema") == 0    ? &tool->declared.output_schema
-                                                                : NULL;
-    if (schema)
-        return parse_schema(p, value, tool, schema);
-    if (strcmp(key, "command") == 0)
-        return parse_command(p, value, tool);
-    if (strcmp(key, "tenants") == 0)
-        return parse_tenants(p, value, tool);
-    if (text_among(span_of(key), "url headers timeoutSeconds"))
-        return 0;
-    if (strcmp(key, "description") == 0)
-        return json_is_string(value) || json_is_null(value)
-                   ? 0
-                   : parser_refuse(p, "\"description\" of \"%s\" must be a string", function->name);
-    for (size_t i = 0; i < ARRAY_LEN(switches); i++) {
-        if (strcmp(key, switches[i].key) != 0)
-            continue;
-        if (!json_is_boolean(value))
-            return parser_refuse(p, "\"%s\" of \"%s\" must be true or false", key, function->name);
-        function->flags |= json_is_true(value) ? switches[i].flag : 0;
-        return 0;
-    }
+    struct declared *declared = &tool->declared;
+    auto_buf struct buf text = { 0 };
+    int rc =
+        is_given(&given->description) ? field_text(&given->description, SIZE_MAX, &text, err) : 0;
+    if (rc < 0)
+        return rc;
+    declared->description = tool_keep(tool, buf_span(&text));
+
+    rc = parse_schema(&given->input_schema, tool, &declared->input_schema, err);
+    if (rc < 0)
+        return rc;
+    rc = parse_schema(&given->arguments_schema, tool, &declared->arguments_schema, err);
+    if (rc < 0)
+        return rc;
+    return parse_schema(&given->output_schema, tool, &declared->output_schema, err);
+}
+
+static int read_keys(const struct tools_parser *p, struct tool_fields *given)
+{
+    if (!field_is_object(&p->entry))
+        return parser_refuse(p, "\"%s\" must be an object with a \"command\"", p->keys[1]);
+
+    auto_buf struct buf key = { 0 };
+    if (!members_find_unknown(&p->entry, members, &key))
+        return members_read(&p->entry, members, given, p->err);
+
+    struct tools_parser at_key = *p;
+    at_key.keys[2] = buf_span(&key).data;
     return parser_refuse(
-        p,
+        &at_key,
         "unknown key \"%.100s\" in \"%s\"; a tool has command, approval, idempotent, "
         "sync, description, inputSchema, argumentsSchema, outputSchema, tenants, url, headers and "
         "timeoutSeconds",
-        key, function->name);
+        at_key.keys[2], p->keys[1]);
 }
 
-/* -ENOTSUP if its settings are sound, but its schema cannot be enforced. */
-static int parse_tool(struct tools_parser *p, json_t *settings, struct cordon_function *function)
+static int parse_settings(const struct tools_parser *p, struct cordon_function *function)
 {
-    if (!json_is_object(settings))
-        return parser_refuse(p, "\"%s\" must be an object with a \"command\"", function->name);
-    json_t *value;
-    json_object_foreach(settings, p->keys[2], value) {
-        int rc = parse_setting(p, value, function);
-        if (rc < 0)
-            return rc;
-    }
+    struct tool *tool = function->data;
+    struct tool_fields given = { 0 };
+    int rc = read_keys(p, &given);
+    if (rc == 0 && field_is_set(&given.command))
+        rc = parse_command(&given.command, tool, p->err);
+    if (rc == 0)
+        rc = parse_declaration(&given, tool, p->err);
+    if (rc < 0)
+        return rc;
+    if (field_is_set(&given.tenants) &&
+        member_read_name_list(&given.tenants, NULL, &tool->tenants, p->err) < 0)
+        return field_refuse(&given.tenants, p->err, "must be a list of names");
+
+    function->flags = (given.needs_approval ? CORDON_APPROVAL : 0u) |
+                      (given.is_idempotent ? CORDON_IDEMPOTENT : 0u) |
+                      (given.is_sync ? CORDON_SYNC : 0u);
     struct cordon_error error;
     if (cordon_functions_check(function, 1, &error) < 0)
         return parser_refuse(p, "%s", error.message);
-    struct tool *tool = function->data;
-    struct declared *declared = &tool->declared;
-    declared->description = span_of(json_string_value(json_object_get(settings, "description")));
-    int rc = json_object_get(settings, "url") ? parse_endpoint(p, settings, tool)
-                                              : parse_command_options(p, settings, tool);
+
+    if (field_is_set(&given.url))
+        return parse_endpoint(p, tool);
+    return parse_command_options(&given, tool, p->err);
+}
+
+/* -ENOTSUP if its settings are sound, but its schema cannot be enforced. */
+static int parse_tool(struct tools_parser p, struct cordon_function *function)
+{
+    struct tool_dialect dialect = { { .null_is_value = true, .refuse = refuse_at_line }, &p };
+    p.entry.dialect = &dialect.dialect;
+    int rc = parse_settings(&p, function);
     if (rc < 0)
         return rc;
-    p->keys[2] = declared->input_schema.len ? "inputSchema" : "argumentsSchema";
+
+    const struct declared *declared = &((struct tool *)function->data)->declared;
+    p.keys[2] = declared->input_schema.len ? "inputSchema" : "argumentsSchema";
     if (declared->input_schema.len && declared->arguments_schema.len)
-        return parser_refuse(p, "\"%s\" has both an inputSchema and an argumentsSchema",
+        return parser_refuse(&p, "\"%s\" has both an inputSchema and an argumentsSchema",
                              function->name);
-    rc = tool_finish(function, NULL, p->err);
+    rc = tool_finish(function, NULL, p.err);
     if (rc != -EINVAL)
         return rc;
-    parser_refuse(p, "\"%s\" is left out: in \"%s\": %s", function->name, p->keys[2],
-                  p->err->message);
+    parser_refuse(&p, "\"%s\" is left out: in \"%s\": %s", function->name, p.keys[2],
+                  p.err->message);
     return -ENOTSUP;
 }
 
-int parse_tools(struct tools_parser *p, json_t *by_name, struct tools *tools)
+int parse_tools(struct tools_parser *p, const struct field *by_name, struct tools *tools)
 {
-    if (!json_is_object(by_name))
+    if (!field_is_object(by_name))
         return parser_refuse(
             p, "\"tools\" must be an object, like {\"tools\": {\"orders.list\": {…}}}");
+
     auto_buf struct buf name = { 0 };
-    struct field rest = field_of(&p->scope, p->keys[0]);
-    json_t *settings;
-    json_object_foreach(by_name, p->keys[1], settings) {
-        field_next_member(&rest, &name, &p->entry);
-        struct cordon_function *function = tools_add(tools, span_of(p->keys[1]));
-        p->keys[2] = NULL;
-        int rc =
-            function ? parse_tool(p, settings, function) : fail(p->err, -ENOMEM, "out of memory");
+    for (struct field rest = *by_name; field_next_member(&rest, &name, &p->entry);) {
+        struct cordon_function *function = tools_add(tools, buf_span(&name));
+        if (!function)
+            return fail_memory(p->err);
+        p->keys[1] = function->name;
+        int rc = parse_tool(*p, function);
         if (rc == -ENOTSUP) {
             tools_warn(tools, p->err->message);
             tools_drop_last(tools);
@@ -184,6 +235,10 @@ int parse_tools(struct tools_parser *p, json_t *by_name, struct tools *tools)
             return rc;
         }
     }
+    if (name.failed)
+        return fail_memory(p->err);
+
+    p->keys[1] = NULL;
     struct cordon_error error;
     if (cordon_functions_check(tools->functions, tools->count, &error) < 0)
         return parser_refuse(p, "%s", error.message);

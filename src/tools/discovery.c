@@ -17,30 +17,29 @@ enum {
     SLACK_MS = 10000
 };
 
-static bool matches_any(const json_t *patterns, const char *name)
+static bool matches_any(const struct name_list *patterns, const char *name)
 {
-    for (size_t i = 0; i < json_array_size(patterns); i++)
-        if (fnmatch(json_string_value(json_array_get(patterns, i)), name, 0) == 0)
+    struct span rest = buf_span(&patterns->names);
+    for (const char *pattern; (pattern = strings_next(&rest));)
+        if (fnmatch(pattern, name, 0) == 0)
             return true;
     return false;
 }
 
-static bool is_wanted(const struct mcp_server *server, const char *name)
+static bool is_wanted(const struct link_settings *settings, const char *name)
 {
-    const json_t *included = json_object_get(server->settings, "includeTools");
-    if (included && !matches_any(included, name))
+    if (settings->included_tools.is_given && !matches_any(&settings->included_tools, name))
         return false;
-    return !matches_any(json_object_get(server->settings, "excludeTools"), name);
+    return !matches_any(&settings->excluded_tools, name);
 }
 
-static unsigned flags_for(const struct mcp_server *server, const char *name,
+static unsigned flags_for(const struct link_settings *settings, const char *name,
                           const struct field *description)
 {
-    if (json_is_true(json_object_get(server->settings, "trustReadOnlyHints")) &&
+    if (settings->trusts_read_only_hints &&
         span_is(field_of(MEMBER(description, "annotations"), "readOnlyHint").json, "true"))
         return CORDON_IDEMPOTENT;
-    return matches_any(json_object_get(server->settings, "autoApprove"), name) ? 0
-                                                                               : CORDON_APPROVAL;
+    return matches_any(&settings->auto_approved_tools, name) ? 0 : CORDON_APPROVAL;
 }
 
 static void warn(struct tools *tools, const struct mcp_server *server, const char *start,
@@ -115,7 +114,7 @@ static int add_tool(struct tools *tools, struct mcp_server *server, json_t *take
         !remote_name[0])
         return fail(err, -EINVAL, "a tool is left out: it has no name of up to %d bytes",
                     MAX_NAME_BYTES);
-    if (!is_wanted(server, remote_name))
+    if (!is_wanted(&server->settings, remote_name))
         return 0;
     add_identifier(&name, span_of(server->name));
     buf_add_char(&name, '.');
@@ -125,9 +124,8 @@ static int add_tool(struct tools *tools, struct mcp_server *server, json_t *take
         return fail(err, -ENOMEM, "out of memory");
     struct tool *tool = function->data;
     tool->server = server;
-    tool->tenants = server->tenants;
     tool->remote_name = tool_keep(tool, span_of(remote_name)).data;
-    function->flags = flags_for(server, remote_name, description);
+    function->flags = flags_for(&server->settings, remote_name, description);
     struct error omission = { "" };
     int rc = describe(function, description, &omission, err);
     if (rc == 0)
@@ -155,7 +153,8 @@ static int read_tools(struct tools *tools, struct mcp_server *server, int fd, js
 {
     auto_buf struct buf storage = { 0 };
     struct message message = { LINK_ACCEPTED };
-    uint64_t deadline_us = monotonic_us() + (server->timeout_ms + SLACK_MS) * 1000;
+    uint64_t deadline_us =
+        monotonic_us() + (server->settings.timeout_seconds * 1000 + SLACK_MS) * 1000;
     while (message.type == LINK_ACCEPTED || message.type == LINK_NOTICE) {
         if (message_receive(fd, MAX_LINK_BYTES, deadline_us, &storage, &message) < 0)
             message = (struct message){ LINK_TROUBLE, span_of("its link has ended") };
@@ -183,9 +182,10 @@ int discover_tools(struct tools *tools, struct error *err)
 {
     auto_buf struct buf fds = { 0 };
     json_auto_t *taken = json_object();
-    int rc = buf_reserve(&fds, tools->server_count * sizeof(int))
-                 ? 0
-                 : fail(err, -ENOMEM, "out of memory");
+    if (!buf_reserve(&fds, tools->server_count * sizeof(int)))
+        return fail_memory(err);
+
+    int rc = 0;
     for (size_t i = 0; rc == 0 && i < tools->count; i++)
         rc = claim_name(taken, tools->functions[i].name, err);
     /* All are started before any is waited for. */

@@ -23,21 +23,43 @@ int endpoint_check_url(const char *url, struct error *err)
     return 0;
 }
 
-int endpoint_read(json_t *settings, struct endpoint *out, struct error *err)
+struct endpoint_fields {
+    struct field url, headers;
+    uint64_t timeout_seconds;
+};
+
+static const struct member members[] = {
+    { "url", FIELD_AT(struct endpoint_fields, url) },
+    { "headers", FIELD_AT(struct endpoint_fields, headers) },
+    { "timeoutSeconds",
+      NUMBER_AT(struct endpoint_fields, timeout_seconds, 1, MAX_TOOL_TIMEOUT_SECONDS) },
+    { 0 },
+};
+
+static const struct field_dialect dialect = {
+    .null_is_value = true,
+    .refuse = parser_refuse_at_path,
+};
+
+int endpoint_read(struct span settings, struct endpoint *out, struct error *err)
 {
-    if (!(out->policy = calloc(1, sizeof(*out->policy))))
-        return fail(err, -ENOMEM, "out of memory");
+    out->policy = calloc(1, sizeof(*out->policy));
+    if (!out->policy)
+        return fail_memory(err);
+
     struct parser p = { out->policy, err };
-    struct node root = { settings }, url = node_member(&root, "url"),
-                headers = node_member(&root, "headers"),
-                timeout = node_member(&root, "timeoutSeconds");
-    uint64_t seconds = DEFAULT_TOOL_TIMEOUT_SECONDS;
-    if (!node_is(&p, &url, JSON_STRING) ||
-        !node_number(&p, &timeout, 1, MAX_TOOL_TIMEOUT_SECONDS, &seconds) ||
-        !headers_parse(&p, &headers, "", &out->rule))
-        return -EINVAL;
-    out->url = json_string_value(url.json);
-    out->timeout_ms = seconds * 1000;
+    struct field root = { settings, .dialect = &dialect };
+    struct endpoint_fields given = { .timeout_seconds = DEFAULT_TOOL_TIMEOUT_SECONDS };
+    int rc = members_read_known(&root, members, &given, err);
+    if (rc == 0)
+        rc = parser_text(&p, &given.url, &out->url);
+    if (rc == 0)
+        rc = headers_parse(&p, &given.headers, "", &out->rule);
+    rc = parser_finish(&p, rc);
+    if (rc < 0)
+        return rc;
+
+    out->timeout_ms = given.timeout_seconds * 1000;
     return endpoint_check_url(out->url, err);
 }
 

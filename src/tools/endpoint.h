@@ -4,6 +4,8 @@
 #include "policy/policy.h"
 
 enum {
+    /* That of jansson, which has read the tools file first. */
+    MAX_SETTINGS_DEPTH = 2048,
     MAX_TOOL_TIMEOUT_SECONDS = 86400,
     /* Less than a run's usual limit, so that a silent server does not end the run. */
     DEFAULT_TOOL_TIMEOUT_SECONDS = 25
@@ -16,8 +18,8 @@ struct endpoint {
     struct policy *policy; /* For their sources. */
 };
 
-/* It borrows from the tool's settings. `out` starts as zero, and needs freeing either way. */
-int endpoint_read(json_t *settings, struct endpoint *out, struct error *err);
+/* `settings` is a valid JSON object. `out` starts as zero, and needs freeing either way. */
+int endpoint_read(struct span settings, struct endpoint *out, struct error *err);
 void endpoint_free(struct endpoint *endpoint);
 
 /* -EINVAL unless it is a plain http or https URL. */

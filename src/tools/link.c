@@ -6,7 +6,6 @@
 #include "tools/environment.h"
 
 #include <errno.h>
-#include <jansson.h>
 #include <pthread.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -31,17 +30,18 @@ static void link_free(struct link *link)
 static pid_t spawn(const struct mcp_server *server, const char *tenant, int fd, struct error *err)
 {
     auto_free char *path = NULL;
-    auto_free char *settings = json_dumps(server->settings, JSON_COMPACT);
-    auto_buf struct buf ours = { .failed = !settings };
-    buf_printf(&ours, LINK_VARIABLE "=%s%c", span_of(settings).data, '\0');
+    int rc = locate_helper("cordon-link", &path, err);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf ours = { 0 };
+    buf_printf(&ours, LINK_VARIABLE "=%s%c", server->settings.json.data, '\0');
     auto_buf struct buf environment = environment_for_tool(tenant, &ours);
     int fds[] = { fd, -1, STDERR_FILENO, server->folder_fd };
-    return locate_helper("cordon-link", &path, err)
-               ?: process_spawn(
-                      &(struct launch){ path, (char *[]){ "cordon-link", NULL },
-                                        environment.failed ? NULL : buf_items(&environment, char *),
-                                        fds, ARRAY_LEN(fds) },
-                      err);
+    struct launch launch = { path, (char *[]){ "cordon-link", NULL },
+                             environment.failed ? NULL : buf_items(&environment, char *), fds,
+                             ARRAY_LEN(fds) };
+    return process_spawn(&launch, err);
 }
 
 static int start(struct mcp_server *server, const char *tenant, int request_fd, struct error *err)
@@ -98,7 +98,7 @@ int link_connect_on_terms(struct mcp_server *server, const char *tenant,
     pthread_mutex_lock(&lock);
     rc = hand_over(server, tenant, theirs, err);
     pthread_mutex_unlock(&lock);
-    return rc ?: take_fd(&ours);
+    return rc < 0 ? rc : take_fd(&ours);
 }
 
 int link_connect(struct mcp_server *server, const char *tenant, struct error *err)

@@ -16,8 +16,6 @@
 #include "tools/tools.h"
 
 #define LINK_VARIABLE "CORDON_LINK"
-/* Among a link's settings, what its server must not echo, as pairs of a name and a value. */
-#define LINK_SECRETS_KEY "secrets"
 
 enum {
     LINK_FOLDER_FD = 3,

@@ -1,6 +1,6 @@
 #include "tools/markers.h"
 
-#include "tools/link.h"
+#include "tools/link_settings.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -29,7 +29,7 @@ static bool add(json_t *markers, const char *name)
 
 bool markers_add(json_t *markers, json_t *settings)
 {
-    const json_t *secrets = json_object_get(settings, LINK_SECRETS_KEY);
+    const json_t *secrets = json_object_get(settings, SETTINGS_SECRETS_KEY);
     for (size_t i = 0; i < json_array_size(secrets); i++)
         if (!add(markers, json_string_value(json_array_get(json_array_get(secrets, i), 0))))
             return false;

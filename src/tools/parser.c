@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-/* jansson keeps no positions, so the text is walked again for the innermost key. */
+/* The line of the innermost of the keys that the file has. */
 static size_t line_of_key(const struct tools_parser *p)
 {
     struct field place = p->scope;
@@ -68,7 +68,8 @@ int parser_find_program(const struct tools_parser *p, int folder_fd, const char 
                                      : "does not exist (it is relative to this file's folder)");
         buf_add_str(&path, name);
     } else {
-        folders = folders ?: getenv("PATH") ?: "/usr/bin:/bin";
+        if (!folders)
+            folders = getenv("PATH") ?: "/usr/bin:/bin";
         for (bool found = false; !found && !path.failed;) {
             folders += strspn(folders, ":");
             if (!*folders)
@@ -93,12 +94,4 @@ bool key_is_misspelling(const char *key, const char *meant)
     nearest_offer(&nearest, span_of(meant), span_of(meant));
     /* Two letters off a short word make another word, as "hooks" is to "tools". */
     return nearest.best.len && nearest.distance <= (strlen(meant) > 7 ? 2 : 1);
-}
-
-bool is_list_of_strings(const json_t *list)
-{
-    bool is_valid = json_is_array(list);
-    for (size_t i = 0; i < json_array_size(list); i++)
-        is_valid &= json_is_string(json_array_get(list, i));
-    return is_valid;
 }

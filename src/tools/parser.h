@@ -1,4 +1,4 @@
-/* What the readers of a tools file's two parts share. */
+/* What the readers of a tools file's commands and of its MCP servers share. */
 #pragma once
 
 #include "base/fields.h"
@@ -17,8 +17,8 @@ struct tools_parser {
     const char *path;
     struct span text;                /* Valid JSON, with the file's lines. */
     struct field scope;              /* The object in it that has the first of the keys. */
-    const char *keys[MAX_KEY_DEPTH]; /* The way to what is being read. */
-    struct field entry;              /* The text of the tool or the server on that way. */
+    const char *keys[MAX_KEY_DEPTH]; /* The path to what is being read. */
+    struct field entry;              /* The tool or the server on that path. */
     const json_t *inputs;
     struct error *err;
 };
@@ -34,12 +34,10 @@ int parser_check_strictly(const struct tools_parser *p, struct span part);
 int parser_find_program(const struct tools_parser *p, int folder_fd, const char *name,
                         const char *folders, char **out);
 
-bool is_list_of_strings(const json_t *list);
-
 bool key_is_misspelling(const char *key, const char *meant);
 
 /* commands_file.c: "tools". */
-int parse_tools(struct tools_parser *p, json_t *by_name, struct tools *tools);
+int parse_tools(struct tools_parser *p, const struct field *by_name, struct tools *tools);
 
 /*
  * server_keys.c: checks a server's entry, and puts its settings into `out` under Cordon's names.

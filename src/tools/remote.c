@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <event2/bufferevent.h>
-#include <jansson.h>
 #include <stdio.h>
 
 enum {
@@ -98,7 +97,7 @@ static void on_hung(void *data)
     struct remote *remote = data;
     const struct cordon_call_info *call = cordon_call_info(remote->call);
     const struct tool *tool = call->function_data;
-    bool is_on_stdio = !json_object_get(tool->server->settings, "url");
+    bool is_on_stdio = !tool->server->settings.url;
     bool must_end_server = is_on_stdio && !(call->flags & CORDON_IDEMPOTENT);
     if (must_end_server && tell_link(remote, LINK_CALL_HAS_HUNG))
         return;

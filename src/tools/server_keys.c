@@ -32,6 +32,14 @@ static bool is_object(const json_t *value)
     return json_is_object(value);
 }
 
+static bool is_list_of_strings(const json_t *list)
+{
+    bool is_valid = json_is_array(list);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        is_valid &= json_is_string(json_array_get(list, i));
+    return is_valid;
+}
+
 static bool is_timeout(const json_t *value)
 {
     return json_integer_value(value) >= 1 && json_integer_value(value) <= MAX_TOOL_TIMEOUT_SECONDS;

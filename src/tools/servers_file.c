@@ -3,7 +3,6 @@
 #include "tools/credentials.h"
 #include "tools/endpoint.h"
 #include "tools/env_file.h"
-#include "tools/link.h"
 #include "tools/markers.h"
 #include "tools/parser.h"
 #include "tools/url_credentials.h"
@@ -108,35 +107,36 @@ static int expand_settings(struct tools_parser *p, const struct tools *tools, js
         !note_unnamed_secrets(settings, secrets) || !url_credentials_add_proxies(secrets))
         return fail(p->err, -ENOMEM, "out of memory");
     if (json_object_set(settings, "env", environment) < 0 ||
-        json_object_set(settings, LINK_SECRETS_KEY, secrets) < 0)
+        json_object_set(settings, SETTINGS_SECRETS_KEY, secrets) < 0)
         return fail(p->err, -ENOMEM, "out of memory");
     return 0;
 }
 
-static int prepare_remote(struct tools_parser *p, struct mcp_server *server)
+static int check_endpoint(struct tools_parser *p, const struct link_settings *settings)
 {
     auto_with(endpoint_free) struct endpoint endpoint = { 0 };
     p->keys[2] = "url";
-    if (endpoint_read(server->settings, &endpoint, p->err) < 0)
+    if (endpoint_read(buf_span(&settings->json), &endpoint, p->err) < 0)
         return parser_refuse(p, "in \"%s\": %s", p->keys[1], p->err->message);
     return 0;
 }
 
-static int prepare_local(struct tools_parser *p, struct mcp_server *server, const char *identity)
+static int prepare_local(struct tools_parser *p, json_t *settings, int folder_fd,
+                         const char *identity)
 {
     auto_free char *program = NULL;
-    json_t *environment = json_object_get(server->settings, "env");
+    json_t *environment = json_object_get(settings, "env");
     p->keys[2] = "command";
-    int rc = parser_find_program(p, server->folder_fd, text_at(server->settings, "command"),
+    int rc = parser_find_program(p, folder_fd, text_at(settings, "command"),
                                  text_at(environment, "PATH"), &program);
     if (rc < 0)
         return rc;
-    if (json_object_set_new(server->settings, "command", json_string(program)) < 0)
+    if (json_object_set_new(settings, "command", json_string(program)) < 0)
         return parser_refuse(p, "the path of the command of \"%s\" is not UTF-8", p->keys[1]);
     /* So that a Cordon among the servers can tell that it is about to start itself again. */
     json_t *above = json_sprintf("%s%s", span_of(getenv(FILES_ABOVE_VARIABLE)).data, identity);
     if (json_object_set_new(environment, FILES_ABOVE_VARIABLE, above) < 0)
-        return fail(p->err, -ENOMEM, "out of memory");
+        return fail_memory(p->err);
     return 0;
 }
 
@@ -170,47 +170,63 @@ static int check_name(struct tools_parser *p, const struct tools *tools)
     return 0;
 }
 
-static int prepare_server(struct tools_parser *p, const struct tools *tools,
-                          struct mcp_server *server)
+/* Edits the entry as `given` into the settings that the server's link gets. */
+static int prepare_settings(struct tools_parser *p, json_t *given, struct tools *tools,
+                            int folder_fd, json_t *settings)
 {
-    int rc = check_transport(p, server->settings);
+    int rc = server_keys_read(p, given, tools, settings);
+    if (rc < 0)
+        return rc;
+    rc = check_transport(p, settings);
     if (rc < 0)
         return rc;
     rc = check_name(p, tools);
     if (rc < 0)
         return rc;
-    rc = expand_settings(p, tools, server->settings);
+    rc = expand_settings(p, tools, settings);
     if (rc < 0)
         return rc;
-    if (!markers_add(tools->markers, server->settings))
-        return fail(p->err, -ENOMEM, "out of memory");
-    json_int_t seconds = json_integer_value(json_object_get(server->settings, "timeoutSeconds"));
-    server->timeout_ms = 1000 * (uint64_t)(seconds ?: DEFAULT_TOOL_TIMEOUT_SECONDS);
-    server->tenants = json_object_get(server->settings, "tenants");
-    if (text_at(server->settings, "url"))
-        return prepare_remote(p, server);
-    return prepare_local(p, server, tools->identity);
+    if (!markers_add(tools->markers, settings))
+        return fail_memory(p->err);
+    return text_at(settings, "url") ? 0 : prepare_local(p, settings, folder_fd, tools->identity);
+}
+
+static int read_server(struct tools_parser *p, json_t *given, struct tools *tools,
+                       struct mcp_server *server)
+{
+    int rc = parser_check_strictly(p, p->entry.json);
+    if (rc < 0)
+        return rc;
+
+    json_auto_t *settings = json_object();
+    rc = prepare_settings(p, given, tools, server->folder_fd, settings);
+    if (rc < 0)
+        return rc;
+
+    auto_free char *json = json_dumps(settings, JSON_COMPACT);
+    if (!json)
+        return fail_memory(p->err);
+    rc = link_settings_read(span_of(json), &server->settings, p->err);
+    if (rc < 0)
+        return rc;
+    return server->settings.url ? check_endpoint(p, &server->settings) : 0;
 }
 
 static int add_server(struct tools_parser *p, json_t *given, struct tools *tools)
 {
-    json_auto_t *settings = json_object();
     auto_close int folder_fd = open(tools->workspace ?: ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    struct mcp_server server = { p->keys[1], folder_fd, settings };
     if (folder_fd < 0)
         return parser_refuse(p, "cannot open its folder: %s", strerror(errno));
-    int rc = parser_check_strictly(p, p->entry.json);
-    if (rc == 0)
-        rc = server_keys_read(p, given, tools, settings);
-    if (rc == 0)
-        rc = prepare_server(p, tools, &server);
-    if (rc == -ENOMEM)
-        return rc;
+
+    struct mcp_server server = { p->keys[1], folder_fd };
+    int rc = read_server(p, given, tools, &server);
     if (rc < 0) {
+        link_settings_free(&server.settings);
+        if (rc == -ENOMEM)
+            return rc;
         leave_out(tools, &server, span_of(p->err->message));
         return 0;
     }
-    server.settings = take_pointer(&settings);
     server.folder_fd = take_fd(&folder_fd);
     tools->servers[tools->server_count++] = server;
     return 0;

@@ -45,6 +45,7 @@ void tools_drop_last(struct tools *tools)
     buf_each(&tool->texts, char *, text)
         free(*text);
     buf_free(&tool->texts);
+    buf_free(&tool->tenants.names);
     schema_free(tool->schema);
     free(tool->program);
     free(tool->argv);
@@ -85,17 +86,23 @@ void tools_warn(struct tools *tools, const char *text)
     buf_add_char(&tools->warnings, '\n');
 }
 
+static bool is_offered_to(const struct tool *tool, const char *tenant)
+{
+    const struct name_list *tenants =
+        tool->server ? &tool->server->settings.tenants : &tool->tenants;
+    struct span rest = buf_span(&tenants->names);
+    for (const char *name; (name = strings_next(&rest));)
+        if (strcmp(name, tenant) == 0)
+            return true;
+    return !tenants->is_given;
+}
+
 struct buf tools_for_tenant(const struct tools *tools, const char *tenant)
 {
     struct buf functions = { 0 };
-    for (size_t i = 0; i < tools->count; i++) {
-        const json_t *list = ((const struct tool *)tools->functions[i].data)->tenants;
-        bool is_offered = !list || !tenant;
-        for (size_t j = 0; !is_offered && j < json_array_size(list); j++)
-            is_offered = strcmp(json_string_value(json_array_get(list, j)), tenant) == 0;
-        if (is_offered)
+    for (size_t i = 0; i < tools->count; i++)
+        if (!tenant || is_offered_to(tools->functions[i].data, tenant))
             buf_add(&functions, &tools->functions[i], sizeof(tools->functions[i]));
-    }
     return functions;
 }
 
@@ -110,7 +117,7 @@ void tools_free(struct tools *tools)
     while (tools->count)
         tools_drop_last(tools);
     for (size_t i = 0; i < tools->server_count; i++) {
-        json_decref(tools->servers[i].settings);
+        link_settings_free(&tools->servers[i].settings);
         close_fd(&tools->servers[i].folder_fd);
     }
     free(tools->servers);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "cordon.h"
 #include "schema/declarations.h"
+#include "tools/link_settings.h"
 
 #include <sys/queue.h>
 
@@ -16,10 +17,8 @@
 
 struct mcp_server {
     const char *name;
-    int folder_fd;           /* Of the workspace. */
-    struct json_t *settings; /* With its variables filled in, and the path of its program. */
-    struct json_t *tenants;
-    uint64_t timeout_ms;
+    int folder_fd; /* Of the workspace. */
+    struct link_settings settings;
     LIST_HEAD(, link) links;
 };
 
@@ -30,9 +29,9 @@ struct tool {
     uint64_t timeout_seconds; /* Of a command, or zero. Other tools' helpers keep their time. */
     char *endpoint;           /* For a URL: the settings that its helper program gets. */
     struct mcp_server *server;
-    const char *remote_name; /* What that server calls it. */
-    struct json_t *tenants;  /* NULL for all. */
-    struct json_t *markers;  /* Borrowed from struct tools. */
+    const char *remote_name;  /* What that server calls it. */
+    struct name_list tenants; /* Of a command or a URL. A server has one list for its tools. */
+    struct json_t *markers;   /* Borrowed from struct tools. */
 
     struct declared declared;
     struct schema *schema; /* Of its input or its arguments, if it has one. */
@@ -40,7 +39,7 @@ struct tool {
 };
 
 struct tools {
-    struct json_t *document;
+    struct json_t *document; /* The file, from which the servers' names are borrowed. */
     int folder_fd;
     char *workspace; /* Where its servers run: that folder, or the project above an editor's. */
     size_t count;

@@ -112,37 +112,43 @@ static int check_nested_keys(struct tools_parser p)
 }
 
 /* Some clients have a "tools" of their own, with options in it and no command. */
-static bool are_clients_tools(json_t *by_name)
+static bool are_clients_tools(struct field by_name)
 {
     bool has_option = false;
-    const char *name;
-    json_t *value;
-    json_object_foreach(by_name, name, value) {
-        if (json_object_get(value, "command") || json_object_get(value, "url"))
+    auto_buf struct buf name = { 0 };
+    for (struct field value; field_next_member(&by_name, &name, &value);) {
+        if (field_of(&value, "command").json.len || field_of(&value, "url").json.len)
             return false;
-        has_option |= !json_is_object(value);
+        has_option |= !field_is_object(&value);
     }
     return has_option;
 }
 
+static bool is_our_version(const struct field *version, struct error *err)
+{
+    uint64_t number = 0;
+    field_number(version, FORMAT_VERSION, FORMAT_VERSION, &number, err);
+    return number == FORMAT_VERSION;
+}
+
 static int read_tools(struct tools_parser p, bool may_be_clients, struct tools *tools)
 {
-    json_t *version = json_object_get(tools->document, "version");
+    struct field version = field_of(&p.scope, "version");
     p.keys[0] = "version";
-    if (version && json_integer_value(version) != FORMAT_VERSION &&
-        !(may_be_clients && json_is_string(version)))
+    if (version.json.len && !is_our_version(&version, p.err) &&
+        !(may_be_clients && field_is_string(&version)))
         return parser_refuse(&p, "this Cordon reads only \"version\": %d", FORMAT_VERSION);
 
-    json_t *by_name = json_object_get(tools->document, "tools");
+    struct field by_name = field_of(&p.scope, "tools");
     p.keys[0] = "tools";
-    if (may_be_clients && !by_name)
+    if (may_be_clients && !by_name.json.len)
         return 0;
     if (may_be_clients && are_clients_tools(by_name)) {
         parser_refuse(&p, "\"tools\" has no command and no URL, so it is ignored");
         tools_warn(tools, p.err->message);
         return 0;
     }
-    return parse_tools(&p, by_name, tools);
+    return parse_tools(&p, &by_name, tools);
 }
 
 /* `holder` is the object that is the parser's scope. */
@@ -169,6 +175,7 @@ int tools_parse(struct tools *tools, const char *path, struct span text, struct 
     jsonc_to_json(text, &json);
     if (json.failed)
         return fail(err, -ENOMEM, "out of memory");
+    /* Not value_check_plain(), which would refuse a repeated key in another program's settings. */
     json_error_t syntax;
     tools->document = json_loadb(buf_span(&json).data, json.len,
                                  JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &syntax);

@@ -25,9 +25,16 @@ static struct error refusal_of(const char *text)
 static void a_wrong_policy_is_refused_with_the_path_of_its_key(void **state)
 {
     static const char *const cases[][2] = {
-        { "", "line 1, column 0 is not valid JSON" },
+        { "", "not valid JSON: expected a JSON value at line 1, column 1" },
         { "'allow_all'", "the policy must be an object" },
-        { "{'allow':[],'allow':['*']}", "duplicate object key" },
+        { "{'allow':[],\n'allow':[\n'*']}", "duplicate key at line 2, column 8" },
+        { "{'allow':{'a.test\\u0000.b':[]}}", "allow[\"a.test\\u0000.b\"] is not a host" },
+        { "{'limits':{'bytes':1e3}}", "limits.bytes must be a whole number" },
+        { "{'limits':{'bytes':9223372036854775808}}", "limits.bytes must be a whole number" },
+        { "{'later':1,'version':2}", "version must be 1" },
+        { RULE("'deny':null"), AT_RULE ".deny must be true or false" },
+        { RULE("'match':null"), AT_RULE ".match must be an object" },
+        { VALUE("'a\\u0000b'"), AT_VALUE " has a NUL" },
         { "{'version':2}", "version must be 1" },
         { "{'deny':['a.test']}", "deny is not a known key" },
         { "{'allow':null}", "allow must be an array" },
@@ -104,7 +111,7 @@ static void what_is_not_one_host_is_refused(void **state)
         auto_buf struct buf text = { 0 };
         buf_printf(&text, "{'allow':['%s']}", hosts[i]);
         struct error err = refusal_of(text.data);
-        assert_contains(err.message, strstr(hosts[i], "0000") ? "JSON" : "allow[0] is not a host");
+        assert_contains(err.message, strstr(hosts[i], "0000") ? "NUL" : "allow[0] is not a host");
     }
 }
 
@@ -140,6 +147,23 @@ static void a_refusal_quotes_no_value(void **state)
     }
 }
 
+static bool has_equal_rules(const char *left, const char *right)
+{
+    auto_buf struct buf text = { 0 };
+    auto_policy struct policy *policy = NULL;
+    buf_printf(&text, "{\"allow\":{\"a.test\":[%s,%s]}}", left, right);
+    assert_int_equal(policy_parse(buf_span(&text), &policy, &(struct error){ 0 }), 0);
+    struct rule *rules = buf_items(&buf_items(&policy->entries, struct entry)->rules, struct rule);
+    return rule_equals(&rules[0], &rules[1]);
+}
+
+static void rules_are_equal_however_they_are_laid_out(void **state)
+{
+    const char *rule = "{\"deny\":true,\"match\":{}}";
+    assert_true(has_equal_rules(rule, "{ \"match\": {}, \"deny\": true }"));
+    assert_false(has_equal_rules(rule, "{\"deny\":false,\"match\":{}}"));
+}
+
 static void a_policy_has_a_size_limit(void **state)
 {
     auto_buf struct buf text = { 0 };
@@ -159,6 +183,7 @@ int main(void)
         cmocka_unit_test(what_is_not_one_host_is_refused),
         cmocka_unit_test(a_host_has_one_form),
         cmocka_unit_test(a_refusal_quotes_no_value),
+        cmocka_unit_test(rules_are_equal_however_they_are_laid_out),
         cmocka_unit_test(a_policy_has_a_size_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

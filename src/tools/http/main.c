@@ -6,11 +6,13 @@
 #include "base/io.h"
 #include "base/json.h"
 #include "base/locate.h"
+#include "base/value_check.h"
 #include "tools/command_ending.h"
 #include "tools/endpoint.h"
 #include "tools/post.h"
 
 #include <errno.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <sysexits.h>
 
@@ -25,7 +27,7 @@ static const struct {
     { 408, 408, HTTP_EXIT_OUTCOME_UNKNOWN },
     { 460, 460, HTTP_EXIT_OUTCOME_UNKNOWN },
     { 499, 499, HTTP_EXIT_OUTCOME_UNKNOWN },
-    /* Turned away at the door, which says nothing of an earlier try with the same key. */
+    /* Refused before any handler ran, which says nothing of an earlier try with the same key. */
     { 307, 308, HTTP_EXIT_NEVER_STARTED },
     { 401, 401, HTTP_EXIT_NEVER_STARTED },
     { 403, 403, HTTP_EXIT_NEVER_STARTED },
@@ -89,19 +91,27 @@ static int call(const struct endpoint *endpoint, size_t max_answer_bytes, struct
     return exit_status_for(&post);
 }
 
+static int run(struct error *err)
+{
+    uint64_t max_bytes;
+    struct span settings = span_of(setting("CORDON_HTTP"));
+    if (value_check_plain(settings, MAX_SETTINGS_DEPTH, err) < 0 ||
+        !span_to_number(span_of(setting("CORDON_MAX_OUTPUT_BYTES")), INT32_MAX, &max_bytes)) {
+        error_format(err, 0, "cordon-http is for cordon to start");
+        return HTTP_EXIT_NEVER_STARTED;
+    }
+
+    auto_with(endpoint_free) struct endpoint endpoint = { 0 };
+    if (endpoint_read(settings, &endpoint, err) < 0)
+        return HTTP_EXIT_NEVER_STARTED;
+    unsetenv("CORDON_HTTP");
+    return call(&endpoint, max_bytes, err);
+}
+
 int main(void)
 {
-    struct error err = { "cordon-http is for cordon to start" };
-    uint64_t max_bytes;
-    json_auto_t *settings = json_loads(span_of(setting("CORDON_HTTP")).data, 0, NULL);
-    auto_with(endpoint_free) struct endpoint endpoint = { 0 };
-    unsetenv("CORDON_HTTP");
-    int code = settings &&
-                       span_to_number(span_of(setting("CORDON_MAX_OUTPUT_BYTES")), INT32_MAX,
-                                      &max_bytes) &&
-                       endpoint_read(settings, &endpoint, &err) == 0
-                   ? call(&endpoint, max_bytes, &err)
-                   : HTTP_EXIT_NEVER_STARTED;
+    struct error err = { "" };
+    int code = run(&err);
     if (code)
         fprintf(stderr, "%s\n", err.message);
     return code;

@@ -14,6 +14,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -119,7 +120,9 @@ static int greet_statelessly(const struct job *job, struct error *err)
     auto_query struct query query = query_for(job, "server/discover");
     struct field result, version;
     query.version = STATELESS_VERSION;
-    int rc = send_query(&query, span_of(""), NULL, err) ?: find_result(&query, &result, err);
+    int rc = send_query(&query, span_of(""), NULL, err);
+    if (rc == 0)
+        rc = find_result(&query, &result, err);
     if (rc < 0)
         return rc;
     for (struct field rest = field_of(&result, "supportedVersions");
@@ -138,8 +141,9 @@ static int greet(const struct job *job, struct error *err)
     int rc = send_query(&query,
                         span_of("\"protocolVersion\":\"" HANDSHAKE_VERSION
                                 "\",\"capabilities\":{},\"clientInfo\":" IDENTITY),
-                        NULL, err)
-                 ?: find_result(&query, &result, err);
+                        NULL, err);
+    if (rc == 0)
+        rc = find_result(&query, &result, err);
     if (rc == -EREMOTE && greet_statelessly(job, &later) == 0)
         return 0;
     if (rc < 0)
@@ -194,7 +198,9 @@ static int request(const struct job *job, struct query *query, struct span membe
     }
     if (rc == -ETIMEDOUT || rc == -ECANCELED)
         give_up_on(job, query);
-    return rc ?: find_result(query, result, err);
+    if (rc < 0)
+        return rc;
+    return find_result(query, result, err);
 }
 
 static uint8_t conclude(struct job *job, uint8_t type, const struct error *err)

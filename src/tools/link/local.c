@@ -110,11 +110,15 @@ static void *read_server(void *unused)
 static int await(const struct query *query, int fd, short events, struct error *err)
 {
     struct pollfd fds[] = { { fd, events }, { ended_fd, POLLIN }, { query->cancel_fd, POLLIN } };
-    for (uint64_t now_us; (now_us = monotonic_us()) < query->deadline_us;)
-        if (poll(fds, ARRAY_LEN(fds), (int)((query->deadline_us - now_us) / 1000 + 1)) > 0)
-            return fds[0].revents   ? 0
-                   : fds[1].revents ? fail(err, -EPIPE, "%s", ending.message)
-                                    : fail(err, -ECANCELED, "it was cancelled");
+    for (uint64_t now_us; (now_us = monotonic_us()) < query->deadline_us;) {
+        if (poll(fds, ARRAY_LEN(fds), (int)((query->deadline_us - now_us) / 1000 + 1)) <= 0)
+            continue;
+        if (fds[0].revents)
+            return 0;
+        if (fds[1].revents)
+            return fail(err, -EPIPE, "%s", ending.message);
+        return fail(err, -ECANCELED, "it was cancelled");
+    }
     return fail(err, -ETIMEDOUT, "it did not answer in time");
 }
 
@@ -129,11 +133,15 @@ static int write_line(struct query *query, struct error *err)
     struct span rest = buf_span(&line);
     int rc = 0;
     /* Half a line would spoil the next, so only the deadline stops this. */
-    struct query patient = { .deadline_us = query->deadline_us, .cancel_fd = -1 };
-    while (rest.len && (rc = await(&patient, input_fd, POLLOUT, err)) == 0) {
-        ssize_t count = write(input_fd, rest.data, rest.len);
-        if (count < 0 && errno != EAGAIN && (rc = await(&patient, -1, 0, err)) < 0)
+    struct query uncancelled = { .deadline_us = query->deadline_us, .cancel_fd = -1 };
+    while (rest.len && rc == 0) {
+        rc = await(&uncancelled, input_fd, POLLOUT, err);
+        if (rc < 0)
             break;
+        ssize_t count = write(input_fd, rest.data, rest.len);
+        /* The server has closed its input, so wait for the message about how it ended. */
+        if (count < 0 && errno != EAGAIN)
+            rc = await(&uncancelled, -1, 0, err);
         rest = span_skip(rest, (size_t)MAX(count, 0));
     }
     if (rc < 0)
@@ -152,24 +160,37 @@ static int local_send(struct query *query, struct error *err)
     pthread_mutex_lock(&lock);
     LIST_INSERT_HEAD(&waiters, &waiter, entry);
     pthread_mutex_unlock(&lock);
-    int rc = write_line(query, err) ?: query->id ? await(query, fd, POLLIN, err) : 0;
+    int rc = write_line(query, err);
+    if (rc == 0 && query->id)
+        rc = await(query, fd, POLLIN, err);
     pthread_mutex_lock(&lock);
     LIST_REMOVE(&waiter, entry);
     pthread_mutex_unlock(&lock);
     return rc;
 }
 
-static void add_environment(struct words *words, json_t *given)
+static bool has_variable(struct span variables, struct span name)
 {
-    const char *key;
-    json_t *value;
+    for (const char *entry; (entry = strings_next(&variables));)
+        if (strncmp(entry, name.data, name.len) == 0 && entry[name.len] == '=')
+            return true;
+    return false;
+}
+
+static void add_strings(struct words *words, struct span strings)
+{
+    for (const char *text; (text = strings_next(&strings));)
+        words_add(words, "%s", text);
+}
+
+static void add_environment(struct words *words, struct span given)
+{
     for (char **entry = environ; *entry; entry++) {
         struct span name = { *entry, strcspn(*entry, "=") };
-        if (text_among(name, INHERITED) && !json_object_getn(given, name.data, name.len))
+        if (text_among(name, INHERITED) && !has_variable(given, name))
             words_add(words, "%s", *entry);
     }
-    json_object_foreach(given, key, value)
-        words_add(words, "%s=%s", key, json_string_value(value));
+    add_strings(words, given);
 }
 
 /* It waits for the reaper's first report, which says whether the program has started. */
@@ -184,14 +205,12 @@ static int start_server(const struct tree_launch *launch, struct error *err)
     return code ? fail_errno(err, -code, "cannot start %s", launch->path) : 0;
 }
 
-static int local_open(json_t *settings, struct error *err)
+static int local_open(const struct link_settings *settings, struct error *err)
 {
     auto_words struct words argv = { 0 };
     auto_words struct words environment = { 0 };
     auto_free char *here = getcwd(NULL, 0);
-    const char *program = json_string_value(json_object_get(settings, "command"));
-    const char *folder = json_string_value(json_object_get(settings, "cwd"));
-    json_t *arguments = json_object_get(settings, "args");
+    const char *program = settings->command, *folder = settings->folder;
     int pipes[3][2];
     auto_close int folder_fd = open(folder ?: ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (folder_fd < 0 || !here || pipe2(pipes[0], O_CLOEXEC) < 0 ||
@@ -200,9 +219,8 @@ static int local_open(json_t *settings, struct error *err)
         return fail_errno(err, -errno, "cannot start it in %s", folder ?: "this file's folder");
     words_add(&argv, "%s%s%s", program[0] == '/' ? "" : here, program[0] == '/' ? "" : "/",
               program);
-    for (size_t i = 0; i < json_array_size(arguments); i++)
-        words_add(&argv, "%s", json_string_value(json_array_get(arguments, i)));
-    add_environment(&environment, json_object_get(settings, "env"));
+    add_strings(&argv, buf_span(&settings->arguments));
+    add_environment(&environment, buf_span(&settings->variables));
     char *const *words = words_finish(&argv);
     struct tree_launch launch = { .path = words ? words[0] : program,
                                   .argv = words,

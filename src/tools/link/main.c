@@ -2,7 +2,6 @@
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/time.h"
-#include "tools/endpoint.h"
 #include "tools/link.h"
 #include "tools/link/client.h"
 #include "tools/link/secrets.h"
@@ -170,31 +169,36 @@ static bool accept_requests(void)
     }
 }
 
-static void add_secrets(const json_t *pairs)
+static bool add_secrets(struct field pairs, struct error *err)
 {
-    for (size_t i = 0; i < json_array_size(pairs); i++) {
-        const json_t *pair = json_array_get(pairs, i);
-        secrets_add(span_of(json_string_value(json_array_get(pair, 0))),
-                    span_of(json_string_value(json_array_get(pair, 1))));
+    for (struct field pair; field_next_item(&pairs, &pair);) {
+        auto_buf struct buf texts = { 0 };
+        if (member_read_strings(&pair, &(struct member){ .max = SIZE_MAX }, &texts, err) < 0)
+            return false;
+        struct span rest = buf_span(&texts);
+        struct span name = span_of(strings_next(&rest));
+        secrets_add(name, span_of(strings_next(&rest)));
     }
+    return true;
 }
 
 int main(void)
 {
-    json_t *settings = json_loads(span_of(setting(LINK_VARIABLE)).data, 0, NULL);
+    static struct link_settings settings;
+    struct error err;
+    int rc = link_settings_read(span_of(setting(LINK_VARIABLE)), &settings, &err);
     unsetenv(LINK_VARIABLE);
     signal(SIGPIPE, SIG_IGN);
-    if (!settings || fchdir(LINK_FOLDER_FD) < 0 || (retired_fd = eventfd(0, EFD_CLOEXEC)) < 0) {
+    retired_fd = eventfd(0, EFD_CLOEXEC);
+    if (rc < 0 || retired_fd < 0 || fchdir(LINK_FOLDER_FD) < 0 ||
+        !add_secrets(settings.secrets, &err)) {
         fputs("cordon-link is for cordon to start\n", stderr);
         _exit(EXIT_FAILURE);
     }
-    json_int_t seconds = json_integer_value(json_object_get(settings, "timeoutSeconds"));
-    timeout_us = 1000000 * (uint64_t)(seconds ?: DEFAULT_TOOL_TIMEOUT_SECONDS);
-    transport = json_object_get(settings, "url") ? &remote_transport : &local_transport;
-    struct error err;
-    add_secrets(json_object_get(settings, LINK_SECRETS_KEY));
+    timeout_us = 1000000 * settings.timeout_seconds;
+    transport = settings.url ? &remote_transport : &local_transport;
     client_use(transport);
-    if (transport->open(settings, &err) < 0)
+    if (transport->open(&settings, &err) < 0)
         failure = err;
     if (accept_requests()) {
         shutdown(STDIN_FILENO, SHUT_RDWR);

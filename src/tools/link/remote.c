@@ -223,10 +223,10 @@ static int remote_send(struct query *query, struct error *err)
                 hint_for(status));
 }
 
-static int remote_open(json_t *settings, struct error *err)
+static int remote_open(const struct link_settings *settings, struct error *err)
 {
-    speaks_sse = span_is(span_of(json_string_value(json_object_get(settings, "type"))), "sse");
-    int rc = endpoint_read(settings, &endpoint, err);
+    speaks_sse = span_is(span_of(settings->type), "sse");
+    int rc = endpoint_read(buf_span(&settings->json), &endpoint, err);
     if (rc < 0)
         return rc;
     return post_set_up(err);

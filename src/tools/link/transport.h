@@ -1,10 +1,7 @@
 /* The two ways to an MCP server. Any thread may send, and it blocks. */
 #pragma once
 
-#include "base/error.h"
-#include "base/fields.h"
-
-#include <jansson.h>
+#include "tools/link_settings.h"
 
 struct query {
     uint64_t id; /* Zero for a notification. */
@@ -20,7 +17,7 @@ struct query {
 };
 
 struct transport {
-    int (*open)(json_t *settings, struct error *err);
+    int (*open)(const struct link_settings *settings, struct error *err);
     /* -ETIMEDOUT, -ECANCELED, or -ESTALE if the server has forgotten the session. */
     int (*send)(struct query *query, struct error *err);
     void (*close)(void);

@@ -1,4 +1,4 @@
-#include "script/value_text.h"
+#include "base/value_text.h"
 
 static bool take_digits(struct span *text, size_t count, uint64_t *number)
 {
