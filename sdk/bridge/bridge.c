@@ -117,7 +117,9 @@ static void on_start(struct bridge *bridge, const struct span *fields)
     int rc = open_store_for_run(bridge, &draft->error);
     draft->options.store = bridge->store;
     draft->options.data = slot;
-    if (rc < 0 || (rc = draft_start(draft, bridge->runtime, &slot->run)) < 0) {
+    if (rc >= 0)
+        rc = draft_start(draft, bridge->runtime, &slot->run);
+    if (rc < 0) {
         event_add_refused(bridge->events, slot->id, rc, &draft->error);
         slot_remove(bridge, slot);
     } else if (draft->options.continuation && !cordon_run_result(slot->run)) {
@@ -367,7 +369,7 @@ int bridge_exchange(struct bridge *bridge, struct span commands, enum bridge_app
 
     take_events(bridge, appetite);
     buf_add_char(events, ']');
-    return events->failed ? fail(err, -ENOMEM, "out of memory") : 0;
+    return events->failed ? fail_memory(err) : 0;
 }
 
 int bridge_new(const char *store_path, bool is_default_store, struct bridge **out,
@@ -376,7 +378,7 @@ int bridge_new(const char *store_path, bool is_default_store, struct bridge **ou
     struct bridge *bridge = calloc(1, sizeof(*bridge));
     if (!bridge || (store_path && !(bridge->store_path = strdup(store_path)))) {
         free(bridge);
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     }
     bridge->is_default_store = is_default_store;
     /* A package counts its own runs, because it may have several bridges. */

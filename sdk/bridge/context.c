@@ -175,7 +175,7 @@ int context_spell(struct span json, struct buf *out, struct error *err)
         return rc;
     locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
     if (!plain)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     locale_t hosts = uselocale(plain);
     struct speller s = { .in = { json } };
     spell(&s, out);

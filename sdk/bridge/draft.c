@@ -96,13 +96,20 @@ void draft_secret(struct draft *draft, const struct span *fields)
     buf_add(&draft->secrets, &secret, sizeof(secret));
 }
 
+/* Zero, which the library refuses, for any other name. */
+static enum cordon_decision decision_named(struct span name)
+{
+    if (span_is(name, "approve"))
+        return CORDON_APPROVE;
+    if (span_is(name, "deny"))
+        return CORDON_DENY;
+    return span_is(name, "resolve") ? CORDON_RESOLVE : 0;
+}
+
 void draft_resolution(struct draft *draft, const struct span *fields)
 {
     struct cordon_resolution resolution = { whole_text(draft, "an interruption's id", fields[0]),
-                                            span_is(fields[1], "approve")   ? CORDON_APPROVE
-                                            : span_is(fields[1], "deny")    ? CORDON_DENY
-                                            : span_is(fields[1], "resolve") ? CORDON_RESOLVE
-                                                                            : 0,
+                                            decision_named(fields[1]),
                                             whole_text(draft, "a reason", fields[2]) };
     buf_add(&draft->resolutions, &resolution, sizeof(resolution));
 }

@@ -51,14 +51,18 @@ void event_add_terms(struct buf *out, uint64_t id, const struct cordon_call_info
     buf_add_char(out, '}');
 }
 
+static const char *name_of(const struct cordon_call_info *call)
+{
+    if (call->kind == CORDON_CALL_RESOLVE)
+        return "moduleLoader.normalize";
+    return call->kind == CORDON_CALL_LOAD ? "moduleLoader.load" : call->name;
+}
+
 void event_add_call(struct buf *out, uint64_t id, const struct cordon_call_info *call)
 {
     begin(out, "call", id);
     json_add_count_member(out, "index", call->index);
-    json_add_text_member(out, "name",
-                         call->kind == CORDON_CALL_RESOLVE ? "moduleLoader.normalize"
-                         : call->kind == CORDON_CALL_LOAD  ? "moduleLoader.load"
-                                                           : call->name);
+    json_add_text_member(out, "name", name_of(call));
     json_add_text_member(out, "arguments", call->arguments);
     json_add_text_member(out, "idempotencyKey", call->idempotency_key);
     json_add_flag_member(out, "isLoader", call->kind >= CORDON_CALL_RESOLVE);

@@ -183,7 +183,7 @@ int field_text(const struct field *field, size_t max_bytes, struct buf *out, str
     if (!text_is_plain(text))
         return field_refuse(field, err, "has a NUL or a lone surrogate");
     buf_add_span(out, text);
-    return out->failed ? fail(err, -ENOMEM, "out of memory") : 0;
+    return out->failed ? fail_memory(err) : 0;
 }
 
 int field_copy(const struct field *field, char *out, size_t size, struct error *err)

@@ -100,7 +100,9 @@ int io_send_fd(int socket_fd, struct span bytes, int fd)
                               .msg_control = &control,
                               .msg_controllen = fd < 0 ? 0 : sizeof(control) };
     ssize_t count = sendmsg(socket_fd, &message, MSG_NOSIGNAL);
-    return count < 0 ? -errno : (size_t)count < bytes.len ? -EMSGSIZE : 0;
+    if (count < 0)
+        return -errno;
+    return (size_t)count < bytes.len ? -EMSGSIZE : 0;
 }
 
 int io_receive_fd(int socket_fd)

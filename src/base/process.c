@@ -43,7 +43,10 @@ static int become(const struct launch *launch, pid_t parent, int *report_fd)
     if (chdir("/") < 0)
         return -errno;
     int rc = launch->prepare ? launch->prepare(launch->data) : 0;
-    if (rc < 0 || (rc = place_fds(launch, report_fd)) < 0)
+    if (rc < 0)
+        return rc;
+    rc = place_fds(launch, report_fd);
+    if (rc < 0)
         return rc;
     /* Last, because a change of user clears it. */
     if (launch->death_signal &&

@@ -11,7 +11,7 @@ bool utf8_next(struct span *text, uint32_t *point)
     bool valid = true;
 
     if (value >= 0x80) {
-        len = value >= 0xf0 ? 4 : value >= 0xe0 ? 3 : 2;
+        len = 2u + (value >= 0xe0) + (value >= 0xf0);
         valid = value >= 0xc0 && value < 0xf8 && len <= text->len;
         value &= 0x7fu >> len;
         for (size_t i = 1; valid && i < len; i++) {
@@ -60,7 +60,7 @@ struct span utf8_cut(struct span text, size_t max_bytes)
 void utf8_add(struct buf *out, uint32_t point)
 {
     static const uint8_t lead[] = { 0, 0, 0xc0, 0xe0, 0xf0 };
-    size_t len = point < 0x80 ? 1 : point < 0x800 ? 2 : point < 0x10000 ? 3 : 4;
+    size_t len = 1u + (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
     uint8_t bytes[4];
     for (size_t i = len - 1; i > 0; i--, point >>= 6)
         bytes[i] = (uint8_t)(0x80 | (point & 0x3f));

@@ -399,8 +399,11 @@ static enum step begin_value(struct checker *c)
 {
     c->bytes = NOT_BYTES;
     c->slots = 1;
-    if (json_accept(&c->in, '['))
-        return !enter(c, IN_ARRAY, 0) ? INVALID : json_accept(&c->in, ']') ? leave(c) : WANT_VALUE;
+    if (json_accept(&c->in, '[')) {
+        if (!enter(c, IN_ARRAY, 0))
+            return INVALID;
+        return json_accept(&c->in, ']') ? leave(c) : WANT_VALUE;
+    }
     if (!json_accept(&c->in, '{'))
         return check_scalar(c) ? VALUE_ENDED : INVALID;
     if (json_accept(&c->in, '}'))
@@ -465,7 +468,7 @@ static int check(struct span json, uint32_t max_depth, bool has_tags, struct err
     buf_free(&c.shared);
     buf_free(&c.frames);
     if (exhausted)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     if (valid)
         return 0;
 

@@ -111,7 +111,7 @@ static int read_body(struct connection *connection, size_t max_bytes, struct err
     int rc = 1;
     while (rc > 0 && !exchange->request.is_complete && exchange->body.len <= max_bytes)
         rc = side_read_http(&connection->guest, &exchange->request, err);
-    return exchange->body.failed ? fail(err, -ENOMEM, "out of memory") : MIN(rc, 0);
+    return exchange->body.failed ? fail_memory(err) : MIN(rc, 0);
 }
 
 static bool is_chunked(const struct exchange *exchange)
@@ -289,6 +289,16 @@ static bool read_claim(struct connection *connection)
            (number == connection->to.port || !connection->has_rules);
 }
 
+/* What the log says about a request that is allowed, or NULL. */
+static const char *remark_on(const struct rule *rule, const struct connection *connection)
+{
+    if (rule && rule->response.status)
+        return "the rule answers it";
+    if (rule && rule->injections.len && !connection->guest.tls)
+        return "no header is set, because it is plain HTTP";
+    return NULL;
+}
+
 static bool follow_verdict(struct connection *connection, const struct verdict *verdict)
 {
     struct exchange *exchange = connection->exchange;
@@ -299,12 +309,7 @@ static bool follow_verdict(struct connection *connection, const struct verdict *
         struct refusal refusal = log_verdict(&attempt, verdict);
         return exchange_refuse(connection, &refusal);
     }
-    log_outcome(&attempt, is_held ? "hold" : "allow", verdict->key,
-                !rule                   ? NULL
-                : rule->response.status ? "the rule answers it"
-                : rule->injections.len && !connection->guest.tls
-                    ? "no header is set, because it is plain HTTP"
-                    : NULL);
+    log_outcome(&attempt, is_held ? "hold" : "allow", verdict->key, remark_on(rule, connection));
     if (rule && rule->response.status)
         return respond(connection, rule->response.status, buf_span(&rule->response.headers),
                        rule->response.body, false);

@@ -87,7 +87,8 @@ static int load_filter(void)
         rc = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW,
                                     seccomp_syscall_resolve_name(sometimes[i].name),
                                     sometimes[i].count, sometimes[i].conditions);
-    rc = rc ?: seccomp_load(filter);
+    if (rc == 0)
+        rc = seccomp_load(filter);
     seccomp_release(filter);
     return rc;
 }
@@ -101,9 +102,14 @@ static int enter_namespaces(void)
     if (prctl(PR_SET_DUMPABLE, 1) < 0 ||
         unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS) < 0)
         return -errno;
-    return io_write_setting(AT_FDCWD, "/proc/self/setgroups", "deny")
-               ?: io_write_setting(AT_FDCWD, "/proc/self/uid_map", "%d %u 1", NOBODY, uid)
-               ?: io_write_setting(AT_FDCWD, "/proc/self/gid_map", "%d %u 1", NOBODY, gid);
+
+    int rc = io_write_setting(AT_FDCWD, "/proc/self/setgroups", "deny");
+    if (rc < 0)
+        return rc;
+    rc = io_write_setting(AT_FDCWD, "/proc/self/uid_map", "%d %u 1", NOBODY, uid);
+    if (rc < 0)
+        return rc;
+    return io_write_setting(AT_FDCWD, "/proc/self/gid_map", "%d %u 1", NOBODY, gid);
 }
 
 /* The new root is made on /proc, which is sure to exist and to hold no part of /etc. */

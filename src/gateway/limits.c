@@ -68,7 +68,8 @@ static void on_report_time(int fd, short events, void *data)
 bool limits_spend(size_t bytes, bool is_from_guest)
 {
     static struct event *timer;
-    timer = timer ?: evtimer_new(gateway.loop, on_report_time, NULL);
+    if (!timer)
+        timer = evtimer_new(gateway.loop, on_report_time, NULL);
     if (timer && !has_news)
         evtimer_add(timer, &(struct timeval){ .tv_usec = REPORT_DELAY_US });
     has_news = true;

@@ -34,8 +34,10 @@ static int apply_policy(struct reader *in, struct error *err)
         return fail(err, -EBADMSG, "the gateway got a malformed order");
     auto_policy struct policy *policy = NULL;
     auto_with(proxy_free) struct proxy proxy = { 0 };
-    int rc = policy_parse_under(order.text, order.ceiling, &policy, err)
-                 ?: proxy_parse(&proxy, &order, err);
+    int rc = policy_parse_under(order.text, order.ceiling, &policy, err);
+    if (rc < 0)
+        return rc;
+    rc = proxy_parse(&proxy, &order, err);
     if (rc < 0)
         return rc;
     if (!secrets_replace(policy, order.values, order.resolved_us))
@@ -89,19 +91,27 @@ static void on_fault(void *data, int code, const char *message)
 static int serve(struct error *err)
 {
     if (!(gateway.loop = event_base_new()))
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     trust_read_roots();
-    int rc;
-    if ((rc = policy_parse(span_of(POLICY_DENY_ALL), &gateway.policy, err)) < 0 ||
-        (rc = resolver_open(err)) < 0 || (rc = authority_create(err)) < 0 ||
-        (rc = jail_enter(err)) < 0)
+    int rc = policy_parse(span_of(POLICY_DENY_ALL), &gateway.policy, err);
+    if (rc < 0)
         return rc;
+    rc = resolver_open(err);
+    if (rc < 0)
+        return rc;
+    rc = authority_create(err);
+    if (rc < 0)
+        return rc;
+    rc = jail_enter(err);
+    if (rc < 0)
+        return rc;
+
     struct channel *channel = channel_new(connection_accept);
     struct event *orders =
         event_new(gateway.loop, GATEWAY_CONTROL, EV_READ | EV_PERSIST, on_order, NULL);
     if (!channel || !orders || event_add(orders, NULL) < 0 ||
         !link_new(gateway.loop, GATEWAY_EGRESS, channel, on_fault, NULL))
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     event_base_dispatch(gateway.loop);
     return fail(err, -EIO, "its event loop failed");
 }

@@ -30,9 +30,7 @@ int proxy_parse(struct proxy *out, const struct policy_order *order, struct erro
         !host_parse_written(host, &out->host) || (port.len && !port_parse(port, &out->port)))
         return fail(err, -EINVAL, "HTTPS_PROXY must be like http://[USER:PASSWORD@]HOST[:PORT]");
     buf_add_span(&out->exceptions, order->no_proxy);
-    return user.failed || out->credentials.failed || out->exceptions.failed
-               ? fail(err, -ENOMEM, "out of memory")
-               : 0;
+    return user.failed || out->credentials.failed || out->exceptions.failed ? fail_memory(err) : 0;
 }
 
 void proxy_free(struct proxy *proxy)

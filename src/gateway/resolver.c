@@ -54,7 +54,7 @@ int resolver_open(struct error *err)
     if (rc != ARES_SUCCESS)
         return fail(err, -EIO, "cannot read the resolver's settings: %s", ares_strerror(rc));
     if (!(timer = evtimer_new(gateway.loop, on_ready, NULL)))
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     route_fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
     return route_fd < 0 ? fail_errno(err, -errno, "cannot ask for the host's addresses") : 0;
 }

@@ -52,7 +52,7 @@ static int settle_encoding(struct response *response, struct error *err)
     if (count > 1 || head->status == 206 || !http_name_among(coding, "gzip x-gzip deflate"))
         return fail(err, -ENOTSUP, "it is compressed in a way that hides any secret in it");
     response->is_packed = inflateInit2(&response->inflater, MAX_WBITS + ANY_HEADER) == Z_OK;
-    return response->is_packed ? 0 : fail(err, -ENOMEM, "out of memory");
+    return response->is_packed ? 0 : fail_memory(err);
 }
 
 static void add_framing(struct exchange *exchange, struct buf *out)
@@ -109,7 +109,7 @@ static int pass_head(struct connection *connection, struct error *err)
     add_framing(exchange, &text);
     buf_add_str(&text, "\r\n");
     if (text.failed || response->mask.text.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     log_masking(connection, &response->mask);
     side_write_buf(&connection->guest, &text);
     response->has_sent_head = true;
@@ -134,7 +134,9 @@ static int unpack(struct response *response, struct error *err)
     response->is_inside_member = rc != Z_STREAM_END;
     if (rc == Z_STREAM_END)
         rc = inflateReset(inflater);
-    return rc == Z_OK ? 1 : rc == Z_BUF_ERROR ? 0 : fail(err, -EBADMSG, "its compression is bad");
+    if (rc != Z_OK && rc != Z_BUF_ERROR)
+        return fail(err, -EBADMSG, "its compression is bad");
+    return rc == Z_OK;
 }
 
 static int send_masked(struct connection *connection, bool is_last, struct error *err)
@@ -143,7 +145,7 @@ static int send_masked(struct connection *connection, bool is_last, struct error
     struct span bytes =
         mask_release(&response->mask, is_last ? 0 : mask_undecided(&response->mask));
     if (response->mask.text.failed || response->packed.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     log_masking(connection, &response->mask);
     if (!response->is_chunked)
         side_write(&connection->guest, bytes);

@@ -103,8 +103,10 @@ struct span side_peek(struct side *side)
         decrypt(side);
     if (side->tls)
         return span_skip(buf_span(&side->plain), side->taken_bytes);
-    size_t len =
-        evbuffer_get_contiguous_space(side->received) ?: evbuffer_get_length(side->received) > 0;
+    size_t len = evbuffer_get_contiguous_space(side->received);
+    /* The first chunk can be empty, and pulling up one byte skips it. */
+    if (!len && evbuffer_get_length(side->received))
+        len = 1;
     len = MIN(len, (size_t)FULL_BYTES);
     const char *data = len ? (const char *)evbuffer_pullup(side->received, (ssize_t)len) : NULL;
     return data ? (struct span){ data, len } : span_of("");
@@ -125,9 +127,12 @@ bool side_is_over(struct side *side)
 
 int side_read_http(struct side *side, struct http_reader *reader, struct error *err)
 {
-    if (side_is_over(side))
-        return side->is_broken ? fail(err, -EPIPE, "the connection broke")
-                               : http_read_end(reader, err) ?: 1;
+    if (side_is_over(side)) {
+        if (side->is_broken)
+            return fail(err, -EPIPE, "the connection broke");
+        int rc = http_read_end(reader, err);
+        return rc < 0 ? rc : 1;
+    }
     struct span bytes = side_peek(side);
     ssize_t count = bytes.len ? http_read(reader, bytes, err) : 0;
     if (count < 0)

@@ -52,9 +52,10 @@ static enum protocol sniff_text(struct span first)
 
 enum protocol sniff(struct span first)
 {
-    if (first.len && first.data[0] == TLS_HANDSHAKE)
-        return first.len == 1                       ? PROTOCOL_UNDECIDED
-               : first.data[1] == TLS_MAJOR_VERSION ? PROTOCOL_TLS
-                                                    : PROTOCOL_OTHER;
+    if (first.len && first.data[0] == TLS_HANDSHAKE) {
+        if (first.len == 1)
+            return PROTOCOL_UNDECIDED;
+        return first.data[1] == TLS_MAJOR_VERSION ? PROTOCOL_TLS : PROTOCOL_OTHER;
+    }
     return sniff_text(first);
 }

@@ -11,12 +11,14 @@ enum {
 
 static size_t length_bytes(uint8_t second)
 {
-    return second == LENGTH_64 ? 8 : second == LENGTH_16 ? 2 : 0;
+    if (second == LENGTH_64)
+        return 8;
+    return second == LENGTH_16 ? 2 : 0;
 }
 
 static void add_header(struct buf *out, uint8_t first, uint64_t len)
 {
-    uint8_t second = len > UINT16_MAX ? LENGTH_64 : len >= LENGTH_16 ? LENGTH_16 : (uint8_t)len;
+    uint8_t second = len > UINT16_MAX ? LENGTH_64 : (uint8_t)MIN(len, (uint64_t)LENGTH_16);
     buf_add_u8(out, first);
     buf_add_u8(out, second);
     for (size_t i = length_bytes(second); i-- > 0;)

@@ -103,9 +103,8 @@ void http_add_status_line(struct buf *out, unsigned status)
         const char *name = names[i].name;
         for (size_t at = 0; names[i].status == status && name[at]; at++) {
             bool starts_word = at == 0 || name[at - 1] == '_' || status == HTTP_STATUS_OK;
-            buf_add_char(out, (char)(name[at] == '_' ? ' '
-                                     : starts_word   ? name[at]
-                                                     : ascii_lower(name[at])));
+            char c = (char)(starts_word ? name[at] : ascii_lower(name[at]));
+            buf_add_char(out, (char)(c == '_' ? ' ' : c));
         }
     }
     buf_add_str(out, "\r\n");

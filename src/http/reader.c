@@ -133,11 +133,12 @@ static int settle_framing(struct http_reader *reader, struct error *err)
     bool is_bare =
         reader->expectation == HTTP_A_BARE_RESPONSE ||
         (!is_request && (head->status < 200 || head->status == 204 || head->status == 304));
-    head->framing = is_bare      ? HTTP_NO_BODY
-                    : codings    ? HTTP_CHUNKED
-                    : lengths    ? HTTP_BY_LENGTH
-                    : is_request ? HTTP_NO_BODY
-                                 : HTTP_UNTIL_CLOSE;
+    if (is_bare || (is_request && !codings && !lengths))
+        head->framing = HTTP_NO_BODY;
+    else if (codings)
+        head->framing = HTTP_CHUNKED;
+    else
+        head->framing = lengths ? HTTP_BY_LENGTH : HTTP_UNTIL_CLOSE;
     if (is_bare)
         reader->parser.flags |= F_SKIPBODY;
     else if (!codings != !(reader->parser.flags & F_CHUNKED))
@@ -160,7 +161,7 @@ static int parse_head(struct http_reader *reader, struct error *err)
         return rc;
     llhttp_errno_t code = llhttp_execute(&reader->parser, rest.data, rest.len);
     if (head->fields.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     if (code != HPE_PAUSED ||
         llhttp_get_error_pos(&reader->parser) != head->text.data + head->text.len)
         return malformed(err, code == HPE_OK || code == HPE_PAUSED
@@ -175,7 +176,9 @@ static int parse_head(struct http_reader *reader, struct error *err)
         return malformed(err, "it does not have exactly one Host header");
     llhttp_resume(&reader->parser);
     head->is_old = !reader->parser.http_minor;
-    rc = (is_request ? 0 : check_status_line(reader, err)) ?: settle_framing(reader, err);
+    rc = is_request ? 0 : check_status_line(reader, err);
+    if (rc == 0)
+        rc = settle_framing(reader, err);
     reader->has_head = rc == 0;
     return rc;
 }
@@ -197,12 +200,14 @@ static ssize_t read_head(struct http_reader *reader, struct span bytes, struct e
             return fail(err, -EMSGSIZE, "its head exceeds %d bytes", HTTP_MAX_HEAD_BYTES);
         buf_add_char(text, c);
         if (text->failed)
-            return fail(err, -ENOMEM, "out of memory");
+            return fail_memory(err);
         /* The standard asks that empty lines before a request be ignored. */
-        if (c == '\n' && text->len == 2)
+        if (c == '\n' && text->len == 2) {
             buf_truncate(text, 0);
-        else if (c == '\n' && text->data[text->len - 3] == '\n')
-            return parse_head(reader, err) ?: (ssize_t)i + 1;
+        } else if (c == '\n' && text->data[text->len - 3] == '\n') {
+            int rc = parse_head(reader, err);
+            return rc < 0 ? rc : (ssize_t)i + 1;
+        }
     }
     return (ssize_t)bytes.len;
 }

@@ -152,7 +152,7 @@ int http_request_read(struct http_request *out, const struct http_head *head, st
                            span_is_caseless(protocol, "websocket");
     read_parameters(out);
     if (out->decoded.failed || out->parameters.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     if (buf_count(&out->parameters, struct http_field) > HTTP_MAX_PARAMETERS)
         return fail(err, -EBADMSG, "its query has more than %d parameters", HTTP_MAX_PARAMETERS);
     size_t overrides = 0;

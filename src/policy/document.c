@@ -111,7 +111,7 @@ int document_mirror(const struct document *ceiling, struct document *out, struct
                             ? json_pack("{sO*s{sO*}}", "allow", allow, "subnets", "allow", ranges)
                             : json_incref(policy);
     return json_dump_callback(root, add_text, &out->text, JSON_ENCODE_ANY | JSON_COMPACT) < 0
-               ? fail(err, -ENOMEM, "out of memory")
+               ? fail_memory(err)
                : 0;
 }
 
@@ -146,7 +146,7 @@ int document_show(const struct document *document, struct buf *out, struct error
             is_redacted &= redact_rule(json_array_get(rules, i));
     size_t flags = JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_INDENT(2);
     if (!is_redacted || json_dump_callback(policy, add_text, out, flags) < 0)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     return 0;
 }
 

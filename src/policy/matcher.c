@@ -53,9 +53,12 @@ int matcher_compile(struct matcher *out, enum match_kind kind, enum subject subj
                     struct span text, struct error *err)
 {
     *out = (struct matcher){ kind, subject };
-    if (kind == MATCH_PATTERN)
-        return compile_pattern(out, READING_STRICT, text, err)
-                   ?: compile_pattern(out, READING_LOOSE, text, err);
+    if (kind == MATCH_PATTERN) {
+        int rc = compile_pattern(out, READING_STRICT, text, err);
+        if (rc < 0)
+            return rc;
+        return compile_pattern(out, READING_LOOSE, text, err);
+    }
     /* Any other could never match, and a rule that denies would seem to work. */
     if (subject == SUBJECT_PATH && !read_path(out, text))
         return fail(err, ERR_INVALID, "must be a plain path that starts with /, and has no query");
@@ -109,7 +112,9 @@ static int test_pattern(const pcre2_code *pattern, struct span text, size_t *bud
     }
     pcre2_match_context_free(limits);
     pcre2_match_data_free(match);
-    return rc >= 0 ? 1 : rc == PCRE2_ERROR_NOMATCH ? 0 : -E2BIG;
+    if (rc == PCRE2_ERROR_NOMATCH)
+        return 0;
+    return rc >= 0 ? 1 : -E2BIG;
 }
 
 static int test_text(const struct matcher *matcher, enum reading reading, struct span text,

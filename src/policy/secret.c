@@ -29,7 +29,7 @@ static int read_file(const char *folder, const char *name, struct buf *out, stru
     struct stat info;
     add_path(&path, folder, name);
     if (path.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     if (stat(path.data, &info) == 0 && !S_ISREG(info.st_mode))
         return fail(err, -EIO, "%s is not a regular file, so it could not be read again",
                     path.data);
@@ -115,7 +115,7 @@ static int fetch(const struct source *source, const char *folder, struct buf *ou
     if (!value)
         return fail(err, -ENOENT, "the variable %.100s is not set", source->text);
     buf_add_str(out, value);
-    return out->failed ? fail(err, -ENOMEM, "out of memory") : 0;
+    return out->failed ? fail_memory(err) : 0;
 }
 
 int secret_resolve(const struct source *source, const char *folder, struct buf *out,
@@ -133,5 +133,5 @@ int secret_resolve(const struct source *source, const char *folder, struct buf *
     if (rc < 0)
         return fail(err, -ENOKEY, "%.200s: %s", source->key, err->message);
     buf_add_span(out, value);
-    return out->failed ? fail(err, -ENOMEM, "out of memory") : 0;
+    return out->failed ? fail_memory(err) : 0;
 }

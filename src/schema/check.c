@@ -116,8 +116,10 @@ static int check_bound(const struct step *step)
 
 static int check_multiple(const struct step *step)
 {
-    return spend(step->checker, 8 + step->rule->text.len / 8)
-               ?: judge(step, number_is_multiple(step->value, step->rule));
+    int rc = spend(step->checker, 8 + step->rule->text.len / 8);
+    if (rc < 0)
+        return rc;
+    return judge(step, number_is_multiple(step->value, step->rule));
 }
 
 static double size_of(const struct step *step)
@@ -298,10 +300,12 @@ static int check_additional_properties(const struct step *step)
 
 static int check_property_names(const struct step *step)
 {
-    int rc = MATCH;
-    node_each(step->value, member)
-        rc = rc ?: check_schema(step->checker, step->rule, node_key(member), NULL);
-    return rc;
+    node_each(step->value, member) {
+        int rc = check_schema(step->checker, step->rule, node_key(member), NULL);
+        if (rc != MATCH)
+            return rc;
+    }
+    return MATCH;
 }
 
 static int check_dependencies(const struct step *step)
@@ -338,8 +342,11 @@ static bool wants_other_value(const struct schema *schema, const struct mismatch
 static int nearness(const struct step *step, const struct mismatch *mismatch)
 {
     const struct schema *schema = step->checker->schema;
-    if (mismatch->value == step->value)
-        return !mismatch->rule_count ? 0 : wants_other_value(schema, mismatch) ? 1 : 3;
+    if (mismatch->value == step->value) {
+        if (!mismatch->rule_count)
+            return 0;
+        return wants_other_value(schema, mismatch) ? 1 : 3;
+    }
     bool is_tag = wants_other_value(schema, mismatch) &&
                   node_parent(mismatch->value) == step->value &&
                   note_of(schema, node_parent(mismatch->rules[0]))->is_constant;
@@ -476,7 +483,8 @@ static int check_schema(struct checker *checker, const struct node *schema,
         return -ELOOP;
     if (node_is_flag(schema, false)) {
         checker->mismatch = (struct mismatch){ value, .rules = { schema } };
-        return spend(checker, 1) ?: MISMATCH;
+        int rc = spend(checker, 1);
+        return rc < 0 ? rc : MISMATCH;
     }
     const struct note *note = note_of(checker->schema, schema);
     if (note->is_nullable && value->kind == NODE_NULL)
@@ -497,6 +505,13 @@ static int check_schema(struct checker *checker, const struct node *schema,
     return rc;
 }
 
+static const char *why_unchecked(int rc)
+{
+    if (rc == -ELOOP)
+        return "one of them is nested too deeply";
+    return rc == -EILSEQ ? "a string has a lone surrogate" : "that would take too long";
+}
+
 int schema_check(const struct schema *schema, struct span json, const char *root_name,
                  struct error *err)
 {
@@ -512,9 +527,7 @@ int schema_check(const struct schema *schema, struct span json, const char *root
         return fail(err, rc, "%s does not fit in memory", root_name);
     if (rc < 0)
         return fail(err, -EINVAL, "%s cannot be checked against its schema: %s", root_name,
-                    rc == -ELOOP    ? "one of them is nested too deeply"
-                    : rc == -EILSEQ ? "a string has a lone surrogate"
-                                    : "that would take too long");
+                    why_unchecked(rc));
     auto_buf struct buf text = { 0 };
     explain_path(&text, root_name, checker.mismatch.value);
     explain_mismatch(&text, schema, &checker.mismatch);

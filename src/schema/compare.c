@@ -108,7 +108,8 @@ int node_order(const struct node *a, const struct node *b, size_t *work)
         left = a->sorted ? a->sorted[i] : node_next(a, left);
         right = b->sorted ? b->sorted[i] : node_next(b, right);
         order = a->sorted ? node_order(node_key(left), node_key(right), work) : 0;
-        order = order ?: node_order(left, right, work);
+        if (!order)
+            order = node_order(left, right, work);
     }
     return order;
 }

@@ -161,7 +161,10 @@ static int compile_regex(struct compiler *compiler, const struct node *source,
 
 static int compile_pattern(struct compiler *compiler, const struct node *rule)
 {
-    return compile_string(compiler, rule) ?: compile_regex(compiler, rule, rule);
+    int rc = compile_string(compiler, rule);
+    if (rc < 0)
+        return rc;
+    return compile_regex(compiler, rule, rule);
 }
 
 static int compile_list(struct compiler *compiler, const struct node *rule)
@@ -183,8 +186,10 @@ static int compile_map(struct compiler *compiler, const struct node *rule)
 static int compile_pattern_map(struct compiler *compiler, const struct node *rule)
 {
     int rc = compile_map(compiler, rule);
-    node_each(rule, member)
-        rc = rc ?: compile_regex(compiler, node_key(member), member);
+    node_each(rule, member) {
+        if (rc == 0)
+            rc = compile_regex(compiler, node_key(member), member);
+    }
     return rc;
 }
 
@@ -377,10 +382,11 @@ static int read_names(struct compiler *compiler, const struct node *schema)
     int rc = id ? read_id(compiler, id) : 0;
     for (size_t i = 0; rc == 0 && i < ARRAY_LEN(anchor_keys); i++) {
         const struct node *anchor = node_keyword(schema, anchor_keys[i]);
-        if (anchor)
-            rc = compile_string(compiler, anchor)
-                     ?: add_name(compiler, &compiler->anchors, anchor, anchor->text,
-                                 compiler->resource);
+        if (!anchor)
+            continue;
+        rc = compile_string(compiler, anchor);
+        if (rc == 0)
+            rc = add_name(compiler, &compiler->anchors, anchor, anchor->text, compiler->resource);
     }
     return rc;
 }

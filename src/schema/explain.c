@@ -172,7 +172,7 @@ void explain_mismatch(struct buf *out, const struct schema *schema, const struct
 int explain_refusal(const struct buf *text, struct error *err)
 {
     if (text->failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     struct span part = utf8_cut(buf_span(text), sizeof(err->message) - 1);
     return fail(err, -EINVAL, "%.*s", SPAN_ARGS(part));
 }

@@ -20,7 +20,9 @@ struct parser {
 
 int span_order(struct span a, struct span b)
 {
-    return a.len != b.len ? (a.len < b.len ? -1 : 1) : memcmp(a.data, b.data, a.len);
+    if (a.len != b.len)
+        return a.len < b.len ? -1 : 1;
+    return memcmp(a.data, b.data, a.len);
 }
 
 /* Room for every string was made at the start, so none moves. */

@@ -128,7 +128,9 @@ static enum binding finish(struct typer *typer, struct combination *all, struct 
     if (all->kind == BINDS_UNION ? all->has_unknown : !all->count)
         return BINDS_UNKNOWN;
     buf_add_span(out, all->count ? buf_span(&text) : span_of("never"));
-    return all->count > 1 ? all->kind : all->count ? all->first : BINDS_OPERAND;
+    if (!all->count)
+        return BINDS_OPERAND;
+    return all->count > 1 ? all->kind : all->first;
 }
 
 static enum binding add_word(struct typer *typer, struct buf *out, const char *word)
@@ -182,7 +184,9 @@ void type_split_items(const struct node *schema, const struct node **first,
     const struct node *items = node_keyword(schema, "items"),
                       *prefix = node_keyword(schema, "prefixItems");
     bool is_old = node_is(items, NODE_ARRAY);
-    *first = is_old ? items : node_is(prefix, NODE_ARRAY) ? prefix : NULL;
+    if (!node_is(prefix, NODE_ARRAY))
+        prefix = NULL;
+    *first = is_old ? items : prefix;
     *rest = is_old ? node_keyword(schema, "additionalItems") : items;
     const struct node *max = node_keyword(schema, "maxItems");
     uint64_t count;
@@ -293,11 +297,14 @@ static enum binding add_types(struct typer *typer, struct buf *out, const struct
     struct combination all = { BINDS_UNION, .has_unknown = !types };
     for (unsigned kind = NODE_OBJECT + 1; kind-- > 0;) {
         struct buf part = { 0 };
-        if (types & 1u << kind)
-            combine(typer, &all, &part,
-                    kind == NODE_OBJECT  ? add_object(typer, &part, schema)
-                    : kind == NODE_ARRAY ? add_array(typer, &part, schema)
-                                         : add_word(typer, &part, words[kind]));
+        if (!(types & 1u << kind))
+            continue;
+        if (kind == NODE_OBJECT)
+            combine(typer, &all, &part, add_object(typer, &part, schema));
+        else if (kind == NODE_ARRAY)
+            combine(typer, &all, &part, add_array(typer, &part, schema));
+        else
+            combine(typer, &all, &part, add_word(typer, &part, words[kind]));
     }
     return finish(typer, &all, out);
 }

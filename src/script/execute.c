@@ -23,7 +23,10 @@ int cordon_execute(cordon_runtime *runtime, const struct cordon_run_options *opt
     struct error err;
     cordon_run *run;
     int rc = api_return(check_handlers(options, &err), &err, error);
-    if (rc < 0 || (rc = cordon_run_start(runtime, options, &run, error)) < 0)
+    if (rc < 0)
+        return rc;
+    rc = cordon_run_start(runtime, options, &run, error);
+    if (rc < 0)
         return rc;
 
     for (struct cordon_event event = { 0 }; event.type != CORDON_EVENT_END;) {

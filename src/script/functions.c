@@ -91,7 +91,7 @@ int functions_copy(struct functions *out, const struct cordon_function *given, s
         return 0;
     size_t list_bytes = 0;
     if (!(out->items = calloc(count, sizeof(*out->items))))
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     for (; out->count < count; out->count++, given++) {
         int rc = check_one(given, err);
         if (rc < 0)
@@ -104,7 +104,7 @@ int functions_copy(struct functions *out, const struct cordon_function *given, s
 
     /* Reserved whole, so that the names do not move. */
     if (!buf_reserve(&out->list, list_bytes))
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     for (struct function *item = out->items; item < out->items + count; item++) {
         struct span group = group_of(item->name);
         if (item > out->items && span_equal(item->name, item[-1].name))

@@ -236,9 +236,11 @@ int ledger_append(struct ledger *ledger, const struct record *record)
     if (!copy || !buf_reserve(&ledger->records, sizeof(struct record *)))
         return -ENOMEM;
 
-    int rc = copy->type == RECORD_CALL ? add_call(ledger, copy)
-             : moves[copy->type].from  ? update_call(ledger, copy)
-                                       : 0;
+    int rc = 0;
+    if (copy->type == RECORD_CALL)
+        rc = add_call(ledger, copy);
+    else if (moves[copy->type].from)
+        rc = update_call(ledger, copy);
     if (rc < 0)
         return rc;
     record = take_pointer(&copy);

@@ -184,7 +184,7 @@ static int receive_one(struct pool *pool, struct error *err)
         rc = reply.step ? jail_fail(err, reply.step, reply.errno_value)
                         : jail_fail(err, JAIL_FORK, EMFILE);
     else if (!buf_reserve(&pool->spares, sizeof(worker)))
-        rc = fail(err, -ENOMEM, "out of memory");
+        rc = fail_memory(err);
     if (rc < 0) {
         pool->spares.failed = false;
         worker_kill(&worker);
@@ -249,7 +249,9 @@ uint64_t worker_cpu_us(const struct worker *worker)
 {
     clockid_t clock;
     int rc = clock_getcpuclockid(worker->pid, &clock);
-    return rc == 0 ? clock_us(clock) : rc == ESRCH ? 0 : UINT64_MAX;
+    if (rc == 0)
+        return clock_us(clock);
+    return rc == ESRCH ? 0 : UINT64_MAX;
 }
 
 void worker_kill(struct worker *worker)

@@ -62,7 +62,8 @@ void run_send_event(cordon_run *run, const struct record *record)
     const cordon_call *call = ledger_call(&run->ledger, record->call);
     bool rejected = call && call->outcome->type == RECORD_REJECTED;
     struct buf *out = &run->to_worker;
-    size_t start = frame_begin(out, !call ? MSG_TIMER : rejected ? MSG_REJECT : MSG_FULFIL);
+    enum message_type answer = rejected ? MSG_REJECT : MSG_FULFIL;
+    size_t start = frame_begin(out, call ? answer : MSG_TIMER);
     buf_add_u64(out, record->moment.wall_ms);
     buf_add_u64(out, record->moment.turn_end_us);
     if (call) {

@@ -28,12 +28,12 @@ int resolutions_copy(cordon_run *run, const struct cordon_resolution *given, siz
         any_for_all |= !given->interruption_id;
 
         if (!buf_reserve(&run->resolutions, sizeof(struct resolution)))
-            return fail(err, -ENOMEM, "out of memory");
+            return fail_memory(err);
         struct resolution copy = { given->interruption_id ? strdup(given->interruption_id) : NULL,
                                    given->value ? strdup(given->value) : NULL, given->decision };
         buf_add(&run->resolutions, &copy, sizeof(copy));
         if ((given->interruption_id && !copy.id) || (given->value && !copy.value))
-            return fail(err, -ENOMEM, "out of memory");
+            return fail_memory(err);
     }
     return 0;
 }
@@ -75,7 +75,7 @@ static int assign(cordon_call *call, uint32_t interruption, const struct resolut
     if (call->state != CALL_INTERRUPTED || interruption != call->interruption_count ||
         run->ledger.end) {
         buf_add(&run->already_resolved, &call, sizeof(cordon_call *));
-        return run->already_resolved.failed ? fail(err, -ENOMEM, "out of memory") : 0;
+        return run->already_resolved.failed ? fail_memory(err) : 0;
     }
     int rc = resolution->decision == CORDON_RESOLVE ? check_value(call, resolution->value, err) : 0;
     call->decision = resolution;

@@ -60,8 +60,7 @@ static int copy_secrets(cordon_run *run, const struct cordon_secret *secrets, si
         buf_add(&run->secrets, &copy, sizeof(copy));
         total -= copy.len;
     }
-    return run->secret_bytes.failed || run->secrets.failed ? fail(err, -ENOMEM, "out of memory")
-                                                           : 0;
+    return run->secret_bytes.failed || run->secrets.failed ? fail_memory(err) : 0;
 }
 
 static int check_input(const cordon_run *run, const char *input, struct error *err)
@@ -109,7 +108,7 @@ int run_new(const struct cordon_run_options *options, cordon_run **out, struct e
 {
     cordon_run *run = calloc(1, sizeof(*run));
     if (!run)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     ledger_init(&run->ledger);
     run->claim = -1;
     run->timer_due_us = NEVER;
@@ -124,6 +123,13 @@ int run_new(const struct cordon_run_options *options, cordon_run **out, struct e
     return rc;
 }
 
+static uint8_t loader_kind(const struct cordon_module_loader *loader)
+{
+    if (!loader)
+        return LOADER_NONE;
+    return loader->resolves ? LOADER_RESOLVES : LOADER_LOADS;
+}
+
 /* It borrows from the options. */
 static struct spec spec_from(const cordon_run *run, const struct cordon_run_options *options)
 {
@@ -131,9 +137,7 @@ static struct spec spec_from(const cordon_run *run, const struct cordon_run_opti
     return (struct spec){
         .language = (uint8_t)options->language,
         .source_type = (uint8_t)options->source_type,
-        .loader = !loader            ? LOADER_NONE
-                  : loader->resolves ? LOADER_RESOLVES
-                                     : LOADER_LOADS,
+        .loader = loader_kind(loader),
         .file_name = span_of(options->file_name),
         .source =
             options->source && options->source_len && options->source_len != CORDON_NUL_TERMINATED

@@ -133,8 +133,10 @@ static void send_pending(struct seat *seat)
     if (out->len) {
         ssize_t count = send(seat->worker.fd, out->data + seat->sent_bytes,
                              out->len - seat->sent_bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
-        /* If the worker has gone, reading from it says why. */
-        seat->sent_bytes += count >= 0 ? (size_t)count : errno == EAGAIN ? 0 : out->len;
+        if (count >= 0)
+            seat->sent_bytes += (size_t)count;
+        else if (errno != EAGAIN)
+            seat->sent_bytes = out->len; /* The worker has gone, and a read will say why. */
         if (seat->sent_bytes >= out->len) {
             buf_truncate(out, 0);
             seat->sent_bytes = 0;
@@ -358,7 +360,7 @@ static int run_start(cordon_runtime *runtime, const struct cordon_run_options *o
 {
     auto_free struct seat *seat = malloc(sizeof(*seat));
     cordon_run *run;
-    int rc = seat ? run_new(options, &run, err) : fail(err, -ENOMEM, "out of memory");
+    int rc = seat ? run_new(options, &run, err) : fail_memory(err);
     if (rc < 0)
         return rc;
     *seat = (struct seat){ runtime, run, { .fd = -1, .pidfd = -1 }, .is_active = true };
@@ -449,8 +451,8 @@ int cordon_runtime_new(const struct cordon_runtime_options *options, cordon_runt
 {
     struct error err;
     cordon_runtime *runtime = calloc(1, sizeof(*runtime));
-    int rc = runtime ? runtime_init(runtime, options ?: &(struct cordon_runtime_options){ 0 }, &err)
-                     : fail(&err, -ENOMEM, "out of memory");
+    const struct cordon_runtime_options defaults = { 0 };
+    int rc = runtime ? runtime_init(runtime, options ?: &defaults, &err) : fail_memory(&err);
     if (rc < 0)
         cordon_runtime_free(runtime);
     else

@@ -222,7 +222,7 @@ static int copy(struct span json, bool keeps_escapes, unsigned depth, struct buf
     int rc = copy_value(&c, depth);
     buf_free(&c.scratch);
     buf_free(&c.shared);
-    return out->failed ? fail(err, -ENOMEM, "out of memory") : rc;
+    return out->failed ? fail_memory(err) : rc;
 }
 
 bool value_simplify(struct span json, struct buf *out)
@@ -261,7 +261,7 @@ int arguments_read(const struct tool *tool, struct span arguments, struct buf *o
                  ? check_input(tool, out, err)
                  : schema_check(tool->schema, buf_span(out), "arguments", err);
     if (out->failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     return rc ? fail(err, -EINVAL, "%.100s was not called: %s", tool->declared.name, err->message)
               : 0;
 }

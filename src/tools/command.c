@@ -193,7 +193,7 @@ static int spawn(struct command *command, const char *arguments, const char *ten
     auto_buf struct buf variables = { 0 };
     auto_buf struct buf environment = environment_for(call, tenant, &variables);
     if (environment.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
 
     /* A file, not a pipe, so that a command that never reads its arguments blocks nothing. */
     auto_close int input = memfd_create("arguments", MFD_CLOEXEC);

@@ -57,7 +57,7 @@ static int claim_name(json_t *taken, const char *name, struct error *err)
     auto_free char *group = strndup(name, strcspn(name, "."));
     if (!group || json_object_get(taken, name) || json_object_get(taken, group))
         return fail(err, -EINVAL, "the name %s is taken", name);
-    return json_object_set(taken, name, json_true()) < 0 ? fail(err, -ENOMEM, "out of memory") : 0;
+    return json_object_set(taken, name, json_true()) < 0 ? fail_memory(err) : 0;
 }
 
 /* Adds the server's input schema, with the annotation that tells its link of the output's. */
@@ -92,7 +92,7 @@ static int describe(struct cordon_function *function, const struct field *descri
     field_text(MEMBER(description, "description"), SIZE_MAX, &text, err);
     add_input_schema(&input, field_of(description, "inputSchema"), output);
     if (input.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     tool->declared.description = tool_keep(tool, buf_span(&text));
     tool->declared.input_schema = tool_keep(tool, buf_span(&input));
     tool->declared.output_schema = tool_keep(tool, output);
@@ -121,7 +121,7 @@ static int add_tool(struct tools *tools, struct mcp_server *server, json_t *take
     add_identifier(&name, span_of(remote_name));
     struct cordon_function *function = name.failed ? NULL : tools_add(tools, buf_span(&name));
     if (!function)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     struct tool *tool = function->data;
     tool->server = server;
     tool->remote_name = tool_keep(tool, span_of(remote_name)).data;

@@ -131,7 +131,7 @@ int env_file_parse(const char *path, struct span text, json_t *variables, struct
             return fail(err, -EINVAL, "%s:%zu: %s", path, text_line_at(text, offset), problem);
         if (value.failed || json_object_setn_new(variables, name.data, name.len,
                                                  json_string(buf_span(&value).data)) < 0)
-            return fail(err, -ENOMEM, "out of memory");
+            return fail_memory(err);
     }
     return 0;
 }

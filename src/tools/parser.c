@@ -83,7 +83,7 @@ int parser_find_program(const struct tools_parser *p, int folder_fd, const char 
         }
     }
     if (path.failed)
-        return fail(p->err, -ENOMEM, "out of memory");
+        return fail_memory(p->err);
     *out = take_pointer(&path.data);
     return 0;
 }

@@ -87,7 +87,7 @@ int process_tree_start(const struct tree_launch *launch, struct process_tree *ou
         return rc;
     auto_buf struct buf words = reaper_words(launch);
     if (words.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
 
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)

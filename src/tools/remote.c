@@ -124,13 +124,13 @@ static void on_read(struct bufferevent *socket, void *data)
     struct remote *remote = data;
     struct evbuffer *input = bufferevent_get_input(socket);
     struct message message;
-    int rc;
-    while ((rc = message_peek(input, MAX_LINK_BYTES, &message)) > 0 &&
-           (message.type == LINK_ACCEPTED || message.type == LINK_NOTICE)) {
+    int rc = message_peek(input, MAX_LINK_BYTES, &message);
+    while (rc > 0 && (message.type == LINK_ACCEPTED || message.type == LINK_NOTICE)) {
         remote->is_accepted = true;
         if (message.type == LINK_NOTICE)
             tell_operator(remote, message.body);
         message_drop(input, &message);
+        rc = message_peek(input, MAX_LINK_BYTES, &message);
     }
     if (rc)
         answer(remote, rc > 0 ? message
@@ -154,7 +154,7 @@ static int connect_to_link(const struct remote *remote, struct error *err)
     const struct cordon_call_info *call = cordon_call_info(remote->call);
     const struct tool *tool = call->function_data;
     if (remote->request.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     struct link_terms terms = { .run_deadline_us = call->deadline_us,
                                 .is_repeatable = call->flags & CORDON_IDEMPOTENT ? 1 : 0 };
     int rc = tool_runner_hold(remote->call, &terms.hold_fd, err);

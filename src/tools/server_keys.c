@@ -235,7 +235,7 @@ static int keep_settings(struct tools_parser *p, json_t *given, json_t *out)
         bool wins = json_is_array(value) ? json_array_size(value) > 0
                                          : strcmp(p->keys[2], setting->key) == 0;
         if ((!earlier || wins) && json_object_set(out, setting->key, value) < 0)
-            return fail(p->err, -ENOMEM, "out of memory");
+            return fail_memory(p->err);
     }
     return 0;
 }

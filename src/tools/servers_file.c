@@ -101,14 +101,14 @@ static int expand_settings(struct tools_parser *p, const struct tools *tools, js
 
     json_t *given = json_object_get(settings, "env");
     if (given && json_object_update(environment, given) < 0)
-        return fail(p->err, -ENOMEM, "out of memory");
+        return fail_memory(p->err);
     if (!note_secrets(environment, secrets) ||
         !note_secrets(json_object_get(settings, "headers"), secrets) ||
         !note_unnamed_secrets(settings, secrets) || !url_credentials_add_proxies(secrets))
-        return fail(p->err, -ENOMEM, "out of memory");
+        return fail_memory(p->err);
     if (json_object_set(settings, "env", environment) < 0 ||
         json_object_set(settings, SETTINGS_SECRETS_KEY, secrets) < 0)
-        return fail(p->err, -ENOMEM, "out of memory");
+        return fail_memory(p->err);
     return 0;
 }
 
@@ -262,15 +262,15 @@ int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools)
     size_t room = tools->server_count + json_object_size(by_name) + 1;
     struct mcp_server *servers = reallocarray(tools->servers, room, sizeof(*servers));
     if (!servers)
-        return fail(p->err, -ENOMEM, "out of memory");
+        return fail_memory(p->err);
     tools->servers = servers;
     if (!tools_make_markers(tools))
-        return fail(p->err, -ENOMEM, "out of memory");
+        return fail_memory(p->err);
 
     struct field rest = field_of(&p->scope, p->keys[0]);
     json_auto_t *counts = count_entries(rest);
     if (!counts)
-        return fail(p->err, -ENOMEM, "out of memory");
+        return fail_memory(p->err);
     auto_buf struct buf name = { 0 };
     while (field_next_member(&rest, &name, &p->entry)) {
         void *member = json_object_iter_at(by_name, buf_span(&name).data);
@@ -287,5 +287,5 @@ int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools)
         if (rc < 0)
             return rc;
     }
-    return name.failed ? fail(p->err, -ENOMEM, "out of memory") : 0;
+    return name.failed ? fail_memory(p->err) : 0;
 }

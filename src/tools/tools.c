@@ -19,7 +19,8 @@ struct span tool_keep(struct tool *tool, struct span text)
 
 bool tools_make_markers(struct tools *tools)
 {
-    tools->markers = tools->markers ?: json_object();
+    if (!tools->markers)
+        tools->markers = json_object();
     return tools->markers;
 }
 
@@ -71,7 +72,7 @@ int tool_finish(struct cordon_function *function, struct error *omission, struct
     it->needs_approval = function->flags & CORDON_APPROVAL;
     it->is_sync = function->flags & CORDON_SYNC;
     if (tool->texts.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     if (!schema.len)
         return 0;
     function->check = check_arguments;

@@ -174,7 +174,7 @@ int tools_parse(struct tools *tools, const char *path, struct span text, struct 
     auto_buf struct buf json = { 0 };
     jsonc_to_json(text, &json);
     if (json.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     /* Not value_check_plain(), which would refuse a repeated key in another program's settings. */
     json_error_t syntax;
     tools->document = json_loadb(buf_span(&json).data, json.len,

@@ -26,13 +26,13 @@ int guest_link_mark(int folder_fd, const char *name, time_t changed)
 /* Looks at each component in turn, and at those of each link's target. */
 static int check(struct buf *path, size_t from, unsigned *links_left, struct error *err)
 {
-    int rc = path->failed ? fail(err, -ENOMEM, "out of memory") : 0;
+    int rc = path->failed ? fail_memory(err) : 0;
     for (size_t start = from, end; rc == 0 && start < path->len; start = end + 1) {
         end = start + strcspn(path->data + start, "/");
         auto_free char *prefix = span_copy((struct span){ path->data, end });
         struct stat info;
         if (!prefix)
-            return fail(err, -ENOMEM, "out of memory");
+            return fail_memory(err);
         if (end == start)
             continue;
         if (lstat(prefix, &info) < 0)

@@ -114,7 +114,7 @@ static int set_attributes(int fd, const struct item *entry)
 
 /* The mode for a file that takes this name: no less executable than the old one, nor less private.
  */
-static mode_t successor_mode(int folder_fd, const char *name, mode_t mode)
+static mode_t replacement_mode(int folder_fd, const char *name, mode_t mode)
 {
     const mode_t executable = S_IXUSR | S_IXGRP | S_IXOTH, readable = S_IRUSR | S_IRGRP | S_IROTH;
     struct stat old;
@@ -144,8 +144,10 @@ static int create_file(struct receiver *receiver, int folder_fd, const char *nam
     struct file_id **noted = tsearch(id, &receiver->own_files, file_id_compare);
     if (noted && *noted == id)
         id = NULL;
-    return receiver->stream->read_file(receiver->stream, fd, entry->size)
-               ?: set_attributes(fd, entry);
+    int rc = receiver->stream->read_file(receiver->stream, fd, entry->size);
+    if (rc < 0)
+        return rc;
+    return set_attributes(fd, entry);
 }
 
 static int create_hard_link(struct receiver *receiver, int folder_fd, const char *name,
@@ -174,7 +176,7 @@ static int adjust_hard_link(int folder_fd, const char *link_name, const char *re
     struct stat info;
     if (fstatat(folder_fd, link_name, &info, AT_SYMLINK_NOFOLLOW) < 0)
         return -errno;
-    mode_t mode = successor_mode(folder_fd, replaced_name, info.st_mode & ALLPERMS);
+    mode_t mode = replacement_mode(folder_fd, replaced_name, info.st_mode & ALLPERMS);
     return fchmodat(folder_fd, link_name, mode, 0) < 0 ? -errno : 0;
 }
 
@@ -188,34 +190,45 @@ static int create_symlink(struct receiver *receiver, int folder_fd, const char *
     return utimensat(folder_fd, name, entry->times, AT_SYMLINK_NOFOLLOW) < 0 ? -errno : 0;
 }
 
-/* What has the name already stays until its successor is whole. */
+static int create_leaf(struct receiver *receiver, int folder_fd, const char *name,
+                       const struct item *entry)
+{
+    if (entry->type == TREE_FILE)
+        return create_file(receiver, folder_fd, name, entry);
+    if (entry->type == TREE_SYMLINK)
+        return create_symlink(receiver, folder_fd, name, entry);
+    return create_hard_link(receiver, folder_fd, name, entry);
+}
+
+/* A file that already has the name stays until its replacement is complete. */
 static int receive_leaf(struct receiver *receiver, int folder_fd, const char *name,
                         const struct item *entry)
 {
-    __auto_type create = entry->type == TREE_FILE      ? create_file
-                         : entry->type == TREE_SYMLINK ? create_symlink
-                                                       : create_hard_link;
     bool is_taken =
         faccessat(folder_fd, name, F_OK, AT_SYMLINK_NOFOLLOW | AT_EACCESS) == 0 || errno != ENOENT;
     int rc;
-    /* Nor does a link get its name before its mark. */
+    /* A guest's link also gets a temporary name, so that it is marked before it can be followed. */
     if (is_taken || (entry->type == TREE_SYMLINK && !receiver->to->trusts_sender)) {
-        char spare[32];
-        snprintf(spare, sizeof(spare), ".cordon-%08x%08x", arc4random(), arc4random());
-        struct item successor = *entry;
-        successor.mode = successor_mode(folder_fd, name, entry->mode);
-        rc = create(receiver, folder_fd, spare, &successor);
+        char temporary[32];
+        snprintf(temporary, sizeof(temporary), ".cordon-%08x%08x", arc4random(), arc4random());
+        struct item replacement = *entry;
+        replacement.mode = replacement_mode(folder_fd, name, entry->mode);
+        rc = create_leaf(receiver, folder_fd, temporary, &replacement);
         if (rc == 0 && entry->type == TREE_HARD_LINK)
-            rc = adjust_hard_link(folder_fd, spare, name);
-        if (rc == 0 && renameat(folder_fd, spare, folder_fd, name) < 0)
+            rc = adjust_hard_link(folder_fd, temporary, name);
+        if (rc == 0 && renameat(folder_fd, temporary, folder_fd, name) < 0)
             rc = -errno;
-        unlinkat(folder_fd, spare, 0);
-    } else if ((rc = create(receiver, folder_fd, name, entry)) < 0 && rc != -EEXIST) {
-        unlinkat(folder_fd, name, 0);
+        unlinkat(folder_fd, temporary, 0);
+    } else {
+        rc = create_leaf(receiver, folder_fd, name, entry);
+        if (rc < 0 && rc != -EEXIST)
+            unlinkat(folder_fd, name, 0);
     }
     if (rc == -EBADMSG)
         return malformed(receiver);
-    return rc == -EPIPE ? cut_short(receiver) : rc < 0 ? cannot_write(receiver, rc, name) : 0;
+    if (rc == -EPIPE)
+        return cut_short(receiver);
+    return rc < 0 ? cannot_write(receiver, rc, name) : 0;
 }
 
 static int receive_folder(struct receiver *receiver, int parent_fd, const char *name,
@@ -232,18 +245,22 @@ static int receive_folder(struct receiver *receiver, int parent_fd, const char *
     if (!depth)
         receiver->top_fd = fd;
 
-    struct item entry;
-    int rc;
-    while ((rc = next_entry(receiver, &entry)) == 0 && entry.type != TREE_LEAVE) {
+    for (;;) {
+        struct item entry;
+        int rc = next_entry(receiver, &entry);
+        if (rc < 0)
+            return rc;
+        if (entry.type == TREE_LEAVE)
+            break;
         if (!is_component(entry.name))
             return malformed(receiver);
-        if ((rc = receive_any(receiver, fd, entry.name, &entry, depth + 1)) < 0)
-            break;
+        rc = receive_any(receiver, fd, entry.name, &entry, depth + 1);
+        if (rc < 0)
+            return rc;
     }
     /* A folder that was there before keeps its mode, which may be what protects its contents. */
-    if (rc == 0 && is_new && (rc = set_attributes(fd, folder)) < 0)
-        return cannot_write(receiver, rc, name);
-    return rc;
+    int rc = is_new ? set_attributes(fd, folder) : 0;
+    return rc < 0 ? cannot_write(receiver, rc, name) : 0;
 }
 
 static int receive_any(struct receiver *receiver, int folder_fd, const char *name,
@@ -275,7 +292,9 @@ static int receive_top(struct receiver *receiver)
 
     auto_free char *parent = strdup(path);
     auto_free char *name = tree_source_name(path);
-    if (!parent || !name || (fd = open(dirname(parent), O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+    if (parent && name)
+        fd = open(dirname(parent), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
         return cannot_write(receiver, -errno, path);
     if (!is_component(name))
         return cannot_write(receiver, -ENOENT, path);

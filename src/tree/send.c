@@ -95,7 +95,7 @@ static int send_folder(struct sender *sender, int *fd, const struct stat *info, 
     size_t len = sender->path.len;
     for (const char *child; rc == 0 && (child = folder_next(listing));) {
         buf_printf(&sender->path, "/%s", child);
-        rc = sender->path.failed ? fail(sender->err, -ENOMEM, "out of memory")
+        rc = sender->path.failed ? fail_memory(sender->err)
                                  : send_any(sender, dirfd(listing), child, depth + 1);
         buf_truncate(&sender->path, len);
     }
@@ -127,8 +127,10 @@ static int send_any(struct sender *sender, int folder_fd, const char *name, unsi
         openat(folder_fd, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC | (depth ? O_NOFOLLOW : 0));
     if (fd < 0)
         return cannot_read(sender, -errno);
-    return S_ISDIR(info.st_mode) ? send_folder(sender, &fd, &info, depth ? name : NULL, depth)
-                                 : send_file(sender, fd, &info, depth ? name : NULL);
+    const char *sent_name = depth ? name : NULL;
+    if (S_ISDIR(info.st_mode))
+        return send_folder(sender, &fd, &info, sent_name, depth);
+    return send_file(sender, fd, &info, sent_name);
 }
 
 int tree_send(const char *path, struct tree_stream *stream, void (*on_warning)(const char *line),
@@ -136,8 +138,7 @@ int tree_send(const char *path, struct tree_stream *stream, void (*on_warning)(c
 {
     struct sender sender = { stream, on_warning, .top_len = strlen(path), .err = err };
     buf_add_str(&sender.path, path);
-    int rc = sender.path.failed ? fail(err, -ENOMEM, "out of memory")
-                                : send_any(&sender, AT_FDCWD, path, 0);
+    int rc = sender.path.failed ? fail_memory(err) : send_any(&sender, AT_FDCWD, path, 0);
     tdestroy(sender.linked_files, free);
     buf_free(&sender.path);
     return rc;

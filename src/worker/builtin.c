@@ -45,13 +45,12 @@ JSValue value_to_primitive(JSValueConst value)
         return JS_DupValue(ctx, value);
     auto_value JSValue hint = JS_NewString(ctx, "number");
     auto_value JSValue own = property_by_symbol(value, SYMBOL_TO_PRIMITIVE);
-    /* Date's does what the language does for any object without one. */
-    auto_value JSValue result =
-        JS_IsException(own)
-            ? own
-            : JS_Call(ctx,
-                      JS_IsUndefined(own) || JS_IsNull(own) ? intrinsics[DATE_TO_PRIMITIVE] : own,
-                      value, 1, &hint);
+    if (JS_IsException(own))
+        return JS_EXCEPTION;
+    /* Date's method does what the language does for any object that has none. */
+    JSValueConst method =
+        JS_IsUndefined(own) || JS_IsNull(own) ? intrinsics[DATE_TO_PRIMITIVE] : own;
+    auto_value JSValue result = JS_Call(ctx, method, value, 1, &hint);
     return JS_IsObject(result) ? JS_ThrowTypeError(ctx, "cannot convert an object to a primitive")
                                : take_value(&result);
 }

@@ -307,9 +307,10 @@ void calls_warn_of_unfinished(void)
 {
     const struct call *call, *loser = NULL;
     TAILQ_FOREACH(call, &pending, link) {
-        if (race_is_lost(call->resolvers[0]))
-            loser = loser ?: call;
-        else if (call->is_of_leftover_timer)
+        bool is_lost = race_is_lost(call->resolvers[0]);
+        if (is_lost && !loser)
+            loser = call;
+        if (!is_lost && call->is_of_leftover_timer)
             warn_of_leftover_call(call->name);
     }
     if (!loser)

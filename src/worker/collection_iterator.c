@@ -54,7 +54,9 @@ static const struct type *type_of(JSValueConst value)
 const char *collection_iterator_name(JSValueConst value)
 {
     const struct type *type = type_of(value);
-    return !type ? NULL : cursor_of(value)->kind == KIND_ENTRIES ? type->entries_name : type->name;
+    if (!type)
+        return NULL;
+    return cursor_of(value)->kind == KIND_ENTRIES ? type->entries_name : type->name;
 }
 
 JSValue collection_iterator_rest(JSValueConst iterator, uint32_t *count)

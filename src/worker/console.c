@@ -143,11 +143,10 @@ static JSValue use_label(JSContext *context, JSValueConst self, int argc, JSValu
     JSValue stored = JS_GetPropertyStr(context, table, label.data);
     int64_t number = 0, now_ms = verb >= TIME ? (int64_t)(clock_read_us() / 1000) : 0;
     JS_ToInt64(context, &number, stored);
-    if (verb != TIME_LOG)
-        define_plain(table, label.data,
-                     verb == COUNT  ? JS_NewInt64(context, number + 1)
-                     : verb == TIME ? JS_NewInt64(context, now_ms)
-                                    : JS_UNDEFINED);
+    if (verb == COUNT || verb == TIME)
+        define_plain(table, label.data, JS_NewInt64(context, verb == COUNT ? number + 1 : now_ms));
+    else if (verb != TIME_LOG)
+        define_plain(table, label.data, JS_UNDEFINED);
     if (verb == COUNT_RESET || verb == TIME)
         return JS_UNDEFINED;
 

@@ -27,10 +27,9 @@ static JSValue convert(char letter, JSValueConst value)
         return JS_DupValue(ctx, value);
     if (JS_IsSymbol(value))
         return JS_NewFloat64(ctx, NAN);
-    return intrinsic_call(letter == 'd'   ? NUMBER
-                          : letter == 'i' ? PARSE_INT
-                                          : PARSE_FLOAT,
-                          JS_UNDEFINED, 1, &value);
+    if (letter == 'd')
+        return intrinsic_call(NUMBER, JS_UNDEFINED, 1, &value);
+    return intrinsic_call(letter == 'i' ? PARSE_INT : PARSE_FLOAT, JS_UNDEFINED, 1, &value);
 }
 
 static void add_specified(struct buf *out, char letter, JSValueConst value, size_t max_bytes)

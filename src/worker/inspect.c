@@ -262,11 +262,9 @@ static void add_function(struct inspector *in, JSValueConst function)
     auto_text struct span shown = JS_IsString(name) ? text_of(name) : (struct span){ 0 };
     bool is_class = text.len && (span_starts(text, "class ") || span_starts(text, "class{"));
     discard_exception();
-    buf_printf(in->out, "[%s %.*s]",
-               is_class    ? "class"
-               : shown.len ? "Function:"
-                           : "Function",
-               SPAN_ARGS(shown.len ? utf8_cut(shown, in->max_bytes) : span_of("(anonymous)")));
+    const char *function_label = shown.len ? "Function:" : "Function";
+    struct span title = shown.len ? utf8_cut(shown, in->max_bytes) : span_of("(anonymous)");
+    buf_printf(in->out, "[%s %.*s]", is_class ? "class" : function_label, SPAN_ARGS(title));
 }
 
 static void add_promise(struct inspector *in, JSValueConst promise, int state)
@@ -365,7 +363,8 @@ static void add_object(struct inspector *in, JSValueConst object)
 {
     for (struct parent *parent = in->parents; parent < in->parents + in->depth; parent++) {
         if (JS_StrictEq(ctx, parent->object, object)) {
-            parent->cycle = parent->cycle ?: ++in->cycle_count;
+            if (!parent->cycle)
+                parent->cycle = ++in->cycle_count;
             buf_printf(in->out, "[Circular *%u]", parent->cycle);
             return;
         }

@@ -69,7 +69,10 @@ static int filter_export(scmp_filter_ctx rules)
     if (fd < 0)
         return -errno;
     int rc = seccomp_attr_set(rules, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
-    if (rc < 0 || (rc = seccomp_export_bpf(rules, fd)) < 0)
+    if (rc < 0)
+        return rc;
+    rc = seccomp_export_bpf(rules, fd);
+    if (rc < 0)
         return rc;
 
     ssize_t len = pread(fd, instructions, sizeof(instructions), 0);

@@ -322,9 +322,9 @@ static JSValue decode_tag(struct decoder *d, enum value_tag tag, uint32_t id)
     switch (tag) {
     case TAG_NUMBER: {
         struct span name = text_argument(d);
-        return JS_NewFloat64(ctx, span_is(name, "NaN")     ? NAN
-                                  : span_starts(name, "-") ? -INFINITY
-                                                           : INFINITY);
+        if (span_is(name, "NaN"))
+            return JS_NewFloat64(ctx, NAN);
+        return JS_NewFloat64(ctx, span_starts(name, "-") ? -INFINITY : INFINITY);
     }
     case TAG_BIGINT:
         return to_bigint(text_argument(d));

@@ -143,10 +143,12 @@ napi_value tokens_describe(napi_env env, napi_callback_info info)
     auto_with(ledger_free) struct ledger ledger;
     ledger_init(&ledger);
     int rc = ledger_read(&ledger, buf_span(&bytes));
+    if (rc == -ENOMEM)
+        return js_throw(env, "out of memory");
+    if (rc == -EPROTO)
+        return js_throw(env, "it was paused by a later version of Cordon");
     if (rc < 0)
-        return js_throw(env, rc == -ENOMEM   ? "out of memory"
-                             : rc == -EPROTO ? "it was paused by a later version of Cordon"
-                                             : "its ledger is damaged");
+        return js_throw(env, "its ledger is damaged");
     auto_buf struct buf json = { 0 };
     add_ledger(&json, &ledger);
     return js_string(env, &json);

@@ -65,7 +65,7 @@ static int add_headers(const struct endpoint *endpoint, struct buf *out, struct 
         buf_add_str(out, "Cordon-Resolution: ");
         json_add_visible(out, span_of(setting("CORDON_RESOLUTION")));
     }
-    return out->failed ? fail(err, -ENOMEM, "out of memory") : 0;
+    return out->failed ? fail_memory(err) : 0;
 }
 
 static int call(const struct endpoint *endpoint, size_t max_answer_bytes, struct error *err)

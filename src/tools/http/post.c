@@ -33,7 +33,7 @@ int post_add_headers(const struct endpoint *endpoint, struct buf *out, struct er
     }
     if (setting("CORDON_TENANT"))
         buf_printf(out, "Cordon-Tenant: %s\n", setting("CORDON_TENANT"));
-    return out->failed ? fail(err, -ENOMEM, "out of memory") : 0;
+    return out->failed ? fail_memory(err) : 0;
 }
 
 static size_t on_header(const char *bytes, size_t size, size_t count, void *data)
@@ -197,7 +197,7 @@ int post_send(struct post *post, struct error *err)
     error_format(&usual, 0, "Content-Type: application/json\nAccept: %s\nExpect:",
                  post->accept ?: "application/json");
     if (!add_headers(&headers, span_of(usual.message)) || !add_headers(&headers, post->headers))
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
 
     auto_free char *redirect = NULL;
     uint64_t deadline_us = monotonic_us() + post->timeout_ms * 1000;

@@ -63,7 +63,7 @@ static int send_query(struct query *query, struct span members, const char *meta
     buf_add_str(&json, "}}");
     query->json = buf_span(&json);
     buf_truncate(&query->answer, 0);
-    return json.failed ? fail(err, -ENOMEM, "out of memory") : transport->send(query, err);
+    return json.failed ? fail_memory(err) : transport->send(query, err);
 }
 
 static struct query prompt_query(const char *method, uint64_t id)
@@ -291,7 +291,7 @@ uint8_t client_call(struct job *job, struct span body)
     json_add_string(&members, query.name);
     json_add_raw_member(&members, "arguments", query.arguments);
     error_format(&meta, 0, "\"cordon/idempotencyKey\":\"%.*s\"", SPAN_ARGS(key));
-    int rc = members.failed ? fail(&err, -ENOMEM, "out of memory")
+    int rc = members.failed ? fail_memory(&err)
                             : request(job, &query, buf_span(&members), meta.message, &result, &err);
     if (rc < 0)
         return conclude(job, ending_of(&query, rc), &err);

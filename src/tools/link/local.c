@@ -197,7 +197,7 @@ static void add_environment(struct words *words, struct span given)
 static int start_server(const struct tree_launch *launch, struct error *err)
 {
     if (!launch->argv || !launch->envp)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     int rc = process_tree_start(launch, &tree, err);
     if (rc < 0)
         return rc;

@@ -44,17 +44,22 @@ static void decoding_free(struct decoding *it)
 static int digit_value(char c)
 {
     c = ascii_lower(c);
-    return c >= '0' && c <= '9' ? c - '0' : c >= 'a' && c <= 'z' ? c - 'a' + 10 : -1;
+    if (c >= '0' && c <= '9')
+        return c - '0';
+    return c >= 'a' && c <= 'z' ? c - 'a' + 10 : -1;
 }
 
 static int base64_value(const struct decoding *it, char c)
 {
-    return c >= 'A' && c <= 'Z'         ? c - 'A'
-           : c >= 'a' && c <= 'z'       ? c - 'a' + 26
-           : c >= '0' && c <= '9'       ? c - '0' + 52
-           : c == it->alphabet->stem[0] ? 62
-           : c == it->alphabet->stem[1] ? 63
-                                        : -1;
+    if (c >= 'A' && c <= 'Z')
+        return c - 'A';
+    if (c >= 'a' && c <= 'z')
+        return c - 'a' + 26;
+    if (c >= '0' && c <= '9')
+        return c - '0' + 52;
+    if (c == it->alphabet->stem[0])
+        return 62;
+    return c == it->alphabet->stem[1] ? 63 : -1;
 }
 
 static size_t skip_spaces(struct span text, size_t at)

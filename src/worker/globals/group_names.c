@@ -43,7 +43,11 @@ static struct span next_token(struct scan *it, struct span *taken)
         span_starts(rest, "\\k<") ||
         (span_starts(rest, "(?<") && !span_starts(rest, "(?<=") && !span_starts(rest, "(?<!"));
     const char *end = has_name && !it->class_depth ? memchr(rest.data, '>', rest.len) : NULL;
-    size_t len = end ? (size_t)(end - rest.data) : rest.data[0] == '\\' ? MIN(rest.len, 2U) : 1;
+    size_t len = 1;
+    if (end)
+        len = (size_t)(end - rest.data);
+    else if (rest.data[0] == '\\')
+        len = MIN(rest.len, 2U);
     *taken = (struct span){ rest.data, len };
     it->rest = span_skip(rest, len);
     if (span_is(*taken, "[") && (!it->class_depth || it->flags & UNICODE_SETS))
@@ -159,10 +163,10 @@ const char *wrapped_names(const uint8_t *code)
     buf_truncate(&shown, 0);
     for (size_t i = 1; i < (size_t)lre_get_capture_count(code); i++, name += strlen(name) + 1) {
         const char *suffix = strstr(name, SUFFIX);
-        buf_add(&shown, name,
-                !suffix                                            ? strlen(name)
-                : last_captures[2 * i] && last_captures[2 * i + 1] ? (size_t)(suffix - name)
-                                                                   : 0);
+        if (!suffix)
+            buf_add_str(&shown, name);
+        else if (last_captures[2 * i] && last_captures[2 * i + 1])
+            buf_add(&shown, name, (size_t)(suffix - name));
         buf_add_char(&shown, '\0');
     }
     require_memory(!shown.failed);

@@ -47,13 +47,13 @@ static void read_settings(struct service *service, struct options *options, int 
 static const struct choice *wanted_cycle(const struct date_format *it)
 {
     const struct locale *locale = &it->service.locale;
+    if (it->has_12_hours == UNSET)
+        return choice_named(hour_cycles, span_of(locale_keyword(locale, HOUR_CYCLE)));
+    if (!it->has_12_hours)
+        return choice_named(hour_cycles, span_of("h23"));
     /* In CLDR, only Japan's day of twelve hours starts at zero. */
     bool is_japanese = text_among(span_of(locale->base), "ja ja-JP");
-    return choice_named(hour_cycles,
-                        span_of(it->has_12_hours == UNSET ? locale_keyword(locale, HOUR_CYCLE)
-                                : !it->has_12_hours       ? "h23"
-                                : is_japanese             ? "h11"
-                                                          : "h12"));
+    return choice_named(hour_cycles, span_of(is_japanese ? "h11" : "h12"));
 }
 
 static bool open_format(struct service *service, UErrorCode *status)

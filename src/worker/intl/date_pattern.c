@@ -120,7 +120,7 @@ void date_wish_read(struct date_wish *wish, struct options *options, enum date_p
         if (wish->components[i])
             options_refuse(options, JS_ThrowTypeError,
                            "%s cannot be used with dateStyle or timeStyle", components[i].option);
-    if (purpose == FOR_DATE ? wish->time_style : purpose == FOR_TIME ? wish->date_style : NULL)
+    if ((purpose == FOR_DATE && wish->time_style) || (purpose == FOR_TIME && wish->date_style))
         options_refuse(options, JS_ThrowTypeError, "%s needs toLocaleString",
                        purpose == FOR_DATE ? "timeStyle" : "dateStyle");
 }
@@ -249,10 +249,8 @@ static void put_year_first(const struct date_wish *wish, struct short_text *patt
         end++;
     struct short_text old = *pattern, iso;
     char text[sizeof("yy-MM-dd")];
-    snprintf(text, sizeof(text), "%sMM%s",
-             !find_run(&old, "y").len                       ? ""
-             : choice_is(wish->components[YEAR], "2-digit") ? "yy-"
-                                                            : "y-",
+    const char *year = choice_is(wish->components[YEAR], "2-digit") ? "yy-" : "y-";
+    snprintf(text, sizeof(text), "%sMM%s", find_run(&old, "y").len ? year : "",
              find_run(&old, "d").len ? "-dd" : "");
     short_text_set(&iso, text);
     pattern->len = date.start + iso.len + old.len - end;

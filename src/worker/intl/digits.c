@@ -88,7 +88,9 @@ static void settle_fraction(struct digits *it, struct options *options, const st
         option_to_number(options, "minimumFractionDigits", given->min, 0, MAX_FRACTION_DIGITS);
     int max =
         option_to_number(options, "maximumFractionDigits", given->max, 0, MAX_FRACTION_DIGITS);
-    it->min_fraction = min != UNSET ? min : max != UNSET ? MIN(usual_min, max) : usual_min;
+    if (max != UNSET)
+        usual_min = MIN(usual_min, max);
+    it->min_fraction = min != UNSET ? min : usual_min;
     it->max_fraction = max != UNSET ? max : MAX(usual_max, it->min_fraction);
     if (it->min_fraction > it->max_fraction)
         options_refuse(options, JS_ThrowRangeError,

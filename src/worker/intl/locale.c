@@ -135,15 +135,22 @@ static bool has_ten_digits(const char *name)
     return has;
 }
 
-void locale_list_values(const char *base, enum keyword keyword, struct buf *out)
+static UEnumeration *open_values(const char *base, enum keyword keyword)
 {
     UErrorCode status = U_ZERO_ERROR;
+    if (keyword == CALENDAR)
+        return ucal_getKeywordValuesForLocale("calendar", "und", false, &status);
+    if (keyword == NUMBERING_SYSTEM)
+        return unumsys_openAvailableNames(&status);
+    if (base)
+        return ucol_getKeywordValuesForLocale("collation", base, false, &status);
+    return ucol_getKeywordValues("collation", &status);
+}
+
+void locale_list_values(const char *base, enum keyword keyword, struct buf *out)
+{
     icu_start();
-    auto_enumeration UEnumeration *list =
-        keyword == CALENDAR ? ucal_getKeywordValuesForLocale("calendar", "und", false, &status)
-        : keyword == NUMBERING_SYSTEM ? unumsys_openAvailableNames(&status)
-        : base ? ucol_getKeywordValuesForLocale("collation", base, false, &status)
-               : ucol_getKeywordValues("collation", &status);
+    auto_enumeration UEnumeration *list = open_values(base, keyword);
     for (const char *name; (name = enumeration_next(list));)
         if (keyword == NUMBERING_SYSTEM ? has_ten_digits(name)
                                         : !text_among(span_of(name), "standard search"))

@@ -109,11 +109,10 @@ static JSValue part_new(const struct formatted *it, struct cover cover, const UC
     resolved_add_text(part, "type",
                       cover.field ? exact_type(it, cover.field, text, len) : "literal");
     define_plain(part, "value", string_of_units(text, len));
-    if (it->is_range)
-        resolved_add_text(part, "source",
-                          !cover.source      ? "shared"
-                          : cover.source->id ? "endRange"
-                                             : "startRange");
+    if (it->is_range && !cover.source)
+        resolved_add_text(part, "source", "shared");
+    else if (it->is_range)
+        resolved_add_text(part, "source", cover.source->id ? "endRange" : "startRange");
     resolved_add_text(part, "unit", cover.field ? it->unit : NULL);
     return part;
 }

@@ -120,7 +120,9 @@ static JSValue next_segment(JSContext *context, JSValueConst self, int argc, JSV
 {
     struct segments *it = JS_GetOpaque2(context, self, iterator_class);
     *is_done = it && it->next >= it->text.len;
-    return !it ? JS_EXCEPTION : *is_done ? JS_UNDEFINED : segment_at(it, it->next);
+    if (!it)
+        return JS_EXCEPTION;
+    return *is_done ? JS_UNDEFINED : segment_at(it, it->next);
 }
 
 void segments_install(void)

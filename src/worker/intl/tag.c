@@ -10,7 +10,8 @@ bool subtag_is(struct span subtag, unsigned kinds, size_t min, size_t max)
 {
     for (size_t i = 0; i < subtag.len; i++) {
         char c = ascii_lower(subtag.data[i]);
-        if (!(kinds & (c >= 'a' && c <= 'z' ? LETTERS : c >= '0' && c <= '9' ? DIGITS : 0)))
+        bool is_letter = c >= 'a' && c <= 'z', is_digit = c >= '0' && c <= '9';
+        if (!(is_letter && (kinds & LETTERS)) && !(is_digit && (kinds & DIGITS)))
             return false;
     }
     return subtag.len >= min && subtag.len <= max;
