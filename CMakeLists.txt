@@ -113,7 +113,7 @@ foreach(symbol dlopen localtime_r lre_compile lre_exec lre_get_groupnames stat u
   target_link_options(globals INTERFACE -Wl,--wrap=${symbol})
 endforeach()
 
-# The zygote and its jail, around whatever provides worker/session.h. It is static because a fork
+# The zygote and its jail, around whatever provides worker/run.h. It is static because a fork
 # then has less to copy, except under the sanitizers, which cannot be.
 add_library(zygote OBJECT src/worker/zygote.c src/worker/jail.c)
 target_link_libraries(zygote PUBLIC seccomp_static)

@@ -60,7 +60,7 @@ target_link_options(test_allocation PRIVATE
                     -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup)
 
 if(NOT CORDON_SANITIZE)
-  # The real zygote and filter, around a session that misbehaves on request.
+  # The real zygote and filter, around a worker that misbehaves on request.
   add_executable(probe-worker support/probe_worker.c ../src/worker/channel.c)
   target_link_libraries(probe-worker PRIVATE zygote base)
   add_cmocka_test(api/test_jail.c harness libcordon)

@@ -313,7 +313,8 @@ static void ask_store(struct bridge *bridge, const struct command *command,
         event_add_done(bridge->events, id, buf_span(&json));
 }
 
-static void obey(struct bridge *bridge, const struct command *command, const struct span *fields)
+static void run_commands(struct bridge *bridge, const struct command *command,
+                         const struct span *fields)
 {
     cordon_call *call = command->answer ? call_find(bridge, fields) : NULL;
     if (call)
@@ -326,10 +327,10 @@ static void obey(struct bridge *bridge, const struct command *command, const str
         ask_store(bridge, command, fields);
 }
 
-static void take_events(struct bridge *bridge, enum bridge_appetite appetite)
+static void take_events(struct bridge *bridge, enum bridge_event_limit event_limit)
 {
     struct cordon_event event;
-    while (appetite != BRIDGE_NO_EVENTS && cordon_runtime_next(bridge->runtime, &event) > 0) {
+    while (event_limit != BRIDGE_NO_EVENTS && cordon_runtime_next(bridge->runtime, &event) > 0) {
         struct slot *slot = cordon_run_data(event.run);
         if (event.type == CORDON_EVENT_CALL) {
             const struct cordon_call_info *call = cordon_call_info(event.call);
@@ -345,15 +346,15 @@ static void take_events(struct bridge *bridge, enum bridge_appetite appetite)
             slot_remove(bridge, slot);
         }
         if (bridge->events->len > FULL_BATCH_BYTES ||
-            (appetite == BRIDGE_ONE_CALL && event.type == CORDON_EVENT_CALL)) {
+            (event_limit == BRIDGE_ONE_CALL && event.type == CORDON_EVENT_CALL)) {
             cordon_runtime_yield(bridge->runtime);
             return;
         }
     }
 }
 
-int bridge_exchange(struct bridge *bridge, struct span commands, enum bridge_appetite appetite,
-                    struct buf *events, struct error *err)
+int bridge_exchange(struct bridge *bridge, struct span commands,
+                    enum bridge_event_limit event_limit, struct buf *events, struct error *err)
 {
     bridge->events = events;
     buf_reserve(events, USUAL_BATCH_BYTES);
@@ -362,12 +363,12 @@ int bridge_exchange(struct bridge *bridge, struct span commands, enum bridge_app
     struct span fields[MAX_ARGUMENTS] = { 0 };
     for (struct reader in = { commands };
          !events->failed && !reader_done(&in) && (command = read_command(&in, fields));)
-        obey(bridge, command, fields);
+        run_commands(bridge, command, fields);
     draft_free(&bridge->draft);
     if (!command)
         return fail(err, -EINVAL, "the package sent its library a malformed command");
 
-    take_events(bridge, appetite);
+    take_events(bridge, event_limit);
     buf_add_char(events, ']');
     return events->failed ? fail_memory(err) : 0;
 }

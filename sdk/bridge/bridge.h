@@ -47,12 +47,12 @@ int bridge_fd(const struct bridge *bridge);
 size_t bridge_begin_field(struct buf *commands);
 void bridge_end_field(struct buf *commands, size_t start);
 
-enum bridge_appetite {
+enum bridge_event_limit {
     BRIDGE_NO_EVENTS, /* But for those that answer a command. */
     BRIDGE_ONE_CALL,  /* Stop after a call. */
     BRIDGE_ALL_EVENTS,
 };
 
 /* It waits for the disk if there is a store. After a failure, the bridge can only be freed. */
-int bridge_exchange(struct bridge *bridge, struct span commands, enum bridge_appetite appetite,
-                    struct buf *events, struct error *err);
+int bridge_exchange(struct bridge *bridge, struct span commands,
+                    enum bridge_event_limit event_limit, struct buf *events, struct error *err);

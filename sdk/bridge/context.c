@@ -14,14 +14,14 @@ enum {
 };
 
 /* The text has passed value_check(), so nothing here meets a token that it does not expect. */
-struct speller {
+struct canonicalizer {
     struct reader in;
     struct buf scratch;
     struct buf shared; /* By id, a buffer with its text: empty until that is complete. */
     size_t copied_bytes;
 };
 
-static void spell(struct speller *s, struct buf *out);
+static void write_value(struct canonicalizer *s, struct buf *out);
 
 static void buffers_free(struct buf *buffers)
 {
@@ -30,21 +30,21 @@ static void buffers_free(struct buf *buffers)
     buf_free(buffers);
 }
 
-static struct span read_string(struct speller *s)
+static struct span read_string(struct canonicalizer *s)
 {
     struct span text = span_of("");
     json_read_string(&s->in, &s->scratch, &text);
     return text;
 }
 
-static double read_number(struct speller *s)
+static double read_number(struct canonicalizer *s)
 {
     struct span text = span_of("");
     json_read_number(&s->in, &text);
     return strtod(text.data, NULL);
 }
 
-static void spell_number(struct speller *s, struct buf *out)
+static void write_number(struct canonicalizer *s, struct buf *out)
 {
     struct span text = span_of("");
     json_read_number(&s->in, &text);
@@ -54,12 +54,12 @@ static void spell_number(struct speller *s, struct buf *out)
         buf_printf(out, "%.17g", strtod(text.data, NULL) + 0.0);
 }
 
-static void spell_member(struct speller *s, struct buf *out)
+static void write_member(struct canonicalizer *s, struct buf *out)
 {
     json_add_string(out, read_string(s));
     json_accept(&s->in, ':');
     buf_add_char(out, ':');
-    spell(s, out);
+    write_value(s, out);
 }
 
 static int compare_texts(const void *left, const void *right)
@@ -68,13 +68,13 @@ static int compare_texts(const void *left, const void *right)
 }
 
 /* One or more items, with commas between them. */
-static void spell_items(struct speller *s, struct buf *out,
-                        void (*spell_item)(struct speller *s, struct buf *out), bool sorts)
+static void write_items(struct canonicalizer *s, struct buf *out,
+                        void (*write_item)(struct canonicalizer *s, struct buf *out), bool sorts)
 {
     auto_with(buffers_free) struct buf items = { 0 };
     do {
         struct buf item = { 0 };
-        spell_item(s, &item);
+        write_item(s, &item);
         buf_add(&items, &item, sizeof(item));
         out->failed |= item.failed || items.failed || s->scratch.failed;
         if (items.failed)
@@ -89,7 +89,7 @@ static void spell_items(struct speller *s, struct buf *out,
     }
 }
 
-static void spell_shared(struct speller *s, struct buf *out, enum value_tag tag)
+static void write_shared(struct canonicalizer *s, struct buf *out, enum value_tag tag)
 {
     size_t id = (size_t)read_number(s);
     if (tag == TAG_SHARED) {
@@ -98,7 +98,7 @@ static void spell_shared(struct speller *s, struct buf *out, enum value_tag tag)
         if ((out->failed |= s->shared.failed))
             return;
         json_accept(&s->in, ',');
-        spell(s, &text);
+        write_value(s, &text);
         buf_items(&s->shared, struct buf)[id] = text;
     }
     const struct buf *text = &buf_items(&s->shared, struct buf)[id];
@@ -109,7 +109,7 @@ static void spell_shared(struct speller *s, struct buf *out, enum value_tag tag)
         buf_printf(out, "{\"" VALUE_TAG_KEY "\":[\"ref\",%zu]}", id); /* A cycle. */
 }
 
-static void spell_tag(struct speller *s, struct buf *out)
+static void write_tag(struct canonicalizer *s, struct buf *out)
 {
     json_accept(&s->in, ':');
     json_accept(&s->in, '[');
@@ -118,33 +118,33 @@ static void spell_tag(struct speller *s, struct buf *out)
         tag = TAG_MAP;
     bool has_parts = json_accept(&s->in, ',');
     if (tag == TAG_SHARED || tag == TAG_REF) {
-        spell_shared(s, out, tag);
+        write_shared(s, out, tag);
     } else if (tag < TAG_COUNT) {
         buf_printf(out, "{\"" VALUE_TAG_KEY "\":[\"%s\"%s", value_tag_names[tag],
                    has_parts ? "," : "");
         if (has_parts)
-            spell_items(s, out, spell, tag == TAG_SET || tag == TAG_MAP);
+            write_items(s, out, write_value, tag == TAG_SET || tag == TAG_MAP);
         buf_add_str(out, "]}");
     }
     json_accept(&s->in, ']');
 }
 
-static void spell_object(struct speller *s, struct buf *out)
+static void write_object(struct canonicalizer *s, struct buf *out)
 {
     struct reader start = s->in;
     if (span_is(read_string(s), VALUE_TAG_KEY)) {
-        spell_tag(s, out);
+        write_tag(s, out);
     } else {
         s->in = start;
         buf_add_char(out, '{');
         if (json_peek(&s->in) != '}')
-            spell_items(s, out, spell_member, true);
+            write_items(s, out, write_member, true);
         buf_add_char(out, '}');
     }
     json_accept(&s->in, '}');
 }
 
-static void spell(struct speller *s, struct buf *out)
+static void write_value(struct canonicalizer *s, struct buf *out)
 {
     static const char *const words[] = { "true", "false", "null" };
     for (size_t i = 0; i < ARRAY_LEN(words); i++) {
@@ -154,21 +154,21 @@ static void spell(struct speller *s, struct buf *out)
         }
     }
     if (json_accept(&s->in, '{')) {
-        spell_object(s, out);
+        write_object(s, out);
     } else if (json_accept(&s->in, '[')) {
         buf_add_char(out, '[');
         if (json_peek(&s->in) != ']')
-            spell_items(s, out, spell, false);
+            write_items(s, out, write_value, false);
         buf_add_char(out, ']');
         json_accept(&s->in, ']');
     } else if (json_peek(&s->in) == '"') {
         json_add_string(out, read_string(s));
     } else {
-        spell_number(s, out);
+        write_number(s, out);
     }
 }
 
-int context_spell(struct span json, struct buf *out, struct error *err)
+int context_canonicalize(struct span json, struct buf *out, struct error *err)
 {
     int rc = value_check(json, MAX_DEPTH, err);
     if (rc < 0)
@@ -177,8 +177,8 @@ int context_spell(struct span json, struct buf *out, struct error *err)
     if (!plain)
         return fail_memory(err);
     locale_t hosts = uselocale(plain);
-    struct speller s = { .in = { json } };
-    spell(&s, out);
+    struct canonicalizer s = { .in = { json } };
+    write_value(&s, out);
     uselocale(hosts);
     freelocale(plain);
     out->failed |= s.scratch.failed;

@@ -9,4 +9,4 @@
  * A BigInt is always a tag, and a dict is a map. Stored runs hold this text, so it must not change.
  * A NUL follows `json`.
  */
-int context_spell(struct span json, struct buf *out, struct error *err);
+int context_canonicalize(struct span json, struct buf *out, struct error *err);

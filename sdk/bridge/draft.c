@@ -20,7 +20,7 @@ uint64_t draft_number(struct span field)
     return is_digits ? strtoull(field.data, NULL, 10) : UINT64_MAX;
 }
 
-static void complain(struct draft *draft, const char *what, const char *problem)
+static void note_error(struct draft *draft, const char *what, const char *problem)
 {
     if (!draft->error.message[0])
         snprintf(draft->error.message, sizeof(draft->error.message), "%.100s %.400s", what,
@@ -31,7 +31,7 @@ static void complain(struct draft *draft, const char *what, const char *problem)
 static const char *whole_text(struct draft *draft, const char *what, struct span field)
 {
     if (field.data && strlen(field.data) != field.len)
-        complain(draft, what, "contains a NUL character");
+        note_error(draft, what, "contains a NUL character");
     return field.data;
 }
 
@@ -62,8 +62,8 @@ void draft_option(struct draft *draft, const struct span *fields)
         options->source_len = value.len;
     } else if (span_is(name, "context")) {
         struct error err;
-        if (context_spell(value, &draft->context, &err) < 0)
-            complain(draft, "the context cannot be used:", err.message);
+        if (context_canonicalize(value, &draft->context, &err) < 0)
+            note_error(draft, "the context cannot be used:", err.message);
         options->context = draft->context.data;
     } else if (span_is(name, "sourceType") && span_is(value, "module")) {
         options->source_type = CORDON_SOURCE_MODULE;
@@ -72,7 +72,7 @@ void draft_option(struct draft *draft, const struct span *fields)
     } else if (span_is(name, "maxAgeMs") && draft_number(value) - 1 < INT64_MAX) {
         options->max_age_ms = draft_number(value);
     } else {
-        complain(draft, name.data, "is not valid");
+        note_error(draft, name.data, "is not valid");
     }
 }
 
@@ -119,7 +119,7 @@ int draft_start(struct draft *draft, cordon_runtime *runtime, cordon_run **out)
     if (draft->error.message[0])
         return -EINVAL;
     if (draft->functions.failed || draft->secrets.failed || draft->resolutions.failed) {
-        complain(draft, "the host", "ran out of memory");
+        note_error(draft, "the host", "ran out of memory");
         return -ENOMEM;
     }
     struct cordon_run_options *options = &draft->options;

@@ -1,7 +1,7 @@
 #include "gateway/connection.h"
 
+#include "gateway/client_hello.h"
 #include "gateway/exchange.h"
-#include "gateway/hello.h"
 #include "protocol/egress.h"
 
 enum {
@@ -88,7 +88,7 @@ static void end_guest(struct connection *connection)
         stream_end(connection->stream);
 }
 
-static void wind_up(struct connection *connection, bool aborts)
+static void start_closing(struct connection *connection, bool aborts)
 {
     connection->has_finished = true;
     connection_hang_up(connection, aborts);
@@ -97,14 +97,14 @@ static void wind_up(struct connection *connection, bool aborts)
 
 bool connection_finish(struct connection *connection)
 {
-    wind_up(connection, false);
+    start_closing(connection, false);
     end_guest(connection);
     return connection_enter(connection, linger, LINGER_MS);
 }
 
 bool connection_break(struct connection *connection)
 {
-    wind_up(connection, true);
+    start_closing(connection, true);
     return connection_enter(connection, drain, HALF_OPEN_MS);
 }
 
@@ -197,7 +197,7 @@ static void on_wake(int fd, short events, void *data)
     if (connection->stream)
         stream_pause(connection->stream, side_is_flooded(&connection->guest));
     if (connection->upstream)
-        upstream_regulate(connection->upstream);
+        upstream_apply_backpressure(connection->upstream);
 }
 
 static void on_overdue(int fd, short events, void *data)

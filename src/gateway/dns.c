@@ -18,7 +18,7 @@ static struct stand_in {
 static uint64_t given_count;
 
 /* Zero if memory has run out. */
-static uint32_t stand_in_for(const char *name)
+static uint32_t placeholder_for(const char *name)
 {
     for (size_t i = 0; i < MIN(given_count, (uint64_t)KEPT_NAMES); i++)
         if (strcmp(stand_ins[i].name, name) == 0)
@@ -80,8 +80,8 @@ static ldns_pkt_rcode answer_question(ldns_pkt *reply, const ldns_rr *question)
         return LDNS_RCODE_NXDOMAIN;
     if (type != LDNS_RR_TYPE_A || ldns_rr_get_class(question) != LDNS_RR_CLASS_IN)
         return LDNS_RCODE_NOERROR;
-    return add_address(reply, question, stand_in_for(to.host.text)) ? LDNS_RCODE_NOERROR
-                                                                    : LDNS_RCODE_SERVFAIL;
+    return add_address(reply, question, placeholder_for(to.host.text)) ? LDNS_RCODE_NOERROR
+                                                                       : LDNS_RCODE_SERVFAIL;
 }
 
 static ldns_pkt_rcode answer(ldns_pkt *reply, const ldns_pkt *query)

@@ -132,7 +132,7 @@ static void send_body(struct connection *connection)
     buf_truncate(&exchange->body, 0);
 }
 
-static bool conclude(struct connection *connection)
+static bool finish_exchange(struct connection *connection)
 {
     const struct exchange *exchange = connection->exchange;
     const struct http_head *head = &exchange->response.reader.head;
@@ -166,7 +166,7 @@ static bool relay(struct connection *connection)
     if (rc < 0)
         return refuse(connection, 502, "the response is refused", err.message);
     if (rc > 0)
-        return conclude(connection);
+        return finish_exchange(connection);
     /* The server must hear that a request was given up, or its work and its bill go on. */
     if (exchange->request.is_complete && !connection->has_ended_upstream &&
         side_is_over(&connection->guest)) {
@@ -243,7 +243,7 @@ static bool start_sending(struct connection *connection)
     return connection_enter(connection, prepare, PREPARE_MS);
 }
 
-static bool await_person(struct connection *connection)
+static bool await_approval(struct connection *connection)
 {
     struct exchange *exchange = connection->exchange;
     struct attempt attempt = exchange_attempt(connection);
@@ -275,7 +275,7 @@ static bool read_whole_body(struct connection *connection)
      */
     connection_hang_up(connection, false);
     /* The supervisor keeps the real deadline. */
-    return connection_enter(connection, await_person,
+    return connection_enter(connection, await_approval,
                             (unsigned)gateway.policy->limits.approval_seconds * 1000 + REQUEST_MS);
 }
 
@@ -325,7 +325,7 @@ static bool follow_verdict(struct connection *connection, const struct verdict *
                    : start_sending(connection);
 }
 
-static bool judge_request(struct connection *connection)
+static bool decide_request(struct connection *connection)
 {
     struct exchange *exchange = connection->exchange;
     struct error err;
@@ -353,7 +353,7 @@ static bool read_request(struct connection *connection)
         return false;
     int rc = side_read_http(&connection->guest, request, &err);
     if (rc > 0)
-        return !request->has_head || judge_request(connection);
+        return !request->has_head || decide_request(connection);
     if (rc == 0 && !connection->is_overdue)
         return false;
     if (!request->head.text.len && rc != -EBADMSG)

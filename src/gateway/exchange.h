@@ -27,9 +27,9 @@ struct exchange {
         struct http_reader reader;
         bool has_sent_head, is_chunked, closes;
         struct mask mask;
-        bool is_packed, is_inside_member;
+        bool is_compressed, is_inside_member;
         z_stream inflater;
-        struct buf packed;
+        struct buf compressed;
     } response;
 
     struct websocket websocket;

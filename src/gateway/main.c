@@ -3,7 +3,7 @@
 #include "base/time.h"
 #include "channel/link.h"
 #include "channel/message.h"
-#include "gateway/authority.h"
+#include "gateway/certificates.h"
 #include "gateway/exchange.h"
 #include "gateway/jail.h"
 #include "gateway/secrets.h"
@@ -61,7 +61,7 @@ static void on_policy(struct reader *in)
     if (rc < 0)
         buf_add_str(&body, err.message);
     else
-        authority_add_certificate(&body);
+        certificates_add_ca(&body);
     report_send(rc < 0 ? REPORT_REFUSED : REPORT_APPLIED, &body);
 }
 
@@ -99,7 +99,7 @@ static int serve(struct error *err)
     rc = resolver_open(err);
     if (rc < 0)
         return rc;
-    rc = authority_create(err);
+    rc = certificates_create_ca(err);
     if (rc < 0)
         return rc;
     rc = jail_enter(err);

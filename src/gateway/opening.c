@@ -1,8 +1,8 @@
 /* From a connection's destination to the knowledge of what it carries, and so of what to check. */
-#include "gateway/authority.h"
+#include "gateway/certificates.h"
+#include "gateway/client_hello.h"
 #include "gateway/dns.h"
 #include "gateway/exchange.h"
-#include "gateway/hello.h"
 #include "gateway/sniff.h"
 #include "protocol/egress.h"
 
@@ -26,7 +26,7 @@ static struct span first_bytes(struct connection *connection, size_t max_bytes)
     return data ? (struct span){ data, len } : span_of("");
 }
 
-static bool answer_questions(struct connection *connection)
+static bool answer_dns(struct connection *connection)
 {
     struct side *guest = &connection->guest;
     struct reader in = { first_bytes(connection, sizeof(uint16_t) + MAX_DNS_BYTES) };
@@ -43,7 +43,7 @@ static bool answer_questions(struct connection *connection)
     len = htobe16((uint16_t)answer.len);
     side_write(guest, (struct span){ (const char *)&len, sizeof(len) });
     side_write_buf(guest, &answer);
-    return connection_enter(connection, answer_questions, DNS_IDLE_MS);
+    return connection_enter(connection, answer_dns, DNS_IDLE_MS);
 }
 
 static bool is_web(const struct connection *connection)
@@ -99,7 +99,7 @@ static bool pass_through(struct connection *connection)
     return true;
 }
 
-static bool shake_hands(struct connection *connection)
+static bool do_handshake(struct connection *connection)
 {
     struct error err = { "TLS took too long" };
     int rc = side_handshake(&connection->guest, &err);
@@ -116,7 +116,7 @@ static bool read_hello(struct connection *connection)
 {
     struct destination *to = &connection->to;
     struct span bytes = first_bytes(connection, MAX_HELLO_BYTES);
-    int rc = bytes.len > connection->examined_bytes ? hello_read(bytes, &to->claimed) : 0;
+    int rc = bytes.len > connection->examined_bytes ? client_hello_read(bytes, &to->claimed) : 0;
     connection->examined_bytes = bytes.len;
     if (rc == 0)
         return (connection->is_overdue || connection->guest.has_ended) &&
@@ -133,9 +133,9 @@ static bool read_hello(struct connection *connection)
     }
     if (!verdict.has_rules)
         return pass_through(connection);
-    if (!side_start_tls(&connection->guest, authority_impersonate(&to->host)))
+    if (!side_start_tls(&connection->guest, certificates_impersonate(&to->host)))
         return connection_cut(connection);
-    return connection_enter(connection, shake_hands, FIRST_BYTES_MS);
+    return connection_enter(connection, do_handshake, FIRST_BYTES_MS);
 }
 
 /* HTTP and TLS have a way to say why. A client that waits for its server gets a reset. */
@@ -230,7 +230,7 @@ static struct refusal admit(struct connection *connection)
 void opening_start(struct connection *connection, const struct address *address, uint16_t port)
 {
     if (port == DNS_PORT && address_is_v4(address) && address_to_v4(address) == RESOLVER_ADDRESS) {
-        connection_enter(connection, answer_questions, DNS_IDLE_MS);
+        connection_enter(connection, answer_dns, DNS_IDLE_MS);
         return;
     }
     struct destination *to = &connection->to;

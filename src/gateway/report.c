@@ -40,8 +40,8 @@ void log_outcome(const struct attempt *attempt, const char *verdict, const char 
     send_decision(attempt, verdict, key, reason, NULL);
 }
 
-static struct refusal word_refusal(const struct attempt *attempt, unsigned status, const char *key,
-                                   const char *reason)
+static struct refusal format_refusal(const struct attempt *attempt, unsigned status,
+                                     const char *key, const char *reason)
 {
     struct refusal refusal = { status };
     snprintf(refusal.text, sizeof(refusal.text), "cordon: %s %s: %s%s%s%s\n",
@@ -56,7 +56,7 @@ struct refusal log_verdict(const struct attempt *attempt, const struct verdict *
     send_decision(attempt, verdict->allows ? "allow" : "deny", verdict->key, verdict->reason,
                   verdict->hint.text);
     return verdict->allows ? (struct refusal){ 0 }
-                           : word_refusal(attempt, 403, verdict->key, verdict->reason);
+                           : format_refusal(attempt, 403, verdict->key, verdict->reason);
 }
 
 struct refusal log_refusal(const struct attempt *attempt, unsigned status, const char *key,
@@ -68,5 +68,5 @@ struct refusal log_refusal(const struct attempt *attempt, unsigned status, const
     vsnprintf(reason, sizeof(reason), format, args);
     va_end(args);
     log_outcome(attempt, status < 502 ? "deny" : "fail", key, reason);
-    return word_refusal(attempt, status, key, reason);
+    return format_refusal(attempt, status, key, reason);
 }

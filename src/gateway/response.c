@@ -15,8 +15,8 @@ enum {
 static void on_body(void *owner, struct span bytes)
 {
     struct response *response = owner;
-    if (response->is_packed)
-        buf_add_span(&response->packed, bytes);
+    if (response->is_compressed)
+        buf_add_span(&response->compressed, bytes);
     else
         mask_add(&response->mask, bytes);
 }
@@ -33,15 +33,15 @@ void response_start(struct connection *connection)
 
 void response_free(struct response *response)
 {
-    if (response->is_packed)
+    if (response->is_compressed)
         inflateEnd(&response->inflater);
     http_reader_free(&response->reader);
     mask_free(&response->mask);
-    buf_free(&response->packed);
+    buf_free(&response->compressed);
 }
 
 /* It was asked not to compress, but a server may have the thing in no other form. */
-static int settle_encoding(struct response *response, struct error *err)
+static int choose_decoder(struct response *response, struct error *err)
 {
     const struct http_head *head = &response->reader.head;
     struct span coding = span_of("");
@@ -51,8 +51,8 @@ static int settle_encoding(struct response *response, struct error *err)
         return 0;
     if (count > 1 || head->status == 206 || !http_name_among(coding, "gzip x-gzip deflate"))
         return fail(err, -ENOTSUP, "it is compressed in a way that hides any secret in it");
-    response->is_packed = inflateInit2(&response->inflater, MAX_WBITS + ANY_HEADER) == Z_OK;
-    return response->is_packed ? 0 : fail_memory(err);
+    response->is_compressed = inflateInit2(&response->inflater, MAX_WBITS + ANY_HEADER) == Z_OK;
+    return response->is_compressed ? 0 : fail_memory(err);
 }
 
 static void add_framing(struct exchange *exchange, struct buf *out)
@@ -64,7 +64,7 @@ static void add_framing(struct exchange *exchange, struct buf *out)
         return;
     }
     response->closes = !request->keeps_alive || request->is_old || !exchange->request.is_complete;
-    if (head->has_length && !response->is_packed)
+    if (head->has_length && !response->is_compressed)
         buf_printf(out, "Content-Length: %" PRIu64 "\r\n", head->length);
     else if ((response->is_chunked = head->framing != HTTP_NO_BODY && !request->is_old))
         buf_add_str(out, "Transfer-Encoding: chunked\r\n");
@@ -92,7 +92,7 @@ static int pass_head(struct connection *connection, struct error *err)
         (!exchange->view.opens_websocket || http_find(head, "upgrade", &protocol) != 1 ||
          !span_is_caseless(protocol, "websocket")))
         return fail(err, -EBADMSG, "it switches to a protocol that was not asked for");
-    int rc = exchange->is_masking ? settle_encoding(response, err) : 0;
+    int rc = exchange->is_masking ? choose_decoder(response, err) : 0;
     if (rc < 0)
         return rc;
 
@@ -100,7 +100,7 @@ static int pass_head(struct connection *connection, struct error *err)
     buf_printf(&text, "%.*s\r\n", SPAN_ARGS(head->reason));
     buf_each(&head->fields, const struct http_field, field)
         if (!http_is_hop_header(field->name) &&
-            !(response->is_packed && span_is_caseless(field->name, "content-encoding")))
+            !(response->is_compressed && span_is_caseless(field->name, "content-encoding")))
             http_add_field(&text, field->name, field->value);
     mask_add(&response->mask, buf_span(&text));
     buf_truncate(&text, 0);
@@ -118,18 +118,18 @@ static int pass_head(struct connection *connection, struct error *err)
 }
 
 /* One slice at a time, since a few bytes can stand for gigabytes. Returns 1 if it may have more. */
-static int unpack(struct response *response, struct error *err)
+static int decompress(struct response *response, struct error *err)
 {
     static char plain[INFLATE_BYTES];
     z_stream *inflater = &response->inflater;
-    if (!response->packed.len && !response->is_inside_member)
+    if (!response->compressed.len && !response->is_inside_member)
         return 0;
-    inflater->next_in = (Bytef *)response->packed.data;
-    inflater->avail_in = (uInt)response->packed.len;
+    inflater->next_in = (Bytef *)response->compressed.data;
+    inflater->avail_in = (uInt)response->compressed.len;
     inflater->next_out = (Bytef *)plain;
     inflater->avail_out = sizeof(plain);
     int rc = inflate(inflater, Z_SYNC_FLUSH);
-    buf_drop_front(&response->packed, response->packed.len - inflater->avail_in);
+    buf_drop_front(&response->compressed, response->compressed.len - inflater->avail_in);
     mask_add(&response->mask, (struct span){ plain, sizeof(plain) - inflater->avail_out });
     response->is_inside_member = rc != Z_STREAM_END;
     if (rc == Z_STREAM_END)
@@ -144,7 +144,7 @@ static int send_masked(struct connection *connection, bool is_last, struct error
     struct response *response = &connection->exchange->response;
     struct span bytes =
         mask_release(&response->mask, is_last ? 0 : mask_undecided(&response->mask));
-    if (response->mask.text.failed || response->packed.failed)
+    if (response->mask.text.failed || response->compressed.failed)
         return fail_memory(err);
     log_masking(connection, &response->mask);
     if (!response->is_chunked)
@@ -168,7 +168,7 @@ int response_pass(struct connection *connection, struct error *err)
             rc = pass_head(connection, err);
             continue;
         }
-        rc = unpack(response, err);
+        rc = decompress(response, err);
         if (rc == 0 && reader->is_complete)
             return response->is_inside_member ? fail(err, -EBADMSG, "it was cut short")
                                               : send_masked(connection, true, err);

@@ -8,7 +8,7 @@
 enum {
     STEP_SECONDS = 30,
     /* For an address that has others after it. */
-    HASTY_SECONDS = 4,
+    FALLBACK_SECONDS = 4,
     KEEPALIVE_SECONDS = 60
 };
 
@@ -30,7 +30,7 @@ static bool enter(struct upstream *upstream, bool (*stage)(struct upstream *upst
     return stage;
 }
 
-static bool give_up(struct upstream *upstream, const char *what, const char *why)
+static bool fail_upstream(struct upstream *upstream, const char *what, const char *why)
 {
     upstream->refusal = log_refusal(&(struct attempt){ "connection", &upstream->to },
                                     upstream->is_overdue ? 504 : 502, NULL, "%s: %s", what,
@@ -38,12 +38,12 @@ static bool give_up(struct upstream *upstream, const char *what, const char *why
     return enter(upstream, NULL, 0);
 }
 
-static bool shake_hands(struct upstream *upstream)
+static bool do_handshake(struct upstream *upstream)
 {
     struct error err = { "" };
     int rc = upstream->uses_tls ? side_handshake(&upstream->side, &err) : 1;
     if (rc < 0 || (rc == 0 && upstream->is_overdue))
-        return give_up(upstream, "the server is not verified", err.message);
+        return fail_upstream(upstream, "the server is not verified", err.message);
     upstream->is_open = rc > 0;
     return upstream->is_open && enter(upstream, NULL, 0);
 }
@@ -51,8 +51,8 @@ static bool shake_hands(struct upstream *upstream)
 static bool start_tls(struct upstream *upstream)
 {
     if (upstream->uses_tls && !side_start_tls(&upstream->side, trust_connect(&upstream->to.host)))
-        return give_up(upstream, "TLS", "out of memory");
-    return enter(upstream, shake_hands, STEP_SECONDS);
+        return fail_upstream(upstream, "TLS", "out of memory");
+    return enter(upstream, do_handshake, STEP_SECONDS);
 }
 
 static bool await_tunnel(struct upstream *upstream)
@@ -66,7 +66,7 @@ static bool await_tunnel(struct upstream *upstream)
         rc = fail(&err, -EIO, "it answered %u%s", status,
                   status == 403 && !gateway.proxy.resolves ? " (see CORDON_PROXY_RESOLVES)" : "");
     if (rc < 0 || upstream->is_overdue)
-        return give_up(upstream, "the proxy gave no tunnel", err.message);
+        return fail_upstream(upstream, "the proxy gave no tunnel", err.message);
     return rc;
 }
 
@@ -77,7 +77,7 @@ static void on_input(void *owner, struct span bytes)
     upstream->is_over_limit |= !limits_spend(bytes.len, false);
     if (upstream->is_over_limit || evbuffer_add(side->received, bytes.data, bytes.len) < 0)
         side->has_ended = side->is_broken = true;
-    upstream_regulate(upstream);
+    upstream_apply_backpressure(upstream);
     upstream->wake(upstream->owner);
 }
 
@@ -107,7 +107,7 @@ static bool take_socket(struct upstream *upstream)
 {
     static const struct peer_handler handler = { on_input, on_end, on_room, on_gone };
     if (!(upstream->peer = peer_new(gateway.loop, take_fd(&upstream->fd), &handler, upstream)))
-        return give_up(upstream, "cannot connect", "out of memory");
+        return fail_upstream(upstream, "cannot connect", "out of memory");
     upstream->side.output = peer_output(upstream->peer);
     if (!upstream->is_proxied)
         return start_tls(upstream);
@@ -176,7 +176,7 @@ static bool dial(struct upstream *upstream, const struct lookup *lookup, uint16_
     event_add(upstream->writable, NULL);
     upstream->fd = take_fd(&fd);
     return enter(upstream, await_connection,
-                 upstream->tried_count < lookup->count ? HASTY_SECONDS : STEP_SECONDS);
+                 upstream->tried_count < lookup->count ? FALLBACK_SECONDS : STEP_SECONDS);
 }
 
 static bool try_next_proxy_address(struct upstream *upstream)
@@ -186,8 +186,8 @@ static bool try_next_proxy_address(struct upstream *upstream)
         return false;
     if (upstream->tried_count++ < lookup->count)
         return dial(upstream, lookup, gateway.proxy.port);
-    return give_up(upstream, "cannot reach the proxy",
-                   lookup->failure ?: strerror(upstream->last_error));
+    return fail_upstream(upstream, "cannot reach the proxy",
+                         lookup->failure ?: strerror(upstream->last_error));
 }
 
 static bool use_proxy(struct upstream *upstream)
@@ -195,11 +195,12 @@ static bool use_proxy(struct upstream *upstream)
     upstream->is_proxied = true;
     upstream->tried_count = 0;
     upstream->proxy_lookup = lookup_start(&gateway.proxy.host, upstream->wake, upstream->owner);
-    return upstream->proxy_lookup ? enter(upstream, try_next_proxy_address, STEP_SECONDS)
-                                  : give_up(upstream, "cannot reach the proxy", "too many lookups");
+    return upstream->proxy_lookup
+               ? enter(upstream, try_next_proxy_address, STEP_SECONDS)
+               : fail_upstream(upstream, "cannot reach the proxy", "too many lookups");
 }
 
-static struct verdict judge(struct destination *to, const struct address *address)
+static struct verdict decide_address(struct destination *to, const struct address *address)
 {
     to->has_address = true;
     to->address = *address;
@@ -216,14 +217,15 @@ static bool try_next_address(struct upstream *upstream)
     if (!lookup->is_done && !upstream->is_overdue)
         return false;
     if (!lookup->count)
-        return give_up(upstream,
-                       proxy_serves(&gateway.proxy, to)
-                           ? "its name does not resolve here (see CORDON_PROXY_RESOLVES)"
-                           : "its name does not resolve",
-                       lookup->failure);
+        return fail_upstream(upstream,
+                             proxy_serves(&gateway.proxy, to)
+                                 ? "its name does not resolve here (see CORDON_PROXY_RESOLVES)"
+                                 : "its name does not resolve",
+                             lookup->failure);
     while (upstream->tried_count < lookup->count) {
         struct destination candidate = *to;
-        struct verdict verdict = judge(&candidate, &lookup->addresses[upstream->tried_count++]);
+        struct verdict verdict =
+            decide_address(&candidate, &lookup->addresses[upstream->tried_count++]);
         if (!verdict.allows)
             continue;
         *to = candidate;
@@ -232,8 +234,8 @@ static bool try_next_address(struct upstream *upstream)
                                                 : dial(upstream, lookup, to->port);
     }
     if (upstream->last_error)
-        return give_up(upstream, "cannot connect", strerror(upstream->last_error));
-    struct verdict verdict = judge(to, &lookup->addresses[0]);
+        return fail_upstream(upstream, "cannot connect", strerror(upstream->last_error));
+    struct verdict verdict = decide_address(to, &lookup->addresses[0]);
     verdict.allows = false;
     verdict.reason = verdict.reason ?: "its address was refused";
     upstream->refusal = log_verdict(&attempt, &verdict);
@@ -251,8 +253,9 @@ static bool resolve(struct upstream *upstream)
         return verdict.allows ? use_proxy(upstream) : enter(upstream, NULL, 0);
     }
     upstream->lookup = lookup_start(&to->host, upstream->wake, upstream->owner);
-    return upstream->lookup ? enter(upstream, try_next_address, STEP_SECONDS)
-                            : give_up(upstream, "its name does not resolve", "too many lookups");
+    return upstream->lookup
+               ? enter(upstream, try_next_address, STEP_SECONDS)
+               : fail_upstream(upstream, "its name does not resolve", "too many lookups");
 }
 
 struct upstream *upstream_new(const struct destination *to, bool uses_tls,
@@ -279,7 +282,7 @@ bool upstream_advance(struct upstream *upstream)
     return upstream->is_open;
 }
 
-void upstream_regulate(struct upstream *upstream)
+void upstream_apply_backpressure(struct upstream *upstream)
 {
     if (upstream->peer)
         peer_pause(upstream->peer, side_is_flooded(&upstream->side) || upstream->side.has_ended);

@@ -32,7 +32,7 @@ struct upstream *upstream_new(const struct destination *to, bool uses_tls,
 bool upstream_advance(struct upstream *upstream);
 
 /* Reads from the server, or stops, by how much is waiting. */
-void upstream_regulate(struct upstream *upstream);
+void upstream_apply_backpressure(struct upstream *upstream);
 
 /* Tells the server, after the output so far, that there is no more. */
 void upstream_end(struct upstream *upstream);

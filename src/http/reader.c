@@ -115,7 +115,7 @@ static int take_request_line(struct http_reader *reader, struct span *rest, stru
                : malformed(err, "its request line is not that of HTTP/1.0 or 1.1");
 }
 
-static int settle_framing(struct http_reader *reader, struct error *err)
+static int choose_framing(struct http_reader *reader, struct error *err)
 {
     struct http_head *head = &reader->head;
     struct span coding, length;
@@ -178,7 +178,7 @@ static int parse_head(struct http_reader *reader, struct error *err)
     head->is_old = !reader->parser.http_minor;
     rc = is_request ? 0 : check_status_line(reader, err);
     if (rc == 0)
-        rc = settle_framing(reader, err);
+        rc = choose_framing(reader, err);
     reader->has_head = rc == 0;
     return rc;
 }

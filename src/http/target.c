@@ -37,7 +37,7 @@ static void add_byte(struct buf *out, char c, bool escapes)
         buf_add_char(out, c);
 }
 
-static bool respell(struct buf *out, struct span path)
+static bool normalize_escapes(struct buf *out, struct span path)
 {
     for (char c; path.len;) {
         bool is_escape = next_byte(&path, &c);
@@ -96,7 +96,7 @@ static bool loosen(struct buf *out, struct span strict)
 bool path_read(struct span path, struct buf readings[READING_COUNT])
 {
     auto_buf struct buf spelt = { 0 };
-    if (!span_starts(path, "/") || !respell(&spelt, path))
+    if (!span_starts(path, "/") || !normalize_escapes(&spelt, path))
         return false;
     resolve(&readings[READING_STRICT], buf_span(&spelt));
     return loosen(&readings[READING_LOOSE], buf_span(&readings[READING_STRICT])) && !spelt.failed &&

@@ -2,7 +2,7 @@
  * A tenant's policy under its operator's. Both must allow, and the tenant is hostile: it chooses
  * names that lead anywhere, and its rules change a request after the ceiling has seen that.
  */
-#include "policy/decide_alone.h"
+#include "policy/decide_single.h"
 
 #include "http/head.h"
 
@@ -59,7 +59,7 @@ static struct verdict ask_ceiling(const struct policy *ceiling, const struct des
 {
     struct destination plain = *to;
     plain.is_forward = false;
-    struct verdict verdict = decide_alone(ceiling, &plain, request);
+    struct verdict verdict = decide_single(ceiling, &plain, request);
     if (!verdict.allows)
         return refusal(CEILING, verdict.reason);
     if (to->is_forward && verdict.has_rules)
@@ -78,8 +78,8 @@ struct verdict decide(const struct policy *policy, const struct destination *to,
 {
     const struct policy *ceiling = policy->ceiling;
     if (ceiling && to->is_forward && !to->is_tenants)
-        return decide_alone(ceiling, to, request);
-    struct verdict own = decide_alone(policy, to, request);
+        return decide_single(ceiling, to, request);
+    struct verdict own = decide_single(policy, to, request);
     if (!ceiling || !own.allows)
         return own;
     struct verdict top = ask_ceiling(ceiling, to, request);

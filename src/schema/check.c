@@ -42,7 +42,7 @@ static int spend(struct checker *checker, size_t cost)
     return checker->work > checker->max_work ? -E2BIG : 0;
 }
 
-static int judge(const struct step *step, bool holds)
+static int verdict_of(const struct step *step, bool holds)
 {
     if (holds)
         return MATCH;
@@ -51,9 +51,10 @@ static int judge(const struct step *step, bool holds)
     return MISMATCH;
 }
 
-static int blame(const struct step *step, const struct node *value, const struct node *detail)
+static int note_mismatch(const struct step *step, const struct node *value,
+                         const struct node *detail)
 {
-    judge(step, false);
+    verdict_of(step, false);
     step->checker->mismatch.value = value;
     step->checker->mismatch.detail = detail;
     return MISMATCH;
@@ -81,14 +82,14 @@ static int check_type(const struct step *step)
 {
     const struct node *value = step->value;
     unsigned types = step->note->types;
-    return judge(
+    return verdict_of(
         step, (types & 1u << value->kind) ||
                   (types & TYPE_INTEGER && value->kind == NODE_NUMBER && number_is_integer(value)));
 }
 
 static int check_const(const struct step *step)
 {
-    return judge(step, node_order(step->value, step->rule, &step->checker->work) == 0);
+    return verdict_of(step, node_order(step->value, step->rule, &step->checker->work) == 0);
 }
 
 static int order_value_and_choice(const void *key, const void *choice)
@@ -99,8 +100,8 @@ static int order_value_and_choice(const void *key, const void *choice)
 
 static int check_enum(const struct step *step)
 {
-    return judge(step, bsearch(step, step->note->choices, step->rule->count, sizeof(void *),
-                               order_value_and_choice));
+    return verdict_of(step, bsearch(step, step->note->choices, step->rule->count, sizeof(void *),
+                                    order_value_and_choice));
 }
 
 static int check_bound(const struct step *step)
@@ -110,8 +111,9 @@ static int check_bound(const struct step *step)
     enum keyword keyword = step->note->keyword;
     int order = node_order(step->value, step->rule, &step->checker->work);
     if (order == 0)
-        return judge(step, !bound_is_exclusive(step->checker->schema, step->rule));
-    return judge(step, (order > 0) == (keyword == KEY_MINIMUM || keyword == KEY_EXCLUSIVE_MINIMUM));
+        return verdict_of(step, !bound_is_exclusive(step->checker->schema, step->rule));
+    return verdict_of(step,
+                      (order > 0) == (keyword == KEY_MINIMUM || keyword == KEY_EXCLUSIVE_MINIMUM));
 }
 
 static int check_multiple(const struct step *step)
@@ -119,7 +121,7 @@ static int check_multiple(const struct step *step)
     int rc = spend(step->checker, 8 + step->rule->text.len / 8);
     if (rc < 0)
         return rc;
-    return judge(step, number_is_multiple(step->value, step->rule));
+    return verdict_of(step, number_is_multiple(step->value, step->rule));
 }
 
 static double size_of(const struct step *step)
@@ -136,12 +138,12 @@ static double size_of(const struct step *step)
 
 static int check_min_size(const struct step *step)
 {
-    return judge(step, size_of(step) >= step->note->limit);
+    return verdict_of(step, size_of(step) >= step->note->limit);
 }
 
 static int check_max_size(const struct step *step)
 {
-    return judge(step, size_of(step) <= step->note->limit);
+    return verdict_of(step, size_of(step) <= step->note->limit);
 }
 
 static int test_pattern(struct checker *checker, const struct node *source, const struct node *text)
@@ -153,7 +155,7 @@ static int test_pattern(struct checker *checker, const struct node *source, cons
 static int check_pattern(const struct step *step)
 {
     int rc = test_pattern(step->checker, step->rule, step->value);
-    return rc < 0 ? rc : judge(step, rc);
+    return rc < 0 ? rc : verdict_of(step, rc);
 }
 
 static int check_tuple(const struct step *step)
@@ -208,9 +210,10 @@ static int check_contains(const struct step *step)
         index++;
     }
     if (max && (double)count > note_of(schema, max)->limit)
-        return blame(step, step->value, max);
-    return (double)count < (min ? note_of(schema, min)->limit : 1) ? blame(step, step->value, min)
-                                                                   : MATCH;
+        return note_mismatch(step, step->value, max);
+    return (double)count < (min ? note_of(schema, min)->limit : 1)
+               ? note_mismatch(step, step->value, min)
+               : MATCH;
 }
 
 static int check_unique(const struct step *step)
@@ -223,7 +226,7 @@ static int check_unique(const struct step *step)
         return -ENOMEM;
     for (size_t i = 1; i < step->value->count; i++)
         if (node_order(items[i - 1], items[i], work) == 0)
-            return blame(step, MAX(items[i - 1], items[i]), MIN(items[i - 1], items[i]));
+            return note_mismatch(step, MAX(items[i - 1], items[i]), MIN(items[i - 1], items[i]));
     return MATCH;
 }
 
@@ -256,7 +259,7 @@ static int check_has_keys(const struct step *step, const struct node *keys)
 {
     node_each(keys, key)
         if (!find_member(step->checker, step->value, key))
-            return blame(step, step->value, key);
+            return note_mismatch(step, step->value, key);
     return MATCH;
 }
 
@@ -384,7 +387,7 @@ static int check_union(const struct step *step)
         count += rc == MATCH;
     }
     if (count || !best.value)
-        return judge(step, only_one ? count == 1 : count > 0);
+        return verdict_of(step, only_one ? count == 1 : count > 0);
     step->checker->mismatch = best;
     return MISMATCH;
 }
@@ -392,7 +395,7 @@ static int check_union(const struct step *step)
 static int check_not(const struct step *step)
 {
     int rc = check_schema(step->checker, step->rule, step->value, NULL);
-    return rc < 0 ? rc : judge(step, rc == MISMATCH);
+    return rc < 0 ? rc : verdict_of(step, rc == MISMATCH);
 }
 
 static int check_if(const struct step *step)

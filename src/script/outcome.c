@@ -19,7 +19,7 @@ void run_report(const cordon_run *run, struct cordon_result *result)
 }
 
 /* Makes the result. `last` is a COMPLETED or FAILED record, or NULL for a pause. */
-static void conclude(cordon_run *run, const struct record *last)
+static void make_result(cordon_run *run, const struct record *last)
 {
     struct cordon_result *result = &run->result;
     if (!last) {
@@ -54,9 +54,9 @@ static void conclude(cordon_run *run, const struct record *last)
 void run_out_of_memory(cordon_run *run)
 {
     if (run->phase != RUN_ENDED)
-        conclude(run, &(struct record){ RECORD_FAILED,
-                                        .text = { span_of(CODE_ERROR),
-                                                  span_of("The host ran out of memory.") } });
+        make_result(run, &(struct record){ RECORD_FAILED,
+                                           .text = { span_of(CODE_ERROR),
+                                                     span_of("The host ran out of memory.") } });
 }
 
 static void end_attempt(cordon_run *run, const struct record *failure)
@@ -64,7 +64,7 @@ static void end_attempt(cordon_run *run, const struct record *failure)
     if (run->phase == RUN_ENDED)
         return;
     if ((run->failure = record_copy(failure)))
-        conclude(run, run->failure);
+        make_result(run, run->failure);
     else
         run_out_of_memory(run);
 }
@@ -96,7 +96,7 @@ static void close_ledger(cordon_run *run, const struct record *last)
     if (!run_record(run, last) || (run->stored_parts && !run_save(run)))
         return;
     run->closed = true;
-    conclude(run, run->ledger.end);
+    make_result(run, run->ledger.end);
 }
 
 void run_complete(cordon_run *run, struct span value)
@@ -162,7 +162,7 @@ static void make_token(cordon_run *run)
         run_stop(run, CODE_ERROR, err.message);
 }
 
-static void conclude_paused(cordon_run *run)
+static void make_paused_result(cordon_run *run)
 {
     /* A self-contained token stays as it is while its pause is the latest. */
     if (!run->token.len || run->handle.pause != run->ledger.pauses)
@@ -176,7 +176,7 @@ static void conclude_paused(cordon_run *run)
     if (run->interruptions.failed || run->token.failed)
         run_out_of_memory(run);
     if (run->phase != RUN_ENDED)
-        conclude(run, NULL);
+        make_result(run, NULL);
 }
 
 static size_t waiting_bytes(const cordon_run *run)
@@ -204,7 +204,7 @@ void run_pause(cordon_run *run)
     }
     if (run_record(run, &(struct record){ RECORD_PAUSED, .moment = run_moment(run) }) &&
         run_save(run))
-        conclude_paused(run);
+        make_paused_result(run);
 }
 
 void run_repeat(cordon_run *run)
@@ -212,9 +212,9 @@ void run_repeat(cordon_run *run)
     run->result.repeated = run->stored_parts > 0;
     run->closed = run->ledger.end;
     if (run->closed)
-        conclude(run, run->ledger.end);
+        make_result(run, run->ledger.end);
     else
-        conclude_paused(run);
+        make_paused_result(run);
 }
 
 const struct cordon_result *cordon_run_result(const cordon_run *run)

@@ -21,7 +21,7 @@ enum {
 };
 
 /* A run's place in its runtime. */
-struct seat {
+struct slot {
     cordon_runtime *runtime;
     cordon_run *run;
     struct worker worker;
@@ -30,10 +30,10 @@ struct seat {
     size_t peeked_bytes; /* Acted on, and still in the socket. */
     uint64_t cpu_check_us;
     bool is_active, is_unserved, is_ready;
-    TAILQ_ENTRY(seat) all, unserved, ready;
+    TAILQ_ENTRY(slot) all, unserved, ready;
 };
 
-TAILQ_HEAD(seats, seat);
+TAILQ_HEAD(slots, slot);
 
 struct cordon_runtime {
     struct pool pool;
@@ -42,9 +42,9 @@ struct cordon_runtime {
     uint64_t armed_us;
     cordon_store *default_store; /* NULL until a run needs it. */
 
-    struct seats all;
-    struct seats unserved; /* They wait for a worker. */
-    struct seats ready;    /* They may have an event. */
+    struct slots all;
+    struct slots unserved; /* They wait for a worker. */
+    struct slots ready;    /* They may have an event. */
     uint32_t active_count, unserved_count;
 
     /* The descriptor must be readable when there is an event, unless the caller is asking anyway.
@@ -80,134 +80,134 @@ static void update_signal(cordon_runtime *runtime)
     runtime->is_signalled = wanted;
 }
 
-static void set_ready(struct seat *seat, bool is_ready)
+static void set_ready(struct slot *slot, bool is_ready)
 {
-    if (is_ready && !seat->is_ready)
-        TAILQ_INSERT_TAIL(&seat->runtime->ready, seat, ready);
-    else if (!is_ready && seat->is_ready)
-        TAILQ_REMOVE(&seat->runtime->ready, seat, ready);
-    seat->is_ready = is_ready;
+    if (is_ready && !slot->is_ready)
+        TAILQ_INSERT_TAIL(&slot->runtime->ready, slot, ready);
+    else if (!is_ready && slot->is_ready)
+        TAILQ_REMOVE(&slot->runtime->ready, slot, ready);
+    slot->is_ready = is_ready;
 }
 
-static void set_unserved(struct seat *seat, bool is_unserved)
+static void set_unserved(struct slot *slot, bool is_unserved)
 {
-    if (is_unserved == seat->is_unserved)
+    if (is_unserved == slot->is_unserved)
         return;
     if (is_unserved)
-        TAILQ_INSERT_TAIL(&seat->runtime->unserved, seat, unserved);
+        TAILQ_INSERT_TAIL(&slot->runtime->unserved, slot, unserved);
     else
-        TAILQ_REMOVE(&seat->runtime->unserved, seat, unserved);
-    seat->runtime->unserved_count += is_unserved ? 1 : -1U;
-    seat->is_unserved = is_unserved;
+        TAILQ_REMOVE(&slot->runtime->unserved, slot, unserved);
+    slot->runtime->unserved_count += is_unserved ? 1 : -1U;
+    slot->is_unserved = is_unserved;
 }
 
-static void end_worker(struct seat *seat)
+static void end_worker(struct slot *slot)
 {
     /* Closing would not end the watch while a child that the host forked has the descriptor. */
-    if (seat->watched)
-        watch(seat->runtime, EPOLL_CTL_DEL, seat->worker.fd, 0, NULL);
-    seat->watched = 0;
-    seat->cpu_check_us = 0;
-    worker_kill(&seat->worker);
+    if (slot->watched)
+        watch(slot->runtime, EPOLL_CTL_DEL, slot->worker.fd, 0, NULL);
+    slot->watched = 0;
+    slot->cpu_check_us = 0;
+    worker_kill(&slot->worker);
 }
 
-static void vacate(struct seat *seat)
+static void slot_release(struct slot *slot)
 {
-    end_worker(seat);
-    set_unserved(seat, false);
-    seat->runtime->active_count -= seat->is_active;
-    seat->is_active = false;
+    end_worker(slot);
+    set_unserved(slot, false);
+    slot->runtime->active_count -= slot->is_active;
+    slot->is_active = false;
 }
 
-static void discard_peeked(struct seat *seat)
+static void discard_peeked(struct slot *slot)
 {
-    if (seat->peeked_bytes && recv(seat->worker.fd, seat->runtime->inbox, seat->peeked_bytes,
-                                   MSG_DONTWAIT) != (ssize_t)seat->peeked_bytes)
-        run_stop(seat->run, CODE_ERROR, "The worker's socket could not be read.");
-    seat->peeked_bytes = 0;
+    if (slot->peeked_bytes && recv(slot->worker.fd, slot->runtime->inbox, slot->peeked_bytes,
+                                   MSG_DONTWAIT) != (ssize_t)slot->peeked_bytes)
+        run_stop(slot->run, CODE_ERROR, "The worker's socket could not be read.");
+    slot->peeked_bytes = 0;
 }
 
-static void send_pending(struct seat *seat)
+static void send_pending(struct slot *slot)
 {
-    struct buf *out = &seat->run->to_worker;
+    struct buf *out = &slot->run->to_worker;
     if (out->len) {
-        ssize_t count = send(seat->worker.fd, out->data + seat->sent_bytes,
-                             out->len - seat->sent_bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
+        ssize_t count = send(slot->worker.fd, out->data + slot->sent_bytes,
+                             out->len - slot->sent_bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (count >= 0)
-            seat->sent_bytes += (size_t)count;
+            slot->sent_bytes += (size_t)count;
         else if (errno != EAGAIN)
-            seat->sent_bytes = out->len; /* The worker has gone, and a read will say why. */
-        if (seat->sent_bytes >= out->len) {
+            slot->sent_bytes = out->len; /* The worker has gone, and a read will say why. */
+        if (slot->sent_bytes >= out->len) {
             buf_truncate(out, 0);
-            seat->sent_bytes = 0;
+            slot->sent_bytes = 0;
         }
     }
 
     uint32_t events = out->len ? EPOLLIN | EPOLLOUT : EPOLLIN;
-    if (events != seat->watched &&
-        watch(seat->runtime, seat->watched ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, seat->worker.fd, events,
-              seat) < 0)
-        run_out_of_memory(seat->run);
+    if (events != slot->watched &&
+        watch(slot->runtime, slot->watched ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, slot->worker.fd, events,
+              slot) < 0)
+        run_out_of_memory(slot->run);
     else
-        seat->watched = events;
+        slot->watched = events;
 }
 
 /* A single thread cannot use CPU time faster than the clock runs, so few checks are needed. */
-static void check_cpu(struct seat *seat)
+static void check_cpu(struct slot *slot)
 {
-    uint64_t limit_us = (uint64_t)seat->run->limits.cpu_time_ms * 1000;
-    if (!limit_us || monotonic_us() < seat->cpu_check_us)
+    uint64_t limit_us = (uint64_t)slot->run->limits.cpu_time_ms * 1000;
+    if (!limit_us || monotonic_us() < slot->cpu_check_us)
         return;
-    uint64_t used_us = worker_cpu_us(&seat->worker);
+    uint64_t used_us = worker_cpu_us(&slot->worker);
     if (used_us >= limit_us)
-        run_fail(seat->run, CODE_TIMEOUT, "The script used up its %ums of CPU time (cpuTimeMs).",
-                 seat->run->limits.cpu_time_ms);
+        run_fail(slot->run, CODE_TIMEOUT, "The script used up its %ums of CPU time (cpuTimeMs).",
+                 slot->run->limits.cpu_time_ms);
     else
-        seat->cpu_check_us = monotonic_us() + MAX(limit_us - used_us, (uint64_t)MIN_CPU_CHECK_US);
+        slot->cpu_check_us = monotonic_us() + MAX(limit_us - used_us, (uint64_t)MIN_CPU_CHECK_US);
 }
 
 /* Brings the outside into line with the run, after any change to either. */
-static void seat_update(struct seat *seat)
+static void slot_update(struct slot *slot)
 {
-    cordon_run *run = seat->run;
-    if (seat->worker.fd >= 0)
-        check_cpu(seat);
+    cordon_run *run = slot->run;
+    if (slot->worker.fd >= 0)
+        check_cpu(slot);
     run_advance(run);
-    if (run->phase != RUN_ENDED && seat->worker.fd >= 0)
-        send_pending(seat);
+    if (run->phase != RUN_ENDED && slot->worker.fd >= 0)
+        send_pending(slot);
     if (run->phase == RUN_BUSY)
-        discard_peeked(seat);
+        discard_peeked(slot);
 
     if (run->phase == RUN_ENDED) {
-        vacate(seat);
+        slot_release(slot);
     } else {
-        set_unserved(seat, run->phase == RUN_GREETING && seat->worker.fd < 0);
-        wake_by(seat->runtime, run_wake_us(run));
-        if (seat->cpu_check_us)
-            wake_by(seat->runtime, seat->cpu_check_us);
+        set_unserved(slot, run->phase == RUN_GREETING && slot->worker.fd < 0);
+        wake_by(slot->runtime, run_wake_us(run));
+        if (slot->cpu_check_us)
+            wake_by(slot->runtime, slot->cpu_check_us);
     }
-    set_ready(seat, run_has_event(run));
+    set_ready(slot, run_has_event(run));
 }
 
 /*
  * Taking bytes from a Unix socket wakes its peer, which is asleep in read() and finds nothing: a
  * sixth of a call's time. So they stay until the answer has gone out, or else until the next pass.
  */
-static void seat_receive(struct seat *seat)
+static void slot_receive(struct slot *slot)
 {
-    cordon_run *run = seat->run;
-    discard_peeked(seat);
+    cordon_run *run = slot->run;
+    discard_peeked(slot);
     ssize_t count =
-        recv(seat->worker.fd, seat->runtime->inbox, READ_BYTES, MSG_DONTWAIT | MSG_PEEK);
+        recv(slot->worker.fd, slot->runtime->inbox, READ_BYTES, MSG_DONTWAIT | MSG_PEEK);
     if (count > 0) {
-        seat->peeked_bytes = (size_t)count;
-        buf_add(&run->from_worker, seat->runtime->inbox, (size_t)count);
+        slot->peeked_bytes = (size_t)count;
+        buf_add(&run->from_worker, slot->runtime->inbox, (size_t)count);
         if (run->from_worker.failed)
             run_out_of_memory(run);
         run_receive(run);
     } else if (count == 0 || errno != EAGAIN) {
         run_check_deadline(run); /* The kernel ends a worker that outlasts a host that is stuck. */
-        end_worker(seat);
+        end_worker(slot);
         run_suspend(run, CODE_WORKER_CRASHED,
                     "The worker died: it crashed, was killed, or tried a forbidden system call.");
     }
@@ -228,9 +228,9 @@ static int start_zygote(cordon_runtime *runtime, struct error *err)
 
 static void stop_unserved(cordon_runtime *runtime, const struct error *err)
 {
-    for (struct seat *seat; (seat = TAILQ_FIRST(&runtime->unserved));) {
-        run_stop(seat->run, CODE_ERROR, err->message);
-        seat_update(seat);
+    for (struct slot *slot; (slot = TAILQ_FIRST(&runtime->unserved));) {
+        run_stop(slot->run, CODE_ERROR, err->message);
+        slot_update(slot);
     }
 }
 
@@ -240,11 +240,11 @@ static void serve(cordon_runtime *runtime)
     if (runtime->pool.control_fd < 0 && runtime->unserved_count && start_zygote(runtime, &err) < 0)
         stop_unserved(runtime, &err);
 
-    for (struct seat *seat;
-         (seat = TAILQ_FIRST(&runtime->unserved)) && pool_take(&runtime->pool, &seat->worker);) {
-        if (worker_confine(&seat->worker, &seat->run->limits, &err) < 0)
-            run_stop(seat->run, CODE_ERROR, err.message);
-        seat_update(seat);
+    for (struct slot *slot;
+         (slot = TAILQ_FIRST(&runtime->unserved)) && pool_take(&runtime->pool, &slot->worker);) {
+        if (worker_confine(&slot->worker, &slot->run->limits, &err) < 0)
+            run_stop(slot->run, CODE_ERROR, err.message);
+        slot_update(slot);
     }
     if (runtime->pool.control_fd >= 0)
         pool_request(&runtime->pool, runtime->spare_workers + runtime->unserved_count);
@@ -271,10 +271,10 @@ static void pass_time(cordon_runtime *runtime)
     if (read(runtime->timer_fd, &(uint64_t){ 0 }, sizeof(uint64_t)) < 0)
         return;
     runtime->armed_us = NEVER;
-    struct seat *seat;
-    TAILQ_FOREACH(seat, &runtime->all, all)
-        if (seat->is_active)
-            seat_update(seat);
+    struct slot *slot;
+    TAILQ_FOREACH(slot, &runtime->all, all)
+        if (slot->is_active)
+            slot_update(slot);
     if (runtime->unserved_count)
         serve(runtime);
 }
@@ -293,8 +293,8 @@ static void poll_once(cordon_runtime *runtime, int timeout_ms)
             has_time_passed = true;
         } else if (source != &runtime->signal_fd) {
             if (events[i].events & ~(uint32_t)EPOLLOUT)
-                seat_receive(source);
-            seat_update(source);
+                slot_receive(source);
+            slot_update(source);
         }
     }
     if (has_workers)
@@ -303,18 +303,18 @@ static void poll_once(cordon_runtime *runtime, int timeout_ms)
         pass_time(runtime);
 }
 
-static bool seat_take_event(struct seat *seat, struct cordon_event *event)
+static bool slot_take_event(struct slot *slot, struct cordon_event *event)
 {
-    bool taken = run_take_event(seat->run, event);
-    set_ready(seat, false); /* To the back of the queue, if it has more. */
-    seat_update(seat);
+    bool taken = run_take_event(slot->run, event);
+    set_ready(slot, false); /* To the back of the queue, if it has more. */
+    slot_update(slot);
     return taken;
 }
 
 static bool take_any_event(cordon_runtime *runtime, struct cordon_event *event)
 {
-    for (struct seat *seat; (seat = TAILQ_FIRST(&runtime->ready));)
-        if (seat_take_event(seat, event))
+    for (struct slot *slot; (slot = TAILQ_FIRST(&runtime->ready));)
+        if (slot_take_event(slot, event))
             return true;
     return false;
 }
@@ -337,16 +337,16 @@ void cordon_runtime_yield(cordon_runtime *runtime)
 
 static void on_run_changed(cordon_run *run)
 {
-    struct seat *seat = run->driver;
-    seat_update(seat);
-    if (seat->is_unserved)
-        serve(seat->runtime);
-    update_signal(seat->runtime);
+    struct slot *slot = run->driver;
+    slot_update(slot);
+    if (slot->is_unserved)
+        serve(slot->runtime);
+    update_signal(slot->runtime);
 }
 
 static int open_default_store(cordon_run *run, cordon_store **store, struct error *err)
 {
-    cordon_runtime *runtime = ((struct seat *)run->driver)->runtime;
+    cordon_runtime *runtime = ((struct slot *)run->driver)->runtime;
     int rc = runtime->default_store ? 0 : default_store_open(NULL, &runtime->default_store, err);
     if (rc < 0)
         return rc;
@@ -358,14 +358,14 @@ static int open_default_store(cordon_run *run, cordon_store **store, struct erro
 static int run_start(cordon_runtime *runtime, const struct cordon_run_options *options,
                      cordon_run **out, struct error *err)
 {
-    auto_free struct seat *seat = malloc(sizeof(*seat));
+    auto_free struct slot *slot = malloc(sizeof(*slot));
     cordon_run *run;
-    int rc = seat ? run_new(options, &run, err) : fail_memory(err);
+    int rc = slot ? run_new(options, &run, err) : fail_memory(err);
     if (rc < 0)
         return rc;
-    *seat = (struct seat){ runtime, run, { .fd = -1, .pidfd = -1 }, .is_active = true };
-    TAILQ_INSERT_TAIL(&runtime->all, seat, all);
-    run->driver = take_pointer(&seat);
+    *slot = (struct slot){ runtime, run, { .fd = -1, .pidfd = -1 }, .is_active = true };
+    TAILQ_INSERT_TAIL(&runtime->all, slot, all);
+    run->driver = take_pointer(&slot);
     run->changed = on_run_changed;
     run->open_default_store = open_default_store;
 
@@ -390,29 +390,29 @@ void cordon_run_free(cordon_run *run)
 {
     if (!run)
         return;
-    struct seat *seat = run->driver;
+    struct slot *slot = run->driver;
     /* In a forked child, the worker, the watch and the claim are still the parent's. */
-    if (pool_is_inherited(&seat->runtime->pool)) {
-        seat->watched = 0;
-        close_fd(&seat->worker.pidfd);
+    if (pool_is_inherited(&slot->runtime->pool)) {
+        slot->watched = 0;
+        close_fd(&slot->worker.pidfd);
         close_fd(&run->claim);
     }
-    vacate(seat);
-    set_ready(seat, false);
-    TAILQ_REMOVE(&seat->runtime->all, seat, all);
-    free(seat);
+    slot_release(slot);
+    set_ready(slot, false);
+    TAILQ_REMOVE(&slot->runtime->all, slot, all);
+    free(slot);
     run_destroy(run);
 }
 
 void runtime_wait_for_event(cordon_run *run, struct cordon_event *event)
 {
-    struct seat *seat = run->driver;
-    cordon_runtime *runtime = seat->runtime;
+    struct slot *slot = run->driver;
+    cordon_runtime *runtime = slot->runtime;
     bool was_draining = runtime->is_draining;
     runtime->is_draining = true;
     update_signal(runtime);
-    while (!seat->is_ready || !seat_take_event(seat, event))
-        if (!seat->is_ready)
+    while (!slot->is_ready || !slot_take_event(slot, event))
+        if (!slot->is_ready)
             poll_once(runtime, -1);
     runtime->is_draining = was_draining;
     update_signal(runtime);
@@ -464,9 +464,9 @@ void cordon_runtime_free(cordon_runtime *runtime)
 {
     if (!runtime)
         return;
-    for (struct seat *seat = TAILQ_FIRST(&runtime->all), *next; seat; seat = next) {
-        next = TAILQ_NEXT(seat, all);
-        cordon_run_free(seat->run);
+    for (struct slot *slot = TAILQ_FIRST(&runtime->all), *next; slot; slot = next) {
+        next = TAILQ_NEXT(slot, all);
+        cordon_run_free(slot->run);
     }
     store_close(runtime->default_store);
     pool_free(&runtime->pool);

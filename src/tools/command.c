@@ -6,7 +6,7 @@
 #include "tools/command_ending.h"
 #include "tools/environment.h"
 #include "tools/markers.h"
-#include "tools/remote.h"
+#include "tools/mcp_call.h"
 #include "tools/watchdog.h"
 
 #include <errno.h>
@@ -35,7 +35,7 @@ struct stream {
 /* It lasts until the last of its processes has ended, which may be after its call's answer. */
 struct command {
     LIST_ENTRY(command) link;
-    const struct tool_runner *owner;
+    const struct tool_runner *runner;
     const cordon_run *run; /* NULL once the run has ended. */
     cordon_call *call;     /* NULL once it has been answered or cancelled. */
     size_t max_output_bytes;
@@ -101,10 +101,10 @@ static void on_stream(evutil_socket_t fd, short what, void *data)
         process_tree_kill(&command->tree);
 }
 
-void tool_runner_tell_owner(const struct tool_runner *commands, cordon_call *call)
+void tool_runner_tell_owner(const struct tool_runner *runner, cordon_call *call)
 {
-    if (commands->on_answered)
-        commands->on_answered(call);
+    if (runner->on_answered)
+        runner->on_answered(call);
 }
 
 static struct command_ending ending_of(const struct command *command)
@@ -123,7 +123,7 @@ static void answer(struct command *command)
     else
         command_ending_answer(&ending, call);
     buf_free(&command->streams[OUTPUT].text);
-    tool_runner_tell_owner(command->owner, call);
+    tool_runner_tell_owner(command->runner, call);
 }
 
 /*
@@ -215,7 +215,7 @@ static int spawn(struct command *command, const char *arguments, const char *ten
 
 static bool watch(struct command *command, int fd, event_callback_fn callback, struct event **out)
 {
-    *out = event_new(command->owner->base, fd, EV_READ | EV_PERSIST, callback, command);
+    *out = event_new(command->runner->base, fd, EV_READ | EV_PERSIST, callback, command);
     return *out && event_add(*out, NULL) == 0;
 }
 
@@ -227,39 +227,39 @@ static bool watch_all(struct command *command)
            watch(command, command->tree.fd, on_tree, &command->tree_event);
 }
 
-static void refuse(struct tool_runner *commands, cordon_call *call, struct cordon_failure failure)
+static void refuse(struct tool_runner *runner, cordon_call *call, struct cordon_failure failure)
 {
     failure.never_started = true;
     cordon_call_fail(call, &failure);
-    tool_runner_tell_owner(commands, call);
+    tool_runner_tell_owner(runner, call);
 }
 
-static void start(struct tool_runner *commands, cordon_call *call, const char *arguments,
+static void start(struct tool_runner *runner, cordon_call *call, const char *arguments,
                   const char *tenant)
 {
     const struct cordon_call_info *info = cordon_call_info(call);
     struct command *command = malloc(sizeof(*command));
     if (!command) {
-        refuse(commands, call, (struct cordon_failure){ .cause = "out of memory" });
+        refuse(runner, call, (struct cordon_failure){ .cause = "out of memory" });
         return;
     }
-    *command = (struct command){ .owner = commands,
+    *command = (struct command){ .runner = runner,
                                  .run = info->run,
                                  .call = call,
                                  .max_output_bytes = info->max_output_bytes,
                                  .tree = PROCESS_TREE_NONE,
                                  .streams = { { .fd = -1 }, { .fd = -1 } },
                                  .watchdog = { .on_hung = on_hung, .data = command } };
-    LIST_INSERT_HEAD(&commands->running, command, link);
+    LIST_INSERT_HEAD(&runner->commands, command, link);
 
     struct error err;
     if (spawn(command, arguments, tenant, &err) < 0) {
         command_free(command);
-        refuse(commands, call, (struct cordon_failure){ .cause = err.message });
-    } else if (!watch_all(command) || !watchdog_start(&command->watchdog, commands, call)) {
+        refuse(runner, call, (struct cordon_failure){ .cause = err.message });
+    } else if (!watch_all(command) || !watchdog_start(&command->watchdog, runner, call)) {
         command_free(command);
         cordon_call_lost(call, "there was no memory to watch the command, so it was killed");
-        tool_runner_tell_owner(commands, call);
+        tool_runner_tell_owner(runner, call);
     }
 }
 
@@ -272,7 +272,7 @@ int tool_runner_hold(cordon_call *call, int *hold_fd, struct error *err)
     return fail(err, *hold_fd, "%s", error.message);
 }
 
-void tool_runner_start(struct tool_runner *commands, cordon_call *call, const char *tenant)
+void tool_runner_start(struct tool_runner *runner, cordon_call *call, const char *tenant)
 {
     const struct cordon_call_info *info = cordon_call_info(call);
     const struct tool *tool = info->function_data;
@@ -282,14 +282,14 @@ void tool_runner_start(struct tool_runner *commands, cordon_call *call, const ch
     /* Checked once more, since the schema may have changed while the run was paused. */
     if (tool->schema && arguments_read(tool, given, &plain, &err) < 0)
         refuse(
-            commands, call,
+            runner, call,
             (struct cordon_failure){ .public_message = err.message, .public_name = "TypeError" });
     else if (markers_check(tool->markers, given.data, &err) < 0)
-        refuse(commands, call, (struct cordon_failure){ .public_message = err.message });
+        refuse(runner, call, (struct cordon_failure){ .public_message = err.message });
     else if (tool->server)
-        remotes_start(commands, call, buf_span(&plain), tenant);
+        mcp_call_start(runner, call, buf_span(&plain), tenant);
     else
-        start(commands, call, tool->schema ? plain.data : given.data, tenant);
+        start(runner, call, tool->schema ? plain.data : given.data, tenant);
 }
 
 static void cancel(struct command *command)
@@ -301,26 +301,26 @@ static void cancel(struct command *command)
     command->call = NULL;
 }
 
-void tool_runner_cancel(struct tool_runner *commands, const cordon_run *run)
+void tool_runner_cancel(struct tool_runner *runner, const cordon_run *run)
 {
     if (!run)
         return;
-    remotes_cancel(commands, run);
+    mcp_calls_cancel(runner, run);
     struct command *command;
-    LIST_FOREACH(command, &commands->running, link)
+    LIST_FOREACH(command, &runner->commands, link)
         if (command->run == run)
             cancel(command);
 }
 
-void tool_runner_stop(struct tool_runner *commands)
+void tool_runner_stop(struct tool_runner *runner)
 {
-    remotes_cancel(commands, NULL);
+    mcp_calls_cancel(runner, NULL);
     struct command *command;
-    LIST_FOREACH(command, &commands->running, link)
+    LIST_FOREACH(command, &runner->commands, link)
         cancel(command);
 
     uint64_t deadline_us = monotonic_us() + (uint64_t)GRACE_MS * 1000;
-    for (struct command *next = LIST_FIRST(&commands->running); (command = next);) {
+    for (struct command *next = LIST_FIRST(&runner->commands); (command = next);) {
         next = LIST_NEXT(command, link);
         while (io_wait(command->tree.fd, POLLIN, deadline_us) == 0 &&
                process_tree_receive(&command->tree)) {

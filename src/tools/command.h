@@ -11,8 +11,8 @@ struct tool_runner {
     struct event_base *base;
     void (*on_answered)(cordon_call *call); /* May be NULL. */
     void (*on_notice)(const char *text);    /* For the operator. With NULL, it goes to stderr. */
-    LIST_HEAD(, command) running;
-    LIST_HEAD(, remote) remotes;
+    LIST_HEAD(, command) commands;
+    LIST_HEAD(, mcp_call) mcp_calls;
     LIST_HEAD(, watchdog) watchdogs;
 };
 
@@ -20,19 +20,19 @@ struct tool_runner {
  * The call's function data is its struct tool. Whatever goes wrong becomes the call's answer.
  * `tenant` may be NULL.
  */
-void tool_runner_start(struct tool_runner *commands, cordon_call *call, const char *tenant);
+void tool_runner_start(struct tool_runner *runner, cordon_call *call, const char *tenant);
 
 /* As the next, for one run's, and without waiting. The run may be freed at once. */
-void tool_runner_cancel(struct tool_runner *commands, const cordon_run *run);
+void tool_runner_cancel(struct tool_runner *runner, const cordon_run *run);
 
 /*
  * Sends SIGTERM to each command and to what finished ones have left running, and SIGKILL after a
  * second. Their calls stay unanswered.
  */
-void tool_runner_stop(struct tool_runner *commands);
+void tool_runner_stop(struct tool_runner *runner);
 
 /* For whoever has answered a call. */
-void tool_runner_tell_owner(const struct tool_runner *commands, cordon_call *call);
+void tool_runner_tell_owner(const struct tool_runner *runner, cordon_call *call);
 
 /* As cordon_call_hold(), but a run that is not stored is no error: `hold_fd` is then negative. */
 int tool_runner_hold(cordon_call *call, int *hold_fd, struct error *err);

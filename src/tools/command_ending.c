@@ -47,7 +47,8 @@ bool command_ending_is_result(const struct command_ending *ending, cordon_call *
     return !json.len || value_check(json, VALUE_MAX_DEPTH, &ignored) == 0;
 }
 
-static void add_fate(struct buf *out, const struct tree_report *report, const struct tool *tool)
+static void add_exit_reason(struct buf *out, const struct tree_report *report,
+                            const struct tool *tool)
 {
     int code = report->start_errno;
     if (code)
@@ -85,7 +86,7 @@ static void answer_without_result(const struct command_ending *ending, cordon_ca
         json_string_value(json_object_get(json_object_get(json, "error"), "message"));
 
     auto_buf struct buf cause = { 0 };
-    add_fate(&cause, &ending->report, tool);
+    add_exit_reason(&cause, &ending->report, tool);
     add_words(&cause, text_trim_end(ending->errors));
     add_words(&cause, message ? span_of(message) : utf8_cut(output, SHOWN_OUTPUT_BYTES));
 

@@ -142,7 +142,7 @@ static int add_tool(struct tools *tools, struct mcp_server *server, json_t *take
     return 0;
 }
 
-void leave_out(struct tools *tools, const struct mcp_server *server, struct span reason)
+void leave_out_server(struct tools *tools, const struct mcp_server *server, struct span reason)
 {
     warn(tools, server, "its tools are left out: ", reason);
     buf_printf(&tools->absent, " %s", server->name);
@@ -157,12 +157,12 @@ static int read_tools(struct tools *tools, struct mcp_server *server, int fd, js
         monotonic_us() + (server->settings.timeout_seconds * 1000 + SLACK_MS) * 1000;
     while (message.type == LINK_ACCEPTED || message.type == LINK_NOTICE) {
         if (message_receive(fd, MAX_LINK_BYTES, deadline_us, &storage, &message) < 0)
-            message = (struct message){ LINK_TROUBLE, span_of("its link has ended") };
+            message = (struct message){ LINK_NOT_STARTED, span_of("its link has ended") };
         if (message.type == LINK_NOTICE)
             warn(tools, server, "", message.body);
     }
     if (message.type != LINK_VALUE) {
-        leave_out(tools, server, message.body);
+        leave_out_server(tools, server, message.body);
         return 0;
     }
     struct field rest = { message.body }, description;
@@ -195,7 +195,7 @@ int discover_tools(struct tools *tools, struct error *err)
         if (fd >= 0)
             message_send(fd, LINK_LIST, span_of(""));
         else
-            leave_out(tools, &tools->servers[i], span_of(err->message));
+            leave_out_server(tools, &tools->servers[i], span_of(err->message));
     }
     for (size_t i = 0; i < buf_count(&fds, int); i++) {
         auto_close int fd = buf_items(&fds, int)[i];

@@ -81,17 +81,17 @@ static int hand_over(struct mcp_server *server, const char *tenant, int fd, stru
     return start(server, tenant, fd, err);
 }
 
-int link_connect_on_terms(struct mcp_server *server, const char *tenant,
-                          const struct link_terms *terms, struct error *err)
+int link_connect_with(struct mcp_server *server, const char *tenant,
+                      const struct link_options *options, struct error *err)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_errno(err, -errno, "cannot reach its link");
     auto_close int ours = ends[0];
     auto_close int theirs = ends[1];
-    int rc = io_send_fd(ours, span_of("."), terms->hold_fd);
+    int rc = io_send_fd(ours, span_of("."), options->hold_fd);
     if (rc == 0)
-        rc = io_write(ours, (struct span){ (const char *)terms, sizeof(*terms) });
+        rc = io_write(ours, (struct span){ (const char *)options, sizeof(*options) });
     if (rc < 0)
         return fail_errno(err, rc, "cannot reach its link");
 
@@ -103,8 +103,8 @@ int link_connect_on_terms(struct mcp_server *server, const char *tenant,
 
 int link_connect(struct mcp_server *server, const char *tenant, struct error *err)
 {
-    struct link_terms terms = { .hold_fd = -1, .is_repeatable = true };
-    return link_connect_on_terms(server, tenant, &terms, err);
+    struct link_options options = { .hold_fd = -1, .is_repeatable = true };
+    return link_connect_with(server, tenant, &options, err);
 }
 
 void links_end(struct mcp_server *servers, size_t count)

@@ -26,16 +26,16 @@ enum link_message {
     LINK_LIST = 1,
     LINK_CALL, /* Fields for the name, the arguments, their schema and the idempotency key */
 
-    LINK_ACCEPTED, /* Without this, nothing of the request has reached the server. */
-    LINK_VALUE,    /* Checked JSON: an array of the tools, or a call's value */
-    LINK_REFUSAL,  /* What the tool said, for the script */
-    LINK_TROUBLE,  /* For the operator. The call was not made */
-    LINK_DOUBT,    /* The same, where it may have been */
-    LINK_NOTICE    /* For the operator, before an answer: what is masked in it */
+    LINK_ACCEPTED,        /* Without this, nothing of the request has reached the server. */
+    LINK_VALUE,           /* Checked JSON: an array of the tools, or a call's value */
+    LINK_TOOL_ERROR,      /* What the tool said, for the script */
+    LINK_NOT_STARTED,     /* For the operator. The call was not made */
+    LINK_OUTCOME_UNKNOWN, /* The same, where it may have been */
+    LINK_NOTICE           /* For the operator, before an answer: what is masked in it */
 };
 
 /* They go as one byte that carries the hold, and then as they are. */
-struct link_terms {
+struct link_options {
     uint64_t run_deadline_us;
     int hold_fd;       /* From cordon_call_hold(), or negative. */
     int is_repeatable; /* A second try beside the first would do no harm. */
@@ -49,8 +49,8 @@ struct link_terms {
 
 /* Each returns the socket for a request. `tenant` may be NULL. Any thread may call them. */
 int link_connect(struct mcp_server *server, const char *tenant, struct error *err);
-int link_connect_on_terms(struct mcp_server *server, const char *tenant,
-                          const struct link_terms *terms, struct error *err);
+int link_connect_with(struct mcp_server *server, const char *tenant,
+                      const struct link_options *options, struct error *err);
 
 /* It waits for them, which takes about a second at most. */
 void links_end(struct mcp_server *servers, size_t count);

@@ -52,7 +52,7 @@ int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools);
 /* discovery.c: adds the tools of each server. One that fails becomes a warning. */
 int discover_tools(struct tools *tools, struct error *err);
 
-void leave_out(struct tools *tools, const struct mcp_server *server, struct span reason);
+void leave_out_server(struct tools *tools, const struct mcp_server *server, struct span reason);
 
 /* Adds a server's or a tool's name as an identifier. */
 void add_identifier(struct buf *out, struct span name);

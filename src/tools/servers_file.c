@@ -224,7 +224,7 @@ static int add_server(struct tools_parser *p, json_t *given, struct tools *tools
         link_settings_free(&server.settings);
         if (rc == -ENOMEM)
             return rc;
-        leave_out(tools, &server, span_of(p->err->message));
+        leave_out_server(tools, &server, span_of(p->err->message));
         return 0;
     }
     server.folder_fd = take_fd(&folder_fd);
@@ -250,7 +250,7 @@ static json_t *count_entries(struct field rest)
 static void leave_out_repeated(const struct tools_parser *p, struct tools *tools)
 {
     parser_refuse(p, "\"%s\" has more than one server of this name", p->keys[0]);
-    leave_out(tools, &(struct mcp_server){ p->keys[1] }, span_of(p->err->message));
+    leave_out_server(tools, &(struct mcp_server){ p->keys[1] }, span_of(p->err->message));
 }
 
 int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools)

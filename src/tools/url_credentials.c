@@ -1,6 +1,7 @@
 #include "tools/url_credentials.h"
 
 #include "base/text.h"
+#include "http/target.h"
 #include "tools/credentials.h"
 
 #include <ctype.h>
@@ -8,24 +9,11 @@
 #define SCHEME_END "://"
 #define SPACES " \t\r\n"
 
-static void percent_decode(struct buf *out, struct span text)
-{
-    while (text.len) {
-        bool is_escape = text.len >= 3 && text.data[0] == '%' && isxdigit((uint8_t)text.data[1]) &&
-                         isxdigit((uint8_t)text.data[2]);
-        char byte = text.data[0];
-        if (is_escape)
-            byte = (char)strtol((char[]){ text.data[1], text.data[2], '\0' }, NULL, 16);
-        buf_add_char(out, byte);
-        text = span_skip(text, is_escape ? 3 : 1);
-    }
-}
-
 /* A server may echo the URL, or what it has parsed. Neither can be in JSON unless it is UTF-8. */
-static bool add_both_spellings(json_t *list, const char *name, struct span secret)
+static bool add_raw_and_decoded(json_t *list, const char *name, struct span secret)
 {
     auto_buf struct buf decoded = { 0 };
-    percent_decode(&decoded, secret);
+    percent_decode(&decoded, secret, false);
     if (decoded.failed || (text_is_plain(secret) && !credentials_add(list, name, secret)))
         return false;
     bool is_new = decoded.len != secret.len && text_is_plain(buf_span(&decoded));
@@ -51,11 +39,11 @@ static bool add_login(json_t *list, const char *name, const char *text, struct s
     span_cut(&password, ':', &user);
     /* A token can take the user's place, as in a Git remote. */
     if (!password.len)
-        return !looks_generated(user) || add_both_spellings(list, name, user);
+        return !looks_generated(user) || add_raw_and_decoded(list, name, user);
     /* Masking each "postgres" of postgres://postgres:postgres@db would hide nothing more. */
     bool is_shown = memmem(text, (size_t)(password.data - text), password.data, password.len);
     bool needs_user = is_shown || password.len < MIN_SECRET_BYTES;
-    return add_both_spellings(list, name, needs_user ? login : password);
+    return add_raw_and_decoded(list, name, needs_user ? login : password);
 }
 
 /* As in "?password=…", and in JDBC's ";password=…". */
@@ -67,7 +55,7 @@ static bool add_parameters(json_t *list, const char *name, const char *rest)
         struct span value = { rest, strcspn(rest, "&;#" SPACES) }, key;
         rest += value.len;
         span_cut(&value, '=', &key);
-        if (is_credential(key, value) && !add_both_spellings(list, name, value))
+        if (is_credential(key, value) && !add_raw_and_decoded(list, name, value))
             return false;
     }
     return true;

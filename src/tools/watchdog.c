@@ -19,11 +19,11 @@ static bool set_due(struct watchdog *watchdog, uint64_t due_us)
 }
 
 /* The run cannot pause while another call is under way, so those get half of what time is left. */
-static void hurry_other_calls(const struct watchdog *hung)
+static void shorten_other_deadlines(const struct watchdog *hung)
 {
     uint64_t due_us = hung->run_deadline_us - PAUSE_MARGIN_US / 2;
     struct watchdog *other;
-    LIST_FOREACH(other, &hung->owner->watchdogs, link) {
+    LIST_FOREACH(other, &hung->runner->watchdogs, link) {
         if (other->run != hung->run || other->due_us <= due_us)
             continue;
         error_format(&other->cause, 0,
@@ -39,7 +39,7 @@ static void on_due(evutil_socket_t fd, short what, void *data)
     struct watchdog *watchdog = data;
     watchdog->has_fired = true;
     if (watchdog->is_for_run)
-        hurry_other_calls(watchdog);
+        shorten_other_deadlines(watchdog);
     watchdog->on_hung(watchdog->data);
 }
 
@@ -53,17 +53,17 @@ static uint64_t hung_at_us(const struct cordon_call_info *call, uint64_t now_us)
     return call->deadline_us - PAUSE_MARGIN_US;
 }
 
-bool watchdog_start(struct watchdog *watchdog, struct tool_runner *owner, cordon_call *call)
+bool watchdog_start(struct watchdog *watchdog, struct tool_runner *runner, cordon_call *call)
 {
     const struct cordon_call_info *info = cordon_call_info(call);
-    watchdog->timer = evtimer_new(owner->base, on_due, watchdog);
+    watchdog->timer = evtimer_new(runner->base, on_due, watchdog);
     if (!watchdog->timer)
         return false;
-    watchdog->owner = owner;
+    watchdog->runner = runner;
     watchdog->run = info->run;
     watchdog->run_deadline_us = info->deadline_us;
     watchdog->due_us = NEVER;
-    LIST_INSERT_HEAD(&owner->watchdogs, watchdog, link);
+    LIST_INSERT_HEAD(&runner->watchdogs, watchdog, link);
 
     const struct tool *tool = info->function_data;
     uint64_t now_us = monotonic_us();

@@ -16,7 +16,7 @@ enum {
 
 struct watchdog {
     LIST_ENTRY(watchdog) link;
-    struct tool_runner *owner;
+    struct tool_runner *runner;
     const cordon_run *run;
     uint64_t run_deadline_us;
     struct event *timer;
@@ -31,7 +31,7 @@ struct watchdog {
 };
 
 /* `watchdog` starts as zero, but for its last two members. False if memory has run out. */
-bool watchdog_start(struct watchdog *watchdog, struct tool_runner *owner, cordon_call *call);
+bool watchdog_start(struct watchdog *watchdog, struct tool_runner *runner, cordon_call *call);
 
 /* Before the call is answered, or its run is freed. It need not have been started. */
 void watchdog_stop(struct watchdog *watchdog);

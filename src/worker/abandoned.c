@@ -40,7 +40,7 @@ static void keep_promises(struct watch *watch, bool (*is_kept)(JSValueConst prom
 static void find_path(struct watch *watch, JSValueConst start)
 {
     JSValueConst found[RACE_MAX_CONTESTANTS];
-    size_t count = race_find_contestants(start, found);
+    size_t count = race_find_members(start, found);
     for (size_t i = 0; i < count; i++)
         JS_DupValue(ctx, found[i]);
     for (size_t i = 0; i < watch->count; i++)

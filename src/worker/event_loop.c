@@ -75,8 +75,8 @@ static bool is_error_of_guard(JSValueConst error)
     property_add_text(&message, error, "message");
     if (span_is(buf_span(&name), "ReferenceError"))
         return span_starts(buf_span(&message), "'process'");
-    bool is_slip = text_among(buf_span(&name), "SyntaxError TypeError URIError");
-    return !is_slip && !failure_is_from_call(error);
+    bool is_bug = text_among(buf_span(&name), "SyntaxError TypeError URIError");
+    return !is_bug && !failure_is_from_call(error);
 }
 
 /* It takes `error`. */

@@ -216,7 +216,7 @@ bool race_may_be_lost(JSValueConst promise)
     return is_lost(promise, true);
 }
 
-size_t race_find_contestants(JSValueConst start, JSValueConst found[RACE_MAX_CONTESTANTS])
+size_t race_find_members(JSValueConst start, JSValueConst found[RACE_MAX_CONTESTANTS])
 {
     struct search search;
     size_t count = 0;

@@ -27,7 +27,7 @@ bool race_is_lost(JSValueConst resolve);
 bool race_may_be_lost(JSValueConst promise);
 
 /* `start`, and then the promises that wait for it and may be in a race. They are borrowed. */
-size_t race_find_contestants(JSValueConst start, JSValueConst found[RACE_MAX_CONTESTANTS]);
+size_t race_find_members(JSValueConst start, JSValueConst found[RACE_MAX_CONTESTANTS]);
 
 /* For a promise that is fulfilled: whether anything has awaited it since it was marked. */
 void race_mark_result_unread(JSValueConst promise);

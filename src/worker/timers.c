@@ -1,12 +1,12 @@
 #include "worker/timers.h"
 
-#include "worker/callbacks.h"
 #include "worker/calls.h"
 #include "worker/channel.h"
-#include "worker/clearing.h"
 #include "worker/clock.h"
 #include "worker/engine.h"
+#include "worker/interval_clearing.h"
 #include "worker/races.h"
+#include "worker/timer_callbacks.h"
 #include "worker/turn.h"
 
 /*

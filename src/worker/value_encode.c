@@ -69,7 +69,7 @@ static bool has_room(struct encoder *e, size_t bytes)
 }
 
 /* The path is put together on the way back out of a failure. It keeps the outer steps. */
-static bool blame(struct encoder *e, struct buf *step)
+static bool prepend_to_path(struct encoder *e, struct buf *step)
 {
     buf_add_span(step, utf8_cut(buf_span(&e->path), MAX_PATH_BYTES));
     buf_free(&e->path);
@@ -77,14 +77,14 @@ static bool blame(struct encoder *e, struct buf *step)
     return false;
 }
 
-static bool blame_index(struct encoder *e, const char *before, uint32_t index)
+static bool prepend_index(struct encoder *e, const char *before, uint32_t index)
 {
     struct buf step = { 0 };
     buf_printf(&step, "%s[%u]", before, index);
-    return blame(e, &step);
+    return prepend_to_path(e, &step);
 }
 
-static bool blame_key(struct encoder *e, struct span key)
+static bool prepend_key(struct encoder *e, struct span key)
 {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_$0123456789";
     struct buf step = { 0 };
@@ -96,7 +96,7 @@ static bool blame_key(struct encoder *e, struct span key)
         json_add_string(&step, utf8_cut(key, MAX_KEY_BYTES));
         buf_add_char(&step, ']');
     }
-    return blame(e, &step);
+    return prepend_to_path(e, &step);
 }
 
 static uint32_t *find_slot(struct encoder *e, JSValueConst object)
@@ -266,7 +266,7 @@ static bool encode_member(struct encoder *e, JSValueConst object, JSAtom atom, b
     else
         json_add_string(e->out, name);
     buf_add_char(e->out, ':');
-    return encode_owned(e, value) || blame_key(e, name);
+    return encode_owned(e, value) || prepend_key(e, name);
 }
 
 static bool refuse_instance(struct encoder *e, JSValueConst object)
@@ -332,7 +332,7 @@ static bool encode_array(struct encoder *e, JSValueConst array)
         JSValue item = JS_GetPropertyUint32(ctx, array, i);
         if (!JS_IsUndefined(item) || has_own(array, JS_NewAtomUInt32(ctx, i))) {
             if (!encode_owned(e, item))
-                return blame_index(e, "", i);
+                return prepend_index(e, "", i);
             i++;
             continue;
         }
@@ -360,7 +360,7 @@ static bool encode_collection(struct encoder *e, JSValueConst collection, enum v
         bool is_key = has_keys && i % 2 == 0;
         buf_add_str(e->out, is_key ? ",[" : ",");
         if (!encode_owned(e, JS_GetPropertyUint32(ctx, items, i)))
-            return blame_index(e, is_key ? ".keys()" : ".values()", has_keys ? i / 2 : i);
+            return prepend_index(e, is_key ? ".keys()" : ".values()", has_keys ? i / 2 : i);
         if (has_keys && !is_key)
             buf_add_char(e->out, ']');
     }
@@ -453,7 +453,7 @@ static bool encode_error(struct encoder *e, JSValueConst error)
         buf_printf(e->out, "%s\"%s\":", any ? "," : ",{", extras[i]);
         any = true;
         if (!encode_owned(e, JS_GetPropertyStr(ctx, error, extras[i])))
-            return blame_key(e, span_of(extras[i]));
+            return prepend_key(e, span_of(extras[i]));
     }
     if (any)
         buf_add_char(e->out, '}');
@@ -461,7 +461,7 @@ static bool encode_error(struct encoder *e, JSValueConst error)
 }
 
 /* An ordinary object, or one whose internal class says nothing about it, such as a proxy. */
-static bool encode_by_looks(struct encoder *e, JSValueConst object, bool is_json_form)
+static bool encode_by_prototype(struct encoder *e, JSValueConst object, bool is_json_form)
 {
     if (is_dict(object))
         return encode_dict(e, object);
@@ -491,7 +491,7 @@ static bool encode_by_kind(struct encoder *e, JSValueConst object, unsigned kind
 {
     switch (kind) {
     case OBJECT_OTHER:
-        return encode_by_looks(e, object, is_json_form);
+        return encode_by_prototype(e, object, is_json_form);
     case OBJECT_ARRAY:
         return encode_array(e, object);
     case OBJECT_ERROR:

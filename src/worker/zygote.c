@@ -5,7 +5,7 @@
  */
 #include "worker/channel.h"
 #include "worker/jail.h"
-#include "worker/session.h"
+#include "worker/run.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -50,7 +50,7 @@ static _Noreturn void become_worker(int socket_fd, pid_t zygote)
     channel_end();
     if (step != JAIL_READY)
         channel_exit();
-    session_serve();
+    worker_run();
 }
 
 static void fork_worker(pid_t zygote)
@@ -98,7 +98,7 @@ static enum jail_step prepare(int *host_pidfd)
     enum jail_step step = jail_prepare();
     if (step != JAIL_READY)
         return step;
-    if (!session_prepare())
+    if (!worker_prepare())
         return JAIL_ENGINE;
     return measure_address_space() ? JAIL_READY : JAIL_MEMORY;
 }
@@ -108,7 +108,7 @@ static enum jail_step prepare(int *host_pidfd)
  * never happen. The host made this process a session leader, so its group holds nothing but its
  * workers.
  */
-static _Noreturn void retire(void)
+static _Noreturn void exit_with_workers(void)
 {
     if (getsid(0) == getpid() && signal(SIGTERM, SIG_IGN) != SIG_ERR && kill(0, SIGTERM) == 0)
         wait(NULL); /* With SIGCHLD ignored, it returns once there are no children. */
@@ -133,7 +133,7 @@ int main(void)
             continue;
         char request;
         if (watched[1].revents || read(WIRE_FD, &request, 1) != 1)
-            retire();
+            exit_with_workers();
         errno = setup_errno;
         if (step == JAIL_READY)
             fork_worker(self);

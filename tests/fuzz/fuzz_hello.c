@@ -1,6 +1,6 @@
 /* A connection's first bytes. What they are taken for must not change as more of them come. */
 #include "fuzz/fuzz.h"
-#include "gateway/hello.h"
+#include "gateway/client_hello.h"
 #include "gateway/sniff.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     must(sniff(part) == PROTOCOL_UNDECIDED || sniff(part) == sniff(whole));
 
     struct host name, early_name, again;
-    int rc = hello_read(whole, &name), early_rc = hello_read(part, &early_name);
+    int rc = client_hello_read(whole, &name), early_rc = client_hello_read(part, &early_name);
     must(early_rc == 0 || early_rc == rc);
     must(early_rc <= 0 || strcmp(early_name.text, name.text) == 0);
     if (rc > 0 && name.text[0])

@@ -3,7 +3,7 @@
  * If it survives that, it returns a number.
  */
 #include "worker/channel.h"
-#include "worker/session.h"
+#include "worker/run.h"
 
 #include <alloca.h>
 #include <stdio.h>
@@ -14,7 +14,7 @@ enum {
     MIB = 1 << 20
 };
 
-bool session_prepare(void)
+bool worker_prepare(void)
 {
     return true;
 }
@@ -75,7 +75,7 @@ static long obey(const char *command)
     __builtin_trap();
 }
 
-void session_serve(void)
+void worker_run(void)
 {
     struct reader in;
     struct span fixed, file_name, source;

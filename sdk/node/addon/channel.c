@@ -6,15 +6,15 @@
 #include <uv.h>
 
 enum {
-    VIGIL_NS = 60 * 1000
+    SPIN_NS = 60 * 1000
 };
 
 struct channel {
     napi_env env;
     struct bridge *bridge;
     uv_poll_t poll;
-    uv_idle_t vigil;
-    uint64_t vigil_end_ns;
+    uv_idle_t idle;
+    uint64_t spin_end_ns;
     napi_ref on_readable;
     napi_async_context context;
     napi_async_cleanup_hook_handle hook;
@@ -47,16 +47,16 @@ static void on_closed(uv_handle_t *poll)
     release(NULL, channel, NULL);
 }
 
-static void close_poll(uv_handle_t *vigil)
+static void close_poll(uv_handle_t *idle)
 {
-    struct channel *channel = vigil->data;
+    struct channel *channel = idle->data;
     uv_close((uv_handle_t *)&channel->poll, on_closed);
 }
 
 static void close_handles(struct channel *channel)
 {
     uv_poll_stop(&channel->poll);
-    uv_close((uv_handle_t *)&channel->vigil, close_poll);
+    uv_close((uv_handle_t *)&channel->idle, close_poll);
 }
 
 static void begin_closing(struct channel *channel)
@@ -91,11 +91,11 @@ static void on_readable(uv_poll_t *poll, int status, int events)
 static napi_value channel_adopt(napi_env env, struct channel *channel, napi_value callback)
 {
     napi_value name, handle;
-    uv_idle_init(channel->poll.loop, &channel->vigil);
-    channel->poll.data = channel->vigil.data = channel;
+    uv_idle_init(channel->poll.loop, &channel->idle);
+    channel->poll.data = channel->idle.data = channel;
     channel->owners = 1;
     uv_unref((uv_handle_t *)&channel->poll);
-    uv_unref((uv_handle_t *)&channel->vigil);
+    uv_unref((uv_handle_t *)&channel->idle);
     if (!js_ok(env, napi_add_async_cleanup_hook(env, on_thread_exit, channel, &channel->hook)) ||
         !js_ok(env, napi_create_reference(env, callback, 1, &channel->on_readable)) ||
         !js_ok(env, napi_create_string_utf8(env, "cordon", NAPI_AUTO_LENGTH, &name)) ||
@@ -233,11 +233,11 @@ napi_value channel_exchange_off_thread(napi_env env, napi_callback_info info)
     return js_ok(env, napi_queue_async_work(env, channel->work)) ? promise : NULL;
 }
 
-static void on_vigil(uv_idle_t *vigil)
+static void on_idle(uv_idle_t *idle)
 {
-    const struct channel *channel = vigil->data;
-    if (uv_hrtime() > channel->vigil_end_ns)
-        uv_idle_stop(vigil);
+    const struct channel *channel = idle->data;
+    if (uv_hrtime() > channel->spin_end_ns)
+        uv_idle_stop(idle);
 }
 
 /*
@@ -249,8 +249,8 @@ napi_value channel_stay_awake(napi_env env, napi_callback_info info)
     napi_value arguments[3];
     struct channel *channel = channel_of(env, info, arguments);
     if (channel && channel->has_second_core) {
-        channel->vigil_end_ns = uv_hrtime() + VIGIL_NS;
-        uv_idle_start(&channel->vigil, on_vigil);
+        channel->spin_end_ns = uv_hrtime() + SPIN_NS;
+        uv_idle_start(&channel->idle, on_idle);
     }
     return NULL;
 }

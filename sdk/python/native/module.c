@@ -134,9 +134,9 @@ static PyObject *object_exchange(PyObject *object, PyObject *arguments)
 {
     const char *commands;
     Py_ssize_t len;
-    int appetite;
+    int event_limit;
     struct bridge_object *self = usable(object);
-    if (!self || !PyArg_ParseTuple(arguments, "y#i", &commands, &len, &appetite))
+    if (!self || !PyArg_ParseTuple(arguments, "y#i", &commands, &len, &event_limit))
         return NULL;
 
     auto_buf struct buf events = { 0 };
@@ -144,7 +144,7 @@ static PyObject *object_exchange(PyObject *object, PyObject *arguments)
     self->is_busy = true;
     PyThreadState *thread = enter_library();
     int rc = bridge_exchange(self->bridge, (struct span){ commands, (size_t)len },
-                             (enum bridge_appetite)appetite, &events, &err);
+                             (enum bridge_event_limit)event_limit, &events, &err);
     leave_library(thread);
     self->is_busy = false;
     return rc < 0 ? raise_os_error(rc, &err)

@@ -23,11 +23,11 @@
 enum {
     MAX_DEPTH = 900,
     /* For a message that needs no work. A server that takes longer has hung. */
-    PROMPT_US = 1500000
+    QUICK_ANSWER_US = 1500000
 };
 
 static const struct transport *transport;
-static pthread_mutex_t greeting_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t handshake_lock = PTHREAD_MUTEX_INITIALIZER;
 static const char *_Atomic agreed_version;
 static atomic_uint_fast64_t last_id, last_answer_us;
 
@@ -36,46 +36,46 @@ void client_use(const struct transport *chosen)
     transport = chosen;
 }
 
-static void query_free(struct query *query)
+static void rpc_free(struct rpc *rpc)
 {
-    buf_free(&query->answer);
+    buf_free(&rpc->answer);
 }
 
-#define auto_query auto_with(query_free)
+#define auto_rpc auto_with(rpc_free)
 
 /* `members` and `meta` are parts of objects, without their braces. */
-static int send_query(struct query *query, struct span members, const char *meta, struct error *err)
+static int send_rpc(struct rpc *rpc, struct span members, const char *meta, struct error *err)
 {
     auto_buf struct buf json = { 0 };
-    bool is_stateless = query->version && version_is_stateless(query->version);
-    buf_printf(&json, "{\"jsonrpc\":\"2.0\",\"method\":\"%s\"", query->method);
-    if (query->id)
-        json_add_count_member(&json, "id", query->id);
+    bool is_stateless = rpc->version && version_is_stateless(rpc->version);
+    buf_printf(&json, "{\"jsonrpc\":\"2.0\",\"method\":\"%s\"", rpc->method);
+    if (rpc->id)
+        json_add_count_member(&json, "id", rpc->id);
     buf_printf(&json, ",\"params\":{%.*s", SPAN_ARGS(members));
     if (is_stateless || meta) {
         json_add_key(&json, "_meta");
         buf_printf(&json, "{%s", meta ?: "");
-        json_add_text_member(&json, META_VERSION, is_stateless ? query->version : NULL);
+        json_add_text_member(&json, META_VERSION, is_stateless ? rpc->version : NULL);
         json_add_raw_member(&json, META_CLIENT, span_of(is_stateless ? IDENTITY : ""));
         json_add_raw_member(&json, META_CAPABILITIES, span_of(is_stateless ? "{}" : ""));
         buf_add_char(&json, '}');
     }
     buf_add_str(&json, "}}");
-    query->json = buf_span(&json);
-    buf_truncate(&query->answer, 0);
-    return json.failed ? fail_memory(err) : transport->send(query, err);
+    rpc->json = buf_span(&json);
+    buf_truncate(&rpc->answer, 0);
+    return json.failed ? fail_memory(err) : transport->send(rpc, err);
 }
 
-static struct query prompt_query(const char *method, uint64_t id)
+static struct rpc quick_rpc(const char *method, uint64_t id)
 {
-    return (struct query){ id, method, .version = agreed_version,
-                           .deadline_us = monotonic_us() + PROMPT_US, .cancel_fd = -1 };
+    return (struct rpc){ id, method, .version = agreed_version,
+                         .deadline_us = monotonic_us() + QUICK_ANSWER_US, .cancel_fd = -1 };
 }
 
-static struct query query_for(const struct job *job, const char *method)
+static struct rpc rpc_for(const struct link_request *request, const char *method)
 {
-    return (struct query){ ++last_id, method, .version = agreed_version,
-                           .deadline_us = job->deadline_us, .cancel_fd = job->cancel_fd };
+    return (struct rpc){ ++last_id, method, .version = agreed_version,
+                         .deadline_us = request->deadline_us, .cancel_fd = request->cancel_fd };
 }
 
 uint64_t client_receive(struct span json)
@@ -90,21 +90,21 @@ uint64_t client_receive(struct span json)
     if (!field_is_set(&method) || value_check_plain(json, MAX_DEPTH, &err) < 0)
         return number;
     auto_buf struct buf reply = { 0 };
-    auto_query struct query query = prompt_query("", 0);
+    auto_rpc struct rpc rpc = quick_rpc("", 0);
     buf_printf(&reply, "{\"jsonrpc\":\"2.0\",\"id\":%.*s,%s}", SPAN_ARGS(id.json),
                span_is(method.json, "\"ping\"")
                    ? "\"result\":{}"
                    : "\"error\":{\"code\":-32601,\"message\":\"Method not found\"}");
-    query.json = buf_span(&reply);
+    rpc.json = buf_span(&reply);
     if (field_is_set(&id) && !reply.failed)
-        transport->send(&query, &err);
+        transport->send(&rpc, &err);
     return 0;
 }
 
 /* -EREMOTE, with its message, for an error. */
-static int find_result(const struct query *query, struct field *out, struct error *err)
+static int find_result(const struct rpc *rpc, struct field *out, struct error *err)
 {
-    struct field response = { buf_span(&query->answer) };
+    struct field response = { buf_span(&rpc->answer) };
     auto_buf struct buf text = { 0 };
     if (value_check_plain(response.json, MAX_DEPTH, err) < 0)
         return fail(err, -EPROTO, "its answer is not valid JSON: %s", err->message);
@@ -115,14 +115,14 @@ static int find_result(const struct query *query, struct field *out, struct erro
     return fail(err, -EREMOTE, "%s", text.len ? text.data : "it answered with no result");
 }
 
-static int greet_statelessly(const struct job *job, struct error *err)
+static int initialize_statelessly(const struct link_request *request, struct error *err)
 {
-    auto_query struct query query = query_for(job, "server/discover");
+    auto_rpc struct rpc rpc = rpc_for(request, "server/discover");
     struct field result, version;
-    query.version = STATELESS_VERSION;
-    int rc = send_query(&query, span_of(""), NULL, err);
+    rpc.version = STATELESS_VERSION;
+    int rc = send_rpc(&rpc, span_of(""), NULL, err);
     if (rc == 0)
-        rc = find_result(&query, &result, err);
+        rc = find_result(&rpc, &result, err);
     if (rc < 0)
         return rc;
     for (struct field rest = field_of(&result, "supportedVersions");
@@ -132,39 +132,39 @@ static int greet_statelessly(const struct job *job, struct error *err)
     return agreed_version ? 0 : fail(err, -EPROTO, "it speaks no version of MCP that Cordon does");
 }
 
-static int greet(const struct job *job, struct error *err)
+static int initialize(const struct link_request *request, struct error *err)
 {
-    auto_query struct query query = query_for(job, "initialize");
+    auto_rpc struct rpc rpc = rpc_for(request, "initialize");
     struct field result;
     struct error later;
     char version[32] = "";
-    int rc = send_query(&query,
-                        span_of("\"protocolVersion\":\"" HANDSHAKE_VERSION
-                                "\",\"capabilities\":{},\"clientInfo\":" IDENTITY),
-                        NULL, err);
+    int rc = send_rpc(&rpc,
+                      span_of("\"protocolVersion\":\"" HANDSHAKE_VERSION
+                              "\",\"capabilities\":{},\"clientInfo\":" IDENTITY),
+                      NULL, err);
     if (rc == 0)
-        rc = find_result(&query, &result, err);
-    if (rc == -EREMOTE && greet_statelessly(job, &later) == 0)
+        rc = find_result(&rpc, &result, err);
+    if (rc == -EREMOTE && initialize_statelessly(request, &later) == 0)
         return 0;
     if (rc < 0)
         return rc == -EREMOTE || rc == -ESTALE ? -EPROTO : rc;
     field_copy(MEMBER(&result, "protocolVersion"), version, sizeof(version), err);
-    auto_query struct query notice = query_for(job, "notifications/initialized");
+    auto_rpc struct rpc notice = rpc_for(request, "notifications/initialized");
     notice.id = 0;
     if (!(notice.version = version_find(span_of(version))))
         return fail(err, -EPROTO, "it speaks MCP \"%s\", which Cordon does not", version);
-    if ((rc = send_query(&notice, span_of(""), NULL, err)) == 0)
+    if ((rc = send_rpc(&notice, span_of(""), NULL, err)) == 0)
         agreed_version = notice.version;
     return rc;
 }
 
-static int be_greeted(const struct job *job, struct error *err)
+static int ensure_initialized(const struct link_request *request, struct error *err)
 {
-    pthread_mutex_lock(&greeting_lock);
-    int rc = agreed_version ? 0 : greet(job, err);
-    pthread_mutex_unlock(&greeting_lock);
+    pthread_mutex_lock(&handshake_lock);
+    int rc = agreed_version ? 0 : initialize(request, err);
+    pthread_mutex_unlock(&handshake_lock);
     if (rc < 0)
-        link_retire();
+        link_stop_accepting();
     return rc;
 }
 
@@ -172,41 +172,43 @@ static int be_greeted(const struct job *job, struct error *err)
  * A server with one thread answers no ping while it works. So it counts as hung only once the
  * call's time is up, and if it has answered nothing in the second half of that.
  */
-static void give_up_on(const struct job *job, const struct query *query)
+static void give_up_on(const struct link_request *request, const struct rpc *rpc)
 {
     struct error err, members;
-    auto_query struct query notice = prompt_query("notifications/cancelled", 0);
-    auto_query struct query probe = prompt_query("ping", ++last_id);
-    error_format(&members, 0, "\"requestId\":%" PRIu64, query->id);
-    send_query(&notice, span_of(members.message), NULL, &err);
-    probe.deadline_us = MAX(probe.deadline_us, job->deadline_us);
-    if (send_query(&probe, span_of(""), NULL, &err) == -ETIMEDOUT &&
-        last_answer_us < job->started_us + (job->deadline_us - job->started_us) / 2)
-        link_retire();
+    auto_rpc struct rpc notice = quick_rpc("notifications/cancelled", 0);
+    auto_rpc struct rpc probe = quick_rpc("ping", ++last_id);
+    error_format(&members, 0, "\"requestId\":%" PRIu64, rpc->id);
+    send_rpc(&notice, span_of(members.message), NULL, &err);
+    probe.deadline_us = MAX(probe.deadline_us, request->deadline_us);
+    if (send_rpc(&probe, span_of(""), NULL, &err) == -ETIMEDOUT &&
+        last_answer_us < request->started_us + (request->deadline_us - request->started_us) / 2)
+        link_stop_accepting();
 }
 
-static int request(const struct job *job, struct query *query, struct span members,
-                   const char *meta, struct field *result, struct error *err)
+static int exchange_with_server(const struct link_request *request, struct rpc *rpc,
+                                struct span members, const char *meta, struct field *result,
+                                struct error *err)
 {
     int rc = -ESTALE;
     for (int tries = 0; rc == -ESTALE && tries < 2; tries++) {
-        if ((rc = be_greeted(job, err)) < 0)
+        if ((rc = ensure_initialized(request, err)) < 0)
             return rc;
-        query->version = agreed_version;
-        if ((rc = send_query(query, members, meta, err)) == -ESTALE)
+        rpc->version = agreed_version;
+        if ((rc = send_rpc(rpc, members, meta, err)) == -ESTALE)
             agreed_version = NULL;
     }
     if (rc == -ETIMEDOUT || rc == -ECANCELED)
-        give_up_on(job, query);
+        give_up_on(request, rpc);
     if (rc < 0)
         return rc;
-    return find_result(query, result, err);
+    return find_result(rpc, result, err);
 }
 
-static uint8_t conclude(struct job *job, uint8_t type, const struct error *err)
+static uint8_t answer_with_error(struct link_request *request, uint8_t type,
+                                 const struct error *err)
 {
-    buf_free(&job->answer);
-    buf_add_str(&job->answer, err->message);
+    buf_free(&request->answer);
+    buf_add_str(&request->answer, err->message);
     return type;
 }
 
@@ -237,23 +239,23 @@ static bool add_page(const struct field *page, json_t *names, struct buf *out)
  * An empty cursor is a cursor, so its page is asked for. A server that meant it as the end refuses
  * that, or starts its list again. Either ends the listing.
  */
-uint8_t client_list(struct job *job)
+uint8_t client_list(struct link_request *request)
 {
     auto_buf struct buf members = { 0 };
     json_auto_t *names = json_object();
     json_auto_t *cursors = json_object();
     struct error err;
-    buf_add_char(&job->answer, '[');
-    while (job->answer.len < MAX_LINK_BYTES) {
-        auto_query struct query query = query_for(job, "tools/list");
+    buf_add_char(&request->answer, '[');
+    while (request->answer.len < MAX_LINK_BYTES) {
+        auto_rpc struct rpc rpc = rpc_for(request, "tools/list");
         struct field page;
-        int rc = request(job, &query, buf_span(&members), NULL, &page, &err);
+        int rc = exchange_with_server(request, &rpc, buf_span(&members), NULL, &page, &err);
         if (rc == -EREMOTE && span_is(buf_span(&members), "\"cursor\":\"\""))
             break;
         if (rc < 0)
-            return conclude(job, LINK_TROUBLE, &err);
+            return answer_with_error(request, LINK_NOT_STARTED, &err);
 
-        bool has_new_tool = add_page(&page, names, &job->answer);
+        bool has_new_tool = add_page(&page, names, &request->answer);
         struct span cursor = field_of(&page, "nextCursor").json;
         if (!span_starts(cursor, "\""))
             break;
@@ -263,37 +265,38 @@ uint8_t client_list(struct job *job)
         buf_truncate(&members, 0);
         buf_printf(&members, "\"cursor\":%.*s", SPAN_ARGS(cursor));
     }
-    buf_add_char(&job->answer, ']');
+    buf_add_char(&request->answer, ']');
     return LINK_VALUE;
 }
 
 /* How a call ends whose request has failed with `rc`. */
-static uint8_t ending_of(const struct query *query, int rc)
+static uint8_t ending_of(const struct rpc *rpc, int rc)
 {
     if (rc != -EREMOTE)
-        return query->was_sent ? LINK_DOUBT : LINK_TROUBLE;
-    struct field response = { buf_span(&query->answer) };
-    return error_is_refusal(MEMBER(&response, "error")) ? LINK_REFUSAL : LINK_DOUBT;
+        return rpc->was_sent ? LINK_OUTCOME_UNKNOWN : LINK_NOT_STARTED;
+    struct field response = { buf_span(&rpc->answer) };
+    return error_is_refusal(MEMBER(&response, "error")) ? LINK_TOOL_ERROR : LINK_OUTCOME_UNKNOWN;
 }
 
-uint8_t client_call(struct job *job, struct span body)
+uint8_t client_call(struct link_request *request, struct span body)
 {
-    auto_query struct query query = query_for(job, "tools/call");
+    auto_rpc struct rpc rpc = rpc_for(request, "tools/call");
     auto_buf struct buf members = { 0 };
     struct reader in = { body };
     struct error err = { "its request is damaged" }, meta;
     struct field result;
     struct span key;
-    if (!read_field(&in, &query.name) || !read_field(&in, &query.arguments) ||
-        !read_field(&in, &query.schema) || !read_field(&in, &key))
-        return conclude(job, LINK_TROUBLE, &err);
+    if (!read_field(&in, &rpc.name) || !read_field(&in, &rpc.arguments) ||
+        !read_field(&in, &rpc.schema) || !read_field(&in, &key))
+        return answer_with_error(request, LINK_NOT_STARTED, &err);
     buf_add_str(&members, "\"name\":");
-    json_add_string(&members, query.name);
-    json_add_raw_member(&members, "arguments", query.arguments);
+    json_add_string(&members, rpc.name);
+    json_add_raw_member(&members, "arguments", rpc.arguments);
     error_format(&meta, 0, "\"cordon/idempotencyKey\":\"%.*s\"", SPAN_ARGS(key));
     int rc = members.failed ? fail_memory(&err)
-                            : request(job, &query, buf_span(&members), meta.message, &result, &err);
+                            : exchange_with_server(request, &rpc, buf_span(&members), meta.message,
+                                                   &result, &err);
     if (rc < 0)
-        return conclude(job, ending_of(&query, rc), &err);
-    return result_read(&result, &(struct field){ query.schema }, &job->answer);
+        return answer_with_error(request, ending_of(&rpc, rc), &err);
+    return result_read(&result, &(struct field){ rpc.schema }, &request->answer);
 }

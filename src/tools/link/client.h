@@ -4,7 +4,7 @@
 #include "channel/message.h"
 #include "tools/link/transport.h"
 
-struct job {
+struct link_request {
     uint64_t started_us, deadline_us;
     int cancel_fd;
     struct buf answer; /* The body for the type of message that is returned. */
@@ -12,10 +12,10 @@ struct job {
 
 void client_use(const struct transport *transport);
 
-uint8_t client_list(struct job *job);
+uint8_t client_list(struct link_request *request);
 
 /* `request` is the body of a LINK_CALL. */
-uint8_t client_call(struct job *job, struct span request);
+uint8_t client_call(struct link_request *request, struct span body);
 
 /* results.c: the same for a call's result. `schema` is the one that the call came with. */
 uint8_t result_read(const struct field *result, const struct field *schema, struct buf *out);

@@ -16,7 +16,7 @@ enum {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct buf session;
+static struct buf mcp_session_id;
 
 static bool is_token(struct span text)
 {
@@ -43,8 +43,8 @@ static void add_header(struct buf *out, const char *prefix, struct span name, st
 }
 
 /* The arguments that the schema marks with x-mcp-header. */
-static void add_mirrors(struct buf *out, const struct field *schema, const struct field *value,
-                        unsigned depth)
+static void add_argument_headers(struct buf *out, const struct field *schema,
+                                 const struct field *value, unsigned depth)
 {
     auto_buf struct buf key = { 0 };
     auto_buf struct buf name = { 0 };
@@ -61,38 +61,38 @@ static void add_mirrors(struct buf *out, const struct field *schema, const struc
                        : value->json);
     while (field_next_member(&rest, &key, &property))
         if (memmem(property.json.data, property.json.len, "x-mcp-header", strlen("x-mcp-header")))
-            add_mirrors(out, &property, MEMBER(value, buf_span(&key).data), depth + 1);
+            add_argument_headers(out, &property, MEMBER(value, buf_span(&key).data), depth + 1);
 }
 
-bool headers_add_protocol(const struct query *query, struct buf *out)
+bool headers_add_protocol(const struct rpc *rpc, struct buf *out)
 {
-    if (query->version)
-        buf_printf(out, "MCP-Protocol-Version: %s\n", query->version);
-    if (query->version && version_is_stateless(query->version)) {
-        buf_printf(out, "Mcp-Method: %s\n", query->method);
-        if (query->name.len) {
-            add_header(out, "Mcp-Name", span_of(""), query->name);
-            add_mirrors(out, &(struct field){ query->schema }, &(struct field){ query->arguments },
-                        0);
+    if (rpc->version)
+        buf_printf(out, "MCP-Protocol-Version: %s\n", rpc->version);
+    if (rpc->version && version_is_stateless(rpc->version)) {
+        buf_printf(out, "Mcp-Method: %s\n", rpc->method);
+        if (rpc->name.len) {
+            add_header(out, "Mcp-Name", span_of(""), rpc->name);
+            add_argument_headers(out, &(struct field){ rpc->schema },
+                                 &(struct field){ rpc->arguments }, 0);
         }
     }
     pthread_mutex_lock(&lock);
-    if (strcmp(query->method, "initialize") == 0)
-        buf_truncate(&session, 0);
-    bool has_session = session.len;
-    if (has_session)
-        buf_printf(out, "Mcp-Session-Id: %s\n", session.data);
+    if (strcmp(rpc->method, "initialize") == 0)
+        buf_truncate(&mcp_session_id, 0);
+    bool has_mcp_session = mcp_session_id.len;
+    if (has_mcp_session)
+        buf_printf(out, "Mcp-Session-Id: %s\n", mcp_session_id.data);
     pthread_mutex_unlock(&lock);
-    return has_session;
+    return has_mcp_session;
 }
 
-void headers_set_session(struct span name)
+void headers_set_mcp_session(struct span name)
 {
     if (!is_token(name))
         return;
     pthread_mutex_lock(&lock);
-    buf_truncate(&session, 0);
-    buf_add_span(&session, name);
+    buf_truncate(&mcp_session_id, 0);
+    buf_add_span(&mcp_session_id, name);
     pthread_mutex_unlock(&lock);
 }
 

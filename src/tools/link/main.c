@@ -21,49 +21,51 @@ enum {
 };
 
 static uint64_t timeout_us;
-static int retired_fd;
+static int stop_fd;
 static const struct transport *transport;
 /* Requests that have yet to be answered, and those of them that still wait for the server. */
 static atomic_uint busy_count, waiting_count;
 static struct error failure; /* To start the server. */
 
-void link_retire(void)
+void link_stop_accepting(void)
 {
-    eventfd_write(retired_fd, 1);
+    eventfd_write(stop_fd, 1);
 }
 
-static int receive_terms(const struct job *job, struct link_terms *terms, int *hold_fd)
+static int receive_options(const struct link_request *request, struct link_options *options,
+                           int *hold_fd)
 {
-    *hold_fd = io_receive_fd(job->cancel_fd);
-    return io_read(job->cancel_fd, terms, sizeof(*terms), job->deadline_us);
+    *hold_fd = io_receive_fd(request->cancel_fd);
+    return io_read(request->cancel_fd, options, sizeof(*options), request->deadline_us);
 }
 
 /* For a call in doubt: whether it was given up on, by a run that may yet ask a person about it. */
-static bool may_be_at_work(const struct job *job)
+static bool may_still_be_running(const struct link_request *request)
 {
-    char word;
-    ssize_t count = recv(job->cancel_fd, &word, sizeof(word), MSG_DONTWAIT | MSG_PEEK);
+    char byte;
+    ssize_t count = recv(request->cancel_fd, &byte, sizeof(byte), MSG_DONTWAIT | MSG_PEEK);
     if (count > 0)
-        return word == LINK_CALL_HAS_HUNG;
+        return byte == LINK_CALL_HAS_HUNG;
     bool is_abandoned = count == 0 || (count < 0 && errno != EAGAIN);
-    return is_abandoned || monotonic_us() >= job->deadline_us;
+    return is_abandoned || monotonic_us() >= request->deadline_us;
 }
 
 /* The server's other calls finish first, for as long as this call's run can wait. */
-static void end_server(const struct link_terms *terms)
+static void end_server(const struct link_options *options)
 {
-    link_retire();
-    while (waiting_count && monotonic_us() + PAUSE_MARGIN_US < terms->run_deadline_us)
+    link_stop_accepting();
+    while (waiting_count && monotonic_us() + PAUSE_MARGIN_US < options->run_deadline_us)
         poll(NULL, 0, LOOK_EVERY_MS);
     transport->kill();
 }
 
-static uint8_t ask_server(struct job *job, struct message request)
+static uint8_t ask_server(struct link_request *request, struct message message)
 {
     if (failure.message[0])
-        return LINK_TROUBLE;
+        return LINK_NOT_STARTED;
     waiting_count++;
-    uint8_t type = request.type == LINK_LIST ? client_list(job) : client_call(job, request.body);
+    uint8_t type =
+        message.type == LINK_LIST ? client_list(request) : client_call(request, message.body);
     waiting_count--;
     return type;
 }
@@ -72,70 +74,71 @@ static uint8_t ask_server(struct job *job, struct message request)
  */
 static void *end_server_if_hung(void *data)
 {
-    const struct job *job = data;
-    char word;
-    io_wait(job->cancel_fd, POLLIN, NEVER);
-    ssize_t count = recv(job->cancel_fd, &word, sizeof(word), MSG_DONTWAIT | MSG_PEEK);
-    if (count > 0 && word == LINK_CALL_HAS_HUNG) {
-        link_retire();
+    const struct link_request *request = data;
+    char byte;
+    io_wait(request->cancel_fd, POLLIN, NEVER);
+    ssize_t count = recv(request->cancel_fd, &byte, sizeof(byte), MSG_DONTWAIT | MSG_PEEK);
+    if (count > 0 && byte == LINK_CALL_HAS_HUNG) {
+        link_stop_accepting();
         transport->kill();
     }
     return NULL;
 }
 
 /* For a call that must not be at work any more when somebody is asked about it. */
-static uint8_t ask_server_under_watch(struct job *job, struct message request,
-                                      const struct link_terms *terms)
+static uint8_t ask_server_under_watch(struct link_request *request, struct message message,
+                                      const struct link_options *options)
 {
     pthread_t watcher;
-    if (pthread_create(&watcher, NULL, end_server_if_hung, job) != 0) {
-        buf_add_str(&job->answer, "its link cannot start a thread");
-        return LINK_TROUBLE;
+    if (pthread_create(&watcher, NULL, end_server_if_hung, request) != 0) {
+        buf_add_str(&request->answer, "its link cannot start a thread");
+        return LINK_NOT_STARTED;
     }
-    uint8_t type = ask_server(job, request);
-    if (type == LINK_DOUBT && may_be_at_work(job))
-        end_server(terms);
+    uint8_t type = ask_server(request, message);
+    if (type == LINK_OUTCOME_UNKNOWN && may_still_be_running(request))
+        end_server(options);
     /* That wakes the watcher. */
-    shutdown(job->cancel_fd, SHUT_RD);
+    shutdown(request->cancel_fd, SHUT_RD);
     pthread_join(watcher, NULL);
     return type;
 }
 
-static void mask_answer(struct job *job, uint8_t type)
+static void mask_answer(struct link_request *request, uint8_t type)
 {
     auto_buf struct buf notice = { 0 };
     if (type == LINK_VALUE)
-        secrets_mask_json(&job->answer, &notice);
+        secrets_mask_json(&request->answer, &notice);
     else
-        secrets_mask_text(&job->answer, &notice);
+        secrets_mask_text(&request->answer, &notice);
     if (notice.len)
-        message_send(job->cancel_fd, LINK_NOTICE, buf_span(&notice));
+        message_send(request->cancel_fd, LINK_NOTICE, buf_span(&notice));
 }
 
 static void serve(int fd)
 {
     auto_buf struct buf storage = { 0 };
     auto_close int hold_fd = -1;
-    struct job job = { monotonic_us(), monotonic_us() + timeout_us, fd };
-    struct link_terms terms;
-    struct message request;
-    if (receive_terms(&job, &terms, &hold_fd) < 0 ||
-        message_receive(fd, MAX_LINK_BYTES, job.deadline_us, &storage, &request) < 0 ||
+    struct link_request request = { monotonic_us(), monotonic_us() + timeout_us, fd };
+    struct link_options options;
+    struct message message;
+    if (receive_options(&request, &options, &hold_fd) < 0 ||
+        message_receive(fd, MAX_LINK_BYTES, request.deadline_us, &storage, &message) < 0 ||
         message_send(fd, LINK_ACCEPTED, span_of("")) < 0)
         return;
 
-    bool needs_watch = transport->kill && !terms.is_repeatable && !failure.message[0];
-    uint8_t type =
-        needs_watch ? ask_server_under_watch(&job, request, &terms) : ask_server(&job, request);
+    bool needs_watch = transport->kill && !options.is_repeatable && !failure.message[0];
+    uint8_t type = needs_watch ? ask_server_under_watch(&request, message, &options)
+                               : ask_server(&request, message);
     if (failure.message[0])
-        link_retire();
-    buf_add_str(&job.answer, failure.message);
-    mask_answer(&job, type);
-    if (job.answer.failed || job.answer.len > MAX_LINK_BYTES)
-        message_send(fd, LINK_DOUBT, span_of("its answer is too long, or cannot be masked"));
+        link_stop_accepting();
+    buf_add_str(&request.answer, failure.message);
+    mask_answer(&request, type);
+    if (request.answer.failed || request.answer.len > MAX_LINK_BYTES)
+        message_send(fd, LINK_OUTCOME_UNKNOWN,
+                     span_of("its answer is too long, or cannot be masked"));
     else
-        message_send(fd, type, buf_span(&job.answer));
-    buf_free(&job.answer);
+        message_send(fd, type, buf_span(&request.answer));
+    buf_free(&request.answer);
 }
 
 static void *serve_and_close(void *number)
@@ -152,7 +155,7 @@ static bool accept_requests(void)
 {
     /* The first is served whatever has happened, so that someone hears why. */
     for (bool is_first = true;; is_first = false) {
-        struct pollfd fds[] = { { is_first ? -1 : retired_fd, POLLIN, 0 },
+        struct pollfd fds[] = { { is_first ? -1 : stop_fd, POLLIN, 0 },
                                 { STDIN_FILENO, POLLIN, 0 } };
         pthread_t thread;
         while (poll(fds, ARRAY_LEN(fds), -1) < 0)
@@ -189,14 +192,14 @@ int main(void)
     int rc = link_settings_read(span_of(setting(LINK_VARIABLE)), &settings, &err);
     unsetenv(LINK_VARIABLE);
     signal(SIGPIPE, SIG_IGN);
-    retired_fd = eventfd(0, EFD_CLOEXEC);
-    if (rc < 0 || retired_fd < 0 || fchdir(LINK_FOLDER_FD) < 0 ||
+    stop_fd = eventfd(0, EFD_CLOEXEC);
+    if (rc < 0 || stop_fd < 0 || fchdir(LINK_FOLDER_FD) < 0 ||
         !add_secrets(settings.secrets, &err)) {
         fputs("cordon-link is for cordon to start\n", stderr);
         _exit(EXIT_FAILURE);
     }
     timeout_us = 1000000 * settings.timeout_seconds;
-    transport = settings.url ? &remote_transport : &local_transport;
+    transport = settings.url ? &http_transport : &stdio_transport;
     client_use(transport);
     if (transport->open(&settings, &err) < 0)
         failure = err;

@@ -231,7 +231,7 @@ static uint8_t read_error(const struct node *structured, const struct node *cont
     }
     if (!out->len)
         buf_add_str(out, "The tool failed.");
-    return is_lost ? LINK_DOUBT : LINK_REFUSAL;
+    return is_lost ? LINK_OUTCOME_UNKNOWN : LINK_TOOL_ERROR;
 }
 
 static uint8_t end_with(struct buf *out, uint8_t type, const char *message)
@@ -244,20 +244,20 @@ uint8_t result_read(const struct field *result, const struct field *schema, stru
 {
     auto_with(tree_free) struct tree tree = { 0 };
     if (tree_parse(result->json, &tree, &(struct error){ 0 }) < 0)
-        return end_with(out, LINK_DOUBT, "its result is too large to read");
+        return end_with(out, LINK_OUTCOME_UNKNOWN, "its result is too large to read");
     const struct node *type = node_get(tree.root, "resultType");
     if (node_is(type, NODE_STRING) && !span_is(type->text, "complete")) {
         if (node_is(node_get(tree.root, "inputRequests"), NODE_OBJECT))
-            return end_with(out, LINK_REFUSAL,
+            return end_with(out, LINK_TOOL_ERROR,
                             "The tool asks for more input, which a script cannot give.");
-        return end_with(out, LINK_DOUBT, "it answered before the tool had finished");
+        return end_with(out, LINK_OUTCOME_UNKNOWN, "it answered before the tool had finished");
     }
     const struct node *content = node_get(tree.root, "content");
     const struct node *structured = node_get(tree.root, "structuredContent");
     if (node_is(content, NODE_NULL))
         content = NULL;
     if (content && content->kind != NODE_ARRAY)
-        return end_with(out, LINK_DOUBT, "the content of its result is not an array");
+        return end_with(out, LINK_OUTCOME_UNKNOWN, "the content of its result is not an array");
     if (node_is_flag(node_get(tree.root, "isError"), true))
         return read_error(structured, content, out);
 

@@ -54,7 +54,7 @@ static void keep(struct span name, struct span value)
         kept_bytes += sizeof(secret) + value.len;
 }
 
-static void keep_both_spellings(struct span name, struct span value)
+static void keep_raw_and_escaped(struct span name, struct span value)
 {
     auto_buf struct buf json = { 0 };
     if (value.len < MIN_SECRET_BYTES)
@@ -72,8 +72,8 @@ void secrets_add(struct span name, struct span value)
     const char *space = memrchr(value.data, ' ', value.len);
     pthread_mutex_lock(&lock);
     if (space && !memchr(value.data, '\n', value.len))
-        keep_both_spellings(name, span_skip(value, (size_t)(space + 1 - value.data)));
-    keep_both_spellings(name, value);
+        keep_raw_and_escaped(name, span_skip(value, (size_t)(space + 1 - value.data)));
+    keep_raw_and_escaped(name, value);
     pthread_mutex_unlock(&lock);
 }
 

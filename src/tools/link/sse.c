@@ -18,10 +18,10 @@ enum {
 
 struct waiter {
     LIST_ENTRY(waiter) entry;
-    struct query *query;
+    struct rpc *rpc;
 };
 
-/* The lock guards all of it, and the answers of the waiters' queries. */
+/* The lock guards all of it, and the answers of the waiters' requests. */
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t has_changed;
@@ -35,7 +35,7 @@ static void end_stream(const char *reason)
 {
     pthread_mutex_lock(&stream.lock);
     if (stream.message_url)
-        link_retire();
+        link_stop_accepting();
     if (!stream.ending.message[0])
         error_format(&stream.ending, 0, "%s", reason);
     pthread_cond_broadcast(&stream.has_changed);
@@ -64,8 +64,8 @@ static void take_message(struct span json)
     struct waiter *waiter;
     pthread_mutex_lock(&stream.lock);
     LIST_FOREACH(waiter, &stream.waiters, entry)
-        if (id && waiter->query->id == id && !waiter->query->answer.len)
-            buf_add_span(&waiter->query->answer, json);
+        if (id && waiter->rpc->id == id && !waiter->rpc->answer.len)
+            buf_add_span(&waiter->rpc->answer, json);
     pthread_cond_broadcast(&stream.has_changed);
     pthread_mutex_unlock(&stream.lock);
 }
@@ -114,17 +114,17 @@ static void *read_stream(void *data)
     return NULL;
 }
 
-/* With the lock held. It fails if nothing more can come for the query. */
-static int await_change(const struct query *query, struct error *err)
+/* With the lock held. It fails if nothing more can come for the request. */
+static int await_change(const struct rpc *rpc, struct error *err)
 {
     uint64_t now_us = monotonic_us();
     if (stream.ending.message[0])
         return fail(err, -EPIPE, "%s", stream.ending.message);
-    if (now_us >= query->deadline_us)
+    if (now_us >= rpc->deadline_us)
         return fail(err, -ETIMEDOUT, "it did not answer in time");
-    if (poll(&(struct pollfd){ query->cancel_fd, POLLIN, 0 }, 1, 0) > 0)
+    if (poll(&(struct pollfd){ rpc->cancel_fd, POLLIN, 0 }, 1, 0) > 0)
         return fail(err, -ECANCELED, "it was cancelled");
-    uint64_t until_us = MIN(now_us + LOOK_EVERY_US, query->deadline_us);
+    uint64_t until_us = MIN(now_us + LOOK_EVERY_US, rpc->deadline_us);
     struct timespec until = { (time_t)(until_us / 1000000), (long)(until_us % 1000000 * 1000) };
     pthread_cond_clockwait(&stream.has_changed, &stream.lock, CLOCK_MONOTONIC, &until);
     return 0;
@@ -141,17 +141,17 @@ static int start_stream(const struct endpoint *endpoint, struct error *err)
     return 0;
 }
 
-int sse_connect(const struct endpoint *endpoint, const struct query *query, struct error *err)
+int sse_connect(const struct endpoint *endpoint, const struct rpc *rpc, struct error *err)
 {
     pthread_mutex_lock(&stream.lock);
     int rc = stream.is_started ? 0 : start_stream(endpoint, err);
     while (rc == 0 && (!stream.message_url || stream.ending.message[0]))
-        rc = await_change(query, err);
+        rc = await_change(rpc, err);
     pthread_mutex_unlock(&stream.lock);
     return rc;
 }
 
-static int post_message(const struct endpoint *endpoint, struct query *query, struct error *err)
+static int post_message(const struct endpoint *endpoint, struct rpc *rpc, struct error *err)
 {
     auto_buf struct buf headers = { 0 };
     int rc = headers_add_configured(endpoint, &headers, err);
@@ -160,42 +160,42 @@ static int post_message(const struct endpoint *endpoint, struct query *query, st
     auto_post struct post post = {
         .url = stream.message_url,
         .headers = buf_span(&headers),
-        .body = query->json,
-        .timeout_ms = post_time_left_ms(query->deadline_us),
+        .body = rpc->json,
+        .timeout_ms = post_time_left_ms(rpc->deadline_us),
         .max_answer_bytes = MAX_LINK_BYTES,
         .follows_redirects = true,
-        .cancel_fd = &query->cancel_fd,
+        .cancel_fd = &rpc->cancel_fd,
     };
     rc = post_send(&post, err);
-    query->was_sent = post.was_sent && !status_is_refusal(post.status);
-    /* It has forgotten the session. */
+    rpc->was_sent = post.was_sent && !status_is_refusal(post.status);
+    /* It has forgotten the MCP session. */
     if (post.status == 404)
-        link_retire();
+        link_stop_accepting();
     if (rc == 0 && post.status / 100 != 2)
         return fail(err, -EPROTO, "it answered %ld", post.status);
     return rc;
 }
 
-int sse_send(const struct endpoint *endpoint, struct query *query, struct error *err)
+int sse_send(const struct endpoint *endpoint, struct rpc *rpc, struct error *err)
 {
-    int rc = sse_connect(endpoint, query, err);
+    int rc = sse_connect(endpoint, rpc, err);
     if (rc < 0)
         return rc;
     /* The answer can come before the POST has ended. */
-    struct waiter waiter = { .query = query };
+    struct waiter waiter = { .rpc = rpc };
     pthread_mutex_lock(&stream.lock);
     LIST_INSERT_HEAD(&stream.waiters, &waiter, entry);
     pthread_mutex_unlock(&stream.lock);
 
-    rc = post_message(endpoint, query, err);
+    rc = post_message(endpoint, rpc, err);
 
     pthread_mutex_lock(&stream.lock);
-    while (rc == 0 && query->id && !query->answer.len)
-        rc = await_change(query, err);
+    while (rc == 0 && rpc->id && !rpc->answer.len)
+        rc = await_change(rpc, err);
     LIST_REMOVE(&waiter, entry);
     pthread_mutex_unlock(&stream.lock);
-    if (!query->answer.len)
+    if (!rpc->answer.len)
         return rc;
-    query->was_sent = true;
+    rpc->was_sent = true;
     return 0;
 }

@@ -3,7 +3,7 @@
 
 #include "tools/link_settings.h"
 
-struct query {
+struct rpc {
     uint64_t id; /* Zero for a notification. */
     const char *method;
     struct span json;
@@ -18,17 +18,17 @@ struct query {
 
 struct transport {
     int (*open)(const struct link_settings *settings, struct error *err);
-    /* -ETIMEDOUT, -ECANCELED, or -ESTALE if the server has forgotten the session. */
-    int (*send)(struct query *query, struct error *err);
+    /* -ETIMEDOUT, -ECANCELED, or -ESTALE if the server has forgotten the MCP session. */
+    int (*send)(struct rpc *rpc, struct error *err);
     void (*close)(void);
     /* Returns once the server can do no more. NULL if it is out of our reach. */
     void (*kill)(void);
 };
 
-extern const struct transport local_transport, remote_transport;
+extern const struct transport stdio_transport, http_transport;
 
 /* main.c: the server is of no more use, so the link accepts no more requests. */
-void link_retire(void);
+void link_stop_accepting(void);
 
 /* client.c, for both: a message of the server's. Returns the id that it answers, or else zero. */
 uint64_t client_receive(struct span json);

@@ -1,5 +1,5 @@
 /* AbortController and AbortSignal. A signal has one event, once, so it needs no EventTarget. */
-#include "worker/globals/parts.h"
+#include "worker/globals/installers.h"
 
 enum slot {
     REASON,    /* Undefined until it is aborted. */

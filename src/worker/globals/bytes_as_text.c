@@ -5,7 +5,7 @@
 #include "base/base64.h"
 #include "base/text.h"
 #include "worker/channel.h"
-#include "worker/globals/parts.h"
+#include "worker/globals/installers.h"
 #include "worker/intl/options.h"
 
 enum notation {

@@ -7,7 +7,7 @@
 #define OPENSSL_SUPPRESS_DEPRECATED
 
 #include "base/text.h"
-#include "worker/globals/parts.h"
+#include "worker/globals/installers.h"
 
 #include <openssl/sha.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* An Error inside, unlike core-js's, so that it has a stack and can cross to the host. */
-#include "worker/globals/parts.h"
+#include "worker/globals/installers.h"
 
 /* The numbers of the names that Cordon's own globals use. Any other has zero. */
 static const struct {

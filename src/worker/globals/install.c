@@ -1,6 +1,6 @@
 #include "worker/exact_json.h"
 #include "worker/globals.h"
-#include "worker/globals/parts.h"
+#include "worker/globals/installers.h"
 #include "worker/heap.h"
 #include "worker/intl/intl.h"
 #include "worker/values.h"

@@ -1,5 +1,5 @@
 #include "worker/clock.h"
-#include "worker/globals/parts.h"
+#include "worker/globals/installers.h"
 
 static uint64_t origin_ms;
 

@@ -1,7 +1,7 @@
 /* Built-ins from npm, each loaded when a script first reaches for it. */
 #include "base/text.h"
 #include "worker/channel.h"
-#include "worker/globals/parts.h"
+#include "worker/globals/installers.h"
 
 /* From cmake/Polyfills.cmake. */
 #define DECLARE_BYTECODE(name)                                                                     \

@@ -16,7 +16,7 @@
 struct date_format {
     struct service service;
     struct zone zone;
-    struct date_wish wish;
+    struct date_options requested;
     int has_12_hours;
     UDateFormat *format;
     UDateIntervalFormat *ranges; /* Opened on first use. */
@@ -41,7 +41,7 @@ static void read_settings(struct service *service, struct options *options, int 
     if (zone.data && !zone_find(zone, &it->zone))
         options_refuse(options, JS_ThrowRangeError, "Invalid time zone specified: %.*s",
                        SPAN_ARGS(utf8_cut(zone, 80)));
-    date_wish_read(&it->wish, options, (enum date_purpose)purpose);
+    date_options_read(&it->requested, options, (enum date_purpose)purpose);
 }
 
 static const struct choice *wanted_cycle(const struct date_format *it)
@@ -60,7 +60,7 @@ static bool open_format(struct service *service, UErrorCode *status)
 {
     struct date_format *it = (struct date_format *)service;
     struct locale_id id = locale_id(&service->locale);
-    it->format = date_pattern_open(&it->wish, wanted_cycle(it), id.text, status);
+    it->format = date_pattern_open(&it->requested, wanted_cycle(it), id.text, status);
     UCalendar *calendar = zone_open_calendar(&it->zone, id.text, status);
     if (U_SUCCESS(*status))
         udat_setCalendar(it->format, calendar);
@@ -98,7 +98,7 @@ static void describe(const struct service *service, JSValueConst out)
     if (cycle)
         define_plain(out, "hour12",
                      JS_NewBool(ctx, choice_is(cycle, "h11") || choice_is(cycle, "h12")));
-    date_pattern_describe(&it->wish, &pattern, out);
+    date_pattern_describe(&it->requested, &pattern, out);
 }
 
 static bool clip_time(double *ms)

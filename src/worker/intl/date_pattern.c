@@ -75,19 +75,19 @@ static const struct {
     [ZONE_NAME] = { "timeZoneName", "zOv", zone_names },
 };
 
-static bool has_any(const struct date_wish *wish, enum component first, enum component last)
+static bool has_any(const struct date_options *requested, enum component first, enum component last)
 {
     for (enum component i = first; i <= last; i++)
-        if (wish->components[i])
+        if (requested->components[i])
             return true;
     return false;
 }
 
-static void add_defaults(struct date_wish *wish, enum date_purpose purpose)
+static void add_defaults(struct date_options *requested, enum date_purpose purpose)
 {
-    const struct choice **it = wish->components;
-    if ((purpose != FOR_TIME && (it[WEEKDAY] || has_any(wish, YEAR, DAY))) ||
-        (purpose != FOR_DATE && has_any(wish, DAY_PERIOD, FRACTION)))
+    const struct choice **it = requested->components;
+    if ((purpose != FOR_TIME && (it[WEEKDAY] || has_any(requested, YEAR, DAY))) ||
+        (purpose != FOR_DATE && has_any(requested, DAY_PERIOD, FRACTION)))
         return;
     if (purpose != FOR_TIME) {
         it[YEAR] = it[DAY] = numbers;
@@ -97,30 +97,32 @@ static void add_defaults(struct date_wish *wish, enum date_purpose purpose)
         it[HOUR] = it[MINUTE] = it[SECOND] = numbers;
 }
 
-void date_wish_read(struct date_wish *wish, struct options *options, enum date_purpose purpose)
+void date_options_read(struct date_options *requested, struct options *options,
+                       enum date_purpose purpose)
 {
     static const struct choice matchers[] = { { "basic" }, { "best fit" }, { 0 } };
     for (enum component i = 0; i <= ZONE_NAME; i++) {
         if (i == FRACTION) {
             int count = option_number(options, components[i].option, 1, 3);
-            wish->components[i] = count == UNSET ? NULL : &fractions[count - 1];
+            requested->components[i] = count == UNSET ? NULL : &fractions[count - 1];
         } else {
-            wish->components[i] =
+            requested->components[i] =
                 option_choice(options, components[i].option, components[i].choices, NULL);
         }
     }
     option_choice(options, "formatMatcher", matchers, NULL);
-    wish->date_style = option_choice(options, "dateStyle", styles, NULL);
-    wish->time_style = option_choice(options, "timeStyle", styles, NULL);
-    if (!wish->date_style && !wish->time_style) {
-        add_defaults(wish, purpose);
+    requested->date_style = option_choice(options, "dateStyle", styles, NULL);
+    requested->time_style = option_choice(options, "timeStyle", styles, NULL);
+    if (!requested->date_style && !requested->time_style) {
+        add_defaults(requested, purpose);
         return;
     }
     for (enum component i = 0; i <= ZONE_NAME; i++)
-        if (wish->components[i])
+        if (requested->components[i])
             options_refuse(options, JS_ThrowTypeError,
                            "%s cannot be used with dateStyle or timeStyle", components[i].option);
-    if ((purpose == FOR_DATE && wish->time_style) || (purpose == FOR_TIME && wish->date_style))
+    if ((purpose == FOR_DATE && requested->time_style) ||
+        (purpose == FOR_TIME && requested->date_style))
         options_refuse(options, JS_ThrowTypeError, "%s needs toLocaleString",
                        purpose == FOR_DATE ? "timeStyle" : "dateStyle");
 }
@@ -201,14 +203,14 @@ static void generate(struct short_text *skeleton, const struct choice *cycle, co
 }
 
 /* Changes the pattern of a style, if its clock is not the one that is wanted. */
-static void change_clock(const struct date_wish *wish, const struct choice *cycle,
+static void change_clock(const struct date_options *requested, const struct choice *cycle,
                          const char *locale_id, struct short_text *out, UErrorCode *status)
 {
     /* The styles of ICU 72 have 24 hours in much of Latin America, whose usual clock has 12. */
-    if (!cycle && wish->time_style &&
+    if (!cycle && requested->time_style &&
         (span_starts(span_of(locale_id), "es_") || span_starts(span_of(locale_id), "qu")))
         cycle = usual_cycle(locale_id, status);
-    if (U_FAILURE(*status) || !cycle || !wish->time_style || date_pattern_cycle(out) == cycle)
+    if (U_FAILURE(*status) || !cycle || !requested->time_style || date_pattern_cycle(out) == cycle)
         return;
 
     /* The same fields with another clock, which decides for itself on AM and PM. */
@@ -222,13 +224,13 @@ static void change_clock(const struct date_wish *wish, const struct choice *cycl
     generate(&skeleton, cycle, locale_id, out, status);
 }
 
-static void make_from_components(const struct date_wish *wish, const struct choice *cycle,
+static void make_from_components(const struct date_options *requested, const struct choice *cycle,
                                  const char *locale_id, struct short_text *out, UErrorCode *status)
 {
     struct short_text skeleton;
     skeleton.len = 0;
     for (enum component i = 0; i <= ZONE_NAME; i++) {
-        const struct choice *choice = wish->components[i];
+        const struct choice *choice = requested->components[i];
         for (int count = 0; choice && count < choice->value; count++)
             skeleton.data[skeleton.len++] = (UChar)(choice->stem ?: components[i].letters)[0];
     }
@@ -239,7 +241,7 @@ static void make_from_components(const struct date_wish *wish, const struct choi
  * Programs ask for en-CA to get 2025-01-31. ICU 72 alone gives 1/31/2025, by a change that the next
  * release took back.
  */
-static void put_year_first(const struct date_wish *wish, struct short_text *pattern)
+static void put_year_first(const struct date_options *requested, struct short_text *pattern)
 {
     struct run date = find_run(pattern, "M");
     int32_t end = date.start + date.len;
@@ -249,7 +251,7 @@ static void put_year_first(const struct date_wish *wish, struct short_text *patt
         end++;
     struct short_text old = *pattern, iso;
     char text[sizeof("yy-MM-dd")];
-    const char *year = choice_is(wish->components[YEAR], "2-digit") ? "yy-" : "y-";
+    const char *year = choice_is(requested->components[YEAR], "2-digit") ? "yy-" : "y-";
     snprintf(text, sizeof(text), "%sMM%s", find_run(&old, "y").len ? year : "",
              find_run(&old, "d").len ? "-dd" : "");
     short_text_set(&iso, text);
@@ -259,26 +261,26 @@ static void put_year_first(const struct date_wish *wish, struct short_text *patt
     u_memcpy(pattern->data + date.start + iso.len, old.data + end, old.len - end);
 }
 
-UDateFormat *date_pattern_open(const struct date_wish *wish, const struct choice *cycle,
+UDateFormat *date_pattern_open(const struct date_options *requested, const struct choice *cycle,
                                const char *locale_id, UErrorCode *status)
 {
     struct short_text styled = { 0 }, pattern = { 0 };
     UDateFormat *format = NULL;
-    if (wish->date_style || wish->time_style) {
-        format = udat_open(wish->time_style ? wish->time_style->value : UDAT_NONE,
-                           wish->date_style ? wish->date_style->value : UDAT_NONE, locale_id, NULL,
-                           0, NULL, 0, status);
+    if (requested->date_style || requested->time_style) {
+        format = udat_open(requested->time_style ? requested->time_style->value : UDAT_NONE,
+                           requested->date_style ? requested->date_style->value : UDAT_NONE,
+                           locale_id, NULL, 0, NULL, 0, status);
         if (!format)
             return NULL;
         styled.len = udat_toPattern(format, false, styled.data, SHORT_TEXT_UNITS, status);
         pattern = styled;
-        change_clock(wish, cycle, locale_id, &pattern, status);
+        change_clock(requested, cycle, locale_id, &pattern, status);
     } else {
-        make_from_components(wish, cycle, locale_id, &pattern, status);
+        make_from_components(requested, cycle, locale_id, &pattern, status);
     }
     if (U_ICU_VERSION_MAJOR_NUM == 72 && U_SUCCESS(*status) &&
         span_starts(span_of(locale_id), "en_CA"))
-        put_year_first(wish, &pattern);
+        put_year_first(requested, &pattern);
 
     /* A style has more than its pattern: the numerals of each field, such as Hebrew's letters. */
     if (U_FAILURE(*status) ||
@@ -290,12 +292,13 @@ UDateFormat *date_pattern_open(const struct date_wish *wish, const struct choice
                      status);
 }
 
-void date_pattern_describe(const struct date_wish *wish, const struct short_text *pattern,
+void date_pattern_describe(const struct date_options *requested, const struct short_text *pattern,
                            JSValueConst out)
 {
-    resolved_add_choice(out, "dateStyle", wish->date_style);
-    resolved_add_choice(out, "timeStyle", wish->time_style);
-    for (enum component i = 0; i <= ZONE_NAME && !wish->date_style && !wish->time_style; i++) {
+    resolved_add_choice(out, "dateStyle", requested->date_style);
+    resolved_add_choice(out, "timeStyle", requested->time_style);
+    for (enum component i = 0; i <= ZONE_NAME && !requested->date_style && !requested->time_style;
+         i++) {
         struct run run = find_run(pattern, components[i].letters);
         const struct choice *best = NULL;
         for (const struct choice *choice = components[i].choices; run.len && choice->name; choice++)

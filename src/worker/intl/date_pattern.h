@@ -18,22 +18,23 @@ enum {
     DATE_COMPONENT_COUNT = 11
 };
 
-struct date_wish {
+struct date_options {
     const struct choice *components[DATE_COMPONENT_COUNT], *date_style, *time_style;
 };
 
 /* Their stems are the letters of an hour. */
 extern const struct choice hour_cycles[];
 
-void date_wish_read(struct date_wish *wish, struct options *options, enum date_purpose purpose);
+void date_options_read(struct date_options *requested, struct options *options,
+                       enum date_purpose purpose);
 
 /* A formatter with that pattern. With a NULL `cycle`, it is the locale's. */
-UDateFormat *date_pattern_open(const struct date_wish *wish, const struct choice *cycle,
+UDateFormat *date_pattern_open(const struct date_options *requested, const struct choice *cycle,
                                const char *locale_id, UErrorCode *status);
 
 /* NULL if it has no hour. */
 const struct choice *date_pattern_cycle(const struct short_text *pattern);
 
 /* For resolvedOptions(): the styles, or else the components that the pattern really has. */
-void date_pattern_describe(const struct date_wish *wish, const struct short_text *pattern,
+void date_pattern_describe(const struct date_options *requested, const struct short_text *pattern,
                            JSValueConst out);

@@ -67,7 +67,7 @@ void writer_write(struct number_writer *writer, const struct amount *amount, UEr
 }
 
 /* Both ends of a range must be of one kind. */
-static void spell_out(struct amount *amount)
+static void add_decimal_text(struct amount *amount)
 {
     if (amount->decimal.len)
         return;
@@ -98,8 +98,8 @@ bool writer_write_range(struct number_writer *writer, JSValueConst *argv, UError
                                  status);
         return true;
     }
-    spell_out(&from);
-    spell_out(&to);
+    add_decimal_text(&from);
+    add_decimal_text(&to);
     unumrf_formatDecimalRange(writer->range_formatter, from.decimal.data, (int32_t)from.decimal.len,
                               to.decimal.data, (int32_t)to.decimal.len, writer->range, status);
     return true;

@@ -2,7 +2,7 @@
  * It trusts nothing but the policy, and looks nothing up. The steps run from the refusals that
  * nothing overrides to the rules, and each can only refuse what those before it let through.
  */
-#include "policy/decide_alone.h"
+#include "policy/decide_single.h"
 
 #include "base/text.h"
 
@@ -118,7 +118,7 @@ static struct verdict check_claim(const struct policy *policy, const struct dest
 }
 
 /* One reading of one request. */
-struct trial {
+struct matching {
     const struct destination *to;
     const struct http_request *request;
     enum reading reading;
@@ -126,11 +126,12 @@ struct trial {
 };
 
 /* A header is matched as it will be sent. */
-static struct span value_of(const struct trial *trial, const struct pair_matcher *pair,
+static struct span value_of(const struct matching *matching, const struct pair_matcher *pair,
                             const struct http_field *field)
 {
     bool is_host = pair->is_header && http_name_is(field->name, "host");
-    return is_host && trial->to->claimed.text[0] ? span_of(trial->to->claimed.text) : field->value;
+    return is_host && matching->to->claimed.text[0] ? span_of(matching->to->claimed.text)
+                                                    : field->value;
 }
 
 static bool is_same_key(const struct pair_matcher *pair, struct span a, struct span b)
@@ -139,19 +140,19 @@ static bool is_same_key(const struct pair_matcher *pair, struct span a, struct s
 }
 
 /* By the strict reading every value of the key must match, and by the loose one any. */
-static int match_pair(struct trial *trial, const struct pair_matcher *pair,
+static int match_pair(struct matching *matching, const struct pair_matcher *pair,
                       const struct buf *fields)
 {
     buf_each(fields, const struct http_field, field) {
-        int rc = matcher_test(&pair->key, trial->reading, field->name, &trial->budget);
+        int rc = matcher_test(&pair->key, matching->reading, field->name, &matching->budget);
         if (rc > 0)
-            rc = matcher_test(&pair->value, trial->reading, value_of(trial, pair, field),
-                              &trial->budget);
+            rc = matcher_test(&pair->value, matching->reading, value_of(matching, pair, field),
+                              &matching->budget);
         buf_each(fields, const struct http_field, other) {
-            if (rc <= 0 || trial->reading != READING_STRICT)
+            if (rc <= 0 || matching->reading != READING_STRICT)
                 break;
             if (other != field && is_same_key(pair, other->name, field->name))
-                rc = matcher_test(&pair->value, trial->reading, other->value, &trial->budget);
+                rc = matcher_test(&pair->value, matching->reading, other->value, &matching->budget);
         }
         if (rc)
             return rc;
@@ -159,38 +160,38 @@ static int match_pair(struct trial *trial, const struct pair_matcher *pair,
     return 0;
 }
 
-static int match_pairs(struct trial *trial, const struct buf *pairs, const struct buf *fields)
+static int match_pairs(struct matching *matching, const struct buf *pairs, const struct buf *fields)
 {
     int rc = 1;
     buf_each(pairs, const struct pair_matcher, pair)
-        rc = rc > 0 ? match_pair(trial, pair, fields) : rc;
+        rc = rc > 0 ? match_pair(matching, pair, fields) : rc;
     return rc;
 }
 
 /* A WebSocket opens with a GET and can then do anything, so a rule for reading must not pass it. */
-static bool match_method(const struct trial *trial, const char *wanted)
+static bool match_method(const struct matching *matching, const char *wanted)
 {
-    const struct http_request *request = trial->request;
+    const struct http_request *request = matching->request;
     if (request->opens_websocket && strcasecmp(wanted, WEBSOCKET_METHOD) == 0)
         return true;
-    return (!request->opens_websocket || trial->reading == READING_LOOSE) &&
-           span_is_caseless(request->methods[trial->reading], wanted);
+    return (!request->opens_websocket || matching->reading == READING_LOOSE) &&
+           span_is_caseless(request->methods[matching->reading], wanted);
 }
 
-static int match_rule(struct trial *trial, const struct rule *rule)
+static int match_rule(struct matching *matching, const struct rule *rule)
 {
-    const struct http_request *request = trial->request;
+    const struct http_request *request = matching->request;
     struct span methods = buf_span(&rule->methods);
     bool has_method = !methods.len;
     for (const char *method; (method = strings_next(&methods));)
-        has_method |= match_method(trial, method);
+        has_method |= match_method(matching, method);
     if (!has_method)
         return 0;
-    int rc = matcher_test(&rule->path, trial->reading, buf_span(&request->paths[trial->reading]),
-                          &trial->budget);
+    int rc = matcher_test(&rule->path, matching->reading,
+                          buf_span(&request->paths[matching->reading]), &matching->budget);
     if (rc > 0)
-        rc = match_pairs(trial, &rule->query, &request->parameters);
-    return rc > 0 ? match_pairs(trial, &rule->headers, &request->head->fields) : rc;
+        rc = match_pairs(matching, &rule->query, &request->parameters);
+    return rc > 0 ? match_pairs(matching, &rule->headers, &request->head->fields) : rc;
 }
 
 /* The rules of every entry that covers it count, so that a narrow entry sheds none by omission. */
@@ -198,12 +199,12 @@ static struct verdict find_rule(const struct policy *policy, const struct destin
                                 const struct http_request *request, enum reading reading,
                                 struct verdict verdict)
 {
-    struct trial trial = { to, request, reading, MATCH_BUDGET };
+    struct matching matching = { to, request, reading, MATCH_BUDGET };
     buf_each(&policy->entries, const struct entry, entry) {
         if (!covers(entry, &to->host, to->port))
             continue;
         buf_each(&entry->rules, const struct rule, rule) {
-            int rc = match_rule(&trial, rule);
+            int rc = match_rule(&matching, rule);
             if (rc < 0)
                 return refusal(rule->key, "a pattern reached its limit of work");
             if (rc > 0 && rule->denies)
@@ -247,8 +248,8 @@ static struct verdict apply_rules(const struct policy *policy, const struct dest
     return strict;
 }
 
-struct verdict decide_alone(const struct policy *policy, const struct destination *to,
-                            const struct http_request *request)
+struct verdict decide_single(const struct policy *policy, const struct destination *to,
+                             const struct http_request *request)
 {
     if (to->has_address && is_denied(policy, &to->address))
         return refusal("subnets.deny", "its address is denied");

@@ -1,4 +1,4 @@
-#include "worker/session.h"
+#include "worker/run.h"
 
 #include "worker/calls.h"
 #include "worker/captures.h"
@@ -8,12 +8,12 @@
 #include "worker/console.h"
 #include "worker/event_loop.h"
 #include "worker/failure.h"
-#include "worker/functions.h"
 #include "worker/globals.h"
 #include "worker/heap.h"
 #include "worker/hints.h"
+#include "worker/host_functions.h"
 #include "worker/modules.h"
-#include "worker/pools.h"
+#include "worker/promise_pools.h"
 #include "worker/races.h"
 #include "worker/rejections.h"
 #include "worker/result.h"
@@ -30,14 +30,14 @@ struct start {
     struct span file_name, source, input, functions, locale, time_zone;
 };
 
-bool session_prepare(void)
+bool worker_prepare(void)
 {
     if (!engine_new())
         return false;
     rejections_install();
     captures_install();
     races_install();
-    pools_install();
+    promise_pools_install();
     result_install();
     typescript_prepare();
     failure_install();
@@ -46,7 +46,7 @@ bool session_prepare(void)
     console_install();
     turn_install();
     calls_install();
-    functions_install();
+    host_functions_install();
     define_global("input", JS_UNDEFINED);
     globals_install();
     return true;
@@ -101,7 +101,7 @@ static JSValue begin(const struct start *start)
             failure_report_as(THROW_SERIALIZATION, JS_GetException(ctx));
         define_global("input", input);
     }
-    functions_define(start->functions);
+    host_functions_define(start->functions);
 
     JSValue code = compile(start->file_name, start->source, start->language, start->source_type);
     if (JS_IsException(code))
@@ -113,7 +113,7 @@ static JSValue begin(const struct start *start)
     return outcome;
 }
 
-void session_serve(void)
+void worker_run(void)
 {
     struct start start = receive_start();
     event_loop_run(begin(&start));

@@ -8,4 +8,4 @@ enum {
 };
 
 /* 1 with the name, which is empty if it has none, 0 if more is needed, or -EBADMSG. */
-int hello_read(struct span bytes, struct host *name);
+int client_hello_read(struct span bytes, struct host *name);

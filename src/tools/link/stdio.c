@@ -29,7 +29,7 @@ enum {
 
 struct waiter {
     LIST_ENTRY(waiter) entry;
-    struct query *query;
+    struct rpc *rpc;
     int fd;
 };
 
@@ -47,9 +47,9 @@ static void deliver(struct span line)
     struct waiter *waiter;
     pthread_mutex_lock(&lock);
     LIST_FOREACH(waiter, &waiters, entry) {
-        if (!id || waiter->query->id != id || waiter->query->answer.len)
+        if (!id || waiter->rpc->id != id || waiter->rpc->answer.len)
             continue;
-        buf_add_span(&waiter->query->answer, text_skip_bom(line));
+        buf_add_span(&waiter->rpc->answer, text_skip_bom(line));
         eventfd_write(waiter->fd, 1);
     }
     pthread_mutex_unlock(&lock);
@@ -93,7 +93,7 @@ static void *read_server(void *unused)
             goes_on = process_tree_receive(&tree) && !tree.report.has_exited;
     }
     /* First, so that whoever hears of this finds a new server. */
-    link_retire();
+    link_stop_accepting();
     /* A launcher such as npx can die and leave the server itself at work. */
     process_tree_kill(&tree);
     while (process_tree_receive(&tree)) {
@@ -107,11 +107,11 @@ static void *read_server(void *unused)
     return NULL;
 }
 
-static int await(const struct query *query, int fd, short events, struct error *err)
+static int await(const struct rpc *rpc, int fd, short events, struct error *err)
 {
-    struct pollfd fds[] = { { fd, events }, { ended_fd, POLLIN }, { query->cancel_fd, POLLIN } };
-    for (uint64_t now_us; (now_us = monotonic_us()) < query->deadline_us;) {
-        if (poll(fds, ARRAY_LEN(fds), (int)((query->deadline_us - now_us) / 1000 + 1)) <= 0)
+    struct pollfd fds[] = { { fd, events }, { ended_fd, POLLIN }, { rpc->cancel_fd, POLLIN } };
+    for (uint64_t now_us; (now_us = monotonic_us()) < rpc->deadline_us;) {
+        if (poll(fds, ARRAY_LEN(fds), (int)((rpc->deadline_us - now_us) / 1000 + 1)) <= 0)
             continue;
         if (fds[0].revents)
             return 0;
@@ -122,18 +122,18 @@ static int await(const struct query *query, int fd, short events, struct error *
     return fail(err, -ETIMEDOUT, "it did not answer in time");
 }
 
-static int write_line(struct query *query, struct error *err)
+static int write_line(struct rpc *rpc, struct error *err)
 {
     auto_buf struct buf line = { 0 };
-    buf_printf(&line, "%.*s\n", SPAN_ARGS(query->json));
-    struct timespec deadline = { (time_t)(query->deadline_us / 1000000),
-                                 (long)(query->deadline_us % 1000000 * 1000) };
+    buf_printf(&line, "%.*s\n", SPAN_ARGS(rpc->json));
+    struct timespec deadline = { (time_t)(rpc->deadline_us / 1000000),
+                                 (long)(rpc->deadline_us % 1000000 * 1000) };
     if (line.failed || pthread_mutex_clocklock(&writing, CLOCK_MONOTONIC, &deadline) != 0)
         return fail(err, -ETIMEDOUT, "it does not read its input");
     struct span rest = buf_span(&line);
     int rc = 0;
     /* Half a line would spoil the next, so only the deadline stops this. */
-    struct query uncancelled = { .deadline_us = query->deadline_us, .cancel_fd = -1 };
+    struct rpc uncancelled = { .deadline_us = rpc->deadline_us, .cancel_fd = -1 };
     while (rest.len && rc == 0) {
         rc = await(&uncancelled, input_fd, POLLOUT, err);
         if (rc < 0)
@@ -145,24 +145,24 @@ static int write_line(struct query *query, struct error *err)
         rest = span_skip(rest, (size_t)MAX(count, 0));
     }
     if (rc < 0)
-        link_retire();
-    query->was_sent = rest.len <= 1;
+        link_stop_accepting();
+    rpc->was_sent = rest.len <= 1;
     pthread_mutex_unlock(&writing);
     return rc;
 }
 
-static int local_send(struct query *query, struct error *err)
+static int stdio_send(struct rpc *rpc, struct error *err)
 {
     auto_close int fd = eventfd(0, EFD_CLOEXEC);
-    struct waiter waiter = { .query = query, .fd = fd };
+    struct waiter waiter = { .rpc = rpc, .fd = fd };
     if (fd < 0)
         return fail_errno(err, -errno, "cannot wait for it");
     pthread_mutex_lock(&lock);
     LIST_INSERT_HEAD(&waiters, &waiter, entry);
     pthread_mutex_unlock(&lock);
-    int rc = write_line(query, err);
-    if (rc == 0 && query->id)
-        rc = await(query, fd, POLLIN, err);
+    int rc = write_line(rpc, err);
+    if (rc == 0 && rpc->id)
+        rc = await(rpc, fd, POLLIN, err);
     pthread_mutex_lock(&lock);
     LIST_REMOVE(&waiter, entry);
     pthread_mutex_unlock(&lock);
@@ -205,7 +205,7 @@ static int start_server(const struct tree_launch *launch, struct error *err)
     return code ? fail_errno(err, -code, "cannot start %s", launch->path) : 0;
 }
 
-static int local_open(const struct link_settings *settings, struct error *err)
+static int stdio_open(const struct link_settings *settings, struct error *err)
 {
     auto_words struct words argv = { 0 };
     auto_words struct words environment = { 0 };
@@ -248,13 +248,13 @@ static bool has_ended_within(uint32_t ms)
     return io_wait(ended_fd, POLLIN, monotonic_us() + (uint64_t)ms * 1000) == 0;
 }
 
-static void local_kill(void)
+static void stdio_kill(void)
 {
     process_tree_kill(&tree);
     io_wait(ended_fd, POLLIN, NEVER);
 }
 
-static void local_close(void)
+static void stdio_close(void)
 {
     if (input_fd < 0)
         return;
@@ -266,4 +266,4 @@ static void local_close(void)
     has_ended_within(GRACE_MS + KILL_WAIT_MS);
 }
 
-const struct transport local_transport = { local_open, local_send, local_close, local_kill };
+const struct transport stdio_transport = { stdio_open, stdio_send, stdio_close, stdio_kill };

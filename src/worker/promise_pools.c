@@ -1,4 +1,4 @@
-#include "worker/pools.h"
+#include "worker/promise_pools.h"
 
 #include "worker/engine.h"
 
@@ -29,7 +29,7 @@ static JSValue race(JSContext *context, JSValueConst self, int argc, JSValueCons
     return result;
 }
 
-void pools_install(void)
+void promise_pools_install(void)
 {
     auto_value JSValue set = engine_evaluate("new Set()");
     set_class = JS_GetClassID(set);

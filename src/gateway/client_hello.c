@@ -1,4 +1,4 @@
-#include "gateway/hello.h"
+#include "gateway/client_hello.h"
 
 #include "base/reader.h"
 
@@ -38,7 +38,7 @@ static int on_hello(SSL *tls, int *alert, void *unused)
     return SSL_CLIENT_HELLO_RETRY;
 }
 
-int hello_read(struct span bytes, struct host *name)
+int client_hello_read(struct span bytes, struct host *name)
 {
     static SSL_CTX *context;
     if (!context && (context = SSL_CTX_new(TLS_server_method())))

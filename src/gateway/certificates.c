@@ -1,4 +1,4 @@
-#include "gateway/authority.h"
+#include "gateway/certificates.h"
 
 #include "base/text.h"
 
@@ -72,7 +72,7 @@ static int choose_protocol(SSL *tls, const uint8_t **chosen, uint8_t *len, const
                : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-int authority_create(struct error *err)
+int certificates_create_ca(struct error *err)
 {
     static const struct extension extensions[] = {
         { NID_basic_constraints, "critical,CA:TRUE,pathlen:0" },
@@ -100,7 +100,7 @@ int authority_create(struct error *err)
     return 0;
 }
 
-void authority_add_certificate(struct buf *pem)
+void certificates_add_ca(struct buf *pem)
 {
     BIO *text = BIO_new(BIO_s_mem());
     BUF_MEM *written;
@@ -111,7 +111,7 @@ void authority_add_certificate(struct buf *pem)
     BIO_free(text);
 }
 
-SSL *authority_impersonate(const struct host *host)
+SSL *certificates_impersonate(const struct host *host)
 {
     char subject[HOST_SIZE + 8];
     snprintf(subject, sizeof(subject), "%s:%s", host->is_address ? "IP" : "DNS", host->text);

@@ -27,10 +27,10 @@ static atomic_bool speaks_sse;
 
 /* A message and what has come back for it, over one connection or several. */
 struct exchange {
-    struct query *query;
+    struct rpc *rpc;
     struct post post;
     struct events events;
-    bool has_session, is_stream, is_too_long;
+    bool has_mcp_session, is_stream, is_too_long;
 };
 
 static void exchange_free(struct exchange *exchange)
@@ -39,9 +39,9 @@ static void exchange_free(struct exchange *exchange)
     events_free(&exchange->events);
 }
 
-static bool is_handshake(const struct query *query)
+static bool is_handshake(const struct rpc *rpc)
 {
-    return strcmp(query->method, "initialize") == 0;
+    return strcmp(rpc->method, "initialize") == 0;
 }
 
 static void on_header(struct post *post, struct span name, struct span value)
@@ -49,19 +49,19 @@ static void on_header(struct post *post, struct span name, struct span value)
     struct exchange *exchange = post->data;
     if (span_is_caseless(name, "content-type"))
         exchange->is_stream = span_starts(value, EVENT_STREAM_TYPE);
-    if (span_is_caseless(name, "mcp-session-id") && is_handshake(exchange->query))
-        headers_set_session(value);
+    if (span_is_caseless(name, "mcp-session-id") && is_handshake(exchange->rpc))
+        headers_set_mcp_session(value);
 }
 
-static void take_message(struct query *query, struct span json)
+static void take_message(struct rpc *rpc, struct span json)
 {
-    if (query->id && client_receive(json) == query->id && !query->answer.len)
-        buf_add_span(&query->answer, json);
+    if (rpc->id && client_receive(json) == rpc->id && !rpc->answer.len)
+        buf_add_span(&rpc->answer, json);
 }
 
-static void on_event(void *query, struct span type, struct span text)
+static void on_event(void *rpc, struct span type, struct span text)
 {
-    take_message(query, text);
+    take_message(rpc, text);
 }
 
 /* A stream may stay open after the response. */
@@ -73,18 +73,18 @@ static bool on_bytes(struct post *post, size_t count)
     exchange->is_too_long =
         !events_read(&exchange->events, buf_span(&post->answer), MAX_LINK_BYTES);
     buf_truncate(&post->answer, 0);
-    return !exchange->query->answer.len && !exchange->is_too_long;
+    return !exchange->rpc->answer.len && !exchange->is_too_long;
 }
 
 /* Sends the message. Once the server has named an event, it asks for what follows that instead. */
 static int transfer(struct exchange *exchange, struct error *err)
 {
-    struct query *query = exchange->query;
+    struct rpc *rpc = exchange->rpc;
     struct span last_id = buf_span(&exchange->events.last_id);
     auto_buf struct buf headers = { 0 };
-    /* A handshake's own headers would end the session that its answer has begun. */
-    struct query resumption = { .method = "", .version = query->version };
-    exchange->has_session = headers_add_protocol(last_id.len ? &resumption : query, &headers);
+    /* A handshake's own headers would end the MCP session that its answer has begun. */
+    struct rpc resumption = { .method = "", .version = rpc->version };
+    exchange->has_mcp_session = headers_add_protocol(last_id.len ? &resumption : rpc, &headers);
     if (last_id.len)
         buf_printf(&headers, "Last-Event-ID: %.*s\n", SPAN_ARGS(last_id));
 
@@ -98,13 +98,13 @@ static int transfer(struct exchange *exchange, struct error *err)
     exchange->post = (struct post){
         .url = endpoint.url,
         .headers = buf_span(&headers),
-        .body = query->json,
-        .timeout_ms = post_time_left_ms(query->deadline_us),
+        .body = rpc->json,
+        .timeout_ms = post_time_left_ms(rpc->deadline_us),
         .max_answer_bytes = MAX_LINK_BYTES,
         .follows_redirects = true,
         .method = last_id.len ? "GET" : NULL,
         .accept = "application/json, " EVENT_STREAM_TYPE,
-        .cancel_fd = &query->cancel_fd,
+        .cancel_fd = &rpc->cancel_fd,
         .on_header = on_header,
         .on_bytes = on_bytes,
         .data = exchange,
@@ -113,26 +113,26 @@ static int transfer(struct exchange *exchange, struct error *err)
     if (exchange->is_too_long)
         return fail(err, -EMSGSIZE, "its answer is too long");
     if (rc == 0 && !exchange->is_stream)
-        take_message(query, buf_span(&exchange->post.answer));
+        take_message(rpc, buf_span(&exchange->post.answer));
     return rc;
 }
 
 static bool can_resume(const struct exchange *exchange, int rc)
 {
-    const struct query *query = exchange->query;
-    bool is_stateless = query->version && version_is_stateless(query->version);
-    return query->id && !query->answer.len && exchange->events.last_id.len && !is_stateless &&
+    const struct rpc *rpc = exchange->rpc;
+    bool is_stateless = rpc->version && version_is_stateless(rpc->version);
+    return rpc->id && !rpc->answer.len && exchange->events.last_id.len && !is_stateless &&
            (rc == 0 || rc == -EIO);
 }
 
 static int await_reconnection(const struct exchange *exchange, struct error *err)
 {
-    const struct query *query = exchange->query;
+    const struct rpc *rpc = exchange->rpc;
     uint64_t pause_ms = MAX(exchange->events.retry_ms, (uint64_t)MIN_RETRY_MS);
-    uint64_t until_us = MIN(monotonic_us() + pause_ms * 1000, query->deadline_us);
-    if (io_wait(query->cancel_fd, POLLIN, until_us) != -ETIMEDOUT)
+    uint64_t until_us = MIN(monotonic_us() + pause_ms * 1000, rpc->deadline_us);
+    if (io_wait(rpc->cancel_fd, POLLIN, until_us) != -ETIMEDOUT)
         return fail(err, -ECANCELED, "it was cancelled");
-    if (until_us == query->deadline_us)
+    if (until_us == rpc->deadline_us)
         return fail(err, -ETIMEDOUT, "it did not answer in time");
     return 0;
 }
@@ -145,7 +145,7 @@ static int resume(struct exchange *exchange, struct error *err)
         if (rc < 0)
             return rc;
         rc = transfer(exchange, err);
-        if (exchange->query->answer.len)
+        if (exchange->rpc->answer.len)
             return 0;
         if (rc < 0 && !can_resume(exchange, rc))
             return rc;
@@ -158,10 +158,11 @@ static int resume(struct exchange *exchange, struct error *err)
 }
 
 /* The protocol says 404 for that, and many servers 400. Any other response stands. */
-static bool has_forgotten_session(const struct exchange *exchange)
+static bool has_forgotten_mcp_session(const struct exchange *exchange)
 {
-    const struct buf *answer = &exchange->query->answer;
-    if (!exchange->has_session || (exchange->post.status != 404 && exchange->post.status != 400))
+    const struct buf *answer = &exchange->rpc->answer;
+    if (!exchange->has_mcp_session ||
+        (exchange->post.status != 404 && exchange->post.status != 400))
         return false;
     if (!answer->len)
         return true;
@@ -175,7 +176,7 @@ static bool may_speak_sse(const struct exchange *exchange)
 {
     long status = exchange->post.status;
     struct field body = { buf_span(&exchange->post.answer) };
-    return is_handshake(exchange->query) && (status == 400 || status == 404 || status == 405) &&
+    return is_handshake(exchange->rpc) && (status == 400 || status == 404 || status == 405) &&
            !field_is_set(MEMBER(&body, "jsonrpc"));
 }
 
@@ -191,39 +192,39 @@ static const char *hint_for(long status)
     return "";
 }
 
-static int remote_send(struct query *query, struct error *err)
+static int streamable_send(struct rpc *rpc, struct error *err)
 {
     if (speaks_sse)
-        return sse_send(&endpoint, query, err);
+        return sse_send(&endpoint, rpc, err);
     auto_with(exchange_free) struct exchange exchange = {
-        .query = query,
-        .events = { .on_event = on_event, .data = query, .retry_ms = DEFAULT_RETRY_MS },
+        .rpc = rpc,
+        .events = { .on_event = on_event, .data = rpc, .retry_ms = DEFAULT_RETRY_MS },
     };
     int rc = transfer(&exchange, err);
     long status = exchange.post.status;
-    query->was_sent = exchange.post.was_sent && !status_is_refusal(status);
-    if (rc == 0 && has_forgotten_session(&exchange))
+    rpc->was_sent = exchange.post.was_sent && !status_is_refusal(status);
+    if (rc == 0 && has_forgotten_mcp_session(&exchange))
         return fail(err, -ESTALE, "it answered %ld, and may have forgotten the session", status);
-    if (query->answer.len)
+    if (rpc->answer.len)
         return 0;
     if (status == 200 && can_resume(&exchange, rc))
         return resume(&exchange, err);
     if (rc < 0)
         return rc;
     if (status / 100 == 2)
-        return query->id ? fail(err, -EPROTO, "it answered %ld, but with no response", status) : 0;
+        return rpc->id ? fail(err, -EPROTO, "it answered %ld, but with no response", status) : 0;
 
-    if (may_speak_sse(&exchange) && sse_connect(&endpoint, query, &(struct error){ 0 }) == 0) {
+    if (may_speak_sse(&exchange) && sse_connect(&endpoint, rpc, &(struct error){ 0 }) == 0) {
         speaks_sse = true;
-        return sse_send(&endpoint, query, err);
+        return sse_send(&endpoint, rpc, err);
     }
-    /* An error need not carry the id, and one to the handshake calls for the other greeting. */
-    bool is_refused_greeting = status / 100 == 4 && is_handshake(query);
-    return fail(err, is_refused_greeting ? -EREMOTE : -EPROTO, "it answered %ld%s", status,
+    /* An error need not carry the id, and one to the handshake calls for the stateless one. */
+    bool is_refused_handshake = status / 100 == 4 && is_handshake(rpc);
+    return fail(err, is_refused_handshake ? -EREMOTE : -EPROTO, "it answered %ld%s", status,
                 hint_for(status));
 }
 
-static int remote_open(const struct link_settings *settings, struct error *err)
+static int streamable_open(const struct link_settings *settings, struct error *err)
 {
     speaks_sse = span_is(span_of(settings->type), "sse");
     int rc = endpoint_read(buf_span(&settings->json), &endpoint, err);
@@ -232,11 +233,11 @@ static int remote_open(const struct link_settings *settings, struct error *err)
     return post_set_up(err);
 }
 
-static void remote_close(void)
+static void streamable_close(void)
 {
     auto_buf struct buf headers = { 0 };
     struct error ignored;
-    if (!headers_add_protocol(&(struct query){ .method = "" }, &headers) ||
+    if (!headers_add_protocol(&(struct rpc){ .method = "" }, &headers) ||
         post_add_headers(&endpoint, &headers, &ignored) < 0)
         return;
     auto_post struct post post = {
@@ -251,4 +252,4 @@ static void remote_close(void)
     post_send(&post, &ignored);
 }
 
-const struct transport remote_transport = { remote_open, remote_send, remote_close };
+const struct transport http_transport = { streamable_open, streamable_send, streamable_close };

@@ -5,8 +5,8 @@
 #include "tools/command.h"
 
 /* `arguments` is the array that arguments_read() has made. */
-void remotes_start(struct tool_runner *commands, cordon_call *call, struct span arguments,
-                   const char *tenant);
+void mcp_call_start(struct tool_runner *runner, cordon_call *call, struct span arguments,
+                    const char *tenant);
 
 /* One run's, or with NULL all. */
-void remotes_cancel(struct tool_runner *commands, const cordon_run *run);
+void mcp_calls_cancel(struct tool_runner *runner, const cordon_run *run);

@@ -8,8 +8,8 @@ static inline struct verdict refusal(const char *key, const char *reason)
     return (struct verdict){ .key = key, .reason = reason };
 }
 
-struct verdict decide_alone(const struct policy *policy, const struct destination *to,
-                            const struct http_request *request);
+struct verdict decide_single(const struct policy *policy, const struct destination *to,
+                             const struct http_request *request);
 
 /* The most specific that covers it, or NULL. Port zero is any. */
 const struct entry *find_entry(const struct policy *policy, const struct host *host, uint16_t port);

@@ -1,4 +1,4 @@
-#include "worker/callbacks.h"
+#include "worker/timer_callbacks.h"
 
 #include "worker/captures.h"
 #include "worker/hints.h"

@@ -3,7 +3,7 @@
 
 #include "base/buf.h"
 
-void functions_install(void);
+void host_functions_install(void);
 
 /* `list` is the last field of MSG_START. */
-void functions_define(struct span list);
+void host_functions_define(struct span list);

@@ -4,4 +4,4 @@
  */
 #pragma once
 
-void pools_install(void);
+void promise_pools_install(void);

@@ -2,7 +2,7 @@
  * A group answers to any name, so that a wrong one reaches the host, which records it and says what
  * exists. The host decides what may be called, whatever is defined here.
  */
-#include "worker/functions.h"
+#include "worker/host_functions.h"
 
 #include "base/text.h"
 #include "worker/calls.h"
@@ -71,7 +71,7 @@ static void define(JSValueConst owner, struct span key, JSValue value, int flags
     JS_FreeAtom(ctx, atom);
 }
 
-void functions_define(struct span list)
+void host_functions_define(struct span list)
 {
     auto_value JSValue global = JS_GetGlobalObject(ctx);
     JSValue group = JS_UNDEFINED;
@@ -106,7 +106,7 @@ void functions_define(struct span list)
     }
 }
 
-void functions_install(void)
+void host_functions_install(void)
 {
     static JSClassExoticMethods any_name = { .get_property = unknown_get };
     static const JSClassDef definition = { "Function", .finalizer = unknown_finalize,

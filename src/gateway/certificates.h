@@ -6,8 +6,8 @@
 
 #include <openssl/ssl.h>
 
-int authority_create(struct error *err);
-void authority_add_certificate(struct buf *pem);
+int certificates_create_ca(struct error *err);
+void certificates_add_ca(struct buf *pem);
 
 /* The server's end of TLS, with a new certificate for this host. NULL if memory runs out. */
-SSL *authority_impersonate(const struct host *host);
+SSL *certificates_impersonate(const struct host *host);

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 
 /* In the zygote: builds everything that does not depend on the run. */
-bool session_prepare(void);
+bool worker_prepare(void);
 
 /* In the jail: waits for a script, and runs it turn by turn. */
-_Noreturn void session_serve(void);
+_Noreturn void worker_run(void);

@@ -1,4 +1,4 @@
-#include "worker/clearing.h"
+#include "worker/interval_clearing.h"
 
 #include "worker/channel.h"
 #include "worker/compile.h"
