@@ -3,6 +3,7 @@
 #include "worker/channel.h"
 #include "worker/clock.h"
 #include "worker/failure.h"
+#include "worker/leftover_timers.h"
 #include "worker/races.h"
 #include "worker/timers.h"
 #include "worker/turn.h"
@@ -286,7 +287,7 @@ static void set_given_up(struct call *call, bool given_up)
 bool calls_give_up_unwanted(void)
 {
     /* An interval is left over once nothing can clear it, and it has no other work to accompany. */
-    bool wants_intervals = timers_can_clear_interval();
+    bool wants_intervals = leftovers_can_clear_interval();
     struct call *call;
     TAILQ_FOREACH(call, &pending, link) {
         call->lost_race = call->is_of_leftover_guard || race_is_lost(call->resolvers[0]) ||

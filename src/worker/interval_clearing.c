@@ -3,6 +3,7 @@
 #include "worker/channel.h"
 #include "worker/compile.h"
 #include "worker/lexer.h"
+#include "worker/timer_callbacks.h"
 
 /* How many calls may lie between a callback and clearInterval(). */
 enum {
@@ -125,11 +126,7 @@ bool may_clear_interval(JSValueConst function)
 {
     if (!has_read_source)
         read_source();
-    auto_value JSValue own_source = intrinsic_call(FUNCTION_TO_STRING, function, 0, NULL);
-    if (JS_IsException(own_source)) {
-        discard_exception();
-        return false;
-    }
+    auto_value JSValue own_source = callback_source(function);
     auto_text struct span text = text_of(own_source);
     if (!source_mentions_it && !contains(text, clear_interval))
         return false;

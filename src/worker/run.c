@@ -12,6 +12,7 @@
 #include "worker/heap.h"
 #include "worker/hints.h"
 #include "worker/host_functions.h"
+#include "worker/leftover_timers.h"
 #include "worker/modules.h"
 #include "worker/promise_pools.h"
 #include "worker/races.h"
@@ -85,7 +86,7 @@ static JSValue begin(const struct start *start)
     calls_limit(start->argument_bytes, start->depth);
     failure_limit(start->depth);
     result_limit(start->result_bytes, start->depth);
-    timers_limit(start->timeout_ms);
+    leftovers_limit(start->timeout_ms);
     clock_seed(start->seed);
     clock_sync(start->wall_ms);
     modules_enable(start->loader);

@@ -9,7 +9,7 @@ enum {
     MAX_FUNCTIONS_READ = 16
 };
 
-static JSValue source_of(JSValueConst function)
+JSValue callback_source(JSValueConst function)
 {
     JSValue source = intrinsic_call(FUNCTION_TO_STRING, function, 0, NULL);
     if (!JS_IsException(source))
@@ -20,7 +20,7 @@ static JSValue source_of(JSValueConst function)
 
 static bool text_may_call_host(JSValueConst function)
 {
-    auto_value JSValue source = source_of(function);
+    auto_value JSValue source = callback_source(function);
     auto_text struct span text = text_of(source);
     for (struct lexer lexer = { .source = text }; lexer_next(&lexer);) {
         struct token token = lexer.current.token;
@@ -62,7 +62,7 @@ bool callback_may_call_host(JSValueConst callback)
 
 static bool source_contains(JSValueConst function, const char *part)
 {
-    auto_value JSValue source = source_of(function);
+    auto_value JSValue source = callback_source(function);
     auto_text struct span text = text_of(source);
     return memmem(text.data, text.len, part, strlen(part));
 }
@@ -111,7 +111,7 @@ static bool always_sets_itself_again(JSValueConst function)
         return false;
     auto_buf struct buf name = { 0 };
     property_add_text(&name, function, "name");
-    auto_value JSValue source = source_of(function);
+    auto_value JSValue source = callback_source(function);
     auto_text struct span text = text_of(source);
     bool is_in_finally = false;
     for (struct lexer lexer = { .source = text }; name.len && lexer_next(&lexer);) {
@@ -132,7 +132,7 @@ static JSValueConst unwrap(JSValueConst callback)
 {
     if (captures_count(callback) != 1 || !JS_IsFunction(ctx, captures_get(callback, 0)))
         return callback;
-    auto_value JSValue source = source_of(callback);
+    auto_value JSValue source = callback_source(callback);
     auto_text struct span text = text_of(source);
     return name_of_callback(text, 0, "").len ? captures_get(callback, 0) : callback;
 }
@@ -145,7 +145,7 @@ bool callback_takes_from_queue(JSValueConst callback)
 
 bool callback_always_throws(JSValueConst callback)
 {
-    auto_value JSValue source = source_of(callback);
+    auto_value JSValue source = callback_source(callback);
     auto_text struct span text = text_of(source);
     for (struct lexer lexer = { .source = text }; lexer_next(&lexer);) {
         bool exits = span_starts(span_skip(text, lexer.current.token.start), "process.exit(");

@@ -4,91 +4,23 @@
 #include "worker/channel.h"
 #include "worker/clock.h"
 #include "worker/engine.h"
-#include "worker/interval_clearing.h"
+#include "worker/leftover_timers.h"
 #include "worker/races.h"
 #include "worker/timer_callbacks.h"
 #include "worker/turn.h"
 
-/*
- * How many timers in a row, each set by the last, are fired early in search of a call. The short
- * chain is for leftover timers, and for those that have gone past the run's timeout.
- */
-enum {
-    MAX_CHAIN_LENGTH = 1000,
-    MAX_SHORT_CHAIN_LENGTH = 10
-};
-
-/* A shorter timer is more likely to put work off than to guard it, and costs little time. */
-enum {
-    MIN_GUARD_MS = 1000
-};
-
-struct timer {
-    uint64_t due_us; /* Until it starts, the delay. */
-    uint64_t sequence;
-    uint64_t earliest_wall_us;
-    uint32_t id;
-    uint32_t interval_ms; /* Zero if it fires once. */
-    uint32_t interval;    /* Itself if it repeats, or else the one whose tick set it, or zero. */
-    uint32_t chain_length;
-    uint32_t delay_ms;
-    size_t earlier_calls;      /* How many the script had made when the timer before it fired. */
-    bool was_settled_at_start; /* As race_is_settled_for() said when its delay began. */
-};
-
-/* Binary heaps. A cleared timer stays in them until it reaches the top, or a sweep. */
+/* Two heaps. A cleared timer stays in its heap until it reaches the top, or until a sweep. */
 static struct buf started, unstarted;
 static uint64_t last_sequence, last_sequence_before_early;
 static uint32_t last_id;
 static size_t cleared_since_sweep;
-static uint32_t run_timeout_ms;
 static size_t calls_before_firing;
 
 /* When the last turn ended, and the last timer that had been set by then. */
 static uint64_t last_turn_end_us, last_started_sequence;
-/* The same, as they were when the body returned. */
-static uint64_t return_us, last_sequence_before_return;
-static uint64_t last_sequence_at_return;
 
 /* By id, [callback, ...arguments] for each timer that has not been cleared. Null once stopped. */
 static JSValue callbacks;
-
-/* By id, the callback of each of them that may clear an interval, or is draining a queue. */
-static JSValue clearers;
-static size_t clearer_count;
-
-static bool comes_before(const struct timer *a, const struct timer *b)
-{
-    return a->due_us != b->due_us ? a->due_us < b->due_us : a->sequence < b->sequence;
-}
-
-static void heap_push(struct buf *heap, struct timer timer)
-{
-    size_t at = buf_count(heap, struct timer);
-    buf_add(heap, &timer, sizeof(timer));
-    require_memory(!heap->failed);
-    struct timer *timers = buf_items(heap, struct timer);
-    for (; at && comes_before(&timer, &timers[(at - 1) / 2]); at = (at - 1) / 2)
-        timers[at] = timers[(at - 1) / 2];
-    timers[at] = timer;
-}
-
-static struct timer heap_pop(struct buf *heap)
-{
-    struct timer *timers = buf_items(heap, struct timer);
-    size_t count = buf_count(heap, struct timer) - 1, at = 0;
-    struct timer first = timers[0], last = timers[count];
-    for (size_t child = 1; child < count; at = child, child = 2 * at + 1) {
-        if (child + 1 < count && comes_before(&timers[child + 1], &timers[child]))
-            child++;
-        if (!comes_before(&timers[child], &last))
-            break;
-        timers[at] = timers[child];
-    }
-    timers[at] = last;
-    buf_truncate(heap, count * sizeof(struct timer));
-    return first;
-}
 
 static bool is_set(const struct timer *timer)
 {
@@ -98,7 +30,7 @@ static bool is_set(const struct timer *timer)
 
 static uint64_t heap_earliest(struct buf *heap)
 {
-    for (; heap->len; heap_pop(heap))
+    for (; heap->len; timer_heap_pop(heap))
         if (is_set(buf_items(heap, struct timer)))
             return buf_items(heap, struct timer)->due_us;
     return WIRE_NO_TIMER;
@@ -110,31 +42,21 @@ static void heap_sweep(struct buf *heap)
     *heap = (struct buf){ 0 };
     for (size_t i = 0; i < buf_count(&old, struct timer); i++)
         if (is_set(&buf_items(&old, struct timer)[i]))
-            heap_push(heap, buf_items(&old, struct timer)[i]);
+            timer_heap_push(heap, buf_items(&old, struct timer)[i]);
 }
 
 static void schedule(uint32_t id, uint32_t delay_ms, bool repeats)
 {
     uint64_t delay_us = (uint64_t)delay_ms * 1000;
-    heap_push(&unstarted, (struct timer){ .due_us = delay_us,
-                                          .sequence = ++last_sequence,
-                                          .earliest_wall_us = clock_wall_us() + delay_us,
-                                          .id = id,
-                                          .interval_ms = repeats ? delay_ms : 0,
-                                          .interval = repeats ? id : turn.interval,
-                                          .chain_length = turn.chain_length,
-                                          .delay_ms = delay_ms,
-                                          .earlier_calls = calls_before_firing });
-}
-
-static void forget_clearer(uint32_t id)
-{
-    JSAtom atom = JS_NewAtomUInt32(ctx, id);
-    if (JS_HasProperty(ctx, clearers, atom) > 0) {
-        JS_DeleteProperty(ctx, clearers, atom, 0);
-        clearer_count--;
-    }
-    JS_FreeAtom(ctx, atom);
+    timer_heap_push(&unstarted, (struct timer){ .due_us = delay_us,
+                                                .sequence = ++last_sequence,
+                                                .earliest_wall_us = clock_wall_us() + delay_us,
+                                                .id = id,
+                                                .interval_ms = repeats ? delay_ms : 0,
+                                                .interval = repeats ? id : turn.interval,
+                                                .chain_length = turn.chain_length,
+                                                .delay_ms = delay_ms,
+                                                .earlier_calls = calls_before_firing });
 }
 
 static void forget(uint32_t id)
@@ -142,7 +64,7 @@ static void forget(uint32_t id)
     JSAtom atom = JS_NewAtomUInt32(ctx, id);
     JS_DeleteProperty(ctx, callbacks, atom, 0);
     JS_FreeAtom(ctx, atom);
-    forget_clearer(id);
+    leftovers_forget(id);
 }
 
 static JSValue set_timer(JSContext *context, JSValueConst self, int argc, JSValueConst *argv,
@@ -160,12 +82,7 @@ static JSValue set_timer(JSContext *context, JSValueConst self, int argc, JSValu
             JS_DefinePropertyValueUint32(context, callback, (uint32_t)to++,
                                          JS_DupValue(context, argv[from]), JS_PROP_C_W_E);
     JS_DefinePropertyValueUint32(context, callbacks, ++last_id, callback, JS_PROP_C_W_E);
-    if (!has_old_ledger &&
-        (may_clear_interval(argv[0]) || (repeats && callback_takes_from_queue(argv[0])))) {
-        JS_DefinePropertyValueUint32(context, clearers, last_id, JS_DupValue(context, argv[0]),
-                                     JS_PROP_C_W_E);
-        clearer_count++;
-    }
+    leftovers_note_timer(last_id, argv[0], repeats);
 
     /* As in Node, a delay outside this range is 1 ms. */
     schedule(last_id, delay_ms >= 1 && delay_ms <= INT32_MAX ? (uint32_t)delay_ms : 1, repeats);
@@ -210,19 +127,12 @@ void timers_install(void)
     auto_value JSValue global = JS_GetGlobalObject(ctx);
     JS_SetPropertyFunctionList(ctx, global, functions, ARRAY_LEN(functions));
     callbacks = JS_NewObjectProto(ctx, JS_NULL);
-    clearers = JS_NewObjectProto(ctx, JS_NULL);
-}
-
-void timers_limit(uint32_t timeout_ms)
-{
-    run_timeout_ms = timeout_ms;
+    leftovers_install();
 }
 
 void timers_note_return(void)
 {
-    return_us = last_turn_end_us;
-    last_sequence_at_return = last_sequence;
-    last_sequence_before_return = last_started_sequence;
+    leftovers_note_return(last_turn_end_us, last_started_sequence, last_sequence);
 }
 
 bool timers_were_used(void)
@@ -245,11 +155,11 @@ void timers_next(uint64_t *due_us, uint64_t *delay_us)
 void timers_start(uint64_t turn_end_us)
 {
     while (heap_earliest(&unstarted) != WIRE_NO_TIMER) {
-        struct timer timer = heap_pop(&unstarted);
+        struct timer timer = timer_heap_pop(&unstarted);
         auto_value JSValue function = function_of(&timer);
         timer.due_us += turn_end_us;
         timer.was_settled_at_start = race_is_settled_for(function);
-        heap_push(&started, timer);
+        timer_heap_push(&started, timer);
     }
     last_turn_end_us = turn_end_us;
     last_started_sequence = last_sequence;
@@ -263,7 +173,7 @@ bool timers_are_set(void)
 static struct timer take_earliest(void)
 {
     require(heap_earliest(&started) != WIRE_NO_TIMER);
-    return heap_pop(&started);
+    return timer_heap_pop(&started);
 }
 
 static bool fire(struct timer timer)
@@ -292,25 +202,11 @@ static bool fire(struct timer timer)
     return !JS_IsException(result);
 }
 
-/* A tick before the return does not count: the body may have filled the queue since. */
-static bool follows_idle_tick(const struct timer *timer)
-{
-    return timer->sequence > last_sequence_at_return && timer->earlier_calls == calls_count() &&
-           !calls_are_pending();
-}
-
 /* Keeps a heartbeat, or a queue that has run dry, from holding the run. True if it is dropped. */
 static bool drop_if_endless(const struct timer *timer)
 {
     auto_value JSValue function = function_of(timer);
-    if (!body_has_returned)
-        return false;
-    bool is_draining = callback_takes_from_queue(function) && !follows_idle_tick(timer);
-    if (is_draining)
-        return false;
-    if (timer->interval_ms && !may_clear_interval(function))
-        forget_clearer(timer->id);
-    if (!callback_repeats_for_ever(function))
+    if (!leftovers_is_endless(timer, function))
         return false;
     forget(timer->id);
     turn_warn(JS_UNDEFINED, "A timer was dropped after the script had returned, since it sets "
@@ -329,36 +225,10 @@ void timers_begin_early(void)
     last_sequence_before_early = last_sequence;
 }
 
-/* It was set before something that the body waited for, and ends in an error or comes too late. */
-static bool is_leftover_guard(const struct timer *timer)
+static enum leftover_kind leftover_kind_of(const struct timer *timer)
 {
-    if (timer->interval || timer->sequence > last_sequence_before_return)
-        return false;
     auto_value JSValue function = function_of(timer);
-    return timer->delay_ms >= run_timeout_ms || callback_always_throws(function);
-}
-
-/* As in `setTimeout(() => save().catch(reject)); resolve()`, which guards and polls nothing. */
-static bool only_puts_work_off(const struct timer *timer, JSValueConst function)
-{
-    bool is_guard = timer->delay_ms >= MIN_GUARD_MS && !timer->was_settled_at_start;
-    return !is_guard && race_is_settled_for(function) && !callback_sets_timer(function);
-}
-
-/* Whether it belongs to an interval that nothing clears, or serves a promise that nobody wants. */
-static bool is_leftover(const struct timer *timer)
-{
-    if (timers_is_uncleared(timer->interval))
-        return !timers_can_clear_interval();
-    auto_value JSValue function = function_of(timer);
-    return race_has_left_behind(function) && !only_puts_work_off(timer, function);
-}
-
-static bool ends_its_chain(const struct timer *timer, bool is_leftover)
-{
-    bool is_too_late = timer->due_us > return_us + (uint64_t)run_timeout_ms * 1000;
-    bool is_short = is_leftover || is_too_late;
-    return timer->chain_length >= (is_short ? MAX_SHORT_CHAIN_LENGTH : MAX_CHAIN_LENGTH);
+    return leftovers_classify(timer, function, timers_is_uncleared(timer->interval));
 }
 
 bool timers_fire_early(uint64_t *clock_us)
@@ -371,12 +241,12 @@ bool timers_fire_early(uint64_t *clock_us)
     if (drop_if_endless(&timer))
         return true;
 
-    bool is_guard = is_leftover_guard(&timer);
-    bool leftover = is_guard || is_leftover(&timer);
+    enum leftover_kind kind = leftover_kind_of(&timer);
+    bool leftover = kind != NOT_LEFTOVER;
     *clock_us = MAX(*clock_us, timer.due_us);
     turn_begin_early(*clock_us, timer.chain_length + 1, leftover);
-    turn.is_leftover_guard = is_guard;
-    if (!ends_its_chain(&timer, leftover))
+    turn.is_leftover_guard = kind == LEFTOVER_GUARD;
+    if (!leftovers_ends_chain(&timer, leftover))
         return fire(timer);
 
     if (leftover) {
@@ -389,19 +259,6 @@ bool timers_fire_early(uint64_t *clock_us)
               "had made no call.",
               timer.chain_length);
     return true;
-}
-
-bool timers_can_clear_interval(void)
-{
-    auto_keys struct keys ids = { 0 };
-    if (clearer_count == 0 || !keys_read(&ids, clearers, JS_GPN_STRING_MASK))
-        return false;
-    for (uint32_t i = 0; i < ids.count; i++) {
-        auto_value JSValue callback = JS_GetProperty(ctx, clearers, ids.items[i].atom);
-        if (!race_has_left_behind(callback))
-            return true;
-    }
-    return false;
 }
 
 bool timers_is_uncleared(uint32_t interval)

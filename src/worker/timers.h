@@ -9,9 +9,6 @@
 
 void timers_install(void);
 
-/* No timer with such a delay can fire in time. A resume must give the same value. */
-void timers_limit(uint32_t timeout_ms);
-
 /* Called once the script's body has returned. */
 void timers_note_return(void);
 
@@ -36,9 +33,6 @@ void timers_begin_early(void);
  * Timers that go on setting each other are dropped in the end. False if the callback threw.
  */
 bool timers_fire_early(uint64_t *clock_us);
-
-/* Whether the callback of any timer that still has a use may call clearInterval(). */
-bool timers_can_clear_interval(void);
 
 /* Whether the script has yet to clear this interval. Zero is none. */
 bool timers_is_uncleared(uint32_t interval);
