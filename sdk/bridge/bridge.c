@@ -32,7 +32,7 @@ struct bridge {
     cordon_store *store;
     void *slots; /* A tsearch() tree. */
 
-    /* Of the exchange under way. */
+    /* These belong to the call of bridge_exchange() that is under way. */
     struct draft draft;
     struct buf *events;
 };
@@ -92,7 +92,7 @@ static int open_store(struct bridge *bridge, struct cordon_error *error)
     return api_return(default_store_open(bridge->store_path, &bridge->store, &err), &err, error);
 }
 
-/* For a command that may add a run to it. */
+/* Opens the store for a command that may add a run to it. */
 static int open_store_for_run(struct bridge *bridge, struct cordon_error *error)
 {
     int rc = open_store(bridge, error);

@@ -48,7 +48,7 @@ size_t bridge_begin_field(struct buf *commands);
 void bridge_end_field(struct buf *commands, size_t start);
 
 enum bridge_event_limit {
-    BRIDGE_NO_EVENTS, /* But for those that answer a command. */
+    BRIDGE_NO_EVENTS, /* Only the events that answer a command. */
     BRIDGE_ONE_CALL,  /* Stop after a call. */
     BRIDGE_ALL_EVENTS,
 };

@@ -9,7 +9,7 @@
 
 enum {
     MAX_DEPTH = 100,
-    /* For all that references repeat. */
+    /* The most text that references may repeat, in total. */
     MAX_COPIED_BYTES = 32 << 20
 };
 

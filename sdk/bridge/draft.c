@@ -27,7 +27,7 @@ static void note_error(struct draft *draft, const char *what, const char *proble
                  problem);
 }
 
-/* The library would stop at a NUL, and take two different audiences, say, for the same. */
+/* Refuses a NUL. The library would stop there, and could take two audiences for the same one. */
 static const char *whole_text(struct draft *draft, const char *what, struct span field)
 {
     if (field.data && strlen(field.data) != field.len)

@@ -4,7 +4,7 @@
 #include "base/buf.h"
 #include "cordon.h"
 
-/* Zero is an empty one. */
+/* A zeroed struct is an empty draft. */
 struct draft {
     struct cordon_run_options options;
     struct cordon_module_loader loader;

@@ -1,4 +1,4 @@
-/* Each adds one object to the JSON array of events. */
+/* Writes the bridge's events. Each function adds one object to their JSON array. */
 #pragma once
 
 #include "base/buf.h"

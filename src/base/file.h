@@ -1,3 +1,4 @@
+/* Reads a whole file into memory, up to a limit. */
 #pragma once
 
 #include "base/buf.h"

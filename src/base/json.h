@@ -40,8 +40,7 @@ void json_add_string(struct buf *out, struct span text);
 /* Adds a comma, unless an object or an array has just been opened. */
 void json_add_separator(struct buf *out);
 
-/* Members of an object. The key needs no escapes, and what is NULL, no span or false adds nothing.
- */
+/* Each adds a member whose key needs no escapes. A NULL, an empty span or false adds nothing. */
 void json_add_key(struct buf *out, const char *key);
 void json_add_text_member(struct buf *out, const char *key, const char *text);
 void json_add_span_member(struct buf *out, const char *key, struct span text);

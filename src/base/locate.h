@@ -1,3 +1,4 @@
+/* Finds Cordon's own helper programs, other programs, and settings in the environment. */
 #pragma once
 
 #include "base/error.h"

@@ -43,7 +43,10 @@ void nearest_offer(struct nearest *it, struct span spelling, struct span name)
     if (shorter < MIN_NAME_BYTES || longer > MAX_NAME_BYTES)
         return;
     size_t distance = distance_between(it->wrong, spelling);
-    /* A name that is only the least far could have an effect that nobody wanted. */
+    /*
+     * Only a close name is suggested. Calling a distant one could have an effect that nobody
+     * wanted.
+     */
     bool is_near = distance * 3 <= MAX(last_part_len(it->wrong), last_part_len(spelling)) + 1 ||
                    (distance == longer - shorter && distance <= last_part_len(name) * 2 &&
                     strncasecmp(it->wrong.data, spelling.data, shorter) == 0 &&

@@ -1,4 +1,4 @@
-/* Which of some names was meant by a wrong one. */
+/* Finds the name that a misspelt one was meant to be, for "did you mean" messages. */
 #pragma once
 
 #include "base/buf.h"

@@ -32,7 +32,7 @@ int process_wait(pid_t pid);
 /* Runs a program from $PATH to its end, with `fd` as descriptor 3. It must exit with 0. */
 int process_run(const char *const *argv, int fd, struct buf *output, struct error *err);
 
-/* An argv under construction. `failed` in `text` covers both. */
+/* An argv under construction. If either buffer runs out of memory, `text.failed` is set. */
 struct words {
     struct buf text, pointers;
 };

@@ -1,4 +1,4 @@
-/* UTF-8, and making a stranger's text safe to show. */
+/* UTF-8, and making untrusted text safe to show. */
 #pragma once
 
 #include "base/buf.h"

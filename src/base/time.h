@@ -1,3 +1,4 @@
+/* Clocks and deadlines, as unsigned integers. */
 #pragma once
 
 #include <stdint.h>
@@ -23,7 +24,7 @@ static inline uint64_t wall_ms(void)
     return clock_us(CLOCK_REALTIME) / 1000;
 }
 
-/* Stops at NEVER. */
+/* Adds without overflow: the sum is at most NEVER. */
 static inline uint64_t time_add(uint64_t a, uint64_t b)
 {
     return a > NEVER - b ? NEVER : a + b;

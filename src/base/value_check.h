@@ -1,3 +1,4 @@
+/* Checks JSON strictly, with or without Cordon's tags. */
 #pragma once
 
 #include "base/buf.h"
@@ -9,5 +10,5 @@
  */
 int value_check(struct span json, uint32_t max_depth, struct error *err);
 
-/* The same for others' JSON, in which nothing is a tag. */
+/* The same for plain JSON, such as a request or a policy, in which nothing is a tag. */
 int value_check_plain(struct span json, uint32_t max_depth, struct error *err);

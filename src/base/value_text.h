@@ -1,4 +1,4 @@
-/* The spellings that tags allow inside their strings. */
+/* Checks the counts and dates that a value's tags hold as text. */
 #pragma once
 
 #include "base/buf.h"

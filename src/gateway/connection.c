@@ -5,7 +5,7 @@
 #include "protocol/egress.h"
 
 enum {
-    /* With those that are only being refused, or asking for a name. */
+    /* This also counts the connections that are being refused, and those that carry DNS. */
     MAX_CONNECTIONS = 2 * MAX_CONNECTIONS_LIMIT,
     HEADER_MS = 30000,
     LINGER_MS = 10000,
@@ -110,7 +110,7 @@ bool connection_break(struct connection *connection)
 
 static void pass(struct side *from, struct side *to)
 {
-    /* Whole buffers change hands if that is worth the memory that they may hold. */
+    /* A buffer is moved, not copied, if it holds enough to be worth the memory that it pins. */
     if (!from->tls && !to->tls && to->output && !side_is_full(to) &&
         evbuffer_get_length(from->received) > 16384)
         to->is_broken |= evbuffer_add_buffer(to->output, from->received) < 0;
@@ -233,7 +233,7 @@ static void read_header(struct connection *connection, struct span *bytes)
         opening_start(connection, &address, (uint16_t)port);
 }
 
-/* The oldest that its program has closed, and that only a silent server keeps open. */
+/* Cuts the oldest connection that the guest has closed, and that a silent server keeps open. */
 static void make_room(void)
 {
     struct connection *each, *oldest = NULL;

@@ -1,6 +1,7 @@
 /*
- * One connection of the guest's. Its events only store what came and wake it. It then runs its
- * stage until that has nothing to do, so nothing is ever freed under a callback.
+ * One connection from the guest, as a state machine whose states are functions, called stages. An
+ * event only stores what came and wakes the connection. That then runs its stage until there is
+ * nothing to do, so nothing is ever freed under a callback.
  */
 #pragma once
 
@@ -27,14 +28,15 @@ struct connection {
 
     struct destination to;
     bool is_admitted;       /* It counts towards the limit, and may buffer a whole window. */
-    bool has_rules;         /* As of the last verdict. */
-    struct refusal refusal; /* To be given as soon as its protocol is known. */
-    size_t examined_bytes;  /* Of its first, while those are being looked at. */
-    size_t passed_bytes;    /* Of those, which went on before the protocol was known. */
+    bool has_rules;         /* Whether the last verdict said that its requests must be read. */
+    struct refusal refusal; /* Sent to the guest as soon as the protocol is known. */
+    /* How many of its first bytes have been examined to find the protocol. */
+    size_t examined_bytes;
+    size_t passed_bytes; /* How many of those were passed on before the protocol was known. */
     bool is_over_limit, has_ended_guest, has_ended_upstream, has_finished;
 };
 
-/* For channel_new(). */
+/* The callback for channel_new(). */
 void connection_accept(struct stream *stream);
 
 /* After a new policy, and before the old one is freed: closes what it does not allow. */
@@ -54,11 +56,10 @@ void connection_hang_up(struct connection *connection, bool aborts);
 /* Moves what the server has sent to the guest, unread. */
 void connection_pass_down(struct connection *connection);
 
-/* For a guest that has ended its half: it may not keep a silent connection for ever. */
+/* Whether the guest has closed its half, and the server has then been silent for too long. */
 bool connection_is_stale(struct connection *connection);
 
-/* Each of these enters a stage: bytes pass both ways, or the connection ends in one of three ways.
- */
+/* Each enters a stage: the first passes bytes both ways, and the others end the connection. */
 bool connection_splice(struct connection *connection);
 bool connection_finish(struct connection *connection);
 bool connection_break(struct connection *connection); /* A reset, after the output so far. */

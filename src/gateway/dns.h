@@ -1,4 +1,4 @@
-/* The guest's resolver. It asks nobody: an allowed name gets an address that stands in for it. */
+/* The guest's DNS server. It makes no lookup: an allowed name gets a placeholder address. */
 #pragma once
 
 #include "policy/host.h"

@@ -13,7 +13,7 @@
 
 enum {
     REQUEST_MS = 120000,
-    /* Longer than the supervisor gives a command, and than all the steps of a connection. */
+    /* Longer than the supervisor gives a secret's command, and than all the steps of connecting. */
     PREPARE_MS = 180000,
     /* A bad chunk among these is found before the server has seen any of the request. */
     READ_AHEAD_BYTES = 64 * 1024
@@ -247,7 +247,7 @@ static bool await_approval(struct connection *connection)
 {
     struct exchange *exchange = connection->exchange;
     struct attempt attempt = exchange_attempt(connection);
-    /* Nobody would hear how it went, and the program may be about to try again. */
+    /* The guest has gone, so it would not get the response, and it may be about to try again. */
     if (side_is_over(&connection->guest) || connection->guest.has_ended)
         return refuse(connection, 403, "its program stopped waiting for approval", NULL);
     if (!exchange->hold.is_answered)
@@ -271,8 +271,7 @@ static bool read_whole_body(struct connection *connection)
         return connection->is_overdue && refuse(connection, 408, "its body took too long", NULL);
     if (!hold_start(connection))
         return refuse(connection, 429, "too many requests are waiting for approval", NULL);
-    /* A fresh connection afterwards, so that an approval is not spent on one that has gone stale.
-     */
+    /* It dials again after the approval, which must not be spent on a stale connection. */
     connection_hang_up(connection, false);
     /* The supervisor keeps the real deadline. */
     return connection_enter(connection, await_approval,

@@ -11,7 +11,7 @@ struct exchange {
     struct http_request view;
     const struct rule *rule; /* NULL if none matched. */
     bool is_decided, is_masking, has_logged_mask;
-    size_t count; /* Of the requests that came before on this connection. */
+    size_t count; /* How many requests came before this one on the connection. */
 
     struct buf head; /* As it will be sent, up to its framing and the rule's headers. */
     struct buf body; /* What has been read and not yet sent. */
@@ -61,7 +61,7 @@ bool rewrite_injects(const struct connection *connection);
 bool hold_start(struct connection *connection);
 void hold_withdraw(struct hold *hold);
 
-/* For an ORDER_VERDICT. */
+/* Handles an ORDER_VERDICT. */
 void hold_answer(struct reader *in);
 
 /* response.c */

@@ -10,7 +10,7 @@
 struct gateway {
     struct event_base *loop;
     struct policy *policy;
-    uint32_t generation; /* Of the policy. */
+    uint32_t generation; /* Counts the policies that have been applied. */
     struct proxy proxy;
 };
 
@@ -36,14 +36,14 @@ struct attempt {
 void log_outcome(const struct attempt *attempt, const char *verdict, const char *key,
                  const char *reason);
 
-/* Logs it, and words a refusal for the guest. */
+/* Logs the verdict, and returns the refusal for the guest. */
 struct refusal log_verdict(const struct attempt *attempt, const struct verdict *verdict);
 
 /* The same for a refusal that is not the policy's. From status 502 on, it counts as a failure. */
 struct refusal log_refusal(const struct attempt *attempt, unsigned status, const char *key,
                            const char *format, ...) __attribute__((format(printf, 4, 5)));
 
-/* limits.c: counts one connection, request or question. The status is zero if it may go ahead. */
+/* limits.c: counts one connection, request or DNS query. The status is zero if it may go ahead. */
 struct refusal limits_admit(const struct attempt *attempt);
 
 /* False if these bytes are more than the sandbox has left. It then has none. */

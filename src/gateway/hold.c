@@ -1,4 +1,4 @@
-/* Asking a person. What is shown is cut from the very buffers that will be sent. */
+/* Holds a request until a person approves it. They are shown the very bytes that will be sent. */
 #include "gateway/exchange.h"
 
 #include <stdio.h>
@@ -36,7 +36,7 @@ bool hold_start(struct connection *connection)
                SPAN_ARGS(target));
     while (span_cut(&rest, '\n', &line))
         buf_printf(&headers, "%.*s\n", (int)line.len - 1, line.data);
-    /* With no colon, as no header of the guest's could be. */
+    /* This line has no colon, so no header from the guest can imitate it. */
     if (rewrite_injects(connection))
         buf_each(&exchange->rule->injections, const struct injection, injection)
             buf_printf(&headers, "(%s is set by the policy)\n", injection->header);

@@ -30,7 +30,7 @@
 enum {
     NOBODY = 65534,
     MAX_OPEN_FILES = 4096,
-    /* For its standard error. */
+    /* Limits the size of the file that its standard error goes to. */
     MAX_FILE_BYTES = 64 * 1024
 };
 
@@ -42,7 +42,7 @@ static const char *const always[] = {
     "poll", "epoll_ctl", "epoll_wait", "epoll_pwait", "futex", "restart_syscall",
     /* Memory. */
     "brk", "munmap", "mremap", "madvise",
-    /* Asking, and ending. */
+    /* Ids, random bytes, the time, signals and exit. */
     "getpid", "gettid", "getrandom", "clock_gettime", "gettimeofday", "time", "rt_sigprocmask",
     "rt_sigreturn", "sigaltstack", "exit", "exit_group"
 };
@@ -134,8 +134,7 @@ static int give_up_privileges(void)
     struct rlimit files = { 0 };
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max = MIN(files.rlim_max, (rlim_t)MAX_OPEN_FILES);
-    /* A change of user has cleared the signal. A supervisor that died meanwhile closed its socket.
-     */
+    /* A change of user has cleared the signal. If the supervisor died since, its socket says so. */
     if (syscall(SYS_capset, &header, none) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ||
         prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || setrlimit(RLIMIT_NOFILE, &files) < 0 ||
         setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }) < 0 ||

@@ -1,3 +1,4 @@
+/* The gateway's jail. jail.c says what it allows, and why. */
 #pragma once
 
 #include "base/error.h"

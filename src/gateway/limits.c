@@ -1,4 +1,4 @@
-/* The rate and the bytes of one sandbox. A new policy changes the limits, and not the counts. */
+/* Enforces a sandbox's limits on requests a second and on bytes. A new policy keeps the counts. */
 #include "base/time.h"
 #include "gateway/gateway.h"
 
@@ -41,7 +41,7 @@ struct refusal limits_admit(const struct attempt *attempt)
         return spent_bytes < gateway.policy->limits.bytes || !attempt->to->port
                    ? (struct refusal){ 0 }
                    : limits_refuse_bytes(attempt);
-    /* Once a second, or the limit would put no bound on the log. */
+    /* A refusal is logged only once a second, or the guest could grow the log without bound. */
     if (now_us >= quiet_until_us) {
         quiet_until_us = now_us + SECOND_US;
         log_outcome(attempt, "deny", "limits.requestsPerSecond", "the sandbox is over its rate");

@@ -1,5 +1,4 @@
-/* cordon-gateway: one sandbox's only way to a network. Until it is given a policy, it denies all.
- */
+/* cordon-gateway: one sandbox's only way to a network. It denies all until it gets a policy. */
 #include "base/time.h"
 #include "channel/link.h"
 #include "channel/message.h"

@@ -81,8 +81,9 @@ static bool applies(const struct mask *mask, const struct needle *needle, bool i
 }
 
 /*
- * Not where the operator has a secret. A tenant could make a needle of what comes before that and a
- * guess at its start, and see by what is masked whether the guess is right.
+ * A tenant's secrets are not masked on a host for which the operator has one. The tenant could set
+ * as its secret the text before the operator's plus a guess at its start, and see from what is
+ * masked whether the guess is right.
  */
 static bool uses_tenants(const struct mask *mask)
 {

@@ -7,8 +7,8 @@
 struct needle {
     char host[HOST_SIZE + 2];
     struct buf text;
-    size_t plain_bytes; /* At its start, which nothing escapes. */
-    size_t max_bytes;   /* With all the rest escaped. */
+    size_t plain_bytes; /* How many of its first bytes no encoder would escape. */
+    size_t max_bytes;   /* Its length if all the other bytes are escaped. */
     bool is_tenants;
 };
 
@@ -21,8 +21,8 @@ struct mask {
     const struct buf *needles;
     const struct host *host;
     struct buf text;       /* Only what has been released is masked. */
-    size_t released_bytes; /* Of `text`. */
-    size_t covered_bytes;  /* After those, the rest of a secret that began among them. */
+    size_t released_bytes; /* How much of `text` has been released. */
+    size_t covered_bytes; /* How many bytes after those belong to a secret that began among them. */
     bool has_masked;
 };
 

@@ -1,4 +1,7 @@
-/* From a connection's destination to the knowledge of what it carries, and so of what to check. */
+/*
+ * The first stages of a connection. They decide on its destination, find out whether it carries
+ * HTTP, TLS or something else, and so choose what has to be checked.
+ */
 #include "gateway/certificates.h"
 #include "gateway/client_hello.h"
 #include "gateway/dns.h"

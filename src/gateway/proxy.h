@@ -7,7 +7,7 @@
 struct proxy {
     struct host host;
     uint16_t port; /* Zero for no proxy. */
-    bool resolves; /* It is given names, so nothing here sees their addresses. */
+    bool resolves; /* The proxy resolves names, so the gateway never sees their addresses. */
     struct buf credentials, exceptions;
 };
 

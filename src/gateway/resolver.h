@@ -1,4 +1,4 @@
-/* Where a name really leads, by the host's resolver settings and hosts file. */
+/* Looks up a name's real addresses, by the host's resolver settings and hosts file. */
 #pragma once
 
 #include "base/error.h"

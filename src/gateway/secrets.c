@@ -51,7 +51,10 @@ static void gather_retired(void)
         gather(&retired[i]);
 }
 
-/* Between those two. What is still current takes no place from what is not. */
+/*
+ * Called between gather_current() and gather_retired(), so that a secret that is still current does
+ * not displace an old one.
+ */
 static void retire(struct value *value)
 {
     struct buf *list = &value->needles;

@@ -7,7 +7,7 @@
 /* Takes a field for each source of a policy that is about to apply. On failure nothing changes. */
 bool secrets_replace(const struct policy *policy, struct span values, uint64_t resolved_us);
 
-/* For an ORDER_SECRET. */
+/* Handles an ORDER_SECRET. */
 void secrets_renew(struct reader *in);
 
 /* 1 if all of the rule's are fresh, 0 while some are being renewed, or -EIO with its source. */
@@ -16,5 +16,5 @@ int secrets_prepare(const struct rule *rule, const struct source **failed);
 /* Adds the rule's headers. */
 void secrets_inject(const struct rule *rule, struct buf *head);
 
-/* For the current secrets and the last of the earlier ones, since a server may have kept one. */
+/* Masks the current secrets and the latest of the earlier ones, which a server may have kept. */
 struct mask secrets_mask(const struct host *host);

@@ -1,4 +1,4 @@
-/* One end of a connection, with or without TLS, and with no socket. */
+/* The guest's or the server's side of a connection: its buffers and its TLS, but no socket. */
 #pragma once
 
 #include "base/error.h"
@@ -15,7 +15,7 @@ struct side {
     SSL *tls;
     bool is_tls_over;
     struct buf plain;
-    size_t taken_bytes; /* Of `plain`. */
+    size_t taken_bytes; /* How much of `plain` side_take() has taken. */
 };
 
 /* It takes `tls`, which may be NULL. The side must not move afterwards. */

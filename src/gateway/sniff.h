@@ -1,4 +1,4 @@
-/* What a connection carries, by the first bytes that its client sends. */
+/* Detects a connection's protocol from the first bytes that its client sends. */
 #pragma once
 
 #include "base/buf.h"

@@ -7,7 +7,7 @@
 
 enum {
     STEP_SECONDS = 30,
-    /* For an address that has others after it. */
+    /* How long to try one address if the name has others. */
     FALLBACK_SECONDS = 4,
     KEEPALIVE_SECONDS = 60
 };

@@ -8,7 +8,7 @@ struct websocket {
     struct mask data, control;
     uint8_t header[10];
     size_t header_len;
-    uint64_t remaining_bytes; /* Of the frame. */
+    uint64_t remaining_bytes; /* What is left of the current frame. */
     size_t reach_bytes, kept_bytes;
     struct mask *frame; /* NULL between frames. */
 };

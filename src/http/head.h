@@ -17,14 +17,14 @@ enum http_framing {
 /* The spans borrow from `text`. */
 struct http_head {
     struct buf text;
-    struct span method, target; /* Of a request. */
-    unsigned status;            /* Of a response. */
+    struct span method, target; /* Only a request has these. */
+    unsigned status;            /* Only a response has this. */
     struct span reason;
-    bool is_old; /* HTTP/1.0 */
+    bool is_old; /* It is HTTP/1.0. */
     bool keeps_alive;
     bool upgrades;
     enum http_framing framing;
-    bool has_length; /* Also where there is no body, as after HEAD. */
+    bool has_length; /* It has a Content-Length, perhaps with no body, as after HEAD. */
     uint64_t length;
     struct buf fields;
 };
@@ -52,5 +52,5 @@ bool http_is_method(struct span text);
 
 void http_add_field(struct buf *out, struct span name, struct span value);
 
-/* With the standard's reason phrase. */
+/* Adds a status line with the standard's reason phrase. */
 void http_add_status_line(struct buf *out, unsigned status);

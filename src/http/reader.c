@@ -98,8 +98,7 @@ static int check_status_line(struct http_reader *reader, struct error *err)
                : malformed(err, "its status line is not that of HTTP/1.0 or 1.1");
 }
 
-/* llhttp knows only some methods, and no URL with an accent. So it gets a stand-in for those two.
- */
+/* llhttp knows only some methods and only ASCII URLs, so it gets placeholders for both. */
 static int take_request_line(struct http_reader *reader, struct span *rest, struct error *err)
 {
     static const char stand_in[] = "GET / ";

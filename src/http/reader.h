@@ -1,6 +1,6 @@
 /*
- * Reads one HTTP/1.0 or 1.1 message from a stranger, with no socket. What two programs could frame
- * differently is refused and never repaired. Trailers and chunk extensions are dropped.
+ * Reads one HTTP/1.0 or 1.1 message from an untrusted peer, with no socket. What two programs could
+ * frame differently is refused and never repaired. Trailers and chunk extensions are dropped.
  */
 #pragma once
 
@@ -17,7 +17,7 @@ enum {
 enum http_expectation {
     HTTP_A_REQUEST,
     HTTP_A_RESPONSE,
-    HTTP_A_BARE_RESPONSE /* To HEAD or CONNECT, which has no body whatever it says. */
+    HTTP_A_BARE_RESPONSE /* A response to HEAD or CONNECT, which never has a body. */
 };
 
 /* It must not move once it has started. */

@@ -1,4 +1,4 @@
-/* What a request asks for, in the forms that can be compared. */
+/* A request's method, path and query, normalised so that rules can be matched against them. */
 #pragma once
 
 #include "base/error.h"

@@ -11,7 +11,7 @@ struct address {
 
 struct subnet {
     struct address base;
-    unsigned bits; /* Of all 128. */
+    unsigned bits; /* The prefix's length out of 128, also for IPv4. */
 };
 
 enum {

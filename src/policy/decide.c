@@ -45,7 +45,7 @@ static bool may_change(const struct policy *ceiling, const struct destination *t
     return true;
 }
 
-/* An approver is not shown the values that a policy sets, so those can only say who is asking. */
+/* An approver is not shown the values that a policy sets, so those may only be credentials. */
 static bool sets_only_a_credential(const struct rule *tenants)
 {
     buf_each(&tenants->injections, const struct injection, injection)
@@ -68,7 +68,7 @@ static struct verdict ask_ceiling(const struct policy *ceiling, const struct des
         return verdict;
     if (to->host.is_address)
         return refusal(CEILING, "hosts have rules on this port, so it is reached only by name");
-    /* Read, so that the server has to prove this name, and the request cannot give another. */
+    /* The requests are read, so the server has to prove this name and none can give another. */
     verdict.has_rules = true;
     return verdict;
 }

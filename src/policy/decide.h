@@ -12,7 +12,7 @@ struct destination {
     bool is_own;         /* The address is one of this host's. */
     bool is_forward;     /* A rule's forwardURL names it, so it needs no entry. */
     bool is_tenants;     /* That rule is a tenant's, so it does need one in the ceiling. */
-    struct host claimed; /* By the SNI or the Host header. Empty until there is one. */
+    struct host claimed; /* The host that the SNI or the Host header names, or empty. */
 };
 
 struct verdict {
@@ -22,7 +22,7 @@ struct verdict {
     bool needs_approval;
     const struct rule *rule;
     const char *key;       /* The part of the policy that decided, or NULL. */
-    const char *reason;    /* For a refusal. A guest may see it, so it names no address. */
+    const char *reason;    /* Why it is refused. A guest may see this, so it names no address. */
     struct authority hint; /* What to allow for it to pass. Empty if nothing would do. */
 };
 

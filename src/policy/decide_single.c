@@ -50,7 +50,7 @@ static const struct entry *find_guard(const struct policy *policy, const struct 
     return NULL;
 }
 
-/* None for a host with rules: the entry that admitted it would be a way round them. */
+/* A host with rules gets no hint, because the entry that admitted it would bypass them. */
 static struct verdict add_hint(struct verdict verdict, const struct policy *policy,
                                const struct destination *to, const struct host *wanted)
 {
@@ -98,7 +98,7 @@ static struct verdict check_address(const struct policy *policy, const struct de
     bool has_entry = own_entry && !is_everything(own_entry) &&
                      (to->host.is_address || !find_guard(policy, &host));
     bool is_named = to->is_forward || (entry && !is_everything(entry));
-    /* What a tenant has named, its ceiling judges. */
+    /* If a tenant's policy names the host, its ceiling decides about the address. */
     if (!kind || has_entry || (is_named && policy->ceiling) ||
         is_in(&policy->allowed_subnets, &to->address, bits) ||
         (is_named && is_in(&policy->private_ranges, &to->address, 0)))

@@ -1,4 +1,4 @@
-/* One policy's verdict, with no regard to a ceiling. Only decide() is to ask for it. */
+/* The verdict of a single policy, without its ceiling. Only decide() may ask for it. */
 #pragma once
 
 #include "policy/decide.h"
@@ -11,6 +11,6 @@ static inline struct verdict refusal(const char *key, const char *reason)
 struct verdict decide_single(const struct policy *policy, const struct destination *to,
                              const struct http_request *request);
 
-/* The most specific that covers it, or NULL. Port zero is any. */
+/* The most specific entry that covers the host and port, or NULL. Port zero is any. */
 const struct entry *find_entry(const struct policy *policy, const struct host *host, uint16_t port);
 bool entry_has_port(const struct entry *entry, uint16_t port);

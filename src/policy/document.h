@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-/* Zero is a valid document, which denies all. */
+/* A zeroed struct is a valid document, which denies all. */
 struct document {
     struct buf text, folder;
 };
@@ -21,8 +21,7 @@ int document_read(const char *path, struct document *out, struct error *err);
 /* Adds a host, or a range with a slash in it. A host that has rules keeps them. */
 int document_allow(struct document *document, const char *host, struct error *err);
 
-/* Makes the tenant's policy that narrows this ceiling by nothing: its hosts, without their rules.
- */
+/* Makes the widest tenant's policy under this ceiling: its hosts, without their rules. */
 int document_mirror(const struct document *ceiling, struct document *out, struct error *err);
 
 /* Indented JSON, without the literal value of any header but those marked as no secret. */

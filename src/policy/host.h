@@ -27,7 +27,7 @@ struct host host_of_address(const struct address *address);
 /* Splits "HOST", "HOST:PORT" or "[IPV6]:PORT". `port` is empty if there is none. */
 bool authority_split(struct span text, struct span *host, struct span *port);
 
-/* From 1 to 65535. */
+/* Accepts a port from 1 to 65535. */
 bool port_parse(struct span text, uint16_t *out);
 
 struct authority {

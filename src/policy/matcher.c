@@ -59,7 +59,7 @@ int matcher_compile(struct matcher *out, enum match_kind kind, enum subject subj
             return rc;
         return compile_pattern(out, READING_LOOSE, text, err);
     }
-    /* Any other could never match, and a rule that denies would seem to work. */
+    /* Any other path could never match, so a rule that denies it would silently do nothing. */
     if (subject == SUBJECT_PATH && !read_path(out, text))
         return fail(err, ERR_INVALID, "must be a plain path that starts with /, and has no query");
     for (size_t i = 0; i < READING_COUNT; i++) {

@@ -17,7 +17,7 @@ enum subject {
     SUBJECT_HEADER_NAME
 };
 
-/* Zero matches everything. */
+/* A zeroed matcher matches everything. */
 struct matcher {
     enum match_kind kind;
     enum subject subject;

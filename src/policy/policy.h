@@ -76,7 +76,7 @@ enum {
 struct entry {
     const char *key;
     const char *host; /* As host_matches() takes it. */
-    uint32_t port;    /* Or one of the two above. */
+    uint32_t port;    /* A port, PORTS_WEB or PORTS_ALL. */
     size_t rank;      /* Higher for a host that is more specific. */
     struct buf rules;
 };

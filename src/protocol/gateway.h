@@ -42,7 +42,7 @@ enum log_field {
     LOG_VERDICT, /* allow, deny, hold, mask, or fail where it was allowed and did not work */
     LOG_HOST,
     LOG_ADDRESS,
-    LOG_METHOD, /* Or the type of a DNS question. */
+    LOG_METHOD, /* An HTTP method, or the type of a DNS question. */
     LOG_PATH,
     LOG_RULE,
     LOG_REASON,

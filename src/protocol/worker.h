@@ -132,7 +132,7 @@ enum wire_ending {
 enum wire_waiting {
     WAITING_GOES_ON,
     WAITING_TIMED_OUT,
-    WAITING_LOST_RACE, /* To anything but a timer. */
+    WAITING_LOST_RACE, /* The work lost a race to something that is no timer. */
     WAITING_COUNT
 };
 

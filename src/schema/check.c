@@ -1,6 +1,7 @@
 /*
- * Every step gives MATCH, MISMATCH or a negative errno. Only the first two are verdicts: an errno
- * means that no verdict was reached, so it passes through `not`, `if` and `anyOf` and refuses.
+ * Checks a value against a compiled schema. Every step gives MATCH, MISMATCH or a negative errno.
+ * Only the first two are verdicts: an errno means that no verdict was reached, so it passes through
+ * `not`, `if` and `anyOf` and refuses.
  */
 #include "base/text.h"
 #include "schema/compare.h"

@@ -1,4 +1,4 @@
-/* The order of JSON values, in which 1 equals 1.0, and what else depends on a number's digits. */
+/* Compares JSON values, so that 1 equals 1.0, and does exact arithmetic on a number's digits. */
 #pragma once
 
 #include "schema/tree.h"

@@ -56,7 +56,7 @@ enum keyword {
 
 enum dialect {
     DRAFT_4,
-    DRAFT_7, /* And 6. */
+    DRAFT_7, /* Also draft 6. */
     DRAFT_2019,
     DRAFT_2020,
 };
@@ -64,8 +64,8 @@ enum dialect {
 /* One for each node. A rule is the value of a keyword, and may be a schema too. */
 struct note {
     const struct node *first_rule, *next_rule;
-    const struct node *target;   /* Of a $ref. */
-    const struct node **choices; /* Of an enum, in order. */
+    const struct node *target;   /* The schema that a $ref points to. */
+    const struct node **choices; /* An enum's values, sorted. */
     struct pattern *pattern;
     double limit;
     enum keyword keyword;

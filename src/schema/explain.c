@@ -1,4 +1,4 @@
-/* Refusals, in words from which a model can mend its call. */
+/* Explains why a value does not match its schema, so that a model can correct its call. */
 #include "base/text.h"
 #include "schema/compiled.h"
 

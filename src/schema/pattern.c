@@ -45,7 +45,7 @@ static const struct {
     { "(?=", "(?=" },
     { "(?!", "(?!" },
     { "(?<", "(?<" },
-    /* Python's, which its servers publish as they are. */
+    /* Python's syntax, which MCP servers in Python publish as it is. */
     { "(?P<", "(?<" },
     { "(?i)", "(?i)" },
     { "\\A", "^" },
@@ -68,7 +68,8 @@ struct translation {
     bool in_class;
 
     unsigned depth, lookbehind_count;
-    unsigned lookbehinds[MAX_GROUP_DEPTH]; /* For each open group, its number as one, or zero. */
+    /* For each open group, its number among the lookbehinds, or zero. */
+    unsigned lookbehinds[MAX_GROUP_DEPTH];
 };
 
 static bool replace(struct translation *state, size_t len, struct span with)

@@ -17,8 +17,8 @@ enum node_kind {
 struct node {
     struct span text;           /* A string's characters, or else the JSON. */
     const struct node **sorted; /* An object's members, by key. */
-    uint32_t size;              /* In nodes, with all that it holds. */
-    uint32_t count;             /* Of items or members. */
+    uint32_t size;              /* How many nodes it spans, with all that it holds. */
+    uint32_t count;             /* How many items or members it has. */
     uint32_t to_parent;
     enum node_kind kind;
 };

@@ -13,7 +13,7 @@ enum {
     MAX_NAME_BYTES = 40,
 };
 
-/* From the loosest. */
+/* How tightly a type's text binds, from the loosest to the tightest. */
 enum binding {
     BINDS_UNKNOWN, /* Nothing was written. */
     BINDS_UNION,
@@ -227,7 +227,7 @@ static enum binding add_array(struct typer *typer, struct buf *out, const struct
     return add_word(typer, out, "]");
 }
 
-/* By each member's distance from the start of `properties`. */
+/* Returns a flag for each member, indexed by its distance from the start of `properties`. */
 static bool *mark_required(const struct node *schema, const struct node *properties)
 {
     bool *marks = calloc(properties->size, sizeof(*marks));

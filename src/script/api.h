@@ -1,4 +1,4 @@
-/* What the functions of cordon.h share at their edge. */
+/* Helpers for the public functions of cordon.h, which return errors and check options. */
 #pragma once
 
 #include "base/error.h"

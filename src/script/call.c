@@ -1,4 +1,4 @@
-/* What the ledger is told of a call, the checks on a new one, and its description. */
+/* A host call: recording what becomes of it, checking a new one, and cordon_call_info(). */
 #include "base/json.h"
 #include "base/nearest.h"
 #include "base/text.h"

@@ -47,10 +47,10 @@ struct cordon_call {
     cordon_run *run;
     const struct function *function;
     bool replayed, handed_out;
-    int hold_fd; /* From cordon_call_hold(). Negative without one. */
+    int hold_fd; /* From cordon_call_hold(), or negative. */
     uint32_t line;
     bool given_up;
-    uint64_t given_up_us; /* Monotonic. */
+    uint64_t given_up_us; /* On the monotonic clock. */
     bool is_unwanted;     /* The work that made it has lost a race. */
     /* If it lost to a timer, the index of the first call since. Otherwise zero. */
     uint32_t abandoned_from;
@@ -58,9 +58,10 @@ struct cordon_call {
     bool was_retried, has_waiting_retry;
     uint64_t finished_at_us;
     uint64_t handed_out_us, retry_us; /* Monotonic. The second is zero unless a retry waits. */
-    uint32_t unknown_tries;        /* Of an idempotent call: those that may have had an effect. */
-    uint32_t covered_interruption; /* The one that waited when the resumed token was issued. */
-    bool covers_question;          /* That one was the function's own question. */
+    uint32_t unknown_tries; /* How many tries of an idempotent call may have had an effect. */
+    /* The interruption that was waiting when the resumed token was issued. */
+    uint32_t covered_interruption;
+    bool covers_question; /* That interruption was the function's own question. */
     bool named_by_resolution;
     const struct resolution *decision;
     struct cordon_call_info info;
@@ -68,11 +69,11 @@ struct cordon_call {
 
 struct ledger {
     struct spec spec;
-    struct buf records, calls;                            /* Of pointers. */
+    struct buf records, calls;                            /* Arrays of pointers. */
     TAILQ_HEAD(, cordon_call) in_state[CALL_STATE_COUNT]; /* In order of arrival. */
     uint32_t count_in_state[CALL_STATE_COUNT];
     uint32_t pauses, timer_firings;
-    uint64_t text_bytes;   /* Of all its records. */
+    uint64_t text_bytes;   /* The total for all its records. */
     size_t last_pause_end; /* How many records there were after the last pause. */
     uint64_t clock_us;
     const struct record *end;

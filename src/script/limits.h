@@ -1,3 +1,4 @@
+/* A run's limits: their names, defaults and maximums, and their form in a ledger. */
 #pragma once
 
 #include "base/error.h"
@@ -24,7 +25,7 @@ int limits_check(const struct cordon_limits *limits, struct error *err);
 /* Gives each limit that is zero its value in `fallback`, or its default if that is NULL. */
 void limits_fill(struct cordon_limits *limits, const struct cordon_limits *fallback);
 
-/* For the worker's C code, which keeps going where QuickJS reports an overflow. */
+/* Stack beyond a script's limit, for the worker's C code, which runs on after an overflow. */
 enum {
     STACK_SLACK_BYTES = 4 << 20
 };

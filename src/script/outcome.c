@@ -44,7 +44,7 @@ static void make_result(cordon_run *run, const struct record *last)
     }
     run_report(run, result);
 
-    /* Only our copies. A tool that is still at work keeps its hold. */
+    /* This closes only our copies of the holds. A tool that is still running keeps its own. */
     for (uint32_t index = 1; index <= ledger_call_count(&run->ledger); index++)
         close_fd(&ledger_call(&run->ledger, index)->hold_fd);
     run->phase = RUN_ENDED;

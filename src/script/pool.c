@@ -17,7 +17,7 @@
 enum {
     MAX_REQUESTED = 16,
     EXIT_WAIT_MS = 1000,
-    /* For a worker's message buffers, and the gaps in its heap. */
+    /* Memory beyond a script's limit, for a worker's message buffers and the gaps in its heap. */
     HEAP_SLACK_BYTES = 8 << 20,
 };
 
@@ -110,7 +110,8 @@ void pool_stop_zygote(struct pool *pool)
         worker_kill(&buf_items(&pool->spares, struct worker)[i]);
     buf_free(&pool->spares);
 
-    /* Told to go, not killed: it reaps its workers first, so that none is left to a careless init.
+    /*
+     * The zygote is asked to exit, not killed, so that it reaps its workers. Not every init would.
      */
     if (pool->control_fd >= 0)
         shutdown(pool->control_fd, SHUT_RDWR);
@@ -208,7 +209,8 @@ bool pool_take(struct pool *pool, struct worker *worker)
     while (pool->spares.len) {
         struct worker oldest = buf_items(&pool->spares, struct worker)[0];
         buf_drop_front(&pool->spares, sizeof(oldest));
-        /* Skip one that was killed while it waited. One that left a message has a reason to give.
+        /*
+         * Skips a worker that was killed while it waited, unless it left a message that says why.
          */
         if (recv(oldest.fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) != 0) {
             *worker = oldest;

@@ -7,7 +7,7 @@
 
 #include <errno.h>
 
-/* In a stored type: the record has its optional text. */
+/* A bit in a stored type, which says that the record has its optional text. */
 enum {
     WITH_OPTIONAL = 0x80
 };

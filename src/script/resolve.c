@@ -1,7 +1,8 @@
 /*
- * People's decisions. One counts only for an interruption that has been shown: by its id, or, for
- * "all", by having been waiting when the caller's token was issued. So repeating a command can
- * never approve something that came up after it was first given.
+ * Applies a resume's resolutions, which are people's decisions. A decision counts only for an
+ * interruption that was shown: it names the id, or it says "all" and the interruption was waiting
+ * when the caller's token was issued. So repeating a command can never approve something that came
+ * up after it was first given.
  */
 #include "base/value_check.h"
 #include "base/value_text.h"

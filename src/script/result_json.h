@@ -7,8 +7,7 @@
 /* The names of enum cordon_call_status and of enum cordon_interruption_kind. */
 extern const char *const call_statuses[], *const interruption_kinds[];
 
-/* How values go in: buf_add_span() as they are, or json_add_string() for a reader to take singly.
- */
+/* Adds a value: buf_add_span() as it is, or json_add_string() as a string to parse later. */
 typedef void value_writer(struct buf *out, struct span json);
 
 /* The lists of calls hold `listing_room` bytes of arguments, and null for any that do not fit. */

@@ -1,5 +1,4 @@
-/* Drives runs: it gives each a worker, moves their bytes, and keeps their time, behind one epoll.
- */
+/* The runtime gives each run a worker, moves its bytes and keeps its time, behind one epoll. */
 #include "base/time.h"
 #include "script/api.h"
 #include "script/pool.h"
@@ -47,8 +46,7 @@ struct cordon_runtime {
     struct slots ready;    /* They may have an event. */
     uint32_t active_count, unserved_count;
 
-    /* The descriptor must be readable when there is an event, unless the caller is asking anyway.
-     */
+    /* The descriptor must be readable when there is an event, unless the caller is polling. */
     bool is_draining, is_signalled;
     char inbox[READ_BYTES];
 };

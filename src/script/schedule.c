@@ -184,7 +184,7 @@ static bool step(cordon_run *run)
     if ((call = next_queued(run)))
         return ask_before_start(call);
 
-    /* A timer does not hold off a pause: the run's clock stops until the resume. */
+    /* A timer does not delay a pause, because the run's clock stops until the resume. */
     bool any_running = run->ledger.count_in_state[CALL_RUNNING];
     if (wants_pause(run) && !awaits_running_calls(run))
         run_pause(run);

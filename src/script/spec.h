@@ -1,4 +1,4 @@
-/* What is fixed when a run starts. It opens the run's ledger. */
+/* The settings that are fixed when a run starts. They are the first part of its ledger. */
 #pragma once
 
 #include "base/reader.h"
@@ -11,7 +11,8 @@ enum {
 };
 
 struct spec {
-    uint8_t version; /* Of its ledger. It also says by which rules the script runs. */
+    /* The ledger's version, which also fixes the rules by which the script runs. */
+    uint8_t version;
     uint8_t id[RUN_ID_BYTES];
     uint8_t seed[SEED_BYTES]; /* Math.random() draws on the first half only. */
     uint64_t started_ms;

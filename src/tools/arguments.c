@@ -16,14 +16,15 @@ enum {
 };
 
 struct extent {
-    size_t start, len; /* The second is zero until it has ended. */
+    size_t start, len; /* `len` is zero until the value has ended. */
 };
 
 struct copier {
     struct reader in; /* It has passed value_check(). */
     struct buf *out;
     size_t max_bytes;
-    bool keeps_escapes; /* In keys, so that the copy is still a value. */
+    /* A key like a tag keeps its extra "$", so that the copy is still a value. */
+    bool keeps_escapes;
     struct buf scratch, shared;
     struct error *err;
 };
@@ -215,26 +216,20 @@ static int copy_value(struct copier *c, unsigned depth)
     return 0;
 }
 
-static int copy(struct span json, bool keeps_escapes, unsigned depth, struct buf *out,
-                struct error *err)
+static int copy(struct span json, bool keeps_escapes, struct buf *out, struct error *err)
 {
     struct copier c = { { json }, out, json.len + MAX_GROWTH_BYTES, keeps_escapes, .err = err };
-    int rc = copy_value(&c, depth);
+    int rc = copy_value(&c, 0);
     buf_free(&c.scratch);
     buf_free(&c.shared);
     return out->failed ? fail_memory(err) : rc;
-}
-
-bool value_simplify(struct span json, struct buf *out)
-{
-    return copy(json, true, 1, out, &(struct error){ 0 }) >= 0;
 }
 
 struct span arguments_show(const struct cordon_call_info *call, struct buf *storage)
 {
     const struct tool *tool = call->specifier ? NULL : call->function_data;
     struct span given = span_of(call->arguments);
-    return tool && tool->schema && copy(given, true, 0, storage, &(struct error){ 0 }) == 0
+    return tool && tool->schema && copy(given, true, storage, &(struct error){ 0 }) == 0
                ? buf_span(storage)
                : given;
 }
@@ -255,7 +250,7 @@ static int check_input(const struct tool *tool, struct buf *plain, struct error 
 int arguments_read(const struct tool *tool, struct span arguments, struct buf *out,
                    struct error *err)
 {
-    int rc = copy(arguments, false, 0, out, err);
+    int rc = copy(arguments, false, out, err);
     if (rc == 0)
         rc = tool->declared.input_schema.len
                  ? check_input(tool, out, err)

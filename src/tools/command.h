@@ -1,4 +1,4 @@
-/* Answers calls by running their tools' commands, or by asking their MCP servers. */
+/* The tool runner, which answers a call by running its tool's command or asking its MCP server. */
 #pragma once
 
 #include "base/error.h"
@@ -22,7 +22,7 @@ struct tool_runner {
  */
 void tool_runner_start(struct tool_runner *runner, cordon_call *call, const char *tenant);
 
-/* As the next, for one run's, and without waiting. The run may be freed at once. */
+/* As tool_runner_stop(), for one run's calls and without waiting. The run may be freed at once. */
 void tool_runner_cancel(struct tool_runner *runner, const cordon_run *run);
 
 /*
@@ -31,7 +31,7 @@ void tool_runner_cancel(struct tool_runner *runner, const cordon_run *run);
  */
 void tool_runner_stop(struct tool_runner *runner);
 
-/* For whoever has answered a call. */
+/* Calls `on_answered`. Whatever answers a call must call this afterwards. */
 void tool_runner_tell_owner(const struct tool_runner *runner, cordon_call *call);
 
 /* As cordon_call_hold(), but a run that is not stored is no error: `hold_fd` is then negative. */

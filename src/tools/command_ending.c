@@ -13,7 +13,7 @@
 enum {
     SHOWN_OUTPUT_BYTES = 2048,
     /*
-     * From here on, a status is what a wrapper makes of a fate that it only watched: 124 from
+     * From here up, an exit status comes from a wrapper that only watched the real work: 124 from
      * timeout(1), 126 and 127 for a step that could not run, 128 and more for a signal, and 255 for
      * a connection that ssh lost.
      */

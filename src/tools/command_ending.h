@@ -1,4 +1,4 @@
-/* What the way in which a tool's command ended says about its call. */
+/* Turns a command's exit status and output into its call's result, failure or unknown outcome. */
 #pragma once
 
 #include "base/buf.h"

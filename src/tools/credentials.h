@@ -10,7 +10,7 @@ enum {
     MIN_SECRET_BYTES = 8
 };
 
-/* One whose name suggests a credential is one, unless both name and value show that it is not. */
+/* A name that suggests a credential is enough, unless both name and value show otherwise. */
 bool is_credential(struct span name, struct span value);
 
 /* Whether it has a part that is written as a generator writes keys. */

@@ -1,4 +1,7 @@
-/* A server's tools become host functions. Only the operator's file can spare one its approval. */
+/*
+ * Lists each MCP server's tools, and makes them host functions. Each needs approval, unless the
+ * operator's file says otherwise.
+ */
 #include "base/fields.h"
 #include "base/json.h"
 #include "base/text.h"

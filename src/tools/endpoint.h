@@ -4,7 +4,7 @@
 #include "policy/policy.h"
 
 enum {
-    /* That of jansson, which has read the tools file first. */
+    /* The same limit as in jansson, which reads the tools file first. */
     MAX_SETTINGS_DEPTH = 2048,
     MAX_TOOL_TIMEOUT_SECONDS = 86400,
     /* Less than a run's usual limit, so that a silent server does not end the run. */
@@ -14,8 +14,8 @@ enum {
 struct endpoint {
     const char *url;
     uint64_t timeout_ms;
-    struct rule rule;      /* For its injections. */
-    struct policy *policy; /* For their sources. */
+    struct rule rule;      /* Holds the headers to set. */
+    struct policy *policy; /* Holds the sources of their values. */
 };
 
 /* `settings` is a valid JSON object. `out` starts as zero, and needs freeing either way. */

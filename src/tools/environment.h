@@ -1,3 +1,4 @@
+/* The environment that a tool's process gets. */
 #pragma once
 
 #include "base/buf.h"

@@ -14,7 +14,7 @@ static size_t comment_len(struct span text)
     return len;
 }
 
-/* Of the string that the text starts with, or else one. */
+/* The length of the string that the text starts with, or else 1. */
 static size_t token_len(struct span text)
 {
     if (text.data[0] != '"')

@@ -3,7 +3,7 @@
  * URL, and parses what it says. A tenant has links of its own, so no server's state is shared.
  *
  * A link's standard input is a socket, on which it gets one more socket for each request. That
- * takes the request's terms and one message, and gives ACCEPTED and one answer. Closing it cancels
+ * takes a struct link_options and one message, and gives ACCEPTED and an answer. Closing it cancels
  * the request. A link whose server has ended or hangs accepts no more, and the next request starts
  * another.
  *
@@ -28,13 +28,13 @@ enum link_message {
 
     LINK_ACCEPTED,        /* Without this, nothing of the request has reached the server. */
     LINK_VALUE,           /* Checked JSON: an array of the tools, or a call's value */
-    LINK_TOOL_ERROR,      /* What the tool said, for the script */
-    LINK_NOT_STARTED,     /* For the operator. The call was not made */
-    LINK_OUTCOME_UNKNOWN, /* The same, where it may have been */
+    LINK_TOOL_ERROR,      /* The tool's own error, for the script */
+    LINK_NOT_STARTED,     /* Why the call was not made, for the operator */
+    LINK_OUTCOME_UNKNOWN, /* What went wrong with a call that may have been made */
     LINK_NOTICE           /* For the operator, before an answer: what is masked in it */
 };
 
-/* They go as one byte that carries the hold, and then as they are. */
+/* Sent first on a request's socket: one byte that carries `hold_fd`, and then this struct. */
 struct link_options {
     uint64_t run_deadline_us;
     int hold_fd;       /* From cordon_call_hold(), or negative. */
@@ -52,5 +52,5 @@ int link_connect(struct mcp_server *server, const char *tenant, struct error *er
 int link_connect_with(struct mcp_server *server, const char *tenant,
                       const struct link_options *options, struct error *err);
 
-/* It waits for them, which takes about a second at most. */
+/* Ends the servers' links, and waits for them. That takes about a second at most. */
 void links_end(struct mcp_server *servers, size_t count);

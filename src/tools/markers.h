@@ -1,6 +1,7 @@
 /*
- * What stands in a server's answer in place of a credential. A script that writes back what it has
- * read would store that in place of the real text, so no tool of the file takes one.
+ * A marker is the text that replaces a credential in an MCP server's answer. A script that writes
+ * back what it has read would store the marker in place of the real text, so every tool of the file
+ * refuses arguments that hold one.
  */
 #pragma once
 

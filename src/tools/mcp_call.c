@@ -77,7 +77,7 @@ static void answer(struct mcp_call *mcp_call, struct message message)
     mcp_call_free(mcp_call);
 }
 
-/* False if the link does not have the whole request yet, which the word would become part of. */
+/* False if the link does not have the whole request yet, which the byte would become part of. */
 static bool send_byte(const struct mcp_call *mcp_call, char byte)
 {
     if (evbuffer_get_length(bufferevent_get_output(mcp_call->socket)) > 0)

@@ -8,5 +8,5 @@
 void mcp_call_start(struct tool_runner *runner, cordon_call *call, struct span arguments,
                     const char *tenant);
 
-/* One run's, or with NULL all. */
+/* Cancels the calls of one run, or of all runs if that is NULL. */
 void mcp_calls_cancel(struct tool_runner *runner, const cordon_run *run);

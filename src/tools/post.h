@@ -7,7 +7,7 @@
 
 struct post {
     const char *url;
-    struct span headers; /* Lines. */
+    struct span headers; /* One line for each. */
     struct span body;
     uint64_t timeout_ms; /* Zero for none. */
     size_t max_answer_bytes;
@@ -23,10 +23,10 @@ struct post {
 
     long status;
     struct buf answer;
-    bool was_sent; /* So the server may have acted on it, even if this has failed. */
+    bool was_sent; /* The server may have acted on it, even if post_send() has failed. */
 };
 
-/* Before there is a second thread. */
+/* Sets libcurl up. Call it before there is a second thread. */
 int post_set_up(struct error *err);
 
 /* Adds the lines of an endpoint's headers, whose secrets it resolves now, and of the tenant. */

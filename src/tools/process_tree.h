@@ -55,6 +55,5 @@ bool process_tree_receive(struct process_tree *tree);
 void process_tree_terminate(const struct process_tree *tree, uint32_t grace_ms);
 void process_tree_kill(const struct process_tree *tree);
 
-/* Kills what is left, and waits a moment. Whatever still lives then keeps its reaper and its hold.
- */
+/* Kills what is left, and waits a moment. A process that survives keeps its reaper and hold. */
 void process_tree_free(struct process_tree *tree);

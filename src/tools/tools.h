@@ -17,7 +17,7 @@
 
 struct mcp_server {
     const char *name;
-    int folder_fd; /* Of the workspace. */
+    int folder_fd; /* The workspace, in which it runs. */
     struct link_settings settings;
     LIST_HEAD(, link) links;
 };
@@ -26,15 +26,16 @@ struct tool {
     int folder_fd; /* The file's folder, borrowed from struct tools. */
     char *program; /* A path, perhaps relative to that folder. */
     const char **argv;
-    uint64_t timeout_seconds; /* Of a command, or zero. Other tools' helpers keep their time. */
-    char *endpoint;           /* For a URL: the settings that its helper program gets. */
+    /* A command's, or zero. For other tools, the helper program keeps the time. */
+    uint64_t timeout_seconds;
+    char *endpoint; /* For a URL: the settings that its helper program gets. */
     struct mcp_server *server;
     const char *remote_name;  /* What that server calls it. */
     struct name_list tenants; /* Of a command or a URL. A server has one list for its tools. */
     struct json_t *markers;   /* Borrowed from struct tools. */
 
     struct declared declared;
-    struct schema *schema; /* Of its input or its arguments, if it has one. */
+    struct schema *schema; /* The schema of its input or its arguments, if it has one. */
     struct buf texts;      /* The pointers that it is to free. */
 };
 
@@ -46,10 +47,10 @@ struct tools {
     struct cordon_function *functions; /* Each has its struct tool as `data`. */
     size_t server_count;
     struct mcp_server *servers;
-    struct json_t *markers; /* Of all its servers' credentials, from markers_add(). */
+    struct json_t *markers; /* The markers of all its servers' credentials. */
     struct buf warnings;    /* Lines about what has been left out. They can quote a server. */
-    struct buf absent;      /* The names of the servers among that, each after a space. */
-    char identity[48];      /* Of the file, between spaces. */
+    struct buf absent;      /* The names of the servers that are left out, each after a space. */
+    char identity[48];      /* The file's device and inode, between spaces. */
 };
 
 #define TOOLS_NONE ((struct tools){ .folder_fd = -1 })

@@ -8,9 +8,9 @@
 #include "tools/command.h"
 
 enum {
-    /* Before a run's deadline, to end a call's processes and to pause. */
+    /* The time kept before a run's deadline, to end a call's processes and to pause. */
     PAUSE_MARGIN_US = 2000000,
-    /* Of that, what processes get between SIGTERM and SIGKILL. */
+    /* The part of that time that processes get between SIGTERM and SIGKILL. */
     HUNG_GRACE_MS = 300
 };
 
@@ -25,7 +25,7 @@ struct watchdog {
     bool has_fired;
     struct error cause; /* For cordon_call_lost(). */
 
-    /* It is to end the call's processes, and then to lose the call. It may stop the watchdog. */
+    /* Must end the call's processes, and then call cordon_call_lost(). It may stop the watchdog. */
     void (*on_hung)(void *data);
     void *data;
 };

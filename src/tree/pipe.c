@@ -1,3 +1,4 @@
+/* A tree_stream on a pipe or another plain descriptor. */
 #include "base/io.h"
 #include "base/time.h"
 #include "tree/tree.h"

@@ -112,8 +112,7 @@ static int set_attributes(int fd, const struct item *entry)
     return fchmod(fd, entry->mode) < 0 || futimens(fd, entry->times) < 0 ? -errno : 0;
 }
 
-/* The mode for a file that takes this name: no less executable than the old one, nor less private.
- */
+/* The mode for a file that replaces another: no less executable, and no less private. */
 static mode_t replacement_mode(int folder_fd, const char *name, mode_t mode)
 {
     const mode_t executable = S_IXUSR | S_IXGRP | S_IXOTH, readable = S_IRUSR | S_IRGRP | S_IROTH;
@@ -124,7 +123,7 @@ static mode_t replacement_mode(int folder_fd, const char *name, mode_t mode)
         mode_t if_readable = (mode & readable) >> 2;
         mode |= old.st_mode & if_readable;
     }
-    /* Whoever could not read the old file gains nothing. */
+    /* A user who could not read the old file gains no access. */
     if (!(old.st_mode & S_IRGRP))
         mode &= old.st_mode | ~(mode_t)S_IRWXG;
     if (!(old.st_mode & S_IROTH))

@@ -1,3 +1,4 @@
+/* Writes a file or a folder to a tree_stream. */
 #include "tree/tree.h"
 
 #include "base/folder.h"

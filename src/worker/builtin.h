@@ -1,4 +1,4 @@
-/* For writing built-ins in C. */
+/* Helpers for writing JavaScript built-ins in C. */
 #pragma once
 
 #include "worker/engine.h"
@@ -20,7 +20,7 @@ JSValue prototype_for(JSValueConst target, JSValueConst usual);
 
 JSValue property_by_symbol(JSValueConst object, enum intrinsic symbol);
 
-/* With a number as the hint. */
+/* The language's ToPrimitive, with "number" as the hint. */
 JSValue value_to_primitive(JSValueConst value);
 
 /* A primitive of this kind, boxed or not. It throws for anything else. */

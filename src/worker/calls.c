@@ -20,13 +20,13 @@ struct call {
     JSValue resolvers[2];
     uint32_t index;
     uint32_t interval;         /* The one whose tick led to it, or zero. */
-    JSValue leftover_callback; /* Of the leftover timer that made it, or undefined. */
+    JSValue leftover_callback; /* The callback of the leftover timer that made it, or undefined. */
     bool is_of_leftover_timer, is_of_leftover_guard;
     bool lost_race, given_up;
     struct watch *watch;
 };
 
-/* What the script holds. */
+/* The promise-like object that the script holds for a call. */
 struct handle {
     struct call *unsent;
     JSValue promise;

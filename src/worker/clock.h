@@ -8,7 +8,7 @@ void clock_seed(const uint8_t seed[WIRE_SEED_BYTES]);
 
 uint64_t clock_wall_us(void);
 
-/* For a script, each of whose readings takes time. */
+/* Reads the clock for a script. Each such reading moves it forward. */
 uint64_t clock_read_us(void);
 
 /* The clock never goes back. */

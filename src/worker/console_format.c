@@ -1,3 +1,4 @@
+/* The format specifiers of console.log(), such as %s and %d. */
 #include "base/text.h"
 #include "worker/console_text.h"
 #include "worker/exact_json.h"

@@ -1,3 +1,4 @@
+/* console.table(). */
 #include "base/text.h"
 #include "worker/builtin.h"
 #include "worker/channel.h"

@@ -62,8 +62,9 @@ static _Noreturn void fail_after_running_calls(JSValueConst error)
 }
 
 /*
- * A guard that was never cleared throws, or rejects a promise that nothing waits for any more.
- * Other errors are slips in the code, or calls that failed. `process.exit()` is a guard's too.
+ * A guard is a timer that a script sets as a timeout. One that was never cleared throws, calls
+ * `process.exit()`, or rejects a promise that nothing waits for any more. Other errors are bugs in
+ * the script, or calls that failed.
  */
 static bool is_error_of_guard(JSValueConst error)
 {

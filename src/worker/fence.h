@@ -4,7 +4,7 @@
 #include "base/buf.h"
 
 struct fence {
-    bool is_typescript;  /* By its tag. */
+    bool is_typescript;  /* The fence's language tag says so. */
     const char *problem; /* Why the source cannot run, or NULL. */
     size_t problem_offset;
 };

@@ -1,4 +1,6 @@
-/* Messages from which a model can mend its program: what is missing, and what there is instead. */
+/*
+ * Error messages that help a model to fix its script: what is missing, and what there is instead.
+ */
 #pragma once
 
 #include "base/buf.h"

@@ -1,3 +1,4 @@
+/* Formats a value for the console, as Node's util.inspect() does. */
 #pragma once
 
 #include "worker/engine.h"

@@ -1,4 +1,4 @@
-/* Which objects of a script's own classes cross as values, and in what form. */
+/* Decides which instances of a script's own classes can be sent to the host, and in what form. */
 #pragma once
 
 #include "worker/engine.h"

@@ -114,7 +114,7 @@ static void read_source(void)
 {
     struct span source = compile_main_source();
     has_read_source = true;
-    /* It clears an interval just as well. */
+    /* clearTimeout() can clear an interval too. */
     if (contains(source, "clearTimeout"))
         find_interval_names(source);
     source_mentions_it = interval_names.len || contains(source, clear_interval);

@@ -1,6 +1,6 @@
 /*
- * An interval that polls and a heartbeat that never ends look alike until one of them stops, so
- * they are told apart by their text.
+ * Finds out from a callback's source whether it may clear an interval. An interval that polls and a
+ * heartbeat that never ends behave alike until one of them stops, so only their text differs.
  */
 #pragma once
 

@@ -1,3 +1,4 @@
+/* The worker's seccomp jail. jail.c says what it trusts, and why its steps run in their order. */
 #pragma once
 
 #include "protocol/worker.h"

@@ -25,8 +25,7 @@ void leftovers_forget(uint32_t id);
  */
 void leftovers_note_return(uint64_t turn_end_us, uint64_t sequence_before, uint64_t sequence);
 
-/* Whether the body has returned, and the timer sets itself again for ever with no queue to drain.
- */
+/* After the body has returned: whether it sets itself again for ever, and drains no queue. */
 bool leftovers_is_endless(const struct timer *timer, JSValueConst callback);
 
 enum leftover_kind {

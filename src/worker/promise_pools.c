@@ -5,7 +5,7 @@
 static JSValue promise_constructor, engine_race, engine_all_settled, last_raced;
 static JSClassID set_class;
 
-/* The contestants of a true race are an array that is made for it. */
+/* A true race gets an array that was made for it alone. */
 static bool is_pool(JSValueConst contestants)
 {
     if (!JS_IsObject(contestants))

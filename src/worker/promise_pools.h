@@ -1,6 +1,6 @@
 /*
- * A pool limits its concurrency with `await Promise.race(running)`. That waits for a free place,
- * and gives up on nothing.
+ * Recognises a script's promise pool, which limits its concurrency with `await
+ * Promise.race(running)`. Such a race waits for a free place, and gives up on no call.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* One run, as the worker lives it. */
+/* The worker's side of one run: setting the engine up, and running the script in it. */
 #pragma once
 
 #include <stdbool.h>

@@ -178,8 +178,7 @@ static bool has_value(struct span text)
     return true;
 }
 
-/* ---- Whether the script starts its work by itself, so that a call of ours would be a second ---
- */
+/* ---- Whether the script already calls its main function ------------------------------------ */
 
 struct declared_function {
     struct span name, text;
@@ -216,8 +215,7 @@ static struct span find_only_call(struct span function)
     return call;
 }
 
-/* Whether the statements that run, or the functions that they lead to, name `name` or make `call`.
- */
+/* Whether the statements that run, or the functions that they reach, use `name` or `call`. */
 static bool reaches(struct buf *reached, struct buf *unreached, struct span name, struct span call)
 {
     for (size_t at = 0; at < buf_count(reached, struct span); at++) {

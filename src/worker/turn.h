@@ -6,10 +6,10 @@
 struct turn {
     uint32_t interval; /* The interval whose tick this is, or follows from. Zero if none. */
     bool in_timer_callback;
-    JSValueConst callback; /* While that is true. */
+    JSValueConst callback; /* The timer's, while `in_timer_callback` is set. */
     /* Nothing waits for this turn, which only shows what call it would make. It prints nothing. */
     bool is_leftover;
-    bool is_leftover_guard; /* And it stays so, whatever the script does next. */
+    bool is_leftover_guard; /* It stays a leftover, whatever the script does next. */
     /* The body has returned, and this timer's callback can make no call. */
     bool may_be_guard;
     /* For a timer that is fired early: when it was due, and how many in a row led to it. */

@@ -1,4 +1,6 @@
-/* Properties are defined, never assigned, so "__proto__" is a key and no setter of a script runs.
+/*
+ * Builds a JavaScript value from JSON with tags. Properties are defined, never assigned, so
+ * "__proto__" is a key and no setter of a script runs.
  */
 #include "base/base64.h"
 #include "base/json.h"

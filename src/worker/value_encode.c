@@ -1,3 +1,4 @@
+/* Writes a JavaScript value as JSON with tags, in one walk, so that each getter runs once. */
 #include "base/base64.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -280,7 +281,7 @@ static bool refuse_instance(struct encoder *e, JSValueConst object)
     return stop(e, ENCODE_UNSUPPORTED);
 }
 
-/* An instance's functions and symbols are its workings, not its data, and stay behind. */
+/* An instance's functions and symbols are not its data, so they are left out. */
 static bool encode_members(struct encoder *e, JSValueConst object, bool is_instance)
 {
     auto_keys struct keys keys = { 0 };

@@ -11,7 +11,7 @@
 /* Returns NULL, which is what a function of the addon returns when it throws. */
 napi_value js_throw(napi_env env, const char *message);
 
-/* For a Node-API call's status. */
+/* Checks the status of a Node-API call. */
 bool js_ok(napi_env env, napi_status status);
 
 /* Missing ones are undefined. */

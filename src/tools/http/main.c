@@ -1,6 +1,7 @@
 /*
  * cordon-http: an HTTP tool, as a command. So it is started, limited and stopped as any other is,
- * and libcurl is loaded only for it. Its settings come in the environment, where no listing shows.
+ * and libcurl is loaded only for it. Its settings come in the environment, which a list of
+ * processes does not show.
  */
 #include "base/file.h"
 #include "base/io.h"

@@ -1,3 +1,4 @@
+/* Implements tools/post.h. It is kept apart, so that only the programs that post load libcurl. */
 #include "tools/post.h"
 
 #include "base/locate.h"

@@ -1,6 +1,7 @@
 /*
- * It offers the handshake first, which every server before 2026-07-28 and most after it answer.
- * One that refuses it is asked in the later way. The server gets no roots, sampling or elicitation.
+ * The client tries `initialize` first, which every server before MCP 2026-07-28 and most after it
+ * answer. If a server refuses that, the client tries the stateless `server/discover`. The server
+ * gets no roots, sampling or elicitation.
  */
 #include "tools/link/client.h"
 
@@ -84,7 +85,7 @@ uint64_t client_receive(struct span json)
     uint64_t number = 0;
     struct field message = { json }, id = field_of(&message, "id"),
                  method = field_of(&message, "method");
-    /* Even of one that is not valid, so that its call need not wait for another. */
+    /* The id is taken even from an invalid response, so that its call does not wait for another. */
     if (!field_is_set(&method) && field_number(&id, 1, UINT32_MAX, &number, &err) == 0 && number)
         last_answer_us = monotonic_us();
     if (!field_is_set(&method) || value_check_plain(json, MAX_DEPTH, &err) < 0)

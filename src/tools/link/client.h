@@ -1,4 +1,4 @@
-/* MCP's client side. Any thread may call the last two. */
+/* MCP's client side. Any thread may call client_list() and client_call(). */
 #pragma once
 
 #include "channel/message.h"
@@ -14,7 +14,7 @@ void client_use(const struct transport *transport);
 
 uint8_t client_list(struct link_request *request);
 
-/* `request` is the body of a LINK_CALL. */
+/* `body` is that of a LINK_CALL. */
 uint8_t client_call(struct link_request *request, struct span body);
 
 /* results.c: the same for a call's result. `schema` is the one that the call came with. */

@@ -96,7 +96,7 @@ void headers_set_mcp_session(struct span name)
     pthread_mutex_unlock(&lock);
 }
 
-/* Those from a file or a command are known only now. */
+/* A header's value that comes from a file or a command is known only now. */
 static void note_secrets(struct span lines)
 {
     for (struct span line, name; span_cut(&lines, '\n', &line);) {

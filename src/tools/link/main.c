@@ -1,4 +1,7 @@
-/* cordon-link. Its settings come in the environment, where no listing shows. */
+/*
+ * cordon-link: the client of one MCP server, as tools/link.h describes it. Its settings come in the
+ * environment, which a list of processes does not show.
+ */
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/time.h"
@@ -25,7 +28,7 @@ static int stop_fd;
 static const struct transport *transport;
 /* Requests that have yet to be answered, and those of them that still wait for the server. */
 static atomic_uint busy_count, waiting_count;
-static struct error failure; /* To start the server. */
+static struct error failure; /* Why the server could not be started, or empty. */
 
 void link_stop_accepting(void)
 {
@@ -39,7 +42,7 @@ static int receive_options(const struct link_request *request, struct link_optio
     return io_read(request->cancel_fd, options, sizeof(*options), request->deadline_us);
 }
 
-/* For a call in doubt: whether it was given up on, by a run that may yet ask a person about it. */
+/* For an unknown outcome: whether a run gave the call up, and may yet ask a person about it. */
 static bool may_still_be_running(const struct link_request *request)
 {
     char byte;
@@ -70,8 +73,7 @@ static uint8_t ask_server(struct link_request *request, struct message message)
     return type;
 }
 
-/* A thread of its own, since the call's may be stuck in writing to the server, or behind another.
- */
+/* This has its own thread, since the call's may be stuck in a write to the server. */
 static void *end_server_if_hung(void *data)
 {
     const struct link_request *request = data;
@@ -85,7 +87,7 @@ static void *end_server_if_hung(void *data)
     return NULL;
 }
 
-/* For a call that must not be at work any more when somebody is asked about it. */
+/* For a call that must have stopped running before a person is asked about it. */
 static uint8_t ask_server_under_watch(struct link_request *request, struct message message,
                                       const struct link_options *options)
 {
@@ -150,7 +152,7 @@ static void *serve_and_close(void *number)
     return NULL;
 }
 
-/* Returns whether it has retired, and not been left. */
+/* Returns true if the link stopped accepting by itself, and false if Cordon closed its socket. */
 static bool accept_requests(void)
 {
     /* The first is served whatever has happened, so that someone hears why. */

@@ -128,8 +128,7 @@ static bool content_repeats(const struct node *content, const struct node *value
     return blocks_repeat_items(content, &last, value) && !node_next(content, last);
 }
 
-/* Whether the content is one member of the object again: as text, as JSON, or as the same blocks.
- */
+/* Whether the content repeats one member of the object: as text, JSON or the same blocks. */
 static bool content_repeats_member(const struct node *content, const struct node *object)
 {
     auto_with(tree_free) struct tree parsed = { 0 };

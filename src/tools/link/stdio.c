@@ -1,4 +1,4 @@
-/* A server that is a child, with one message on each line. */
+/* MCP's stdio transport: the server is a child process, and each message is one line. */
 #include "base/io.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -14,7 +14,7 @@
 #include <pthread.h>
 #include <sys/eventfd.h>
 
-/* It is a stranger's program, so of the operator's variables it gets only these. */
+/* The server is a third party's program, so it gets only these of the operator's variables. */
 #define INHERITED                                                                                  \
     "HOME LANG LC_ALL LOGNAME PATH SHELL TERM TMPDIR TZ USER HTTP_PROXY HTTPS_PROXY NO_PROXY "     \
     "http_proxy https_proxy no_proxy SSL_CERT_FILE NODE_EXTRA_CA_CERTS CORDON_TENANT"
@@ -23,7 +23,7 @@ enum {
     READ_BYTES = 64 * 1024,
     KEPT_STDERR_BYTES = 300,
     GRACE_MS = 500,
-    /* To see that it has ended, once it has been killed. */
+    /* How long to wait for the server to end, once it has been killed. */
     KILL_WAIT_MS = 1000
 };
 

@@ -1,4 +1,4 @@
-/* The two ways to an MCP server. Any thread may send, and it blocks. */
+/* The interface of MCP's two transports, stdio and HTTP. Any thread may send, and that blocks. */
 #pragma once
 
 #include "tools/link_settings.h"
@@ -7,8 +7,8 @@ struct rpc {
     uint64_t id; /* Zero for a notification. */
     const char *method;
     struct span json;
-    const char *version;                 /* Of the protocol. NULL until that is agreed. */
-    struct span name, arguments, schema; /* Of a call. */
+    const char *version;                 /* MCP's version. NULL until that is agreed. */
+    struct span name, arguments, schema; /* Only a tools/call has these. */
     uint64_t deadline_us;
     int cancel_fd; /* Readable if nobody waits any more. It may be negative. */
 

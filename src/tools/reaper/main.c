@@ -136,7 +136,7 @@ int main(int count, char **words)
     prctl(PR_SET_NAME, words[0]);
     report.start_errno = start_program(words + 1);
     send_report();
-    /* Or the program's pipes would not end when it closes them. */
+    /* While these copies are open, the program's pipes would not end when it closes them. */
     close_range(STDIN_FILENO, STDERR_FILENO, 0);
 
     watch();

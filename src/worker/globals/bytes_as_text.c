@@ -31,7 +31,7 @@ static const struct choice last_chunks[] = { { "loose", .value = LOOSE },
 struct decoding {
     const struct choice *alphabet, *last_chunk;
     size_t max_bytes;
-    size_t read; /* Of the text, all of which is ASCII up to there. */
+    size_t read; /* How much of the text has been read, all of it ASCII. */
     struct buf bytes;
 };
 

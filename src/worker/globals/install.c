@@ -1,3 +1,4 @@
+/* Implements worker/globals.h, so that worker/ needs no header of this folder or of intl/. */
 #include "worker/exact_json.h"
 #include "worker/globals.h"
 #include "worker/globals/installers.h"

@@ -1,4 +1,4 @@
-/* What the files of this folder give each other. */
+/* The functions that install this folder's globals, and the few that its files share. */
 #pragma once
 
 #include "protocol/worker.h"

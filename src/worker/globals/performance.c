@@ -1,3 +1,4 @@
+/* The `performance` global: now() and timeOrigin. */
 #include "worker/clock.h"
 #include "worker/globals/installers.h"
 

@@ -1,3 +1,4 @@
+/* Intl.Collator. */
 #include "worker/intl/service.h"
 
 #include <stdio.h>
@@ -28,7 +29,7 @@ static void read_settings(struct service *service, struct options *options, int 
     it->usage = option_choice(options, "usage", usages, usages);
     locale_read_matcher(options);
     locale_read_keyword(locale, COLLATION, options);
-    /* It is what resolvedOptions() gives for none. */
+    /* resolvedOptions() gives "default" for no collation, so that is accepted here. */
     if (strcmp(locale->in_options[COLLATION], "default") == 0)
         memset(locale->in_options[COLLATION], 0, KEYWORD_SIZE);
     int numeric = option_flag(options, "numeric");

@@ -1,3 +1,4 @@
+/* Intl.DateTimeFormat. */
 #include "base/text.h"
 #include "worker/clock.h"
 #include "worker/intl/date_pattern.h"

@@ -6,7 +6,7 @@
 
 #include <unicode/udat.h>
 
-/* Who is asking, which decides the defaults. */
+/* Which constructor or method wants the pattern. That decides the defaults. */
 enum date_purpose {
     FOR_FORMAT,
     FOR_DATE_AND_TIME,

@@ -6,7 +6,7 @@
 struct digits {
     const struct choice *notation, *compact_display, *rounding_mode, *priority, *trailing_zeros;
     int min_integer, increment;
-    int min_fraction, max_fraction, min_significant, max_significant; /* Or UNSET. */
+    int min_fraction, max_fraction, min_significant, max_significant; /* Each may be UNSET. */
 };
 
 void digits_read_notation(struct digits *digits, struct options *options);

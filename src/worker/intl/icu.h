@@ -7,8 +7,7 @@
 #include <unicode/utypes.h>
 
 enum {
-    /* For a pattern, a skeleton, a name or a formatted date, none of which a script can lengthen.
-     */
+    /* Fits a pattern, a skeleton, a name or a formatted date, which no script can lengthen. */
     SHORT_TEXT_UNITS = 1024
 };
 

@@ -48,7 +48,7 @@ static void describe(const struct service *service, JSValueConst out)
     resolved_add_choice(out, "style", it->style);
 }
 
-/* As ICU wants them. */
+/* The items of a list, in the form that ICU takes. */
 struct items {
     struct buf texts, lens;
 };

@@ -25,7 +25,7 @@ static struct locale default_locale = { "en-US" };
 
 static bool is_in_data(struct span base)
 {
-    /* Between spaces, and with hyphens. */
+    /* The names of ICU's locales, spelt with hyphens, between spaces. */
     static struct buf names;
     if (!names.len) {
         icu_start();

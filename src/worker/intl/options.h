@@ -7,7 +7,7 @@
 #include "worker/builtin.h"
 
 struct options {
-    JSValueConst object; /* Or undefined. */
+    JSValueConst object; /* It may be undefined. */
     bool failed;
     const char *absent[32]; /* Those that were read and found undefined. */
     size_t absent_count;
@@ -16,7 +16,7 @@ struct options {
 /* One value of an option, with what it means to ICU. A list of them ends with a NULL name. */
 struct choice {
     const char *name;
-    const char *stem; /* In a skeleton. */
+    const char *stem; /* Its spelling in an ICU skeleton. */
     int value;
 };
 

@@ -1,3 +1,4 @@
+/* Intl.RelativeTimeFormat. */
 #include "base/text.h"
 #include "worker/intl/parts.h"
 #include "worker/intl/service.h"

@@ -18,7 +18,7 @@ struct service_type {
     const char *name;
     size_t size;
     unsigned keywords; /* A bit for each that it heeds. */
-    bool is_callable;  /* Without `new`. */
+    bool is_callable;  /* Its constructor can be called without `new`. */
     bool takes_primitives;
     int parameter_count;
 

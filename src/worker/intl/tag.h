@@ -1,4 +1,4 @@
-/* Language tags. */
+/* Checks BCP 47 language tags, and makes them canonical. */
 #pragma once
 
 #include "worker/builtin.h"
@@ -20,8 +20,7 @@ bool tag_make_canonical(struct span given, char out[TAG_SIZE]);
 /* The length of a canonical tag without its extensions. */
 size_t tag_base_len(const char *tag);
 
-/* The value of a key in its "-u-" extension, where none means "true". Empty if the key is absent.
- */
+/* A key's value in the "-u-" extension: "true" if it has none, and empty if it is absent. */
 struct span tag_keyword(const char *tag, const char *key);
 
 /* The `locales` argument, as a new array of canonical tags without repeats. */

@@ -1,4 +1,4 @@
-/* Time zones. */
+/* Finds a time zone by its IANA name or its offset. */
 #pragma once
 
 #include "worker/intl/icu.h"
@@ -9,7 +9,7 @@ struct zone {
     char name[48]; /* Canonical, or an offset such as "+05:30". */
 };
 
-/* The run's. */
+/* The run's time zone. */
 extern struct zone default_zone;
 
 /* An IANA name in any case, or an offset. False, without throwing, for anything else. */
