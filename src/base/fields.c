@@ -98,6 +98,7 @@ void field_add_key(const struct field *field, struct buf *out)
     auto_buf struct buf scratch = { 0 };
     struct span text = field->key;
     json_read_string(&(struct reader){ field->key }, &scratch, &text);
+    out->failed |= scratch.failed;
     buf_add_span(out, text);
 }
 

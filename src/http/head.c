@@ -2,7 +2,9 @@
 
 #include "base/text.h"
 
+#include <errno.h>
 #include <llhttp.h>
+#include <search.h>
 
 void http_head_free(struct http_head *head)
 {
@@ -35,6 +37,30 @@ bool http_names_equal(struct span a, struct span b)
         if (fold(a.data[i]) != fold(b.data[i]))
             return false;
     return a.len == b.len;
+}
+
+static int order_names(const void *left, const void *right)
+{
+    const char *a = left, *b = right;
+    for (; *a && fold(*a) == fold(*b); a++)
+        b++;
+    return fold(*a) - fold(*b);
+}
+
+int http_name_set_add(struct http_name_set *set, const char *name)
+{
+    if (tfind(name, &set->tree, order_names))
+        return -EEXIST;
+    return tsearch(name, &set->tree, order_names) ? 0 : -ENOMEM;
+}
+
+static void keep_name(void *name)
+{
+}
+
+void http_name_set_free(struct http_name_set *set)
+{
+    tdestroy(take_pointer(&set->tree), keep_name);
 }
 
 bool http_name_is(struct span name, const char *wanted)

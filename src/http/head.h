@@ -41,6 +41,15 @@ bool http_names_equal(struct span a, struct span b);
 /* The same for any of the space-separated names. */
 bool http_name_among(struct span name, const char *choices);
 
+/* Names that http_name_is() tells apart. It borrows them. A zeroed struct is an empty set. */
+struct http_name_set {
+    void *tree;
+};
+
+/* Returns 0, -EEXIST or -ENOMEM. */
+int http_name_set_add(struct http_name_set *set, const char *name);
+void http_name_set_free(struct http_name_set *set);
+
 /* Whether it is about one connection or about framing, and so is never passed on. */
 bool http_is_hop_header(struct span name);
 

@@ -56,6 +56,7 @@ struct rule {
 
     bool denies, needs_approval, is_tenants;
     struct buf injections;
+    struct http_name_set injected_names; /* To find a header that is set twice. */
     struct {
         unsigned status;    /* Zero if the rule has none. */
         struct buf headers; /* Whole lines. */

@@ -267,5 +267,6 @@ void rule_free(struct rule *rule)
     pairs_free(&rule->query);
     pairs_free(&rule->headers);
     buf_free(&rule->injections);
+    http_name_set_free(&rule->injected_names);
     buf_free(&rule->response.headers);
 }

@@ -178,12 +178,14 @@ static int add_source(const struct parser *p, const struct field *field, const c
 static int add_injection(const struct parser *p, const struct field *field, const char *name,
                          const char *host, struct rule *rule)
 {
-    buf_each(&rule->injections, struct injection, other)
-        if (http_name_is(span_of(other->header), name))
-            return field_refuse(field, p->err, "is set twice by this rule");
     int rc = header_name_check(p, field, name);
     if (rc < 0)
         return rc;
+    rc = http_name_set_add(&rule->injected_names, name);
+    if (rc == -EEXIST)
+        return field_refuse(field, p->err, "is set twice by this rule");
+    if (rc < 0)
+        return fail_memory(p->err);
 
     struct injection *injection = parser_append(&rule->injections, sizeof(*injection));
     if (!injection)

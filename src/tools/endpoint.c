@@ -65,6 +65,6 @@ int endpoint_read(struct span settings, struct endpoint *out, struct error *err)
 
 void endpoint_free(struct endpoint *endpoint)
 {
-    buf_free(&endpoint->rule.injections);
+    rule_free(&endpoint->rule);
     policy_free(endpoint->policy);
 }
