@@ -3,7 +3,10 @@
 #include <errno.h>
 
 enum {
-    READ_BYTES = 256 * 1024
+    READ_BYTES = 256 * 1024,
+    /* Several times what a socket and a virtio queue can hold. */
+    MAX_STALE_BYTES = 16 * 1024 * 1024,
+    MAX_HANDSHAKE_READS_PER_TURN = 1024
 };
 
 struct link {
@@ -15,7 +18,7 @@ struct link {
     char input[READ_BYTES];
 };
 
-static void give_up(struct link *link, int code, const char *message)
+static void report_fault(struct link *link, int code, const char *message)
 {
     channel_set_waker(link->channel, NULL, NULL);
     event_del(link->readable);
@@ -33,10 +36,14 @@ static void on_readable(int fd, short events, void *data)
     while (len < sizeof(link->input) &&
            (count = read(link->fd, link->input + len, sizeof(link->input) - len)) > 0)
         len += (size_t)count;
-    if (!len && (count == 0 || errno != EAGAIN))
-        give_up(link, -EPIPE, "the channel closed");
-    else if (len && channel_receive(link->channel, (struct span){ link->input, len }, &err) < 0)
-        give_up(link, -EPROTO, err.message);
+    if (!len) {
+        if (count == 0 || errno != EAGAIN)
+            report_fault(link, -EPIPE, "the channel closed");
+        return;
+    }
+    int rc = channel_receive(link->channel, (struct span){ link->input, len }, &err);
+    if (rc < 0)
+        report_fault(link, rc, err.message);
 }
 
 static void on_writable(int fd, short events, void *data)
@@ -45,8 +52,9 @@ static void on_writable(int fd, short events, void *data)
     struct evbuffer *output;
     struct error err;
     for (;;) {
-        if (channel_output(link->channel, &output, &err) < 0) {
-            give_up(link, -EPROTO, err.message);
+        int rc = channel_output(link->channel, &output, &err);
+        if (rc < 0) {
+            report_fault(link, rc, err.message);
             return;
         }
         if (!evbuffer_get_length(output))
@@ -55,7 +63,7 @@ static void on_writable(int fd, short events, void *data)
             break;
     }
     if (errno != EAGAIN || event_add(link->writable, NULL) < 0)
-        give_up(link, -EPIPE, "the channel closed");
+        report_fault(link, -EPIPE, "the channel closed");
 }
 
 static void wake(void *data)
@@ -91,9 +99,94 @@ void link_free(struct link *link)
     if (!link)
         return;
     channel_set_waker(link->channel, NULL, NULL);
-    if (link->readable)
-        event_free(link->readable);
-    if (link->writable)
-        event_free(link->writable);
+    event_clear(&link->readable);
+    event_clear(&link->writable);
     free(link);
+}
+
+struct handshake {
+    struct handshake_texts texts;
+    size_t opened, matched, closed; /* How far each text has got. */
+    size_t received_bytes;
+    struct event *readable, *writable;
+    void (*on_done)(void *data, int code);
+    void *data;
+};
+
+static int send_text(struct handshake *handshake, int fd, const char *text, size_t *done)
+{
+    while (text[*done]) {
+        ssize_t count = write(fd, text + *done, strlen(text + *done));
+        if (count < 0 && errno == EAGAIN && event_add(handshake->writable, NULL) == 0)
+            return -EAGAIN;
+        if (count < 0)
+            return -EPIPE;
+        *done += (size_t)count;
+    }
+    return 0;
+}
+
+/* No read is longer than the rest of the text, so none takes a byte of the new connection. */
+static int skip_to_text(struct handshake *handshake, int fd)
+{
+    const char *text = handshake->texts.awaited;
+    for (int reads = 0; text[handshake->matched] && reads < MAX_HANDSHAKE_READS_PER_TURN; reads++) {
+        char bytes[HANDSHAKE_TEXT_SIZE];
+        ssize_t count = read(fd, bytes, strlen(text + handshake->matched));
+        if (count < 0 && errno == EAGAIN)
+            break;
+        if (count <= 0)
+            return -EPIPE;
+        handshake->received_bytes += (size_t)count;
+        if (handshake->received_bytes > MAX_STALE_BYTES)
+            return -EPROTO;
+        for (ssize_t i = 0; i < count; i++) {
+            if (bytes[i] != text[handshake->matched])
+                handshake->matched = 0;
+            if (bytes[i] == text[handshake->matched])
+                handshake->matched++;
+        }
+    }
+    if (!text[handshake->matched])
+        return 0;
+    return event_add(handshake->readable, NULL) == 0 ? -EAGAIN : -EPIPE;
+}
+
+static void on_handshake_ready(int fd, short events, void *data)
+{
+    struct handshake *handshake = data;
+    int rc = send_text(handshake, fd, handshake->texts.opening, &handshake->opened);
+    if (rc == 0)
+        rc = skip_to_text(handshake, fd);
+    if (rc == 0)
+        rc = send_text(handshake, fd, handshake->texts.closing, &handshake->closed);
+    if (rc != -EAGAIN)
+        handshake->on_done(handshake->data, rc);
+}
+
+struct handshake *handshake_new(struct event_base *loop, int fd,
+                                const struct handshake_texts *texts,
+                                void (*on_done)(void *data, int code), void *data)
+{
+    struct handshake *handshake = malloc(sizeof(*handshake));
+    if (!handshake)
+        return NULL;
+    *handshake = (struct handshake){ .texts = *texts, .on_done = on_done, .data = data };
+    handshake->readable = event_new(loop, fd, EV_READ, on_handshake_ready, handshake);
+    handshake->writable = event_new(loop, fd, EV_WRITE, on_handshake_ready, handshake);
+    if (!handshake->readable || !handshake->writable) {
+        handshake_free(handshake);
+        return NULL;
+    }
+    event_active(handshake->writable, EV_WRITE, 0);
+    return handshake;
+}
+
+void handshake_free(struct handshake *handshake)
+{
+    if (!handshake)
+        return;
+    event_clear(&handshake->readable);
+    event_clear(&handshake->writable);
+    free(handshake);
 }

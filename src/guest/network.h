@@ -16,8 +16,8 @@ enum {
 /* redirect.c: routes all that would leave the guest to the relay. It needs no disk. */
 int redirect_install(struct error *err);
 
-/* relay.c: carries that to the gateway, over this port. Nothing is sent until a program asks. */
-int relay_start(struct event_base *loop, int port_fd, struct error *err);
+/* relay.c: carries that to the gateway. Nothing is sent until a program asks. */
+int relay_start(struct event_base *loop, struct error *err);
 
 /* client_settings.c. The first two do what they can: a full disk must not stop a start. */
 void settings_name_resolver(bool replaces);

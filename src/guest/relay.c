@@ -1,8 +1,8 @@
 /* Each connection that the kernel has redirected, and each DNS question, becomes a stream. */
 #include "base/reader.h"
-#include "channel/link.h"
 #include "channel/peer.h"
 #include "guest/network.h"
+#include "guest/port.h"
 #include "protocol/egress.h"
 
 #include <errno.h>
@@ -24,23 +24,29 @@ union endpoint {
 
 static struct {
     struct event_base *loop;
-    int port_fd;
+    struct port port;
     struct event *listeners[4];
     struct channel *channel;
     struct link *link;
     size_t stream_count;
 } relay;
 
-/* With no listener left, programs are refused at once. */
-static void on_fault(void *data, int code, const char *message)
+/* Open connections are reset. New ones wait in the kernel's queue. */
+static void on_disconnect(void)
 {
     link_free(take_pointer(&relay.link));
     channel_free(take_pointer(&relay.channel));
-    for (size_t i = 0; i < ARRAY_LEN(relay.listeners); i++) {
-        int fd = event_get_fd(relay.listeners[i]);
-        event_free(relay.listeners[i]);
-        close(fd);
-    }
+    for (size_t i = 0; i < ARRAY_LEN(relay.listeners); i++)
+        if (relay.listeners[i])
+            event_del(relay.listeners[i]);
+}
+
+/* With no listener left, programs are refused at once. */
+static void on_fault(void *data, int code, const char *message)
+{
+    on_disconnect();
+    for (size_t i = 0; i < ARRAY_LEN(relay.listeners); i++)
+        event_close(&relay.listeners[i]);
 }
 
 /* The first byte on the channel is what makes the host start a gateway that has no policy. */
@@ -49,7 +55,7 @@ static struct stream *open_stream(const union endpoint *to, struct span first)
     if (!relay.channel)
         relay.channel = channel_new(NULL);
     if (relay.channel && !relay.link)
-        relay.link = link_new(relay.loop, relay.port_fd, relay.channel, on_fault, NULL);
+        relay.link = link_new(relay.loop, relay.port.fd, relay.channel, on_fault, NULL);
     struct stream *stream =
         relay.link && relay.stream_count < MAX_STREAMS ? channel_open(relay.channel) : NULL;
     uint8_t address[16] = { [10] = 0xff, 0xff };
@@ -227,26 +233,56 @@ static void on_question(int fd, short events, void *data)
     stream_own(asked.stream, &handler, take_pointer(&question));
 }
 
-int relay_start(struct event_base *loop, int port_fd, struct error *err)
+static int open_listener(const union endpoint *address, bool is_tcp, struct event **out)
 {
-    const union endpoint places[] = {
+    int type = is_tcp ? SOCK_STREAM : SOCK_DGRAM;
+    auto_close int fd = socket(address->any.sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    /* Connections from before a reconnection may linger on the port. */
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ is_tcp }, sizeof(int));
+    if (fd < 0 || bind(fd, &address->any, sizeof(*address)) < 0 ||
+        (is_tcp && listen(fd, SOMAXCONN) < 0))
+        return -errno;
+    *out =
+        event_new(relay.loop, fd, EV_READ | EV_PERSIST, is_tcp ? on_connection : on_question, NULL);
+    if (!*out)
+        return -ENOMEM;
+    take_fd(&fd);
+    return 0;
+}
+
+static int start_listening(void)
+{
+    const union endpoint addresses[] = {
         { .v4 = { AF_INET, htons(RELAY_PORT), { htonl(INADDR_LOOPBACK) } } },
         { .v6 = { AF_INET6, htons(RELAY_PORT), .sin6_addr = IN6ADDR_LOOPBACK_INIT } },
     };
-    relay.loop = loop;
-    relay.port_fd = port_fd;
     for (size_t i = 0; i < ARRAY_LEN(relay.listeners); i++) {
-        const union endpoint *place = &places[i / 2];
-        bool is_tcp = i % 2;
-        int fd = socket(place->any.sa_family,
-                        (is_tcp ? SOCK_STREAM : SOCK_DGRAM) | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        if (fd < 0 || bind(fd, &place->any, sizeof(*place)) < 0 ||
-            (is_tcp && listen(fd, SOMAXCONN) < 0))
-            return fail_errno(err, -errno, "open the relay's port");
-        relay.listeners[i] =
-            event_new(loop, fd, EV_READ | EV_PERSIST, is_tcp ? on_connection : on_question, NULL);
-        if (!relay.listeners[i] || event_add(relay.listeners[i], NULL) < 0)
-            return fail(err, -ENOMEM, "out of memory");
+        struct event **listener = &relay.listeners[i];
+        int rc = *listener ? 0 : open_listener(&addresses[i / 2], i % 2, listener);
+        if (rc < 0)
+            return rc;
+        if (event_add(*listener, NULL) < 0)
+            return -ENOMEM;
     }
     return 0;
+}
+
+/* If a program has taken the relay's port meanwhile, the guest has no network. */
+static void on_connect(void)
+{
+    start_listening();
+}
+
+int relay_start(struct event_base *loop, struct error *err)
+{
+    int fd = port_open(EGRESS_PORT_NAME, EGRESS_VSOCK_PORT, err);
+    if (fd < 0)
+        return fd;
+    relay.loop = loop;
+    relay.port =
+        (struct port){ EGRESS_PORT_NAME, EGRESS_VSOCK_PORT, on_disconnect, on_connect, fd };
+    int rc = start_listening();
+    if (rc < 0)
+        return fail_errno(err, rc, "open the relay's port");
+    return port_watch(loop, &relay.port, err);
 }

@@ -7,7 +7,6 @@
 #include "guest/machine.h"
 #include "guest/network.h"
 #include "guest/port.h"
-#include "protocol/egress.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -26,6 +25,14 @@ struct request {
 };
 
 static struct event_base *loop;
+
+/* The channel outlives its connections, and so do the commands whose streams it holds. */
+static struct {
+    struct port port;
+    struct channel *channel;
+    struct link *link;
+    struct error fault;
+} control;
 
 static int malformed(struct error *err)
 {
@@ -120,11 +127,24 @@ static int on_shut_down(struct request *request, struct error *err)
     return root_freeze(err);
 }
 
+static int on_close_detached(struct request *request, struct error *err)
+{
+    channel_close_detached(control.channel);
+    return 0;
+}
+
 static int (*const handlers[REQUEST_TYPE_END])(struct request *request, struct error *err) = {
-    [REQUEST_SET_UP] = on_set_up, [REQUEST_PING] = on_ping,     [REQUEST_START] = on_start,
-    [REQUEST_SIGNAL] = on_signal, [REQUEST_RESIZE] = on_resize, [REQUEST_CONNECT] = on_connect,
-    [REQUEST_FREEZE] = on_freeze, [REQUEST_WAKE] = on_wake,     [REQUEST_SHUT_DOWN] = on_shut_down,
+    [REQUEST_SET_UP] = on_set_up,
+    [REQUEST_PING] = on_ping,
+    [REQUEST_START] = on_start,
+    [REQUEST_SIGNAL] = on_signal,
+    [REQUEST_RESIZE] = on_resize,
+    [REQUEST_CONNECT] = on_connect,
+    [REQUEST_FREEZE] = on_freeze,
+    [REQUEST_WAKE] = on_wake,
+    [REQUEST_SHUT_DOWN] = on_shut_down,
     [REQUEST_TRUST] = on_trust,
+    [REQUEST_CLOSE_DETACHED] = on_close_detached,
 };
 
 static void request_free(void *owner)
@@ -138,8 +158,11 @@ static int handle(struct request *request, const struct message *message, struct
 {
     size_t len = evbuffer_get_length(request->received);
     struct span all = { (const char *)evbuffer_pullup(request->received, -1), len };
-    if (!all.data || message->type >= ARRAY_LEN(handlers) || !handlers[message->type])
-        return malformed(err);
+    if (!all.data)
+        return fail_memory(err);
+    if (message->type >= ARRAY_LEN(handlers) || !handlers[message->type])
+        return fail(err, -ENOSYS, "the agent, of version %d, does not know request %u",
+                    AGENT_VERSION, message->type);
     request->body.rest = (struct span){ all.data + MESSAGE_HEADER_BYTES, message->body.len };
     request->input = span_skip(all, MESSAGE_HEADER_BYTES + message->body.len);
     return handlers[message->type](request, err);
@@ -183,10 +206,28 @@ static void on_child(int signal_number, short events, void *data)
     commands_reap();
 }
 
-static void on_fault(void *err, int code, const char *message)
+static void on_disconnect(void)
 {
-    error_format(err, 0, "%s", message);
+    link_free(take_pointer(&control.link));
+    channel_restart(control.channel);
+}
+
+/* A host that has gone may come back. */
+static void on_fault(void *data, int code, const char *message)
+{
+    if (code == -EPIPE) {
+        on_disconnect();
+        return;
+    }
+    error_format(&control.fault, 0, "%s", message);
     event_base_loopbreak(loop);
+}
+
+static void on_reconnect(void)
+{
+    control.link = link_new(loop, control.port.fd, control.channel, on_fault, NULL);
+    if (!control.link)
+        on_fault(NULL, -ENOMEM, "out of memory");
 }
 
 /* Until the host's end is known to be open, a port reads as closed. */
@@ -200,23 +241,35 @@ static int wait_for_host(int port_fd)
 
 int requests_serve(int port_fd, struct error *err)
 {
-    struct channel *channel = channel_new(on_stream);
-    struct event *children =
-        (loop = event_base_new()) ? evsignal_new(loop, SIGCHLD, on_child, NULL) : NULL;
-    if (!channel || !children || event_add(children, NULL) < 0)
-        return fail(err, -ENOMEM, "out of memory");
+    loop = event_base_new();
+    control.port =
+        (struct port){ GUEST_PORT_NAME, GUEST_VSOCK_PORT, on_disconnect, on_reconnect, port_fd };
+    control.channel = channel_new_versioned(on_stream, AGENT_VERSION, AGENT_VERSION);
+    struct event *children = loop ? evsignal_new(loop, SIGCHLD, on_child, NULL) : NULL;
+    if (!control.channel || !children || event_add(children, NULL) < 0)
+        return fail_memory(err);
 
     /* Whatever is done before the template is saved, no clone has to do. */
     group_create(FIRST_COMMAND_ID);
-    int egress_fd = redirect_install(err) ?: port_open(EGRESS_PORT_NAME, EGRESS_VSOCK_PORT, err);
-    int rc = egress_fd < 0 ? egress_fd : relay_start(loop, egress_fd, err);
+    int rc = redirect_install(err);
+    if (rc < 0)
+        return rc;
+    rc = relay_start(loop, err);
+    if (rc < 0)
+        return rc;
+    rc = port_watch(loop, &control.port, err);
     if (rc < 0)
         return rc;
 
     /* A template is saved here. The host speaks first, so nothing is on its way at that moment. */
-    rc = io_write(port_fd, span_of(GUEST_BANNER)) ?: wait_for_host(port_fd);
-    if (rc < 0 || !link_new(loop, port_fd, channel, on_fault, err))
-        return fail_errno(err, rc ?: -ENOMEM, "open the channel");
+    rc = io_write(port_fd, span_of(GUEST_BANNER));
+    if (rc == 0)
+        rc = wait_for_host(port_fd);
+    if (rc < 0)
+        return fail_errno(err, rc, "open the channel");
+    control.link = link_new(loop, port_fd, control.channel, on_fault, NULL);
+    if (!control.link)
+        return fail_memory(err);
     event_base_dispatch(loop);
-    return -EPIPE;
+    return fail(err, -EPROTO, "%s", control.fault.message);
 }

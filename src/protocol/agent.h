@@ -3,7 +3,20 @@
  * booted, and the channel follows. Only the supervisor opens a stream. It sends one request and
  * then any input, as plain bytes, and resets the stream after the last reply.
  *
- * The agent is installed with the supervisor and is in no image, so the two always match.
+ * A guest can outlive its supervisor, so the agent announces AGENT_VERSION on every connection, and
+ * answers a request that it does not know with FAILED. Raise the version with any change here or in
+ * egress.h. Raise OLDEST_AGENT_VERSION when the supervisor can no longer serve an older agent.
+ *
+ * The host may drop either channel at any moment, and connect again:
+ *
+ * - On vsock it connects to the same port, and the new connection replaces the old.
+ * - A serial port has no connections, and may still hold old bytes in both directions. So the host
+ *   writes a line to RESET_PORT_NAME: the other port's name, and a new random marker that starts
+ *   with RESET_MARKER_START. The agent leaves the old connection and writes the marker to that
+ *   port. The host drops all up to the marker and writes it back, and the agent does the same.
+ *
+ * A START's stream has the command's id, by which the host attaches it again: see channel.h. Every
+ * other request has an id above those, except CONNECT, which ends with the connection.
  */
 #pragma once
 
@@ -11,11 +24,15 @@
 
 #define GUEST_BANNER "cordon agent\n"
 #define GUEST_PORT_NAME "control"
+#define RESET_PORT_NAME "reset"
+#define RESET_MARKER_START '#'
 #define GUEST_WORKSPACE "/workspace"
 /* For TASK_WRITE_FILES: an entry with DEFAULT_FILE_MODE leaves an existing file's mode as it is. */
 #define KEEP_MODES "keep-modes"
 
 enum {
+    AGENT_VERSION = 1,
+    OLDEST_AGENT_VERSION = 1,
     GUEST_VSOCK_PORT = 1,
     GUEST_UID = 1000,
     DEFAULT_FILE_MODE = 0644,
@@ -40,7 +57,8 @@ enum request_type {
     REQUEST_FREEZE,  /* Writes everything to the disk, and holds further writes back */
     REQUEST_WAKE,    /* u64 wall clock in µs. After any pause, and it ends a freeze */
     REQUEST_SHUT_DOWN,
-    REQUEST_TRUST, /* The certificate of the gateway's authority, in PEM */
+    REQUEST_TRUST,          /* The certificate of the gateway's authority, in PEM */
+    REQUEST_CLOSE_DETACHED, /* Ends what the host has not attached again, and kills its commands */
     REQUEST_TYPE_END
 };
 

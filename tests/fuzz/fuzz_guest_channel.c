@@ -12,6 +12,7 @@ enum action {
     RESET_STREAM,
     PAUSE_CALL,
     CLOSE_CALL,
+    RECONNECT,
     ACTION_COUNT
 };
 
@@ -33,6 +34,14 @@ static int act(struct fake_guest *fake, uint8_t choice, struct span bytes)
         stream_pause(call_stream(*call), bytes.len % 2);
     if (action == CLOSE_CALL)
         call_close(take_pointer(call));
+    if (action == RECONNECT) {
+        fake_guest_reconnect(fake);
+        /* As the first bytes of the new connection. */
+        struct evbuffer *output;
+        if (channel_output(fake->host, &output, &fake->err) < 0 ||
+            channel_receive(fake->host, bytes, &fake->err) < 0)
+            return -1;
+    }
     return fake_guest_settle(fake);
 }
 

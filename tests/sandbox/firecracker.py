@@ -30,6 +30,7 @@ from conftest import (
 )
 from lab import policy_text
 from served import ServedLab
+from test_reconnect import check_relay_reconnects, reconnect_while
 
 PROGRAMS = ("bash", "cat", "head", "ls", "sync", "true")
 
@@ -101,6 +102,10 @@ def test_contract_a_sandbox_has_its_machine_its_jail_and_its_gateway(cordon, lab
         assert os.readlink(f"/proc/{vmm}/ns/{kind}") != os.readlink(f"/proc/{supervisor}/ns/{kind}")
     assert [path.stat().st_mode & 0o777 for path in cordon.files("disks")] == [0o600]
 
+    # The agent takes a new connection on its vsock, in the middle of a transfer too.
+    done, _ = reconnect_while(cordon, lambda: box("cat; exit 3", stdin=data))
+    assert (done.returncode, done.stdout == data) == (3, True)
+
     # A snapshot pauses it. Its next start has neither the flag nor the variable.
     snapshot = box.do("snapshot")
     box.sh("echo later >kept")
@@ -115,6 +120,10 @@ def test_contract_a_sandbox_has_its_machine_its_jail_and_its_gateway(cordon, lab
     os.kill(vmm_of(supervisor), signal.SIGKILL)
     wait_for(lambda: not cordon.supervisors())
     assert "SIGKILL" in box.row()["stopReason"]
+
+
+def test_contract_the_relay_takes_a_new_connection(cordon, lab):
+    check_relay_reconnects(use(lab.admit(cordon)))
 
 
 def test_contract_the_warm_pool_holds_its_machines_still(cordon, lab):

@@ -23,6 +23,8 @@ static void on_guest_close(void *place)
 static void on_stream(struct stream *stream)
 {
     static const struct stream_handler handler = { .on_close = on_guest_close };
+    if (accepted_count == FAKE_CALL_COUNT)
+        return;
     struct stream **place = &opening->streams[accepted_count++];
     *place = stream;
     stream_own(stream, &handler, place);
@@ -31,12 +33,13 @@ static void on_stream(struct stream *stream)
 void fake_guest_open(struct fake_guest *fake)
 {
     static const enum request_type types[] = { REQUEST_PING, REQUEST_START, REQUEST_CONNECT };
-    *fake = (struct fake_guest){ channel_new(NULL), channel_new(on_stream) };
+    *fake = (struct fake_guest){ channel_new_versioned(NULL, OLDEST_AGENT_VERSION, AGENT_VERSION),
+                                 channel_new_versioned(on_stream, AGENT_VERSION, AGENT_VERSION) };
     opening = fake;
     accepted_count = 0;
     for (size_t i = 0; i < FAKE_CALL_COUNT; i++)
-        fake->owners[i].call =
-            call_open(fake->host, types[i], span_of(""), on_reply, NULL, &fake->owners[i]);
+        fake->owners[i].call = call_open(fake->host, types[i], (struct span){ "\1\0\0\0", 4 },
+                                         on_reply, NULL, &fake->owners[i]);
     if (fake_guest_settle(fake) < 0 || accepted_count != FAKE_CALL_COUNT)
         abort();
 }
@@ -49,6 +52,12 @@ void fake_guest_ping(struct fake_guest *fake)
     accepted_count = FAKE_PING;
     owner->call = call_open(fake->host, REQUEST_PING, span_of(""), on_reply, NULL, owner);
     fake_guest_settle(fake);
+}
+
+void fake_guest_reconnect(struct fake_guest *fake)
+{
+    channel_restart(fake->host);
+    channel_restart(fake->guest);
 }
 
 /* Returns how many bytes crossed, or the host's error. The guest's own errors are its business. */

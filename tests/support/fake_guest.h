@@ -29,6 +29,9 @@ void fake_guest_open(struct fake_guest *fake);
 /* Replaces the first call by a new one. */
 void fake_guest_ping(struct fake_guest *fake);
 
+/* Drops the connection, with all that is on its way. */
+void fake_guest_reconnect(struct fake_guest *fake);
+
 /* Carries bytes both ways until neither side has more. Returns the host's verdict. */
 int fake_guest_settle(struct fake_guest *fake);
 

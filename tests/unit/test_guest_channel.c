@@ -172,6 +172,129 @@ static void thousands_of_requests_are_no_attack(void **state)
     fake_guest_close(&fake);
 }
 
+/* Carries at most `max_bytes`, and returns the receiver's verdict. */
+static int carry(struct channel *from, struct channel *to, size_t max_bytes, struct error *err)
+{
+    struct evbuffer *output;
+    assert_int_equal(channel_output(from, &output, err), 0);
+    struct span bytes = { (char *)evbuffer_pullup(output, -1),
+                          MIN(evbuffer_get_length(output), max_bytes) };
+    int rc = channel_receive(to, bytes, err);
+    evbuffer_drain(output, bytes.len);
+    return rc;
+}
+
+static void the_version_is_checked_on_every_connection(void **state)
+{
+    for (uint32_t version = 0; version <= 4; version++) {
+        struct channel *host = channel_new_versioned(NULL, 2, 3);
+        struct channel *first = channel_new_versioned(count_stream, 3, 3);
+        struct channel *second = channel_new_versioned(count_stream, version, version);
+        struct error err;
+        assert_int_equal(carry(first, host, SIZE_MAX, &err), 0);
+        channel_restart(host);
+        bool is_spoken = version == 2 || version == 3;
+        assert_int_equal(carry(second, host, SIZE_MAX, &err), is_spoken ? 0 : -EPROTONOSUPPORT);
+        if (version == 4)
+            assert_string_equal(err.message, "it speaks version 4, and only 2 to 3 are supported");
+        channel_free(host);
+        channel_free(first);
+        channel_free(second);
+    }
+}
+
+static struct stream *echo_stream;
+static size_t end_count;
+
+static void echo(void *owner, struct span bytes)
+{
+    evbuffer_add(stream_output(echo_stream), bytes.data, bytes.len);
+}
+
+static void count_end(void *owner)
+{
+    end_count++;
+}
+
+static void accept_echo(struct stream *stream)
+{
+    static const struct stream_handler handler = { echo, count_end };
+    assert_null(echo_stream);
+    echo_stream = stream;
+    stream_own(stream, &handler, NULL);
+}
+
+static void collect(void *received, struct span bytes)
+{
+    buf_add_span(received, bytes);
+}
+
+static void a_stream_survives_a_cut_at_any_byte(void **state)
+{
+    static const struct stream_handler handler = { collect };
+    static uint32_t words[1024 * 1024];
+    for (uint32_t i = 0; i < ARRAY_LEN(words); i++)
+        words[i] = i;
+    struct channel *host = channel_new_versioned(NULL, 1, 1);
+    struct channel *guest = channel_new_versioned(accept_echo, 1, 1);
+    auto_buf struct buf received = { 0 };
+    struct error err;
+    struct stream *stream = channel_open_with_id(host, 7);
+    stream_own(stream, &handler, &received);
+    evbuffer_add(stream_output(stream), words, sizeof(words));
+    stream_end(stream);
+    /* First at each byte of the opening frames, and then far into large ones. */
+    for (size_t cut = 0; received.len < sizeof(words); cut += cut < 200 ? 1 : 9973) {
+        assert_in_range(cut, 0, sizeof(words));
+        for (int turn = 0; turn < 2; turn++) {
+            assert_int_equal(carry(host, guest, cut, &err), 0);
+            assert_int_equal(carry(guest, host, cut / 2, &err), 0);
+        }
+        channel_restart(host);
+        channel_restart(guest);
+    }
+    assert_int_equal(received.len, sizeof(words));
+    assert_memory_equal(received.data, words, sizeof(words));
+    assert_int_equal(end_count, 1);
+    channel_free(host);
+    channel_free(guest);
+}
+
+static void only_what_the_host_attaches_again_is_kept(void **state)
+{
+    struct fake_guest fake;
+    fake_guest_open(&fake);
+    message_add(stream_output(fake.streams[FAKE_START]), REPLY_STARTED, span_of(""));
+    call_close(take_pointer(&fake.owners[FAKE_PING].call));
+    fake_guest_reconnect(&fake);
+    message_add(stream_output(fake.streams[FAKE_START]), REPLY_EXIT, BYTES("\0\5"));
+    assert_string_equal(buf_span(&fake.owners[FAKE_CONNECT].types).data, "2");
+    assert_null(fake.streams[FAKE_CONNECT]);
+
+    assert_int_equal(fake_guest_settle(&fake), 0);
+    assert_string_equal(buf_span(&fake.owners[FAKE_START].types).data, "37");
+    assert_non_null(fake.streams[FAKE_PING]);
+    channel_close_detached(fake.guest);
+    assert_null(fake.streams[FAKE_PING]);
+    fake_guest_close(&fake);
+}
+
+static void a_guest_cannot_ask_for_bytes_that_were_never_sent(void **state)
+{
+    struct fake_guest fake;
+    struct evbuffer *output;
+    fake_guest_open(&fake);
+    fake_guest_reconnect(&fake);
+    assert_int_equal(channel_output(fake.host, &output, &fake.err), 0);
+    assert_int_equal(carry(fake.guest, fake.host, SIZE_MAX, &fake.err), 0);
+    /* HEADERS on stream 1, which say that 255 bytes have arrived. */
+    struct span frame = BYTES("\0\0\24\1\4\0\0\0\1\0\1s\20"
+                              "\0\0\0\0\0\0\0\0\377\0\0\0\0\0\0\0");
+    assert_int_equal(channel_receive(fake.host, frame, &fake.err), -EPROTO);
+    assert_string_equal(fake.err.message, "a stream was attached at an impossible offset");
+    fake_guest_close(&fake);
+}
+
 static void the_monitors_lines(void **state)
 {
     const struct {
@@ -213,6 +336,10 @@ int main(void)
         cmocka_unit_test(a_guest_cannot_open_a_stream),
         cmocka_unit_test(a_guest_that_may_open_streams_has_a_limit),
         cmocka_unit_test(thousands_of_requests_are_no_attack),
+        cmocka_unit_test(the_version_is_checked_on_every_connection),
+        cmocka_unit_test(a_stream_survives_a_cut_at_any_byte),
+        cmocka_unit_test(only_what_the_host_attaches_again_is_kept),
+        cmocka_unit_test(a_guest_cannot_ask_for_bytes_that_were_never_sent),
         cmocka_unit_test(the_monitors_lines),
         cmocka_unit_test(kvm_needs_the_cpus_own_flag),
     };

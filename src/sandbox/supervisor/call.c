@@ -134,6 +134,23 @@ static void on_close(void *owner)
     call_close(call);
 }
 
+static enum state first_state(enum request_type type)
+{
+    if (type == REQUEST_START)
+        return STARTING;
+    return type == REQUEST_CONNECT ? CONNECTING : ASKED;
+}
+
+/* See protocol/agent.h. */
+static uint64_t choose_stream_id(enum request_type type, struct span body)
+{
+    static uint64_t last_id = UINT32_MAX;
+    uint32_t command_id;
+    if (type == REQUEST_START && read_u32(&(struct reader){ body }, &command_id))
+        return command_id;
+    return type == REQUEST_CONNECT ? 0 : ++last_id;
+}
+
 struct call *call_open(struct channel *channel, enum request_type type, struct span body,
                        void (*on_reply)(void *owner, const struct reply *reply),
                        void (*on_more_room)(void *owner), void *owner)
@@ -142,11 +159,14 @@ struct call *call_open(struct channel *channel, enum request_type type, struct s
     struct call *call = malloc(sizeof(*call));
     if (!call)
         return NULL;
-    enum state first = type == REQUEST_START     ? STARTING
-                       : type == REQUEST_CONNECT ? CONNECTING
-                                                 : ASKED;
-    *call = (struct call){ channel_open(channel), evbuffer_new(), first, false, on_reply,
-                           on_more_room,          owner };
+    *call = (struct call){
+        .stream = channel_open_with_id(channel, choose_stream_id(type, body)),
+        .input = evbuffer_new(),
+        .state = first_state(type),
+        .on_reply = on_reply,
+        .on_room = on_more_room,
+        .owner = owner,
+    };
     if (!call->stream || !call->input ||
         !message_add(stream_output(call->stream), (uint8_t)type, body)) {
         call_close(call);

@@ -26,6 +26,13 @@ int gateway_start(struct error *err);
 bool gateway_has_started(void);
 void gateway_order(enum order type, const struct buf *body);
 
+/*
+ * Gives the relay a new connection, which resets the guest's own. A gateway that has a policy keeps
+ * its connection, since its secrets, its authority and its held requests would end with it.
+ */
+void gateway_reconnect(void);
+bool gateway_is_reconnecting(void);
+
 /* For good: it is never started again, so the guest has no network until its next start. */
 void gateway_kill(const char *reason);
 
@@ -43,6 +50,7 @@ void gateway_log(const char *reason);
 /* terms.c */
 bool terms_on_applied(struct reader *in);
 bool terms_on_refused(struct reader *in);
+bool terms_are_changing(void);
 void terms_abandon(const char *reason);
 
 /* renewal.c. Renewals are also abandoned when the terms change. */

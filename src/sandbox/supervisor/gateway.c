@@ -3,6 +3,7 @@
 #include "base/locate.h"
 #include "base/text.h"
 #include "channel/message.h"
+#include "sandbox/host.h"
 #include "sandbox/network_log.h"
 #include "sandbox/supervisor/egress.h"
 
@@ -19,7 +20,10 @@ struct egress egress = { .logs_fd = -1 };
 
 static struct {
     struct event *first_byte;
+    struct handshake *handshake;
+    struct event *reconnect_deadline; /* Only while it reconnects. */
     bool has_started, is_killed;
+    uint64_t earlier_bytes[2]; /* The traffic of the gateways that this one has replaced. */
     pid_t pid;
     struct peer *peer;
     struct evbuffer *input;
@@ -63,7 +67,13 @@ static bool on_decision(struct reader *in)
 
 static bool on_traffic(struct reader *in)
 {
-    return read_u64(in, &supervisor.gateway_bytes[0]) && read_u64(in, &supervisor.gateway_bytes[1]);
+    for (size_t i = 0; i < ARRAY_LEN(supervisor.gateway_bytes); i++) {
+        uint64_t bytes;
+        if (!read_u64(in, &bytes))
+            return false;
+        supervisor.gateway_bytes[i] = gateway.earlier_bytes[i] + bytes;
+    }
+    return true;
 }
 
 static void on_reports(void *owner, struct span bytes)
@@ -102,8 +112,10 @@ static void explain_end(int code)
         error_format(&gateway.end, 0, "it exited with code %d", code);
 }
 
+/* With the last descriptor closed, the relay refuses the guest's programs at once. */
 static void note_end(void)
 {
+    close_fd(&supervisor.vmm.egress_fd);
     error_format(&gateway.end, 0,
                  "the gateway has ended, so there is no network until the next start: %s",
                  gateway.end.message);
@@ -111,15 +123,76 @@ static void note_end(void)
         gateway_log(gateway.end.message);
 }
 
+static void end_reconnection(void)
+{
+    handshake_free(take_pointer(&gateway.handshake));
+    event_clear(&gateway.reconnect_deadline);
+}
+
+static void on_handshake_done(void *data, int code)
+{
+    end_reconnection();
+    gateway.is_killed = false;
+    gateway.has_started = code < 0 || gateway_await_guest(&gateway.end) < 0;
+    if (gateway.has_started) {
+        error_format(&gateway.end, 0, "the guest's relay did not accept a new connection");
+        note_end();
+    }
+}
+
+static void on_reconnect_overdue(int fd, short events, void *data)
+{
+    if (supervisor.is_paused || gateway.pid)
+        timer_set(gateway.reconnect_deadline, host_patience_ms());
+    else
+        on_handshake_done(NULL, -ETIMEDOUT);
+}
+
+/* Only once no gateway is left to use the port. */
+static void start_handshake(void)
+{
+    struct vmm *vmm = &supervisor.vmm;
+    struct handshake_texts texts;
+    memcpy(gateway.earlier_bytes, supervisor.gateway_bytes, sizeof(gateway.earlier_bytes));
+    if (vmm->driver->reconnect(vmm, VMM_EGRESS, &texts, &gateway.end) == 0)
+        gateway.handshake =
+            handshake_new(supervisor.loop, vmm->egress_fd, &texts, on_handshake_done, NULL);
+    if (!gateway.handshake)
+        on_handshake_done(NULL, -EPIPE);
+}
+
+bool gateway_is_reconnecting(void)
+{
+    return gateway.reconnect_deadline;
+}
+
+void gateway_reconnect(void)
+{
+    bool has_ended = gateway.has_started && (!gateway.pid || gateway.is_killed);
+    if (has_ended || egress.terms.policy || terms_are_changing() || gateway_is_reconnecting())
+        return;
+    event_clear(&gateway.first_byte);
+    gateway.reconnect_deadline = timer_new(on_reconnect_overdue, NULL);
+    timer_set(gateway.reconnect_deadline, host_patience_ms());
+    if (gateway.pid)
+        gateway_kill("it is being replaced");
+    else
+        start_handshake();
+}
+
 static void on_gone(void *owner)
 {
     kill(gateway.pid, SIGKILL);
     explain_end(process_wait(gateway.pid));
-    note_end();
     gateway.pid = 0;
     gateway.peer = NULL;
     close_fd(&gateway.errors_fd);
     bytes_free(&gateway.input);
+    if (gateway_is_reconnecting()) {
+        start_handshake();
+        return;
+    }
+    note_end();
     terms_abandon(gateway.end.message);
     renewals_abandon();
     held_abandon();
@@ -162,10 +235,8 @@ int gateway_start(struct error *err)
 {
     if (!gateway.has_started) {
         gateway.has_started = true;
-        event_free(take_pointer(&gateway.first_byte));
-        /* The gateway alone holds it from here, so its death closes the guest's channel. */
-        auto_close int egress_fd = take_fd(&supervisor.vmm.egress_fd);
-        if (spawn(egress_fd, &gateway.end) < 0)
+        event_clear(&gateway.first_byte);
+        if (spawn(supervisor.vmm.egress_fd, &gateway.end) < 0)
             note_end();
     }
     return gateway.pid && !gateway.is_killed ? 0 : fail(err, -EPIPE, "%s", gateway.end.message);
@@ -204,8 +275,8 @@ void gateway_order(enum order type, const struct buf *body)
 
 void gateway_stop(void)
 {
-    if (gateway.first_byte)
-        event_free(take_pointer(&gateway.first_byte));
+    event_clear(&gateway.first_byte);
+    end_reconnection();
     gateway_kill("the sandbox is stopping");
     while (gateway.peer)
         event_base_loop(supervisor.loop, EVLOOP_ONCE);

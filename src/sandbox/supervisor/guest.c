@@ -12,6 +12,7 @@ struct question {
 };
 
 static struct event *watches[3], *heartbeat;
+static struct handshake *handshake;
 
 static void on_overdue(int fd, short events, void *data)
 {
@@ -124,9 +125,51 @@ static void on_monitor(int fd, short events, void *data)
 static void on_fault(void *data, int code, const char *message)
 {
     struct error err;
-    error_format(&err, 0, "%s%s", code == -EPROTO ? "the guest sent garbage on its channel: " : "",
-                 message);
+    if (code == -EPROTO)
+        error_format(&err, 0, "the guest sent garbage on its channel: %s", message);
+    else if (code == -EPROTONOSUPPORT)
+        error_format(&err, 0, "this supervisor does not speak the guest agent's protocol: %s",
+                     message);
+    else
+        error_format(&err, 0, "%s", message);
     supervisor_lose_guest(code, err.message);
+}
+
+static bool open_link(void)
+{
+    supervisor.link =
+        link_new(supervisor.loop, supervisor.vmm.control_fd, supervisor.channel, on_fault, NULL);
+    return supervisor.link;
+}
+
+static void on_handshake_done(void *data, int code)
+{
+    handshake_free(take_pointer(&handshake));
+    if (code < 0)
+        on_fault(NULL, code, "it did not accept a new connection");
+    else if (!open_link())
+        supervisor_lose_guest(-ENOMEM, "out of memory");
+}
+
+void guest_reconnect(void)
+{
+    struct vmm *vmm = &supervisor.vmm;
+    struct handshake_texts texts;
+    struct error err;
+    if (handshake)
+        return;
+    link_free(take_pointer(&supervisor.link));
+    channel_restart(supervisor.channel);
+    int rc = vmm->driver->reconnect(vmm, VMM_CONTROL, &texts, &err);
+    if (rc < 0) {
+        supervisor_lose_guest(rc, err.message);
+        return;
+    }
+    handshake = handshake_new(supervisor.loop, vmm->control_fd, &texts, on_handshake_done, NULL);
+    if (!handshake)
+        supervisor_lose_guest(-ENOMEM, "out of memory");
+    /* The old connection may have lost some resets. This request's deadline is the handshake's. */
+    guest_ask(REQUEST_CLOSE_DETACHED, span_of(""), NULL, NULL);
 }
 
 int guest_connect(struct error *err)
@@ -139,9 +182,8 @@ int guest_connect(struct error *err)
         if (!watches[i] || event_add(watches[i], NULL) < 0)
             return fail(err, -ENOMEM, "out of memory");
     }
-    if (!(supervisor.channel = channel_new(NULL)) ||
-        !(supervisor.link =
-              link_new(supervisor.loop, vmm->control_fd, supervisor.channel, on_fault, NULL)))
+    supervisor.channel = channel_new_versioned(NULL, OLDEST_AGENT_VERSION, AGENT_VERSION);
+    if (!supervisor.channel || !open_link())
         return fail(err, -ENOMEM, "out of memory");
     heartbeat = timer_new(on_heartbeat, NULL);
     on_pong(NULL, NULL);
@@ -152,10 +194,9 @@ void guest_disconnect(void)
 {
     supervisor.guest_is_lost = true;
     for (size_t i = 0; i < ARRAY_LEN(watches); i++)
-        if (watches[i])
-            event_free(take_pointer(&watches[i]));
-    if (heartbeat)
-        event_free(take_pointer(&heartbeat));
+        event_clear(&watches[i]);
+    event_clear(&heartbeat);
+    handshake_free(take_pointer(&handshake));
     link_free(take_pointer(&supervisor.link));
     channel_free(take_pointer(&supervisor.channel));
 }

@@ -20,7 +20,8 @@ enum {
 
 struct supervisor supervisor;
 
-static struct event *lifetime_timer, *idle_timer, *lease, *signals[2];
+static struct event *lifetime_timer, *idle_timer, *lease, *signals[3];
+static bool has_booted;
 static uint64_t idle_timeout_ms, idle_since_us, last_connection_us;
 static size_t hold_count;
 
@@ -125,6 +126,14 @@ static void on_signal(int signal_number, short events, void *data)
     supervisor_end(FAILURE_OURS, "its supervisor got SIG%s", sigabbrev_np(signal_number));
 }
 
+static void on_hangup(int signal_number, short events, void *data)
+{
+    if (!has_booted || supervisor.is_ending)
+        return;
+    guest_reconnect();
+    gateway_reconnect();
+}
+
 static bool set_up(void)
 {
     auto_buf struct buf storage = { 0 };
@@ -145,8 +154,11 @@ static bool set_up(void)
     lease = event_new(supervisor.loop, SUPERVISOR_LEASE, EV_READ, on_lease_closed, NULL);
     signals[0] = evsignal_new(supervisor.loop, SIGTERM, on_signal, NULL);
     signals[1] = evsignal_new(supervisor.loop, SIGINT, on_signal, NULL);
-    return lease && signals[0] && signals[1] && event_add(lease, NULL) == 0 &&
-           event_add(signals[0], NULL) == 0 && event_add(signals[1], NULL) == 0;
+    signals[2] = evsignal_new(supervisor.loop, SIGHUP, on_hangup, NULL);
+    for (size_t i = 0; i < ARRAY_LEN(signals); i++)
+        if (!signals[i] || event_add(signals[i], NULL) < 0)
+            return false;
+    return lease && event_add(lease, NULL) == 0;
 }
 
 static void write_files(void)
@@ -197,7 +209,7 @@ static void on_farewell_overdue(int fd, short events, void *is_overdue)
     *(bool *)is_overdue = true;
 }
 
-static void say_farewell(bool has_booted)
+static void say_farewell(void)
 {
     auto_buf struct buf body = { 0 };
     struct usage usage = supervisor_usage();
@@ -227,13 +239,13 @@ int main(int argc, char **argv)
     struct error err;
     if (boot_machine() && clients_listen(&err) < 0)
         supervisor_end(FAILURE_OURS, "%s", err.message);
-    bool has_booted = !supervisor.is_ending;
+    has_booted = !supervisor.is_ending;
     if (has_booted)
         message_send(SUPERVISOR_LEASE, ANSWER_DONE, span_of(""));
     while (!supervisor.is_ending)
         event_base_dispatch(supervisor.loop);
     stop_machine();
     tidy();
-    say_farewell(has_booted);
+    say_farewell();
     return 0;
 }

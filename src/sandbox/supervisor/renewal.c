@@ -28,6 +28,7 @@ static _Noreturn void run_child(const struct source *source, int output_fd)
     struct error err;
     signal(SIGTERM, SIG_DFL);
     signal(SIGINT, SIG_DFL);
+    signal(SIGHUP, SIG_DFL);
     alarm(MAX_SECONDS);
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || dup2(output_fd, STDOUT_FILENO) < 0 ||
         !(environ = (char **)words_finish(&environment)))
@@ -53,9 +54,7 @@ static void renewal_free(struct renewal **slot)
     auto_free struct renewal *renewal = take_pointer(slot);
     if (renewal->pid > 0 && kill(renewal->pid, SIGKILL) == 0)
         process_wait(renewal->pid);
-    int fd = event_get_fd(renewal->output);
-    event_free(renewal->output);
-    close(fd);
+    event_close(&renewal->output);
     buf_free(&renewal->text);
 }
 

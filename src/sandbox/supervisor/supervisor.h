@@ -64,6 +64,12 @@ int guest_connect(struct error *err);
 void guest_disconnect(void);
 
 /*
+ * Drops the connection to the agent and opens a new one, without waiting. Commands and requests go
+ * on where they were, and their timers keep running. Connections to the guest's ports are reset.
+ */
+void guest_reconnect(void);
+
+/*
  * A request that has one reply. A guest that does not give it in time is lost. `on_reply` may be
  * NULL, and is not called if the machine ends first.
  */

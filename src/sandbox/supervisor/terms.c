@@ -86,6 +86,11 @@ bool terms_on_refused(struct reader *in)
     return true;
 }
 
+bool terms_are_changing(void)
+{
+    return change.is_under_way;
+}
+
 void terms_abandon(const char *reason)
 {
     if (change.terms.policy)
@@ -126,6 +131,10 @@ bool terms_replace(struct client *client, struct reader *in)
         return false;
     if (change.is_under_way) {
         client_fail(client, FAILURE_OURS, "another policy is being applied");
+        return true;
+    }
+    if (gateway_is_reconnecting()) {
+        client_fail(client, FAILURE_REFUSED, "the sandbox's network is reconnecting: try again");
         return true;
     }
     snprintf(egress.sandbox, sizeof(egress.sandbox), "%.*s", SPAN_ARGS(sandbox));

@@ -9,6 +9,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "channel/link.h"
 #include "protocol/egress.h"
 #include "sandbox/host.h"
 #include "sandbox/vmm/firecracker_api.h"
@@ -164,6 +165,21 @@ static int firecracker_set_paused(struct vmm *vmm, bool paused, struct error *er
     return rc;
 }
 
+/* Firecracker answers with one line if the guest accepts, and otherwise closes the socket. */
+static int firecracker_reconnect(struct vmm *vmm, enum vmm_port port, struct handshake_texts *texts,
+                                 struct error *err)
+{
+    int *fd = port == VMM_CONTROL ? &vmm->control_fd : &vmm->egress_fd;
+    close_fd(fd);
+    *fd = jail_connect(&vmm->jail, VSOCK_SOCKET);
+    if (*fd < 0)
+        return fail_errno(err, *fd, "cannot connect to Firecracker's vsock");
+    *texts = (struct handshake_texts){ .awaited = "\n" };
+    snprintf(texts->opening, sizeof(texts->opening), "CONNECT %d\n",
+             port == VMM_CONTROL ? GUEST_VSOCK_PORT : EGRESS_VSOCK_PORT);
+    return 0;
+}
+
 /* It has nothing to say unless it is asked. */
 static int firecracker_check(struct vmm *vmm, struct error *err)
 {
@@ -225,6 +241,7 @@ const struct vmm_driver firecracker_driver = {
     .locate = firecracker_locate,
     .start = firecracker_start,
     .set_paused = firecracker_set_paused,
+    .reconnect = firecracker_reconnect,
     .check = firecracker_check,
     .probe = firecracker_probe,
     .explain_exit = firecracker_explain_exit,

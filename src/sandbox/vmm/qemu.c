@@ -1,10 +1,14 @@
 /* The driver for QEMU's microvm. */
+#include "base/text.h"
+#include "channel/link.h"
 #include "protocol/egress.h"
 #include "sandbox/vmm/qemu_machine.h"
 #include "sandbox/vmm/qmp.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
+#include <sys/random.h>
 #include <sys/socket.h>
 
 enum {
@@ -14,7 +18,12 @@ enum {
     FD_IMAGE,
     FD_DISK,
     FD_MEMORY,
-    FD_EGRESS
+    FD_EGRESS,
+    FD_RESET
+};
+
+enum {
+    MARKER_RANDOM_BYTES = 24
 };
 
 static const char *const data_folders[] = { "/usr/share/qemu", "/usr/share/seabios", NULL };
@@ -63,6 +72,7 @@ static void add_arguments(struct words *words, const struct vmm_config *config)
     add_option(words, "-chardev", "socket,id=monitor,fd=%d", FD_MONITOR);
     add_option(words, "-chardev", "socket,id=control,fd=%d", FD_CONTROL);
     add_option(words, "-chardev", "socket,id=egress,fd=%d", FD_EGRESS);
+    add_option(words, "-chardev", "socket,id=reset,fd=%d", FD_RESET);
     add_option(words, "-chardev", "socket,id=console,fd=%d", FD_CONSOLE);
     words_add_all(words, "-mon monitor,mode=control -serial chardev:console");
     add_drive(words, "image", config->image_fd >= 0, FD_IMAGE, "readonly=on");
@@ -71,7 +81,8 @@ static void add_arguments(struct words *words, const struct vmm_config *config)
               "auto-read-only=off,discard=unmap,werror=enospc");
     words_add_all(words, "-device virtio-serial-device,max_ports=4 "
                          "-device virtserialport,chardev=control,name=" GUEST_PORT_NAME
-                         " -device virtserialport,chardev=egress,name=" EGRESS_PORT_NAME);
+                         " -device virtserialport,chardev=egress,name=" EGRESS_PORT_NAME
+                         " -device virtserialport,chardev=reset,name=" RESET_PORT_NAME);
     if (config->memory_fd >= 0) {
         words_add_all(words, "-M memory-backend=ram -object");
         words_add(words,
@@ -82,40 +93,44 @@ static void add_arguments(struct words *words, const struct vmm_config *config)
                   boots ? "-kernel " JAIL_KERNEL " -initrd " JAIL_INITRD : "-S -incoming defer");
 }
 
-static int open_socket(int *ours, int *theirs, struct error *err)
+/* `fds` is what QEMU gets, from JAIL_FIRST_FD on. */
+static int spawn_with(struct vmm *vmm, const struct vmm_config *config, const int *fds,
+                      size_t fd_count, struct error *err)
 {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail_errno(err, -errno, "cannot start QEMU");
+    auto_free char *program = NULL;
+    int rc = qemu_locate(&program, err);
+    if (rc < 0)
+        return rc;
+    auto_words struct words arguments = { 0 };
+    add_arguments(&arguments, config);
+    struct jail_plan plan = vmm_plan(config, program, &arguments);
+    plan.data_folders = data_folders;
+    plan.fds = fds;
+    plan.fd_count = fd_count;
+    return jail_start(&vmm->jail, &plan, err);
+}
+
+/* Returns QEMU's end, or -1. */
+static int open_socket(int *ours)
+{
+    int ends[2] = { -1, -1 };
+    socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends);
     *ours = ends[0];
-    *theirs = ends[1];
-    return 0;
+    return ends[1];
 }
 
 static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error *err)
 {
-    auto_free char *program = NULL;
-    auto_close int monitor_fd = -1;
-    auto_close int control_fd = -1;
-    auto_close int console_fd = -1;
-    auto_close int egress_fd = -1;
-    int rc;
-    if ((rc = qemu_locate(&program, err)) < 0 ||
-        (rc = open_socket(&vmm->monitor_fd, &monitor_fd, err)) < 0 ||
-        (rc = open_socket(&vmm->control_fd, &control_fd, err)) < 0 ||
-        (rc = open_socket(&vmm->egress_fd, &egress_fd, err)) < 0 ||
-        (rc = open_socket(&vmm->console_fd, &console_fd, err)) < 0)
-        return rc;
-
-    auto_words struct words arguments = { 0 };
-    add_arguments(&arguments, config);
+    auto_close int monitor_fd = open_socket(&vmm->monitor_fd);
+    auto_close int control_fd = open_socket(&vmm->control_fd);
+    auto_close int console_fd = open_socket(&vmm->console_fd);
+    auto_close int egress_fd = open_socket(&vmm->egress_fd);
+    auto_close int reset_fd = open_socket(&vmm->reset_fd);
+    if (monitor_fd < 0 || control_fd < 0 || console_fd < 0 || egress_fd < 0 || reset_fd < 0)
+        return fail_errno(err, -errno, "cannot start QEMU");
     int fds[] = { monitor_fd,      control_fd,        console_fd, config->image_fd,
-                  config->disk_fd, config->memory_fd, egress_fd };
-    struct jail_plan plan = vmm_plan(config, program, &arguments);
-    plan.data_folders = data_folders;
-    plan.fds = fds;
-    plan.fd_count = ARRAY_LEN(fds);
-    return jail_start(&vmm->jail, &plan, err);
+                  config->disk_fd, config->memory_fd, egress_fd,  reset_fd };
+    return spawn_with(vmm, config, fds, ARRAY_LEN(fds), err);
 }
 
 static int qemu_set_paused(struct vmm *vmm, bool paused, struct error *err)
@@ -156,6 +171,25 @@ static int qemu_save(struct vmm *vmm, int state_fd, struct error *err)
     return qemu_set_paused(vmm, true, err) ?: migrate(vmm, save, state_fd, err);
 }
 
+/* The marker is new each time, so no byte of an earlier connection can be taken for it. */
+static int qemu_reconnect(struct vmm *vmm, enum vmm_port port, struct handshake_texts *texts,
+                          struct error *err)
+{
+    uint8_t random[MARKER_RANDOM_BYTES];
+    if (getentropy(random, sizeof(random)) < 0)
+        return fail_errno(err, -errno, "get random bytes");
+    *texts = (struct handshake_texts){ .awaited = { RESET_MARKER_START } };
+    hex_encode(texts->awaited + 1, random, sizeof(random));
+    memcpy(texts->closing, texts->awaited, sizeof(texts->closing));
+
+    char line[2 * HANDSHAKE_TEXT_SIZE];
+    int len = snprintf(line, sizeof(line), "%s%s\n",
+                       port == VMM_CONTROL ? GUEST_PORT_NAME : EGRESS_PORT_NAME, texts->awaited);
+    if (send(vmm->reset_fd, line, (size_t)len, MSG_NOSIGNAL) != len)
+        return fail(err, -EPIPE, "the guest does not read its reset port");
+    return 0;
+}
+
 static int qemu_probe(struct buf *version, struct error *err)
 {
     return vmm_ask_version(&qemu_driver, version, err);
@@ -166,6 +200,7 @@ const struct vmm_driver qemu_driver = {
     .locate = qemu_locate,
     .start = qemu_start,
     .set_paused = qemu_set_paused,
+    .reconnect = qemu_reconnect,
     .save = qemu_save,
     .check = qmp_check,
     .probe = qemu_probe,

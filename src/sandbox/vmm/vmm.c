@@ -138,8 +138,8 @@ void vmm_explain_end(struct vmm *vmm, struct error *err)
 void vmm_free(struct vmm *vmm)
 {
     jail_stop(&vmm->jail);
-    int *fds[] = { &vmm->jail.output_fd, &vmm->control_fd, &vmm->egress_fd, &vmm->console_fd,
-                   &vmm->monitor_fd };
+    int *fds[] = { &vmm->jail.output_fd, &vmm->control_fd, &vmm->egress_fd,
+                   &vmm->console_fd,     &vmm->monitor_fd, &vmm->reset_fd };
     for (size_t i = 0; i < ARRAY_LEN(fds); i++)
         close_fd(fds[i]);
     buf_free(&vmm->monitor_input);

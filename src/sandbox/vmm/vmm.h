@@ -26,6 +26,12 @@ struct vmm_config {
     "transparent_hugepage=madvise"
 
 struct vmm;
+struct handshake_texts;
+
+enum vmm_port {
+    VMM_CONTROL,
+    VMM_EGRESS
+};
 
 /* A call that waits for the VMM does so for no longer than the host's patience. */
 struct vmm_driver {
@@ -35,6 +41,12 @@ struct vmm_driver {
     /* Leaves the guest running, with the descriptors of `vmm` set. */
     int (*start)(struct vmm *vmm, const struct vmm_config *config, struct error *err);
     int (*set_paused)(struct vmm *vmm, bool paused, struct error *err);
+    /*
+     * Begins a new connection to a port that nothing is using, without waiting. It may replace the
+     * port's descriptor in `vmm`. A handshake with these texts on that descriptor completes it.
+     */
+    int (*reconnect)(struct vmm *vmm, enum vmm_port port, struct handshake_texts *texts,
+                     struct error *err);
     /* Pauses, and writes all but the memory. NULL for a VMM that has no templates. */
     int (*save)(struct vmm *vmm, int state_fd, struct error *err);
     /* For when `monitor_fd` is readable. It fails if the machine cannot go on. */
@@ -63,13 +75,18 @@ struct vmm {
     const struct vmm_driver *driver;
     struct jail jail;
     int control_fd, egress_fd, console_fd, monitor_fd; /* None of them blocks. */
+    int reset_fd;                                      /* Only with serial ports. */
     struct buf monitor_input;
     struct buf console, output; /* Only the last of each. */
 };
 
 #define NO_VMM                                                                                     \
-    ((struct vmm){                                                                                 \
-        .jail = NO_JAIL, .control_fd = -1, .egress_fd = -1, .console_fd = -1, .monitor_fd = -1 })
+    ((struct vmm){ .jail = NO_JAIL,                                                                \
+                   .control_fd = -1,                                                               \
+                   .egress_fd = -1,                                                                \
+                   .console_fd = -1,                                                               \
+                   .monitor_fd = -1,                                                               \
+                   .reset_fd = -1 })
 
 /* `vmm` needs vmm_free() whatever this returns. */
 int vmm_start(struct vmm *vmm, const struct vmm_config *config, struct error *err);
