@@ -24,7 +24,9 @@ int main(void)
     if (fd < 0 || root_mount(true, &err) < 0 || !run_true() || fcntl(fd, F_SETFL, 0) < 0)
         return 1;
     int rc = io_write(fd, span_of("."));
-    for (char order; rc == 0 && (rc = io_read(fd, &order, 1, NEVER)) == 0;) {
+    while (rc == 0) {
+        char order = 0;
+        rc = io_read(fd, &order, 1, NEVER);
         for (size_t done = 0; rc == 0 && done < TRANSFER_BYTES; done += sizeof(piece))
             rc = order == ORDER_TAKE ? io_read(fd, piece, sizeof(piece), NEVER)
                                      : io_write(fd, (struct span){ piece, sizeof(piece) });

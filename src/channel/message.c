@@ -86,13 +86,17 @@ int message_receive(int fd, size_t max_bytes, uint64_t deadline_us, struct buf *
 {
     char header[MESSAGE_HEADER_BYTES];
     int rc = io_read(fd, header, sizeof(header), deadline_us);
-    if (rc < 0 || (rc = header_read(header, max_bytes, out)) < 0)
+    if (rc < 0)
+        return rc;
+    rc = header_read(header, max_bytes, out);
+    if (rc < 0)
         return rc;
     buf_truncate(storage, 0);
     char *body = buf_reserve(storage, out->body.len);
     if (!body)
         return -ENOMEM;
-    if ((rc = io_read(fd, body, out->body.len, deadline_us)) < 0)
+    rc = io_read(fd, body, out->body.len, deadline_us);
+    if (rc < 0)
         return rc;
     buf_commit(storage, out->body.len);
     out->body = buf_span(storage);

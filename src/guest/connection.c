@@ -1,5 +1,5 @@
-/* A job whose other end is a port inside the guest. */
-#include "guest/job.h"
+/* A forwarder whose other end is a port inside the guest. */
+#include "guest/forwarder.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -7,15 +7,15 @@
 
 static void on_connected(int fd, short events, void *data)
 {
-    struct job *job = data;
+    struct forwarder *forwarder = data;
     int code = 0;
     getsockopt(fd, SOL_SOCKET, SO_ERROR, &code, &(socklen_t){ sizeof(code) });
     if (code) {
-        job_give_up(job, -code, "connect");
+        forwarder_fail(forwarder, -code, "connect");
         return;
     }
-    job_confirm_start(job);
-    job_flush_input(job);
+    forwarder_confirm_start(forwarder);
+    forwarder_flush_input(forwarder);
 }
 
 /* Returns a socket that is connected or on its way, or a negative errno. */
@@ -36,17 +36,18 @@ static int dial(const void *address, socklen_t len)
 void connection_open(struct event_base *loop, struct stream *stream, uint16_t port,
                      struct span input)
 {
-    struct job *job = job_new(stream, input);
-    if (!job)
+    struct forwarder *forwarder = forwarder_new(stream, input);
+    if (!forwarder)
         return;
-    job->is_connection = true;
+    forwarder->is_connection = true;
     struct sockaddr_in v4 = { AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
     struct sockaddr_in6 v6 = { AF_INET6, htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT };
     int fd = dial(&v4, sizeof(v4));
     if (fd < 0)
         fd = dial(&v6, sizeof(v6));
-    job->status.fd = fd;
-    if (fd < 0 || !duplicate(fd, &job->input.fd) || !duplicate(fd, &job->outputs[0].fd) ||
-        !job_open_ends(job, loop, on_connected))
-        job_give_up(job, fd < 0 ? fd : -errno, "connect");
+    forwarder->status.fd = fd;
+    if (fd < 0 || !duplicate(fd, &forwarder->input.fd) ||
+        !duplicate(fd, &forwarder->outputs[0].fd) ||
+        !forwarder_watch_fds(forwarder, loop, on_connected))
+        forwarder_fail(forwarder, fd < 0 ? fd : -errno, "connect");
 }

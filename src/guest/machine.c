@@ -104,9 +104,17 @@ static int load_device_drivers(struct error *err)
 
 int machine_boot(struct error *err)
 {
-    int rc;
-    if ((rc = mount_kernel(err)) < 0 || (rc = machine_load_modules("/modules", err)) < 0 ||
-        (rc = load_device_drivers(err)) < 0 || (rc = raise_loopback(err)) < 0)
+    int rc = mount_kernel(err);
+    if (rc < 0)
+        return rc;
+    rc = machine_load_modules("/modules", err);
+    if (rc < 0)
+        return rc;
+    rc = load_device_drivers(err);
+    if (rc < 0)
+        return rc;
+    rc = raise_loopback(err);
+    if (rc < 0)
         return rc;
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 4096, 1 << 20 });
     return port_open(GUEST_PORT_NAME, GUEST_VSOCK_PORT, err);

@@ -173,7 +173,8 @@ int redirect_install(struct error *err)
     if (rc < 0)
         return rc;
     uint32_t device = if_nametoindex("dummy0");
-    if ((rc = device ? route_to(device) : -errno) < 0)
+    rc = device ? route_to(device) : -errno;
+    if (rc < 0)
         return fail_errno(err, rc, "set the default route");
     rc = redirect_from(device);
     return rc < 0 ? fail_errno(err, rc, "redirect connections to the relay") : 0;

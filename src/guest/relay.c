@@ -1,4 +1,4 @@
-/* Each connection that the kernel has redirected, and each DNS question, becomes a stream. */
+/* Each connection that the kernel has redirected, and each DNS query, becomes a stream. */
 #include "base/reader.h"
 #include "channel/peer.h"
 #include "guest/network.h"
@@ -182,55 +182,56 @@ static void on_connection(int listen_fd, short events, void *data)
         connection_free(owned);
 }
 
-struct question {
+struct dns_query {
     int fd;
-    union endpoint asker;
-    socklen_t asker_len;
+    union endpoint sender;
+    socklen_t sender_len;
     struct stream *stream;
     struct buf answer;
 };
 
-static void question_free(void *owner)
+static void dns_query_free(void *owner)
 {
-    struct question *question = owner;
-    stream_close(question->stream);
+    struct dns_query *query = owner;
+    stream_close(query->stream);
     relay.stream_count--;
-    buf_free(&question->answer);
-    free(question);
+    buf_free(&query->answer);
+    free(query);
 }
 
-static void on_answer(void *owner, struct span bytes)
+static void on_dns_answer(void *owner, struct span bytes)
 {
-    struct question *question = owner;
-    buf_add_span(&question->answer, bytes);
-    struct reader in = { buf_span(&question->answer) };
+    struct dns_query *query = owner;
+    buf_add_span(&query->answer, bytes);
+    struct reader in = { buf_span(&query->answer) };
     struct span answer;
     uint16_t len;
     if (!read_bytes(&in, &len, sizeof(len)) || !read_span(&in, ntohs(len), &answer))
         return;
-    sendto(question->fd, answer.data, answer.len, 0, &question->asker.any, question->asker_len);
-    question_free(question);
+    sendto(query->fd, answer.data, answer.len, 0, &query->sender.any, query->sender_len);
+    dns_query_free(query);
 }
 
 /* Whichever server it was meant for. */
-static void on_question(int fd, short events, void *data)
+static void on_dns_query(int fd, short events, void *data)
 {
-    static const struct stream_handler handler = { on_answer, question_free, NULL, question_free };
+    static const struct stream_handler handler = { on_dns_answer, dns_query_free, NULL,
+                                                   dns_query_free };
     union endpoint resolver = { .v4 = { AF_INET, htons(DNS_PORT), { htonl(RESOLVER_ADDRESS) } } };
     struct {
         uint16_t len;
         char bytes[MAX_DNS_BYTES];
-    } query;
-    struct question asked = { fd, .asker_len = sizeof(asked.asker) };
-    ssize_t len =
-        recvfrom(fd, query.bytes, sizeof(query.bytes), 0, &asked.asker.any, &asked.asker_len);
-    query.len = htons((uint16_t)len);
-    auto_free struct question *question = len > 0 ? malloc(sizeof(*question)) : NULL;
-    struct span framed = { (const char *)&query, sizeof(query.len) + (size_t)len };
-    if (!question || !(asked.stream = open_stream(&resolver, framed)))
+    } packet;
+    struct dns_query received = { fd, .sender_len = sizeof(received.sender) };
+    ssize_t len = recvfrom(fd, packet.bytes, sizeof(packet.bytes), 0, &received.sender.any,
+                           &received.sender_len);
+    packet.len = htons((uint16_t)len);
+    auto_free struct dns_query *query = len > 0 ? malloc(sizeof(*query)) : NULL;
+    struct span framed = { (const char *)&packet, sizeof(packet.len) + (size_t)len };
+    if (!query || !(received.stream = open_stream(&resolver, framed)))
         return;
-    *question = asked;
-    stream_own(asked.stream, &handler, take_pointer(&question));
+    *query = received;
+    stream_own(received.stream, &handler, take_pointer(&query));
 }
 
 static int open_listener(const union endpoint *address, bool is_tcp, struct event **out)
@@ -242,8 +243,8 @@ static int open_listener(const union endpoint *address, bool is_tcp, struct even
     if (fd < 0 || bind(fd, &address->any, sizeof(*address)) < 0 ||
         (is_tcp && listen(fd, SOMAXCONN) < 0))
         return -errno;
-    *out =
-        event_new(relay.loop, fd, EV_READ | EV_PERSIST, is_tcp ? on_connection : on_question, NULL);
+    *out = event_new(relay.loop, fd, EV_READ | EV_PERSIST, is_tcp ? on_connection : on_dns_query,
+                     NULL);
     if (!*out)
         return -ENOMEM;
     take_fd(&fd);

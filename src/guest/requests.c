@@ -1,9 +1,10 @@
+/* The agent's end of the control channel: it reads each request and calls its handler. */
 #include "guest/requests.h"
 
 #include "base/io.h"
 #include "channel/message.h"
-#include "guest/group.h"
-#include "guest/job.h"
+#include "guest/cgroup.h"
+#include "guest/forwarder.h"
 #include "guest/machine.h"
 #include "guest/network.h"
 #include "guest/port.h"
@@ -13,8 +14,8 @@
 #include <signal.h>
 
 enum {
-    /* A handler's way to say that a job has the stream now, and will answer. */
-    HANDED_OVER = 1
+    /* A handler's way to say that a forwarder has the stream now, and will answer. */
+    ANSWERS_LATER = 1
 };
 
 struct request {
@@ -47,7 +48,13 @@ static int on_set_up(struct request *request, struct error *err)
     if (!read_u8(&request->body, &has_image) || !read_u64(&request->body, &wall_us) ||
         !read_span(&request->body, GUEST_SEED_BYTES, &seed))
         return malformed(err);
-    int rc = machine_set_clock(wall_us, err) ?: machine_reseed(seed, err) ?: root_mount(has_image, err);
+    int rc = machine_set_clock(wall_us, err);
+    if (rc < 0)
+        return rc;
+    rc = machine_reseed(seed, err);
+    if (rc < 0)
+        return rc;
+    rc = root_mount(has_image, err);
     if (rc == 0 && has_image)
         settings_name_resolver(false);
     return rc;
@@ -62,7 +69,7 @@ static int on_trust(struct request *request, struct error *err)
 
 static int on_ping(struct request *request, struct error *err)
 {
-    groups_tidy();
+    cgroups_remove_empty();
     return 0;
 }
 
@@ -73,7 +80,7 @@ static int on_start(struct request *request, struct error *err)
     if (!read_u32(&request->body, &id) || !start_decode(&request->body, &start))
         return malformed(err);
     command_start(loop, request->stream, id, &start, request->input);
-    return HANDED_OVER;
+    return ANSWERS_LATER;
 }
 
 static int on_signal(struct request *request, struct error *err)
@@ -103,7 +110,7 @@ static int on_connect(struct request *request, struct error *err)
     if (!read_u32(&request->body, &port))
         return malformed(err);
     connection_open(loop, request->stream, (uint16_t)port, request->input);
-    return HANDED_OVER;
+    return ANSWERS_LATER;
 }
 
 static int on_freeze(struct request *request, struct error *err)
@@ -174,16 +181,16 @@ static void on_request_data(void *owner, struct span bytes)
     struct request *request = owner;
     struct message message;
     struct error err;
-    int rc = evbuffer_add(request->received, bytes.data, bytes.len) != 0
-                 ? -ENOMEM
-                 : message_peek(request->received, MAX_REQUEST_BYTES, &message);
+    int rc = evbuffer_add(request->received, bytes.data, bytes.len);
+    if (rc == 0)
+        rc = message_peek(request->received, MAX_REQUEST_BYTES, &message);
     if (rc == 0)
         return;
     stream_own(request->stream, &ignore, NULL);
     rc = rc < 0 ? malformed(&err) : handle(request, &message, &err);
     if (rc < 0)
         reply_failure(request->stream, err.message);
-    else if (rc != HANDED_OVER)
+    else if (rc != ANSWERS_LATER)
         message_add(stream_output(request->stream), REPLY_DONE, span_of(""));
     request_free(request);
 }
@@ -250,7 +257,7 @@ int requests_serve(int port_fd, struct error *err)
         return fail_memory(err);
 
     /* Whatever is done before the template is saved, no clone has to do. */
-    group_create(FIRST_COMMAND_ID);
+    cgroup_create(FIRST_COMMAND_ID);
     int rc = redirect_install(err);
     if (rc < 0)
         return rc;

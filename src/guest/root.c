@@ -1,3 +1,4 @@
+/* Mounts and freezes the guest's root file system. */
 #include "guest/machine.h"
 
 #include <errno.h>
@@ -44,13 +45,15 @@ int root_mount(bool has_image, struct error *err)
     if (rc < 0)
         return fail_errno(err, rc, "its disk does not mount");
     disk_fd = open(disk, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (has_image && (rc = mount_overlay(err)) < 0)
+    rc = has_image ? mount_overlay(err) : 0;
+    if (rc < 0)
         return rc;
 
     for (size_t i = 0; i < ARRAY_LEN(kernel_mounts); i++) {
         char path[32];
         snprintf(path, sizeof(path), "/new%s", kernel_mounts[i]);
-        if ((rc = mount_at(kernel_mounts[i], path, NULL, MS_MOVE, NULL)) < 0)
+        rc = mount_at(kernel_mounts[i], path, NULL, MS_MOVE, NULL);
+        if (rc < 0)
             return fail_errno(err, rc, "its disk has no folder %s", kernel_mounts[i]);
     }
     if (chdir("/new") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)

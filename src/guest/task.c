@@ -97,8 +97,11 @@ static int run_script(struct error *err)
     if (rc < 0)
         return rc;
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0700);
-    if (fd < 0 || (rc = io_write(fd, buf_span(&script))) < 0 || close(fd) < 0)
-        return fail_errno(err, rc ?: -errno, "cannot write %s", path);
+    rc = fd < 0 ? -errno : io_write(fd, buf_span(&script));
+    if (rc == 0 && close(fd) < 0)
+        rc = -errno;
+    if (rc < 0)
+        return fail_errno(err, rc, "cannot write %s", path);
     const char *shell = access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh";
     if (span_starts(buf_span(&script), "#!"))
         execl(path, path, NULL);
@@ -107,7 +110,8 @@ static int run_script(struct error *err)
     return fail_errno(err, -errno, "cannot run the script's interpreter");
 }
 
-static int run_built_in(enum task task, struct span arguments, struct lane *lane, struct error *err)
+static int run_built_in(enum task task, struct span arguments, struct shared_pipe *shared,
+                        struct error *err)
 {
     if (task == TASK_SCRIPT)
         return run_script(err);
@@ -127,19 +131,22 @@ static int run_built_in(enum task task, struct span arguments, struct lane *lane
         return file_print(path, err);
     if (task == TASK_MAKE_FOLDER)
         return folder_make(path, arguments.len, err);
-    lane_use_socket(lane, task == TASK_SEND_TREE ? STDOUT_FILENO : STDIN_FILENO);
+    shared_pipe_use_socket(shared, task == TASK_SEND_TREE ? STDOUT_FILENO : STDIN_FILENO);
     if (task == TASK_SEND_TREE) {
-        int rc = tree_send(path, lane_stream(lane), print_line, err);
-        return lane_finish(lane) < 0 && rc == 0 ? fail(err, -EPIPE, "the copy was cut short") : rc;
+        int rc = tree_send(path, shared_pipe_stream(shared), print_line, err);
+        return shared_pipe_finish(shared) < 0 && rc == 0
+                   ? fail(err, -EPIPE, "the copy was cut short")
+                   : rc;
     }
     int rc = folder_create_parents(path, 0755);
     if (rc < 0)
         return fail_errno(err, rc, "cannot create the folders of %.300s", path);
     struct tree_destination to = { path, strings_next(&arguments) ?: ".", true, UINT64_MAX };
-    return tree_receive(lane_stream(lane), &to, err);
+    return tree_receive(shared_pipe_stream(shared), &to, err);
 }
 
-void task_run(const struct start *start, const int streams[3], struct lane *lane, int status_fd)
+void task_run(const struct start *start, const int streams[3], struct shared_pipe *shared,
+              int status_fd)
 {
     struct error err;
     if (prepare(start, streams, &err) < 0)
@@ -148,7 +155,7 @@ void task_run(const struct start *start, const int streams[3], struct lane *lane
         run_program(start->arguments, status_fd);
 
     closefrom(STDERR_FILENO + 1);
-    int rc = run_built_in(start->task, start->arguments, lane, &err);
+    int rc = run_built_in(start->task, start->arguments, shared, &err);
     if (rc < 0)
         print_line(err.message);
     _exit(rc == -ENOENT ? EXIT_NO_SUCH_FILE : rc < 0);

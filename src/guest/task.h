@@ -2,15 +2,15 @@
 #pragma once
 
 #include "base/error.h"
-#include "guest/lane.h"
+#include "guest/shared_pipe.h"
 #include "protocol/agent.h"
 
 /*
- * Takes `streams` as its standard three, of which a copy's input or output is its lane's socket. If
- * it cannot start, it writes the body of a FAILED reply to `status_fd`, which otherwise just
- * closes.
+ * Takes `streams` as its standard three, of which a copy's input or output is its shared pipe's
+ * socket. If it cannot start, it writes the body of a FAILED reply to `status_fd`, which otherwise
+ * just closes.
  */
-_Noreturn void task_run(const struct start *start, const int streams[3], struct lane *lane,
+_Noreturn void task_run(const struct start *start, const int streams[3], struct shared_pipe *shared,
                         int status_fd);
 
 /* Unpacks the tarball on standard input, plain or with gzip, into the root. */

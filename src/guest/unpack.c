@@ -180,8 +180,10 @@ int unpack_root(struct error *err)
         umount2(kernel_mounts[i], MNT_DETACH);
 
     int count = unpack(MAKE_ROOT, err);
-    if (count <= 0)
-        return count ?: fail(err, -ENODATA, "the tarball is empty");
+    if (count < 0)
+        return count;
+    if (count == 0)
+        return fail(err, -ENODATA, "the tarball is empty");
     if (access("/etc", F_OK) < 0 && access("/bin", F_OK) < 0 && access("/usr", F_OK) < 0)
         return fail(err, -EINVAL,
                     "the tarball has no bin, etc or usr at its top, so it is not a root file "

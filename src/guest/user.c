@@ -65,7 +65,7 @@ static bool has_group(gid_t gid)
     return false;
 }
 
-int user_become(const char *user, bool keeps_power, struct error *err)
+int user_become(const char *user, bool keeps_capabilities, struct error *err)
 {
     auto_free char *copy = strdup(user);
     char *group = copy;
@@ -93,7 +93,7 @@ int user_become(const char *user, bool keeps_power, struct error *err)
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         if (fchown(fd, entry->pw_uid, (gid_t)-1) < 0)
             return fail_errno(err, -errno, "give the streams to %.100s", user);
-    if ((keeps_power && prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0) ||
+    if ((keeps_capabilities && prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0) ||
         setgroups(find_groups(entry->pw_name, groups), groups) < 0 || setgid(gid) < 0 ||
         setuid(entry->pw_uid) < 0)
         return fail_errno(err, -errno, "become %.100s", user);

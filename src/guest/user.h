@@ -7,9 +7,9 @@
 
 /*
  * Becomes "NAME" or "UID", with an optional ":GID", and sets HOME, USER and SHELL to match. With
- * `keeps_power`, it keeps root's access, and the user only owns what it creates.
+ * `keeps_capabilities`, it keeps root's access, and the user only owns what it creates.
  */
-int user_become(const char *user, bool keeps_power, struct error *err);
+int user_become(const char *user, bool keeps_capabilities, struct error *err);
 
 /* Adds to an image what it lacks of the default user: account, folders and sudo. */
 int user_create_default(struct error *err);

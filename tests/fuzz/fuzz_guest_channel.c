@@ -12,12 +12,29 @@ enum action {
     RESET_STREAM,
     PAUSE_CALL,
     CLOSE_CALL,
-    RECONNECT,
     ACTION_COUNT
 };
 
+enum {
+    /* In place of an action. */
+    RECONNECT = 0xff
+};
+
+/* `bytes` are the first of the new connection. */
+static int reconnect(struct fake_guest *fake, struct span bytes)
+{
+    struct evbuffer *output;
+    fake_guest_reconnect(fake);
+    if (channel_output(fake->host, &output, &fake->err) < 0 ||
+        channel_receive(fake->host, bytes, &fake->err) < 0)
+        return -1;
+    return fake_guest_settle(fake);
+}
+
 static int act(struct fake_guest *fake, uint8_t choice, struct span bytes)
 {
+    if (choice == RECONNECT)
+        return reconnect(fake, bytes);
     enum action action = choice % ACTION_COUNT;
     size_t index = (size_t)choice / ACTION_COUNT % FAKE_CALL_COUNT;
     struct stream *stream = fake->streams[index];
@@ -34,14 +51,6 @@ static int act(struct fake_guest *fake, uint8_t choice, struct span bytes)
         stream_pause(call_stream(*call), bytes.len % 2);
     if (action == CLOSE_CALL)
         call_close(take_pointer(call));
-    if (action == RECONNECT) {
-        fake_guest_reconnect(fake);
-        /* As the first bytes of the new connection. */
-        struct evbuffer *output;
-        if (channel_output(fake->host, &output, &fake->err) < 0 ||
-            channel_receive(fake->host, bytes, &fake->err) < 0)
-            return -1;
-    }
     return fake_guest_settle(fake);
 }
 

@@ -135,20 +135,20 @@ def test_a_command_that_never_starts(cordon):
     assert "no progress" in cordon.refusal("sandbox", "cp", "bad:/etc/hosts", ".")
 
 
-def test_a_visitor_who_trickles_bytes_at_a_guest_that_does_not_read(release):
+def test_a_client_that_trickles_bytes_at_a_guest_that_does_not_read(release):
     bad = release.create("bad")
     (supervisor,) = release.supervisors()
     deaf = "import socket, time; s = socket.create_server(('', 80)); print(1); time.sleep(600)"
     command = release.ok("sandbox", "exec", "bad", "--detach", "python3", "-uc", deaf)
     wait_for(lambda: bad.do("logs", command))
     host, _, port = bad.do("publish", "0:80").partition(":")
-    with socket.create_connection((host, int(port))) as visitor:
-        visitor.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with socket.create_connection((host, int(port))) as client:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # Stopped, so that nothing leaves the supervisor.
         os.kill(vmm_of(supervisor), signal.SIGSTOP)
-        visitor.sendall(bytes(MIB // 4))
+        client.sendall(bytes(MIB // 4))
         for _ in range(20_000):
-            visitor.send(b"x")
+            client.send(b"x")
             time.sleep(0.00002)
         os.kill(vmm_of(supervisor), signal.SIGCONT)
     assert peak_mib(supervisor) < 24

@@ -25,7 +25,8 @@ static void attempt_sockets(void)
 {
     struct sockaddr_un address = { AF_UNIX, JAIL_SOCKETS "/own" };
     int fd = socket(AF_UNIX, SOCK_STREAM, 0);
-    attempt("listen", bind(fd, (struct sockaddr *)&address, sizeof(address)) ?: listen(fd, 1));
+    int bound = bind(fd, (struct sockaddr *)&address, sizeof(address));
+    attempt("listen", bound < 0 ? bound : listen(fd, 1));
     attempt("connect",
             connect(socket(AF_UNIX, SOCK_STREAM, 0), (struct sockaddr *)&address, sizeof(address)));
     attempt("datagram", socket(AF_UNIX, SOCK_DGRAM, 0));

@@ -1,3 +1,4 @@
+/* Starts the VMM, from a template if it can, and sets the guest up. */
 #include "base/locate.h"
 #include "base/time.h"
 #include "sandbox/disk.h"
@@ -53,14 +54,24 @@ static int prepare_disks(struct error *err)
 static int start_vmm(const struct places *places, char key[DIGEST_SIZE], struct error *err)
 {
     const struct boot *boot = &supervisor.boot;
-    auto_close int kernel_fd = -1;
-    auto_close int initrd_fd = -1;
+    int rc = vmm_check(err);
+    if (rc < 0)
+        return rc;
+    int has_kvm = host_uses_kvm(err);
+    if (has_kvm < 0)
+        return has_kvm;
+    auto_close int kernel_fd = open_helper("cordon-kernel", err);
+    if (kernel_fd < 0)
+        return kernel_fd;
+    auto_close int initrd_fd = open_helper("cordon-initrd", err);
+    if (initrd_fd < 0)
+        return initrd_fd;
     auto_close int cgroup_fd = -1;
-    int rc, has_kvm;
-    if ((rc = has_kvm = vmm_check(err) ?: host_uses_kvm(err)) < 0 ||
-        (rc = kernel_fd = open_helper("cordon-kernel", err)) < 0 ||
-        (rc = initrd_fd = open_helper("cordon-initrd", err)) < 0 ||
-        (rc = create_cgroup(&cgroup_fd, err)) < 0 || (rc = prepare_disks(err)) < 0)
+    rc = create_cgroup(&cgroup_fd, err);
+    if (rc < 0)
+        return rc;
+    rc = prepare_disks(err);
+    if (rc < 0)
         return rc;
     supervisor.has_kvm = has_kvm;
     struct vmm_config config = {
@@ -76,8 +87,10 @@ static int start_vmm(const struct places *places, char key[DIGEST_SIZE], struct 
         .memory_fd = -1,
         .state_fd = -1,
     };
-    if (!vmm_driver()->save || setting("CORDON_COLD_BOOT"))
-        return vmm_start(&supervisor.vmm, &config, err) ?: vmm_await_banner(&supervisor.vmm, err);
+    if (!vmm_driver()->save || setting("CORDON_COLD_BOOT")) {
+        rc = vmm_start(&supervisor.vmm, &config, err);
+        return rc < 0 ? rc : vmm_await_banner(&supervisor.vmm, err);
+    }
     rc = template_use(places, SUPERVISOR_FOLDER, &config, key, err);
     if (rc == 0)
         rc = vmm_start(&supervisor.vmm, &config, err);
@@ -138,7 +151,11 @@ bool boot_machine(void)
     int rc = places_open(&places, &err) ?: start_vmm(&places, key, &err);
     egress.logs_fd = take_fd(&places.logs_fd);
     if (rc == 0)
-        rc = guest_connect(&err) ?: gateway_await_guest(&err) ?: set_up_guest(&err);
+        rc = guest_connect(&err);
+    if (rc == 0)
+        rc = gateway_await_guest(&err);
+    if (rc == 0)
+        rc = set_up_guest(&err);
     if (rc == 0 && supervisor.boot.is_warm)
         warm_up();
     if (rc == 0)

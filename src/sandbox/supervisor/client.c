@@ -21,15 +21,15 @@ static struct event *listener;
 static struct client *serving;
 
 /* A listing is no activity, or watching a sandbox would keep it from ever being idle. */
-static bool holds_machine(uint8_t asked)
+static bool is_activity(uint8_t asked)
 {
     return asked && asked != ASK_USAGE && asked != ASK_COMMANDS;
 }
 
 static void client_free(struct client *client)
 {
-    if (holds_machine(client->asked))
-        supervisor_release();
+    if (is_activity(client->asked))
+        supervisor_end_activity();
     if (serving == client)
         serving = NULL;
     LIST_REMOVE(client, link);
@@ -88,7 +88,7 @@ static bool on_begin(struct client *client, struct reader *in)
     return true;
 }
 
-/* A question's owner, which outlives a client that leaves before the reply. */
+/* The owner of a request to the guest, which outlives a client that leaves before the reply. */
 struct waiter {
     struct client *client;
     void (*on_done)(struct client *client);
@@ -192,7 +192,7 @@ static bool (*const handlers[ASK_TYPE_END])(struct client *client, struct reader
     [ASK_USAGE] = on_usage,
     [ASK_FREEZE] = on_freeze,
     [ASK_STOP] = on_stop,
-    [ASK_POLICY] = terms_replace,
+    [ASK_POLICY] = policy_change_start,
     [ASK_DESCRIBE] = commands_describe,
     [ASK_FEED] = commands_feed,
     [ASK_CONNECT] = ports_connect,
@@ -210,8 +210,8 @@ static void handle(struct client *client, const struct message *message)
         return;
     }
     client->asked = message->type;
-    if (holds_machine(client->asked))
-        supervisor_hold();
+    if (is_activity(client->asked))
+        supervisor_begin_activity();
     if (supervisor.is_ending)
         return;
     if (message->type >= ARRAY_LEN(handlers) || !handlers[message->type] ||
@@ -301,17 +301,13 @@ void clients_announce(enum answer type, struct span body)
 
 void clients_detach(void)
 {
-    if (listener) {
-        int fd = event_get_fd(listener);
-        event_free(take_pointer(&listener));
-        close(fd);
-    }
+    event_close(&listener);
     struct client *client;
     LIST_FOREACH(client, &clients, link)
         detach(client);
 }
 
-void clients_dismiss(void)
+void clients_report_end(void)
 {
     for (struct client *client = LIST_FIRST(&clients), *next; client; client = next) {
         next = LIST_NEXT(client, link);

@@ -40,7 +40,7 @@ void clients_announce(enum answer type, struct span body);
 void clients_detach(void);
 
 /* Tells them why the machine has ended. */
-void clients_dismiss(void);
+void clients_report_end(void);
 
 void client_answer(struct client *client, enum answer type, struct span body);
 
@@ -61,7 +61,7 @@ bool commands_feed(struct client *client, struct reader *in);
 bool ports_publish(struct client *client, struct reader *in);
 bool ports_unpublish(struct client *client, struct reader *in);
 bool ports_connect(struct client *client, struct reader *in);
-bool terms_replace(struct client *client, struct reader *in);
+bool policy_change_start(struct client *client, struct reader *in);
 
 /* Whether a command ever had this id. */
 bool commands_know(uint32_t id);

@@ -60,14 +60,14 @@ static void log_output(struct command *command, enum answer type, struct span by
     all_logs_bytes += output_log_size(&command->log);
 }
 
-static bool is_held(const struct command *command)
+static bool is_blocked_by_client(const struct command *command)
 {
     return command->starter && peer_is_full(command->starter->peer) && !command->timed_out;
 }
 
 static void regulate_output(struct command *command)
 {
-    stream_pause(call_stream(command->call), is_held(command));
+    stream_pause(call_stream(command->call), is_blocked_by_client(command));
 }
 
 static void pass_output(struct command *command, enum answer type, struct span bytes)
@@ -107,7 +107,7 @@ static void finish(struct command *command, const struct reply *reply)
     event_del(command->timer);
     event_del(command->stall_timer);
     running_count--;
-    supervisor_release();
+    supervisor_end_activity();
     for (struct client *client = LIST_FIRST(&command->watchers), *next; client; client = next) {
         next = LIST_NEXT(client, watching);
         if (reply->type == REPLY_EXIT)
@@ -148,7 +148,7 @@ static void on_stall(int fd, short events, void *data)
 {
     struct command *command = data;
     bool awaits_host = command->has_started &&
-                       (is_held(command) ||
+                       (is_blocked_by_client(command) ||
                         !(command->has_all_input || stream_is_full(call_stream(command->call))));
     if (awaits_host || supervisor.is_paused) {
         timer_set(command->stall_timer, host_patience_ms());
@@ -301,7 +301,7 @@ static struct command *command_new(const struct start *start)
     buf_add_span(&command->folder, utf8_cut(start->folder, MAX_KEPT_TEXT_BYTES));
     TAILQ_INSERT_TAIL(&commands, command, link);
     running_count++;
-    supervisor_hold();
+    supervisor_begin_activity();
     if (++remembered_count > MAX_REMEMBERED)
         forget_oldest();
     return take_pointer(&command);

@@ -1,4 +1,4 @@
-/* What commands.c shares with inquiries.c. */
+/* What commands.c shares with command_queries.c. */
 #pragma once
 
 #include "sandbox/supervisor/output_log.h"

@@ -6,7 +6,7 @@
 #include "sandbox/supervisor/client.h"
 
 /* A policy, with what its commands need. */
-struct terms {
+struct policy_context {
     struct policy *policy;
     char *folder;
     struct buf environment;
@@ -15,7 +15,7 @@ struct terms {
 struct egress {
     char sandbox[NAME_SIZE]; /* Empty for a machine that is no sandbox's. */
     int logs_fd;
-    struct terms terms; /* Zero until a policy is given. */
+    struct policy_context terms; /* Zero until a policy is given. */
 };
 
 extern struct egress egress;
@@ -47,13 +47,13 @@ void gateway_log(const char *reason);
  * forget what was under way, for a gateway that has ended.
  */
 
-/* terms.c */
-bool terms_on_applied(struct reader *in);
-bool terms_on_refused(struct reader *in);
-bool terms_are_changing(void);
-void terms_abandon(const char *reason);
+/* policy_change.c */
+bool policy_change_on_applied(struct reader *in);
+bool policy_change_on_refused(struct reader *in);
+bool policy_change_is_under_way(void);
+void policy_change_abandon(const char *reason);
 
-/* renewal.c. Renewals are also abandoned when the terms change. */
+/* renewal.c. Renewals are also abandoned when the policy changes. */
 bool renewal_on_need(struct reader *in);
 void renewals_abandon(void);
 

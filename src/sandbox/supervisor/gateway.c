@@ -79,9 +79,12 @@ static bool on_traffic(struct reader *in)
 static void on_reports(void *owner, struct span bytes)
 {
     static bool (*const handlers[REPORT_TYPE_END])(struct reader * in) = {
-        [REPORT_APPLIED] = terms_on_applied, [REPORT_REFUSED] = terms_on_refused,
-        [REPORT_DECISION] = on_decision,     [REPORT_NEED] = renewal_on_need,
-        [REPORT_HOLD] = held_on_hold,        [REPORT_WITHDRAW] = held_on_withdraw,
+        [REPORT_APPLIED] = policy_change_on_applied,
+        [REPORT_REFUSED] = policy_change_on_refused,
+        [REPORT_DECISION] = on_decision,
+        [REPORT_NEED] = renewal_on_need,
+        [REPORT_HOLD] = held_on_hold,
+        [REPORT_WITHDRAW] = held_on_withdraw,
         [REPORT_TRAFFIC] = on_traffic,
     };
     struct message report;
@@ -169,7 +172,8 @@ bool gateway_is_reconnecting(void)
 void gateway_reconnect(void)
 {
     bool has_ended = gateway.has_started && (!gateway.pid || gateway.is_killed);
-    if (has_ended || egress.terms.policy || terms_are_changing() || gateway_is_reconnecting())
+    if (has_ended || egress.terms.policy || policy_change_is_under_way() ||
+        gateway_is_reconnecting())
         return;
     event_clear(&gateway.first_byte);
     gateway.reconnect_deadline = timer_new(on_reconnect_overdue, NULL);
@@ -193,7 +197,7 @@ static void on_gone(void *owner)
         return;
     }
     note_end();
-    terms_abandon(gateway.end.message);
+    policy_change_abandon(gateway.end.message);
     renewals_abandon();
     held_abandon();
 }

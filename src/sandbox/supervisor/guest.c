@@ -1,11 +1,11 @@
-/* The supervisor's hold on its guest: whatever is asked of it gets done in time, or it is ended. */
+/* The connection to the agent. A guest that does not answer a request in time is ended. */
 #include "base/time.h"
 #include "sandbox/host.h"
 #include "sandbox/supervisor/supervisor.h"
 
 #include <errno.h>
 
-struct question {
+struct pending_request {
     struct event *deadline;
     void (*on_reply)(void *owner, const struct reply *reply);
     void *owner;
@@ -16,32 +16,32 @@ static struct handshake *handshake;
 
 static void on_overdue(int fd, short events, void *data)
 {
-    const struct question *question = data;
+    const struct pending_request *request = data;
     if (supervisor.is_paused)
-        timer_set(question->deadline, host_patience_ms());
+        timer_set(request->deadline, host_patience_ms());
     else
         supervisor_lose_guest(-ETIMEDOUT, "the guest stopped answering");
 }
 
 static void on_answered(void *owner, const struct reply *reply)
 {
-    auto_free struct question *question = owner;
-    event_free(question->deadline);
-    if (question->on_reply && !supervisor.guest_is_lost)
-        question->on_reply(question->owner, reply);
+    auto_free struct pending_request *request = owner;
+    event_free(request->deadline);
+    if (request->on_reply && !supervisor.guest_is_lost)
+        request->on_reply(request->owner, reply);
 }
 
 void guest_ask(enum request_type type, struct span body,
                void (*on_reply)(void *owner, const struct reply *reply), void *owner)
 {
-    struct question *question = malloc(sizeof(*question));
-    if (!question || !call_open(supervisor.channel, type, body, on_answered, NULL, question)) {
-        free(question);
+    struct pending_request *request = malloc(sizeof(*request));
+    if (!request || !call_open(supervisor.channel, type, body, on_answered, NULL, request)) {
+        free(request);
         supervisor_lose_guest(-ENOMEM, "the channel to the guest has failed");
         return;
     }
-    *question = (struct question){ timer_new(on_overdue, question), on_reply, owner };
-    timer_set(question->deadline, host_patience_ms());
+    *request = (struct pending_request){ timer_new(on_overdue, request), on_reply, owner };
+    timer_set(request->deadline, host_patience_ms());
 }
 
 struct wait {
@@ -110,7 +110,7 @@ void guest_wake(void)
 
 static void on_vmm_output(int fd, short events, void *data)
 {
-    if (!vmm_listen(&supervisor.vmm))
+    if (!vmm_read_output(&supervisor.vmm))
         supervisor_lose_guest(-EPIPE, "the VMM closed its console");
 }
 

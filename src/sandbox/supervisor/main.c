@@ -23,7 +23,7 @@ struct supervisor supervisor;
 static struct event *lifetime_timer, *idle_timer, *lease, *signals[3];
 static bool has_booted;
 static uint64_t idle_timeout_ms, idle_since_us, last_connection_us;
-static size_t hold_count;
+static size_t activity_count;
 
 struct event *timer_new(event_callback_fn callback, void *data)
 {
@@ -93,15 +93,15 @@ void supervisor_postpone_idle(void)
     last_connection_us = monotonic_us();
 }
 
-void supervisor_hold(void)
+void supervisor_begin_activity(void)
 {
-    hold_count++;
+    activity_count++;
     event_del(idle_timer);
 }
 
-void supervisor_release(void)
+void supervisor_end_activity(void)
 {
-    if (--hold_count || !idle_timeout_ms)
+    if (--activity_count || !idle_timeout_ms)
         return;
     idle_since_us = monotonic_us();
     timer_set(idle_timer, idle_timeout_ms);
@@ -204,12 +204,12 @@ static void tidy(void)
     close_fd(&disk.fd);
 }
 
-static void on_farewell_overdue(int fd, short events, void *is_overdue)
+static void on_last_answers_overdue(int fd, short events, void *is_overdue)
 {
     *(bool *)is_overdue = true;
 }
 
-static void say_farewell(void)
+static void send_last_answers(void)
 {
     auto_buf struct buf body = { 0 };
     struct usage usage = supervisor_usage();
@@ -219,9 +219,9 @@ static void say_farewell(void)
         buf_printf(&body, "%c%s", supervisor.failure, supervisor.reason.message);
     message_send(SUPERVISOR_LEASE, has_booted ? ANSWER_DONE : ANSWER_FAILED, buf_span(&body));
 
-    clients_dismiss();
+    clients_report_end();
     bool is_overdue = false;
-    struct event *deadline = timer_new(on_farewell_overdue, &is_overdue);
+    struct event *deadline = timer_new(on_last_answers_overdue, &is_overdue);
     timer_set(deadline, host_patience_ms());
     while (peer_count() && !is_overdue)
         event_base_loop(supervisor.loop, EVLOOP_ONCE);
@@ -246,6 +246,6 @@ int main(int argc, char **argv)
         event_base_dispatch(supervisor.loop);
     stop_machine();
     tidy();
-    say_farewell();
+    send_last_answers();
     return 0;
 }

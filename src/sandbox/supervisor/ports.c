@@ -12,7 +12,7 @@ enum {
 };
 
 struct port {
-    struct event *listener; /* NULL for a free place. */
+    struct event *listener; /* NULL for a free slot. */
     uint32_t guest_port;
 };
 
@@ -21,14 +21,14 @@ struct connection {
     struct peer *peer;
     struct call *call;
     uint32_t guest_port;
-    bool is_clients; /* It came by ASK_CONNECT, and so is told when it is open. */
+    bool is_by_request; /* It came by ASK_CONNECT, and so is told when it is open. */
 };
 
 static struct port ports[MAX_PORTS];
 static size_t connection_count;
 static LIST_HEAD(, connection) connections;
 
-/* Past the limit, visitors wait in the kernel's queue. */
+/* Past the limit, new connections wait in the kernel's queue. */
 static void regulate_listeners(void)
 {
     for (size_t i = 0; i < MAX_PORTS; i++)
@@ -46,7 +46,7 @@ static void connection_free(void *owner)
     free(connection);
     connection_count--;
     regulate_listeners();
-    supervisor_release();
+    supervisor_end_activity();
 }
 
 static void connection_abort(struct connection *connection)
@@ -58,7 +58,7 @@ static void connection_abort(struct connection *connection)
 static void regulate(void *owner)
 {
     struct connection *connection = owner;
-    /* After the guest's end, it still counts until its visitor has taken the last byte. */
+    /* After the guest's end, it still counts until its peer has taken the last byte. */
     if (!connection->call) {
         if (!evbuffer_get_length(peer_output(connection->peer))) {
             peer_end(connection->peer, true);
@@ -76,7 +76,7 @@ static void on_reply(void *owner, const struct reply *reply)
     struct connection *connection = owner;
     if (reply->type == REPLY_STDOUT)
         supervisor.port_bytes[1] += reply->bytes.len;
-    if (reply->type == REPLY_STARTED && connection->is_clients) {
+    if (reply->type == REPLY_STARTED && connection->is_by_request) {
         if (!message_add(peer_output(connection->peer), ANSWER_DONE, span_of("")))
             connection_abort(connection);
     } else if (reply->type == REPLY_DONE) {
@@ -118,7 +118,7 @@ static void connection_open(struct connection *connection, uint32_t guest_port)
     LIST_INSERT_HEAD(&connections, connection, link);
     connection_count++;
     regulate_listeners();
-    supervisor_hold();
+    supervisor_begin_activity();
     uint32_t body = htole32(connection->guest_port = guest_port);
     connection->call = call_open(supervisor.channel, REQUEST_CONNECT,
                                  (struct span){ (const char *)&body, sizeof(body) }, on_reply,
@@ -127,7 +127,7 @@ static void connection_open(struct connection *connection, uint32_t guest_port)
         connection_abort(connection);
 }
 
-static void on_visitor(int listen_fd, short events, void *data)
+static void on_accept(int listen_fd, short events, void *data)
 {
     const struct port *port = data;
     struct connection *connection = calloc(1, sizeof(*connection));
@@ -150,7 +150,7 @@ bool ports_connect(struct client *client, struct reader *in)
         client_fail(client, FAILURE_BUSY, "the sandbox has too many connections to its ports");
         return true;
     }
-    *connection = (struct connection){ .peer = client_release(client), .is_clients = true };
+    *connection = (struct connection){ .peer = client_release(client), .is_by_request = true };
     peer_own(connection->peer, &handler, connection);
     connection_open(connection, guest_port);
     return true;
@@ -182,8 +182,8 @@ bool ports_publish(struct client *client, struct reader *in)
         return true;
     }
     auto_close int fd = listen_on(&host_port);
-    if (fd < 0 || !(port->listener =
-                        event_new(supervisor.loop, fd, EV_READ | EV_PERSIST, on_visitor, port))) {
+    if (fd < 0 ||
+        !(port->listener = event_new(supervisor.loop, fd, EV_READ | EV_PERSIST, on_accept, port))) {
         client_fail(client, FAILURE_OURS, "cannot listen on 127.0.0.1:%u: %s", host_port,
                     strerror(fd < 0 ? -fd : ENOMEM));
         return true;
@@ -200,11 +200,8 @@ bool ports_publish(struct client *client, struct reader *in)
 static void close_port(uint32_t guest_port)
 {
     for (struct port *port = ports; port < ports + MAX_PORTS; port++) {
-        if (!port->listener || (guest_port && port->guest_port != guest_port))
-            continue;
-        int fd = event_get_fd(port->listener);
-        event_free(take_pointer(&port->listener));
-        close(fd);
+        if (!guest_port || port->guest_port == guest_port)
+            event_close(&port->listener);
     }
     for (struct connection *each = LIST_FIRST(&connections), *next; each; each = next) {
         next = LIST_NEXT(each, link);

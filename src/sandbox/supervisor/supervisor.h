@@ -45,9 +45,9 @@ struct usage supervisor_usage(void);
 /* Starts the clocks of its lifetime and of its idleness. */
 void supervisor_begin(uint64_t lifetime_ms, uint64_t idle_ms, bool keeps_running);
 
-/* Idleness is counted from the last release of all holds. */
-void supervisor_hold(void);
-void supervisor_release(void);
+/* Idleness is counted from the end of the last activity. */
+void supervisor_begin_activity(void);
+void supervisor_end_activity(void);
 
 /* A client has connected, and is to get a moment to say what it wants. */
 void supervisor_postpone_idle(void);

@@ -104,10 +104,11 @@ int cgroup_create(int folder_fd, const char *name, const struct cgroup_limits *l
         (mkdir(path.data, 0755) < 0 && errno != EEXIST))
         return fail_errno(err, -errno, "cannot create the cgroup %s", path.data);
     auto_close int fd = open(path.data, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if ((rc = set_limits(fd, limits)) < 0 ||
-        (*procs_fd = openat(fd, "cgroup.procs", O_WRONLY | O_CLOEXEC)) < 0)
-        return fail_errno(err, rc ?: -errno, "cannot set up the cgroup %s", path.data);
-    return 0;
+    rc = set_limits(fd, limits);
+    if (rc < 0)
+        return fail_errno(err, rc, "cannot set up the cgroup %s", path.data);
+    *procs_fd = openat(fd, "cgroup.procs", O_WRONLY | O_CLOEXEC);
+    return *procs_fd < 0 ? fail_errno(err, -errno, "cannot set up the cgroup %s", path.data) : 0;
 }
 
 void cgroup_remove(int folder_fd)

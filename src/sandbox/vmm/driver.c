@@ -1,3 +1,4 @@
+/* What the drivers share: finding a VMM, asking its version, and planning its jail. */
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/text.h"
@@ -79,10 +80,10 @@ struct jail_plan vmm_plan(const struct vmm_config *config, const char *program,
     };
 }
 
-int vmm_pass_time(struct vmm *vmm, uint64_t us, uint64_t deadline_us, const char *task,
-                  struct error *err)
+int vmm_wait_to_retry(struct vmm *vmm, uint64_t us, uint64_t deadline_us, const char *task,
+                      struct error *err)
 {
-    vmm_listen(vmm);
+    vmm_read_output(vmm);
     if (monotonic_us() >= deadline_us)
         return fail(err, -ETIMEDOUT, "the VMM did not %s in time (see CORDON_GUEST_TIMEOUT)", task);
     return io_wait(vmm->jail.pidfd, POLLIN, monotonic_us() + us) == -ETIMEDOUT

@@ -74,9 +74,9 @@ static int add_firecrackers(scmp_filter_ctx filter)
     int rc = seccomp_rule_add(
         filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2, SCMP_A0(SCMP_CMP_EQ, AF_UNIX),
         SCMP_A1(SCMP_CMP_MASKED_EQ, ~(uint64_t)(SOCK_CLOEXEC | SOCK_NONBLOCK), SOCK_STREAM));
-    rc = rc
-             ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1,
-                                 SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, F_ADD_SEALS));
+    if (rc == 0)
+        rc = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1,
+                              SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, F_ADD_SEALS));
     for (size_t i = 0; rc == 0 && i < ARRAY_LEN(for_firecracker); i++)
         rc = seccomp_rule_add(filter, SCMP_ACT_ALLOW,
                               seccomp_syscall_resolve_name(for_firecracker[i]), 0);
@@ -101,9 +101,13 @@ int filter_compile(bool is_firecracker, struct error *err)
     auto_close int fd = memfd_create("filter", MFD_CLOEXEC);
     /* With this error, libraries fall back on the older call that is allowed. */
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    int rc = fd < 0 || !filter ? -ENOMEM : add_rules(filter, is_firecracker) ?: seccomp_export_bpf(filter, fd);
+    int rc = fd < 0 || !filter ? -ENOMEM : add_rules(filter, is_firecracker);
+    if (rc == 0)
+        rc = seccomp_export_bpf(filter, fd);
     seccomp_release(filter);
-    if (rc < 0 || lseek(fd, 0, SEEK_SET) < 0)
-        return fail_errno(err, rc ?: -errno, "cannot compile the VMM's seccomp filter");
+    if (rc == 0 && lseek(fd, 0, SEEK_SET) < 0)
+        rc = -errno;
+    if (rc < 0)
+        return fail_errno(err, rc, "cannot compile the VMM's seccomp filter");
     return take_fd(&fd);
 }

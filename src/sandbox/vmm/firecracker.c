@@ -34,7 +34,7 @@ enum {
     FD_IMAGE = JAIL_FIRST_FD,
     FD_DISK,
     GUEST_CID = 3,
-    LOOK_EVERY_US = 1000,
+    POLL_EVERY_US = 1000,
     EXIT_BAD_SYSCALL = 148,
     MAX_QUOTE_BYTES = 350
 };
@@ -112,27 +112,54 @@ static int configure(struct vmm *vmm, const struct vmm_config *config, struct er
     char image[32] = JAIL_KERNEL;
     if (config->image_fd >= 0)
         snprintf(image, sizeof(image), "/proc/self/fd/%d", FD_IMAGE);
-    return api_put(vmm, "/machine-config", err, "{\"vcpu_count\":%" PRIu64 ",\"mem_size_mib\":%" PRIu64 ",\"smt\":false}",
-                   config->vcpus, config->memory_bytes >> 20)
-        ?: api_put(vmm, "/boot-source", err, "{\"kernel_image_path\":\"" JAIL_KERNEL "\",\"initrd_path\":\"" JAIL_INITRD "\",\"boot_args\":\"" KERNEL_LINE "\"}")
-        ?: add_drive(vmm, "image", image, true, err)
-        ?: add_disk(vmm, config->disk_fd, err)
-        ?: api_put(vmm, "/entropy", err, "{}")
-        ?: api_put(vmm, "/vsock", err, "{\"guest_cid\":%d,\"uds_path\":\"" JAIL_SOCKETS "/" VSOCK_SOCKET "\"}", GUEST_CID);
+    int rc = api_put(vmm, "/machine-config", err,
+                     "{\"vcpu_count\":%" PRIu64 ",\"mem_size_mib\":%" PRIu64 ",\"smt\":false}",
+                     config->vcpus, config->memory_bytes >> 20);
+    if (rc < 0)
+        return rc;
+    rc = api_put(vmm, "/boot-source", err,
+                 "{\"kernel_image_path\":\"%s\",\"initrd_path\":\"%s\",\"boot_args\":\"%s\"}",
+                 JAIL_KERNEL, JAIL_INITRD, KERNEL_LINE);
+    if (rc < 0)
+        return rc;
+    rc = add_drive(vmm, "image", image, true, err);
+    if (rc < 0)
+        return rc;
+    rc = add_disk(vmm, config->disk_fd, err);
+    if (rc < 0)
+        return rc;
+    rc = api_put(vmm, "/entropy", err, "{}");
+    if (rc < 0)
+        return rc;
+    return api_put(vmm, "/vsock", err, "{\"guest_cid\":%d,\"uds_path\":\"%s\"}", GUEST_CID,
+                   JAIL_SOCKETS "/" VSOCK_SOCKET);
 }
 
 static int firecracker_start(struct vmm *vmm, const struct vmm_config *config, struct error *err)
 {
     auto_buf struct buf version = { 0 };
-    int rc = firecracker_probe(&version, err) ?: spawn(vmm, config, err) ?: api_open(vmm, err) ?: configure(vmm, config, err);
+    int rc = firecracker_probe(&version, err);
+    if (rc < 0)
+        return rc;
+    rc = spawn(vmm, config, err);
+    if (rc < 0)
+        return rc;
+    rc = api_open(vmm, err);
+    if (rc < 0)
+        return rc;
+    rc = configure(vmm, config, err);
     if (rc < 0)
         return rc;
     rc = api_put(vmm, "/actions", err, "{\"action_type\":\"InstanceStart\"}");
     if (rc == -EIO && !config->has_kvm)
         return fail(err, rc, "Firecracker needs KVM, and gets none while CORDON_ACCEL is tcg: %s",
                     err->message);
-    return rc ?: vsock_connect(vmm, GUEST_VSOCK_PORT, &vmm->control_fd, err)
-              ?: vsock_connect(vmm, EGRESS_VSOCK_PORT, &vmm->egress_fd, err);
+    if (rc < 0)
+        return rc;
+    rc = vsock_connect(vmm, GUEST_VSOCK_PORT, &vmm->control_fd, err);
+    if (rc < 0)
+        return rc;
+    return vsock_connect(vmm, EGRESS_VSOCK_PORT, &vmm->egress_fd, err);
 }
 
 /* A thread chooses its own name, so its state is what follows the last bracket. */
@@ -161,7 +188,7 @@ static int firecracker_set_paused(struct vmm *vmm, bool paused, struct error *er
         return fail(err, -EPIPE, "Firecracker has ended");
     int rc = 0;
     while (rc == 0 && paused && !has_stopped(vmm->jail.pid))
-        rc = vmm_pass_time(vmm, LOOK_EVERY_US, deadline_us, "pause", err);
+        rc = vmm_wait_to_retry(vmm, POLL_EVERY_US, deadline_us, "pause", err);
     return rc;
 }
 
@@ -204,7 +231,9 @@ static void add_log(const struct buf *console, struct buf *out)
         if (!(mark || goes_on) || !line.len || span_starts(line, "RunWithApi") ||
             span_starts(line, "Firecracker exiting"))
             continue;
-        buf_printf(out, "%s%.*s", !out->len ? "" : goes_on ? " " : "; ", SPAN_ARGS(line));
+        if (out->len)
+            buf_add_str(out, goes_on ? " " : "; ");
+        buf_printf(out, "%.*s", SPAN_ARGS(line));
         /* As a panic's does. */
         goes_on = mark && line.data[line.len - 1] == ':';
     }

@@ -15,8 +15,8 @@
 
 enum {
     RETRY_US = 2000,
-    KNOCK_EVERY_US = 10000,
-    LISTEN_EVERY_US = 50000,
+    CONNECT_EVERY_US = 10000,
+    READ_OUTPUT_EVERY_US = 50000,
     MAX_RESPONSE_BYTES = 4096,
     MAX_REASON_SHOWN_BYTES = 300,
     HTTP_NO_CONTENT = 204
@@ -28,7 +28,8 @@ int api_open(struct vmm *vmm, struct error *err)
     int rc = 0;
     while (rc == 0 && (vmm->monitor_fd = jail_connect(&vmm->jail, API_SOCKET)) < 0) {
         int cause = -vmm->monitor_fd;
-        if ((rc = vmm_pass_time(vmm, RETRY_US, deadline_us, "open its API", err)) == -ETIMEDOUT)
+        rc = vmm_wait_to_retry(vmm, RETRY_US, deadline_us, "open its API", err);
+        if (rc == -ETIMEDOUT)
             error_format(err, cause, "%s", err->message);
     }
     return rc;
@@ -43,8 +44,8 @@ static ssize_t receive(struct vmm *vmm, int fd, char *bytes, size_t size, uint64
             return -ETIMEDOUT;
         if (count >= 0 || errno != EAGAIN)
             return count > 0 ? count : -EPIPE;
-        if (io_wait(fd, POLLIN, monotonic_us() + LISTEN_EVERY_US) == -ETIMEDOUT)
-            vmm_listen(vmm);
+        if (io_wait(fd, POLLIN, monotonic_us() + READ_OUTPUT_EVERY_US) == -ETIMEDOUT)
+            vmm_read_output(vmm);
     }
 }
 
@@ -59,17 +60,18 @@ static int read_answer(struct vmm *vmm, struct http_reader *reader, struct error
     uint64_t deadline_us = host_deadline_us(1);
     size_t len = 0, taken = 0;
     while (!reader->is_complete) {
-        ssize_t count = taken < len           ? 0
-                        : len < sizeof(bytes) ? receive(vmm, vmm->monitor_fd, bytes + len,
-                                                        sizeof(bytes) - len, deadline_us)
-                                              : -EMSGSIZE;
+        if (taken == sizeof(bytes))
+            return fail(err, -EMSGSIZE, "its answer is too long");
+        ssize_t count = 0;
+        if (taken == len)
+            count = receive(vmm, vmm->monitor_fd, bytes + len, sizeof(bytes) - len, deadline_us);
         if (count == -ETIMEDOUT)
             return fail(err, -ETIMEDOUT, "it did not answer in time (see CORDON_GUEST_TIMEOUT)");
         if (count < 0)
-            return fail(err, (int)count,
-                        count == -EPIPE ? "it closed its API" : "its answer is too long");
+            return fail(err, (int)count, "it closed its API");
         len += (size_t)count;
-        if ((count = http_read(reader, (struct span){ bytes + taken, len - taken }, err)) < 0)
+        count = http_read(reader, (struct span){ bytes + taken, len - taken }, err);
+        if (count < 0)
             return fail(err, -EPROTO, "its answer is no HTTP: %s", err->message);
         taken += (size_t)count;
     }
@@ -108,22 +110,24 @@ int api_put(struct vmm *vmm, const char *route, struct error *err, const char *f
 }
 
 /* A byte at a time, since the guest's own follow at once. -EPIPE if nothing listens there yet. */
-static int shake_hands(struct vmm *vmm, int fd, uint32_t port, uint64_t deadline_us)
+static int vsock_handshake(struct vmm *vmm, int fd, uint32_t port, uint64_t deadline_us)
 {
     char line[sizeof("CONNECT 4294967295\n")];
     size_t len = 0;
     snprintf(line, sizeof(line), "CONNECT %u\n", port);
-    ssize_t rc = io_send_fd(fd, span_of(line), -1) < 0 ? -EPIPE : 0;
-    while (rc >= 0 && len < sizeof(line) &&
-           (rc = receive(vmm, fd, line + len, 1, deadline_us)) > 0 && line[len] != '\n')
-        len++;
+    if (io_send_fd(fd, span_of(line), -1) < 0)
+        return -EPIPE;
+    for (; len < sizeof(line); len++) {
+        ssize_t count = receive(vmm, fd, line + len, 1, deadline_us);
+        if (count < 0)
+            return len ? -EPROTO : (int)count;
+        if (line[len] == '\n')
+            break;
+    }
     struct span words = { line, len };
-    if (rc < 0 && !len)
-        return (int)rc;
-    return rc > 0 && span_starts(words, "OK ") &&
-                   span_to_number(span_skip(words, strlen("OK ")), UINT32_MAX, &(uint64_t){ 0 })
-               ? 0
-               : -EPROTO;
+    bool is_accepted = span_starts(words, "OK ") && span_to_number(span_skip(words, strlen("OK ")),
+                                                                   UINT32_MAX, &(uint64_t){ 0 });
+    return is_accepted ? 0 : -EPROTO;
 }
 
 int vsock_connect(struct vmm *vmm, uint32_t port, int *out, struct error *err)
@@ -131,13 +135,15 @@ int vsock_connect(struct vmm *vmm, uint32_t port, int *out, struct error *err)
     uint64_t deadline_us = host_deadline_us(1);
     for (;;) {
         auto_close int fd = jail_connect(&vmm->jail, VSOCK_SOCKET);
-        int rc = fd < 0 ? fd : shake_hands(vmm, fd, port, deadline_us);
+        int rc = fd < 0 ? fd : vsock_handshake(vmm, fd, port, deadline_us);
         if (rc == -EPROTO)
             return fail(err, rc, "Firecracker broke the handshake of its vsock");
-        if (rc == 0)
+        if (rc == 0) {
             *out = take_fd(&fd);
-        if (rc == 0 ||
-            (rc = vmm_pass_time(vmm, KNOCK_EVERY_US, deadline_us, "boot its guest", err)) < 0)
+            return 0;
+        }
+        rc = vmm_wait_to_retry(vmm, CONNECT_EVERY_US, deadline_us, "boot its guest", err);
+        if (rc < 0)
             return rc;
     }
 }

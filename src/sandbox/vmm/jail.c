@@ -150,14 +150,14 @@ int jail_start(struct jail *jail, const struct jail_plan *plan, struct error *er
         fds[JAIL_FIRST_FD + i] = plan->fds[i];
     auto_words struct words words = { 0 };
     add_words(&words, plan);
-    pid_t keeper =
+    pid_t bwrap_pid =
         process_spawn(&(struct launch){ bubblewrap, words_finish(&words), (char *[]){ NULL }, fds,
                                         JAIL_FIRST_FD + plan->fd_count, SIGKILL, confine, plan },
                       err);
     close(info[1]);
-    if (keeper < 0)
-        return keeper;
-    jail->keeper = keeper;
+    if (bwrap_pid < 0)
+        return bwrap_pid;
+    jail->bwrap_pid = bwrap_pid;
     return read_pid(jail, info_fd, err);
 }
 
@@ -184,7 +184,7 @@ int jail_connect(const struct jail *jail, const char *name)
 struct usage jail_usage(const struct jail *jail)
 {
     clockid_t clock;
-    if (!jail->keeper || clock_getcpuclockid(jail->pid, &clock) != 0)
+    if (!jail->bwrap_pid || clock_getcpuclockid(jail->pid, &clock) != 0)
         return jail->usage;
     char path[32];
     snprintf(path, sizeof(path), "/proc/%d/status", jail->pid);
@@ -194,19 +194,19 @@ struct usage jail_usage(const struct jail *jail)
 
 int jail_stop(struct jail *jail)
 {
-    if (!jail->keeper)
+    if (!jail->bwrap_pid)
         return 0;
-    /* Not its keeper, which has to collect it for the usage to be counted. */
+    /* Not bubblewrap, which has to collect it for the usage to be counted. */
     if (jail->pidfd >= 0)
         pidfd_send_signal(jail->pidfd, SIGKILL, NULL, 0);
     int status = 0;
     struct rusage used = { 0 };
-    while (wait4(jail->keeper, &status, 0, &used) < 0 && errno == EINTR)
+    while (wait4(jail->bwrap_pid, &status, 0, &used) < 0 && errno == EINTR)
         ;
     jail->usage.cpu_ms = (uint64_t)((used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1000 +
                                     (used.ru_utime.tv_usec + used.ru_stime.tv_usec) / 1000);
     jail->usage.peak_memory_bytes = (uint64_t)used.ru_maxrss * 1024;
-    jail->keeper = 0;
+    jail->bwrap_pid = 0;
     close_fd(&jail->pidfd);
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }

@@ -30,7 +30,7 @@ struct jail_plan {
 };
 
 struct jail {
-    pid_t keeper; /* bubblewrap, outside. */
+    pid_t bwrap_pid; /* bubblewrap, outside. */
     pid_t pid;
     int pidfd;
     int output_fd; /* The VMM's stdout and stderr, not blocking. */

@@ -148,7 +148,10 @@ static int migrate(struct vmm *vmm, const char *command, int state_fd, struct er
         "{\"capability\":\"events\",\"state\":true}]}}";
     static const char getfd[] = "{\"execute\":\"getfd\",\"arguments\":{\"fdname\":\"state\"}}";
     int rc = qmp_call(vmm, capabilities, -1, QMP_RETURNED, err);
-    if (rc < 0 || (rc = qmp_call(vmm, getfd, state_fd, QMP_RETURNED, err)) < 0)
+    if (rc < 0)
+        return rc;
+    rc = qmp_call(vmm, getfd, state_fd, QMP_RETURNED, err);
+    if (rc < 0)
         return rc;
     return qmp_call(vmm, command, -1, QMP_MIGRATED, err);
 }
@@ -162,13 +165,19 @@ static int qemu_start(struct vmm *vmm, const struct vmm_config *config, struct e
         rc = qmp_call(vmm, "{\"execute\":\"qmp_capabilities\"}", -1, QMP_RETURNED, err);
     if (rc < 0 || config->state_fd < 0)
         return rc;
-    return migrate(vmm, load, config->state_fd, err) ?: qemu_set_paused(vmm, false, err);
+    rc = migrate(vmm, load, config->state_fd, err);
+    if (rc < 0)
+        return rc;
+    return qemu_set_paused(vmm, false, err);
 }
 
 static int qemu_save(struct vmm *vmm, int state_fd, struct error *err)
 {
     static const char save[] = "{\"execute\":\"migrate\",\"arguments\":{\"uri\":\"fd:state\"}}";
-    return qemu_set_paused(vmm, true, err) ?: migrate(vmm, save, state_fd, err);
+    int rc = qemu_set_paused(vmm, true, err);
+    if (rc < 0)
+        return rc;
+    return migrate(vmm, save, state_fd, err);
 }
 
 /* The marker is new each time, so no byte of an earlier connection can be taken for it. */

@@ -46,8 +46,8 @@ int qmp_interpret(struct span line, struct error *err)
     return rc;
 }
 
-/* Reads once, and returns a bit for each kind of news in the lines that are then whole. */
-static int read_news(struct vmm *vmm, struct error *err)
+/* Reads once, and returns a bit for each kind of message in the lines that are then whole. */
+static int read_messages(struct vmm *vmm, struct error *err)
 {
     struct buf *input = &vmm->monitor_input;
     char bytes[4096];
@@ -58,25 +58,26 @@ static int read_news(struct vmm *vmm, struct error *err)
     if (input->failed || input->len > MAX_LINE_BYTES)
         return fail(err, -EPROTO, "QEMU's monitor sent too long a line");
 
-    int news = 0;
+    int kinds = 0;
     for (const char *end; (end = memchr(buf_span(input).data, '\n', input->len));) {
         size_t len = (size_t)(end - input->data);
         int rc = qmp_interpret((struct span){ input->data, len }, err);
         if (rc < 0)
             return rc;
-        news |= 1 << rc;
+        kinds |= 1 << rc;
         buf_drop_front(input, len + 1);
     }
-    return news;
+    return kinds;
 }
 
 int qmp_check(struct vmm *vmm, struct error *err)
 {
-    int rc = read_news(vmm, err);
+    int rc = read_messages(vmm, err);
     return MIN(rc, 0);
 }
 
-int qmp_call(struct vmm *vmm, const char *command, int fd, enum qmp_news awaited, struct error *err)
+int qmp_call(struct vmm *vmm, const char *command, int fd, enum qmp_message awaited,
+             struct error *err)
 {
     if (io_send_fd(vmm->monitor_fd, span_of(command), fd) < 0)
         return fail(err, -EPIPE, "QEMU has gone");
@@ -84,10 +85,10 @@ int qmp_call(struct vmm *vmm, const char *command, int fd, enum qmp_news awaited
     for (int missing = 1 << QMP_RETURNED | 1 << awaited; missing;) {
         if (monotonic_us() > deadline_us || io_wait(vmm->monitor_fd, POLLIN, deadline_us) < 0)
             return fail(err, -ETIMEDOUT, "QEMU did not answer in time (see CORDON_GUEST_TIMEOUT)");
-        int news = read_news(vmm, err);
-        if (news < 0)
-            return news;
-        missing &= ~news;
+        int kinds = read_messages(vmm, err);
+        if (kinds < 0)
+            return kinds;
+        missing &= ~kinds;
     }
     return 0;
 }

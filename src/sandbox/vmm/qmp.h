@@ -3,7 +3,7 @@
 
 #include "sandbox/vmm/vmm.h"
 
-enum qmp_news {
+enum qmp_message {
     QMP_NOTHING,
     QMP_RETURNED,
     QMP_MIGRATED
@@ -13,7 +13,7 @@ enum qmp_news {
 int qmp_interpret(struct span line, struct error *err);
 
 /* Sends a command, with `fd` unless that is negative, and waits for `awaited`. */
-int qmp_call(struct vmm *vmm, const char *command, int fd, enum qmp_news awaited,
+int qmp_call(struct vmm *vmm, const char *command, int fd, enum qmp_message awaited,
              struct error *err);
 
 /* Reads the events that have come, without waiting. */

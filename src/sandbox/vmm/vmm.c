@@ -13,15 +13,15 @@
 enum {
     TAIL_BYTES = 16384,
     MAX_QUOTE_BYTES = 160,
-    LISTEN_EVERY_US = 50000,
-    LAST_WORDS_US = 1000000
+    READ_OUTPUT_EVERY_US = 50000,
+    EXIT_WAIT_US = 1000000
 };
 
 const struct vmm_driver *vmm_find_driver(const char *name)
 {
-    return strcmp(name, qemu_driver.name) == 0          ? &qemu_driver
-           : strcmp(name, firecracker_driver.name) == 0 ? &firecracker_driver
-                                                        : NULL;
+    if (strcmp(name, qemu_driver.name) == 0)
+        return &qemu_driver;
+    return strcmp(name, firecracker_driver.name) == 0 ? &firecracker_driver : NULL;
 }
 
 const struct vmm_driver *vmm_driver(void)
@@ -74,7 +74,7 @@ static ssize_t read_tail(int fd, struct buf *tail)
     return count;
 }
 
-bool vmm_listen(struct vmm *vmm)
+bool vmm_read_output(struct vmm *vmm)
 {
     return read_tail(vmm->console_fd, &vmm->console) != 0 &&
            read_tail(vmm->jail.output_fd, &vmm->output) != 0;
@@ -84,9 +84,9 @@ int vmm_await_banner(struct vmm *vmm, struct error *err)
 {
     char banner[sizeof(GUEST_BANNER)] = "";
     uint64_t deadline_us = host_deadline_us(1);
-    while (io_wait(vmm->control_fd, POLLIN, monotonic_us() + LISTEN_EVERY_US) == -ETIMEDOUT &&
+    while (io_wait(vmm->control_fd, POLLIN, monotonic_us() + READ_OUTPUT_EVERY_US) == -ETIMEDOUT &&
            monotonic_us() < deadline_us)
-        vmm_listen(vmm);
+        vmm_read_output(vmm);
     int rc = io_read(vmm->control_fd, banner, strlen(GUEST_BANNER), deadline_us);
     if (rc == 0 && strcmp(banner, GUEST_BANNER) == 0)
         return 0;
@@ -109,8 +109,8 @@ static struct span find_line(const struct buf *text, const char *start)
 void vmm_explain_end(struct vmm *vmm, struct error *err)
 {
     /* Its descriptors close a moment before it has an exit code. */
-    bool has_ended = vmm->jail.pidfd < 0 ||
-                     io_wait(vmm->jail.pidfd, POLLIN, monotonic_us() + LAST_WORDS_US) == 0;
+    bool has_ended =
+        vmm->jail.pidfd < 0 || io_wait(vmm->jail.pidfd, POLLIN, monotonic_us() + EXIT_WAIT_US) == 0;
     int code = jail_stop(&vmm->jail);
     while (read_tail(vmm->console_fd, &vmm->console) > 0 ||
            read_tail(vmm->jail.output_fd, &vmm->output) > 0)

@@ -92,7 +92,7 @@ struct vmm {
 int vmm_start(struct vmm *vmm, const struct vmm_config *config, struct error *err);
 
 /* Reads what the console and the VMM have written, so that neither waits. False once they end. */
-bool vmm_listen(struct vmm *vmm);
+bool vmm_read_output(struct vmm *vmm);
 
 /* Waits for a cold guest's agent. */
 int vmm_await_banner(struct vmm *vmm, struct error *err);
@@ -115,5 +115,5 @@ struct jail_plan vmm_plan(const struct vmm_config *config, const char *program,
                           const struct words *arguments);
 
 /* Between two tries at `task`. -EPIPE if the VMM has ended, and -ETIMEDOUT after the deadline. */
-int vmm_pass_time(struct vmm *vmm, uint64_t us, uint64_t deadline_us, const char *task,
-                  struct error *err);
+int vmm_wait_to_retry(struct vmm *vmm, uint64_t us, uint64_t deadline_us, const char *task,
+                      struct error *err);

@@ -8,12 +8,12 @@
 #include <sys/types.h>
 
 /* Does nothing if it exists. */
-int group_create(uint32_t id);
+int cgroup_create(uint32_t id);
 
 /* As fork(), with the child in that group. Returns a negative errno on failure. */
-pid_t group_fork(uint32_t id);
+pid_t cgroup_fork(uint32_t id);
 
-void group_kill(uint32_t id);
+void cgroup_kill(uint32_t id);
 
 /* Removes the groups that have become empty. */
-void groups_tidy(void);
+void cgroups_remove_empty(void);

@@ -9,22 +9,22 @@
 
 #include "tree/tree.h"
 
-struct lane;
+struct shared_pipe;
 
-/* Before the fork. Each side then sets its own end of the socket, which the lane borrows. */
-struct lane *lane_new(void);
-void lane_use_socket(struct lane *lane, int fd);
-void lane_free(struct lane *lane);
+/* Before the fork. Each side then sets its own end of the socket, which the shared pipe borrows. */
+struct shared_pipe *shared_pipe_new(void);
+void shared_pipe_use_socket(struct shared_pipe *shared, int fd);
+void shared_pipe_free(struct shared_pipe *shared);
 
 /* As write(). After EAGAIN, wait for the socket to be readable. */
-ssize_t lane_write(struct lane *lane, struct span bytes);
+ssize_t shared_pipe_write(struct shared_pipe *shared, struct span bytes);
 
 /* Hands over a slot that is only partly filled. */
-int lane_flush(struct lane *lane);
+int shared_pipe_flush(struct shared_pipe *shared);
 
 /* As read(), but it lends up to `max_bytes` until the next call. */
-ssize_t lane_read(struct lane *lane, size_t max_bytes, struct span *bytes);
+ssize_t shared_pipe_read(struct shared_pipe *shared, size_t max_bytes, struct span *bytes);
 
 /* For the copy's process, whose socket blocks. The second waits until all has been read. */
-struct tree_stream *lane_stream(struct lane *lane);
-int lane_finish(struct lane *lane);
+struct tree_stream *shared_pipe_stream(struct shared_pipe *shared);
+int shared_pipe_finish(struct shared_pipe *shared);

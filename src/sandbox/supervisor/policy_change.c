@@ -1,7 +1,7 @@
 /* Replacing the policy. A gateway that does not confirm a new one is not left with the old. */
 #include "base/text.h"
-#include "sandbox/host.h"
 #include "sandbox/supervisor/egress.h"
+#include "sandbox/host.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -11,47 +11,46 @@ enum {
 };
 
 static struct {
-    struct client *client; /* NULL if it has left. */
-    struct terms terms;    /* Until the gateway has answered. */
+    struct client *client;      /* NULL if it has left. */
+    struct policy_context next; /* Until the gateway has answered. */
     struct event *deadline;
     bool is_under_way;
 } change;
 
 static bool guest_trusts_gateway;
 
-static void terms_free(struct terms *terms)
+static void context_free(struct policy_context *context)
 {
-    policy_free(terms->policy);
-    free(terms->folder);
-    buf_free(&terms->environment);
-    *terms = (struct terms){ 0 };
+    policy_free(context->policy);
+    free(context->folder);
+    buf_free(&context->environment);
+    *context = (struct policy_context){ 0 };
 }
 
-static void settle(void)
+static void clear_change(void)
 {
-    terms_free(&change.terms);
-    if (change.deadline)
-        event_free(take_pointer(&change.deadline));
+    context_free(&change.next);
+    event_clear(&change.deadline);
 }
 
 static void finish(uint8_t failure, const char *reason)
 {
     struct client *client = take_pointer(&change.client);
     change.is_under_way = false;
-    settle();
+    clear_change();
     if (client && failure)
         client_fail(client, failure, "%s", reason);
     else if (client)
         client_finish(client, ANSWER_DONE, span_of(""));
 }
 
-static void take_terms(void)
+static void commit_change(void)
 {
     renewals_abandon();
-    terms_free(&egress.terms);
-    egress.terms = change.terms;
-    change.terms = (struct terms){ 0 };
-    settle();
+    context_free(&egress.terms);
+    egress.terms = change.next;
+    change.next = (struct policy_context){ 0 };
+    clear_change();
 }
 
 static void on_trusted(void *owner, const struct reply *reply)
@@ -59,11 +58,11 @@ static void on_trusted(void *owner, const struct reply *reply)
     finish(0, NULL);
 }
 
-bool terms_on_applied(struct reader *in)
+bool policy_change_on_applied(struct reader *in)
 {
-    if (!change.terms.policy || in->rest.len > MAX_CERTIFICATE_BYTES)
+    if (!change.next.policy || in->rest.len > MAX_CERTIFICATE_BYTES)
         return false;
-    take_terms();
+    commit_change();
     /* With any policy that allows something, so that a running program trusts later rules too. */
     if (guest_trusts_gateway || policy_allows_nothing(egress.terms.policy)) {
         finish(0, NULL);
@@ -76,24 +75,24 @@ bool terms_on_applied(struct reader *in)
     return true;
 }
 
-bool terms_on_refused(struct reader *in)
+bool policy_change_on_refused(struct reader *in)
 {
     struct error why;
-    if (!change.terms.policy)
+    if (!change.next.policy)
         return false;
     error_format(&why, 0, "%.*s", SPAN_ARGS(in->rest));
     finish(FAILURE_REFUSED, why.message);
     return true;
 }
 
-bool terms_are_changing(void)
+bool policy_change_is_under_way(void)
 {
     return change.is_under_way;
 }
 
-void terms_abandon(const char *reason)
+void policy_change_abandon(const char *reason)
 {
-    if (change.terms.policy)
+    if (change.next.policy)
         finish(FAILURE_NO_GATEWAY, reason);
 }
 
@@ -110,18 +109,18 @@ static void on_client_gone(struct client *client)
 static int begin(const struct policy_order *order, struct span folder, struct span environment,
                  struct error *err)
 {
-    struct terms *terms = &change.terms;
-    buf_add_span(&terms->environment, environment);
-    if (terms->environment.failed || !(terms->folder = span_copy(folder)))
+    struct policy_context *context = &change.next;
+    buf_add_span(&context->environment, environment);
+    if (context->environment.failed || !(context->folder = span_copy(folder)))
         return fail(err, -ENOMEM, "out of memory");
-    int rc = policy_parse_under(order->text, order->ceiling, &terms->policy, err);
+    int rc = policy_parse_under(order->text, order->ceiling, &context->policy, err);
     /* A gateway that starts later denies all by itself. */
-    if (rc < 0 || (policy_allows_nothing(terms->policy) && !gateway_has_started()))
+    if (rc < 0 || (policy_allows_nothing(context->policy) && !gateway_has_started()))
         return rc;
     return gateway_start(err);
 }
 
-bool terms_replace(struct client *client, struct reader *in)
+bool policy_change_start(struct client *client, struct reader *in)
 {
     static const struct client_role role = { .on_gone = on_client_gone };
     struct span sandbox, folder, environment;
@@ -143,8 +142,12 @@ bool terms_replace(struct client *client, struct reader *in)
     client->role = &role;
     struct error err;
     int rc = begin(&order, folder, environment, &err);
-    if (rc < 0 || !gateway_has_started()) {
-        finish(rc == 0 ? 0 : rc == -EPIPE ? FAILURE_NO_GATEWAY : FAILURE_REFUSED, err.message);
+    if (rc < 0) {
+        finish(rc == -EPIPE ? FAILURE_NO_GATEWAY : FAILURE_REFUSED, err.message);
+        return true;
+    }
+    if (!gateway_has_started()) {
+        finish(0, NULL);
         return true;
     }
     auto_buf struct buf body = { 0 };

@@ -1,4 +1,4 @@
-#include "guest/group.h"
+#include "guest/cgroup.h"
 
 #include "base/folder.h"
 #include "base/io.h"
@@ -19,20 +19,20 @@ enum {
     MEMORY_BYTES_FOR_EACH_TASK = 512 * 1024
 };
 
-struct group_path {
+struct cgroup_path {
     char text[48];
 };
 
-static struct group_path path_of(uint32_t id)
+static struct cgroup_path path_of(uint32_t id)
 {
-    struct group_path path;
+    struct cgroup_path path;
     snprintf(path.text, sizeof(path.text), GROUPS "/" PREFIX "%u", id);
     return path;
 }
 
-int group_create(uint32_t id)
+int cgroup_create(uint32_t id)
 {
-    struct group_path path = path_of(id);
+    struct cgroup_path path = path_of(id);
     struct sysinfo system;
     if (mkdir(path.text, 0755) < 0 || sysinfo(&system) < 0)
         return errno == EEXIST ? 0 : -errno;
@@ -40,12 +40,12 @@ int group_create(uint32_t id)
     return io_write_setting(fd, "pids.max", "%lu", system.totalram / MEMORY_BYTES_FOR_EACH_TASK);
 }
 
-pid_t group_fork(uint32_t id)
+pid_t cgroup_fork(uint32_t id)
 {
-    int rc = group_create(id);
+    int rc = cgroup_create(id);
     if (rc < 0)
         return rc;
-    struct group_path path = path_of(id);
+    struct cgroup_path path = path_of(id);
     auto_close int fd = open(path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct clone_args args = { .flags = CLONE_INTO_CGROUP,
                                .exit_signal = SIGCHLD,
@@ -54,14 +54,14 @@ pid_t group_fork(uint32_t id)
     return pid < 0 ? -errno : (pid_t)pid;
 }
 
-void group_kill(uint32_t id)
+void cgroup_kill(uint32_t id)
 {
-    struct group_path path = path_of(id);
+    struct cgroup_path path = path_of(id);
     auto_close int fd = open(path.text, O_PATH | O_CLOEXEC);
     io_write_setting(fd, "cgroup.kill", "1");
 }
 
-void groups_tidy(void)
+void cgroups_remove_empty(void)
 {
     auto_listing DIR *groups = folder_list(AT_FDCWD, GROUPS);
     for (const char *name; (name = folder_next(groups));)

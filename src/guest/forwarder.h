@@ -2,7 +2,7 @@
 #pragma once
 
 #include "channel/link.h"
-#include "guest/lane.h"
+#include "guest/shared_pipe.h"
 #include "protocol/agent.h"
 
 #include <fcntl.h>
@@ -14,38 +14,39 @@ enum {
 };
 
 /* A descriptor, and the event that waits on it. */
-struct end {
+struct watched_fd {
     int fd;
     struct event *event;
 };
 
-struct job {
-    LIST_ENTRY(job) link;
+struct forwarder {
+    LIST_ENTRY(forwarder) link;
     uint32_t id;
     pid_t pid;             /* Zero for a connection, and once the command has ended. */
     struct stream *stream; /* NULL after the last reply, when any further output is dropped. */
-    struct end status, input, outputs[2];
+    struct watched_fd status, input, outputs[2];
     struct evbuffer *pending_input;
-    struct lane *input_lane, *output_lane; /* A copy has one, behind that end. */
+    struct shared_pipe *input_pipe, *output_pipe; /* A copy has one, behind that descriptor. */
     bool is_connection, has_terminal, started, input_ended, was_killed;
 };
 
-extern LIST_HEAD(job_list, job) jobs;
+extern LIST_HEAD(forwarder_list, forwarder) forwarders;
 
 /* Takes the stream over. `input` came with the request. On failure it answers, and gives NULL. */
-struct job *job_new(struct stream *stream, struct span input);
+struct forwarder *forwarder_new(struct stream *stream, struct span input);
 
-/* Once their descriptors are set. `on_status` then confirms the start, or gives up. */
-bool job_open_ends(struct job *job, struct event_base *loop, event_callback_fn on_status);
-void job_confirm_start(struct job *job);
+/* Once their descriptors are set. `on_status` then confirms the start, or fails. */
+bool forwarder_watch_fds(struct forwarder *forwarder, struct event_base *loop,
+                         event_callback_fn on_status);
+void forwarder_confirm_start(struct forwarder *forwarder);
 
-void job_flush_input(struct job *job);
-void job_drain_output(struct job *job, size_t index);
-void job_reply(struct job *job, enum reply_type type, struct span body);
+void forwarder_flush_input(struct forwarder *forwarder);
+void forwarder_drain_output(struct forwarder *forwarder, size_t index);
+void forwarder_reply(struct forwarder *forwarder, enum reply_type type, struct span body);
 
-/* After its last reply, which the second sends. The job may be freed by either. */
-void job_let_go(struct job *job);
-void job_give_up(struct job *job, int code, const char *what);
+/* After its last reply, which the second sends. The forwarder may be freed by either. */
+void forwarder_release(struct forwarder *forwarder);
+void forwarder_fail(struct forwarder *forwarder, int code, const char *what);
 
 /* A FAILED reply. */
 void reply_failure(struct stream *stream, const char *message);
@@ -55,7 +56,7 @@ static inline bool duplicate(int fd, int *copy)
     return (*copy = fcntl(fd, F_DUPFD_CLOEXEC, 0)) >= 0;
 }
 
-/* Each of these two makes a job of the stream. */
+/* Each of these two makes a forwarder of the stream. */
 void command_start(struct event_base *loop, struct stream *stream, uint32_t id,
                    const struct start *start, struct span input);
 void connection_open(struct event_base *loop, struct stream *stream, uint16_t port,
