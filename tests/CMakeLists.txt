@@ -77,7 +77,7 @@ if(NOT CORDON_SANITIZE)
     add_executable(probe-gateway support/probe_gateway.c)
     target_link_libraries(probe-gateway PRIVATE gateway)
     add_executable(probe-cgroup support/probe_cgroup.c ../src/sandbox/vmm/cgroup.c
-                   ../src/sandbox/folder_tag.c)
+                   ../src/sandbox/vmm/folder_tag.c)
     target_link_libraries(probe-cgroup PRIVATE guest_support)
 
     add_executable(stand-in-firecracker firecracker/api.c ../src/sandbox/vmm/qemu_machine.c)

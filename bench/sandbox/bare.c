@@ -6,9 +6,9 @@
 #include "base/time.h"
 #include "protocol/agent.h"
 #include "sandbox/disk.h"
-#include "sandbox/host.h"
 #include "sandbox/image.h"
 #include "sandbox/machine.h"
+#include "sandbox/vmm/host.h"
 #include "sandbox/vmm/qemu_machine.h"
 #include "sandbox/vmm/vmm.h"
 

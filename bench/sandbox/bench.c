@@ -3,8 +3,8 @@
 #include "bare.h"
 #include "base/io.h"
 #include "sandbox/copy.h"
-#include "sandbox/host.h"
 #include "sandbox/image_build.h"
+#include "sandbox/vmm/host.h"
 #include "sandbox/warm_pool.h"
 
 #include <err.h>

@@ -4,12 +4,12 @@
 #include "cli/flags.h"
 #include "cli/sandbox/table.h"
 #include "sandbox/bootstrap.h"
-#include "sandbox/host.h"
 #include "sandbox/image.h"
 #include "sandbox/machine.h"
 #include "sandbox/orphans.h"
 #include "sandbox/sweep.h"
 #include "sandbox/vmm/cgroup.h"
+#include "sandbox/vmm/host.h"
 #include "sandbox/vmm/vmm.h"
 
 #include <errno.h>

@@ -3,7 +3,7 @@
 #include "base/process.h"
 #include "base/time.h"
 #include "blobs/sparse.h"
-#include "sandbox/host.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 #include <fcntl.h>

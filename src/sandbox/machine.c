@@ -3,9 +3,9 @@
 #include "base/locate.h"
 #include "base/process.h"
 #include "base/time.h"
-#include "sandbox/folder_tag.h"
-#include "sandbox/host.h"
 #include "sandbox/socket.h"
+#include "sandbox/vmm/folder_tag.h"
+#include "sandbox/vmm/host.h"
 #include "sandbox/vmm/vmm.h"
 
 #include <errno.h>

@@ -4,8 +4,8 @@
 #include "base/home.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "sandbox/host.h"
 #include "sandbox/label.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 #include <fcntl.h>

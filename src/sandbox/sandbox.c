@@ -3,13 +3,13 @@
 #include "base/time.h"
 #include "blobs/sparse.h"
 #include "sandbox/disk.h"
-#include "sandbox/host.h"
 #include "sandbox/network.h"
 #include "sandbox/network_log.h"
 #include "sandbox/orphans.h"
 #include "sandbox/sealed.h"
 #include "sandbox/snapshot_files.h"
 #include "sandbox/sweep.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,10 +2,10 @@
 
 #include "base/folder.h"
 #include "base/time.h"
-#include "sandbox/folder_tag.h"
 #include "sandbox/network_log.h"
 #include "sandbox/orphans.h"
 #include "sandbox/vmm/cgroup.h"
+#include "sandbox/vmm/folder_tag.h"
 #include "sandbox/vmm/jail.h"
 #include "store/approvals.h"
 

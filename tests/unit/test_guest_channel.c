@@ -1,6 +1,6 @@
 /* What the supervisor takes from a guest and from a VMM, and what it refuses. */
 #include "channel/message.h"
-#include "sandbox/host.h"
+#include "sandbox/vmm/host.h"
 #include "sandbox/vmm/qmp.h"
 #include "support/check.h"
 #include "support/fake_guest.h"

@@ -1,8 +1,8 @@
 #include "base/text.h"
 #include "cli/mcp/local.h"
 #include "cli/sandbox/network.h"
-#include "sandbox/host.h"
 #include "sandbox/image.h"
+#include "sandbox/vmm/host.h"
 #include "tools/tools_file.h"
 
 #include <errno.h>

@@ -2,9 +2,9 @@
 #include "base/json.h"
 #include "cli/sandbox/network.h"
 #include "cli/sandbox/piped.h"
-#include "sandbox/host.h"
 #include "sandbox/image_build.h"
 #include "sandbox/network.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,9 +1,9 @@
 /* `cordon sandbox ls`, `snapshots` and `ps`. */
 #include "cli/sandbox/options.h"
 #include "cli/sandbox/table.h"
-#include "sandbox/host.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/session.h"
+#include "sandbox/vmm/host.h"
 
 #include <stdio.h>
 

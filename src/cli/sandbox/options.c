@@ -2,9 +2,9 @@
 
 #include "base/locate.h"
 #include "base/text.h"
-#include "sandbox/host.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/sweep.h"
+#include "sandbox/vmm/host.h"
 #include "sandbox/vmm/vmm.h"
 
 #include <errno.h>

@@ -2,10 +2,10 @@
 #include "base/locate.h"
 #include "base/time.h"
 #include "sandbox/disk.h"
-#include "sandbox/host.h"
 #include "sandbox/supervisor/egress.h"
 #include "sandbox/supervisor/template.h"
 #include "sandbox/vmm/cgroup.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 #include <fcntl.h>

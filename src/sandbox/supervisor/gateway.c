@@ -3,9 +3,9 @@
 #include "base/locate.h"
 #include "base/text.h"
 #include "channel/message.h"
-#include "sandbox/host.h"
 #include "sandbox/network_log.h"
 #include "sandbox/supervisor/egress.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 #include <signal.h>

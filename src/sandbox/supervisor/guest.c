@@ -1,7 +1,7 @@
 /* The connection to the agent. A guest that does not answer a request in time is ended. */
 #include "base/time.h"
-#include "sandbox/host.h"
 #include "sandbox/supervisor/supervisor.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 

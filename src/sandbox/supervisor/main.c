@@ -2,9 +2,9 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "channel/message.h"
-#include "sandbox/host.h"
 #include "sandbox/supervisor/egress.h"
 #include "sandbox/sweep.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 #include <fcntl.h>

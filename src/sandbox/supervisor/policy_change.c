@@ -1,7 +1,7 @@
 /* Replacing the policy. A gateway that does not confirm a new one is not left with the old. */
 #include "base/text.h"
 #include "sandbox/supervisor/egress.h"
-#include "sandbox/host.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 #include <stdio.h>

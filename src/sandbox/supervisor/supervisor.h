@@ -3,9 +3,9 @@
 
 #include "channel/link.h"
 #include "protocol/supervisor.h"
-#include "sandbox/folder_tag.h"
 #include "sandbox/places.h"
 #include "sandbox/supervisor/call.h"
+#include "sandbox/vmm/folder_tag.h"
 #include "sandbox/vmm/vmm.h"
 
 struct supervisor {

@@ -3,7 +3,7 @@
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/text.h"
-#include "sandbox/folder_tag.h"
+#include "sandbox/vmm/folder_tag.h"
 
 #include <errno.h>
 #include <fcntl.h>

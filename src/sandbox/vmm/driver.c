@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "blobs/sparse.h"
-#include "sandbox/host.h"
+#include "sandbox/vmm/host.h"
 #include "sandbox/vmm/vmm.h"
 
 #include <errno.h>

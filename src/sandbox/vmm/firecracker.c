@@ -11,8 +11,8 @@
 #include "base/time.h"
 #include "channel/link.h"
 #include "protocol/egress.h"
-#include "sandbox/host.h"
 #include "sandbox/vmm/firecracker_api.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "http/reader.h"
-#include "sandbox/host.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 #include <jansson.h>

@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 #include "base/time.h"
-#include "sandbox/host.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 #include <jansson.h>

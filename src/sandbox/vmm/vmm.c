@@ -4,7 +4,7 @@
 #include "base/locate.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "sandbox/host.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,6 +1,6 @@
 #include "server/piston/rental.h"
 
-#include "sandbox/host.h"
+#include "sandbox/vmm/host.h"
 #include "server/metrics.h"
 #include "server/sandboxes/service.h"
 

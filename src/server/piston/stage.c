@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "sandbox/excerpt.h"
-#include "sandbox/host.h"
+#include "sandbox/vmm/host.h"
 
 #include <inttypes.h>
 #include <signal.h>

@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "sandbox/host.h"
+#include "sandbox/vmm/host.h"
 
 #include <signal.h>
 

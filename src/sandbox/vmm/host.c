@@ -1,4 +1,4 @@
-#include "sandbox/host.h"
+#include "sandbox/vmm/host.h"
 
 #include "base/io.h"
 #include "base/locate.h"

@@ -1,4 +1,4 @@
-#include "sandbox/folder_tag.h"
+#include "sandbox/vmm/folder_tag.h"
 
 #include <stdint.h>
 #include <stdio.h>
