@@ -64,6 +64,11 @@ def test_a_copy_goes_on(module_cordon, box):
     assert (module_cordon.folder / "back").read_bytes() == data
 
 
+def test_a_snapshot_goes_on_although_it_pauses_the_guest(module_cordon, box):
+    snapshot, _ = reconnect_while(module_cordon, lambda: box.do("snapshot"))
+    assert snapshot and box.sh("echo thawed >note && cat note") == "thawed"
+
+
 def test_a_command_keeps_its_id_its_input_and_its_exit_status(module_cordon, box):
     box.sh("mount -t tmpfs none /mnt && echo kept >/mnt/note", "--user", "root")
     detached = box.sh("until [ -e go ]; do sleep 0.1; done; echo over; exit 5", "--detach")
