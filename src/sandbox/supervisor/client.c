@@ -21,14 +21,19 @@ static struct event *listener;
 static struct client *serving;
 
 /* A listing is no activity, or watching a sandbox would keep it from ever being idle. */
-static bool is_activity(uint8_t asked)
+static bool is_activity(const struct message *request)
 {
-    return asked && asked != ASK_USAGE && asked != ASK_COMMANDS;
+    struct reader in = { request->body };
+    uint32_t id;
+    uint8_t waits;
+    if (request->type == ASK_DESCRIBE)
+        return read_u32(&in, &id) && read_u8(&in, &waits) && waits;
+    return request->type && request->type != ASK_USAGE;
 }
 
 static void client_free(struct client *client)
 {
-    if (is_activity(client->asked))
+    if (client->is_active)
         supervisor_end_activity();
     if (serving == client)
         serving = NULL;
@@ -187,7 +192,6 @@ static bool (*const handlers[ASK_TYPE_END])(struct client *client, struct reader
     [ASK_ATTACH] = commands_attach,
     [ASK_SIGNAL] = on_command_control,
     [ASK_RESIZE] = on_command_control,
-    [ASK_COMMANDS] = commands_list,
     [ASK_PUBLISH] = ports_publish,
     [ASK_USAGE] = on_usage,
     [ASK_FREEZE] = on_freeze,
@@ -210,7 +214,8 @@ static void handle(struct client *client, const struct message *message)
         return;
     }
     client->asked = message->type;
-    if (is_activity(client->asked))
+    client->is_active = is_activity(message);
+    if (client->is_active)
         supervisor_begin_activity();
     if (supervisor.is_ending)
         return;

@@ -26,6 +26,7 @@ struct client {
     struct peer *peer;
     struct evbuffer *input; /* The start of a message. */
     uint8_t asked;
+    bool is_active; /* It keeps the machine from being idle. */
     const struct client_role *role;
     void *data;
     struct output_count missed; /* Of a command's output, since it last got any. */
@@ -55,7 +56,6 @@ struct peer *client_release(struct client *client);
 /* Each serves one enum ask. It returns false, having done nothing, if that is malformed. */
 bool commands_start(struct client *client, struct reader *in);
 bool commands_attach(struct client *client, struct reader *in);
-bool commands_list(struct client *client, struct reader *in);
 bool commands_describe(struct client *client, struct reader *in);
 bool commands_feed(struct client *client, struct reader *in);
 bool ports_publish(struct client *client, struct reader *in);

@@ -1,29 +1,7 @@
 /* What any client may ask about a command, and input for one that has no client of its own. */
-#include "base/text.h"
 #include "sandbox/supervisor/commands.h"
 
 #include <inttypes.h>
-
-enum {
-    MAX_LISTED_ARGUMENTS_BYTES = 512
-};
-
-bool commands_list(struct client *client, struct reader *in)
-{
-    const struct command *command;
-    TAILQ_FOREACH(command, &commands, link) {
-        auto_buf struct buf body = { 0 };
-        buf_add_u32(&body, command->id);
-        buf_add_u8(&body, command->call != NULL);
-        buf_add(&body, command->exit, sizeof(command->exit));
-        buf_add_u64(&body, command->started_ms);
-        buf_add_span(&body, utf8_cut(buf_span(&command->arguments), MAX_LISTED_ARGUMENTS_BYTES));
-        if (command->is_program)
-            client_answer(client, ANSWER_COMMAND, buf_span(&body));
-    }
-    client_finish(client, ANSWER_DONE, span_of(""));
-    return true;
-}
 
 void command_describe(const struct command *command, struct client *client)
 {
