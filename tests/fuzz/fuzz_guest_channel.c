@@ -15,8 +15,26 @@ enum action {
     ACTION_COUNT
 };
 
+enum {
+    /* In place of an action. */
+    RECONNECT = 0xff
+};
+
+/* `bytes` are the first of the new connection. */
+static int reconnect(struct fake_guest *fake, struct span bytes)
+{
+    struct evbuffer *output;
+    fake_guest_reconnect(fake);
+    if (channel_output(fake->host, &output, &fake->err) < 0 ||
+        channel_receive(fake->host, bytes, &fake->err) < 0)
+        return -1;
+    return fake_guest_settle(fake);
+}
+
 static int act(struct fake_guest *fake, uint8_t choice, struct span bytes)
 {
+    if (choice == RECONNECT)
+        return reconnect(fake, bytes);
     enum action action = choice % ACTION_COUNT;
     size_t index = (size_t)choice / ACTION_COUNT % FAKE_CALL_COUNT;
     struct stream *stream = fake->streams[index];

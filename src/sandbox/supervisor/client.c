@@ -21,15 +21,20 @@ static struct event *listener;
 static struct client *serving;
 
 /* A listing is no activity, or watching a sandbox would keep it from ever being idle. */
-static bool holds_machine(uint8_t asked)
+static bool is_activity(const struct message *request)
 {
-    return asked && asked != ASK_USAGE && asked != ASK_COMMANDS;
+    struct reader in = { request->body };
+    uint32_t id;
+    uint8_t waits;
+    if (request->type == ASK_DESCRIBE)
+        return read_u32(&in, &id) && read_u8(&in, &waits) && waits;
+    return request->type && request->type != ASK_USAGE;
 }
 
 static void client_free(struct client *client)
 {
-    if (holds_machine(client->asked))
-        supervisor_release();
+    if (client->is_active)
+        supervisor_end_activity();
     if (serving == client)
         serving = NULL;
     LIST_REMOVE(client, link);
@@ -88,7 +93,7 @@ static bool on_begin(struct client *client, struct reader *in)
     return true;
 }
 
-/* A question's owner, which outlives a client that leaves before the reply. */
+/* The owner of a request to the guest, which outlives a client that leaves before the reply. */
 struct waiter {
     struct client *client;
     void (*on_done)(struct client *client);
@@ -187,12 +192,11 @@ static bool (*const handlers[ASK_TYPE_END])(struct client *client, struct reader
     [ASK_ATTACH] = commands_attach,
     [ASK_SIGNAL] = on_command_control,
     [ASK_RESIZE] = on_command_control,
-    [ASK_COMMANDS] = commands_list,
     [ASK_PUBLISH] = ports_publish,
     [ASK_USAGE] = on_usage,
     [ASK_FREEZE] = on_freeze,
     [ASK_STOP] = on_stop,
-    [ASK_POLICY] = terms_replace,
+    [ASK_POLICY] = policy_change_start,
     [ASK_DESCRIBE] = commands_describe,
     [ASK_FEED] = commands_feed,
     [ASK_CONNECT] = ports_connect,
@@ -210,8 +214,9 @@ static void handle(struct client *client, const struct message *message)
         return;
     }
     client->asked = message->type;
-    if (holds_machine(client->asked))
-        supervisor_hold();
+    client->is_active = is_activity(message);
+    if (client->is_active)
+        supervisor_begin_activity();
     if (supervisor.is_ending)
         return;
     if (message->type >= ARRAY_LEN(handlers) || !handlers[message->type] ||
@@ -301,17 +306,13 @@ void clients_announce(enum answer type, struct span body)
 
 void clients_detach(void)
 {
-    if (listener) {
-        int fd = event_get_fd(listener);
-        event_free(take_pointer(&listener));
-        close(fd);
-    }
+    event_close(&listener);
     struct client *client;
     LIST_FOREACH(client, &clients, link)
         detach(client);
 }
 
-void clients_dismiss(void)
+void clients_report_end(void)
 {
     for (struct client *client = LIST_FIRST(&clients), *next; client; client = next) {
         next = LIST_NEXT(client, link);

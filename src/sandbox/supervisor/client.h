@@ -26,6 +26,7 @@ struct client {
     struct peer *peer;
     struct evbuffer *input; /* The start of a message. */
     uint8_t asked;
+    bool is_active; /* It keeps the machine from being idle. */
     const struct client_role *role;
     void *data;
     struct output_count missed; /* Of a command's output, since it last got any. */
@@ -40,7 +41,7 @@ void clients_announce(enum answer type, struct span body);
 void clients_detach(void);
 
 /* Tells them why the machine has ended. */
-void clients_dismiss(void);
+void clients_report_end(void);
 
 void client_answer(struct client *client, enum answer type, struct span body);
 
@@ -55,13 +56,12 @@ struct peer *client_release(struct client *client);
 /* Each serves one enum ask. It returns false, having done nothing, if that is malformed. */
 bool commands_start(struct client *client, struct reader *in);
 bool commands_attach(struct client *client, struct reader *in);
-bool commands_list(struct client *client, struct reader *in);
 bool commands_describe(struct client *client, struct reader *in);
 bool commands_feed(struct client *client, struct reader *in);
 bool ports_publish(struct client *client, struct reader *in);
 bool ports_unpublish(struct client *client, struct reader *in);
 bool ports_connect(struct client *client, struct reader *in);
-bool terms_replace(struct client *client, struct reader *in);
+bool policy_change_start(struct client *client, struct reader *in);
 
 /* Whether a command ever had this id. */
 bool commands_know(uint32_t id);

@@ -1,46 +1,47 @@
-/* The supervisor's hold on its guest: whatever is asked of it gets done in time, or it is ended. */
+/* The connection to the agent. A guest that does not answer a request in time is ended. */
 #include "base/time.h"
-#include "sandbox/host.h"
 #include "sandbox/supervisor/supervisor.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 
-struct question {
+struct pending_request {
     struct event *deadline;
     void (*on_reply)(void *owner, const struct reply *reply);
     void *owner;
 };
 
 static struct event *watches[3], *heartbeat;
+static struct handshake *handshake;
 
 static void on_overdue(int fd, short events, void *data)
 {
-    const struct question *question = data;
+    const struct pending_request *request = data;
     if (supervisor.is_paused)
-        timer_set(question->deadline, host_patience_ms());
+        timer_set(request->deadline, host_patience_ms());
     else
         supervisor_lose_guest(-ETIMEDOUT, "the guest stopped answering");
 }
 
 static void on_answered(void *owner, const struct reply *reply)
 {
-    auto_free struct question *question = owner;
-    event_free(question->deadline);
-    if (question->on_reply && !supervisor.guest_is_lost)
-        question->on_reply(question->owner, reply);
+    auto_free struct pending_request *request = owner;
+    event_free(request->deadline);
+    if (request->on_reply && !supervisor.guest_is_lost)
+        request->on_reply(request->owner, reply);
 }
 
 void guest_ask(enum request_type type, struct span body,
                void (*on_reply)(void *owner, const struct reply *reply), void *owner)
 {
-    struct question *question = malloc(sizeof(*question));
-    if (!question || !call_open(supervisor.channel, type, body, on_answered, NULL, question)) {
-        free(question);
+    struct pending_request *request = malloc(sizeof(*request));
+    if (!request || !call_open(supervisor.channel, type, body, on_answered, NULL, request)) {
+        free(request);
         supervisor_lose_guest(-ENOMEM, "the channel to the guest has failed");
         return;
     }
-    *question = (struct question){ timer_new(on_overdue, question), on_reply, owner };
-    timer_set(question->deadline, host_patience_ms());
+    *request = (struct pending_request){ timer_new(on_overdue, request), on_reply, owner };
+    timer_set(request->deadline, host_patience_ms());
 }
 
 struct wait {
@@ -109,7 +110,7 @@ void guest_wake(void)
 
 static void on_vmm_output(int fd, short events, void *data)
 {
-    if (!vmm_listen(&supervisor.vmm))
+    if (!vmm_read_output(&supervisor.vmm))
         supervisor_lose_guest(-EPIPE, "the VMM closed its console");
 }
 
@@ -124,9 +125,51 @@ static void on_monitor(int fd, short events, void *data)
 static void on_fault(void *data, int code, const char *message)
 {
     struct error err;
-    error_format(&err, 0, "%s%s", code == -EPROTO ? "the guest sent garbage on its channel: " : "",
-                 message);
+    if (code == -EPROTO)
+        error_format(&err, 0, "the guest sent garbage on its channel: %s", message);
+    else if (code == -EPROTONOSUPPORT)
+        error_format(&err, 0, "this supervisor does not speak the guest agent's protocol: %s",
+                     message);
+    else
+        error_format(&err, 0, "%s", message);
     supervisor_lose_guest(code, err.message);
+}
+
+static bool open_link(void)
+{
+    supervisor.link =
+        link_new(supervisor.loop, supervisor.vmm.control_fd, supervisor.channel, on_fault, NULL);
+    return supervisor.link;
+}
+
+static void on_handshake_done(void *data, int code)
+{
+    handshake_free(take_pointer(&handshake));
+    if (code < 0)
+        on_fault(NULL, code, "it did not accept a new connection");
+    else if (!open_link())
+        supervisor_lose_guest(-ENOMEM, "out of memory");
+}
+
+void guest_reconnect(void)
+{
+    struct vmm *vmm = &supervisor.vmm;
+    struct handshake_texts texts;
+    struct error err;
+    if (handshake)
+        return;
+    link_free(take_pointer(&supervisor.link));
+    channel_restart(supervisor.channel);
+    int rc = vmm->driver->reconnect(vmm, VMM_CONTROL, &texts, &err);
+    if (rc < 0) {
+        supervisor_lose_guest(rc, err.message);
+        return;
+    }
+    handshake = handshake_new(supervisor.loop, vmm->control_fd, &texts, on_handshake_done, NULL);
+    if (!handshake)
+        supervisor_lose_guest(-ENOMEM, "out of memory");
+    /* The old connection may have lost some resets. This request's deadline is the handshake's. */
+    guest_ask(REQUEST_CLOSE_DETACHED, span_of(""), NULL, NULL);
 }
 
 int guest_connect(struct error *err)
@@ -139,9 +182,8 @@ int guest_connect(struct error *err)
         if (!watches[i] || event_add(watches[i], NULL) < 0)
             return fail(err, -ENOMEM, "out of memory");
     }
-    if (!(supervisor.channel = channel_new(NULL)) ||
-        !(supervisor.link =
-              link_new(supervisor.loop, vmm->control_fd, supervisor.channel, on_fault, NULL)))
+    supervisor.channel = channel_new_versioned(NULL, OLDEST_AGENT_VERSION, AGENT_VERSION);
+    if (!supervisor.channel || !open_link())
         return fail(err, -ENOMEM, "out of memory");
     heartbeat = timer_new(on_heartbeat, NULL);
     on_pong(NULL, NULL);
@@ -152,10 +194,9 @@ void guest_disconnect(void)
 {
     supervisor.guest_is_lost = true;
     for (size_t i = 0; i < ARRAY_LEN(watches); i++)
-        if (watches[i])
-            event_free(take_pointer(&watches[i]));
-    if (heartbeat)
-        event_free(take_pointer(&heartbeat));
+        event_clear(&watches[i]);
+    event_clear(&heartbeat);
+    handshake_free(take_pointer(&handshake));
     link_free(take_pointer(&supervisor.link));
     channel_free(take_pointer(&supervisor.channel));
 }

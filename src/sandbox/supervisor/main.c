@@ -2,9 +2,9 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "channel/message.h"
-#include "sandbox/host.h"
 #include "sandbox/supervisor/egress.h"
 #include "sandbox/sweep.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -20,9 +20,10 @@ enum {
 
 struct supervisor supervisor;
 
-static struct event *lifetime_timer, *idle_timer, *lease, *signals[2];
+static struct event *lifetime_timer, *idle_timer, *lease, *signals[3];
+static bool has_booted;
 static uint64_t idle_timeout_ms, idle_since_us, last_connection_us;
-static size_t hold_count;
+static size_t activity_count;
 
 struct event *timer_new(event_callback_fn callback, void *data)
 {
@@ -92,15 +93,15 @@ void supervisor_postpone_idle(void)
     last_connection_us = monotonic_us();
 }
 
-void supervisor_hold(void)
+void supervisor_begin_activity(void)
 {
-    hold_count++;
+    activity_count++;
     event_del(idle_timer);
 }
 
-void supervisor_release(void)
+void supervisor_end_activity(void)
 {
-    if (--hold_count || !idle_timeout_ms)
+    if (--activity_count || !idle_timeout_ms)
         return;
     idle_since_us = monotonic_us();
     timer_set(idle_timer, idle_timeout_ms);
@@ -125,6 +126,14 @@ static void on_signal(int signal_number, short events, void *data)
     supervisor_end(FAILURE_OURS, "its supervisor got SIG%s", sigabbrev_np(signal_number));
 }
 
+static void on_hangup(int signal_number, short events, void *data)
+{
+    if (!has_booted || supervisor.is_ending)
+        return;
+    guest_reconnect();
+    gateway_reconnect();
+}
+
 static bool set_up(void)
 {
     auto_buf struct buf storage = { 0 };
@@ -145,8 +154,11 @@ static bool set_up(void)
     lease = event_new(supervisor.loop, SUPERVISOR_LEASE, EV_READ, on_lease_closed, NULL);
     signals[0] = evsignal_new(supervisor.loop, SIGTERM, on_signal, NULL);
     signals[1] = evsignal_new(supervisor.loop, SIGINT, on_signal, NULL);
-    return lease && signals[0] && signals[1] && event_add(lease, NULL) == 0 &&
-           event_add(signals[0], NULL) == 0 && event_add(signals[1], NULL) == 0;
+    signals[2] = evsignal_new(supervisor.loop, SIGHUP, on_hangup, NULL);
+    for (size_t i = 0; i < ARRAY_LEN(signals); i++)
+        if (!signals[i] || event_add(signals[i], NULL) < 0)
+            return false;
+    return lease && event_add(lease, NULL) == 0;
 }
 
 static void write_files(void)
@@ -192,12 +204,12 @@ static void tidy(void)
     close_fd(&disk.fd);
 }
 
-static void on_farewell_overdue(int fd, short events, void *is_overdue)
+static void on_last_answers_overdue(int fd, short events, void *is_overdue)
 {
     *(bool *)is_overdue = true;
 }
 
-static void say_farewell(bool has_booted)
+static void send_last_answers(void)
 {
     auto_buf struct buf body = { 0 };
     struct usage usage = supervisor_usage();
@@ -207,9 +219,9 @@ static void say_farewell(bool has_booted)
         buf_printf(&body, "%c%s", supervisor.failure, supervisor.reason.message);
     message_send(SUPERVISOR_LEASE, has_booted ? ANSWER_DONE : ANSWER_FAILED, buf_span(&body));
 
-    clients_dismiss();
+    clients_report_end();
     bool is_overdue = false;
-    struct event *deadline = timer_new(on_farewell_overdue, &is_overdue);
+    struct event *deadline = timer_new(on_last_answers_overdue, &is_overdue);
     timer_set(deadline, host_patience_ms());
     while (peer_count() && !is_overdue)
         event_base_loop(supervisor.loop, EVLOOP_ONCE);
@@ -227,13 +239,13 @@ int main(int argc, char **argv)
     struct error err;
     if (boot_machine() && clients_listen(&err) < 0)
         supervisor_end(FAILURE_OURS, "%s", err.message);
-    bool has_booted = !supervisor.is_ending;
+    has_booted = !supervisor.is_ending;
     if (has_booted)
         message_send(SUPERVISOR_LEASE, ANSWER_DONE, span_of(""));
     while (!supervisor.is_ending)
         event_base_dispatch(supervisor.loop);
     stop_machine();
     tidy();
-    say_farewell(has_booted);
+    send_last_answers();
     return 0;
 }

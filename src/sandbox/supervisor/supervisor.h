@@ -3,9 +3,9 @@
 
 #include "channel/link.h"
 #include "protocol/supervisor.h"
-#include "sandbox/folder_tag.h"
 #include "sandbox/places.h"
 #include "sandbox/supervisor/call.h"
+#include "sandbox/vmm/folder_tag.h"
 #include "sandbox/vmm/vmm.h"
 
 struct supervisor {
@@ -45,9 +45,9 @@ struct usage supervisor_usage(void);
 /* Starts the clocks of its lifetime and of its idleness. */
 void supervisor_begin(uint64_t lifetime_ms, uint64_t idle_ms, bool keeps_running);
 
-/* Idleness is counted from the last release of all holds. */
-void supervisor_hold(void);
-void supervisor_release(void);
+/* Idleness is counted from the end of the last activity. */
+void supervisor_begin_activity(void);
+void supervisor_end_activity(void);
 
 /* A client has connected, and is to get a moment to say what it wants. */
 void supervisor_postpone_idle(void);
@@ -62,6 +62,12 @@ bool boot_machine(void);
 /* guest.c: watches the VMM and opens the channel. */
 int guest_connect(struct error *err);
 void guest_disconnect(void);
+
+/*
+ * Drops the connection to the agent and opens a new one, without waiting. Commands and requests go
+ * on where they were, and their timers keep running. Connections to the guest's ports are reset.
+ */
+void guest_reconnect(void);
 
 /*
  * A request that has one reply. A guest that does not give it in time is lost. `on_reply` may be

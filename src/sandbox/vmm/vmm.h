@@ -26,6 +26,12 @@ struct vmm_config {
     "transparent_hugepage=madvise"
 
 struct vmm;
+struct handshake_texts;
+
+enum vmm_port {
+    VMM_CONTROL,
+    VMM_EGRESS
+};
 
 /* A call that waits for the VMM does so for no longer than the host's patience. */
 struct vmm_driver {
@@ -35,6 +41,12 @@ struct vmm_driver {
     /* Leaves the guest running, with the descriptors of `vmm` set. */
     int (*start)(struct vmm *vmm, const struct vmm_config *config, struct error *err);
     int (*set_paused)(struct vmm *vmm, bool paused, struct error *err);
+    /*
+     * Begins a new connection to a port that nothing is using, without waiting. It may replace the
+     * port's descriptor in `vmm`. A handshake with these texts on that descriptor completes it.
+     */
+    int (*reconnect)(struct vmm *vmm, enum vmm_port port, struct handshake_texts *texts,
+                     struct error *err);
     /* Pauses, and writes all but the memory. NULL for a VMM that has no templates. */
     int (*save)(struct vmm *vmm, int state_fd, struct error *err);
     /* For when `monitor_fd` is readable. It fails if the machine cannot go on. */
@@ -63,19 +75,24 @@ struct vmm {
     const struct vmm_driver *driver;
     struct jail jail;
     int control_fd, egress_fd, console_fd, monitor_fd; /* None of them blocks. */
+    int reset_fd;                                      /* Only with serial ports. */
     struct buf monitor_input;
     struct buf console, output; /* Only the last of each. */
 };
 
 #define NO_VMM                                                                                     \
-    ((struct vmm){                                                                                 \
-        .jail = NO_JAIL, .control_fd = -1, .egress_fd = -1, .console_fd = -1, .monitor_fd = -1 })
+    ((struct vmm){ .jail = NO_JAIL,                                                                \
+                   .control_fd = -1,                                                               \
+                   .egress_fd = -1,                                                                \
+                   .console_fd = -1,                                                               \
+                   .monitor_fd = -1,                                                               \
+                   .reset_fd = -1 })
 
 /* `vmm` needs vmm_free() whatever this returns. */
 int vmm_start(struct vmm *vmm, const struct vmm_config *config, struct error *err);
 
 /* Reads what the console and the VMM have written, so that neither waits. False once they end. */
-bool vmm_listen(struct vmm *vmm);
+bool vmm_read_output(struct vmm *vmm);
 
 /* Waits for a cold guest's agent. */
 int vmm_await_banner(struct vmm *vmm, struct error *err);
@@ -98,5 +115,5 @@ struct jail_plan vmm_plan(const struct vmm_config *config, const char *program,
                           const struct words *arguments);
 
 /* Between two tries at `task`. -EPIPE if the VMM has ended, and -ETIMEDOUT after the deadline. */
-int vmm_pass_time(struct vmm *vmm, uint64_t us, uint64_t deadline_us, const char *task,
-                  struct error *err);
+int vmm_wait_to_retry(struct vmm *vmm, uint64_t us, uint64_t deadline_us, const char *task,
+                      struct error *err);
