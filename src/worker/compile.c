@@ -1,3 +1,4 @@
+/* Compiles a script or a module, as JavaScript or TypeScript, and maps positions back to it. */
 #include "worker/compile.h"
 
 #include "base/text.h"

@@ -2,115 +2,116 @@
  * Class members and parameter properties. As tsc does for ES2022 and later, a field without a
  * value stays a field, and a parameter property is a field that the constructor assigns.
  */
-#include "worker/typescript/job.h"
+#include "worker/typescript/stripper.h"
 
-int visit_decorator(struct job *job, const struct node *node)
+int visit_decorator(struct stripper *stripper, const struct node *node)
 {
-    return job_refuse(job, node->start, "decorators are not supported");
+    return refuse(stripper, node->start, "decorators are not supported");
 }
 
-int visit_abstract_class(struct job *job, const struct node *node)
+int visit_abstract_class(struct stripper *stripper, const struct node *node)
 {
-    job_blank(job, job_child_token(job, node, "abstract"));
+    blank_node(stripper, child_token(stripper, node, "abstract"));
     return VISIT_CHILDREN;
 }
 
-int visit_implements(struct job *job, const struct node *node)
+int visit_implements(struct stripper *stripper, const struct node *node)
 {
-    int result = job_check_type(job, SYNTAX_IMPLEMENTS, node->start, node->end);
+    int result = check_type(stripper, SYNTAX_IMPLEMENTS, node->start, node->end);
     if (result < 0)
         return result;
-    job_blank(job, node);
+    blank_node(stripper, node);
     return SKIP_CHILDREN;
 }
 
-int visit_index_signature(struct job *job, const struct node *node)
+int visit_index_signature(struct stripper *stripper, const struct node *node)
 {
-    int result = job_check_type(job, SYNTAX_INDEX_SIGNATURE, node->start, node->end);
+    int result = check_type(stripper, SYNTAX_INDEX_SIGNATURE, node->start, node->end);
     if (result < 0)
         return result;
-    edit_remove(&job->edits, node->start, node->end);
+    edit_remove(&stripper->edits, node->start, node->end);
     return SKIP_CHILDREN;
 }
 
-static int blank_modifier(struct job *job, const struct node *member, const struct node *modifier)
+static int blank_modifier(struct stripper *stripper, const struct node *member,
+                          const struct node *modifier)
 {
     const struct node *body = node_parent(member), *next = node_next(modifier);
-    struct span text = job_text(job, modifier);
+    struct span text = node_text(stripper, modifier);
     if (span_is(text, "accessor"))
-        return job_refuse(job, modifier->start, "'accessor' fields are not supported");
+        return refuse(stripper, modifier->start, "'accessor' fields are not supported");
     if (body->kind != NODE_CLASS_BODY || (span_is(text, "readonly") && member->kind != NODE_FIELD))
-        return job_refuse(job, modifier->start, "'%.*s' is not allowed here", SPAN_ARGS(text));
+        return refuse(stripper, modifier->start, "'%.*s' is not allowed here", SPAN_ARGS(text));
     if (span_is(text, "abstract") && node_parent(body)->kind != NODE_ABSTRACT_CLASS)
-        return job_refuse(job, modifier->start, "an abstract member needs an abstract class");
-    if (job_breaks_line(job, modifier->end, next->start))
-        return job_refuse_at(job, next->start);
+        return refuse(stripper, modifier->start, "an abstract member needs an abstract class");
+    if (breaks_line(stripper, modifier->end, next->start))
+        return refuse_at(stripper, next->start);
 
     /* The semicolon keeps `private [key]` or `private *run` from continuing the field above. */
-    job_blank(job, modifier);
+    blank_node(stripper, modifier);
     if (modifier->start == member->start)
-        edit_put(&job->edits, modifier->start, ';');
+        edit_put(&stripper->edits, modifier->start, ';');
     return 0;
 }
 
-static int blank_mark(struct job *job, const struct node *member, const struct node *mark)
+static int blank_mark(struct stripper *stripper, const struct node *member, const struct node *mark)
 {
-    bool is_definite = job_is_token(job, mark, "!");
-    if (node_parent(member)->kind != NODE_CLASS_BODY || is_constructor(job, member) ||
+    bool is_definite = is_token(stripper, mark, "!");
+    if (node_parent(member)->kind != NODE_CLASS_BODY || is_constructor(stripper, member) ||
         (is_definite && (node_child(member, ROLE_VALUE) || !node_child(member, ROLE_TYPE))))
-        return job_refuse_at(job, mark->start);
-    job_blank(job, mark);
+        return refuse_at(stripper, mark->start);
+    blank_node(stripper, mark);
     return 0;
 }
 
-static const struct node *next_member(const struct job *job, const struct node *member)
+static const struct node *next_member(const struct stripper *stripper, const struct node *member)
 {
     const struct node *next = node_next(member);
-    return job_is_token(job, next, ";") ? node_next(next) : next;
+    return is_token(stripper, next, ";") ? node_next(next) : next;
 }
 
-static int remove_member(struct job *job, const struct node *member)
+static int remove_member(struct stripper *stripper, const struct node *member)
 {
     const struct node *value = node_child(member, ROLE_VALUE);
     if (value)
-        return job_refuse(job, value->start, "an abstract or declared field cannot have a value");
-    if (member->kind == NODE_METHOD_SIGNATURE && !job_child_token(job, member, "abstract ?")) {
-        int result = check_overload(job, member, next_member(job, member));
+        return refuse(stripper, value->start, "an abstract or declared field cannot have a value");
+    if (member->kind == NODE_METHOD_SIGNATURE && !child_token(stripper, member, "abstract ?")) {
+        int result = check_overload(stripper, member, next_member(stripper, member));
         if (result < 0)
             return result;
     }
-    edit_remove(&job->edits, member->start, member->end);
+    edit_remove(&stripper->edits, member->start, member->end);
     return VISIT_CHILDREN;
 }
 
-int visit_member(struct job *job, const struct node *node)
+int visit_member(struct stripper *stripper, const struct node *node)
 {
     for (each_child(child, node)) {
         int result = 0;
         if (child->kind == NODE_MODIFIER ||
-            job_is_token(job, child, "abstract accessor declare readonly"))
-            result = blank_modifier(job, node, child);
-        else if (job_is_token(job, child, "? !"))
-            result = blank_mark(job, node, child);
+            is_token(stripper, child, "abstract accessor declare readonly"))
+            result = blank_modifier(stripper, node, child);
+        else if (is_token(stripper, child, "? !"))
+            result = blank_mark(stripper, node, child);
         if (result < 0)
             return result;
     }
-    if (node->kind == NODE_METHOD_SIGNATURE || job_child_token(job, node, "abstract declare"))
-        return remove_member(job, node);
+    if (node->kind == NODE_METHOD_SIGNATURE || child_token(stripper, node, "abstract declare"))
+        return remove_member(stripper, node);
 
     /* Without its type, a field named `get` or `static` would modify the member below it. */
     const struct node *name = node_child(node, ROLE_NAME);
     if (node->kind == NODE_FIELD && name->end < node->end && !node_child(node, ROLE_VALUE) &&
-        !job_is_token(job, node_next(node), ";"))
-        edit_insert(&job->edits, node->end, ";");
+        !is_token(stripper, node_next(node), ";"))
+        edit_insert(&stripper->edits, node->end, ";");
     return VISIT_CHILDREN;
 }
 
-static const struct node *find_super_call(const struct job *job, const struct node *body)
+static const struct node *find_super_call(const struct stripper *stripper, const struct node *body)
 {
     for (each_child(statement, body)) {
         if (statement->kind == NODE_EXPRESSION_STATEMENT && statement[1].kind == NODE_CALL &&
-            span_is(job_text(job, statement + 2), "super"))
+            span_is(node_text(stripper, statement + 2), "super"))
             return statement;
     }
     return NULL;
@@ -122,17 +123,17 @@ static bool is_derived(const struct node *class)
     return heritage && node_child_of_kind(heritage, NODE_EXTENDS);
 }
 
-static int add_parameter_properties(struct job *job, const struct node *constructor)
+static int add_parameter_properties(struct stripper *stripper, const struct node *constructor)
 {
     auto_buf struct buf fields = { 0 };
     auto_buf struct buf assignments = { 0 };
     for (each_child(parameter, node_child(constructor, ROLE_PARAMETERS))) {
-        if (!is_parameter_property(job, parameter))
+        if (!is_parameter_property(stripper, parameter))
             continue;
         const struct node *pattern = node_child(parameter, ROLE_PATTERN);
         if (pattern->kind != NODE_IDENTIFIER)
             continue;
-        struct span name = job_text(job, pattern);
+        struct span name = node_text(stripper, pattern);
         buf_printf(&fields, "%.*s;", SPAN_ARGS(name));
         buf_printf(&assignments, ";this.%.*s=%.*s;", SPAN_ARGS(name), SPAN_ARGS(name));
     }
@@ -144,21 +145,21 @@ static int add_parameter_properties(struct job *job, const struct node *construc
     const struct node *class_body = node_parent(constructor);
     const struct node *body = node_child(constructor, ROLE_BODY);
     const struct node *before =
-        is_derived(node_parent(class_body)) ? find_super_call(job, body) : node_first(body);
+        is_derived(node_parent(class_body)) ? find_super_call(stripper, body) : node_first(body);
     if (!before)
-        return job_refuse(job, constructor->start,
-                          "parameter properties need a super() call at the top level of the "
-                          "constructor");
-    edit_insert_span(&job->edits, class_body->start + 1, buf_span(&fields));
-    edit_insert_span(&job->edits, before->end, buf_span(&assignments));
+        return refuse(stripper, constructor->start,
+                      "parameter properties need a super() call at the top level of the "
+                      "constructor");
+    edit_insert_span(&stripper->edits, class_body->start + 1, buf_span(&fields));
+    edit_insert_span(&stripper->edits, before->end, buf_span(&assignments));
     return 0;
 }
 
-int visit_class_body(struct job *job, const struct node *node)
+int visit_class_body(struct stripper *stripper, const struct node *node)
 {
     for (each_child(member, node)) {
-        if (member->kind == NODE_METHOD && is_constructor(job, member))
-            return add_parameter_properties(job, member);
+        if (member->kind == NODE_METHOD && is_constructor(stripper, member))
+            return add_parameter_properties(stripper, member);
     }
     return VISIT_CHILDREN;
 }

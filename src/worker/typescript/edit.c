@@ -1,3 +1,4 @@
+/* Applies edits to the source, and maps columns in the result back to it. */
 #include "worker/typescript/edit.h"
 
 #include "worker/typescript/token.h"

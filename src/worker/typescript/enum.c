@@ -10,7 +10,7 @@
  * A member that an initialiser mentions becomes a constant, so the engine resolves names and
  * shadowing. A const enum is an object like any other, as under isolatedModules.
  */
-#include "worker/typescript/job.h"
+#include "worker/typescript/stripper.h"
 
 static const char prologue[] = "let $enum$last=-1;"
                                "const $enum$add=(k,v)=>{"
@@ -41,42 +41,44 @@ static bool is_member(const struct node *node)
     return node->kind != NODE_TOKEN && node->kind != NODE_HIDDEN;
 }
 
-static struct name *member_entry(struct job *job, const struct enum_part *part,
+static struct name *member_entry(struct stripper *stripper, const struct enum_part *part,
                                  const struct node *name)
 {
     uint32_t quote = name->kind == NODE_STRING;
-    return job_name(job, part->first, job_slice(job, name->start + quote, name->end - quote));
+    return name_add(stripper, part->first,
+                    source_slice(stripper, name->start + quote, name->end - quote));
 }
 
-static int declare_members(struct job *job, const struct enum_part *part)
+static int declare_members(struct stripper *stripper, const struct enum_part *part)
 {
     for (each_child(member, part->body)) {
         if (!is_member(member))
             continue;
         const struct node *name = member_name(member);
         if (name->kind != NODE_PROPERTY_NAME && name->kind != NODE_STRING)
-            return job_refuse(job, name->start, "an enum member's name must be a word or a string");
+            return refuse(stripper, name->start,
+                          "an enum member's name must be a word or a string");
 
-        struct name *entry = member_entry(job, part, name);
+        struct name *entry = member_entry(stripper, part, name);
         if (!entry)
             return -ENOMEM;
         if (entry->declaration)
-            return job_refuse(job, name->start, "the enum already has a member of this name");
+            return refuse(stripper, name->start, "the enum already has a member of this name");
         entry->declaration = part->node;
     }
     return 0;
 }
 
 /* Notes which members the initialisers mention, and fetches those of earlier parts. */
-static int bind_mentions(struct job *job, const struct enum_part *part, struct buf *code)
+static int bind_mentions(struct stripper *stripper, const struct enum_part *part, struct buf *code)
 {
     for (const struct node *node = part->body; node <= node_last_token(part->body); node++) {
         if (node->kind == NODE_ENUM)
-            return job_refuse(job, node->start, "an enum inside an enum is not supported");
+            return refuse(stripper, node->start, "an enum inside an enum is not supported");
         if (node->kind != NODE_IDENTIFIER)
             continue;
 
-        struct name *entry = member_entry(job, part, node);
+        struct name *entry = member_entry(stripper, part, node);
         if (!entry)
             return -ENOMEM;
         if (entry->declaration && entry->declaration != part->node &&
@@ -99,11 +101,12 @@ static bool can_count_from(const struct node *value)
     return true;
 }
 
-static int open_member(struct job *job, const struct enum_part *part, const struct node *member)
+static int open_member(struct stripper *stripper, const struct enum_part *part,
+                       const struct node *member)
 {
-    struct edits *edits = &job->edits;
+    struct edits *edits = &stripper->edits;
     const struct node *name = member_name(member);
-    const struct name *entry = member_entry(job, part, name);
+    const struct name *entry = member_entry(stripper, part, name);
     if (!entry)
         return -ENOMEM;
 
@@ -125,12 +128,12 @@ static int open_member(struct job *job, const struct enum_part *part, const stru
     return 0;
 }
 
-static int rewrite_members(struct job *job, const struct enum_part *part)
+static int rewrite_members(struct stripper *stripper, const struct enum_part *part)
 {
     bool is_open = false, can_count = true;
     for (each_child(child, part->body)) {
         if (child->kind == NODE_TOKEN) {
-            edit_put(&job->edits, child->start, is_open ? ')' : ' ');
+            edit_put(&stripper->edits, child->start, is_open ? ')' : ' ');
             is_open = false;
         }
         if (!is_member(child))
@@ -138,20 +141,20 @@ static int rewrite_members(struct job *job, const struct enum_part *part)
 
         const struct node *value = member_value(child);
         if (!value && !can_count)
-            return job_refuse(job, child->start, "this enum member needs a value");
+            return refuse(stripper, child->start, "this enum member needs a value");
         can_count = !value || can_count_from(value);
         is_open = true;
-        if (open_member(job, part, child) < 0)
+        if (open_member(stripper, part, child) < 0)
             return -ENOMEM;
     }
     return 0;
 }
 
-static int rewrite_part(struct job *job, const struct enum_part *part)
+static int rewrite_part(struct stripper *stripper, const struct enum_part *part)
 {
     const struct node *statement = declaration_statement(part->node);
     bool is_first = part->node == part->first;
-    bool is_global = job->is_module && node_parent(statement)->kind == NODE_PROGRAM;
+    bool is_global = stripper->is_module && node_parent(statement)->kind == NODE_PROGRAM;
 
     auto_buf struct buf head = { 0 };
     auto_buf struct buf tail = { 0 };
@@ -160,41 +163,44 @@ static int rewrite_part(struct job *job, const struct enum_part *part)
     buf_printf(&head, ";(function($enum$){%s", prologue);
     buf_printf(&tail, "})(%.*s||(%.*s={}));", SPAN_ARGS(part->name), SPAN_ARGS(part->name));
 
-    int result = bind_mentions(job, part, &head);
+    int result = bind_mentions(stripper, part, &head);
     if (result < 0)
         return result;
     if (head.failed || tail.failed)
         return -ENOMEM;
 
     /* The first part's `export` covers the others. */
-    edit_blank(&job->edits, is_first ? part->node->start : statement->start, part->body->start);
-    edit_insert_span(&job->edits, part->node->start, buf_span(&head));
-    edit_insert_span(&job->edits, part->node->end, buf_span(&tail));
-    return rewrite_members(job, part);
+    edit_blank(&stripper->edits, is_first ? part->node->start : statement->start,
+               part->body->start);
+    edit_insert_span(&stripper->edits, part->node->start, buf_span(&head));
+    edit_insert_span(&stripper->edits, part->node->end, buf_span(&tail));
+    return rewrite_members(stripper, part);
 }
 
-int visit_enum(struct job *job, const struct node *node)
+int visit_enum(struct stripper *stripper, const struct node *node)
 {
-    if (job_is_ambient(job, node))
+    if (is_ambient(stripper, node))
         return VISIT_CHILDREN;
 
     const struct node *scope = node_parent(declaration_statement(node));
     if (scope->kind == NODE_SWITCH_CASE)
         scope = node_parent(scope);
     else if (scope->kind != NODE_PROGRAM && scope->kind != NODE_BLOCK)
-        return job_refuse(job, node->start, "an enum must be declared inside a block");
+        return refuse(stripper, node->start, "an enum must be declared inside a block");
 
-    struct span name = job_text(job, node_child(node, ROLE_NAME));
-    struct name *entry = job_name(job, scope, name);
+    struct span name = node_text(stripper, node_child(node, ROLE_NAME));
+    struct name *entry = name_add(stripper, scope, name);
     if (!entry)
         return -ENOMEM;
     if (!entry->declaration)
         entry->declaration = node;
     if ((node_parent(node)->kind == NODE_EXPORT) !=
         (node_parent(entry->declaration)->kind == NODE_EXPORT))
-        return job_refuse(job, node->start, "export every declaration of an enum, or none");
+        return refuse(stripper, node->start, "export every declaration of an enum, or none");
 
     struct enum_part part = { node, entry->declaration, node_child(node, ROLE_BODY), name };
-    int result = declare_members(job, &part);
-    return result < 0 ? result : rewrite_part(job, &part);
+    int result = declare_members(stripper, &part);
+    if (result < 0)
+        return result;
+    return rewrite_part(stripper, &part);
 }

@@ -1,5 +1,5 @@
 /* Casts, assertions and type arguments: the type syntax that stands inside expressions. */
-#include "worker/typescript/job.h"
+#include "worker/typescript/stripper.h"
 
 /* The binary operators that bind at least as tightly as `as`, loosest first. */
 static const char *const tight_operators[] = {
@@ -23,14 +23,14 @@ static size_t operator_level(struct span text)
     return 0;
 }
 
-static bool is_cast(const struct job *job, const struct node *node)
+static bool is_cast(const struct stripper *stripper, const struct node *node)
 {
-    return node->kind == NODE_HIDDEN && is_letter(job->source.data[node->start]);
+    return node->kind == NODE_HIDDEN && is_letter(stripper->source.data[node->start]);
 }
 
-int visit_binary(struct job *job, const struct node *node)
+int visit_binary(struct stripper *stripper, const struct node *node)
 {
-    struct buf *runs = &job->operator_runs;
+    struct buf *runs = &stripper->operator_runs;
     struct operator_run run = { .root = node };
     const struct node *outer = node_parent(node);
     while (outer->kind == NODE_UNARY || outer->kind == NODE_ASSERTION)
@@ -40,9 +40,9 @@ int visit_binary(struct job *job, const struct node *node)
     return runs->failed ? -ENOMEM : VISIT_CHILDREN;
 }
 
-static struct operator_run *run_of(struct job *job, const struct node *token)
+static struct operator_run *run_of(struct stripper *stripper, const struct node *token)
 {
-    struct buf *runs = &job->operator_runs;
+    struct buf *runs = &stripper->operator_runs;
     for (;;) {
         struct operator_run *run =
             buf_items(runs, struct operator_run) + buf_count(runs, struct operator_run) - 1;
@@ -53,39 +53,39 @@ static struct operator_run *run_of(struct job *job, const struct node *token)
 }
 
 /* TypeScript reads `a + b as T * c` as `(a + b) * c`, which blanks cannot say. */
-static int visit_operator(struct job *job, const struct node *token)
+static int visit_operator(struct stripper *stripper, const struct node *token)
 {
-    struct span text = job_text(job, token);
-    struct operator_run *run = run_of(job, token);
+    struct span text = node_text(stripper, token);
+    struct operator_run *run = run_of(stripper, token);
     size_t level = operator_level(text);
 
-    if (is_cast(job, token - 1) && run->loosest != 0 &&
+    if (is_cast(stripper, token - 1) && run->loosest != 0 &&
         (run->loosest < level || level == EXPONENT_LEVEL))
-        return job_refuse(job, token[-1].start,
-                          "a cast between operators is ambiguous: add parentheses");
+        return refuse(stripper, token[-1].start,
+                      "a cast between operators is ambiguous: add parentheses");
     run->loosest = run->loosest == 0 ? level : MIN(run->loosest, level);
 
     if (level == EXPONENT_LEVEL && node_first(node_parent(token))->kind == NODE_ASSERTION)
-        return job_refuse_at(job, token->start);
+        return refuse_at(stripper, token->start);
 
     /* The scanner takes `async` for the keyword, and the parser may have guessed wrong. */
     if (span_is(text, "<") && token[-1].kind == NODE_IDENTIFIER &&
-        span_is(job_text(job, token - 1), "async") &&
-        type_match(&job->types, SYNTAX_TYPE_ARGUMENTS, token->start).found)
-        return job_refuse_at(job, token->start);
+        span_is(node_text(stripper, token - 1), "async") &&
+        type_match(&stripper->types, SYNTAX_TYPE_ARGUMENTS, token->start).found)
+        return refuse_at(stripper, token->start);
 
     /* In a function body the engine would take the rest of the line for a comment. */
-    if (span_starts(span_skip(job->source, token->start), "<!--"))
-        return job_refuse(job, token->start, "HTML comments are not supported");
+    if (span_starts(span_skip(stripper->source, token->start), "<!--"))
+        return refuse(stripper, token->start, "HTML comments are not supported");
     return SKIP_CHILDREN;
 }
 
 /* The grammar lets a suffix follow a name being declared, or the brace that ends a statement. */
-static bool can_take_suffix(const struct job *job, const struct node *last)
+static bool can_take_suffix(const struct stripper *stripper, const struct node *last)
 {
     if (last->binds)
         return false;
-    if (!job_is_token(job, last, "}"))
+    if (!is_token(stripper, last, "}"))
         return true;
 
     const struct node *owner = node_parent(last);
@@ -98,106 +98,110 @@ static bool can_take_suffix(const struct job *job, const struct node *last)
            place != NODE_EXPRESSION_STATEMENT && place != NODE_EXPORT;
 }
 
-static int visit_non_null(struct job *job, const struct node *mark)
+static int visit_non_null(struct stripper *stripper, const struct node *mark)
 {
     const struct node *last = mark - 1;
-    if (!can_take_suffix(job, last) || job_is_token(job, last, "++ --") ||
-        job_breaks_line(job, last->end, mark->start) || node_parent(mark)->kind == NODE_LABEL ||
-        mark->start < job->edits.removed_end || token_is(token_at(job->source, mark->end), "=>"))
-        return job_refuse_at(job, mark->start);
-    job_blank(job, mark);
+    if (!can_take_suffix(stripper, last) || is_token(stripper, last, "++ --") ||
+        breaks_line(stripper, last->end, mark->start) || node_parent(mark)->kind == NODE_LABEL ||
+        mark->start < stripper->edits.removed_end ||
+        token_is(token_at(stripper->source, mark->end), "=>"))
+        return refuse_at(stripper, mark->start);
+    blank_node(stripper, mark);
     return SKIP_CHILDREN;
 }
 
-int visit_token(struct job *job, const struct node *node)
+int visit_token(struct stripper *stripper, const struct node *node)
 {
     const struct node *parent = node_parent(node);
     if (parent->kind == NODE_BINARY && node->role == ROLE_OPERATOR)
-        return visit_operator(job, node);
+        return visit_operator(stripper, node);
 
     /* After a brace the parser reads the "!", and may bind it too loosely for visit_operator(). */
     if (parent->kind == NODE_NON_NULL)
-        return node_first(parent)->kind == NODE_BINARY ? job_refuse_at(job, node->start)
-                                                       : visit_non_null(job, node);
+        return node_first(parent)->kind == NODE_BINARY ? refuse_at(stripper, node->start)
+                                                       : visit_non_null(stripper, node);
     return SKIP_CHILDREN;
 }
 
-static bool starts_assignment(const struct job *job, struct token token)
+static bool starts_assignment(const struct stripper *stripper, struct token token)
 {
-    struct span rest = span_skip(job->source, token.start);
+    struct span rest = span_skip(stripper->source, token.start);
     return token_among(token, "= => += -= *= /= %= **= <<= &= |= ^= &&= ||= ?\?=") ||
            span_starts(rest, ">>=") || span_starts(rest, ">>>=");
 }
 
 /* Nothing that binds tighter than a binary operator may follow a cast, as it may follow a name. */
-static int blank_cast(struct job *job, const struct node *node, struct token next)
+static int blank_cast(struct stripper *stripper, const struct node *node, struct token next)
 {
     enum node_kind parent = node_parent(node)->kind;
     const struct node *sibling = node_next(node);
     if (parent == NODE_LABEL || parent == NODE_AMBIENT || parent == NODE_NAMESPACE ||
         (sibling && (sibling->kind == NODE_CLASS_BODY || sibling->kind == NODE_IMPLEMENTS)))
-        return job_refuse_at(job, node->start);
+        return refuse_at(stripper, node->start);
 
     bool would_join = token_among(next, "( [ `");
     if (token_among(next, ". ?.") ||
         (would_join && (parent == NODE_CALL || parent == NODE_SUBSCRIPT)) ||
         (!next.after_break && (would_join || token_among(next, "++ -- !"))))
-        return job_refuse_token(job, next);
+        return refuse_token(stripper, next);
 
-    job_blank(job, node);
+    blank_node(stripper, node);
     if (would_join)
-        edit_put(&job->edits, node->start, ';');
+        edit_put(&stripper->edits, node->start, ';');
     return SKIP_CHILDREN;
 }
 
-static int blank_type_arguments(struct job *job, const struct node *node, struct token next)
+static int blank_type_arguments(struct stripper *stripper, const struct node *node,
+                                struct token next)
 {
-    if (span_is(job_text(job, node - 1), "super") || node_parent(node)->kind == NODE_LABEL)
-        return job_refuse_at(job, node->start);
+    if (span_is(node_text(stripper, node - 1), "super") || node_parent(node)->kind == NODE_LABEL)
+        return refuse_at(stripper, node->start);
     if (token_is(next, ".") ||
-        (token_is(next, "?.") && !token_among(token_at(job->source, next.end), "( <")))
-        return job_refuse_token(job, next);
-    job_blank(job, node);
+        (token_is(next, "?.") && !token_among(token_at(stripper->source, next.end), "( <")))
+        return refuse_token(stripper, next);
+    blank_node(stripper, node);
     return SKIP_CHILDREN;
 }
 
-int visit_hidden(struct job *job, const struct node *node)
+int visit_hidden(struct stripper *stripper, const struct node *node)
 {
-    if (span_is(job_text(job, node), "!"))
-        return visit_non_null(job, node);
+    if (span_is(node_text(stripper, node), "!"))
+        return visit_non_null(stripper, node);
 
-    struct token next = token_at(job->source, node->end);
-    if (!can_take_suffix(job, node - 1))
-        return job_refuse_at(job, node->start);
-    if (starts_assignment(job, next))
-        return job_refuse_token(job, next);
-    return is_cast(job, node) ? blank_cast(job, node, next) : blank_type_arguments(job, node, next);
+    struct token next = token_at(stripper->source, node->end);
+    if (!can_take_suffix(stripper, node - 1))
+        return refuse_at(stripper, node->start);
+    if (starts_assignment(stripper, next))
+        return refuse_token(stripper, next);
+    return is_cast(stripper, node) ? blank_cast(stripper, node, next)
+                                   : blank_type_arguments(stripper, node, next);
 }
 
 /* The scanner hides every cast that TypeScript would accept, so this one is wrong. */
-int visit_cast(struct job *job, const struct node *node)
+int visit_cast(struct stripper *stripper, const struct node *node)
 {
-    const struct node *keyword = job_child_token(job, node, "as satisfies");
-    struct type_match match = type_match(&job->types, SYNTAX_CAST, keyword->start);
-    return match.found ? job_refuse_at(job, keyword->start) : job_refuse_token(job, match.next);
+    const struct node *keyword = child_token(stripper, node, "as satisfies");
+    struct type_match match = type_match(&stripper->types, SYNTAX_CAST, keyword->start);
+    return match.found ? refuse_at(stripper, keyword->start) : refuse_token(stripper, match.next);
 }
 
-int visit_type_arguments(struct job *job, const struct node *node)
+int visit_type_arguments(struct stripper *stripper, const struct node *node)
 {
     const struct node *parent = node_parent(node);
     if (parent->kind == NODE_ASSERTION)
         return SKIP_CHILDREN;
 
-    struct type_match match = type_match(&job->types, SYNTAX_TYPE_ARGUMENTS, node->start);
+    struct type_match match = type_match(&stripper->types, SYNTAX_TYPE_ARGUMENTS, node->start);
     if (!match.found || match.end != node->end)
-        return job_refuse_token(job, match.next);
+        return refuse_token(stripper, match.next);
 
     /* What the scanner left to the parser is a base class, one of two calls, or `a < b > [c]`. */
-    bool is_call = token_is(match.next, "(") && text_among(job_text(job, node - 1), "?. async");
+    bool is_call =
+        token_is(match.next, "(") && text_among(node_text(stripper, node - 1), "?. async");
     if (is_call || parent->kind == NODE_EXTENDS)
-        job_blank(job, node);
-    else if (type_arguments_stand(&job->types, match))
-        return job_refuse_at(job, node->start);
+        blank_node(stripper, node);
+    else if (type_arguments_stand(&stripper->types, match))
+        return refuse_at(stripper, node->start);
     return SKIP_CHILDREN;
 }
 
@@ -216,40 +220,41 @@ static bool start_matters(const struct node *expression)
     }
 }
 
-int visit_assertion(struct job *job, const struct node *node)
+int visit_assertion(struct stripper *stripper, const struct node *node)
 {
     const struct node *type = node_first(node), *operand = node_next(type);
-    int result = job_check_type(job, SYNTAX_ASSERTION, type->start, type->end);
+    int result = check_type(stripper, SYNTAX_ASSERTION, type->start, type->end);
     if (result < 0)
         return result;
     if (operand->kind == NODE_ASSIGNMENT || operand->kind == NODE_ARROW ||
         operand->kind == NODE_YIELD || node_parent(node)->kind == NODE_EXTENDS)
-        return job_refuse(job, node->start, "the operand of this type assertion needs parentheses");
-    if (node->up == 2 && job_is_token(job, node - 1, "++ --"))
-        return job_refuse_at(job, node->start);
+        return refuse(stripper, node->start,
+                      "the operand of this type assertion needs parentheses");
+    if (node->up == 2 && is_token(stripper, node - 1, "++ --"))
+        return refuse_at(stripper, node->start);
 
     /* Where a keyword cannot stand, the grammar reads it as a name. */
-    struct token first = token_at(job->source, type->end);
+    struct token first = token_at(stripper->source, type->end);
     if (first.kind == TOKEN_WORD && !token_is_identifier(first) &&
         !token_among(first,
                      "class delete false function import new null super this true typeof void"))
-        return job_refuse_token(job, first);
-    job_blank(job, type);
+        return refuse_token(stripper, first);
+    blank_node(stripper, type);
 
     /* As in `() => <T>{}`, or a `return <T>` whose operand is on the next line. */
     const struct node *whole = node_outermost(node);
     if (start_matters(whole) && (token_among(first, "{ < function class async let") ||
-                                 job_breaks_line(job, type->start, first.start))) {
-        edit_put(&job->edits, node->start, '(');
-        edit_insert(&job->edits, whole->end, ")");
+                                 breaks_line(stripper, type->start, first.start))) {
+        edit_put(&stripper->edits, node->start, '(');
+        edit_insert(&stripper->edits, whole->end, ")");
     }
     return VISIT_CHILDREN;
 }
 
 /* The grammar files `using x = y` under assignments. */
-int visit_assignment(struct job *job, const struct node *node)
+int visit_assignment(struct stripper *stripper, const struct node *node)
 {
-    if (job_is_token(job, node_first(node), "using"))
-        return job_refuse(job, node->start, "'using' declarations are not supported");
+    if (is_token(stripper, node_first(node), "using"))
+        return refuse(stripper, node->start, "'using' declarations are not supported");
     return VISIT_CHILDREN;
 }

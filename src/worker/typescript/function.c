@@ -1,121 +1,121 @@
 /* Annotations, type parameters, parameters and overloads. */
-#include "worker/typescript/job.h"
+#include "worker/typescript/stripper.h"
 
 static bool is_class_member(const struct node *node)
 {
     return node_parent(node)->kind == NODE_CLASS_BODY;
 }
 
-bool is_constructor(const struct job *job, const struct node *node)
+bool is_constructor(const struct stripper *stripper, const struct node *node)
 {
     return (node->kind == NODE_METHOD || node->kind == NODE_METHOD_SIGNATURE) &&
-           is_class_member(node) && !job_child_token(job, node, "static") &&
-           text_among(job_text(job, node_child(node, ROLE_NAME)),
+           is_class_member(node) && !child_token(stripper, node, "static") &&
+           text_among(node_text(stripper, node_child(node, ROLE_NAME)),
                       "constructor 'constructor' \"constructor\"");
 }
 
-bool is_parameter_property(const struct job *job, const struct node *parameter)
+bool is_parameter_property(const struct stripper *stripper, const struct node *parameter)
 {
     return parameter->kind == NODE_PARAMETER &&
-           (parameter[1].kind == NODE_MODIFIER || job_is_token(job, parameter + 1, "readonly"));
+           (parameter[1].kind == NODE_MODIFIER || is_token(stripper, parameter + 1, "readonly"));
 }
 
-int visit_annotation(struct job *job, const struct node *node)
+int visit_annotation(struct stripper *stripper, const struct node *node)
 {
     const struct node *parent = node_parent(node);
     bool is_return = node->role == ROLE_RETURN_TYPE;
     if (parent->kind == NODE_PARENTHESES)
-        return job_refuse(job, node->start, "unexpected ':': a cast is written 'value as Type'");
-    if (is_return && (is_constructor(job, parent) || job_child_token(job, parent, "set")))
-        return job_refuse(job, node->start, "a constructor or a setter cannot have a return type");
+        return refuse(stripper, node->start, "unexpected ':': a cast is written 'value as Type'");
+    if (is_return && (is_constructor(stripper, parent) || child_token(stripper, parent, "set")))
+        return refuse(stripper, node->start, "a constructor or a setter cannot have a return type");
 
     enum type_syntax syntax = is_return ? SYNTAX_RETURN_TYPE : SYNTAX_TYPE;
-    int result = job_check_type(job, syntax, node->start + 1, node->end);
+    int result = check_type(stripper, syntax, node->start + 1, node->end);
     if (result < 0)
         return result;
-    job_blank(job, node);
+    blank_node(stripper, node);
 
     /* No line may end between ")" and "=>", so the parenthesis moves to where the type ended. */
     const struct node *paren = node - 1;
-    if (parent->kind == NODE_ARROW && job_breaks_line(job, paren->end, node->end)) {
-        job_blank(job, paren);
-        edit_put(&job->edits, node->end - 1, ')');
+    if (parent->kind == NODE_ARROW && breaks_line(stripper, paren->end, node->end)) {
+        blank_node(stripper, paren);
+        edit_put(&stripper->edits, node->end - 1, ')');
     }
     return SKIP_CHILDREN;
 }
 
-int visit_type_parameters(struct job *job, const struct node *node)
+int visit_type_parameters(struct stripper *stripper, const struct node *node)
 {
     const struct node *parent = node_parent(node);
-    if (is_constructor(job, parent) || job_child_token(job, parent, "get set"))
-        return job_refuse(job, node->start,
-                          "a constructor or an accessor cannot have type parameters");
+    if (is_constructor(stripper, parent) || child_token(stripper, parent, "get set"))
+        return refuse(stripper, node->start,
+                      "a constructor or an accessor cannot have type parameters");
 
-    int result = job_check_type(job, SYNTAX_TYPE_PARAMETERS, node->start, node->end);
+    int result = check_type(stripper, SYNTAX_TYPE_PARAMETERS, node->start, node->end);
     if (result < 0)
         return result;
-    job_blank(job, node);
+    blank_node(stripper, node);
 
     /* Nor between `async`, `return` or `yield` and "(", so that moves to where they started. */
     uint32_t paren = node_next(node)->start;
-    if (parent->kind == NODE_ARROW && job_breaks_line(job, node->start, paren)) {
-        edit_blank(&job->edits, paren, paren + 1);
-        edit_put(&job->edits, node->start, '(');
+    if (parent->kind == NODE_ARROW && breaks_line(stripper, node->start, paren)) {
+        edit_blank(&stripper->edits, paren, paren + 1);
+        edit_put(&stripper->edits, node->start, '(');
     }
     return SKIP_CHILDREN;
 }
 
-static int blank_this_parameter(struct job *job, const struct node *node)
+static int blank_this_parameter(struct stripper *stripper, const struct node *node)
 {
     const struct node *list = node_parent(node), *function = node_parent(list);
     const struct node *after_name = node_next(node + 1), *comma = node_next(node);
     if (node->up != 2 || node[1].role != ROLE_PATTERN || function->kind == NODE_ARROW ||
-        is_constructor(job, function) ||
+        is_constructor(stripper, function) ||
         (after_name && (after_name->kind != NODE_ANNOTATION || node_next(after_name))))
-        return job_refuse(job, node->start, "a 'this' parameter is not allowed in this form");
+        return refuse(stripper, node->start, "a 'this' parameter is not allowed in this form");
 
-    job_blank(job, node);
-    if (job_is_token(job, comma, ","))
-        job_blank(job, comma);
+    blank_node(stripper, node);
+    if (is_token(stripper, comma, ","))
+        blank_node(stripper, comma);
     return VISIT_CHILDREN;
 }
 
-int visit_parameter(struct job *job, const struct node *node)
+int visit_parameter(struct stripper *stripper, const struct node *node)
 {
     const struct node *function = node_parent(node_parent(node));
     const struct node *pattern = node_child(node, ROLE_PATTERN);
     const struct node *value = node_child(node, ROLE_VALUE);
-    const struct node *mark = job_child_token(job, node, "?");
+    const struct node *mark = child_token(stripper, node, "?");
     bool has_body =
         function->kind != NODE_FUNCTION_SIGNATURE && function->kind != NODE_METHOD_SIGNATURE;
 
-    if (span_is(job_text(job, pattern), "this"))
-        return blank_this_parameter(job, node);
+    if (span_is(node_text(stripper, pattern), "this"))
+        return blank_this_parameter(stripper, node);
     if (value && !has_body)
-        return job_refuse(job, value->start, "a signature cannot have default values");
+        return refuse(stripper, value->start, "a signature cannot have default values");
     if (mark && (value || pattern->kind == NODE_REST))
-        return job_refuse(job, mark->start,
-                          "a rest parameter or one with a default value cannot take '?'");
+        return refuse(stripper, mark->start,
+                      "a rest parameter or one with a default value cannot take '?'");
     if (mark)
-        job_blank(job, mark);
+        blank_node(stripper, mark);
 
-    if (!is_parameter_property(job, node))
+    if (!is_parameter_property(stripper, node))
         return VISIT_CHILDREN;
-    if (!has_body || !is_constructor(job, function))
-        return job_refuse(job, node->start,
-                          "a parameter property is only allowed in a constructor with a body");
+    if (!has_body || !is_constructor(stripper, function))
+        return refuse(stripper, node->start,
+                      "a parameter property is only allowed in a constructor with a body");
     if (pattern->kind != NODE_IDENTIFIER)
-        return job_refuse(job, pattern->start, "a parameter property must be a plain name");
-    if (job_breaks_line(job, node->start, pattern->start))
-        return job_refuse_at(job, pattern->start);
-    edit_blank(&job->edits, node->start, pattern->start);
+        return refuse(stripper, pattern->start, "a parameter property must be a plain name");
+    if (breaks_line(stripper, node->start, pattern->start))
+        return refuse_at(stripper, pattern->start);
+    edit_blank(&stripper->edits, node->start, pattern->start);
     return VISIT_CHILDREN;
 }
 
 /* Without this check, a function that lost its body would vanish and the rest would run. */
-int check_overload(struct job *job, const struct node *signature, const struct node *next)
+int check_overload(struct stripper *stripper, const struct node *signature, const struct node *next)
 {
-    if (job_is_ambient(job, signature))
+    if (is_ambient(stripper, signature))
         return 0;
     if (next && next->kind == NODE_EXPORT)
         next = node_child(next, ROLE_DECLARATION);
@@ -123,16 +123,16 @@ int check_overload(struct job *job, const struct node *signature, const struct n
     enum node_kind with_body = is_class_member(signature) ? NODE_METHOD : NODE_FUNCTION;
     const struct node *name = node_child(signature, ROLE_NAME);
     if (next && (next->kind == signature->kind || next->kind == with_body) &&
-        span_equal(job_text(job, name), job_text(job, node_child(next, ROLE_NAME))))
+        span_equal(node_text(stripper, name), node_text(stripper, node_child(next, ROLE_NAME))))
         return 0;
-    return job_refuse(job, name->start, "this signature is not followed by an implementation");
+    return refuse(stripper, name->start, "this signature is not followed by an implementation");
 }
 
-int visit_function_signature(struct job *job, const struct node *node)
+int visit_function_signature(struct stripper *stripper, const struct node *node)
 {
-    int result = check_overload(job, node, node_next(declaration_statement(node)));
+    int result = check_overload(stripper, node, node_next(declaration_statement(node)));
     if (result < 0)
         return result;
-    remove_declaration(job, node);
+    remove_declaration(stripper, node);
     return VISIT_CHILDREN;
 }

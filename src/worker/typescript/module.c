@@ -2,16 +2,16 @@
  * Imports and exports. An import stays unless it says `type`, as under verbatimModuleSyntax. An
  * export of a name that this file declares only as a type goes, since the engine would refuse it.
  */
-#include "worker/typescript/job.h"
+#include "worker/typescript/stripper.h"
 
-static const struct node *root_of(const struct job *job)
+static const struct node *root_of(const struct stripper *stripper)
 {
-    return buf_items(&job->nodes, struct node);
+    return buf_items(&stripper->nodes, struct node);
 }
 
-static int note_name(struct job *job, const struct node *node, bool is_type)
+static int note_name(struct stripper *stripper, const struct node *node, bool is_type)
 {
-    struct name *name = job_name(job, root_of(job), job_text(job, node));
+    struct name *name = name_add(stripper, root_of(stripper), node_text(stripper, node));
     if (!name)
         return -ENOMEM;
     name->is_type |= is_type;
@@ -19,114 +19,114 @@ static int note_name(struct job *job, const struct node *node, bool is_type)
     return 0;
 }
 
-static int note_imports(struct job *job, const struct node *statement)
+static int note_imports(struct stripper *stripper, const struct node *statement)
 {
-    bool is_all_types = job_child_token(job, statement, "type");
+    bool is_all_types = child_token(stripper, statement, "type");
     for (const struct node *node = statement; node <= node_last_token(statement); node++) {
         const struct node *parent = node_parent(node);
         if (node->kind != NODE_IDENTIFIER || (parent->kind == NODE_SPECIFIER && node_next(node)))
             continue;
-        bool is_type = is_all_types || job_is_token(job, node_first(parent), "type");
-        if (note_name(job, node, is_type) < 0)
+        bool is_type = is_all_types || is_token(stripper, node_first(parent), "type");
+        if (note_name(stripper, node, is_type) < 0)
             return -ENOMEM;
     }
     return 0;
 }
 
 /* Every variable counts, whatever its scope: keeping an export too many ends in an error. */
-static int note_variables(struct job *job, const struct node *statement)
+static int note_variables(struct stripper *stripper, const struct node *statement)
 {
     for (const struct node *node = statement; node <= node_last_token(statement); node++) {
-        if (node->kind == NODE_IDENTIFIER && node->binds && note_name(job, node, false) < 0)
+        if (node->kind == NODE_IDENTIFIER && node->binds && note_name(stripper, node, false) < 0)
             return -ENOMEM;
     }
     return 0;
 }
 
-static int note_statement(struct job *job, const struct node *statement)
+static int note_statement(struct stripper *stripper, const struct node *statement)
 {
     const struct node *declaration = declaration_in(statement);
     switch (declaration->kind) {
     case NODE_IMPORT:
-        return note_imports(job, declaration);
+        return note_imports(stripper, declaration);
     case NODE_INTERFACE:
     case NODE_NAMESPACE:
     case NODE_TYPE_ALIAS:
-        return note_name(job, node_child(declaration, ROLE_NAME), true);
+        return note_name(stripper, node_child(declaration, ROLE_NAME), true);
     case NODE_ABSTRACT_CLASS:
     case NODE_CLASS:
     case NODE_ENUM:
     case NODE_FUNCTION:
-        return note_name(job, node_child(declaration, ROLE_NAME), false);
+        return note_name(stripper, node_child(declaration, ROLE_NAME), false);
     default:
-        return note_variables(job, statement);
+        return note_variables(stripper, statement);
     }
 }
 
-int collect_module_names(struct job *job)
+int collect_module_names(struct stripper *stripper)
 {
-    for (each_child(statement, root_of(job))) {
-        if (note_statement(job, statement) < 0)
+    for (each_child(statement, root_of(stripper))) {
+        if (note_statement(stripper, statement) < 0)
             return -ENOMEM;
     }
     return 0;
 }
 
 /* Returns 1, 0 or -ENOMEM. */
-static int names_only_a_type(struct job *job, const struct node *node)
+static int names_only_a_type(struct stripper *stripper, const struct node *node)
 {
     if (node->kind != NODE_IDENTIFIER)
         return 0;
-    const struct name *name = job_name(job, root_of(job), job_text(job, node));
+    const struct name *name = name_add(stripper, root_of(stripper), node_text(stripper, node));
     return name ? name->is_type && !name->is_value : -ENOMEM;
 }
 
-static int check_placement(struct job *job, const struct node *node)
+static int check_placement(struct stripper *stripper, const struct node *node)
 {
     const struct node *parent = node_parent(node);
     enum node_kind owner = node_parent(parent)->kind;
-    if (parent->kind == NODE_PROGRAM ? job->is_module
+    if (parent->kind == NODE_PROGRAM ? stripper->is_module
                                      : owner == NODE_NAMESPACE || owner == NODE_AMBIENT)
         return 0;
-    return job_refuse(job, node->start, "'%s' is only allowed at the top level of a module",
-                      node->kind == NODE_IMPORT ? "import" : "export");
+    return refuse(stripper, node->start, "'%s' is only allowed at the top level of a module",
+                  node->kind == NODE_IMPORT ? "import" : "export");
 }
 
-int visit_import_alias(struct job *job, const struct node *node)
+int visit_import_alias(struct stripper *stripper, const struct node *node)
 {
-    if (job_is_ambient(job, node))
+    if (is_ambient(stripper, node))
         return SKIP_CHILDREN;
-    return job_refuse(job, node->start, "'import name = ...' is not supported");
+    return refuse(stripper, node->start, "'import name = ...' is not supported");
 }
 
-int visit_import(struct job *job, const struct node *node)
+int visit_import(struct stripper *stripper, const struct node *node)
 {
     if (node_child_of_kind(node, NODE_IMPORT_ALIAS))
-        return visit_import_alias(job, node);
-    int result = check_placement(job, node);
+        return visit_import_alias(stripper, node);
+    int result = check_placement(stripper, node);
     if (result < 0)
         return result;
 
-    const struct node *keyword = job_child_token(job, node, "type typeof");
+    const struct node *keyword = child_token(stripper, node, "type typeof");
     if (!keyword)
         return VISIT_CHILDREN;
     const struct node *clause = node_next(keyword);
-    if (job_is_token(job, keyword, "typeof") || clause->kind != NODE_IMPORT_CLAUSE)
-        return job_refuse_at(job, keyword->start);
-    if (job_child_token(job, clause, ","))
-        return job_refuse(job, clause->start,
-                          "'import type' takes a default import or named ones, not both");
-    remove_declaration(job, node);
+    if (is_token(stripper, keyword, "typeof") || clause->kind != NODE_IMPORT_CLAUSE)
+        return refuse_at(stripper, keyword->start);
+    if (child_token(stripper, clause, ","))
+        return refuse(stripper, clause->start,
+                      "'import type' takes a default import or named ones, not both");
+    remove_declaration(stripper, node);
     return VISIT_CHILDREN;
 }
 
-static int visit_default_export(struct job *job, const struct node *node)
+static int visit_default_export(struct stripper *stripper, const struct node *node)
 {
     const struct node *value = node_child(node, ROLE_VALUE);
     if (value) {
-        int is_type = names_only_a_type(job, value);
+        int is_type = names_only_a_type(stripper, value);
         if (is_type > 0)
-            remove_declaration(job, node);
+            remove_declaration(stripper, node);
         return MIN(is_type, VISIT_CHILDREN);
     }
 
@@ -136,44 +136,44 @@ static int visit_default_export(struct job *job, const struct node *node)
     case NODE_ENUM:
     case NODE_NAMESPACE:
     case NODE_TYPE_ALIAS:
-        return job_refuse_at(job, declaration->start);
+        return refuse_at(stripper, declaration->start);
     default:
         return VISIT_CHILDREN;
     }
 }
 
-int visit_export(struct job *job, const struct node *node)
+int visit_export(struct stripper *stripper, const struct node *node)
 {
     const struct node *second = node_next(node_first(node));
-    if (job_is_token(job, second, "= as") && !job_is_ambient(job, node))
-        return job_refuse(job, node->start, "'export %s' is not supported",
-                          job_is_token(job, second, "=") ? "=" : "as namespace");
-    int result = check_placement(job, node);
+    if (is_token(stripper, second, "= as") && !is_ambient(stripper, node))
+        return refuse(stripper, node->start, "'export %s' is not supported",
+                      is_token(stripper, second, "=") ? "=" : "as namespace");
+    int result = check_placement(stripper, node);
     if (result < 0)
         return result;
 
-    if (job_is_token(job, second, "default"))
-        return visit_default_export(job, node);
-    if (job_is_token(job, second, "type"))
-        remove_declaration(job, node);
+    if (is_token(stripper, second, "default"))
+        return visit_default_export(stripper, node);
+    if (is_token(stripper, second, "type"))
+        remove_declaration(stripper, node);
     return VISIT_CHILDREN;
 }
 
-int visit_specifier(struct job *job, const struct node *node)
+int visit_specifier(struct stripper *stripper, const struct node *node)
 {
     const struct node *first = node_first(node), *list = node_parent(node);
     const struct node *statement = node_parent(list);
-    if (job_is_token(job, first, "typeof"))
-        return job_refuse_at(job, first->start);
+    if (is_token(stripper, first, "typeof"))
+        return refuse_at(stripper, first->start);
 
-    int is_type = job_is_token(job, first, "type");
+    int is_type = is_token(stripper, first, "type");
     if (!is_type && statement->kind == NODE_EXPORT && !node_child(statement, ROLE_SOURCE))
-        is_type = names_only_a_type(job, first);
+        is_type = names_only_a_type(stripper, first);
     if (is_type <= 0)
         return is_type;
 
-    job_blank(job, node);
-    if (job_is_token(job, node_next(node), ","))
-        job_blank(job, node_next(node));
+    blank_node(stripper, node);
+    if (is_token(stripper, node_next(node), ","))
+        blank_node(stripper, node_next(node));
     return SKIP_CHILDREN;
 }

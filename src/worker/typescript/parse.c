@@ -3,12 +3,12 @@
  *
  * Its error recovery can take seconds, and leaves ERROR nodes that start far from the mistake.
  * Only its log says when every reading has failed, and logging is slow. So the first pass runs
- * without the log and gives up once it smells of recovery, and only then a second runs with it.
+ * without the log and gives up once recovery seems to have begun. A second then runs with it.
  *
  * No timeout is set, so the library never reads a clock.
  */
-#include "worker/typescript/job.h"
 #include "worker/typescript/scanner.h"
+#include "worker/typescript/stripper.h"
 
 #include <setjmp.h>
 #include <sys/queue.h>
@@ -131,47 +131,47 @@ static bool opens_tag(struct span source, uint32_t offset)
     return starts_expression && (contains(rest, "</") || contains(rest, "/>"));
 }
 
-static int refuse_parse(struct job *job, const struct scanner *scanner)
+static int refuse_parse(struct stripper *stripper, const struct scanner *scanner)
 {
-    uint32_t offset = MIN(scanner->furthest, (uint32_t)job->source.len);
-    struct token token = token_at(job->source, offset);
+    uint32_t offset = MIN(scanner->furthest, (uint32_t)stripper->source.len);
+    struct token token = token_at(stripper->source, offset);
 
     for (uint32_t i = token.start - MIN(token.start, JSX_SEARCH_BYTES); i <= token.start; i++) {
-        if (opens_tag(job->source, i))
-            return job_refuse(job, i, "JSX is not supported");
+        if (opens_tag(stripper->source, i))
+            return refuse(stripper, i, "JSX is not supported");
     }
     switch (scanner->furthest_context) {
     case IN_STRING:
     case IN_TEMPLATE:
-        if (span_starts(span_skip(job->source, offset), "\\"))
-            return job_refuse(job, offset, "invalid escape sequence");
-        return job_refuse(job, offset, "unterminated %s",
-                          scanner->furthest_context == IN_STRING ? "string" : "template literal");
+        if (span_starts(span_skip(stripper->source, offset), "\\"))
+            return refuse(stripper, offset, "invalid escape sequence");
+        return refuse(stripper, offset, "unterminated %s",
+                      scanner->furthest_context == IN_STRING ? "string" : "template literal");
     case IN_REGEX:
-        if (span_starts(span_skip(job->source, offset), "*"))
-            return job_refuse(job, offset - 1, "unterminated comment");
-        return job_refuse(job, offset - 1, "unterminated regular expression");
+        if (span_starts(span_skip(stripper->source, offset), "*"))
+            return refuse(stripper, offset - 1, "unterminated comment");
+        return refuse(stripper, offset - 1, "unterminated regular expression");
     default:
-        return job_refuse_token(job, token);
+        return refuse_token(stripper, token);
     }
 }
 
-static int parse(struct job *job)
+static int parse(struct stripper *stripper)
 {
     /* Valid code gets there too, whenever one of two readings meets a token it cannot lex. */
-    struct scanner scanner = { .types = &job->types,
-                               .recoveries_left = 256 + job->source.len / 64 };
+    struct scanner scanner = { .types = &stripper->types,
+                               .recoveries_left = 256 + stripper->source.len / 64 };
     TSTree *tree = run_parser(&scanner, false);
     if (!tree) {
         parser_free_all();
-        scanner = (struct scanner){ .types = &job->types, .recoveries_left = SIZE_MAX };
+        scanner = (struct scanner){ .types = &stripper->types, .recoveries_left = SIZE_MAX };
         tree = run_parser(&scanner, true);
     }
     if (!tree)
-        return refuse_parse(job, &scanner);
+        return refuse_parse(stripper, &scanner);
 
-    tree_flatten(tree, &job->nodes);
-    return job->nodes.failed ? -ENOMEM : 0;
+    tree_flatten(tree, &stripper->nodes);
+    return stripper->nodes.failed ? -ENOMEM : 0;
 }
 
 void typescript_prepare(void)
@@ -179,7 +179,7 @@ void typescript_prepare(void)
     tree_prepare(scanner_language());
 }
 
-int job_parse(struct job *job)
+int parse_source(struct stripper *stripper)
 {
     typescript_prepare();
     ts_set_allocator(parser_malloc, parser_calloc, parser_realloc, parser_free);
@@ -188,10 +188,10 @@ int job_parse(struct job *job)
     int result;
     switch (setjmp(escape)) {
     case 0:
-        result = parse(job);
+        result = parse(stripper);
         break;
     case BLOCK_TOO_LARGE:
-        result = job_refuse_complexity(job);
+        result = refuse_as_too_complex(stripper);
         break;
     default:
         result = -ENOMEM;

@@ -1,3 +1,4 @@
+/* Corrects the tokens that the tree-sitter grammar sees. scanner.h says why. */
 #include "worker/typescript/scanner.h"
 
 #include <tree_sitter/parser.h>
@@ -191,10 +192,12 @@ static void note_progress(struct scanner *scanner, const bool *valid)
         (scanner->furthest_context == IN_REGEX && (rest.len == 0 || rest.data[0] == '\n')))
         return;
     scanner->furthest = scanner->offset;
-    scanner->furthest_context = valid[EXTERNAL_TEMPLATE_TEXT] ? IN_TEMPLATE
-                                : valid[EXTERNAL_ESCAPE]      ? IN_STRING
-                                : valid[EXTERNAL_REGEX]       ? IN_REGEX
-                                                              : IN_CODE;
+    if (valid[EXTERNAL_TEMPLATE_TEXT])
+        scanner->furthest_context = IN_TEMPLATE;
+    else if (valid[EXTERNAL_ESCAPE])
+        scanner->furthest_context = IN_STRING;
+    else
+        scanner->furthest_context = valid[EXTERNAL_REGEX] ? IN_REGEX : IN_CODE;
 }
 
 static bool scan(void *payload, TSLexer *lexer, const bool *valid)

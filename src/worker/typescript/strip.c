@@ -8,7 +8,7 @@
 #include "worker/typescript/strip.h"
 
 #include "base/text.h"
-#include "worker/typescript/job.h"
+#include "worker/typescript/stripper.h"
 
 #include <search.h>
 
@@ -52,20 +52,20 @@ static visitor *const visitors[NODE_KIND_COUNT] = {
     [NODE_TYPE_PARAMETERS] = visit_type_parameters,
 };
 
-static void job_free(struct job *job)
+static void stripper_free(struct stripper *stripper)
 {
-    buf_free(&job->types.goals);
-    buf_free(&job->nodes);
-    buf_free(&job->operator_runs);
-    edits_free(&job->edits);
-    tdestroy(job->names, free);
+    buf_free(&stripper->types.goals);
+    buf_free(&stripper->nodes);
+    buf_free(&stripper->operator_runs);
+    edits_free(&stripper->edits);
+    tdestroy(stripper->names, free);
 }
 
-static int visit_nodes(struct job *job)
+static int visit_nodes(struct stripper *stripper)
 {
-    const struct node *root = buf_items(&job->nodes, struct node);
-    for (const struct node *node = root; node < root + root->size && job->types.budget >= 0;) {
-        int result = visitors[node->kind] ? visitors[node->kind](job, node) : VISIT_CHILDREN;
+    const struct node *root = buf_items(&stripper->nodes, struct node);
+    for (const struct node *node = root; node < root + root->size && stripper->types.budget >= 0;) {
+        int result = visitors[node->kind] ? visitors[node->kind](stripper, node) : VISIT_CHILDREN;
         if (result < 0)
             return result;
         node += result == SKIP_CHILDREN ? node->size : 1;
@@ -73,41 +73,45 @@ static int visit_nodes(struct job *job)
     return 0;
 }
 
-static int edit_source(struct job *job)
+static int edit_source(struct stripper *stripper)
 {
-    int result = job_parse(job);
-    if (result == 0)
-        result = edits_start(&job->edits, job->source);
-    if (result == 0 && job->is_module)
-        result = collect_module_names(job);
-    return result == 0 ? visit_nodes(job) : result;
+    int result = parse_source(stripper);
+    if (result < 0)
+        return result;
+    if (edits_start(&stripper->edits, stripper->source) < 0)
+        return -ENOMEM;
+    if (stripper->is_module && collect_module_names(stripper) < 0)
+        return -ENOMEM;
+    return visit_nodes(stripper);
 }
 
 int typescript_strip(struct span source, bool is_module, struct stripped *out,
                      struct syntax_error *error)
 {
-    auto_with(job_free) struct job job = {
+    auto_with(stripper_free) struct stripper stripper = {
         .source = source.len ? source : span_of(NULL),
         .is_module = is_module,
         .error = error,
     };
     if (source.len > MAX_SOURCE_BYTES)
-        return job_refuse(&job, 0, "the source is too large");
+        return refuse(&stripper, 0, "the source is too large");
 
     /* The library reads a bad sequence twice, and crashes if it is cancelled in between. */
-    size_t valid_len = utf8_valid_len(job.source);
+    size_t valid_len = utf8_valid_len(stripper.source);
     if (valid_len < source.len)
-        return job_refuse(&job, (uint32_t)valid_len, "the source is not valid UTF-8");
+        return refuse(&stripper, (uint32_t)valid_len, "the source is not valid UTF-8");
 
-    job.types.source = job.source;
-    job.types.budget = BUDGET_BASE + BUDGET_PER_BYTE * (int64_t)source.len;
+    stripper.types.source = stripper.source;
+    stripper.types.budget = BUDGET_BASE + BUDGET_PER_BYTE * (int64_t)source.len;
 
-    int result = edit_source(&job);
+    int result = edit_source(&stripper);
 
     /* After either of these the type reader's answers were wrong, and so was any verdict. */
-    if (job.types.goals.failed || result == -ENOMEM)
+    if (stripper.types.goals.failed || result == -ENOMEM)
         return -ENOMEM;
-    if (job.types.budget < 0)
-        return job_refuse_complexity(&job);
-    return result < 0 ? result : edits_apply(&job.edits, out);
+    if (stripper.types.budget < 0)
+        return refuse_as_too_complex(&stripper);
+    if (result < 0)
+        return result;
+    return edits_apply(&stripper.edits, out);
 }

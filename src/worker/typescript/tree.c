@@ -1,3 +1,4 @@
+/* Copies tree-sitter's syntax tree into one array, with our own kinds and roles. */
 #include "worker/typescript/tree.h"
 
 #include "worker/typescript/token.h"

@@ -1,6 +1,7 @@
 /*
- * A predictive parser that builds nothing. Each goal is a function that looks at the current token
- * and names the goals that follow it, so the depth of a type costs heap and no stack.
+ * Finds where a type ends, with a predictive parser that builds nothing. Each goal is a function
+ * that looks at the current token and names the goals that follow it, so the depth of a type costs
+ * heap and no stack.
  */
 #include "worker/typescript/types.h"
 

@@ -1,4 +1,4 @@
-/* One call of typescript_strip(), as the files that do its parts share it. */
+/* The state of one typescript_strip() call, and the helpers that its visitors share. */
 #pragma once
 
 #include "worker/typescript/edit.h"
@@ -7,7 +7,7 @@
 
 #include <errno.h>
 
-struct job {
+struct stripper {
     struct span source;
     bool is_module;
     struct syntax_error *error;
@@ -32,54 +32,56 @@ struct name {
 };
 
 /* Finds the name, or adds it with nothing known. NULL when memory runs out. */
-struct name *job_name(struct job *job, const struct node *scope, struct span text);
+struct name *name_add(struct stripper *stripper, const struct node *scope, struct span text);
 
 /* These set the error and return -EINVAL. */
-int job_refuse(struct job *job, uint32_t offset, const char *format, ...)
+int refuse(struct stripper *stripper, uint32_t offset, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-int job_refuse_token(struct job *job, struct token token);
-int job_refuse_at(struct job *job, uint32_t offset);
-int job_refuse_complexity(struct job *job);
+int refuse_token(struct stripper *stripper, struct token token);
+int refuse_at(struct stripper *stripper, uint32_t offset);
+int refuse_as_too_complex(struct stripper *stripper);
 
 /* Refuses unless the source from `start` to `end` is exactly one piece of that syntax. */
-int job_check_type(struct job *job, enum type_syntax syntax, uint32_t start, uint32_t end);
+int check_type(struct stripper *stripper, enum type_syntax syntax, uint32_t start, uint32_t end);
 
-static inline struct span job_slice(const struct job *job, uint32_t start, uint32_t end)
+static inline struct span source_slice(const struct stripper *stripper, uint32_t start,
+                                       uint32_t end)
 {
-    return (struct span){ job->source.data + start, end - start };
+    return (struct span){ stripper->source.data + start, end - start };
 }
 
-static inline struct span job_text(const struct job *job, const struct node *node)
+static inline struct span node_text(const struct stripper *stripper, const struct node *node)
 {
-    return job_slice(job, node->start, node->end);
+    return source_slice(stripper, node->start, node->end);
 }
 
 /* Whether the node is one of these keywords or punctuators. NULL is not. */
-static inline bool job_is_token(const struct job *job, const struct node *node, const char *choices)
+static inline bool is_token(const struct stripper *stripper, const struct node *node,
+                            const char *choices)
 {
-    return node && node->kind == NODE_TOKEN && text_among(job_text(job, node), choices);
+    return node && node->kind == NODE_TOKEN && text_among(node_text(stripper, node), choices);
 }
 
-const struct node *job_child_token(const struct job *job, const struct node *node,
-                                   const char *choices);
+const struct node *child_token(const struct stripper *stripper, const struct node *node,
+                               const char *choices);
 
-static inline bool job_breaks_line(const struct job *job, uint32_t start, uint32_t end)
+static inline bool breaks_line(const struct stripper *stripper, uint32_t start, uint32_t end)
 {
-    return text_has_line_break(job_slice(job, start, end));
+    return text_has_line_break(source_slice(stripper, start, end));
 }
 
-static inline bool job_is_ambient(const struct job *job, const struct node *node)
+static inline bool is_ambient(const struct stripper *stripper, const struct node *node)
 {
-    return node->start < job->ambient_end;
+    return node->start < stripper->ambient_end;
 }
 
-static inline void job_blank(struct job *job, const struct node *node)
+static inline void blank_node(struct stripper *stripper, const struct node *node)
 {
-    edit_blank(&job->edits, node->start, node->end);
+    edit_blank(&stripper->edits, node->start, node->end);
 }
 
 /* Fills `nodes`. Returns 0, -ENOMEM or -EINVAL. */
-int job_parse(struct job *job);
+int parse_source(struct stripper *stripper);
 
 /*
  * A visitor checks one kind of node and edits its text. It returns a negative errno, or one of
@@ -90,7 +92,7 @@ enum {
     VISIT_CHILDREN,
     SKIP_CHILDREN
 };
-typedef int visitor(struct job *job, const struct node *node);
+typedef int visitor(struct stripper *stripper, const struct node *node);
 
 /* expression.c */
 visitor visit_assertion, visit_assignment, visit_binary, visit_cast, visit_hidden, visit_token,
@@ -99,9 +101,10 @@ visitor visit_assertion, visit_assignment, visit_binary, visit_cast, visit_hidde
 /* function.c */
 visitor visit_annotation, visit_block, visit_function_signature, visit_parameter,
     visit_type_parameters;
-bool is_constructor(const struct job *job, const struct node *node);
-bool is_parameter_property(const struct job *job, const struct node *parameter);
-int check_overload(struct job *job, const struct node *signature, const struct node *next);
+bool is_constructor(const struct stripper *stripper, const struct node *node);
+bool is_parameter_property(const struct stripper *stripper, const struct node *parameter);
+int check_overload(struct stripper *stripper, const struct node *signature,
+                   const struct node *next);
 
 /* class.c */
 visitor visit_abstract_class, visit_class_body, visit_decorator, visit_implements,
@@ -111,11 +114,11 @@ visitor visit_abstract_class, visit_class_body, visit_decorator, visit_implement
 visitor visit_ambient, visit_declarator, visit_namespace, visit_type_declaration;
 const struct node *declaration_statement(const struct node *declaration);
 const struct node *declaration_in(const struct node *statement);
-void remove_declaration(struct job *job, const struct node *declaration);
+void remove_declaration(struct stripper *stripper, const struct node *declaration);
 
 /* module.c */
 visitor visit_export, visit_import, visit_import_alias, visit_specifier;
-int collect_module_names(struct job *job);
+int collect_module_names(struct stripper *stripper);
 
 /* enum.c */
 visitor visit_enum;
