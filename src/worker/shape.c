@@ -98,10 +98,10 @@ static bool is_declaration(struct span text)
     return token_among(keyword_of(text), "class const let var") || declares_function(text);
 }
 
-/* As typescript/enum.c writes one. */
-static bool is_enum(struct span text)
+/* As typescript/enum.c and typescript/namespace.c write them. */
+static bool is_enum_or_namespace(struct span text)
 {
-    return span_starts(text, "(function($enum$)");
+    return span_starts(text, "(function($enum$)") || span_starts(text, "(function($namespace$");
 }
 
 /* Moves to the bracket that closes the current one, which is not inside any other. */
@@ -166,7 +166,8 @@ static bool is_object_literal(struct span text)
 static bool has_value(struct span text)
 {
     struct token first = token_at(text, 0);
-    if (is_declaration(text) || is_enum(text) || token_is(token_after(text, first), ":") ||
+    if (is_declaration(text) || is_enum_or_namespace(text) ||
+        token_is(token_after(text, first), ":") ||
         token_among(first, "{ break catch continue debugger do else export finally for if switch "
                            "throw try while with setInterval setTimeout"))
         return false;
@@ -367,7 +368,8 @@ static struct span find_entry_point(const struct script *script)
     buf_each(&script->statements, struct statement, statement) {
         struct token name = declared_name(statement->text);
         bool is_directive = token_at(statement->text, 0).kind == TOKEN_STRING;
-        if (!is_declaration(statement->text) && !is_directive && !is_enum(statement->text))
+        if (!is_declaration(statement->text) && !is_directive &&
+            !is_enum_or_namespace(statement->text))
             return span_of("");
         if (token_is(name, "main") && !token_is(keyword_of(statement->text), "class"))
             main = statement;

@@ -48,6 +48,7 @@ static const struct example programs[] = {
       "3" },
     { "let f: (object: 1, any) => void; let\nx: 1 = 1; return x", "1" },
     { "class A { static\nreadonly x = 1 } return A.x", "1" },
+    { "const a: [title: string, readonly?: boolean, ...new: 1[]] = ['a']; return a", "[\"a\"]" },
 
     /* Blanks that would join or split statements. */
     { "let a = 1\ntype T = 1\n[a] = [2]\nreturn a", "2" },
@@ -87,6 +88,14 @@ static const struct example programs[] = {
     { "enum E { E = 1, default, F = E + 2 as number} return [E.default, E.F]", "[2,3]" },
     { "enum E {} return E", "{}" },
     { "switch (1) { case 1: enum E { A = 1 } case 2: enum E { B = 2 } return E.A + E.B }", "3" },
+
+    /* Namespaces and decorators. tests/e2e/test_typescript.py compares many more with tsc. */
+    { "namespace A.B { export let a = 1; export const f = () => ({ a }) } A.B.a++; return A.B.f()",
+      "{\"a\":2}" },
+    { "const d = () => v => v + 1; class A { @d a = 1; @d static b = 2 }\n"
+      "return [new A, A.b]",
+      "[{\"a\":2},3]" },
+    { "const d = f => () => f; @d(async () => await 1) class A {} return await A()", "1" },
 
     /* Parameter properties. */
     { "class A { c = 3; constructor(public a: 1, private readonly b = 2, d?) {} } return new A(1)",
@@ -151,14 +160,25 @@ static const struct example refusals[] = {
     { "enum E { 1 }", "1:10 an enum member's name" },
     { "if (a) enum E {}", "1:8 an enum must be declared inside a block" },
     { "{ export type A = 1 }", "1:3 'export' is only allowed" },
+    { "namespace N { let a; export { a } }", "1:22 a namespace can only export declarations" },
+    { "namespace N { export default class {} }", "1:15 a namespace can only export" },
+    { "namespace N { if (a) return }", "1:22 'return' is not allowed in a namespace" },
+    { "class A { @d constructor() {} }", "1:11 a constructor, or an abstract" },
+    { "class A { @d declare a: 1 }", "1:11 a constructor, or an abstract" },
+    { "declare class A { @d a: 1 }", "1:19 a decorator is not allowed here" },
+    { "export {}; @d export const a = 1", "1:12 a decorator is not allowed here" },
+    { "export {}; @a export @b class A {}", "1:22 decorators go before 'export' or after" },
+    { "class A { static accessor f() {} }", "1:18 'accessor' is not allowed here" },
 
     /* What is not supported. */
     { "a + b as T * c", "1:7 a cast between operators" },
     { "a + b! as T * c", "1:8 a cast between operators" },
-    { "@sealed class A {}", "1:1 decorators" },
-    { "class A { accessor a = 1 }", "1:11 'accessor'" },
+    { "class A { f(@d a) {} }", "1:13 parameter decorators" },
+    { "@((c) => c) class A {}", "1:3 a decorator must be a name or a call" },
+    { "@d(await a) class A {}", "1:4 'await' and 'yield' are not supported" },
+    { "class A extends (await a) { accessor b }", "1:18 'await' and 'yield' are not supported" },
     { "using a = f()", "1:1 'using'" },
-    { "namespace N { export const a = 1 }", "1:15 namespaces that hold values" },
+    { "namespace N { import a = M.b }", "1:15 'import name = ...'" },
     { "import a = require('a')", "1:1 'import name = ...'" },
     { "export = a", "1:1 'export ='" },
     { "return <div id=\"a\">b</div>", "1:8 JSX" },
@@ -284,6 +304,8 @@ static void columns_map_back_to_the_source(void **state)
         "enum E {\n  A = HERE,\n} HERE\nHERE",
         "class A { f() { HERE } constructor(public é: 1) { HERE } } HERE",
         "f(() => <T>{ a: HERE }, HERE)",
+        "namespace A.B { export let a = HERE; f({ a }, HERE) } HERE",
+        "@a.b(HERE) class A { @c(HERE) x = HERE; accessor [HERE]; @d #f() { HERE } } HERE",
     };
     for (size_t i = 0; i < ARRAY_LEN(sources); i++) {
         auto_stripped struct stripped out = { 0 };
@@ -313,6 +335,10 @@ static void hostile_sources_end_in_an_answer(void **state)
         { "a", "", "", "+a as T", 30000, 0 },
         { "", "enum E{}", "", "", 20000, 0 },
         { "a = [", "1,", "]", "", 100000, 0 },
+        { "", "namespace N{export let a=a;", "", "}", 20000, 0 },
+        { "namespace N{export let a=", "a+", "a}", "", 50000, -EINVAL },
+        { "", "@d class A{}", "", "", 500, 0 },
+        { "", "@d class A{}", "", "", 20000, -EINVAL },
         { "", "@#) ]", "", "", 50000, -EINVAL },
         { "", "a<", "a", "", 100000, -EINVAL },
         { "a\n", "//\n", ".b", "", 50000, -EINVAL },

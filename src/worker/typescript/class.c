@@ -4,15 +4,13 @@
  */
 #include "worker/typescript/stripper.h"
 
-int visit_decorator(struct stripper *stripper, const struct node *node)
+int visit_class(struct stripper *stripper, const struct node *node)
 {
-    return refuse(stripper, node->start, "decorators are not supported");
-}
-
-int visit_abstract_class(struct stripper *stripper, const struct node *node)
-{
-    blank_node(stripper, child_token(stripper, node, "abstract"));
-    return VISIT_CHILDREN;
+    if (node->kind == NODE_ABSTRACT_CLASS)
+        blank_node(stripper, child_token(stripper, node, "abstract"));
+    if (node_parent(node)->kind == NODE_EXPORT)
+        return VISIT_CHILDREN;
+    return rewrite_decorated(stripper, node);
 }
 
 int visit_implements(struct stripper *stripper, const struct node *node)
@@ -38,9 +36,8 @@ static int blank_modifier(struct stripper *stripper, const struct node *member,
 {
     const struct node *body = node_parent(member), *next = node_next(modifier);
     struct span text = node_text(stripper, modifier);
-    if (span_is(text, "accessor"))
-        return refuse(stripper, modifier->start, "'accessor' fields are not supported");
-    if (body->kind != NODE_CLASS_BODY || (span_is(text, "readonly") && member->kind != NODE_FIELD))
+    if (body->kind != NODE_CLASS_BODY ||
+        (text_among(text, "accessor readonly") && member->kind != NODE_FIELD))
         return refuse(stripper, modifier->start, "'%.*s' is not allowed here", SPAN_ARGS(text));
     if (span_is(text, "abstract") && node_parent(body)->kind != NODE_ABSTRACT_CLASS)
         return refuse(stripper, modifier->start, "an abstract member needs an abstract class");
@@ -67,7 +64,11 @@ static int blank_mark(struct stripper *stripper, const struct node *member, cons
 static const struct node *next_member(const struct stripper *stripper, const struct node *member)
 {
     const struct node *next = node_next(member);
-    return is_token(stripper, next, ";") ? node_next(next) : next;
+    if (is_token(stripper, next, ";"))
+        next = node_next(next);
+    while (next && next->kind == NODE_DECORATOR)
+        next = node_next(next);
+    return next;
 }
 
 static int remove_member(struct stripper *stripper, const struct node *member)

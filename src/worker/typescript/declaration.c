@@ -66,69 +66,39 @@ int visit_declarator(struct stripper *stripper, const struct node *node)
     return VISIT_CHILDREN;
 }
 
-/* The statement without the `export` in front of it. */
-const struct node *declaration_in(const struct node *statement)
-{
-    if (statement->kind == NODE_EXPRESSION_STATEMENT)
-        return node_first(statement);
-    const struct node *exported =
-        statement->kind == NODE_EXPORT ? node_child(statement, ROLE_DECLARATION) : NULL;
-    return exported ? exported : statement;
-}
-
-static bool is_allowed_in_namespace(const struct stripper *stripper, const struct node *statement)
+static bool is_allowed_in_declare(const struct node *statement)
 {
     switch (declaration_in(statement)->kind) {
-    case NODE_TOKEN:
-    case NODE_INTERFACE:
-    case NODE_NAMESPACE:
-    case NODE_TYPE_ALIAS:
-        return true;
     case NODE_ABSTRACT_CLASS:
     case NODE_CLASS:
+    case NODE_EMPTY_STATEMENT:
     case NODE_ENUM:
     case NODE_EXPORT:
     case NODE_FUNCTION_SIGNATURE:
     case NODE_IMPORT:
     case NODE_IMPORT_ALIAS:
+    case NODE_INTERFACE:
+    case NODE_NAMESPACE:
+    case NODE_TOKEN:
+    case NODE_TYPE_ALIAS:
     case NODE_VARIABLES:
-        return is_ambient(stripper, statement);
+        return true;
     default:
-        return span_is(node_text(stripper, statement), ";");
+        return false;
     }
 }
 
 int visit_block(struct stripper *stripper, const struct node *node)
 {
+    if (!is_ambient(stripper, node))
+        return VISIT_CHILDREN;
     enum node_kind owner = node_parent(node)->kind;
-    bool in_declare = is_ambient(stripper, node);
     if (owner != NODE_NAMESPACE && owner != NODE_AMBIENT)
-        return in_declare ? refuse(stripper, node->start, "a 'declare' cannot contain code")
-                          : VISIT_CHILDREN;
+        return refuse(stripper, node->start, "a 'declare' cannot contain code");
 
     for (each_child(statement, node)) {
-        if (!is_allowed_in_namespace(stripper, statement))
-            return refuse(stripper, statement->start, "%s",
-                          in_declare ? "a 'declare' cannot contain code"
-                                     : "namespaces that hold values are not supported: "
-                                       "use an object");
+        if (!is_allowed_in_declare(statement))
+            return refuse(stripper, statement->start, "a 'declare' cannot contain code");
     }
-    return VISIT_CHILDREN;
-}
-
-int visit_namespace(struct stripper *stripper, const struct node *node)
-{
-    const struct node *name = node_child(node, ROLE_NAME);
-    enum node_kind place = node_parent(declaration_statement(node))->kind;
-    bool has_body = node_child(node, ROLE_BODY);
-    if ((place != NODE_PROGRAM && place != NODE_BLOCK) ||
-        breaks_line(stripper, node->start, name->start) ||
-        (name->kind == NODE_STRING ? !is_ambient(stripper, node) : !has_body))
-        return refuse_at(stripper, name->start);
-
-    struct token next = token_at(stripper->source, node->end);
-    if (!has_body && !next.after_break && next.kind != TOKEN_END && !token_among(next, "; }"))
-        return refuse_token(stripper, next);
-    remove_declaration(stripper, node);
     return VISIT_CHILDREN;
 }

@@ -4,6 +4,8 @@
 #include "worker/typescript/token.h"
 
 #include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
 
 /* Marks the trailing bytes of a blanked code point. UTF-8 never uses it. */
 #define DROPPED '\xff'
@@ -12,6 +14,7 @@ struct insertion {
     uint32_t offset;
     uint32_t code_start;
     uint32_t code_len;
+    bool closes;
 };
 
 /* Generated code fills the columns from `start` up to `end`, where `source_column` resumes. */
@@ -60,18 +63,58 @@ void edit_remove(struct edits *edits, uint32_t start, uint32_t end)
     edits->removed_end = MAX(edits->removed_end, end);
 }
 
-void edit_insert_span(struct edits *edits, uint32_t offset, struct span code)
+static void insert(struct edits *edits, uint32_t offset, struct span code, bool closes)
 {
     if (offset < edits->removed_end)
         return;
-    struct insertion insertion = { offset, (uint32_t)edits->generated.len, (uint32_t)code.len };
+    struct insertion insertion = { offset, (uint32_t)edits->generated.len, (uint32_t)code.len,
+                                   closes };
     buf_add_span(&edits->generated, code);
     buf_add(&edits->insertions, &insertion, sizeof(insertion));
+}
+
+__attribute__((format(printf, 4, 0))) static void insert_formatted(struct edits *edits,
+                                                                   uint32_t offset, bool closes,
+                                                                   const char *format, va_list args)
+{
+    char *code;
+    if (vasprintf(&code, format, args) < 0) {
+        edits->generated.failed = true;
+        return;
+    }
+    insert(edits, offset, span_of(code), closes);
+    free(code);
+}
+
+void edit_printf(struct edits *edits, uint32_t offset, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    insert_formatted(edits, offset, false, format, args);
+    va_end(args);
+}
+
+void edit_close(struct edits *edits, uint32_t offset, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    insert_formatted(edits, offset, true, format, args);
+    va_end(args);
+}
+
+void edit_insert_span(struct edits *edits, uint32_t offset, struct span code)
+{
+    insert(edits, offset, code, false);
 }
 
 void edit_insert(struct edits *edits, uint32_t offset, const char *code)
 {
     edit_insert_span(edits, offset, span_of(code));
+}
+
+static bool stays_before(const struct insertion *earlier, const struct insertion *later)
+{
+    return earlier->offset < later->offset || (earlier->offset == later->offset && !later->closes);
 }
 
 /* A merge sort, because it must be stable and because glibc's qsort() makes a system call. */
@@ -88,7 +131,7 @@ static int sort_insertions(struct insertion *items, size_t count)
             size_t middle = MIN(start + width, count), end = MIN(middle + width, count);
             for (size_t left = start, right = middle, i = start; i < end; i++) {
                 bool from_left =
-                    right == end || (left < middle && items[left].offset <= items[right].offset);
+                    right == end || (left < middle && stays_before(&items[left], &items[right]));
                 merged[i] = items[from_left ? left++ : right++];
             }
         }

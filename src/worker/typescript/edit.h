@@ -27,6 +27,20 @@ void edit_remove(struct edits *edits, uint32_t start, uint32_t end);
 /* Adds code without a line break before `offset`, after whatever was added there earlier. */
 void edit_insert(struct edits *edits, uint32_t offset, const char *code);
 void edit_insert_span(struct edits *edits, uint32_t offset, struct span code);
+void edit_printf(struct edits *edits, uint32_t offset, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/*
+ * Adds code that ends a construct, before whatever was added at `offset` earlier. An outer
+ * construct is edited first, so this closes the inner one first.
+ */
+void edit_close(struct edits *edits, uint32_t offset, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+static inline bool edit_is_blank(const struct edits *edits, uint32_t offset)
+{
+    return edits->text.data[offset] == ' ';
+}
 
 /* Writes the result. Returns 0 or -ENOMEM. */
 int edits_apply(struct edits *edits, struct stripped *out);

@@ -70,12 +70,13 @@ static int declare_members(struct stripper *stripper, const struct enum_part *pa
 }
 
 /* Notes which members the initialisers mention, and fetches those of earlier parts. */
-static int bind_mentions(struct stripper *stripper, const struct enum_part *part, struct buf *code)
+static int bind_mentions(struct stripper *stripper, const struct enum_part *part)
 {
     for (const struct node *node = part->body; node <= node_last_token(part->body); node++) {
         if (node->kind == NODE_ENUM)
             return refuse(stripper, node->start, "an enum inside an enum is not supported");
-        if (node->kind != NODE_IDENTIFIER)
+        if (node->kind != NODE_IDENTIFIER ||
+            !token_is_identifier(token_at(stripper->source, node->start)))
             continue;
 
         struct name *entry = member_entry(stripper, part, node);
@@ -83,7 +84,8 @@ static int bind_mentions(struct stripper *stripper, const struct enum_part *part
             return -ENOMEM;
         if (entry->declaration && entry->declaration != part->node &&
             entry->last_reader != part->node)
-            buf_printf(code, "const{%.*s}=$enum$;", SPAN_ARGS(entry->text));
+            edit_printf(&stripper->edits, part->node->start, "const{%.*s}=$enum$;",
+                        SPAN_ARGS(entry->text));
         entry->last_reader = part->node;
     }
     return 0;
@@ -111,11 +113,8 @@ static int open_member(struct stripper *stripper, const struct enum_part *part,
         return -ENOMEM;
 
     edit_insert(edits, name->start, ";");
-    if (entry->last_reader == part->node) {
-        edit_insert(edits, name->start, "const ");
-        edit_insert_span(edits, name->start, entry->text);
-        edit_insert(edits, name->start, "=");
-    }
+    if (entry->last_reader == part->node)
+        edit_printf(edits, name->start, "const %.*s=", SPAN_ARGS(entry->text));
     edit_insert(edits, name->start, "$enum$add(");
     if (name->kind != NODE_STRING) {
         edit_insert(edits, name->start, "\"");
@@ -152,28 +151,15 @@ static int rewrite_members(struct stripper *stripper, const struct enum_part *pa
 
 static int rewrite_part(struct stripper *stripper, const struct enum_part *part)
 {
-    const struct node *statement = declaration_statement(part->node);
-    bool is_first = part->node == part->first;
-    bool is_global = stripper->is_module && node_parent(statement)->kind == NODE_PROGRAM;
+    auto_buf struct buf object = { 0 };
+    if (open_object(stripper, part->node, part->name, &object) < 0)
+        return -ENOMEM;
+    edit_printf(&stripper->edits, part->node->start, ";(function($enum$){%s", prologue);
+    edit_close(&stripper->edits, part->node->end, "})(%s||(%s={}));", object.data, object.data);
 
-    auto_buf struct buf head = { 0 };
-    auto_buf struct buf tail = { 0 };
-    if (is_first)
-        buf_printf(&head, "%s %.*s", is_global ? "var" : "let", SPAN_ARGS(part->name));
-    buf_printf(&head, ";(function($enum$){%s", prologue);
-    buf_printf(&tail, "})(%.*s||(%.*s={}));", SPAN_ARGS(part->name), SPAN_ARGS(part->name));
-
-    int result = bind_mentions(stripper, part, &head);
+    int result = bind_mentions(stripper, part);
     if (result < 0)
         return result;
-    if (head.failed || tail.failed)
-        return -ENOMEM;
-
-    /* The first part's `export` covers the others. */
-    edit_blank(&stripper->edits, is_first ? part->node->start : statement->start,
-               part->body->start);
-    edit_insert_span(&stripper->edits, part->node->start, buf_span(&head));
-    edit_insert_span(&stripper->edits, part->node->end, buf_span(&tail));
     return rewrite_members(stripper, part);
 }
 
@@ -182,14 +168,12 @@ int visit_enum(struct stripper *stripper, const struct node *node)
     if (is_ambient(stripper, node))
         return VISIT_CHILDREN;
 
-    const struct node *scope = node_parent(declaration_statement(node));
-    if (scope->kind == NODE_SWITCH_CASE)
-        scope = node_parent(scope);
-    else if (scope->kind != NODE_PROGRAM && scope->kind != NODE_BLOCK)
+    enum node_kind place = node_parent(declaration_statement(node))->kind;
+    if (place != NODE_PROGRAM && place != NODE_BLOCK && place != NODE_SWITCH_CASE)
         return refuse(stripper, node->start, "an enum must be declared inside a block");
 
     struct span name = node_text(stripper, node_child(node, ROLE_NAME));
-    struct name *entry = name_add(stripper, scope, name);
+    struct name *entry = declared_entry(stripper, node, name);
     if (!entry)
         return -ENOMEM;
     if (!entry->declaration)

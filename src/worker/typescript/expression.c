@@ -185,6 +185,14 @@ int visit_cast(struct stripper *stripper, const struct node *node)
     return match.found ? refuse_at(stripper, keyword->start) : refuse_token(stripper, match.next);
 }
 
+static bool is_decorator_call(const struct node *node)
+{
+    const struct node *parent = node_parent(node);
+    if (parent->kind == NODE_PARENTHESES)
+        parent = node_parent(parent);
+    return parent->kind == NODE_DECORATOR;
+}
+
 int visit_type_arguments(struct stripper *stripper, const struct node *node)
 {
     const struct node *parent = node_parent(node);
@@ -195,10 +203,10 @@ int visit_type_arguments(struct stripper *stripper, const struct node *node)
     if (!match.found || match.end != node->end)
         return refuse_token(stripper, match.next);
 
-    /* What the scanner left to the parser is a base class, one of two calls, or `a < b > [c]`. */
+    /* What the scanner left to the parser is a base class, one of three calls, or `a < b > [c]`. */
     bool is_call =
         token_is(match.next, "(") && text_among(node_text(stripper, node - 1), "?. async");
-    if (is_call || parent->kind == NODE_EXTENDS)
+    if (is_call || parent->kind == NODE_EXTENDS || is_decorator_call(parent))
         blank_node(stripper, node);
     else if (type_arguments_stand(&stripper->types, match))
         return refuse_at(stripper, node->start);
@@ -246,7 +254,7 @@ int visit_assertion(struct stripper *stripper, const struct node *node)
     if (start_matters(whole) && (token_among(first, "{ < function class async let") ||
                                  breaks_line(stripper, type->start, first.start))) {
         edit_put(&stripper->edits, node->start, '(');
-        edit_insert(&stripper->edits, whole->end, ")");
+        edit_close(&stripper->edits, whole->end, ")");
     }
     return VISIT_CHILDREN;
 }

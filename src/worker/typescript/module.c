@@ -4,11 +4,6 @@
  */
 #include "worker/typescript/stripper.h"
 
-static const struct node *root_of(const struct stripper *stripper)
-{
-    return buf_items(&stripper->nodes, struct node);
-}
-
 static int note_name(struct stripper *stripper, const struct node *node, bool is_type)
 {
     struct name *name = name_add(stripper, root_of(stripper), node_text(stripper, node));
@@ -50,9 +45,10 @@ static int note_statement(struct stripper *stripper, const struct node *statemen
     case NODE_IMPORT:
         return note_imports(stripper, declaration);
     case NODE_INTERFACE:
-    case NODE_NAMESPACE:
     case NODE_TYPE_ALIAS:
         return note_name(stripper, node_child(declaration, ROLE_NAME), true);
+    case NODE_NAMESPACE:
+        return note_name(stripper, namespace_first_part(declaration), !declaration->holds_values);
     case NODE_ABSTRACT_CLASS:
     case NODE_CLASS:
     case NODE_ENUM:
@@ -152,11 +148,17 @@ int visit_export(struct stripper *stripper, const struct node *node)
     if (result < 0)
         return result;
 
-    if (is_token(stripper, second, "default"))
-        return visit_default_export(stripper, node);
-    if (is_token(stripper, second, "type"))
+    if (node_parent(node_parent(node))->holds_values && !is_ambient(stripper, node))
+        result = visit_namespace_export(stripper, node);
+    else if (is_token(stripper, second, "default"))
+        result = visit_default_export(stripper, node);
+    else if (is_token(stripper, second, "type"))
         remove_declaration(stripper, node);
-    return VISIT_CHILDREN;
+    if (result < 0)
+        return result;
+
+    /* Not left to the class's own visit, which comes after that of decorators before `export`. */
+    return rewrite_decorated(stripper, node);
 }
 
 int visit_specifier(struct stripper *stripper, const struct node *node)

@@ -13,8 +13,8 @@
 #include <setjmp.h>
 #include <sys/queue.h>
 
-/* How far before an error the tag that would explain it may start. */
-#define JSX_SEARCH_BYTES 200
+/* How far before an error the tag or decorator that would explain it may start. */
+#define HINT_SEARCH_BYTES 200
 
 /*
  * Version 0.20.7 counts a node's children in 16 bits, and corrupts the heap when they overflow. A
@@ -131,15 +131,30 @@ static bool opens_tag(struct span source, uint32_t offset)
     return starts_expression && (contains(rest, "</") || contains(rest, "/>"));
 }
 
+/* Whether `offset` is inside the parentheses of an "@(" that is not far before it. */
+static bool is_in_decorator_parentheses(struct span source, uint32_t offset)
+{
+    int depth = 0;
+    for (uint32_t i = offset; i > 1 && offset - i < HINT_SEARCH_BYTES; i--) {
+        depth += (source.data[i - 1] == ')') - (source.data[i - 1] == '(');
+        if (span_starts(span_skip(source, i - 2), "@("))
+            return depth < 0;
+    }
+    return false;
+}
+
 static int refuse_parse(struct stripper *stripper, const struct scanner *scanner)
 {
     uint32_t offset = MIN(scanner->furthest, (uint32_t)stripper->source.len);
     struct token token = token_at(stripper->source, offset);
 
-    for (uint32_t i = token.start - MIN(token.start, JSX_SEARCH_BYTES); i <= token.start; i++) {
+    for (uint32_t i = token.start - MIN(token.start, HINT_SEARCH_BYTES); i <= token.start; i++) {
         if (opens_tag(stripper->source, i))
             return refuse(stripper, i, "JSX is not supported");
     }
+    if (is_in_decorator_parentheses(stripper->source, token.start))
+        return refuse(stripper, token.start,
+                      "a decorator must be a name or a call: give this expression a name first");
     switch (scanner->furthest_context) {
     case IN_STRING:
     case IN_TEMPLATE:

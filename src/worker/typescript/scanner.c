@@ -76,18 +76,21 @@ static char previous_byte(const struct scanner *scanner)
     return scanner->types->source.data[scanner->previous_end - 1];
 }
 
-/* Whether the previous token is one of these short words, and not a property of that name. */
-static bool follows_word(const struct scanner *scanner, const char *choices)
+/* Whether one of these short words ends at `end`, and is not a property of that name. */
+static bool word_ends_at(const char *source, uint32_t end, const char *choices)
 {
-    const char *source = scanner->types->source.data;
-    uint32_t start = scanner->previous_end;
-    while (start > 0 && scanner->previous_end - start < sizeof("export") &&
-           is_word_byte(source[start - 1]))
+    uint32_t start = end;
+    while (start > 0 && end - start < sizeof("override") && is_word_byte(source[start - 1]))
         start--;
     if (start > 0 && (source[start - 1] == '#' ||
                       (source[start - 1] == '.' && (start < 2 || source[start - 2] != '.'))))
         return false;
-    return text_among((struct span){ source + start, scanner->previous_end - start }, choices);
+    return text_among((struct span){ source + start, end - start }, choices);
+}
+
+static bool follows_word(const struct scanner *scanner, const char *choices)
+{
+    return word_ends_at(scanner->types->source.data, scanner->previous_end, choices);
 }
 
 /* The grammar lets these words stand as expressions, but what follows one is no operator. */
@@ -213,7 +216,8 @@ static bool scan(void *payload, TSLexer *lexer, const bool *valid)
     note_progress(scanner, valid);
     if (valid[EXTERNAL_LOGICAL_OR] || valid[EXTERNAL_SEMICOLON]) {
         look_ahead(scanner);
-        if (keyword_spans_lines(scanner, valid))
+        if (keyword_spans_lines(scanner, valid) ||
+            (scanner->namespace_body && scanner->next.start == scanner->namespace_body))
             return false;
         if (scan_ahead_of_grammar(scanner, lexer, valid))
             return true;
@@ -222,27 +226,72 @@ static bool scan(void *payload, TSLexer *lexer, const bool *valid)
            lexer->result_symbol != EXTERNAL_HTML_COMMENT;
 }
 
-/* The grammar reserves these words wherever the keyword could stand, as in `{ abstract: string }`.
- */
-static bool is_plain_name(struct scanner *scanner)
+/* Any word can label a tuple's element. Before a colon, only these three must stay keywords. */
+static bool is_label(struct scanner *scanner, struct token word)
 {
     struct span source = scanner->types->source;
-    struct token word = token_at(source, scanner->offset);
+    struct token next = token_at(source, word.end);
+    if (token_is(next, "?"))
+        next = token_at(source, next.end);
+    scanner->types->budget -= next.end - word.end;
+    return token_is(next, ":") && !token_among(word, "default meta target");
+}
+
+/* The grammar reserves a word wherever its keyword could stand, as in `{ abstract: string }`. */
+static bool is_plain_name(struct scanner *scanner, struct token word)
+{
     if (token_among(word, "any boolean number object string"))
         return true;
     if (!token_among(word, "abstract accessor using"))
         return false;
 
-    struct token next = token_at(source, word.end);
+    struct token next = token_at(scanner->types->source, word.end);
     scanner->types->budget -= next.end - word.end;
     return next.after_break || next.kind == TOKEN_END ||
            (next.kind == TOKEN_PUNCTUATOR && !token_among(next, "[ # *")) ||
            token_among(next, "as in instanceof satisfies");
 }
 
+/* The grammar lacks `static accessor` and the like, but has `readonly` in the same place. */
+static bool is_late_accessor(const char *source, struct token word)
+{
+    if (!token_is(word, "accessor"))
+        return false;
+    uint32_t end = word.start;
+    while (end > 0 && (uint8_t)source[end - 1] <= ' ')
+        end--;
+    return word_ends_at(source, end, "abstract override static");
+}
+
+/* The grammar would end `namespace A.B` at a line break, and read its body as a plain block. */
+static void note_namespace_body(struct scanner *scanner, struct token keyword)
+{
+    struct span source = scanner->types->source;
+    struct token token = keyword;
+    do {
+        token = token_at(source, token.end);
+        if (token.after_break || !token_is_identifier(token))
+            break;
+        token = token_at(source, token.end);
+        if (token_is(token, "{"))
+            scanner->namespace_body = token.start;
+    } while (token_is(token, "."));
+    scanner->types->budget -= token.end - keyword.end;
+}
+
 static bool lex_keyword(TSLexer *lexer, TSStateId state)
 {
-    return !is_plain_name(active) && tree_sitter_typescript()->keyword_lex_fn(lexer, state);
+    const TSLanguage *grammar = tree_sitter_typescript();
+    struct token word = token_at(active->types->source, active->offset);
+    if (is_plain_name(active, word) || !grammar->keyword_lex_fn(lexer, state) ||
+        is_label(active, word))
+        return false;
+    if (token_among(word, "module namespace"))
+        note_namespace_body(active, word);
+    if (is_late_accessor(active->types->source.data, word))
+        lexer->result_symbol =
+            ts_language_symbol_for_name(grammar, "readonly", sizeof("readonly") - 1, false);
+    return true;
 }
 
 const TSLanguage *scanner_language(void)

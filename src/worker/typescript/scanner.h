@@ -25,7 +25,8 @@ struct scanner {
     uint32_t previous_end;
     struct token next;
     uint32_t cast_end;
-    uint32_t undecided_end; /* Of type arguments left to the parser, with all those inside. */
+    uint32_t namespace_body; /* Where the last one seen starts, or 0. */
+    uint32_t undecided_end;  /* Of type arguments left to the parser, with all those inside. */
 
     /* How often the parser may lex in its recovery mode before it is cancelled. */
     size_t recoveries_left;

@@ -20,7 +20,7 @@
 #define BUDGET_PER_BYTE 64
 
 static visitor *const visitors[NODE_KIND_COUNT] = {
-    [NODE_ABSTRACT_CLASS] = visit_abstract_class,
+    [NODE_ABSTRACT_CLASS] = visit_class,
     [NODE_AMBIENT] = visit_ambient,
     [NODE_ANNOTATION] = visit_annotation,
     [NODE_ASSERTION] = visit_assertion,
@@ -28,7 +28,9 @@ static visitor *const visitors[NODE_KIND_COUNT] = {
     [NODE_BINARY] = visit_binary,
     [NODE_BLOCK] = visit_block,
     [NODE_CAST] = visit_cast,
+    [NODE_CLASS] = visit_class,
     [NODE_CLASS_BODY] = visit_class_body,
+    [NODE_CLASS_EXPRESSION] = visit_class,
     [NODE_DECLARATOR] = visit_declarator,
     [NODE_DECORATOR] = visit_decorator,
     [NODE_ENUM] = visit_enum,
@@ -36,6 +38,7 @@ static visitor *const visitors[NODE_KIND_COUNT] = {
     [NODE_FIELD] = visit_member,
     [NODE_FUNCTION_SIGNATURE] = visit_function_signature,
     [NODE_HIDDEN] = visit_hidden,
+    [NODE_IDENTIFIER] = visit_identifier,
     [NODE_IMPLEMENTS] = visit_implements,
     [NODE_IMPORT] = visit_import,
     [NODE_IMPORT_ALIAS] = visit_import_alias,
@@ -46,6 +49,7 @@ static visitor *const visitors[NODE_KIND_COUNT] = {
     [NODE_NAMESPACE] = visit_namespace,
     [NODE_PARAMETER] = visit_parameter,
     [NODE_SPECIFIER] = visit_specifier,
+    [NODE_THIS] = visit_identifier,
     [NODE_TOKEN] = visit_token,
     [NODE_TYPE_ALIAS] = visit_type_declaration,
     [NODE_TYPE_ARGUMENTS] = visit_type_arguments,
@@ -63,8 +67,8 @@ static void stripper_free(struct stripper *stripper)
 
 static int visit_nodes(struct stripper *stripper)
 {
-    const struct node *root = buf_items(&stripper->nodes, struct node);
-    for (const struct node *node = root; node < root + root->size && stripper->types.budget >= 0;) {
+    const struct node *root = root_of(stripper);
+    for (const struct node *node = root; node < root + root->size && has_budget(stripper);) {
         int result = visitors[node->kind] ? visitors[node->kind](stripper, node) : VISIT_CHILDREN;
         if (result < 0)
             return result;
@@ -109,7 +113,7 @@ int typescript_strip(struct span source, bool is_module, struct stripped *out,
     /* After either of these the type reader's answers were wrong, and so was any verdict. */
     if (stripper.types.goals.failed || result == -ENOMEM)
         return -ENOMEM;
-    if (stripper.types.budget < 0)
+    if (!has_budget(&stripper))
         return refuse_as_too_complex(&stripper);
     if (result < 0)
         return result;

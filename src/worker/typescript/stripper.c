@@ -13,14 +13,14 @@ static int compare_names(const void *left, const void *right)
 {
     const struct name *a = left, *b = right;
     if (a->scope != b->scope)
-        return a->scope < b->scope ? -1 : 1;
+        return (uintptr_t)a->scope < (uintptr_t)b->scope ? -1 : 1;
     if (a->text.len != b->text.len)
         return a->text.len < b->text.len ? -1 : 1;
     return memcmp(a->text.data, b->text.data, a->text.len);
 }
 
 /* A balanced tree, because the author of the names could choose them to collide in a hash. */
-struct name *name_add(struct stripper *stripper, const struct node *scope, struct span text)
+struct name *name_add(struct stripper *stripper, const void *scope, struct span text)
 {
     auto_free struct name *name = malloc(sizeof(*name));
     if (!name)
@@ -31,6 +31,13 @@ struct name *name_add(struct stripper *stripper, const struct node *scope, struc
     if (!found)
         return NULL;
     return *found == name ? take_pointer(&name) : *found;
+}
+
+struct name *name_find(const struct stripper *stripper, const void *scope, struct span text)
+{
+    struct name **found =
+        tfind(&(struct name){ .scope = scope, .text = text }, &stripper->names, compare_names);
+    return found ? *found : NULL;
 }
 
 int refuse(struct stripper *stripper, uint32_t offset, const char *format, ...)

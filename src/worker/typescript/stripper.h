@@ -16,23 +16,30 @@ struct stripper {
     struct buf nodes;
     struct edits edits;
 
-    uint32_t ambient_end; /* Of the last `declare`. */
+    uint32_t ambient_end;     /* Of the last `declare`. */
+    uint32_t decorated_end;   /* Of the last class that has decorators of its own. */
+    unsigned namespace_count; /* 0 until collect_scopes() has run. */
     struct buf operator_runs;
     void *names; /* A search tree of struct name. */
 };
 
-/* What is known of a name in a scope, which is a block, the program, or an enum's first part. */
+/* What is known of a name in a scope. */
 struct name {
-    const struct node *scope;
+    const void *scope; /* A node, an enum's first part, or the struct name of a namespace. */
     struct span text;
     const struct node *declaration; /* The enum, or the part of one, that declared it. */
     const struct node *last_reader; /* The last part of an enum whose initialisers mention it. */
+    struct name *innermost;         /* See namespace_entry(). */
+    unsigned number;                /* Of a namespace, from 1. */
     bool is_type;
     bool is_value;
+    bool is_local;     /* It hides a namespace's export of the same name. */
+    bool has_variable; /* An enum or a namespace of this name needs to declare none. */
 };
 
 /* Finds the name, or adds it with nothing known. NULL when memory runs out. */
-struct name *name_add(struct stripper *stripper, const struct node *scope, struct span text);
+struct name *name_add(struct stripper *stripper, const void *scope, struct span text);
+struct name *name_find(const struct stripper *stripper, const void *scope, struct span text);
 
 /* These set the error and return -EINVAL. */
 int refuse(struct stripper *stripper, uint32_t offset, const char *format, ...)
@@ -43,6 +50,25 @@ int refuse_as_too_complex(struct stripper *stripper);
 
 /* Refuses unless the source from `start` to `end` is exactly one piece of that syntax. */
 int check_type(struct stripper *stripper, enum type_syntax syntax, uint32_t start, uint32_t end);
+
+static inline const struct node *root_of(const struct stripper *stripper)
+{
+    return buf_items(&stripper->nodes, struct node);
+}
+
+static inline bool has_budget(const struct stripper *stripper)
+{
+    return stripper->types.budget >= 0;
+}
+
+#define CLIMB_COST 2
+
+/* The parent, paid from the budget: a walk to the root from every name would be quadratic. */
+static inline const struct node *climb(struct stripper *stripper, const struct node *node)
+{
+    stripper->types.budget -= CLIMB_COST;
+    return node_parent(node);
+}
 
 static inline struct span source_slice(const struct stripper *stripper, uint32_t start,
                                        uint32_t end)
@@ -107,13 +133,11 @@ int check_overload(struct stripper *stripper, const struct node *signature,
                    const struct node *next);
 
 /* class.c */
-visitor visit_abstract_class, visit_class_body, visit_decorator, visit_implements,
-    visit_index_signature, visit_member;
+visitor visit_class, visit_class_body, visit_implements, visit_index_signature, visit_member;
 
 /* declaration.c */
-visitor visit_ambient, visit_declarator, visit_namespace, visit_type_declaration;
+visitor visit_ambient, visit_declarator, visit_type_declaration;
 const struct node *declaration_statement(const struct node *declaration);
-const struct node *declaration_in(const struct node *statement);
 void remove_declaration(struct stripper *stripper, const struct node *declaration);
 
 /* module.c */
@@ -122,3 +146,31 @@ int collect_module_names(struct stripper *stripper);
 
 /* enum.c */
 visitor visit_enum;
+
+/* decorator.c. rewrite_decorated() takes a class or an export, and leaves a plain one alone. */
+visitor rewrite_decorated, visit_decorator, visit_this;
+
+/* namespace.c */
+visitor visit_identifier, visit_namespace, visit_namespace_export;
+const struct node *namespace_first_part(const struct node *namespace);
+
+/*
+ * Blanks an enum or a namespace up to its body, and declares its variable if it needs one. Adds the
+ * expression for its object to `object`. Returns 0 or -ENOMEM.
+ */
+int open_object(struct stripper *stripper, const struct node *declaration, struct span name,
+                struct buf *object);
+
+/* scope.c */
+int collect_scopes(struct stripper *stripper);
+struct name *namespace_entry(struct stripper *stripper, const struct node *namespace);
+
+/* The namespace that this declaration is an export of, or NULL. */
+const struct node *exporting_namespace(const struct node *declaration);
+
+/* The entry that merged declarations of this name share. NULL when memory runs out. */
+struct name *declared_entry(struct stripper *stripper, const struct node *declaration,
+                            struct span text);
+
+/* The namespace whose export the identifier means, or NULL. */
+const struct name *resolve_export(struct stripper *stripper, const struct node *identifier);

@@ -23,6 +23,7 @@ static const char *const kind_names[NODE_KIND_COUNT] = {
     [NODE_COMMENT] = "comment",
     [NODE_DECLARATOR] = "variable_declarator",
     [NODE_DECORATOR] = "decorator",
+    [NODE_EMPTY_STATEMENT] = "empty_statement",
     [NODE_ENUM] = "enum_declaration",
     [NODE_EXPORT] = "export_statement",
     [NODE_EXPRESSION_STATEMENT] = "expression_statement",
@@ -43,6 +44,7 @@ static const char *const kind_names[NODE_KIND_COUNT] = {
     [NODE_INTERFACE] = "interface_declaration",
     [NODE_JUMP] = "return_statement throw_statement",
     [NODE_LABEL] = "labeled_statement",
+    [NODE_MEMBER] = "member_expression",
     [NODE_METHOD] = "method_definition",
     [NODE_METHOD_SIGNATURE] = "method_signature abstract_method_signature",
     [NODE_MODIFIER] = "accessibility_modifier override_modifier",
@@ -50,17 +52,21 @@ static const char *const kind_names[NODE_KIND_COUNT] = {
     [NODE_NON_NULL] = "non_null_expression",
     [NODE_NUMBER] = "number",
     [NODE_OBJECT] = "object",
+    [NODE_OBJECT_PATTERN] = "object_pattern object_assignment_pattern",
     [NODE_PARAMETER] = "required_parameter optional_parameter",
     [NODE_PARAMETERS] = "formal_parameters",
     [NODE_PARENTHESES] = "parenthesized_expression",
+    [NODE_PRIVATE_NAME] = "private_property_identifier",
     [NODE_PROGRAM] = "program",
     [NODE_PROPERTY_NAME] = "property_identifier",
     [NODE_REST] = "rest_pattern",
     [NODE_SPECIFIER] = "import_specifier export_specifier",
+    [NODE_STATIC_BLOCK] = "class_static_block",
     [NODE_STRING] = "string",
     [NODE_SUBSCRIPT] = "subscript_expression",
     [NODE_SWITCH_CASE] = "switch_case switch_default",
     [NODE_TEMPLATE] = "template_string",
+    [NODE_THIS] = "this",
     [NODE_TYPE_ALIAS] = "type_alias_declaration",
     [NODE_TYPE_ARGUMENTS] = "type_arguments",
     [NODE_TYPE_PARAMETERS] = "type_parameters",
@@ -151,6 +157,45 @@ const struct node *node_outermost(const struct node *node)
     return node;
 }
 
+const struct node *declaration_in(const struct node *statement)
+{
+    if (statement->kind == NODE_EXPRESSION_STATEMENT)
+        return node_first(statement);
+    if (statement->kind == NODE_EXPORT)
+        return node_child(statement, ROLE_DECLARATION) ?: statement;
+    return statement;
+}
+
+static bool is_value(const struct node *statement)
+{
+    const struct node *declaration = declaration_in(statement);
+    if (declaration->kind == NODE_AMBIENT)
+        declaration = node_next(node_first(declaration));
+    switch (declaration->kind) {
+    case NODE_EMPTY_STATEMENT:
+    case NODE_INTERFACE:
+    case NODE_TOKEN:
+    case NODE_TYPE_ALIAS:
+        return false;
+    case NODE_NAMESPACE:
+        return declaration->holds_values;
+    default:
+        return true;
+    }
+}
+
+static bool holds_values(const struct node *namespace)
+{
+    const struct node *body = node_child(namespace, ROLE_BODY);
+    if (!body)
+        return false;
+    for (each_child(statement, body)) {
+        if (is_value(statement))
+            return true;
+    }
+    return false;
+}
+
 static bool declares_names(const struct node *parent, enum node_role role)
 {
     switch (parent->kind) {
@@ -201,6 +246,7 @@ static uint32_t close_node(struct buf *nodes, uint32_t index)
     struct node *node = buf_items(nodes, struct node) + index;
     node->size = (uint32_t)buf_count(nodes, struct node) - index;
     node->end = node_last_token(node)->end;
+    node->holds_values = node->kind == NODE_NAMESPACE && holds_values(node);
     return index - node->up;
 }
 

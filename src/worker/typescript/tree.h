@@ -26,6 +26,7 @@ enum node_kind {
     NODE_COMMENT,
     NODE_DECLARATOR,
     NODE_DECORATOR,
+    NODE_EMPTY_STATEMENT,
     NODE_ENUM,
     NODE_ERROR,
     NODE_EXPORT,
@@ -46,6 +47,7 @@ enum node_kind {
     NODE_INTERFACE,
     NODE_JUMP, /* return or throw */
     NODE_LABEL,
+    NODE_MEMBER,
     NODE_METHOD,
     NODE_METHOD_SIGNATURE,
     NODE_MODIFIER,
@@ -53,17 +55,21 @@ enum node_kind {
     NODE_NON_NULL,
     NODE_NUMBER,
     NODE_OBJECT,
+    NODE_OBJECT_PATTERN, /* The pattern, or a name in it with a default value. */
     NODE_PARAMETER,
     NODE_PARAMETERS,
     NODE_PARENTHESES,
+    NODE_PRIVATE_NAME,
     NODE_PROGRAM,
     NODE_PROPERTY_NAME,
     NODE_REST,
     NODE_SPECIFIER,
+    NODE_STATIC_BLOCK,
     NODE_STRING,
     NODE_SUBSCRIPT,
     NODE_SWITCH_CASE,
     NODE_TEMPLATE,
+    NODE_THIS,
     NODE_TYPE_ALIAS,
     NODE_TYPE_ARGUMENTS,
     NODE_TYPE_PARAMETERS,
@@ -103,7 +109,8 @@ struct node {
     uint32_t up;   /* How far back the parent is. The root is its own parent. */
     uint8_t kind;
     uint8_t role;
-    bool binds; /* Part of the names that a variable or a parameter declares. */
+    bool binds;        /* Part of the names that a variable or a parameter declares. */
+    bool holds_values; /* A namespace that declares more than types. */
 };
 
 #define each_child(child, parent)                                                                  \
@@ -131,9 +138,18 @@ static inline const struct node *node_last_token(const struct node *node)
     return node + node->size - 1;
 }
 
+static inline bool node_is_function(const struct node *node)
+{
+    return node->kind == NODE_ARROW || node->kind == NODE_FUNCTION ||
+           node->kind == NODE_FUNCTION_EXPRESSION || node->kind == NODE_METHOD;
+}
+
 /* The first child in a role or of a kind, or NULL. */
 const struct node *node_child(const struct node *node, enum node_role role);
 const struct node *node_child_of_kind(const struct node *node, enum node_kind kind);
+
+/* The statement without the `export` in front of it. */
+const struct node *declaration_in(const struct node *statement);
 
 /* The outermost node that starts with this one and is not yet a statement. */
 const struct node *node_outermost(const struct node *node);
