@@ -216,7 +216,8 @@ static JSValue compile_typescript(struct unit *unit, struct span source, bool or
         if (!JS_IsException(code) || unit->is_module || !or_javascript)
             return code;
         auto_value JSValue thrown = JS_GetException(ctx);
-        if (JS_IsException(code = compile_javascript(unit, source)))
+        code = compile_javascript(unit, source);
+        if (JS_IsException(code))
             return JS_Throw(ctx, take_value(&thrown));
         stripped_free(&unit->stripped);
         return code;

@@ -322,7 +322,7 @@ static struct span implied_name(const struct stripper *stripper, const struct no
         return span_of("default");
     if (class->role != ROLE_VALUE && parent->kind != NODE_ASSIGNMENT)
         return span_of("");
-    const struct node *name = node_child(parent, ROLE_NAME) ?: node_first(parent);
+    const struct node *name = node_child(parent, ROLE_NAME) ?: parent + 1;
     bool is_word = name->kind == NODE_IDENTIFIER || name->kind == NODE_PROPERTY_NAME;
     return is_word ? node_text(stripper, name) : span_of("");
 }

@@ -81,8 +81,9 @@ static int check_placement(struct stripper *stripper, const struct node *node)
 {
     const struct node *parent = node_parent(node);
     enum node_kind owner = node_parent(parent)->kind;
-    if (parent->kind == NODE_PROGRAM ? stripper->is_module
-                                     : owner == NODE_NAMESPACE || owner == NODE_AMBIENT)
+    if (parent->kind == NODE_PROGRAM && stripper->is_module)
+        return 0;
+    if (owner == NODE_NAMESPACE || owner == NODE_AMBIENT)
         return 0;
     return refuse(stripper, node->start, "'%s' is only allowed at the top level of a module",
                   node->kind == NODE_IMPORT ? "import" : "export");

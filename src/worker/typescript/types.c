@@ -252,14 +252,20 @@ static bool mapped_end(struct matcher *m)
 static bool object_type(struct matcher *m)
 {
     struct token token = m->token;
-    if (token_among(token, "+ -") && !token_is(token = after(m, token), "readonly"))
-        return false;
+    if (token_among(token, "+ -")) {
+        token = after(m, token);
+        if (!token_is(token, "readonly"))
+            return false;
+    }
     if (token_is(token, "readonly"))
         token = after(m, token);
-    if (!token_is(token, "[") || !token_is_identifier(token = after(m, token)) ||
-        !token_is(token = after(m, token), "in"))
+    if (!token_is(token, "["))
         return then(m, members);
-    return resume_at(m, token.end) &&
+
+    struct token key = after(m, token), keyword = after(m, key);
+    if (!token_is_identifier(key) || !token_is(keyword, "in"))
+        return then(m, members);
+    return resume_at(m, keyword.end) &&
            then(m, type, key_remapping, close_bracket, mapped_value, mapped_end);
 }
 
