@@ -1,3 +1,4 @@
+/* Compiles a script or a module, as JavaScript or TypeScript, and maps positions back to it. */
 #include "worker/compile.h"
 
 #include "base/text.h"
@@ -215,7 +216,8 @@ static JSValue compile_typescript(struct unit *unit, struct span source, bool or
         if (!JS_IsException(code) || unit->is_module || !or_javascript)
             return code;
         auto_value JSValue thrown = JS_GetException(ctx);
-        if (JS_IsException(code = compile_javascript(unit, source)))
+        code = compile_javascript(unit, source);
+        if (JS_IsException(code))
             return JS_Throw(ctx, take_value(&thrown));
         stripped_free(&unit->stripped);
         return code;
