@@ -23,6 +23,12 @@ NOTE = (
 FIRST_ARGUMENT = 'args=${args#?}; printf %s "${args%?}"'
 
 
+def pytest_itemcollected(item):
+    # To install from a git URL is to set up and build from nothing.
+    if "git_url" in item.fixturenames:
+        item.add_marker(pytest.mark.deadline(900))
+
+
 class Cordon:
     def __init__(self, build, folder):
         self.program = build / "cordon"
@@ -110,8 +116,9 @@ class Cordon:
         return done.stderr
 
 
-@pytest.fixture(params=BUILDS)
+@pytest.fixture(params=[pytest.param("release", marks=pytest.mark.quick), "sanitized"])
 def cordon(request, tmp_path):
+    """Runs a test on each build. `make check` runs it on the first."""
     return Cordon(BUILDS[request.param], tmp_path)
 
 

@@ -11,4 +11,5 @@ else
     rm -rf "$found"
 fi
 mkdir -p "$found"
-exec "$1" $budget -max_len=2048 -timeout=20 -dict="$here/words.dict" "$found" "$here/corpus/$2"
+exec "$here/../../scripts/deadline.py" $((${CORDON_FUZZ_SECONDS:-5} + 120)) \
+    "$1" $budget -max_len=2048 -timeout=20 -dict="$here/words.dict" "$found" "$here/corpus/$2"

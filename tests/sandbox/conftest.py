@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 import pytest
+import pytest_deadline
 from lab import Guest, Lab
 from served import ServedLab
 
@@ -47,8 +48,12 @@ def port_of(name, number):
 IS_ROOT = os.geteuid() == 0
 # When root runs the tests, this account of Debian's stands in for an ordinary user.
 USER = "daemon"
-# A shell's background job ignores SIGINT, and would pass that on to the commands under test.
-signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_itemcollected(item):
+    """An emulated guest on a busy machine needs longer than the default deadline."""
+    if not item.get_closest_marker("deadline"):
+        item.add_marker(pytest.mark.deadline(600))
 
 
 def wait_for(condition):
@@ -260,7 +265,8 @@ def installed():
 
 @pytest.fixture(scope="session")
 def first_use(installed):
-    """An ordinary user's first command."""
+    """An ordinary user's first command. It builds the image `base`."""
+    pytest_deadline.allow(1200)
     with shared_folder() as folder:
         user = Cordon(installed / "bin/cordon", folder, folder / "cache", as_ordinary_user(folder))
         user.first = user("exec", "--", "python3", "-c", "print(6*7)")
