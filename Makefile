@@ -6,10 +6,22 @@ SETUP ?= build
 SEED ?= 1
 KILLS ?= 10000
 
+# For `make check`, which lints what has changed since the merge base with this commit.
+BASE =
+
 configure = cmake -S . -G Ninja --log-level=WARNING -B
+configure_sanitized = $(configure) build/sanitize -DCORDON_TESTS=ON -DCORDON_SANITIZE=ON -DCMAKE_C_COMPILER=clang
 with_node = PATH="$(CURDIR)/.deps/node/bin:$(CURDIR)/.deps/npm/node_modules/.bin:$$PATH"
 
-.PHONY: all native node demo test test-others test-sandboxes test-hardware soak lint format bench fuzz install deb clean checked
+# Each test has a deadline of its own. These are for a whole suite, in case it is the runner that hangs.
+pytest = scripts/deadline.py 3600 .deps/venv/bin/pytest
+ctest = scripts/deadline.py 1800 ctest --output-on-failure --no-tests=error
+two_at_a_time = --jobs 2 --keep-going --output-sync=line
+tidy_parts = $(addprefix test-tidy-,1 2 3 4 5 6 7 8 9 10 11 12)
+
+.PHONY: all native node demo checked test-hardware soak lint format bench fuzz install deb clean
+.PHONY: check check-scripts check-lint check-units
+.PHONY: test test-sandboxes test-lint test-front-ends test-release test-sanitized $(tidy_parts)
 
 all: build/packages/npm.done build/packages/wheel.done
 
@@ -54,35 +66,66 @@ demo: native
 checked:
 	@scripts/setup.sh test
 	@$(configure) build -DCORDON_TESTS=ON
-	@$(configure) build/sanitize -DCORDON_TESTS=ON -DCORDON_SANITIZE=ON -DCMAKE_C_COMPILER=clang
+	@$(configure_sanitized)
 	cmake --build build
 	cmake --build build/sanitize
 	@$(MAKE) --no-print-directory all
 
-# Side by side, and each on one core: the guests' tests are far slower if they must share theirs.
-test: checked
-	@$(MAKE) --no-print-directory --jobs 2 --output-sync=line test-others test-sandboxes
+# The real build only, and no guests: ctest's test_* programs, and the tests on the `cordon` fixture.
+check:
+	@scripts/setup.sh test
+	@$(configure) build -DCORDON_TESTS=ON
+	@$(configure_sanitized)
+	@$(MAKE) --no-print-directory node
+	@$(MAKE) --no-print-directory $(two_at_a_time) check-scripts check-lint check-units
 
-test-others:
-	LINT_JOBS=1 scripts/lint.sh
-	ctest --test-dir build --output-on-failure --no-tests=error
-	ctest --test-dir build/sanitize --output-on-failure --no-tests=error
-	scripts/test_packages.sh
-	.deps/venv/bin/pytest tests/e2e
-	.deps/venv/bin/pytest tests/faults
+check-scripts:
+	$(pytest) tests/e2e -m quick
+
+check-lint:
+	scripts/lint.sh --changed $(BASE)
+
+check-units:
+	$(ctest) --test-dir build -R ^test_
+
+# A queue for two cores, with one core for each target: the guests' tests are far slower if they must
+# share theirs. The linters report first, then come the longest, and clang-tidy's parts fill the gap.
+test: checked
+	@$(MAKE) --no-print-directory $(two_at_a_time) \
+		test-sandboxes test-lint test-front-ends test-release test-sanitized $(tidy_parts)
 
 test-sandboxes:
-	.deps/venv/bin/pytest tests/sandbox
+	$(pytest) tests/sandbox
+
+test-lint:
+	scripts/lint.sh --no-tidy
+
+# These cannot overlap, because they share build/stage, which the first two lay out anew.
+test-front-ends:
+	scripts/test_packages.sh
+	$(pytest) tests/e2e
+	$(pytest) tests/faults
+
+test-release:
+	$(ctest) --test-dir build
+
+test-sanitized:
+	$(ctest) --test-dir build/sanitize
+
+$(tidy_parts): test-tidy-%:
+	scripts/tidy.py --jobs 1 --part $* $(words $(tidy_parts))
 
 test-hardware:
 	@scripts/test_hardware.sh
 
+# A kill takes about a tenth of a second, and the deadline allows five times that.
 soak:
 	@scripts/setup.sh test
 	@$(configure) build -DCORDON_TESTS=ON
 	@$(MAKE) --no-print-directory node
 	@scripts/stage.sh build
-	@PYTHONPATH=tests:tests/support .deps/venv/bin/python tests/faults/soak.py --seed $(SEED) --kills $(KILLS)
+	@PYTHONPATH=tests:tests/support scripts/deadline.py $$((600 + $(KILLS) / 2)) \
+		.deps/venv/bin/python tests/faults/soak.py --seed $(SEED) --kills $(KILLS)
 
 lint: checked
 	scripts/lint.sh
