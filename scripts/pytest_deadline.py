@@ -23,7 +23,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def allow(seconds: float) -> None:
-    """Sets the current step's deadline anew, for a slow fixture that any test may be first to use."""
+    """Restarts the current step's deadline, for a slow fixture that any test may set up."""
     signal.setitimer(signal.ITIMER_REAL, seconds, min(seconds, GRACE_SECONDS))
 
 

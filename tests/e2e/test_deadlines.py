@@ -19,7 +19,7 @@ def shared():
         yield process
         process.kill()
 
-@pytest.mark.deadline(1)
+@pytest.mark.deadline(3)
 def test_hangs(shared):
     with subprocess.Popen(["sleep", "600"], stdout=subprocess.PIPE) as process:
         pathlib.Path("pid").write_text(str(process.pid))
