@@ -21,7 +21,7 @@ if(guest_kernel)
   add_initrd(bare-initrd bare-guest)
 
   add_executable(cordon-bench-sandbox sandbox/bench.c sandbox/bare.c measure.c)
-  target_link_libraries(cordon-bench-sandbox PRIVATE sandbox)
+  target_link_libraries(cordon-bench-sandbox PRIVATE service)
   add_dependencies(cordon-bench-sandbox guest bare-initrd-file)
 
   add_executable(cordon-bench-gateway gateway/bench.c gateway/client.c gateway/origin.c measure.c)
@@ -29,7 +29,7 @@ if(guest_kernel)
 
   file(GLOB server_parts CONFIGURE_DEPENDS server/*.c)
   add_executable(cordon-bench-server ${server_parts} sandbox/bare.c measure.c)
-  target_link_libraries(cordon-bench-server PRIVATE sandbox libcordon)
+  target_link_libraries(cordon-bench-server PRIVATE service libcordon)
   add_dependencies(cordon-bench-server cordon guest bare-initrd-file)
   add_dependencies(cordon-bench cordon-bench-sandbox cordon-bench-gateway cordon-bench-server)
 endif()

@@ -1,4 +1,5 @@
-/* `make bench`. docs/performance.md explains the method. It exits 1 if a target is missed. */
+/* `make bench`. docs/reference/performance.md explains the method. It exits 1 if a target is
+ * missed. */
 #include "cordon.h"
 #include "measure.h"
 

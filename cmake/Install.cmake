@@ -4,7 +4,7 @@ install(TARGETS libcordon DESTINATION lib)
 install(TARGETS cordon-worker cordon-server cordon-http cordon-link cordon-reaper
         DESTINATION libexec/cordon)
 if(guest_kernel)
-  install(TARGETS cordon-supervisor cordon-gateway DESTINATION libexec/cordon)
+  install(TARGETS cordon-supervisor cordon-gateway cordon-service DESTINATION libexec/cordon)
   install(FILES "${PROJECT_BINARY_DIR}/cordon-kernel" "${PROJECT_BINARY_DIR}/cordon-initrd"
           DESTINATION libexec/cordon)
   install(FILES "${CORDON_GUEST_KERNEL}/copyright" DESTINATION share/doc/cordon/third-party

@@ -1,4 +1,4 @@
-# The sandbox tier: the library that the CLI uses, the supervisor, and what a guest boots.
+# The sandbox tier: the client of a machine, the supervisor, and what a guest boots.
 sources_in(stream_sources channel)
 add_library(channel STATIC ${stream_sources})
 target_link_libraries(channel PUBLIC base PkgConfig::event PkgConfig::nghttp2)
@@ -9,9 +9,9 @@ file(GLOB guest_kernel CONFIGURE_DEPENDS "${CORDON_GUEST_KERNEL}/vmlinux")
 include(cmake/Gateway.cmake)
 
 sources_in(tree_sources tree)
-sources_in(sandbox_sources blobs sandbox sandbox/vmm)
+sources_in(sandbox_sources blobs image sandbox sandbox/vmm)
 add_library(sandbox STATIC ${sandbox_sources} ${tree_sources})
-target_link_libraries(sandbox PUBLIC channel policy store seccomp_static PkgConfig::crypto)
+target_link_libraries(sandbox PUBLIC channel policy seccomp_static PkgConfig::crypto)
 
 # Without a guest's kernel the commands are still there, and say what is missing.
 if(NOT guest_kernel)
@@ -54,4 +54,4 @@ add_initrd(cordon-initrd cordon-agent)
 add_custom_command(OUTPUT cordon-kernel DEPENDS "${guest_kernel}"
                    COMMAND "${CMAKE_COMMAND}" -E copy "${guest_kernel}" cordon-kernel)
 add_custom_target(guest ALL DEPENDS cordon-kernel)
-add_dependencies(guest cordon-initrd-file cordon-supervisor cordon-gateway)
+add_dependencies(guest cordon-initrd-file cordon-supervisor cordon-gateway cordon-service)

@@ -1,4 +1,4 @@
-# Tools, tenants and the server. The three programs keep libcurl out of the start of every command.
+# Tools, the service and its APIs. Programs of their own keep libcurl out of every command's start.
 sources_in(tools_sources tools)
 add_library(tools STATIC ${tools_sources})
 target_link_libraries(tools PUBLIC channel policy schema PkgConfig::event)
@@ -14,19 +14,12 @@ sources_in(link_sources tools/link)
 add_executable(cordon-link ${link_sources})
 target_link_libraries(cordon-link PRIVATE post script)
 
-sources_in(mcp_sources mcp)
-add_library(mcp STATIC ${mcp_sources})
-target_link_libraries(mcp PUBLIC tools sandbox)
-
-# The part of the server that `cordon mcp` shares, to keep its runs in the same inbox.
-set(journal_sources threads runs/attempt runs/journal runs/order)
-list(TRANSFORM journal_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/server/\\0.c")
-add_library(journal STATIC ${journal_sources})
-target_link_libraries(journal PUBLIC tools store)
-
-sources_in(tenancy_sources tenancy)
-add_library(tenancy STATIC ${tenancy_sources})
-target_link_libraries(tenancy PUBLIC store PkgConfig::crypto)
+# Of these two libraries, each program takes only the objects that it refers to.
+sources_in(service_sources service service/*)
+add_library(service STATIC ${service_sources})
+target_link_libraries(service PUBLIC post tools sandbox store)
+add_executable(cordon-service src/cli/service/main.c)
+target_link_libraries(cordon-service PRIVATE service)
 
 file(GLOB page_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/web/*.ts")
 add_custom_command(
@@ -50,10 +43,23 @@ file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/embedded.c" CONTENT "${embedded_sou
 set_source_files_properties("${PROJECT_BINARY_DIR}/embedded.c" PROPERTIES
                             OBJECT_DEPENDS "${embedded_files}")
 
+# Each folder NAME under src/api defines NAME_api.
+sources_in(adapter_sources api/*)
+list(TRANSFORM adapter_sources REPLACE ".*/([^/]+)/[^/]+$" "\\1_api" OUTPUT_VARIABLE api_names)
+list(REMOVE_DUPLICATES api_names)
+list(JOIN api_names ", " api_list)
+list(JOIN api_names ", &" api_addresses)
+file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/apis.c" CONTENT "#include \"api/api.h\"
+extern const struct api ${api_list};
+const struct api *const apis[] = { &${api_addresses}, NULL };
+")
+
 pkg_check_modules(ssl REQUIRED IMPORTED_TARGET libssl>=3)
-sources_in(server_sources server server/mcp server/piston server/runs server/sandboxes)
-list(REMOVE_ITEM server_sources ${journal_sources})
-add_library(server STATIC ${server_sources} "${PROJECT_BINARY_DIR}/embedded.c")
-target_link_libraries(server PUBLIC journal mcp post tenancy sandbox PkgConfig::ssl "${wslay_library}")
-add_executable(cordon-server src/cli/server/main.c src/cli/flags.c)
-target_link_libraries(cordon-server PRIVATE server script)
+sources_in(api_sources api)
+add_library(api STATIC ${api_sources} ${adapter_sources} "${PROJECT_BINARY_DIR}/apis.c"
+            "${PROJECT_BINARY_DIR}/embedded.c")
+target_link_libraries(api PUBLIC service PkgConfig::ssl "${wslay_library}")
+
+sources_in(server_sources server)
+add_executable(cordon-server ${server_sources} src/cli/server/main.c src/cli/flags.c)
+target_link_libraries(cordon-server PRIVATE api script)

@@ -34,7 +34,7 @@
  *   `error` may be NULL. A script that fails is not such a failure: it is a result.
  * - Zero every structure that you fill in. Zero and NULL select the defaults, and `reserved` must
  *   stay zero. The library copies what it needs before it returns, except where noted.
- * - Values are JSON text in UTF-8. docs/values.md gives the tags for what JSON lacks.
+ * - Values are JSON text in UTF-8. docs/reference/values.md gives the tags for what JSON lacks.
  * - The library starts no thread, installs no signal handler and raises no SIGPIPE. A runtime, with
  *   its runs and their stores, belongs to one thread at a time and to the process that made it.
  *   Separate runtimes are independent.
@@ -157,7 +157,7 @@ struct cordon_limits {
     uint32_t reserved[7];
 };
 
-/* Sets a limit by its name in docs/limits.md, such as "timeoutMs". Error: -EINVAL. */
+/* Sets a limit by its name in docs/reference/limits.md, such as "timeoutMs". Error: -EINVAL. */
 int cordon_limits_set(struct cordon_limits *limits, const char *name, uint64_t value,
                       struct cordon_error *error);
 
@@ -560,7 +560,8 @@ struct cordon_result {
     cordon_call *const *interruptions;
     size_t interruption_count;
 
-    /* docs/limits.md lists the codes. The message and stack may hold text from the script. */
+    /* docs/reference/limits.md lists the codes. The message and stack may hold text from the
+     * script. */
     const char *error_code;
     const char *error_name;
     const char *error_message;

@@ -19,7 +19,6 @@ ROWS = {
     "state": ("src/store", "src/blobs"),
     "protocols": (
         "src/http",
-        "src/mcp",
         "src/channel",
         "src/policy",
         "src/schema",

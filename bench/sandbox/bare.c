@@ -6,11 +6,10 @@
 #include "base/time.h"
 #include "protocol/agent.h"
 #include "sandbox/disk.h"
-#include "sandbox/image.h"
-#include "sandbox/machine.h"
 #include "sandbox/vmm/host.h"
 #include "sandbox/vmm/qemu_machine.h"
 #include "sandbox/vmm/vmm.h"
+#include "service/sandboxes/machines.h"
 
 #include <err.h>
 #include <signal.h>
@@ -32,18 +31,18 @@ static void add_helper(struct words *words, const char *option, const char *name
     words_add(words, "%s", path);
 }
 
-double bare_boot(struct bare *bare, const struct places *places, const char *image_digest)
+double bare_boot(struct bare *bare, const struct paths *paths, const char *image_digest)
 {
     struct error error = { "the bare guest did not boot" };
     auto_free char *program = NULL;
     auto_words struct words words = { 0 };
-    struct claim disk = NO_CLAIM;
+    struct locked_file disk = NO_LOCKED_FILE;
     int ends[2];
     check(vmm_driver()->locate(&program, &error), &error);
-    check(claim_new_file(places->disks_fd, &disk, &error), &error);
+    check(draft_create(paths->disks_fd, &disk, &error), &error);
     check(disk_format(disk.fd, DEFAULT_DISK_BYTES, false, &error), &error);
     check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), &error);
-    auto_close int image_fd = check(image_open(places, image_digest, &error), &error);
+    auto_close int image_fd = check(image_open(paths, image_digest, &error), &error);
     words_add(&words, "qemu");
     qemu_add_machine(&words, host_uses_kvm(&(struct error){ 0 }) > 0, DEFAULT_VCPUS,
                      DEFAULT_MEMORY_BYTES, true);
@@ -64,7 +63,7 @@ double bare_boot(struct bare *bare, const struct places *places, const char *ima
     close(ends[1]);
     check(io_read(bare->port_fd, &(char){ 0 }, 1, host_deadline_us(1)), &error);
     double ms = now_ms() - start_ms;
-    claim_drop(places, places->disks_fd, &disk);
+    draft_discard(paths->disks_fd, &disk);
     return ms;
 }
 
@@ -88,4 +87,21 @@ void bare_stop(struct bare *bare)
     kill(bare->pid, SIGKILL);
     process_wait(bare->pid);
     close_fd(&bare->port_fd);
+}
+
+static void print_line(const char *text)
+{
+    fprintf(stderr, "%s\n", text);
+}
+
+struct image default_image(void)
+{
+    auto_service struct service *service = NULL;
+    auto_temporary_machine struct temporary_machine machine = NO_TEMPORARY_MACHINE;
+    struct caller caller = caller_operator();
+    struct machine_spec spec = { .hides_emulation = true };
+    struct error error;
+    check(service_open(&(struct service_settings){ NULL, print_line }, &service, &error), &error);
+    check(machines_boot(service, &caller, &spec, &machine, &error), &error);
+    return machine.image;
 }

@@ -1,7 +1,7 @@
 /* The floor: QEMU with no jail, supervisor or template, and a guest that speaks no protocol. */
 #pragma once
 
-#include "sandbox/places.h"
+#include "blobs/images.h"
 
 enum {
     TRANSFER_BYTES = 256 * 1024 * 1024,
@@ -20,10 +20,13 @@ struct bare {
 };
 
 /* Each returns the time that it took, in ms. */
-double bare_boot(struct bare *bare, const struct places *places, const char *image_digest);
+double bare_boot(struct bare *bare, const struct paths *paths, const char *image_digest);
 double bare_transfer(const struct bare *bare, enum order order);
 
 void bare_stop(struct bare *bare);
 
 /* Exits with the message if `rc` is negative, and otherwise returns it. */
 int check(int rc, const struct error *err);
+
+/* It is built if it is missing. */
+struct image default_image(void);

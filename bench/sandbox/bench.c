@@ -3,7 +3,7 @@
 #include "bare.h"
 #include "base/io.h"
 #include "sandbox/copy.h"
-#include "sandbox/image_build.h"
+#include "sandbox/exec.h"
 #include "sandbox/vmm/host.h"
 #include "sandbox/warm_pool.h"
 
@@ -23,7 +23,7 @@ enum {
 };
 
 static const struct boot usual = { DEFAULT_VCPUS, DEFAULT_MEMORY_BYTES, DEFAULT_DISK_BYTES, true };
-static struct places places;
+static struct paths paths;
 static struct image image;
 static struct error error;
 static int missed;
@@ -35,9 +35,11 @@ static void print_line(const char *text)
 
 static void run(const struct machine *machine, struct span arguments)
 {
-    struct session session = { { .arguments = arguments }, .input_fd = -1 };
-    check(session_run(machine, &session, &error), &error);
-    if (ending_exit_code(session.ending, session.value) != 0)
+    auto_exec struct exec exec = NO_EXEC;
+    struct exec_spec spec = { { .arguments = arguments } };
+    struct exec_handler handler = { 0 };
+    check(exec_run(machine, &spec, &(struct exec_input){ 0 }, &handler, &exec, &error), &error);
+    if (ending_exit_code(exec.ending, exec.value) != 0)
         errx(1, "%s failed", arguments.data);
 }
 
@@ -45,8 +47,8 @@ static void run(const struct machine *machine, struct span arguments)
 
 static void launch(struct machine *machine)
 {
-    auto_close int image_fd = check(image_open(&places, image.digest, &error), &error);
-    check(machine_launch_fresh(&places, image_fd, &usual, machine, &error), &error);
+    auto_close int image_fd = check(image_open(&paths, image.digest, &error), &error);
+    check(machine_launch(&paths, NULL, image_fd, &usual, machine, &error), &error);
 }
 
 static void await_and_run(const struct machine *machine)
@@ -69,7 +71,7 @@ static double time_pool(void)
 {
     struct warm_pool *pool;
     struct machine machine = NO_MACHINE;
-    check(warm_pool_new(&places, image.digest, usual, 1, &pool, &error), &error);
+    check(warm_pool_new(&paths, image.digest, usual, 1, &pool, &error), &error);
     check(warm_pool_fill(pool, &error), &error);
     while (check(warm_pool_update(pool, &error), &error) == 0)
         poll(&(struct pollfd){ warm_pool_fd(pool), POLLIN, 0 }, 1, -1);
@@ -77,10 +79,10 @@ static double time_pool(void)
 
     double start_ms = now_ms();
     check(warm_pool_take(pool, &machine, &error), &error);
-    check(machine_begin(&machine, 0, 0, false, &error), &error);
+    check(machine_begin(&machine, &(struct begin){ 0 }, &error), &error);
     RUN(&machine, "true");
     double ms = now_ms() - start_ms;
-    machine_drop(&machine);
+    machine_end(&machine);
     warm_pool_free(pool);
     return ms;
 }
@@ -99,7 +101,7 @@ static void measure_starts(void)
     time_template();
     for (int round = 0; round < BOOT_ROUNDS; round++) {
         struct bare bare;
-        samples_add(&cold, bare_boot(&bare, &places, image.digest));
+        samples_add(&cold, bare_boot(&bare, &paths, image.digest));
         bare_stop(&bare);
         samples_add(&cloned, time_template());
         samples_add(&pooled, time_pool());
@@ -156,7 +158,7 @@ static void measure_copies(void)
 
     struct buf raw[2] = { 0 }, copied[2] = { 0 };
     struct bare bare;
-    bare_boot(&bare, &places, image.digest);
+    bare_boot(&bare, &paths, image.digest);
     for (int round = 0; round < COPY_ROUNDS; round++) {
         auto_machine struct machine machine = NO_MACHINE;
         launch(&machine);
@@ -206,7 +208,7 @@ static void measure_crowd(size_t count)
         mib += pss_mib(machines[i].pid) / (double)count;
     for (size_t i = 0; i < count; i++) {
         RUN(&machines[i], "true");
-        machine_drop(&machines[i]);
+        machine_end(&machines[i]);
     }
     printf(
         "  %2zu at once  all ran `true` within %5.0f ms, then %4.1f MiB PSS each  target %d: %s\n",
@@ -226,8 +228,8 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     setlinebuf(stdout);
     check(host_check(&error), &error);
-    check(places_open(&places, &error), &error);
-    check(image_ensure(&places, DEFAULT_IMAGE, print_line, &image, &error), &error);
+    check(paths_open(&paths, &error), &error);
+    image = default_image();
     printf("Guests use %s\n", host_uses_kvm(&error) ? "KVM" : "software emulation");
     if (argc < 2 || strcmp(argv[1], "starts") == 0)
         measure_starts();
@@ -235,6 +237,6 @@ int main(int argc, char **argv)
         measure_copies();
     if (argc < 2 || strcmp(argv[1], "memory") == 0)
         measure_memory();
-    places_close(&places);
+    paths_close(&paths);
     return missed > 0;
 }

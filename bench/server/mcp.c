@@ -39,8 +39,13 @@ bool measure_mcp(void)
     struct error error = { "cannot make a pipe" };
     int to[2] = { -1, -1 }, from[2] = { -1, -1 };
     char *words[] = { "cordon", "mcp", "--no-sandbox", NULL };
-    pid_t pid = pipe2(to, O_CLOEXEC) ?: pipe2(from, O_CLOEXEC) ?: locate_helper("cordon", &program, &error)
-                    ?: process_spawn(&(struct launch){ program, words, environ, (int[]){ to[0], from[1], STDERR_FILENO }, 3, SIGTERM }, &error);
+    if (pipe2(to, O_CLOEXEC) < 0 || pipe2(from, O_CLOEXEC) < 0 ||
+        locate_helper("cordon", &program, &error) < 0)
+        errx(1, "%s", error.message);
+
+    int fds[] = { to[0], from[1], STDERR_FILENO };
+    struct launch launch = { program, words, environ, fds, ARRAY_LEN(fds), SIGTERM };
+    pid_t pid = process_spawn(&launch, &error);
     if (pid < 0)
         errx(1, "%s", error.message);
     close(to[0]);

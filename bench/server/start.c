@@ -1,7 +1,6 @@
 /* A new sandbox and its first command over HTTP, beside a bare cold boot. The two take turns. */
 #include "../sandbox/bare.h"
 #include "parts.h"
-#include "sandbox/image_build.h"
 
 #include <stdio.h>
 
@@ -9,11 +8,6 @@ enum {
     ROUNDS = 9,
     TARGET = 30
 };
-
-static void print_line(const char *text)
-{
-    fprintf(stderr, "%s\n", text);
-}
 
 static void await_pool(const struct served *served, int fd)
 {
@@ -46,17 +40,17 @@ bool measure_start(void)
 {
     auto_buf struct buf cold = { 0 };
     auto_buf struct buf pooled = { 0 };
-    auto_places struct places places;
+    auto_paths struct paths paths;
     struct error error;
     struct image image;
     use_home("start");
-    check(places_open(&places, &error), &error);
-    check(image_ensure(&places, DEFAULT_IMAGE, print_line, &image, &error), &error);
+    check(paths_open(&paths, &error), &error);
+    image = default_image();
     struct served served = served_start("--allow-emulation --pool 1");
     for (int round = 0; round < ROUNDS; round++) {
         struct bare bare;
         samples_add(&pooled, time_pool(&served));
-        samples_add(&cold, bare_boot(&bare, &places, image.digest));
+        samples_add(&cold, bare_boot(&bare, &paths, image.digest));
         bare_stop(&bare);
     }
     served_stop(&served);

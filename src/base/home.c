@@ -27,7 +27,7 @@ static int find(const char *own, const char *xdg, const char *usual, const char 
     size_t folder_len = path.len;
     buf_printf(&path, "/%s", file);
     if (path.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     int rc = folder_create_parents(path.data, 0700);
     if (rc < 0)
         return fail_errno(err, rc, "cannot create %.*s (set %s to another folder)", (int)folder_len,

@@ -11,6 +11,11 @@ int home_find_cache(char **path, struct error *err);
 /* The store's file in that home. */
 int home_find_store(char **path, struct error *err);
 
+/* Folders in that home. The store names them in its record of deletions. */
+#define DISKS_FOLDER "disks"
+#define SNAPSHOTS_FOLDER "snapshots"
+#define PINS_FOLDER "images"
+
 #define HOME_KEY_FILE "policy.key"
 
 enum {

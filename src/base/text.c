@@ -152,3 +152,15 @@ void hex_encode(char *out, const void *bytes, size_t len)
     }
     *out = '\0';
 }
+
+size_t utf8_unfinished_bytes(struct span text)
+{
+    for (size_t len = 1; len <= MIN(text.len, (size_t)3); len++) {
+        uint8_t byte = (uint8_t)text.data[text.len - len];
+        if (byte >= 0xc0)
+            return len < 2U + (byte >= 0xe0) + (byte >= 0xf0) ? len : 0;
+        if (byte < 0x80)
+            break;
+    }
+    return 0;
+}

@@ -49,6 +49,9 @@ int text_check_utf8(struct span name, struct span text, struct error *err);
 /* At most `max_bytes` from the start, ending on a whole character. */
 struct span utf8_cut(struct span text, size_t max_bytes);
 
+/* How many bytes at the end are a character whose rest is still to come. */
+size_t utf8_unfinished_bytes(struct span text);
+
 void utf8_add(struct buf *out, uint32_t point);
 
 struct span text_skip_bom(struct span text);

@@ -6,7 +6,7 @@
 
 /*
  * The one scan that every value passes before the host keeps it. Returns 0 if `json` follows
- * docs/values.md, -EBADMSG with the reason and the place if not, or -ENOMEM.
+ * docs/reference/values.md, -EBADMSG with the reason and the place if not, or -ENOMEM.
  */
 int value_check(struct span json, uint32_t max_depth, struct error *err);
 

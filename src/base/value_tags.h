@@ -1,4 +1,5 @@
-/* The vocabulary of docs/values.md, which the host checks and the worker reads and writes. */
+/* The vocabulary of docs/reference/values.md, which the host checks and the worker reads and
+ * writes. */
 #pragma once
 
 #include "base/reader.h"

@@ -15,8 +15,9 @@ static inline void event_clear(struct event **event)
 /* The same, and it closes the event's descriptor. */
 static inline void event_close(struct event **event)
 {
-    auto_close int fd = *event ? event_get_fd(*event) : -1;
+    int fd = *event ? event_get_fd(*event) : -1;
     event_clear(event);
+    close_fd(&fd);
 }
 
 struct link;

@@ -12,6 +12,12 @@ enum {
     EXIT_PAUSED = 75
 };
 
+/* Of a command that has failed with this error. The libraries below the service use -EINVAL. */
+static inline int exit_code_of(int error)
+{
+    return error == ERR_INVALID || error == -EINVAL ? EXIT_USAGE : EXIT_FAILED;
+}
+
 /* Each takes the words after its name, and returns the exit code. */
 int command_run(char **words);
 int command_resume(char **words);
@@ -37,6 +43,3 @@ int complain(const char *message, int exit_code);
 
 /* Whether a person's answer is this word, or its start. */
 bool answer_means(struct span answer, const char *word);
-
-/* Opens the store in $CORDON_HOME, creating both if need be. */
-int home_open_store(cordon_store **store, struct error *err);

@@ -1,20 +1,15 @@
 /* `cordon doctor`. Where it can, a check does the thing itself and does not look for its signs. */
 #include "base/locate.h"
-#include "cli/cli.h"
-#include "cli/flags.h"
-#include "cli/sandbox/table.h"
-#include "sandbox/bootstrap.h"
-#include "sandbox/image.h"
-#include "sandbox/machine.h"
-#include "sandbox/orphans.h"
-#include "sandbox/sweep.h"
+#include "cli/action.h"
+#include "cli/table.h"
+#include "image/bootstrap.h"
 #include "sandbox/vmm/cgroup.h"
 #include "sandbox/vmm/host.h"
 #include "sandbox/vmm/vmm.h"
-
-#include <errno.h>
-#include <stdio.h>
-#include <sys/statvfs.h>
+#include "service/images/images.h"
+#include "service/sandboxes/machines.h"
+#include "service/sandboxes/orphans.h"
+#include "service/sandboxes/sandboxes.h"
 
 #define LOW_SPACE_BYTES (UINT64_C(2) << 30)
 
@@ -25,10 +20,13 @@ enum verdict {
     BROKEN
 };
 
+/* Why there is no service, if so. The checks then get NULL. */
+static struct error opening_failure;
+
 /* Each check leaves its finding in `note`, whatever the verdict. */
 #define finding(note, verdict, ...) (error_format(note, 0, __VA_ARGS__), verdict)
 
-static enum verdict check_scripts(const struct places *places, struct error *note)
+static enum verdict check_scripts(struct service *service, struct error *note)
 {
     cordon_runtime *runtime = NULL;
     struct cordon_error error;
@@ -38,31 +36,28 @@ static enum verdict check_scripts(const struct places *places, struct error *not
     return finding(note, WORKS, "a jailed worker starts");
 }
 
-static enum verdict check_state(const struct places *places, struct error *note)
+static enum verdict check_state(struct service *service, struct error *note)
 {
-    struct statvfs home, cache;
-    if (!places || fstatvfs(places->home_fd, &home) < 0 || fstatvfs(places->cache_fd, &cache) < 0) {
-        auto_places struct places again;
-        places_open(&again, note);
+    uint64_t home_bytes, cache_bytes;
+    if (!service)
+        return finding(note, BROKEN, "%s", opening_failure.message);
+    if (service_read_free_space(service, &home_bytes, &cache_bytes, note) < 0)
         return BROKEN;
-    }
-    uint64_t home_bytes = home.f_bavail * home.f_frsize,
-             cache_bytes = cache.f_bavail * cache.f_frsize;
     return finding(note, MIN(home_bytes, cache_bytes) < LOW_SPACE_BYTES ? LIMITED : WORKS,
                    "%s free for sandboxes, and %s for images", size_text(home_bytes).text,
                    size_text(cache_bytes).text);
 }
 
-static enum verdict check_orphans(const struct places *places, struct error *note)
+static enum verdict check_orphans(struct service *service, struct error *note)
 {
-    if (!places)
+    if (!service)
         return finding(note, UNUSED, "there is no state to look at");
-    if (orphans_summarise(places, note) != 0)
+    if (orphans_summarise(service, cli_caller(), note) != 0)
         return LIMITED;
     return finding(note, WORKS, "the store knows every disk and snapshot");
 }
 
-static enum verdict check_guest(const struct places *places, struct error *note)
+static enum verdict check_guest(struct service *service, struct error *note)
 {
     auto_free char *initrd = NULL;
     auto_free char *supervisor = NULL;
@@ -72,16 +67,18 @@ static enum verdict check_guest(const struct places *places, struct error *note)
     return finding(note, WORKS, "the kernel, the agent and the supervisor are installed");
 }
 
-static enum verdict check_qemu(const struct places *places, struct error *note)
+static enum verdict check_qemu(struct service *service, struct error *note)
 {
     auto_free char *program = NULL;
     int rc = qemu_driver.locate(&program, note);
     if (rc == 0)
         error_format(note, 0, "%s", program);
-    return vmm_driver() != &qemu_driver ? UNUSED : rc < 0 ? BROKEN : WORKS;
+    if (vmm_driver() != &qemu_driver)
+        return UNUSED;
+    return rc < 0 ? BROKEN : WORKS;
 }
 
-static enum verdict check_firecracker(const struct places *places, struct error *note)
+static enum verdict check_firecracker(struct service *service, struct error *note)
 {
     auto_buf struct buf version = { 0 };
     bool is_chosen = vmm_driver() == &firecracker_driver;
@@ -94,7 +91,7 @@ static enum verdict check_firecracker(const struct places *places, struct error 
                    version.data);
 }
 
-static enum verdict check_jail(const struct places *places, struct error *note)
+static enum verdict check_jail(struct service *service, struct error *note)
 {
     auto_buf struct buf version = { 0 };
     if (vmm_driver()->probe(&version, note) < 0)
@@ -102,7 +99,7 @@ static enum verdict check_jail(const struct places *places, struct error *note)
     return finding(note, WORKS, "it runs %s", buf_span(&version).data);
 }
 
-static enum verdict check_kvm(const struct places *places, struct error *note)
+static enum verdict check_kvm(struct service *service, struct error *note)
 {
     int rc = host_uses_kvm(note);
     if (rc == 0)
@@ -112,7 +109,7 @@ static enum verdict check_kvm(const struct places *places, struct error *note)
     return rc < 0 ? BROKEN : finding(note, WORKS, "guests use hardware virtualisation");
 }
 
-static enum verdict check_cgroup(const struct places *places, struct error *note)
+static enum verdict check_cgroup(struct service *service, struct error *note)
 {
     auto_free char *path = NULL;
     int rc = cgroup_find(&path, note);
@@ -121,24 +118,24 @@ static enum verdict check_cgroup(const struct places *places, struct error *note
     return rc < 0 ? BROKEN : finding(note, WORKS, "each VMM gets limits under %s", path);
 }
 
-static enum verdict check_boot(const struct places *places, struct error *note)
+static enum verdict check_boot(struct service *service, struct error *note)
 {
-    auto_machine struct machine machine = NO_MACHINE;
-    struct boot boot = { DEFAULT_VCPUS, DEFAULT_MEMORY_BYTES, DEFAULT_DISK_BYTES };
-    if (!places)
+    auto_temporary_machine struct temporary_machine machine = NO_TEMPORARY_MACHINE;
+    struct machine_spec spec = { .has_no_image = true, .hides_emulation = true };
+    if (!service)
         return finding(note, BROKEN, "it has no place for a disk");
-    if (host_check(note) < 0 || machine_launch_fresh(places, -1, &boot, &machine, note) < 0 ||
-        machine_await(&machine, note) < 0)
+    if (machines_boot(service, cli_caller(), &spec, &machine, note) < 0)
         return BROKEN;
     return finding(note, WORKS, "a guest boots and mounts its disk");
 }
 
-static enum verdict check_images(const struct places *places, struct error *note)
+static enum verdict check_images(struct service *service, struct error *note)
 {
     struct image image;
     struct error ignored;
-    bool has_default = places && image_find(places, DEFAULT_IMAGE, &image, &ignored) == 0;
-    if (has_default && image_verify(places, &image, note) < 0)
+    bool has_default =
+        service && images_find(service, cli_caller(), DEFAULT_IMAGE, &image, &ignored) == 0;
+    if (has_default && images_verify(service, &image, note) < 0)
         return finding(note, BROKEN, "%s: run cordon image build " DEFAULT_IMAGE, note->message);
     if (bootstrap_check(note) < 0)
         return has_default ? LIMITED : BROKEN;
@@ -148,7 +145,7 @@ static enum verdict check_images(const struct places *places, struct error *note
 
 static const struct {
     const char *name;
-    enum verdict (*run)(const struct places *places, struct error *note);
+    enum verdict (*run)(struct service *service, struct error *note);
     const char *remedy;
 } checks[] = {
     { "scripts", check_scripts, "use Linux 5.9 or later, with seccomp and /proc" },
@@ -190,13 +187,14 @@ int command_doctor(char **words)
     if (rc != 0)
         return rc == FLAGS_HELPED ? 0 : complain(note.message, EXIT_USAGE);
 
-    auto_places struct places places;
-    bool has_places = places_open(&places, &note) == 0;
-    if (has_places)
-        sweep(&places);
+    auto_service struct service *service = NULL;
+    struct service_settings settings = { .on_notice = notify };
+    if (service_open(&settings, &service, &opening_failure) == 0)
+        sandboxes_sweep(service);
+
     struct table table = table_new(json ? "checks" : NULL);
     for (size_t i = 0; i < ARRAY_LEN(checks); i++) {
-        enum verdict verdict = checks[i].run(has_places ? &places : NULL, &note);
+        enum verdict verdict = checks[i].run(service, &note);
         table_row(&table);
         table_text(&table, "CHECK", "name", checks[i].name);
         table_text(&table, "RESULT", "result", verdicts[verdict]);

@@ -1,3 +1,4 @@
+/* The event loop of `cordon run`, which answers a script's calls. */
 #pragma once
 
 #include "cli/cli.h"

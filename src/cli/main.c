@@ -1,3 +1,4 @@
+/* `cordon`: finds the command, and has what all commands use to speak to a person. */
 #include "base/text.h"
 #include "cli/cli.h"
 
@@ -14,7 +15,7 @@ static const struct {
 } commands[] = {
     { "run", command_run, "Run JavaScript or TypeScript in a jail" },
     { "resume", command_resume, "Continue a run that paused or was cut off" },
-    { "runs", command_runs, "List the runs that can be resumed" },
+    { "runs", command_runs, "List the runs that are waiting or under way" },
     { "exec", command_exec, "Run any Linux program in a microVM of its own" },
     { "sandbox", command_sandbox, "Keep a microVM's files, with snapshots" },
     { "image", command_image, "Build, import, list and remove images" },

@@ -46,7 +46,7 @@ static int read_module(const struct cordon_call_info *call, struct buf *source, 
     const struct module_folder *folder = call->function_data;
     const char *name = call->specifier;
     if (!is_module_name(name))
-        return fail(err, -EINVAL,
+        return fail(err, ERR_INVALID,
                     "cannot import %s: a module ends in .js, .mjs, .ts, .mts or .json", name);
 
     struct open_how how = { .flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY,
@@ -58,7 +58,7 @@ static int read_module(const struct cordon_call_info *call, struct buf *source, 
     if (fd < 0 || fstat(fd, &status) < 0)
         return fail_errno(err, -errno, "cannot import %s", name);
     if (!S_ISREG(status.st_mode))
-        return fail(err, -EINVAL, "cannot import %s: it is not a file", name);
+        return fail(err, ERR_INVALID, "cannot import %s: it is not a file", name);
     return file_read_fd(fd, name, call->max_output_bytes, source, err);
 }
 

@@ -1,3 +1,4 @@
+/* Asking a person at the terminal about a paused run. */
 #pragma once
 
 #include "cli/settings.h"

@@ -11,13 +11,13 @@ int resolutions_add(struct buf *resolutions, struct span id, enum cordon_decisio
                     const char *value, struct error *err)
 {
     if (!buf_reserve(resolutions, sizeof(struct cordon_resolution)))
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     struct cordon_resolution added = { .interruption_id = id.len ? span_copy(id) : NULL,
                                        .decision = decision,
                                        .value = value ? strdup(value) : NULL };
     buf_add(resolutions, &added, sizeof(added));
     if ((id.len && !added.interruption_id) || (value && !added.value))
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     return 0;
 }
 
@@ -35,12 +35,12 @@ static int decide(struct settings *settings, struct span id, enum cordon_decisio
 {
     /* An unset shell variable must not turn into "all". */
     if (id.len == 0)
-        return fail(err, -EINVAL, "the interruption's id is empty");
+        return fail(err, ERR_INVALID, "the interruption's id is empty");
     for (size_t i = 0; i < buf_count(&settings->resolutions, struct cordon_resolution); i++) {
         const char *other =
             buf_items(&settings->resolutions, struct cordon_resolution)[i].interruption_id;
         if (span_is(id, other ?: "all"))
-            return fail(err, -EINVAL, "there is already a decision for %.*s", SPAN_ARGS(id));
+            return fail(err, ERR_INVALID, "there is already a decision for %.*s", SPAN_ARGS(id));
     }
     return resolutions_add(&settings->resolutions, span_is(id, "all") ? span_of("") : id, decision,
                            value, err);
@@ -60,9 +60,9 @@ static int resolve(void *settings, const char *text, struct error *err)
 {
     const char *equals = strchr(text, '=');
     if (!equals)
-        return fail(err, -EINVAL, "expected ID=JSON");
+        return fail(err, ERR_INVALID, "expected ID=JSON");
     if (value_check(span_of(equals + 1), VALUE_MAX_DEPTH, err) < 0)
-        return fail(err, -EINVAL, "the value is not valid JSON: %s", err->message);
+        return fail(err, ERR_INVALID, "the value is not valid JSON: %s", err->message);
     return decide(settings, (struct span){ text, (size_t)(equals - text) }, CORDON_RESOLVE,
                   equals + 1, err);
 }
@@ -74,9 +74,11 @@ static int set_limit(struct settings *settings, const char *name, const char *te
     uint64_t amount;
     struct cordon_error error;
     int rc = parse(text, &amount, err);
-    if (rc == 0 && (rc = cordon_limits_set(&settings->limits, name, amount, &error)) < 0)
-        return fail(err, rc, "%s", error.message);
-    return rc;
+    if (rc < 0)
+        return rc;
+
+    rc = cordon_limits_set(&settings->limits, name, amount, &error);
+    return rc < 0 ? fail(err, rc, "%s", error.message) : 0;
 }
 
 static int set_timeout(void *settings, const char *text, struct error *err)
@@ -97,7 +99,7 @@ static int set_memory(void *settings, const char *text, struct error *err)
 static int parse_count(const char *text, uint64_t *count, struct error *err)
 {
     if (!text[0] || text[strspn(text, "0123456789")])
-        return fail(err, -EINVAL, "\"%.100s\" is not a whole number", text);
+        return fail(err, ERR_INVALID, "\"%.100s\" is not a whole number", text);
     *count = strtoull(text, NULL, 10);
     return 0;
 }
@@ -107,7 +109,7 @@ static int set_named_limit(void *settings, const char *text, struct error *err)
     const char *equals = strchr(text, '=');
     auto_free char *name = equals ? strndup(text, (size_t)(equals - text)) : NULL;
     if (!name)
-        return fail(err, -EINVAL, "expected NAME=VALUE, like maxBridgeRequests=1000");
+        return fail(err, ERR_INVALID, "expected NAME=VALUE, like maxBridgeRequests=1000");
     return set_limit(settings, name, equals + 1,
                      strstr(name, "Bytes") ? parse_size_bytes : parse_count, err);
 }
@@ -125,7 +127,7 @@ static int set_language(void *data, const char *text, struct error *err)
     else if (strcmp(text, "ts") == 0 || strcmp(text, "typescript") == 0)
         settings->language = CORDON_LANGUAGE_TYPESCRIPT;
     else
-        return fail(err, -EINVAL, "expected js or ts, not \"%.100s\"", text);
+        return fail(err, ERR_INVALID, "expected js or ts, not \"%.100s\"", text);
     return 0;
 }
 
@@ -137,7 +139,7 @@ static int set_source_type(void *data, const char *text, struct error *err)
     else if (strcmp(text, "module") == 0)
         settings->source_type = CORDON_SOURCE_MODULE;
     else
-        return fail(err, -EINVAL, "expected function-body or module, not \"%.100s\"", text);
+        return fail(err, ERR_INVALID, "expected function-body or module, not \"%.100s\"", text);
     return 0;
 }
 

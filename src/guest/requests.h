@@ -1,3 +1,4 @@
+/* The agent's answers to its supervisor's requests. */
 #pragma once
 
 #include "channel/link.h"

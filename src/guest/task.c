@@ -41,7 +41,7 @@ static int prepare(const struct start *start, const int streams[3], struct error
     auto_free char *user = start->user.len ? span_copy(start->user) : strdup("1000");
     auto_free char *folder = start->folder.len ? span_copy(start->folder) : strdup(".");
     if (!user || !folder)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     clearenv();
     int rc = user_become(user, start->task != TASK_PROGRAM && start->task != TASK_SCRIPT, err);
     if (rc < 0)

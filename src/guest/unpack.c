@@ -72,13 +72,13 @@ static int unpack_whole(struct archive *tar, struct archive_entry *entry, struct
 {
     auto_free char *path = strdup(archive_entry_pathname(entry) ?: "");
     if (!path)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     const char *slash = strrchr(path, '/');
     auto_buf struct buf spare = { 0 };
     buf_add(&spare, path, slash ? (size_t)(slash + 1 - path) : 0);
     buf_printf(&spare, ".cordon-%08x%08x", arc4random(), arc4random());
     if (spare.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
 
     archive_entry_copy_pathname(entry, spare.data);
     struct archive *failed = unpack_entry(tar, entry, disk);
@@ -156,7 +156,7 @@ static int unpack(enum purpose purpose, struct error *err)
 {
     struct archive *tar = archive_read_new(), *disk = archive_write_disk_new();
     if (!tar || !disk)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     archive_read_support_format_tar(tar);
     archive_read_support_filter_gzip(tar);
     archive_write_disk_set_options(disk, purpose == MAKE_ROOT ? RESTORE : REPLACE);

@@ -71,7 +71,7 @@ int user_become(const char *user, bool keeps_capabilities, struct error *err)
     char *group = copy;
     char *name = strsep(&group, ":");
     if (!name)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     if (strcmp(name, "root") == 0)
         name = "0";
 
@@ -103,9 +103,12 @@ int user_become(const char *user, bool keeps_capabilities, struct error *err)
 static int append_line(const char *path, mode_t mode, const char *line, struct error *err)
 {
     int rc = folder_create_parents(path, 0755);
+    if (rc < 0)
+        return fail_errno(err, rc, "write %s", path);
+
     auto_close int fd = open(path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, mode);
-    if (rc < 0 || fd < 0)
-        return fail_errno(err, rc ?: -errno, "write %s", path);
+    if (fd < 0)
+        return fail_errno(err, -errno, "write %s", path);
     char last;
     bool is_open_line = pread(fd, &last, 1, lseek(fd, 0, SEEK_END) - 1) == 1 && last != '\n';
     if (dprintf(fd, "%s%s\n", is_open_line ? "\n" : "", line) < 0)

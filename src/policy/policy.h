@@ -1,4 +1,4 @@
-/* A network policy, parsed. docs/network.md has the format. */
+/* A network policy, parsed. docs/reference/network.md has the format. */
 #pragma once
 
 #include "base/error.h"

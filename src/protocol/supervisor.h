@@ -3,7 +3,8 @@
  * asks one thing, and reads answers up to a DONE, FAILED or EXIT. Clients are trusted: the socket
  * is in a folder that only its user can enter.
  *
- * A supervisor can outlive an upgrade, so add to this and change nothing.
+ * A supervisor can outlive an upgrade, so its HELLO has its version, and a client speaks to every
+ * version from OLDEST_PROTOCOL_VERSION on. No number below ever gets another meaning.
  */
 #pragma once
 
@@ -16,7 +17,8 @@
 #define MACHINE_TEMPLATE_LINK "template"
 
 enum {
-    PROTOCOL_VERSION = 1,
+    PROTOCOL_VERSION = 2,
+    OLDEST_PROTOCOL_VERSION = 1,
     MAX_ASK_BYTES = MAX_REQUEST_BYTES,
     MAX_INPUT_BYTES = MAX_OUTPUT_BYTES,
     MAX_ANSWER_BYTES = MAX_OUTPUT_BYTES,
@@ -47,19 +49,18 @@ enum supervisor_fd {
 
 enum ask {
     ASK_BOOT = 1, /* struct boot, and only on the lease */
-    ASK_BEGIN,    /* u64 lifetime and idle timeout in ms, u8 keeps running. It wakes a warm one */
+    ASK_BEGIN,    /* struct begin. It wakes a warm machine */
     ASK_START, /* u8 enum start_flag, u64 timeout in ms, struct start. INPUT and END may follow */
     ASK_INPUT,
     ASK_END,
-    ASK_ATTACH,   /* u32 id, u8 follows */
-    ASK_SIGNAL,   /* As REQUEST_SIGNAL */
-    ASK_RESIZE,   /* As REQUEST_RESIZE */
-    ASK_COMMANDS, /* Answers: COMMAND for each */
-    ASK_PUBLISH,  /* u32 host port or 0, u32 guest port. DONE has the u32 host port */
-    ASK_USAGE,    /* DONE has a struct usage */
-    ASK_FREEZE,   /* After DONE the disk is still. END gets a second DONE if it has stayed so */
-    ASK_STOP,     /* DONE comes once the disk is free */
-    ASK_POLICY,   /* Fields for the sandbox's name, the folder and the environment, and an order */
+    ASK_ATTACH,       /* u32 id, u8 follows */
+    ASK_SIGNAL,       /* As REQUEST_SIGNAL */
+    ASK_RESIZE,       /* As REQUEST_RESIZE */
+    ASK_PUBLISH = 10, /* u32 host port or 0, u32 guest port. DONE has the u32 host port */
+    ASK_USAGE,        /* DONE has a struct usage */
+    ASK_FREEZE,       /* After DONE the disk is still. END gets a second DONE if it has stayed so */
+    ASK_STOP,         /* DONE comes once the disk is free */
+    ASK_POLICY,   /* Fields for the sandbox's id, the folder and the environment, and an order */
     ASK_DESCRIBE, /* u32 id, or 0 for all, and u8 waits for its end. Answers: DETAILS for each */
     ASK_FEED,     /* struct feed. DONE has u8 taken, which it is unless it must wait, and u64 fed */
     ASK_CONNECT,  /* u32 guest port. After DONE, the socket is that connection */
@@ -82,8 +83,7 @@ enum answer {
     ANSWER_STDERR,
     ANSWER_CUT,  /* u64 bytes of output that are missing here, and from some u64 of them stderr's */
     ANSWER_EXIT, /* u8 enum ending, u8 exit code or signal */
-    ANSWER_COMMAND, /* u32 id, u8 running, u8 ending, u8 its value, u64 start in ms, arguments */
-    ANSWER_HELD,    /* The id of an approval, at any time after a START */
+    ANSWER_HELD = 10, /* The id of an approval, at any time after a START */
     ANSWER_DETAILS
 };
 
@@ -98,6 +98,7 @@ struct boot {
 
 static inline void boot_encode(struct buf *out, const struct boot *boot)
 {
+    buf_add_u8(out, PROTOCOL_VERSION);
     buf_add_u64(out, boot->vcpus);
     buf_add_u64(out, boot->memory_bytes);
     buf_add_u64(out, boot->format_bytes);
@@ -105,11 +106,33 @@ static inline void boot_encode(struct buf *out, const struct boot *boot)
     buf_add_u8(out, boot->is_warm);
 }
 
+/* False too if the sender has another version, as it may while Cordon is being upgraded. */
 static inline bool boot_decode(struct reader *in, struct boot *out)
 {
-    return read_u64(in, &out->vcpus) && read_u64(in, &out->memory_bytes) &&
-           read_u64(in, &out->format_bytes) && read_u8(in, &out->has_image) &&
-           read_u8(in, &out->is_warm) && reader_done(in);
+    uint8_t version;
+    return read_u8(in, &version) && version == PROTOCOL_VERSION && read_u64(in, &out->vcpus) &&
+           read_u64(in, &out->memory_bytes) && read_u64(in, &out->format_bytes) &&
+           read_u8(in, &out->has_image) && read_u8(in, &out->is_warm) && reader_done(in);
+}
+
+struct begin {
+    uint64_t lifetime_ms, idle_ms; /* Zero is no limit. */
+    uint8_t keeps_running;         /* After its launcher has gone. */
+    struct span session;           /* For the record of its stop. It may be empty. */
+};
+
+static inline void begin_encode(struct buf *out, const struct begin *begin)
+{
+    buf_add_u64(out, begin->lifetime_ms);
+    buf_add_u64(out, begin->idle_ms);
+    buf_add_u8(out, begin->keeps_running);
+    buf_add_field(out, begin->session);
+}
+
+static inline bool begin_decode(struct reader *in, struct begin *out)
+{
+    return read_u64(in, &out->lifetime_ms) && read_u64(in, &out->idle_ms) &&
+           read_u8(in, &out->keeps_running) && read_field(in, &out->session);
 }
 
 #define FEED_AT_END UINT64_MAX

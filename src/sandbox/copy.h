@@ -1,4 +1,4 @@
-/* Files and trees, into and out of a machine. */
+/* Copying a file or a folder between the host's file system and a machine's. */
 #pragma once
 
 #include "sandbox/machine.h"

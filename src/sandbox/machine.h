@@ -1,9 +1,15 @@
-/* A running microVM, as its supervisor's client sees it. Every call blocks. */
+/*
+ * The client of a machine, which is one running microVM. exec.h runs its commands, and files.h
+ * moves its files. Every call blocks.
+ *
+ * Any request can fail with ERR_NOT_RUNNING, with ERR_MACHINE_LOST if the supervisor goes away
+ * during it, and with ERR_GUEST_FAILED in the supervisor's or the guest's own words.
+ */
 #pragma once
 
-#include "channel/message.h"
+#include "blobs/drafts.h"
+#include "blobs/paths.h"
 #include "protocol/supervisor.h"
-#include "sandbox/places.h"
 
 #include <sys/types.h>
 
@@ -21,97 +27,77 @@ struct machine {
 #define DEFAULT_MEMORY_BYTES (UINT64_C(512) << 20)
 #define DEFAULT_DISK_BYTES (UINT64_C(8) << 30)
 
+/* ---- Starting and ending: launch.c ---------------------------------------------------------- */
+
 /* Refuses, with the limits, what no guest could boot with. */
 int machine_check_size(uint64_t vcpus, uint64_t memory_bytes, uint64_t disk_bytes,
                        struct error *err);
 
 /*
- * Starts a supervisor, which shares the disk's lock, and does not wait for the boot. The machine
- * ends with this process, until machine_begin() says otherwise.
+ * Starts a supervisor, which shares the disk's lock, and does not wait for the boot. With no disk
+ * it gets a new one, which goes with it unless a row names it. The machine ends with this process,
+ * until machine_begin() says otherwise.
  */
-int machine_launch(const struct places *places, const struct claim *disk, int image_fd,
+int machine_launch(const struct paths *paths, const struct locked_file *disk, int image_fd,
                    const struct boot *boot, struct machine *out, struct error *err);
 
-/* The same on a new disk of `boot->format_bytes`, which goes with it unless a row names it. */
-int machine_launch_fresh(const struct places *places, int image_fd, const struct boot *boot,
-                         struct machine *out, struct error *err);
-
-/* Waits for the boot, which makes `lease_fd` readable. -EUCLEAN if the disk is to blame. */
+/* Waits for the boot, which makes `lease_fd` readable. ERR_BAD_DISK if the disk is to blame. */
 int machine_await(const struct machine *machine, struct error *err);
 
-/* Starts its clocks, where zero is no limit. */
-int machine_begin(const struct machine *machine, uint64_t lifetime_ms, uint64_t idle_ms,
-                  bool keeps_running, struct error *err);
+/* Both of those, for the image with this digest. With NULL, the disk is the root. */
+int machine_boot(const struct paths *paths, const struct locked_file *disk, const char *image,
+                 struct boot boot, struct machine *out, struct error *err);
 
-/* Finds one that anyone has launched. -ESRCH if it is not running. */
-int machine_find(const struct places *places, const char *id, struct machine *out,
-                 struct error *err);
+/* Ends one that this process launched, and waits until nothing of it is left. Lets any other go. */
+void machine_end(struct machine *machine);
+struct usage machine_end_with_usage(struct machine *machine);
+
+#define auto_machine auto_with(machine_end)
+
+/* Gives up the lease of one that keeps running. Returns its supervisor, for the caller to reap. */
+pid_t machine_detach(struct machine *machine);
+
+/* ---- Requests: machine.c -------------------------------------------------------------------- */
+
+/* Finds one that anyone has launched. */
+int machine_find(const struct paths *paths, const char *id, struct machine *out, struct error *err);
 
 /* Whether its supervisor still lives, even if that is stuck or ending. It never waits. */
-bool machine_is_alive(const struct places *places, const char *id);
+bool machine_is_alive(const struct paths *paths, const char *id);
+
+/* Whether a request that failed with `rc` did so because the machine has ended. */
+bool machine_has_ended(const struct machine *machine, int rc);
+
+/* Starts its clocks, or starts them again. */
+int machine_begin(const struct machine *machine, const struct begin *begin, struct error *err);
 
 /*
- * Stops one that anyone has launched. Afterwards its disk is free, or about to be. -ESRCH if it was
- * not running, and -ENODATA if it has stopped without writing all of its files.
+ * Stops one that anyone has launched. Afterwards its disk is free, or about to be. ERR_NOT_RUNNING
+ * if it was not running, and ERR_FILES_LOST if it has stopped without writing all of its files.
  */
-int machine_stop(const struct places *places, const char *id, struct error *err);
+int machine_stop(const struct paths *paths, const char *id, struct error *err);
 
 /* The same for a disk that is to go, so that neither of those two matters. */
-int machine_abandon(const struct places *places, const char *id, struct error *err);
+int machine_abandon(const struct paths *paths, const char *id, struct error *err);
 
-/* Ends one that this process launched, and waits until nothing of it is left. */
-void machine_end(struct machine *machine, struct usage *usage);
+/*
+ * `request` is from network_prepare(). Once this returns, the policy is in force. It can fail with
+ * ERR_POLICY_REFUSED, which leaves the old one, or with ERR_NO_GATEWAY, which leaves no network.
+ */
+int machine_set_policy(const struct machine *machine, const struct buf *request, struct error *err);
 
-/* Lets go of one that keeps running. Its supervisor, if a child, is the caller's to collect. */
-void machine_forget(struct machine *machine);
+/* Returns a descriptor. Until that is closed, or given to machine_thaw(), the disk is still. */
+int machine_freeze(const struct machine *machine, struct error *err);
 
-/* machine_end() or machine_forget(), for a machine that is not to outlive a scope. */
-void machine_drop(struct machine *machine);
-
-#define auto_machine auto_with(machine_drop)
-
-/* One request, and its answers. */
-struct exchange {
-    int fd;
-    struct buf storage;
-    struct message answer;
-    uint8_t failure; /* After a failure, the exit code that suits it. */
-};
-
-#define NO_EXCHANGE ((struct exchange){ .fd = -1, .failure = FAILURE_OURS })
-
-int exchange_open(struct exchange *exchange, const struct machine *machine, enum ask type,
-                  const struct buf *body, struct error *err);
-
-/* Waits for the next answer, which lasts until the next call. A FAILED one is an error. */
-int exchange_next(struct exchange *exchange, uint64_t deadline_us, struct error *err);
-
-/* Both, for a request that has one answer, and soon. `body` may be NULL. */
-int exchange_ask(struct exchange *exchange, const struct machine *machine, enum ask type,
-                 const struct buf *body, struct error *err);
-
-/* Ends an ASK_FREEZE. It fails if the disk has not been still all the while. */
-int exchange_thaw(struct exchange *exchange, struct error *err);
-
-void exchange_close(struct exchange *exchange);
-
-#define auto_exchange auto_with(exchange_close)
+/* It fails if the disk has not been still all the while. */
+int machine_thaw(int *freeze_fd, struct error *err);
 
 int machine_usage(const struct machine *machine, struct usage *out, struct error *err);
-int machine_signal(const struct machine *machine, uint32_t id, int signal_number,
-                   struct error *err);
-int machine_resize(const struct machine *machine, uint32_t id, struct terminal_size size,
-                   struct error *err);
 
 /* A `host_port` of zero becomes a free one. */
 int machine_publish(const struct machine *machine, uint32_t *host_port, uint32_t guest_port,
                     struct error *err);
 int machine_unpublish(const struct machine *machine, uint32_t guest_port, struct error *err);
 
-/* Returns a socket that leads to that port. -EPIPE if nothing listens there. */
+/* Returns a socket that leads to that port of the guest's. */
 int machine_connect(const struct machine *machine, uint32_t guest_port, struct error *err);
-
-/* -EAGAIN, having given none, if it must wait. -ENOSTR if it takes none, -ECHILD if it has ended.
- */
-int machine_feed(const struct machine *machine, const struct feed *feed, uint64_t *fed_bytes,
-                 struct error *err);

@@ -96,8 +96,10 @@ static int read_file(int logs_fd, const char *name, off_t max_bytes,
 int network_log_read(int logs_fd, const struct log_name *name, off_t max_bytes,
                      void (*visit)(const json_t *entry, void *data), void *data, struct error *err)
 {
-    return read_file(logs_fd, older(name).text, max_bytes, visit, data, err)
-               ?: read_file(logs_fd, name->text, max_bytes, visit, data, err);
+    int rc = read_file(logs_fd, older(name).text, max_bytes, visit, data, err);
+    if (rc < 0)
+        return rc;
+    return read_file(logs_fd, name->text, max_bytes, visit, data, err);
 }
 
 void network_log_remove(int logs_fd, const struct log_name *name)
@@ -113,9 +115,9 @@ void network_log_rename(int logs_fd, const char *sandbox, const char *new_sandbo
     renameat2(logs_fd, from.text, logs_fd, to.text, RENAME_NOREPLACE);
 }
 
-bool network_log_is_stale(const struct places *places, const char *file)
+bool network_log_is_stale(const struct paths *paths, const char *file)
 {
     struct stat info;
-    return span_starts(span_of(file), UNNAMED) && fstatat(places->logs_fd, file, &info, 0) == 0 &&
+    return span_starts(span_of(file), UNNAMED) && fstatat(paths->logs_fd, file, &info, 0) == 0 &&
            (uint64_t)info.st_mtime + UNNAMED_KEPT_SECONDS < wall_ms() / 1000;
 }

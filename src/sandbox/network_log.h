@@ -1,8 +1,8 @@
 /* A gateway's decisions, as JSON lines in the folder of logs: a file in use, and the one before. */
 #pragma once
 
+#include "blobs/paths.h"
 #include "protocol/gateway.h"
-#include "sandbox/places.h"
 
 #include <jansson.h>
 
@@ -33,4 +33,4 @@ void network_log_remove(int logs_fd, const struct log_name *name);
 void network_log_rename(int logs_fd, const char *sandbox, const char *new_sandbox);
 
 /* Whether this file is of a machine that was no sandbox's, and has not been written for a week. */
-bool network_log_is_stale(const struct places *places, const char *file);
+bool network_log_is_stale(const struct paths *paths, const char *file);

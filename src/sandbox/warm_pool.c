@@ -1,6 +1,6 @@
 #include "sandbox/warm_pool.h"
 
-#include "sandbox/image.h"
+#include "blobs/images.h"
 
 #include <errno.h>
 #include <sys/epoll.h>
@@ -11,18 +11,20 @@ struct slot {
 };
 
 struct warm_pool {
-    const struct places *places;
+    const struct paths *paths;
     struct boot boot;
     int image_fd, epoll_fd;
     size_t size;
     struct slot slots[];
 };
 
-int warm_pool_new(const struct places *places, const char *image_digest, struct boot boot,
+int warm_pool_new(const struct paths *paths, const char *image_digest, struct boot boot,
                   size_t size, struct warm_pool **out, struct error *err)
 {
     int rc = machine_check_size(boot.vcpus, boot.memory_bytes, boot.format_bytes, err);
-    auto_close int image_fd = rc < 0 ? rc : image_open(places, image_digest, err);
+    if (rc < 0)
+        return rc;
+    auto_close int image_fd = image_open(paths, image_digest, err);
     if (image_fd < 0)
         return image_fd;
     auto_close int epoll_fd = epoll_create1(EPOLL_CLOEXEC);
@@ -31,14 +33,14 @@ int warm_pool_new(const struct places *places, const char *image_digest, struct 
     if (!pool)
         return fail_errno(err, -errno, "cannot create a warm pool");
     boot.has_image = boot.is_warm = true;
-    *pool = (struct warm_pool){ places, boot, take_fd(&image_fd), take_fd(&epoll_fd), size };
+    *pool = (struct warm_pool){ paths, boot, take_fd(&image_fd), take_fd(&epoll_fd), size };
     for (size_t i = 0; i < size; i++)
         pool->slots[i].machine = NO_MACHINE;
     *out = pool;
     return 0;
 }
 
-static struct machine vacate(struct warm_pool *pool, struct slot *slot)
+static struct machine empty_slot(struct warm_pool *pool, struct slot *slot)
 {
     struct machine machine = slot->machine;
     epoll_ctl(pool->epoll_fd, EPOLL_CTL_DEL, machine.lease_fd, NULL);
@@ -48,8 +50,8 @@ static struct machine vacate(struct warm_pool *pool, struct slot *slot)
 
 static void discard(struct warm_pool *pool, struct slot *slot)
 {
-    struct machine machine = vacate(pool, slot);
-    machine_drop(&machine);
+    struct machine machine = empty_slot(pool, slot);
+    machine_end(&machine);
 }
 
 void warm_pool_free(struct warm_pool *pool)
@@ -69,7 +71,7 @@ int warm_pool_fill(struct warm_pool *pool, struct error *err)
         if (slot->machine.pid)
             continue;
         int rc =
-            machine_launch_fresh(pool->places, pool->image_fd, &pool->boot, &slot->machine, err);
+            machine_launch(pool->paths, NULL, pool->image_fd, &pool->boot, &slot->machine, err);
         if (rc < 0)
             return rc;
         struct epoll_event event = { EPOLLIN, { .ptr = slot } };
@@ -102,7 +104,7 @@ int warm_pool_update(struct warm_pool *pool, struct error *err)
     }
     for (size_t i = 0; i < pool->size; i++)
         ready_count += pool->slots[i].is_ready;
-    return rc ?: ready_count;
+    return rc < 0 ? rc : ready_count;
 }
 
 int warm_pool_take(struct warm_pool *pool, struct machine *out, struct error *err)
@@ -110,9 +112,9 @@ int warm_pool_take(struct warm_pool *pool, struct machine *out, struct error *er
     warm_pool_update(pool, err);
     for (size_t i = 0; i < pool->size; i++) {
         if (pool->slots[i].is_ready) {
-            *out = vacate(pool, &pool->slots[i]);
+            *out = empty_slot(pool, &pool->slots[i]);
             return 0;
         }
     }
-    return fail(err, -EAGAIN, "the warm pool has no machine ready");
+    return fail(err, ERR_TRY_AGAIN, "the warm pool has no machine ready");
 }

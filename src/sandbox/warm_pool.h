@@ -8,8 +8,8 @@
 
 struct warm_pool;
 
-/* It borrows `places`, and starts nothing yet. `boot` gives the size of each machine and disk. */
-int warm_pool_new(const struct places *places, const char *image_digest, struct boot boot,
+/* It borrows `paths`, and starts nothing yet. `boot` gives the size of each machine and disk. */
+int warm_pool_new(const struct paths *paths, const char *image_digest, struct boot boot,
                   size_t size, struct warm_pool **out, struct error *err);
 void warm_pool_free(struct warm_pool *pool);
 
@@ -22,5 +22,5 @@ int warm_pool_fd(const struct warm_pool *pool);
 /* Returns how many are ready, or the error of one that has failed and is now out of the pool. */
 int warm_pool_update(struct warm_pool *pool, struct error *err);
 
-/* A paused machine, for machine_begin() or sandbox_adopt() to wake. -EAGAIN if none is ready. */
+/* A paused machine, for machine_begin() to wake. ERR_TRY_AGAIN if none is ready. */
 int warm_pool_take(struct warm_pool *pool, struct machine *out, struct error *err);

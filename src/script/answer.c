@@ -36,7 +36,7 @@ static bool is_for_loader(const cordon_call *call)
 static int answered(cordon_call *call, int rc)
 {
     call->handed_out = false;
-    runs_release(&call->hold_fd);
+    run_lock_release(&call->hold_fd);
     run_save(call->run);
     call->run->changed(call->run);
     return rc;
@@ -258,6 +258,6 @@ int cordon_call_hold(cordon_call *call, struct cordon_error *error)
     if (!run->stored_parts)
         return api_return(fail(&err, -ENOENT, "the run is not stored"), &err, error);
     if (call->hold_fd < 0)
-        call->hold_fd = runs_hold(run->store, run_stored_id(run), &err);
+        call->hold_fd = run_lock_hold(run->store, run_stored_id(run), &err);
     return api_return(call->hold_fd, &err, error);
 }

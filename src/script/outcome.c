@@ -48,7 +48,7 @@ static void make_result(cordon_run *run, const struct record *last)
     for (uint32_t index = 1; index <= ledger_call_count(&run->ledger); index++)
         close_fd(&ledger_call(&run->ledger, index)->hold_fd);
     run->phase = RUN_ENDED;
-    runs_release(&run->claim);
+    run_lock_release(&run->claim);
 }
 
 void run_out_of_memory(cordon_run *run)

@@ -1,4 +1,4 @@
-/* A result as JSON. docs/cli.md describes it. */
+/* A result as JSON. docs/reference/cli.md describes it. */
 #pragma once
 
 #include "base/buf.h"

@@ -151,7 +151,8 @@ static int choose_longer(struct span sealed, struct span stored, struct span *ou
 static int resume_stored(cordon_run *run, struct error *err)
 {
     auto_buf struct buf stored = { 0 };
-    int parts = runs_load(run->store, run_stored_id(run), &stored, &run->stored_expires_ms, err);
+    int parts =
+        ledger_rows_load(run->store, run_stored_id(run), &stored, &run->stored_expires_ms, err);
     if (parts < 0)
         return parts;
 
@@ -176,7 +177,7 @@ static int resume_stored(cordon_run *run, struct error *err)
 void resume_try_claim(cordon_run *run)
 {
     struct error err;
-    int rc = runs_claim(run->store, run_stored_id(run), &run->claim, &err);
+    int rc = run_lock_claim(run->store, run_stored_id(run), &run->claim, &err);
     if (rc == -EAGAIN) {
         if (monotonic_us() >= run->deadline_us)
             run_fail(run, CODE_IN_PROGRESS, "%s Resume it again later.", err.message);
@@ -213,7 +214,7 @@ static int unseal_ledger(cordon_run *run, struct span token, struct error *err)
         return rc;
     buf_drop_front(storage, storage->len - bytes.len);
     buf_add_span(&run->token, token);
-    return run->token.failed ? fail(err, -ENOMEM, "out of memory") : 0;
+    return run->token.failed ? fail_memory(err) : 0;
 }
 
 static int open_sealed(cordon_run *run, struct span token, struct error *err)

@@ -244,7 +244,7 @@ void run_adopt_call(cordon_run *run, cordon_call *call)
 
 void run_destroy(cordon_run *run)
 {
-    runs_release(&run->claim);
+    run_lock_release(&run->claim);
     ledger_free(&run->ledger);
     functions_free(&run->functions);
     spec_free(&run->offered);

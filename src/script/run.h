@@ -7,8 +7,9 @@
 #include "base/error.h"
 #include "script/functions.h"
 #include "script/ledger.h"
+#include "script/storage.h"
 #include "script/token.h"
-#include "store/runs.h"
+#include "store/ledgers.h"
 
 #define CODE_ABORTED "RUN_ABORTED"
 #define CODE_BRIDGE_LIMIT "RUN_BRIDGE_LIMIT"
@@ -104,6 +105,7 @@ struct cordon_run {
     run_claim claim;
     struct handle handle;
     struct buf handle_text;
+    append_hook *before_append; /* May be NULL. */
     uint32_t stored_parts;
     size_t stored_records;
 

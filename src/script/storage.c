@@ -31,15 +31,36 @@ static const char *stored_state(const struct ledger *ledger)
     return ledger_is_paused(ledger) ? "paused" : "running";
 }
 
-static struct run_row row_of(const struct ledger *ledger, uint64_t max_age_ms)
+static struct ledger_row row_of(const struct ledger *ledger, uint64_t max_age_ms)
 {
     uint64_t now_ms = wall_ms();
-    return (struct run_row){ .id = { (const char *)ledger->spec.id, RUN_ID_BYTES },
-                             .file_name = ledger->spec.file_name,
-                             .state = span_of(stored_state(ledger)),
-                             .pauses = ledger->pauses,
-                             .updated_ms = now_ms,
-                             .expires_ms = time_add(now_ms, max_age_ms) };
+    return (struct ledger_row){ .id = { (const char *)ledger->spec.id, RUN_ID_BYTES },
+                                .file_name = ledger->spec.file_name,
+                                .state = span_of(stored_state(ledger)),
+                                .pauses = ledger->pauses,
+                                .updated_ms = now_ms,
+                                .expires_ms = time_add(now_ms, max_age_ms) };
+}
+
+void run_set_append_hook(cordon_run *run, append_hook *hook)
+{
+    run->before_append = hook;
+}
+
+static int append(cordon_run *run, const struct ledger_row *row, struct span part,
+                  struct error *err)
+{
+    auto_transaction struct transaction transaction = { 0 };
+    int rc = store_begin(run->store, &transaction, err);
+    if (rc == 0 && run->before_append)
+        rc = run->before_append(run, row->id, err);
+    if (rc < 0)
+        return rc;
+
+    rc = ledger_rows_append(run->store, row, run->stored_parts, part, err);
+    if (rc < 0)
+        return rc;
+    return store_commit(&transaction, err);
 }
 
 static int save(cordon_run *run, struct error *err)
@@ -50,17 +71,17 @@ static int save(cordon_run *run, struct error *err)
         buf_add_span(&part, buf_span(&ledger->spec.encoded));
     ledger_encode(&part, ledger, run->stored_records);
     if (part.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
 
     /* While any self-contained token of the run is valid, the row shows that it is spent. */
-    struct run_row row = row_of(ledger, run->max_age_ms);
+    struct ledger_row row = row_of(ledger, run->max_age_ms);
     row.expires_ms = MAX(row.expires_ms, run->sealed_expires_ms);
     row.expires_ms = MAX(row.expires_ms, run->stored_expires_ms);
 
-    int rc = run->claim < 0 ? runs_claim(run->store, row.id, &run->claim, err) : 0;
+    int rc = run->claim < 0 ? run_lock_claim(run->store, row.id, &run->claim, err) : 0;
     if (rc < 0)
         return rc;
-    rc = runs_append(run->store, &row, run->stored_parts, buf_span(&part), err);
+    rc = append(run, &row, buf_span(&part), err);
     if (rc < 0)
         return rc;
     run->stored_parts++;
@@ -89,8 +110,8 @@ int run_store_bare_ledger(cordon_store *store, struct span token, struct buf *ha
     if (!is_decoded || bytes.failed || ledger_read(&ledger, buf_span(&bytes)) < 0)
         return fail(err, -EBADMSG, "the run's ledger cannot be read");
 
-    struct run_row row = row_of(&ledger, ledger.spec.max_age_ms);
-    int rc = runs_append(store, &row, 0, buf_span(&bytes), err);
+    struct ledger_row row = row_of(&ledger, ledger.spec.max_age_ms);
+    int rc = ledger_rows_append(store, &row, 0, buf_span(&bytes), err);
     if (rc < 0)
         return rc;
     struct handle made = { .pause = ledger.pauses };

@@ -3,7 +3,7 @@
 #include "base/time.h"
 #include "script/api.h"
 #include "script/token.h"
-#include "store/runs.h"
+#include "store/ledgers.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -25,7 +25,7 @@ struct listing {
     void *data;
 };
 
-static int visit_row(const struct run_row *row, void *data, struct error *err)
+static int visit_row(const struct ledger_row *row, void *data, struct error *err)
 {
     const struct listing *listing = data;
     struct handle handle = { .pause = row->pauses };
@@ -40,7 +40,7 @@ static int visit_row(const struct run_row *row, void *data, struct error *err)
     auto_free char *state = span_copy(row->state);
     auto_free char *file_name = span_copy(row->file_name);
     if (!state || !file_name)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     listing->visit(&(struct cordon_stored_run){ state, id, file_name, token.data,
                                                 (int64_t)row->updated_ms,
                                                 (int64_t)row->expires_ms },
@@ -54,11 +54,11 @@ int cordon_store_list(cordon_store *store,
 {
     struct error err;
     struct listing listing = { store, visit, data };
-    return api_return(runs_list(store, visit_row, &listing, &err), &err, error);
+    return api_return(ledger_rows_list(store, visit_row, &listing, &err), &err, error);
 }
 
 int cordon_store_prune(cordon_store *store, struct cordon_error *error)
 {
     struct error err;
-    return api_return(runs_prune(store, wall_ms(), INT_MAX, &err), &err, error);
+    return api_return(ledger_rows_prune(store, wall_ms(), INT_MAX, &err), &err, error);
 }

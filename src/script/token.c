@@ -39,7 +39,7 @@ static int spell(struct buf *token, const char *prefix, const struct buf *bytes,
 {
     buf_add_str(token, prefix);
     base64_encode(token, buf_span(bytes), BASE64_URL);
-    return token->failed || bytes->failed ? fail(err, -ENOMEM, "out of memory") : 0;
+    return token->failed || bytes->failed ? fail_memory(err) : 0;
 }
 
 int token_seal(struct buf *token, struct span secret, uint64_t expires_ms, struct span ledger,
@@ -58,7 +58,7 @@ static int unspell(struct buf *bytes, struct span token, size_t min_len, size_t 
 {
     bool valid = base64_decode(bytes, span_skip(token, PREFIX_LEN), BASE64_URL);
     if (bytes->failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     if (!valid || bytes->len < min_len || bytes->len > max_len)
         return fail(err, -EBADMSG,
                     "the token is damaged: it was cut short, or has stray characters");
@@ -82,7 +82,7 @@ int token_unseal(struct span token, const struct span *secrets, size_t secret_co
             return 0;
         }
         if (storage->failed)
-            return fail(err, -ENOMEM, "out of memory");
+            return fail_memory(err);
     }
     return fail(err, -EBADMSG, "the token was altered, or made with a different secret");
 }

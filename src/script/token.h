@@ -1,4 +1,4 @@
-/* The two kinds of continuation token. docs/formats.md gives their bytes. */
+/* The two kinds of continuation token. docs/internals/formats.md gives their bytes. */
 #pragma once
 
 #include "base/buf.h"

@@ -1,15 +1,16 @@
 #include "server/listener.h"
 
+#include "api/metrics.h"
+#include "api/reply.h"
+#include "base/thread_pool.h"
 #include "base/time.h"
+#include "channel/mailbox.h"
 #include "policy/host.h"
-#include "server/reply.h"
-#include "server/server.h"
 
-#include <errno.h>
 #include <event2/event.h>
+#include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <stdio.h>
 
 enum {
     MAX_CONNECTIONS = 4096,
@@ -20,70 +21,74 @@ enum {
     ACCEPTS_AT_ONCE = 64
 };
 
+struct client {
+    TAILQ_ENTRY(client) link;
+    struct work work;
+    const struct listener *listener;
+    struct connection http;
+    struct event *event;
+    uint64_t deadline_us;
+    bool is_lingering, has_begun;
+};
+
 /* Those that no thread has, and of those the one that has waited longest first. */
-static TAILQ_HEAD(, connection) waiting = TAILQ_HEAD_INITIALIZER(waiting);
-static atomic_size_t count;
+static TAILQ_HEAD(, client) waiting = TAILQ_HEAD_INITIALIZER(waiting);
 static struct mailbox *returns;
 
-size_t connection_count(void)
+static void client_free(struct client *client)
 {
-    return count;
+    TAILQ_REMOVE(&waiting, client, link);
+    if (client->event)
+        event_free(client->event);
+    transport_close(&client->http.transport);
+    http_reader_free(&client->http.reader);
+    buf_free(&client->http.input);
+    buf_free(&client->http.body);
+    buf_free(&client->http.output);
+    free(client);
+    open_connection_count--;
 }
 
-static void connection_free(struct connection *connection)
+static void allow(struct client *client, uint64_t ms)
 {
-    TAILQ_REMOVE(&waiting, connection, link);
-    if (connection->event)
-        event_free(connection->event);
-    wire_close(&connection->wire);
-    http_reader_free(&connection->reader);
-    buf_free(&connection->input);
-    buf_free(&connection->body);
-    buf_free(&connection->output);
-    free(connection);
-    count--;
-}
-
-static void allow(struct connection *connection, uint64_t ms)
-{
-    connection->deadline_us = monotonic_us() + ms * 1000;
+    client->deadline_us = monotonic_us() + ms * 1000;
 }
 
 static void on_body(void *owner, struct span bytes)
 {
-    struct connection *connection = owner;
-    buf_add_span(&connection->body, bytes);
+    struct client *client = owner;
+    buf_add_span(&client->http.body, bytes);
 }
 
-static void await_request(struct connection *connection)
+static void await_request(struct client *client)
 {
-    http_reader_start(&connection->reader, HTTP_A_REQUEST, on_body, connection);
-    buf_free(&connection->body);
-    if (!connection->input.len)
-        buf_free(&connection->input);
-    if (!connection->output.len)
-        buf_free(&connection->output);
-    connection->has_begun = false;
-    allow(connection, connection->output.len ? server.settings.patience_ms : IDLE_MS);
-    TAILQ_INSERT_TAIL(&waiting, connection, link);
+    http_reader_start(&client->http.reader, HTTP_A_REQUEST, on_body, client);
+    buf_free(&client->http.body);
+    if (!client->http.input.len)
+        buf_free(&client->http.input);
+    if (!client->http.output.len)
+        buf_free(&client->http.output);
+    client->has_begun = false;
+    allow(client, client->http.output.len ? client->http.server->patience_ms : IDLE_MS);
+    TAILQ_INSERT_TAIL(&waiting, client, link);
 }
 
-static void advance(struct connection *connection);
+static void advance(struct client *client);
 
-static void on_return(struct errand *errand)
+static void on_return(struct work *work)
 {
-    struct connection *connection = errand_owner(errand, struct connection);
-    connection->closes |= server.is_stopping;
-    await_request(connection);
-    advance(connection);
+    struct client *client = work_owner(work, struct client);
+    client->http.closes |= service_is_shutting_down(client->http.server->service);
+    await_request(client);
+    advance(client);
 }
 
-static void serve(struct errand *errand)
+static void serve(struct work *work)
 {
-    struct connection *connection = errand_owner(errand, struct connection);
-    connection->door->serve(connection);
-    errand->run = on_return;
-    mailbox_post(returns, errand);
+    struct client *client = work_owner(work, struct client);
+    client->listener->serve(&client->http);
+    work->run = on_return;
+    mailbox_post(returns, work);
 }
 
 enum step {
@@ -93,165 +98,175 @@ enum step {
     STEP_CLOSE
 };
 
-static enum step refuse_head(struct connection *connection, unsigned status, const char *code,
+static enum step refuse_head(struct client *client, unsigned status, const char *code,
                              const char *message)
 {
-    reply_add_lone_error(&connection->output, status, code, message);
-    connection->closes = true;
-    allow(connection, LINGER_MS);
+    reply_add_lone_error(&client->http.output, status, code, message);
+    client->http.closes = true;
+    allow(client, LINGER_MS);
     return STEP_AGAIN;
 }
 
-static enum step hand_over(struct connection *connection)
+static enum step hand_over(struct client *client)
 {
-    TAILQ_REMOVE(&waiting, connection, link);
-    connection->errand.run = serve;
-    if (threads_start(&connection->errand))
+    TAILQ_REMOVE(&waiting, client, link);
+    client->work.run = serve;
+    if (thread_pool_run(&client->work))
         return STEP_HANDED_OVER;
-    TAILQ_INSERT_TAIL(&waiting, connection, link);
-    return refuse_head(connection, 503, "overloaded", "the server has too many requests under way");
+    TAILQ_INSERT_TAIL(&waiting, client, link);
+    return refuse_head(client, 503, "overloaded", "the server has too many requests under way");
 }
 
-static enum step parse(struct connection *connection)
+static enum step parse(struct client *client)
 {
     struct error err;
-    if (!connection->has_begun)
-        allow(connection, server.settings.patience_ms);
-    connection->has_begun = true;
-    ssize_t taken = http_read(&connection->reader, buf_span(&connection->input), &err);
-    if (taken == -EMSGSIZE || connection->reader.head.text.len > MAX_HEAD_BYTES)
-        return refuse_head(connection, 431, "too_large", "the request's head is too large");
+    if (!client->has_begun)
+        allow(client, client->http.server->patience_ms);
+    client->has_begun = true;
+    ssize_t taken = http_read(&client->http.reader, buf_span(&client->http.input), &err);
+    if (taken == -EMSGSIZE || client->http.reader.head.text.len > MAX_HEAD_BYTES)
+        return refuse_head(client, 431, "too_large", "the request's head is too large");
     if (taken < 0) {
         error_format(&err, 0, "the request is refused: %s", err.message);
-        return refuse_head(connection, 400, "bad_request", err.message);
+        return refuse_head(client, 400, "bad_request", err.message);
     }
-    buf_drop_front(&connection->input, (size_t)taken);
-    if (!connection->input.len)
-        buf_free(&connection->input);
-    return connection->reader.has_head ? hand_over(connection) : STEP_WAIT;
+    buf_drop_front(&client->http.input, (size_t)taken);
+    if (!client->http.input.len)
+        buf_free(&client->http.input);
+    return client->http.reader.has_head ? hand_over(client) : STEP_WAIT;
 }
 
 /* Until the client has closed its half, so that no reset overtakes the answer. */
-static enum step linger(struct connection *connection)
+static enum step linger(struct client *client)
 {
     char bytes[READ_BYTES];
-    if (!connection->is_lingering) {
-        connection->is_lingering = true;
-        wire_end(&connection->wire);
-        allow(connection, LINGER_MS);
+    if (!client->is_lingering) {
+        client->is_lingering = true;
+        transport_end(&client->http.transport);
+        allow(client, LINGER_MS);
     }
-    ssize_t len = read(connection->wire.fd, bytes, sizeof(bytes));
-    connection->wire.wanted = POLLIN;
+    ssize_t len = read(client->http.transport.fd, bytes, sizeof(bytes));
+    client->http.transport.wanted = POLLIN;
     return len > 0 || (len < 0 && errno == EAGAIN) ? STEP_WAIT : STEP_CLOSE;
 }
 
-static enum step take_step(struct connection *connection)
+static enum step take_step(struct client *client)
 {
-    bool is_overdue = monotonic_us() >= connection->deadline_us;
-    if (is_overdue && connection->has_begun && !connection->closes)
-        return refuse_head(connection, 408, "timeout", "the request's head came too slowly");
-    int rc = is_overdue ? -ETIMEDOUT : wire_flush(&connection->wire, &connection->output);
+    bool is_overdue = monotonic_us() >= client->deadline_us;
+    if (is_overdue && client->has_begun && !client->http.closes)
+        return refuse_head(client, 408, "timeout", "the request's head came too slowly");
+    int rc =
+        is_overdue ? -ETIMEDOUT : transport_flush(&client->http.transport, &client->http.output);
     if (rc < 0)
         return rc == -EAGAIN ? STEP_WAIT : STEP_CLOSE;
-    buf_free(&connection->output);
-    if (connection->closes)
-        return linger(connection);
-    if (!connection->input.len) {
+    buf_free(&client->http.output);
+    if (client->http.closes)
+        return linger(client);
+    if (!client->http.input.len) {
         char bytes[READ_BYTES];
-        ssize_t len = wire_read(&connection->wire, bytes, sizeof(bytes));
+        ssize_t len = transport_read(&client->http.transport, bytes, sizeof(bytes));
         if (len <= 0)
             return len == -EAGAIN ? STEP_WAIT : STEP_CLOSE;
-        buf_add(&connection->input, bytes, (size_t)len);
+        buf_add(&client->http.input, bytes, (size_t)len);
     }
-    connection->wire.wanted = POLLIN;
-    return connection->input.failed ? STEP_CLOSE : parse(connection);
+    client->http.transport.wanted = POLLIN;
+    return client->http.input.failed ? STEP_CLOSE : parse(client);
 }
 
-static void on_ready(int fd, short events, void *connection)
+static void on_ready(int fd, short events, void *client)
 {
-    advance(connection);
+    advance(client);
 }
 
 /* One read for each turn of the loop, which is a whole record of TLS, so no client can hog it. */
-static void advance(struct connection *connection)
+static void advance(struct client *client)
 {
     enum step step;
-    while ((step = take_step(connection)) == STEP_AGAIN)
+    while ((step = take_step(client)) == STEP_AGAIN)
         ;
     if (step == STEP_HANDED_OVER)
         return;
-    uint64_t us = connection->deadline_us - MIN(connection->deadline_us, monotonic_us());
-    event_assign(connection->event, event_get_base(connection->event), connection->wire.fd,
-                 connection->wire.wanted == POLLOUT ? EV_WRITE : EV_READ, on_ready, connection);
+    uint64_t us = client->deadline_us - MIN(client->deadline_us, monotonic_us());
+    event_assign(client->event, event_get_base(client->event), client->http.transport.fd,
+                 client->http.transport.wanted == POLLOUT ? EV_WRITE : EV_READ, on_ready, client);
     if (step == STEP_CLOSE ||
-        event_add(connection->event,
+        event_add(client->event,
                   &(struct timeval){ (time_t)(us / 1000000), (suseconds_t)(us % 1000000) }) < 0)
-        connection_free(connection);
+        client_free(client);
 }
 
-static void welcome(struct door *door, int fd, const struct sockaddr *peer, socklen_t peer_len)
+static void add_client(struct listener *listener, int fd, const struct sockaddr *peer,
+                       socklen_t peer_len)
 {
-    struct connection *connection = malloc(sizeof(*connection));
-    if (!connection) {
+    struct client *client = malloc(sizeof(*client));
+    if (!client) {
         close(fd);
         return;
     }
-    count++;
-    *connection =
-        (struct connection){ .door = door, .wire = { fd, door->tls ? SSL_new(door->tls) : NULL } };
-    await_request(connection);
-    getnameinfo(peer, peer_len, connection->peer, sizeof(connection->peer), NULL, 0,
+    open_connection_count++;
+    SSL *tls = listener->tls ? SSL_new(listener->tls) : NULL;
+    *client = (struct client){ .listener = listener, .http = { listener->server, { fd, tls } } };
+    await_request(client);
+    getnameinfo(peer, peer_len, client->http.peer, sizeof(client->http.peer), NULL, 0,
                 NI_NUMERICHOST);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){ IDLE_MS / 1000 }, sizeof(int));
-    connection->event = event_new(event_get_base(door->listener), -1, 0, NULL, NULL);
-    if (!connection->event ||
-        (door->tls && (!connection->wire.tls || SSL_set_fd(connection->wire.tls, fd) != 1))) {
-        connection_free(connection);
+    client->event = event_new(event_get_base(listener->event), -1, 0, NULL, NULL);
+    if (!client->event || (listener->tls && (!tls || SSL_set_fd(tls, fd) != 1))) {
+        client_free(client);
         return;
     }
-    if (door->tls)
-        SSL_set_accept_state(connection->wire.tls);
-    advance(connection);
+    if (tls)
+        SSL_set_accept_state(tls);
+    advance(client);
 }
 
 /* Connections that say nothing must not keep out those that would. */
-static void on_visitor(int listen_fd, short events, void *door)
+static void on_connection(int listen_fd, short events, void *listener)
 {
     for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
         struct sockaddr_storage peer;
         socklen_t len = sizeof(peer);
         int fd = accept4(listen_fd, (struct sockaddr *)&peer, &len, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        bool is_full = fd < 0 ? errno == EMFILE || errno == ENFILE : count >= MAX_CONNECTIONS;
+        bool is_full =
+            fd < 0 ? errno == EMFILE || errno == ENFILE : open_connection_count >= MAX_CONNECTIONS;
         if (is_full && !TAILQ_EMPTY(&waiting))
-            connection_free(TAILQ_FIRST(&waiting));
+            client_free(TAILQ_FIRST(&waiting));
         if (fd < 0)
             return;
-        welcome(door, fd, (struct sockaddr *)&peer, len);
+        add_client(listener, fd, (struct sockaddr *)&peer, len);
     }
 }
 
-static int listen_on(struct door *door, const struct host *host, uint16_t port)
+/* `address` gets the port that was picked. */
+static int open_socket(struct addrinfo *address)
+{
+    auto_close int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
+        bind(fd, address->ai_addr, address->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0 ||
+        getsockname(fd, address->ai_addr, &address->ai_addrlen) < 0)
+        return -errno;
+    return take_fd(&fd);
+}
+
+static int listen_on(struct listener *listener, const struct host *host, uint16_t port)
 {
     struct addrinfo hints = { AI_NUMERICHOST, .ai_socktype = SOCK_STREAM }, *found;
     char service[8];
     snprintf(service, sizeof(service), "%u", port);
     if (getaddrinfo(host->text, service, &hints, &found) != 0)
         return -EADDRNOTAVAIL;
-    auto_close int fd = socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    int rc = fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
-                     bind(fd, found->ai_addr, found->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0 ||
-                     getsockname(fd, found->ai_addr, &found->ai_addrlen) < 0
-                 ? -errno
-                 : 0;
+
+    int fd = open_socket(found);
     /* Both families have it in the same place. */
-    door->port = ntohs(((const struct sockaddr_in *)(void *)found->ai_addr)->sin_port);
+    listener->port = ntohs(((const struct sockaddr_in *)(void *)found->ai_addr)->sin_port);
     freeaddrinfo(found);
-    return rc ?: take_fd(&fd);
+    return fd;
 }
 
-int door_open(struct door *door, struct event_base *loop, const char *address, struct error *err)
+int listener_open(struct listener *listener, struct event_base *loop, const char *address,
+                  struct error *err)
 {
     struct span host_text, port_text;
     struct host host;
@@ -259,32 +274,34 @@ int door_open(struct door *door, struct event_base *loop, const char *address, s
     if (!authority_split(span_of(address), &host_text, &port_text) ||
         !host_parse(span_is(host_text, "localhost") ? span_of("127.0.0.1") : host_text, &host) ||
         !host.is_address || !span_to_number(port_text, UINT16_MAX, &port))
-        return fail(err, -EINVAL,
+        return fail(err, ERR_INVALID,
                     "\"%.100s\" is not an address and a port, like 127.0.0.1:7070 or [::]:443",
                     address);
-    int fd = listen_on(door, &host, (uint16_t)port);
+    int fd = listen_on(listener, &host, (uint16_t)port);
     if (fd < 0)
         return fail_errno(err, fd, "cannot listen on %s", address);
-    snprintf(door->url, sizeof(door->url), "%s://%.100s", door->tls ? "https" : "http",
-             authority_of(&host, door->port).text);
-    door->is_loopback = span_starts(span_of(host.text), "127.") || strcmp(host.text, "::1") == 0;
+    snprintf(listener->url, sizeof(listener->url), "%s://%.100s", listener->tls ? "https" : "http",
+             authority_of(&host, listener->port).text);
+    listener->is_loopback =
+        span_starts(span_of(host.text), "127.") || strcmp(host.text, "::1") == 0;
     returns = returns ?: mailbox_new(loop);
-    door->listener = event_new(loop, fd, EV_READ | EV_PERSIST, on_visitor, door);
-    return returns && door->listener && event_add(door->listener, NULL) == 0
-               ? 0
-               : fail(err, -ENOMEM, "out of memory");
+    listener->event = event_new(loop, fd, EV_READ | EV_PERSIST, on_connection, listener);
+    if (!returns || !listener->event || event_add(listener->event, NULL) < 0)
+        return fail_memory(err);
+    return 0;
 }
 
-void door_close(struct door *door)
+void listener_close(struct listener *listener)
 {
-    if (!door->listener)
+    if (!listener->event)
         return;
-    int fd = event_get_fd(door->listener);
-    event_free(take_pointer(&door->listener));
+    int fd = event_get_fd(listener->event);
+    event_free(take_pointer(&listener->event));
     close(fd);
-    for (struct connection *each = TAILQ_FIRST(&waiting), *next; each; each = next) {
+    for (struct client *each = TAILQ_FIRST(&waiting), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
-        if (each->door == door && !each->has_begun && !each->output.len && !each->closes)
-            connection_free(each);
+        if (each->listener == listener && !each->has_begun && !each->http.output.len &&
+            !each->http.closes)
+            client_free(each);
     }
 }

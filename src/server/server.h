@@ -5,10 +5,9 @@
  */
 #pragma once
 
-#include "sandbox/places.h"
-#include "tools/tools_file.h"
+#include "base/error.h"
 
-#include <stdatomic.h>
+#include <stdint.h>
 
 struct server_settings {
     const char *listen, *ports_listen, *ports_url;
@@ -20,23 +19,5 @@ struct server_settings {
     uint64_t grace_ms;
 };
 
-struct server {
-    struct server_settings settings;
-    struct tools tools;
-    atomic_bool is_stopping;
-    int stopping_fd; /* Readable from then on. */
-};
-
-extern struct server server;
-
 /* Serves until SIGTERM or SIGINT. */
 int server_run(const struct server_settings *settings, struct error *err);
-
-/* Each line of the route table: the method, the path and the roles. */
-void server_print_routes(void);
-
-/* lending.c: a connection to the store and the folders, for one thread at a time. */
-int places_borrow(struct places **out, struct error *err);
-void places_give_back(struct places **places);
-
-#define auto_borrowed auto_with(places_give_back)

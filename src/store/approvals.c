@@ -1,59 +1,54 @@
 #include "store/approvals.h"
 
-#include "base/text.h"
 #include "base/time.h"
 #include "store/database.h"
 
-#include <errno.h>
-#include <sys/random.h>
-
 #define KEPT_MS (UINT64_C(30) * 86400 * 1000)
 
-struct addition {
-    const struct approval *approval;
-    struct span id;
-};
+/* A guest can make any number that nobody answers, so only its last few are kept. */
+static int prune(struct cordon_store *store, struct span machine, struct error *err)
+{
+    const char *sql = "DELETE FROM approvals WHERE (expires_ms < ? AND (is_applied OR run IS NULL))"
+                      " OR id IN (SELECT id FROM approvals WHERE machine = ? AND"
+                      " state IN ('expired', 'withdrawn') ORDER BY rowid DESC LIMIT -1 OFFSET 32)";
+    return database_do(store, err, sql, "it", wall_ms() - KEPT_MS, machine);
+}
 
 /* A call keeps its arguments and its payload where a request has its body and its headers. */
-static int add(struct cordon_store *store, void *data, struct error *err)
+static int insert(struct cordon_store *store, const struct approval *it, const char *id,
+                  struct error *err)
 {
-    const struct addition *addition = data;
-    const struct approval *it = addition->approval;
-    bool is_call = it->run.len;
-    /* A guest can make any number that nobody answers, so only its last few are kept. */
-    const char *prune =
-        "DELETE FROM approvals WHERE (expires_ms < ? AND (is_applied OR run IS NULL))"
-        " OR id IN (SELECT id FROM approvals WHERE machine = ? AND"
-        " state IN ('expired', 'withdrawn') ORDER BY rowid DESC LIMIT -1 OFFSET 32)";
-    const char *insert =
+    const char *sql =
         "INSERT INTO approvals (id, kind, state, tenant, created_ms, expires_ms, action, machine,"
         " sandbox, target, headers, body, run, interruption, reason, call, line) VALUES (?, ?,"
         " 'pending', nullif(?, ''), ?, ?, ?, nullif(?, ''), ?, ?, ?, ?, nullif(?, ''), ?, ?, ?, ?)"
         " ON CONFLICT (run, interruption) DO NOTHING";
-    const char *claim = "UPDATE approvals SET (tenant, sandbox) = (boxes.tenant, name) FROM boxes"
-                        " WHERE approvals.id = ? AND boxes.id = sandbox";
-    const char *announce = "INSERT INTO announcements SELECT id, tenant, 0, 0 FROM approvals JOIN"
-                           " tenants ON name = tenant WHERE id = ? AND webhook_url IS NOT NULL";
-    int rc = database_do(store, err, prune, "it", wall_ms() - KEPT_MS, it->machine);
-    if (rc == 0)
-        rc = database_do(store, err, insert, "tttiittttbbtttii", addition->id,
-                         span_of(is_call ? "call" : "request"), it->tenant, it->created_ms,
-                         it->expires_ms, it->action, it->machine, it->sandbox, it->url,
-                         is_call ? it->payload : it->headers, is_call ? it->arguments : it->body,
-                         it->run, it->interruption, it->reason, it->call, it->line);
-    if (rc == 0 && !is_call)
-        rc = database_do(store, err, claim, "t", addition->id);
-    return rc ?: database_do(store, err, announce, "t", addition->id);
+    bool is_call = it->run.len;
+    return database_do(store, err, sql, "tttiittttbbtttii", span_of(id),
+                       span_of(is_call ? "call" : "request"), it->tenant, it->created_ms,
+                       it->expires_ms, it->action, it->machine, it->sandbox, it->url,
+                       is_call ? it->payload : it->headers, is_call ? it->arguments : it->body,
+                       it->run, it->interruption, it->reason, it->call, it->line);
 }
 
-int approvals_add(struct cordon_store *store, const struct approval *approval, char id[ID_SIZE],
-                  struct error *err)
+int approval_row_add(struct cordon_store *store, const struct approval *approval, char id[ID_SIZE],
+                     struct error *err)
 {
-    char random[ID_SIZE / 2];
-    if (getentropy(random, sizeof(random)) < 0)
-        return fail_errno(err, -errno, "get random bytes");
-    hex_encode(id, random, sizeof(random));
-    return store_transact(store, add, &(struct addition){ approval, span_of(id) }, err);
+    int rc = id_new(id, err);
+    if (rc < 0)
+        return rc;
+
+    rc = prune(store, approval->machine, err);
+    if (rc < 0)
+        return rc;
+
+    rc = insert(store, approval, id, err);
+    if (rc < 0)
+        return rc;
+
+    const char *deliver = "INSERT INTO deliveries SELECT id, tenant, 0, 0 FROM approvals JOIN"
+                          " tenants ON name = tenant WHERE id = ? AND webhook_url IS NOT NULL";
+    return database_do(store, err, deliver, "t", span_of(id));
 }
 
 static struct approval read_row(sqlite3_stmt *row)
@@ -102,30 +97,62 @@ static int visit_rows(struct cordon_store *store, const struct approval_query *q
                    : database_prepare(store, sql.data, "ittttti", wall_ms(), span_of(query->tenant),
                                       span_of(query->id), span_of(query->run), query->page.after,
                                       span_of(query->machine), query->page.limit ?: INT64_MAX);
-    int rc = 0, count = 0;
-    for (bool goes_on = true; goes_on && (rc = database_step(store, row, err)) == 1; count++) {
+    int rc, count = 0;
+    while ((rc = database_step(store, row, err)) == 1) {
         struct approval approval = read_row(row);
-        goes_on = visit(&approval, data);
+        count++;
+        if (!visit(&approval, data))
+            break;
     }
     return rc < 0 ? rc : count;
 }
 
-int approvals_list(struct cordon_store *store, const struct approval_query *query,
-                   approval_fn *visit, void *data, struct error *err)
+int approval_rows_list(struct cordon_store *store, const struct approval_query *query,
+                       approval_fn *visit, void *data, struct error *err)
 {
     int count = visit_rows(store, query, visit, data, err);
     return MIN(count, 0);
 }
 
-int approvals_find(struct cordon_store *store, const struct approval_query *query,
-                   approval_fn *visit, void *data, struct error *err)
+int approval_row_find(struct cordon_store *store, const struct approval_query *query,
+                      approval_fn *visit, void *data, struct error *err)
 {
     int count = visit_rows(store, query, visit, data, err);
-    return count ? MIN(count, 0) : fail(err, -ENOENT, "there is no approval \"%.100s\"", query->id);
+    if (count != 0)
+        return MIN(count, 0);
+    return fail(err, ERR_NOT_FOUND, "there is no approval \"%.100s\"", query->id);
 }
 
-int approvals_withdraw(struct cordon_store *store, const char *machine, const char *id,
-                       struct error *err)
+int approval_row_decide(struct cordon_store *store, const struct decision *decision,
+                        const char *actor, struct error *err)
+{
+    const char *sql = "UPDATE approvals SET decided_ms = ?1, state = ?, decided_by = ?, note = ?,"
+                      " value = ? WHERE id = ? AND +state = 'pending' AND +expires_ms > ?1";
+    return database_change(store, err, sql, "ittttt", wall_ms(),
+                           span_of(decision->approves ? "approved" : "denied"), span_of(actor),
+                           span_of(decision->note), decision->value, span_of(decision->id));
+}
+
+int approval_row_expire(struct cordon_store *store, const char *id, struct error *err)
+{
+    const char *sql =
+        "UPDATE approvals SET state = 'expired', decided_ms = ? WHERE id = ? AND state = 'pending'";
+    return database_change(store, err, sql, "it", wall_ms(), span_of(id));
+}
+
+int approval_rows_list_overdue(struct cordon_store *store, struct buf *ids, struct error *err)
+{
+    const char *sql = "SELECT id FROM approvals WHERE state = 'pending' AND kind = 'call'"
+                      " AND expires_ms <= ? LIMIT 200";
+    auto_statement sqlite3_stmt *row = database_prepare(store, sql, "i", wall_ms());
+    int rc;
+    while ((rc = database_step(store, row, err)) == 1)
+        buf_printf(ids, "%.*s%c", SPAN_ARGS(database_column(row, 0)), '\0');
+    return ids->failed ? fail_memory(err) : rc;
+}
+
+int approval_rows_withdraw(struct cordon_store *store, const char *machine, const char *id,
+                           struct error *err)
 {
     const char *sql =
         "UPDATE approvals SET state = iif(expires_ms <= ?1, 'expired', 'withdrawn'),"
@@ -133,23 +160,23 @@ int approvals_withdraw(struct cordon_store *store, const char *machine, const ch
     return database_do(store, err, sql, "itt", wall_ms(), span_of(machine), span_of(id));
 }
 
-int approvals_close_run(struct cordon_store *store, struct span run, bool has_ended,
-                        struct error *err)
+int approval_rows_close_run(struct cordon_store *store, const char *run, bool has_ended,
+                            struct error *err)
 {
     const char *withdraw = "UPDATE approvals SET state = 'withdrawn', decided_ms = ?"
                            " WHERE run = ? AND +state = 'pending'";
-    const char *spend = "UPDATE approvals SET is_applied = 1 WHERE run = ? AND state != 'pending' "
-                        "AND NOT is_applied";
-    int rc = has_ended ? database_do(store, err, withdraw, "it", wall_ms(), run) : 0;
-    return rc ?: database_do(store, err, spend, "t", run);
+    int rc = has_ended ? database_do(store, err, withdraw, "it", wall_ms(), span_of(run)) : 0;
+    if (rc < 0)
+        return rc;
+
+    const char *spend = "UPDATE approvals SET is_applied = 1"
+                        " WHERE run = ? AND state != 'pending' AND NOT is_applied";
+    return database_do(store, err, spend, "t", span_of(run));
 }
 
-int approvals_count_pending(struct cordon_store *store, uint64_t *count, struct error *err)
+int approval_rows_count_pending(struct cordon_store *store, uint64_t *count, struct error *err)
 {
-    auto_statement sqlite3_stmt *row = database_prepare(
-        store, "SELECT count(*) FROM approvals WHERE state = 'pending' AND expires_ms > ?", "i",
-        wall_ms());
-    int rc = database_step(store, row, err);
-    *count = rc > 0 ? database_number(row, 0) : 0;
-    return MIN(rc, 0);
+    const char *sql = "SELECT count(*) FROM approvals WHERE state = 'pending' AND expires_ms > ?";
+    return database_read_numbers(store, database_prepare(store, sql, "i", wall_ms()),
+                                 (uint64_t *[]){ count, NULL }, err);
 }

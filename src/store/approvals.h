@@ -1,7 +1,8 @@
 /* What waits for a person. A row leaves "pending" once, and then never changes its state. */
 #pragma once
 
-#include "store/tenants.h"
+#include "base/id.h"
+#include "store/store.h"
 
 enum {
     MAX_NOTE_BYTES = 1000,
@@ -26,9 +27,12 @@ struct approval {
     struct span arguments, payload, value; /* JSON. The last is a person's answer. */
 };
 
-/* A pending one, with a new id. Nothing is added for an interruption that has one. */
-int approvals_add(struct cordon_store *store, const struct approval *approval, char id[ID_SIZE],
-                  struct error *err);
+/*
+ * Adds a pending one with a new id, and its webhook's delivery, in the caller's transaction.
+ * Nothing is added for an interruption that has one.
+ */
+int approval_row_add(struct cordon_store *store, const struct approval *approval, char id[ID_SIZE],
+                     struct error *err);
 
 /* False ends a list. */
 typedef bool approval_fn(const struct approval *approval, void *data);
@@ -44,42 +48,36 @@ struct approval_query {
 };
 
 /* In order of creation. One whose time is up is expired. */
-int approvals_list(struct cordon_store *store, const struct approval_query *query,
-                   approval_fn *visit, void *data, struct error *err);
+int approval_rows_list(struct cordon_store *store, const struct approval_query *query,
+                       approval_fn *visit, void *data, struct error *err);
 
-/* The same for one id. -ENOENT, with a message, if there is none. */
-int approvals_find(struct cordon_store *store, const struct approval_query *query,
-                   approval_fn *visit, void *data, struct error *err);
+/* The same for one id, or ERR_NOT_FOUND. */
+int approval_row_find(struct cordon_store *store, const struct approval_query *query,
+                      approval_fn *visit, void *data, struct error *err);
 
 struct decision {
-    const char *id, *tenant; /* With no tenant, anyone's. */
+    const char *id;
     bool approves;
-    const char *who, *note;
+    const char *note;
     struct span value; /* Checked JSON, or empty. */
 };
 
-/*
- * It queues a run that waits for nothing else. -EALREADY unless it was pending and in time, and
- * -EINVAL for a note or a value that it cannot have.
- */
-int approvals_decide(struct cordon_store *store, const struct decision *decision,
-                     struct error *err);
+/* Returns 1 if it was pending and in time, and is now decided. Otherwise nothing changes. */
+int approval_row_decide(struct cordon_store *store, const struct decision *decision,
+                        const char *actor, struct error *err);
+
+/* Returns 1 if it was pending, and is now expired. */
+int approval_row_expire(struct cordon_store *store, const char *id, struct error *err);
+
+/* Adds the ids, each with its NUL, of some of the pending calls whose time is up. */
+int approval_rows_list_overdue(struct cordon_store *store, struct buf *ids, struct error *err);
 
 /* Ends a machine's pending one, or with a NULL id all of them: as expired if their time is up. */
-int approvals_withdraw(struct cordon_store *store, const char *machine, const char *id,
-                       struct error *err);
+int approval_rows_withdraw(struct cordon_store *store, const char *machine, const char *id,
+                           struct error *err);
 
 /* For a run that has paused again or ended: its decisions are spent, and the rest are withdrawn. */
-int approvals_close_run(struct cordon_store *store, struct span run, bool has_ended,
-                        struct error *err);
+int approval_rows_close_run(struct cordon_store *store, const char *run, bool has_ended,
+                            struct error *err);
 
-/* Ends some of the calls whose time is up, as a decision does. */
-int approvals_expire(struct cordon_store *store, struct error *err);
-
-int approvals_count_pending(struct cordon_store *store, uint64_t *count, struct error *err);
-
-/* approval_json.c. With `as_text`, each value is a string that holds its JSON, digit for digit. */
-void approval_add_json(struct buf *out, const struct approval *approval, bool as_text);
-
-/* approval_text.c. All of it, as text that cannot steer a terminal or pass for Cordon's own. */
-void approval_describe(const struct approval *approval, struct buf *out);
+int approval_rows_count_pending(struct cordon_store *store, uint64_t *count, struct error *err);

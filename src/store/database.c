@@ -1,7 +1,5 @@
 #include "store/database.h"
 
-#include <errno.h>
-
 int database_fail(struct cordon_store *store, struct error *err)
 {
     int code = sqlite3_errcode(store->db) == SQLITE_NOTADB ? -EPROTO : -EIO;
@@ -57,7 +55,9 @@ sqlite3_stmt *database_prepare(struct cordon_store *store, const char *sql, cons
 int database_step(struct cordon_store *store, sqlite3_stmt *statement, struct error *err)
 {
     int rc = statement ? sqlite3_step(statement) : SQLITE_ERROR;
-    return rc == SQLITE_ROW ? 1 : rc == SQLITE_DONE ? 0 : database_fail(store, err);
+    if (rc != SQLITE_ROW && rc != SQLITE_DONE)
+        return database_fail(store, err);
+    return rc == SQLITE_ROW;
 }
 
 int database_run(struct cordon_store *store, sqlite3_stmt *statement, struct error *err)
@@ -79,29 +79,63 @@ struct span database_column(sqlite3_stmt *statement, int column)
                 : span_of("");
 }
 
-int store_transact(struct cordon_store *store,
-                   int (*work)(struct cordon_store *store, void *data, struct error *err),
-                   void *data, struct error *err)
+int database_count_changes(struct cordon_store *store, sqlite3_stmt *statement, struct error *err)
+{
+    int rc = database_run(store, statement, err);
+    return rc < 0 ? rc : sqlite3_changes(store->db);
+}
+
+int database_read_numbers(struct cordon_store *store, sqlite3_stmt *statement,
+                          uint64_t *const *numbers, struct error *err)
+{
+    auto_statement sqlite3_stmt *row = statement;
+    int rc = database_step(store, row, err);
+    for (int i = 0; rc > 0 && numbers[i]; i++)
+        *numbers[i] = database_number(row, i);
+    return MIN(rc, 0);
+}
+
+int database_read_bytes(struct cordon_store *store, const char *sql, const char *key,
+                        struct buf *out, struct error *err)
+{
+    auto_statement sqlite3_stmt *row = database_prepare(store, sql, "t", span_of(key));
+    int rc = database_step(store, row, err);
+    if (rc <= 0)
+        return rc < 0 ? rc : ERR_NOT_FOUND;
+    buf_add_span(out, database_column(row, 0));
+    return out->failed ? fail_memory(err) : 0;
+}
+
+int store_begin(struct cordon_store *store, struct transaction *out, struct error *err)
 {
     if (!sqlite3_get_autocommit(store->db))
-        return work(store, data, err);
+        return 0;
     int rc = database_do(store, err, "BEGIN IMMEDIATE", "");
     if (rc == 0)
-        rc = work(store, data, err);
-    if (rc == 0)
-        rc = database_do(store, err, "COMMIT", "");
-    if (rc < 0)
-        sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL);
+        out->store = store;
     return rc;
 }
 
-/* If this fails, so will the reads. */
-void store_begin_reading(struct cordon_store *store)
+int store_commit(struct transaction *transaction, struct error *err)
 {
-    database_do(store, &(struct error){ 0 }, "BEGIN", "");
+    int rc = transaction->store ? database_do(transaction->store, err, "COMMIT", "") : 0;
+    if (rc == 0)
+        transaction->store = NULL;
+    return rc;
 }
 
-void store_end_reading(struct cordon_store *store)
+void store_roll_back(struct transaction *transaction)
 {
-    database_do(store, &(struct error){ 0 }, "COMMIT", "");
+    struct cordon_store *store = take_pointer(&transaction->store);
+    struct error ignored;
+    if (store)
+        database_do(store, &ignored, "ROLLBACK", "");
+}
+
+/* If this fails, so will the reads. */
+struct transaction store_begin_reading(struct cordon_store *store)
+{
+    struct error ignored;
+    database_do(store, &ignored, "BEGIN", "");
+    return (struct transaction){ store };
 }

@@ -1,4 +1,4 @@
-/* What the files of this directory share. */
+/* Running SQL, for the files of this folder only. */
 #pragma once
 
 #include "store/store.h"
@@ -8,11 +8,14 @@
 
 enum {
     HANDLE_KEY_BYTES = 32,
-    SCHEMA_VERSION = 6
+    SCHEMA_VERSION = 7
 };
 
 /* Migration n takes a store from version n to n + 1. A released one never changes. */
 extern const char *const migrations[SCHEMA_VERSION];
+
+/* Gives SQL the functions that the migrations call. */
+int migrations_prepare(struct cordon_store *store, struct error *err);
 
 struct cordon_store {
     pid_t owner;
@@ -55,6 +58,20 @@ int database_run(struct cordon_store *store, sqlite3_stmt *statement, struct err
 
 /* Prepares it and runs it. */
 #define database_do(store, err, ...) database_run(store, database_prepare(store, __VA_ARGS__), err)
+
+int database_count_changes(struct cordon_store *store, sqlite3_stmt *statement, struct error *err);
+
+/* As database_do(), but it returns how many rows have changed. */
+#define database_change(store, err, ...)                                                           \
+    database_count_changes(store, database_prepare(store, __VA_ARGS__), err)
+
+/* Reads the columns of one row into `numbers`, which ends with NULL, and releases the statement. */
+int database_read_numbers(struct cordon_store *store, sqlite3_stmt *statement,
+                          uint64_t *const *numbers, struct error *err);
+
+/* Adds the one value that `sql` selects for `key`. ERR_NOT_FOUND, with no message, for no row. */
+int database_read_bytes(struct cordon_store *store, const char *sql, const char *key,
+                        struct buf *out, struct error *err);
 
 uint64_t database_number(sqlite3_stmt *statement, int column);
 struct span database_column(sqlite3_stmt *statement, int column);

@@ -3,7 +3,7 @@
 #include "base/folder.h"
 #include "base/home.h"
 #include "base/time.h"
-#include "store/runs.h"
+#include "store/ledgers.h"
 
 #include <errno.h>
 
@@ -41,5 +41,5 @@ void default_store_tidy(struct cordon_store *store)
 {
     /* If the store is in trouble, the run's own write says so. */
     struct error ignored;
-    runs_prune(store, wall_ms() - KEPT_AFTER_EXPIRY_MS, DELETED_AT_ONCE, &ignored);
+    ledger_rows_prune(store, wall_ms() - KEPT_AFTER_EXPIRY_MS, DELETED_AT_ONCE, &ignored);
 }

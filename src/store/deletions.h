@@ -4,12 +4,9 @@
  */
 #pragma once
 
-#include "store/sandboxes.h"
-
-/* The folders of the state that hold such files. */
-#define DISKS_FOLDER "disks"
-#define SNAPSHOTS_FOLDER "snapshots"
-#define PINS_FOLDER "images"
+#include "base/home.h"
+#include "base/id.h"
+#include "store/store.h"
 
 struct deletion {
     char folder[16];

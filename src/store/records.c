@@ -1,6 +1,5 @@
 #include "store/records.h"
 
-#include <errno.h>
 #include <stdio.h>
 
 static void add_column_names(struct buf *sql, const struct table *table, const char *prefix)
@@ -12,42 +11,52 @@ static void add_column_names(struct buf *sql, const struct table *table, const c
     }
 }
 
-/* Empty text is stored as NULL, which is what a reference to nothing has to be. */
-static int write_row(struct cordon_store *store, const struct table *table, const void *record,
-                     bool replaces, struct error *err)
+/* Returns how many rows change. Empty text is stored as NULL, as a reference to nothing must be. */
+static int run_with_fields(struct cordon_store *store, const struct table *table,
+                           const void *record, const struct buf *sql, struct error *err)
+{
+    if (sql->failed)
+        return fail_memory(err);
+    sqlite3_stmt *statement = database_prepare(store, sql->data, "");
+    for (const struct column *column = table->columns; statement && column->name; column++) {
+        char parameter[64];
+        snprintf(parameter, sizeof(parameter), ":%s", column->name);
+        int index = sqlite3_bind_parameter_index(statement, parameter);
+        const char *field = (const char *)record + column->offset;
+        if (index && !column->text_size)
+            sqlite3_bind_int64(statement, index, *(const int64_t *)(const void *)field);
+        else if (index && field[0])
+            sqlite3_bind_text(statement, index, field, -1, NULL);
+    }
+    return database_count_changes(store, statement, err);
+}
+
+int records_insert(struct cordon_store *store, const struct table *table, const void *record,
+                   struct error *err)
 {
     auto_buf struct buf sql = { 0 };
     buf_printf(&sql, "INSERT INTO %s (", table->name);
     add_column_names(&sql, table, "");
     buf_add_str(&sql, ") VALUES (");
     add_column_names(&sql, table, ":");
-    buf_add_str(&sql, ")");
-    for (const struct column *column = table->columns + 1; replaces && column->name; column++) {
-        if (column == table->columns + 1)
-            buf_printf(&sql, " ON CONFLICT (%s) DO UPDATE SET", table->columns[0].name);
-        buf_printf(&sql, " %s = :%s%s", column->name, column->name, column[1].name ? "," : "");
-    }
-    auto_statement sqlite3_stmt *row = sql.failed ? NULL : database_prepare(store, sql.data, "");
-    for (int i = 0; row && table->columns[i].name; i++) {
-        const char *field = (const char *)record + table->columns[i].offset;
-        if (!table->columns[i].text_size)
-            sqlite3_bind_int64(row, i + 1, *(const int64_t *)(const void *)field);
-        else if (field[0])
-            sqlite3_bind_text(row, i + 1, field, -1, NULL);
-    }
-    return database_step(store, row, err);
+    buf_add_str(&sql, ") ON CONFLICT DO NOTHING");
+    int count = run_with_fields(store, table, record, &sql, err);
+    if (count == 0)
+        return fail(err, ERR_EXISTS, "the store already has that among its %s", table->name);
+    return MIN(count, 0);
 }
 
-int records_insert(struct cordon_store *store, const struct table *table, const void *record,
-                   struct error *err)
+int records_update(struct cordon_store *store, const struct table *table, const void *record,
+                   const char *more_changes, const char *condition, struct error *err)
 {
-    return write_row(store, table, record, false, err);
-}
-
-int records_put(struct cordon_store *store, const struct table *table, const void *record,
-                struct error *err)
-{
-    return write_row(store, table, record, true, err);
+    auto_buf struct buf sql = { 0 };
+    const char *key = table->columns[0].name;
+    buf_printf(&sql, "UPDATE %s SET %s", table->name, more_changes);
+    for (const struct column *column = table->columns + 1; column->name; column++)
+        if (!column->is_fixed)
+            buf_printf(&sql, ", %s = :%s", column->name, column->name);
+    buf_printf(&sql, " WHERE %s = :%s AND %s", key, key, condition);
+    return run_with_fields(store, table, record, &sql, err);
 }
 
 static void read_row(const struct table *table, sqlite3_stmt *row, char *record)
@@ -78,7 +87,7 @@ int records_select(struct cordon_store *store, const struct table *table, struct
     while ((rc = database_step(store, row, err)) == 1) {
         char *record = buf_reserve(out, table->record_size);
         if (!record)
-            return fail(err, -ENOMEM, "out of memory");
+            return fail_memory(err);
         read_row(table, row, record);
         buf_commit(out, table->record_size);
     }
@@ -92,7 +101,7 @@ int records_select_page(struct cordon_store *store, const struct table *table, c
     auto_buf struct buf tail = { 0 };
     buf_printf(&tail, "WHERE %s AND (?5 = '' OR %s %c ?5) ORDER BY %s %s LIMIT ?6", filter, cursor,
                page.is_ascending ? '>' : '<', cursor, page.is_ascending ? "ASC" : "DESC");
-    return tail.failed ? fail(err, -ENOMEM, "out of memory")
+    return tail.failed ? fail_memory(err)
                        : records_select(store, table, out, err, tail.data, "ttttti", values[0],
                                         values[1], values[2], values[3], page.after, page.limit);
 }
@@ -105,7 +114,7 @@ int records_find(struct cordon_store *store, const struct table *table, const ch
     auto_buf struct buf rows = { 0 };
     int rc = records_select(store, table, &rows, err, tail, "t", value);
     if (rc < 0 || !rows.len)
-        return rc ?: -ENOENT;
+        return rc < 0 ? rc : ERR_NOT_FOUND;
     memcpy(out, rows.data, table->record_size);
     return 0;
 }

@@ -7,25 +7,34 @@ struct column {
     const char *name;
     size_t offset;
     size_t text_size; /* Zero for a number. */
+    bool is_fixed;    /* records_update() leaves it as it is. */
 };
 
 // clang-format off
-#define TEXT(type, field) { #field, offsetof(struct type, field), sizeof(((struct type *)NULL)->field) }
+#define FIELD_SIZE(type, field) sizeof(((struct type *)NULL)->field)
+#define TEXT(type, field) { #field, offsetof(struct type, field), FIELD_SIZE(type, field) }
 #define NUMBER(type, field) { #field, offsetof(struct type, field), 0 }
+#define FIXED_TEXT(type, field)                                                                    \
+    { #field, offsetof(struct type, field), FIELD_SIZE(type, field), true }
+#define FIXED_NUMBER(type, field) { #field, offsetof(struct type, field), 0, true }
 // clang-format on
 
 struct table {
     const char *name;
     size_t record_size;
-    struct column columns[32]; /* The first is the key. */
+    struct column columns[40]; /* The first is the key. */
 };
 
+/* ERR_EXISTS if a row has its key or another of its unique values. */
 int records_insert(struct cordon_store *store, const struct table *table, const void *record,
                    struct error *err);
 
-/* Inserts it, or else changes the one that has its key. */
-int records_put(struct cordon_store *store, const struct table *table, const void *record,
-                struct error *err);
+/*
+ * Writes the row that has its key, if that meets the condition, and returns whether it did. There
+ * and in `more_changes`, ":NAME" is the record's field of that name.
+ */
+int records_update(struct cordon_store *store, const struct table *table, const void *record,
+                   const char *more_changes, const char *condition, struct error *err);
 
 /* Adds to an array. `tail` follows "FROM table", and takes values as database_prepare() does. */
 int records_select(struct cordon_store *store, const struct table *table, struct buf *out,
@@ -38,6 +47,6 @@ int records_select_page(struct cordon_store *store, const struct table *table, c
 
 #define CURSOR_OF_TIME(column) "printf('%020d', " column ") || ' ' || id"
 
-/* -ENOENT, with no message, if no row has this value. */
+/* ERR_NOT_FOUND, with no message, if no row has this value. */
 int records_find(struct cordon_store *store, const struct table *table, const char *column,
                  struct span value, void *out, struct error *err);

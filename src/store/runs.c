@@ -1,202 +1,233 @@
 #include "store/runs.h"
 
+#include "base/time.h"
 #include "store/database.h"
 
-#include <errno.h>
-#include <fcntl.h>
+#define COLUMNS                                                                                    \
+    "id, tenant, created_by, summary, owner, ledger, state, epoch, pauses, created_ms,"            \
+    " updated_ms, expires_ms"
+#define SELECT_BRIEF "SELECT " COLUMNS ", '', '', '' FROM runs "
+#define SELECT_WHOLE                                                                               \
+    "SELECT " COLUMNS ", outcome, calls, request FROM runs JOIN run_bodies ON run = serial "
+/* As the index runs_unfinished has it. */
+#define IS_UNFINISHED "state IN ('queued', 'running', 'paused')"
+#define NEWEST_FIRST                                                                               \
+    " AND serial < iif(?3 = '', 1 << 62, (SELECT serial FROM runs WHERE id = ?3 AND"               \
+    " tenant = ?1)) ORDER BY serial DESC LIMIT ?4"
+#define SERIAL_OF_RUN "(SELECT serial FROM runs WHERE id = ?1)"
 
-static int64_t as_integer(uint64_t time_ms)
-{
-    return (int64_t)MIN(time_ms, (uint64_t)INT64_MAX);
-}
-
-/* A claim is a lock on one byte of the lock file, chosen by the run's random id. */
-static struct flock byte_of(struct span id)
-{
-    uint64_t offset = 0;
-    memcpy(&offset, id.data, MIN(id.len, sizeof(offset)));
-    return (struct flock){ .l_type = F_WRLCK, .l_start = (off_t)(offset >> 2), .l_len = 1 };
-}
-
-/* A hold is a shared lock on another byte, past those of all claims. */
-static struct flock hold_byte_of(struct span id)
-{
-    struct flock byte = byte_of(id);
-    byte.l_start = byte.l_start / 2 + ((off_t)1 << 62);
-    return byte;
-}
-
-static bool is_locked(int lock_fd, struct flock byte)
-{
-    return fcntl(lock_fd, F_OFD_GETLK, &byte) < 0 || byte.l_type != F_UNLCK;
-}
-
-static int open_lock_file(struct cordon_store *store, struct error *err)
-{
-    int fd = open(store->lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-    return fd < 0 ? fail_errno(err, -errno, "open %s", store->lock_path) : fd;
-}
-
-int runs_claim(struct cordon_store *store, struct span id, run_claim *claim, struct error *err)
-{
-    auto_close int fd = open_lock_file(store, err);
-    if (fd < 0)
-        return fd;
-    struct flock byte = byte_of(id);
-    if (fcntl(fd, F_OFD_SETLK, &byte) < 0) {
-        if (errno == EAGAIN)
-            return fail(err, -EAGAIN, "Another process is still running this run.");
-        return fail_errno(err, -errno, "lock %s", store->lock_path);
-    }
-    /* Under the claim, since only its owner adds holds. */
-    if (is_locked(fd, hold_byte_of(id))) {
-        runs_release(&fd);
-        return fail(err, -EAGAIN, "A tool that this run started earlier has not ended yet.");
-    }
-    *claim = take_fd(&fd);
-    return 0;
-}
-
-int runs_hold(struct cordon_store *store, struct span id, struct error *err)
-{
-    auto_close int fd = open(store->lock_path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
-    struct flock byte = hold_byte_of(id);
-    byte.l_type = F_RDLCK;
-    if (fd < 0 || fcntl(fd, F_OFD_SETLK, &byte) < 0)
-        return fail_errno(err, errno == ENOENT ? -EIO : -errno, "lock %s", store->lock_path);
-    return take_fd(&fd);
-}
-
-void runs_release(run_claim *claim)
-{
-    /* Closing is not enough while a child that the host forked has the descriptor too. */
-    if (*claim >= 0)
-        fcntl(*claim, F_OFD_SETLK, &(struct flock){ .l_type = F_UNLCK });
-    close_fd(claim);
-}
-
-static bool is_claimed(int lock_fd, struct span id)
-{
-    return is_locked(lock_fd, byte_of(id)) || is_locked(lock_fd, hold_byte_of(id));
-}
-
-int runs_load(struct cordon_store *store, struct span id, struct buf *ledger, uint64_t *expires_ms,
-              struct error *err)
-{
-    auto_statement sqlite3_stmt *parts =
-        database_prepare(store,
-                         "SELECT part, bytes, expires_ms FROM ledger JOIN runs ON id = run_id"
-                         " WHERE run_id = ? ORDER BY part",
-                         "b", id);
-    int count = 0, rc;
-    while ((rc = database_step(store, parts, err)) > 0) {
-        if (sqlite3_column_int(parts, 0) != count++)
-            return fail(err, -EIO, "store %s has lost part of this run", store->path);
-        buf_add_span(ledger, database_column(parts, 1));
-        *expires_ms = (uint64_t)sqlite3_column_int64(parts, 2);
-    }
-    if (rc < 0)
-        return rc;
-    return ledger->failed ? fail(err, -ENOMEM, "out of memory") : count;
-}
-
-struct append {
-    const struct run_row *row;
-    uint32_t part;
-    struct span bytes;
+static const char *const state_names[] = {
+    [RUN_STATE_QUEUED] = "queued", [RUN_STATE_RUNNING] = "running",
+    [RUN_STATE_PAUSED] = "paused", [RUN_STATE_COMPLETED] = "completed",
+    [RUN_STATE_FAILED] = "failed", [RUN_STATE_ANY] = "",
 };
 
-static int append_part(struct cordon_store *store, void *data, struct error *err)
+const char *run_state_name(enum run_state state)
 {
-    const struct append *append = data;
-    const struct run_row *row = append->row;
-    auto_statement sqlite3_stmt *summary = database_prepare(
-        store,
-        append->part ? "UPDATE runs SET file_name = ?2, state = ?3, pauses = ?4, updated_ms = ?5,"
-                       " expires_ms = ?6 WHERE id = ?1"
-                     : "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)",
-        "bttiii", row->id, row->file_name, row->state, (int64_t)row->pauses,
-        as_integer(row->updated_ms), as_integer(row->expires_ms));
-    int rc = database_step(store, summary, err);
+    return state_names[state];
+}
+
+enum run_state run_state_named(struct span name)
+{
+    enum run_state state = 0;
+    while (state < RUN_STATE_ANY && !span_is(name, state_names[state]))
+        state++;
+    return state;
+}
+
+int run_row_add(struct cordon_store *store, const struct run_row *run, struct error *err)
+{
+    const char *add_row =
+        "INSERT INTO runs (id, tenant, created_by, summary, owner, ledger, state, created_ms,"
+        " updated_ms, stored_bytes) VALUES (?, ?, ?, ?, ?, nullif(?, x''), ?, ?, ?, ?)"
+        " ON CONFLICT DO NOTHING";
+    int count =
+        database_change(store, err, add_row, "tttttbtiii", run->id, run->tenant, run->created_by,
+                        run->summary, run->owner, run->ledger, span_of(state_names[run->state]),
+                        run->created_ms, wall_ms(), run->stored_bytes);
+    if (count == 0)
+        return fail(err, ERR_EXISTS, "there is already a run %.*s", SPAN_ARGS(run->id));
+    if (count < 0)
+        return count;
+
+    return database_do(store, err, "INSERT INTO run_bodies VALUES (last_insert_rowid(), ?, ?, ?)",
+                       "ttt", run->outcome, run->calls, run->request);
+}
+
+static int check_fence(const struct run_row *run, int changed_count, struct error *err)
+{
+    if (changed_count != 0)
+        return MIN(changed_count, 0);
+    return fail(err, ERR_STALE_EPOCH, "run %.*s has another owner now", SPAN_ARGS(run->id));
+}
+
+int run_row_claim(struct cordon_store *store, const struct run_row *run, const char *owner,
+                  struct error *err)
+{
+    const char *sql = "UPDATE runs SET owner = ?, epoch = epoch + 1, updated_ms = ?,"
+                      " state = iif(state = 'queued', 'running', state)"
+                      " WHERE id = ? AND epoch = ? AND state = ?";
+    int count = database_change(store, err, sql, "titit", span_of(owner), wall_ms(), run->id,
+                                run->epoch, span_of(state_names[run->state]));
+    return check_fence(run, count, err);
+}
+
+int run_row_update(struct cordon_store *store, const struct run_row *run, struct error *err)
+{
+    const char *update_row =
+        "UPDATE runs SET state = ?, updated_ms = ?, ledger = coalesce(nullif(?, x''), ledger)"
+        " WHERE id = ? AND epoch = ? AND +" IS_UNFINISHED;
+    int count = database_change(store, err, update_row, "tibti", span_of(state_names[run->state]),
+                                wall_ms(), run->ledger, run->id, run->epoch);
+    int rc = check_fence(run, count, err);
+    if (rc < 0 || (!run->outcome.len && !run->calls.len))
+        return rc;
+
+    const char *update_body = "UPDATE run_bodies SET outcome = coalesce(nullif(?2, ''), outcome),"
+                              " calls = coalesce(nullif(?3, ''), calls) WHERE run = " SERIAL_OF_RUN;
+    return database_do(store, err, update_body, "ttt", run->id, run->outcome, run->calls);
+}
+
+int run_row_queue(struct cordon_store *store, struct span id, struct error *err)
+{
+    const char *sql = "UPDATE runs SET state = 'queued' WHERE id = ?1 AND +state = 'paused' AND"
+                      " NOT EXISTS (SELECT 1 FROM approvals WHERE run = ?1 AND +state = 'pending')";
+    return database_do(store, err, sql, "t", id);
+}
+
+int run_row_drop_ledger(struct cordon_store *store, const char *id, struct error *err)
+{
+    int rc =
+        database_do(store, err, "DELETE FROM ledger WHERE run = " SERIAL_OF_RUN, "t", span_of(id));
     if (rc < 0)
         return rc;
-    auto_statement sqlite3_stmt *insert =
-        database_prepare(store, "INSERT INTO ledger VALUES (?, ?, ?)", "bib", row->id,
-                         (int64_t)append->part, append->bytes);
-    return database_step(store, insert, err);
+    return database_do(store, err, "UPDATE runs SET ledger = NULL WHERE id = ?", "t", span_of(id));
 }
 
-int runs_append(struct cordon_store *store, const struct run_row *row, uint32_t part,
-                struct span bytes, struct error *err)
+int run_row_measure(struct cordon_store *store, const char *id, struct error *err)
 {
-    return store_transact(store, append_part, &(struct append){ row, part, bytes }, err);
+    const char *sql =
+        "UPDATE runs SET stored_bytes = (SELECT octet_length(request) + octet_length(outcome) +"
+        " octet_length(calls) FROM run_bodies WHERE run = serial) +"
+        " (SELECT total(octet_length(json)) FROM run_events WHERE run = serial) +"
+        " (SELECT total(length(body)) FROM approvals WHERE run = ?1) +"
+        " (SELECT total(length(bytes)) FROM ledger WHERE run = serial) WHERE id = ?1";
+    return database_do(store, err, sql, "t", span_of(id));
 }
 
-int runs_list(struct cordon_store *store,
-              int (*visit)(const struct run_row *row, void *data, struct error *err), void *data,
-              struct error *err)
+static struct run_row read_row(sqlite3_stmt *row)
 {
-    auto_close int lock_fd = open_lock_file(store, err);
-    if (lock_fd < 0)
-        return lock_fd;
-    auto_statement sqlite3_stmt *rows = database_prepare(
-        store,
-        "SELECT id, file_name, state, pauses, updated_ms, expires_ms FROM runs ORDER BY rowid", "");
+    return (struct run_row){ .id = database_column(row, 0),
+                             .tenant = database_column(row, 1),
+                             .created_by = database_column(row, 2),
+                             .summary = database_column(row, 3),
+                             .owner = database_column(row, 4),
+                             .ledger = database_column(row, 5),
+                             .state = run_state_named(database_column(row, 6)),
+                             .epoch = database_number(row, 7),
+                             .pauses = database_number(row, 8),
+                             .created_ms = database_number(row, 9),
+                             .updated_ms = database_number(row, 10),
+                             .expires_ms = database_number(row, 11),
+                             .outcome = database_column(row, 12),
+                             .calls = database_column(row, 13),
+                             .request = database_column(row, 14) };
+}
+
+/* Returns whether there was any. */
+static int visit_rows(struct cordon_store *store, sqlite3_stmt *statement, run_row_fn *visit,
+                      void *data, struct error *err)
+{
+    auto_statement sqlite3_stmt *row = statement;
+    bool has_any = false;
     int rc;
-    while ((rc = database_step(store, rows, err)) > 0) {
-        struct run_row row = { database_column(rows, 0),
-                               database_column(rows, 1),
-                               database_column(rows, 2),
-                               (uint32_t)sqlite3_column_int64(rows, 3),
-                               (uint64_t)sqlite3_column_int64(rows, 4),
-                               (uint64_t)sqlite3_column_int64(rows, 5) };
-        if (span_is(row.state, "running") && !is_claimed(lock_fd, row.id))
-            row.state = span_of("stopped");
-        if ((rc = visit(&row, data, err)) < 0)
+    while ((rc = database_step(store, row, err)) == 1) {
+        struct run_row run = read_row(row);
+        has_any = true;
+        if (visit && !visit(&run, data))
             break;
     }
-    return rc;
+    return rc < 0 ? rc : has_any;
 }
 
-int runs_remove(struct cordon_store *store, struct span id, struct error *err)
+int run_row_find(struct cordon_store *store, const char *tenant, const char *id, bool has_body,
+                 run_row_fn *visit, void *data, struct error *err)
 {
-    return database_do(store, err, "DELETE FROM runs WHERE id = ?", "b", id);
-}
-
-struct prune {
-    int64_t by_ms;
-    int count, max_count;
-};
-
-static sqlite3_stmt *select_expired(struct cordon_store *store, const struct prune *prune)
-{
-    return database_prepare(store, "SELECT id FROM runs WHERE expires_ms <= ?", "i", prune->by_ms);
-}
-
-static int prune_expired(struct cordon_store *store, void *data, struct error *err)
-{
-    struct prune *prune = data;
-    auto_close int lock_fd = open_lock_file(store, err);
-    if (lock_fd < 0)
-        return lock_fd;
-    auto_statement sqlite3_stmt *expired = select_expired(store, prune);
-    int rc = 0;
-    while (prune->count < prune->max_count && (rc = database_step(store, expired, err)) > 0) {
-        if (is_claimed(lock_fd, database_column(expired, 0)))
-            continue;
-        if ((rc = runs_remove(store, database_column(expired, 0), err)) < 0)
-            break;
-        prune->count++;
-    }
+    const char *sql = has_body ? SELECT_WHOLE "WHERE id = ? AND +tenant = ?"
+                               : SELECT_BRIEF "WHERE id = ? AND +tenant = ?";
+    sqlite3_stmt *row = database_prepare(store, sql, "tt", span_of(id), span_of(tenant));
+    int rc = visit_rows(store, row, visit, data, err);
+    if (rc == 0)
+        return fail(err, ERR_NOT_FOUND, "there is no run \"%.100s\"", id);
     return MIN(rc, 0);
 }
 
-int runs_prune(struct cordon_store *store, uint64_t by_ms, int max_count, struct error *err)
+int run_rows_list(struct cordon_store *store, const char *tenant, enum run_state state,
+                  struct page page, run_row_fn *visit, void *data, struct error *err)
 {
-    struct prune prune = { .by_ms = as_integer(by_ms), .max_count = max_count };
-    /* Most often there is none, and then no other writer has to wait. */
-    int rc = database_run(store, select_expired(store, &prune), err);
-    if (rc > 0)
-        rc = store_transact(store, prune_expired, &prune, err);
-    return rc < 0 ? rc : prune.count;
+    const char *sql = SELECT_BRIEF "WHERE tenant = ?1 AND ?2 IN ('', state)" NEWEST_FIRST;
+    if (state <= RUN_STATE_PAUSED)
+        sql = SELECT_BRIEF "WHERE tenant = ?1 AND state = ?2 AND " IS_UNFINISHED NEWEST_FIRST;
+    sqlite3_stmt *rows = database_prepare(store, sql, "ttti", span_of(tenant),
+                                          span_of(state_names[state]), page.after, page.limit);
+    int rc = visit_rows(store, rows, visit, data, err);
+    return MIN(rc, 0);
+}
+
+int run_rows_list_all(struct cordon_store *store, run_row_fn *visit, void *data, struct error *err)
+{
+    sqlite3_stmt *rows = database_prepare(store, SELECT_BRIEF "ORDER BY serial", "");
+    int rc = visit_rows(store, rows, visit, data, err);
+    return MIN(rc, 0);
+}
+
+int run_rows_list_due(struct cordon_store *store, run_row_fn *visit, void *data, struct error *err)
+{
+    const char *sql = SELECT_BRIEF
+        "WHERE serial IN (SELECT run.serial FROM tenants, (SELECT 'running' AS state UNION SELECT"
+        " 'queued') AS due, runs AS run WHERE run.serial IN (SELECT serial FROM runs"
+        " WHERE tenant = name AND state = due.state AND " IS_UNFINISHED
+        " ORDER BY serial LIMIT 256))";
+    int rc = visit_rows(store, database_prepare(store, sql, ""), visit, data, err);
+    return MIN(rc, 0);
+}
+
+int run_rows_prune(struct cordon_store *store, uint64_t before_ms, struct error *err)
+{
+    /* In order of creation, so that it need not read those that are newer. */
+    const char *sql =
+        "DELETE FROM runs WHERE updated_ms < ? AND serial IN (SELECT serial FROM runs"
+        " WHERE +tenant IS NOT NULL AND NOT " IS_UNFINISHED " ORDER BY serial LIMIT 5000)";
+    return database_do(store, err, sql, "i", before_ms);
+}
+
+int run_event_rows_add(struct cordon_store *store, struct span run, const struct run_event *events,
+                       size_t count, struct error *err)
+{
+    const char *reserve = "UPDATE runs SET event_count = event_count + ? WHERE id = ?";
+    const char *insert =
+        "INSERT INTO run_events SELECT serial, event_count - ?, ?, ?, ? FROM runs WHERE id = ?";
+    int rc = database_do(store, err, reserve, "it", (int64_t)count, run);
+    for (size_t i = 0; rc == 0 && i < count; i++)
+        rc = database_do(store, err, insert, "iittt", (int64_t)(count - 1 - i), events[i].time_ms,
+                         events[i].type, events[i].json, run);
+    return rc;
+}
+
+int run_event_rows_list(struct cordon_store *store, const char *run, const char *type,
+                        uint64_t after, run_event_fn *visit, void *data, struct error *err)
+{
+    const char *sql =
+        "SELECT number, time_ms, type, json FROM run_events WHERE run = " SERIAL_OF_RUN
+        " AND ?2 IN ('', type) AND number > ?3 ORDER BY number";
+    auto_statement sqlite3_stmt *row =
+        database_prepare(store, sql, "tti", span_of(run), span_of(type), after);
+    int rc;
+    while ((rc = database_step(store, row, err)) == 1) {
+        struct run_event event = { database_number(row, 0), database_number(row, 1),
+                                   database_column(row, 2), database_column(row, 3) };
+        if (!visit(&event, data))
+            break;
+    }
+    return MIN(rc, 0);
 }

@@ -1,42 +1,96 @@
-/* Stored runs: a row about each, and its ledger in numbered parts that the store does not read. */
+/*
+ * Runs, with their timelines. A run that the library stored by itself has no id and no tenant.
+ *
+ * The scheduler that claims a run becomes its owner, and gets the next epoch. Each later change
+ * names that epoch, and is refused with ERR_STALE_EPOCH once another has claimed the run.
+ */
 #pragma once
 
+#include "base/id.h"
 #include "store/store.h"
 
-struct run_row {
-    struct span id, file_name;
-    struct span state; /* "running", "paused", "completed" or "failed" */
-    uint32_t pauses;
-    uint64_t updated_ms, expires_ms;
+enum run_state {
+    RUN_STATE_QUEUED,
+    RUN_STATE_RUNNING,
+    RUN_STATE_PAUSED,
+    RUN_STATE_COMPLETED,
+    RUN_STATE_FAILED,
+    RUN_STATE_ANY
 };
 
-/* The sole right to extend a run. It ends with its process, however that ends. Starts as -1. */
-typedef int run_claim;
+#define RUN_STATE_NAMES "queued running paused completed failed"
 
-/* -EAGAIN, with a sentence that says which, if someone else has it or the run has a hold. */
-int runs_claim(struct cordon_store *store, struct span id, run_claim *claim, struct error *err);
-void runs_release(run_claim *claim);
+const char *run_state_name(enum run_state state);
 
-/*
- * Returns a descriptor. While any process has it open, the run cannot be claimed again.
- * runs_release() ends that for all of them.
- */
-int runs_hold(struct cordon_store *store, struct span id, struct error *err);
+/* RUN_STATE_ANY for what is no state's name. */
+enum run_state run_state_named(struct span name);
 
-/* Adds the ledger's parts to `ledger`, and returns how many there are: zero for an unknown run. */
-int runs_load(struct cordon_store *store, struct span id, struct buf *ledger, uint64_t *expires_ms,
-              struct error *err);
+static inline bool run_state_has_ended(enum run_state state)
+{
+    return state == RUN_STATE_COMPLETED || state == RUN_STATE_FAILED;
+}
 
-/* Durable when it returns. It fails if that part exists, so two writers can never both go on. */
-int runs_append(struct cordon_store *store, const struct run_row *row, uint32_t part,
-                struct span bytes, struct error *err);
+/* The spans last only as long as the call that gives them. */
+struct run_row {
+    struct span id, tenant, created_by, summary, owner;
+    struct span ledger; /* Its id. Empty until the run has had an effect, and once it has ended. */
+    enum run_state state;
+    uint64_t epoch, pauses;
+    uint64_t created_ms, updated_ms, expires_ms;
 
-/* A run that is "running" with no claim on it is visited as "stopped". `visit` may fail too. */
-int runs_list(struct cordon_store *store,
-              int (*visit)(const struct run_row *row, void *data, struct error *err), void *data,
-              struct error *err);
+    /* Its body, as JSON: an object with its value or its error, an array, and its spec. */
+    struct span outcome, calls, request;
+    uint64_t stored_bytes; /* Only for adding one. */
+};
 
-/* Deletes up to `max_count` runs that had expired by that time, and returns how many. */
-int runs_prune(struct cordon_store *store, uint64_t by_ms, int max_count, struct error *err);
+/* False ends a list. */
+typedef bool run_row_fn(const struct run_row *run, void *data);
 
-int runs_remove(struct cordon_store *store, struct span id, struct error *err);
+/* The changes are for the caller's transaction. ERR_EXISTS if a run has this id. */
+int run_row_add(struct cordon_store *store, const struct run_row *run, struct error *err);
+
+/* Makes this its owner, unless its epoch or its state has changed. A queued one is then running. */
+int run_row_claim(struct cordon_store *store, const struct run_row *run, const char *owner,
+                  struct error *err);
+
+/* Stores its state. Of its ledger, its outcome and its calls, one that is empty stays as it is. */
+int run_row_update(struct cordon_store *store, const struct run_row *run, struct error *err);
+
+/* Queues a paused run, if no approval of it is pending. */
+int run_row_queue(struct cordon_store *store, struct span id, struct error *err);
+
+int run_row_drop_ledger(struct cordon_store *store, const char *id, struct error *err);
+
+/* Counts again what it takes up, with its timeline, its approvals and its ledger. */
+int run_row_measure(struct cordon_store *store, const char *id, struct error *err);
+
+/* ERR_NOT_FOUND unless it is this tenant's. */
+int run_row_find(struct cordon_store *store, const char *tenant, const char *id, bool has_body,
+                 run_row_fn *visit, void *data, struct error *err);
+
+/* Lists leave the body out. This one is a tenant's, newest first. */
+int run_rows_list(struct cordon_store *store, const char *tenant, enum run_state state,
+                  struct page page, run_row_fn *visit, void *data, struct error *err);
+
+/* Every run, oldest first. */
+int run_rows_list_all(struct cordon_store *store, run_row_fn *visit, void *data, struct error *err);
+
+/* The first few of each tenant's that are queued or running. */
+int run_rows_list_due(struct cordon_store *store, run_row_fn *visit, void *data, struct error *err);
+
+/* Removes some of the tenants' runs that ended before this time. */
+int run_rows_prune(struct cordon_store *store, uint64_t before_ms, struct error *err);
+
+struct run_event {
+    uint64_t number, time_ms; /* The store numbers each run's, from 1. */
+    struct span type, json;   /* The second is an object. */
+};
+
+typedef bool run_event_fn(const struct run_event *event, void *data);
+
+int run_event_rows_add(struct cordon_store *store, struct span run, const struct run_event *events,
+                       size_t count, struct error *err);
+
+/* Of any type if that is NULL. */
+int run_event_rows_list(struct cordon_store *store, const char *run, const char *type,
+                        uint64_t after, run_event_fn *visit, void *data, struct error *err);

@@ -1,91 +1,106 @@
-/* Named sandboxes and their snapshots. sandbox/places.h says how rows and files agree. */
+/*
+ * Sandboxes: the operator's, which have no tenant, and those of tenants. Lists are arrays in a
+ * buffer, and a lookup fails with ERR_NOT_FOUND.
+ *
+ * Whoever changes a row becomes its owner, and moves its epoch on. A change that was made from an
+ * earlier epoch is refused with ERR_STALE_EPOCH.
+ */
 #pragma once
 
 #include "base/id.h"
-#include "protocol/usage.h"
 #include "store/store.h"
 
-struct sandbox_record {
-    char name[NAME_SIZE];
-    char disk[ID_SIZE];
+enum {
+    SANDBOX_NAME_SIZE = 128 + 1,
+    OWNER_SIZE = 96,
+    MAX_SANDBOX_PORTS = 15,
+    PORTS_SIZE = MAX_SANDBOX_PORTS * sizeof("65535:65535") + 1,
+    TAGS_SIZE = 4096
+};
+
+struct sandbox_row {
+    char id[NAME_SIZE]; /* For the operator's, its name. */
+    char tenant[NAME_SIZE], name[SANDBOX_NAME_SIZE];
+    char owner[OWNER_SIZE];
+    uint64_t epoch;
+
+    char disk[ID_SIZE]; /* Empty while it is being created. */
     char image[DIGEST_SIZE], image_name[NAME_SIZE];
-    char origin[ID_SIZE]; /* The snapshot that its maximum age resets it to. Empty for the image. */
-    char stop_reason[sizeof(struct error)];
+    char origin[ID_SIZE];         /* The snapshot that a reset goes back to. Empty for the image. */
+    char snapshot[ID_SIZE];       /* Its current one. */
+    char session[OBJECT_ID_SIZE]; /* The latest that has started. */
+
+    char route_key[OBJECT_ID_SIZE];
+    char ports[PORTS_SIZE]; /* With a space after each. */
+    char tags[TAGS_SIZE];   /* A JSON object, or empty. */
+    char vmm[16];           /* Empty to leave that to whoever starts it. */
     uint64_t vcpus, memory_bytes, disk_bytes;
-    uint64_t lifetime_ms, idle_ms, max_age_ms; /* No maximum age if zero. */
-    uint64_t keep_snapshots, snapshot_ttl_ms;
-    uint64_t created_ms, reset_ms, booted_ms;
-    uint64_t cpu_ms, peak_memory_bytes; /* Of the starts that have ended. */
-    char vmm[16];                       /* Empty to leave that to whoever starts it. */
+    uint64_t lifetime_ms, idle_ms, max_age_ms; /* The last two are zero for no limit. */
+    /* For its snapshots. Zero is no expiry, and no count. */
+    uint64_t expiry_ms, keep_count, kept_expiry_ms, evicts;
+    uint64_t is_persistent;
+
+    uint64_t needs_restore; /* Its next start is from its current snapshot. */
+    uint64_t is_active;     /* From the admission of a start until the clean-up after its stop. */
+    uint64_t stored_bytes;  /* As of that clean-up. */
+    uint64_t created_ms, updated_ms, reset_ms;
+
+    /* What its machines have done. Only store/sessions.h changes these. */
+    uint64_t booted_ms, cpu_ms, peak_memory_bytes;
     uint64_t has_lost_writes; /* At its last stop. It is set for as long as it runs, too. */
+    char stop_reason[sizeof(struct error)];
 };
 
-struct snapshot_record {
-    char id[ID_SIZE];
-    char sandbox[NAME_SIZE]; /* Empty once that has been removed. */
-    char image[DIGEST_SIZE], image_name[NAME_SIZE];
-    uint64_t disk_bytes, stored_bytes;
-    uint64_t created_ms, expires_ms;
-    char tenant[NAME_SIZE], session[OBJECT_ID_SIZE]; /* The store sets these, for a server's. */
+/* ERR_EXISTS if its tenant has one of that name. */
+int sandbox_row_add(struct cordon_store *store, const struct sandbox_row *row, struct error *err);
+
+/* On success `row` has the new owner and epoch. */
+int sandbox_row_update(struct cordon_store *store, struct sandbox_row *row, const char *owner,
+                       struct error *err);
+
+/* Its disk is deleted with it. */
+int sandbox_row_remove(struct cordon_store *store, const struct sandbox_row *row,
+                       bool keeps_snapshots, struct error *err);
+
+int sandbox_row_find(struct cordon_store *store, const char *id, struct sandbox_row *out,
+                     struct error *err);
+int sandbox_row_find_by_name(struct cordon_store *store, const char *tenant, const char *name,
+                             struct sandbox_row *out, struct error *err);
+int sandbox_row_find_by_disk(struct cordon_store *store, const char *disk, struct sandbox_row *out,
+                             struct error *err);
+int sandbox_row_find_by_route(struct cordon_store *store, struct span key, struct sandbox_row *out,
+                              struct error *err);
+
+enum sandbox_order {
+    SANDBOXES_BY_CREATION,
+    SANDBOXES_BY_NAME,
+    SANDBOXES_BY_STATUS_TIME,
+    SANDBOXES_BY_SNAPSHOT
 };
 
-/* Lists are arrays in a buffer, oldest first. A lookup returns -ENOENT, with a message. */
-int sandboxes_list(struct cordon_store *store, struct buf *out, struct error *err);
-int sandboxes_find(struct cordon_store *store, const char *name, struct sandbox_record *out,
-                   struct error *err);
-int sandboxes_find_by_disk(struct cordon_store *store, const char *disk, struct sandbox_record *out,
+struct sandbox_query {
+    enum sandbox_order order;
+    struct span name_prefix, tag, tag_value; /* What is empty narrows nothing. */
+    struct page page; /* A cursor is what they are ordered by, a space and an id. */
+};
+
+/* Both leave out those that are being created. The second has every tenant's, oldest first. */
+int sandbox_rows_list(struct cordon_store *store, const char *tenant,
+                      const struct sandbox_query *query, struct buf *out, struct error *err);
+int sandbox_rows_list_all(struct cordon_store *store, struct buf *out, struct error *err);
+
+/* Those of one tenant, or with NULL all. */
+int sandbox_rows_list_active(struct cordon_store *store, const char *tenant, struct buf *out,
+                             struct error *err);
+
+/* Each is sealed, or empty. Set one in the same transaction as a sandbox_row_update(). */
+int sandbox_row_read_policy(struct cordon_store *store, const char *id, struct buf *out,
+                            struct error *err);
+int sandbox_row_read_environment(struct cordon_store *store, const char *id, struct buf *out,
+                                 struct error *err);
+int sandbox_row_set_environment(struct cordon_store *store, const char *id, struct span sealed,
+                                struct error *err);
+
+/* Its snapshots get it too, so that none of them brings an old policy back. */
+int sandbox_row_set_policy(struct cordon_store *store, const char *id, struct span sealed,
                            struct error *err);
-int sandboxes_add(struct cordon_store *store, const struct sandbox_record *record,
-                  struct span policy, struct error *err);
-
-/* A policy is sealed, or empty. Snapshots follow their sandbox's, so none brings an old one back.
- */
-int sandboxes_set_policy(struct cordon_store *store, const char *name, struct span policy,
-                         struct error *err);
-int store_read_policy(struct cordon_store *store, const char *owner, bool is_snapshot,
-                      struct buf *out, struct error *err);
-
-/* Stores what a reset changes: the disk, the image, the origin and the time. */
-int sandboxes_reset(struct cordon_store *store, const struct sandbox_record *record,
-                    struct error *err);
-
-/* Stores what holds from its next start: its size, lifetime, origin and how it keeps snapshots. */
-int sandboxes_update(struct cordon_store *store, const struct sandbox_record *record,
-                     struct error *err);
-
-int sandboxes_note_start(struct cordon_store *store, const char *disk, struct error *err);
-int sandboxes_note_stop(struct cordon_store *store, const char *disk, const struct usage *usage,
-                        const char *reason, bool has_lost_writes, struct error *err);
-
-/* For a stop that wrote every file, in case its supervisor could not store that. */
-int sandboxes_note_clean_stop(struct cordon_store *store, const char *disk, struct error *err);
-
-int sandboxes_remove(struct cordon_store *store, const char *name, bool keeps_snapshots,
-                     struct error *err);
-
-/* Removes only its row. Its disk is not deleted, and becomes an orphan. */
-int sandboxes_forget(struct cordon_store *store, const char *name, struct error *err);
-
-/* Those of one sandbox, or with NULL all. */
-int snapshots_list(struct cordon_store *store, const char *sandbox, struct buf *out,
-                   struct error *err);
-
-/* A tenant's that have not expired, of one box if that is not NULL. */
-int snapshots_list_page(struct cordon_store *store, const char *tenant, const char *box,
-                        struct page page, struct buf *out, struct error *err);
-int snapshots_find(struct cordon_store *store, const char *id, struct snapshot_record *out,
-                   struct error *err);
-
-/* Also expires all but the sandbox's last `keep`. */
-int snapshots_add(struct cordon_store *store, const struct snapshot_record *record, uint64_t keep,
-                  struct error *err);
-
-/* Adds one with the tenant that the record has, and expires no other. */
-int snapshots_adopt(struct cordon_store *store, const struct snapshot_record *record,
-                    struct error *err);
-
-/* -EBUSY if it is a sandbox's origin. */
-int snapshots_remove(struct cordon_store *store, const char *id, struct error *err);
-
-/* Removes the expired ones, but no sandbox's origin. */
-int snapshots_prune(struct cordon_store *store, struct error *err);

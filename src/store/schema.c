@@ -1,4 +1,10 @@
+/* The tables, as the migrations that lead to them. */
+#include "base/base64.h"
 #include "store/database.h"
+
+enum {
+    LEDGER_ID_BYTES = 16
+};
 
 const char *const migrations[SCHEMA_VERSION] = {
     "CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT;"
@@ -129,4 +135,127 @@ const char *const migrations[SCHEMA_VERSION] = {
     "UPDATE sandboxes SET has_lost_writes = 1 WHERE stop_reason LIKE '%may be lost)';"
     "UPDATE sessions SET has_lost_writes = 1 WHERE stop_reason LIKE '%may be lost)'"
     "  OR stop_reason = 'its supervisor was killed, or the host went down';",
+
+    /* One table of runs, for the library's, which have no tenant, and for the service's. */
+    "CREATE TABLE new_runs (serial INTEGER PRIMARY KEY, id TEXT, tenant TEXT, ledger BLOB,"
+    "  state TEXT NOT NULL, owner TEXT, epoch INTEGER NOT NULL DEFAULT 0, pauses INTEGER NOT NULL"
+    "  DEFAULT 0, event_count INTEGER NOT NULL DEFAULT 0, stored_bytes INTEGER NOT NULL DEFAULT"
+    "  0, created_ms INTEGER NOT NULL, updated_ms INTEGER NOT NULL, expires_ms INTEGER,"
+    "  created_by TEXT, summary TEXT NOT NULL) STRICT;"
+    "INSERT INTO new_runs SELECT serial, served.id, tenant, runs.id, served.state, NULL, 0,"
+    "  coalesce(pauses, 0), (SELECT coalesce(max(number), 0) FROM run_events WHERE run = serial),"
+    "  stored_bytes, created_ms, served.updated_ms, expires_ms, created_by, summary FROM"
+    "  served_runs AS served LEFT JOIN runs ON runs.id = ledger_of_handle(handle);"
+
+    /* A run whose ledger has been lost must fail, and not begin again. */
+    "UPDATE new_runs SET ledger = ledger_of_handle(handle) FROM served_runs AS served WHERE"
+    "  served.serial = new_runs.serial AND served.state NOT IN ('completed', 'failed');"
+    "CREATE UNIQUE INDEX runs_by_ledger ON new_runs (ledger) WHERE ledger IS NOT NULL;"
+    "INSERT INTO new_runs (ledger, state, pauses, created_ms, updated_ms, expires_ms, summary)"
+    "  SELECT id, state, pauses, updated_ms, updated_ms, expires_ms, file_name FROM runs WHERE"
+    "  NOT EXISTS (SELECT 1 FROM new_runs WHERE ledger = runs.id) ORDER BY rowid;"
+    "CREATE TABLE run_bodies (run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,"
+    "  outcome TEXT NOT NULL, calls TEXT NOT NULL, request TEXT NOT NULL) STRICT;"
+    "INSERT INTO run_bodies SELECT serial, outcome, calls, request FROM served_runs;"
+    "CREATE TABLE new_ledger (run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, part"
+    "  INTEGER NOT NULL, bytes BLOB NOT NULL, PRIMARY KEY (run, part)) STRICT;"
+    "INSERT INTO new_ledger SELECT serial, part, bytes FROM ledger JOIN new_runs ON"
+    "  new_runs.ledger = run_id;"
+    "CREATE TABLE new_events (run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, number"
+    "  INTEGER NOT NULL, time_ms INTEGER NOT NULL, type TEXT NOT NULL, json TEXT NOT NULL,"
+    "  PRIMARY KEY (run, number)) STRICT, WITHOUT ROWID;"
+    "INSERT INTO new_events SELECT * FROM run_events;"
+    "CREATE TABLE counters (tenant TEXT PRIMARY KEY NOT NULL, run_bytes INTEGER NOT NULL"
+    "  DEFAULT 0, audit_count INTEGER NOT NULL DEFAULT 0) STRICT, WITHOUT ROWID;"
+    "INSERT INTO counters SELECT tenant, stored_bytes, 0 FROM run_totals;"
+    "INSERT INTO counters SELECT tenant, 0, max(number) FROM audit WHERE true GROUP BY tenant"
+    "  ON CONFLICT DO UPDATE SET audit_count = excluded.audit_count;"
+    "DROP TABLE run_events; DROP TABLE served_runs; DROP TABLE run_totals; DROP TABLE ledger;"
+    "  DROP TABLE runs;"
+    "ALTER TABLE new_runs RENAME TO runs;"
+    "ALTER TABLE new_ledger RENAME TO ledger;"
+    "ALTER TABLE new_events RENAME TO run_events;"
+    "CREATE UNIQUE INDEX runs_by_id ON runs (id) WHERE id IS NOT NULL;"
+    "CREATE INDEX runs_by_tenant ON runs (tenant) WHERE tenant IS NOT NULL;"
+    "CREATE INDEX runs_by_expiry ON runs (expires_ms) WHERE tenant IS NULL;"
+    "CREATE INDEX runs_unfinished ON runs (tenant, state) WHERE tenant IS NOT NULL AND state IN"
+    "  ('queued', 'running', 'paused');"
+    "CREATE TRIGGER run_is_counted AFTER INSERT ON runs WHEN new.tenant IS NOT NULL BEGIN"
+    "  INSERT INTO counters VALUES (new.tenant, new.stored_bytes, 0) ON CONFLICT DO UPDATE SET"
+    "  run_bytes = run_bytes + new.stored_bytes; END;"
+    "CREATE TRIGGER run_is_recounted AFTER UPDATE OF stored_bytes ON runs BEGIN UPDATE counters"
+    "  SET run_bytes = run_bytes + new.stored_bytes - old.stored_bytes WHERE tenant = new.tenant;"
+    "  END;"
+    "CREATE TRIGGER run_is_discounted AFTER DELETE ON runs BEGIN UPDATE counters SET run_bytes"
+    "  = run_bytes - old.stored_bytes WHERE tenant = old.tenant; END;"
+
+    /* One table of sandboxes, for the operator's, which have no tenant, and for tenants'. */
+    "CREATE TABLE new_sandboxes (id TEXT PRIMARY KEY NOT NULL, tenant TEXT REFERENCES tenants,"
+    "  name TEXT NOT NULL, owner TEXT, epoch INTEGER NOT NULL, disk TEXT UNIQUE, image TEXT,"
+    "  image_name TEXT, origin TEXT REFERENCES snapshots, snapshot TEXT, session TEXT, route_key"
+    "  TEXT UNIQUE, ports TEXT, vmm TEXT, vcpus INTEGER NOT NULL, memory_bytes INTEGER NOT NULL,"
+    "  disk_bytes INTEGER NOT NULL, lifetime_ms INTEGER NOT NULL, idle_ms INTEGER NOT NULL,"
+    "  max_age_ms INTEGER NOT NULL, expiry_ms INTEGER NOT NULL, keep_count INTEGER NOT NULL,"
+    "  kept_expiry_ms INTEGER NOT NULL, evicts INTEGER NOT NULL, is_persistent INTEGER NOT NULL,"
+    "  needs_restore INTEGER NOT NULL, is_active INTEGER NOT NULL, stored_bytes INTEGER NOT NULL,"
+    "  created_ms INTEGER NOT NULL, updated_ms INTEGER NOT NULL, reset_ms INTEGER NOT NULL,"
+    "  booted_ms INTEGER NOT NULL, cpu_ms INTEGER NOT NULL, peak_memory_bytes INTEGER NOT NULL,"
+    "  has_lost_writes INTEGER NOT NULL, stop_reason TEXT, tags TEXT, policy BLOB, environment"
+    "  BLOB, UNIQUE (tenant, name)) STRICT;"
+    "INSERT INTO new_sandboxes SELECT old.name, tenant, coalesce(box.name, old.name), NULL, 0,"
+    "  disk, image, image_name, origin, snapshot, session, route_key, ports, vmm, vcpus,"
+    "  memory_bytes, disk_bytes, lifetime_ms, idle_ms, max_age_ms, coalesce(expiry_ms,"
+    "  snapshot_ttl_ms), coalesce(keep_count, keep_snapshots), coalesce(kept_expiry_ms,"
+    "  snapshot_ttl_ms), coalesce(evicts, 1), coalesce(is_persistent, 1), coalesce(needs_restore,"
+    "  0), coalesce(is_unsettled, 0), coalesce(stored_bytes, 0), coalesce(box.created_ms,"
+    "  old.created_ms), coalesce(updated_ms, old.created_ms), reset_ms, booted_ms, cpu_ms,"
+    "  peak_memory_bytes, has_lost_writes, stop_reason, tags, policy, environment FROM sandboxes"
+    "  AS old LEFT JOIN boxes AS box ON box.id = old.name ORDER BY old.rowid;"
+    "CREATE TABLE new_sessions (id TEXT PRIMARY KEY NOT NULL, tenant TEXT, sandbox TEXT NOT"
+    "  NULL, sandbox_name TEXT NOT NULL, snapshot TEXT, routes TEXT, stop_reason TEXT, vcpus"
+    "  INTEGER NOT NULL, memory_bytes INTEGER NOT NULL, timeout_ms INTEGER NOT NULL, created_ms"
+    "  INTEGER NOT NULL, started_ms INTEGER NOT NULL, stopped_ms INTEGER NOT NULL, cpu_ms INTEGER"
+    "  NOT NULL, ingress_bytes INTEGER NOT NULL, egress_bytes INTEGER NOT NULL, has_lost_writes"
+    "  INTEGER NOT NULL) STRICT;"
+    "INSERT INTO new_sessions SELECT * FROM sessions;"
+
+    /* Those whose creation was cut off before they had a disk. */
+    "UPDATE new_sessions SET stopped_ms = created_ms WHERE stopped_ms = 0 AND sandbox NOT IN"
+    "  (SELECT id FROM new_sandboxes);"
+    "DROP TABLE sandboxes; DROP TABLE boxes; DROP TABLE sessions;"
+    "ALTER TABLE new_sandboxes RENAME TO sandboxes;"
+    "ALTER TABLE new_sessions RENAME TO sessions;"
+    "CREATE INDEX sandboxes_by_image ON sandboxes (image);"
+    "CREATE INDEX sandboxes_by_origin ON sandboxes (origin);"
+    "CREATE INDEX sandboxes_active ON sandboxes (id) WHERE is_active;"
+    "CREATE INDEX sessions_by_sandbox ON sessions (sandbox);"
+    "CREATE INDEX sessions_by_tenant ON sessions (tenant, stopped_ms);"
+    "CREATE TRIGGER sandbox_is_deleted AFTER DELETE ON sandboxes BEGIN INSERT OR IGNORE INTO"
+    "  deletions VALUES ('disks', old.disk), ('images', old.image); DELETE FROM sessions WHERE"
+    "  sandbox = old.id AND +tenant IS NULL; UPDATE sessions SET stopped_ms = strftime('%s') *"
+    "  1000 + 999 WHERE sandbox = old.id AND stopped_ms = 0; END;"
+    "CREATE TRIGGER disk_is_replaced AFTER UPDATE OF disk ON sandboxes WHEN old.disk !="
+    "  new.disk BEGIN INSERT OR IGNORE INTO deletions VALUES ('disks', old.disk), ('images',"
+    "  old.image); END;"
+    "ALTER TABLE announcements RENAME TO deliveries;",
 };
+
+/* A handle is a prefix and then, in base64, its ledger's id, a count and a signature. */
+static void ledger_of_handle(sqlite3_context *call, int count, sqlite3_value **arguments)
+{
+    auto_buf struct buf bytes = { 0 };
+    struct span text = span_of((const char *)sqlite3_value_text(arguments[0])), prefix;
+    bool is_handle = span_cut(&text, '_', &prefix) && base64_decode(&bytes, text, BASE64_URL);
+    if (bytes.failed)
+        sqlite3_result_error_nomem(call);
+    else if (is_handle && bytes.len > LEDGER_ID_BYTES)
+        sqlite3_result_blob(call, bytes.data, LEDGER_ID_BYTES, SQLITE_TRANSIENT);
+}
+
+int migrations_prepare(struct cordon_store *store, struct error *err)
+{
+    int rc = sqlite3_create_function(store->db, "ledger_of_handle", 1,
+                                     SQLITE_UTF8 | SQLITE_DETERMINISTIC, NULL, ledger_of_handle,
+                                     NULL, NULL);
+    return rc == SQLITE_OK ? 0 : database_fail(store, err);
+}

@@ -1,118 +1,127 @@
-#include "base/time.h"
-#include "store/boxes.h"
-#include "store/records.h"
+#include "store/sessions.h"
 
-#include <errno.h>
+#include "base/time.h"
+#include "store/records.h"
 
 static const struct table sessions = {
     "sessions",
-    sizeof(struct box_session),
-    { TEXT(box_session, id), TEXT(box_session, tenant), TEXT(box_session, box),
-      TEXT(box_session, box_name), TEXT(box_session, snapshot), TEXT(box_session, routes),
-      TEXT(box_session, stop_reason), NUMBER(box_session, vcpus), NUMBER(box_session, memory_bytes),
-      NUMBER(box_session, timeout_ms), NUMBER(box_session, created_ms),
-      NUMBER(box_session, started_ms), NUMBER(box_session, stopped_ms), NUMBER(box_session, cpu_ms),
-      NUMBER(box_session, ingress_bytes), NUMBER(box_session, egress_bytes),
-      NUMBER(box_session, has_lost_writes) }
+    sizeof(struct session_row),
+    { TEXT(session_row, id), TEXT(session_row, tenant), TEXT(session_row, sandbox),
+      TEXT(session_row, sandbox_name), TEXT(session_row, snapshot), TEXT(session_row, routes),
+      TEXT(session_row, stop_reason), NUMBER(session_row, vcpus), NUMBER(session_row, memory_bytes),
+      NUMBER(session_row, timeout_ms), NUMBER(session_row, created_ms),
+      NUMBER(session_row, started_ms), NUMBER(session_row, stopped_ms), NUMBER(session_row, cpu_ms),
+      NUMBER(session_row, ingress_bytes), NUMBER(session_row, egress_bytes),
+      NUMBER(session_row, has_lost_writes) }
 };
 
-int sessions_add(struct cordon_store *store, const struct box_session *session, struct error *err)
+int session_row_add(struct cordon_store *store, const struct session_row *row, struct error *err)
 {
-    return records_insert(store, &sessions, session, err);
+    return records_insert(store, &sessions, row, err);
 }
 
-int sessions_update(struct cordon_store *store, const struct box_session *session,
-                    struct error *err)
+int session_row_update(struct cordon_store *store, const struct session_row *row, struct error *err)
 {
-    return database_do(
-        store, err, "UPDATE sessions SET started_ms = ?, timeout_ms = ?, routes = ? WHERE id = ?",
-        "iitt", session->started_ms, session->timeout_ms, span_of(session->routes),
-        span_of(session->id));
+    const char *sql = "UPDATE sessions SET started_ms = ?, timeout_ms = ?, routes = ?"
+                      " WHERE id = ? AND stopped_ms = 0";
+    int count = database_change(store, err, sql, "iitt", row->started_ms, row->timeout_ms,
+                                span_of(row->routes), span_of(row->id));
+    return count ? MIN(count, 0) : fail(err, ERR_NOT_RUNNING, "the sandbox has stopped");
 }
 
-int sessions_close(struct cordon_store *store, const struct sandbox_record *sandbox,
-                   struct error *err)
+int session_row_start(struct cordon_store *store, const struct session_row *row, struct error *err)
+{
+    int rc = session_row_update(store, row, err);
+    if (rc < 0)
+        return rc;
+
+    /* Its supervisor has this reason replaced, unless that is killed. */
+    const char *sql = "UPDATE sandboxes SET booted_ms = ?, has_lost_writes = 1, stop_reason ="
+                      " 'its supervisor was killed, or the host went down" LOST_WRITES_NOTE "'"
+                      " WHERE id = ? AND session = ?";
+    return database_do(store, err, sql, "itt", row->started_ms, span_of(row->sandbox),
+                       span_of(row->id));
+}
+
+int session_row_stop(struct cordon_store *store, const struct machine_end *end, struct error *err)
+{
+    const struct usage *usage = &end->usage;
+    const char *sandbox = "UPDATE sandboxes SET cpu_ms = cpu_ms + ?, stop_reason = ?,"
+                          " has_lost_writes = ?, peak_memory_bytes = max(peak_memory_bytes, ?)"
+                          " WHERE disk = ? AND ? IN ('', session)";
+    int count = database_change(store, err, sandbox, "itiitt", usage->cpu_ms, end->reason,
+                                (int64_t)end->has_lost_writes, usage->peak_memory_bytes,
+                                span_of(end->disk), end->session);
+    if (count <= 0)
+        return count;
+
+    const char *session = "UPDATE sessions SET stopped_ms = ?, stop_reason = ?,"
+                          " has_lost_writes = ?, cpu_ms = ?, ingress_bytes = ?, egress_bytes = ?"
+                          " WHERE sandbox = (SELECT id FROM sandboxes WHERE disk = ?)"
+                          " AND ? IN ('', id) AND stopped_ms = 0";
+    return database_do(store, err, session, "itiiiitt", wall_ms(), end->reason,
+                       (int64_t)end->has_lost_writes, usage->cpu_ms, usage->ingress_bytes,
+                       usage->egress_bytes, span_of(end->disk), end->session);
+}
+
+int session_row_note_clean_stop(struct cordon_store *store, const char *disk, struct error *err)
+{
+    const char *sql = "UPDATE sandboxes SET has_lost_writes = 0, stop_reason = 'it was stopped'"
+                      " WHERE disk = ? AND has_lost_writes";
+    return database_do(store, err, sql, "t", span_of(disk));
+}
+
+int session_rows_close(struct cordon_store *store, const char *sandbox, struct error *err)
 {
     /* The host may have been down for a week, and its supervisor would have ended it in time. */
-    return database_do(
-        store, err,
-        "UPDATE sessions SET stopped_ms = min(?, max(created_ms, started_ms) + timeout_ms),"
-        " stop_reason = ?, has_lost_writes = ? WHERE box = ? AND stopped_ms = 0",
-        "itit", wall_ms(), span_of(sandbox->stop_reason), sandbox->has_lost_writes,
-        span_of(sandbox->name));
+    const char *sql =
+        "UPDATE sessions SET stopped_ms = min(?1, max(created_ms, started_ms) + timeout_ms),"
+        " (stop_reason, has_lost_writes) = (SELECT stop_reason, has_lost_writes FROM sandboxes"
+        " WHERE id = ?2) WHERE sandbox = ?2 AND stopped_ms = 0";
+    return database_do(store, err, sql, "it", wall_ms(), span_of(sandbox));
 }
 
-int sessions_find(struct cordon_store *store, const char *tenant, const char *id,
-                  struct box_session *out, struct error *err)
+int session_row_find(struct cordon_store *store, const char *tenant, const char *id,
+                     struct session_row *out, struct error *err)
 {
     int rc = records_find(store, &sessions, "id", span_of(id), out, err);
-    if (rc == -ENOENT || (rc == 0 && strcmp(out->tenant, tenant) != 0))
-        return fail(err, -ENOENT, "there is no session \"%.100s\"", id);
+    if (rc == ERR_NOT_FOUND || (rc == 0 && strcmp(out->tenant, tenant) != 0))
+        return fail(err, ERR_NOT_FOUND, "there is no session \"%.100s\"", id);
     return rc;
 }
 
-int sessions_list(struct cordon_store *store, const char *tenant, const char *box, struct page page,
-                  struct buf *out, struct error *err)
+int session_rows_list(struct cordon_store *store, const char *tenant, const char *sandbox,
+                      struct page page, struct buf *out, struct error *err)
 {
-    return records_select_page(store, &sessions, box ? "+tenant = ?1 AND box = ?2" : "tenant = ?1",
-                               (struct span[4]){ span_of(tenant), span_of(box) },
-                               CURSOR_OF_TIME("created_ms"), page, out, err);
+    const char *filter = sandbox ? "+tenant = ?1 AND sandbox = ?2" : "tenant = ?1";
+    struct span values[4] = { span_of(tenant), span_of(sandbox) };
+    return records_select_page(store, &sessions, filter, values, CURSOR_OF_TIME("created_ms"), page,
+                               out, err);
 }
 
-/* Into `numbers`, up to a NULL. */
-static int read_numbers(struct cordon_store *store, sqlite3_stmt *statement,
-                        uint64_t *const *numbers, struct error *err)
-{
-    auto_statement sqlite3_stmt *row = statement;
-    int rc = database_step(store, row, err);
-    for (int i = 0; rc > 0 && numbers[i]; i++)
-        *numbers[i] = database_number(row, i);
-    return MIN(rc, 0);
-}
-
-int sessions_total(struct cordon_store *store, const char *box, struct usage *usage,
-                   uint64_t *duration_ms, struct error *err)
+int session_rows_total(struct cordon_store *store, const char *sandbox, struct usage *usage,
+                       uint64_t *duration_ms, struct error *err)
 {
     const char *sql = "SELECT total(cpu_ms), total(ingress_bytes), total(egress_bytes),"
-                      " total(max(stopped_ms - started_ms, 0)) FROM sessions WHERE box = ? AND "
-                      "started_ms AND stopped_ms";
-    return read_numbers(store, database_prepare(store, sql, "t", span_of(box)),
-                        (uint64_t *[]){ &usage->cpu_ms, &usage->ingress_bytes, &usage->egress_bytes,
-                                        duration_ms, NULL },
-                        err);
+                      " total(max(stopped_ms - started_ms, 0)) FROM sessions"
+                      " WHERE sandbox = ? AND started_ms AND stopped_ms";
+    uint64_t *numbers[] = { &usage->cpu_ms, &usage->ingress_bytes, &usage->egress_bytes,
+                            duration_ms, NULL };
+    return database_read_numbers(store, database_prepare(store, sql, "t", span_of(sandbox)),
+                                 numbers, err);
 }
 
-int sessions_count_running(struct cordon_store *store, uint64_t *count, struct error *err)
+int session_rows_count_running(struct cordon_store *store, uint64_t *count, struct error *err)
 {
-    const char *sql = "SELECT count(*) FROM sessions WHERE tenant IN (SELECT name FROM tenants) "
-                      "AND stopped_ms = 0";
-    return read_numbers(store, database_prepare(store, sql, ""), (uint64_t *[]){ count, NULL },
-                        err);
+    const char *sql = "SELECT count(*) FROM sessions"
+                      " WHERE tenant IN (SELECT name FROM tenants) AND stopped_ms = 0";
+    return database_read_numbers(store, database_prepare(store, sql, ""),
+                                 (uint64_t *[]){ count, NULL }, err);
 }
 
-int sessions_prune(struct cordon_store *store, uint64_t before_ms, struct error *err)
+int session_rows_prune(struct cordon_store *store, uint64_t before_ms, struct error *err)
 {
-    return database_do(store, err,
-                       "DELETE FROM sessions WHERE tenant IN (SELECT name FROM tenants) AND "
-                       "stopped_ms BETWEEN 1 AND ?"
-                       " AND box NOT IN (SELECT id FROM boxes)",
-                       "i", before_ms);
-}
-
-int holdings_read(struct cordon_store *store, const char *tenant, bool has_snapshots,
-                  struct holdings *out, struct error *err)
-{
-    const char *running =
-        "SELECT count(*), total(memory_bytes) FROM sessions WHERE tenant = ? AND stopped_ms = 0";
-    const char *stored =
-        "SELECT (SELECT total(stored_bytes) FROM snapshots WHERE tenant = ?1 AND expires_ms > ?2) +"
-        " (SELECT total(stored_bytes) FROM run_totals WHERE tenant = ?1) +"
-        " (SELECT total(stored_bytes) FROM boxes WHERE tenant = ?1 AND NOT is_unsettled)";
-    *out = (struct holdings){ 0 };
-    int rc = read_numbers(store, database_prepare(store, running, "t", span_of(tenant)),
-                          (uint64_t *[]){ &out->running_count, &out->memory_bytes, NULL }, err);
-    if (rc < 0 || !has_snapshots)
-        return rc;
-    return read_numbers(store, database_prepare(store, stored, "ti", span_of(tenant), wall_ms()),
-                        (uint64_t *[]){ &out->snapshot_bytes, NULL }, err);
+    const char *sql = "DELETE FROM sessions WHERE tenant IN (SELECT name FROM tenants) AND"
+                      " stopped_ms BETWEEN 1 AND ? AND sandbox NOT IN (SELECT id FROM sandboxes)";
+    return database_do(store, err, sql, "i", before_ms);
 }

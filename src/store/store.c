@@ -35,28 +35,44 @@ static int read_version(struct cordon_store *store, struct error *err)
     return version;
 }
 
-static int migrate(struct cordon_store *store, void *data, struct error *err)
+static int add_handle_key(struct cordon_store *store, struct error *err)
 {
+    char key[HANDLE_KEY_BYTES];
+    if (getentropy(key, sizeof(key)) < 0)
+        return fail_errno(err, -errno, "get random bytes");
+    return database_do(store, err, "INSERT OR IGNORE INTO secrets VALUES ('handle', ?)", "b",
+                       (struct span){ key, sizeof(key) });
+}
+
+static int migrate(struct cordon_store *store, struct error *err)
+{
+    auto_transaction struct transaction transaction = { 0 };
+    int rc = store_begin(store, &transaction, err);
+    if (rc < 0)
+        return rc;
+
     /* Again, now that no other process can be migrating. */
-    int rc = read_version(store, err);
-    for (size_t next = (size_t)rc; rc >= 0 && next < SCHEMA_VERSION; next++)
+    int version = read_version(store, err);
+    if (version < 0)
+        return version;
+
+    rc = migrations_prepare(store, err);
+    for (int next = version; rc == 0 && next < SCHEMA_VERSION; next++)
         rc = database_exec(store, migrations[next], err);
     if (rc < 0)
         return rc;
 
-    char key[HANDLE_KEY_BYTES];
-    if (getentropy(key, sizeof(key)) < 0)
-        return fail_errno(err, -errno, "get random bytes");
-    auto_statement sqlite3_stmt *insert =
-        database_prepare(store, "INSERT OR IGNORE INTO secrets VALUES ('handle', ?)", "b",
-                         (struct span){ key, sizeof(key) });
-    if ((rc = database_step(store, insert, err)) < 0)
+    rc = add_handle_key(store, err);
+    if (rc < 0)
         return rc;
 
     char sql[96];
     snprintf(sql, sizeof(sql), "PRAGMA application_id = %d; PRAGMA user_version = %d",
              APPLICATION_ID, SCHEMA_VERSION);
-    return database_exec(store, sql, err);
+    rc = database_exec(store, sql, err);
+    if (rc < 0)
+        return rc;
+    return store_commit(&transaction, err);
 }
 
 static int configure(struct cordon_store *store, struct error *err)
@@ -65,7 +81,7 @@ static int configure(struct cordon_store *store, struct error *err)
     sqlite3_db_config(store->db, SQLITE_DBCONFIG_ENABLE_QPSG, 1, NULL);
     /* FULL, because a record of a call's start that a power cut loses means a second effect. */
     static const char sql[] = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-                              "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON";
+                              "PRAGMA foreign_keys = OFF; PRAGMA secure_delete = ON";
     /* SQLite does not apply its busy timeout to two processes that switch to WAL at once. */
     for (int waited_ms = 0;; waited_ms += sqlite3_sleep(RETRY_MS)) {
         int rc = database_exec(store, sql, err);
@@ -97,7 +113,7 @@ static int connect_to(struct cordon_store *store, const char *path, struct error
         return fail_errno(err, -errno, "open store %s", path);
     char *lock_path;
     if (asprintf(&lock_path, "%s-lock", store->path) < 0)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     store->lock_path = lock_path;
 
     file_locks_install();
@@ -108,10 +124,18 @@ static int connect_to(struct cordon_store *store, const char *path, struct error
 
     /* The version first, so that a file that is not ours stays untouched. */
     int version = read_version(store, err);
-    int rc = version < 0 ? version : configure(store, err);
+    if (version < 0)
+        return version;
+
+    int rc = configure(store, err);
     if (rc == 0 && version < SCHEMA_VERSION)
-        rc = store_transact(store, migrate, NULL, err);
-    return rc < 0 ? rc : read_handle_key(store, err);
+        rc = migrate(store, err);
+    if (rc < 0)
+        return rc;
+
+    /* Only now, or a migration that drops a table for its successor would delete its children. */
+    sqlite3_db_config(store->db, SQLITE_DBCONFIG_ENABLE_FKEY, 1, NULL);
+    return read_handle_key(store, err);
 }
 
 void store_expect_threads(void)
@@ -123,7 +147,7 @@ int store_open(const char *path, struct cordon_store **out, struct error *err)
 {
     struct cordon_store *store = calloc(1, sizeof(*store));
     if (!store)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     store->owner = getpid();
     int rc = connect_to(store, path, err);
     if (rc < 0)

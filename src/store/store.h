@@ -1,4 +1,9 @@
-/* The durable store. All SQL stays in this directory. */
+/*
+ * The database. All SQL stays in this folder.
+ *
+ * Several processes write at once. So each change of state is one statement, whose condition says
+ * what must still be true, and each number comes from a counter.
+ */
 #pragma once
 
 #include "base/buf.h"
@@ -16,14 +21,20 @@ void store_close(struct cordon_store *store);
 /* The secret that authenticates this store's handles. */
 struct span store_handle_key(const struct cordon_store *store);
 
-/* Runs `work` in a write transaction, or in the one that is open. It commits only on success. */
-int store_transact(struct cordon_store *store,
-                   int (*work)(struct cordon_store *store, void *data, struct error *err),
-                   void *data, struct error *err);
+/* Zero is none. Unless it has been committed, it is rolled back at the end of its scope. */
+struct transaction {
+    struct cordon_store *store; /* NULL too if it is part of one that was already open. */
+};
 
-/* What is read between these two is of one moment. Write nothing there, and wait for nothing. */
-void store_begin_reading(struct cordon_store *store);
-void store_end_reading(struct cordon_store *store);
+#define auto_transaction __attribute__((unused)) auto_with(store_roll_back)
+
+/* Waits until no other writer has the store. */
+int store_begin(struct cordon_store *store, struct transaction *out, struct error *err);
+int store_commit(struct transaction *transaction, struct error *err);
+void store_roll_back(struct transaction *transaction);
+
+/* What is read in this one is of one moment. Write nothing in it, and wait for nothing. */
+struct transaction store_begin_reading(struct cordon_store *store);
 
 /* A part of a list: those that come after the one with this cursor, or from the start. */
 struct page {

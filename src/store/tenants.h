@@ -1,11 +1,11 @@
-/* A server's tenants, their keys, and the log of what each has done. */
+/* Tenants and their keys. Lists are arrays in a buffer, and a lookup fails with ERR_NOT_FOUND. */
 #pragma once
 
-#include "store/sandboxes.h"
+#include "base/id.h"
+#include "store/store.h"
 
 enum {
-    URL_SIZE = 2048,
-    ACTOR_SIZE = NAME_SIZE + OBJECT_ID_SIZE + 4
+    URL_SIZE = 2048
 };
 
 struct tenant {
@@ -16,20 +16,35 @@ struct tenant {
     char webhook_url[URL_SIZE], webhook_salt[OBJECT_ID_SIZE];
 };
 
-/* One that is not stored yet, with the usual quotas. */
-struct tenant tenant_new(const char *name);
+/* ERR_EXISTS if there is one of that name. */
+int tenant_row_add(struct cordon_store *store, const struct tenant *tenant, struct error *err);
 
-/* Lists are arrays in a buffer. A lookup returns -ENOENT, with a message. */
-int tenants_list(struct cordon_store *store, struct buf *out, struct error *err);
-int tenants_find(struct cordon_store *store, const char *name, struct tenant *out,
-                 struct error *err);
-int tenants_put(struct cordon_store *store, const struct tenant *tenant, struct error *err);
+/* Stores those of its quotas that are not zero. */
+int tenant_row_set_quotas(struct cordon_store *store, const struct tenant *tenant,
+                          bool allows_no_sandboxes, struct error *err);
+
+/* An empty URL is none. */
+int tenant_row_set_webhook(struct cordon_store *store, const struct tenant *tenant,
+                           struct error *err);
 
 /* Sealed. Empty if the operator has given none. */
-int tenants_set_policy(struct cordon_store *store, const char *name, struct span policy,
-                       struct error *err);
-int tenants_read_policy(struct cordon_store *store, const char *name, struct buf *out,
-                        struct error *err);
+int tenant_row_set_policy(struct cordon_store *store, const char *name, struct span policy,
+                          struct error *err);
+int tenant_row_read_policy(struct cordon_store *store, const char *name, struct buf *out,
+                           struct error *err);
+
+int tenant_row_find(struct cordon_store *store, const char *name, struct tenant *out,
+                    struct error *err);
+int tenant_rows_list(struct cordon_store *store, struct buf *out, struct error *err);
+
+/* What the store says that a tenant is using. */
+struct stored_usage {
+    uint64_t running_count, memory_bytes;
+    uint64_t snapshot_bytes; /* With runs and stopped sandboxes. It takes longer to find. */
+};
+
+int tenant_row_read_usage(struct cordon_store *store, const char *name, bool has_snapshots,
+                          struct stored_usage *out, struct error *err);
 
 struct key {
     char id[OBJECT_ID_SIZE], hash[DIGEST_SIZE];
@@ -37,21 +52,16 @@ struct key {
     uint64_t created_ms, revoked_ms;
 };
 
+int key_row_add(struct cordon_store *store, const struct key *key, struct error *err);
+
+/* Returns 1 unless it had been revoked already. */
+int key_row_revoke(struct cordon_store *store, const char *id, uint64_t now_ms, struct error *err);
+
 /* Both look among those of one tenant, or with NULL all. */
-int keys_list(struct cordon_store *store, const char *tenant, struct buf *out, struct error *err);
-int keys_find(struct cordon_store *store, const char *tenant, const char *id, struct key *out,
-              struct error *err);
-int keys_find_by_hash(struct cordon_store *store, const char *hash, struct key *out,
-                      struct error *err);
-int keys_put(struct cordon_store *store, const struct key *key, struct error *err);
+int key_rows_list(struct cordon_store *store, const char *tenant, struct buf *out,
+                  struct error *err);
+int key_row_find(struct cordon_store *store, const char *tenant, const char *id, struct key *out,
+                 struct error *err);
 
-/* Any text may be NULL. What a visitor is given lasts for the visit. */
-struct audit_entry {
-    const char *tenant, *actor, *action, *subject, *detail;
-    uint64_t number, time_ms; /* The store sets these. Each tenant's are numbered from 1. */
-};
-
-int audit_add(struct cordon_store *store, const struct audit_entry *entry, struct error *err);
-int audit_list(struct cordon_store *store, const char *tenant, uint64_t after, uint64_t limit,
-               void (*visit)(const struct audit_entry *entry, void *data), void *data,
-               struct error *err);
+int key_row_find_by_hash(struct cordon_store *store, const char *hash, struct key *out,
+                         struct error *err);

@@ -1,4 +1,4 @@
-/* Reading a tools file. docs/tools.md gives the format. */
+/* Reading a tools file. docs/reference/tools.md gives the format. */
 #pragma once
 
 #include "tools/tools.h"

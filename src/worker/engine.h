@@ -81,7 +81,7 @@ extern JSContext *ctx;
 
 /*
  * The run's ledger has version 1 or 2. Its replay must see what the script first saw, so it keeps
- * that version's rules to its end. docs/formats.md lists them.
+ * that version's rules to its end. docs/internals/formats.md lists them.
  */
 extern bool has_old_ledger;
 

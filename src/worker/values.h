@@ -1,4 +1,4 @@
-/* JavaScript values to and from the JSON of docs/values.md. */
+/* JavaScript values to and from the JSON of docs/reference/values.md. */
 #pragma once
 
 #include "worker/engine.h"

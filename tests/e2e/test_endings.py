@@ -265,4 +265,4 @@ def test_an_accepted_run_survives_its_worker(sanitized, serve):
                 for worker in children(int(zygote)):
                     os.kill(worker, signal.SIGKILL)
     assert server.finish(run)["value"] == 1
-    assert server.log(event="setback") and len(sanitized.effects()) == 1
+    assert server.log(event="retry") and len(sanitized.effects()) == 1

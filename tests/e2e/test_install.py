@@ -9,7 +9,8 @@ import pytest
 from conftest import BUILDS, ROOT, Cordon
 from serving import Server
 
-REFERENCES = ("cli", "sandboxes", "images", "network", "server", "approvals", "mcp")
+GUIDES = ("sandboxes", "images", "server", "approvals", "mcp")
+REFERENCES = ("reference/cli", "reference/network", *(f"guides/{name}" for name in GUIDES))
 
 
 def output_of(*command, **options):

@@ -7,7 +7,8 @@ from conftest import ROOT, SECRET
 
 SAMPLES = (ROOT / "tests/programs/intl_samples.js").read_text() + "return samples"
 
-# Where the locale data of ICU 72 and of Node's ICU 78 differ. docs/javascript.md has examples.
+# Where the locale data of ICU 72 and of Node's ICU 78 differ.
+# docs/reference/javascript.md has examples.
 REVISED = {
     "ar-EG": "notation",
     "de-CH": "currency dateFields decimal notation percent relative unit",

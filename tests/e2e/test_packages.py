@@ -164,8 +164,8 @@ def test_a_typed_program_compiles_against_the_tarball(hosts):
 @pytest.mark.parametrize(
     ("page", "host", "printed"),
     [
-        ("docs/node.md", "node", "o-1"),
-        ("docs/python.md", "python", "o-1"),
+        ("docs/reference/node.md", "node", "o-1"),
+        ("docs/reference/python.md", "python", "o-1"),
         ("sdk/node/README.md", "node", "42"),
         ("sdk/python/README.md", "python", "42"),
         ("README.md", "node", "42"),

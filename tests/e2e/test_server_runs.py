@@ -44,7 +44,7 @@ def test_a_run_takes_a_source_an_input_and_limits(server):
 
 
 @pytest.mark.parametrize(
-    ("order", "words"),
+    ("body", "words"),
     [
         ({}, "source is missing"),
         ({"source": 1}, "source must be a string"),
@@ -54,8 +54,8 @@ def test_a_run_takes_a_source_an_input_and_limits(server):
         ({"source": "", "input": tag("nothing")}, "not valid"),
     ],
 )
-def test_a_wrong_order_is_refused(server, order, words):
-    said = server.refusal("POST", "/v1/runs", order)
+def test_a_wrong_body_is_refused(server, body, words):
+    said = server.refusal("POST", "/v1/runs", body)
     assert said.startswith("400 bad_request") and words in said
     assert server.get("/v1/runs")["runs"] == []
 
@@ -264,7 +264,7 @@ def test_a_run_outlasts_a_missing_tool(server):
     server.cordon.tool("new")
     server.cli("approvals", "approve", run["approvals"][0]["id"])
     server.start()
-    assert "orders.refund" in wait_for(lambda: server.log(event="setback"))[0]["message"]
+    assert "orders.refund" in wait_for(lambda: server.log(event="retry"))[0]["message"]
     server.stop()
     server.cordon.tools["orders.refund"] = refund
     server.cordon.tool("new")
@@ -300,3 +300,48 @@ def test_a_run_keeps_its_locale_and_time_zone(server):
     run = server.run(source, locale="de-DE", timeZone="Asia/Tokyo")
     server.decide(run["approvals"][0])
     assert server.finish(run)["value"] == "1.1.1970, 09:00:00"
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_an_owner_that_has_been_replaced_starts_no_tool(server, is_replaced):
+    run = server.run("await slow(); await orders.list()", wait=False)
+    slow_pid(server)
+    if is_replaced:
+        with sqlite3.connect(server.cordon.folder / "home/cordon.db") as database:
+            database.execute("UPDATE runs SET epoch = epoch + 1, state = 'paused'")
+    (server.cordon.folder / "go").touch()
+    wait_for(lambda: "cordon_runs_under_way 0" in server.request("GET", "/metrics").text)
+
+    status = server.get(f"/v1/runs/{run['id']}")["status"]
+    calls = [name for name, *_ in server.cordon.effects()]
+    assert (status, "orders.list" in calls) == (
+        ("paused", False) if is_replaced else ("completed", True)
+    )
+
+
+def test_of_decisions_that_race_from_several_processes_one_counts(server):
+    run = server.run("await orders.refund(1)")
+    (approval,) = run["approvals"]
+    verbs = ["approve", "deny"] * 4
+    with ThreadPoolExecutor(len(verbs)) as pool:
+        done = pool.map(lambda verb: server.cordon("approvals", verb, approval["id"]), verbs)
+    (winner,) = (verb for verb, each in zip(verbs, done, strict=True) if each.returncode == 0)
+    status = server.finish(run)["status"]
+    assert (status, len(server.cordon.effects())) == (
+        ("completed", 1) if winner == "approve" else ("failed", 0)
+    )
+
+
+def test_the_command_lists_the_servers_runs_with_their_tenants(server):
+    paused, ended = server.run("await orders.refund(1)"), server.run("1", tenant="other")
+    own = server.cordon.json("run", "-e", "await orders.refund(2)", "--tools", "tools.json")
+
+    def listed(*flags):
+        runs = json.loads(server.cli("runs", "--json", *flags))["runs"]
+        return [(run.get("tenant"), run["state"], "continuation" in run) for run in runs]
+
+    waiting = [("acme", "paused", True), (None, "paused", True)]
+    assert listed() == waiting
+    assert listed("--all") == [waiting[0], ("other", "completed", False), waiting[1]]
+    assert own["continuation"] in server.cli("runs") and ended["id"] in server.cli("runs", "--all")
+    assert f"[acme {paused['id']}]" in server.cli("runs")

@@ -1,33 +1,16 @@
 /* A client's message, and a server's result. Whatever comes in, valid JSON goes out. */
+#include "api/mcp/mcp.h"
+#include "api/mcp/plain.h"
 #include "base/value_check.h"
 #include "fuzz/fuzz.h"
-#include "mcp/mcp.h"
-#include "mcp/plain.h"
 #include "tools/link.h"
 #include "tools/link/client.h"
 #include "tools/link/events.h"
 
-#include <errno.h>
-
-static int find_no_store(struct mcp_call *call, struct cordon_store **out)
-{
-    return fail(&call->err, -EIO, "no store");
-}
-
-static int echo_source(struct mcp_call *call, struct span source_json, struct run_report *out)
-{
-    int rc = value_check(source_json, MAX_MCP_DEPTH, &call->err);
-    if (rc < 0)
-        return rc;
-    memcpy(out->state, "completed", sizeof("completed"));
-    buf_printf(&out->outcome, "{\"value\":%.*s}", SPAN_ARGS(source_json));
-    return 0;
-}
-
 static int open_no_machine(struct mcp_call *call, const char *name, const char *action,
                            struct machine *out)
 {
-    return fail(&call->err, -ESRCH, "no machine");
+    return fail(&call->err, ERR_NOT_RUNNING, "no machine");
 }
 
 static void check_event(void *data, struct span type, struct span text)
@@ -55,14 +38,14 @@ static void read_as_value(struct span text)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct mcp_host host = { .find_store = find_no_store,
-                                          .start_run = echo_source,
-                                          .open_machine = open_no_machine };
+    static const struct mcp_transport transport = { .open_machine = open_no_machine };
+    /* The service refuses this caller everything, before it would need a store. */
+    static const struct caller nobody;
     auto_buf struct buf text = { 0 };
     auto_buf struct buf value = { 0 };
-    auto_with(mcp_end) struct mcp_call call = {
-        { &host, "scope", "tenant", "actor", .has_sandboxes = true, .version = "2025-03-26" }
-    };
+    auto_with(mcp_end) struct mcp_call call = { { &transport, NULL, &nobody, &nobody, "scope",
+                                                  .has_sandboxes = true,
+                                                  .version = "2025-03-26" } };
     struct error err;
     buf_add(&text, data, size);
     if (mcp_begin(&call, buf_span(&text)))

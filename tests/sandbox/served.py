@@ -23,12 +23,16 @@ class ServedLab(Server):
         self.cli("tenant", "set", tenant, "--policy", "ceiling.json")
 
     def create(self, tenant="acme", **settings):
-        return Box(self, self.ok("POST", "/v3/sandboxes", settings, tenant=tenant), tenant)
+        return ServedSandbox(
+            self, self.ok("POST", "/v3/sandboxes", settings, tenant=tenant), tenant
+        )
 
     def clear(self):
         with sqlite3.connect(self.cordon.home / "cordon.db") as database:
-            boxes = database.execute("SELECT tenant, name FROM boxes").fetchall()
-        for tenant, name in boxes:
+            rows = database.execute(
+                "SELECT tenant, name FROM sandboxes WHERE tenant != ''"
+            ).fetchall()
+        for tenant, name in rows:
             self.ok("DELETE", f"/v2/sandboxes/{name}?deleteOrphanSnapshots=true", tenant=tenant)
 
     def inside(self, *words, **env):
@@ -43,7 +47,7 @@ class ServedLab(Server):
         }
 
 
-class Box:
+class ServedSandbox:
     def __init__(self, server, answer, tenant):
         self.server, self.tenant = server, tenant
         self.take(answer)
@@ -67,7 +71,9 @@ class Box:
         return self.take(self.server.get(f"{self.path}?resume=true", tenant=self.tenant))
 
     def fork(self, **settings):
-        return Box(self.server, self.server.ok("POST", f"{self.path}/fork", settings), self.tenant)
+        return ServedSandbox(
+            self.server, self.server.ok("POST", f"{self.path}/fork", settings), self.tenant
+        )
 
     def start(self, script, **options):
         command = self.post("/cmd", {"command": "bash", "args": ["-c", script], **options})

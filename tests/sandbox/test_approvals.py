@@ -1,10 +1,13 @@
 """Requests that wait for a person."""
 
 import base64
+import contextlib
 import json
 import os
 import pty
 import pwd
+import signal
+from pathlib import Path
 
 import pytest
 from conftest import MIB, wait_for
@@ -22,6 +25,21 @@ def state(cordon, held):
     return {row["id"]: row for row in cordon.listing("approvals", "ls", "--all")}[held["id"]][
         "state"
     ]
+
+
+def processes_of(cordon, program):
+    """Those that have this state folder, and so are this test's."""
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            is_program = (folder / "cmdline").read_bytes().startswith(f"{program}\0".encode())
+            if is_program and f"={cordon.home}\0".encode() in (folder / "environ").read_bytes():
+                found.append(int(folder.name))
+    return found
+
+
+def has_store_open(pid):
+    return any(os.readlink(fd).endswith("cordon.db") for fd in Path(f"/proc/{pid}/fd").iterdir())
 
 
 def test_what_is_approved_is_what_is_sent_and_only_once(guest, lab):
@@ -168,3 +186,17 @@ def test_exec_without_a_terminal_says_where_it_waits(cordon, lab):
         stdout, stderr = process.communicate(b"y\n")
     assert json.loads(stdout)["target"] == "/pay"
     assert f"cordon approvals approve {held['id']}\n" in stderr.decode()
+
+
+def test_a_supervisor_asks_the_service_and_outlasts_it(guest, lab):
+    guest.follow(RULES)
+    wire = guest.ask(f"{API}/pay", "POST", body="1")
+    (held,) = waiting(guest.cordon)
+    (helper,) = processes_of(guest.cordon, "cordon-service")
+    (supervisor,) = processes_of(guest.cordon, "cordon-supervisor")
+    assert (has_store_open(helper), has_store_open(supervisor)) == (True, False)
+
+    os.kill(helper, signal.SIGKILL)
+    guest.cordon.ok("approvals", "approve", held["id"])
+    assert wire.response().status == 200 and len(lab.seen("request")) == 1
+    wait_for(lambda: not processes_of(guest.cordon, "cordon-service"))

@@ -125,7 +125,7 @@ def test_each_client_of_the_server_has_its_own_under_the_operators_policy(server
     assert "No such file" in stateless.text("read_file", True, path="mine", sandbox="apart")
     assert len(names()) == 2
     with sqlite3.connect(server.cordon.home / "cordon.db") as database:
-        database.execute("UPDATE boxes SET updated_ms = updated_ms - 600000")
+        database.execute("UPDATE sandboxes SET updated_ms = updated_ms - 600000")
     assert stateless.text("read_file", path="mine") == "second"
     assert stateless.text("exec", command="ls", sandbox="third") == "exit code 0\n"
     assert (stateless.text("read_file", path="mine"), len(names())) == ("second", 2)

@@ -226,7 +226,7 @@ def test_a_server_with_a_store_from_before_a_sandbox_was_to_be_kept(cordon, mome
         if moment != "warm":
             back_up(cordon)
         if moment == "being created":
-            run_sql(cordon.folder / "backup.db", "UPDATE boxes SET session = NULL")
+            run_sql(cordon.folder / "backup.db", "UPDATE sandboxes SET session = NULL")
         server.ok("PATCH", "/v2/sandboxes/dev", {"persistent": True})
         run_in(server, answer, "echo kept >note")
         server.ok("POST", f"/v2/sandboxes/sessions/{answer['session']['id']}/stop")
@@ -235,7 +235,7 @@ def test_a_server_with_a_store_from_before_a_sandbox_was_to_be_kept(cordon, mome
 
     with serve(cordon) as server:
         server.keys = keys
-        unsettled = "SELECT 1 FROM boxes WHERE is_unsettled"
+        unsettled = "SELECT 1 FROM sandboxes WHERE is_active"
         wait_for(lambda: not run_sql(cordon.home / "cordon.db", unsettled))
         assert len(orphans(cordon)) == (moment != "not persistent")
         cordon.ok("sandbox", "adopt", "--all")

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import MIB, children, is_alive, peak_mib, wait_for
-from served import Box, ServedLab
+from served import ServedLab, ServedSandbox
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
@@ -166,7 +166,9 @@ def test_quotas(server):
             )
         )
     assert sorted(answer.status for answer in answers) == [200, 429, 429, 429]
-    box = Box(server, next(answer.json for answer in answers if answer.status == 200), "small")
+    box = ServedSandbox(
+        server, next(answer.json for answer in answers if answer.status == 200), "small"
+    )
     assert is_over("POST", f"{box.path}/fork", {}, "running sandboxes")
     limit("--sandboxes", "2", "--memory", "520M")
     assert is_over("POST", "/v3/sandboxes", {}, "memory") and is_over(
@@ -333,3 +335,13 @@ def test_the_pool_and_files_that_stream(lab, release):
         assert peak_mib(server.process.pid) - before < 8
         wait_for(lambda: server.metric("warm_machines"))
     assert len(release.supervisors()) == 1
+
+
+def test_the_commands_see_and_stop_the_servers_sandboxes(server):
+    sandbox = server.create(name="theirs")
+    (row,) = (
+        row for row in server.cordon.listing("sandbox", "ls") if row.get("apiName") == "theirs"
+    )
+    assert (row["tenant"], row["state"]) == ("acme", "running")
+    server.cli("sandbox", "stop", row["name"])
+    assert sandbox.get()["sandbox"]["status"] == "stopped"

@@ -1,9 +1,11 @@
 /* Run by test_machine.py, which gives it a home and an image. */
 #include "base/io.h"
 #include "base/time.h"
-#include "sandbox/sandbox.h"
-#include "sandbox/session.h"
+#include "blobs/images.h"
+#include "sandbox/exec.h"
 #include "sandbox/warm_pool.h"
+#include "service/sandboxes/background.h"
+#include "service/sandboxes/sandboxes.h"
 #include "support/check.h"
 
 #include <errno.h>
@@ -17,7 +19,7 @@ enum {
 };
 
 static const struct boot boot = { DEFAULT_VCPUS, DEFAULT_MEMORY_BYTES, DEFAULT_DISK_BYTES };
-static struct places places;
+static struct paths paths;
 static struct image image;
 static struct warm_pool *pool;
 static struct error err;
@@ -35,10 +37,9 @@ static void fill(void)
         poll(&(struct pollfd){ warm_pool_fd(pool), POLLIN, 0 }, 1, -1);
 }
 
-static int collect(struct session *session, enum answer type, struct span bytes,
-                   struct error *error)
+static int collect(void *output, const struct exec_event *event, struct error *error)
 {
-    buf_add_span(session->data, bytes);
+    buf_add_span(output, event->bytes);
     return 0;
 }
 
@@ -47,11 +48,11 @@ static struct buf output_of(const struct machine *machine, const char *script)
     struct buf output = { 0 };
     auto_buf struct buf words = { 0 };
     buf_printf(&words, "sh%c-c%c%s%c", 0, 0, script, 0);
-    struct session session = {
-        { .arguments = buf_span(&words) }, .input_fd = -1, .on_output = collect, .data = &output
-    };
-    succeed(session_run(machine, &session, &err));
-    assert_int_equal(session.value, 0);
+    auto_exec struct exec exec = NO_EXEC;
+    struct exec_spec spec = { { .arguments = buf_span(&words) } };
+    struct exec_handler handler = { collect, .data = &output };
+    succeed(exec_run(machine, &spec, &(struct exec_input){ 0 }, &handler, &exec, &err));
+    assert_int_equal(exec.value, 0);
     return output;
 }
 
@@ -59,11 +60,11 @@ static void a_waiting_machine_is_paused_and_wakes_fresh(void **state)
 {
     struct machine machines[SIZE];
     struct buf randomness[SIZE];
-    assert_int_equal(warm_pool_take(pool, &machines[0], &err), -EAGAIN);
+    assert_int_equal(warm_pool_take(pool, &machines[0], &err), ERR_TRY_AGAIN);
     fill();
     for (size_t i = 0; i < SIZE; i++)
         succeed(warm_pool_take(pool, &machines[i], &err));
-    assert_int_equal(warm_pool_take(pool, &(struct machine){ 0 }, &err), -EAGAIN);
+    assert_int_equal(warm_pool_take(pool, &(struct machine){ 0 }, &err), ERR_TRY_AGAIN);
 
     struct usage before, after;
     sleep(1);
@@ -74,11 +75,11 @@ static void a_waiting_machine_is_paused_and_wakes_fresh(void **state)
 
     for (size_t i = 0; i < SIZE; i++) {
         uint64_t start_ms = wall_ms();
-        succeed(machine_begin(&machines[i], 0, 0, false, &err));
+        succeed(machine_begin(&machines[i], &(struct begin){ 0 }, &err));
         auto_buf struct buf clock = output_of(&machines[i], "date +%s%3N");
         assert_in_range(strtoull(clock.data, NULL, 10), start_ms - 1000, wall_ms());
         randomness[i] = output_of(&machines[i], "od -N16 /dev/urandom && mkdir only-once");
-        machine_drop(&machines[i]);
+        machine_end(&machines[i]);
     }
     assert_string_not_equal(randomness[0].data, randomness[1].data);
     buf_free(&randomness[0]);
@@ -87,18 +88,22 @@ static void a_waiting_machine_is_paused_and_wakes_fresh(void **state)
 
 static void one_becomes_a_named_sandbox(void **state)
 {
-    struct machine machine;
-    struct sandbox_record record = { "adopted", .image_name = DEFAULT_IMAGE, .vcpus = boot.vcpus,
-                                     .memory_bytes = boot.memory_bytes,
-                                     .disk_bytes = boot.format_bytes };
-    memcpy(record.image, image.digest, sizeof(record.image));
-    fill();
-    succeed(warm_pool_take(pool, &machine, &err));
-    succeed(sandbox_adopt(&places, &record, &(struct document){ 0 }, &machine, &err));
-    auto_buf struct buf output = output_of(&machine, "echo kept | tee note");
+    static struct service *service;
+    struct caller caller = caller_operator();
+    succeed(service_open(&(struct service_settings){ 0 }, &service, &err));
+    assert_true(machine_pool_start(service, 1));
+    while (!service_metrics(service)->warm_machines)
+        usleep(10000);
+
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    succeed(
+        sandboxes_create(service, &caller, &(struct sandbox_spec){ "adopted" }, &sandbox, &err));
+    assert_int_equal(service_metrics(service)->warm_starts, 1);
+    auto_buf struct buf output = output_of(&sandbox.machine, "echo kept | tee note");
     assert_string_equal(output.data, "kept\n");
-    machine_drop(&machine);
-    succeed(sandbox_stop(&places, record.name, &err));
+    succeed(sandboxes_stop(service, &caller, BY_NAME("adopted"), &sandbox, &err));
+    service_begin_shutdown(service);
+    machine_pool_stop();
 }
 
 static void one_that_dies_is_never_handed_out(void **state)
@@ -114,7 +119,7 @@ static void one_that_dies_is_never_handed_out(void **state)
         ;
     assert_true(pid > 0 && kill(pid, SIGTERM) == 0);
     poll(&(struct pollfd){ warm_pool_fd(pool), POLLIN, 0 }, 1, -1);
-    assert_int_equal(warm_pool_update(pool, &err), -EPIPE);
+    assert_int_equal(warm_pool_update(pool, &err), ERR_MACHINE_LOST);
     assert_int_equal(warm_pool_update(pool, &err), SIZE - 1);
     fill();
 }
@@ -127,11 +132,11 @@ int main(void)
         cmocka_unit_test(one_that_dies_is_never_handed_out),
     };
     signal(SIGPIPE, SIG_IGN);
-    if (places_open(&places, &err) < 0 || image_find(&places, DEFAULT_IMAGE, &image, &err) < 0 ||
-        warm_pool_new(&places, image.digest, boot, SIZE, &pool, &err) < 0)
+    if (paths_open(&paths, &err) < 0 || image_find(&paths, DEFAULT_IMAGE, &image, &err) < 0 ||
+        warm_pool_new(&paths, image.digest, boot, SIZE, &pool, &err) < 0)
         return fputs(err.message, stderr), 1;
     int failed_count = cmocka_run_group_tests(tests, NULL, NULL);
     warm_pool_free(pool);
-    places_close(&places);
+    paths_close(&paths);
     return failed_count;
 }

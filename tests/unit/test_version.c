@@ -1,6 +1,6 @@
 #include "support/check.h"
 
-#include "server/piston/version.h"
+#include "api/piston/version.h"
 
 static void a_version_is_found_in_what_a_program_says(void **state)
 {

@@ -50,7 +50,7 @@ export interface RunModuleLoader {
   load(specifier: string): string | Promise<string>;
 }
 
-/** Each is a whole number from 1 to 2,147,483,647. docs/limits.md has the defaults. */
+/** Each is a whole number from 1 to 2,147,483,647. docs/reference/limits.md has the defaults. */
 export interface RunLimits {
   timeoutMs?: number;
   cpuTimeMs?: number;

@@ -1,16 +1,16 @@
+/* `cordon mcp`: its flags, and the client that they describe. */
 #include "base/text.h"
 #include "cli/mcp/local.h"
-#include "cli/sandbox/network.h"
-#include "sandbox/image.h"
+#include "cli/sandbox/commands.h"
 #include "sandbox/vmm/host.h"
+#include "service/runs/runs.h"
+#include "service/tenants/tenants.h"
 #include "tools/tools_file.h"
 
-#include <errno.h>
-#include <inttypes.h>
+#include <openssl/crypto.h>
 #include <openssl/sha.h>
-#include <stdio.h>
 
-struct local local = { .tools = { .folder_fd = -1 } };
+static struct tools tools = { .folder_fd = -1 };
 
 static const struct flag flags[] = {
     { "--tools", "FILE", "Give scripts these host functions", OPTION(tools) },
@@ -24,78 +24,96 @@ static const struct flag flags[] = {
     { 0 },
 };
 
-static int find_store(struct mcp_call *call, struct cordon_store **out)
-{
-    struct desk *desk;
-    int rc = stdio_find_desk(call, &desk);
-    if (rc == 0)
-        *out = desk->places.store;
-    return rc;
-}
+static const struct mcp_transport transport = { NULL, stdio_send, stdio_wait, local_machine_open };
 
-static const struct mcp_host host = { NULL,       stdio_send, stdio_wait, find_store,
-                                      runs_start, runs_await, runs_abort, local_machine_open };
-
-/* So a run is continued only with the tools that it started with. No real tenant has a colon. */
-static void name_tenant(const char *tools_path)
+/*
+ * Its runs are those of a tenant that has no row, so no server takes them up. That is named for the
+ * tools file, so a run is continued only with the tools that it started with.
+ */
+static struct tenant tenant_for(const char *tools_path)
 {
     auto_free char *path = tools_path ? realpath(tools_path, NULL) : NULL;
     uint8_t digest[SHA256_DIGEST_LENGTH];
-    char name[NAME_SIZE] = "mcp:";
     SHA256((const uint8_t *)span_of(path).data, span_of(path).len, digest);
+
+    /* No real tenant has a colon. */
+    char name[NAME_SIZE] = "mcp:";
     hex_encode(name + strlen(name), digest, 6);
-    local.tenant = tenant_new(name);
-    local.tenant.max_run_ms = INT32_MAX;
+    struct tenant tenant = tenant_new(name);
+    tenant.max_run_ms = INT32_MAX;
+    return tenant;
 }
 
-static int load_tools(const struct options *options, struct error *err)
+static bool can_offer_sandbox(const struct options *options)
 {
-    if (options->timeout_ms > INT32_MAX)
-        return fail(err, -EINVAL, "--timeout is at most %d ms", INT32_MAX);
-    if (options->timeout_ms)
-        buf_printf(&local.limits, "{\"timeoutMs\":%" PRIu64 "}", options->timeout_ms);
-    if (options->tools && tools_load(&local.tools, options->tools, err) < 0)
-        return -EINVAL;
-    say_warnings(&local.tools.warnings);
-    name_tenant(options->tools);
+    struct error err;
+    if (options->no_sandboxes)
+        return false;
+    if (host_check(&err) == 0)
+        return true;
+    say("cordon: offering no sandbox: %s\n", err.message);
+    return false;
+}
+
+static int serve(struct service *service, const struct options *options, struct error *err)
+{
+    struct caller decider = *cli_caller();
+    snprintf(decider.actor, sizeof(decider.actor), "%.40s, through an MCP client",
+             cli_caller()->actor);
+    struct caller caller = decider;
+    caller.tenant = tenant_for(options->tools);
+
+    int rc = runs_prune(service, err);
+    if (rc < 0)
+        return rc;
+
+    rc = runs_start(service, &caller.tenant, err);
+    if (rc < 0)
+        return rc;
+
+    stdio_serve(&(struct mcp_client){
+        .transport = &transport,
+        .service = service,
+        .caller = &caller,
+        .decider = &decider,
+        .scope = "stdio",
+        .functions = { (const char *)tools.functions, tools.count * sizeof(*tools.functions) },
+        .limits.timeout_ms = (uint32_t)options->timeout_ms,
+        .may_decide = !options->no_elicitation,
+        .has_sandboxes = can_offer_sandbox(options),
+        .absent = tools.absent.data,
+    });
+    runs_stop(service, true);
     return 0;
 }
 
-/* Returns whether there can be one. A wrong policy shows now, and not at the first command. */
-static int check_sandbox(struct options *options, struct error *err)
+static int run(struct service *service, struct options *options, struct error *err)
 {
-    auto_buf struct buf network = { 0 };
-    int rc = options_settle_size(options, err) ?: options_prepare_policy(options, &network, err);
-    if (rc < 0 || options->no_sandboxes)
-        return rc;
-    if ((rc = host_check(err)) < 0)
-        say("cordon: offering no sandbox: %s\n", err->message);
-    return rc == 0;
-}
+    if (options->timeout_ms > INT32_MAX)
+        return fail(err, ERR_INVALID, "--timeout is at most %d ms", INT32_MAX);
 
-static int run(const struct places *places, struct options *options, struct error *err)
-{
-    char actor[ACTOR_SIZE];
-    local.options = options;
-    int rc = check_sandbox(options, err);
-    bool has_sandboxes = rc > 0;
-    if (rc >= 0 && (rc = load_tools(options, err) ?: runs_open(places, err)) == 0) {
-        snprintf(actor, sizeof(actor), "%.40s, through an MCP client", user_name());
-        stdio_serve(&(struct mcp_client){ &host,
-                                          "stdio",
-                                          local.tenant.name,
-                                          actor,
-                                          { (const char *)local.tools.functions,
-                                            local.tools.count * sizeof(struct cordon_function) },
-                                          !options->no_elicitation,
-                                          has_sandboxes,
-                                          .absent = local.tools.absent.data });
-        runs_close();
+    auto_document struct document policy = { 0 };
+    struct machine_spec spec;
+    int rc = options_describe_machine(options, &policy, &spec, err);
+    if (rc < 0)
+        return rc;
+
+    /* So that a wrong policy shows now, and not at the first command. */
+    rc = machines_check(&spec, err);
+    if (rc < 0)
+        return rc;
+
+    local_machine_set_up(service, &spec);
+    rc = options->tools && tools_load(&tools, options->tools, err) < 0 ? ERR_INVALID : 0;
+    if (rc == 0) {
+        say_warnings(&tools.warnings);
+        rc = serve(service, options, err);
     }
-    local_machine_end();
-    desks_free();
-    tools_free(&local.tools);
-    buf_free(&local.limits);
+    tools_free(&tools);
+
+    /* A start can take minutes, and what it has begun ends with this process. */
+    if (!local_machine_end())
+        _exit(0);
     return rc;
 }
 
@@ -104,7 +122,10 @@ int command_mcp(char **words)
     static const struct action action = {
         .syntax = { "mcp", "[OPTION]...", { flags, policy_flags, size_flags } },
         .run = run,
+        .tools = &tools,
     };
     store_expect_threads();
+    /* Threads may still be ending when the process does. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     return action_run(&action, words);
 }

@@ -1,103 +1,101 @@
 /* The client's one sandbox. It starts at its first use, and ends with this process. */
+#include "base/thread_pool.h"
 #include "base/time.h"
+#include "cli/action.h"
 #include "cli/mcp/local.h"
-#include "cli/sandbox/network.h"
-#include "sandbox/image_build.h"
-#include "sandbox/network.h"
 
-#include <errno.h>
 #include <pthread.h>
 
 enum {
     LOOK_EVERY_MS = 10
 };
 
+static struct service *service;
+static const struct machine_spec *spec;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct machine machine = { .folder_fd = -1, .lease_fd = -1 };
+static struct temporary_machine current;
 static bool is_starting, has_loss_to_tell;
 static struct error failure; /* Of the last start, until someone has heard of it. */
 
-static int boot(struct machine *out, struct error *err)
+void local_machine_set_up(struct service *its_service, const struct machine_spec *its_spec)
 {
-    const struct options *options = local.options;
-    auto_places struct places places;
-    auto_buf struct buf network = { 0 };
-    struct image image;
-    int rc = places_open(&places, err) ?: prepare_to_boot(err)
-                 ?: image_ensure(&places, options->image ?: DEFAULT_IMAGE, notify, &image, err)
-                 ?: options_prepare_policy(options, &network, err);
-    if (rc < 0)
-        return rc;
-    auto_close int image_fd = image_open(&places, image.digest, err);
-    struct boot size = { options->vcpus, options->memory_bytes, options->disk_bytes, true };
-    return MIN(image_fd, 0) ?: machine_launch_fresh(&places, image_fd, &size, out, err) ?: machine_await(out, err)
-               ?: network.len ? network_apply(out, &network, err) : 0;
+    service = its_service;
+    spec = its_spec;
+    current = NO_TEMPORARY_MACHINE;
 }
 
 /* On a thread of its own, since building the first image takes longer than a client waits. */
 static void *start(void *unused)
 {
-    struct machine started = NO_MACHINE;
+    struct temporary_machine started = NO_TEMPORARY_MACHINE;
     struct error err;
-    int rc = boot(&started, &err);
+    int rc = machines_boot(service, cli_caller(), spec, &started, &err);
     if (rc < 0)
-        machine_drop(&started);
+        machines_release(&started);
+
     pthread_mutex_lock(&lock);
-    machine = started;
+    current = started;
     failure = rc < 0 ? err : (struct error){ "" };
     is_starting = false;
     pthread_mutex_unlock(&lock);
     return NULL;
 }
 
-/* -EAGAIN while it is starting. */
-static int find(const struct places *places, bool starts, struct machine *out, struct error *err)
+/* With the lock. ERR_TRY_AGAIN while it is starting. Returns 1 if it replaces one that was lost. */
+static int find(bool starts, struct machine *out, struct error *err)
 {
-    if (machine.lease_fd >= 0) {
-        int rc = machine_find(places, machine.id, out, err);
-        if (rc != -ESRCH)
+    if (current.machine.lease_fd >= 0) {
+        int rc = machines_find(service, cli_caller(), current.machine.id, out, err);
+        if (rc == 0 && starts && has_loss_to_tell) {
+            has_loss_to_tell = false;
+            return 1;
+        }
+        if (rc != ERR_NOT_RUNNING)
             return rc;
-        machine_drop(&machine);
+        machines_release(&current);
         has_loss_to_tell = true;
     }
     if (!starts)
-        return fail(err, -ESRCH, "there is no sandbox");
+        return fail(err, ERR_NOT_RUNNING, "there is no sandbox");
     if (failure.message[0]) {
         error_format(err, 0, "the sandbox did not start: %s", failure.message);
         failure.message[0] = '\0';
         return -EIO;
     }
     is_starting = is_starting || thread_spawn(start, NULL);
-    return is_starting ? -EAGAIN : fail(err, -ENOMEM, "cannot start a thread");
+    return is_starting ? ERR_TRY_AGAIN : fail(err, -ENOMEM, "cannot start a thread");
 }
 
 int local_machine_open(struct mcp_call *call, const char *name, const char *action,
                        struct machine *out)
 {
-    struct desk *desk;
-    int rc = stdio_find_desk(call, &desk);
-    while (rc == 0) {
+    for (;;) {
         pthread_mutex_lock(&lock);
-        rc = find(&desk->places, action, out, &call->err);
-        if (rc == 0 && action && has_loss_to_tell) {
-            has_loss_to_tell = false;
-            rc = 1;
-        }
+        int rc = find(action, out, &call->err);
         pthread_mutex_unlock(&lock);
-        if (rc != -EAGAIN)
-            break;
-        rc = monotonic_us() - call->started_us > MCP_PATIENCE_MS * UINT64_C(1000)
-                 ? fail(&call->err, -EAGAIN,
+        if (rc != ERR_TRY_AGAIN)
+            return rc;
+        if (monotonic_us() - call->started_us > MCP_PATIENCE_MS * UINT64_C(1000))
+            return fail(&call->err, rc,
                         "Nothing was done, because the sandbox is still starting. The first time, "
-                        "its image is built, which takes a few minutes. Try again.")
-                 : mcp_tick(call) ?: stdio_wait(call, -1, LOOK_EVERY_MS);
+                        "its image is built, which takes a few minutes. Try again.");
+
+        rc = mcp_tick(call);
+        if (rc < 0)
+            return rc;
+
+        rc = stdio_wait(call, -1, LOOK_EVERY_MS);
+        if (rc < 0)
+            return rc;
     }
-    return rc;
 }
 
-void local_machine_end(void)
+bool local_machine_end(void)
 {
     pthread_mutex_lock(&lock);
-    machine_drop(&machine);
+    machines_release(&current);
+    bool is_over = !is_starting;
     pthread_mutex_unlock(&lock);
+    return is_over;
 }

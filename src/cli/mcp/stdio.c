@@ -1,13 +1,14 @@
 /*
  * One message on each line. The thread that reads a tool's call also serves it, and hands the
- * reading to another, so that a short run waits for no thread to wake.
+ * reading to another, so that the call waits for no thread to wake.
  */
 #include "base/io.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/thread_pool.h"
 #include "base/time.h"
 #include "cli/mcp/local.h"
-#include "mcp/versions.h"
+#include "protocol/mcp.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -42,7 +43,7 @@ static void write_line(const struct buf *json)
 int stdio_send(struct mcp_call *call, const struct buf *json)
 {
     write_line(json);
-    return json->failed ? fail(&call->err, -ENOMEM, "out of memory") : 0;
+    return json->failed ? fail_memory(&call->err) : 0;
 }
 
 int stdio_wait(struct mcp_call *call, int fd, int timeout_ms)
@@ -53,12 +54,15 @@ int stdio_wait(struct mcp_call *call, int fd, int timeout_ms)
                           : fds[0].revents != 0;
 }
 
-int stdio_find_desk(struct mcp_call *call, struct desk **out)
+static ssize_t read_input(char *room)
 {
-    struct desk **desk = call->data;
-    int rc = *desk ? 0 : desk_borrow(desk, &call->err);
-    *out = *desk;
-    return rc;
+    for (;;) {
+        ssize_t count = read(STDIN_FILENO, room, READ_BYTES);
+        if (count >= 0 || (errno != EINTR && errno != EAGAIN))
+            return count;
+        if (errno == EAGAIN && io_wait(STDIN_FILENO, POLLIN, NEVER) < 0)
+            return -1;
+    }
 }
 
 static bool read_more(void)
@@ -67,10 +71,7 @@ static bool read_more(void)
     searched_bytes = input.len;
     taken_bytes = 0;
     char *room = buf_reserve(&input, READ_BYTES);
-    ssize_t count = -1;
-    while (room && (count = read(STDIN_FILENO, room, READ_BYTES)) < 0 &&
-           (errno == EINTR || (errno == EAGAIN && io_wait(STDIN_FILENO, POLLIN, NEVER) >= 0)))
-        ;
+    ssize_t count = room ? read_input(room) : -1;
     buf_commit(&input, (size_t)MAX(count, 0));
     return count > 0;
 }
@@ -80,9 +81,12 @@ static int read_line(struct buf *out)
 {
     const char *end;
     bool is_long = false;
-    while (
-        !(end = memchr(buf_span(&input).data + searched_bytes, '\n', input.len - searched_bytes))) {
-        if ((is_long |= input.len - taken_bytes > MAX_MCP_BYTES))
+    for (;;) {
+        end = memchr(buf_span(&input).data + searched_bytes, '\n', input.len - searched_bytes);
+        if (end)
+            break;
+        is_long |= input.len - taken_bytes > MAX_MCP_BYTES;
+        if (is_long)
             taken_bytes = input.len;
         if (!read_more())
             break;
@@ -95,12 +99,12 @@ static int read_line(struct buf *out)
     return taken_bytes > start;
 }
 
-static void read_messages(struct errand *errand);
+static void read_messages(struct work *work);
 
 static bool hand_reading_on(void)
 {
-    static struct errand errand = { .run = read_messages };
-    if (++user_count <= MAX_CALLS + 1 && threads_start(&errand))
+    static struct work work = { .run = read_messages };
+    if (++user_count <= MAX_CALLS + 1 && thread_pool_run(&work))
         return true;
     user_count--;
     return false;
@@ -110,8 +114,7 @@ static bool hand_reading_on(void)
 static bool serve_line(void)
 {
     auto_buf struct buf line = { 0 };
-    auto_with(desk_give_back) struct desk *desk = NULL;
-    auto_with(mcp_end) struct mcp_call call = { client, &desk };
+    auto_with(mcp_end) struct mcp_call call = { client };
     int rc = read_line(&line);
     bool reads_on = rc != 0;
     if (rc == 0) {
@@ -130,13 +133,11 @@ static bool serve_line(void)
         mcp_refuse(&call, MCP_INTERNAL_ERROR, "%d calls are under way, which is the limit",
                    MAX_CALLS);
     }
-    /* First, so that the client's next request finds it. */
-    desk_give_back(&desk);
     write_line(&call.response);
     return reads_on;
 }
 
-static void read_messages(struct errand *errand)
+static void read_messages(struct work *work)
 {
     while (serve_line())
         ;

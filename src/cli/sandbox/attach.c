@@ -1,7 +1,7 @@
 #include "cli/sandbox/attach.h"
 
 #include "base/locate.h"
-#include "cli/sandbox/approvals.h"
+#include "cli/sandbox/held_prompt.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -15,8 +15,8 @@
 static const int forwarded[] = { SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGWINCH };
 
 struct attachment {
-    struct screen screen; /* First, because it is the session's data too. */
-    const struct places *places;
+    struct screen screen;
+    struct service *service;
     const struct machine *machine;
     _Atomic uint32_t id; /* Zero until the command has started. */
     sigset_t signals;
@@ -58,26 +58,27 @@ static void *forward_signals(void *data)
         if (number != SIGWINCH && !attachment->id)
             die_of(attachment, number);
         else if (number != SIGWINCH)
-            machine_signal(attachment->machine, attachment->id, number, &ignored);
+            exec_signal(attachment->machine, attachment->id, number, &ignored);
         else if (attachment->screen.is_raw)
-            machine_resize(attachment->machine, attachment->id, terminal_size(), &ignored);
+            exec_resize(attachment->machine, attachment->id, terminal_size(), &ignored);
     }
     return NULL;
 }
 
-static void on_start(struct session *session)
+/* Not on a raw terminal, where the guest can hide or change whatever is shown. */
+static bool can_ask(const struct attachment *attachment)
 {
-    struct attachment *attachment = session->data;
-    attachment->id = session->id;
+    return !attachment->screen.is_raw && isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
 }
 
-/* Not on a raw terminal, where the guest can hide or change whatever is shown. */
-static void on_held(struct session *session, const char *id)
+static int on_event(void *data, const struct exec_event *event, struct error *err)
 {
-    const struct attachment *attachment = session->data;
-    bool can_ask = !attachment->screen.is_raw && !session->is_detached && isatty(STDIN_FILENO) &&
-                   isatty(STDERR_FILENO);
-    approval_prompt(attachment->places, id, can_ask);
+    struct attachment *attachment = data;
+    if (event->type == EXEC_STARTED)
+        attachment->id = event->id;
+    if (event->type == EXEC_HELD)
+        approval_prompt(attachment->service, event->bytes.data, can_ask(attachment));
+    return screen_show(&attachment->screen, event, err);
 }
 
 /* Before any thread starts, so that each inherits the mask. */
@@ -111,23 +112,32 @@ static void detach(struct attachment *attachment)
     screen_free(&attachment->screen);
 }
 
-static int report(const struct session *session, int rc, const struct error *err)
+static int report(const struct exec *exec, int rc, const struct error *err)
 {
     /* As any program does whose reader has left. */
-    if (rc == -ESHUTDOWN)
+    if (rc == ERR_CALLER_GONE)
         return 128 + SIGPIPE;
     if (rc < 0)
-        return complain(err->message, session->failure);
-    if (session->ending == ENDING_TIMED_OUT)
+        return complain(err->message, exec->connection.failure);
+    if (exec->ending == ENDING_TIMED_OUT)
         notify("the command timed out, and was killed with all that it had started");
-    if (session->ending == ENDING_OUT_OF_MEMORY)
+    if (exec->ending == ENDING_OUT_OF_MEMORY)
         notify("the command was killed, because the sandbox ran out of memory");
-    if (session->is_detached)
-        printf("%u\n", session->id);
-    return ending_exit_code(session->ending, session->value);
+    return ending_exit_code(exec->ending, exec->value);
 }
 
-int attach_run(const struct places *places, const struct machine *machine,
+static int run_attached(struct attachment *attachment, const struct exec_spec *spec,
+                        struct exec *exec, struct error *err)
+{
+    struct exec_input input = { .has_fd = true, .fd = STDIN_FILENO };
+    struct exec_handler handler = { on_event, .data = attachment };
+    attach(attachment);
+    int rc = exec_run(attachment->machine, spec, &input, &handler, exec, err);
+    detach(attachment);
+    return rc;
+}
+
+int attach_run(struct service *service, const struct machine *machine,
                const struct options *options, struct error *err)
 {
     auto_buf struct buf arguments = { 0 };
@@ -140,24 +150,22 @@ int attach_run(const struct places *places, const struct machine *machine,
     }
     buf_add_span(&environment, buf_span(&options->environment));
     if (arguments.failed || environment.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
 
-    struct attachment attachment = { { .is_raw = options->tty }, places, machine };
-    struct session session = {
-        { TASK_PROGRAM, options->tty ? terminal_size() : (struct terminal_size){ 0 },
-          span_of(options->user), span_of(options->folder), buf_span(&arguments),
-          buf_span(&environment) },
-        .timeout_ms = options->timeout_ms,
-        .is_detached = options->detach,
-        .input_fd = STDIN_FILENO,
-        .on_start = options->detach ? NULL : on_start,
-        .on_output = screen_show,
-        .on_held = on_held,
-        .data = &attachment,
-    };
-    if (!options->detach)
-        attach(&attachment);
-    int rc = session_run(machine, &session, err);
-    detach(&attachment);
-    return report(&session, rc, err);
+    struct exec_spec spec = { { .user = span_of(options->user),
+                                .folder = span_of(options->folder),
+                                .arguments = buf_span(&arguments),
+                                .environment = buf_span(&environment) },
+                              options->timeout_ms,
+                              options->detach ? START_DETACHED : 0 };
+    if (options->tty)
+        spec.start.terminal = terminal_size();
+
+    auto_exec struct exec exec = NO_EXEC;
+    struct attachment attachment = { { .is_raw = options->tty }, service, machine };
+    int rc = options->detach ? exec_start(machine, &spec, &exec, err)
+                             : run_attached(&attachment, &spec, &exec, err);
+    if (rc == 0 && options->detach)
+        printf("%u\n", exec.id);
+    return report(&exec, rc, err);
 }

@@ -1,8 +1,8 @@
 /* Joins a command in a guest to this process's streams, signals and terminal. */
 #pragma once
 
-#include "cli/sandbox/options.h"
-#include "sandbox/session.h"
+#include "cli/action.h"
+#include "sandbox/exec.h"
 
 /* Where a guest's output goes. On a terminal it stays text, unless it is raw. */
 struct screen {
@@ -11,12 +11,12 @@ struct screen {
     struct buf unfinished[2]; /* The start of a character, for each stream. */
 };
 
-/* An on_output, whose session's data is a struct screen. */
-int screen_show(struct session *session, enum answer type, struct span bytes, struct error *err);
+/* A handler's on_event, whose data is a struct screen. ERR_CALLER_GONE if its reader has left. */
+int screen_show(void *screen, const struct exec_event *event, struct error *err);
 void screen_free(struct screen *screen);
 
 #define auto_screen auto_with(screen_free)
 
 /* Runs the operands' command, or without one the user's shell. Returns its exit code. */
-int attach_run(const struct places *places, const struct machine *machine,
+int attach_run(struct service *service, const struct machine *machine,
                const struct options *options, struct error *err);

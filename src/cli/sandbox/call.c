@@ -1,76 +1,56 @@
 /* `cordon sandbox call`: one command or transfer in a held machine. It ends with this process. */
 #include "base/file.h"
-#include "base/io.h"
 #include "base/json.h"
-#include "base/time.h"
-#include "cli/sandbox/approvals.h"
+#include "cli/sandbox/commands.h"
+#include "cli/sandbox/held_prompt.h"
 #include "cli/sandbox/piped.h"
 #include "sandbox/copy.h"
 #include "sandbox/excerpt.h"
-#include "sandbox/session.h"
+#include "sandbox/files.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <stdio.h>
-#include <sys/mman.h>
-#include <tar.h>
 
 enum {
     DEFAULT_OUTPUT_BYTES = 16 << 20,
     DEFAULT_FILE_BYTES = 64 << 20,
     /* What a package holds in memory. Node has no string of twice this. */
-    MAX_HELD_BYTES = 256 << 20,
-    MAX_REASON_OUTPUT_BYTES = 1024,
-    TAR_BLOCK_BYTES = 512
+    MAX_HELD_BYTES = 256 << 20
 };
+
+#define NO_MODE UINT64_MAX
 
 struct call {
-    const struct places *places;
+    struct service *service;
     struct piped *piped;
     struct machine machine;
-    const struct field *arguments;
     struct excerpt stdout_text, stderr_text;
-    uint64_t max_file_bytes;
+
+    /* Its arguments. */
+    struct buf command, environment;
+    char path[PATH_MAX], destination[PATH_MAX], folder[PATH_MAX], user[NAME_SIZE];
+    uint64_t timeout_ms, max_bytes, mode;
 };
 
-static int keep_output(struct session *session, enum answer type, struct span bytes,
-                       struct error *err)
+static void call_free(struct call *call)
 {
-    struct call *call = session->data;
-    if (type != ANSWER_CUT)
-        excerpt_add(type == ANSWER_STDERR ? &call->stderr_text : &call->stdout_text, bytes);
+    machine_end(&call->machine);
+    excerpt_free(&call->stdout_text);
+    excerpt_free(&call->stderr_text);
+    buf_free(&call->command);
+    buf_free(&call->environment);
+}
+
+static int on_event(void *data, const struct exec_event *event, struct error *err)
+{
+    struct call *call = data;
+    if (event->type == EXEC_STDOUT)
+        excerpt_add(&call->stdout_text, event->bytes);
+    else if (event->type == EXEC_STDERR)
+        excerpt_add(&call->stderr_text, event->bytes);
+    else if (event->type == EXEC_HELD)
+        approval_prompt(call->service, event->bytes.data, false);
     return 0;
-}
-
-/* A task's stdout is a file, which is the reply's bytes. */
-static int keep_file(struct session *session, enum answer type, struct span bytes,
-                     struct error *err)
-{
-    struct call *call = session->data;
-    struct buf *file = &call->piped->bytes;
-    if (type != ANSWER_STDOUT)
-        return keep_output(session, type, bytes, err);
-    if (bytes.len > call->max_file_bytes - file->len)
-        return fail(err, -EFBIG, "the file is larger than %" PRIu64 " bytes", call->max_file_bytes);
-    buf_add_span(file, bytes);
-    return file->failed ? fail(err, -ENOMEM, "out of memory") : 0;
-}
-
-static void on_held(struct session *session, const char *id)
-{
-    const struct call *call = session->data;
-    approval_prompt(call->places, id, false);
-}
-
-static int run_session(struct call *call, struct session *session, struct error *err)
-{
-    session->on_output = session->start.task == TASK_PROGRAM ? keep_output : keep_file;
-    session->data = call;
-    int rc = session_run(&call->machine, session, err);
-    if (rc < 0 && session->failure == FAILURE_NOT_FOUND)
-        call->piped->code = "SANDBOX_NOT_FOUND";
-    return rc;
 }
 
 static void reply_with_output(struct call *call)
@@ -86,127 +66,70 @@ static void reply_with_output(struct call *call)
     call->piped->has_output = true;
 }
 
-static int exec(struct call *call, struct error *err)
+static int run_command(struct call *call, struct error *err)
 {
-    const struct field *arguments = call->arguments;
-    auto_buf struct buf command = { 0 };
-    auto_buf struct buf environment = { 0 };
-    char folder[PATH_MAX] = "", user[NAME_SIZE] = "";
-    uint64_t timeout_ms = DEFAULT_TIMEOUT_MS, max_bytes = DEFAULT_OUTPUT_BYTES;
-    int rc;
-    if ((rc = piped_read_list(MEMBER(arguments, "command"), &command, err)) < 0 ||
-        (rc = piped_read_environment(MEMBER(arguments, "env"), &environment, err)) < 0 ||
-        (rc = field_copy(MEMBER(arguments, "cwd"), folder, sizeof(folder), err)) < 0 ||
-        (rc = field_copy(MEMBER(arguments, "user"), user, sizeof(user), err)) < 0 ||
-        (rc = field_number(MEMBER(arguments, "timeoutMs"), 1, MAX_PIPED_NUMBER, &timeout_ms, err)) <
-            0 ||
-        (rc = field_number(MEMBER(arguments, "maxOutputBytes"), 0, MAX_HELD_BYTES, &max_bytes,
-                           err)) < 0)
-        return rc;
-    if (!command.len)
-        return fail(err, -EINVAL, "the command names no program");
+    if (!call->command.len)
+        return fail(err, ERR_INVALID, "the command names no program");
 
-    struct session session = { { TASK_PROGRAM, .user = span_of(user), span_of(folder),
-                                 buf_span(&command), buf_span(&environment) },
-                               timeout_ms,
-                               .input_fd = STDIN_FILENO,
-                               .on_held = on_held };
-    call->stdout_text.max_bytes = call->stderr_text.max_bytes = max_bytes;
-    rc = run_session(call, &session, err);
+    struct exec_spec spec = { { .user = span_of(call->user),
+                                .folder = span_of(call->folder),
+                                .arguments = buf_span(&call->command),
+                                .environment = buf_span(&call->environment) },
+                              call->timeout_ms };
+    struct exec_input input = { .has_fd = true, .fd = STDIN_FILENO };
+    struct exec_handler handler = { on_event, .data = call };
+    auto_exec struct exec exec = NO_EXEC;
+    call->stdout_text.max_bytes = call->stderr_text.max_bytes = call->max_bytes;
+    int rc = exec_run(&call->machine, &spec, &input, &handler, &exec, err);
     reply_with_output(call);
     if (rc < 0)
         return rc;
+
     struct buf *reply = &call->piped->reply;
-    json_add_count_member(reply, "exitCode",
-                          (uint64_t)ending_exit_code(session.ending, session.value));
-    json_add_flag_member(reply, "timedOut", session.ending == ENDING_TIMED_OUT);
-    json_add_flag_member(reply, "outOfMemory", session.ending == ENDING_OUT_OF_MEMORY);
+    json_add_count_member(reply, "exitCode", (uint64_t)ending_exit_code(exec.ending, exec.value));
+    json_add_flag_member(reply, "timedOut", exec.ending == ENDING_TIMED_OUT);
+    json_add_flag_member(reply, "outOfMemory", exec.ending == ENDING_OUT_OF_MEMORY);
     return 0;
 }
 
-/* One of the agent's own, which says on its stderr why it failed. */
-static int run_task(struct call *call, const struct start *start, int input_fd, struct error *err)
+/* The file is the reply's bytes. */
+static int keep_file(void *data, struct span bytes, struct error *err)
 {
-    struct session session = { *start, DEFAULT_TIMEOUT_MS, .input_fd = input_fd };
-    call->stderr_text.max_bytes = 2 * MAX_REASON_OUTPUT_BYTES;
-    int rc = run_session(call, &session, err);
-    int code = ending_exit_code(session.ending, session.value);
-    if (rc < 0 || !code)
-        return rc;
-    if (code == EXIT_NO_SUCH_FILE)
-        call->piped->code = "SANDBOX_NOT_FOUND";
-    struct span rest = buf_span(&call->stderr_text.head), reason;
-    span_cut(&rest, '\n', &reason);
-    return reason.len ? fail(err, -EREMOTEIO, "%.*s", SPAN_ARGS(reason))
-                      : fail(err, -EREMOTEIO, "the transfer ended with exit code %d", code);
-}
-
-static int read_path(const struct call *call, const char *key, char path[PATH_MAX],
-                     struct error *err)
-{
-    struct field field = field_of(call->arguments, key);
-    path[0] = '\0';
-    int rc = field_copy(&field, path, PATH_MAX, err);
-    return rc == 0 && !path[0] ? field_refuse(&field, err, "is missing") : rc;
+    struct call *call = data;
+    struct buf *file = &call->piped->bytes;
+    if (bytes.len > call->max_bytes - file->len) {
+        call->piped->code = "SANDBOX_TOO_LARGE";
+        return fail(err, ERR_TOO_LARGE, "the file is larger than %" PRIu64 " bytes",
+                    call->max_bytes);
+    }
+    buf_add_span(file, bytes);
+    return file->failed ? fail_memory(err) : 0;
 }
 
 static int read_file(struct call *call, struct error *err)
 {
-    char path[PATH_MAX];
-    call->max_file_bytes = DEFAULT_FILE_BYTES;
-    int rc = read_path(call, "path", path, err)
-                 ?: field_number(MEMBER(call->arguments, "maxBytes"), 0, MAX_HELD_BYTES,
-                                 &call->max_file_bytes, err);
-    struct start start = { TASK_READ_FILE, .arguments = { path, strlen(path) + 1 } };
-    return rc ?: run_task(call, &start, -1, err);
-}
-
-/* In GNU's tar format, where an entry of type L holds the next one's name. */
-static int write_entry(int fd, char type, uint64_t mode, struct span content)
-{
-    static const char zeros[TAR_BLOCK_BYTES];
-    struct {
-        char name[100], mode[8], owner[16], size[12], time[12], checksum[8], type, link[100];
-        char magic[8], rest[247];
-    } header = { "-", .checksum = "        ", .type = type, .magic = "ustar  " };
-    snprintf(header.mode, sizeof(header.mode), "%o", (unsigned)mode & 0777);
-    snprintf(header.size, sizeof(header.size), "%o", (unsigned)content.len);
-    snprintf(header.time, sizeof(header.time), "%o", (unsigned)(wall_ms() / 1000));
-    unsigned sum = 0;
-    for (size_t i = 0; i < sizeof(header); i++)
-        sum += ((const unsigned char *)&header)[i];
-    snprintf(header.checksum, sizeof(header.checksum), "%06o", sum);
-    return io_write(fd, (struct span){ (const char *)&header, sizeof(header) })
-               ?: io_write(fd, content)
-               ?: io_write(fd, (struct span){ zeros, -content.len % TAR_BLOCK_BYTES });
+    struct transfer transfer = { .write = keep_file, .data = call, .timeout_ms = call->timeout_ms };
+    return files_read(&call->machine, call->path, &transfer, err);
 }
 
 static int write_file(struct call *call, struct error *err)
 {
-    static const char end[2 * TAR_BLOCK_BYTES];
-    char path[PATH_MAX];
-    uint64_t mode = DEFAULT_FILE_MODE;
     auto_buf struct buf content = { 0 };
-    int rc = read_path(call, "path", path, err)
-                 ?: field_number(MEMBER(call->arguments, "mode"), 0, 0777, &mode, err)
-                 ?: file_read("-", MAX_HELD_BYTES, &content, err);
+    int rc = file_read("-", MAX_HELD_BYTES, &content, err);
     if (rc < 0)
         return rc;
-    if (path[strlen(path) - 1] == '/')
-        return fail(err, -EINVAL, "%.300s is the path of a folder", path);
-    if (content.len > MAX_HELD_BYTES)
-        return fail(err, -EFBIG, "the file is larger than %d bytes, so copy it in", MAX_HELD_BYTES);
-    auto_close int fd = memfd_create("tarball", MFD_CLOEXEC);
-    rc = fd < 0 ? -errno
-                : write_entry(fd, 'L', 0, (struct span){ path, strlen(path) + 1 })
-                      ?: write_entry(fd, REGTYPE, mode, buf_span(&content))
-                      ?: io_write(fd, (struct span){ end, sizeof(end) });
-    if (rc < 0 || lseek(fd, 0, SEEK_SET) < 0)
-        return fail_errno(err, rc ?: -errno, "cannot hold the file");
-    struct start start = { TASK_WRITE_FILES };
-    if (!field_is_set(MEMBER(call->arguments, "mode")))
-        start.arguments = (struct span){ KEEP_MODES, sizeof(KEEP_MODES) };
-    return run_task(call, &start, fd, err);
+    if (call->path[strlen(call->path) - 1] == '/')
+        return fail(err, ERR_INVALID, "%.300s is the path of a folder", call->path);
+    if (content.len > MAX_HELD_BYTES) {
+        call->piped->code = "SANDBOX_TOO_LARGE";
+        return fail(err, ERR_TOO_LARGE, "the file is larger than %d bytes, so copy it in",
+                    MAX_HELD_BYTES);
+    }
+
+    struct transfer transfer = { .input.bytes = buf_span(&content),
+                                 .timeout_ms = call->timeout_ms };
+    const uint64_t *mode = call->mode == NO_MODE ? NULL : &call->mode;
+    return files_write(&call->machine, call->path, mode, &transfer, err);
 }
 
 static void pass_guest_warning(const char *line)
@@ -214,77 +137,134 @@ static void pass_guest_warning(const char *line)
     say("cordon: in the sandbox: %s", line);
 }
 
-static int copy(struct call *call, bool is_outward, struct error *err)
-{
-    char source[PATH_MAX], destination[PATH_MAX];
-    struct copy job = { source, destination, is_outward, .max_bytes = DEFAULT_COPY_OUT_BYTES,
-                        is_outward ? pass_guest_warning : notify };
-    return read_path(call, "source", source, err)
-               ?: read_path(call, "destination", destination, err)
-               ?: field_number(MEMBER(call->arguments, "maxBytes"), 1, MAX_PIPED_NUMBER,
-                               &job.max_bytes, err)
-               ?: copy_run(&call->machine, &job, err);
-}
-
 static int copy_in(struct call *call, struct error *err)
 {
-    return copy(call, false, err);
+    struct copy copy = { call->path, call->destination, .on_warning = notify };
+    return copy_run(&call->machine, &copy, err);
 }
 
 static int copy_out(struct call *call, struct error *err)
 {
-    return copy(call, true, err);
+    struct copy copy = { call->path, call->destination, true,
+                         NULL,       call->max_bytes,   pass_guest_warning };
+    int rc = copy_run(&call->machine, &copy, err);
+    if (rc == ERR_TOO_LARGE)
+        call->piped->code = "SANDBOX_TOO_LARGE";
+    return rc;
 }
 
+static int read_path(const struct field *value, const struct member *member, void *place,
+                     struct error *err)
+{
+    char *path = place;
+    int rc = field_copy(value, path, PATH_MAX, err);
+    return rc == 0 && !path[0] ? field_refuse(value, err, "is missing") : rc;
+}
+
+#define PATH_AT(field) read_path, offsetof(struct call, field), .is_required = true
+
+static const struct member exec_members[] = {
+    { "command", STRINGS_AT(struct call, command, MAX_ASK_BYTES) },
+    { "env", VARIABLES_AT(struct call, environment, MAX_ASK_BYTES) },
+    { "cwd", CHARS_AT(struct call, folder) },
+    { "user", CHARS_AT(struct call, user) },
+    { "timeoutMs", NUMBER_AT(struct call, timeout_ms, 1, MAX_PIPED_NUMBER) },
+    { "maxOutputBytes", NUMBER_AT(struct call, max_bytes, 0, MAX_HELD_BYTES) },
+    { 0 },
+};
+
+static const struct member read_members[] = {
+    { "path", PATH_AT(path) },
+    { "maxBytes", NUMBER_AT(struct call, max_bytes, 0, MAX_HELD_BYTES) },
+    { 0 },
+};
+
+static const struct member write_members[] = {
+    { "path", PATH_AT(path) },
+    { "mode", NUMBER_AT(struct call, mode, 0, 0777) },
+    { 0 },
+};
+
+static const struct member copy_in_members[] = {
+    { "source", PATH_AT(path) },
+    { "destination", PATH_AT(destination) },
+    { 0 },
+};
+
+static const struct member copy_out_members[] = {
+    { "source", PATH_AT(path) },
+    { "destination", PATH_AT(destination) },
+    { "maxBytes", NUMBER_AT(struct call, max_bytes, 1, MAX_PIPED_NUMBER) },
+    { 0 },
+};
+
 static const struct method {
-    const char *name, *keys;
+    const char *name;
+    const struct member *members;
     int (*run)(struct call *call, struct error *err);
+    uint64_t default_max_bytes;
 } methods[] = {
-    { "exec", "command env cwd user timeoutMs maxOutputBytes", exec },
-    { "readFile", "path maxBytes", read_file },
-    { "writeFile", "path mode", write_file },
-    { "copyIn", "source destination", copy_in },
-    { "copyOut", "source destination maxBytes", copy_out },
+    { "exec", exec_members, run_command, DEFAULT_OUTPUT_BYTES },
+    { "readFile", read_members, read_file, DEFAULT_FILE_BYTES },
+    { "writeFile", write_members, write_file },
+    { "copyIn", copy_in_members, copy_in },
+    { "copyOut", copy_out_members, copy_out, DEFAULT_COPY_OUT_BYTES },
 };
 
 /* Whether the machine has ended is asked of the host, since a guest chooses its errors' words. */
-static void classify(struct call *call, const char *id, int rc)
+static void classify(const struct call *call, const char *id, int rc)
 {
     auto_machine struct machine again = NO_MACHINE;
     struct error ignored;
-    if (machine_find(call->places, id, &again, &ignored) == -ESRCH)
+    if (machines_find(call->service, cli_caller(), id, &again, &ignored) == ERR_NOT_RUNNING)
         call->piped->code = "SANDBOX_ENDED";
-    else if (rc == -EFBIG)
-        call->piped->code = "SANDBOX_TOO_LARGE";
-    else if (!call->piped->code && (rc == -EREMOTE || rc == -EREMOTEIO || rc == -EUSERS))
+    else if (rc == ERR_NO_PROGRAM || rc == ERR_NOT_FOUND)
+        call->piped->code = "SANDBOX_NOT_FOUND";
+    else if (rc == ERR_GUEST_FAILED || rc == ERR_FILE_FAILED || rc == ERR_OVER_QUOTA)
         call->piped->code = "SANDBOX_REFUSED";
 }
 
-static int serve(const struct places *places, struct piped *piped, void *data, struct error *err)
+static int perform(struct call *call, const struct method *method, const char *id,
+                   struct error *err)
+{
+    /* With no path, since the caller knows its arguments by their own names. */
+    struct field arguments = { field_of(&call->piped->request, method->name).json };
+    call->max_bytes = method->default_max_bytes;
+    int rc = members_read(&arguments, method->members, call, err);
+    if (rc < 0)
+        return rc;
+
+    rc = machines_find(call->service, cli_caller(), id, &call->machine, err);
+    if (rc < 0)
+        return rc;
+    return method->run(call, err);
+}
+
+static int serve(struct service *service, struct piped *piped, void *data, struct error *err)
 {
     char id[ID_SIZE] = "";
-    int rc =
-        field_copy(MEMBER(&piped->request, "machine"), id, sizeof(id), err) ?: name_check(id, err);
-    for (size_t i = 0; rc == 0 && i < ARRAY_LEN(methods); i++) {
-        struct field arguments = { field_of(&piped->request, methods[i].name).json };
-        if (!field_is_set(&arguments))
+    int rc = field_copy(MEMBER(&piped->request, "machine"), id, sizeof(id), err);
+    if (rc < 0)
+        return rc;
+
+    for (const struct method *method = methods; method < methods + ARRAY_LEN(methods); method++) {
+        if (!field_is_set(MEMBER(&piped->request, method->name)))
             continue;
-        struct call call = { places, piped, NO_MACHINE, &arguments };
-        rc = field_check_object(&arguments, methods[i].keys, err)
-                 ?: machine_find(places, id, &call.machine, err) ?: methods[i].run(&call, err);
-        machine_forget(&call.machine);
-        excerpt_free(&call.stdout_text);
-        excerpt_free(&call.stderr_text);
+
+        auto_with(call_free) struct call call = { service, piped, NO_MACHINE,
+                                                  .timeout_ms = DEFAULT_TIMEOUT_MS,
+                                                  .mode = NO_MODE };
+        rc = perform(&call, method, id, err);
         if (rc < 0)
             classify(&call, id, rc);
         return rc;
     }
-    return rc ?: fail(err, -EPROTO, "this cordon does not know that call");
+    return fail(err, -EPROTO, "this cordon does not know that call");
 }
 
-static int run(const struct places *places, struct options *options, struct error *err)
+static int run(struct service *service, struct options *options, struct error *err)
 {
-    return piped_serve(places, serve, NULL);
+    return piped_serve(service, serve, NULL);
 }
 
 const struct action sandbox_call_action = {

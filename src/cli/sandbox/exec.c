@@ -1,12 +1,8 @@
 /* `cordon exec`: one command, in a machine of its own. */
 #include "cli/sandbox/attach.h"
-#include "cli/sandbox/network.h"
-#include "cli/sandbox/table.h"
+#include "cli/sandbox/commands.h"
+#include "cli/table.h"
 #include "sandbox/copy.h"
-#include "sandbox/image_build.h"
-#include "sandbox/network.h"
-
-#include <errno.h>
 
 /* At the last colon, because the host's path is the one that its user did not choose for this. */
 static int add_copy(void *settings, const char *value, struct error *err)
@@ -14,7 +10,7 @@ static int add_copy(void *settings, const char *value, struct error *err)
     struct options *options = settings;
     const char *colon = strrchr(value, ':');
     if (!colon || colon == value || !colon[1])
-        return fail(err, -EINVAL, "\"%.100s\" is not SOURCE:DESTINATION", value);
+        return fail(err, ERR_INVALID, "\"%.100s\" is not SOURCE:DESTINATION", value);
     size_t start = options->copies.len;
     buf_printf(&options->copies, "%.*s%c", (int)(colon - value), value, '\0');
     if (!options->copies.failed && access(options->copies.data + start, F_OK) < 0)
@@ -44,50 +40,77 @@ static const struct flag flags[] = {
     { 0 },
 };
 
-static int furnish(const struct machine *machine, const struct options *options, struct error *err)
+static int copy_in(const struct machine *machine, const struct options *options, struct error *err)
 {
-    int rc = 0;
-    struct span copies = buf_span(&options->copies), ports = buf_span(&options->ports);
-    for (const char *source; rc == 0 && (source = strings_next(&copies));) {
-        struct copy copy = { source, strings_next(&copies), .user = options->user,
-                             .on_warning = notify };
-        rc = copy_run(machine, &copy, err);
+    for (struct span rest = buf_span(&options->copies); rest.len;) {
+        struct copy copy = { .user = options->user, .on_warning = notify };
+        copy.source = strings_next(&rest);
+        copy.destination = strings_next(&rest);
+        int rc = copy_run(machine, &copy, err);
+        if (rc < 0)
+            return rc;
     }
-    for (const char *text; rc == 0 && (text = strings_next(&ports));) {
-        uint32_t host_port, guest_port;
-        rc = parse_ports(text, &host_port, &guest_port, err)
-                 ?: machine_publish(machine, &host_port, guest_port, err);
-        if (rc == 0)
-            say("cordon: port %u is at 127.0.0.1:%u\n", guest_port, host_port);
-    }
-    return rc;
+    return 0;
 }
 
-static int run(const struct places *places, struct options *options, struct error *err)
+static int publish_ports(const struct machine *machine, const struct options *options,
+                         struct error *err)
 {
-    struct image image;
-    auto_buf struct buf network = { 0 };
-    int rc;
-    if ((rc = options_settle_size(options, err)) < 0 ||
-        (rc = options_prepare_policy(options, &network, err)) < 0 ||
-        (rc = prepare_to_boot(err)) < 0 ||
-        (rc = image_ensure(places, options->image ?: DEFAULT_IMAGE, notify, &image, err)) < 0)
+    for (struct span rest = buf_span(&options->ports); rest.len;) {
+        uint32_t host_port, guest_port;
+        int rc = parse_ports(strings_next(&rest), &host_port, &guest_port, err);
+        if (rc < 0)
+            return rc;
+
+        rc = machine_publish(machine, &host_port, guest_port, err);
+        if (rc < 0)
+            return rc;
+        say("cordon: port %u is at 127.0.0.1:%u\n", guest_port, host_port);
+    }
+    return 0;
+}
+
+int options_describe_machine(const struct options *options, struct document *policy,
+                             struct machine_spec *out, struct error *err)
+{
+    *out = (struct machine_spec){ .image = options->image,
+                                  .vcpus = options->vcpus,
+                                  .memory_bytes = options->memory_bytes,
+                                  .disk_bytes = options->disk_bytes,
+                                  .policy = options_have_policy(options) ? policy : NULL };
+    return options_read_policy(options, policy, err);
+}
+
+static int prepare(struct service *service, const struct options *options,
+                   struct temporary_machine *out, struct error *err)
+{
+    auto_document struct document policy = { 0 };
+    struct machine_spec spec;
+    int rc = options_describe_machine(options, &policy, &spec, err);
+    if (rc < 0)
         return rc;
-    auto_close int image_fd = image_open(places, image.digest, err);
-    auto_machine struct machine machine = NO_MACHINE;
-    struct boot boot = { options->vcpus, options->memory_bytes, options->disk_bytes, true };
-    if ((rc = image_fd) < 0 ||
-        (rc = machine_launch_fresh(places, image_fd, &boot, &machine, err)) < 0 ||
-        (rc = machine_await(&machine, err)) < 0 ||
-        (network.len && (rc = network_apply(&machine, &network, err)) < 0) ||
-        (rc = furnish(&machine, options, err)) < 0)
+
+    rc = machines_boot(service, cli_caller(), &spec, out, err);
+    if (rc < 0)
+        return rc;
+
+    rc = copy_in(&out->machine, options, err);
+    if (rc < 0)
+        return rc;
+    return publish_ports(&out->machine, options, err);
+}
+
+static int run(struct service *service, struct options *options, struct error *err)
+{
+    auto_temporary_machine struct temporary_machine temporary = NO_TEMPORARY_MACHINE;
+    int rc = prepare(service, options, &temporary, err);
+    if (rc < 0)
         return rc;
 
     options->timeout_ms = options->timeout_ms ?: DEFAULT_TIMEOUT_MS;
-    rc = attach_run(places, &machine, options, err);
-    struct usage usage = { 0 };
-    machine_end(&machine, &usage);
-    summarise_blocked(places, machine.id);
+    rc = attach_run(service, &temporary.machine, options, err);
+    struct usage usage = machine_end_with_usage(&temporary.machine);
+    summarise_blocked(service, temporary.machine.id);
     if (options->usage)
         say("cordon: used %.2f s of CPU time and at most %s of memory\n",
             (double)usage.cpu_ms / 1000, size_text(usage.peak_memory_bytes).text);

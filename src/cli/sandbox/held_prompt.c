@@ -1,14 +1,13 @@
 /* Asking about a held request, while the command's input and output wait. */
+#include "cli/sandbox/held_prompt.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "cli/cli.h"
-#include "cli/sandbox/approvals.h"
-#include "cli/sandbox/options.h"
+#include "cli/action.h"
+#include "cli/sandbox/held_prompt.h"
+#include "service/approvals/approvals.h"
 
-#include <errno.h>
 #include <poll.h>
-#include <stdio.h>
 #include <termios.h>
 
 enum {
@@ -46,29 +45,29 @@ static bool read_question(const struct approval *approval, void *data)
 }
 
 /* False if it stops waiting meanwhile: it may expire, or be decided elsewhere. */
-static bool await_answer(const struct places *places, const char *id)
+static bool await_answer(struct service *service, const char *id)
 {
     struct question question = { .is_pending = true };
+    struct approval_query query = { .id = id, .is_brief = true };
     struct error ignored;
-    while (io_wait(STDIN_FILENO, POLLIN, monotonic_us() + LOOK_EVERY_US) == -ETIMEDOUT)
-        if (approvals_find(places->store, &(struct approval_query){ .id = id, .is_brief = true },
-                           read_state, &question, &ignored) < 0 ||
-            !question.is_pending)
+    while (io_wait(STDIN_FILENO, POLLIN, monotonic_us() + LOOK_EVERY_US) == -ETIMEDOUT) {
+        int rc = approvals_get(service, cli_caller(), query, read_state, &question, &ignored);
+        if (rc < 0 || !question.is_pending)
             return false;
+    }
     return true;
 }
 
 /* False if it is left for later. */
-static bool ask(const struct places *places, const char *id, const char *title)
+static bool ask(struct service *service, const char *id, const char *title)
 {
-    /* A guest could withdraw a harmless request, or only print one, just before it sends another.
-     */
+    /* A guest could withdraw a harmless request, or print one, just before it sends another. */
     usleep(SETTLE_US);
     for (;;) {
         /* What was typed before the question was not an answer to it. */
         tcflush(STDIN_FILENO, TCIFLUSH);
         say("  Send %s? [y]es, [n]o, [l]ater: ", title);
-        if (!await_answer(places, id)) {
+        if (!await_answer(service, id)) {
             tcflush(STDIN_FILENO, TCIFLUSH);
             say("\ncordon: it is no longer waiting\n");
             return true;
@@ -81,27 +80,26 @@ static bool ask(const struct places *places, const char *id, const char *title)
         if (!answer_means(answer, "yes") && !answer_means(answer, "no"))
             continue;
         struct error err;
-        if (approvals_decide(
-                places->store,
-                &(struct decision){ id, NULL, answer_means(answer, "yes"), user_name() }, &err) < 0)
+        struct decision decision = { id, answer_means(answer, "yes") };
+        if (approvals_decide(service, cli_caller(), &decision, &err) < 0)
             complain(err.message, 0);
         return true;
     }
 }
 
-void approval_prompt(const struct places *places, const char *id, bool can_ask)
+void approval_prompt(struct service *service, const char *id, bool can_ask)
 {
     struct question question = { 0 };
     struct error ignored;
-    approvals_find(places->store, &(struct approval_query){ .id = id }, read_question, &question,
-                   &ignored);
+    approvals_get(service, cli_caller(), (struct approval_query){ .id = id }, read_question,
+                  &question, &ignored);
     auto_buf struct buf title = question.title;
     auto_buf struct buf whole = question.whole;
     if (!question.is_pending || title.failed || whole.failed)
         return;
     if (can_ask)
         say("\ncordon: a request waits for you\n%s", whole.data);
-    if (can_ask && ask(places, id, title.data))
+    if (can_ask && ask(service, id, title.data))
         return;
     say("cordon: %s, waits: see cordon approvals ls, then cordon approvals approve %s", title.data,
         id);

@@ -1,14 +1,12 @@
 /* `cordon image`. */
 #include "base/file.h"
 #include "cli/sandbox/attach.h"
-#include "cli/sandbox/network.h"
-#include "cli/sandbox/table.h"
-#include "sandbox/bootstrap.h"
-#include "sandbox/image_build.h"
+#include "cli/sandbox/commands.h"
+#include "cli/table.h"
+#include "image/bootstrap.h"
+#include "service/images/images.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 
 enum {
     MAX_SCRIPT_BYTES = 1024 * 1024,
@@ -19,7 +17,7 @@ static int add_packages(void *settings, const char *value, struct error *err)
 {
     struct options *options = settings;
     auto_free char *copy = strdup(value);
-    int rc = copy ? 0 : fail(err, -ENOMEM, "out of memory");
+    int rc = copy ? 0 : fail_memory(err);
     for (char *rest = copy, *name; rc == 0 && (name = strsep(&rest, ","));) {
         rc = bootstrap_check_package(name, err);
         buf_printf(&options->packages, ",%s", name);
@@ -36,70 +34,54 @@ static int read_script(const char *path, struct buf *script, struct error *err)
         return rc;
     const char *start = buf_span(&text).data, *first = start + strspn(start, " \t\r\n");
     if (!*first)
-        return fail(err, -EINVAL, "%s is empty", path);
+        return fail(err, ERR_INVALID, "%s is empty", path);
     bool has_line_feeds = strchr(start, '\n');
     for (const char *c = span_starts(span_of(first), "#!") ? first : start; *c; c++)
         if (c[0] != '\r' || c[1] != '\n')
             buf_add_char(script, (char)(*c == '\r' && !has_line_feeds ? '\n' : *c));
-    return script->failed ? fail(err, -ENOMEM, "out of memory") : 0;
+    return script->failed ? fail_memory(err) : 0;
 }
 
-static int follow_recipe(const struct places *places, struct options *options, struct recipe recipe,
-                         struct error *err)
+/* `spec` says where its files come from. The flags give the rest. */
+static int build_and_print(struct service *service, const struct options *options,
+                           struct image_spec spec, struct error *err)
 {
-    auto_buf struct buf script = { 0 };
-    auto_screen struct screen screen = { .only_stderr = true };
-    auto_buf struct buf network = { 0 };
-    struct image image;
-    int rc;
     if (options_have_policy(options) && !options->setup)
-        return fail(err, -EINVAL, "--allow and --policy are for a --setup script");
-    if ((rc = name_check(recipe.name, err)) < 0 || (rc = options_settle_size(options, err)) < 0 ||
-        (options->setup && (rc = read_script(options->setup, &script, err)) < 0) ||
-        (rc = options_prepare_policy(options, &network, err)) < 0 ||
-        (rc = prepare_to_boot(err)) < 0)
+        return fail(err, ERR_INVALID, "--allow and --policy are for a --setup script");
+
+    auto_buf struct buf script = { 0 };
+    int rc = options->setup ? read_script(options->setup, &script, err) : 0;
+    if (rc < 0)
         return rc;
-    recipe.network = network.len ? &network : NULL;
-    recipe.on_failure = summarise_blocked;
-    recipe.script = buf_span(&script);
-    recipe.script_timeout_ms = options->timeout_ms ?: DEFAULT_SCRIPT_TIMEOUT_MS;
-    recipe.on_script_output = screen_show;
-    recipe.output_data = &screen;
-    recipe.vcpus = options->vcpus;
-    recipe.memory_bytes = options->memory_bytes;
-    recipe.on_progress = notify;
-    if ((rc = image_build(places, &recipe, err) ?: image_find(places, recipe.name, &image, err)) ==
-        0)
+
+    auto_document struct document policy = { 0 };
+    rc = options_read_policy(options, &policy, err);
+    if (rc < 0)
+        return rc;
+
+    auto_screen struct screen screen = { .only_stderr = true };
+    spec.script = buf_span(&script);
+    spec.script_timeout_ms = options->timeout_ms ?: DEFAULT_SCRIPT_TIMEOUT_MS;
+    spec.script_handler = (struct exec_handler){ screen_show, .data = &screen };
+    spec.policy = options_have_policy(options) ? &policy : NULL;
+    spec.vcpus = options->vcpus;
+    spec.memory_bytes = options->memory_bytes;
+
+    struct image image;
+    char machine_id[ID_SIZE] = "";
+    rc = images_build(service, cli_caller(), &spec, &image, machine_id, err);
+    if (rc == 0)
         puts(image.digest);
+    else if (machine_id[0])
+        summarise_blocked(service, machine_id);
     return rc;
 }
 
-static int refuse_built_in(const char *name, struct error *err)
+static int build(struct service *service, struct options *options, struct error *err)
 {
-    return fail(err, -EINVAL, "%s is one of Cordon's own images: choose another name", name);
-}
-
-static int build(const struct places *places, struct options *options, struct error *err)
-{
-    struct recipe recipe = { options->operands.words[0], -1,
-                             .from = options->from ?: DEFAULT_IMAGE };
-    bool has_changes = options->packages.len || options->setup;
-    if (bootstrap_packages(recipe.name) && (has_changes || options->from))
-        return refuse_built_in(recipe.name, err);
-    recipe.packages = bootstrap_packages(recipe.name);
-    if (!recipe.packages && !has_changes)
-        return fail(err, -EINVAL, "give --package or --setup, or there is nothing to build");
-
-    auto_buf struct buf packages = { 0 };
-    if (options->packages.len) {
-        if (!bootstrap_packages(recipe.from))
-            return fail(err, -EINVAL, "--package works only from base or full");
-        buf_printf(&packages, "%s%s", bootstrap_packages(recipe.from), options->packages.data);
-        if (packages.failed)
-            return fail(err, -ENOMEM, "out of memory");
-        recipe.packages = packages.data;
-    }
-    return follow_recipe(places, options, recipe, err);
+    struct image_spec spec = { options->operands.words[0], -1, options->from,
+                               buf_span(&options->packages) };
+    return build_and_print(service, options, spec, err);
 }
 
 static const struct flag script_flags[] = {
@@ -126,19 +108,17 @@ static const struct action build_action = {
     build
 };
 
-static int import(const struct places *places, struct options *options, struct error *err)
+static int import(struct service *service, struct options *options, struct error *err)
 {
     const char *name = options->operands.words[0], *path = options->operands.words[1];
-    if (bootstrap_packages(name))
-        return refuse_built_in(name, err);
     bool is_stdin = strcmp(path, "-") == 0;
     if (is_stdin && options->setup && strcmp(options->setup, "-") == 0)
-        return fail(err, -EINVAL, "the tarball and the script cannot both be standard input");
+        return fail(err, ERR_INVALID, "the tarball and the script cannot both be standard input");
     auto_close int fd =
         is_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return fail_errno(err, -errno, "cannot read %s", path);
-    return follow_recipe(places, options, (struct recipe){ name, fd }, err);
+    return build_and_print(service, options, (struct image_spec){ name, fd }, err);
 }
 
 static const struct action import_action = { "import",
@@ -150,15 +130,14 @@ static const struct action import_action = { "import",
                                                2 },
                                              import };
 
-static int list(const struct places *places, struct options *options, struct error *err)
+static int list(struct service *service, struct options *options, struct error *err)
 {
     auto_buf struct buf images = { 0 };
-    int rc = images_list(places, &images, err);
+    int rc = images_list(service, cli_caller(), &images, err);
     if (rc < 0)
         return rc;
     struct table table = table_new(options->json ? "images" : NULL);
-    for (size_t i = 0; i < buf_count(&images, struct image); i++) {
-        const struct image *image = &buf_items(&images, struct image)[i];
+    buf_each(&images, const struct image, image) {
         char start[13];
         snprintf(start, sizeof(start), "%.12s", image->digest);
         table_row(&table);
@@ -166,7 +145,7 @@ static int list(const struct places *places, struct options *options, struct err
         table_text(&table, "DIGEST", "digest", options->json ? image->digest : start);
         table_size(&table, "SIZE", "storedBytes", image->stored_bytes);
         table_time(&table, "CREATED", "createdAtMs", image->created_ms);
-        if (options->verify && image_verify(places, image, err) < 0)
+        if (options->verify && images_verify(service, image, err) < 0)
             rc = complain(err->message, EXIT_FAILED);
     }
     return table_print(&table, "there are no images: base and full are built on first use") ?: rc;
@@ -181,9 +160,9 @@ static const struct action ls_action = {
     "ls", "List the images", { "image ls", "[OPTION]...", { ls_flags, json_flags } }, list
 };
 
-static int remove_one(const struct places *places, struct options *options, struct error *err)
+static int remove_one(struct service *service, struct options *options, struct error *err)
 {
-    return image_remove(places, options->operands.words[0], err);
+    return images_remove(service, cli_caller(), options->operands.words[0], err);
 }
 
 static const struct action rm_action = {

@@ -1,19 +1,33 @@
 /* The commands of `cordon sandbox` that work inside one. */
+#include "base/locate.h"
 #include "cli/sandbox/attach.h"
+#include "cli/sandbox/commands.h"
 #include "sandbox/copy.h"
-#include "sandbox/sandbox.h"
 
-#include <errno.h>
 #include <signal.h>
-#include <stdio.h>
 
-static int run_command(const struct places *places, struct options *options, struct error *err)
+/* Starts it if need be. */
+static int open_sandbox(struct service *service, const char *name, struct sandbox *out,
+                        struct error *err)
 {
-    auto_machine struct machine machine = NO_MACHINE;
+    int rc = sandboxes_start(service, cli_caller(), name, out, err);
+    if (rc < 0)
+        return rc;
+    if (out->machine.is_emulated && span_is(span_of(setting("CORDON_ACCEL")), "kvm"))
+        return fail(err, -ENODEV, "CORDON_ACCEL is kvm, but sandbox %s is running emulated", name);
+    return 0;
+}
+
+static int run_command(struct service *service, struct options *options, struct error *err)
+{
     if (options->detach && options->tty)
-        return fail(err, -EINVAL, "--detach and --tty do not go together");
-    int rc = open_sandbox(places, options->operands.words[0], &machine, err);
-    return rc ?: attach_run(places, &machine, options, err);
+        return fail(err, ERR_INVALID, "--detach and --tty do not go together");
+
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    int rc = open_sandbox(service, options->operands.words[0], &sandbox, err);
+    if (rc < 0)
+        return rc;
+    return attach_run(service, &sandbox.machine, options, err);
 }
 
 static const struct flag exec_flags[] = {
@@ -35,10 +49,10 @@ const struct action sandbox_exec_action = { "exec",
                                             run_command,
                                             true };
 
-static int run_shell(const struct places *places, struct options *options, struct error *err)
+static int run_shell(struct service *service, struct options *options, struct error *err)
 {
     options->tty = "--tty";
-    return run_command(places, options, err);
+    return run_command(service, options, err);
 }
 
 const struct action sandbox_shell_action = {
@@ -49,23 +63,36 @@ const struct action sandbox_shell_action = {
     true
 };
 
-static int find_command(const struct places *places, const struct options *options,
-                        struct machine *machine, uint32_t *id, struct error *err)
+static int find_command(struct service *service, const struct options *options,
+                        struct sandbox *sandbox, uint32_t *id, struct error *err)
 {
     uint64_t number;
     int rc = parse_positive(options->operands.words[1], &number, err);
-    *id = rc < 0 ? 0 : (uint32_t)number;
-    return rc ?: sandbox_find_running(places, options->operands.words[0], machine, err);
+    if (rc < 0)
+        return rc;
+    *id = (uint32_t)number;
+    return sandboxes_connect(service, cli_caller(), BY_NAME(options->operands.words[0]), sandbox,
+                             err);
 }
 
-static int show_logs(const struct places *places, struct options *options, struct error *err)
+static int show_logs(struct service *service, struct options *options, struct error *err)
 {
-    auto_machine struct machine machine = NO_MACHINE;
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    uint32_t id;
+    int rc = find_command(service, options, &sandbox, &id, err);
+    if (rc < 0)
+        return rc;
+
+    auto_exec struct exec exec = NO_EXEC;
+    rc = exec_attach(&sandbox.machine, id, options->follow, &exec, err);
+    if (rc < 0)
+        return rc;
+
     auto_screen struct screen screen = { 0 };
-    struct session session = { .on_output = screen_show, .data = &screen };
-    int rc = find_command(places, options, &machine, &session.id, err)
-                 ?: session_replay(&machine, &session, options->follow, err);
-    return rc == -ESHUTDOWN ? 128 + SIGPIPE : rc ?: ending_exit_code(session.ending, session.value);
+    rc = exec_follow(&exec, &(struct exec_handler){ screen_show, .data = &screen }, err);
+    if (rc == ERR_CALLER_GONE)
+        return 128 + SIGPIPE;
+    return rc < 0 ? rc : ending_exit_code(exec.ending, exec.value);
 }
 
 static const struct flag logs_flags[] = {
@@ -90,16 +117,21 @@ static int parse_signal(const char *text, struct error *err)
         if (strcmp(text, digits) == 0 || strcasecmp(name, sigabbrev_np(number) ?: digits) == 0)
             return number;
     }
-    return fail(err, -EINVAL, "\"%.100s\" is not a signal, like TERM, KILL or 15", text);
+    return fail(err, ERR_INVALID, "\"%.100s\" is not a signal, like TERM, KILL or 15", text);
 }
 
-static int kill_command(const struct places *places, struct options *options, struct error *err)
+static int kill_command(struct service *service, struct options *options, struct error *err)
 {
-    auto_machine struct machine machine = NO_MACHINE;
-    uint32_t id;
     int number = parse_signal(options->signal ?: "TERM", err);
-    int rc = number < 0 ? number : find_command(places, options, &machine, &id, err);
-    return rc ?: machine_signal(&machine, id, number, err);
+    if (number < 0)
+        return number;
+
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    uint32_t id;
+    int rc = find_command(service, options, &sandbox, &id, err);
+    if (rc < 0)
+        return rc;
+    return exec_signal(&sandbox.machine, id, number, err);
 }
 
 static const struct flag kill_flags[] = {
@@ -121,18 +153,18 @@ static const char *guest_path(const char *operand)
     return len && operand[len] == ':' ? operand + len + 1 : NULL;
 }
 
-static int copy_files(const struct places *places, struct options *options, struct error *err)
+static int copy_files(struct service *service, struct options *options, struct error *err)
 {
     const char *const *sides = options->operands.words;
     bool is_outward = guest_path(sides[0]);
     if (is_outward == (guest_path(sides[1]) != NULL))
-        return fail(err, -EINVAL,
+        return fail(err, ERR_INVALID,
                     "exactly one side must be NAME:PATH (start a path of the host with ./ if it "
                     "has a colon)");
     const char *inside = guest_path(sides[!is_outward]);
     auto_free char *name = strndup(sides[!is_outward], (size_t)(inside - sides[!is_outward]) - 1);
     if (!name)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     inside = inside[0] ? inside : ".";
     struct copy copy = { is_outward ? inside : sides[0],
                          is_outward ? sides[1] : inside,
@@ -140,8 +172,11 @@ static int copy_files(const struct places *places, struct options *options, stru
                          options->user,
                          options->max_bytes ?: DEFAULT_COPY_OUT_BYTES,
                          notify };
-    auto_machine struct machine machine = NO_MACHINE;
-    return open_sandbox(places, name, &machine, err) ?: copy_run(&machine, &copy, err);
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    int rc = open_sandbox(service, name, &sandbox, err);
+    if (rc < 0)
+        return rc;
+    return copy_run(&sandbox.machine, &copy, err);
 }
 
 static const struct flag cp_flags[] = {
@@ -158,14 +193,36 @@ const struct action sandbox_cp_action = {
     copy_files
 };
 
-static int publish_port(const struct places *places, struct options *options, struct error *err)
+static bool parse_port(struct span text, uint32_t *port)
 {
-    auto_machine struct machine machine = NO_MACHINE;
+    *port = (uint32_t)strtoul(text.data, NULL, 10);
+    return text.len && text.len <= 5 && strspn(text.data, "0123456789") == text.len &&
+           *port <= UINT16_MAX;
+}
+
+int parse_ports(const char *text, uint32_t *host_port, uint32_t *guest_port, struct error *err)
+{
+    const char *colon = strchr(text, ':');
+    if (!parse_port((struct span){ text, strcspn(text, ":") }, host_port) ||
+        !parse_port(span_of(colon ? colon + 1 : text), guest_port) || !*guest_port)
+        return fail(err, ERR_INVALID, "\"%.100s\" is not PORT or HOST-PORT:PORT", text);
+    return 0;
+}
+
+static int publish_port(struct service *service, struct options *options, struct error *err)
+{
     uint32_t host_port, guest_port;
-    int rc;
-    if ((rc = parse_ports(options->operands.words[1], &host_port, &guest_port, err)) < 0 ||
-        (rc = open_sandbox(places, options->operands.words[0], &machine, err)) < 0 ||
-        (rc = machine_publish(&machine, &host_port, guest_port, err)) < 0)
+    int rc = parse_ports(options->operands.words[1], &host_port, &guest_port, err);
+    if (rc < 0)
+        return rc;
+
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    rc = open_sandbox(service, options->operands.words[0], &sandbox, err);
+    if (rc < 0)
+        return rc;
+
+    rc = machine_publish(&sandbox.machine, &host_port, guest_port, err);
+    if (rc < 0)
         return rc;
     printf("127.0.0.1:%u\n", host_port);
     return 0;

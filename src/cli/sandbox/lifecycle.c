@@ -1,46 +1,38 @@
 /* `cordon sandbox`, and those of its commands that create, copy or remove one. */
 #include "base/locate.h"
-#include "cli/sandbox/network.h"
-#include "cli/sandbox/piped.h"
-#include "sandbox/image_build.h"
-#include "sandbox/network.h"
-#include "sandbox/orphans.h"
-#include "sandbox/sandbox.h"
+#include "cli/sandbox/commands.h"
+#include "service/sandboxes/orphans.h"
 
-#include <errno.h>
-#include <stdio.h>
+enum {
+    DEFAULT_KEEP_COUNT = 10
+};
 
-static int choose_origin(const struct places *places, const struct options *options,
-                         struct sandbox_record *record, struct error *err)
+static int create(struct service *service, struct options *options, struct error *err)
 {
-    struct snapshot_record snapshot = { 0 };
-    struct image image = { 0 };
-    int rc = options->snapshot
-                 ? snapshots_find(places->store, options->snapshot, &snapshot, err)
-                 : image_ensure(places, options->image ?: DEFAULT_IMAGE, notify, &image, err);
-    memcpy(record->origin, snapshot.id, sizeof(record->origin));
-    memcpy(record->image, image.digest, sizeof(record->image));
-    memcpy(record->image_name, image.name, sizeof(record->image_name));
-    return rc;
-}
-
-static int create(const struct places *places, struct options *options, struct error *err)
-{
-    const char *name = options->operands.words[0];
-    if (options->snapshot && (options->image || options->disk_bytes))
-        return fail(err, -EINVAL, "a snapshot has its own image and disk size");
     auto_document struct document policy = { 0 };
-    int rc;
-    if ((rc = name_check(name, err)) < 0 || (rc = options_settle_size(options, err)) < 0 ||
-        (rc = options_read_policy(options, &policy, err)) < 0 || (rc = prepare_to_boot(err)) < 0)
+    int rc = options_read_policy(options, &policy, err);
+    if (rc < 0)
         return rc;
-    struct sandbox_record record = options_describe_sandbox(options);
-    snprintf(record.name, sizeof(record.name), "%s", name);
-    snprintf(record.vmm, sizeof(record.vmm), "%s", span_of(setting("CORDON_VMM")).data);
-    rc = choose_origin(places, options, &record, err);
-    if (rc == 0 && record.origin[0] && !options_have_policy(options))
-        rc = network_load(places, record.origin, true, &policy, err);
-    return rc ?: sandbox_create(places, &record, &policy, err);
+
+    struct snapshot_retention retention = { options->keep_count ?: DEFAULT_KEEP_COUNT,
+                                            .evicts = true };
+    struct sandbox_spec spec = {
+        .name = options->operands.words[0],
+        .image = options->image,
+        .snapshot = options->snapshot,
+        .vmm = setting("CORDON_VMM"),
+        .vcpus = options->vcpus,
+        .memory_bytes = options->memory_bytes,
+        .disk_bytes = options->disk_bytes,
+        .lifetime_ms = options->lifetime_ms,
+        .idle_ms = options->idle_ms,
+        .max_age_ms = options->max_age_ms,
+        .snapshot_expiry_ms = options->ttl_ms ? &options->ttl_ms : NULL,
+        .retention = &retention,
+        .policy = options_have_policy(options) ? &policy : NULL,
+    };
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    return sandboxes_create(service, cli_caller(), &spec, &sandbox, err);
 }
 
 static const struct flag create_flags[] = {
@@ -68,9 +60,11 @@ static const struct action create_action = {
     create
 };
 
-static int stop(const struct places *places, struct options *options, struct error *err)
+static int stop(struct service *service, struct options *options, struct error *err)
 {
-    return sandbox_stop(places, options->operands.words[0], err);
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    return sandboxes_stop(service, cli_caller(), BY_NAME(options->operands.words[0]), &sandbox,
+                          err);
 }
 
 static const struct action stop_action = { "stop",
@@ -78,12 +72,15 @@ static const struct action stop_action = { "stop",
                                            { "sandbox stop", "NAME", { NULL }, 1, 1 },
                                            stop };
 
-static int snapshot(const struct places *places, struct options *options, struct error *err)
+static int snapshot(struct service *service, struct options *options, struct error *err)
 {
-    struct snapshot_record record;
-    int rc = sandbox_snapshot(places, options->operands.words[0], options->ttl_ms, &record, err);
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    struct snapshot_spec spec = { options->ttl_ms };
+    struct snapshot_row row;
+    int rc = snapshots_create(service, cli_caller(), BY_NAME(options->operands.words[0]), spec,
+                              &row, &sandbox, err);
     if (rc == 0)
-        puts(record.id);
+        puts(row.id);
     return rc;
 }
 
@@ -100,9 +97,11 @@ static const struct action snapshot_action = {
     snapshot
 };
 
-static int fork_sandbox(const struct places *places, struct options *options, struct error *err)
+static int fork_sandbox(struct service *service, struct options *options, struct error *err)
 {
-    return sandbox_fork(places, options->operands.words[0], options->operands.words[1], err);
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    struct sandbox_spec spec = { options->operands.words[1], .stays_stopped = true };
+    return sandboxes_fork(service, cli_caller(), options->operands.words[0], &spec, &sandbox, err);
 }
 
 static const struct action fork_action = { "fork",
@@ -110,15 +109,10 @@ static const struct action fork_action = { "fork",
                                            { "sandbox fork", "NAME NEW-NAME", { NULL }, 2, 2 },
                                            fork_sandbox };
 
-static int reset(const struct places *places, struct options *options, struct error *err)
+static int reset(struct service *service, struct options *options, struct error *err)
 {
-    struct image image;
-    if (options->snapshot && options->image)
-        return fail(err, -EINVAL, "a snapshot has its own image");
-    int rc = options->image ? image_find(places, options->image, &image, err) : 0;
-    return rc
-               ?: sandbox_reset(places, options->operands.words[0], options->snapshot,
-                                options->image ? &image : NULL, err);
+    return sandboxes_reset(service, cli_caller(), options->operands.words[0], options->snapshot,
+                           options->image, err);
 }
 
 static const struct flag reset_flags[] = {
@@ -134,16 +128,20 @@ static const struct action reset_action = {
     reset
 };
 
-static int remove_one(const struct places *places, struct options *options, struct error *err)
+static int remove_one(struct service *service, struct options *options, struct error *err)
 {
     const char *name = options->operands.words[0];
     if ((name != NULL) + (options->snapshot != NULL) + (options->orphan != NULL) != 1)
-        return fail(err, -EINVAL, "give either a sandbox's name, --snapshot or --orphan");
+        return fail(err, ERR_INVALID, "give either a sandbox's name, --snapshot or --orphan");
     if (options->orphan)
-        return orphan_remove(places, options->orphan, err);
+        return orphans_remove(service, cli_caller(), options->orphan, err);
+
+    struct snapshot_row row;
     if (options->snapshot)
-        return snapshots_remove(places->store, options->snapshot, err);
-    return sandbox_remove(places, name, options->keep_snapshots, err);
+        return snapshots_remove(service, cli_caller(), options->snapshot, &row, err);
+
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    return sandboxes_remove(service, cli_caller(), name, options->keep_snapshots, &sandbox, err);
 }
 
 static const struct flag rm_flags[] = {

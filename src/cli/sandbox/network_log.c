@@ -1,9 +1,7 @@
 /* `cordon sandbox network`, and the summary after a machine that was no sandbox's. */
 #include "sandbox/network_log.h"
-#include "cli/sandbox/network.h"
-#include "cli/sandbox/table.h"
-
-#include <stdio.h>
+#include "cli/sandbox/commands.h"
+#include "cli/table.h"
 
 enum {
     MAX_SUMMARY_LINES = 10
@@ -47,16 +45,16 @@ static void add_row(const json_t *entry, void *data)
         table_count(table, NULL, "port", number(entry, "port"));
 }
 
-static int list(const struct places *places, struct options *options, struct error *err)
+static int list(struct service *service, struct options *options, struct error *err)
 {
-    const char *sandbox = options->operands.words[0];
-    struct log_name name = network_log_name(sandbox, "");
     struct table table = table_new(options->json ? "decisions" : NULL);
-    int rc = sandboxes_find(places->store, sandbox, &(struct sandbox_record){ 0 }, err)
-                 ?: network_log_read(places->logs_fd, &name, 0, add_row, &table, err);
-    if (rc < 0)
+    int rc = sandboxes_read_network_log(service, cli_caller(), options->operands.words[0], 0,
+                                        add_row, &table, err);
+    if (rc < 0) {
         buf_free(&table.cells);
-    return rc ?: table_print(&table, "it has not tried to use the network");
+        return rc;
+    }
+    return table_print(&table, "it has not tried to use the network");
 }
 
 const struct action sandbox_network_action = {
@@ -108,12 +106,12 @@ static void note_entry(const json_t *entry, void *data)
     summary->has_more = true;
 }
 
-void summarise_blocked(const struct places *places, const char *machine)
+void summarise_blocked(struct service *service, const char *machine)
 {
     struct log_name name = network_log_name("", machine);
     struct summary summary = { 0 };
     struct error err;
-    if (network_log_read(places->logs_fd, &name, 0, note_entry, &summary, &err) < 0)
+    if (machines_read_network_log(service, cli_caller(), machine, note_entry, &summary, &err) < 0)
         notify(err.message);
     for (size_t i = 0; i < MAX_SUMMARY_LINES; i++) {
         if (summary.lines[i].len)
@@ -121,5 +119,5 @@ void summarise_blocked(const struct places *places, const char *machine)
         buf_free(&summary.lines[i]);
     }
     if (summary.has_more)
-        say("cordon: there is more in %s/logs/%s\n", places->home, name.text);
+        say("cordon: there is more in %s/logs/%s\n", service_home(service), name.text);
 }

@@ -1,28 +1,23 @@
 /* `cordon sandbox orphans` and `adopt`. */
-#include "cli/sandbox/options.h"
-#include "cli/sandbox/table.h"
-#include "sandbox/adoption.h"
+#include "service/sandboxes/orphans.h"
+#include "cli/sandbox/commands.h"
+#include "cli/table.h"
 
-#include <errno.h>
-#include <stdio.h>
-
-void notify_of_orphans(const struct places *places)
+void notify_of_orphans(struct service *service)
 {
     struct error notice;
-    if (orphans_summarise(places, &notice) != 0)
+    if (orphans_summarise(service, cli_caller(), &notice) != 0)
         notify(notice.message);
 }
 
-static void add_orphan(const struct places *places, struct table *table,
-                       const struct orphan *orphan)
+static void add_orphan(struct table *table, const struct orphan *orphan)
 {
     const struct label *label = &orphan->label;
     table_row(table);
     table_text(table, "ID", "id", orphan->id);
     table_text(table, "KIND", "kind", orphan->is_snapshot ? "snapshot" : "disk");
-    table_text(table, "STATE", "state",
-               machine_is_alive(places, orphan->id) ? "running" : "stopped");
-    table_text(table, "SANDBOX", "sandbox", label->box_name[0] ? label->box_name : label->sandbox);
+    table_text(table, "STATE", "state", orphan->is_running ? "running" : "stopped");
+    table_text(table, "SANDBOX", "sandbox", label->name[0] ? label->name : label->sandbox);
     table_text(table, "TENANT", "tenant", label->tenant);
     table_text(table, "IMAGE", "image", label->image_name);
     table_text(table, NULL, "imageDigest", label->image);
@@ -30,16 +25,16 @@ static void add_orphan(const struct places *places, struct table *table,
     table_time(table, "CHANGED", "changedAtMs", orphan->changed_ms);
 }
 
-static int list_orphans(const struct places *places, struct options *options, struct error *err)
+static int list_orphans(struct service *service, struct options *options, struct error *err)
 {
     auto_buf struct buf orphans = { 0 };
-    int rc = orphans_list(places, &orphans, err);
+    int rc = orphans_list(service, cli_caller(), &orphans, err);
     if (rc < 0)
         return rc;
 
     struct table table = table_new(options->json ? "orphans" : NULL);
     buf_each(&orphans, const struct orphan, orphan)
-        add_orphan(places, &table, orphan);
+        add_orphan(&table, orphan);
     if (orphans.len && !options->json)
         notify("keep these with cordon sandbox adopt, or remove each with cordon sandbox rm "
                "--orphan ID");
@@ -53,42 +48,39 @@ const struct action sandbox_orphans_action = {
     list_orphans
 };
 
-static int adopt_one(const struct places *places, const struct options *options, const char *id,
+static int adopt_one(struct service *service, const struct options *options, const char *id,
                      struct error *err)
 {
-    struct adoption adoption = { .id = id,
-                                 .name = options->operands.words[1],
-                                 .image = options->image,
-                                 .defaults = options_describe_sandbox(options) };
-    int rc = orphan_adopt(places, &adoption, err);
+    struct adoption adoption = { id, options->operands.words[1], options->image };
+    int rc = orphans_adopt(service, cli_caller(), &adoption, err);
     if (rc == 0)
         notify(err->message);
     return rc;
 }
 
 /* One that cannot be adopted does not hold up the rest. */
-static int adopt_all(const struct places *places, const struct options *options, struct error *err)
+static int adopt_all(struct service *service, const struct options *options, struct error *err)
 {
     auto_buf struct buf orphans = { 0 };
-    int rc = orphans_list(places, &orphans, err);
+    int rc = orphans_list(service, cli_caller(), &orphans, err);
     if (rc < 0)
         return rc;
 
     int exit_code = 0;
     buf_each(&orphans, const struct orphan, orphan)
-        if (adopt_one(places, options, orphan->id, err) < 0)
+        if (adopt_one(service, options, orphan->id, err) < 0)
             exit_code = complain(err->message, EXIT_FAILED);
     return exit_code;
 }
 
-static int adopt(const struct places *places, struct options *options, struct error *err)
+static int adopt(struct service *service, struct options *options, struct error *err)
 {
     const char *id = options->operands.words[0];
     if (!id == !options->all)
-        return fail(err, -EINVAL, "give either an orphan's id or --all");
+        return fail(err, ERR_INVALID, "give either an orphan's id or --all");
     if (options->all && options->image)
-        return fail(err, -EINVAL, "--image is for one orphan at a time");
-    return id ? adopt_one(places, options, id, err) : adopt_all(places, options, err);
+        return fail(err, ERR_INVALID, "--image is for one orphan at a time");
+    return id ? adopt_one(service, options, id, err) : adopt_all(service, options, err);
 }
 
 static const struct flag adopt_flags[] = {

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "base/value_check.h"
+#include "channel/message.h"
 
 #include <errno.h>
 
@@ -19,19 +20,22 @@ static int receive(struct buf *storage, struct field *request, struct error *err
     struct message message;
     int rc = message_receive(STDIN_FILENO, MAX_PIPED_BYTES, NEVER, storage, &message);
     if (rc == -EMSGSIZE)
-        return fail(err, -E2BIG, "the request exceeds %d bytes", MAX_PIPED_BYTES);
+        return fail(err, ERR_INVALID, "the request exceeds %d bytes", MAX_PIPED_BYTES);
     if (rc < 0)
         return fail_errno(err, rc, "cannot read the request");
     if (message.type != PIPED_VERSION)
         return fail(err, -EPROTO, "this cordon is older than the package that uses it");
     request->json = message.body;
-    return value_check_plain(message.body, MAX_DEPTH, err)
-               ?: field_check_object(request, NULL, err);
+    rc = value_check_plain(message.body, MAX_DEPTH, err);
+    if (rc < 0)
+        return rc;
+    return field_check_object(request, NULL, err);
 }
 
 static void describe_failure(struct piped *piped, int rc, const struct error *err)
 {
-    bool is_invalid = (rc == -EINVAL || rc == ERR_INVALID) || rc == -E2BIG;
+    bool is_invalid = exit_code_of(rc) == EXIT_USAGE || rc == ERR_TOO_LARGE;
+    const char *usual_code = is_invalid ? "SANDBOX_INVALID" : "SANDBOX_FAILED";
     if (!piped->has_output || piped->reply.failed || piped->bytes.failed) {
         buf_free(&piped->reply);
         buf_free(&piped->bytes);
@@ -39,10 +43,7 @@ static void describe_failure(struct piped *piped, int rc, const struct error *er
     }
     json_add_key(&piped->reply, "error");
     buf_add_char(&piped->reply, '{');
-    json_add_text_member(&piped->reply, "code",
-                         piped->code
-                             ?: is_invalid ? "SANDBOX_INVALID"
-                                           : "SANDBOX_FAILED");
+    json_add_text_member(&piped->reply, "code", piped->code ?: usual_code);
     /* It may quote a guest, and is likely to reach a terminal. */
     auto_buf struct buf visible = { 0 };
     text_add_visible(&visible, span_of(err->message), false);
@@ -50,8 +51,8 @@ static void describe_failure(struct piped *piped, int rc, const struct error *er
     buf_add_char(&piped->reply, '}');
 }
 
-int piped_serve(const struct places *places,
-                int (*serve)(const struct places *places, struct piped *piped, void *data,
+int piped_serve(struct service *service,
+                int (*serve)(struct service *service, struct piped *piped, void *data,
                              struct error *err),
                 void *data)
 {
@@ -59,47 +60,19 @@ int piped_serve(const struct places *places,
     struct piped piped = { 0 };
     struct error err;
     buf_add_char(&piped.reply, '{');
-    int rc = receive(&storage, &piped.request, &err) ?: serve(places, &piped, data, &err);
+    int rc = receive(&storage, &piped.request, &err);
+    if (rc == 0)
+        rc = serve(service, &piped, data, &err);
     if (rc == 0 && (piped.reply.failed || piped.bytes.failed))
-        rc = fail(&err, -ENOMEM, "out of memory");
+        rc = fail_memory(&err);
     if (rc < 0)
         describe_failure(&piped, rc, &err);
     json_add_count_member(&piped.reply, "bytes", piped.bytes.len);
     buf_add_str(&piped.reply, "}\n");
-    int written = io_write(STDOUT_FILENO, buf_span(&piped.reply))
-                      ?: io_write(STDOUT_FILENO, buf_span(&piped.bytes));
+    int written = io_write(STDOUT_FILENO, buf_span(&piped.reply));
+    if (written == 0)
+        written = io_write(STDOUT_FILENO, buf_span(&piped.bytes));
     buf_free(&piped.reply);
     buf_free(&piped.bytes);
     return rc < 0 || written < 0 ? EXIT_FAILED : 0;
-}
-
-static int add_string(const struct field *field, struct buf *out, struct error *err)
-{
-    int rc = field_is_set(field) ? field_text(field, MAX_ASK_BYTES, out, err)
-                                 : field_refuse(field, err, "must be a string");
-    buf_add_char(out, '\0');
-    return rc == 0 && out->failed ? fail(err, -ENOMEM, "out of memory") : rc;
-}
-
-int piped_read_list(const struct field *list, struct buf *out, struct error *err)
-{
-    struct field rest = *list, item;
-    int rc = field_check_array(list, err);
-    while (rc == 0 && field_next_item(&rest, &item))
-        rc = add_string(&item, out, err);
-    return rc;
-}
-
-int piped_read_environment(const struct field *object, struct buf *out, struct error *err)
-{
-    auto_buf struct buf key = { 0 };
-    struct field rest = *object, value;
-    int rc = field_check_object(object, NULL, err);
-    while (rc == 0 && field_next_member(&rest, &key, &value)) {
-        if (!key.len || !text_is_plain(buf_span(&key)) || strchr(key.data, '='))
-            return field_refuse(&value, err, "is not the name of a variable");
-        buf_printf(out, "%s=", key.data);
-        rc = add_string(&value, out, err);
-    }
-    return rc;
 }

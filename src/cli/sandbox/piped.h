@@ -8,8 +8,8 @@
  */
 #pragma once
 
-#include "base/fields.h"
-#include "cli/sandbox/options.h"
+#include "base/members.h"
+#include "cli/action.h"
 
 enum {
     PIPED_VERSION = 1
@@ -23,17 +23,11 @@ struct piped {
     struct buf reply; /* An object that is still open. */
     struct buf bytes;
     bool has_output;  /* The reply and the bytes hold a command's, which a failure keeps. */
-    const char *code; /* For a failure, in place of the one that its errno gives. */
+    const char *code; /* For a failure, in place of the one that its error gives. */
 };
 
 /* Reads the request, and prints what `serve` makes of it. Returns 0 unless that was a failure. */
-int piped_serve(const struct places *places,
-                int (*serve)(const struct places *places, struct piped *piped, void *data,
+int piped_serve(struct service *service,
+                int (*serve)(struct service *service, struct piped *piped, void *data,
                              struct error *err),
                 void *data);
-
-/* Each adds strings, with their NULs: those of an array, or an object's as NAME=VALUE. */
-int piped_read_list(const struct field *list, struct buf *out, struct error *err);
-int piped_read_environment(const struct field *object, struct buf *out, struct error *err);
-
-extern const struct action sandbox_hold_action, sandbox_call_action;

@@ -1,10 +1,6 @@
 /* `cordon sandbox policy`, and the flags that give a policy to any machine. */
-#include "cli/sandbox/network.h"
-#include "sandbox/network.h"
-#include "sandbox/sandbox.h"
-
-#include <errno.h>
-#include <stdio.h>
+#include "policy/policy.h"
+#include "cli/sandbox/commands.h"
 
 static int add_allowed(void *settings, const char *value, struct error *err)
 {
@@ -28,54 +24,64 @@ int options_read_policy(const struct options *options, struct document *out, str
     return rc;
 }
 
-int options_prepare_policy(const struct options *options, struct buf *request, struct error *err)
+int policy_print(const struct document *policy, struct error *err)
 {
-    auto_document struct document policy = { 0 };
-    if (!options_have_policy(options))
-        return 0;
-    return options_read_policy(options, &policy, err)
-               ?: network_prepare(NULL, &policy, NULL, request, err);
-}
-
-static int show(const struct places *places, const char *name, struct error *err)
-{
-    auto_document struct document policy = { 0 };
     auto_buf struct buf text = { 0 };
-    int rc = network_load(places, name, false, &policy, err) ?: document_show(&policy, &text, err);
+    int rc = document_show(policy, &text, err);
     if (rc == 0)
         puts(text.data);
     return rc;
 }
 
+static int show(struct service *service, const char *name, struct error *err)
+{
+    auto_document struct document policy = { 0 };
+    int rc = sandboxes_read_policy(service, cli_caller(), name, &policy, err);
+    if (rc < 0)
+        return rc;
+    return policy_print(&policy, err);
+}
+
 /* The summary of what was blocked teaches people that --allow adds. */
-static int check_nothing_is_lost(const struct places *places, const char *name, struct error *err)
+static int check_nothing_is_lost(struct service *service, const char *name, struct error *err)
 {
     auto_document struct document old = { 0 };
+    int rc = sandboxes_read_policy(service, cli_caller(), name, &old, err);
+    if (rc < 0)
+        return rc;
+
     auto_policy struct policy *policy = NULL;
-    int rc = network_load(places, name, false, &old, err)
-                 ?: policy_parse(document_text(&old), &policy, err);
+    rc = policy_parse(document_text(&old), &policy, err);
     if (rc == 0 && policy_has_guards(policy))
-        return fail(err, -EINVAL,
+        return fail(err, ERR_INVALID,
                     "--allow alone would drop the rules and denied ranges of %s: give its policy "
                     "file too, or --deny-all to start afresh",
                     name);
     return rc;
 }
 
-static int run(const struct places *places, struct options *options, struct error *err)
+static int run(struct service *service, struct options *options, struct error *err)
 {
     const char *name = options->operands.words[0], *file = options->operands.words[1];
     if (file && options->policy)
-        return fail(err, -EINVAL, "give one policy file");
+        return fail(err, ERR_INVALID, "give one policy file");
     options->policy = options->policy ?: file;
     if (options->deny_all && options->policy)
-        return fail(err, -EINVAL, "--deny-all goes with no policy file");
+        return fail(err, ERR_INVALID, "--deny-all goes with no policy file");
     if (!options->deny_all && !options_have_policy(options))
-        return show(places, name, err);
+        return show(service, name, err);
+
+    int rc = options->policy || options->deny_all ? 0 : check_nothing_is_lost(service, name, err);
+    if (rc < 0)
+        return rc;
+
     auto_document struct document policy = { 0 };
-    int rc = options->policy || options->deny_all ? 0 : check_nothing_is_lost(places, name, err);
-    return rc ?: options_read_policy(options, &policy, err)
-               ?: sandbox_set_policy(places, name, &policy, err);
+    rc = options_read_policy(options, &policy, err);
+    if (rc < 0)
+        return rc;
+
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    return sandboxes_set_policy(service, cli_caller(), BY_NAME(name), &policy, &sandbox, err);
 }
 
 static const struct flag flags[] = {

@@ -1,13 +1,12 @@
 /* cordon-server, which `cordon serve` becomes. */
+#include "api/api.h"
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/flags.h"
 #include "sandbox/vmm/vmm.h"
 #include "server/server.h"
 
-#include <errno.h>
 #include <signal.h>
-#include <stdio.h>
 
 #ifdef CORDON_SANITIZE
 #include <sanitizer/lsan_interface.h>
@@ -28,10 +27,10 @@ struct choices {
 static int set_pool_size(void *data, const char *value, struct error *err)
 {
     struct choices *choices = data;
-    return span_to_number(span_of(value), MAX_POOL_SIZE, &choices->settings.pool_size)
-               ? 0
-               : fail(err, -EINVAL, "\"%.100s\" is not a whole number from 0 to %d", value,
-                      MAX_POOL_SIZE);
+    if (!span_to_number(span_of(value), MAX_POOL_SIZE, &choices->settings.pool_size))
+        return fail(err, ERR_INVALID, "\"%.100s\" is not a whole number from 0 to %d", value,
+                    MAX_POOL_SIZE);
+    return 0;
 }
 
 static const struct flag flags[] = {
@@ -58,11 +57,11 @@ static const struct flag flags[] = {
 static int serve(struct server_settings settings, struct error *err)
 {
     if (!settings.certificate != !settings.private_key)
-        return fail(err, -EINVAL, "--tls-cert and --tls-key go together");
+        return fail(err, ERR_INVALID, "--tls-cert and --tls-key go together");
     if (settings.ports_listen && !settings.ports_url)
-        return fail(err, -EINVAL, "--ports-listen goes only with --ports-url");
+        return fail(err, ERR_INVALID, "--ports-listen goes only with --ports-url");
     if (MAX(settings.patience_ms, settings.grace_ms) > MAX_WAIT_MS)
-        return fail(err, -EINVAL, "--request-timeout and --grace are at most 1h");
+        return fail(err, ERR_INVALID, "--request-timeout and --grace are at most 1h");
     settings.listen = settings.listen ?: "127.0.0.1:7070";
     settings.ports_listen = settings.ports_listen ?: "127.0.0.1:7071";
     settings.patience_ms = settings.patience_ms ?: 10000;
@@ -79,7 +78,7 @@ int main(int argc, char **argv)
     int rc = flags_parse(&syntax, argv + (argc > 0), &choices, NULL, &err);
     choices.settings.allows_emulation = choices.allows_emulation;
     if (rc == 0 && choices.prints_routes)
-        server_print_routes();
+        routes_print();
     else if (rc == 0)
         rc = serve(choices.settings, &err);
     if (rc < 0) {
@@ -90,8 +89,8 @@ int main(int argc, char **argv)
 #ifdef CORDON_SANITIZE
     __lsan_do_leak_check();
 #endif
+    if (fflush(stdout) != 0 && rc >= 0)
+        rc = -EIO;
     /* Threads may still be at work, so no library is to be taken down under them. */
-    _exit(fflush(stdout) == 0 && rc >= 0         ? 0
-          : (rc == -EINVAL || rc == ERR_INVALID) ? EXIT_USAGE
-                                                 : EXIT_FAILED);
+    _exit(rc < 0 ? exit_code_of(rc) : 0);
 }

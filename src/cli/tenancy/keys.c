@@ -1,37 +1,37 @@
 /* `cordon key`. */
-#include "tenancy/keys.h"
+#include "service/tenants/keys.h"
 
 #include "base/text.h"
-#include "cli/sandbox/options.h"
-#include "cli/sandbox/table.h"
+#include "cli/action.h"
+#include "cli/table.h"
 
-#include <errno.h>
-#include <stdio.h>
-
-static int create(const struct places *places, struct options *options, struct error *err)
+static int create(struct service *service, struct options *options, struct error *err)
 {
     struct key key = { 0 };
     auto_buf struct buf secret = { 0 };
     struct span label = span_of(options->label);
     if (!options->tenant || !options->role)
-        return fail(err, -EINVAL, "give --tenant NAME and --role agent, approver or admin");
+        return fail(err, ERR_INVALID, "give --tenant NAME and --role agent, approver or admin");
     if (label.len >= sizeof(key.label) || !text_is_plain(label))
-        return fail(err, -EINVAL, "a label is UTF-8 text of up to %zu bytes",
+        return fail(err, ERR_INVALID, "a label is UTF-8 text of up to %zu bytes",
                     sizeof(key.label) - 1);
     snprintf(key.tenant, sizeof(key.tenant), "%s", options->tenant);
     snprintf(key.role, sizeof(key.role), "%s", options->role);
     memcpy(key.label, label.data, label.len);
-    int rc = name_check(options->tenant, err)
-                 ?: key_create(places->store, &key, user_name(), &secret, err);
+    int rc = name_check(options->tenant, err);
+    if (rc < 0)
+        return rc;
+
+    rc = keys_create(service, cli_caller(), &key, &secret, err);
     if (rc == 0)
         puts(secret.data);
     return rc;
 }
 
-static int list(const struct places *places, struct options *options, struct error *err)
+static int list(struct service *service, struct options *options, struct error *err)
 {
     auto_buf struct buf keys = { 0 };
-    int rc = keys_list(places->store, options->tenant, &keys, err);
+    int rc = keys_list(service, cli_caller(), options->tenant, &keys, err);
     if (rc < 0)
         return rc;
     struct table table = table_new(options->json ? "keys" : NULL);
@@ -47,10 +47,9 @@ static int list(const struct places *places, struct options *options, struct err
     return table_print(&table, "there are no keys");
 }
 
-static int revoke_one(const struct places *places, struct options *options, struct error *err)
+static int revoke_one(struct service *service, struct options *options, struct error *err)
 {
-    return key_revoke(places->store, NULL, options->operands.words[0], user_name(),
-                      &(struct key){ 0 }, err);
+    return keys_revoke(service, cli_caller(), options->operands.words[0], &(struct key){ 0 }, err);
 }
 
 static const struct flag tenant_flags[] = {

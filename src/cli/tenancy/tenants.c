@@ -1,17 +1,9 @@
-/* `cordon tenant`. A server reads all this from the store at each request, so needs no restart. */
-#include "cli/sandbox/options.h"
-#include "cli/sandbox/table.h"
-#include "sandbox/network.h"
-#include "sandbox/sandbox.h"
-#include "sandbox/sealed.h"
-#include "store/boxes.h"
-#include "tenancy/keys.h"
-#include "tools/endpoint.h"
+/* `cordon tenant`. */
+#include "service/tenants/tenants.h"
 
-#include <errno.h>
-#include <stdio.h>
-
-#define MAX_TIME_MS (UINT64_C(365) * 86400 * 1000)
+#include "cli/sandbox/commands.h"
+#include "cli/table.h"
+#include "service/operator/tenants.h"
 
 static const struct flag quota_flags[] = {
     { "--runs", "N", "Runs under way at once (default 16)", OPTION(quotas.max_runs),
@@ -42,113 +34,67 @@ static const struct flag other_flags[] = {
     { 0 },
 };
 
-struct change {
-    const struct options *options;
-    struct span sealed_policy;
-    struct buf *secret;
-};
-
-static int store_change(struct cordon_store *store, void *data, struct error *err)
+/* For the audit log: the flags that were given, with a space before each. */
+static void describe_change(const struct options *options, struct buf *out)
 {
-    const struct change *change = data;
-    const struct options *options = change->options;
-    auto_buf struct buf detail = { 0 };
-    struct tenant tenant = tenant_new(options->operands.words[0]);
-    int rc = tenants_find(store, tenant.name, &tenant, err);
-    if (rc < 0 && rc != -ENOENT)
-        return rc;
-    if (rc == -ENOENT)
-        fprintf(stderr, "cordon: %s is a new tenant\n", tenant.name);
-    if (options->no_sandboxes)
-        tenant.max_sandboxes = 0;
     for (const struct flag *flag = quota_flags; flag->name; flag++) {
         const uint64_t *given = (const void *)((const char *)options + flag->offset);
-        if (!*given)
-            continue;
-        memcpy((char *)&tenant + flag->offset - OPTION(quotas), given, sizeof(*given));
-        buf_printf(&detail, " %s %llu", flag->name, (unsigned long long)*given);
+        if (*given)
+            buf_printf(out, " %s %llu", flag->name, (unsigned long long)*given);
     }
-    for (const struct flag *flag = other_flags; flag->name; flag++)
-        if (*(const char *const *)(const void *)((const char *)options + flag->offset))
-            buf_printf(&detail, " %s", flag->name);
-    if (options->webhook || options->no_webhook)
-        snprintf(tenant.webhook_url, sizeof(tenant.webhook_url), "%s", options->webhook ?: "");
-    rc = options->webhook ? object_id_new("whk", tenant.webhook_salt, err)
-                                ?: webhook_secret(&tenant, change->secret, err)
-                          : 0;
-    if (rc == 0 && (rc = tenants_put(store, &tenant, err)) == 0 &&
-        (options->policy || options->no_policy))
-        rc = tenants_set_policy(store, tenant.name, change->sealed_policy, err);
-    return rc
-               ?: audit_add(store,
-                            &(struct audit_entry){ tenant.name, user_name(), "tenant.set",
-                                                   tenant.name,
-                                                   detail.len ? detail.data + 1 : NULL },
-                            err);
-}
-
-/* They get it from this process, so its values must resolve here. */
-static int check_for_running(const struct places *places, const char *name,
-                             const struct document *policy, struct error *err)
-{
-    auto_buf struct buf request = { 0 };
-    struct holdings held;
-    int rc = holdings_read(places->store, name, false, &held, err);
-    if (rc == 0 && held.running_count &&
-        (rc = network_prepare(places, policy, NULL, &request, err)) < 0)
-        return fail(err, rc, "it cannot be given to the tenant's running sandboxes from here: %s",
-                    err->message);
-    return rc;
-}
-
-static int renew_running(const struct places *places, const char *name, struct error *err)
-{
-    auto_buf struct buf boxes = { 0 };
-    int code = boxes_list_unsettled(places->store, name, &boxes, err);
-    buf_each(&boxes, const struct box, box)
-        if (sandbox_renew_policy(places, box->id, err) < 0)
-            code = complain(err->message, EXIT_FAILED);
-    return code;
+    for (const struct flag *flag = other_flags; flag->name; flag++) {
+        const char *const *given = (const void *)((const char *)options + flag->offset);
+        if (*given)
+            buf_printf(out, " %s", flag->name);
+    }
 }
 
 static int check_options(const struct options *options, struct error *err)
 {
-    const struct tenant *quotas = &options->quotas;
     if ((options->policy && options->no_policy) ||
-        (quotas->max_sandboxes && options->no_sandboxes) ||
+        (options->quotas.max_sandboxes && options->no_sandboxes) ||
         (options->webhook && options->no_webhook))
-        return fail(err, -EINVAL, "a flag and its --no- form do not go together");
-    if (MAX(quotas->max_run_ms, MAX(quotas->max_lifetime_ms, quotas->approval_ms)) > MAX_TIME_MS)
-        return fail(err, -EINVAL, "a time is at most 365d");
-    if (span_of(options->webhook).len >= URL_SIZE)
-        return fail(err, -EINVAL, "a webhook's URL has fewer than %d bytes", URL_SIZE);
-    return name_check(options->operands.words[0], err)
-               ?: options->webhook ? endpoint_check_url(options->webhook, err)
-                                   : 0;
+        return fail(err, ERR_INVALID, "a flag and its --no- form do not go together");
+    if (options->webhook && !options->webhook[0])
+        return fail(err, ERR_INVALID, "--webhook needs a URL");
+    return name_check(options->operands.words[0], err);
 }
 
-static int set(const struct places *places, struct options *options, struct error *err)
+static int set(struct service *service, struct options *options, struct error *err)
 {
-    const char *name = options->operands.words[0];
-    auto_document struct document policy = { 0 };
-    auto_buf struct buf sealed = { 0 };
-    auto_buf struct buf secret = { 0 };
     int rc = check_options(options, err);
-    if (rc == 0 && options->policy)
-        rc = document_read(options->policy, &policy, err) ?: check_for_running(places, name, &policy, err) ?: document_seal(&policy, &sealed, err);
-    if (rc < 0 ||
-        (rc = store_transact(places->store, store_change,
-                             &(struct change){ options, buf_span(&sealed), &secret }, err)) < 0)
+    if (rc < 0)
         return rc;
+
+    auto_document struct document ceiling = { 0 };
+    rc = options_read_policy(options, &ceiling, err);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf detail = { 0 };
+    describe_change(options, &detail);
+    struct tenant_change change = {
+        .quotas = options->quotas,
+        .allows_no_sandboxes = options->no_sandboxes,
+        .ceiling = options->policy || options->no_policy ? &ceiling : NULL,
+        .webhook_url = options->no_webhook ? "" : options->webhook,
+        .detail = detail.len ? detail.data + 1 : NULL,
+    };
+    COPY_TEXT(change.quotas.name, options->operands.words[0]);
+
+    auto_buf struct buf secret = { 0 };
+    int failed_count = tenants_change(service, cli_caller(), &change, &secret, err);
+    if (failed_count < 0)
+        return failed_count;
     if (secret.len)
         puts(secret.data);
-    return options->policy || options->no_policy ? renew_running(places, name, err) : 0;
+    return failed_count ? EXIT_FAILED : 0;
 }
 
-static int list(const struct places *places, struct options *options, struct error *err)
+static int list(struct service *service, struct options *options, struct error *err)
 {
     auto_buf struct buf tenants = { 0 };
-    int rc = tenants_list(places->store, &tenants, err);
+    int rc = tenants_list(service, cli_caller(), &tenants, err);
     if (rc < 0)
         return rc;
     struct table table = table_new(options->json ? "tenants" : NULL);
@@ -168,15 +114,13 @@ static int list(const struct places *places, struct options *options, struct err
     return table_print(&table, "there are no tenants");
 }
 
-static int show_policy(const struct places *places, struct options *options, struct error *err)
+static int show_policy(struct service *service, struct options *options, struct error *err)
 {
     auto_document struct document policy = { 0 };
-    auto_buf struct buf text = { 0 };
-    int rc = network_load_ceiling(places, options->operands.words[0], &policy, err)
-                 ?: document_show(&policy, &text, err);
-    if (rc == 0)
-        puts(text.data);
-    return rc;
+    int rc = tenants_read_ceiling(service, cli_caller(), options->operands.words[0], &policy, err);
+    if (rc < 0)
+        return rc;
+    return policy_print(&policy, err);
 }
 
 int command_tenant(char **words)

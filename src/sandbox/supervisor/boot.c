@@ -51,7 +51,7 @@ static int prepare_disks(struct error *err)
                : 0;
 }
 
-static int start_vmm(const struct places *places, char key[DIGEST_SIZE], struct error *err)
+static int start_vmm(const struct paths *paths, char key[DIGEST_SIZE], struct error *err)
 {
     const struct boot *boot = &supervisor.boot;
     int rc = vmm_check(err);
@@ -91,7 +91,7 @@ static int start_vmm(const struct places *places, char key[DIGEST_SIZE], struct 
         rc = vmm_start(&supervisor.vmm, &config, err);
         return rc < 0 ? rc : vmm_await_banner(&supervisor.vmm, err);
     }
-    rc = template_use(places, SUPERVISOR_FOLDER, &config, key, err);
+    rc = template_use(paths, SUPERVISOR_FOLDER, &config, key, err);
     if (rc == 0)
         rc = vmm_start(&supervisor.vmm, &config, err);
     close_fd(&config.state_fd);
@@ -107,7 +107,7 @@ static int set_up_guest(struct error *err)
     buf_add_u8(&body, supervisor.boot.has_image);
     buf_add_u64(&body, clock_us(CLOCK_REALTIME));
     buf_add(&body, seed, sizeof(seed));
-    return body.failed ? fail(err, -ENOMEM, "out of memory")
+    return body.failed ? fail_memory(err)
                        : guest_ask_and_wait(REQUEST_SET_UP, buf_span(&body), err);
 }
 
@@ -145,11 +145,13 @@ static void warm_up(void)
 
 bool boot_machine(void)
 {
-    auto_places struct places places;
+    auto_paths struct paths paths;
     struct error err;
     char key[DIGEST_SIZE] = "";
-    int rc = places_open(&places, &err) ?: start_vmm(&places, key, &err);
-    egress.logs_fd = take_fd(&places.logs_fd);
+    int rc = paths_open(&paths, &err);
+    if (rc == 0)
+        rc = start_vmm(&paths, key, &err);
+    egress.logs_fd = take_fd(&paths.logs_fd);
     if (rc == 0)
         rc = guest_connect(&err);
     if (rc == 0)
@@ -163,7 +165,7 @@ bool boot_machine(void)
 
     /* If the template is to blame, the next start saves a new one. */
     if (key[0] && rc != -EREMOTE)
-        unlinkat(places.templates_fd, key, 0);
+        unlinkat(paths.templates_fd, key, 0);
     supervisor_end(FAILURE_OURS, "%s", err.message);
     /* A disk can also be bad enough to crash or hang the guest that mounts it. */
     bool is_guests_doing =

@@ -81,14 +81,13 @@ static void done(struct client *client)
 
 static bool on_begin(struct client *client, struct reader *in)
 {
-    uint64_t lifetime_ms, idle_ms;
-    uint8_t keeps_running;
-    if (!read_u64(in, &lifetime_ms) || !read_u64(in, &idle_ms) || !read_u8(in, &keeps_running))
+    struct begin begin;
+    if (!begin_decode(in, &begin))
         return false;
     /* The channel keeps its order, so the clock is right before any command starts. */
     if (supervisor.is_paused)
         guest_wake();
-    supervisor_begin(lifetime_ms, idle_ms, keeps_running);
+    supervisor_begin(&begin);
     done(client);
     return true;
 }
@@ -290,7 +289,7 @@ int clients_listen(struct error *err)
         return fail_errno(err, fd, "cannot create its socket");
     listener = event_new(supervisor.loop, fd, EV_READ | EV_PERSIST, on_connection, NULL);
     if (!listener || event_add(listener, NULL) < 0)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     take_fd(&fd);
     return 0;
 }

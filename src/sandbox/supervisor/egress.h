@@ -15,7 +15,7 @@ struct policy_context {
 struct egress {
     char sandbox[NAME_SIZE]; /* Empty for a machine that is no sandbox's. */
     int logs_fd;
-    struct policy_context terms; /* Zero until a policy is given. */
+    struct policy_context context; /* Zero until a policy is given. */
 };
 
 extern struct egress egress;

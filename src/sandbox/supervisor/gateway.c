@@ -172,7 +172,7 @@ bool gateway_is_reconnecting(void)
 void gateway_reconnect(void)
 {
     bool has_ended = gateway.has_started && (!gateway.pid || gateway.is_killed);
-    if (has_ended || egress.terms.policy || policy_change_is_under_way() ||
+    if (has_ended || egress.context.policy || policy_change_is_under_way() ||
         gateway_is_reconnecting())
         return;
     event_clear(&gateway.first_byte);
@@ -263,9 +263,7 @@ int gateway_await_guest(struct error *err)
 {
     gateway.first_byte =
         event_new(supervisor.loop, supervisor.vmm.egress_fd, EV_READ, on_first_byte, NULL);
-    return gateway.first_byte && event_add(gateway.first_byte, NULL) == 0
-               ? 0
-               : fail(err, -ENOMEM, "out of memory");
+    return gateway.first_byte && event_add(gateway.first_byte, NULL) == 0 ? 0 : fail_memory(err);
 }
 
 void gateway_order(enum order type, const struct buf *body)

@@ -180,11 +180,11 @@ int guest_connect(struct error *err)
         watches[i] = event_new(supervisor.loop, fds[i], EV_READ | EV_PERSIST,
                                i ? on_vmm_output : on_monitor, NULL);
         if (!watches[i] || event_add(watches[i], NULL) < 0)
-            return fail(err, -ENOMEM, "out of memory");
+            return fail_memory(err);
     }
     supervisor.channel = channel_new_versioned(NULL, OLDEST_AGENT_VERSION, AGENT_VERSION);
     if (!supervisor.channel || !open_link())
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     heartbeat = timer_new(on_heartbeat, NULL);
     on_pong(NULL, NULL);
     return 0;

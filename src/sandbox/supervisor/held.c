@@ -1,14 +1,13 @@
 /*
- * Requests that wait for a person. Their rows are the only record: whoever decides writes there,
- * and this looks, so a decision cannot be half made.
+ * Requests that wait for a person. The service has the only record of each: whoever decides tells
+ * it, and this asks it, so a decision cannot be half made.
  */
-#include "base/text.h"
-#include "base/time.h"
 #include "sandbox/supervisor/egress.h"
-#include "store/approvals.h"
+#include "sandbox/supervisor/service_client.h"
 
 enum {
-    LOOK_EVERY_MS = 100
+    LOOK_EVERY_MS = 100,
+    REQUEST_FIELD_COUNT = 4
 };
 
 static struct held {
@@ -16,7 +15,6 @@ static struct held {
     char id[ID_SIZE];
 } waiting[MAX_HELD];
 
-static struct places places;
 static struct event *timer;
 
 static struct held *find(uint32_t number)
@@ -27,11 +25,26 @@ static struct held *find(uint32_t number)
     return NULL;
 }
 
-static void let_go(struct held *held)
+static bool is_any_held(void)
 {
+    for (size_t i = 0; i < MAX_HELD; i++)
+        if (waiting[i].number)
+            return true;
+    return false;
+}
+
+static int ask_about(const struct held *held, enum service_request type, struct buf *answer)
+{
+    auto_buf struct buf body = { 0 };
     struct error ignored;
+    buf_add_str(&body, held->id);
+    return service_client_ask(type, &body, answer, &ignored);
+}
+
+static void release(struct held *held)
+{
     if (held->id[0])
-        approvals_withdraw(places.store, supervisor.id, held->id, &ignored);
+        ask_about(held, SERVICE_WITHDRAW, NULL);
     *held = (struct held){ 0 };
 }
 
@@ -44,38 +57,16 @@ static void answer(struct held *held, bool approves, const char *reason)
     gateway_order(ORDER_VERDICT, &body);
 }
 
-struct outcome {
-    bool is_pending, approves;
-    struct error reason;
-};
-
-static bool read_outcome(const struct approval *approval, void *data)
-{
-    struct outcome *outcome = data;
-    outcome->is_pending = span_is(approval->state, "pending");
-    outcome->approves = span_is(approval->state, "approved");
-    if (approval->decided_by.len)
-        error_format(&outcome->reason, 0, "a person %.*s it (%.*s)%s%.*s",
-                     SPAN_ARGS(approval->state), SPAN_ARGS(approval->id),
-                     approval->note.len ? ": " : "", SPAN_ARGS(utf8_cut(approval->note, 300)));
-    else
-        error_format(&outcome->reason, 0, "nobody approved it in time (%.*s)",
-                     SPAN_ARGS(approval->id));
-    return false;
-}
-
 static void look(struct held *held)
 {
-    struct outcome outcome = { .reason = { "its approval could not be read" } };
-    struct error ignored;
-    approvals_find(places.store, &(struct approval_query){ .id = held->id, .is_brief = true },
-                   read_outcome, &outcome, &ignored);
-    if (outcome.is_pending) {
-        timer_set(timer, LOOK_EVERY_MS);
+    auto_buf struct buf verdict = { 0 };
+    if (ask_about(held, SERVICE_READ_VERDICT, &verdict) < 0 || !verdict.len)
+        answer(held, false, "its approval could not be read");
+    else if (verdict.data[0] != SERVICE_PENDING)
+        answer(held, verdict.data[0] == SERVICE_APPROVED, verdict.data + 1);
+    else
         return;
-    }
-    answer(held, outcome.approves, outcome.reason.message);
-    let_go(held);
+    release(held);
 }
 
 static void on_timer(int fd, short events, void *data)
@@ -83,43 +74,50 @@ static void on_timer(int fd, short events, void *data)
     for (size_t i = 0; i < MAX_HELD; i++)
         if (waiting[i].number)
             look(&waiting[i]);
+
+    if (is_any_held())
+        timer_set(timer, LOOK_EVERY_MS);
+    else
+        service_client_stop();
 }
 
-static int record(struct held *held, struct approval *approval, struct error *err)
+/* `request` has the fields of its method, its URL, its headers and its body. */
+static int record(struct held *held, struct span request, struct error *err)
 {
-    int rc = timer ? 0 : places_open(&places, err);
-    if (rc < 0) {
-        places_close(&places);
-        return rc;
-    }
-    timer = timer ?: timer_new(on_timer, NULL);
-    approval->machine = span_of(supervisor.id);
-    approval->sandbox = span_of(egress.sandbox);
-    approval->created_ms = wall_ms();
-    approval->expires_ms =
-        approval->created_ms + egress.terms.policy->limits.approval_seconds * 1000;
-    return approvals_add(places.store, approval, held->id, err);
+    auto_buf struct buf body = { 0 };
+    auto_buf struct buf id = { 0 };
+    buf_add_u64(&body, egress.context.policy->limits.approval_seconds * 1000);
+    buf_add_field(&body, span_of(egress.sandbox));
+    buf_add_span(&body, request);
+    int rc = service_client_ask(SERVICE_HOLD, &body, &id, err);
+    COPY_SPAN(held->id, buf_span(&id));
+    return rc;
 }
 
 bool held_on_hold(struct reader *in)
 {
-    struct approval approval = { 0 };
     struct held *held = find(0);
     uint32_t number;
-    if (!held || !egress.terms.policy || !read_u32(in, &number) || find(number) ||
-        !read_field(in, &approval.action) || !read_field(in, &approval.url) ||
-        !read_field(in, &approval.headers) || !read_field(in, &approval.body))
+    if (!held || !egress.context.policy || !read_u32(in, &number) || find(number))
         return false;
+
+    struct span request = in->rest, field;
+    for (int i = 0; i < REQUEST_FIELD_COUNT; i++)
+        if (!read_field(in, &field))
+            return false;
+
     held->number = number;
-    struct error err;
-    if (record(held, &approval, &err) < 0) {
-        gateway_log(err.message);
-        answer(held, false, "its approval could not be recorded");
-        let_go(held);
-        return true;
-    }
+    timer = timer ?: timer_new(on_timer, NULL);
     if (!evtimer_pending(timer, NULL))
         timer_set(timer, LOOK_EVERY_MS);
+
+    struct error err;
+    if (record(held, request, &err) < 0) {
+        gateway_log(err.message);
+        answer(held, false, "its approval could not be recorded");
+        release(held);
+        return true;
+    }
     clients_announce(ANSWER_HELD, span_of(held->id));
     return true;
 }
@@ -131,7 +129,7 @@ bool held_on_withdraw(struct reader *in)
     if (!read_u32(in, &number) || !number)
         return false;
     if (find(number))
-        let_go(find(number));
+        release(find(number));
     return true;
 }
 
@@ -140,7 +138,7 @@ void held_abandon(void)
     if (!timer)
         return;
     for (size_t i = 0; i < MAX_HELD; i++)
-        let_go(&waiting[i]);
+        release(&waiting[i]);
     event_free(take_pointer(&timer));
-    places_close(&places);
+    service_client_stop();
 }

@@ -1,16 +1,16 @@
 /* cordon-supervisor ID: one machine, from its boot to the removal of its last trace. */
 #include "base/text.h"
 #include "base/time.h"
+#include "blobs/paths.h"
 #include "channel/message.h"
+#include "sandbox/machine_folder.h"
 #include "sandbox/supervisor/egress.h"
-#include "sandbox/sweep.h"
+#include "sandbox/supervisor/service_client.h"
 #include "sandbox/vmm/host.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <sys/resource.h>
 
 enum {
@@ -22,6 +22,7 @@ struct supervisor supervisor;
 
 static struct event *lifetime_timer, *idle_timer, *lease, *signals[3];
 static bool has_booted;
+static char session[OBJECT_ID_SIZE];
 static uint64_t idle_timeout_ms, idle_since_us, last_connection_us;
 static size_t activity_count;
 
@@ -107,12 +108,13 @@ void supervisor_end_activity(void)
     timer_set(idle_timer, idle_timeout_ms);
 }
 
-void supervisor_begin(uint64_t lifetime_ms, uint64_t idle_ms, bool keeps_running)
+void supervisor_begin(const struct begin *begin)
 {
-    supervisor.keeps_running = keeps_running;
-    idle_timeout_ms = idle_ms;
-    if (lifetime_ms)
-        timer_set(lifetime_timer, lifetime_ms);
+    supervisor.keeps_running = begin->keeps_running;
+    COPY_SPAN(session, begin->session);
+    idle_timeout_ms = begin->idle_ms;
+    if (begin->lifetime_ms)
+        timer_set(lifetime_timer, begin->lifetime_ms);
 }
 
 static void on_lease_closed(int fd, short events, void *data)
@@ -178,30 +180,41 @@ static void stop_machine(void)
     commands_abandon();
     ports_close();
     gateway_stop();
+    /* Now, so that it is ready by the time that the VMM has gone. */
+    service_client_start();
     if (supervisor.keeps_running)
         write_files();
     guest_disconnect();
     vmm_free(&supervisor.vmm);
 }
 
-/* If this fails, the next sweep does the rest. The disk's lock goes last, to mark the end. */
-static void tidy(void)
+/* The service also deletes a disk that is no sandbox's. */
+static void record_end(void)
 {
-    auto_places struct places places;
+    auto_buf struct buf reason = { 0 };
+    auto_buf struct buf body = { 0 };
+    struct usage usage = supervisor_usage();
+    text_add_clean(&reason, span_of(supervisor.reason.message));
+    usage_encode(&body, &usage);
+    buf_add_u8(&body, supervisor.has_lost_writes);
+    buf_add_field(&body, span_of(session));
+    buf_add_field(&body, buf_span(&reason));
+
     struct error ignored;
-    struct claim disk = { .fd = SUPERVISOR_DISK };
-    snprintf(disk.id, sizeof(disk.id), "%s", supervisor.id);
-    if (places_open(&places, &ignored) == 0) {
-        struct usage usage = supervisor_usage();
-        auto_buf struct buf reason = { 0 };
-        text_add_clean(&reason, span_of(supervisor.reason.message));
-        sandboxes_note_stop(places.store, disk.id, &usage, buf_span(&reason).data,
-                            supervisor.has_lost_writes, &ignored);
-        sweep_machine_folder(&places, disk.id, SUPERVISOR_FOLDER);
-        claim_drop(&places, places.disks_fd, &disk);
-    }
+    service_client_ask(SERVICE_RECORD_END, &body, NULL, &ignored);
+    service_client_stop();
+}
+
+/* If this fails, the next sweep does the rest. The disk's lock goes last, to mark the end. */
+static void clean_up(void)
+{
+    auto_paths struct paths paths;
+    struct error ignored;
+    record_end();
+    if (paths_open(&paths, &ignored) == 0)
+        machine_folder_remove(&paths, supervisor.id, SUPERVISOR_FOLDER);
     close(SUPERVISOR_FOLDER);
-    close_fd(&disk.fd);
+    close(SUPERVISOR_DISK);
 }
 
 static void on_last_answers_overdue(int fd, short events, void *is_overdue)
@@ -245,7 +258,7 @@ int main(int argc, char **argv)
     while (!supervisor.is_ending)
         event_base_dispatch(supervisor.loop);
     stop_machine();
-    tidy();
+    clean_up();
     send_last_answers();
     return 0;
 }

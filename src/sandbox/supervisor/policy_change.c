@@ -47,8 +47,8 @@ static void finish(uint8_t failure, const char *reason)
 static void commit_change(void)
 {
     renewals_abandon();
-    context_free(&egress.terms);
-    egress.terms = change.next;
+    context_free(&egress.context);
+    egress.context = change.next;
     change.next = (struct policy_context){ 0 };
     clear_change();
 }
@@ -64,7 +64,7 @@ bool policy_change_on_applied(struct reader *in)
         return false;
     commit_change();
     /* With any policy that allows something, so that a running program trusts later rules too. */
-    if (guest_trusts_gateway || policy_allows_nothing(egress.terms.policy)) {
+    if (guest_trusts_gateway || policy_allows_nothing(egress.context.policy)) {
         finish(0, NULL);
         return true;
     }
@@ -112,7 +112,7 @@ static int begin(const struct policy_order *order, struct span folder, struct sp
     struct policy_context *context = &change.next;
     buf_add_span(&context->environment, environment);
     if (context->environment.failed || !(context->folder = span_copy(folder)))
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     int rc = policy_parse_under(order->text, order->ceiling, &context->policy, err);
     /* A gateway that starts later denies all by itself. */
     if (rc < 0 || (policy_allows_nothing(context->policy) && !gateway_has_started()))

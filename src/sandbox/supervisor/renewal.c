@@ -23,7 +23,7 @@ static struct renewal {
 /* It prints the value and exits with 0, or prints why not. */
 static _Noreturn void run_child(const struct source *source, int output_fd)
 {
-    auto_words struct words environment = { egress.terms.environment };
+    auto_words struct words environment = { egress.context.environment };
     auto_buf struct buf value = { 0 };
     struct error err;
     signal(SIGTERM, SIG_DFL);
@@ -34,7 +34,7 @@ static _Noreturn void run_child(const struct source *source, int output_fd)
         !(environ = (char **)words_finish(&environment)))
         _exit(1);
     closefrom(STDERR_FILENO + 1);
-    int rc = secret_resolve(source, egress.terms.folder, &value, &err);
+    int rc = secret_resolve(source, egress.context.folder, &value, &err);
     _exit(io_write(STDOUT_FILENO, rc < 0 ? span_of(err.message) : buf_span(&value)) < 0 || rc < 0);
 }
 
@@ -79,7 +79,7 @@ static void on_output(int fd, short events, void *data)
 
 bool renewal_on_need(struct reader *in)
 {
-    const struct policy *policy = egress.terms.policy;
+    const struct policy *policy = egress.context.policy;
     uint32_t generation, index;
     if (!read_u32(in, &generation) || !read_u32(in, &index) || !policy ||
         index >= buf_count(&policy->sources, struct source) || renewals[index])

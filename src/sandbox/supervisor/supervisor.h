@@ -3,7 +3,6 @@
 
 #include "channel/link.h"
 #include "protocol/supervisor.h"
-#include "sandbox/places.h"
 #include "sandbox/supervisor/call.h"
 #include "sandbox/vmm/folder_tag.h"
 #include "sandbox/vmm/vmm.h"
@@ -43,7 +42,7 @@ void supervisor_lose_guest(int code, const char *message);
 struct usage supervisor_usage(void);
 
 /* Starts the clocks of its lifetime and of its idleness. */
-void supervisor_begin(uint64_t lifetime_ms, uint64_t idle_ms, bool keeps_running);
+void supervisor_begin(const struct begin *begin);
 
 /* Idleness is counted from the end of the last activity. */
 void supervisor_begin_activity(void);

@@ -11,7 +11,10 @@
 #include "base/folder.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "blobs/drafts.h"
+#include "blobs/locks.h"
 #include "blobs/sparse.h"
+#include "sandbox/vmm/host.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -52,7 +55,7 @@ static int make_key(const struct vmm_config *config, char key[DIGEST_SIZE], stru
     add_identity(&facts, config->initrd_fd, "");
     uint8_t sum[SHA256_DIGEST_LENGTH];
     if (facts.failed || !SHA256((const uint8_t *)facts.data, facts.len, sum))
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     hex_encode(key, sum, sizeof(sum));
     return 0;
 }
@@ -67,8 +70,14 @@ static int boot_and_save(struct vmm_config config, int state_fd, struct error *e
 {
     auto_with(vmm_free) struct vmm vmm = NO_VMM;
     config.image_fd = config.disk_fd = -1;
-    int rc = vmm_start(&vmm, &config, err) ?: vmm_await_banner(&vmm, err);
-    return rc ?: vmm.driver->save(&vmm, state_fd, err);
+    int rc = vmm_start(&vmm, &config, err);
+    if (rc < 0)
+        return rc;
+
+    rc = vmm_await_banner(&vmm, err);
+    if (rc < 0)
+        return rc;
+    return vmm.driver->save(&vmm, state_fd, err);
 }
 
 static int write_file(int fd, int memory_fd, int state_fd)
@@ -77,11 +86,13 @@ static int write_file(int fd, int memory_fd, int state_fd)
     if (ftruncate(fd, (off_t)(memory_bytes + state_bytes)) < 0)
         return -errno;
     int rc = sparse_copy_range(memory_fd, 0, memory_bytes, fd, 0);
-    return rc ?: sparse_copy_range(state_fd, 0, state_bytes, fd, memory_bytes);
+    if (rc < 0)
+        return rc;
+    return sparse_copy_range(state_fd, 0, state_bytes, fd, memory_bytes);
 }
 
 /* Returns the file's descriptor. */
-static int build(const struct places *places, struct vmm_config config, const char *key,
+static int build(const struct paths *paths, struct vmm_config config, const char *key,
                  struct error *err)
 {
     auto_close int memory_fd = config.memory_fd = memory_file("memory", config.memory_bytes);
@@ -92,16 +103,20 @@ static int build(const struct places *places, struct vmm_config config, const ch
     if (rc < 0)
         return rc;
 
-    struct claim file;
-    flock(places->templates_fd, LOCK_SH);
-    if ((rc = claim_new_file(places->templates_fd, &file, err)) < 0)
+    struct locked_file file;
+    flock(paths->templates_fd, LOCK_SH);
+    rc = draft_create(paths->templates_fd, &file, err);
+    if (rc < 0)
         return rc;
     auto_close int fd = file.fd;
     /* No sync: after a power cut the key is another. */
-    if ((rc = write_file(fd, memory_fd, state_fd)) < 0 ||
-        renameat(places->templates_fd, draft_name(file.id).text, places->templates_fd, key) < 0) {
-        rc = fail_errno(err, rc ?: -errno, "cannot save a template in the cache");
-        unlinkat(places->templates_fd, draft_name(file.id).text, 0);
+    rc = write_file(fd, memory_fd, state_fd);
+    if (rc == 0 &&
+        renameat(paths->templates_fd, draft_name(file.id).text, paths->templates_fd, key) < 0)
+        rc = -errno;
+    if (rc < 0) {
+        rc = fail_errno(err, rc, "cannot save a template in the cache");
+        unlinkat(paths->templates_fd, draft_name(file.id).text, 0);
         return rc;
     }
     return take_fd(&fd);
@@ -111,8 +126,10 @@ static int sealed_copy(int file_fd, uint64_t offset, uint64_t len, const char *n
 {
     auto_close int fd = memory_file(name, len);
     int rc = fd < 0 ? fd : sparse_copy_stored(file_fd, offset, len, fd);
-    if (rc < 0 || fcntl(fd, F_ADD_SEALS, SEALS) < 0)
-        return rc ?: -errno;
+    if (rc < 0)
+        return rc;
+    if (fcntl(fd, F_ADD_SEALS, SEALS) < 0)
+        return -errno;
     return take_fd(&fd);
 }
 
@@ -128,15 +145,15 @@ static struct fd_path path_of(int fd)
 }
 
 /* A link can be stale, and lead to anything. So look before opening, and check what was opened. */
-static int borrow(const struct places *places, const char *name)
+static int borrow(const struct paths *paths, const char *name)
 {
     char wanted[200];
     snprintf(wanted, sizeof(wanted), "/memfd:%s (deleted)", name);
-    auto_listing DIR *machines = folder_list(places->run_fd, ".");
+    auto_listing DIR *machines = folder_list(paths->run_fd, ".");
     for (const char *id; (id = folder_next(machines));) {
         char link[300], found[sizeof(wanted)] = "";
         snprintf(link, sizeof(link), "%s/" MACHINE_TEMPLATE_LINK, id);
-        auto_close int handle = openat(places->run_fd, link, O_PATH | O_CLOEXEC);
+        auto_close int handle = openat(paths->run_fd, link, O_PATH | O_CLOEXEC);
         struct fd_path path = path_of(handle);
         struct stat info;
         if (fstat(handle, &info) < 0 || info.st_uid != geteuid() ||
@@ -150,7 +167,7 @@ static int borrow(const struct places *places, const char *name)
     return -ENOENT;
 }
 
-static int load(const struct places *places, int folder_fd, int file_fd, const char *key,
+static int load(const struct paths *paths, int folder_fd, int file_fd, const char *key,
                 struct vmm_config *config)
 {
     /* The name tells this template from an earlier one with the same key. */
@@ -163,8 +180,10 @@ static int load(const struct places *places, int folder_fd, int file_fd, const c
     snprintf(name, sizeof(name), "%s-%llu-%lld.%u", key, info.stx_ino, info.stx_btime.tv_sec,
              info.stx_btime.tv_nsec);
 
-    int fd = borrow(places, name);
-    if (fd < 0 && (fd = sealed_copy(file_fd, 0, config->memory_bytes, name)) < 0)
+    int fd = borrow(paths, name);
+    if (fd < 0)
+        fd = sealed_copy(file_fd, 0, config->memory_bytes, name);
+    if (fd < 0)
         return fd;
     config->memory_fd = fd;
     unlinkat(folder_fd, MACHINE_TEMPLATE_LINK, 0);
@@ -176,19 +195,25 @@ static int load(const struct places *places, int folder_fd, int file_fd, const c
     return MIN(config->state_fd, 0);
 }
 
-int template_use(const struct places *places, int folder_fd, struct vmm_config *config,
+int template_use(const struct paths *paths, int folder_fd, struct vmm_config *config,
                  char key[DIGEST_SIZE], struct error *err)
 {
     int rc = make_key(config, key, err);
+    if (rc < 0)
+        return rc;
+
     /* Held until the link is there, so that sandboxes that start together share one copy. */
-    auto_close int lock_fd = rc < 0 ? rc : lock_name(places, places->cache_fd, key, err);
+    auto_close int lock_fd =
+        lock_name(paths->cache_fd, key, host_deadline_us(LOCK_PATIENCE), NULL, err);
     if (lock_fd < 0)
         return lock_fd;
-    auto_close int fd = openat(places->templates_fd, key, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 && (fd = build(places, *config, key, err)) < 0)
+    auto_close int fd = openat(paths->templates_fd, key, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        fd = build(paths, *config, key, err);
+    if (fd < 0)
         return fd;
     futimens(fd, NULL);
     config->kernel_fd = config->initrd_fd = -1;
-    rc = load(places, folder_fd, fd, key, config);
+    rc = load(paths, folder_fd, fd, key, config);
     return rc < 0 ? fail_errno(err, rc, "cannot load a template") : 0;
 }

@@ -63,7 +63,7 @@ int cgroup_find(char **out, struct error *err)
     snprintf(path, sizeof(path), CGROUP_ROOT "%.*s", (int)strcspn(own, "\n"), own);
     for (; strlen(path) >= strlen(CGROUP_ROOT); *strrchr(path, '/') = '\0')
         if (offers_memory(path) && is_delegated(path))
-            return (*out = strdup(path)) ? 1 : fail(err, -ENOMEM, "out of memory");
+            return (*out = strdup(path)) ? 1 : fail_memory(err);
     error_format(err, 0, "no cgroup with the memory controller is delegated to this user");
     return 0;
 }
@@ -96,7 +96,7 @@ int cgroup_create(int folder_fd, const char *name, const struct cgroup_limits *l
     auto_buf struct buf path = { 0 };
     buf_printf(&path, "%s/%s", parent, name);
     if (path.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
 
     /* The note first, so that no crash leaves a group that nobody knows of. */
     cgroup_remove(folder_fd);

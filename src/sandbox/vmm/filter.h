@@ -1,3 +1,4 @@
+/* The seccomp filter of a VMM. */
 #pragma once
 
 #include "base/error.h"

@@ -1,6 +1,6 @@
 /*
  * The driver for Firecracker. It is written from Firecracker's documents and source, and has only
- * ever run against the stand-in in tests/. docs/firecracker.md lists what it assumes.
+ * ever run against the stand-in in tests/. docs/internals/firecracker.md lists what it assumes.
  *
  * Firecracker binds its sockets and opens its disks by path. The sockets go in a folder that only
  * its jail has, and the disks' paths are those of descriptors, so it sees no folder of the user's.

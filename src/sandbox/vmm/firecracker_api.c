@@ -93,7 +93,7 @@ int api_put(struct vmm *vmm, const char *route, struct error *err, const char *f
                "Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%s",
                route, len, body);
     if (text.failed)
-        return fail(err, -ENOMEM, "out of memory");
+        return fail_memory(err);
     http_reader_start(&reader, HTTP_A_RESPONSE, keep_body, &answer);
     /* If this fails, so does the reading. */
     io_send_fd(vmm->monitor_fd, buf_span(&text), -1);

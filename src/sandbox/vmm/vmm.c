@@ -49,7 +49,7 @@ int vmm_choose(void *unused, const char *name, struct error *err)
 {
     if (!vmm_find_driver(name))
         return fail(err, -EINVAL, "\"%.100s\" is neither qemu nor firecracker", name);
-    return setenv("CORDON_VMM", name, true) < 0 ? fail(err, -ENOMEM, "out of memory") : 0;
+    return setenv("CORDON_VMM", name, true) < 0 ? fail_memory(err) : 0;
 }
 
 int vmm_start(struct vmm *vmm, const struct vmm_config *config, struct error *err)

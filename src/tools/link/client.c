@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "base/value_check.h"
-#include "mcp/versions.h"
+#include "protocol/mcp.h"
 #include "tools/link.h"
 #include "tools/link/failures.h"
 

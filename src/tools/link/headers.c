@@ -3,7 +3,7 @@
 #include "base/base64.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "mcp/versions.h"
+#include "protocol/mcp.h"
 #include "tools/credentials.h"
 #include "tools/link/secrets.h"
 #include "tools/post.h"

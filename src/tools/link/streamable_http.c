@@ -2,7 +2,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "mcp/versions.h"
+#include "protocol/mcp.h"
 #include "tools/link.h"
 #include "tools/link/events.h"
 #include "tools/link/failures.h"

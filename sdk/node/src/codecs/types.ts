@@ -60,7 +60,7 @@ interface Rejected {
   error: { name: string; message: string; stack?: string; code?: string; details?: unknown };
 }
 
-/** Members that end in Json are in the format of docs/values.md. */
+/** Members that end in Json are in the format of docs/reference/values.md. */
 export type RunLedgerEntry = Entry &
   (
     | ((Settled | Blocking) & ({ status: "fulfilled"; valueJson: string } | Rejected))

@@ -1,4 +1,4 @@
-/** As docs/network.md describes it. Its paths start from the working directory. */
+/** As docs/reference/network.md describes it. Its paths start from the working directory. */
 export type SandboxPolicy = "deny-all" | "allow-all" | Record<string, unknown>;
 
 export interface SandboxCallOptions {

@@ -1,4 +1,4 @@
-// The vocabulary of docs/values.md.
+// The vocabulary of docs/reference/values.md.
 
 export const TAG_KEY = "$cordon";
 

@@ -1,4 +1,4 @@
-"""Python's values to and from the JSON of docs/values.md."""
+"""Python's values to and from the JSON of docs/reference/values.md."""
 
 from __future__ import annotations
 

@@ -1,0 +1,26 @@
+/* A client's connection, which the server's event loop and a request's thread have in turn. */
+#pragma once
+
+#include "api/transport.h"
+#include "http/reader.h"
+
+#include <netinet/in.h>
+
+/* What all of a server's requests share. */
+struct server {
+    struct service *service;
+    const struct tools *tools;
+    const char *ports_url; /* NULL unless published ports are on subdomains. */
+    uint64_t patience_ms;  /* For a client that is slow to send, or to read. */
+};
+
+struct connection {
+    const struct server *server;
+    struct transport transport;
+    char peer[INET6_ADDRSTRLEN];
+    struct http_reader reader;
+    struct buf input; /* What the reader has yet to take. */
+    struct buf body;  /* What it has made of that. */
+    struct buf output;
+    bool closes;
+};

@@ -1,0 +1,122 @@
+/* The routes of approvals. */
+#include "service/approvals/approvals.h"
+
+#include "api/native/native.h"
+
+enum view {
+    VIEW_FULL,
+    VIEW_BRIEF,
+    VIEW_TEXT
+};
+
+struct output {
+    struct listing *listing;
+    bool as_text;
+};
+
+static int read_view(struct request *r, struct approval_query *query, struct output *output)
+{
+    unsigned view = VIEW_FULL;
+    int rc = query_choice(r, "view", "full brief text", &view);
+    query->is_brief = view == VIEW_BRIEF;
+    output->as_text = view == VIEW_TEXT;
+    return rc;
+}
+
+static bool add_to_list(const struct approval *approval, void *data)
+{
+    const struct output *output = data;
+    if (!listing_admit(output->listing, approval->id))
+        return false;
+    approval_add_json(&output->listing->json, approval, output->as_text);
+    return true;
+}
+
+int get_approvals(struct request *r)
+{
+    auto_listing struct listing listing = { 0 };
+    struct approval_query query = { 0 };
+    int rc = listing_begin(r, "approvals", &listing, &query.page);
+    if (rc < 0)
+        return rc;
+
+    unsigned wants_all = false;
+    rc = query_choice(r, "state", "pending all", &wants_all);
+    if (rc < 0)
+        return rc;
+
+    struct output output = { &listing };
+    rc = read_view(r, &query, &output);
+    if (rc < 0)
+        return rc;
+
+    auto_free char *run = span_copy(query_text(r, "runId"));
+    if (!run)
+        return fail_memory(&r->err);
+    query.run = run[0] ? run : NULL;
+    query.page.is_ascending = query.only_pending = !wants_all;
+    rc = approvals_list(r->service, &r->caller, query, add_to_list, &output, &r->err);
+    if (rc < 0)
+        return rc;
+    return reply_listing(r, &listing);
+}
+
+static bool add_alone(const struct approval *approval, void *data)
+{
+    const struct output *output = data;
+    approval_add_json(&output->listing->json, approval, output->as_text);
+    return false;
+}
+
+int get_approval(struct request *r)
+{
+    auto_listing struct listing listing = { 0 };
+    struct approval_query query = { .id = r->parameters[0] };
+    struct output output = { &listing };
+    int rc = span_is(r->head->method, "GET") ? read_view(r, &query, &output) : 0;
+    if (rc < 0)
+        return rc;
+
+    rc = approvals_get(r->service, &r->caller, query, add_alone, &output, &r->err);
+    if (rc < 0)
+        return rc;
+    return reply_json(r, 200, &listing.json);
+}
+
+struct decision_body {
+    char note[MAX_NOTE_BYTES + 1];
+    struct field value;
+};
+
+static int decide(struct request *r, const struct member *members, bool approves)
+{
+    struct decision_body body = { 0 };
+    int rc = request_read_members(r, 2 * MAX_RESOLUTION_BYTES, members, &body);
+    if (rc < 0)
+        return rc;
+
+    struct decision decision = { r->parameters[0], approves, body.note, body.value.json };
+    rc = approvals_decide(r->service, &r->caller, &decision, &r->err);
+    if (rc < 0)
+        return rc;
+    return get_approval(r);
+}
+
+int approve(struct request *r)
+{
+    static const struct member members[] = {
+        { "note", CHARS_AT(struct decision_body, note) },
+        { "value", FIELD_AT(struct decision_body, value), .takes_null = true },
+        { 0 },
+    };
+    return decide(r, members, true);
+}
+
+int deny(struct request *r)
+{
+    static const struct member members[] = {
+        { "note", CHARS_AT(struct decision_body, note) },
+        { 0 },
+    };
+    return decide(r, members, false);
+}

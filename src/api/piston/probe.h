@@ -1,0 +1,8 @@
+/* Short scripts of our own, which ask a guest something. */
+#pragma once
+
+#include "sandbox/machine.h"
+
+/* Keeps the start of its output, and returns its exit code. A NULL user is the usual one. */
+int probe_run(const struct machine *machine, const char *user, const char *script, struct buf *out,
+              struct error *err);

@@ -1,0 +1,390 @@
+/* The routes of commands. A supervisor keeps them, so they outlive a client and the server. */
+#include "api/vercel/commands.h"
+
+#include "base/base64.h"
+#include "base/json.h"
+#include "base/time.h"
+
+#include <limits.h>
+#include <signal.h>
+
+#define ID_PREFIX "cmd_"
+
+enum {
+    /* Before fetch() would give up on a head. */
+    HEAD_BY_MS = 60000,
+    FEED_RETRY_MS = 10
+};
+
+int command_start(struct request *r, const struct sandbox *sandbox, struct command *command,
+                  struct exec *out)
+{
+    strings_add(&command->words, buf_span(&command->program).data);
+    buf_add_span(&command->words, buf_span(&command->arguments));
+    if (command->words.failed)
+        return fail_memory(&r->err);
+
+    struct start *start = &command->spec.start;
+    start->arguments = buf_span(&command->words);
+    start->folder = buf_span(&command->folder);
+    start->environment = buf_span(&command->environment);
+    int rc = sandboxes_exec(r->service, &r->caller, sandbox, command->spec, out, &r->err);
+    return session_explain(r, sandbox, rc);
+}
+
+void command_free(struct command *command)
+{
+    buf_free(&command->program);
+    buf_free(&command->arguments);
+    buf_free(&command->folder);
+    buf_free(&command->environment);
+    buf_free(&command->words);
+}
+
+unsigned command_exit_code(uint8_t ending, uint8_t value)
+{
+    return ending == ENDING_TIMED_OUT ? 128 + SIGKILL : (unsigned)ending_exit_code(ending, value);
+}
+
+static void add_command(struct buf *out, const struct sandbox *sandbox,
+                        const struct details *command)
+{
+    struct span words = command->arguments, word, folder = command->folder;
+    span_cut(&words, '\0', &word);
+    buf_printf(out, "{\"id\":\"" ID_PREFIX "%u\",\"name\":", command->id);
+    json_add_string(out, word);
+    json_add_raw_member(out, "args", span_of("["));
+    while (words.len) {
+        span_cut(&words, '\0', &word);
+        json_add_separator(out);
+        json_add_string(out, word);
+    }
+    buf_add_char(out, ']');
+    json_add_span_member(out, "cwd", folder.len ? folder : span_of(GUEST_WORKSPACE));
+    json_add_text_member(out, "sessionId", sandbox->session.id);
+    json_add_count_member(out, "startedAt", command->started_ms);
+    if (command->ended_ms) {
+        json_add_count_member(out, "exitCode", command_exit_code(command->ending, command->value));
+        json_add_count_member(out, "durationMs",
+                              MAX(command->ended_ms, command->started_ms) - command->started_ms);
+    } else {
+        json_add_raw_member(out, "exitCode", span_of("null"));
+    }
+    buf_add_char(out, '}');
+}
+
+static struct buf wrap_command(const struct sandbox *sandbox, const struct details *command)
+{
+    struct buf json = { 0 };
+    buf_add_str(&json, "{\"command\":");
+    add_command(&json, sandbox, command);
+    buf_add_char(&json, '}');
+    return json;
+}
+
+struct command_body {
+    struct command command;
+    bool is_root, waits, sends_output, is_fed;
+};
+
+static void command_body_free(struct command_body *body)
+{
+    command_free(&body->command);
+}
+
+static const struct member command_members[] = {
+    { "command", TEXT_AT(struct command_body, command.program, MAX_COMMAND_BYTES),
+      .is_required = true },
+    { "args", STRINGS_AT(struct command_body, command.arguments, MAX_COMMAND_BYTES) },
+    { "cwd", TEXT_AT(struct command_body, command.folder, PATH_MAX) },
+    { "env", VARIABLES_AT(struct command_body, command.environment, MAX_COMMAND_BYTES) },
+    { "sudo", FLAG_AT(struct command_body, is_root) },
+    { "wait", FLAG_AT(struct command_body, waits) },
+    { "logs", FLAG_AT(struct command_body, sends_output) },
+    { "attachStdin", FLAG_AT(struct command_body, is_fed) },
+    { "timeout", NUMBER_AT(struct command_body, command.spec.timeout_ms, 1, CENTURY_MS) },
+    { 0 },
+};
+
+static int start_and_answer(struct request *r, const struct sandbox *sandbox,
+                            struct command_body *body)
+{
+    struct exec_spec *spec = &body->command.spec;
+    spec->start.user = span_of(body->is_root ? "root" : "");
+    spec->flags = body->waits ? START_SURVIVES : START_DETACHED;
+    spec->flags |= body->is_fed ? START_FED : 0;
+
+    auto_exec struct exec exec = NO_EXEC;
+    uint64_t started_ms = wall_ms();
+    int rc = command_start(r, sandbox, &body->command, &exec);
+    if (rc < 0)
+        return rc;
+
+    struct details details = { exec.id, .started_ms = started_ms, .folder = spec->start.folder,
+                               .arguments = spec->start.arguments };
+    auto_buf struct buf first = wrap_command(sandbox, &details);
+    if (!body->waits)
+        return reply_json(r, 200, &first);
+
+    reply_begin(r, NDJSON_TYPE);
+    rc = reply_line(r, &first);
+    if (rc < 0)
+        return rc;
+
+    rc = output_follow(r, &exec, body->sends_output, false);
+    if (rc < 0)
+        return rc;
+
+    details.ending = exec.ending;
+    details.value = exec.value;
+    details.ended_ms = wall_ms();
+    auto_buf struct buf last = wrap_command(sandbox, &details);
+    return reply_end_with(r, &last);
+}
+
+int post_command(struct request *r)
+{
+    int rc = request_read_json(r, MAX_COMMAND_BYTES);
+    if (rc < 0)
+        return rc;
+
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    rc = session_connect(r, &sandbox);
+    if (rc < 0)
+        return rc;
+
+    auto_with(command_body_free) struct command_body body = { 0 };
+    rc = members_read(REQUEST_BODY(r), command_members, &body, &r->err);
+    if (rc < 0)
+        return rc;
+    return start_and_answer(r, &sandbox, &body);
+}
+
+static int find_command(struct request *r, struct sandbox *sandbox, uint32_t *id)
+{
+    int rc = session_connect(r, sandbox);
+    if (rc < 0)
+        return rc;
+
+    struct span text = span_of(r->parameters[1]);
+    uint64_t number = 0;
+    if (!span_starts(text, ID_PREFIX) ||
+        !span_to_number(span_skip(text, strlen(ID_PREFIX)), UINT32_MAX, &number) || !number)
+        return fail(&r->err, ERR_NOT_FOUND, "there is no command \"%s\"", text.data);
+    *id = (uint32_t)number;
+    return 0;
+}
+
+struct description {
+    struct request *r;
+    const struct sandbox *sandbox;
+    struct buf commands;
+};
+
+static void on_command(void *data, const struct details *command)
+{
+    struct description *description = data;
+    if (description->commands.len)
+        buf_add_char(&description->commands, ',');
+    add_command(&description->commands, description->sandbox, command);
+}
+
+/* It sends a space now and then, which JSON allows before a value. */
+static int await_end(void *data, int fd)
+{
+    struct request *r = ((struct description *)data)->r;
+    for (;;) {
+        int rc = request_wait(r, fd, HEAD_BY_MS, true);
+        if (rc != 0)
+            return MIN(rc, 0);
+
+        if (!r->status)
+            reply_begin(r, JSON_TYPE);
+        rc = reply_piece(r, span_of(" "));
+        if (rc < 0)
+            return rc;
+    }
+}
+
+/* Adds that command's object, or with an id of zero each one's. */
+static int describe_commands(struct request *r, const struct sandbox *sandbox, uint32_t id,
+                             bool waits, struct buf *out)
+{
+    struct description description = { r, sandbox };
+    struct exec_query query = { id, waits, waits ? await_end : NULL, on_command, &description };
+    int rc = exec_describe(&sandbox->machine, &query, &r->err);
+    auto_buf struct buf commands = description.commands;
+    if (rc < 0)
+        return session_explain(r, sandbox, rc);
+    if (commands.failed)
+        return fail_memory(&r->err);
+    if (id && !commands.len)
+        return fail(&r->err, ERR_NOT_FOUND, "the command did not start");
+    buf_add_span(out, buf_span(&commands));
+    return 0;
+}
+
+/* `fed_bytes` may be NULL. */
+static int reply_command(struct request *r, const struct sandbox *sandbox, uint32_t id, bool waits,
+                         const uint64_t *fed_bytes)
+{
+    auto_buf struct buf json = { 0 };
+    buf_add_str(&json, "{\"command\":");
+    int rc = describe_commands(r, sandbox, id, waits, &json);
+    if (rc < 0)
+        return rc;
+
+    if (fed_bytes)
+        json_add_count_member(&json, "bytesWritten", *fed_bytes);
+    buf_add_char(&json, '}');
+    return r->status ? reply_end_with(r, &json) : reply_json(r, 200, &json);
+}
+
+int get_command(struct request *r)
+{
+    bool waits = false;
+    int rc = query_flag(r, "wait", &waits);
+    if (rc < 0)
+        return rc;
+
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    uint32_t id;
+    rc = find_command(r, &sandbox, &id);
+    if (rc < 0)
+        return rc;
+    return reply_command(r, &sandbox, id, waits, NULL);
+}
+
+int get_commands(struct request *r)
+{
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    int rc = session_connect(r, &sandbox);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf json = { 0 };
+    buf_add_str(&json, "{\"commands\":[");
+    rc = describe_commands(r, &sandbox, 0, false, &json);
+    if (rc < 0)
+        return rc;
+    buf_add_str(&json, "]}");
+    return reply_json(r, 200, &json);
+}
+
+static int attach(struct request *r, const struct machine *machine, uint32_t id, struct exec *out)
+{
+    /* A command that is silent gives no first event to show that it exists. */
+    int rc = exec_describe(machine, &(struct exec_query){ id }, &r->err);
+    if (rc < 0)
+        return rc;
+    return exec_attach(machine, id, true, out, &r->err);
+}
+
+int get_command_logs(struct request *r)
+{
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    uint32_t id;
+    int rc = find_command(r, &sandbox, &id);
+    if (rc < 0)
+        return rc;
+
+    auto_exec struct exec exec = NO_EXEC;
+    rc = attach(r, &sandbox.machine, id, &exec);
+    if (rc < 0)
+        return session_explain(r, &sandbox, rc);
+
+    reply_begin(r, NDJSON_TYPE);
+    rc = reply_flush(r);
+    if (rc < 0)
+        return rc;
+
+    rc = output_follow(r, &exec, true, true);
+    if (rc < 0)
+        return rc;
+    return reply_end(r);
+}
+
+int kill_command(struct request *r)
+{
+    static const struct member members[] = {
+        { "signal", member_read_number, .min = 1, .max = NSIG - 1 },
+        { 0 },
+    };
+    uint64_t number = SIGTERM;
+    int rc = request_read_members(r, SMALL_BODY_BYTES, members, &number);
+    if (rc < 0)
+        return rc;
+
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    uint32_t id;
+    rc = find_command(r, &sandbox, &id);
+    if (rc < 0)
+        return rc;
+
+    rc = exec_signal(&sandbox.machine, id, (int)number, &r->err);
+    if (rc < 0)
+        return session_explain(r, &sandbox, rc);
+    return reply_command(r, &sandbox, id, false, NULL);
+}
+
+struct stdin_body {
+    struct buf bytes;
+    uint64_t offset;
+    bool closes;
+};
+
+static void stdin_body_free(struct stdin_body *body)
+{
+    buf_free(&body->bytes);
+}
+
+static int read_base64(const struct field *value, const struct member *member, void *place,
+                       struct error *err)
+{
+    auto_buf struct buf text = { 0 };
+    int rc = field_text(value, MAX_COMMAND_BYTES, &text, err);
+    if (rc == 0 && !base64_decode(place, buf_span(&text), BASE64_PADDED))
+        return field_refuse(value, err, "must be base64");
+    return rc;
+}
+
+static int feed_when_ready(struct request *r, const struct machine *machine,
+                           const struct feed *feed, uint64_t *fed_bytes)
+{
+    uint64_t deadline_us = monotonic_us() + HEAD_BY_MS * UINT64_C(1000);
+    for (;;) {
+        int rc = exec_feed(machine, feed, fed_bytes, &r->err);
+        if (rc != ERR_TRY_AGAIN || monotonic_us() >= deadline_us)
+            return rc;
+
+        rc = request_wait(r, -1, FEED_RETRY_MS, true);
+        if (rc < 0)
+            return rc;
+    }
+}
+
+int post_stdin(struct request *r)
+{
+    static const struct member members[] = {
+        { "data", read_base64, offsetof(struct stdin_body, bytes) },
+        { "offset", NUMBER_AT(struct stdin_body, offset, 0, UINT64_C(1) << 53) },
+        { "close", FLAG_AT(struct stdin_body, closes) },
+        { 0 },
+    };
+    auto_with(stdin_body_free) struct stdin_body body = { .offset = FEED_AT_END };
+    int rc = request_read_members(r, MAX_COMMAND_BYTES, members, &body);
+    if (rc < 0)
+        return rc;
+
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    struct feed feed = { 0, body.offset, body.closes, buf_span(&body.bytes) };
+    rc = find_command(r, &sandbox, &feed.id);
+    if (rc < 0)
+        return rc;
+
+    uint64_t fed_bytes = 0;
+    rc = feed_when_ready(r, &sandbox.machine, &feed, &fed_bytes);
+    if (rc < 0)
+        return session_explain(r, &sandbox, rc);
+    return reply_command(r, &sandbox, feed.id, false, &fed_bytes);
+}

@@ -1,0 +1,58 @@
+/* What the routes of Vercel's Sandbox API share. */
+#pragma once
+
+#include "api/reply.h"
+#include "service/sandboxes/sandboxes.h"
+
+#define REGION "local"
+#define SESSIONS_PATH "/v2/sandboxes/sessions"
+
+handler_fn post_sandbox, fork_sandbox, get_sandboxes, get_sandbox, patch_sandbox, delete_sandbox;
+handler_fn get_network_log;
+handler_fn get_sessions, get_session, stop_session, extend_session, post_network_policy;
+handler_fn post_snapshot, get_snapshots, get_snapshot, delete_snapshot;
+handler_fn post_command, get_commands, get_command, get_command_logs, kill_command, post_stdin;
+handler_fn write_files, read_file, make_folder;
+handler_fn post_terminal, open_terminal;
+
+/* ---- sessions.c ----------------------------------------------------------------------------- */
+
+/* The route's session, with its machine. */
+int session_connect(struct request *r, struct sandbox *out);
+
+/* Passes the result of a call on: as ERR_NOT_RUNNING, if it failed because the machine has ended.
+ */
+int session_explain(struct request *r, const struct sandbox *sandbox, int rc);
+
+/* For the sessions or the snapshots of the query's `name`. That is NULL, or else to be freed. */
+int listing_begin_by_name(struct request *r, const char *key, struct listing *listing,
+                          struct page *page, char **name);
+
+/* listing_admit(), for a list that is ordered by a time. */
+bool listing_admit_at(struct listing *listing, uint64_t time_ms, const char *id);
+
+/* ---- describe.c. Each adds a member, or with a NULL key an item. ---------------------------- */
+
+int describe_sandbox(struct request *r, const struct sandbox *sandbox, const char *key,
+                     struct buf *out);
+int describe_session(struct request *r, const struct session_row *session, const char *key,
+                     struct buf *out);
+void describe_snapshot(const struct snapshot_row *snapshot, const char *status, const char *key,
+                       struct buf *out);
+
+enum {
+    WITH_SANDBOX = 1 << 0,
+    WITH_SESSION = 1 << 1,
+    WITH_ROUTES = 1 << 2,
+    WITH_ALL = WITH_SANDBOX | WITH_SESSION | WITH_ROUTES,
+    WAS_RESUMED = 1 << 3
+};
+
+int reply_sandbox(struct request *r, const struct sandbox *sandbox, unsigned parts);
+
+/* ---- policies.c ----------------------------------------------------------------------------- */
+
+int policy_decode(const struct field *field, struct document *out, struct error *err);
+
+/* Adds the member `networkPolicy`, with no header's value. */
+int policy_describe(struct request *r, const char *sandbox, struct buf *out);

@@ -1,0 +1,36 @@
+/* Images: read-only file systems in the cache, each under its digest, and the names for them. */
+#pragma once
+
+#include "base/buf.h"
+#include "blobs/paths.h"
+
+#define DEFAULT_IMAGE "base"
+
+struct image {
+    char name[NAME_SIZE], digest[DIGEST_SIZE];
+    uint64_t stored_bytes, created_ms;
+};
+
+/* ERR_NOT_FOUND if there is no such name. */
+int image_find(const struct paths *paths, const char *name, struct image *out, struct error *err);
+
+/* An array of struct image, by name. */
+int image_files_list(const struct paths *paths, struct buf *out, struct error *err);
+
+/* Returns a descriptor, from the cache or from the pins. */
+int image_open(const struct paths *paths, const char *digest, struct error *err);
+
+/* -EBADMSG if its contents are not what its digest says. */
+int image_verify(const struct paths *paths, const struct image *image, struct error *err);
+
+/* Stores a copy of the file system in `fd`, and points the name at it. */
+int image_add(const struct paths *paths, const char *name, int fd, struct error *err);
+int image_remove(const struct paths *paths, const char *name, struct error *err);
+
+/* Returns a descriptor. While that is open, no sweep removes a pin. */
+int image_pins_hold(const struct paths *paths, struct error *err);
+
+bool image_is_pinned(const struct paths *paths, const char *digest);
+
+/* Gives the state its own link to an image, or a copy if that is on another file system. */
+int image_pin(const struct paths *paths, const char *digest, struct error *err);

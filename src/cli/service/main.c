@@ -1,0 +1,143 @@
+/* cordon-service VERSION MACHINE: the service, for that machine's supervisor. */
+#include "base/text.h"
+#include "base/time.h"
+#include "channel/message.h"
+#include "protocol/service.h"
+#include "service/approvals/approvals.h"
+#include "service/sandboxes/machines.h"
+
+#include <signal.h>
+
+enum {
+    MAX_QUOTED_NOTE_BYTES = 300
+};
+
+struct request {
+    struct service *service;
+    const char *machine;
+    struct reader in; /* A NUL follows it. */
+    struct buf answer;
+    struct error err;
+};
+
+static int refuse_malformed(struct request *request)
+{
+    return fail(&request->err, ERR_INVALID, "the supervisor's request is malformed");
+}
+
+static int hold(struct request *request)
+{
+    struct reader *in = &request->in;
+    struct approval approval = { .machine = span_of(request->machine), .created_ms = wall_ms() };
+    uint64_t wait_ms;
+    if (!read_u64(in, &wait_ms) || !read_field(in, &approval.sandbox) ||
+        !read_field(in, &approval.action) || !read_field(in, &approval.url) ||
+        !read_field(in, &approval.headers) || !read_field(in, &approval.body))
+        return refuse_malformed(request);
+    approval.expires_ms = approval.created_ms + wait_ms;
+
+    char id[ID_SIZE];
+    int rc = approvals_hold_request(request->service, approval, id, &request->err);
+    if (rc == 0)
+        buf_add_str(&request->answer, id);
+    return rc;
+}
+
+static bool add_verdict(const struct approval *approval, void *answer)
+{
+    if (span_is(approval->state, "pending"))
+        buf_add_u8(answer, SERVICE_PENDING);
+    else
+        buf_add_u8(answer,
+                   span_is(approval->state, "approved") ? SERVICE_APPROVED : SERVICE_REFUSED);
+
+    struct span note = utf8_cut(approval->note, MAX_QUOTED_NOTE_BYTES);
+    if (approval->decided_by.len)
+        buf_printf(answer, "a person %.*s it (%.*s)%s%.*s", SPAN_ARGS(approval->state),
+                   SPAN_ARGS(approval->id), note.len ? ": " : "", SPAN_ARGS(note));
+    else
+        buf_printf(answer, "nobody approved it in time (%.*s)", SPAN_ARGS(approval->id));
+    return false;
+}
+
+static int read_verdict(struct request *request)
+{
+    static const struct caller caller = { .role = ROLE_OPERATOR };
+    struct approval_query query = { .id = request->in.rest.data,
+                                    .machine = request->machine,
+                                    .is_brief = true };
+    return approvals_get(request->service, &caller, query, add_verdict, &request->answer,
+                         &request->err);
+}
+
+static int withdraw(struct request *request)
+{
+    return approvals_withdraw(request->service, request->machine, request->in.rest.data,
+                              &request->err);
+}
+
+static int record_end(struct request *request)
+{
+    struct reader *in = &request->in;
+    struct machine_end end = { request->machine };
+    uint8_t has_lost_writes;
+    if (!usage_decode(in, &end.usage) || !read_u8(in, &has_lost_writes) ||
+        !read_field(in, &end.session) || !read_field(in, &end.reason))
+        return refuse_malformed(request);
+    end.has_lost_writes = has_lost_writes;
+    return machines_record_end(request->service, &end, &request->err);
+}
+
+static int perform(struct request *request, uint8_t type)
+{
+    static int (*const handlers[SERVICE_REQUEST_END])(struct request * request) = {
+        [SERVICE_HOLD] = hold,
+        [SERVICE_READ_VERDICT] = read_verdict,
+        [SERVICE_WITHDRAW] = withdraw,
+        [SERVICE_RECORD_END] = record_end,
+    };
+    if (type >= ARRAY_LEN(handlers) || !handlers[type])
+        return refuse_malformed(request);
+
+    int rc = handlers[type](request);
+    return request->answer.failed ? fail_memory(&request->err) : rc;
+}
+
+/* `failure` says why there is no service, if so. False once the supervisor has gone. */
+static bool serve_one(struct service *service, const char *machine, const struct error *failure)
+{
+    auto_buf struct buf storage = { 0 };
+    struct message message;
+    if (message_receive(STDIN_FILENO, MAX_SERVICE_REQUEST_BYTES, NEVER, &storage, &message) < 0)
+        return false;
+
+    struct request request = { service, machine, { message.body }, .err = *failure };
+    bool is_done = service && perform(&request, message.type) == 0;
+    auto_buf struct buf answer = request.answer;
+    if (is_done)
+        return message_send(STDIN_FILENO, SERVICE_DONE, buf_span(&answer)) == 0;
+    return message_send(STDIN_FILENO, SERVICE_FAILED, span_of(request.err.message)) == 0;
+}
+
+int main(int argc, char **argv)
+{
+    char machine[ID_SIZE];
+    if (argc != 3 || !id_parse(argv[2], "", machine)) {
+        fputs("cordon-service is for a supervisor to start\n", stderr);
+        return 2;
+    }
+    signal(SIGPIPE, SIG_IGN);
+    /* A stop of the whole system signals it too, while it is to record its machine's end. */
+    signal(SIGTERM, SIG_IGN);
+
+    auto_service struct service *service = NULL;
+    struct error failure = { "" };
+    if (strcmp(argv[1], SERVICE_PROTOCOL_VERSION) == 0)
+        service_open(&(struct service_settings){ 0 }, &service, &failure);
+    else
+        error_format(&failure, 0, "the supervisor speaks version %.20s, and the service %s",
+                     argv[1], SERVICE_PROTOCOL_VERSION);
+    while (serve_one(service, machine, &failure))
+        ;
+    return 0;
+}

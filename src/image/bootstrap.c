@@ -1,0 +1,163 @@
+#include "image/bootstrap.h"
+
+#include "base/locate.h"
+#include "base/process.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pwd.h>
+#include <signal.h>
+#include <stdio.h>
+
+#define SUITE "bookworm"
+#define BASE_PACKAGES                                                                              \
+    "bash,ca-certificates,curl,git,nodejs,npm,procps,python3,python3-pip,python3-venv,sudo"
+
+static const struct {
+    const char *name, *packages;
+} built_in[] = {
+    { "base", BASE_PACKAGES },
+    { "full", BASE_PACKAGES ",gcc,golang-go,libc6-dev,make" },
+};
+
+const char *bootstrap_packages(const char *image)
+{
+    for (size_t i = 0; i < ARRAY_LEN(built_in); i++)
+        if (strcmp(image, built_in[i].name) == 0)
+            return built_in[i].packages;
+    return NULL;
+}
+
+/* mmdebstrap would also take a path, and install that file with its scripts. */
+int bootstrap_check_package(const char *name, struct error *err)
+{
+    size_t len = strlen(name);
+    if (len < 2 || strspn(name, "+-.abcdefghijklmnopqrstuvwxyz0123456789") != len ||
+        strchr("+-.", name[0]))
+        return fail(err, ERR_INVALID, "\"%.100s\" is not the name of a Debian package", name);
+    return 0;
+}
+
+static bool has_range(const char *path, const char *user)
+{
+    FILE *file = fopen(path, "re");
+    bool found = false;
+    for (char line[256]; file && !found && fgets(line, sizeof(line), file);)
+        found = span_is((struct span){ line, strcspn(line, ":") }, user);
+    if (file)
+        fclose(file);
+    return found;
+}
+
+int bootstrap_check(struct error *err)
+{
+    auto_free char *mmdebstrap = NULL;
+    auto_free char *newuidmap = NULL;
+    if (locate_program("mmdebstrap", &mmdebstrap) < 0)
+        return fail(err, -ENOENT,
+                    "building an image needs mmdebstrap: sudo apt-get install mmdebstrap");
+    if (geteuid() == 0)
+        return 0;
+    if (locate_program("newuidmap", &newuidmap) < 0)
+        return fail(err, -ENOENT, "building an image needs newuidmap: sudo apt-get install uidmap");
+    const struct passwd *user = getpwuid(geteuid());
+    if (!user || !has_range("/etc/subuid", user->pw_name) ||
+        !has_range("/etc/subgid", user->pw_name))
+        return fail(err, -EPERM,
+                    "building an image needs subordinate ids: sudo usermod --add-subuids "
+                    "1000000-1065535 --add-subgids 1000000-1065535 %s",
+                    user ? user->pw_name : "USER");
+    return 0;
+}
+
+static void *read_log(void *data)
+{
+    struct bootstrap *bootstrap = data;
+    FILE *log = fdopen(bootstrap->log_fd, "r");
+    if (!log) {
+        close(bootstrap->log_fd);
+        return NULL;
+    }
+    for (char line[512]; fgets(line, sizeof(line), log);) {
+        line[strcspn(line, "\n")] = '\0';
+        struct span text = span_of(line);
+        /* Its steps end in dots. Of its errors, the first is the cause. */
+        if (span_starts(text, "I: ") && strstr(line, "...") && !strchr(line, '/'))
+            bootstrap->on_progress(line + 3);
+        if ((span_starts(text, "E: ") || span_starts(text, "Err:")) && !bootstrap->complaint[0])
+            snprintf(bootstrap->complaint, sizeof(bootstrap->complaint), "%.250s", line);
+    }
+    fclose(log);
+    return NULL;
+}
+
+static void add_words(struct words *words, const char *packages)
+{
+    words_add_all(words, "mmdebstrap --mode=unshare --variant=minbase --format=tar "
+                         "--dpkgopt=path-exclude=/usr/share/man/* "
+                         "--dpkgopt=path-exclude=/usr/share/locale/* "
+                         "--dpkgopt=path-exclude=/usr/share/doc/* "
+                         "--dpkgopt=path-include=/usr/share/doc/*/copyright");
+    words_add(words, "--include=%s", packages);
+    /* It copies these from the host, whose names are none of a guest's business. */
+    words_add(words, "--customize-hook=rm -f \"$1/etc/resolv.conf\" \"$1/etc/hostname\"");
+    /* Debian's pip would insist on a virtual environment, and a sandbox already is one. */
+    words_add(words, "--customize-hook=printf '[global]\\nbreak-system-packages = true\\n' "
+                     ">\"$1/etc/pip.conf\"");
+    words_add_all(words, "-- " SUITE " -");
+    if (setting("CORDON_DEBIAN_MIRROR"))
+        words_add(words, "%s", setting("CORDON_DEBIAN_MIRROR"));
+}
+
+int bootstrap_start(struct bootstrap *bootstrap, const char *packages,
+                    void (*on_progress)(const char *text), struct error *err)
+{
+    auto_free char *program = NULL;
+    int rc = bootstrap_check(err);
+    if (rc < 0)
+        return rc;
+    int tarball[2] = { -1, -1 }, log[2] = { -1, -1 };
+    rc = locate_program("mmdebstrap", &program);
+    if (rc == 0 && (pipe2(tarball, O_CLOEXEC) < 0 || pipe2(log, O_CLOEXEC) < 0))
+        rc = -errno;
+    auto_close int tarball_fd = tarball[0];
+    auto_close int log_fd = log[0];
+    auto_close int their_tarball_fd = tarball[1];
+    auto_close int their_log_fd = log[1];
+    if (rc < 0)
+        return fail_errno(err, rc, "cannot start mmdebstrap");
+
+    *bootstrap = (struct bootstrap){ .log_fd = log_fd, .on_progress = on_progress };
+    rc = pthread_create(&bootstrap->reader, NULL, read_log, bootstrap);
+    if (rc != 0)
+        return fail_errno(err, -rc, "cannot start a thread");
+    take_fd(&log_fd);
+    auto_words struct words words = { 0 };
+    add_words(&words, packages);
+    int fds[] = { -1, their_tarball_fd, their_log_fd };
+    bootstrap->pid = process_spawn(
+        &(struct launch){ program, words_finish(&words), environ, fds, ARRAY_LEN(fds), SIGTERM },
+        err);
+    close_fd(&their_log_fd);
+    if (bootstrap->pid < 0)
+        pthread_join(bootstrap->reader, NULL);
+    else
+        bootstrap->tarball_fd = take_fd(&tarball_fd);
+    return MIN(bootstrap->pid, 0);
+}
+
+int bootstrap_finish(struct bootstrap *bootstrap, struct error *err)
+{
+    /* After the tarball's end there is only padding. Anything more, and its reader has given up. */
+    char rest[65536];
+    ssize_t count = 1;
+    for (int i = 0; i < 32 && count > 0; i++)
+        count = read(bootstrap->tarball_fd, rest, sizeof(rest));
+    close_fd(&bootstrap->tarball_fd);
+    int code = process_wait(bootstrap->pid);
+    pthread_join(bootstrap->reader, NULL);
+    if (code == 0 || count != 0)
+        return 0;
+    return fail(err, -EIO, "mmdebstrap failed with exit code %d: %s", code, bootstrap->complaint);
+}

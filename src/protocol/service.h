@@ -1,0 +1,40 @@
+/*
+ * What a supervisor asks of the service, as messages. It never opens the store. It starts
+ * `cordon-service VERSION MACHINE` with a socket as its standard input, and that answers each
+ * request with SERVICE_DONE or SERVICE_FAILED. No request can name another machine.
+ *
+ * A supervisor can outlive an upgrade, and then starts the new program. So no number below ever
+ * gets another meaning.
+ */
+#pragma once
+
+#include "protocol/usage.h"
+
+#define SERVICE_PROTOCOL_VERSION "1"
+
+enum {
+    /* A held request's body has a megabyte at most. */
+    MAX_SERVICE_REQUEST_BYTES = 4 * 1024 * 1024,
+    MAX_SERVICE_ANSWER_BYTES = 4096
+};
+
+enum service_request {
+    /* u64 ms to wait, and fields: sandbox, method, URL, headers, body. DONE has the approval's id
+     */
+    SERVICE_HOLD = 1,
+    SERVICE_READ_VERDICT, /* An approval's id. DONE has a u8 enum service_verdict, and the reason */
+    SERVICE_WITHDRAW,     /* An approval's id */
+    SERVICE_RECORD_END,   /* struct usage, u8 has lost writes, and fields: session, reason */
+    SERVICE_REQUEST_END
+};
+
+enum service_answer {
+    SERVICE_DONE = 1,
+    SERVICE_FAILED /* text */
+};
+
+enum service_verdict {
+    SERVICE_PENDING,
+    SERVICE_APPROVED,
+    SERVICE_REFUSED
+};

@@ -1,0 +1,14 @@
+/* The supervisor's way to the service: a process that it keeps only while it has a use for one. */
+#pragma once
+
+#include "base/error.h"
+#include "protocol/service.h"
+
+/* Starts that process ahead of a request. A failure shows at the request. */
+void service_client_start(void);
+
+/* It blocks. `answer` may be NULL. */
+int service_client_ask(enum service_request type, const struct buf *body, struct buf *answer,
+                       struct error *err);
+
+void service_client_stop(void);

@@ -1,0 +1,85 @@
+/* An attempt is a run from one start or resume to its next pause or its end. */
+#pragma once
+
+#include "base/reader.h"
+#include "base/thread_pool.h"
+#include "script/spec.h"
+#include "service/context.h"
+#include "service/runs/runs.h"
+#include "service/tenants/quotas.h"
+
+struct attempt {
+    TAILQ_ENTRY(attempt) link;
+    struct work work;
+    struct scheduler *scheduler;
+
+    char id[OBJECT_ID_SIZE], tenant[NAME_SIZE], actor[ACTOR_SIZE];
+    uint64_t created_ms, approval_ms, epoch;
+    struct run_spec spec;
+    struct cordon_limits limits;
+    struct load load; /* What it has taken of its tenant's quotas. */
+    bool has_chosen_id, is_stored_only_if_it_calls;
+
+    struct buf token; /* Empty unless it is a resume. */
+    cordon_run *run;
+    struct buf events;          /* Those that are not stored yet. */
+    struct run_outcome outcome; /* Its state is RUN_STATE_RUNNING until it has ended. */
+    bool is_saved;              /* It has a row, and not merely through its ledger. */
+    bool is_fenced;             /* Another scheduler has the run. */
+    uint64_t save_by_us;        /* NEVER while the store is up to date. */
+};
+
+/* It takes the spec's buffers. NULL if memory has run out. */
+struct attempt *attempt_new(const char *id, const struct tenant *tenant, struct run_spec *spec);
+
+/* It returns its load too. */
+void attempt_free(struct attempt **attempt);
+
+#define auto_attempt auto_with(attempt_free)
+
+int attempt_admit(struct attempt *attempt, struct cordon_store *store, const struct tenant *tenant,
+                  struct error *err);
+
+/*
+ * Starts it, or resumes it by the decisions in the store, unless it turns out to have ended.
+ * `functions` is an array of struct cordon_function.
+ */
+int attempt_begin(struct attempt *attempt, cordon_runtime *runtime, cordon_store *store,
+                  const struct buf *functions, struct error *err);
+
+/* Ends it as its run has ended, or with this error where it has no run. */
+void attempt_end(struct attempt *attempt);
+void attempt_fail(struct attempt *attempt, const char *code, const char *message);
+
+static inline bool attempt_has_ended(const struct attempt *attempt)
+{
+    return attempt->outcome.state != RUN_STATE_RUNNING;
+}
+
+/* A run gets its row with the first part of its ledger, if not before. */
+static inline bool attempt_has_row(const struct attempt *attempt)
+{
+    return attempt->is_saved || (attempt->run && cordon_run_handle(attempt->run));
+}
+
+/* Adds the token that resumes a run, if it has a ledger. */
+int run_token_add(struct cordon_store *store, const struct run_row *row, struct buf *token,
+                  struct error *err);
+
+/* timeline.c. Each of these adds an event. `json` is an object, and may be NULL. */
+void timeline_add(struct attempt *attempt, const char *type, const struct buf *json);
+void timeline_add_log(struct attempt *attempt, const struct cordon_log *log);
+void timeline_add_call(struct attempt *attempt, const struct cordon_call_info *call);
+void timeline_add_answer(struct attempt *attempt, const struct cordon_call_info *call);
+
+/* Takes the first of an attempt's events. */
+bool timeline_next(struct reader *events, struct run_event *out);
+
+/* saving.c, inside a transaction. ERR_STALE_EPOCH and ERR_EXISTS come before any change. */
+
+/* Only its row. `ledger_id` is empty to leave that as it is. */
+int attempt_save_row(const struct attempt *attempt, const struct context *context,
+                     struct span ledger_id, struct error *err);
+
+/* Its row, its timeline, and for a pause its approvals. */
+int attempt_save(const struct attempt *attempt, const struct context *context, struct error *err);

@@ -1,0 +1,97 @@
+#include "service/runs/retries.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "base/time.h"
+
+enum {
+    FIRST_WAIT_US = 500000,
+    /* The waits double, and come to over an hour. */
+    MAX_RETRIES = 13,
+    /* For what the script itself is likely to cause again. */
+    MAX_RETRIES_OF_ITS_OWN = 2
+};
+
+struct retry {
+    LIST_ENTRY(retry) link;
+    char id[OBJECT_ID_SIZE];
+    unsigned count;
+    uint64_t due_us;
+};
+
+static LIST_HEAD(, retry) retries;
+
+static struct retry *find(struct span id)
+{
+    struct retry *retry;
+    LIST_FOREACH(retry, &retries, link)
+        if (span_is(id, retry->id))
+            break;
+    return retry;
+}
+
+static struct retry *find_or_add(const char *id)
+{
+    struct retry *retry = find(span_of(id));
+    if (retry)
+        return retry;
+    retry = calloc(1, sizeof(*retry));
+    if (!retry)
+        abort();
+    COPY_TEXT(retry->id, id);
+    LIST_INSERT_HEAD(&retries, retry, link);
+    return retry;
+}
+
+bool attempt_was_refused(const struct attempt *attempt)
+{
+    struct span code = span_of(cordon_run_result(attempt->run)->error_code);
+    return attempt->token.len && !cordon_run_handle(attempt->run) && !span_is(code, "RUN_ABORTED");
+}
+
+static bool can_be_retried(const struct attempt *attempt)
+{
+    const struct cordon_result *result = cordon_run_result(attempt->run);
+    struct span code = span_of(result->error_code);
+    if (result->status != CORDON_FAILED || span_is(code, "RUN_ABORTED"))
+        return false;
+    if (result->continuation || attempt_was_refused(attempt))
+        return true;
+
+    /* One that was accepted and has no ledger has had no effect, and can begin again. */
+    bool is_accepted = attempt->is_saved || !attempt->spec.is_awaited;
+    bool was_cut_off =
+        span_is(code, "RUN_WORKER_CRASHED") || (span_is(code, "RUN_ERROR") && !result->error_name);
+    return was_cut_off && is_accepted && !cordon_run_handle(attempt->run);
+}
+
+bool retry_schedule(const struct attempt *attempt)
+{
+    if (!can_be_retried(attempt))
+        return false;
+
+    const struct cordon_result *result = cordon_run_result(attempt->run);
+    struct retry *retry = find_or_add(attempt->id);
+    bool is_ours =
+        text_among(span_of(result->error_code), "RUN_ERROR RUN_PROTOCOL_ERROR RUN_IN_PROGRESS");
+    if (retry->count >= (is_ours ? MAX_RETRIES : MAX_RETRIES_OF_ITS_OWN))
+        return false;
+
+    retry->due_us = monotonic_us() + ((uint64_t)FIRST_WAIT_US << retry->count++);
+    log_message("warn", "retry", attempt->id, result->error_message);
+    return true;
+}
+
+bool retry_is_waiting(struct span id)
+{
+    const struct retry *retry = find(id);
+    return retry && monotonic_us() < retry->due_us;
+}
+
+void retry_forget(const char *id)
+{
+    struct retry *retry = find(span_of(id));
+    if (retry)
+        LIST_REMOVE(retry, link);
+    free(retry);
+}

@@ -1,0 +1,128 @@
+/* Writing an attempt to the store. */
+#include "base/text.h"
+#include "base/time.h"
+#include "script/result_json.h"
+#include "service/runs/attempt.h"
+#include "store/audit.h"
+#include "tools/arguments.h"
+
+enum {
+    SUMMARY_BYTES = 120
+};
+
+static int add_row(const struct attempt *attempt, const struct context *context,
+                   struct run_row *row, struct error *err)
+{
+    const struct run_spec *spec = &attempt->spec;
+    auto_buf struct buf request = { 0 };
+    run_spec_encode(spec, &request);
+    if (request.failed)
+        return fail_memory(err);
+
+    struct span title = buf_span(spec->file_name.len ? &spec->file_name : &spec->source);
+    row->tenant = span_of(attempt->tenant);
+    row->created_by = span_of(attempt->actor);
+    row->summary = utf8_cut(text_trim(title), SUMMARY_BYTES);
+    row->owner = span_of(context->service->owner);
+    row->created_ms = attempt->created_ms;
+    row->request = buf_span(&request);
+    row->stored_bytes = request.len + row->outcome.len + row->calls.len + attempt->events.len;
+    int rc = run_row_add(context->store, row, err);
+    if (rc < 0)
+        return rc;
+
+    struct audit_entry entry = { attempt->tenant, attempt->actor, "run.create", attempt->id };
+    return audit_row_add(context->store, &entry, err);
+}
+
+int attempt_save_row(const struct attempt *attempt, const struct context *context,
+                     struct span ledger_id, struct error *err)
+{
+    const struct run_outcome *outcome = &attempt->outcome;
+    if (outcome->json.failed || outcome->calls.failed)
+        return fail_memory(err);
+
+    struct run_row row = { .id = span_of(attempt->id),
+                           .ledger = ledger_id,
+                           .state = outcome->state,
+                           .epoch = attempt->epoch,
+                           .outcome = buf_span(&outcome->json),
+                           .calls = buf_span(&outcome->calls) };
+    if (attempt_has_row(attempt))
+        return run_row_update(context->store, &row, err);
+    return add_row(attempt, context, &row, err);
+}
+
+static int save_events(const struct attempt *attempt, struct cordon_store *store, struct error *err)
+{
+    auto_buf struct buf events = { 0 };
+    struct reader in = { buf_span(&attempt->events) };
+    for (struct run_event event; timeline_next(&in, &event);)
+        buf_add(&events, &event, sizeof(event));
+    if (events.failed || attempt->events.failed)
+        return fail_memory(err);
+    return run_event_rows_add(store, span_of(attempt->id), buf_items(&events, struct run_event),
+                              buf_count(&events, struct run_event), err);
+}
+
+static int add_approval(const struct attempt *attempt, const struct cordon_call_info *call,
+                        struct cordon_store *store, struct error *err)
+{
+    auto_buf struct buf shown = { 0 };
+    bool is_question = call->interruption_kind == CORDON_INTERRUPTION_HOST;
+    struct approval approval = {
+        .tenant = span_of(attempt->tenant),
+        .created_ms = wall_ms(),
+        .expires_ms = wall_ms() + attempt->approval_ms,
+        .action = span_of(call->name),
+        .run = span_of(attempt->id),
+        .interruption = span_of(call->interruption_id),
+        .reason = span_of(interruption_kinds[call->interruption_kind]),
+        .call = call->index,
+        .line = call->line,
+        .arguments = arguments_show(call, &shown),
+        .payload = span_of(is_question ? call->payload : NULL),
+    };
+    char id[ID_SIZE];
+    return approval_row_add(store, &approval, id, err);
+}
+
+static int add_approvals(const struct attempt *attempt, struct cordon_store *store,
+                         struct error *err)
+{
+    const struct cordon_result *result = cordon_run_result(attempt->run);
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < result->interruption_count; i++)
+        rc = add_approval(attempt, cordon_call_info(result->interruptions[i]), store, err);
+    return rc;
+}
+
+static int save_end(const struct attempt *attempt, struct cordon_store *store, struct error *err)
+{
+    bool is_paused = attempt->outcome.state == RUN_STATE_PAUSED;
+    int rc = approval_rows_close_run(store, attempt->id, !is_paused, err);
+    if (rc < 0)
+        return rc;
+
+    /* The ledger of one that has ended has its tools' answers, which nothing needs any more. */
+    if (is_paused)
+        rc = add_approvals(attempt, store, err);
+    else
+        rc = run_row_drop_ledger(store, attempt->id, err);
+    if (rc < 0)
+        return rc;
+    return run_row_measure(store, attempt->id, err);
+}
+
+int attempt_save(const struct attempt *attempt, const struct context *context, struct error *err)
+{
+    int rc = attempt_save_row(attempt, context, span_of(""), err);
+    if (rc < 0)
+        return rc;
+
+    rc = save_events(attempt, context->store, err);
+    /* One whose row is new has no approvals and no ledger, and has been measured. */
+    if (rc < 0 || !attempt_has_ended(attempt) || !attempt_has_row(attempt))
+        return rc;
+    return save_end(attempt, context->store, err);
+}

@@ -1,0 +1,274 @@
+/* The attempts that are under way: their events, their tools and their saving. */
+#include "service/runs/scheduler.h"
+
+#include "base/log.h"
+#include "base/time.h"
+#include "script/storage.h"
+#include "service/runs/retries.h"
+#include "tools/tools.h"
+
+enum {
+    EVENTS_AT_ONCE = 256
+};
+
+struct attempt *scheduler_find(struct scheduler *scheduler, struct span id)
+{
+    struct attempt *attempt;
+    TAILQ_FOREACH(attempt, &scheduler->attempts, link)
+        if (span_is(id, attempt->id))
+            break;
+    return attempt;
+}
+
+/* Its load is returned here, so that a client who then hears of its end can start another. */
+static void remove_attempt(struct scheduler *scheduler, struct attempt *attempt)
+{
+    tool_runner_cancel(&scheduler->tool_runner, attempt->run);
+    TAILQ_REMOVE(&scheduler->attempts, attempt, link);
+    if (attempt->load.runs)
+        quota_return(attempt->tenant, attempt->load);
+    attempt->load = (struct load){ 0 };
+    scheduler->context.service->metrics.runs_under_way--;
+}
+
+static void drop(struct scheduler *scheduler, struct attempt *attempt)
+{
+    remove_attempt(scheduler, attempt);
+    run_watches_notify(attempt->id);
+    attempt_free(&attempt);
+    if (scheduler->has_backlog)
+        event_active(scheduler->poll_timer, EV_TIMEOUT, 0);
+}
+
+/* As in a crash. The run is taken up again if it has a row. */
+static void drop_unsaved(struct scheduler *scheduler, struct attempt *attempt)
+{
+    remove_attempt(scheduler, attempt);
+    run_watches_fail(attempt->id, ERR_NOT_STORED,
+                     "the run could not be stored: the server's log says why");
+    attempt_free(&attempt);
+}
+
+static void count_end(struct service_metrics *metrics, enum run_state state)
+{
+    metrics->runs_completed += state == RUN_STATE_COMPLETED;
+    metrics->runs_failed += state == RUN_STATE_FAILED;
+    metrics->runs_paused += state == RUN_STATE_PAUSED;
+}
+
+static void note_saved(struct scheduler *scheduler, struct attempt *attempt)
+{
+    if (attempt->is_fenced) {
+        drop(scheduler, attempt);
+    } else if (attempt_has_ended(attempt)) {
+        count_end(&scheduler->context.service->metrics, attempt->outcome.state);
+        retry_forget(attempt->id);
+        drop(scheduler, attempt);
+    } else {
+        attempt->is_saved = true;
+        attempt->save_by_us = NEVER;
+        buf_free(&attempt->events);
+        run_watches_notify(attempt->id);
+    }
+}
+
+static uint64_t next_save_us(const struct scheduler *scheduler)
+{
+    const struct attempt *attempt;
+    uint64_t first_us = NEVER;
+    TAILQ_FOREACH(attempt, &scheduler->attempts, link)
+        first_us = MIN(first_us, attempt->save_by_us);
+    return first_us;
+}
+
+static int store_due(struct scheduler *scheduler, uint64_t now_us, struct error *err)
+{
+    auto_transaction struct transaction transaction = { 0 };
+    int rc = store_begin(scheduler->context.store, &transaction, err);
+    if (rc < 0)
+        return rc;
+
+    struct attempt *attempt;
+    TAILQ_FOREACH(attempt, &scheduler->attempts, link) {
+        if (attempt->save_by_us > now_us)
+            continue;
+        rc = attempt_save(attempt, &scheduler->context, err);
+        attempt->is_fenced = rc == ERR_STALE_EPOCH || rc == ERR_EXISTS;
+        if (attempt->is_fenced)
+            log_message("warn", "run", attempt->id, err->message);
+        else if (rc < 0)
+            return rc;
+    }
+    return store_commit(&transaction, err);
+}
+
+static void save_due(struct scheduler *scheduler)
+{
+    uint64_t now_us = monotonic_us();
+    struct error err;
+    int rc = next_save_us(scheduler) <= now_us ? store_due(scheduler, now_us, &err) : 0;
+    if (rc < 0)
+        log_message("error", "run", NULL, err.message);
+
+    for (struct attempt *each = TAILQ_FIRST(&scheduler->attempts), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        if (each->save_by_us <= now_us && rc < 0)
+            drop_unsaved(scheduler, each);
+        else if (each->save_by_us <= now_us)
+            note_saved(scheduler, each);
+    }
+
+    uint64_t next_us = next_save_us(scheduler);
+    if (next_us != NEVER)
+        evtimer_add(scheduler->save_timer,
+                    &(struct timeval){ .tv_usec = (suseconds_t)(next_us - now_us) });
+}
+
+void scheduler_on_save_time(int fd, short events, void *scheduler)
+{
+    save_due(scheduler);
+}
+
+/* After all else that is ready, so that one commit serves as many as it can. */
+static void save_soon(struct scheduler *scheduler)
+{
+    event_active(scheduler->save_timer, EV_TIMEOUT, 0);
+}
+
+/* The row and the ledger change in one transaction, so a stale owner starts no tool. */
+static int on_ledger_append(cordon_run *run, struct span ledger_id, struct error *err)
+{
+    const struct attempt *attempt = cordon_run_data(run);
+    queue_follow(attempt->scheduler, attempt->id);
+    return attempt_save_row(attempt, &attempt->scheduler->context, ledger_id, err);
+}
+
+/* NULL for all tools. */
+static const char *tenant_for_tools(const struct attempt *attempt)
+{
+    return attempt->scheduler->only_tenant ? NULL : attempt->tenant;
+}
+
+void scheduler_on_answered(cordon_call *call)
+{
+    const struct cordon_call_info *info = cordon_call_info(call);
+    struct attempt *attempt = cordon_run_data(info->run);
+    timeline_add_answer(attempt, info);
+    save_soon(attempt->scheduler);
+}
+
+/* A resume that is refused may work once a tool's server is back, so its caller decides. */
+static void give_back(struct scheduler *scheduler, struct attempt *attempt)
+{
+    struct error why;
+    error_format(&why, 0, "the run cannot go on for now, and is kept: %s",
+                 cordon_run_result(attempt->run)->error_message);
+    context_notify(&scheduler->context, why.message);
+    queue_give_back(scheduler, attempt);
+    run_watches_fail(attempt->id, ERR_TRY_AGAIN, why.message);
+    drop(scheduler, attempt);
+}
+
+/* For an attempt that has ended, and may have been freed when this returns. */
+static void finish(struct scheduler *scheduler, struct attempt *attempt)
+{
+    tool_runner_cancel(&scheduler->tool_runner, attempt->run);
+    if (!attempt->is_stored_only_if_it_calls || attempt_has_row(attempt))
+        return;
+
+    attempt->outcome.events = attempt->events;
+    attempt->events = (struct buf){ 0 };
+    remove_attempt(scheduler, attempt);
+    run_watches_finish(attempt->id, &attempt->outcome);
+    attempt_free(&attempt);
+}
+
+static void on_run_end(struct scheduler *scheduler, struct attempt *attempt)
+{
+    if (scheduler->only_tenant && attempt_was_refused(attempt)) {
+        give_back(scheduler, attempt);
+    } else if (!retry_schedule(attempt)) {
+        attempt_end(attempt);
+        finish(scheduler, attempt);
+    } else if (attempt_has_row(attempt)) {
+        drop(scheduler, attempt);
+    } else {
+        drop_unsaved(scheduler, attempt);
+    }
+}
+
+static void handle_event(struct scheduler *scheduler, const struct cordon_event *event)
+{
+    struct attempt *attempt = cordon_run_data(event->run);
+    if (event->type == CORDON_EVENT_CALL) {
+        timeline_add_call(attempt, cordon_call_info(event->call));
+        tool_runner_start(&scheduler->tool_runner, event->call, tenant_for_tools(attempt));
+    } else if (event->type == CORDON_EVENT_LOG) {
+        timeline_add_log(attempt, &event->log);
+    } else if (event->type == CORDON_EVENT_END && !attempt_has_ended(attempt)) {
+        on_run_end(scheduler, attempt);
+    }
+}
+
+void scheduler_on_runtime(int fd, short events, void *data)
+{
+    struct scheduler *scheduler = data;
+    struct cordon_event event;
+    save_soon(scheduler);
+    for (int count = 0; count < EVENTS_AT_ONCE; count++) {
+        if (!cordon_runtime_next(scheduler->runtime, &event))
+            return;
+        handle_event(scheduler, &event);
+    }
+    cordon_runtime_yield(scheduler->runtime);
+}
+
+static int start_run(struct scheduler *scheduler, struct attempt *attempt, struct error *err)
+{
+    const struct tools *tools = scheduler->context.service->settings.tools;
+    auto_buf struct buf functions = tools_for_tenant(tools, tenant_for_tools(attempt));
+    if (functions.failed)
+        return fail_memory(err);
+
+    int rc = attempt_begin(attempt, scheduler->runtime, scheduler->context.store, &functions, err);
+    if (attempt->run)
+        run_set_append_hook(attempt->run, on_ledger_append);
+    return rc;
+}
+
+void scheduler_begin(struct scheduler *scheduler, struct attempt *attempt)
+{
+    attempt->scheduler = scheduler;
+    TAILQ_INSERT_TAIL(&scheduler->attempts, attempt, link);
+    scheduler->context.service->metrics.runs_under_way++;
+    /* Its caller is to be told at once that it has been accepted. */
+    if (!attempt->spec.is_awaited && !attempt->is_saved)
+        attempt->save_by_us = 0;
+    save_soon(scheduler);
+
+    struct error err;
+    if (!attempt_has_ended(attempt) && start_run(scheduler, attempt, &err) < 0) {
+        log_message("error", "run", attempt->id, err.message);
+        drop_unsaved(scheduler, attempt);
+    } else if (attempt_has_ended(attempt)) {
+        finish(scheduler, attempt);
+    }
+}
+
+void scheduler_abort(struct scheduler *scheduler, struct attempt *attempt)
+{
+    if (!attempt_has_ended(attempt)) {
+        cordon_run_cancel(attempt->run);
+        attempt_end(attempt);
+        finish(scheduler, attempt);
+    }
+    save_due(scheduler);
+}
+
+void scheduler_drop_all(struct scheduler *scheduler)
+{
+    tool_runner_stop(&scheduler->tool_runner);
+    save_due(scheduler);
+    while (!TAILQ_EMPTY(&scheduler->attempts))
+        drop(scheduler, TAILQ_FIRST(&scheduler->attempts));
+}

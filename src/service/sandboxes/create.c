@@ -1,0 +1,364 @@
+/*
+ * New sandboxes. The row comes first, so that it has the name and counts against the quotas. Then
+ * a machine boots on a draft, and the row gets that disk only once the machine has its policy.
+ */
+#include "base/log.h"
+#include "base/time.h"
+#include "blobs/locks.h"
+#include "service/images/images.h"
+#include "service/sandboxes/internal.h"
+#include "store/deletions.h"
+
+/* What the steps of one creation share. */
+struct creation {
+    const struct context *context;
+    const struct sandbox_spec *spec;
+    struct sandbox *sandbox;
+    const struct sandbox_row *parent; /* For a fork. */
+    bool copies_parent;               /* Its files are the parent's, and not its origin's. */
+    struct document inherited_policy, inherited_environment;
+    struct fetch fetch;
+    struct locked_file disk;
+};
+
+static void creation_free(struct creation *creation)
+{
+    document_free(&creation->inherited_policy);
+    document_free(&creation->inherited_environment);
+    fetch_free(&creation->fetch);
+}
+
+static const struct document *policy_of(const struct creation *creation)
+{
+    return creation->spec->policy ?: &creation->inherited_policy;
+}
+
+static int choose_image(struct creation *creation, struct error *err)
+{
+    struct sandbox_row *row = &creation->sandbox->row;
+    if (row->origin[0] || creation->copies_parent)
+        return 0;
+
+    struct image image;
+    int rc = image_ensure(creation->context, creation->spec->image, &image, err);
+    if (rc < 0)
+        return rc;
+    COPY_TEXT(row->image, image.digest);
+    COPY_TEXT(row->image_name, image.name);
+    return 0;
+}
+
+static int create_disk(struct creation *creation, struct error *err)
+{
+    const struct context *context = creation->context;
+    if (!creation->copies_parent)
+        return disk_create(context, &creation->sandbox->row, &creation->disk, err);
+    return disk_copy(context, creation->parent, context->paths->disks_fd, &creation->disk, err);
+}
+
+static int boot(struct creation *creation, struct error *err)
+{
+    const struct context *context = creation->context;
+    struct sandbox *sandbox = creation->sandbox;
+    struct sandbox_row *row = &sandbox->row;
+    bool is_fresh = !row->origin[0] && !creation->copies_parent;
+    struct boot size = { row->vcpus, row->memory_bytes, row->disk_bytes };
+    if (machine_pool_take(context->service, is_fresh ? row->image : "", &size, &sandbox->machine)) {
+        row->reset_ms = wall_ms();
+        if (fsync(context->paths->disks_fd) < 0)
+            return fail_errno(err, -errno, "cannot write a disk");
+        return 0;
+    }
+
+    int rc = create_disk(creation, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_boot(context, sandbox, &creation->disk, err);
+    if (rc != ERR_BAD_DISK || !row->origin[0])
+        return rc == ERR_BAD_DISK ? -EIO : rc;
+    if (!caller_may(context->caller, MAY_OPERATE))
+        return fail(err, rc, "the snapshot does not boot");
+    return fail(err, rc, "snapshot %s does not boot: %s", row->origin, err->message);
+}
+
+/* Gives a draft its row, and with that its lasting name. */
+static int attach_disk(const struct creation *creation, const char *disk, struct error *err)
+{
+    const struct context *context = creation->context;
+    struct sandbox_row *row = &creation->sandbox->row;
+    auto_close int pin_fd = image_retain(context, row->image, err);
+    if (pin_fd < 0)
+        return pin_fd;
+
+    const struct buf *environment =
+        creation->spec->environment ?: &creation->inherited_environment.text;
+    COPY_TEXT(row->disk, disk);
+    int rc = sandbox_save_with_secrets(context, row, policy_of(creation), environment, err);
+    if (rc == 0)
+        draft_settle_by_id(context, context->paths->disks_fd, disk);
+    return rc;
+}
+
+static int fetch_source(const struct creation *creation, struct error *err)
+{
+    const struct context *context = creation->context;
+    int rc = fetch_run(context, creation->sandbox, creation->spec->source, &creation->fetch, err);
+    if (rc < 0)
+        return rc;
+    return blame_host(policy_apply(context, creation->sandbox, policy_of(creation), err));
+}
+
+static int bring_up(struct creation *creation, struct error *err)
+{
+    const struct context *context = creation->context;
+    struct sandbox *sandbox = creation->sandbox;
+    int rc = choose_image(creation, err);
+    if (rc < 0)
+        return rc;
+
+    /* Before the boot, so that a missing secret is told at once. */
+    auto_buf struct buf policy = { 0 };
+    rc = policy_prepare(context, &sandbox->row, policy_of(creation), &policy, err);
+    if (rc < 0)
+        return rc;
+
+    rc = boot(creation, err);
+    if (rc < 0)
+        return rc;
+
+    rc = machine_set_policy(&sandbox->machine, &policy, err);
+    if (rc < 0)
+        return blame_host(rc);
+
+    rc = attach_disk(creation, sandbox->machine.id, err);
+    if (rc == 0 && creation->spec->source)
+        rc = fetch_source(creation, err);
+    if (rc < 0)
+        return rc;
+
+    if (creation->parent)
+        return session_begin(context, sandbox, "sandbox.fork", creation->parent->name, err);
+    return session_begin(context, sandbox, "sandbox.create", NULL, err);
+}
+
+static int copy_only(struct creation *creation, struct error *err)
+{
+    int rc = create_disk(creation, err);
+    if (rc < 0)
+        return rc;
+
+    creation->sandbox->row.is_active = false;
+    return attach_disk(creation, creation->disk.id, err);
+}
+
+/* Returns the lock of its id. A fork has its parent's, so it must not wait for another. */
+static int lock_new_id(const struct creation *creation, struct error *err)
+{
+    const struct context *context = creation->context;
+    const struct sandbox_row *row = &creation->sandbox->row;
+    if (!creation->parent)
+        return context_lock(context, row->id, err);
+
+    int fd = lock_name_try(context->paths->home_fd, row->id, err);
+    if (fd == -EAGAIN)
+        return fail(err, ERR_EXISTS, "there is already a sandbox \"%s\"", row->name);
+    return fd;
+}
+
+static int reserve(const struct creation *creation, struct error *err)
+{
+    const struct context *context = creation->context;
+    struct sandbox_row *row = &creation->sandbox->row;
+    COPY_TEXT(row->owner, context->service->owner);
+    row->is_active = true;
+    if (creation->spec->stays_stopped)
+        return sandbox_row_add(context->store, row, err);
+    return session_admit(context, creation->sandbox, true, err);
+}
+
+/* With its lock. It reads the row again, since a save that failed may have changed it. */
+static void discard_own(const struct context *context, const char *id)
+{
+    struct sandbox_row row;
+    struct error err;
+    int rc = sandbox_row_find(context->store, id, &row, &err);
+    if (rc == 0 && strcmp(row.owner, context->service->owner) == 0)
+        rc = sandbox_remove(context, &row, true, &err);
+    if (rc < 0 && rc != ERR_NOT_FOUND && !context->service->settings.on_notice)
+        log_message("error", "sandbox", id, err.message);
+    sweep_deleted(context);
+}
+
+static int create(struct creation *creation, struct error *err)
+{
+    const struct context *context = creation->context;
+    struct sandbox *sandbox = creation->sandbox;
+    auto_close int lock_fd = lock_new_id(creation, err);
+    if (lock_fd < 0)
+        return lock_fd;
+
+    int rc = reserve(creation, err);
+    if (rc == ERR_EXISTS)
+        return rc;
+    if (rc == 0)
+        rc = creation->spec->stays_stopped ? copy_only(creation, err) : bring_up(creation, err);
+    if (rc < 0)
+        machine_end(&sandbox->machine);
+    draft_settle(context, context->paths->disks_fd, &creation->disk);
+    if (rc < 0)
+        discard_own(context, sandbox->row.id);
+    return rc;
+}
+
+static void start_from(struct sandbox_row *row, const char snapshot[ID_SIZE])
+{
+    memcpy(row->origin, snapshot, ID_SIZE);
+    memcpy(row->snapshot, snapshot, ID_SIZE);
+}
+
+static int choose_snapshot(struct creation *creation, struct error *err)
+{
+    const struct sandbox_spec *spec = creation->spec;
+    struct snapshot_row snapshot;
+    if (spec->image || spec->disk_bytes)
+        return fail(err, ERR_INVALID, "a snapshot has its own image and disk size");
+
+    int rc = snapshot_find(creation->context, spec->snapshot, &snapshot, err);
+    if (rc < 0)
+        return rc;
+
+    start_from(&creation->sandbox->row, snapshot.id);
+    if (spec->policy)
+        return 0;
+    return policy_load(creation->context, snapshot.id, true, &creation->inherited_policy, err);
+}
+
+/* Its row has the settings that it starts from. */
+static int describe_new(struct creation *creation, const char *name, struct error *err)
+{
+    const struct context *context = creation->context;
+    struct sandbox_row *row = &creation->sandbox->row;
+    int rc = sandbox_assign_ids(row, caller_tenant(context->caller), name, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_apply_spec(context, creation->spec, row, err);
+    if (rc < 0 || !creation->spec->policy)
+        return rc;
+    return policy_check(context, creation->spec->policy, err);
+}
+
+int sandbox_create(const struct context *context, const struct sandbox_spec *spec, bool is_scratch,
+                   struct sandbox *out, struct error *err)
+{
+    auto_with(creation_free) struct creation creation = { context, spec, out,
+                                                          .disk = NO_LOCKED_FILE };
+    out->row = sandbox_defaults(context->caller);
+    int rc = describe_new(&creation, is_scratch ? NULL : spec->name, err);
+    if (rc == 0 && spec->snapshot)
+        rc = choose_snapshot(&creation, err);
+    if (rc == 0 && spec->source)
+        rc = fetch_prepare(spec->source, &creation.fetch, err);
+    if (rc == 0 && is_scratch)
+        rc = policy_mirror_ceiling(context, &creation.inherited_policy, err);
+    if (rc < 0)
+        return rc;
+
+    if (is_scratch)
+        COPY_TEXT(out->row.name, spec->name);
+    return create(&creation, err);
+}
+
+int sandboxes_create(struct service *service, const struct caller *caller,
+                     const struct sandbox_spec *spec, struct sandbox *out, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_WORK, err);
+    if (rc < 0)
+        return rc;
+    return sandbox_create(&context, spec, false, out, err);
+}
+
+static int inherit(struct creation *creation, struct sandbox *parent, struct error *err)
+{
+    const struct context *context = creation->context;
+    const struct sandbox_row *row = &parent->row;
+    int rc = policy_load(context, row->id, false, &creation->inherited_policy, err);
+    if (rc == 0 && caller_tenant(context->caller))
+        rc = environment_load(context, row->id, &creation->inherited_environment, err);
+    if (rc < 0)
+        return rc;
+
+    creation->copies_parent = !caller_tenant(context->caller) ||
+                              (row->is_persistent && !row->needs_restore) ||
+                              sandbox_find_machine(context, parent, err) == 0;
+    if (creation->copies_parent)
+        return 0;
+    start_from(&creation->sandbox->row, row->snapshot);
+    return snapshot_check_restorable(context, row->snapshot, err);
+}
+
+int sandboxes_fork(struct service *service, const struct caller *caller, const char *name,
+                   const struct sandbox_spec *spec, struct sandbox *out, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc =
+        context_open(&context, service, caller, spec->stays_stopped ? MAY_OPERATE : MAY_WORK, err);
+    if (rc < 0)
+        return rc;
+
+    auto_sandbox struct sandbox parent = NO_SANDBOX;
+    auto_close int lock_fd = sandbox_lock(&context, BY_NAME(name), &parent, err);
+    if (lock_fd < 0)
+        return lock_fd;
+    if (spec->image)
+        return fail(err, ERR_UNSUPPORTED,
+                    "image is not supported here: a fork has the image of its source");
+
+    auto_with(creation_free) struct creation creation = { &context, spec, out, &parent.row,
+                                                          .disk = NO_LOCKED_FILE };
+    out->row = parent.row;
+    rc = describe_new(&creation, spec->name, err);
+    if (rc < 0)
+        return rc;
+
+    rc = inherit(&creation, &parent, err);
+    if (rc < 0)
+        return rc;
+    return create(&creation, err);
+}
+
+/* Removes only its row. Its disk is not deleted, and becomes an orphan. */
+static int forget(const struct context *context, const struct sandbox_row *row, struct error *err)
+{
+    auto_transaction struct transaction transaction = { 0 };
+    int rc = store_begin(context->store, &transaction, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_row_remove(context->store, row, true, err);
+    if (rc < 0)
+        return rc;
+
+    rc = deletions_remove(context->store, DISKS_FOLDER, row->disk, err);
+    if (rc < 0)
+        return rc;
+    return store_commit(&transaction, err);
+}
+
+/* A store that was restored from a backup may not know that its creation went on to succeed. */
+int sandbox_discard_unfinished(const struct context *context, const char *id, struct error *err)
+{
+    auto_close int lock_fd = lock_name_try(context->paths->home_fd, id, err);
+    if (lock_fd < 0)
+        return lock_fd == -EAGAIN ? 0 : lock_fd;
+
+    struct sandbox_row row;
+    int rc = sandbox_row_find(context->store, id, &row, err);
+    if (rc < 0 || sandbox_is_created(&row))
+        return rc == ERR_NOT_FOUND ? 0 : rc;
+    if (!row.disk[0] || disk_is_promised(context, &row))
+        return forget(context, &row, err);
+    return sandbox_remove(context, &row, true, err);
+}

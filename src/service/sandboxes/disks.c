@@ -1,0 +1,248 @@
+/* Keeping sandboxes' disks and their rows in agreement. blobs/drafts.h has the rules. */
+#include "base/time.h"
+#include "sandbox/disk.h"
+#include "service/images/images.h"
+#include "service/sandboxes/internal.h"
+#include "store/deletions.h"
+
+#include <fcntl.h>
+
+static int create_empty(const struct context *context, const struct sandbox_row *row,
+                        struct locked_file *out, struct error *err)
+{
+    int rc = draft_create(context->paths->disks_fd, out, err);
+    if (rc < 0)
+        return rc;
+
+    rc = disk_format(out->fd, row->disk_bytes, false, err);
+    if (rc < 0)
+        return rc;
+    return file_sync(out->fd, context->paths->disks_fd, err);
+}
+
+static int create_from_origin(const struct context *context, struct sandbox_row *row,
+                              struct locked_file *out, struct error *err)
+{
+    struct snapshot_row snapshot;
+    int rc = snapshot_row_find(context->store, row->origin, &snapshot, err);
+    if (rc < 0)
+        return rc;
+    COPY_TEXT(row->image, snapshot.image);
+    COPY_TEXT(row->image_name, snapshot.image_name);
+    row->disk_bytes = snapshot.disk_bytes;
+
+    auto_close int fd = stored_file_open(context->paths->snapshots_fd, snapshot.id, O_RDONLY);
+    if (fd < 0)
+        return fail_errno(err, fd, "snapshot %s does not open", snapshot.id);
+    return draft_copy(fd, context->paths->disks_fd, out, err);
+}
+
+int disk_create(const struct context *context, struct sandbox_row *row, struct locked_file *out,
+                struct error *err)
+{
+    row->reset_ms = wall_ms();
+    if (row->origin[0])
+        return create_from_origin(context, row, out, err);
+    return create_empty(context, row, out, err);
+}
+
+static int copy_stopped(const struct context *context, const char *disk_id, int folder_fd,
+                        struct locked_file *out, struct error *err)
+{
+    struct locked_file disk = NO_LOCKED_FILE;
+    int rc = disk_lock(context->paths, disk_id, &disk, err);
+    if (rc < 0)
+        return rc;
+    auto_close int fd = disk.fd;
+
+    /* Again, since its supervisor may only just have ended. */
+    struct sandbox_row row;
+    struct error loss;
+    if (sandbox_row_find_by_disk(context->store, disk_id, &row, &loss) == 0 &&
+        row.has_lost_writes) {
+        error_format(&loss, 0, "the sandbox had already ended: %s", row.stop_reason);
+        context_notify(context, loss.message);
+    }
+    return draft_copy(fd, folder_fd, out, err);
+}
+
+int disk_copy(const struct context *context, const struct sandbox_row *row, int folder_fd,
+              struct locked_file *out, struct error *err)
+{
+    auto_machine struct machine machine = NO_MACHINE;
+    int rc = machine_find(context->paths, row->disk, &machine, err);
+    if (rc == ERR_NOT_RUNNING)
+        return copy_stopped(context, row->disk, folder_fd, out, err);
+    if (rc < 0)
+        return rc;
+
+    auto_close int freeze_fd = machine_freeze(&machine, err);
+    if (freeze_fd == ERR_GUEST_FAILED || freeze_fd == ERR_MACHINE_LOST)
+        return fail(err, ERR_FILES_LOST, "its files could not be saved: %s", err->message);
+    if (freeze_fd < 0)
+        return blame_host(freeze_fd);
+
+    auto_close int fd = stored_file_open(context->paths->disks_fd, row->disk, O_RDONLY);
+    if (fd < 0)
+        return fail_errno(err, fd, "its disk does not open");
+
+    rc = draft_copy(fd, folder_fd, out, err);
+    if (rc < 0)
+        return rc;
+    return blame_host(machine_thaw(&freeze_fd, err));
+}
+
+static int replace_disk(const struct context *context, struct sandbox_row *row,
+                        const char *new_disk, struct error *err)
+{
+    auto_close int pin_fd = image_retain(context, row->image, err);
+    if (pin_fd < 0)
+        return pin_fd;
+
+    int rc = machine_abandon(context->paths, row->disk, err);
+    if (rc < 0)
+        return rc;
+
+    COPY_TEXT(row->disk, new_disk);
+    return sandbox_save(context, row, err);
+}
+
+int disk_reset(const struct context *context, struct sandbox_row *row, struct error *err)
+{
+    struct sandbox_row changed = *row;
+    struct locked_file disk = NO_LOCKED_FILE;
+    int rc = disk_create(context, &changed, &disk, err);
+    if (rc == 0)
+        rc = replace_disk(context, &changed, disk.id, err);
+    if (rc == 0)
+        *row = changed;
+    draft_settle(context, context->paths->disks_fd, &disk);
+    sweep_deleted(context);
+    return rc;
+}
+
+void draft_settle_by_id(const struct context *context, int folder_fd, const char *id)
+{
+    struct error ignored;
+    int is_needed = store_needs_file(context->store, id, &ignored);
+    if (is_needed < 0)
+        return;
+    int rc = is_needed ? draft_keep(folder_fd, id) : 0;
+    if (is_needed && rc == 0)
+        label_update(context, id);
+    /* A restored backup can bring back the draft of a file that has been kept since. */
+    if (!is_needed || rc == -EEXIST)
+        unlinkat(folder_fd, draft_name(id).text, 0);
+}
+
+void draft_settle(const struct context *context, int folder_fd, struct locked_file *file)
+{
+    if (file->fd >= 0)
+        draft_settle_by_id(context, folder_fd, file->id);
+    close_fd(&file->fd);
+}
+
+static void describe_disk(const struct sandbox_row *row, struct label *out)
+{
+    *out =
+        (struct label){ .created_ms = row->created_ms,
+                        .vcpus = row->vcpus,
+                        .memory_bytes = row->memory_bytes,
+                        .lifetime_ms = row->lifetime_ms,
+                        .idle_ms = row->idle_ms,
+                        .keep_snapshots = sandbox_keep_count(row),
+                        .snapshot_ttl_ms = sandbox_snapshot_ttl_ms(row),
+                        .is_persistent = row->tenant[0] && row->is_persistent && row->session[0] };
+    COPY_TEXT(out->sandbox, row->id);
+    COPY_TEXT(out->image, row->image);
+    COPY_TEXT(out->image_name, row->image_name);
+    COPY_TEXT(out->tenant, row->tenant);
+    COPY_TEXT(out->name, row->tenant[0] ? row->name : "");
+}
+
+static void describe_snapshot(const struct snapshot_row *row, struct label *out)
+{
+    *out = (struct label){ .created_ms = row->created_ms, .expires_ms = row->expires_ms };
+    COPY_TEXT(out->sandbox, row->sandbox);
+    COPY_TEXT(out->image, row->image);
+    COPY_TEXT(out->image_name, row->image_name);
+    COPY_TEXT(out->tenant, row->tenant);
+}
+
+static int describe_file(void *store, const char *id, struct label *out)
+{
+    struct error ignored;
+    struct sandbox_row sandbox;
+    int rc = sandbox_row_find_by_disk(store, id, &sandbox, &ignored);
+    if (rc == 0)
+        describe_disk(&sandbox, out);
+    if (rc != ERR_NOT_FOUND)
+        return rc;
+
+    struct snapshot_row snapshot;
+    rc = snapshot_row_find(store, id, &snapshot, &ignored);
+    if (rc == 0)
+        describe_snapshot(&snapshot, out);
+    return rc;
+}
+
+void label_update(const struct context *context, const char *id)
+{
+    label_write(context->paths, id, describe_file, context->store);
+}
+
+bool disk_is_promised(const struct context *context, const struct sandbox_row *row)
+{
+    struct label label;
+    return label_read(context->paths, row->disk, &label) && label.is_persistent;
+}
+
+/* A store that is older than a reset names the disk from before that. */
+static bool report_orphaned_disk(const struct context *context, const char *id, struct error *err)
+{
+    auto_buf struct buf orphans = { 0 };
+    struct error ignored;
+    orphans_find_all(context, &orphans, &ignored);
+    buf_each(&orphans, const struct orphan, orphan) {
+        if (orphan->is_snapshot || strcmp(orphan->label.sandbox, id) != 0)
+            continue;
+        error_format(err, 0,
+                     "the store names a disk for sandbox %s that has gone, and has no record of "
+                     "another that it had. To use that one: cordon sandbox adopt %s",
+                     id, orphan->id);
+        return true;
+    }
+    return false;
+}
+
+/* Its newest snapshot, unless the disk came from that one and has never booted. */
+static void choose_snapshot(const struct context *context, const struct sandbox_row *row,
+                            char choice[ID_SIZE])
+{
+    auto_buf struct buf snapshots = { 0 };
+    struct error ignored;
+    snapshot_rows_list_all(context->store, row->id, &snapshots, &ignored);
+    bool has_booted = row->booted_ms >= row->reset_ms;
+    snprintf(choice, ID_SIZE, "%s", has_booted ? row->origin : "");
+    buf_each(&snapshots, const struct snapshot_row, snapshot)
+        if (has_booted || strcmp(snapshot->id, row->origin) != 0)
+            memcpy(choice, snapshot->id, ID_SIZE);
+}
+
+int disk_report_bad(const struct context *context, const struct sandbox_row *row, bool is_missing,
+                    struct error *err)
+{
+    if (!caller_may(context->caller, MAY_OPERATE))
+        return fail(err, ERR_BAD_DISK,
+                    "the sandbox does not boot: give it another current snapshot, or delete it");
+    if (is_missing && report_orphaned_disk(context, row->id, err))
+        return ERR_BAD_DISK;
+
+    char choice[ID_SIZE];
+    choose_snapshot(context, row, choice);
+    return fail(err, ERR_BAD_DISK,
+                "sandbox %s does not boot, and its disk has been left as it is: %.150s. If that "
+                "happens again, give up its later changes for %s: cordon sandbox reset %s%s%s",
+                row->id, err->message, choice[0] ? "a snapshot" : "its image", row->id,
+                choice[0] ? " --to " : "", choice);
+}

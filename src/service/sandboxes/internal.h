@@ -1,0 +1,209 @@
+/*
+ * What the files of this folder share. Whoever changes a sandbox holds its lock, which keeps out
+ * the other processes of this host. Its epoch keeps out an owner that has lost that lock.
+ */
+#pragma once
+
+#include "blobs/images.h"
+#include "service/context.h"
+#include "service/sandboxes/orphans.h"
+#include "service/sandboxes/sandboxes.h"
+
+/* It starts the name of a scratch sandbox. No caller can choose a name with a colon. */
+#define SCRATCH_PREFIX "mcp:"
+
+/* A tenant's counts as created only once it has started, and so has its source's files. */
+static inline bool sandbox_is_created(const struct sandbox_row *row)
+{
+    return row->disk[0] && (!row->tenant[0] || row->session[0]);
+}
+
+/* ---- lookup.c. Every lookup is within the caller's tenant. ---------------------------------- */
+
+int sandbox_find(const struct context *context, struct sandbox_ref ref, struct sandbox *out,
+                 struct error *err);
+
+/* The same, and returns its lock. */
+int sandbox_lock(const struct context *context, struct sandbox_ref ref, struct sandbox *out,
+                 struct error *err);
+
+/* Reads the row with this id, and its latest session. */
+int sandbox_load(const struct context *context, const char *id, struct sandbox *out,
+                 struct error *err);
+
+/* ERR_NOT_RUNNING unless it has a machine, and that is of the session that it has. */
+int sandbox_find_machine(const struct context *context, struct sandbox *sandbox, struct error *err);
+
+/* An empty id for a NULL name. */
+int sandbox_find_id(const struct context *context, const char *name, char id[NAME_SIZE],
+                    struct error *err);
+
+int sandbox_save(const struct context *context, struct sandbox_row *row, struct error *err);
+
+/* Passes on the result of a request to a machine, as a fault that is not the caller's. */
+int blame_host(int rc);
+
+/* ---- settings.c ----------------------------------------------------------------------------- */
+
+struct sandbox_row sandbox_defaults(const struct caller *caller);
+
+/* Makes it a new sandbox of this tenant, or with NULL of the operator's. Its settings stay. */
+int sandbox_assign_ids(struct sandbox_row *row, const char *tenant, const char *name,
+                       struct error *err);
+
+/* Checks and applies all but the spec's name, its files and its secrets. */
+int sandbox_apply_spec(const struct context *context, const struct sandbox_spec *spec,
+                       struct sandbox_row *row, struct error *err);
+
+/* How many of its snapshots are kept, and for how long. Neither is zero. */
+uint64_t sandbox_keep_count(const struct sandbox_row *row);
+uint64_t sandbox_snapshot_ttl_ms(const struct sandbox_row *row);
+
+/* ---- secrets.c: its policy and its variables, which are sealed in the store ----------------- */
+
+int policy_load(const struct context *context, const char *id, bool is_snapshot,
+                struct document *out, struct error *err);
+
+/* Refuses what a tenant may not ask for. */
+int policy_check(const struct context *context, const struct document *policy, struct error *err);
+
+/* As network_prepare(), under the ceiling of the sandbox's tenant. */
+int policy_prepare(const struct context *context, const struct sandbox_row *row,
+                   const struct document *policy, struct buf *request, struct error *err);
+
+/* The same, and gives it to the sandbox's machine. It stores nothing. */
+int policy_apply(const struct context *context, const struct sandbox *sandbox,
+                 const struct document *policy, struct error *err);
+
+/* For its later starts, and at once if it is running. */
+int policy_replace(const struct context *context, struct sandbox *sandbox,
+                   const struct document *policy, struct error *err);
+
+/* Applies its policy again, if it is running, under its ceiling as that is now. */
+int policy_renew(const struct context *context, const char *id, struct error *err);
+
+int environment_load(const struct context *context, const char *id, struct document *out,
+                     struct error *err);
+
+/* Saves the row, and in the same transaction each of the two that is not NULL. */
+int sandbox_save_with_secrets(const struct context *context, struct sandbox_row *row,
+                              const struct document *policy, const struct buf *environment,
+                              struct error *err);
+
+/* ---- disks.c -------------------------------------------------------------------------------- */
+
+/* A draft with the files of its origin, or else an empty one. The row gets what it then has. */
+int disk_create(const struct context *context, struct sandbox_row *row, struct locked_file *out,
+                struct error *err);
+
+/* Copies its disk to a draft in that folder while it is still: locked, or else frozen. */
+int disk_copy(const struct context *context, const struct sandbox_row *row, int folder_fd,
+              struct locked_file *out, struct error *err);
+
+/* Stops it, and gives it a disk from disk_create() in place of its own. */
+int disk_reset(const struct context *context, struct sandbox_row *row, struct error *err);
+
+/* Closes it. If it is a draft, it is kept if a row names it by now, and removed if none does. */
+void draft_settle(const struct context *context, int folder_fd, struct locked_file *file);
+
+/* The same for one whose lock another process holds for the purpose. */
+void draft_settle_by_id(const struct context *context, int folder_fd, const char *id);
+
+/* Copies what the store says of this disk or snapshot to its label. */
+void label_update(const struct context *context, const char *id);
+
+/* Whether its label says that a tenant counts on its files, as a restored store may not. */
+bool disk_is_promised(const struct context *context, const struct sandbox_row *row);
+
+/* Explains why it does not boot, and returns ERR_BAD_DISK. */
+int disk_report_bad(const struct context *context, const struct sandbox_row *row, bool is_missing,
+                    struct error *err);
+
+/* ---- create.c ------------------------------------------------------------------------------- */
+
+int sandbox_create(const struct context *context, const struct sandbox_spec *spec, bool is_scratch,
+                   struct sandbox *out, struct error *err);
+
+/* Removes one whose creation was cut off, unless its creator is still at work. */
+int sandbox_discard_unfinished(const struct context *context, const char *id, struct error *err);
+
+/* ---- lifecycle.c. All of these need the lock. ----------------------------------------------- */
+
+/* Stores its row, with a session that is to start, if the quotas have room for that. */
+int session_admit(const struct context *context, struct sandbox *sandbox, bool is_new,
+                  struct error *err);
+
+int sandbox_boot(const struct context *context, struct sandbox *sandbox,
+                 const struct locked_file *disk, struct error *err);
+
+/* Starts the session's clock and its ports. Its machine then no longer ends with this process. */
+int session_begin(const struct context *context, struct sandbox *sandbox, const char *action,
+                  const char *detail, struct error *err);
+
+/* ERR_FILES_LOST if it has stopped, now or earlier, without writing all of its files. */
+int sandbox_stop_machine(const struct context *context, const char *disk, struct error *err);
+
+/* Stops it if need be, ends its session, and measures its disk or discards that. */
+int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, struct error *err);
+
+int sandbox_remove(const struct context *context, const struct sandbox_row *row,
+                   bool keeps_snapshots, struct error *err);
+
+/* ---- The rest ------------------------------------------------------------------------------- */
+
+/* ports.c: makes its session's ports those of its row. */
+int ports_publish_all(const struct context *context, struct sandbox *sandbox, struct error *err);
+bool ports_find(const char *ports, uint32_t guest_port, uint32_t *host_port);
+
+/* snapshots.c */
+int snapshot_find(const struct context *context, const char *id, struct snapshot_row *out,
+                  struct error *err);
+
+/* ERR_SNAPSHOT_GONE unless a sandbox that has lost its files can start from this one. */
+int snapshot_check_restorable(const struct context *context, const char *id, struct error *err);
+
+/* source.c */
+struct fetch {
+    struct buf arguments; /* Of the command that does it. */
+    struct document policy;
+};
+
+int fetch_prepare(const struct sandbox_source *source, struct fetch *out, struct error *err);
+int fetch_run(const struct context *context, const struct sandbox *sandbox,
+              const struct sandbox_source *source, const struct fetch *fetch, struct error *err);
+void fetch_free(struct fetch *fetch);
+
+/* scratch.c. The policy that narrows the caller's ceiling by nothing, or else denies all. */
+int policy_mirror_ceiling(const struct context *context, struct document *out, struct error *err);
+int scratch_discard(const struct context *context, const struct sandbox_row *row,
+                    struct error *err);
+
+/* machine_pool.c: a warm machine, if there is one of this kind. Either way it counts a start. */
+bool machine_pool_take(struct service *service, const char *image_digest, const struct boot *boot,
+                       struct machine *out);
+
+/* monitor.c: a child that now supervises a sandbox. */
+void monitor_reap_later(pid_t pid);
+
+/* sweep.c. The second is only the part that unlinks what the store says was deleted. */
+void sweep(const struct context *context);
+void sweep_deleted(const struct context *context);
+
+/* orphans.c */
+int orphans_find_all(const struct context *context, struct buf *out, struct error *err);
+
+/* Finds one, and returns the lock that keeps others from adopting or removing it meanwhile. */
+int orphan_lock(const struct context *context, const char *id, struct orphan *out,
+                struct error *err);
+
+/* Whether its network log is its own still, and not that of another sandbox with its name. */
+bool orphan_owns_log(const struct context *context, const struct orphan *orphan);
+
+static inline int orphan_folder_fd(const struct context *context, const struct orphan *orphan)
+{
+    return orphan->is_snapshot ? context->paths->snapshots_fd : context->paths->disks_fd;
+}
+
+/* orphan_image.c. `chosen` is NULL, or an image's name or the start of its digest. */
+int orphan_find_image(const struct context *context, const struct orphan *orphan,
+                      const char *chosen, struct image *out, struct error *err);

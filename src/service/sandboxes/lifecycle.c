@@ -1,0 +1,480 @@
+/*
+ * Starting and stopping. A session is stored before its machine is started, and ended only once
+ * that has gone. So the quotas count every machine, whatever crashes, and a new server has nothing
+ * to look for.
+ */
+#include "base/time.h"
+#include "blobs/sparse.h"
+#include "sandbox/disk.h"
+#include "sandbox/network_log.h"
+#include "service/sandboxes/internal.h"
+#include "service/tenants/quotas.h"
+
+#include <inttypes.h>
+
+/* ---- Stopping ------------------------------------------------------------------------------- */
+
+int sandbox_stop_machine(const struct context *context, const char *disk, struct error *err)
+{
+    struct error ignored;
+    int rc = machine_stop(context->paths, disk, err);
+    if (rc == 0)
+        session_row_note_clean_stop(context->store, disk, &ignored);
+    if (rc != ERR_NOT_RUNNING)
+        return rc;
+
+    struct sandbox_row row;
+    rc = sandbox_row_find_by_disk(context->store, disk, &row, err);
+    if (rc == 0 && row.has_lost_writes)
+        return fail(err, ERR_FILES_LOST, "the sandbox had already ended: %s", row.stop_reason);
+    return rc;
+}
+
+/* It waits for a supervisor that is ending, whose stop is recorded before it lets the disk go. */
+static int measure_disk(const struct context *context, struct sandbox_row *row, struct error *err)
+{
+    struct locked_file disk = NO_LOCKED_FILE;
+    int rc = disk_lock(context->paths, row->disk, &disk, err);
+    row->stored_bytes = rc == 0 ? sparse_stored_bytes(disk.fd) : 0;
+    close_fd(&disk.fd);
+    return rc == -ENOENT ? 0 : rc;
+}
+
+static int discard_files(const struct context *context, struct sandbox_row *row, struct error *err)
+{
+    row->origin[0] = '\0';
+    row->needs_restore = true;
+    int rc = disk_reset(context, row, err);
+    if (rc < 0)
+        return rc;
+    return measure_disk(context, row, err);
+}
+
+int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, struct error *err)
+{
+    struct sandbox_row *row = &sandbox->row;
+    struct error ignored;
+    machine_end(&sandbox->machine);
+    /* One that lost its last writes has stopped all the same, and its session says so. */
+    sandbox_stop_machine(context, row->disk, &ignored);
+
+    int rc = measure_disk(context, row, err);
+    if (rc < 0)
+        return rc;
+
+    rc = session_rows_close(context->store, row->id, err);
+    if (rc < 0)
+        return rc;
+
+    if (!row->is_persistent && disk_is_promised(context, row))
+        row->is_persistent = true;
+    if (!row->is_persistent && row->is_active)
+        rc = discard_files(context, row, err);
+    if (rc < 0)
+        return rc;
+
+    row->is_active = false;
+    rc = sandbox_save(context, row, err);
+    if (rc < 0)
+        return rc;
+    return sandbox_load(context, row->id, sandbox, err);
+}
+
+/* For the operator, who hears of it in the machine's own words. */
+static int stop_by_name(const struct context *context, struct sandbox *sandbox, struct error *err)
+{
+    int rc = sandbox_stop_machine(context, sandbox->row.disk, err);
+    /* Its next start makes up for a failure here, as on a full disk. */
+    struct error ignored;
+    if (sandbox->row.is_active && (rc == 0 || rc == ERR_FILES_LOST))
+        sandbox_clean_up(context, sandbox, &ignored);
+    return rc;
+}
+
+static int stop_session(const struct context *context, struct sandbox *sandbox, struct error *err)
+{
+    const struct session_row *session = &sandbox->session;
+    bool is_latest = strcmp(sandbox->row.session, session->id) == 0;
+    int rc = is_latest && sandbox->row.is_active ? sandbox_clean_up(context, sandbox, err) : 0;
+    if (rc < 0)
+        return rc;
+
+    /* Also if it had crashed by now, or the answer would depend on who noticed first. */
+    if (session->has_lost_writes && sandbox->row.is_persistent)
+        return fail(err, ERR_FILES_LOST,
+                    "the session has stopped without saving all of its files: %s",
+                    session->stop_reason);
+    return 0;
+}
+
+int sandboxes_stop(struct service *service, const struct caller *caller, struct sandbox_ref ref,
+                   struct sandbox *out, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_READ, err);
+    if (rc < 0)
+        return rc;
+
+    auto_close int lock_fd = sandbox_lock(&context, ref, out, err);
+    if (lock_fd < 0)
+        return lock_fd;
+
+    if (session_is_running(&out->session))
+        rc = context_audit(&context, "sandbox.stop", out->row.name, NULL, err);
+    if (rc < 0)
+        return rc;
+    return ref.name ? stop_by_name(&context, out, err) : stop_session(&context, out, err);
+}
+
+int sandbox_remove(const struct context *context, const struct sandbox_row *row,
+                   bool keeps_snapshots, struct error *err)
+{
+    int rc = row->disk[0] ? machine_abandon(context->paths, row->disk, err) : 0;
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_row_remove(context->store, row, keeps_snapshots, err);
+    if (rc < 0 || !row->disk[0])
+        return rc;
+
+    struct log_name log = network_log_name(row->id, "");
+    network_log_remove(context->paths->logs_fd, &log);
+    return 0;
+}
+
+int sandboxes_remove(struct service *service, const struct caller *caller, const char *name,
+                     bool keeps_snapshots, struct sandbox *out, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_WORK, err);
+    if (rc < 0)
+        return rc;
+
+    auto_close int lock_fd = sandbox_lock(&context, BY_NAME(name), out, err);
+    if (lock_fd < 0)
+        return lock_fd;
+
+    rc = sandbox_remove(&context, &out->row, keeps_snapshots, err);
+    if (rc < 0)
+        return rc;
+
+    out->session.stopped_ms = out->session.stopped_ms ?: wall_ms();
+    rc = context_audit(&context, "sandbox.delete", out->row.name, NULL, err);
+    sweep(&context);
+    return rc;
+}
+
+static int choose_origin(const struct context *context, const char *snapshot_id,
+                         const char *image_name, struct sandbox_row *row, struct error *err)
+{
+    struct snapshot_row snapshot = { 0 };
+    if (snapshot_id && image_name)
+        return fail(err, ERR_INVALID, "a snapshot has its own image");
+
+    int rc = snapshot_id ? snapshot_find(context, snapshot_id, &snapshot, err) : 0;
+    COPY_TEXT(row->origin, snapshot.id);
+    if (rc < 0 || !image_name)
+        return rc;
+
+    struct image image;
+    rc = image_find(context->paths, image_name, &image, err);
+    if (rc < 0)
+        return rc;
+    COPY_TEXT(row->image, image.digest);
+    COPY_TEXT(row->image_name, image.name);
+    return 0;
+}
+
+int sandboxes_reset(struct service *service, const struct caller *caller, const char *name,
+                    const char *snapshot, const char *image, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_OPERATE, err);
+    if (rc < 0)
+        return rc;
+
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    auto_close int lock_fd = sandbox_lock(&context, BY_NAME(name), &sandbox, err);
+    if (lock_fd < 0)
+        return lock_fd;
+
+    rc = choose_origin(&context, snapshot, image, &sandbox.row, err);
+    if (rc < 0)
+        return rc;
+    return disk_reset(&context, &sandbox.row, err);
+}
+
+/* ---- Starting ------------------------------------------------------------------------------- */
+
+static uint64_t session_timeout_ms(const struct caller *caller, const struct sandbox_row *row)
+{
+    if (!caller_has_quotas(caller))
+        return row->lifetime_ms;
+    return MIN(row->lifetime_ms, caller->tenant.max_lifetime_ms);
+}
+
+static int check_quotas(const struct context *context, struct load asked, struct error *err)
+{
+    const struct caller *caller = context->caller;
+    return caller_has_quotas(caller) ? quota_check(context->store, &caller->tenant, asked, err) : 0;
+}
+
+static int store_admission(const struct context *context, struct sandbox *sandbox, bool is_new,
+                           struct error *err)
+{
+    auto_transaction struct transaction transaction = { 0 };
+    int rc = store_begin(context->store, &transaction, err);
+    if (rc < 0)
+        return rc;
+
+    if (is_new)
+        rc = sandbox_row_add(context->store, &sandbox->row, err);
+    else
+        rc = sandbox_save(context, &sandbox->row, err);
+    if (rc < 0)
+        return rc;
+
+    rc = session_row_add(context->store, &sandbox->session, err);
+    if (rc < 0)
+        return rc;
+
+    struct load asked = { .sandboxes = 1, .memory_bytes = 1, .snapshot_bytes = 1 };
+    rc = check_quotas(context, asked, err);
+    if (rc < 0)
+        return rc;
+    return store_commit(&transaction, err);
+}
+
+int session_admit(const struct context *context, struct sandbox *sandbox, bool is_new,
+                  struct error *err)
+{
+    struct sandbox_row *row = &sandbox->row;
+    struct session_row *session = &sandbox->session;
+    int rc = context_check_host(context, true, err);
+    if (rc < 0)
+        return rc;
+
+    *session = (struct session_row){ .vcpus = row->vcpus,
+                                     .memory_bytes = row->memory_bytes,
+                                     .timeout_ms = session_timeout_ms(context->caller, row),
+                                     .created_ms = wall_ms() };
+    COPY_TEXT(session->tenant, row->tenant);
+    COPY_TEXT(session->sandbox, row->id);
+    COPY_TEXT(session->sandbox_name, row->name);
+    COPY_TEXT(session->snapshot, row->origin);
+    rc = object_id_new("ses", session->id, err);
+    if (rc < 0)
+        return rc;
+
+    row->is_active = true;
+    rc = store_admission(context, sandbox, is_new, err);
+    if (rc < 0)
+        return rc;
+
+    /* Once more, for a run or a machine that was admitted before this session could be seen. */
+    return check_quotas(context, (struct load){ .sandboxes = 1, .memory_bytes = 1 }, err);
+}
+
+int sandbox_boot(const struct context *context, struct sandbox *sandbox,
+                 const struct locked_file *disk, struct error *err)
+{
+    const struct sandbox_row *row = &sandbox->row;
+    struct boot boot = { row->vcpus, row->memory_bytes, .vmm = row->vmm };
+    return machine_boot(context->paths, disk, row->image, boot, &sandbox->machine, err);
+}
+
+static int store_beginning(const struct context *context, struct sandbox *sandbox,
+                           const char *action, const char *detail, struct error *err)
+{
+    auto_transaction struct transaction transaction = { 0 };
+    int rc = store_begin(context->store, &transaction, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_save(context, &sandbox->row, err);
+    if (rc < 0)
+        return rc;
+
+    rc = session_row_start(context->store, &sandbox->session, err);
+    if (rc < 0)
+        return rc == ERR_NOT_RUNNING ? -EIO : rc;
+
+    rc = context_audit(context, action, sandbox->row.name, detail, err);
+    if (rc < 0)
+        return rc;
+    return store_commit(&transaction, err);
+}
+
+/* What is left of its session, and of its files' maximum age. */
+static uint64_t time_left_ms(const struct sandbox *sandbox)
+{
+    const struct sandbox_row *row = &sandbox->row;
+    uint64_t end_ms = sandbox->session.started_ms + sandbox->session.timeout_ms;
+    if (row->max_age_ms)
+        end_ms = MIN(end_ms, row->reset_ms + row->max_age_ms + 1);
+    uint64_t now_ms = wall_ms();
+    return end_ms > now_ms ? end_ms - now_ms : 1;
+}
+
+static int set_clocks(const struct sandbox *sandbox, struct error *err)
+{
+    struct begin begin = { .lifetime_ms = time_left_ms(sandbox),
+                           .idle_ms = sandbox->row.idle_ms,
+                           .keeps_running = true,
+                           .session = span_of(sandbox->session.id) };
+    return machine_begin(&sandbox->machine, &begin, err);
+}
+
+int session_begin(const struct context *context, struct sandbox *sandbox, const char *action,
+                  const char *detail, struct error *err)
+{
+    struct sandbox_row *row = &sandbox->row;
+    int rc = ports_publish_all(context, sandbox, err);
+    if (rc < 0)
+        return blame_host(rc);
+
+    /* A tenant cannot reset it, so it need not keep its origin from being deleted. */
+    if (row->tenant[0])
+        row->origin[0] = '\0';
+    row->needs_restore = false;
+    row->updated_ms = sandbox->session.started_ms = wall_ms();
+    COPY_TEXT(row->session, sandbox->session.id);
+    rc = store_beginning(context, sandbox, action, detail, err);
+    if (rc < 0)
+        return rc;
+
+    rc = set_clocks(sandbox, err);
+    if (rc < 0)
+        return blame_host(rc);
+
+    monitor_reap_later(machine_detach(&sandbox->machine));
+    label_update(context, row->disk);
+    return 0;
+}
+
+static int boot_again(const struct context *context, struct sandbox *sandbox, struct error *err)
+{
+    const struct sandbox_row *row = &sandbox->row;
+    auto_document struct document policy = { 0 };
+    int rc = policy_load(context, row->id, false, &policy, err);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf request = { 0 };
+    rc = policy_prepare(context, row, &policy, &request, err);
+    if (rc < 0)
+        return rc;
+
+    struct locked_file disk = NO_LOCKED_FILE;
+    rc = disk_lock(context->paths, row->disk, &disk, err);
+    if (rc < 0)
+        return rc == -ENOENT ? disk_report_bad(context, row, true, err) : rc;
+
+    context->service->metrics.other_starts++;
+    rc = sandbox_boot(context, sandbox, &disk, err);
+    close_fd(&disk.fd);
+    if (rc < 0)
+        return rc == ERR_BAD_DISK ? disk_report_bad(context, row, false, err) : rc;
+    return blame_host(machine_set_policy(&sandbox->machine, &request, err));
+}
+
+static int start_session(const struct context *context, struct sandbox *sandbox, struct error *err)
+{
+    struct sandbox_row *row = &sandbox->row;
+    int rc = row->needs_restore ? snapshot_check_restorable(context, row->snapshot, err) : 0;
+    if (rc < 0)
+        return rc;
+    if (row->needs_restore)
+        memcpy(row->origin, row->snapshot, sizeof(row->origin));
+
+    rc = session_admit(context, sandbox, false, err);
+    if (rc == 0 && row->needs_restore)
+        rc = disk_reset(context, row, err);
+    if (rc < 0)
+        return rc;
+
+    rc = boot_again(context, sandbox, err);
+    if (rc < 0)
+        return rc;
+    return session_begin(context, sandbox, "sandbox.resume", NULL, err);
+}
+
+static int reset_if_too_old(const struct context *context, struct sandbox_row *row,
+                            struct error *err)
+{
+    if (!row->max_age_ms || wall_ms() < row->reset_ms + row->max_age_ms)
+        return 0;
+
+    int rc = disk_reset(context, row, err);
+    if (rc < 0)
+        return rc;
+
+    char notice[200];
+    snprintf(notice, sizeof(notice), "sandbox %s reached its maximum age, and was reset to %s%s",
+             row->id, row->origin[0] ? "snapshot " : "its image", row->origin);
+    context_notify(context, notice);
+    return 0;
+}
+
+int sandboxes_start(struct service *service, const struct caller *caller, const char *name,
+                    struct sandbox *out, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_WORK, err);
+    if (rc < 0)
+        return rc;
+
+    auto_close int lock_fd = sandbox_lock(&context, BY_NAME(name), out, err);
+    if (lock_fd < 0)
+        return lock_fd;
+
+    rc = reset_if_too_old(&context, &out->row, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_find_machine(&context, out, err);
+    if (rc != ERR_NOT_RUNNING)
+        return rc;
+
+    bool needs_clean_up = out->row.is_active || machine_is_alive(context.paths, out->row.disk);
+    rc = needs_clean_up ? sandbox_clean_up(&context, out, err) : 0;
+    if (rc < 0)
+        return rc;
+
+    /* If this fails, the monitor or the next start ends the session that has been admitted. */
+    rc = start_session(&context, out, err);
+    if (rc < 0)
+        machine_end(&out->machine);
+    return rc < 0 ? rc : 1;
+}
+
+int sandboxes_extend(struct service *service, const struct caller *caller, struct sandbox_ref ref,
+                     uint64_t more_ms, struct sandbox *out, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_WORK, err);
+    if (rc < 0)
+        return rc;
+
+    auto_close int lock_fd = sandbox_lock(&context, ref, out, err);
+    if (lock_fd < 0)
+        return lock_fd;
+
+    rc = sandbox_find_machine(&context, out, err);
+    if (rc < 0)
+        return rc;
+
+    out->session.timeout_ms += more_ms;
+    if (caller_has_quotas(caller) && out->session.timeout_ms > caller->tenant.max_lifetime_ms)
+        return fail(err, ERR_OVER_LIFETIME, "a session's timeout is at most %" PRIu64 " ms in all",
+                    caller->tenant.max_lifetime_ms);
+
+    rc = set_clocks(out, err);
+    if (rc < 0)
+        return machine_has_ended(&out->machine, rc) ? ERR_NOT_RUNNING : rc;
+
+    rc = session_row_update(context.store, &out->session, err);
+    if (rc < 0)
+        return rc;
+    return context_audit(&context, "sandbox.extend", out->row.name, NULL, err);
+}

@@ -1,0 +1,106 @@
+/* What no request sees to: tenants' sandboxes that stop by themselves, and what a crash has left.
+ */
+#include "base/log.h"
+#include "base/thread_pool.h"
+#include "blobs/locks.h"
+#include "service/sandboxes/background.h"
+#include "service/sandboxes/internal.h"
+
+#include <sys/wait.h>
+
+enum {
+    POLL_EVERY_MS = 500
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct buf children;
+
+void monitor_reap_later(pid_t pid)
+{
+    pthread_mutex_lock(&lock);
+    buf_add(&children, &pid, sizeof(pid));
+    pthread_mutex_unlock(&lock);
+}
+
+static void reap_children(void)
+{
+    size_t count = 0;
+    pthread_mutex_lock(&lock);
+    buf_each(&children, pid_t, pid)
+        if (waitpid(*pid, NULL, WNOHANG) == 0)
+            buf_items(&children, pid_t)[count++] = *pid;
+    buf_truncate(&children, count * sizeof(pid_t));
+    pthread_mutex_unlock(&lock);
+}
+
+/* Returns 1 if it has been started, and is no longer running. */
+static int load_if_stopped(const struct context *context, const char *id, struct sandbox *out,
+                           struct error *err)
+{
+    int rc = sandbox_load(context, id, out, err);
+    if (rc < 0)
+        return rc == ERR_NOT_FOUND ? 0 : rc;
+    return out->row.is_active &&
+           (out->session.stopped_ms || !machine_is_alive(context->paths, out->row.disk));
+}
+
+/* While nobody has its lock, a session that has not begun never will. */
+static int check(const struct context *context, const struct sandbox_row *row, struct error *err)
+{
+    if (!sandbox_is_created(row))
+        return sandbox_discard_unfinished(context, row->id, err);
+
+    /* First without the lock, which it would otherwise take twice a second. */
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    int rc = load_if_stopped(context, row->id, &sandbox, err);
+    if (rc <= 0)
+        return rc;
+
+    auto_close int lock_fd = lock_name_try(context->paths->home_fd, row->id, err);
+    if (lock_fd < 0)
+        return lock_fd == -EAGAIN ? 0 : lock_fd;
+
+    rc = load_if_stopped(context, row->id, &sandbox, err);
+    if (rc <= 0)
+        return rc;
+    if (span_starts(span_of(row->name), SCRATCH_PREFIX))
+        return scratch_discard(context, &sandbox.row, err);
+
+    if (sandbox_stop_machine(context, sandbox.row.disk, err) == ERR_FILES_LOST)
+        log_message("warn", "sandbox", row->id, err->message);
+    return sandbox_clean_up(context, &sandbox, err);
+}
+
+static int check_all(struct service *service, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open_own(&context, service, err);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf rows = { 0 };
+    rc = sandbox_rows_list_active(context.store, NULL, &rows, err);
+    if (rc < 0)
+        return rc;
+
+    buf_each(&rows, const struct sandbox_row, row)
+        if (row->tenant[0] && check(&context, row, err) < 0)
+            log_message("error", "sandbox", row->id, err->message);
+    return 0;
+}
+
+static void *run_thread(void *service)
+{
+    struct error err;
+    do {
+        reap_children();
+        if (check_all(service, &err) < 0)
+            log_message("error", "sandbox", NULL, err.message);
+    } while (service_sleep(service, POLL_EVERY_MS));
+    return NULL;
+}
+
+bool monitor_start(struct service *service)
+{
+    return thread_spawn(run_thread, service);
+}

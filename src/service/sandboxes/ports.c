@@ -1,0 +1,87 @@
+/* A sandbox's published ports. */
+#include "service/sandboxes/internal.h"
+
+bool ports_next(struct span *rest, uint32_t *guest_port, uint32_t *host_port)
+{
+    struct span host, guest;
+    uint64_t numbers[2] = { 0 };
+    if (!span_cut(rest, ' ', &host))
+        return false;
+    span_cut(&host, ':', &guest);
+    span_to_number(guest, UINT16_MAX, &numbers[0]);
+    span_to_number(host, UINT16_MAX, &numbers[1]);
+    *guest_port = (uint32_t)numbers[0];
+    *host_port = (uint32_t)numbers[1];
+    return true;
+}
+
+bool ports_find(const char *ports, uint32_t guest_port, uint32_t *host_port)
+{
+    struct span rest = span_of(ports);
+    for (uint32_t each; ports_next(&rest, &each, host_port);)
+        if (each == guest_port)
+            return true;
+    *host_port = 0;
+    return false;
+}
+
+static int unpublish_unwanted(const struct sandbox *sandbox, struct error *err)
+{
+    struct span routes = span_of(sandbox->session.routes);
+    uint32_t guest_port, host_port;
+    int rc = 0;
+    while (rc == 0 && ports_next(&routes, &guest_port, &host_port))
+        if (!ports_find(sandbox->row.ports, guest_port, &host_port))
+            rc = machine_unpublish(&sandbox->machine, guest_port, err);
+    return rc;
+}
+
+int ports_publish_all(const struct context *context, struct sandbox *sandbox, struct error *err)
+{
+    char routes[PORTS_SIZE] = "";
+    struct span wanted = span_of(sandbox->row.ports);
+    uint32_t guest_port, host_port;
+    int rc = unpublish_unwanted(sandbox, err);
+    while (rc == 0 && ports_next(&wanted, &guest_port, &host_port)) {
+        bool is_new = !ports_find(sandbox->session.routes, guest_port, &host_port);
+        if (is_new && context->service->settings.publishes_on_loopback)
+            rc = machine_publish(&sandbox->machine, &host_port, guest_port, err);
+        snprintf(strchr(routes, '\0'), sizeof("65535:65535 "), "%u:%u ", (uint16_t)guest_port,
+                 (uint16_t)host_port);
+    }
+    memcpy(sandbox->session.routes, routes, sizeof(routes));
+    return rc;
+}
+
+static int find_published(const struct context *context, struct span route_key, uint32_t port,
+                          struct sandbox *out, struct error *err)
+{
+    int rc = sandbox_row_find_by_route(context->store, route_key, &out->row, err);
+    if (rc < 0)
+        return rc;
+    if (!sandbox_is_created(&out->row) || !ports_find(out->row.ports, port, &(uint32_t){ 0 }))
+        return ERR_NOT_FOUND;
+    return sandbox_load(context, out->row.id, out, err);
+}
+
+int sandboxes_find_port(struct service *service, struct span route_key, uint32_t port,
+                        struct sandbox *out, struct tenant *tenant, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open_own(&context, service, err);
+    if (rc < 0)
+        return rc;
+
+    rc = find_published(&context, route_key, port, out, err);
+    if (rc == ERR_NOT_FOUND)
+        return fail(err, rc, "no sandbox has published this address");
+    if (rc < 0)
+        return rc;
+
+    rc = tenant_row_find(context.store, out->row.tenant, tenant, err);
+    if (rc < 0)
+        return rc;
+    if (sandbox_find_machine(&context, out, err) < 0)
+        return fail(err, ERR_NOT_RUNNING, "the sandbox has stopped");
+    return 0;
+}

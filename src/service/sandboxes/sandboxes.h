@@ -1,0 +1,218 @@
+/*
+ * Sandboxes: a disk with a row, and a machine while one is needed. A tenant reaches only its own,
+ * by their names. The operator reaches all, by their ids, and its own have their names for ids.
+ *
+ * A call that takes a `struct sandbox *out` fills in NO_SANDBOX with how the sandbox then stands.
+ */
+#pragma once
+
+#include "policy/document.h"
+#include "sandbox/exec.h"
+#include "service/service.h"
+#include "store/sessions.h"
+#include "store/snapshots.h"
+
+#include <jansson.h>
+
+/* A tenant knows a snapshot by this and its id. */
+#define SNAPSHOT_PREFIX "snap_"
+/* For what does not expire. */
+#define CENTURY_MS (UINT64_C(36525) * 86400 * 1000)
+
+enum {
+    MAX_ENVIRONMENT_BYTES = 256 * 1024
+};
+
+struct sandbox {
+    struct sandbox_row row;     /* All zero for a session whose sandbox has been removed. */
+    struct session_row session; /* Its latest, or the one that was asked for. */
+    struct machine machine;     /* From the calls that start it or connect to it. */
+};
+
+#define NO_SANDBOX ((struct sandbox){ .machine = NO_MACHINE })
+
+void sandbox_release(struct sandbox *sandbox);
+
+#define auto_sandbox auto_with(sandbox_release)
+
+static inline bool session_is_running(const struct session_row *session)
+{
+    return session->started_ms && !session->stopped_ms;
+}
+
+/* A sandbox, by its name or else by one of its sessions. */
+struct sandbox_ref {
+    const char *name, *session;
+};
+
+#define BY_NAME(text) ((struct sandbox_ref){ .name = (text) })
+#define BY_SESSION(text) ((struct sandbox_ref){ .session = (text) })
+
+/* A repository or a tarball, which the guest fetches into its workspace. */
+struct sandbox_source {
+    bool is_git;
+    struct span url, revision;
+    const struct span *credentials; /* "USER:PASSWORD". With NULL, those in the URL. */
+    uint64_t depth;
+    wait_fn *wait; /* For the fetch. */
+    void *wait_data;
+};
+
+struct snapshot_retention {
+    uint64_t count;            /* Zero keeps all. */
+    const uint64_t *expiry_ms; /* With NULL, the sandbox's snapshot expiry. */
+    bool evicts;               /* Those beyond the count are deleted. */
+};
+
+/* What is zero or NULL takes its default, or for a fork or an update stays as it is. */
+struct sandbox_spec {
+    const char *name;
+    const char *image, *snapshot; /* For an update, the second becomes its current snapshot. */
+    const struct sandbox_source *source;
+    const char *vmm;
+
+    uint64_t vcpus, memory_bytes, disk_bytes;
+    uint64_t lifetime_ms, idle_ms, max_age_ms;
+    const bool *is_persistent;
+    const uint64_t *snapshot_expiry_ms; /* Zero is no expiry. */
+    const struct snapshot_retention *retention;
+
+    const struct buf *ports;       /* Of uint16_t. */
+    const struct buf *tags;        /* Each key and then its value, with a NUL after each. */
+    const struct buf *environment; /* Each NAME=VALUE, with a NUL after it. */
+    const struct document *policy;
+
+    bool stays_stopped; /* Only for a fork. */
+};
+
+/* Nobody can use one until it is whole, and one that never became so is removed. */
+int sandboxes_create(struct service *service, const struct caller *caller,
+                     const struct sandbox_spec *spec, struct sandbox *out, struct error *err);
+
+/* Another with the same files, settings, policy and age. */
+int sandboxes_fork(struct service *service, const struct caller *caller, const char *name,
+                   const struct sandbox_spec *spec, struct sandbox *out, struct error *err);
+
+int sandboxes_get(struct service *service, const struct caller *caller, struct sandbox_ref ref,
+                  struct sandbox *out, struct error *err);
+
+/* The same with its machine, or else ERR_NOT_RUNNING. */
+int sandboxes_connect(struct service *service, const struct caller *caller, struct sandbox_ref ref,
+                      struct sandbox *out, struct error *err);
+
+/* The same, but it is started if need be, and then this returns 1. */
+int sandboxes_start(struct service *service, const struct caller *caller, const char *name,
+                    struct sandbox *out, struct error *err);
+
+/* A policy and ports hold at once, and the rest from its next start. */
+int sandboxes_update(struct service *service, const struct caller *caller, const char *name,
+                     const struct sandbox_spec *spec, struct sandbox *out, struct error *err);
+
+/* If the policy is wrong, the old one stays. By a session, only while that is running. */
+int sandboxes_set_policy(struct service *service, const struct caller *caller,
+                         struct sandbox_ref ref, const struct document *policy, struct sandbox *out,
+                         struct error *err);
+
+/* Gives a running session more time. */
+int sandboxes_extend(struct service *service, const struct caller *caller, struct sandbox_ref ref,
+                     uint64_t more_ms, struct sandbox *out, struct error *err);
+
+/* ERR_FILES_LOST if it has stopped, now or earlier, without writing all of its files. */
+int sandboxes_stop(struct service *service, const struct caller *caller, struct sandbox_ref ref,
+                   struct sandbox *out, struct error *err);
+
+/* Stops it, and goes back to the snapshot, to the other image, or with neither to its own. */
+int sandboxes_reset(struct service *service, const struct caller *caller, const char *name,
+                    const char *snapshot, const char *image, struct error *err);
+
+int sandboxes_remove(struct service *service, const struct caller *caller, const char *name,
+                     bool keeps_snapshots, struct sandbox *out, struct error *err);
+
+/* An array of struct sandbox, without machines. The operator gets all, whatever the query. */
+int sandboxes_list(struct service *service, const struct caller *caller,
+                   const struct sandbox_query *query, struct buf *out, struct error *err);
+
+/* An array of struct session_row, of one sandbox's if its name is not NULL. */
+int sandboxes_list_sessions(struct service *service, const struct caller *caller, const char *name,
+                            struct page page, struct buf *out, struct error *err);
+
+struct sandbox_usage {
+    bool is_running, is_emulated;
+    struct usage now;     /* Of its machine. */
+    struct usage earlier; /* Of its sessions that have stopped. */
+    uint64_t earlier_duration_ms;
+};
+
+/* These two take the id of a sandbox, as a row or a session has it. */
+int sandboxes_read_usage(struct service *service, const struct caller *caller, const char *id,
+                         struct sandbox_usage *out, struct error *err);
+int sandboxes_read_policy(struct service *service, const struct caller *caller, const char *id,
+                          struct document *out, struct error *err);
+
+/* As network_log_read(). A tenant is told nothing of the operator's network, files or commands. */
+int sandboxes_read_network_log(struct service *service, const struct caller *caller,
+                               const char *name, off_t max_bytes,
+                               void (*visit)(const json_t *entry, void *data), void *data,
+                               struct error *err);
+
+/* Removes what crashes have left and what has expired. What it cannot, it leaves for next time. */
+void sandboxes_sweep(struct service *service);
+
+/* ---- Commands and files --------------------------------------------------------------------- */
+
+/* As exec_start(), in a sandbox that has its machine. The sandbox's own variables come first. */
+int sandboxes_exec(struct service *service, const struct caller *caller,
+                   const struct sandbox *sandbox, struct exec_spec spec, struct exec *out,
+                   struct error *err);
+
+/* For the audit log, before the caller does something else with a sandbox's machine. */
+int sandboxes_note_use(struct service *service, const struct caller *caller,
+                       const struct sandbox *sandbox, const char *action, struct error *err);
+
+/* ---- Ports ---------------------------------------------------------------------------------- */
+
+/* Takes the first of a sandbox's ports, or of a session's routes. */
+bool ports_next(struct span *rest, uint32_t *guest_port, uint32_t *host_port);
+
+/*
+ * For anyone who has a published port's address: its running sandbox, and the tenant whose quota
+ * the connection counts against.
+ */
+int sandboxes_find_port(struct service *service, struct span route_key, uint32_t port,
+                        struct sandbox *out, struct tenant *tenant, struct error *err);
+
+/* ---- Snapshots ------------------------------------------------------------------------------ */
+
+struct snapshot_spec {
+    uint64_t expiry_ms; /* Zero for the sandbox's own. */
+    bool ends_session;  /* It is stopped first, and this becomes its current snapshot. */
+};
+
+/* ERR_FILES_LOST if the guest cannot write its files. */
+int snapshots_create(struct service *service, const struct caller *caller, struct sandbox_ref ref,
+                     struct snapshot_spec spec, struct snapshot_row *out, struct sandbox *sandbox,
+                     struct error *err);
+
+int snapshots_get(struct service *service, const struct caller *caller, const char *id,
+                  struct snapshot_row *out, struct error *err);
+
+int snapshots_remove(struct service *service, const struct caller *caller, const char *id,
+                     struct snapshot_row *out, struct error *err);
+
+/* An array, of one sandbox's if its name is not NULL. The operator gets all, whatever the page. */
+int snapshots_list(struct service *service, const struct caller *caller, const char *name,
+                   struct page page, struct buf *out, struct error *err);
+
+/* ---- Scratch sandboxes ---------------------------------------------------------------------- */
+
+/*
+ * A scratch sandbox is one of a tenant's that is removed once it has stopped. It is known by a key
+ * of the caller's choosing, and has the tenant's ceiling for a policy, or else no network.
+ *
+ * This gives its machine, and returns 1 if that is new. With no `action` for the audit log none is
+ * created, and it fails with ERR_NOT_RUNNING.
+ */
+int scratch_open(struct service *service, const struct caller *caller, const char *key,
+                 const char *action, struct machine *out, struct error *err);
+int scratch_remove(struct service *service, const struct caller *caller, const char *key,
+                   struct error *err);

@@ -1,0 +1,205 @@
+/* Snapshots of a sandbox's files. */
+#include "base/time.h"
+#include "blobs/sparse.h"
+#include "service/sandboxes/internal.h"
+#include "service/tenants/quotas.h"
+
+#include <fcntl.h>
+
+int snapshot_find(const struct context *context, const char *id, struct snapshot_row *out,
+                  struct error *err)
+{
+    const char *tenant = caller_tenant(context->caller);
+    int rc = snapshot_row_find(context->store, id, out, err);
+    if (rc == 0 && tenant && (strcmp(out->tenant, tenant) != 0 || out->expires_ms <= wall_ms()))
+        return fail(err, ERR_NOT_FOUND, "there is no snapshot \"%.100s\": it may have expired", id);
+    return rc;
+}
+
+int snapshot_check_restorable(const struct context *context, const char *id, struct error *err)
+{
+    struct snapshot_row snapshot;
+    int rc = snapshot_row_find(context->store, id, &snapshot, err);
+    if (rc == ERR_NOT_FOUND || (rc == 0 && snapshot.expires_ms <= wall_ms()))
+        return fail(err, ERR_SNAPSHOT_GONE,
+                    "the sandbox's files have not been kept, and it has no snapshot to start from");
+    return rc;
+}
+
+static void describe(const struct sandbox_row *row, const struct locked_file *file,
+                     uint64_t expiry_ms, struct snapshot_row *out)
+{
+    *out = (struct snapshot_row){ .disk_bytes = row->disk_bytes,
+                                  .stored_bytes = sparse_stored_bytes(file->fd),
+                                  .created_ms = wall_ms() };
+    out->expires_ms = out->created_ms + (expiry_ms ?: sandbox_snapshot_ttl_ms(row));
+    COPY_TEXT(out->id, file->id);
+    COPY_TEXT(out->sandbox, row->id);
+    COPY_TEXT(out->tenant, row->tenant);
+    COPY_TEXT(out->session, row->session);
+    COPY_TEXT(out->image, row->image);
+    COPY_TEXT(out->image_name, row->image_name);
+}
+
+/* The sandbox's row is saved too, so that a stale owner adds no snapshot, and evicts none. */
+static int store_snapshot(const struct context *context, struct sandbox_row *row,
+                          const struct snapshot_row *snapshot, struct error *err)
+{
+    auto_transaction struct transaction transaction = { 0 };
+    int rc = store_begin(context->store, &transaction, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_save(context, row, err);
+    if (rc < 0)
+        return rc;
+
+    rc = snapshot_row_add(context->store, snapshot, err);
+    if (rc < 0)
+        return rc;
+
+    rc = snapshot_rows_evict(context->store, row->id, sandbox_keep_count(row), err);
+    if (rc < 0)
+        return rc;
+
+    rc = context_audit(context, "sandbox.snapshot", row->name, snapshot->id, err);
+    if (rc < 0)
+        return rc;
+    return store_commit(&transaction, err);
+}
+
+static int take(const struct context *context, struct sandbox *sandbox, struct snapshot_spec spec,
+                struct snapshot_row *out, struct error *err)
+{
+    struct sandbox_row row = sandbox->row;
+    struct locked_file file = NO_LOCKED_FILE;
+    int rc = disk_copy(context, &row, context->paths->snapshots_fd, &file, err);
+    if (rc == 0) {
+        describe(&row, &file, spec.expiry_ms, out);
+        if (spec.ends_session) {
+            COPY_TEXT(row.snapshot, out->id);
+            row.needs_restore = false;
+        }
+        rc = store_snapshot(context, &row, out, err);
+    }
+    if (rc == 0)
+        sandbox->row = row;
+    draft_settle(context, context->paths->snapshots_fd, &file);
+    return rc;
+}
+
+static int stop_and_take(const struct context *context, struct sandbox *sandbox,
+                         struct snapshot_spec spec, struct snapshot_row *out, struct error *err)
+{
+    int rc = sandbox_stop_machine(context, sandbox->row.disk, err);
+    if (rc < 0 && rc != ERR_FILES_LOST)
+        return ERR_BAD_DISK;
+
+    if (rc == ERR_FILES_LOST)
+        error_format(err, 0, "no snapshot was made: %s", err->message);
+    else
+        rc = take(context, sandbox, spec, out, err);
+    if (rc == 0)
+        return sandbox_clean_up(context, sandbox, err);
+
+    struct error ignored;
+    sandbox_clean_up(context, sandbox, &ignored);
+    return rc;
+}
+
+/* Before any stop, so that a refusal leaves it running. */
+static int reserve_room(const struct context *context, const struct sandbox_row *row,
+                        struct load *taken, struct error *err)
+{
+    if (!caller_has_quotas(context->caller))
+        return 0;
+
+    auto_close int fd = openat(context->paths->disks_fd, row->disk, O_RDONLY | O_CLOEXEC);
+    struct load load = { .snapshot_bytes = MAX(sparse_stored_bytes(fd), UINT64_C(1)) };
+    int rc = quota_admit(context->store, &context->caller->tenant, load, err);
+    if (rc == 0)
+        *taken = load;
+    return rc;
+}
+
+int snapshots_create(struct service *service, const struct caller *caller, struct sandbox_ref ref,
+                     struct snapshot_spec spec, struct snapshot_row *out, struct sandbox *sandbox,
+                     struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_WORK, err);
+    if (rc < 0)
+        return rc;
+
+    auto_close int lock_fd = sandbox_lock(&context, ref, sandbox, err);
+    if (lock_fd < 0)
+        return lock_fd;
+
+    rc = ref.session ? sandbox_find_machine(&context, sandbox, err) : 0;
+    if (rc < 0)
+        return rc;
+
+    struct load load = { 0 };
+    rc = reserve_room(&context, &sandbox->row, &load, err);
+    if (rc < 0)
+        return rc;
+
+    if (spec.ends_session)
+        rc = stop_and_take(&context, sandbox, spec, out, err);
+    else
+        rc = take(&context, sandbox, spec, out, err);
+    if (load.snapshot_bytes)
+        quota_return(caller->tenant.name, load);
+    return rc;
+}
+
+int snapshots_get(struct service *service, const struct caller *caller, const char *id,
+                  struct snapshot_row *out, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_READ, err);
+    if (rc < 0)
+        return rc;
+    return snapshot_find(&context, id, out, err);
+}
+
+int snapshots_remove(struct service *service, const struct caller *caller, const char *id,
+                     struct snapshot_row *out, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_WORK, err);
+    if (rc < 0)
+        return rc;
+
+    rc = snapshot_find(&context, id, out, err);
+    if (rc < 0)
+        return rc;
+
+    rc = snapshot_row_remove(context.store, id, err);
+    if (rc == ERR_SNAPSHOT_IN_USE && !caller_may(caller, MAY_OPERATE))
+        return fail(err, rc, "a sandbox is starting from it");
+    if (rc < 0)
+        return rc;
+
+    sweep_deleted(&context);
+    char subject[sizeof(SNAPSHOT_PREFIX) + ID_SIZE];
+    snprintf(subject, sizeof(subject), SNAPSHOT_PREFIX "%s", out->id);
+    return context_audit(&context, "snapshot.delete", subject, NULL, err);
+}
+
+int snapshots_list(struct service *service, const struct caller *caller, const char *name,
+                   struct page page, struct buf *out, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_READ, err);
+    if (rc < 0)
+        return rc;
+
+    char id[NAME_SIZE];
+    rc = sandbox_find_id(&context, name, id, err);
+    if (rc < 0)
+        return rc;
+    if (!caller_tenant(caller))
+        return snapshot_rows_list_all(context.store, id, out, err);
+    return snapshot_rows_list(context.store, caller->tenant.name, id, page, out, err);
+}

@@ -1,0 +1,32 @@
+/* A key is shown once, and only its hash is kept. Each change is in the audit log. */
+#pragma once
+
+#include "service/service.h"
+
+/*
+ * Fills in `key`, whose role and label are set. Only the operator chooses its tenant, which is
+ * created if it is new.
+ */
+int keys_create(struct service *service, const struct caller *caller, struct key *key,
+                struct buf *secret, struct error *err);
+
+int keys_revoke(struct service *service, const struct caller *caller, const char *id,
+                struct key *out, struct error *err);
+
+/* An array of struct key. Only the operator chooses the tenant, and with NULL gets all. */
+int keys_list(struct service *service, const struct caller *caller, const char *tenant,
+              struct buf *out, struct error *err);
+
+/* The key alone decides the caller. ERR_UNAUTHORIZED unless it is one that still holds. */
+int keys_authenticate(struct service *service, struct span secret, struct caller *out,
+                      struct error *err);
+
+/* For a request that lasts: ERR_UNAUTHORIZED once the caller's key has been revoked. */
+int keys_recheck(struct service *service, const struct caller *caller, struct error *err);
+
+/* Adds a token that stands in for the caller's key: for one purpose, and for a short time. */
+int keys_issue_token(struct service *service, const struct caller *caller, const char *purpose,
+                     uint64_t lifetime_ms, struct buf *token, struct error *err);
+
+int keys_authenticate_token(struct service *service, struct span token, const char *purpose,
+                            struct caller *out, struct error *err);

@@ -1,0 +1,123 @@
+#include "service/tenants/tenants.h"
+
+#include "base/time.h"
+#include "service/context.h"
+#include "service/sealed.h"
+
+struct tenant tenant_new(const char *name)
+{
+    const uint64_t gib = 1 << 30, minute_ms = 60000, day_ms = 1440 * minute_ms;
+    struct tenant tenant = {
+        .created_ms = wall_ms(),
+        .max_runs = 16,
+        .max_sandboxes = 8,
+        .max_memory_bytes = 8 * gib,
+        .max_snapshot_bytes = 50 * gib,
+        .max_rate = 500,
+        .max_run_ms = 5 * minute_ms,
+        .max_lifetime_ms = day_ms,
+        .approval_ms = day_ms,
+    };
+    COPY_TEXT(tenant.name, name);
+    return tenant;
+}
+
+int tenant_ensure(struct cordon_store *store, const char *name, struct error *err)
+{
+    int rc = name_check(name, err);
+    if (rc < 0)
+        return rc;
+
+    struct tenant tenant = tenant_new(name);
+    rc = tenant_row_add(store, &tenant, err);
+    if (rc == ERR_EXISTS)
+        return 0;
+    return rc < 0 ? rc : 1;
+}
+
+int tenant_load_ceiling(struct cordon_store *store, const char *tenant, struct document *out,
+                        struct error *err)
+{
+    auto_buf struct buf sealed = { 0 };
+    int rc = tenant_row_read_policy(store, tenant, &sealed, err);
+    if (rc < 0)
+        return rc;
+
+    rc = document_unseal(buf_span(&sealed), out, err);
+    if (rc < 0)
+        return fail(err, rc, "the policy of tenant %s cannot be read, so give it one again: %s",
+                    tenant, err->message);
+    if (!out->text.len)
+        buf_add_str(&out->text, POLICY_ALLOW_ALL);
+    return out->text.failed ? fail_memory(err) : sealed.len > 0;
+}
+
+int tenants_list(struct service *service, const struct caller *caller, struct buf *out,
+                 struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_OPERATE, err);
+    if (rc < 0)
+        return rc;
+    return tenant_rows_list(context.store, out, err);
+}
+
+int tenants_read_usage(struct service *service, const struct caller *caller, struct load *out,
+                       struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_READ, err);
+    if (rc < 0)
+        return rc;
+
+    struct stored_usage stored;
+    rc = tenant_row_read_usage(context.store, caller->tenant.name, true, &stored, err);
+    if (rc < 0)
+        return rc;
+
+    *out = quota_load(caller->tenant.name);
+    out->sandboxes += stored.running_count;
+    out->memory_bytes += stored.memory_bytes;
+    out->snapshot_bytes = stored.snapshot_bytes;
+    return 0;
+}
+
+int tenants_read_ceiling(struct service *service, const struct caller *caller, const char *tenant,
+                         struct document *out, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_OPERATE, err);
+    if (rc < 0)
+        return rc;
+
+    rc = tenant_load_ceiling(context.store, tenant, out, err);
+    return MIN(rc, 0);
+}
+
+int tenants_list_audit(struct service *service, const struct caller *caller, uint64_t after,
+                       uint64_t limit, audit_entry_fn *visit, void *data, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_ADMINISTER, err);
+    if (rc < 0)
+        return rc;
+    return audit_rows_list(context.store, caller->tenant.name, after, limit, visit, data, err);
+}
+
+int tenants_authorize(struct service *service, const struct caller *caller,
+                      enum permission permission, const char *subject, const char *detail,
+                      struct error *err)
+{
+    if (caller_may(caller, permission))
+        return 0;
+
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_READ, err);
+    if (rc < 0)
+        return rc;
+
+    rc = context_audit(&context, "request.forbidden", subject, detail, err);
+    if (rc < 0)
+        return rc;
+    return fail(err, ERR_FORBIDDEN, "a key with the role %s may not do this", caller->key.role);
+}

@@ -1,0 +1,39 @@
+/* What a tenant, or the operator, can read of a tenant. */
+#pragma once
+
+#include "policy/document.h"
+#include "service/service.h"
+#include "service/tenants/quotas.h"
+#include "store/audit.h"
+
+/* One that is not stored yet, with the usual quotas. */
+struct tenant tenant_new(const char *name);
+
+/* An array of struct tenant. */
+int tenants_list(struct service *service, const struct caller *caller, struct buf *out,
+                 struct error *err);
+
+/* The caller's tenant's runs, sandboxes, memory and stored bytes. */
+int tenants_read_usage(struct service *service, const struct caller *caller, struct load *out,
+                       struct error *err);
+
+/* A tenant's ceiling: the operator's policy for it, or else one of public addresses only. */
+int tenants_read_ceiling(struct service *service, const struct caller *caller, const char *tenant,
+                         struct document *out, struct error *err);
+
+int tenants_list_audit(struct service *service, const struct caller *caller, uint64_t after,
+                       uint64_t limit, audit_entry_fn *visit, void *data, struct error *err);
+
+/* ERR_FORBIDDEN, and a line in the audit log, unless the caller has this permission. */
+int tenants_authorize(struct service *service, const struct caller *caller,
+                      enum permission permission, const char *subject, const char *detail,
+                      struct error *err);
+
+/* ---- For the service itself ----------------------------------------------------------------- */
+
+/* Adds it with the usual quotas. Returns 1 unless it was there already. */
+int tenant_ensure(struct cordon_store *store, const char *name, struct error *err);
+
+/* As tenants_read_ceiling(). Returns 1 if the operator has given one. */
+int tenant_load_ceiling(struct cordon_store *store, const char *tenant, struct document *out,
+                        struct error *err);

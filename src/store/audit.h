@@ -1,0 +1,17 @@
+/* The log of what each tenant has done. It only grows. */
+#pragma once
+
+#include "store/store.h"
+
+/* Any text may be NULL. In a list, each lasts only as long as the call that gives it. */
+struct audit_entry {
+    const char *tenant, *actor, *action, *subject, *detail;
+    uint64_t number, time_ms; /* The store sets these. Each tenant's are numbered from 1. */
+};
+
+typedef void audit_entry_fn(const struct audit_entry *entry, void *data);
+
+int audit_row_add(struct cordon_store *store, const struct audit_entry *entry, struct error *err);
+
+int audit_rows_list(struct cordon_store *store, const char *tenant, uint64_t after, uint64_t limit,
+                    audit_entry_fn *visit, void *data, struct error *err);

@@ -1,0 +1,62 @@
+/* Sessions. A session is the time from one start of a sandbox to its stop. */
+#pragma once
+
+#include "protocol/usage.h"
+#include "store/sandboxes.h"
+
+struct session_row {
+    char id[OBJECT_ID_SIZE], tenant[NAME_SIZE];
+    char sandbox[NAME_SIZE], sandbox_name[SANDBOX_NAME_SIZE];
+    char snapshot[ID_SIZE];  /* That it started from. */
+    char routes[PORTS_SIZE]; /* "GUEST:HOST " for each port that is on the host's loopback. */
+    char stop_reason[sizeof(struct error)];
+    uint64_t vcpus, memory_bytes, timeout_ms;
+    uint64_t created_ms, started_ms, stopped_ms;  /* Zero for what has not happened. */
+    uint64_t cpu_ms, ingress_bytes, egress_bytes; /* Once it has stopped. */
+    uint64_t has_lost_writes;
+};
+
+int session_row_add(struct cordon_store *store, const struct session_row *row, struct error *err);
+
+/* Stores its start, its timeout and its routes. ERR_NOT_RUNNING if it has stopped. */
+int session_row_update(struct cordon_store *store, const struct session_row *row,
+                       struct error *err);
+
+/* The same, and until its stop is recorded, its sandbox counts as having lost its last writes. */
+int session_row_start(struct cordon_store *store, const struct session_row *row, struct error *err);
+
+/* How a machine has ended. */
+struct machine_end {
+    const char *disk;
+    struct span session; /* Empty if it was never told of one. */
+    struct span reason;
+    struct usage usage;
+    bool has_lost_writes;
+};
+
+/* In the caller's transaction. Nothing changes if its sandbox has gone on to another session. */
+int session_row_stop(struct cordon_store *store, const struct machine_end *end, struct error *err);
+
+/* For a stop that wrote every file, in case its supervisor could not have that recorded. */
+int session_row_note_clean_stop(struct cordon_store *store, const char *disk, struct error *err);
+
+/* Ends those of a sandbox whose stop nobody has recorded. */
+int session_rows_close(struct cordon_store *store, const char *sandbox, struct error *err);
+
+/* ERR_NOT_FOUND unless it is this tenant's. */
+int session_row_find(struct cordon_store *store, const char *tenant, const char *id,
+                     struct session_row *out, struct error *err);
+
+/* An array, of one sandbox's if that is not NULL. */
+int session_rows_list(struct cordon_store *store, const char *tenant, const char *sandbox,
+                      struct page page, struct buf *out, struct error *err);
+
+/* Of those of a sandbox that have stopped. */
+int session_rows_total(struct cordon_store *store, const char *sandbox, struct usage *usage,
+                       uint64_t *duration_ms, struct error *err);
+
+/* Of all tenants. */
+int session_rows_count_running(struct cordon_store *store, uint64_t *count, struct error *err);
+
+/* Removes those that stopped before this time, and whose sandbox has gone. */
+int session_rows_prune(struct cordon_store *store, uint64_t before_ms, struct error *err);

@@ -1,0 +1,93 @@
+#include "store/snapshots.h"
+
+#include "base/time.h"
+#include "store/records.h"
+
+#define IS_NO_ORIGIN "NOT EXISTS (SELECT 1 FROM sandboxes WHERE origin = snapshots.id)"
+
+static const struct table snapshots = {
+    "snapshots",
+    sizeof(struct snapshot_row),
+    { TEXT(snapshot_row, id), TEXT(snapshot_row, sandbox), TEXT(snapshot_row, tenant),
+      TEXT(snapshot_row, session), TEXT(snapshot_row, image), TEXT(snapshot_row, image_name),
+      NUMBER(snapshot_row, disk_bytes), NUMBER(snapshot_row, stored_bytes),
+      NUMBER(snapshot_row, created_ms), NUMBER(snapshot_row, expires_ms) }
+};
+
+static int name_missing(int rc, const char *id, struct error *err)
+{
+    if (rc != ERR_NOT_FOUND)
+        return rc;
+    return fail(err, rc, "there is no snapshot \"%.100s\": it may have expired", id);
+}
+
+int snapshot_row_add(struct cordon_store *store, const struct snapshot_row *row, struct error *err)
+{
+    int rc = records_insert(store, &snapshots, row, err);
+    if (rc < 0)
+        return rc;
+
+    const char *inherit = "UPDATE snapshots SET policy = (SELECT policy FROM sandboxes"
+                          " WHERE sandboxes.id = sandbox) WHERE id = ?";
+    return database_do(store, err, inherit, "t", span_of(row->id));
+}
+
+int snapshot_rows_evict(struct cordon_store *store, const char *sandbox, uint64_t keep_count,
+                        struct error *err)
+{
+    const char *sql = "UPDATE snapshots SET expires_ms = 0 WHERE id IN (SELECT id FROM snapshots"
+                      " WHERE sandbox = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)";
+    return database_do(store, err, sql, "ti", span_of(sandbox), keep_count);
+}
+
+int snapshot_row_remove(struct cordon_store *store, const char *id, struct error *err)
+{
+    int count = database_change(store, err, "DELETE FROM snapshots WHERE id = ? AND " IS_NO_ORIGIN,
+                                "t", span_of(id));
+    if (count != 0)
+        return MIN(count, 0);
+
+    auto_buf struct buf user = { 0 };
+    const char *find_user = "SELECT name FROM sandboxes WHERE origin = ?";
+    int rc = database_read_bytes(store, find_user, id, &user, err);
+    if (rc < 0)
+        return name_missing(rc, id, err);
+    return fail(err, ERR_SNAPSHOT_IN_USE,
+                "sandbox %s came from snapshot %s: reset or remove it first", user.data, id);
+}
+
+int snapshot_rows_prune(struct cordon_store *store, struct error *err)
+{
+    return database_do(store, err, "DELETE FROM snapshots WHERE expires_ms <= ? AND " IS_NO_ORIGIN,
+                       "i", wall_ms());
+}
+
+int snapshot_row_find(struct cordon_store *store, const char *id, struct snapshot_row *out,
+                      struct error *err)
+{
+    return name_missing(records_find(store, &snapshots, "id", span_of(id), out, err), id, err);
+}
+
+int snapshot_row_read_policy(struct cordon_store *store, const char *id, struct buf *out,
+                             struct error *err)
+{
+    int rc = database_read_bytes(store, "SELECT policy FROM snapshots WHERE id = ?", id, out, err);
+    return name_missing(rc, id, err);
+}
+
+int snapshot_rows_list_all(struct cordon_store *store, const char *sandbox, struct buf *out,
+                           struct error *err)
+{
+    return records_select(store, &snapshots, out, err, "WHERE ?1 IN ('', sandbox) ORDER BY rowid",
+                          "t", span_of(sandbox));
+}
+
+int snapshot_rows_list(struct cordon_store *store, const char *tenant, const char *sandbox,
+                       struct page page, struct buf *out, struct error *err)
+{
+    const char *filter =
+        "tenant = ?1 AND ?2 IN ('', sandbox) AND expires_ms > strftime('%s') * 1000";
+    struct span values[4] = { span_of(tenant), span_of(sandbox) };
+    return records_select_page(store, &snapshots, filter, values, CURSOR_OF_TIME("created_ms"),
+                               page, out, err);
+}

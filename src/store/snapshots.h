@@ -1,0 +1,42 @@
+/* Snapshots of sandboxes' disks. Lists are arrays in a buffer. */
+#pragma once
+
+#include "base/id.h"
+#include "store/store.h"
+
+struct snapshot_row {
+    char id[ID_SIZE];
+    char sandbox[NAME_SIZE]; /* Its id. Empty once that has been removed. */
+    char tenant[NAME_SIZE], session[OBJECT_ID_SIZE];
+    char image[DIGEST_SIZE], image_name[NAME_SIZE];
+    uint64_t disk_bytes, stored_bytes;
+    uint64_t created_ms, expires_ms;
+};
+
+/* In the caller's transaction. It gets the policy of its sandbox. */
+int snapshot_row_add(struct cordon_store *store, const struct snapshot_row *row, struct error *err);
+
+/* Expires all but a sandbox's last few. */
+int snapshot_rows_evict(struct cordon_store *store, const char *sandbox, uint64_t keep_count,
+                        struct error *err);
+
+/* ERR_SNAPSHOT_IN_USE if it is a sandbox's origin. */
+int snapshot_row_remove(struct cordon_store *store, const char *id, struct error *err);
+
+/* Removes the expired ones, but no sandbox's origin. */
+int snapshot_rows_prune(struct cordon_store *store, struct error *err);
+
+int snapshot_row_find(struct cordon_store *store, const char *id, struct snapshot_row *out,
+                      struct error *err);
+
+/* Sealed, or empty. */
+int snapshot_row_read_policy(struct cordon_store *store, const char *id, struct buf *out,
+                             struct error *err);
+
+/* Those of one sandbox, or with NULL all. Oldest first. */
+int snapshot_rows_list_all(struct cordon_store *store, const char *sandbox, struct buf *out,
+                           struct error *err);
+
+/* A tenant's that have not expired, of one sandbox if that is not NULL. */
+int snapshot_rows_list(struct cordon_store *store, const char *tenant, const char *sandbox,
+                       struct page page, struct buf *out, struct error *err);
