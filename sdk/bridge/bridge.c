@@ -19,7 +19,7 @@ enum {
 };
 
 /* A run under way, by the number that its caller gave it. */
-struct slot {
+struct bridge_slot {
     uint64_t id;
     cordon_run *run;
     struct buf calls; /* By index, less one: each call that has been handed out, or NULL. */
@@ -39,33 +39,34 @@ struct bridge {
 
 static int compare_slots(const void *left, const void *right)
 {
-    uint64_t a = ((const struct slot *)left)->id, b = ((const struct slot *)right)->id;
+    uint64_t a = ((const struct bridge_slot *)left)->id,
+             b = ((const struct bridge_slot *)right)->id;
     return (a > b) - (a < b);
 }
 
 static void slot_free(void *node)
 {
-    struct slot *slot = node;
+    struct bridge_slot *slot = node;
     cordon_run_free(slot->run);
     buf_free(&slot->calls);
     free(slot);
 }
 
-static void slot_remove(struct bridge *bridge, struct slot *slot)
+static void slot_remove(struct bridge *bridge, struct bridge_slot *slot)
 {
     tdelete(slot, &bridge->slots, compare_slots);
     slot_free(slot);
 }
 
 /* NULL if the run has ended, which its caller may not have heard yet. */
-static struct slot *slot_find(const struct bridge *bridge, struct span id)
+static struct bridge_slot *slot_find(const struct bridge *bridge, struct span id)
 {
-    struct slot **found =
-        tfind(&(struct slot){ .id = draft_number(id) }, &bridge->slots, compare_slots);
+    struct bridge_slot **found =
+        tfind(&(struct bridge_slot){ .id = draft_number(id) }, &bridge->slots, compare_slots);
     return found ? *found : NULL;
 }
 
-static void slot_keep_call(struct slot *slot, cordon_call *call, uint32_t index)
+static void slot_keep_call(struct bridge_slot *slot, cordon_call *call, uint32_t index)
 {
     while (!slot->calls.failed && buf_count(&slot->calls, cordon_call *) < index)
         buf_add(&slot->calls, &(cordon_call *){ NULL }, sizeof(cordon_call *));
@@ -75,7 +76,7 @@ static void slot_keep_call(struct slot *slot, cordon_call *call, uint32_t index)
 
 static cordon_call *call_find(const struct bridge *bridge, const struct span *fields)
 {
-    const struct slot *slot = slot_find(bridge, fields[0]);
+    const struct bridge_slot *slot = slot_find(bridge, fields[0]);
     uint64_t at = draft_number(fields[1]) - 1;
     return slot && at < buf_count(&slot->calls, cordon_call *)
                ? buf_items(&slot->calls, cordon_call *)[at]
@@ -104,10 +105,10 @@ static int open_store_for_run(struct bridge *bridge, struct cordon_error *error)
 static void on_start(struct bridge *bridge, const struct span *fields)
 {
     struct draft *draft = &bridge->draft;
-    struct slot *slot = calloc(1, sizeof(*slot));
+    struct bridge_slot *slot = calloc(1, sizeof(*slot));
     if (slot)
         slot->id = draft_number(fields[0]);
-    struct slot **added = slot ? tsearch(slot, &bridge->slots, compare_slots) : NULL;
+    struct bridge_slot **added = slot ? tsearch(slot, &bridge->slots, compare_slots) : NULL;
     if (!added || *added != slot) {
         free(slot);
         bridge->events->failed = true;
@@ -132,14 +133,14 @@ static void on_start(struct bridge *bridge, const struct span *fields)
 
 static void on_cancel(struct bridge *bridge, const struct span *fields)
 {
-    const struct slot *slot = slot_find(bridge, fields[0]);
+    const struct bridge_slot *slot = slot_find(bridge, fields[0]);
     if (slot)
         cordon_run_cancel(slot->run);
 }
 
 static void on_suspend(struct bridge *bridge, const struct span *fields)
 {
-    const struct slot *slot = slot_find(bridge, fields[0]);
+    const struct bridge_slot *slot = slot_find(bridge, fields[0]);
     if (!slot)
         return;
     cordon_run_suspend(slot->run);
@@ -155,7 +156,7 @@ static void on_suspend(struct bridge *bridge, const struct span *fields)
 
 static void on_drop(struct bridge *bridge, const struct span *fields)
 {
-    struct slot *slot = slot_find(bridge, fields[0]);
+    struct bridge_slot *slot = slot_find(bridge, fields[0]);
     if (slot)
         slot_remove(bridge, slot);
 }
@@ -227,7 +228,7 @@ static int on_close(struct bridge *bridge, const struct span *fields, struct buf
 }
 
 /* Each has one of the handlers. */
-static const struct command {
+static const struct bridge_command {
     const char *verb;
     const char *arguments; /* A letter each: r if it is required, o if it may be absent. */
     void (*describe)(struct draft *draft, const struct span *fields);
@@ -284,10 +285,10 @@ static bool read_argument(struct reader *in, char letter, struct span *field)
                          : read_span(in, len, field) && read_u8(in, &end) && end == 0;
 }
 
-static const struct command *read_command(struct reader *in, struct span *fields)
+static const struct bridge_command *read_command(struct reader *in, struct span *fields)
 {
     struct span verb;
-    const struct command *command = known_commands;
+    const struct bridge_command *command = known_commands;
     if (!read_argument(in, 'r', &verb))
         return NULL;
     while (!span_is(verb, command->verb))
@@ -299,7 +300,7 @@ static const struct command *read_command(struct reader *in, struct span *fields
     return command;
 }
 
-static void ask_store(struct bridge *bridge, const struct command *command,
+static void ask_store(struct bridge *bridge, const struct bridge_command *command,
                       const struct span *fields)
 {
     uint64_t id = draft_number(fields[strlen(command->arguments) - 1]);
@@ -313,7 +314,7 @@ static void ask_store(struct bridge *bridge, const struct command *command,
         event_add_done(bridge->events, id, buf_span(&json));
 }
 
-static void run_commands(struct bridge *bridge, const struct command *command,
+static void run_commands(struct bridge *bridge, const struct bridge_command *command,
                          const struct span *fields)
 {
     cordon_call *call = command->answer ? call_find(bridge, fields) : NULL;
@@ -331,7 +332,7 @@ static void take_events(struct bridge *bridge, enum bridge_event_limit event_lim
 {
     struct cordon_event event;
     while (event_limit != BRIDGE_NO_EVENTS && cordon_runtime_next(bridge->runtime, &event) > 0) {
-        struct slot *slot = cordon_run_data(event.run);
+        struct bridge_slot *slot = cordon_run_data(event.run);
         if (event.type == CORDON_EVENT_CALL) {
             const struct cordon_call_info *call = cordon_call_info(event.call);
             if (!slot->calls.len)
@@ -359,7 +360,7 @@ int bridge_exchange(struct bridge *bridge, struct span commands,
     bridge->events = events;
     buf_reserve(events, USUAL_BATCH_BYTES);
     buf_add_char(events, '[');
-    const struct command *command = known_commands;
+    const struct bridge_command *command = known_commands;
     struct span fields[MAX_ARGUMENTS] = { 0 };
     for (struct reader in = { commands };
          !events->failed && !reader_done(&in) && (command = read_command(&in, fields));)

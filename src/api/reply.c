@@ -67,7 +67,7 @@ static void add_error(struct buf *out, const struct api *api, const char *code, 
 
 void reply_failure(struct request *r, int error)
 {
-    static const struct status internal = { -EIO, 500, "internal_error" };
+    static const struct status internal = { ERR_INTERNAL, 500, "internal_error" };
     const struct status *status = request_status(r, error) ?: &internal;
     if (status->http_status == 429)
         buf_add_str(&r->headers, "Retry-After: 1\r\n");

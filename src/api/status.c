@@ -8,6 +8,7 @@ static const struct status common[] = {
     { ERR_FORBIDDEN, 403, "forbidden" },
     { ERR_NO_SANDBOXES, 403, "sandboxes_unavailable" },
     { ERR_NOT_FOUND, 404, "not_found" },
+    { ERR_STALE_EPOCH, 409, "conflict" },
     { ERR_NOT_RUNNING, 410, "sandbox_stopped" },
     { ERR_TOO_LARGE, 413, "too_large" },
     { ERR_OVER_QUOTA, 429, "quota_exceeded" },

@@ -6,8 +6,7 @@
 
 /*
  * Cordon's own reasons to refuse or fail. A function returns one of these, or else a negative errno
- * where the system gave one. The message of one of these is fit for whoever made the request. That
- * of an errno is for the operator.
+ * where the system gave one.
  */
 enum error_code {
     /* The request. The numbers are below those of every errno. */
@@ -32,6 +31,7 @@ enum error_code {
     ERR_STALE_EPOCH, /* Another owner has taken the run or the sandbox over. */
     ERR_ALREADY_DECIDED,
     ERR_TRY_AGAIN,
+    ERR_BUSY, /* Another process has its lock. */
 
     /* A sandbox. */
     ERR_NO_SANDBOXES, /* This host cannot start any. */
@@ -53,12 +53,16 @@ enum error_code {
 
     /* An adapter has refused in its protocol's own terms, and has noted how. */
     ERR_REFUSED,
-    ERR_END
+
+    /* Nothing that the caller has done, or can put right. */
+    ERR_INTERNAL,
+    ERR_VERSION /* A peer or a stored value has a version that this Cordon does not know. */
 };
 
-static inline bool error_is_ours(int code)
+/* Whether its message is fit for whoever made the request. The others are for the operator. */
+static inline bool error_is_public(int code)
 {
-    return code >= ERR_INVALID && code < ERR_END;
+    return code >= ERR_INVALID && code < ERR_INTERNAL;
 }
 
 struct error {

@@ -37,7 +37,7 @@ enum place {
 };
 
 /* A container that is still open. */
-struct frame {
+struct value_frame {
     enum place place;
     size_t first_key;
     uint64_t number; /* An array's length so far, a view's element size, or a shared id. */
@@ -57,12 +57,12 @@ enum identity {
     OF_SHARED
 };
 
-struct key {
+struct object_key {
     size_t offset, len;
     size_t bytes_after; /* In the input. */
 };
 
-struct checker {
+struct value_checker {
     struct reader in;
     uint32_t levels_left;
     bool has_tags;
@@ -76,40 +76,42 @@ struct checker {
     uint64_t slots; /* How many elements of an array it fills. */
 };
 
-static bool refuse(struct checker *c, const char *problem)
+static bool refuse(struct value_checker *c, const char *problem)
 {
     if (!c->problem)
         c->problem = problem;
     return false;
 }
 
-static bool expect(struct checker *c, char token, const char *problem)
+static bool expect(struct value_checker *c, char token, const char *problem)
 {
     return json_accept(&c->in, token) || refuse(c, problem);
 }
 
-static struct frame *innermost(const struct checker *c)
+static struct value_frame *innermost(const struct value_checker *c)
 {
-    return buf_items(&c->frames, struct frame) + buf_count(&c->frames, struct frame) - 1;
+    return buf_items(&c->frames, struct value_frame) + buf_count(&c->frames, struct value_frame) -
+           1;
 }
 
-static bool has_level(struct checker *c)
+static bool has_level(struct value_checker *c)
 {
     return c->levels_left || refuse(c, "nesting deeper than maxValueDepth");
 }
 
-static bool enter(struct checker *c, enum place place, uint64_t number)
+static bool enter(struct value_checker *c, enum place place, uint64_t number)
 {
     bool is_level = place != AT_TOP && place != IN_SHARED;
     if (is_level && !has_level(c))
         return false;
     c->levels_left -= is_level;
-    buf_add(&c->frames, &(struct frame){ place, buf_count(&c->keys, struct key), number },
-            sizeof(struct frame));
+    buf_add(&c->frames,
+            &(struct value_frame){ place, buf_count(&c->keys, struct object_key), number },
+            sizeof(struct value_frame));
     return !c->frames.failed;
 }
 
-static bool check_string(struct checker *c, struct span *text)
+static bool check_string(struct value_checker *c, struct span *text)
 {
     const char *problem = json_peek(&c->in) == '"'
                               ? "a string is open, or has a bad escape, control character or byte"
@@ -117,23 +119,24 @@ static bool check_string(struct checker *c, struct span *text)
     return json_read_string(&c->in, &c->scratch, text) || refuse(c, problem);
 }
 
-static void keep_key(struct checker *c, struct span text)
+static void keep_key(struct value_checker *c, struct span text)
 {
-    buf_add(&c->keys, &(struct key){ c->key_text.len, text.len, c->in.rest.len },
-            sizeof(struct key));
+    buf_add(&c->keys, &(struct object_key){ c->key_text.len, text.len, c->in.rest.len },
+            sizeof(struct object_key));
     buf_add_span(&c->key_text, text);
 }
 
 static int compare_keys(const void *left, const void *right, void *text)
 {
-    const struct key *a = left, *b = right;
+    const struct object_key *a = left, *b = right;
     if (a->len != b->len)
         return a->len < b->len ? -1 : 1;
     return memcmp((char *)text + a->offset, (char *)text + b->offset, a->len);
 }
 
 /* Plain JSON may be a file that a person wrote, so its refusal points at the later key. */
-static bool refuse_duplicate(struct checker *c, const struct key *a, const struct key *b)
+static bool refuse_duplicate(struct value_checker *c, const struct object_key *a,
+                             const struct object_key *b)
 {
     size_t bytes_after = MIN(a->bytes_after, b->bytes_after);
     if (!c->has_tags)
@@ -142,12 +145,12 @@ static bool refuse_duplicate(struct checker *c, const struct key *a, const struc
 }
 
 /* Checks the keys kept from `first` on, and forgets them. */
-static bool keys_distinct(struct checker *c, size_t first)
+static bool keys_distinct(struct value_checker *c, size_t first)
 {
-    size_t count = buf_count(&c->keys, struct key) - first;
+    size_t count = buf_count(&c->keys, struct object_key) - first;
     if (c->keys.failed || c->key_text.failed || count == 0)
         return count == 0;
-    struct key *keys = buf_items(&c->keys, struct key) + first;
+    struct object_key *keys = buf_items(&c->keys, struct object_key) + first;
     size_t text_start = keys[0].offset;
 
     bool sorted = count > PAIRWISE_MAX_KEYS;
@@ -163,15 +166,16 @@ static bool keys_distinct(struct checker *c, size_t first)
     return true;
 }
 
-static bool is_entry_key(const struct checker *c)
+static bool is_entry_key(const struct value_checker *c)
 {
     return innermost(c)->place == IN_SET || innermost(c)->place == IN_MAP_KEY;
 }
 
-static bool identify(struct checker *c, enum identity kind, const void *bytes, size_t len)
+static bool identify(struct value_checker *c, enum identity kind, const void *bytes, size_t len)
 {
     if (is_entry_key(c)) {
-        buf_add(&c->keys, &(struct key){ c->key_text.len, len + 1 }, sizeof(struct key));
+        buf_add(&c->keys, &(struct object_key){ c->key_text.len, len + 1 },
+                sizeof(struct object_key));
         buf_add_u8(&c->key_text, (uint8_t)kind);
         buf_add(&c->key_text, bytes, len);
     }
@@ -179,7 +183,7 @@ static bool identify(struct checker *c, enum identity kind, const void *bytes, s
 }
 
 /* Digits could be spelt in many ways, so the number itself counts. */
-static bool identify_number(struct checker *c, struct span text)
+static bool identify_number(struct value_checker *c, struct span text)
 {
     if (!is_entry_key(c))
         return true;
@@ -195,15 +199,15 @@ static bool identify_number(struct checker *c, struct span text)
     return identify(c, OF_NUMBER, &number, sizeof(number));
 }
 
-static bool close_tag(struct checker *c)
+static bool close_tag(struct value_checker *c)
 {
     return json_accept(&c->in, ']') && json_accept(&c->in, '}');
 }
 
 /* The innermost container's last token has been read, unless it is a tag's. */
-static enum step leave(struct checker *c)
+static enum step leave(struct value_checker *c)
 {
-    struct frame frame = *innermost(c);
+    struct value_frame frame = *innermost(c);
     if (!keys_distinct(c, frame.first_key) || (frame.place >= IN_ERROR && !close_tag(c)))
         return INVALID;
     buf_truncate(&c->frames, c->frames.len - sizeof(frame));
@@ -215,7 +219,7 @@ static enum step leave(struct checker *c)
     return VALUE_ENDED;
 }
 
-static enum step begin_member(struct checker *c, struct span key)
+static enum step begin_member(struct value_checker *c, struct span key)
 {
     if (c->has_tags && span_is(key, VALUE_TAG_KEY))
         refuse(c, "\"" VALUE_TAG_KEY "\" is a tag's only key; in data, add a \"$\"");
@@ -225,13 +229,13 @@ static enum step begin_member(struct checker *c, struct span key)
     return !c->problem && expect(c, ':', "expected ':'") ? WANT_VALUE : INVALID;
 }
 
-static enum step next_member(struct checker *c)
+static enum step next_member(struct value_checker *c)
 {
     struct span key;
     return check_string(c, &key) ? begin_member(c, key) : INVALID;
 }
 
-static enum step next_entry(struct checker *c)
+static enum step next_entry(struct value_checker *c)
 {
     if (!json_accept(&c->in, ','))
         return leave(c);
@@ -239,7 +243,7 @@ static enum step next_entry(struct checker *c)
 }
 
 /* A key becomes the name of a property, so 7 and "7" are the same. */
-static enum step next_dict_entry(struct checker *c)
+static enum step next_dict_entry(struct value_checker *c)
 {
     if (!json_accept(&c->in, ','))
         return leave(c);
@@ -255,19 +259,19 @@ static enum step next_dict_entry(struct checker *c)
     return WANT_VALUE;
 }
 
-static bool string_argument(struct checker *c, struct span *text)
+static bool string_argument(struct value_checker *c, struct span *text)
 {
     return json_accept(&c->in, ',') && check_string(c, text);
 }
 
-static bool count_argument(struct checker *c, uint64_t *count)
+static bool count_argument(struct value_checker *c, uint64_t *count)
 {
     struct span text;
     return json_accept(&c->in, ',') && json_read_number(&c->in, &text) &&
            text_to_count(text, count);
 }
 
-static bool check_bytes(struct checker *c)
+static bool check_bytes(struct value_checker *c)
 {
     struct span text;
     auto_buf struct buf bytes = { 0 };
@@ -278,7 +282,7 @@ static bool check_bytes(struct checker *c)
 }
 
 /* The arguments of a tag that holds no other value. */
-static bool check_leaf(struct checker *c, enum value_tag tag)
+static bool check_leaf(struct value_checker *c, enum value_tag tag)
 {
     struct span text = { 0 };
     uint64_t id;
@@ -312,7 +316,7 @@ static bool check_leaf(struct checker *c, enum value_tag tag)
     }
 }
 
-static bool begin_shared(struct checker *c)
+static bool begin_shared(struct value_checker *c)
 {
     uint64_t id;
     if (!count_argument(c, &id) || id != buf_count(&c->shared, uint64_t))
@@ -322,7 +326,7 @@ static bool begin_shared(struct checker *c)
            json_accept(&c->in, ',') && enter(c, IN_SHARED, id);
 }
 
-static bool begin_view(struct checker *c)
+static bool begin_view(struct value_checker *c)
 {
     struct span name;
     size_t type = string_argument(c, &name) ? view_type_find(name) : VIEW_TYPE_COUNT;
@@ -330,14 +334,14 @@ static bool begin_view(struct checker *c)
            enter(c, IN_VIEW, view_types[type].element_bytes);
 }
 
-static bool end_view(struct checker *c, uint64_t element_bytes)
+static bool end_view(struct value_checker *c, uint64_t element_bytes)
 {
     uint64_t offset, len;
     return c->bytes != NOT_BYTES && count_argument(c, &offset) && count_argument(c, &len) &&
            offset + len <= c->bytes && (offset | len) % element_bytes == 0;
 }
 
-static enum step begin_error(struct checker *c)
+static enum step begin_error(struct value_checker *c)
 {
     struct span name, message;
     if (!string_argument(c, &name) || !string_argument(c, &message) || !enter(c, IN_ERROR, 0))
@@ -349,7 +353,7 @@ static enum step begin_error(struct checker *c)
     return json_accept(&c->in, '}') ? leave(c) : next_member(c);
 }
 
-static enum step begin_tag(struct checker *c)
+static enum step begin_tag(struct value_checker *c)
 {
     struct span name;
     if (!json_accept(&c->in, ':') || !json_accept(&c->in, '[') || !check_string(c, &name))
@@ -374,7 +378,7 @@ static enum step begin_tag(struct checker *c)
     }
 }
 
-static bool check_scalar(struct checker *c)
+static bool check_scalar(struct value_checker *c)
 {
     struct span text;
     char first = json_peek(&c->in);
@@ -395,7 +399,7 @@ static bool check_scalar(struct checker *c)
     return refuse(c, "expected a JSON value");
 }
 
-static enum step begin_value(struct checker *c)
+static enum step begin_value(struct value_checker *c)
 {
     c->bytes = NOT_BYTES;
     c->slots = 1;
@@ -417,9 +421,9 @@ static enum step begin_value(struct checker *c)
     return enter(c, IN_OBJECT, 0) ? begin_member(c, key) : INVALID;
 }
 
-static enum step continue_container(struct checker *c)
+static enum step continue_container(struct value_checker *c)
 {
-    struct frame *frame = innermost(c);
+    struct value_frame *frame = innermost(c);
     switch (frame->place) {
     case IN_ARRAY:
         if ((frame->number += c->slots) > UINT32_MAX)
@@ -451,7 +455,7 @@ static enum step continue_container(struct checker *c)
 
 static int check(struct span json, uint32_t max_depth, bool has_tags, struct error *err)
 {
-    struct checker c = { .in = { json }, .levels_left = max_depth, .has_tags = has_tags };
+    struct value_checker c = { .in = { json }, .levels_left = max_depth, .has_tags = has_tags };
     enum step step = enter(&c, AT_TOP, 0) ? WANT_VALUE : INVALID;
     while (step == WANT_VALUE || (step == VALUE_ENDED && innermost(&c)->place != AT_TOP))
         step = step == WANT_VALUE ? begin_value(&c) : continue_container(&c);

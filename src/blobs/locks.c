@@ -53,9 +53,11 @@ int lock_name_try(int folder_fd, const char *name, struct error *err)
         hash = (hash ^ (uint8_t)*c) * 0x100000001b3;
     struct flock byte = { .l_type = F_WRLCK, .l_start = (off_t)(hash >> 2), .l_len = 1 };
     auto_close int fd = openat(folder_fd, "locks", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (fd < 0 || fcntl(fd, F_OFD_SETLK, &byte) < 0)
-        return fail_errno(err, -errno, "cannot take a lock");
-    return take_fd(&fd);
+    if (fd >= 0 && fcntl(fd, F_OFD_SETLK, &byte) == 0)
+        return take_fd(&fd);
+    if (errno == EAGAIN)
+        return fail(err, ERR_BUSY, "another process is using %.100s", name);
+    return fail_errno(err, -errno, "cannot take a lock");
 }
 
 int lock_name(int folder_fd, const char *name, uint64_t deadline_us,
@@ -63,7 +65,7 @@ int lock_name(int folder_fd, const char *name, uint64_t deadline_us,
 {
     for (unsigned tries = 0;; tries++) {
         int fd = lock_name_try(folder_fd, name, err);
-        if (fd != -EAGAIN)
+        if (fd != ERR_BUSY)
             return fd;
 
         error_format(err, 0, "waiting for another command that is using %.63s", name);

@@ -19,7 +19,7 @@ int lock_new(int fd);
 /* Creates a folder if need be, and waits for its lock. Returns its descriptor. */
 int lock_folder(int parent_fd, const char *name, struct error *err);
 
-/* Returns the lock of a name within a folder, or -EAGAIN if another has it. */
+/* Returns the lock of a name within a folder, or ERR_BUSY if another has it. */
 int lock_name_try(int folder_fd, const char *name, struct error *err);
 
 /* The same, but it waits. `on_notice`, which may be NULL, hears of a long wait. */

@@ -9,7 +9,7 @@ enum {
     MAX_HANDSHAKE_READS_PER_TURN = 1024
 };
 
-struct link {
+struct channel_link {
     int fd;
     struct channel *channel;
     struct event *readable, *writable;
@@ -18,7 +18,7 @@ struct link {
     char input[READ_BYTES];
 };
 
-static void report_fault(struct link *link, int code, const char *message)
+static void report_fault(struct channel_link *link, int code, const char *message)
 {
     channel_set_waker(link->channel, NULL, NULL);
     event_del(link->readable);
@@ -28,7 +28,7 @@ static void report_fault(struct link *link, int code, const char *message)
 
 static void on_readable(int fd, short events, void *data)
 {
-    struct link *link = data;
+    struct channel_link *link = data;
     struct error err;
     /* A virtio port gives one page for each read, and all that follows costs as much for 64. */
     size_t len = 0;
@@ -48,7 +48,7 @@ static void on_readable(int fd, short events, void *data)
 
 static void on_writable(int fd, short events, void *data)
 {
-    struct link *link = data;
+    struct channel_link *link = data;
     struct evbuffer *output;
     struct error err;
     for (;;) {
@@ -68,16 +68,17 @@ static void on_writable(int fd, short events, void *data)
 
 static void wake(void *data)
 {
-    struct link *link = data;
+    struct channel_link *link = data;
     /* Not while the descriptor is full, when the loop will call anyway. */
     if (!event_pending(link->writable, EV_WRITE, NULL))
         event_active(link->writable, EV_WRITE, 0);
 }
 
-struct link *link_new(struct event_base *loop, int fd, struct channel *channel,
-                      void (*on_fault)(void *data, int code, const char *message), void *data)
+struct channel_link *link_new(struct event_base *loop, int fd, struct channel *channel,
+                              void (*on_fault)(void *data, int code, const char *message),
+                              void *data)
 {
-    struct link *link = calloc(1, sizeof(*link));
+    struct channel_link *link = calloc(1, sizeof(*link));
     if (!link)
         return NULL;
     link->fd = fd;
@@ -94,7 +95,7 @@ struct link *link_new(struct event_base *loop, int fd, struct channel *channel,
     return link;
 }
 
-void link_free(struct link *link)
+void link_free(struct channel_link *link)
 {
     if (!link)
         return;

@@ -20,15 +20,16 @@ static inline void event_close(struct event **event)
     close_fd(&fd);
 }
 
-struct link;
+struct channel_link;
 
 /*
  * It borrows the descriptor and the channel. `on_fault` is called once, from the loop, with -EPIPE
  * if the peer has gone, or else with the channel's own failure. NULL if memory runs out.
  */
-struct link *link_new(struct event_base *loop, int fd, struct channel *channel,
-                      void (*on_fault)(void *data, int code, const char *message), void *data);
-void link_free(struct link *link);
+struct channel_link *link_new(struct event_base *loop, int fd, struct channel *channel,
+                              void (*on_fault)(void *data, int code, const char *message),
+                              void *data);
+void link_free(struct channel_link *link);
 
 enum {
     HANDSHAKE_TEXT_SIZE = 64

@@ -9,7 +9,7 @@ enum {
     MAX_VALUE_DEPTH = 1000
 };
 
-struct printer {
+struct approval_printer {
     bool is_json, has_failed;
     size_t count;
 };
@@ -17,7 +17,7 @@ struct printer {
 /* One at a time, since each can have a megabyte. */
 static bool print_one(const struct approval *approval, void *data)
 {
-    struct printer *printer = data;
+    struct approval_printer *printer = data;
     auto_buf struct buf json = { 0 };
     auto_buf struct buf text = { 0 };
     if (printer->count++)
@@ -33,7 +33,7 @@ static bool print_one(const struct approval *approval, void *data)
 
 static int list(struct service *service, struct options *options, struct error *err)
 {
-    struct printer printer = { options->json };
+    struct approval_printer printer = { options->json };
     fputs(options->json ? "{\"approvals\":[" : "", stdout);
     struct approval_query query = { options->tenant, .only_pending = !options->all,
                                     .page.is_ascending = true };

@@ -104,12 +104,12 @@ int parse_positive(const char *text, uint64_t *count, struct error *err)
     return 0;
 }
 
-struct unit {
+struct flag_unit {
     const char *suffix;
     double factor;
 };
 
-static bool parse_amount(const char *text, const struct unit *units, uint64_t *amount)
+static bool parse_amount(const char *text, const struct flag_unit *units, uint64_t *amount)
 {
     char *end;
     double number = strtod(text, &end);
@@ -127,9 +127,9 @@ static bool parse_amount(const char *text, const struct unit *units, uint64_t *a
 
 int parse_duration_ms(const char *text, uint64_t *ms, struct error *err)
 {
-    static const struct unit units[] = { { "ms", 1 },   { "", 1e3 },     { "s", 1e3 },
-                                         { "m", 60e3 }, { "h", 3600e3 }, { "d", 86400e3 },
-                                         { NULL, 0 } };
+    static const struct flag_unit units[] = { { "ms", 1 },   { "", 1e3 },     { "s", 1e3 },
+                                              { "m", 60e3 }, { "h", 3600e3 }, { "d", 86400e3 },
+                                              { NULL, 0 } };
     if (!parse_amount(text, units, ms))
         return fail(err, ERR_INVALID, "\"%.100s\" is not a time above zero, like 500ms, 30s or 5m",
                     text);
@@ -138,7 +138,7 @@ int parse_duration_ms(const char *text, uint64_t *ms, struct error *err)
 
 int parse_size_bytes(const char *text, uint64_t *bytes, struct error *err)
 {
-    static const struct unit units[] = {
+    static const struct flag_unit units[] = {
         { "", 1 },        { "K", 0x1p10 },   { "KB", 0x1p10 },  { "KiB", 0x1p10 },
         { "M", 0x1p20 },  { "MB", 0x1p20 },  { "MiB", 0x1p20 }, { "G", 0x1p30 },
         { "GB", 0x1p30 }, { "GiB", 0x1p30 }, { NULL, 0 },

@@ -12,7 +12,7 @@ static const struct flag flags[] = {
     { 0 },
 };
 
-struct printer {
+struct run_printer {
     const struct options *options;
     size_t count;
 };
@@ -66,7 +66,7 @@ static void print_line(const struct run_listing *run)
 
 static void print_run(const struct run_listing *run, void *data)
 {
-    struct printer *printer = data;
+    struct run_printer *printer = data;
     if (!printer->options->all && (run_state_has_ended(run->row->state) || has_expired(run)))
         return;
 
@@ -92,7 +92,7 @@ static int list(struct service *service, struct options *options, struct error *
     if (rc < 0)
         return rc;
 
-    struct printer printer = { options };
+    struct run_printer printer = { options };
     if (options->json)
         printf("{\"runs\":[");
     rc = runs_list_all(service, cli_caller(), print_run, &printer, err);

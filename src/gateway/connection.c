@@ -12,16 +12,16 @@ enum {
     HALF_OPEN_MS = 5 * 60 * 1000
 };
 
-static LIST_HEAD(, connection) connections;
+static LIST_HEAD(, guest_connection) connections;
 static size_t connection_count, admitted_count;
 
 static void wake(void *owner)
 {
-    struct connection *connection = owner;
+    struct guest_connection *connection = owner;
     event_active(connection->waker, 0, 0);
 }
 
-static void set_timer(struct connection *connection, unsigned ms)
+static void set_timer(struct guest_connection *connection, unsigned ms)
 {
     connection->is_overdue = false;
     if (ms)
@@ -30,14 +30,15 @@ static void set_timer(struct connection *connection, unsigned ms)
         event_del(connection->timer);
 }
 
-bool connection_enter(struct connection *connection, stage_fn *stage, unsigned timeout_ms)
+bool connection_enter(struct guest_connection *connection, stage_fn *stage, unsigned timeout_ms)
 {
     connection->stage = stage;
     set_timer(connection, timeout_ms);
     return true;
 }
 
-bool connection_dial(struct connection *connection, const struct destination *to, bool uses_tls)
+bool connection_dial(struct guest_connection *connection, const struct destination *to,
+                     bool uses_tls)
 {
     connection->upstream = upstream_new(to, uses_tls, wake, connection);
     if (!connection->upstream)
@@ -45,24 +46,24 @@ bool connection_dial(struct connection *connection, const struct destination *to
     return connection->upstream;
 }
 
-void connection_hang_up(struct connection *connection, bool aborts)
+void connection_hang_up(struct guest_connection *connection, bool aborts)
 {
     upstream_free(take_pointer(&connection->upstream), aborts);
 }
 
-bool connection_cut(struct connection *connection)
+bool connection_cut(struct guest_connection *connection)
 {
     connection_hang_up(connection, true);
     return connection_enter(connection, NULL, 0);
 }
 
-static void discard_input(struct connection *connection)
+static void discard_input(struct guest_connection *connection)
 {
     evbuffer_drain(connection->guest.received, evbuffer_get_length(connection->guest.received));
 }
 
 /* Until the guest has closed its half, so that no reset overtakes what it has yet to read. */
-static bool linger(struct connection *connection)
+static bool linger(struct guest_connection *connection)
 {
     discard_input(connection);
     if (!side_is_drained(&connection->guest))
@@ -70,14 +71,14 @@ static bool linger(struct connection *connection)
     return (!connection->stream || connection->is_overdue) && connection_cut(connection);
 }
 
-static bool drain(struct connection *connection)
+static bool drain(struct guest_connection *connection)
 {
     discard_input(connection);
     return (side_is_drained(&connection->guest) || connection->is_overdue) &&
            connection_cut(connection);
 }
 
-static void end_guest(struct connection *connection)
+static void end_guest(struct guest_connection *connection)
 {
     if (connection->has_ended_guest)
         return;
@@ -88,21 +89,21 @@ static void end_guest(struct connection *connection)
         stream_end(connection->stream);
 }
 
-static void start_closing(struct connection *connection, bool aborts)
+static void start_closing(struct guest_connection *connection, bool aborts)
 {
     connection->has_finished = true;
     connection_hang_up(connection, aborts);
     exchange_free(take_pointer(&connection->exchange));
 }
 
-bool connection_finish(struct connection *connection)
+bool connection_finish(struct guest_connection *connection)
 {
     start_closing(connection, false);
     end_guest(connection);
     return connection_enter(connection, linger, LINGER_MS);
 }
 
-bool connection_break(struct connection *connection)
+bool connection_break(struct guest_connection *connection)
 {
     start_closing(connection, true);
     return connection_enter(connection, drain, HALF_OPEN_MS);
@@ -120,12 +121,12 @@ static void pass(struct side *from, struct side *to)
     }
 }
 
-void connection_pass_down(struct connection *connection)
+void connection_pass_down(struct guest_connection *connection)
 {
     pass(&connection->upstream->side, &connection->guest);
 }
 
-bool connection_is_stale(struct connection *connection)
+bool connection_is_stale(struct guest_connection *connection)
 {
     bool is_stale = connection->is_overdue;
     if (connection->guest.has_ended)
@@ -133,7 +134,7 @@ bool connection_is_stale(struct connection *connection)
     return is_stale;
 }
 
-static bool splice_sides(struct connection *connection)
+static bool splice_sides(struct guest_connection *connection)
 {
     struct side *guest = &connection->guest, *server = &connection->upstream->side;
     pass(guest, server);
@@ -157,12 +158,12 @@ static bool splice_sides(struct connection *connection)
     return is_over && connection_finish(connection);
 }
 
-bool connection_splice(struct connection *connection)
+bool connection_splice(struct guest_connection *connection)
 {
     return connection_enter(connection, splice_sides, 0);
 }
 
-static void connection_free(struct connection *connection)
+static void connection_free(struct guest_connection *connection)
 {
     stream_close(connection->stream);
     connection_hang_up(connection, true);
@@ -181,8 +182,8 @@ static void connection_free(struct connection *connection)
 
 static void on_wake(int fd, short events, void *data)
 {
-    struct connection *connection = data;
-    struct attempt attempt = connection_attempt(connection);
+    struct guest_connection *connection = data;
+    struct decision_subject attempt = connection_attempt(connection);
     if (connection->is_over_limit ||
         (connection->upstream && connection->upstream->is_over_limit)) {
         limits_refuse_bytes(&attempt);
@@ -202,18 +203,18 @@ static void on_wake(int fd, short events, void *data)
 
 static void on_overdue(int fd, short events, void *data)
 {
-    struct connection *connection = data;
+    struct guest_connection *connection = data;
     connection->is_overdue = true;
     wake(connection);
 }
 
-static bool await_header(struct connection *connection)
+static bool await_header(struct guest_connection *connection)
 {
     return (connection->is_overdue || connection->guest.has_ended) && connection_cut(connection);
 }
 
 /* At once, so that the bytes after it are kept only if the connection is admitted. */
-static void read_header(struct connection *connection, struct span *bytes)
+static void read_header(struct guest_connection *connection, struct span *bytes)
 {
     struct evbuffer *received = connection->guest.received;
     size_t len = MIN(bytes->len, EGRESS_HEADER_BYTES - evbuffer_get_length(received));
@@ -236,7 +237,7 @@ static void read_header(struct connection *connection, struct span *bytes)
 /* Cuts the oldest connection that the guest has closed, and that a silent server keeps open. */
 static void make_room(void)
 {
-    struct connection *each, *oldest = NULL;
+    struct guest_connection *each, *oldest = NULL;
     LIST_FOREACH(each, &connections, link)
         if (each->is_admitted && each->has_ended_upstream)
             oldest = each;
@@ -249,7 +250,7 @@ static void make_room(void)
     wake(oldest);
 }
 
-bool connection_admit(struct connection *connection)
+bool connection_admit(struct guest_connection *connection)
 {
     if (admitted_count >= gateway.policy->limits.connections)
         make_room();
@@ -260,7 +261,7 @@ bool connection_admit(struct connection *connection)
 
 static void on_data(void *owner, struct span bytes)
 {
-    struct connection *connection = owner;
+    struct guest_connection *connection = owner;
     struct side *guest = &connection->guest;
     wake(connection);
     if (connection->stage == await_header)
@@ -278,7 +279,7 @@ static void on_data(void *owner, struct span bytes)
 
 static void on_end(void *owner)
 {
-    struct connection *connection = owner;
+    struct guest_connection *connection = owner;
     connection->guest.has_ended = true;
     wake(connection);
 }
@@ -286,7 +287,7 @@ static void on_end(void *owner)
 /* Once both halves have ended this is no reset, and the guest's last bytes still go out. */
 static void on_close(void *owner)
 {
-    struct connection *connection = owner;
+    struct guest_connection *connection = owner;
     connection->guest.is_broken |= !connection->guest.has_ended || !connection->has_ended_guest;
     connection->stream = NULL;
     connection->guest.output = NULL;
@@ -296,7 +297,7 @@ static void on_close(void *owner)
 void connection_accept(struct stream *stream)
 {
     static const struct stream_handler handler = { on_data, on_end, wake, on_close };
-    struct connection *connection =
+    struct guest_connection *connection =
         connection_count < MAX_CONNECTIONS ? calloc(1, sizeof(*connection)) : NULL;
     if (!connection) {
         stream_close(stream);
@@ -316,7 +317,7 @@ void connection_accept(struct stream *stream)
     connection_enter(connection, await_header, HEADER_MS);
 }
 
-static bool is_still_allowed(struct connection *connection)
+static bool is_still_allowed(struct guest_connection *connection)
 {
     struct verdict verdict = decide(gateway.policy, &connection->to, NULL);
     bool is_unread = verdict.has_rules && !connection->has_rules && !connection->exchange;
@@ -329,11 +330,11 @@ static bool is_still_allowed(struct connection *connection)
 
 void connections_review(void)
 {
-    struct connection *connection;
+    struct guest_connection *connection;
     LIST_FOREACH(connection, &connections, link) {
         bool is_live = connection->stage && connection->is_admitted && !connection->has_finished;
         if (is_live && !is_still_allowed(connection)) {
-            struct attempt attempt = connection_attempt(connection);
+            struct decision_subject attempt = connection_attempt(connection);
             log_outcome(&attempt, "deny", NULL, "a new policy closed it");
             connection_cut(connection);
         }
@@ -343,7 +344,7 @@ void connections_review(void)
 
 void connections_wake(void)
 {
-    struct connection *connection;
+    struct guest_connection *connection;
     LIST_FOREACH(connection, &connections, link)
         wake(connection);
 }

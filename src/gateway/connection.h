@@ -10,13 +10,13 @@
 
 #include <sys/queue.h>
 
-struct connection;
+struct guest_connection;
 
 /* Returns whether to run the connection's stage again at once. */
-typedef bool stage_fn(struct connection *connection);
+typedef bool stage_fn(struct guest_connection *connection);
 
-struct connection {
-    LIST_ENTRY(connection) link;
+struct guest_connection {
+    LIST_ENTRY(guest_connection) link;
     stage_fn *stage; /* NULL once it is to be freed. */
     struct event *waker, *timer;
     bool is_overdue;
@@ -44,31 +44,33 @@ void connections_review(void);
 void connections_wake(void);
 
 /* False if the sandbox has all the connections that it may. */
-bool connection_admit(struct connection *connection);
+bool connection_admit(struct guest_connection *connection);
 
 /* Returns true. With no `timeout_ms`, the stage has no deadline. */
-bool connection_enter(struct connection *connection, stage_fn *stage, unsigned timeout_ms);
+bool connection_enter(struct guest_connection *connection, stage_fn *stage, unsigned timeout_ms);
 
 /* False, with the connection cut, if memory has run out. */
-bool connection_dial(struct connection *connection, const struct destination *to, bool uses_tls);
-void connection_hang_up(struct connection *connection, bool aborts);
+bool connection_dial(struct guest_connection *connection, const struct destination *to,
+                     bool uses_tls);
+void connection_hang_up(struct guest_connection *connection, bool aborts);
 
 /* Moves what the server has sent to the guest, unread. */
-void connection_pass_down(struct connection *connection);
+void connection_pass_down(struct guest_connection *connection);
 
 /* Whether the guest has closed its half, and the server has then been silent for too long. */
-bool connection_is_stale(struct connection *connection);
+bool connection_is_stale(struct guest_connection *connection);
 
 /* Each enters a stage: the first passes bytes both ways, and the others end the connection. */
-bool connection_splice(struct connection *connection);
-bool connection_finish(struct connection *connection);
-bool connection_break(struct connection *connection); /* A reset, after the output so far. */
-bool connection_cut(struct connection *connection);
+bool connection_splice(struct guest_connection *connection);
+bool connection_finish(struct guest_connection *connection);
+bool connection_break(struct guest_connection *connection); /* A reset, after the output so far. */
+bool connection_cut(struct guest_connection *connection);
 
-static inline struct attempt connection_attempt(const struct connection *connection)
+static inline struct decision_subject connection_attempt(const struct guest_connection *connection)
 {
-    return (struct attempt){ "connection", &connection->to };
+    return (struct decision_subject){ "connection", &connection->to };
 }
 
 /* opening.c: for a connection that has just been given its address and port. */
-void opening_start(struct connection *connection, const struct address *address, uint16_t port);
+void opening_start(struct guest_connection *connection, const struct address *address,
+                   uint16_t port);

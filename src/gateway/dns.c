@@ -65,7 +65,7 @@ static ldns_pkt_rcode answer_question(ldns_pkt *reply, const ldns_rr *question)
     auto_free char *type_name = ldns_rr_type2str(type);
     struct destination to = { 0 };
     bool is_valid = name && host_parse(span_of(name), &to.host);
-    struct attempt attempt = { "dns", &to, span_of(type_name) };
+    struct decision_subject attempt = { "dns", &to, span_of(type_name) };
     if (limits_admit(&attempt).status)
         return LDNS_RCODE_SERVFAIL;
     if (!is_valid) {

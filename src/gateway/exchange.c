@@ -46,7 +46,7 @@ void exchange_free(struct exchange *exchange)
     free(exchange);
 }
 
-bool exchange_start(struct connection *connection)
+bool exchange_start(struct guest_connection *connection)
 {
     struct exchange *exchange = connection->exchange;
     if (exchange) {
@@ -59,7 +59,7 @@ bool exchange_start(struct connection *connection)
     return connection_enter(connection, read_request, REQUEST_MS);
 }
 
-static bool respond(struct connection *connection, unsigned status, struct span headers,
+static bool respond(struct guest_connection *connection, unsigned status, struct span headers,
                     struct span body, bool closes)
 {
     const struct http_reader *request =
@@ -78,7 +78,7 @@ static bool respond(struct connection *connection, unsigned status, struct span 
     return closes ? connection_finish(connection) : exchange_start(connection);
 }
 
-bool exchange_refuse(struct connection *connection, const struct refusal *refusal)
+bool exchange_refuse(struct guest_connection *connection, const struct refusal *refusal)
 {
     struct refusal copy = *refusal;
     connection_hang_up(connection, true);
@@ -86,11 +86,11 @@ bool exchange_refuse(struct connection *connection, const struct refusal *refusa
                    span_of(copy.text), true);
 }
 
-static bool refuse(struct connection *connection, unsigned status, const char *what,
+static bool refuse(struct guest_connection *connection, unsigned status, const char *what,
                    const char *why)
 {
     const struct exchange *exchange = connection->exchange;
-    struct attempt attempt = exchange_attempt(connection);
+    struct decision_subject attempt = exchange_attempt(connection);
     struct refusal refusal =
         log_refusal(&attempt, status, exchange->rule ? exchange->rule->key : NULL, "%s%s%s", what,
                     why ? ": " : "", why ?: "");
@@ -98,14 +98,14 @@ static bool refuse(struct connection *connection, unsigned status, const char *w
                                             : exchange_refuse(connection, &refusal);
 }
 
-static bool refuse_malformed(struct connection *connection, int code, const struct error *err)
+static bool refuse_malformed(struct guest_connection *connection, int code, const struct error *err)
 {
     return refuse(connection, code == -EMSGSIZE ? 431 : 400, "the request is refused",
                   err->message);
 }
 
 /* Until the body so far exceeds `max_bytes`, or there is no more to read. */
-static int read_body(struct connection *connection, size_t max_bytes, struct error *err)
+static int read_body(struct guest_connection *connection, size_t max_bytes, struct error *err)
 {
     struct exchange *exchange = connection->exchange;
     int rc = 1;
@@ -119,7 +119,7 @@ static bool is_chunked(const struct exchange *exchange)
     return exchange->request.head.framing == HTTP_CHUNKED && !exchange->hold.is_approved;
 }
 
-static void send_body(struct connection *connection)
+static void send_body(struct guest_connection *connection)
 {
     struct exchange *exchange = connection->exchange;
     struct side *server = &connection->upstream->side;
@@ -132,7 +132,7 @@ static void send_body(struct connection *connection)
     buf_truncate(&exchange->body, 0);
 }
 
-static bool finish_exchange(struct connection *connection)
+static bool finish_exchange(struct guest_connection *connection)
 {
     const struct exchange *exchange = connection->exchange;
     const struct http_head *head = &exchange->response.reader.head;
@@ -146,7 +146,7 @@ static bool finish_exchange(struct connection *connection)
                : exchange_start(connection);
 }
 
-static bool relay(struct connection *connection)
+static bool relay(struct guest_connection *connection)
 {
     struct exchange *exchange = connection->exchange;
     struct side *server = &connection->upstream->side;
@@ -176,7 +176,7 @@ static bool relay(struct connection *connection)
     return connection_is_stale(connection) && connection_cut(connection);
 }
 
-static bool send_request(struct connection *connection)
+static bool send_request(struct guest_connection *connection)
 {
     struct exchange *exchange = connection->exchange;
     const struct http_head *request = &exchange->request.head;
@@ -199,7 +199,7 @@ static bool send_request(struct connection *connection)
 }
 
 /* An idle server that has said anything, or has closed, is of no more use. */
-static void drop_idle_upstream(struct connection *connection)
+static void drop_idle_upstream(struct guest_connection *connection)
 {
     struct upstream *upstream = connection->upstream;
     if (upstream && upstream->is_open &&
@@ -207,7 +207,7 @@ static void drop_idle_upstream(struct connection *connection)
         connection_hang_up(connection, false);
 }
 
-static bool prepare(struct connection *connection)
+static bool prepare(struct guest_connection *connection)
 {
     struct exchange *exchange = connection->exchange;
     struct error err;
@@ -230,7 +230,7 @@ static bool prepare(struct connection *connection)
     return rc && send_request(connection);
 }
 
-static bool start_sending(struct connection *connection)
+static bool start_sending(struct guest_connection *connection)
 {
     struct destination to = rewrite_destination(connection);
     const struct upstream *upstream = connection->upstream;
@@ -243,10 +243,10 @@ static bool start_sending(struct connection *connection)
     return connection_enter(connection, prepare, PREPARE_MS);
 }
 
-static bool await_approval(struct connection *connection)
+static bool await_approval(struct guest_connection *connection)
 {
     struct exchange *exchange = connection->exchange;
-    struct attempt attempt = exchange_attempt(connection);
+    struct decision_subject attempt = exchange_attempt(connection);
     /* The guest has gone, so it would not get the response, and it may be about to try again. */
     if (side_is_over(&connection->guest) || connection->guest.has_ended)
         return refuse(connection, 403, "its program stopped waiting for approval", NULL);
@@ -258,7 +258,7 @@ static bool await_approval(struct connection *connection)
     return start_sending(connection);
 }
 
-static bool read_whole_body(struct connection *connection)
+static bool read_whole_body(struct guest_connection *connection)
 {
     struct exchange *exchange = connection->exchange;
     struct error err;
@@ -278,7 +278,7 @@ static bool read_whole_body(struct connection *connection)
                             (unsigned)gateway.policy->limits.approval_seconds * 1000 + REQUEST_MS);
 }
 
-static bool read_claim(struct connection *connection)
+static bool read_claim(struct guest_connection *connection)
 {
     struct span value, host, port;
     uint16_t number = connection->to.port;
@@ -289,7 +289,7 @@ static bool read_claim(struct connection *connection)
 }
 
 /* What the log says about a request that is allowed, or NULL. */
-static const char *remark_on(const struct rule *rule, const struct connection *connection)
+static const char *remark_on(const struct rule *rule, const struct guest_connection *connection)
 {
     if (rule && rule->response.status)
         return "the rule answers it";
@@ -298,11 +298,11 @@ static const char *remark_on(const struct rule *rule, const struct connection *c
     return NULL;
 }
 
-static bool follow_verdict(struct connection *connection, const struct verdict *verdict)
+static bool follow_verdict(struct guest_connection *connection, const struct verdict *verdict)
 {
     struct exchange *exchange = connection->exchange;
     const struct rule *rule = exchange->rule = verdict->rule;
-    struct attempt attempt = exchange_attempt(connection);
+    struct decision_subject attempt = exchange_attempt(connection);
     bool is_held = exchange->needs_approval = verdict->needs_approval;
     if (!verdict->allows) {
         struct refusal refusal = log_verdict(&attempt, verdict);
@@ -324,12 +324,12 @@ static bool follow_verdict(struct connection *connection, const struct verdict *
                    : start_sending(connection);
 }
 
-static bool decide_request(struct connection *connection)
+static bool decide_request(struct guest_connection *connection)
 {
     struct exchange *exchange = connection->exchange;
     struct error err;
     int rc = http_request_read(&exchange->view, &exchange->request.head, &err);
-    struct attempt attempt = exchange_attempt(connection);
+    struct decision_subject attempt = exchange_attempt(connection);
     struct refusal refusal = exchange->count ? limits_admit(&attempt) : (struct refusal){ 0 };
     if (refusal.status)
         return exchange_refuse(connection, &refusal);
@@ -342,7 +342,7 @@ static bool decide_request(struct connection *connection)
     return follow_verdict(connection, &verdict);
 }
 
-static bool read_request(struct connection *connection)
+static bool read_request(struct guest_connection *connection)
 {
     struct http_reader *request = &connection->exchange->request;
     struct error err;
@@ -361,7 +361,7 @@ static bool read_request(struct connection *connection)
                   : refuse(connection, 408, "the request took too long", NULL);
 }
 
-bool exchange_review(struct connection *connection)
+bool exchange_review(struct guest_connection *connection)
 {
     struct exchange *exchange = connection->exchange;
     if (!exchange->is_decided)

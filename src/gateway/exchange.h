@@ -36,40 +36,40 @@ struct exchange {
 };
 
 /* exchange.c. Each of the first two enters a stage. */
-bool exchange_start(struct connection *connection);
-bool exchange_refuse(struct connection *connection, const struct refusal *refusal);
+bool exchange_start(struct guest_connection *connection);
+bool exchange_refuse(struct guest_connection *connection, const struct refusal *refusal);
 
 /* For a new policy: whether it treats the request under way as the old one did. */
-bool exchange_review(struct connection *connection);
+bool exchange_review(struct guest_connection *connection);
 void exchange_free(struct exchange *exchange);
 
-static inline struct attempt exchange_attempt(const struct connection *connection)
+static inline struct decision_subject exchange_attempt(const struct guest_connection *connection)
 {
     const struct exchange *exchange = connection->exchange;
-    return (struct attempt){ "request", &connection->to, exchange->request.head.method,
-                             exchange->view.path };
+    return (struct decision_subject){ "request", &connection->to, exchange->request.head.method,
+                                      exchange->view.path };
 }
 
 /* rewrite.c: fills `head` from what was parsed. */
-void rewrite_request(struct connection *connection, bool normalises);
+void rewrite_request(struct guest_connection *connection, bool normalises);
 
 /* Where the request goes, and what the rule sets. Nothing is set on plain HTTP. */
-struct destination rewrite_destination(const struct connection *connection);
-bool rewrite_injects(const struct connection *connection);
+struct destination rewrite_destination(const struct guest_connection *connection);
+bool rewrite_injects(const struct guest_connection *connection);
 
 /* hold.c. False if too many are waiting. The hold must not move until it is withdrawn. */
-bool hold_start(struct connection *connection);
+bool hold_start(struct guest_connection *connection);
 void hold_withdraw(struct hold *hold);
 
 /* Handles an ORDER_VERDICT. */
 void hold_answer(struct reader *in);
 
 /* response.c */
-void response_start(struct connection *connection);
+void response_start(struct guest_connection *connection);
 
 /* Passes on what the server has sent. 1 once all is, 0 until then, or a negative errno. */
-int response_pass(struct connection *connection, struct error *err);
+int response_pass(struct guest_connection *connection, struct error *err);
 void response_free(struct response *response);
 
 /* After a 101, passes the server's frames on. False if they cannot be read. */
-bool exchange_pass_frames(struct connection *connection);
+bool exchange_pass_frames(struct guest_connection *connection);

@@ -26,25 +26,25 @@ struct refusal {
 };
 
 /* What a decision is about. A query, a header or a body is never logged. */
-struct attempt {
+struct decision_subject {
     const char *kind;
     const struct destination *to;
     struct span method, path;
 };
 
 /* `reason` may be NULL. */
-void log_outcome(const struct attempt *attempt, const char *verdict, const char *key,
+void log_outcome(const struct decision_subject *attempt, const char *verdict, const char *key,
                  const char *reason);
 
 /* Logs the verdict, and returns the refusal for the guest. */
-struct refusal log_verdict(const struct attempt *attempt, const struct verdict *verdict);
+struct refusal log_verdict(const struct decision_subject *attempt, const struct verdict *verdict);
 
 /* The same for a refusal that is not the policy's. From status 502 on, it counts as a failure. */
-struct refusal log_refusal(const struct attempt *attempt, unsigned status, const char *key,
+struct refusal log_refusal(const struct decision_subject *attempt, unsigned status, const char *key,
                            const char *format, ...) __attribute__((format(printf, 4, 5)));
 
 /* limits.c: counts one connection, request or DNS query. The status is zero if it may go ahead. */
-struct refusal limits_admit(const struct attempt *attempt);
+struct refusal limits_admit(const struct decision_subject *attempt);
 
 /* False if these bytes are more than the sandbox has left. It then has none. */
 bool limits_spend(size_t bytes, bool is_from_guest);
@@ -52,4 +52,4 @@ bool limits_spend(size_t bytes, bool is_from_guest);
 /* Tells the supervisor the counts, if they have changed. That happens soon anyway. */
 void limits_report(void);
 
-struct refusal limits_refuse_bytes(const struct attempt *attempt);
+struct refusal limits_refuse_bytes(const struct decision_subject *attempt);

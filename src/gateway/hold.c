@@ -13,7 +13,7 @@ static struct hold **find(uint32_t id)
     return NULL;
 }
 
-bool hold_start(struct connection *connection)
+bool hold_start(struct guest_connection *connection)
 {
     static uint32_t last_id;
     struct exchange *exchange = connection->exchange;

@@ -24,13 +24,13 @@ static bool is_within_rate(uint64_t now_us)
     return true;
 }
 
-struct refusal limits_refuse_bytes(const struct attempt *attempt)
+struct refusal limits_refuse_bytes(const struct decision_subject *attempt)
 {
     return log_refusal(attempt, 429, "limits.bytes", "the sandbox has used its %" PRIu64 " bytes",
                        gateway.policy->limits.bytes);
 }
 
-struct refusal limits_admit(const struct attempt *attempt)
+struct refusal limits_admit(const struct decision_subject *attempt)
 {
     static struct refusal too_fast = {
         429, "cordon: blocked: the sandbox is over its rate (policy: limits.requestsPerSecond)\n"

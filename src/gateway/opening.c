@@ -21,7 +21,7 @@ enum {
     ALERT_INTERNAL_ERROR = 80
 };
 
-static struct span first_bytes(struct connection *connection, size_t max_bytes)
+static struct span first_bytes(struct guest_connection *connection, size_t max_bytes)
 {
     struct evbuffer *received = connection->guest.received;
     size_t len = MIN(evbuffer_get_length(received), max_bytes);
@@ -29,7 +29,7 @@ static struct span first_bytes(struct connection *connection, size_t max_bytes)
     return data ? (struct span){ data, len } : span_of("");
 }
 
-static bool answer_dns(struct connection *connection)
+static bool answer_dns(struct guest_connection *connection)
 {
     struct side *guest = &connection->guest;
     struct reader in = { first_bytes(connection, sizeof(uint16_t) + MAX_DNS_BYTES) };
@@ -49,18 +49,18 @@ static bool answer_dns(struct connection *connection)
     return connection_enter(connection, answer_dns, DNS_IDLE_MS);
 }
 
-static bool is_web(const struct connection *connection)
+static bool is_web(const struct guest_connection *connection)
 {
     return connection->to.port == 80 || connection->to.port == 443;
 }
 
 /* Otherwise a server that reads HTTP more leniently than sniff() could be given any Host. */
-static bool takes_any_protocol(const struct connection *connection)
+static bool takes_any_protocol(const struct guest_connection *connection)
 {
     return !connection->has_rules && (!is_web(connection) || connection->to.host.is_address);
 }
 
-static bool send_alert(struct connection *connection)
+static bool send_alert(struct guest_connection *connection)
 {
     const char alert[] = {
         21,
@@ -75,14 +75,14 @@ static bool send_alert(struct connection *connection)
     return connection_finish(connection);
 }
 
-static bool refuse_tls(struct connection *connection, const char *reason)
+static bool refuse_tls(struct guest_connection *connection, const char *reason)
 {
-    struct attempt attempt = connection_attempt(connection);
+    struct decision_subject attempt = connection_attempt(connection);
     connection->refusal = log_refusal(&attempt, 403, NULL, "%s", reason);
     return send_alert(connection);
 }
 
-static bool await_server(struct connection *connection)
+static bool await_server(struct guest_connection *connection)
 {
     struct upstream *upstream = connection->upstream;
     if (upstream_advance(upstream))
@@ -94,7 +94,7 @@ static bool await_server(struct connection *connection)
                                                              : connection_cut(connection);
 }
 
-static bool pass_through(struct connection *connection)
+static bool pass_through(struct guest_connection *connection)
 {
     side_take(&connection->guest, connection->passed_bytes);
     if (connection->upstream || connection_dial(connection, &connection->to, false))
@@ -102,7 +102,7 @@ static bool pass_through(struct connection *connection)
     return true;
 }
 
-static bool do_handshake(struct connection *connection)
+static bool do_handshake(struct guest_connection *connection)
 {
     struct error err = { "TLS took too long" };
     int rc = side_handshake(&connection->guest, &err);
@@ -110,12 +110,12 @@ static bool do_handshake(struct connection *connection)
         return exchange_start(connection);
     if (rc == 0 && !connection->is_overdue)
         return false;
-    struct attempt attempt = connection_attempt(connection);
+    struct decision_subject attempt = connection_attempt(connection);
     log_refusal(&attempt, 502, NULL, "the guest did not accept the gateway: %s", err.message);
     return connection_break(connection);
 }
 
-static bool read_hello(struct connection *connection)
+static bool read_hello(struct guest_connection *connection)
 {
     struct destination *to = &connection->to;
     struct span bytes = first_bytes(connection, MAX_HELLO_BYTES);
@@ -130,7 +130,7 @@ static bool read_hello(struct connection *connection)
         return refuse_tls(connection, "its TLS hello names no host");
     struct verdict verdict = decide(gateway.policy, to, NULL);
     if (!verdict.allows) {
-        struct attempt attempt = connection_attempt(connection);
+        struct decision_subject attempt = connection_attempt(connection);
         connection->refusal = log_verdict(&attempt, &verdict);
         return send_alert(connection);
     }
@@ -142,7 +142,7 @@ static bool read_hello(struct connection *connection)
 }
 
 /* HTTP and TLS have a way to say why. A client that waits for its server gets a reset. */
-static bool refuse(struct connection *connection)
+static bool refuse(struct guest_connection *connection)
 {
     enum protocol protocol = sniff(first_bytes(connection, MAX_SNIFF_BYTES));
     if (protocol == PROTOCOL_TLS)
@@ -154,7 +154,7 @@ static bool refuse(struct connection *connection)
            connection_cut(connection);
 }
 
-static bool start_refusing(struct connection *connection)
+static bool start_refusing(struct guest_connection *connection)
 {
     return connection_enter(connection, refuse, is_web(connection) ? WEB_REFUSAL_MS : PATIENCE_MS);
 }
@@ -163,7 +163,7 @@ static bool start_refusing(struct connection *connection)
  * Bytes that could start a request, and then a pause, may be another protocol's whole message. They
  * go on, but are still watched: no server acts on half a line, and one that ends as HTTP is cut.
  */
-static bool wait_undecided(struct connection *connection, struct span first)
+static bool wait_undecided(struct guest_connection *connection, struct span first)
 {
     struct upstream *upstream = connection->upstream;
     bool has_ended = connection->guest.has_ended;
@@ -183,7 +183,7 @@ static bool wait_undecided(struct connection *connection, struct span first)
     return side_is_over(&upstream->side) && connection_finish(connection);
 }
 
-static bool read_first_bytes(struct connection *connection)
+static bool read_first_bytes(struct guest_connection *connection)
 {
     struct upstream *upstream = connection->upstream;
     if (upstream && upstream_advance(upstream))
@@ -206,15 +206,15 @@ static bool read_first_bytes(struct connection *connection)
     if (!is_read &&
         (takes_any_protocol(connection) || (protocol == PROTOCOL_SSH && !connection->has_rules)))
         return pass_through(connection);
-    struct attempt attempt = connection_attempt(connection);
+    struct decision_subject attempt = connection_attempt(connection);
     log_refusal(&attempt, 403, NULL,
                 is_read ? "its first bytes came too slowly" : "it is neither HTTP nor TLS");
     return connection_cut(connection);
 }
 
-static struct refusal admit(struct connection *connection)
+static struct refusal admit(struct guest_connection *connection)
 {
-    struct attempt attempt = connection_attempt(connection);
+    struct decision_subject attempt = connection_attempt(connection);
     struct refusal refusal = limits_admit(&attempt);
     if (refusal.status)
         return refusal;
@@ -230,7 +230,8 @@ static struct refusal admit(struct connection *connection)
     return refusal;
 }
 
-void opening_start(struct connection *connection, const struct address *address, uint16_t port)
+void opening_start(struct guest_connection *connection, const struct address *address,
+                   uint16_t port)
 {
     if (port == DNS_PORT && address_is_v4(address) && address_to_v4(address) == RESOLVER_ADDRESS) {
         connection_enter(connection, answer_dns, DNS_IDLE_MS);

@@ -15,8 +15,8 @@ void report_send(enum report type, const struct buf *body)
         _exit(1);
 }
 
-static void send_decision(const struct attempt *attempt, const char *verdict, const char *key,
-                          const char *reason, const char *hint)
+static void send_decision(const struct decision_subject *attempt, const char *verdict,
+                          const char *key, const char *reason, const char *hint)
 {
     const struct destination *to = attempt->to;
     struct host address = to->has_address ? host_of_address(&to->address) : (struct host){ 0 };
@@ -34,13 +34,13 @@ static void send_decision(const struct attempt *attempt, const char *verdict, co
     report_send(REPORT_DECISION, &body);
 }
 
-void log_outcome(const struct attempt *attempt, const char *verdict, const char *key,
+void log_outcome(const struct decision_subject *attempt, const char *verdict, const char *key,
                  const char *reason)
 {
     send_decision(attempt, verdict, key, reason, NULL);
 }
 
-static struct refusal format_refusal(const struct attempt *attempt, unsigned status,
+static struct refusal format_refusal(const struct decision_subject *attempt, unsigned status,
                                      const char *key, const char *reason)
 {
     struct refusal refusal = { status };
@@ -51,7 +51,7 @@ static struct refusal format_refusal(const struct attempt *attempt, unsigned sta
     return refusal;
 }
 
-struct refusal log_verdict(const struct attempt *attempt, const struct verdict *verdict)
+struct refusal log_verdict(const struct decision_subject *attempt, const struct verdict *verdict)
 {
     send_decision(attempt, verdict->allows ? "allow" : "deny", verdict->key, verdict->reason,
                   verdict->hint.text);
@@ -59,7 +59,7 @@ struct refusal log_verdict(const struct attempt *attempt, const struct verdict *
                            : format_refusal(attempt, 403, verdict->key, verdict->reason);
 }
 
-struct refusal log_refusal(const struct attempt *attempt, unsigned status, const char *key,
+struct refusal log_refusal(const struct decision_subject *attempt, unsigned status, const char *key,
                            const char *format, ...)
 {
     char reason[MAX_LOG_FIELD_BYTES];

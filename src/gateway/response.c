@@ -21,7 +21,7 @@ static void on_body(void *owner, struct span bytes)
         mask_add(&response->mask, bytes);
 }
 
-void response_start(struct connection *connection)
+void response_start(struct guest_connection *connection)
 {
     struct exchange *exchange = connection->exchange;
     struct response *response = &exchange->response;
@@ -73,16 +73,16 @@ static void add_framing(struct exchange *exchange, struct buf *out)
 }
 
 /* Asterisks that nothing explained would be taken for the server's fault. */
-static void log_masking(struct connection *connection, const struct mask *mask)
+static void log_masking(struct guest_connection *connection, const struct mask *mask)
 {
     struct exchange *exchange = connection->exchange;
-    struct attempt attempt = exchange_attempt(connection);
+    struct decision_subject attempt = exchange_attempt(connection);
     if (mask->has_masked && !exchange->has_logged_mask)
         log_outcome(&attempt, "mask", NULL, "its response had a secret");
     exchange->has_logged_mask |= mask->has_masked;
 }
 
-static int pass_head(struct connection *connection, struct error *err)
+static int pass_head(struct guest_connection *connection, struct error *err)
 {
     struct exchange *exchange = connection->exchange;
     struct response *response = &exchange->response;
@@ -139,7 +139,7 @@ static int decompress(struct response *response, struct error *err)
     return rc == Z_OK;
 }
 
-static int send_masked(struct connection *connection, bool is_last, struct error *err)
+static int send_masked(struct guest_connection *connection, bool is_last, struct error *err)
 {
     struct response *response = &connection->exchange->response;
     struct span bytes =
@@ -156,7 +156,7 @@ static int send_masked(struct connection *connection, bool is_last, struct error
     return 1;
 }
 
-int response_pass(struct connection *connection, struct error *err)
+int response_pass(struct guest_connection *connection, struct error *err)
 {
     struct response *response = &connection->exchange->response;
     struct http_reader *reader = &response->reader;
@@ -180,7 +180,7 @@ int response_pass(struct connection *connection, struct error *err)
     return MIN(rc, 0);
 }
 
-bool exchange_pass_frames(struct connection *connection)
+bool exchange_pass_frames(struct guest_connection *connection)
 {
     struct side *server = &connection->upstream->side;
     if (!connection->exchange->is_masking) {

@@ -8,7 +8,7 @@ static bool is_forwarded(const struct exchange *exchange)
     return exchange->rule && exchange->rule->forward.port;
 }
 
-struct destination rewrite_destination(const struct connection *connection)
+struct destination rewrite_destination(const struct guest_connection *connection)
 {
     const struct rule *rule = connection->exchange->rule;
     if (!is_forwarded(connection->exchange))
@@ -19,12 +19,12 @@ struct destination rewrite_destination(const struct connection *connection)
     return to;
 }
 
-bool rewrite_injects(const struct connection *connection)
+bool rewrite_injects(const struct guest_connection *connection)
 {
     return connection->exchange->rule && connection->guest.tls;
 }
 
-static bool is_left_out(const struct connection *connection, struct span name)
+static bool is_left_out(const struct guest_connection *connection, struct span name)
 {
     const struct exchange *exchange = connection->exchange;
     if (rewrite_injects(connection))
@@ -44,7 +44,8 @@ static bool is_left_out(const struct connection *connection, struct span name)
            http_is_hop_header(name) || http_name_is(name, "host");
 }
 
-static void add_forwarding(const struct connection *connection, struct span path, struct buf *head)
+static void add_forwarding(const struct guest_connection *connection, struct span path,
+                           struct buf *head)
 {
     const struct exchange *exchange = connection->exchange;
     const struct rule *rule = exchange->rule;
@@ -61,7 +62,7 @@ static void add_forwarding(const struct connection *connection, struct span path
                SPAN_ARGS(exchange->view.query));
 }
 
-static void add_host(const struct connection *connection, struct buf *head)
+static void add_host(const struct guest_connection *connection, struct buf *head)
 {
     struct span value, host, port;
     http_find(&connection->exchange->request.head, "host", &value);
@@ -70,7 +71,7 @@ static void add_host(const struct connection *connection, struct buf *head)
                port.len ? ":" : "", SPAN_ARGS(port));
 }
 
-void rewrite_request(struct connection *connection, bool normalises)
+void rewrite_request(struct guest_connection *connection, bool normalises)
 {
     struct exchange *exchange = connection->exchange;
     const struct http_head *request = &exchange->request.head;

@@ -32,7 +32,7 @@ static bool enter(struct upstream *upstream, bool (*stage)(struct upstream *upst
 
 static bool fail_upstream(struct upstream *upstream, const char *what, const char *why)
 {
-    upstream->refusal = log_refusal(&(struct attempt){ "connection", &upstream->to },
+    upstream->refusal = log_refusal(&(struct decision_subject){ "connection", &upstream->to },
                                     upstream->is_overdue ? 504 : 502, NULL, "%s: %s", what,
                                     upstream->is_overdue ? "it took too long" : why);
     return enter(upstream, NULL, 0);
@@ -213,7 +213,7 @@ static bool try_next_address(struct upstream *upstream)
 {
     const struct lookup *lookup = upstream->lookup;
     struct destination *to = &upstream->to;
-    struct attempt attempt = { "connection", to };
+    struct decision_subject attempt = { "connection", to };
     if (!lookup->is_done && !upstream->is_overdue)
         return false;
     if (!lookup->count)
@@ -249,7 +249,7 @@ static bool resolve(struct upstream *upstream)
     bool is_left_to_proxy =
         gateway.proxy.resolves && !to->host.is_address && proxy_serves(&gateway.proxy, to);
     if (!verdict.allows || is_left_to_proxy) {
-        upstream->refusal = log_verdict(&(struct attempt){ "connection", to }, &verdict);
+        upstream->refusal = log_verdict(&(struct decision_subject){ "connection", to }, &verdict);
         return verdict.allows ? use_proxy(upstream) : enter(upstream, NULL, 0);
     }
     upstream->lookup = lookup_start(&to->host, upstream->wake, upstream->owner);

@@ -102,7 +102,7 @@ static int load_device_drivers(struct error *err)
     return rc;
 }
 
-int machine_boot(struct error *err)
+int machine_set_up(struct error *err)
 {
     int rc = mount_kernel(err);
     if (rc < 0)

@@ -8,7 +8,7 @@
 extern const char *const kernel_mounts[4];
 
 /* Does all that needs no disk, and so can be saved in a template. Returns the control port. */
-int machine_boot(struct error *err);
+int machine_set_up(struct error *err);
 
 /* They are numbered in the order in which they need each other. */
 int machine_load_modules(const char *folder, struct error *err);

@@ -18,7 +18,7 @@ int main(void)
     /* Buffers stay in the heap: under emulation, mapping one afresh costs more than filling it. */
     mallopt(M_MMAP_THRESHOLD, 2 * MAX_REQUEST_BYTES);
     mallopt(M_TRIM_THRESHOLD, 8 * MAX_REQUEST_BYTES);
-    int port_fd = machine_boot(&err);
+    int port_fd = machine_set_up(&err);
     if (port_fd >= 0)
         requests_serve(port_fd, &err);
     /* The kernel panics at this, and the host reports the console's last words. */

@@ -27,7 +27,7 @@ static struct {
     struct port port;
     struct event *listeners[4];
     struct channel *channel;
-    struct link *link;
+    struct channel_link *link;
     size_t stream_count;
 } relay;
 
@@ -74,7 +74,7 @@ static struct stream *open_stream(const union endpoint *to, struct span first)
     return stream;
 }
 
-struct connection {
+struct relayed_connection {
     struct peer *peer;
     struct stream *stream; /* NULL once it has gone. */
     bool has_ended;        /* The gateway has sent all, so that its going is no reset. */
@@ -82,13 +82,13 @@ struct connection {
 
 static void connection_free(void *owner)
 {
-    struct connection *connection = owner;
+    struct relayed_connection *connection = owner;
     stream_close(connection->stream);
     relay.stream_count--;
     free(connection);
 }
 
-static void connection_abort(struct connection *connection)
+static void connection_abort(struct relayed_connection *connection)
 {
     peer_abort(connection->peer);
     connection_free(connection);
@@ -96,7 +96,7 @@ static void connection_abort(struct connection *connection)
 
 static void regulate(void *owner)
 {
-    struct connection *connection = owner;
+    struct relayed_connection *connection = owner;
     peer_pause(connection->peer, !connection->stream || stream_is_full(connection->stream));
     if (connection->stream) {
         stream_pause(connection->stream, peer_is_full(connection->peer));
@@ -109,7 +109,7 @@ static void regulate(void *owner)
     }
 }
 
-static void pass(struct connection *connection, struct evbuffer *to, struct span bytes)
+static void pass(struct relayed_connection *connection, struct evbuffer *to, struct span bytes)
 {
     if (evbuffer_add(to, bytes.data, bytes.len) < 0)
         connection_abort(connection);
@@ -119,32 +119,32 @@ static void pass(struct connection *connection, struct evbuffer *to, struct span
 
 static void on_program_input(void *owner, struct span bytes)
 {
-    struct connection *connection = owner;
+    struct relayed_connection *connection = owner;
     pass(connection, stream_output(connection->stream), bytes);
 }
 
 static void on_program_end(void *owner)
 {
-    const struct connection *connection = owner;
+    const struct relayed_connection *connection = owner;
     stream_end(connection->stream);
 }
 
 static void on_gateway_data(void *owner, struct span bytes)
 {
-    struct connection *connection = owner;
+    struct relayed_connection *connection = owner;
     pass(connection, peer_output(connection->peer), bytes);
 }
 
 static void on_gateway_end(void *owner)
 {
-    struct connection *connection = owner;
+    struct relayed_connection *connection = owner;
     connection->has_ended = true;
     peer_end(connection->peer, false);
 }
 
 static void on_gateway_close(void *owner)
 {
-    struct connection *connection = owner;
+    struct relayed_connection *connection = owner;
     connection->stream = NULL;
     regulate(connection);
 }
@@ -168,7 +168,7 @@ static void on_connection(int listen_fd, short events, void *data)
     union endpoint from = { 0 }, to;
     auto_close int fd =
         accept4(listen_fd, &from.any, &(socklen_t){ sizeof(from) }, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    auto_free struct connection *connection = calloc(1, sizeof(*connection));
+    auto_free struct relayed_connection *connection = calloc(1, sizeof(*connection));
     if (fd < 0 || !connection || !find_destination(fd, from.any.sa_family, &to) ||
         !(connection->stream = open_stream(&to, span_of("")))) {
         setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
@@ -177,7 +177,7 @@ static void on_connection(int listen_fd, short events, void *data)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     stream_own(connection->stream, &gateway, connection);
     connection->peer = peer_new(relay.loop, take_fd(&fd), &program, connection);
-    struct connection *owned = take_pointer(&connection);
+    struct relayed_connection *owned = take_pointer(&connection);
     if (!owned->peer)
         connection_free(owned);
 }

@@ -18,7 +18,7 @@ enum {
     ANSWERS_LATER = 1
 };
 
-struct request {
+struct agent_request {
     struct stream *stream;
     struct evbuffer *received;
     struct reader body;
@@ -31,7 +31,7 @@ static struct event_base *loop;
 static struct {
     struct port port;
     struct channel *channel;
-    struct link *link;
+    struct channel_link *link;
     struct error fault;
 } control;
 
@@ -40,7 +40,7 @@ static int malformed(struct error *err)
     return fail(err, -EBADMSG, "the agent got a malformed request");
 }
 
-static int on_set_up(struct request *request, struct error *err)
+static int on_set_up(struct agent_request *request, struct error *err)
 {
     uint8_t has_image;
     uint64_t wall_us;
@@ -60,20 +60,20 @@ static int on_set_up(struct request *request, struct error *err)
     return rc;
 }
 
-static int on_trust(struct request *request, struct error *err)
+static int on_trust(struct agent_request *request, struct error *err)
 {
     settings_name_resolver(false);
     settings_trust(request->body.rest);
     return 0;
 }
 
-static int on_ping(struct request *request, struct error *err)
+static int on_ping(struct agent_request *request, struct error *err)
 {
     cgroups_remove_empty();
     return 0;
 }
 
-static int on_start(struct request *request, struct error *err)
+static int on_start(struct agent_request *request, struct error *err)
 {
     uint32_t id;
     struct start start;
@@ -83,7 +83,7 @@ static int on_start(struct request *request, struct error *err)
     return ANSWERS_LATER;
 }
 
-static int on_signal(struct request *request, struct error *err)
+static int on_signal(struct agent_request *request, struct error *err)
 {
     uint32_t id;
     uint8_t signal_number;
@@ -93,7 +93,7 @@ static int on_signal(struct request *request, struct error *err)
     return 0;
 }
 
-static int on_resize(struct request *request, struct error *err)
+static int on_resize(struct agent_request *request, struct error *err)
 {
     uint32_t id;
     struct terminal_size size;
@@ -104,7 +104,7 @@ static int on_resize(struct request *request, struct error *err)
     return 0;
 }
 
-static int on_connect(struct request *request, struct error *err)
+static int on_connect(struct agent_request *request, struct error *err)
 {
     uint32_t port;
     if (!read_u32(&request->body, &port))
@@ -113,12 +113,12 @@ static int on_connect(struct request *request, struct error *err)
     return ANSWERS_LATER;
 }
 
-static int on_freeze(struct request *request, struct error *err)
+static int on_freeze(struct agent_request *request, struct error *err)
 {
     return root_freeze(err);
 }
 
-static int on_wake(struct request *request, struct error *err)
+static int on_wake(struct agent_request *request, struct error *err)
 {
     uint64_t wall_us;
     if (!read_u64(&request->body, &wall_us))
@@ -127,20 +127,20 @@ static int on_wake(struct request *request, struct error *err)
     return machine_set_clock(wall_us, err);
 }
 
-static int on_shut_down(struct request *request, struct error *err)
+static int on_shut_down(struct agent_request *request, struct error *err)
 {
     root_thaw();
     kill(-1, SIGKILL);
     return root_freeze(err);
 }
 
-static int on_close_detached(struct request *request, struct error *err)
+static int on_close_detached(struct agent_request *request, struct error *err)
 {
     channel_close_detached(control.channel);
     return 0;
 }
 
-static int (*const handlers[REQUEST_TYPE_END])(struct request *request, struct error *err) = {
+static int (*const handlers[REQUEST_TYPE_END])(struct agent_request *request, struct error *err) = {
     [REQUEST_SET_UP] = on_set_up,
     [REQUEST_PING] = on_ping,
     [REQUEST_START] = on_start,
@@ -156,12 +156,12 @@ static int (*const handlers[REQUEST_TYPE_END])(struct request *request, struct e
 
 static void request_free(void *owner)
 {
-    struct request *request = owner;
+    struct agent_request *request = owner;
     bytes_free(&request->received);
     free(request);
 }
 
-static int handle(struct request *request, const struct message *message, struct error *err)
+static int handle(struct agent_request *request, const struct message *message, struct error *err)
 {
     size_t len = evbuffer_get_length(request->received);
     struct span all = { (const char *)evbuffer_pullup(request->received, -1), len };
@@ -178,7 +178,7 @@ static int handle(struct request *request, const struct message *message, struct
 static void on_request_data(void *owner, struct span bytes)
 {
     static const struct stream_handler ignore;
-    struct request *request = owner;
+    struct agent_request *request = owner;
     struct message message;
     struct error err;
     int rc = evbuffer_add(request->received, bytes.data, bytes.len);
@@ -198,7 +198,7 @@ static void on_request_data(void *owner, struct span bytes)
 static void on_stream(struct stream *stream)
 {
     static const struct stream_handler handler = { on_request_data, .on_close = request_free };
-    struct request *request = calloc(1, sizeof(*request));
+    struct agent_request *request = calloc(1, sizeof(*request));
     if (!request || !(request->received = evbuffer_new())) {
         free(request);
         stream_close(stream);

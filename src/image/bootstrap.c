@@ -159,5 +159,6 @@ int bootstrap_finish(struct bootstrap *bootstrap, struct error *err)
     pthread_join(bootstrap->reader, NULL);
     if (code == 0 || count != 0)
         return 0;
-    return fail(err, -EIO, "mmdebstrap failed with exit code %d: %s", code, bootstrap->complaint);
+    return fail(err, ERR_INTERNAL, "mmdebstrap failed with exit code %d: %s", code,
+                bootstrap->complaint);
 }

@@ -79,7 +79,7 @@ void matcher_free(struct matcher *matcher)
     }
 }
 
-struct meter {
+struct matcher_meter {
     size_t *budget;
     size_t position;
 };
@@ -93,7 +93,7 @@ static bool spend(size_t *budget, size_t cost)
 /* PCRE2's own limit starts afresh at each offset, and counts a whole run of bytes as one step. */
 static int on_step(pcre2_callout_block *step, void *data)
 {
-    struct meter *meter = data;
+    struct matcher_meter *meter = data;
     size_t passed = step->current_position - MIN(step->current_position, meter->position);
     meter->position = step->current_position;
     return spend(meter->budget, 1 + passed / 8) ? 0 : PCRE2_ERROR_CALLOUT;
@@ -103,7 +103,7 @@ static int test_pattern(const pcre2_code *pattern, struct span text, size_t *bud
 {
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
     pcre2_match_context *limits = pcre2_match_context_create(NULL);
-    struct meter meter = { budget };
+    struct matcher_meter meter = { budget };
     int rc = PCRE2_ERROR_NOMEMORY;
     if (match && limits && spend(budget, 16 + text.len / 64)) {
         pcre2_set_callout(limits, on_step, &meter);

@@ -55,7 +55,7 @@ int connection_open(struct supervisor_connection *connection, const struct machi
     uint8_t version = 0, has_kvm = false;
     read_u8(&in, &version);
     if (version < OLDEST_PROTOCOL_VERSION || version > PROTOCOL_VERSION)
-        return fail(err, -EPROTO,
+        return fail(err, ERR_VERSION,
                     "the sandbox was started by another Cordon, whose supervisor has protocol "
                     "version %u: this one speaks versions %d to %d",
                     version, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION);

@@ -74,7 +74,7 @@ int exec_next(struct exec *exec, struct exec_event *out, struct error *err)
     case ANSWER_DONE:
         break;
     default:
-        return fail(err, -EPROTO, "the sandbox's supervisor gave an answer out of turn");
+        return fail(err, ERR_INTERNAL, "the sandbox's supervisor gave an answer out of turn");
     }
     out->id = exec->id;
     return 0;

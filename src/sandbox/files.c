@@ -14,12 +14,12 @@ enum {
 
 static const struct span keep_modes = { KEEP_MODES, sizeof(KEEP_MODES) };
 
-struct progress {
+struct transfer_progress {
     const struct transfer *transfer;
     struct buf last_line; /* Of its stderr. Any before it was a warning. */
 };
 
-static void take_stderr(struct progress *progress, struct span bytes)
+static void take_stderr(struct transfer_progress *progress, struct span bytes)
 {
     struct buf *line = &progress->last_line;
     for (size_t i = 0; i < bytes.len; i++) {
@@ -35,10 +35,10 @@ static void take_stderr(struct progress *progress, struct span bytes)
 
 static int on_event(void *data, const struct exec_event *event, struct error *err)
 {
-    struct progress *progress = data;
+    struct transfer_progress *progress = data;
     const struct transfer *transfer = progress->transfer;
     if (event->type == EXEC_GAP)
-        return fail(err, -EIO, "part of the guest's output is missing");
+        return fail(err, ERR_INTERNAL, "part of the guest's output is missing");
     if (event->type == EXEC_STDOUT && transfer->write)
         return transfer->write(transfer->data, event->bytes, err);
     if (event->type == EXEC_STDERR)
@@ -48,13 +48,13 @@ static int on_event(void *data, const struct exec_event *event, struct error *er
 
 static int await_event(void *data, int fd)
 {
-    const struct transfer *transfer = ((struct progress *)data)->transfer;
+    const struct transfer *transfer = ((struct transfer_progress *)data)->transfer;
     return transfer->wait ? transfer->wait(transfer->data, fd) : 0;
 }
 
 static int read_input(void *data, struct span *bytes)
 {
-    const struct transfer *transfer = ((struct progress *)data)->transfer;
+    const struct transfer *transfer = ((struct transfer_progress *)data)->transfer;
     return transfer->input.read(transfer->data, bytes);
 }
 
@@ -62,7 +62,7 @@ int transfer_run(const struct machine *machine, const struct start *start,
                  const struct transfer *transfer, struct error *err)
 {
     auto_exec struct exec exec = NO_EXEC;
-    struct progress progress = { transfer };
+    struct transfer_progress progress = { transfer };
     struct exec_spec spec = { *start, transfer->timeout_ms };
     struct exec_handler handler = { on_event, await_event, &progress };
     struct exec_input input = transfer->input;

@@ -163,7 +163,7 @@ int machine_await(const struct machine *machine, struct error *err)
     int rc = connection_receive(&lease, host_deadline_us(BOOT_PATIENCE), err);
     buf_free(&lease.storage);
     /* Any other reason is the host's, and so for the operator. */
-    return error_is_ours(rc) && rc != ERR_BAD_DISK ? -EIO : rc;
+    return error_is_public(rc) && rc != ERR_BAD_DISK ? ERR_INTERNAL : rc;
 }
 
 int machine_boot(const struct paths *paths, const struct locked_file *disk, const char *image,

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <sys/epoll.h>
 
-struct slot {
+struct pool_slot {
     struct machine machine; /* The slot is empty if this has no pid. */
     bool is_ready;
 };
@@ -15,7 +15,7 @@ struct warm_pool {
     struct boot boot;
     int image_fd, epoll_fd;
     size_t size;
-    struct slot slots[];
+    struct pool_slot slots[];
 };
 
 int warm_pool_new(const struct paths *paths, const char *image_digest, struct boot boot,
@@ -29,7 +29,7 @@ int warm_pool_new(const struct paths *paths, const char *image_digest, struct bo
         return image_fd;
     auto_close int epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     struct warm_pool *pool =
-        epoll_fd < 0 ? NULL : calloc(1, sizeof(*pool) + size * sizeof(struct slot));
+        epoll_fd < 0 ? NULL : calloc(1, sizeof(*pool) + size * sizeof(struct pool_slot));
     if (!pool)
         return fail_errno(err, -errno, "cannot create a warm pool");
     boot.has_image = boot.is_warm = true;
@@ -40,15 +40,15 @@ int warm_pool_new(const struct paths *paths, const char *image_digest, struct bo
     return 0;
 }
 
-static struct machine empty_slot(struct warm_pool *pool, struct slot *slot)
+static struct machine empty_slot(struct warm_pool *pool, struct pool_slot *slot)
 {
     struct machine machine = slot->machine;
     epoll_ctl(pool->epoll_fd, EPOLL_CTL_DEL, machine.lease_fd, NULL);
-    *slot = (struct slot){ NO_MACHINE };
+    *slot = (struct pool_slot){ NO_MACHINE };
     return machine;
 }
 
-static void discard(struct warm_pool *pool, struct slot *slot)
+static void discard(struct warm_pool *pool, struct pool_slot *slot)
 {
     struct machine machine = empty_slot(pool, slot);
     machine_end(&machine);
@@ -67,7 +67,7 @@ void warm_pool_free(struct warm_pool *pool)
 
 int warm_pool_fill(struct warm_pool *pool, struct error *err)
 {
-    for (struct slot *slot = pool->slots; slot < pool->slots + pool->size; slot++) {
+    for (struct pool_slot *slot = pool->slots; slot < pool->slots + pool->size; slot++) {
         if (slot->machine.pid)
             continue;
         int rc =
@@ -93,7 +93,7 @@ int warm_pool_update(struct warm_pool *pool, struct error *err)
 {
     int rc = 0, ready_count = 0;
     for (struct epoll_event event; epoll_wait(pool->epoll_fd, &event, 1, 0) == 1;) {
-        struct slot *slot = event.data.ptr;
+        struct pool_slot *slot = event.data.ptr;
         int news = slot->is_ready ? fail(err, -EPIPE, "a machine of the warm pool has died")
                                   : machine_await(&slot->machine, err);
         slot->is_ready = true;

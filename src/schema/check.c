@@ -20,7 +20,7 @@ enum {
     WORK_PER_BYTE = 16,
 };
 
-struct checker {
+struct schema_checker {
     const struct schema *schema;
     size_t work, max_work;
     unsigned depth;
@@ -28,16 +28,16 @@ struct checker {
 };
 
 struct step {
-    struct checker *checker;
+    struct schema_checker *checker;
     const struct node *rule, *value;
     const struct note *note;
     bool *evaluated; /* For each item or member of the value, or NULL if nothing asks. */
 };
 
-static int check_schema(struct checker *checker, const struct node *schema,
+static int check_schema(struct schema_checker *checker, const struct node *schema,
                         const struct node *value, bool *evaluated);
 
-static int spend(struct checker *checker, size_t cost)
+static int spend(struct schema_checker *checker, size_t cost)
 {
     checker->work += cost;
     return checker->work > checker->max_work ? -E2BIG : 0;
@@ -147,7 +147,8 @@ static int check_max_size(const struct step *step)
     return verdict_of(step, size_of(step) <= step->note->limit);
 }
 
-static int test_pattern(struct checker *checker, const struct node *source, const struct node *text)
+static int test_pattern(struct schema_checker *checker, const struct node *source,
+                        const struct node *text)
 {
     return pattern_test(note_of(checker->schema, source)->pattern, text->text, &checker->work,
                         checker->max_work);
@@ -231,7 +232,7 @@ static int check_unique(const struct step *step)
     return MATCH;
 }
 
-static const struct node *find_member(struct checker *checker, const struct node *object,
+static const struct node *find_member(struct schema_checker *checker, const struct node *object,
                                       const struct node *key)
 {
     checker->work += 1 + key->text.len / 16;
@@ -480,7 +481,7 @@ static int check_rules(struct step *step)
 }
 
 /* Only a schema that matches adds to `evaluated`, and it sees none of what was there. */
-static int check_schema(struct checker *checker, const struct node *schema,
+static int check_schema(struct schema_checker *checker, const struct node *schema,
                         const struct node *value, bool *evaluated)
 {
     if (checker->depth == MAX_DEPTH)
@@ -523,7 +524,7 @@ int schema_check(const struct schema *schema, struct span json, const char *root
     int rc = tree_parse(json, &tree, err);
     if (rc < 0)
         return fail(err, rc, "%s %s", root_name, err->message);
-    struct checker checker = { schema, .max_work = BASE_WORK + WORK_PER_BYTE * json.len };
+    struct schema_checker checker = { schema, .max_work = BASE_WORK + WORK_PER_BYTE * json.len };
     rc = check_schema(&checker, schema->tree.root, tree.root, NULL);
     if (rc == MATCH)
         return 0;

@@ -17,7 +17,7 @@ enum {
 };
 
 /* A schema with a URI of its own, or with an anchor in the resource of that number. */
-struct name {
+struct schema_name {
     const struct node *schema;
     struct buf text;
     uint32_t resource;
@@ -309,7 +309,8 @@ static int read_dialect(struct compiler *compiler, const struct node *schema)
 static void add_resolved(struct buf *out, const struct compiler *compiler, struct span uri)
 {
     const char *base =
-        buf_span(&buf_items(&compiler->resources, struct name)[compiler->resource].text).data;
+        buf_span(&buf_items(&compiler->resources, struct schema_name)[compiler->resource].text)
+            .data;
     const char *authority = strstr(base, "//"), *last = strrchr(base, '/');
     const char *path = authority ? strchrnul(authority + 2, '/') : base;
     const char *colon = memchr(uri.data, ':', uri.len);
@@ -322,11 +323,11 @@ static void add_resolved(struct buf *out, const struct compiler *compiler, struc
     buf_add_span(out, span_starts(uri, "./") ? span_skip(uri, 2) : uri);
 }
 
-static const struct name *find_name(struct compiler *compiler, const struct buf *names,
-                                    struct span text, uint32_t resource)
+static const struct schema_name *find_name(struct compiler *compiler, const struct buf *names,
+                                           struct span text, uint32_t resource)
 {
-    compiler->work += buf_count(names, struct name) * (1 + text.len / 64);
-    buf_each(names, struct name, name)
+    compiler->work += buf_count(names, struct schema_name) * (1 + text.len / 64);
+    buf_each(names, struct schema_name, name)
         if (name->resource == resource && span_equal(buf_span(&name->text), text))
             return name;
     return NULL;
@@ -339,8 +340,8 @@ static int add_name(struct compiler *compiler, struct buf *names, const struct n
         return refuse(compiler, place, "is not supported inside an unknown keyword");
     if (text.len > MAX_URI_BYTES)
         return refuse(compiler, place, "is too long");
-    struct name name = { node_parent(place) ?: place, .resource = resource };
-    const struct name *same = find_name(compiler, names, text, resource);
+    struct schema_name name = { node_parent(place) ?: place, .resource = resource };
+    const struct schema_name *same = find_name(compiler, names, text, resource);
     if (same && same->schema != name.schema)
         return refuse(compiler, place, "names two schemas");
     buf_add_span(&name.text, text);
@@ -362,7 +363,7 @@ static int read_id(struct compiler *compiler, const struct node *id)
     if (uri.len) {
         auto_buf struct buf resolved = { 0 };
         add_resolved(&resolved, compiler, uri);
-        uint32_t resource = (uint32_t)buf_count(&compiler->resources, struct name);
+        uint32_t resource = (uint32_t)buf_count(&compiler->resources, struct schema_name);
         rc = resolved.failed ? lack_memory(compiler)
                              : add_name(compiler, &compiler->resources, id, buf_span(&resolved), 0);
         if (rc == 0)
@@ -469,8 +470,8 @@ static void enter_resource_of(struct compiler *compiler, const struct node *node
 static const struct node *find_target(struct compiler *compiler, const struct node *ref)
 {
     enter_resource_of(compiler, ref);
-    const struct name *all = buf_items(&compiler->resources, struct name);
-    const struct name *resource = &all[compiler->resource];
+    const struct schema_name *all = buf_items(&compiler->resources, struct schema_name);
+    const struct schema_name *resource = &all[compiler->resource];
     struct span fragment = ref->text, uri;
     span_cut(&fragment, '#', &uri);
     if (uri.len) {
@@ -482,7 +483,7 @@ static const struct node *find_target(struct compiler *compiler, const struct no
     }
     if (!fragment.len || fragment.data[0] == '/')
         return node_follow(resource->schema, fragment, &compiler->work);
-    const struct name *anchor =
+    const struct schema_name *anchor =
         find_name(compiler, &compiler->anchors, fragment, (uint32_t)(resource - all));
     return anchor ? anchor->schema : NULL;
 }
@@ -510,7 +511,7 @@ static int resolve_refs(struct compiler *compiler)
 
 static void free_names(struct buf *names)
 {
-    buf_each(names, struct name, name)
+    buf_each(names, struct schema_name, name)
         buf_free(&name->text);
     buf_free(names);
 }

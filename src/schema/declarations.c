@@ -25,7 +25,7 @@ static const char content_types[] =
     "/** Just T, unless the server has sent such content beside it. */\n"
     "type Unwrapped<T> = T | WithContent<{ result: T }>;\n";
 
-struct writer {
+struct declaration_writer {
     struct buf *out;
     struct buf aliases;
     size_t alias_count;
@@ -38,7 +38,8 @@ static bool is_identifier(struct span word)
 }
 
 /* One that cannot be read has no root, and so says nothing. */
-static struct typer start_typer(struct writer *writer, struct span json, struct tree *tree)
+static struct typer start_typer(struct declaration_writer *writer, struct span json,
+                                struct tree *tree)
 {
     bool failed = json.len && tree_parse(json, tree, &(struct error){ 0 }) == -ENOMEM;
     return (struct typer){ tree->root, &writer->alias_count, .failed = failed };
@@ -104,7 +105,7 @@ bool output_schema_is_wrapper(struct span json)
     return tree_parse(json, &tree, &(struct error){ 0 }) == 0 && find_wrapped(tree.root);
 }
 
-static void add_mcp_result(struct writer *writer, struct typer *typer)
+static void add_mcp_result(struct declaration_writer *writer, struct typer *typer)
 {
     const struct node *inner = find_wrapped(typer->root);
     bool is_object = !inner && node_named_types(node_get(typer->root, "type")) == 1 << NODE_OBJECT;
@@ -114,7 +115,7 @@ static void add_mcp_result(struct writer *writer, struct typer *typer)
     writer->needs_content_types = true;
 }
 
-static void add_signature(struct writer *writer, const struct declared *function)
+static void add_signature(struct declaration_writer *writer, const struct declared *function)
 {
     struct buf *out = writer->out;
     auto_with(tree_free) struct tree input = { 0 };
@@ -168,8 +169,8 @@ static bool is_in_group(const struct declared *function, struct span group, stru
     return split_name(function, &global, member) && span_equal(global, group);
 }
 
-static void add_group(struct writer *writer, struct span group, const struct declared *functions,
-                      size_t count, bool *is_done)
+static void add_group(struct declaration_writer *writer, struct span group,
+                      const struct declared *functions, size_t count, bool *is_done)
 {
     buf_add_str(writer->out, ": {\n");
     for (size_t i = 0; i < count; i++) {
@@ -189,7 +190,7 @@ static void add_group(struct writer *writer, struct span group, const struct dec
 
 void declarations_add(struct buf *out, const struct declared *functions, size_t count)
 {
-    struct writer writer = { out };
+    struct declaration_writer writer = { out };
     auto_free bool *is_done = calloc(count + 1, sizeof(*is_done));
     for (size_t i = 0; is_done && i < count; i++) {
         struct span global, member;

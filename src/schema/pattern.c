@@ -259,14 +259,14 @@ void pattern_free(struct pattern *pattern)
     free(pattern);
 }
 
-struct meter {
+struct pattern_meter {
     size_t work, max_work, step_cost, position;
 };
 
 /* PCRE2's own limit starts afresh at each offset, and counts a whole run of bytes as one step. */
 static int on_step(pcre2_callout_block *step, void *data)
 {
-    struct meter *meter = data;
+    struct pattern_meter *meter = data;
     size_t passed = MAX(step->current_position, meter->position) - meter->position;
     meter->position = step->current_position;
     meter->work += meter->step_cost * (1 + passed / 8);
@@ -275,8 +275,9 @@ static int on_step(pcre2_callout_block *step, void *data)
 
 int pattern_test(const struct pattern *pattern, struct span text, size_t *work, size_t max_work)
 {
-    struct meter meter = { *work + 4 + text.len / 16, max_work,
-                           pattern->step_cost + (pattern->refers_back ? text.len / 64 : 0) };
+    struct pattern_meter meter = { *work + 4 + text.len / 16, max_work,
+                                   pattern->step_cost +
+                                       (pattern->refers_back ? text.len / 64 : 0) };
     pcre2_match_context *context = pcre2_match_context_create(NULL);
     pcre2_match_data *found = pcre2_match_data_create(1, NULL);
     int rc = PCRE2_ERROR_NOMEMORY;

@@ -11,7 +11,7 @@ enum {
     MAX_BYTES = 1 << 30,
 };
 
-struct parser {
+struct tree_parser {
     struct reader in;
     struct tree *tree;
     struct buf scratch;
@@ -26,7 +26,7 @@ int span_order(struct span a, struct span b)
 }
 
 /* Room for every string was made at the start, so none moves. */
-static bool read_string(struct parser *parser, struct span *text)
+static bool read_string(struct tree_parser *parser, struct span *text)
 {
     struct buf *strings = &parser->tree->strings;
     if (!json_read_string(&parser->in, &parser->scratch, text))
@@ -38,9 +38,10 @@ static bool read_string(struct parser *parser, struct span *text)
     return true;
 }
 
-static bool read_node(struct parser *parser, size_t parent, unsigned depth);
+static bool read_node(struct tree_parser *parser, size_t parent, unsigned depth);
 
-static bool read_children(struct parser *parser, struct node *node, size_t index, unsigned depth)
+static bool read_children(struct tree_parser *parser, struct node *node, size_t index,
+                          unsigned depth)
 {
     struct reader *in = &parser->in;
     char closing = node->kind == NODE_OBJECT ? '}' : ']';
@@ -58,7 +59,7 @@ static bool read_children(struct parser *parser, struct node *node, size_t index
     return json_accept(in, closing);
 }
 
-static bool read_node(struct parser *parser, size_t parent, unsigned depth)
+static bool read_node(struct tree_parser *parser, size_t parent, unsigned depth)
 {
     struct reader *in = &parser->in;
     struct buf *nodes = &parser->tree->nodes;
@@ -124,7 +125,7 @@ int tree_parse(struct span json, struct tree *out, struct error *err)
         return fail(err, -EINVAL, "is too large");
     auto_with(tree_free) struct tree tree = { 0 };
     buf_add_span(&tree.json, json);
-    struct parser parser = { { buf_span(&tree.json) }, &tree };
+    struct tree_parser parser = { { buf_span(&tree.json) }, &tree };
     bool is_read = buf_reserve(&tree.strings, json.len) && read_node(&parser, 0, 0);
     bool lacks_memory =
         tree.json.failed || tree.strings.failed || tree.nodes.failed || parser.scratch.failed;

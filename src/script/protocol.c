@@ -376,7 +376,7 @@ static bool on_out_of_memory(cordon_run *run, struct reader *in)
 #define LIMIT(name) offsetof(struct cordon_limits, name)
 
 /* A message may be `max_bytes` long, plus the run's `limit`. Whatever is not here is refused. */
-static const struct rule {
+static const struct worker_rule {
     unsigned phases;
     size_t max_bytes;
     size_t limit;
@@ -397,7 +397,7 @@ static const struct rule {
     [MSG_WAITING] = { IN(RUN_BUSY), FIXED_BYTES, NO_LIMIT, on_waiting },
 };
 
-static const struct rule *rule_for(const cordon_run *run, uint8_t type, uint32_t len)
+static const struct worker_rule *rule_for(const cordon_run *run, uint8_t type, uint32_t len)
 {
     if (type >= MSG_TYPE_COUNT || !(rules[type].phases & IN(run->phase)))
         return NULL;
@@ -416,7 +416,7 @@ void run_receive(cordon_run *run)
         uint8_t type;
         if (!read_u32(&in, &len) || !read_u8(&in, &type))
             break;
-        const struct rule *rule = rule_for(run, type, len);
+        const struct worker_rule *rule = rule_for(run, type, len);
         if (rule && !read_span(&in, len, &body.rest))
             break;
         if (!rule || !rule->handle(run, &body))

@@ -15,7 +15,7 @@ const char *const interruption_kinds[] = {
     [CORDON_INTERRUPTION_UNKNOWN_OUTCOME] = "unknown-outcome",
 };
 
-struct writer {
+struct result_writer {
     struct buf *out;
     value_writer *add_value;
     size_t *listing_room;
@@ -27,7 +27,7 @@ static void add_literal(struct buf *out, const char *key, const char *literal)
     buf_add_str(out, literal);
 }
 
-static void add_value(struct writer to, const char *key, const char *json)
+static void add_value(struct result_writer to, const char *key, const char *json)
 {
     if (!json)
         return;
@@ -35,7 +35,7 @@ static void add_value(struct writer to, const char *key, const char *json)
     to.add_value(to.out, span_of(json));
 }
 
-static void add_call(struct writer to, const struct cordon_call_info *call)
+static void add_call(struct result_writer to, const struct cordon_call_info *call)
 {
     struct buf *out = to.out;
     json_add_text_member(out, "hostFunctionName", call->name);
@@ -55,7 +55,7 @@ static void add_call(struct writer to, const struct cordon_call_info *call)
     }
 }
 
-static void add_interruption(struct writer to, const struct cordon_call_info *call)
+static void add_interruption(struct result_writer to, const struct cordon_call_info *call)
 {
     json_add_text_member(to.out, "id", call->interruption_id);
     json_add_text_member(to.out, "kind", interruption_kinds[call->interruption_kind]);
@@ -66,8 +66,9 @@ static void add_interruption(struct writer to, const struct cordon_call_info *ca
     json_add_count_member(to.out, "call", call->index);
 }
 
-static void add_calls(struct writer to, const char *key, cordon_call *const *calls, size_t count,
-                      void (*add)(struct writer to, const struct cordon_call_info *call))
+static void add_calls(struct result_writer to, const char *key, cordon_call *const *calls,
+                      size_t count,
+                      void (*add)(struct result_writer to, const struct cordon_call_info *call))
 {
     add_literal(to.out, key, "[");
     for (size_t i = 0; i < count; i++) {
@@ -78,7 +79,7 @@ static void add_calls(struct writer to, const char *key, cordon_call *const *cal
     buf_add_char(to.out, ']');
 }
 
-static void add_error(struct writer to, const struct cordon_result *result)
+static void add_error(struct result_writer to, const struct cordon_result *result)
 {
     add_literal(to.out, "error", "{");
     json_add_text_member(to.out, "code", result->error_code);
@@ -98,7 +99,7 @@ void result_add_json(struct buf *out, const struct cordon_result *result, value_
     static const char *const statuses[] = { [CORDON_COMPLETED] = "completed",
                                             [CORDON_INTERRUPTED] = "interrupted",
                                             [CORDON_FAILED] = "failed" };
-    struct writer to = { out, write, &listing_room };
+    struct result_writer to = { out, write, &listing_room };
     buf_add_char(out, '{');
     json_add_text_member(out, "status", statuses[result->status]);
     add_value(to, "value", result->value);

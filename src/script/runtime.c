@@ -20,7 +20,7 @@ enum {
 };
 
 /* A run's place in its runtime. */
-struct slot {
+struct runtime_slot {
     cordon_runtime *runtime;
     cordon_run *run;
     struct worker worker;
@@ -29,10 +29,10 @@ struct slot {
     size_t peeked_bytes; /* Acted on, and still in the socket. */
     uint64_t cpu_check_us;
     bool is_active, is_unserved, is_ready;
-    TAILQ_ENTRY(slot) all, unserved, ready;
+    TAILQ_ENTRY(runtime_slot) all, unserved, ready;
 };
 
-TAILQ_HEAD(slots, slot);
+TAILQ_HEAD(slots, runtime_slot);
 
 struct cordon_runtime {
     struct pool pool;
@@ -78,7 +78,7 @@ static void update_signal(cordon_runtime *runtime)
     runtime->is_signalled = wanted;
 }
 
-static void set_ready(struct slot *slot, bool is_ready)
+static void set_ready(struct runtime_slot *slot, bool is_ready)
 {
     if (is_ready && !slot->is_ready)
         TAILQ_INSERT_TAIL(&slot->runtime->ready, slot, ready);
@@ -87,7 +87,7 @@ static void set_ready(struct slot *slot, bool is_ready)
     slot->is_ready = is_ready;
 }
 
-static void set_unserved(struct slot *slot, bool is_unserved)
+static void set_unserved(struct runtime_slot *slot, bool is_unserved)
 {
     if (is_unserved == slot->is_unserved)
         return;
@@ -99,7 +99,7 @@ static void set_unserved(struct slot *slot, bool is_unserved)
     slot->is_unserved = is_unserved;
 }
 
-static void end_worker(struct slot *slot)
+static void end_worker(struct runtime_slot *slot)
 {
     /* Closing would not end the watch while a child that the host forked has the descriptor. */
     if (slot->watched)
@@ -109,7 +109,7 @@ static void end_worker(struct slot *slot)
     worker_kill(&slot->worker);
 }
 
-static void slot_release(struct slot *slot)
+static void slot_release(struct runtime_slot *slot)
 {
     end_worker(slot);
     set_unserved(slot, false);
@@ -117,7 +117,7 @@ static void slot_release(struct slot *slot)
     slot->is_active = false;
 }
 
-static void discard_peeked(struct slot *slot)
+static void discard_peeked(struct runtime_slot *slot)
 {
     if (slot->peeked_bytes && recv(slot->worker.fd, slot->runtime->inbox, slot->peeked_bytes,
                                    MSG_DONTWAIT) != (ssize_t)slot->peeked_bytes)
@@ -125,7 +125,7 @@ static void discard_peeked(struct slot *slot)
     slot->peeked_bytes = 0;
 }
 
-static void send_pending(struct slot *slot)
+static void send_pending(struct runtime_slot *slot)
 {
     struct buf *out = &slot->run->to_worker;
     if (out->len) {
@@ -151,7 +151,7 @@ static void send_pending(struct slot *slot)
 }
 
 /* A single thread cannot use CPU time faster than the clock runs, so few checks are needed. */
-static void check_cpu(struct slot *slot)
+static void check_cpu(struct runtime_slot *slot)
 {
     uint64_t limit_us = (uint64_t)slot->run->limits.cpu_time_ms * 1000;
     if (!limit_us || monotonic_us() < slot->cpu_check_us)
@@ -165,7 +165,7 @@ static void check_cpu(struct slot *slot)
 }
 
 /* Brings the outside into line with the run, after any change to either. */
-static void slot_update(struct slot *slot)
+static void slot_update(struct runtime_slot *slot)
 {
     cordon_run *run = slot->run;
     if (slot->worker.fd >= 0)
@@ -191,7 +191,7 @@ static void slot_update(struct slot *slot)
  * Taking bytes from a Unix socket wakes its peer, which is asleep in read() and finds nothing: a
  * sixth of a call's time. So they stay until the answer has gone out, or else until the next pass.
  */
-static void slot_receive(struct slot *slot)
+static void slot_receive(struct runtime_slot *slot)
 {
     cordon_run *run = slot->run;
     discard_peeked(slot);
@@ -226,7 +226,7 @@ static int start_zygote(cordon_runtime *runtime, struct error *err)
 
 static void stop_unserved(cordon_runtime *runtime, const struct error *err)
 {
-    for (struct slot *slot; (slot = TAILQ_FIRST(&runtime->unserved));) {
+    for (struct runtime_slot *slot; (slot = TAILQ_FIRST(&runtime->unserved));) {
         run_stop(slot->run, CODE_ERROR, err->message);
         slot_update(slot);
     }
@@ -238,7 +238,7 @@ static void serve(cordon_runtime *runtime)
     if (runtime->pool.control_fd < 0 && runtime->unserved_count && start_zygote(runtime, &err) < 0)
         stop_unserved(runtime, &err);
 
-    for (struct slot *slot;
+    for (struct runtime_slot *slot;
          (slot = TAILQ_FIRST(&runtime->unserved)) && pool_take(&runtime->pool, &slot->worker);) {
         if (worker_confine(&slot->worker, &slot->run->limits, &err) < 0)
             run_stop(slot->run, CODE_ERROR, err.message);
@@ -269,7 +269,7 @@ static void pass_time(cordon_runtime *runtime)
     if (read(runtime->timer_fd, &(uint64_t){ 0 }, sizeof(uint64_t)) < 0)
         return;
     runtime->armed_us = NEVER;
-    struct slot *slot;
+    struct runtime_slot *slot;
     TAILQ_FOREACH(slot, &runtime->all, all)
         if (slot->is_active)
             slot_update(slot);
@@ -301,7 +301,7 @@ static void poll_once(cordon_runtime *runtime, int timeout_ms)
         pass_time(runtime);
 }
 
-static bool slot_take_event(struct slot *slot, struct cordon_event *event)
+static bool slot_take_event(struct runtime_slot *slot, struct cordon_event *event)
 {
     bool taken = run_take_event(slot->run, event);
     set_ready(slot, false); /* To the back of the queue, if it has more. */
@@ -311,7 +311,7 @@ static bool slot_take_event(struct slot *slot, struct cordon_event *event)
 
 static bool take_any_event(cordon_runtime *runtime, struct cordon_event *event)
 {
-    for (struct slot *slot; (slot = TAILQ_FIRST(&runtime->ready));)
+    for (struct runtime_slot *slot; (slot = TAILQ_FIRST(&runtime->ready));)
         if (slot_take_event(slot, event))
             return true;
     return false;
@@ -335,7 +335,7 @@ void cordon_runtime_yield(cordon_runtime *runtime)
 
 static void on_run_changed(cordon_run *run)
 {
-    struct slot *slot = run->driver;
+    struct runtime_slot *slot = run->driver;
     slot_update(slot);
     if (slot->is_unserved)
         serve(slot->runtime);
@@ -344,7 +344,7 @@ static void on_run_changed(cordon_run *run)
 
 static int open_default_store(cordon_run *run, cordon_store **store, struct error *err)
 {
-    cordon_runtime *runtime = ((struct slot *)run->driver)->runtime;
+    cordon_runtime *runtime = ((struct runtime_slot *)run->driver)->runtime;
     int rc = runtime->default_store ? 0 : default_store_open(NULL, &runtime->default_store, err);
     if (rc < 0)
         return rc;
@@ -356,12 +356,12 @@ static int open_default_store(cordon_run *run, cordon_store **store, struct erro
 static int run_start(cordon_runtime *runtime, const struct cordon_run_options *options,
                      cordon_run **out, struct error *err)
 {
-    auto_free struct slot *slot = malloc(sizeof(*slot));
+    auto_free struct runtime_slot *slot = malloc(sizeof(*slot));
     cordon_run *run;
     int rc = slot ? run_new(options, &run, err) : fail_memory(err);
     if (rc < 0)
         return rc;
-    *slot = (struct slot){ runtime, run, { .fd = -1, .pidfd = -1 }, .is_active = true };
+    *slot = (struct runtime_slot){ runtime, run, { .fd = -1, .pidfd = -1 }, .is_active = true };
     TAILQ_INSERT_TAIL(&runtime->all, slot, all);
     run->driver = take_pointer(&slot);
     run->changed = on_run_changed;
@@ -388,7 +388,7 @@ void cordon_run_free(cordon_run *run)
 {
     if (!run)
         return;
-    struct slot *slot = run->driver;
+    struct runtime_slot *slot = run->driver;
     /* In a forked child, the worker, the watch and the claim are still the parent's. */
     if (pool_is_inherited(&slot->runtime->pool)) {
         slot->watched = 0;
@@ -404,7 +404,7 @@ void cordon_run_free(cordon_run *run)
 
 void runtime_wait_for_event(cordon_run *run, struct cordon_event *event)
 {
-    struct slot *slot = run->driver;
+    struct runtime_slot *slot = run->driver;
     cordon_runtime *runtime = slot->runtime;
     bool was_draining = runtime->is_draining;
     runtime->is_draining = true;
@@ -462,7 +462,7 @@ void cordon_runtime_free(cordon_runtime *runtime)
 {
     if (!runtime)
         return;
-    for (struct slot *slot = TAILQ_FIRST(&runtime->all), *next; slot; slot = next) {
+    for (struct runtime_slot *slot = TAILQ_FIRST(&runtime->all), *next; slot; slot = next) {
         next = TAILQ_NEXT(slot, all);
         cordon_run_free(slot->run);
     }

@@ -21,8 +21,8 @@ enum {
     ACCEPTS_AT_ONCE = 64
 };
 
-struct client {
-    TAILQ_ENTRY(client) link;
+struct http_client {
+    TAILQ_ENTRY(http_client) link;
     struct work work;
     const struct listener *listener;
     struct connection http;
@@ -32,10 +32,10 @@ struct client {
 };
 
 /* Those that no thread has, and of those the one that has waited longest first. */
-static TAILQ_HEAD(, client) waiting = TAILQ_HEAD_INITIALIZER(waiting);
+static TAILQ_HEAD(, http_client) waiting = TAILQ_HEAD_INITIALIZER(waiting);
 static struct mailbox *returns;
 
-static void client_free(struct client *client)
+static void client_free(struct http_client *client)
 {
     TAILQ_REMOVE(&waiting, client, link);
     if (client->event)
@@ -49,18 +49,18 @@ static void client_free(struct client *client)
     open_connection_count--;
 }
 
-static void allow(struct client *client, uint64_t ms)
+static void allow(struct http_client *client, uint64_t ms)
 {
     client->deadline_us = monotonic_us() + ms * 1000;
 }
 
 static void on_body(void *owner, struct span bytes)
 {
-    struct client *client = owner;
+    struct http_client *client = owner;
     buf_add_span(&client->http.body, bytes);
 }
 
-static void await_request(struct client *client)
+static void await_request(struct http_client *client)
 {
     http_reader_start(&client->http.reader, HTTP_A_REQUEST, on_body, client);
     buf_free(&client->http.body);
@@ -73,11 +73,11 @@ static void await_request(struct client *client)
     TAILQ_INSERT_TAIL(&waiting, client, link);
 }
 
-static void advance(struct client *client);
+static void advance(struct http_client *client);
 
 static void on_return(struct work *work)
 {
-    struct client *client = work_owner(work, struct client);
+    struct http_client *client = work_owner(work, struct http_client);
     client->http.closes |= service_is_shutting_down(client->http.server->service);
     await_request(client);
     advance(client);
@@ -85,7 +85,7 @@ static void on_return(struct work *work)
 
 static void serve(struct work *work)
 {
-    struct client *client = work_owner(work, struct client);
+    struct http_client *client = work_owner(work, struct http_client);
     client->listener->serve(&client->http);
     work->run = on_return;
     mailbox_post(returns, work);
@@ -98,7 +98,7 @@ enum step {
     STEP_CLOSE
 };
 
-static enum step refuse_head(struct client *client, unsigned status, const char *code,
+static enum step refuse_head(struct http_client *client, unsigned status, const char *code,
                              const char *message)
 {
     reply_add_lone_error(&client->http.output, status, code, message);
@@ -107,7 +107,7 @@ static enum step refuse_head(struct client *client, unsigned status, const char 
     return STEP_AGAIN;
 }
 
-static enum step hand_over(struct client *client)
+static enum step hand_over(struct http_client *client)
 {
     TAILQ_REMOVE(&waiting, client, link);
     client->work.run = serve;
@@ -117,7 +117,7 @@ static enum step hand_over(struct client *client)
     return refuse_head(client, 503, "overloaded", "the server has too many requests under way");
 }
 
-static enum step parse(struct client *client)
+static enum step parse(struct http_client *client)
 {
     struct error err;
     if (!client->has_begun)
@@ -137,7 +137,7 @@ static enum step parse(struct client *client)
 }
 
 /* Until the client has closed its half, so that no reset overtakes the answer. */
-static enum step linger(struct client *client)
+static enum step linger(struct http_client *client)
 {
     char bytes[READ_BYTES];
     if (!client->is_lingering) {
@@ -150,7 +150,7 @@ static enum step linger(struct client *client)
     return len > 0 || (len < 0 && errno == EAGAIN) ? STEP_WAIT : STEP_CLOSE;
 }
 
-static enum step take_step(struct client *client)
+static enum step take_step(struct http_client *client)
 {
     bool is_overdue = monotonic_us() >= client->deadline_us;
     if (is_overdue && client->has_begun && !client->http.closes)
@@ -179,7 +179,7 @@ static void on_ready(int fd, short events, void *client)
 }
 
 /* One read for each turn of the loop, which is a whole record of TLS, so no client can hog it. */
-static void advance(struct client *client)
+static void advance(struct http_client *client)
 {
     enum step step;
     while ((step = take_step(client)) == STEP_AGAIN)
@@ -198,14 +198,15 @@ static void advance(struct client *client)
 static void add_client(struct listener *listener, int fd, const struct sockaddr *peer,
                        socklen_t peer_len)
 {
-    struct client *client = malloc(sizeof(*client));
+    struct http_client *client = malloc(sizeof(*client));
     if (!client) {
         close(fd);
         return;
     }
     open_connection_count++;
     SSL *tls = listener->tls ? SSL_new(listener->tls) : NULL;
-    *client = (struct client){ .listener = listener, .http = { listener->server, { fd, tls } } };
+    *client =
+        (struct http_client){ .listener = listener, .http = { listener->server, { fd, tls } } };
     await_request(client);
     getnameinfo(peer, peer_len, client->http.peer, sizeof(client->http.peer), NULL, 0,
                 NI_NUMERICHOST);
@@ -298,7 +299,7 @@ void listener_close(struct listener *listener)
     int fd = event_get_fd(listener->event);
     event_free(take_pointer(&listener->event));
     close(fd);
-    for (struct client *each = TAILQ_FIRST(&waiting), *next; each; each = next) {
+    for (struct http_client *each = TAILQ_FIRST(&waiting), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
         if (each->listener == listener && !each->has_begun && !each->http.output.len &&
             !each->http.closes)

@@ -34,7 +34,7 @@ int port_proxy_set_up(const char *url, struct error *err)
     return 0;
 }
 
-struct exchange {
+struct proxy_exchange {
     struct request *r;
     int fd;
     struct buf up; /* On its way to the guest. */
@@ -63,7 +63,7 @@ static void add_fields(struct buf *out, const struct http_head *head, const char
                               : "Connection: close\r\n\r\n");
 }
 
-static void write_request(struct exchange *exchange)
+static void write_request(struct proxy_exchange *exchange)
 {
     const struct request *r = exchange->r;
     buf_printf(&exchange->up,
@@ -74,13 +74,13 @@ static void write_request(struct exchange *exchange)
                r->view.opens_websocket);
 }
 
-static bool wants_input(const struct exchange *exchange)
+static bool wants_input(const struct proxy_exchange *exchange)
 {
     return !exchange->up.len &&
            (exchange->is_upgraded || !exchange->r->connection->reader.is_complete);
 }
 
-static int take_input(struct exchange *exchange)
+static int take_input(struct proxy_exchange *exchange)
 {
     struct request *r = exchange->r;
     struct connection *connection = r->connection;
@@ -109,7 +109,7 @@ static int take_input(struct exchange *exchange)
 }
 
 /* A guest that has stopped reading may still have an answer. */
-static void give_input(struct exchange *exchange)
+static void give_input(struct proxy_exchange *exchange)
 {
     ssize_t count = send(exchange->fd, exchange->up.data, exchange->up.len, MSG_DONTWAIT);
     if (count >= 0 || errno != EAGAIN)
@@ -118,12 +118,12 @@ static void give_input(struct exchange *exchange)
 
 static void on_body(void *owner, struct span bytes)
 {
-    struct exchange *exchange = owner;
+    struct proxy_exchange *exchange = owner;
     if (bytes.len)
         add_piece(&exchange->r->connection->output, bytes, exchange->is_chunked);
 }
 
-static void await_response(struct exchange *exchange)
+static void await_response(struct proxy_exchange *exchange)
 {
     http_reader_start(&exchange->response,
                       span_is(exchange->r->head->method, "HEAD") ? HTTP_A_BARE_RESPONSE
@@ -136,7 +136,7 @@ static int refuse_guest(struct request *r, const char *why)
     return refuse(r, 502, "bad_gateway", "the sandbox gave no valid answer: %s", why);
 }
 
-static int pass_head(struct exchange *exchange)
+static int pass_head(struct proxy_exchange *exchange)
 {
     struct request *r = exchange->r;
     const struct http_head *head = &exchange->response.head;
@@ -155,7 +155,7 @@ static int pass_head(struct exchange *exchange)
 }
 
 /* Returns 1 at the answer's end. */
-static int pass_output(struct exchange *exchange)
+static int pass_output(struct proxy_exchange *exchange)
 {
     struct request *r = exchange->r;
     char room[READ_BYTES];
@@ -182,7 +182,7 @@ static int pass_output(struct exchange *exchange)
     return rc < 0 ? rc : is_over;
 }
 
-static int relay(struct exchange *exchange)
+static int relay(struct proxy_exchange *exchange)
 {
     struct request *r = exchange->r;
     int rc = request_begin_body(r);
@@ -215,7 +215,7 @@ static int connect_and_relay(struct request *r, const struct machine *machine, u
     if (fd < 0)
         return refuse(r, 502, "bad_gateway", "nothing in the sandbox took the connection");
 
-    struct exchange exchange = { r, fd };
+    struct proxy_exchange exchange = { r, fd };
     write_request(&exchange);
     await_response(&exchange);
     int rc = relay(&exchange);

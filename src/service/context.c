@@ -77,7 +77,7 @@ int context_check_host(const struct context *context, bool tells_of_emulation, s
 
     int rc = host_check(err);
     if (rc < 0)
-        return rc == -EINVAL ? ERR_INVALID : rc;
+        return rc;
 
     struct error notice;
     if (tells_of_emulation && host_uses_kvm(&notice) == 0) {

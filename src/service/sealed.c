@@ -20,7 +20,7 @@ int document_seal(const struct document *document, struct buf *sealed, struct er
     if (!seal(sealed, (struct span){ key, sizeof(key) }, LABEL, buf_span(&folder),
               buf_span(&document->text)) ||
         sealed->failed || folder.failed)
-        return fail(err, -EIO, "cannot encrypt what is to be stored");
+        return fail(err, ERR_INTERNAL, "cannot encrypt what is to be stored");
     return 0;
 }
 
@@ -31,12 +31,12 @@ int document_unseal(struct span sealed, struct document *out, struct error *err)
     if (!sealed.len)
         return 0;
     if (!span_starts(sealed, LABEL))
-        return fail(err, -EPROTO, "it needs a later Cordon");
+        return fail(err, ERR_VERSION, "it needs a later Cordon");
     int rc = home_read_key(false, key, err);
     if (rc < 0)
         return rc;
     if (!unseal(&plain, (struct span){ key, sizeof(key) }, LABEL, span_skip(sealed, strlen(LABEL))))
-        return fail(err, -EBADMSG, "it was stored under another " HOME_KEY_FILE);
+        return fail(err, ERR_INTERNAL, "it was stored under another " HOME_KEY_FILE);
     struct reader in = { buf_span(&plain) };
     struct span folder = span_of("");
     read_field(&in, &folder);

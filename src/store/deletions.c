@@ -6,9 +6,9 @@
     "(EXISTS (SELECT 1 FROM sandboxes WHERE disk = " file " OR image = " file ")"                  \
     " OR EXISTS (SELECT 1 FROM snapshots WHERE id = " file " OR image = " file "))"
 
-static const struct table deletions = { "deletions",
-                                        sizeof(struct deletion),
-                                        { TEXT(deletion, folder), TEXT(deletion, file) } };
+static const struct record_table deletions = { "deletions",
+                                               sizeof(struct deletion),
+                                               { TEXT(deletion, folder), TEXT(deletion, file) } };
 
 int deletions_add(struct cordon_store *store, const char *folder, const char *file,
                   struct error *err)

@@ -3,10 +3,11 @@
 #include "base/time.h"
 #include "store/records.h"
 
-static const struct table deliveries = { "deliveries",
-                                         sizeof(struct delivery),
-                                         { TEXT(delivery, approval), TEXT(delivery, tenant),
-                                           NUMBER(delivery, due_ms), NUMBER(delivery, attempts) } };
+static const struct record_table deliveries = { "deliveries",
+                                                sizeof(struct delivery),
+                                                { TEXT(delivery, approval), TEXT(delivery, tenant),
+                                                  NUMBER(delivery, due_ms),
+                                                  NUMBER(delivery, attempts) } };
 
 int delivery_rows_list_due(struct cordon_store *store, const char *tenant, struct buf *out,
                            struct error *err)

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-static void add_column_names(struct buf *sql, const struct table *table, const char *prefix)
+static void add_column_names(struct buf *sql, const struct record_table *table, const char *prefix)
 {
     for (const struct column *column = table->columns; column->name; column++) {
         buf_add_str(sql, column == table->columns ? "" : ",");
@@ -12,7 +12,7 @@ static void add_column_names(struct buf *sql, const struct table *table, const c
 }
 
 /* Returns how many rows change. Empty text is stored as NULL, as a reference to nothing must be. */
-static int run_with_fields(struct cordon_store *store, const struct table *table,
+static int run_with_fields(struct cordon_store *store, const struct record_table *table,
                            const void *record, const struct buf *sql, struct error *err)
 {
     if (sql->failed)
@@ -31,7 +31,7 @@ static int run_with_fields(struct cordon_store *store, const struct table *table
     return database_count_changes(store, statement, err);
 }
 
-int records_insert(struct cordon_store *store, const struct table *table, const void *record,
+int records_insert(struct cordon_store *store, const struct record_table *table, const void *record,
                    struct error *err)
 {
     auto_buf struct buf sql = { 0 };
@@ -46,7 +46,7 @@ int records_insert(struct cordon_store *store, const struct table *table, const 
     return MIN(count, 0);
 }
 
-int records_update(struct cordon_store *store, const struct table *table, const void *record,
+int records_update(struct cordon_store *store, const struct record_table *table, const void *record,
                    const char *more_changes, const char *condition, struct error *err)
 {
     auto_buf struct buf sql = { 0 };
@@ -59,7 +59,7 @@ int records_update(struct cordon_store *store, const struct table *table, const 
     return run_with_fields(store, table, record, &sql, err);
 }
 
-static void read_row(const struct table *table, sqlite3_stmt *row, char *record)
+static void read_row(const struct record_table *table, sqlite3_stmt *row, char *record)
 {
     for (int i = 0; table->columns[i].name; i++) {
         const struct column *column = &table->columns[i];
@@ -71,7 +71,7 @@ static void read_row(const struct table *table, sqlite3_stmt *row, char *record)
     }
 }
 
-int records_select(struct cordon_store *store, const struct table *table, struct buf *out,
+int records_select(struct cordon_store *store, const struct record_table *table, struct buf *out,
                    struct error *err, const char *tail, const char *types, ...)
 {
     auto_buf struct buf sql = { 0 };
@@ -94,9 +94,9 @@ int records_select(struct cordon_store *store, const struct table *table, struct
     return rc;
 }
 
-int records_select_page(struct cordon_store *store, const struct table *table, const char *filter,
-                        const struct span values[4], const char *cursor, struct page page,
-                        struct buf *out, struct error *err)
+int records_select_page(struct cordon_store *store, const struct record_table *table,
+                        const char *filter, const struct span values[4], const char *cursor,
+                        struct page page, struct buf *out, struct error *err)
 {
     auto_buf struct buf tail = { 0 };
     buf_printf(&tail, "WHERE %s AND (?5 = '' OR %s %c ?5) ORDER BY %s %s LIMIT ?6", filter, cursor,
@@ -106,7 +106,7 @@ int records_select_page(struct cordon_store *store, const struct table *table, c
                                         values[1], values[2], values[3], page.after, page.limit);
 }
 
-int records_find(struct cordon_store *store, const struct table *table, const char *column,
+int records_find(struct cordon_store *store, const struct record_table *table, const char *column,
                  struct span value, void *out, struct error *err)
 {
     char tail[64];

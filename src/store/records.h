@@ -19,34 +19,34 @@ struct column {
 #define FIXED_NUMBER(type, field) { #field, offsetof(struct type, field), 0, true }
 // clang-format on
 
-struct table {
+struct record_table {
     const char *name;
     size_t record_size;
     struct column columns[40]; /* The first is the key. */
 };
 
 /* ERR_EXISTS if a row has its key or another of its unique values. */
-int records_insert(struct cordon_store *store, const struct table *table, const void *record,
+int records_insert(struct cordon_store *store, const struct record_table *table, const void *record,
                    struct error *err);
 
 /*
  * Writes the row that has its key, if that meets the condition, and returns whether it did. There
  * and in `more_changes`, ":NAME" is the record's field of that name.
  */
-int records_update(struct cordon_store *store, const struct table *table, const void *record,
+int records_update(struct cordon_store *store, const struct record_table *table, const void *record,
                    const char *more_changes, const char *condition, struct error *err);
 
 /* Adds to an array. `tail` follows "FROM table", and takes values as database_prepare() does. */
-int records_select(struct cordon_store *store, const struct table *table, struct buf *out,
+int records_select(struct cordon_store *store, const struct record_table *table, struct buf *out,
                    struct error *err, const char *tail, const char *types, ...);
 
 /* The same for a page, where `cursor` is the SQL of each row's. `filter` may use ?1 to ?4. */
-int records_select_page(struct cordon_store *store, const struct table *table, const char *filter,
-                        const struct span values[4], const char *cursor, struct page page,
-                        struct buf *out, struct error *err);
+int records_select_page(struct cordon_store *store, const struct record_table *table,
+                        const char *filter, const struct span values[4], const char *cursor,
+                        struct page page, struct buf *out, struct error *err);
 
 #define CURSOR_OF_TIME(column) "printf('%020d', " column ") || ' ' || id"
 
 /* ERR_NOT_FOUND, with no message, if no row has this value. */
-int records_find(struct cordon_store *store, const struct table *table, const char *column,
+int records_find(struct cordon_store *store, const struct record_table *table, const char *column,
                  struct span value, void *out, struct error *err);

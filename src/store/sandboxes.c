@@ -4,7 +4,7 @@
 
 #define IS_CREATED "disk IS NOT NULL AND (tenant IS NULL OR session IS NOT NULL)"
 
-static const struct table sandboxes = {
+static const struct record_table sandboxes = {
     "sandboxes",
     sizeof(struct sandbox_row),
     {

@@ -3,7 +3,7 @@
 #include "base/time.h"
 #include "store/records.h"
 
-static const struct table sessions = {
+static const struct record_table sessions = {
     "sessions",
     sizeof(struct session_row),
     { TEXT(session_row, id), TEXT(session_row, tenant), TEXT(session_row, sandbox),
@@ -43,7 +43,7 @@ int session_row_start(struct cordon_store *store, const struct session_row *row,
                        span_of(row->id));
 }
 
-int session_row_stop(struct cordon_store *store, const struct machine_end *end, struct error *err)
+int session_row_stop(struct cordon_store *store, const struct stop_report *end, struct error *err)
 {
     const struct usage *usage = &end->usage;
     const char *sandbox = "UPDATE sandboxes SET cpu_ms = cpu_ms + ?, stop_reason = ?,"

@@ -26,7 +26,7 @@ int session_row_update(struct cordon_store *store, const struct session_row *row
 int session_row_start(struct cordon_store *store, const struct session_row *row, struct error *err);
 
 /* How a machine has ended. */
-struct machine_end {
+struct stop_report {
     const char *disk;
     struct span session; /* Empty if it was never told of one. */
     struct span reason;
@@ -35,7 +35,7 @@ struct machine_end {
 };
 
 /* In the caller's transaction. Nothing changes if its sandbox has gone on to another session. */
-int session_row_stop(struct cordon_store *store, const struct machine_end *end, struct error *err);
+int session_row_stop(struct cordon_store *store, const struct stop_report *end, struct error *err);
 
 /* For a stop that wrote every file, in case its supervisor could not have that recorded. */
 int session_row_note_clean_stop(struct cordon_store *store, const char *disk, struct error *err);

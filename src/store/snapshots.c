@@ -5,7 +5,7 @@
 
 #define IS_NO_ORIGIN "NOT EXISTS (SELECT 1 FROM sandboxes WHERE origin = snapshots.id)"
 
-static const struct table snapshots = {
+static const struct record_table snapshots = {
     "snapshots",
     sizeof(struct snapshot_row),
     { TEXT(snapshot_row, id), TEXT(snapshot_row, sandbox), TEXT(snapshot_row, tenant),

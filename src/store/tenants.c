@@ -3,7 +3,7 @@
 #include "base/time.h"
 #include "store/records.h"
 
-static const struct table tenants = {
+static const struct record_table tenants = {
     "tenants",
     sizeof(struct tenant),
     { TEXT(tenant, name), NUMBER(tenant, created_ms), NUMBER(tenant, max_runs),
@@ -13,11 +13,11 @@ static const struct table tenants = {
       TEXT(tenant, webhook_salt) }
 };
 
-static const struct table keys = { "keys",
-                                   sizeof(struct key),
-                                   { TEXT(key, id), TEXT(key, hash), TEXT(key, tenant),
-                                     TEXT(key, role), TEXT(key, label), NUMBER(key, created_ms),
-                                     NUMBER(key, revoked_ms) } };
+static const struct record_table keys = { "keys",
+                                          sizeof(struct key),
+                                          { TEXT(key, id), TEXT(key, hash), TEXT(key, tenant),
+                                            TEXT(key, role), TEXT(key, label),
+                                            NUMBER(key, created_ms), NUMBER(key, revoked_ms) } };
 
 static int name_missing(int rc, const char *name, struct error *err)
 {

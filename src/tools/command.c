@@ -26,32 +26,32 @@ enum {
     STREAM_COUNT
 };
 
-struct stream {
+struct command_stream {
     int fd;
     struct event *event;
     struct buf text;
 };
 
 /* It lasts until the last of its processes has ended, which may be after its call's answer. */
-struct command {
-    LIST_ENTRY(command) link;
+struct tool_command {
+    LIST_ENTRY(tool_command) link;
     const struct tool_runner *runner;
     const cordon_run *run; /* NULL once the run has ended. */
     cordon_call *call;     /* NULL once it has been answered or cancelled. */
     size_t max_output_bytes;
     struct process_tree tree;
     struct event *tree_event;
-    struct stream streams[STREAM_COUNT];
+    struct command_stream streams[STREAM_COUNT];
     struct watchdog watchdog;
 };
 
-static void command_free(struct command *command)
+static void command_free(struct tool_command *command)
 {
     watchdog_stop(&command->watchdog);
     if (command->tree_event)
         event_free(command->tree_event);
     process_tree_free(&command->tree);
-    for (struct stream *it = command->streams; it < command->streams + STREAM_COUNT; it++) {
+    for (struct command_stream *it = command->streams; it < command->streams + STREAM_COUNT; it++) {
         if (it->event)
             event_free(it->event);
         close_fd(&it->fd);
@@ -61,15 +61,15 @@ static void command_free(struct command *command)
     free(command);
 }
 
-static bool overflows(const struct command *command)
+static bool overflows(const struct tool_command *command)
 {
     return command->streams[OUTPUT].text.len > command->max_output_bytes;
 }
 
 /* Returns how many bytes it read. It keeps none that come after the command's own end. */
-static size_t read_some(struct command *command, size_t which)
+static size_t read_some(struct tool_command *command, size_t which)
 {
-    struct stream *stream = &command->streams[which];
+    struct command_stream *stream = &command->streams[which];
     char bytes[READ_BYTES];
     ssize_t count = read(stream->fd, bytes, sizeof(bytes));
     if (count == 0)
@@ -84,7 +84,7 @@ static size_t read_some(struct command *command, size_t which)
 }
 
 /* Only what the pipes can be holding: a process that the command left behind may keep writing. */
-static void drain_streams(struct command *command)
+static void drain_streams(struct tool_command *command)
 {
     for (size_t which = 0; which < STREAM_COUNT; which++) {
         ssize_t left = fcntl(command->streams[which].fd, F_GETPIPE_SZ);
@@ -95,7 +95,7 @@ static void drain_streams(struct command *command)
 
 static void on_stream(evutil_socket_t fd, short what, void *data)
 {
-    struct command *command = data;
+    struct tool_command *command = data;
     read_some(command, fd == command->streams[OUTPUT].fd ? OUTPUT : ERRORS);
     if (overflows(command))
         process_tree_kill(&command->tree);
@@ -107,13 +107,13 @@ void tool_runner_tell_owner(const struct tool_runner *runner, cordon_call *call)
         runner->on_answered(call);
 }
 
-static struct command_ending ending_of(const struct command *command)
+static struct command_ending ending_of(const struct tool_command *command)
 {
     return (struct command_ending){ command->tree.report, &command->streams[OUTPUT].text,
                                     buf_span(&command->streams[ERRORS].text) };
 }
 
-static void answer(struct command *command)
+static void answer(struct tool_command *command)
 {
     struct command_ending ending = ending_of(command);
     cordon_call *call = take_pointer(&command->call);
@@ -130,7 +130,7 @@ static void answer(struct command *command)
  * Without a result, the script or a person may try the call again. So nobody hears of that ending
  * until the command's last process is gone. What it leaves after a result lasts as long as the run.
  */
-static void on_exit_of_program(struct command *command)
+static void on_exit_of_program(struct tool_command *command)
 {
     struct command_ending ending = ending_of(command);
     bool has_result =
@@ -144,13 +144,13 @@ static void on_exit_of_program(struct command *command)
 /* However it exits from now on, that is its reply to our signal and says nothing of its work. */
 static void on_hung(void *data)
 {
-    const struct command *command = data;
+    const struct tool_command *command = data;
     process_tree_terminate(&command->tree, HUNG_GRACE_MS);
 }
 
 static void on_tree(evutil_socket_t fd, short what, void *data)
 {
-    struct command *command = data;
+    struct tool_command *command = data;
     drain_streams(command);
     bool is_alive = process_tree_receive(&command->tree);
     if (command->call && !is_alive)
@@ -185,7 +185,7 @@ static int open_pipe(int *ours, int *theirs)
     return fcntl(*ours, F_SETFL, O_NONBLOCK);
 }
 
-static int spawn(struct command *command, const char *arguments, const char *tenant,
+static int spawn(struct tool_command *command, const char *arguments, const char *tenant,
                  struct error *err)
 {
     const struct cordon_call_info *call = cordon_call_info(command->call);
@@ -213,15 +213,16 @@ static int spawn(struct command *command, const char *arguments, const char *ten
     return rc < 0 ? rc : process_tree_start(&launch, &command->tree, err);
 }
 
-static bool watch(struct command *command, int fd, event_callback_fn callback, struct event **out)
+static bool watch(struct tool_command *command, int fd, event_callback_fn callback,
+                  struct event **out)
 {
     *out = event_new(command->runner->base, fd, EV_READ | EV_PERSIST, callback, command);
     return *out && event_add(*out, NULL) == 0;
 }
 
-static bool watch_all(struct command *command)
+static bool watch_all(struct tool_command *command)
 {
-    struct stream *output = &command->streams[OUTPUT], *errors = &command->streams[ERRORS];
+    struct command_stream *output = &command->streams[OUTPUT], *errors = &command->streams[ERRORS];
     return watch(command, output->fd, on_stream, &output->event) &&
            watch(command, errors->fd, on_stream, &errors->event) &&
            watch(command, command->tree.fd, on_tree, &command->tree_event);
@@ -238,18 +239,18 @@ static void start(struct tool_runner *runner, cordon_call *call, const char *arg
                   const char *tenant)
 {
     const struct cordon_call_info *info = cordon_call_info(call);
-    struct command *command = malloc(sizeof(*command));
+    struct tool_command *command = malloc(sizeof(*command));
     if (!command) {
         refuse(runner, call, (struct cordon_failure){ .cause = "out of memory" });
         return;
     }
-    *command = (struct command){ .runner = runner,
-                                 .run = info->run,
-                                 .call = call,
-                                 .max_output_bytes = info->max_output_bytes,
-                                 .tree = PROCESS_TREE_NONE,
-                                 .streams = { { .fd = -1 }, { .fd = -1 } },
-                                 .watchdog = { .on_hung = on_hung, .data = command } };
+    *command = (struct tool_command){ .runner = runner,
+                                      .run = info->run,
+                                      .call = call,
+                                      .max_output_bytes = info->max_output_bytes,
+                                      .tree = PROCESS_TREE_NONE,
+                                      .streams = { { .fd = -1 }, { .fd = -1 } },
+                                      .watchdog = { .on_hung = on_hung, .data = command } };
     LIST_INSERT_HEAD(&runner->commands, command, link);
 
     struct error err;
@@ -292,7 +293,7 @@ void tool_runner_start(struct tool_runner *runner, cordon_call *call, const char
         start(runner, call, tool->schema ? plain.data : given.data, tenant);
 }
 
-static void cancel(struct command *command)
+static void cancel(struct tool_command *command)
 {
     watchdog_stop(&command->watchdog);
     if (command->run)
@@ -306,7 +307,7 @@ void tool_runner_cancel(struct tool_runner *runner, const cordon_run *run)
     if (!run)
         return;
     mcp_calls_cancel(runner, run);
-    struct command *command;
+    struct tool_command *command;
     LIST_FOREACH(command, &runner->commands, link)
         if (command->run == run)
             cancel(command);
@@ -315,12 +316,12 @@ void tool_runner_cancel(struct tool_runner *runner, const cordon_run *run)
 void tool_runner_stop(struct tool_runner *runner)
 {
     mcp_calls_cancel(runner, NULL);
-    struct command *command;
+    struct tool_command *command;
     LIST_FOREACH(command, &runner->commands, link)
         cancel(command);
 
     uint64_t deadline_us = monotonic_us() + (uint64_t)GRACE_MS * 1000;
-    for (struct command *next = LIST_FIRST(&runner->commands); (command = next);) {
+    for (struct tool_command *next = LIST_FIRST(&runner->commands); (command = next);) {
         next = LIST_NEXT(command, link);
         while (io_wait(command->tree.fd, POLLIN, deadline_us) == 0 &&
                process_tree_receive(&command->tree)) {

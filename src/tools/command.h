@@ -11,8 +11,8 @@ struct tool_runner {
     struct event_base *base;
     void (*on_answered)(cordon_call *call); /* May be NULL. */
     void (*on_notice)(const char *text);    /* For the operator. With NULL, it goes to stderr. */
-    LIST_HEAD(, command) commands;
-    LIST_HEAD(, mcp_call) mcp_calls;
+    LIST_HEAD(, tool_command) commands;
+    LIST_HEAD(, linked_call) mcp_calls;
     LIST_HEAD(, watchdog) watchdogs;
 };
 

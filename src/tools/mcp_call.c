@@ -14,8 +14,8 @@ enum {
     MAX_TRIES = 3
 };
 
-struct mcp_call {
-    LIST_ENTRY(mcp_call) link;
+struct linked_call {
+    LIST_ENTRY(linked_call) link;
     struct tool_runner *runner;
     cordon_call *call;
     const cordon_run *run;
@@ -27,7 +27,7 @@ struct mcp_call {
     struct watchdog watchdog;
 };
 
-static void mcp_call_free(struct mcp_call *mcp_call)
+static void mcp_call_free(struct linked_call *mcp_call)
 {
     watchdog_stop(&mcp_call->watchdog);
     if (mcp_call->socket)
@@ -66,7 +66,7 @@ static void answer_call(const struct tool_runner *runner, cordon_call *call, str
     tool_runner_tell_owner(runner, call);
 }
 
-static void answer(struct mcp_call *mcp_call, struct message message)
+static void answer(struct linked_call *mcp_call, struct message message)
 {
     bool is_from_tool = message.type == LINK_VALUE || message.type == LINK_TOOL_ERROR;
     watchdog_stop(&mcp_call->watchdog);
@@ -78,7 +78,7 @@ static void answer(struct mcp_call *mcp_call, struct message message)
 }
 
 /* False if the link does not have the whole request yet, which the byte would become part of. */
-static bool send_byte(const struct mcp_call *mcp_call, char byte)
+static bool send_byte(const struct linked_call *mcp_call, char byte)
 {
     if (evbuffer_get_length(bufferevent_get_output(mcp_call->socket)) > 0)
         return false;
@@ -87,7 +87,7 @@ static bool send_byte(const struct mcp_call *mcp_call, char byte)
 }
 
 /* Now, since libevent closes the socket only once its loop has run again. */
-static void close_socket(const struct mcp_call *mcp_call)
+static void close_socket(const struct linked_call *mcp_call)
 {
     shutdown(bufferevent_getfd(mcp_call->socket), SHUT_RDWR);
 }
@@ -95,7 +95,7 @@ static void close_socket(const struct mcp_call *mcp_call)
 /* A server on stdio is ended first. One behind a URL can only be told that nobody waits. */
 static void on_hung(void *data)
 {
-    struct mcp_call *mcp_call = data;
+    struct linked_call *mcp_call = data;
     const struct cordon_call_info *call = cordon_call_info(mcp_call->call);
     const struct tool *tool = call->function_data;
     bool is_on_stdio = !tool->server->settings.url;
@@ -106,7 +106,7 @@ static void on_hung(void *data)
     answer(mcp_call, (struct message){ LINK_OUTCOME_UNKNOWN });
 }
 
-static void tell_operator(const struct mcp_call *mcp_call, struct span notice)
+static void tell_operator(const struct linked_call *mcp_call, struct span notice)
 {
     const struct tool *tool = cordon_call_info(mcp_call->call)->function_data;
     auto_buf struct buf line = { 0 };
@@ -122,7 +122,7 @@ static void tell_operator(const struct mcp_call *mcp_call, struct span notice)
 
 static void on_read(struct bufferevent *socket, void *data)
 {
-    struct mcp_call *mcp_call = data;
+    struct linked_call *mcp_call = data;
     struct evbuffer *input = bufferevent_get_input(socket);
     struct message message;
     int rc = message_peek(input, MAX_LINK_BYTES, &message);
@@ -139,11 +139,11 @@ static void on_read(struct bufferevent *socket, void *data)
                                                     span_of("its answer is too long") });
 }
 
-static void send_request(struct mcp_call *mcp_call);
+static void send_request(struct linked_call *mcp_call);
 
 static void on_end(struct bufferevent *socket, short events, void *data)
 {
-    struct mcp_call *mcp_call = data;
+    struct linked_call *mcp_call = data;
     if (!mcp_call->is_accepted && mcp_call->tries < MAX_TRIES && !mcp_call->watchdog.has_fired)
         send_request(mcp_call);
     else
@@ -152,7 +152,7 @@ static void on_end(struct bufferevent *socket, short events, void *data)
                                  span_of("its link has ended") });
 }
 
-static int connect_to_link(const struct mcp_call *mcp_call, struct error *err)
+static int connect_to_link(const struct linked_call *mcp_call, struct error *err)
 {
     const struct cordon_call_info *call = cordon_call_info(mcp_call->call);
     const struct tool *tool = call->function_data;
@@ -164,7 +164,7 @@ static int connect_to_link(const struct mcp_call *mcp_call, struct error *err)
     return rc < 0 ? rc : link_connect_with(tool->server, mcp_call->tenant, &options, err);
 }
 
-static void send_request(struct mcp_call *mcp_call)
+static void send_request(struct linked_call *mcp_call)
 {
     struct error err = { "out of memory" };
     if (mcp_call->socket)
@@ -189,13 +189,13 @@ void mcp_call_start(struct tool_runner *runner, cordon_call *call, struct span a
 {
     const struct cordon_call_info *info = cordon_call_info(call);
     const struct tool *tool = info->function_data;
-    struct mcp_call *mcp_call = malloc(sizeof(*mcp_call));
+    struct linked_call *mcp_call = malloc(sizeof(*mcp_call));
     if (!mcp_call) {
         answer_call(runner, call, (struct message){ LINK_NOT_STARTED, span_of("out of memory") });
         return;
     }
     *mcp_call =
-        (struct mcp_call){ .runner = runner, call, info->run, tenant ? strdup(tenant) : NULL };
+        (struct linked_call){ .runner = runner, call, info->run, tenant ? strdup(tenant) : NULL };
     LIST_INSERT_HEAD(&runner->mcp_calls, mcp_call, link);
     mcp_call->watchdog = (struct watchdog){ .on_hung = on_hung, .data = mcp_call };
     bool is_watched = watchdog_start(&mcp_call->watchdog, runner, call);
@@ -209,7 +209,7 @@ void mcp_call_start(struct tool_runner *runner, cordon_call *call, struct span a
 
 void mcp_calls_cancel(struct tool_runner *runner, const cordon_run *run)
 {
-    for (struct mcp_call *mcp_call = LIST_FIRST(&runner->mcp_calls), *next; mcp_call;
+    for (struct linked_call *mcp_call = LIST_FIRST(&runner->mcp_calls), *next; mcp_call;
          mcp_call = next) {
         next = LIST_NEXT(mcp_call, link);
         if (run && mcp_call->run != run)

@@ -9,7 +9,7 @@
 #include <search.h>
 #include <sys/stat.h>
 
-struct sender {
+struct tree_sender {
     struct tree_stream *stream;
     void (*on_warning)(const char *line);
     struct buf path;
@@ -23,14 +23,14 @@ struct linked_file {
     char path[];
 };
 
-static int send_any(struct sender *sender, int folder_fd, const char *name, unsigned depth);
+static int send_any(struct tree_sender *sender, int folder_fd, const char *name, unsigned depth);
 
-static int cannot_read(struct sender *sender, int code)
+static int cannot_read(struct tree_sender *sender, int code)
 {
     return fail_errno(sender->err, code, "cannot copy %.300s", sender->path.data);
 }
 
-static int send_entry(struct sender *sender, enum tree_entry type, const struct stat *info,
+static int send_entry(struct tree_sender *sender, enum tree_entry type, const struct stat *info,
                       const char *name, const char *target)
 {
     auto_buf struct buf body = { 0 };
@@ -51,7 +51,7 @@ static int send_entry(struct sender *sender, enum tree_entry type, const struct 
 }
 
 /* The path under which this file was sent before, or NULL, and then it is noted under this one. */
-static const char *earlier_path(struct sender *sender, const struct stat *info)
+static const char *earlier_path(struct tree_sender *sender, const struct stat *info)
 {
     const char *path = sender->path.data + sender->top_len + 1;
     size_t size = strlen(path) + 1;
@@ -68,7 +68,7 @@ static const char *earlier_path(struct sender *sender, const struct stat *info)
     return NULL;
 }
 
-static int send_file(struct sender *sender, int fd, const struct stat *info, const char *name)
+static int send_file(struct tree_sender *sender, int fd, const struct stat *info, const char *name)
 {
     const char *earlier = name && info->st_nlink > 1 ? earlier_path(sender, info) : NULL;
     if (earlier)
@@ -82,8 +82,8 @@ static int send_file(struct sender *sender, int fd, const struct stat *info, con
     return rc < 0 ? cannot_read(sender, rc) : 0;
 }
 
-static int send_folder(struct sender *sender, int *fd, const struct stat *info, const char *name,
-                       unsigned depth)
+static int send_folder(struct tree_sender *sender, int *fd, const struct stat *info,
+                       const char *name, unsigned depth)
 {
     if (depth >= TREE_MAX_DEPTH)
         return fail(sender->err, -ELOOP, "%.300s is more than %d folders deep", sender->path.data,
@@ -105,7 +105,7 @@ static int send_folder(struct sender *sender, int *fd, const struct stat *info, 
     return rc < 0 ? rc : send_entry(sender, TREE_LEAVE, NULL, NULL, NULL);
 }
 
-static int send_any(struct sender *sender, int folder_fd, const char *name, unsigned depth)
+static int send_any(struct tree_sender *sender, int folder_fd, const char *name, unsigned depth)
 {
     struct stat info;
     if (fstatat(folder_fd, name, &info, depth ? AT_SYMLINK_NOFOLLOW : 0) < 0)
@@ -137,7 +137,7 @@ static int send_any(struct sender *sender, int folder_fd, const char *name, unsi
 int tree_send(const char *path, struct tree_stream *stream, void (*on_warning)(const char *line),
               struct error *err)
 {
-    struct sender sender = { stream, on_warning, .top_len = strlen(path), .err = err };
+    struct tree_sender sender = { stream, on_warning, .top_len = strlen(path), .err = err };
     buf_add_str(&sender.path, path);
     int rc = sender.path.failed ? fail_memory(err) : send_any(&sender, AT_FDCWD, path, 0);
     tdestroy(sender.linked_files, free);

@@ -12,8 +12,8 @@
 #include <sys/queue.h>
 
 /* It lives until it is answered, or for good if it is never awaited. */
-struct call {
-    TAILQ_ENTRY(call) link;
+struct pending_call {
+    TAILQ_ENTRY(pending_call) link;
     JSValue name;
     JSValue arguments; /* Their JSON, as it was when the script made the call. */
     JSValue error;     /* Made at the call, so that a rejection's stack points there. */
@@ -27,19 +27,19 @@ struct call {
 };
 
 /* The promise-like object that the script holds for a call. */
-struct handle {
-    struct call *unsent;
+struct function_handle {
+    struct pending_call *unsent;
     JSValue promise;
 };
 
-static TAILQ_HEAD(, call) unsent = TAILQ_HEAD_INITIALIZER(unsent);
-static TAILQ_HEAD(calls, call) pending = TAILQ_HEAD_INITIALIZER(pending);
+static TAILQ_HEAD(, pending_call) unsent = TAILQ_HEAD_INITIALIZER(unsent);
+static TAILQ_HEAD(calls, pending_call) pending = TAILQ_HEAD_INITIALIZER(pending);
 static struct buf sent; /* By index, less one: the call, until it is answered. */
 static struct encode_options argument_options = { .root = "arguments" };
 static size_t wanted_answer_count;
 static JSClassID handle_class;
 
-static void call_free(struct call *call)
+static void call_free(struct pending_call *call)
 {
     JS_FreeValue(ctx, call->name);
     JS_FreeValue(ctx, call->arguments);
@@ -68,7 +68,7 @@ static JSValue encode_arguments(JSValueConst name, int argc, JSValueConst *argv)
     return string_of(status == ENCODE_DONE ? buf_span(&json) : span_of(""));
 }
 
-static void call_send(struct call *call, enum wire_call_kind kind)
+static void call_send(struct pending_call *call, enum wire_call_kind kind)
 {
     auto_value JSValue arguments = take_value(&call->arguments);
     auto_text struct span name = text_of(call->name);
@@ -81,9 +81,9 @@ static void call_send(struct call *call, enum wire_call_kind kind)
     if (line)
         buf_add_u32(out, line);
     channel_end();
-    buf_add(&sent, &call, sizeof(struct call *));
+    buf_add(&sent, &call, sizeof(struct pending_call *));
     require_memory(!sent.failed);
-    call->index = (uint32_t)buf_count(&sent, struct call *);
+    call->index = (uint32_t)buf_count(&sent, struct pending_call *);
     call->interval = turn.interval;
     call->is_of_leftover_timer = turn.is_leftover;
     call->is_of_leftover_guard = turn.is_leftover_guard;
@@ -91,13 +91,13 @@ static void call_send(struct call *call, enum wire_call_kind kind)
 }
 
 /* Returns the answered call, which the caller frees, and its value or else an exception. */
-static struct call *read_answer(enum message_type type, struct reader *in, JSValue *outcome)
+static struct pending_call *read_answer(enum message_type type, struct reader *in, JSValue *outcome)
 {
     uint32_t index;
     struct span first, message, name;
     require(read_u32(in, &index) && read_field(in, &first));
-    require(index >= 1 && index <= buf_count(&sent, struct call *));
-    struct call *call = take_pointer(&buf_items(&sent, struct call *)[index - 1]);
+    require(index >= 1 && index <= buf_count(&sent, struct pending_call *));
+    struct pending_call *call = take_pointer(&buf_items(&sent, struct pending_call *)[index - 1]);
     require(call);
     TAILQ_REMOVE(&pending, call, link);
     wanted_answer_count += !call->given_up;
@@ -130,7 +130,7 @@ static bool may_have_timeouts(void)
 
 void calls_report_abandoned(enum watch_moment moment)
 {
-    struct call *call = TAILQ_LAST(&pending, calls);
+    struct pending_call *call = TAILQ_LAST(&pending, calls);
     for (; call && may_have_timeouts(); call = TAILQ_PREV(call, calls, link)) {
         if (call->watch && moment != WATCH_BEFORE_TIMER)
             break;
@@ -142,7 +142,7 @@ void calls_report_abandoned(enum watch_moment moment)
 void calls_settle(enum message_type type, struct reader *in)
 {
     auto_value JSValue outcome = JS_UNDEFINED;
-    struct call *call = read_answer(type, in, &outcome);
+    struct pending_call *call = read_answer(type, in, &outcome);
     if (timers_is_uncleared(call->interval))
         turn_continue_tick(call->interval, call->given_up);
     if (may_have_timeouts())
@@ -154,7 +154,7 @@ void calls_settle(enum message_type type, struct reader *in)
     call_free(call);
 }
 
-static JSValue await_answer(const struct call *call)
+static JSValue await_answer(const struct pending_call *call)
 {
     struct reader in;
     enum message_type type = channel_receive(&in);
@@ -164,20 +164,20 @@ static JSValue await_answer(const struct call *call)
     clock_sync(wall_ms);
 
     JSValue outcome;
-    struct call *answered = read_answer(type, &in, &outcome);
+    struct pending_call *answered = read_answer(type, &in, &outcome);
     require(answered == call);
     call_free(answered);
     return outcome;
 }
 
 /* False if it threw. */
-static bool handle_send(struct handle *handle)
+static bool handle_send(struct function_handle *handle)
 {
     JSValue resolvers[2];
     JSValue promise = JS_NewPromiseCapability(ctx, resolvers);
     if (JS_IsException(promise))
         return false;
-    struct call *call = take_pointer(&handle->unsent);
+    struct pending_call *call = take_pointer(&handle->unsent);
     handle->promise = promise;
     memcpy(call->resolvers, resolvers, sizeof(resolvers));
     TAILQ_REMOVE(&unsent, call, link);
@@ -212,12 +212,12 @@ JSValue calls_make(enum wire_call_kind kind, JSValueConst name, int argc, JSValu
     if (JS_IsException(error))
         return JS_EXCEPTION;
 
-    struct call *call = js_malloc(ctx, sizeof(*call));
-    *call = (struct call){ .name = JS_DupValue(ctx, name),
-                           .arguments = take_value(&arguments),
-                           .error = error,
-                           .resolvers = { JS_UNDEFINED, JS_UNDEFINED },
-                           .leftover_callback = JS_UNDEFINED };
+    struct pending_call *call = js_malloc(ctx, sizeof(*call));
+    *call = (struct pending_call){ .name = JS_DupValue(ctx, name),
+                                   .arguments = take_value(&arguments),
+                                   .error = error,
+                                   .resolvers = { JS_UNDEFINED, JS_UNDEFINED },
+                                   .leftover_callback = JS_UNDEFINED };
     if (turn.is_leftover && turn.in_timer_callback)
         call->leftover_callback = JS_DupValue(ctx, turn.callback);
     if (kind != CALL_ASYNC) {
@@ -227,8 +227,8 @@ JSValue calls_make(enum wire_call_kind kind, JSValueConst name, int argc, JSValu
     }
 
     auto_value JSValue object = JS_NewObjectClass(ctx, (int)handle_class);
-    struct handle *handle = js_malloc(ctx, sizeof(*handle));
-    *handle = (struct handle){ call, JS_UNDEFINED };
+    struct function_handle *handle = js_malloc(ctx, sizeof(*handle));
+    *handle = (struct function_handle){ call, JS_UNDEFINED };
     JS_SetOpaque(object, handle);
     TAILQ_INSERT_TAIL(&unsent, call, link);
     /* Nothing can await a timer's callback, so its author may well not have awaited the call. */
@@ -241,7 +241,7 @@ JSValue calls_make(enum wire_call_kind kind, JSValueConst name, int argc, JSValu
 /* `await`, `catch`, `finally` and the Promise combinators all come through here. */
 static JSValue handle_then(JSContext *context, JSValueConst self, int argc, JSValueConst *argv)
 {
-    struct handle *handle = JS_GetOpaque2(context, self, handle_class);
+    struct function_handle *handle = JS_GetOpaque2(context, self, handle_class);
     if (!handle)
         return JS_EXCEPTION;
     if (handle->unsent && !handle_send(handle))
@@ -251,14 +251,14 @@ static JSValue handle_then(JSContext *context, JSValueConst self, int argc, JSVa
 
 static void handle_finalize(JSRuntime *runtime, JSValue object)
 {
-    struct handle *handle = JS_GetOpaque(object, handle_class);
+    struct function_handle *handle = JS_GetOpaque(object, handle_class);
     JS_FreeValueRT(runtime, handle->promise);
     js_free_rt(runtime, handle);
 }
 
 static void handle_mark(JSRuntime *runtime, JSValueConst object, JS_MarkFunc *mark)
 {
-    const struct handle *handle = JS_GetOpaque(object, handle_class);
+    const struct function_handle *handle = JS_GetOpaque(object, handle_class);
     if (handle)
         JS_MarkValue(runtime, handle->promise, mark);
 }
@@ -270,10 +270,10 @@ bool calls_are_pending(void)
 
 size_t calls_count(void)
 {
-    return buf_count(&sent, struct call *);
+    return buf_count(&sent, struct pending_call *);
 }
 
-static void set_given_up(struct call *call, bool given_up)
+static void set_given_up(struct pending_call *call, bool given_up)
 {
     if (call->given_up == given_up)
         return;
@@ -288,7 +288,7 @@ bool calls_give_up_unwanted(void)
 {
     /* An interval is left over once nothing can clear it, and it has no other work to accompany. */
     bool wants_intervals = leftovers_can_clear_interval();
-    struct call *call;
+    struct pending_call *call;
     TAILQ_FOREACH(call, &pending, link) {
         call->lost_race = call->is_of_leftover_guard || race_is_lost(call->resolvers[0]) ||
                           race_has_left_behind(call->leftover_callback);
@@ -306,7 +306,7 @@ bool calls_give_up_unwanted(void)
 
 void calls_warn_of_unfinished(void)
 {
-    const struct call *call, *loser = NULL;
+    const struct pending_call *call, *loser = NULL;
     TAILQ_FOREACH(call, &pending, link) {
         bool is_lost = race_is_lost(call->resolvers[0]);
         if (is_lost && !loser)
@@ -330,7 +330,7 @@ size_t calls_wanted_answer_count(void)
 
 JSValue calls_unawaited(void)
 {
-    const struct call *call = TAILQ_FIRST(&unsent);
+    const struct pending_call *call = TAILQ_FIRST(&unsent);
     if (!call)
         return JS_UNDEFINED;
     auto_text struct span name = text_of(call->name);

@@ -30,7 +30,7 @@ struct bytecode {
 };
 
 /* JSObject, as it is for a function. */
-struct function {
+struct compiled_function {
     struct header header;
     uint32_t weak_reference_count;
     const void *shape, *properties;
@@ -50,7 +50,7 @@ size_t captures_count(JSValueConst function)
 
 JSValueConst captures_get(JSValueConst function, size_t index)
 {
-    const struct function *object = JS_VALUE_GET_PTR(function);
+    const struct compiled_function *object = JS_VALUE_GET_PTR(function);
     return *object->variables[index]->value;
 }
 
@@ -58,7 +58,7 @@ static void learn_class(const char *source, JSClassID *class)
 {
     auto_value JSValue sample = engine_evaluate(source);
     const struct bytecode *bytecode = JS_GetAnyOpaque(sample, class);
-    const struct function *object = JS_VALUE_GET_PTR(sample);
+    const struct compiled_function *object = JS_VALUE_GET_PTR(sample);
     require(object->bytecode == bytecode && bytecode->realm == ctx);
     require(captures_count(sample) == 1 && JS_StrictEq(ctx, captures_get(sample, 0), JS_TRUE));
 }

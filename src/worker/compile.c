@@ -23,8 +23,8 @@ enum {
     OPEN_COLUMNS = sizeof(BODY_OPEN) - 1
 };
 
-struct unit {
-    struct unit *next;
+struct compile_unit {
+    struct compile_unit *next;
     char *name;
     bool is_module;
     struct span source;
@@ -32,7 +32,7 @@ struct unit {
     struct stripped parsable, stripped, returning;
 };
 
-static struct unit *units;
+static struct compile_unit *units;
 
 static bool span_ends(struct span text, const char *suffix)
 {
@@ -40,18 +40,18 @@ static bool span_ends(struct span text, const char *suffix)
     return text.len >= len && span_is(span_skip(text, text.len - len), suffix);
 }
 
-static const struct unit *unit_ending(struct span text)
+static const struct compile_unit *unit_ending(struct span text)
 {
-    const struct unit *best = NULL;
-    for (const struct unit *unit = units; unit; unit = unit->next)
+    const struct compile_unit *best = NULL;
+    for (const struct compile_unit *unit = units; unit; unit = unit->next)
         if (span_ends(text, unit->name) && (!best || strlen(unit->name) > strlen(best->name)))
             best = unit;
     return best;
 }
 
-static const struct unit *main_unit(void)
+static const struct compile_unit *main_unit(void)
 {
-    const struct unit *first = units;
+    const struct compile_unit *first = units;
     while (first->next)
         first = first->next;
     return first;
@@ -64,7 +64,7 @@ bool compile_has_added_return(void)
 
 struct span compile_main_source(void)
 {
-    const struct unit *first = main_unit();
+    const struct compile_unit *first = main_unit();
     return first->stripped.code.len ? buf_span(&first->stripped.code) : first->source;
 }
 
@@ -81,7 +81,7 @@ struct site compile_site(struct span text, struct position at)
 
 bool compile_locate(struct span text, struct position *at)
 {
-    const struct unit *best = unit_ending(text);
+    const struct compile_unit *best = unit_ending(text);
     if (!best)
         return false;
     if (!best->is_module && at->line == 1)
@@ -99,7 +99,8 @@ static struct position position_at(struct span code, size_t offset)
 }
 
 /* Throws the error as QuickJS would have, counting the wrapper's columns. */
-static JSValue throw_syntax_error(const struct unit *unit, struct position at, const char *message)
+static JSValue throw_syntax_error(const struct compile_unit *unit, struct position at,
+                                  const char *message)
 {
     JS_ThrowSyntaxError(ctx, "%s", message);
     JSValue error = JS_GetException(ctx);
@@ -115,7 +116,7 @@ static JSValue throw_syntax_error(const struct unit *unit, struct position at, c
 }
 
 /* Where this unit failed to parse, or line 0 if the error is about something else. */
-static struct position error_position(const struct unit *unit, JSValueConst error)
+static struct position error_position(const struct compile_unit *unit, JSValueConst error)
 {
     struct position at = { 0 };
     auto_buf struct buf file_name = { 0 };
@@ -131,7 +132,7 @@ static struct position error_position(const struct unit *unit, JSValueConst erro
     return at;
 }
 
-static JSValue compile_body(const struct unit *unit, struct span code)
+static JSValue compile_body(const struct compile_unit *unit, struct span code)
 {
     auto_buf struct buf wrapped = { 0 };
     buf_add_str(&wrapped, BODY_OPEN);
@@ -165,7 +166,7 @@ static JSValue compile_body(const struct unit *unit, struct span code)
     return take_value(&thrown);
 }
 
-static JSValue compile_returning_body(struct unit *unit, struct span code)
+static JSValue compile_returning_body(struct compile_unit *unit, struct span code)
 {
     if (!has_old_ledger && shape_add_return(code, &unit->returning)) {
         JSValue body = compile_body(unit, buf_span(&unit->returning.code));
@@ -179,7 +180,7 @@ static JSValue compile_returning_body(struct unit *unit, struct span code)
 }
 
 /* A NUL follows `code`. */
-static JSValue compile_javascript(struct unit *unit, struct span code)
+static JSValue compile_javascript(struct compile_unit *unit, struct span code)
 {
     if (!unit->is_module)
         return compile_returning_body(unit, code);
@@ -198,7 +199,7 @@ static bool may_have_type_arguments(struct span source)
     return false;
 }
 
-static JSValue compile_typescript(struct unit *unit, struct span source, bool or_javascript)
+static JSValue compile_typescript(struct compile_unit *unit, struct span source, bool or_javascript)
 {
     /* Compiling a module loads its imports, so a module gets only one try. */
     if (!unit->is_module && !may_have_type_arguments(source)) {
@@ -258,7 +259,7 @@ static enum wire_language language_of(struct span file_name)
 }
 
 /* Neither parser's own words would tell a model that the statement has to go. */
-static void explain_import(const struct unit *unit, struct span source)
+static void explain_import(const struct compile_unit *unit, struct span source)
 {
     JSValue error = JS_GetException(ctx);
     struct position at = error_position(unit, error);
@@ -295,9 +296,10 @@ JSValue compile(struct span file_name, struct span source, enum wire_language la
     source = text_skip_bom(source);
     char *text = span_copy(source);
     char *name = span_copy(file_name.len ? file_name : span_of("run.js"));
-    struct unit *unit = malloc(sizeof(*unit));
+    struct compile_unit *unit = malloc(sizeof(*unit));
     require_memory(text && name && unit);
-    *unit = (struct unit){ .next = units, .name = name, .is_module = type == SOURCE_MODULE };
+    *unit =
+        (struct compile_unit){ .next = units, .name = name, .is_module = type == SOURCE_MODULE };
     units = unit;
 
     if (span_starts(source, "#!"))

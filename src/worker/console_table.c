@@ -20,7 +20,7 @@ struct cell {
     size_t start, len; /* In the table's text. */
 };
 
-struct table {
+struct console_table {
     JSAtom keys[MAX_COLUMNS];
     size_t widths[MAX_COLUMNS]; /* Zero for one that is not shown. */
     uint32_t column_count, row_count;
@@ -37,7 +37,7 @@ static size_t width_of(struct span text)
 }
 
 /* It takes `value`. */
-static void add_cell(struct table *table, struct buf *list, uint32_t column, JSValue value,
+static void add_cell(struct console_table *table, struct buf *list, uint32_t column, JSValue value,
                      void (*show)(struct buf *out, JSValueConst value, size_t max_bytes))
 {
     auto_buf struct buf whole = { 0 };
@@ -54,7 +54,7 @@ static void add_cell(struct table *table, struct buf *list, uint32_t column, JSV
 }
 
 /* Zero if the key has none. */
-static uint32_t column_for(struct table *table, JSAtom key)
+static uint32_t column_for(struct console_table *table, JSAtom key)
 {
     for (uint32_t column = KEY_COLUMN + 1; column < table->column_count; column++)
         if (table->keys[column] == key)
@@ -70,14 +70,15 @@ static uint32_t column_for(struct table *table, JSAtom key)
     return table->column_count++;
 }
 
-static void add_labelled(struct table *table, uint32_t column, const char *heading, JSValue value)
+static void add_labelled(struct console_table *table, uint32_t column, const char *heading,
+                         JSValue value)
 {
     if (!table->widths[column])
         add_cell(table, &table->headings, column, JS_NewString(ctx, heading), inspect);
     add_cell(table, &table->cells, column, value, column ? inspect_quoted : inspect);
 }
 
-static void add_rows(struct table *table, JSValueConst data, size_t max_bytes)
+static void add_rows(struct console_table *table, JSValueConst data, size_t max_bytes)
 {
     auto_keys struct keys rows = { 0 };
     keys_read(&rows, data, JS_GPN_STRING_MASK);
@@ -99,7 +100,8 @@ static void add_rows(struct table *table, JSValueConst data, size_t max_bytes)
     }
 }
 
-static void add_collection(struct table *table, JSValueConst data, bool is_map, size_t max_bytes)
+static void add_collection(struct console_table *table, JSValueConst data, bool is_map,
+                           size_t max_bytes)
 {
     uint32_t count = 0;
     auto_value JSValue items = collection_iterator_name(data)
@@ -115,7 +117,7 @@ static void add_collection(struct table *table, JSValueConst data, bool is_map, 
     }
 }
 
-static void draw_rule(struct buf *out, const struct table *table, const char *left,
+static void draw_rule(struct buf *out, const struct console_table *table, const char *left,
                       const char *between, const char *right)
 {
     buf_add_str(out, left);
@@ -127,7 +129,7 @@ static void draw_rule(struct buf *out, const struct table *table, const char *le
     buf_add_str(out, right);
 }
 
-static void draw_row(struct buf *out, const struct table *table, const struct cell *cells,
+static void draw_row(struct buf *out, const struct console_table *table, const struct cell *cells,
                      size_t count)
 {
     struct span texts[MAX_COLUMNS] = { { 0 } };
@@ -140,7 +142,7 @@ static void draw_row(struct buf *out, const struct table *table, const struct ce
     buf_add_str(out, "│\n");
 }
 
-static void draw(struct buf *out, const struct table *table, size_t max_bytes)
+static void draw(struct buf *out, const struct console_table *table, size_t max_bytes)
 {
     const struct cell *cells = buf_items(&table->cells, struct cell);
     size_t count = buf_count(&table->cells, struct cell);
@@ -157,7 +159,7 @@ static void draw(struct buf *out, const struct table *table, size_t max_bytes)
     buf_add_str(out, table->has_more_columns ? "\n... more columns" : "");
 }
 
-static void fix_columns(struct table *table, JSValueConst columns)
+static void fix_columns(struct console_table *table, JSValueConst columns)
 {
     uint32_t count = 0;
     length_read(columns, &count);
@@ -173,7 +175,7 @@ static void fix_columns(struct table *table, JSValueConst columns)
 
 void console_add_table(struct buf *out, JSValueConst data, JSValueConst columns, size_t max_bytes)
 {
-    struct table table = { .column_count = KEY_COLUMN + 1 };
+    struct console_table table = { .column_count = KEY_COLUMN + 1 };
     unsigned kind = object_kind(data);
     if (object_kind(columns) == OBJECT_ARRAY)
         fix_columns(&table, columns);

@@ -84,14 +84,14 @@ static bool take_last_number(struct span *text, uint32_t *number)
     return true;
 }
 
-struct frame {
+struct stack_frame {
     struct span start; /* Up to the end of its file's name. */
     struct position at;
     bool is_named;
 };
 
 /* Takes lines off a stack, up to one that is in the user's own files. */
-static bool next_frame(struct span *stack, struct frame *out)
+static bool next_frame(struct span *stack, struct stack_frame *out)
 {
     for (struct span line; stack->len;) {
         span_cut(stack, '\n', &line);
@@ -113,7 +113,7 @@ void failure_add_frames(struct buf *out, JSValueConst error)
     auto_buf struct buf stack = { 0 };
     property_add_text(&stack, error, "stack");
     struct span rest = buf_span(&stack);
-    struct frame frame;
+    struct stack_frame frame;
     for (unsigned count = 0; count < MAX_FRAMES && next_frame(&rest, &frame); count++)
         buf_printf(out, "\n%.*s:%u:%u%s", SPAN_ARGS(frame.start), frame.at.line, frame.at.column,
                    frame.is_named ? ")" : "");
@@ -124,7 +124,7 @@ uint32_t failure_line(JSValueConst error)
     auto_buf struct buf stack = { 0 };
     property_add_text(&stack, error, "stack");
     struct span rest = buf_span(&stack);
-    struct frame frame;
+    struct stack_frame frame;
     return next_frame(&rest, &frame) ? frame.at.line : 0;
 }
 
@@ -137,7 +137,7 @@ struct site failure_site(void)
     else
         property_add_text(&stack, here, "stack");
     struct span rest = buf_span(&stack), innermost;
-    struct frame frame;
+    struct stack_frame frame;
     span_cut(&rest, '\n', &innermost);
     return next_frame(&innermost, &frame) ? compile_site(frame.start, frame.at)
                                           : (struct site){ span_of(""), span_of("") };

@@ -65,7 +65,7 @@ struct native_closure {
 static JSClassID promise_class, resolver_class, rejecter_class, await_class, closure_class;
 static JSCFunctionData *element_function;
 
-struct search {
+struct race_search {
     JSValueConst promises[MAX_STEPS]; /* Those that are still to be looked at. */
     size_t count, steps;
     bool includes_handwritten;
@@ -129,7 +129,7 @@ static const struct resolver *resolver_fed_by(const struct reaction *reaction)
 
 /* Each of these returns false if the value may be wanted. */
 
-static bool follow_promise(struct search *search, JSValueConst promise)
+static bool follow_promise(struct race_search *search, JSValueConst promise)
 {
     if (!first_reaction(promise) || ++search->steps > MAX_STEPS)
         return false;
@@ -137,7 +137,7 @@ static bool follow_promise(struct search *search, JSValueConst promise)
     return true;
 }
 
-static bool follow_resolver(struct search *search, const struct resolver *resolver)
+static bool follow_resolver(struct race_search *search, const struct resolver *resolver)
 {
     search->found_resolver = true;
     if (!resolver->shared->is_resolved)
@@ -146,7 +146,7 @@ static bool follow_resolver(struct search *search, const struct resolver *resolv
     return true;
 }
 
-static bool follow_reaction(struct search *search, const struct reaction *reaction)
+static bool follow_reaction(struct race_search *search, const struct reaction *reaction)
 {
     const struct resolver *fed = search->includes_handwritten ? resolver_fed_by(reaction) : NULL;
     if (fed)
@@ -176,7 +176,7 @@ static bool follow_reaction(struct search *search, const struct reaction *reacti
     return !resolver || follow_resolver(search, resolver);
 }
 
-static bool follow_reactions(struct search *search, JSValueConst value)
+static bool follow_reactions(struct race_search *search, JSValueConst value)
 {
     const struct promise *promise = JS_GetOpaque(value, promise_class);
     const struct list_link *head = &promise->on_fulfilled;
@@ -186,7 +186,8 @@ static bool follow_reactions(struct search *search, JSValueConst value)
     return is_unwanted;
 }
 
-static bool begin_search(struct search *search, JSValueConst promise, bool includes_handwritten)
+static bool begin_search(struct race_search *search, JSValueConst promise,
+                         bool includes_handwritten)
 {
     search->count = search->steps = 0;
     search->includes_handwritten = includes_handwritten;
@@ -196,7 +197,7 @@ static bool begin_search(struct search *search, JSValueConst promise, bool inclu
 
 static bool is_lost(JSValueConst promise, bool includes_handwritten)
 {
-    struct search search;
+    struct race_search search;
     if (!begin_search(&search, promise, includes_handwritten))
         return false;
     while (search.count) {
@@ -218,7 +219,7 @@ bool race_may_be_lost(JSValueConst promise)
 
 size_t race_find_members(JSValueConst start, JSValueConst found[RACE_MAX_CONTESTANTS])
 {
-    struct search search;
+    struct race_search search;
     size_t count = 0;
     found[count++] = start;
     if (begin_search(&search, start, true))

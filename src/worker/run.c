@@ -22,7 +22,7 @@
 #include "worker/turn.h"
 #include "worker/values.h"
 
-struct start {
+struct run_start {
     uint32_t memory_bytes, stack_bytes, result_bytes, console_bytes, argument_bytes, depth;
     uint32_t timeout_ms;
     uint8_t seed[WIRE_SEED_BYTES];
@@ -53,10 +53,10 @@ bool worker_prepare(void)
     return true;
 }
 
-static struct start receive_start(void)
+static struct run_start receive_start(void)
 {
     struct reader in;
-    struct start s;
+    struct run_start s;
     require(channel_receive(&in) == MSG_START && read_u32(&in, &s.memory_bytes) &&
             read_u32(&in, &s.stack_bytes) && read_u32(&in, &s.result_bytes) &&
             read_u32(&in, &s.console_bytes) && read_u32(&in, &s.argument_bytes) &&
@@ -76,7 +76,7 @@ static _Noreturn void fail_with_exception(void)
 }
 
 /* Returns the promise of the script's outcome. */
-static JSValue begin(const struct start *start)
+static JSValue begin(const struct run_start *start)
 {
     JSRuntime *runtime = JS_GetRuntime(ctx);
     has_old_ledger = start->ledger_version < 3;
@@ -116,6 +116,6 @@ static JSValue begin(const struct start *start)
 
 void worker_run(void)
 {
-    struct start start = receive_start();
+    struct run_start start = receive_start();
     event_loop_run(begin(&start));
 }

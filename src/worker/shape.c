@@ -6,32 +6,32 @@
 
 #define DEFAULT_EXPORT "defaultExport$"
 
-struct script {
+struct script_shape {
     struct span source;
     struct buf statements;
     struct edits edits;
 };
 
-static void script_free(struct script *script)
+static void script_free(struct script_shape *script)
 {
     buf_free(&script->statements);
     edits_free(&script->edits);
 }
 
-static const struct statement *last_statement(const struct script *script)
+static const struct statement *last_statement(const struct script_shape *script)
 {
     size_t count = buf_count(&script->statements, struct statement);
     return &buf_items(&script->statements, struct statement)[count - 1];
 }
 
-static struct edits *edits_of(struct script *script)
+static struct edits *edits_of(struct script_shape *script)
 {
     if (!script->edits.text.len)
         require_memory(edits_start(&script->edits, script->source) == 0);
     return &script->edits;
 }
 
-static bool script_write(struct script *script, struct stripped *out)
+static bool script_write(struct script_shape *script, struct stripped *out)
 {
     if (!script->edits.text.len)
         return false;
@@ -39,15 +39,15 @@ static bool script_write(struct script *script, struct stripped *out)
     return true;
 }
 
-static void enclose(struct script *script, const struct statement *statement, const char *before,
-                    const char *after)
+static void enclose(struct script_shape *script, const struct statement *statement,
+                    const char *before, const char *after)
 {
     edit_insert(edits_of(script), statement->start, before);
     edit_insert(edits_of(script), statement_end(statement), after);
 }
 
 /* Adds to the end of the script, with each "@" in `code` standing for `name`. */
-static void append(struct script *script, const char *code, struct span name)
+static void append(struct script_shape *script, const char *code, struct span name)
 {
     uint32_t end = statement_end(last_statement(script));
     struct span rest = span_of(code), part;
@@ -238,7 +238,8 @@ static bool reaches(struct buf *reached, struct buf *unreached, struct span name
 }
 
 /* `entry` is the statement that has or names the function. `name` is empty if it has none. */
-static bool is_used(const struct script *script, struct span name, const struct statement *entry)
+static bool is_used(const struct script_shape *script, struct span name,
+                    const struct statement *entry)
 {
     auto_buf struct buf reached = { 0 };
     auto_buf struct buf unreached = { 0 };
@@ -260,7 +261,7 @@ static bool is_used(const struct script *script, struct span name, const struct 
 
 /* ---- Exports -------------------------------------------------------------------------------- */
 
-static const struct statement *find_default_export(const struct script *script)
+static const struct statement *find_default_export(const struct script_shape *script)
 {
     buf_each(&script->statements, struct statement, statement) {
         struct token first = token_at(statement->text, 0);
@@ -270,7 +271,7 @@ static const struct statement *find_default_export(const struct script *script)
     return NULL;
 }
 
-static bool exports_entry_point(const struct script *script)
+static bool exports_entry_point(const struct script_shape *script)
 {
     bool is_alone = buf_count(&script->statements, struct statement) == 1;
     buf_each(&script->statements, struct statement, statement) {
@@ -282,7 +283,7 @@ static bool exports_entry_point(const struct script *script)
     return false;
 }
 
-static void remove_named_exports(struct script *script)
+static void remove_named_exports(struct script_shape *script)
 {
     buf_each(&script->statements, struct statement, statement) {
         struct token first = token_at(statement->text, 0);
@@ -292,7 +293,7 @@ static void remove_named_exports(struct script *script)
     }
 }
 
-static void return_default_export(struct script *script, const struct statement *statement)
+static void return_default_export(struct script_shape *script, const struct statement *statement)
 {
     struct span text = statement->text;
     struct token keyword = token_after(text, token_at(text, 0));
@@ -333,7 +334,7 @@ static bool may_export_or_start_with_brace(struct span source)
 
 bool shape_make_parsable(struct span source, struct stripped *out)
 {
-    auto_with(script_free) struct script script = { .source = source };
+    auto_with(script_free) struct script_shape script = { .source = source };
     if (!may_export_or_start_with_brace(source) || !statements_find(source, &script.statements))
         return false;
     const struct statement *default_export = find_default_export(&script);
@@ -355,7 +356,7 @@ static bool takes_only_input(struct span declaration)
 }
 
 /* The function that a script of declarations alone is meant to start with, or an empty name. */
-static struct span find_entry_point(const struct script *script)
+static struct span find_entry_point(const struct script_shape *script)
 {
     struct span last = last_statement(script)->text;
     bool is_alone = buf_count(&script->statements, struct statement) == 1;
@@ -377,7 +378,7 @@ static struct span find_entry_point(const struct script *script)
 
 bool shape_add_return(struct span code, struct stripped *out)
 {
-    auto_with(script_free) struct script script = { .source = code };
+    auto_with(script_free) struct script_shape script = { .source = code };
     if (!statements_find(code, &script.statements))
         return false;
     const struct statement *last = last_statement(&script);

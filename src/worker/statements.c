@@ -7,7 +7,7 @@ enum {
 };
 
 /* What is known of the statement that is being read. */
-struct progress {
+struct statement_progress {
     bool has_begun;
     bool has_only_modifiers;
     bool is_declaration; /* Of a function, a class or the like, so it ends with its body. */
@@ -27,7 +27,7 @@ static bool follows_implied_semicolon(const struct lexer *lexer)
     return token.text.data[0] != '`' && !token_among(token, "in instanceof");
 }
 
-static bool starts_statement(const struct lexer *lexer, const struct progress *progress)
+static bool starts_statement(const struct lexer *lexer, const struct statement_progress *progress)
 {
     if (!progress->has_begun || progress->has_ended || lexeme_among(&lexer->current, "export"))
         return true;
@@ -36,7 +36,7 @@ static bool starts_statement(const struct lexer *lexer, const struct progress *p
     return follows_implied_semicolon(lexer);
 }
 
-static void note_opening_brace(const struct lexer *lexer, struct progress *progress)
+static void note_opening_brace(const struct lexer *lexer, struct statement_progress *progress)
 {
     const struct lexeme *previous = &lexer->previous;
     if (!progress->awaits_body) {
@@ -51,7 +51,7 @@ static void note_opening_brace(const struct lexer *lexer, struct progress *progr
     }
 }
 
-static void note_token(const struct lexer *lexer, struct progress *progress)
+static void note_token(const struct lexer *lexer, struct statement_progress *progress)
 {
     const struct lexeme *current = &lexer->current;
     bool is_first = !progress->has_begun || progress->has_only_modifiers;
@@ -71,7 +71,7 @@ static void note_token(const struct lexer *lexer, struct progress *progress)
 static bool split(struct span source, struct buf *statements)
 {
     struct lexer lexer = { .source = source };
-    struct progress progress = { 0 };
+    struct statement_progress progress = { 0 };
     struct statement *statement = NULL;
     while (lexer_next(&lexer)) {
         struct token token = lexer.current.token;
@@ -86,7 +86,7 @@ static bool split(struct span source, struct buf *statements)
             require_memory(!statements->failed);
             statement = buf_items(statements, struct statement) +
                         buf_count(statements, struct statement) - 1;
-            progress = (struct progress){ 0 };
+            progress = (struct statement_progress){ 0 };
         }
         statement->text.len = token.end - statement->start;
         note_token(&lexer, &progress);

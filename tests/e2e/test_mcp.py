@@ -6,12 +6,11 @@ import subprocess
 import sys
 
 import httpx2
+import mcp
 import pytest
 from conftest import ROOT, tag, wait_for
 from mcp.client.streamable_http import streamable_http_client
 from speaking_mcp import META, STATELESS, YES, PipeClient, WebClient, clients, read_events
-
-import mcp
 
 VERSIONS = ["2025-11-25", STATELESS]
 FLAGS = ("--tools", "tools.json", "--no-sandbox")

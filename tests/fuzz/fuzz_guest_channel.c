@@ -38,7 +38,7 @@ static int act(struct fake_guest *fake, uint8_t choice, struct span bytes)
     enum action action = choice % ACTION_COUNT;
     size_t index = (size_t)choice / ACTION_COUNT % FAKE_CALL_COUNT;
     struct stream *stream = fake->streams[index];
-    struct call **call = &fake->owners[index].call;
+    struct agent_call **call = &fake->owners[index].call;
     if (action == SEND_RAW && channel_receive(fake->host, bytes, &fake->err) < 0)
         return -1;
     if (action == SEND_ON_STREAM && stream)

@@ -12,8 +12,8 @@ enum fake_call {
 };
 
 struct fake_owner {
-    struct call *call; /* NULL after its last reply. */
-    struct buf types;  /* Of its replies, as digits. */
+    struct agent_call *call; /* NULL after its last reply. */
+    struct buf types;        /* Of its replies, as digits. */
     size_t output_bytes;
 };
 

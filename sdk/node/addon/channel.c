@@ -9,7 +9,7 @@ enum {
     SPIN_NS = 60 * 1000
 };
 
-struct channel {
+struct addon_channel {
     napi_env env;
     struct bridge *bridge;
     uv_poll_t poll;
@@ -31,14 +31,14 @@ struct channel {
 
 static void release(napi_env env, void *data, void *hint)
 {
-    struct channel *channel = data;
+    struct addon_channel *channel = data;
     if (--channel->owners == 0)
         free(channel);
 }
 
 static void on_closed(uv_handle_t *poll)
 {
-    struct channel *channel = poll->data;
+    struct addon_channel *channel = poll->data;
     bridge_free(channel->bridge);
     napi_delete_reference(channel->env, channel->on_readable);
     if (channel->context)
@@ -49,17 +49,17 @@ static void on_closed(uv_handle_t *poll)
 
 static void close_poll(uv_handle_t *idle)
 {
-    struct channel *channel = idle->data;
+    struct addon_channel *channel = idle->data;
     uv_close((uv_handle_t *)&channel->poll, on_closed);
 }
 
-static void close_handles(struct channel *channel)
+static void close_handles(struct addon_channel *channel)
 {
     uv_poll_stop(&channel->poll);
     uv_close((uv_handle_t *)&channel->idle, close_poll);
 }
 
-static void begin_closing(struct channel *channel)
+static void begin_closing(struct addon_channel *channel)
 {
     if (!channel->is_closing && !channel->work)
         close_handles(channel);
@@ -73,7 +73,7 @@ static void on_thread_exit(napi_async_cleanup_hook_handle hook, void *channel)
 
 static void on_readable(uv_poll_t *poll, int status, int events)
 {
-    struct channel *channel = poll->data;
+    struct addon_channel *channel = poll->data;
     napi_env env = channel->env;
     napi_handle_scope scope;
     napi_value callback, thrown;
@@ -88,7 +88,7 @@ static void on_readable(uv_poll_t *poll, int status, int events)
     napi_close_handle_scope(env, scope);
 }
 
-static napi_value channel_adopt(napi_env env, struct channel *channel, napi_value callback)
+static napi_value channel_adopt(napi_env env, struct addon_channel *channel, napi_value callback)
 {
     napi_value name, handle;
     uv_idle_init(channel->poll.loop, &channel->idle);
@@ -119,7 +119,7 @@ napi_value channel_open(napi_env env, napi_callback_info info)
         !js_ok(env, napi_get_value_bool(env, arguments[1], &is_default_store)) ||
         !js_ok(env, napi_get_uv_event_loop(env, &loop)))
         return NULL;
-    auto_free struct channel *channel = calloc(1, sizeof(*channel));
+    auto_free struct addon_channel *channel = calloc(1, sizeof(*channel));
     if (!channel)
         return js_throw(env, "out of memory");
     channel->env = env;
@@ -136,9 +136,10 @@ napi_value channel_open(napi_env env, napi_callback_info info)
 }
 
 /* Takes three arguments, of which the first is a channel that is not closed. */
-static struct channel *channel_of(napi_env env, napi_callback_info info, napi_value *arguments)
+static struct addon_channel *channel_of(napi_env env, napi_callback_info info,
+                                        napi_value *arguments)
 {
-    struct channel *channel;
+    struct addon_channel *channel;
     if (!js_arguments(env, info, 3, arguments) ||
         !js_ok(env, napi_get_value_external(env, arguments[0], (void **)&channel)))
         return NULL;
@@ -147,7 +148,7 @@ static struct channel *channel_of(napi_env env, napi_callback_info info, napi_va
     return channel->is_closing ? NULL : channel;
 }
 
-static bool read_commands(napi_env env, const struct channel *channel, napi_value fields,
+static bool read_commands(napi_env env, const struct addon_channel *channel, napi_value fields,
                           struct buf *commands)
 {
     uint32_t count;
@@ -177,7 +178,7 @@ napi_value channel_exchange(napi_env env, napi_callback_info info)
     bool wants_events;
     auto_buf struct buf commands = { 0 };
     auto_buf struct buf events = { 0 };
-    struct channel *channel = channel_of(env, info, arguments);
+    struct addon_channel *channel = channel_of(env, info, arguments);
     if (!channel || !read_commands(env, channel, arguments[1], &commands) ||
         !js_ok(env, napi_get_value_bool(env, arguments[2], &wants_events)))
         return NULL;
@@ -190,14 +191,14 @@ napi_value channel_exchange(napi_env env, napi_callback_info info)
 
 static void work_execute(napi_env env, void *data)
 {
-    struct channel *channel = data;
+    struct addon_channel *channel = data;
     channel->rc = bridge_exchange(channel->bridge, buf_span(&channel->commands), BRIDGE_ALL_EVENTS,
                                   &channel->events, &channel->err);
 }
 
 static void work_complete(napi_env env, napi_status status, void *data)
 {
-    struct channel *channel = data;
+    struct addon_channel *channel = data;
     auto_buf struct buf events = channel->events;
     channel->events = (struct buf){ 0 };
     buf_free(&channel->commands);
@@ -219,7 +220,7 @@ napi_value channel_exchange_off_thread(napi_env env, napi_callback_info info)
 {
     napi_value arguments[3], name, promise;
     auto_buf struct buf commands = { 0 };
-    struct channel *channel = channel_of(env, info, arguments);
+    struct addon_channel *channel = channel_of(env, info, arguments);
     if (!channel || !read_commands(env, channel, arguments[1], &commands) ||
         !js_ok(env, napi_create_string_utf8(env, "cordon", NAPI_AUTO_LENGTH, &name)) ||
         !js_ok(env, napi_create_promise(env, &channel->deferred, &promise)) ||
@@ -235,7 +236,7 @@ napi_value channel_exchange_off_thread(napi_env env, napi_callback_info info)
 
 static void on_idle(uv_idle_t *idle)
 {
-    const struct channel *channel = idle->data;
+    const struct addon_channel *channel = idle->data;
     if (uv_hrtime() > channel->spin_end_ns)
         uv_idle_stop(idle);
 }
@@ -247,7 +248,7 @@ static void on_idle(uv_idle_t *idle)
 napi_value channel_stay_awake(napi_env env, napi_callback_info info)
 {
     napi_value arguments[3];
-    struct channel *channel = channel_of(env, info, arguments);
+    struct addon_channel *channel = channel_of(env, info, arguments);
     if (channel && channel->has_second_core) {
         channel->spin_end_ns = uv_hrtime() + SPIN_NS;
         uv_idle_start(&channel->idle, on_idle);
@@ -259,7 +260,7 @@ napi_value channel_hold(napi_env env, napi_callback_info info)
 {
     napi_value arguments[3];
     bool holds;
-    struct channel *channel = channel_of(env, info, arguments);
+    struct addon_channel *channel = channel_of(env, info, arguments);
     if (channel && js_ok(env, napi_get_value_bool(env, arguments[1], &holds)))
         (holds ? uv_ref : uv_unref)((uv_handle_t *)&channel->poll);
     return NULL;
@@ -268,7 +269,7 @@ napi_value channel_hold(napi_env env, napi_callback_info info)
 napi_value channel_close(napi_env env, napi_callback_info info)
 {
     napi_value arguments[3];
-    struct channel *channel = channel_of(env, info, arguments);
+    struct addon_channel *channel = channel_of(env, info, arguments);
     if (channel)
         begin_closing(channel);
     return NULL;

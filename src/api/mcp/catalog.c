@@ -17,7 +17,7 @@ enum need {
     MANY_FUNCTIONS
 };
 
-static const struct entry {
+static const struct catalog_entry {
     const char *name;
     tool_fn *run;
     enum need need;
@@ -59,20 +59,20 @@ static const struct entry {
       "still running. It cannot approve anything." },
 };
 
-static bool is_offered(const struct mcp_client *client, const struct entry *entry)
+static bool is_offered(const struct mcp_client *client, const struct catalog_entry *entry)
 {
     return entry->need == NOTHING ||
            (entry->need == SANDBOXES ? client->has_sandboxes : functions_need_search(client));
 }
 
-static bool takes_name(const struct mcp_client *client, const struct entry *entry)
+static bool takes_name(const struct mcp_client *client, const struct catalog_entry *entry)
 {
     return client->names_sandboxes && entry->named_keys;
 }
 
 void catalog_add_tools(const struct mcp_client *client, struct buf *out)
 {
-    for (const struct entry *it = entries; it < entries + ARRAY_LEN(entries); it++) {
+    for (const struct catalog_entry *it = entries; it < entries + ARRAY_LEN(entries); it++) {
         auto_buf struct buf description = { 0 };
         if (!is_offered(client, it))
             continue;
@@ -93,7 +93,7 @@ void catalog_add_tools(const struct mcp_client *client, struct buf *out)
 
 tool_fn *catalog_find(const struct mcp_client *client, const char *name, const char **keys)
 {
-    for (const struct entry *it = entries; it < entries + ARRAY_LEN(entries); it++) {
+    for (const struct catalog_entry *it = entries; it < entries + ARRAY_LEN(entries); it++) {
         if (strcmp(it->name, name) == 0 && is_offered(client, it)) {
             *keys = takes_name(client, it) ? it->named_keys : it->keys;
             return it->run;

@@ -88,7 +88,7 @@ void functions_describe(const struct mcp_client *client, struct buf *out)
     out->failed |= text.failed;
 }
 
-struct match {
+struct function_match {
     const struct declared *function;
     unsigned score;
     size_t index;
@@ -115,7 +115,7 @@ static unsigned score_of(const struct declared *function, const char *query)
 
 static int compare_matches(const void *left, const void *right)
 {
-    const struct match *a = left, *b = right;
+    const struct function_match *a = left, *b = right;
     return a->score != b->score ? (a->score < b->score) - (a->score > b->score)
                                 : (a->index > b->index) - (a->index < b->index);
 }
@@ -123,8 +123,9 @@ static int compare_matches(const void *left, const void *right)
 static void show_matches(const struct buf *matches, struct buf *out)
 {
     auto_buf struct buf best = { .failed = matches->failed };
-    const struct match *all = buf_items(matches, struct match);
-    size_t count = buf_count(matches, struct match), shown = MIN(count, (size_t)MAX_FOUND_COUNT);
+    const struct function_match *all = buf_items(matches, struct function_match);
+    size_t count = buf_count(matches, struct function_match),
+           shown = MIN(count, (size_t)MAX_FOUND_COUNT);
     for (size_t i = 0; i < shown; i++)
         buf_add(&best, all[i].function, sizeof(struct declared));
     declare(&best, out);
@@ -149,13 +150,14 @@ int tool_search(struct mcp_call *call, const struct field *arguments, struct too
     if (rc < 0)
         return rc;
     for (size_t i = 0; i < count_of(client); i++) {
-        struct match match = { declared_at(client, i), score_of(declared_at(client, i), query), i };
+        struct function_match match = { declared_at(client, i),
+                                        score_of(declared_at(client, i), query), i };
         if (match.score || !query[0])
             buf_add(&matches, &match, sizeof(match));
     }
     if (matches.len) {
-        qsort(matches.data, buf_count(&matches, struct match), sizeof(struct match),
-              compare_matches);
+        qsort(matches.data, buf_count(&matches, struct function_match),
+              sizeof(struct function_match), compare_matches);
         show_matches(&matches, &text);
     } else {
         buf_add_str(&text, "No function matches. The groups are: ");

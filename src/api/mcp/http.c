@@ -31,7 +31,7 @@ enum {
 };
 
 /* A request to /mcp. */
-struct exchange {
+struct mcp_exchange {
     struct request *r;
     char session[OBJECT_ID_SIZE]; /* Empty if it has none. */
     char scope[MCP_SCOPE_SIZE];   /* Its key's id, and that. */
@@ -40,13 +40,13 @@ struct exchange {
 
 static struct request *request_of(const struct mcp_call *call)
 {
-    return ((const struct exchange *)call->data)->r;
+    return ((const struct mcp_exchange *)call->data)->r;
 }
 
 /* Passes a result of the request's on to the call. It is 0 where that outlasts a disconnect. */
 static int pass_on(struct mcp_call *call, int rc)
 {
-    struct exchange *exchange = call->data;
+    struct mcp_exchange *exchange = call->data;
     if (rc >= 0)
         return rc;
     call->err = exchange->r->err;
@@ -157,7 +157,7 @@ struct sandbox_key {
     char text[MCP_SCOPE_SIZE + NAME_SIZE];
 };
 
-static struct sandbox_key sandbox_key(const struct exchange *exchange, const char *name)
+static struct sandbox_key sandbox_key(const struct mcp_exchange *exchange, const char *name)
 {
     struct sandbox_key key;
     snprintf(key.text, sizeof(key.text), "%s %s", exchange->scope, name);
@@ -174,7 +174,7 @@ static int open_machine(struct mcp_call *call, const char *name, const char *act
 
 static const struct mcp_transport transport = { check_headers, send_early, wait_for, open_machine };
 
-static int read_session(struct request *r, struct exchange *out)
+static int read_session(struct request *r, struct mcp_exchange *out)
 {
     struct span name;
     if (http_find(r->head, "mcp-session-id", &name)) {
@@ -225,7 +225,7 @@ static int respond(struct request *r, const struct mcp_call *call)
     return reply_json(r, status_of(call), &call->response);
 }
 
-static struct mcp_client describe_client(const struct exchange *exchange, struct span functions)
+static struct mcp_client describe_client(const struct mcp_exchange *exchange, struct span functions)
 {
     struct request *r = exchange->r;
     struct span named = span_of("");
@@ -251,7 +251,7 @@ static struct mcp_client describe_client(const struct exchange *exchange, struct
 /* `elapsed_ms` is NULL unless this goes on with an earlier request, which began that long ago. */
 static int serve(struct request *r, struct span message, const uint64_t *elapsed_ms)
 {
-    struct exchange exchange = { r };
+    struct mcp_exchange exchange = { r };
     int rc = read_session(r, &exchange);
     if (rc < 0)
         return rc;
@@ -297,7 +297,7 @@ static int resume_stream(struct request *r)
 
 static int end_session(struct request *r)
 {
-    struct exchange exchange = { r };
+    struct mcp_exchange exchange = { r };
     int rc = read_session(r, &exchange);
     if (rc < 0)
         return rc;

@@ -22,14 +22,14 @@ struct shared {
     bool is_open;
 };
 
-struct writer {
+struct plain_writer {
     struct buf *out;
     struct buf shared; /* By id. */
     size_t spare_bytes;
     unsigned depth;
 };
 
-static void add_value(struct writer *writer, const struct node *value);
+static void add_value(struct plain_writer *writer, const struct node *value);
 
 /* The array of a tag, or NULL. */
 static const struct node *parts_of(const struct node *value)
@@ -60,7 +60,7 @@ static enum value_tag tag_of(const struct node *value)
     return parts ? value_tag_find(part_at(parts, 0)->text) : TAG_COUNT;
 }
 
-static bool spend(struct writer *writer, uint64_t bytes)
+static bool spend(struct plain_writer *writer, uint64_t bytes)
 {
     if (bytes > writer->spare_bytes)
         return false;
@@ -69,7 +69,7 @@ static bool spend(struct writer *writer, uint64_t bytes)
 }
 
 /* What a "shared" or a "ref" names, or NULL. */
-static struct shared *find_shared(const struct writer *writer, const struct node *parts)
+static struct shared *find_shared(const struct plain_writer *writer, const struct node *parts)
 {
     uint64_t id = count_at(parts, 1);
     if (id >= buf_count(&writer->shared, struct shared))
@@ -77,7 +77,7 @@ static struct shared *find_shared(const struct writer *writer, const struct node
     return &buf_items(&writer->shared, struct shared)[id];
 }
 
-static void add_shared(struct writer *writer, const struct node *parts, bool is_reference)
+static void add_shared(struct plain_writer *writer, const struct node *parts, bool is_reference)
 {
     struct shared *shared = find_shared(writer, parts);
     if (!shared || shared->is_open) {
@@ -91,7 +91,7 @@ static void add_shared(struct writer *writer, const struct node *parts, bool is_
     }
 }
 
-static void add_holes(struct writer *writer, uint64_t count)
+static void add_holes(struct plain_writer *writer, uint64_t count)
 {
     if (!count || !spend(writer, count * strlen("null,"))) {
         buf_printf(writer->out, "\"[%" PRIu64 " empty items]\"", count);
@@ -102,7 +102,8 @@ static void add_holes(struct writer *writer, uint64_t count)
 }
 
 /* Those after `skipped`, or all if that is NULL. */
-static void add_items(struct writer *writer, const struct node *array, const struct node *skipped)
+static void add_items(struct plain_writer *writer, const struct node *array,
+                      const struct node *skipped)
 {
     buf_add_char(writer->out, '[');
     for (const struct node *item = skipped; (item = node_next(array, item));) {
@@ -112,7 +113,7 @@ static void add_items(struct writer *writer, const struct node *array, const str
     buf_add_char(writer->out, ']');
 }
 
-static void add_members(struct writer *writer, const struct node *object)
+static void add_members(struct plain_writer *writer, const struct node *object)
 {
     if (object->kind != NODE_OBJECT)
         return;
@@ -128,7 +129,7 @@ static void add_members(struct writer *writer, const struct node *object)
 }
 
 /* Each of its keys becomes a string. */
-static void add_dict(struct writer *writer, const struct node *parts)
+static void add_dict(struct plain_writer *writer, const struct node *parts)
 {
     buf_add_char(writer->out, '{');
     for (const struct node *entry = part_at(parts, 0); (entry = node_next(parts, entry));) {
@@ -143,7 +144,7 @@ static void add_dict(struct writer *writer, const struct node *parts)
     buf_add_char(writer->out, '}');
 }
 
-static void add_error(struct writer *writer, const struct node *parts)
+static void add_error(struct plain_writer *writer, const struct node *parts)
 {
     buf_add_str(writer->out, "{\"name\":");
     add_value(writer, part_at(parts, 1));
@@ -153,7 +154,7 @@ static void add_error(struct writer *writer, const struct node *parts)
     buf_add_char(writer->out, '}');
 }
 
-static void add_regexp(struct writer *writer, const struct node *parts)
+static void add_regexp(struct plain_writer *writer, const struct node *parts)
 {
     auto_buf struct buf text = { 0 };
     buf_add_char(&text, '/');
@@ -217,7 +218,7 @@ static void add_element(struct buf *out, const struct view_type *type, const cha
 }
 
 /* A typed array becomes its numbers, and a DataView its bytes. */
-static void add_view(struct writer *writer, const struct node *parts)
+static void add_view(struct plain_writer *writer, const struct node *parts)
 {
     const struct node *buffer = part_at(parts, 2);
     bool is_reference = tag_of(buffer) == TAG_REF;
@@ -244,7 +245,7 @@ static void add_view(struct writer *writer, const struct node *parts)
     buf_add_char(writer->out, ']');
 }
 
-static void add_object(struct writer *writer, const struct node *object)
+static void add_object(struct plain_writer *writer, const struct node *object)
 {
     const struct node *parts = parts_of(object);
     enum value_tag tag = tag_of(object);
@@ -290,7 +291,7 @@ static void add_object(struct writer *writer, const struct node *object)
     }
 }
 
-static void add_value(struct writer *writer, const struct node *value)
+static void add_value(struct plain_writer *writer, const struct node *value)
 {
     writer->depth++;
     if (writer->depth > MAX_DEPTH)
@@ -317,7 +318,7 @@ void plain_add(struct buf *out, struct span value)
         buf_add_str(out, TOO_DEEP);
         return;
     }
-    struct writer writer = { out, .spare_bytes = MAX_GROWTH_BYTES };
+    struct plain_writer writer = { out, .spare_bytes = MAX_GROWTH_BYTES };
     /* Ids count in the order of the text, which is that of the nodes. */
     buf_each(&tree.nodes, const struct node, node)
         if (tag_of(node) == TAG_SHARED)

@@ -144,7 +144,7 @@ static int list_tools(struct mcp_call *call)
 /* Only the operator is told what is wrong with the host. */
 static const char *explain_failure(const struct mcp_call *call, int rc)
 {
-    if (error_is_ours(rc) || caller_may(call->client.caller, MAY_OPERATE))
+    if (error_is_public(rc) || caller_may(call->client.caller, MAY_OPERATE))
         return call->err.message;
     log_message("error", "mcp", NULL, call->err.message);
     return "the server failed: its log says why";
@@ -232,7 +232,7 @@ enum era {
 };
 
 /* Each adds the members of its result. With 1, that asks for input. */
-static const struct method {
+static const struct mcp_method {
     const char *name;
     unsigned eras;
     int (*answer)(struct mcp_call *call);
@@ -246,7 +246,7 @@ static const struct method {
 
 static void answer(struct mcp_call *call)
 {
-    const struct method *it = methods;
+    const struct mcp_method *it = methods;
     while (it < methods + ARRAY_LEN(methods) && strcmp(it->name, call->method) != 0)
         it++;
     if (it == methods + ARRAY_LEN(methods) ||

@@ -13,7 +13,7 @@ enum {
     MAX_QUESTIONS = 4096
 };
 
-struct question {
+struct mcp_question {
     char scope[MCP_SCOPE_SIZE], approval[ID_SIZE], id[OBJECT_ID_SIZE];
     bool is_dismissed;
 };
@@ -23,11 +23,11 @@ static struct buf questions;
 static atomic_bool are_dropped;
 
 /* Copies the one that has this approval or this id, and then forgets it if `takes`. */
-static bool find(const char *scope, const char *key, bool takes, struct question *out)
+static bool find(const char *scope, const char *key, bool takes, struct mcp_question *out)
 {
-    struct question *found = NULL;
+    struct mcp_question *found = NULL;
     pthread_mutex_lock(&lock);
-    buf_each(&questions, struct question, it)
+    buf_each(&questions, struct mcp_question, it)
         if (strcmp(it->scope, scope) == 0 &&
             (strcmp(it->approval, key) == 0 || strcmp(it->id, key) == 0))
             found = it;
@@ -41,10 +41,10 @@ static bool find(const char *scope, const char *key, bool takes, struct question
     return found;
 }
 
-static void keep(const struct question *question)
+static void keep(const struct mcp_question *question)
 {
     pthread_mutex_lock(&lock);
-    if (buf_count(&questions, struct question) == MAX_QUESTIONS)
+    if (buf_count(&questions, struct mcp_question) == MAX_QUESTIONS)
         buf_drop_front(&questions, sizeof(*question));
     buf_add(&questions, question, sizeof(*question));
     pthread_mutex_unlock(&lock);
@@ -52,7 +52,7 @@ static void keep(const struct question *question)
 
 int question_ask(struct mcp_call *call, const struct prompt *prompt, bool is_again)
 {
-    struct question question = { 0 };
+    struct mcp_question question = { 0 };
     const char *scope = call->client.scope;
     if (are_dropped || !scope)
         return 0;
@@ -64,7 +64,7 @@ int question_ask(struct mcp_call *call, const struct prompt *prompt, bool is_aga
     if (call->is_disconnected)
         return 0;
     find(scope, prompt->id, true, &question);
-    question = (struct question){ 0 };
+    question = (struct mcp_question){ 0 };
     snprintf(question.scope, sizeof(question.scope), "%s", scope);
     memcpy(question.approval, prompt->id, sizeof(question.approval));
     int rc = object_id_new("ask", question.id, &call->err);
@@ -87,7 +87,7 @@ int question_ask(struct mcp_call *call, const struct prompt *prompt, bool is_aga
 
 void question_withdraw(struct mcp_call *call, const char *approval)
 {
-    struct question question;
+    struct mcp_question question;
     auto_buf struct buf json = { 0 };
     if (!approval[0] || !find(call->client.scope, approval, true, &question) ||
         question.is_dismissed)
@@ -104,7 +104,7 @@ void question_withdraw(struct mcp_call *call, const char *approval)
 void question_answer(struct mcp_call *call)
 {
     char id[OBJECT_ID_SIZE] = "";
-    struct question question;
+    struct mcp_question question;
     field_copy(MEMBER(&call->message, "id"), id, sizeof(id), &call->err);
     if (!call->client.scope || !span_starts(span_of(id), "ask_") ||
         !find(call->client.scope, id, true, &question))

@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-struct script {
+struct script_operation {
     struct operation operation;
     struct run_watch watch;
     enum run_state state;
@@ -14,7 +14,7 @@ struct script {
     struct buf logs;           /* Lines of text. */
 };
 
-static void script_free(struct script *script)
+static void script_free(struct script_operation *script)
 {
     run_watch_end(&script->watch);
     buf_free(&script->outcome);
@@ -68,7 +68,7 @@ static bool add_counts(struct buf *out, const char *key, struct span calls, cons
     return text;
 }
 
-static void show(const struct script *script, struct tool_result *out)
+static void show(const struct script_operation *script, struct tool_result *out)
 {
     struct field outcome = { buf_span(&script->outcome) };
     auto_buf struct buf json = { .failed = script->outcome.failed || script->logs.failed };
@@ -91,7 +91,7 @@ static void show(const struct script *script, struct tool_result *out)
 
 static bool read_row(const struct run_row *row, void *data)
 {
-    struct script *script = data;
+    struct script_operation *script = data;
     script->state = row->state;
     if (!run_state_has_ended(row->state))
         return false;
@@ -102,14 +102,14 @@ static bool read_row(const struct run_row *row, void *data)
 
 static bool read_log(const struct run_event *event, void *data)
 {
-    struct script *script = data;
+    struct script_operation *script = data;
     struct error ignored;
     field_text(MEMBER(&(struct field){ event->json }, "text"), SIZE_MAX, &script->logs, &ignored);
     buf_add_char(&script->logs, '\n');
     return true;
 }
 
-static int await_change(struct mcp_call *call, struct script *script)
+static int await_change(struct mcp_call *call, struct script_operation *script)
 {
     int rc = mcp_wait(call, script->watch.fd);
     if (rc < 0)
@@ -121,7 +121,7 @@ static int step(struct mcp_call *call, struct operation *operation, bool is_firs
                 struct tool_result *out)
 {
     const struct mcp_client *client = &call->client;
-    struct script *script = (struct script *)operation;
+    struct script_operation *script = (struct script_operation *)operation;
     int rc = is_first ? 0 : await_change(call, script);
     if (rc < 0)
         return rc;
@@ -134,7 +134,7 @@ static int step(struct mcp_call *call, struct operation *operation, bool is_firs
     return 1;
 }
 
-static int follow(struct mcp_call *call, struct script *script, bool is_poll,
+static int follow(struct mcp_call *call, struct script_operation *script, bool is_poll,
                   struct tool_result *out)
 {
     script->operation = (struct operation){ .run = script->watch.id, .step = step };
@@ -143,7 +143,8 @@ static int follow(struct mcp_call *call, struct script *script, bool is_poll,
 }
 
 /* A handle is of use only once its run is stored. */
-static int follow_new(struct mcp_call *call, struct script *script, struct tool_result *out)
+static int follow_new(struct mcp_call *call, struct script_operation *script,
+                      struct tool_result *out)
 {
     int rc;
     do
@@ -153,7 +154,7 @@ static int follow_new(struct mcp_call *call, struct script *script, struct tool_
 }
 
 /* Nobody has its handle, so it must not be approved and go on unseen. */
-static void abandon(const struct mcp_client *client, const struct script *script)
+static void abandon(const struct mcp_client *client, const struct script_operation *script)
 {
     struct error ignored;
     runs_cancel(client->service, client->caller, script->watch.id, &ignored);
@@ -175,7 +176,7 @@ static int submit(struct mcp_call *call, const struct field *arguments, struct r
 
 int tool_run_script(struct mcp_call *call, const struct field *arguments, struct tool_result *out)
 {
-    auto_with(script_free) struct script script = { 0 };
+    auto_with(script_free) struct script_operation script = { 0 };
     int rc = submit(call, arguments, &script.watch);
     if (rc < 0)
         return rc;
@@ -189,7 +190,7 @@ int tool_run_script(struct mcp_call *call, const struct field *arguments, struct
 int script_resume(struct mcp_call *call, const char *handle, bool is_poll, struct tool_result *out)
 {
     const struct mcp_client *client = &call->client;
-    auto_with(script_free) struct script script = { 0 };
+    auto_with(script_free) struct script_operation script = { 0 };
     int rc = run_watch_start(&script.watch, handle, &call->err);
     if (rc < 0)
         return rc;

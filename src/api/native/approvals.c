@@ -9,12 +9,13 @@ enum view {
     VIEW_TEXT
 };
 
-struct output {
+struct approvals_reply {
     struct listing *listing;
     bool as_text;
 };
 
-static int read_view(struct request *r, struct approval_query *query, struct output *output)
+static int read_view(struct request *r, struct approval_query *query,
+                     struct approvals_reply *output)
 {
     unsigned view = VIEW_FULL;
     int rc = query_choice(r, "view", "full brief text", &view);
@@ -25,7 +26,7 @@ static int read_view(struct request *r, struct approval_query *query, struct out
 
 static bool add_to_list(const struct approval *approval, void *data)
 {
-    const struct output *output = data;
+    const struct approvals_reply *output = data;
     if (!listing_admit(output->listing, approval->id))
         return false;
     approval_add_json(&output->listing->json, approval, output->as_text);
@@ -45,7 +46,7 @@ int get_approvals(struct request *r)
     if (rc < 0)
         return rc;
 
-    struct output output = { &listing };
+    struct approvals_reply output = { &listing };
     rc = read_view(r, &query, &output);
     if (rc < 0)
         return rc;
@@ -63,7 +64,7 @@ int get_approvals(struct request *r)
 
 static bool add_alone(const struct approval *approval, void *data)
 {
-    const struct output *output = data;
+    const struct approvals_reply *output = data;
     approval_add_json(&output->listing->json, approval, output->as_text);
     return false;
 }
@@ -72,7 +73,7 @@ int get_approval(struct request *r)
 {
     auto_listing struct listing listing = { 0 };
     struct approval_query query = { .id = r->parameters[0] };
-    struct output output = { &listing };
+    struct approvals_reply output = { &listing };
     int rc = span_is(r->head->method, "GET") ? read_view(r, &query, &output) : 0;
     if (rc < 0)
         return rc;

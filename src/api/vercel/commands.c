@@ -16,7 +16,7 @@ enum {
     FEED_RETRY_MS = 10
 };
 
-int command_start(struct request *r, const struct sandbox *sandbox, struct command *command,
+int command_start(struct request *r, const struct sandbox *sandbox, struct command_request *command,
                   struct exec *out)
 {
     strings_add(&command->words, buf_span(&command->program).data);
@@ -32,7 +32,7 @@ int command_start(struct request *r, const struct sandbox *sandbox, struct comma
     return session_explain(r, sandbox, rc);
 }
 
-void command_free(struct command *command)
+void command_free(struct command_request *command)
 {
     buf_free(&command->program);
     buf_free(&command->arguments);
@@ -83,7 +83,7 @@ static struct buf wrap_command(const struct sandbox *sandbox, const struct detai
 }
 
 struct command_body {
-    struct command command;
+    struct command_request command;
     bool is_root, waits, sends_output, is_fed;
 };
 

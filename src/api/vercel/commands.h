@@ -8,17 +8,17 @@ enum {
 };
 
 /* As a body or a terminal's first message has it. */
-struct command {
+struct command_request {
     struct buf program, arguments, folder, environment;
     struct buf words; /* The first two together, once it has been started. */
     struct exec_spec spec;
 };
 
 /* Fills in the rest of its spec, and waits until it has started. */
-int command_start(struct request *r, const struct sandbox *sandbox, struct command *command,
+int command_start(struct request *r, const struct sandbox *sandbox, struct command_request *command,
                   struct exec *out);
 
-void command_free(struct command *command);
+void command_free(struct command_request *command);
 
 /* As a shell gives it. One that outlived its timeout was killed. */
 unsigned command_exit_code(uint8_t ending, uint8_t value);

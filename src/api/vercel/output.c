@@ -10,7 +10,7 @@ enum {
     HEARTBEAT_MS = 15000
 };
 
-struct output {
+struct command_output {
     struct request *r;
     bool yields;
     struct buf texts[2]; /* What has yet to be sent of stdout, and of stderr. */
@@ -31,7 +31,7 @@ static int send_text(struct request *r, bool is_stderr, struct buf *text, size_t
 
 static int send_event(void *data, const struct exec_event *event, struct error *err)
 {
-    struct output *output = data;
+    struct command_output *output = data;
     bool is_stderr = event->type != EXEC_STDOUT;
     struct buf *text = &output->texts[is_stderr];
     if (event->type == EXEC_STDOUT || event->type == EXEC_STDERR)
@@ -44,7 +44,7 @@ static int send_event(void *data, const struct exec_event *event, struct error *
 
 static int await_event(void *data, int fd)
 {
-    const struct output *output = data;
+    const struct command_output *output = data;
     for (;;) {
         int rc = request_wait(output->r, fd, HEARTBEAT_MS, output->yields);
         if (rc != 0)
@@ -71,7 +71,7 @@ static int send_stop(struct request *r)
 
 int output_follow(struct request *r, struct exec *exec, bool sends_output, bool yields)
 {
-    struct output output = { r, yields };
+    struct command_output output = { r, yields };
     struct exec_handler handler = { sends_output ? send_event : NULL, await_event, &output };
     int rc = exec_follow(exec, &handler, &r->err);
     for (size_t i = 0; i < ARRAY_LEN(output.texts); i++) {

@@ -10,7 +10,7 @@ enum {
 
 int post_sandbox(struct request *r)
 {
-    auto_settings struct settings settings = { 0 };
+    auto_settings struct sandbox_settings settings = { 0 };
     int rc = settings_read(r, "name image source", &settings);
     if (rc < 0)
         return rc;
@@ -24,7 +24,7 @@ int post_sandbox(struct request *r)
 
 int fork_sandbox(struct request *r)
 {
-    auto_settings struct settings settings = { 0 };
+    auto_settings struct sandbox_settings settings = { 0 };
     int rc = settings_read(r, "name image", &settings);
     if (rc < 0)
         return rc;
@@ -122,7 +122,7 @@ int get_sandboxes(struct request *r)
 
 int patch_sandbox(struct request *r)
 {
-    auto_settings struct settings settings = { 0 };
+    auto_settings struct sandbox_settings settings = { 0 };
     int rc = settings_read(r, "currentSnapshotId", &settings);
     if (rc < 0)
         return rc;

@@ -63,7 +63,7 @@ static int check_key(struct span key, const struct field *value, const char *mor
 static int read_name(const struct field *value, const struct member *member, void *place,
                      struct error *err)
 {
-    struct settings *out = place;
+    struct sandbox_settings *out = place;
     out->spec.name = out->name;
     int rc = field_copy(value, out->name, sizeof(out->name), err);
     if (rc == 0 && text_among(span_of(out->name), "sessions snapshots drives"))
@@ -74,7 +74,7 @@ static int read_name(const struct field *value, const struct member *member, voi
 static int read_image(const struct field *value, const struct member *member, void *place,
                       struct error *err)
 {
-    struct settings *out = place;
+    struct sandbox_settings *out = place;
     int rc = field_copy(value, out->image, sizeof(out->image), err);
     /* Vercel's default, under the name that its documents give it. */
     bool is_default = span_starts(span_of(out->image), "vercel/sandbox/universal");
@@ -85,7 +85,7 @@ static int read_image(const struct field *value, const struct member *member, vo
 static int read_snapshot(const struct field *value, const struct member *member, void *place,
                          struct error *err)
 {
-    struct settings *out = place;
+    struct sandbox_settings *out = place;
     out->spec.snapshot = out->snapshot;
     return field_copy(value, out->snapshot, sizeof(out->snapshot), err);
 }
@@ -93,7 +93,7 @@ static int read_snapshot(const struct field *value, const struct member *member,
 static int read_ports(const struct field *value, const struct member *member, void *place,
                       struct error *err)
 {
-    struct settings *out = place;
+    struct sandbox_settings *out = place;
     struct field rest = *value, item;
     out->spec.ports = &out->ports;
     int rc = field_check_array(value, err);
@@ -118,7 +118,7 @@ static int read_resources(const struct field *value, const struct member *member
         { "memory", NUMBER_AT(struct resources, mib, 1, UINT32_MAX) },
         { 0 },
     };
-    struct settings *out = place;
+    struct sandbox_settings *out = place;
     int rc = members_read(value, members, &resources, err);
     out->spec.vcpus = resources.vcpus;
     out->spec.memory_bytes = (resources.mib ?: resources.vcpus * MIB_FOR_VCPU) * MIB;
@@ -128,7 +128,7 @@ static int read_resources(const struct field *value, const struct member *member
 static int read_persistence(const struct field *value, const struct member *member, void *place,
                             struct error *err)
 {
-    struct settings *out = place;
+    struct sandbox_settings *out = place;
     out->spec.is_persistent = &out->is_persistent;
     return field_flag(value, &out->is_persistent, err);
 }
@@ -136,7 +136,7 @@ static int read_persistence(const struct field *value, const struct member *memb
 static int read_policy(const struct field *value, const struct member *member, void *place,
                        struct error *err)
 {
-    struct settings *out = place;
+    struct sandbox_settings *out = place;
     out->spec.policy = &out->policy;
     return policy_decode(value, &out->policy, err);
 }
@@ -144,7 +144,7 @@ static int read_policy(const struct field *value, const struct member *member, v
 static int read_environment(const struct field *value, const struct member *member, void *place,
                             struct error *err)
 {
-    struct settings *out = place;
+    struct sandbox_settings *out = place;
     out->spec.environment = &out->environment;
     return member_read_variables(value, member, &out->environment, err);
 }
@@ -152,7 +152,7 @@ static int read_environment(const struct field *value, const struct member *memb
 static int read_tags(const struct field *value, const struct member *member, void *place,
                      struct error *err)
 {
-    struct settings *out = place;
+    struct sandbox_settings *out = place;
     auto_buf struct buf key = { 0 };
     struct field rest = *value, item;
     out->spec.tags = &out->tags;
@@ -175,13 +175,13 @@ static int read_retention(const struct field *value, const struct member *member
                           struct error *err)
 {
     static const struct member members[] = {
-        { "count", NUMBER_AT(struct settings, retention.count, 1, MAX_KEEP_COUNT),
+        { "count", NUMBER_AT(struct sandbox_settings, retention.count, 1, MAX_KEEP_COUNT),
           .is_required = true },
-        { "expiration", NUMBER_AT(struct settings, kept_expiry_ms, 0, MAX_EXPIRY_MS) },
-        { "deleteEvicted", FLAG_AT(struct settings, retention.evicts) },
+        { "expiration", NUMBER_AT(struct sandbox_settings, kept_expiry_ms, 0, MAX_EXPIRY_MS) },
+        { "deleteEvicted", FLAG_AT(struct sandbox_settings, retention.evicts) },
         { 0 },
     };
-    struct settings *out = place;
+    struct sandbox_settings *out = place;
     out->spec.retention = &out->retention;
     out->retention.evicts = true;
     out->kept_expiry_ms = ABSENT;
@@ -205,17 +205,17 @@ static int skip(const struct field *value, const struct member *member, void *pl
 
 static const struct member git_members[] = {
     { "type", skip },
-    { "url", TEXT_AT(struct settings, url, MAX_SOURCE_TEXT_BYTES), .is_required = true },
-    { "username", TEXT_AT(struct settings, username, MAX_SOURCE_TEXT_BYTES) },
-    { "password", TEXT_AT(struct settings, password, MAX_SOURCE_TEXT_BYTES) },
-    { "depth", NUMBER_AT(struct settings, source.depth, 1, INT32_MAX) },
-    { "revision", TEXT_AT(struct settings, revision, MAX_SOURCE_TEXT_BYTES) },
+    { "url", TEXT_AT(struct sandbox_settings, url, MAX_SOURCE_TEXT_BYTES), .is_required = true },
+    { "username", TEXT_AT(struct sandbox_settings, username, MAX_SOURCE_TEXT_BYTES) },
+    { "password", TEXT_AT(struct sandbox_settings, password, MAX_SOURCE_TEXT_BYTES) },
+    { "depth", NUMBER_AT(struct sandbox_settings, source.depth, 1, INT32_MAX) },
+    { "revision", TEXT_AT(struct sandbox_settings, revision, MAX_SOURCE_TEXT_BYTES) },
     { 0 },
 };
 
 static const struct member tarball_members[] = {
     { "type", skip },
-    { "url", TEXT_AT(struct settings, url, MAX_SOURCE_TEXT_BYTES), .is_required = true },
+    { "url", TEXT_AT(struct sandbox_settings, url, MAX_SOURCE_TEXT_BYTES), .is_required = true },
     { 0 },
 };
 
@@ -234,7 +234,7 @@ static int read_source(const struct field *value, const struct member *member, v
     };
     static const struct member *const members[] = { git_members, tarball_members,
                                                     snapshot_members };
-    struct settings *out = place;
+    struct sandbox_settings *out = place;
     int type = 0;
     int rc = members_read_known(value, type_members, &type, err);
     if (rc < 0)
@@ -263,18 +263,19 @@ static const struct member members[] = {
     { "source", read_source },
     { "currentSnapshotId", read_snapshot },
     { "ports", read_ports },
-    { "timeout", NUMBER_AT(struct settings, spec.lifetime_ms, MIN_TIMEOUT_MS, CENTURY_MS) },
+    { "timeout", NUMBER_AT(struct sandbox_settings, spec.lifetime_ms, MIN_TIMEOUT_MS, CENTURY_MS) },
     { "resources", read_resources },
     { "persistent", read_persistence },
     { "networkPolicy", read_policy },
     { "env", read_environment, .max = MAX_ENVIRONMENT_BYTES },
     { "tags", read_tags },
-    { "snapshotExpiration", NUMBER_AT(struct settings, snapshot_expiry_ms, 0, MAX_EXPIRY_MS) },
+    { "snapshotExpiration",
+      NUMBER_AT(struct sandbox_settings, snapshot_expiry_ms, 0, MAX_EXPIRY_MS) },
     { "keepLastSnapshots", read_retention, .takes_null = true },
     { 0 },
 };
 
-int settings_read(struct request *r, const char *more_keys, struct settings *out)
+int settings_read(struct request *r, const char *more_keys, struct sandbox_settings *out)
 {
     int rc = request_read_json(r, MAX_SETTINGS_BYTES);
     auto_buf struct buf key = { 0 };
@@ -293,7 +294,7 @@ int settings_read(struct request *r, const char *more_keys, struct settings *out
     return rc;
 }
 
-void settings_free(struct settings *settings)
+void settings_free(struct sandbox_settings *settings)
 {
     struct buf *buffers[] = { &settings->ports,   &settings->tags,     &settings->environment,
                               &settings->url,     &settings->revision, &settings->username,

@@ -10,7 +10,7 @@ enum {
 #define MAX_EXPIRY_MS (CENTURY_MS / 10)
 
 /* A spec, and all that it points to. It must not move. */
-struct settings {
+struct sandbox_settings {
     struct sandbox_spec spec;
     char name[SANDBOX_NAME_SIZE], image[256], snapshot[64];
     bool is_persistent;
@@ -24,8 +24,8 @@ struct settings {
 };
 
 /* Reads the body, which may have the usual keys and these. */
-int settings_read(struct request *r, const char *more_keys, struct settings *out);
+int settings_read(struct request *r, const char *more_keys, struct sandbox_settings *out);
 
-void settings_free(struct settings *settings);
+void settings_free(struct sandbox_settings *settings);
 
 #define auto_settings auto_with(settings_free)

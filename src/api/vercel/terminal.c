@@ -111,13 +111,14 @@ static int read_size(const struct field *message, struct terminal_size *out, str
 static int start(struct terminal *terminal, const struct field *message, struct terminal_size size)
 {
     static const struct member members[] = {
-        { "command", TEXT_AT(struct command, program, MAX_MESSAGE_BYTES), .is_required = true },
-        { "args", STRINGS_AT(struct command, arguments, MAX_MESSAGE_BYTES) },
-        { "cwd", TEXT_AT(struct command, folder, PATH_MAX) },
-        { "env", STRINGS_AT(struct command, environment, MAX_MESSAGE_BYTES) },
+        { "command", TEXT_AT(struct command_request, program, MAX_MESSAGE_BYTES),
+          .is_required = true },
+        { "args", STRINGS_AT(struct command_request, arguments, MAX_MESSAGE_BYTES) },
+        { "cwd", TEXT_AT(struct command_request, folder, PATH_MAX) },
+        { "env", STRINGS_AT(struct command_request, environment, MAX_MESSAGE_BYTES) },
         { 0 },
     };
-    auto_with(command_free) struct command command = { .spec.flags = START_FED };
+    auto_with(command_free) struct command_request command = { .spec.flags = START_FED };
     command.spec.start.terminal = size;
     int rc = members_read_known(message, members, &command, &terminal->r->err);
     if (rc < 0)

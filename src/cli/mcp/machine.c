@@ -61,7 +61,7 @@ static int find(bool starts, struct machine *out, struct error *err)
     if (failure.message[0]) {
         error_format(err, 0, "the sandbox did not start: %s", failure.message);
         failure.message[0] = '\0';
-        return -EIO;
+        return ERR_INTERNAL;
     }
     is_starting = is_starting || thread_spawn(start, NULL);
     return is_starting ? ERR_TRY_AGAIN : fail(err, -ENOMEM, "cannot start a thread");

@@ -50,7 +50,7 @@ int stdio_wait(struct mcp_call *call, int fd, int timeout_ms)
 {
     struct pollfd fds[] = { { fd, POLLIN }, { STDOUT_FILENO } };
     poll(fds, ARRAY_LEN(fds), timeout_ms);
-    return fds[1].revents ? fail(&call->err, -ECANCELED, "the client has gone")
+    return fds[1].revents ? fail(&call->err, ERR_CALLER_GONE, "the client has gone")
                           : fds[0].revents != 0;
 }
 

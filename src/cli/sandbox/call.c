@@ -20,7 +20,7 @@ enum {
 
 #define NO_MODE UINT64_MAX
 
-struct call {
+struct piped_call {
     struct service *service;
     struct piped *piped;
     struct machine machine;
@@ -32,7 +32,7 @@ struct call {
     uint64_t timeout_ms, max_bytes, mode;
 };
 
-static void call_free(struct call *call)
+static void call_free(struct piped_call *call)
 {
     machine_end(&call->machine);
     excerpt_free(&call->stdout_text);
@@ -43,7 +43,7 @@ static void call_free(struct call *call)
 
 static int on_event(void *data, const struct exec_event *event, struct error *err)
 {
-    struct call *call = data;
+    struct piped_call *call = data;
     if (event->type == EXEC_STDOUT)
         excerpt_add(&call->stdout_text, event->bytes);
     else if (event->type == EXEC_STDERR)
@@ -53,7 +53,7 @@ static int on_event(void *data, const struct exec_event *event, struct error *er
     return 0;
 }
 
-static void reply_with_output(struct call *call)
+static void reply_with_output(struct piped_call *call)
 {
     struct buf *reply = &call->piped->reply, *bytes = &call->piped->bytes;
     bool is_cut = excerpt_is_cut(&call->stdout_text) || excerpt_is_cut(&call->stderr_text);
@@ -66,7 +66,7 @@ static void reply_with_output(struct call *call)
     call->piped->has_output = true;
 }
 
-static int run_command(struct call *call, struct error *err)
+static int run_command(struct piped_call *call, struct error *err)
 {
     if (!call->command.len)
         return fail(err, ERR_INVALID, "the command names no program");
@@ -95,7 +95,7 @@ static int run_command(struct call *call, struct error *err)
 /* The file is the reply's bytes. */
 static int keep_file(void *data, struct span bytes, struct error *err)
 {
-    struct call *call = data;
+    struct piped_call *call = data;
     struct buf *file = &call->piped->bytes;
     if (bytes.len > call->max_bytes - file->len) {
         call->piped->code = "SANDBOX_TOO_LARGE";
@@ -106,13 +106,13 @@ static int keep_file(void *data, struct span bytes, struct error *err)
     return file->failed ? fail_memory(err) : 0;
 }
 
-static int read_file(struct call *call, struct error *err)
+static int read_file(struct piped_call *call, struct error *err)
 {
     struct transfer transfer = { .write = keep_file, .data = call, .timeout_ms = call->timeout_ms };
     return files_read(&call->machine, call->path, &transfer, err);
 }
 
-static int write_file(struct call *call, struct error *err)
+static int write_file(struct piped_call *call, struct error *err)
 {
     auto_buf struct buf content = { 0 };
     int rc = file_read("-", MAX_HELD_BYTES, &content, err);
@@ -137,13 +137,13 @@ static void pass_guest_warning(const char *line)
     say("cordon: in the sandbox: %s", line);
 }
 
-static int copy_in(struct call *call, struct error *err)
+static int copy_in(struct piped_call *call, struct error *err)
 {
     struct copy copy = { call->path, call->destination, .on_warning = notify };
     return copy_run(&call->machine, &copy, err);
 }
 
-static int copy_out(struct call *call, struct error *err)
+static int copy_out(struct piped_call *call, struct error *err)
 {
     struct copy copy = { call->path, call->destination, true,
                          NULL,       call->max_bytes,   pass_guest_warning };
@@ -161,27 +161,27 @@ static int read_path(const struct field *value, const struct member *member, voi
     return rc == 0 && !path[0] ? field_refuse(value, err, "is missing") : rc;
 }
 
-#define PATH_AT(field) read_path, offsetof(struct call, field), .is_required = true
+#define PATH_AT(field) read_path, offsetof(struct piped_call, field), .is_required = true
 
 static const struct member exec_members[] = {
-    { "command", STRINGS_AT(struct call, command, MAX_ASK_BYTES) },
-    { "env", VARIABLES_AT(struct call, environment, MAX_ASK_BYTES) },
-    { "cwd", CHARS_AT(struct call, folder) },
-    { "user", CHARS_AT(struct call, user) },
-    { "timeoutMs", NUMBER_AT(struct call, timeout_ms, 1, MAX_PIPED_NUMBER) },
-    { "maxOutputBytes", NUMBER_AT(struct call, max_bytes, 0, MAX_HELD_BYTES) },
+    { "command", STRINGS_AT(struct piped_call, command, MAX_ASK_BYTES) },
+    { "env", VARIABLES_AT(struct piped_call, environment, MAX_ASK_BYTES) },
+    { "cwd", CHARS_AT(struct piped_call, folder) },
+    { "user", CHARS_AT(struct piped_call, user) },
+    { "timeoutMs", NUMBER_AT(struct piped_call, timeout_ms, 1, MAX_PIPED_NUMBER) },
+    { "maxOutputBytes", NUMBER_AT(struct piped_call, max_bytes, 0, MAX_HELD_BYTES) },
     { 0 },
 };
 
 static const struct member read_members[] = {
     { "path", PATH_AT(path) },
-    { "maxBytes", NUMBER_AT(struct call, max_bytes, 0, MAX_HELD_BYTES) },
+    { "maxBytes", NUMBER_AT(struct piped_call, max_bytes, 0, MAX_HELD_BYTES) },
     { 0 },
 };
 
 static const struct member write_members[] = {
     { "path", PATH_AT(path) },
-    { "mode", NUMBER_AT(struct call, mode, 0, 0777) },
+    { "mode", NUMBER_AT(struct piped_call, mode, 0, 0777) },
     { 0 },
 };
 
@@ -194,14 +194,14 @@ static const struct member copy_in_members[] = {
 static const struct member copy_out_members[] = {
     { "source", PATH_AT(path) },
     { "destination", PATH_AT(destination) },
-    { "maxBytes", NUMBER_AT(struct call, max_bytes, 1, MAX_PIPED_NUMBER) },
+    { "maxBytes", NUMBER_AT(struct piped_call, max_bytes, 1, MAX_PIPED_NUMBER) },
     { 0 },
 };
 
-static const struct method {
+static const struct piped_method {
     const char *name;
     const struct member *members;
-    int (*run)(struct call *call, struct error *err);
+    int (*run)(struct piped_call *call, struct error *err);
     uint64_t default_max_bytes;
 } methods[] = {
     { "exec", exec_members, run_command, DEFAULT_OUTPUT_BYTES },
@@ -212,7 +212,7 @@ static const struct method {
 };
 
 /* Whether the machine has ended is asked of the host, since a guest chooses its errors' words. */
-static void classify(const struct call *call, const char *id, int rc)
+static void classify(const struct piped_call *call, const char *id, int rc)
 {
     auto_machine struct machine again = NO_MACHINE;
     struct error ignored;
@@ -224,7 +224,7 @@ static void classify(const struct call *call, const char *id, int rc)
         call->piped->code = "SANDBOX_REFUSED";
 }
 
-static int perform(struct call *call, const struct method *method, const char *id,
+static int perform(struct piped_call *call, const struct piped_method *method, const char *id,
                    struct error *err)
 {
     /* With no path, since the caller knows its arguments by their own names. */
@@ -247,19 +247,20 @@ static int serve(struct service *service, struct piped *piped, void *data, struc
     if (rc < 0)
         return rc;
 
-    for (const struct method *method = methods; method < methods + ARRAY_LEN(methods); method++) {
+    for (const struct piped_method *method = methods; method < methods + ARRAY_LEN(methods);
+         method++) {
         if (!field_is_set(MEMBER(&piped->request, method->name)))
             continue;
 
-        auto_with(call_free) struct call call = { service, piped, NO_MACHINE,
-                                                  .timeout_ms = DEFAULT_TIMEOUT_MS,
-                                                  .mode = NO_MODE };
+        auto_with(call_free) struct piped_call call = { service, piped, NO_MACHINE,
+                                                        .timeout_ms = DEFAULT_TIMEOUT_MS,
+                                                        .mode = NO_MODE };
         rc = perform(&call, method, id, err);
         if (rc < 0)
             classify(&call, id, rc);
         return rc;
     }
-    return fail(err, -EPROTO, "this cordon does not know that call");
+    return fail(err, ERR_VERSION, "this cordon does not know that call");
 }
 
 static int run(struct service *service, struct options *options, struct error *err)

@@ -17,21 +17,21 @@ enum {
     MAX_TITLE_URL_BYTES = 120
 };
 
-struct question {
+struct held_question {
     bool is_pending;
     struct buf title, whole;
 };
 
 static bool read_state(const struct approval *approval, void *data)
 {
-    struct question *question = data;
+    struct held_question *question = data;
     question->is_pending = span_is(approval->state, "pending");
     return false;
 }
 
 static bool read_question(const struct approval *approval, void *data)
 {
-    struct question *question = data;
+    struct held_question *question = data;
     struct span url = utf8_cut(approval->url, MAX_TITLE_URL_BYTES);
     read_state(approval, question);
     approval_describe(approval, &question->whole);
@@ -47,7 +47,7 @@ static bool read_question(const struct approval *approval, void *data)
 /* False if it stops waiting meanwhile: it may expire, or be decided elsewhere. */
 static bool await_answer(struct service *service, const char *id)
 {
-    struct question question = { .is_pending = true };
+    struct held_question question = { .is_pending = true };
     struct approval_query query = { .id = id, .is_brief = true };
     struct error ignored;
     while (io_wait(STDIN_FILENO, POLLIN, monotonic_us() + LOOK_EVERY_US) == -ETIMEDOUT) {
@@ -89,7 +89,7 @@ static bool ask(struct service *service, const char *id, const char *title)
 
 void approval_prompt(struct service *service, const char *id, bool can_ask)
 {
-    struct question question = { 0 };
+    struct held_question question = { 0 };
     struct error ignored;
     approvals_get(service, cli_caller(), (struct approval_query){ .id = id }, read_question,
                   &question, &ignored);

@@ -30,7 +30,7 @@ static void *give_up_when_unwanted(void *holder)
     _exit(EXIT_FAILED);
 }
 
-struct settings {
+struct hold_settings {
     struct machine_spec spec;
     char image[NAME_SIZE];
     struct buf environment, allowed;
@@ -38,7 +38,7 @@ struct settings {
     struct document policy;
 };
 
-static void settings_free(struct settings *settings)
+static void settings_free(struct hold_settings *settings)
 {
     buf_free(&settings->environment);
     buf_free(&settings->allowed);
@@ -46,19 +46,19 @@ static void settings_free(struct settings *settings)
 }
 
 static const struct member members[] = {
-    { "image", CHARS_AT(struct settings, image) },
-    { "cpus", NUMBER_AT(struct settings, spec.vcpus, 1, MAX_PIPED_NUMBER) },
-    { "memoryBytes", NUMBER_AT(struct settings, spec.memory_bytes, 1, MAX_PIPED_NUMBER) },
-    { "diskBytes", NUMBER_AT(struct settings, spec.disk_bytes, 1, MAX_PIPED_NUMBER) },
-    { "lifetimeMs", NUMBER_AT(struct settings, spec.lifetime_ms, 1, MAX_PIPED_NUMBER) },
+    { "image", CHARS_AT(struct hold_settings, image) },
+    { "cpus", NUMBER_AT(struct hold_settings, spec.vcpus, 1, MAX_PIPED_NUMBER) },
+    { "memoryBytes", NUMBER_AT(struct hold_settings, spec.memory_bytes, 1, MAX_PIPED_NUMBER) },
+    { "diskBytes", NUMBER_AT(struct hold_settings, spec.disk_bytes, 1, MAX_PIPED_NUMBER) },
+    { "lifetimeMs", NUMBER_AT(struct hold_settings, spec.lifetime_ms, 1, MAX_PIPED_NUMBER) },
     /* Each command brings the variables along. Here a wrong one is refused before the boot. */
-    { "env", VARIABLES_AT(struct settings, environment, MAX_ASK_BYTES) },
-    { "allow", STRINGS_AT(struct settings, allowed, MAX_ASK_BYTES) },
-    { "policy", FIELD_AT(struct settings, given_policy) },
+    { "env", VARIABLES_AT(struct hold_settings, environment, MAX_ASK_BYTES) },
+    { "allow", STRINGS_AT(struct hold_settings, allowed, MAX_ASK_BYTES) },
+    { "policy", FIELD_AT(struct hold_settings, given_policy) },
     { 0 },
 };
 
-static int combine_policy(struct settings *settings, struct error *err)
+static int combine_policy(struct hold_settings *settings, struct error *err)
 {
     struct document *policy = &settings->policy;
     auto_free char *folder = getcwd(NULL, 0);
@@ -79,7 +79,7 @@ static int combine_policy(struct settings *settings, struct error *err)
 static int boot(struct service *service, const struct field *request, struct holder *holder,
                 struct error *err)
 {
-    auto_with(settings_free) struct settings settings = { .image = DEFAULT_IMAGE };
+    auto_with(settings_free) struct hold_settings settings = { .image = DEFAULT_IMAGE };
     settings.spec = (struct machine_spec){ .image = settings.image,
                                            .lifetime_ms = DEFAULT_LIFETIME_MS,
                                            .hides_emulation = true };

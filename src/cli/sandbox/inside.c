@@ -14,7 +14,8 @@ static int open_sandbox(struct service *service, const char *name, struct sandbo
     if (rc < 0)
         return rc;
     if (out->machine.is_emulated && span_is(span_of(setting("CORDON_ACCEL")), "kvm"))
-        return fail(err, -ENODEV, "CORDON_ACCEL is kvm, but sandbox %s is running emulated", name);
+        return fail(err, ERR_UNSUPPORTED, "CORDON_ACCEL is kvm, but sandbox %s is running emulated",
+                    name);
     return 0;
 }
 

@@ -24,7 +24,7 @@ static int receive(struct buf *storage, struct field *request, struct error *err
     if (rc < 0)
         return fail_errno(err, rc, "cannot read the request");
     if (message.type != PIPED_VERSION)
-        return fail(err, -EPROTO, "this cordon is older than the package that uses it");
+        return fail(err, ERR_VERSION, "this cordon is older than the package that uses it");
     request->json = message.body;
     rc = value_check_plain(message.body, MAX_DEPTH, err);
     if (rc < 0)

@@ -12,7 +12,7 @@ enum {
     MAX_QUOTED_NOTE_BYTES = 300
 };
 
-struct request {
+struct supervisor_request {
     struct service *service;
     const char *machine;
     struct reader in; /* A NUL follows it. */
@@ -20,12 +20,12 @@ struct request {
     struct error err;
 };
 
-static int refuse_malformed(struct request *request)
+static int refuse_malformed(struct supervisor_request *request)
 {
     return fail(&request->err, ERR_INVALID, "the supervisor's request is malformed");
 }
 
-static int hold(struct request *request)
+static int hold(struct supervisor_request *request)
 {
     struct reader *in = &request->in;
     struct approval approval = { .machine = span_of(request->machine), .created_ms = wall_ms() };
@@ -60,7 +60,7 @@ static bool add_verdict(const struct approval *approval, void *answer)
     return false;
 }
 
-static int read_verdict(struct request *request)
+static int read_verdict(struct supervisor_request *request)
 {
     static const struct caller caller = { .role = ROLE_OPERATOR };
     struct approval_query query = { .id = request->in.rest.data,
@@ -70,16 +70,16 @@ static int read_verdict(struct request *request)
                          &request->err);
 }
 
-static int withdraw(struct request *request)
+static int withdraw(struct supervisor_request *request)
 {
     return approvals_withdraw(request->service, request->machine, request->in.rest.data,
                               &request->err);
 }
 
-static int record_end(struct request *request)
+static int record_end(struct supervisor_request *request)
 {
     struct reader *in = &request->in;
-    struct machine_end end = { request->machine };
+    struct stop_report end = { request->machine };
     uint8_t has_lost_writes;
     if (!usage_decode(in, &end.usage) || !read_u8(in, &has_lost_writes) ||
         !read_field(in, &end.session) || !read_field(in, &end.reason))
@@ -88,9 +88,9 @@ static int record_end(struct request *request)
     return machines_record_end(request->service, &end, &request->err);
 }
 
-static int perform(struct request *request, uint8_t type)
+static int perform(struct supervisor_request *request, uint8_t type)
 {
-    static int (*const handlers[SERVICE_REQUEST_END])(struct request * request) = {
+    static int (*const handlers[SERVICE_REQUEST_END])(struct supervisor_request * request) = {
         [SERVICE_HOLD] = hold,
         [SERVICE_READ_VERDICT] = read_verdict,
         [SERVICE_WITHDRAW] = withdraw,
@@ -111,7 +111,7 @@ static bool serve_one(struct service *service, const char *machine, const struct
     if (message_receive(STDIN_FILENO, MAX_SERVICE_REQUEST_BYTES, NEVER, &storage, &message) < 0)
         return false;
 
-    struct request request = { service, machine, { message.body }, .err = *failure };
+    struct supervisor_request request = { service, machine, { message.body }, .err = *failure };
     bool is_done = service && perform(&request, message.type) == 0;
     auto_buf struct buf answer = request.answer;
     if (is_done)

@@ -15,7 +15,7 @@ enum state {
     OVER = 0
 };
 
-struct call {
+struct agent_call {
     struct stream *stream;
     struct evbuffer *input;
     enum state state;
@@ -49,7 +49,7 @@ static bool decode_exit(struct reader *in, struct reply *out)
            (out->kind == ENDING_EXITED || (out->value > 0 && out->value < NSIG));
 }
 
-static const struct rule {
+static const struct agent_rule {
     enum reply_type type;
     unsigned from;
     enum state to;
@@ -66,9 +66,9 @@ static const struct rule {
     { REPLY_STDOUT_END, CONNECTED, HALF_CLOSED, decode_nothing },
 };
 
-static bool deliver(struct call *call, const struct message *message)
+static bool deliver(struct agent_call *call, const struct message *message)
 {
-    for (const struct rule *rule = rules; rule < rules + ARRAY_LEN(rules); rule++) {
+    for (const struct agent_rule *rule = rules; rule < rules + ARRAY_LEN(rules); rule++) {
         if (rule->type != message->type || !(rule->from & call->state))
             continue;
         struct reply reply = { rule->type, rule->to == OVER, .bytes = span_of("") };
@@ -81,7 +81,7 @@ static bool deliver(struct call *call, const struct message *message)
     return false;
 }
 
-void call_close(struct call *call)
+void call_close(struct agent_call *call)
 {
     if (!call)
         return;
@@ -95,7 +95,7 @@ void call_close(struct call *call)
 
 static void on_data(void *owner, struct span bytes)
 {
-    struct call *call = owner;
+    struct agent_call *call = owner;
     struct message message;
     int rc = evbuffer_add(call->input, bytes.data, bytes.len);
     call->is_delivering = true;
@@ -113,20 +113,20 @@ static void on_data(void *owner, struct span bytes)
 
 static void on_end(void *owner)
 {
-    const struct call *call = owner;
+    const struct agent_call *call = owner;
     stream_refuse(call->stream, "a stream ended before its last reply");
 }
 
 static void on_room(void *owner)
 {
-    const struct call *call = owner;
+    const struct agent_call *call = owner;
     if (call->on_room)
         call->on_room(call->owner);
 }
 
 static void on_close(void *owner)
 {
-    struct call *call = owner;
+    struct agent_call *call = owner;
     call->is_delivering = true;
     call->on_reply(call->owner, &(struct reply){ REPLY_FAILED, true, FAILURE_OURS, 0,
                                                  span_of("the guest dropped the request") });
@@ -151,15 +151,15 @@ static uint64_t choose_stream_id(enum request_type type, struct span body)
     return type == REQUEST_CONNECT ? 0 : ++last_id;
 }
 
-struct call *call_open(struct channel *channel, enum request_type type, struct span body,
-                       void (*on_reply)(void *owner, const struct reply *reply),
-                       void (*on_more_room)(void *owner), void *owner)
+struct agent_call *call_open(struct channel *channel, enum request_type type, struct span body,
+                             void (*on_reply)(void *owner, const struct reply *reply),
+                             void (*on_more_room)(void *owner), void *owner)
 {
     static const struct stream_handler handler = { on_data, on_end, on_room, on_close };
-    struct call *call = malloc(sizeof(*call));
+    struct agent_call *call = malloc(sizeof(*call));
     if (!call)
         return NULL;
-    *call = (struct call){
+    *call = (struct agent_call){
         .stream = channel_open_with_id(channel, choose_stream_id(type, body)),
         .input = evbuffer_new(),
         .state = first_state(type),
@@ -176,7 +176,7 @@ struct call *call_open(struct channel *channel, enum request_type type, struct s
     return call;
 }
 
-struct stream *call_stream(const struct call *call)
+struct stream *call_stream(const struct agent_call *call)
 {
     return call->stream;
 }

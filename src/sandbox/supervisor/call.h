@@ -12,18 +12,18 @@ struct reply {
     struct span bytes; /* Output, or the text of a failure. */
 };
 
-struct call;
+struct agent_call;
 
 /*
  * `on_reply` gets only replies that are well formed and in order, up to exactly one last, unless
  * the call is closed first. Any other reply ends the whole channel. NULL if it cannot be opened.
  */
-struct call *call_open(struct channel *channel, enum request_type type, struct span body,
-                       void (*on_reply)(void *owner, const struct reply *reply),
-                       void (*on_room)(void *owner), void *owner);
+struct agent_call *call_open(struct channel *channel, enum request_type type, struct span body,
+                             void (*on_reply)(void *owner, const struct reply *reply),
+                             void (*on_room)(void *owner), void *owner);
 
 /* For its input, and to pause its replies. */
-struct stream *call_stream(const struct call *call);
+struct stream *call_stream(const struct agent_call *call);
 
 /* It copes with NULL, and may be called from `on_reply`. */
-void call_close(struct call *call);
+void call_close(struct agent_call *call);

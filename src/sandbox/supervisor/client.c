@@ -14,11 +14,11 @@ enum {
     MAX_ANNOUNCED_BYTES = 4 * 1024 * 1024
 };
 
-static LIST_HEAD(, client) clients;
+static LIST_HEAD(, supervisor_client) clients;
 static size_t client_count;
 static struct event *listener;
 /* Cleared if a message's handler frees this client. */
-static struct client *serving;
+static struct supervisor_client *serving;
 
 /* A listing is no activity, or watching a sandbox would keep it from ever being idle. */
 static bool is_activity(const struct message *request)
@@ -31,7 +31,7 @@ static bool is_activity(const struct message *request)
     return request->type && request->type != ASK_USAGE;
 }
 
-static void client_free(struct client *client)
+static void client_free(struct supervisor_client *client)
 {
     if (client->is_active)
         supervisor_end_activity();
@@ -44,27 +44,27 @@ static void client_free(struct client *client)
         event_add(listener, NULL);
 }
 
-void client_answer(struct client *client, enum answer type, struct span body)
+void client_answer(struct supervisor_client *client, enum answer type, struct span body)
 {
     if (!message_add(peer_output(client->peer), (uint8_t)type, body))
         supervisor_end(FAILURE_OURS, "its supervisor ran out of memory");
 }
 
-void client_finish(struct client *client, enum answer type, struct span body)
+void client_finish(struct supervisor_client *client, enum answer type, struct span body)
 {
     client_answer(client, type, body);
     peer_end(client->peer, true);
     client_free(client);
 }
 
-struct peer *client_release(struct client *client)
+struct peer *client_release(struct supervisor_client *client)
 {
     struct peer *peer = client->peer;
     client_free(client);
     return peer;
 }
 
-void client_fail(struct client *client, uint8_t failure, const char *format, ...)
+void client_fail(struct supervisor_client *client, uint8_t failure, const char *format, ...)
 {
     char body[sizeof(struct error)] = { (char)failure };
     va_list args;
@@ -74,12 +74,12 @@ void client_fail(struct client *client, uint8_t failure, const char *format, ...
     client_finish(client, ANSWER_FAILED, span_of(body));
 }
 
-static void done(struct client *client)
+static void done(struct supervisor_client *client)
 {
     client_finish(client, ANSWER_DONE, span_of(""));
 }
 
-static bool on_begin(struct client *client, struct reader *in)
+static bool on_begin(struct supervisor_client *client, struct reader *in)
 {
     struct begin begin;
     if (!begin_decode(in, &begin))
@@ -93,14 +93,14 @@ static bool on_begin(struct client *client, struct reader *in)
 }
 
 /* The owner of a request to the guest, which outlives a client that leaves before the reply. */
-struct waiter {
-    struct client *client;
-    void (*on_done)(struct client *client);
+struct client_waiter {
+    struct supervisor_client *client;
+    void (*on_done)(struct supervisor_client *client);
 };
 
-static void on_waiter_gone(struct client *client)
+static void on_waiter_gone(struct supervisor_client *client)
 {
-    struct waiter *waiter = client->data;
+    struct client_waiter *waiter = client->data;
     if (waiter)
         waiter->client = NULL;
     if (client->asked == ASK_FREEZE && (supervisor.keeps_running || !supervisor.is_ending))
@@ -109,8 +109,8 @@ static void on_waiter_gone(struct client *client)
 
 static void on_guest_reply(void *owner, const struct reply *reply)
 {
-    auto_free struct waiter *waiter = owner;
-    struct client *client = waiter->client;
+    auto_free struct client_waiter *waiter = owner;
+    struct supervisor_client *client = waiter->client;
     if (!client)
         return;
     client->data = NULL;
@@ -120,21 +120,22 @@ static void on_guest_reply(void *owner, const struct reply *reply)
         client_fail(client, FAILURE_OURS, "the guest failed: %.*s", SPAN_ARGS(reply->bytes));
 }
 
-static void ask_for(struct client *client, const struct client_role *role, enum request_type type,
-                    struct span body, void (*on_done)(struct client *client))
+static void ask_for(struct supervisor_client *client, const struct client_role *role,
+                    enum request_type type, struct span body,
+                    void (*on_done)(struct supervisor_client *client))
 {
-    struct waiter *waiter = malloc(sizeof(*waiter));
+    struct client_waiter *waiter = malloc(sizeof(*waiter));
     if (!waiter) {
         client_fail(client, FAILURE_OURS, "out of memory");
         return;
     }
-    *waiter = (struct waiter){ client, on_done };
+    *waiter = (struct client_waiter){ client, on_done };
     client->role = role;
     client->data = waiter;
     guest_ask(type, body, on_guest_reply, waiter);
 }
 
-static bool on_command_control(struct client *client, struct reader *in)
+static bool on_command_control(struct supervisor_client *client, struct reader *in)
 {
     static const struct client_role role = { .on_gone = on_waiter_gone };
     struct span body = in->rest;
@@ -150,27 +151,27 @@ static bool on_command_control(struct client *client, struct reader *in)
 }
 
 /* The pause is what counts: a hostile guest need not honour its freeze. */
-static void on_frozen(struct client *client)
+static void on_frozen(struct supervisor_client *client)
 {
     guest_pause();
     if (!supervisor.is_ending)
         client_answer(client, ANSWER_DONE, span_of(""));
 }
 
-static void on_copied(struct client *client)
+static void on_copied(struct supervisor_client *client)
 {
     on_waiter_gone(client);
     done(client);
 }
 
-static bool on_freeze(struct client *client, struct reader *in)
+static bool on_freeze(struct supervisor_client *client, struct reader *in)
 {
     static const struct client_role role = { .on_end = on_copied, .on_gone = on_waiter_gone };
     ask_for(client, &role, REQUEST_FREEZE, span_of(""), on_frozen);
     return true;
 }
 
-static bool on_usage(struct client *client, struct reader *in)
+static bool on_usage(struct supervisor_client *client, struct reader *in)
 {
     auto_buf struct buf body = { 0 };
     struct usage usage = supervisor_usage();
@@ -179,13 +180,13 @@ static bool on_usage(struct client *client, struct reader *in)
     return true;
 }
 
-static bool on_stop(struct client *client, struct reader *in)
+static bool on_stop(struct supervisor_client *client, struct reader *in)
 {
     supervisor_end(FAILURE_OURS, "it was stopped");
     return true;
 }
 
-static bool (*const handlers[ASK_TYPE_END])(struct client *client, struct reader *in) = {
+static bool (*const handlers[ASK_TYPE_END])(struct supervisor_client *client, struct reader *in) = {
     [ASK_BEGIN] = on_begin,
     [ASK_START] = commands_start,
     [ASK_ATTACH] = commands_attach,
@@ -202,7 +203,7 @@ static bool (*const handlers[ASK_TYPE_END])(struct client *client, struct reader
     [ASK_UNPUBLISH] = ports_unpublish,
 };
 
-static void handle(struct client *client, const struct message *message)
+static void handle(struct supervisor_client *client, const struct message *message)
 {
     const struct client_role *role = client->role;
     if (client->asked) {
@@ -224,7 +225,7 @@ static void handle(struct client *client, const struct message *message)
                     "its supervisor did not understand: stop the sandbox first");
 }
 
-static void detach(struct client *client)
+static void detach(struct supervisor_client *client)
 {
     const struct client_role *role = take_pointer(&client->role);
     if (role && role->on_gone)
@@ -252,7 +253,7 @@ static void on_input(void *owner, struct span bytes)
 
 static void on_room(void *owner)
 {
-    struct client *client = owner;
+    struct supervisor_client *client = owner;
     if (client->role && client->role->on_room)
         client->role->on_room(client);
 }
@@ -266,7 +267,7 @@ static void on_gone(void *client)
 static void on_connection(int listen_fd, short events, void *data)
 {
     static const struct peer_handler handler = { on_input, NULL, on_room, on_gone };
-    auto_free struct client *client = calloc(1, sizeof(*client));
+    auto_free struct supervisor_client *client = calloc(1, sizeof(*client));
     int fd = client ? accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
     if (fd < 0 || !(client->peer = peer_new(supervisor.loop, fd, &handler, client)))
         return;
@@ -296,7 +297,7 @@ int clients_listen(struct error *err)
 
 void clients_announce(enum answer type, struct span body)
 {
-    struct client *client;
+    struct supervisor_client *client;
     LIST_FOREACH(client, &clients, link)
         if (client->asked == ASK_START &&
             evbuffer_get_length(peer_output(client->peer)) < MAX_ANNOUNCED_BYTES)
@@ -306,14 +307,14 @@ void clients_announce(enum answer type, struct span body)
 void clients_detach(void)
 {
     event_close(&listener);
-    struct client *client;
+    struct supervisor_client *client;
     LIST_FOREACH(client, &clients, link)
         detach(client);
 }
 
 void clients_report_end(void)
 {
-    for (struct client *client = LIST_FIRST(&clients), *next; client; client = next) {
+    for (struct supervisor_client *client = LIST_FIRST(&clients), *next; client; client = next) {
         next = LIST_NEXT(client, link);
         if (client->asked == ASK_STOP && !supervisor.has_lost_writes)
             done(client);

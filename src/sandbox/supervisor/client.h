@@ -6,23 +6,23 @@
 
 #include <sys/queue.h>
 
-struct client;
+struct supervisor_client;
 
 /* What serves a client after its first message. Any of these may be NULL. */
 struct client_role {
-    void (*on_input)(struct client *client, struct span bytes);
-    void (*on_end)(struct client *client);
-    void (*on_room)(struct client *client);
+    void (*on_input)(struct supervisor_client *client, struct span bytes);
+    void (*on_end)(struct supervisor_client *client);
+    void (*on_room)(struct supervisor_client *client);
     /* It has left, or the machine is ending. This is not called after client_finish(). */
-    void (*on_gone)(struct client *client);
+    void (*on_gone)(struct supervisor_client *client);
 };
 
 struct output_count {
     uint64_t all_bytes, stderr_bytes;
 };
 
-struct client {
-    LIST_ENTRY(client) link, watching;
+struct supervisor_client {
+    LIST_ENTRY(supervisor_client) link, watching;
     struct peer *peer;
     struct evbuffer *input; /* The start of a message. */
     uint8_t asked;
@@ -43,25 +43,25 @@ void clients_detach(void);
 /* Tells them why the machine has ended. */
 void clients_report_end(void);
 
-void client_answer(struct client *client, enum answer type, struct span body);
+void client_answer(struct supervisor_client *client, enum answer type, struct span body);
 
 /* The last answer, after which the client is freed. */
-void client_finish(struct client *client, enum answer type, struct span body);
-void client_fail(struct client *client, uint8_t failure, const char *format, ...)
+void client_finish(struct supervisor_client *client, enum answer type, struct span body);
+void client_fail(struct supervisor_client *client, uint8_t failure, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* Frees it, and gives its socket, for peer_own(). */
-struct peer *client_release(struct client *client);
+struct peer *client_release(struct supervisor_client *client);
 
 /* Each serves one enum ask. It returns false, having done nothing, if that is malformed. */
-bool commands_start(struct client *client, struct reader *in);
-bool commands_attach(struct client *client, struct reader *in);
-bool commands_describe(struct client *client, struct reader *in);
-bool commands_feed(struct client *client, struct reader *in);
-bool ports_publish(struct client *client, struct reader *in);
-bool ports_unpublish(struct client *client, struct reader *in);
-bool ports_connect(struct client *client, struct reader *in);
-bool policy_change_start(struct client *client, struct reader *in);
+bool commands_start(struct supervisor_client *client, struct reader *in);
+bool commands_attach(struct supervisor_client *client, struct reader *in);
+bool commands_describe(struct supervisor_client *client, struct reader *in);
+bool commands_feed(struct supervisor_client *client, struct reader *in);
+bool ports_publish(struct supervisor_client *client, struct reader *in);
+bool ports_unpublish(struct supervisor_client *client, struct reader *in);
+bool ports_connect(struct supervisor_client *client, struct reader *in);
+bool policy_change_start(struct supervisor_client *client, struct reader *in);
 
 /* Whether a command ever had this id. */
 bool commands_know(uint32_t id);

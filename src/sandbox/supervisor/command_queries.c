@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-void command_describe(const struct command *command, struct client *client)
+void command_describe(const struct kept_command *command, struct supervisor_client *client)
 {
     auto_buf struct buf body = { 0 };
     details_encode(&body,
@@ -13,13 +13,13 @@ void command_describe(const struct command *command, struct client *client)
     client_answer(client, ANSWER_DETAILS, buf_span(&body));
 }
 
-bool commands_describe(struct client *client, struct reader *in)
+bool commands_describe(struct supervisor_client *client, struct reader *in)
 {
     uint32_t id;
     uint8_t waits;
     if (!read_u32(in, &id) || !read_u8(in, &waits))
         return false;
-    struct command *command = id ? command_find(id, client) : NULL;
+    struct kept_command *command = id ? command_find(id, client) : NULL;
     if (command && waits)
         command_watch(command, client);
     if (id && (!command || waits))
@@ -31,7 +31,8 @@ bool commands_describe(struct client *client, struct reader *in)
     return true;
 }
 
-static void feed(struct command *command, struct span bytes, bool closes, struct client *client)
+static void feed(struct kept_command *command, struct span bytes, bool closes,
+                 struct supervisor_client *client)
 {
     struct stream *stream = call_stream(command->call);
     bool is_taken = !bytes.len || !stream_is_full(stream);
@@ -48,12 +49,12 @@ static void feed(struct command *command, struct span bytes, bool closes, struct
     client_finish(client, ANSWER_DONE, buf_span(&body));
 }
 
-bool commands_feed(struct client *client, struct reader *in)
+bool commands_feed(struct supervisor_client *client, struct reader *in)
 {
     struct feed it;
     if (!read_u32(in, &it.id) || !read_u64(in, &it.offset) || !read_u8(in, &it.closes))
         return false;
-    struct command *command = command_find(it.id, client);
+    struct kept_command *command = command_find(it.id, client);
     if (!command)
         return true;
     uint64_t offset = it.offset == FEED_AT_END ? command->fed_bytes : it.offset;

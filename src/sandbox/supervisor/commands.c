@@ -26,13 +26,13 @@ struct command_list commands = TAILQ_HEAD_INITIALIZER(commands);
 static size_t running_count, remembered_count, all_logs_bytes;
 static uint32_t last_id;
 
-static void drop_log(struct command *command)
+static void drop_log(struct kept_command *command)
 {
     all_logs_bytes -= output_log_size(&command->log);
     output_log_clear(&command->log);
 }
 
-static void forget(struct command *command)
+static void forget(struct kept_command *command)
 {
     drop_log(command);
     TAILQ_REMOVE(&commands, command, link);
@@ -45,9 +45,9 @@ static void forget(struct command *command)
 }
 
 /* The logs of commands that have ended give way, oldest first. */
-static void log_output(struct command *command, enum answer type, struct span bytes)
+static void log_output(struct kept_command *command, enum answer type, struct span bytes)
 {
-    struct command *old;
+    struct kept_command *old;
     TAILQ_FOREACH(old, &commands, link) {
         if (all_logs_bytes + bytes.len <= MAX_ALL_LOGS_BYTES)
             break;
@@ -60,19 +60,19 @@ static void log_output(struct command *command, enum answer type, struct span by
     all_logs_bytes += output_log_size(&command->log);
 }
 
-static bool is_blocked_by_client(const struct command *command)
+static bool is_blocked_by_client(const struct kept_command *command)
 {
     return command->starter && peer_is_full(command->starter->peer) && !command->timed_out;
 }
 
-static void regulate_output(struct command *command)
+static void regulate_output(struct kept_command *command)
 {
     stream_pause(call_stream(command->call), is_blocked_by_client(command));
 }
 
-static void pass_output(struct command *command, enum answer type, struct span bytes)
+static void pass_output(struct kept_command *command, enum answer type, struct span bytes)
 {
-    struct client *client;
+    struct supervisor_client *client;
     LIST_FOREACH(client, &command->watchers, watching) {
         if (client->asked == ASK_DESCRIBE)
             continue;
@@ -88,7 +88,7 @@ static void pass_output(struct command *command, enum answer type, struct span b
     regulate_output(command);
 }
 
-static void send_exit(const struct command *command, struct client *client)
+static void send_exit(const struct kept_command *command, struct supervisor_client *client)
 {
     output_log_catch_up(&command->log, client);
     if (client->asked == ASK_DESCRIBE)
@@ -97,7 +97,7 @@ static void send_exit(const struct command *command, struct client *client)
                   (struct span){ (const char *)command->exit, sizeof(command->exit) });
 }
 
-static void finish(struct command *command, const struct reply *reply)
+static void finish(struct kept_command *command, const struct reply *reply)
 {
     command->call = NULL;
     command->starter = NULL;
@@ -108,7 +108,8 @@ static void finish(struct command *command, const struct reply *reply)
     event_del(command->stall_timer);
     running_count--;
     supervisor_end_activity();
-    for (struct client *client = LIST_FIRST(&command->watchers), *next; client; client = next) {
+    for (struct supervisor_client *client = LIST_FIRST(&command->watchers), *next; client;
+         client = next) {
         next = LIST_NEXT(client, watching);
         if (reply->type == REPLY_EXIT)
             send_exit(command, client);
@@ -120,10 +121,10 @@ static void finish(struct command *command, const struct reply *reply)
         forget(command);
 }
 
-static void announce(struct command *command)
+static void announce(struct kept_command *command)
 {
     uint32_t id = htole32(command->id);
-    struct client *starter = command->starter;
+    struct supervisor_client *starter = command->starter;
     if (!starter)
         return;
     client_answer(starter, ANSWER_STARTED, (struct span){ (const char *)&id, sizeof(id) });
@@ -134,7 +135,7 @@ static void announce(struct command *command)
 }
 
 /* A program may be silent for as long as it likes once it has started, but a copy may not. */
-static void note_progress(struct command *command)
+static void note_progress(struct kept_command *command)
 {
     if (!command->has_started)
         return;
@@ -146,7 +147,7 @@ static void note_progress(struct command *command)
 
 static void on_stall(int fd, short events, void *data)
 {
-    struct command *command = data;
+    struct kept_command *command = data;
     bool awaits_host = command->has_started &&
                        (is_blocked_by_client(command) ||
                         !(command->has_all_input || stream_is_full(call_stream(command->call))));
@@ -162,7 +163,7 @@ static void on_stall(int fd, short events, void *data)
 
 static void on_reply(void *owner, const struct reply *reply)
 {
-    struct command *command = owner;
+    struct kept_command *command = owner;
     command->has_started = true;
     note_progress(command);
     if (reply->is_last)
@@ -174,7 +175,7 @@ static void on_reply(void *owner, const struct reply *reply)
                     reply->bytes);
 }
 
-static void kill_tree(const struct command *command)
+static void kill_tree(const struct kept_command *command)
 {
     auto_buf struct buf body = { 0 };
     buf_add_u32(&body, command->id);
@@ -185,7 +186,7 @@ static void kill_tree(const struct command *command)
 /* First the guest is asked. If it does not comply, the whole machine goes. */
 static void on_timeout(int fd, short events, void *data)
 {
-    struct command *command = data;
+    struct kept_command *command = data;
     if (command->timed_out && !supervisor.is_paused) {
         static const char reason[] = "a command outlived its timeout, and could not be killed";
         supervisor_end(FAILURE_TIMED_OUT, reason);
@@ -200,38 +201,38 @@ static void on_timeout(int fd, short events, void *data)
 
 static void on_input_room(void *owner)
 {
-    struct command *command = owner;
+    struct kept_command *command = owner;
     note_progress(command);
     if (command->starter)
         peer_pause(command->starter->peer, false);
 }
 
-static void on_input(struct client *client, struct span bytes)
+static void on_input(struct supervisor_client *client, struct span bytes)
 {
-    const struct command *command = client->data;
+    const struct kept_command *command = client->data;
     struct stream *stream = call_stream(command->call);
     if (evbuffer_add(stream_output(stream), bytes.data, bytes.len) < 0)
         supervisor_end(FAILURE_OURS, "its supervisor ran out of memory");
     peer_pause(client->peer, stream_is_full(stream));
 }
 
-static void on_input_end(struct client *client)
+static void on_input_end(struct supervisor_client *client)
 {
-    struct command *command = client->data;
+    struct kept_command *command = client->data;
     command->has_all_input = true;
     note_progress(command);
     stream_end(call_stream(command->call));
 }
 
-static void on_output_room(struct client *client)
+static void on_output_room(struct supervisor_client *client)
 {
     note_progress(client->data);
     regulate_output(client->data);
 }
 
-static void on_watcher_gone(struct client *client)
+static void on_watcher_gone(struct supervisor_client *client)
 {
-    struct command *command = client->data;
+    struct kept_command *command = client->data;
     LIST_REMOVE(client, watching);
     if (command->starter != client)
         return;
@@ -241,7 +242,8 @@ static void on_watcher_gone(struct client *client)
     regulate_output(command);
 }
 
-static void watch(struct command *command, struct client *client, const struct client_role *role)
+static void watch(struct kept_command *command, struct supervisor_client *client,
+                  const struct client_role *role)
 {
     client->role = role;
     client->data = command;
@@ -252,7 +254,7 @@ static const struct client_role starter_role = { on_input, on_input_end, on_outp
                                                  on_watcher_gone };
 static const struct client_role watcher_role = { .on_gone = on_watcher_gone };
 
-void command_watch(struct command *command, struct client *client)
+void command_watch(struct kept_command *command, struct supervisor_client *client)
 {
     if (command->call)
         watch(command, client, &watcher_role);
@@ -260,9 +262,9 @@ void command_watch(struct command *command, struct client *client)
         send_exit(command, client);
 }
 
-struct command *command_find(uint32_t id, struct client *client)
+struct kept_command *command_find(uint32_t id, struct supervisor_client *client)
 {
-    struct command *command;
+    struct kept_command *command;
     TAILQ_FOREACH(command, &commands, link)
         if (command->id == id && command->is_program)
             return command;
@@ -272,7 +274,7 @@ struct command *command_find(uint32_t id, struct client *client)
 
 static void forget_oldest(void)
 {
-    struct command *command;
+    struct kept_command *command;
     TAILQ_FOREACH(command, &commands, link)
         if (!command->call)
             break;
@@ -280,12 +282,12 @@ static void forget_oldest(void)
         forget(command);
 }
 
-static struct command *command_new(const struct start *start)
+static struct kept_command *command_new(const struct start *start)
 {
     auto_buf struct buf body = { 0 };
     buf_add_u32(&body, last_id + 1);
     start_encode(&body, start);
-    auto_free struct command *command = calloc(1, sizeof(*command));
+    auto_free struct kept_command *command = calloc(1, sizeof(*command));
     if (!command || body.failed ||
         !(command->call = call_open(supervisor.channel, REQUEST_START, buf_span(&body), on_reply,
                                     on_input_room, command)))
@@ -307,7 +309,7 @@ static struct command *command_new(const struct start *start)
     return take_pointer(&command);
 }
 
-bool commands_start(struct client *client, struct reader *in)
+bool commands_start(struct supervisor_client *client, struct reader *in)
 {
     uint8_t flags;
     uint64_t timeout_ms;
@@ -319,7 +321,7 @@ bool commands_start(struct client *client, struct reader *in)
                     MAX_RUNNING);
         return true;
     }
-    struct command *command = command_new(&start);
+    struct kept_command *command = command_new(&start);
     if (!command) {
         client_fail(client, FAILURE_OURS, "out of memory");
         return true;
@@ -334,13 +336,13 @@ bool commands_start(struct client *client, struct reader *in)
     return true;
 }
 
-bool commands_attach(struct client *client, struct reader *in)
+bool commands_attach(struct supervisor_client *client, struct reader *in)
 {
     uint32_t id;
     uint8_t follows;
     if (!read_u32(in, &id) || !read_u8(in, &follows))
         return false;
-    struct command *command = command_find(id, client);
+    struct kept_command *command = command_find(id, client);
     if (!command)
         return true;
     output_log_replay(&command->log, client);
@@ -358,7 +360,7 @@ bool commands_know(uint32_t id)
 
 void commands_abandon(void)
 {
-    for (struct command *command = TAILQ_FIRST(&commands), *next; command; command = next) {
+    for (struct kept_command *command = TAILQ_FIRST(&commands), *next; command; command = next) {
         next = TAILQ_NEXT(command, link);
         call_close(command->call);
         forget(command);

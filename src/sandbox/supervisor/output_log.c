@@ -96,28 +96,28 @@ size_t output_log_size(const struct output_log *log)
     return log->head.len + log->tail.len;
 }
 
-static void send_pieces(struct client *client, struct span pieces)
+static void send_pieces(struct supervisor_client *client, struct span pieces)
 {
     struct reader in = { pieces };
     for (struct piece piece; read_piece(&in, &piece);)
         client_answer(client, piece.type, piece.bytes);
 }
 
-static void send_cut(struct client *client, struct output_count count)
+static void send_cut(struct supervisor_client *client, struct output_count count)
 {
     uint64_t body[] = { htole64(count.all_bytes), htole64(count.stderr_bytes) };
     if (count.all_bytes)
         client_answer(client, ANSWER_CUT, (struct span){ (const char *)body, sizeof(body) });
 }
 
-void output_log_replay(const struct output_log *log, struct client *client)
+void output_log_replay(const struct output_log *log, struct supervisor_client *client)
 {
     send_pieces(client, buf_span(&log->head));
     send_cut(client, log->dropped);
     send_pieces(client, tail_of(log));
 }
 
-void output_log_catch_up(const struct output_log *log, struct client *client)
+void output_log_catch_up(const struct output_log *log, struct supervisor_client *client)
 {
     struct output_count missed = client->missed, at_hand = log->in_tail;
     if (!missed.all_bytes)

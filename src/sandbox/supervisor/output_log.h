@@ -24,9 +24,9 @@ void output_log_clear(struct output_log *log);
 size_t output_log_size(const struct output_log *log);
 
 /* Sends it all, with an ANSWER_CUT in place of what was dropped. */
-void output_log_replay(const struct output_log *log, struct client *client);
+void output_log_replay(const struct output_log *log, struct supervisor_client *client);
 
 /* The same for only the latest output, which the client has missed. */
-void output_log_catch_up(const struct output_log *log, struct client *client);
+void output_log_catch_up(const struct output_log *log, struct supervisor_client *client);
 
 void output_count_add(struct output_count *count, enum answer type, size_t len);

@@ -11,8 +11,8 @@ enum {
 };
 
 static struct {
-    struct client *client;      /* NULL if it has left. */
-    struct policy_context next; /* Until the gateway has answered. */
+    struct supervisor_client *client; /* NULL if it has left. */
+    struct policy_context next;       /* Until the gateway has answered. */
     struct event *deadline;
     bool is_under_way;
 } change;
@@ -35,7 +35,7 @@ static void clear_change(void)
 
 static void finish(uint8_t failure, const char *reason)
 {
-    struct client *client = take_pointer(&change.client);
+    struct supervisor_client *client = take_pointer(&change.client);
     change.is_under_way = false;
     clear_change();
     if (client && failure)
@@ -101,7 +101,7 @@ static void on_overdue(int fd, short events, void *data)
     gateway_kill("it did not take its policy in time");
 }
 
-static void on_client_gone(struct client *client)
+static void on_client_gone(struct supervisor_client *client)
 {
     change.client = NULL;
 }
@@ -120,7 +120,7 @@ static int begin(const struct policy_order *order, struct span folder, struct sp
     return gateway_start(err);
 }
 
-bool policy_change_start(struct client *client, struct reader *in)
+bool policy_change_start(struct supervisor_client *client, struct reader *in)
 {
     static const struct client_role role = { .on_gone = on_client_gone };
     struct span sandbox, folder, environment;

@@ -11,22 +11,22 @@ enum {
     MAX_CONNECTIONS = 128
 };
 
-struct port {
+struct published_port {
     struct event *listener; /* NULL for a free slot. */
     uint32_t guest_port;
 };
 
-struct connection {
-    LIST_ENTRY(connection) link;
+struct port_connection {
+    LIST_ENTRY(port_connection) link;
     struct peer *peer;
-    struct call *call;
+    struct agent_call *call;
     uint32_t guest_port;
     bool is_by_request; /* It came by ASK_CONNECT, and so is told when it is open. */
 };
 
-static struct port ports[MAX_PORTS];
+static struct published_port ports[MAX_PORTS];
 static size_t connection_count;
-static LIST_HEAD(, connection) connections;
+static LIST_HEAD(, port_connection) connections;
 
 /* Past the limit, new connections wait in the kernel's queue. */
 static void regulate_listeners(void)
@@ -40,7 +40,7 @@ static void regulate_listeners(void)
 
 static void connection_free(void *owner)
 {
-    struct connection *connection = owner;
+    struct port_connection *connection = owner;
     call_close(connection->call);
     LIST_REMOVE(connection, link);
     free(connection);
@@ -49,7 +49,7 @@ static void connection_free(void *owner)
     supervisor_end_activity();
 }
 
-static void connection_abort(struct connection *connection)
+static void connection_abort(struct port_connection *connection)
 {
     peer_abort(connection->peer);
     connection_free(connection);
@@ -57,7 +57,7 @@ static void connection_abort(struct connection *connection)
 
 static void regulate(void *owner)
 {
-    struct connection *connection = owner;
+    struct port_connection *connection = owner;
     /* After the guest's end, it still counts until its peer has taken the last byte. */
     if (!connection->call) {
         if (!evbuffer_get_length(peer_output(connection->peer))) {
@@ -73,7 +73,7 @@ static void regulate(void *owner)
 
 static void on_reply(void *owner, const struct reply *reply)
 {
-    struct connection *connection = owner;
+    struct port_connection *connection = owner;
     if (reply->type == REPLY_STDOUT)
         supervisor.port_bytes[1] += reply->bytes.len;
     if (reply->type == REPLY_STARTED && connection->is_by_request) {
@@ -95,7 +95,7 @@ static void on_reply(void *owner, const struct reply *reply)
 
 static void on_input(void *owner, struct span bytes)
 {
-    struct connection *connection = owner;
+    struct port_connection *connection = owner;
     supervisor.port_bytes[0] += bytes.len;
     if (connection->call &&
         evbuffer_add(stream_output(call_stream(connection->call)), bytes.data, bytes.len) < 0)
@@ -106,14 +106,14 @@ static void on_input(void *owner, struct span bytes)
 
 static void on_input_end(void *owner)
 {
-    const struct connection *connection = owner;
+    const struct port_connection *connection = owner;
     if (connection->call)
         stream_end(call_stream(connection->call));
 }
 
 static const struct peer_handler handler = { on_input, on_input_end, regulate, connection_free };
 
-static void connection_open(struct connection *connection, uint32_t guest_port)
+static void connection_open(struct port_connection *connection, uint32_t guest_port)
 {
     LIST_INSERT_HEAD(&connections, connection, link);
     connection_count++;
@@ -129,8 +129,8 @@ static void connection_open(struct connection *connection, uint32_t guest_port)
 
 static void on_accept(int listen_fd, short events, void *data)
 {
-    const struct port *port = data;
-    struct connection *connection = calloc(1, sizeof(*connection));
+    const struct published_port *port = data;
+    struct port_connection *connection = calloc(1, sizeof(*connection));
     int fd = connection ? accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     if (fd < 0 || !(connection->peer = peer_new(supervisor.loop, fd, &handler, connection)))
@@ -139,18 +139,18 @@ static void on_accept(int listen_fd, short events, void *data)
         connection_open(connection, port->guest_port);
 }
 
-bool ports_connect(struct client *client, struct reader *in)
+bool ports_connect(struct supervisor_client *client, struct reader *in)
 {
     uint32_t guest_port;
     if (!read_u32(in, &guest_port))
         return false;
-    struct connection *connection =
+    struct port_connection *connection =
         connection_count < MAX_CONNECTIONS ? malloc(sizeof(*connection)) : NULL;
     if (!connection) {
         client_fail(client, FAILURE_BUSY, "the sandbox has too many connections to its ports");
         return true;
     }
-    *connection = (struct connection){ .peer = client_release(client), .is_by_request = true };
+    *connection = (struct port_connection){ .peer = client_release(client), .is_by_request = true };
     peer_own(connection->peer, &handler, connection);
     connection_open(connection, guest_port);
     return true;
@@ -168,12 +168,12 @@ static int listen_on(uint32_t *number)
     return take_fd(&fd);
 }
 
-bool ports_publish(struct client *client, struct reader *in)
+bool ports_publish(struct supervisor_client *client, struct reader *in)
 {
     uint32_t host_port, guest_port;
     if (!read_u32(in, &host_port) || !read_u32(in, &guest_port))
         return false;
-    struct port *port = ports;
+    struct published_port *port = ports;
     while (port < ports + MAX_PORTS && port->listener)
         port++;
     if (port == ports + MAX_PORTS) {
@@ -199,18 +199,18 @@ bool ports_publish(struct client *client, struct reader *in)
 /* With zero, all. */
 static void close_port(uint32_t guest_port)
 {
-    for (struct port *port = ports; port < ports + MAX_PORTS; port++) {
+    for (struct published_port *port = ports; port < ports + MAX_PORTS; port++) {
         if (!guest_port || port->guest_port == guest_port)
             event_close(&port->listener);
     }
-    for (struct connection *each = LIST_FIRST(&connections), *next; each; each = next) {
+    for (struct port_connection *each = LIST_FIRST(&connections), *next; each; each = next) {
         next = LIST_NEXT(each, link);
         if (!guest_port || each->guest_port == guest_port)
             connection_abort(each);
     }
 }
 
-bool ports_unpublish(struct client *client, struct reader *in)
+bool ports_unpublish(struct supervisor_client *client, struct reader *in)
 {
     uint32_t guest_port;
     if (!read_u32(in, &guest_port))

@@ -15,7 +15,7 @@ struct supervisor {
     struct event_base *loop;
     struct vmm vmm;
     struct channel *channel;
-    struct link *link;
+    struct channel_link *link;
     bool is_paused;
     /* Bytes to the guest and from it. The first two are as its gateway last reported them. */
     uint64_t gateway_bytes[2], port_bytes[2];

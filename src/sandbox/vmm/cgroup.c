@@ -46,7 +46,7 @@ int cgroup_find(char **out, struct error *err)
 {
     const char *chosen = setting("CORDON_CGROUP");
     if (chosen && (!offers_memory(chosen) || !(*out = realpath(chosen, NULL))))
-        return fail(err, -EINVAL,
+        return fail(err, ERR_INVALID,
                     "CORDON_CGROUP must be a cgroup v2 that you can write to, with memory in its "
                     "cgroup.subtree_control");
     if (chosen)

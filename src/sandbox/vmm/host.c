@@ -41,7 +41,7 @@ int host_uses_kvm(struct error *err)
 {
     const char *choice = setting("CORDON_ACCEL") ?: "auto";
     if (!text_among(span_of(choice), "auto kvm tcg"))
-        return fail(err, -EINVAL, "CORDON_ACCEL must be auto, kvm or tcg");
+        return fail(err, ERR_INVALID, "CORDON_ACCEL must be auto, kvm or tcg");
     if (strcmp(choice, "tcg") == 0) {
         error_format(err, 0, "CORDON_ACCEL is tcg");
         return 0;
@@ -77,7 +77,7 @@ int host_check(struct error *err)
     if (uname(&system) < 0 || strcmp(system.machine, "x86_64") != 0)
         return fail(err, -ENOTSUP, "sandboxes need x86-64, and this is %s", system.machine);
     if (!patience_seconds())
-        return fail(err, -EINVAL,
+        return fail(err, ERR_INVALID,
                     "CORDON_GUEST_TIMEOUT must be a whole number of seconds, from 1 to %d",
                     MAX_PATIENCE_SECONDS);
     auto_free char *kernel = NULL;

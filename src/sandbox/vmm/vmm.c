@@ -36,7 +36,7 @@ int vmm_check(struct error *err)
     auto_free char *program = NULL;
     struct error why;
     if (setting("CORDON_VMM") && !vmm_find_driver(setting("CORDON_VMM")))
-        return fail(err, -EINVAL, "CORDON_VMM must be qemu or firecracker");
+        return fail(err, ERR_INVALID, "CORDON_VMM must be qemu or firecracker");
     int rc = driver->needs_kvm ? driver->locate(&program, err) : 0;
     if (!driver->needs_kvm || span_is(span_of(setting("CORDON_ACCEL")), "tcg") ||
         host_uses_kvm(&why) != 0)
@@ -48,7 +48,7 @@ int vmm_check(struct error *err)
 int vmm_choose(void *unused, const char *name, struct error *err)
 {
     if (!vmm_find_driver(name))
-        return fail(err, -EINVAL, "\"%.100s\" is neither qemu nor firecracker", name);
+        return fail(err, ERR_INVALID, "\"%.100s\" is neither qemu nor firecracker", name);
     return setenv("CORDON_VMM", name, true) < 0 ? fail_memory(err) : 0;
 }
 

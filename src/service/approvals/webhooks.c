@@ -19,15 +19,15 @@ enum {
 };
 
 /* The thread that makes one tenant's deliveries. */
-struct sender {
-    LIST_ENTRY(sender) link;
+struct webhook_sender {
+    LIST_ENTRY(webhook_sender) link;
     struct work work;
     struct service *service;
     char tenant[NAME_SIZE];
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, sender) senders;
+static LIST_HEAD(, webhook_sender) senders;
 
 int webhooks_set_up(struct error *err)
 {
@@ -65,7 +65,7 @@ static int post_signed(const struct tenant *tenant, const char *id, struct span 
     rc = post_send(&post, err);
     if (rc < 0 && rc != -EMSGSIZE)
         return rc;
-    return post.status / 100 == 2 ? 0 : fail(err, -EIO, "it answered %ld", post.status);
+    return post.status / 100 == 2 ? 0 : fail(err, ERR_INTERNAL, "it answered %ld", post.status);
 }
 
 static int deliver(const struct context *context, const struct delivery *delivery,
@@ -98,7 +98,7 @@ static int deliver(const struct context *context, const struct delivery *deliver
     return delivery_row_postpone(store, delivery, wall_ms() + wait_ms, err);
 }
 
-static int deliver_all(const struct sender *sender, struct error *err)
+static int deliver_all(const struct webhook_sender *sender, struct error *err)
 {
     auto_context struct context context = { 0 };
     int rc = context_open_own(&context, sender->service, err);
@@ -112,7 +112,7 @@ static int deliver_all(const struct sender *sender, struct error *err)
     return rc;
 }
 
-static void sender_remove(struct sender *sender)
+static void sender_remove(struct webhook_sender *sender)
 {
     pthread_mutex_lock(&lock);
     LIST_REMOVE(sender, link);
@@ -122,7 +122,7 @@ static void sender_remove(struct sender *sender)
 
 static void run_sender(struct work *work)
 {
-    struct sender *sender = work_owner(work, struct sender);
+    struct webhook_sender *sender = work_owner(work, struct webhook_sender);
     struct error err;
     if (deliver_all(sender, &err) < 0)
         log_message("error", "webhook", sender->tenant, err.message);
@@ -130,16 +130,16 @@ static void run_sender(struct work *work)
 }
 
 /* NULL if the tenant has one already. */
-static struct sender *sender_add(struct service *service, const char *tenant)
+static struct webhook_sender *sender_add(struct service *service, const char *tenant)
 {
-    struct sender *sender;
+    struct webhook_sender *sender;
     pthread_mutex_lock(&lock);
     LIST_FOREACH(sender, &senders, link)
         if (strcmp(sender->tenant, tenant) == 0)
             break;
     sender = sender ? NULL : malloc(sizeof(*sender));
     if (sender) {
-        *sender = (struct sender){ .work.run = run_sender, .service = service };
+        *sender = (struct webhook_sender){ .work.run = run_sender, .service = service };
         COPY_TEXT(sender->tenant, tenant);
         LIST_INSERT_HEAD(&senders, sender, link);
     }
@@ -157,7 +157,7 @@ int webhooks_send_due(struct service *service, struct error *err)
     auto_buf struct buf due = { 0 };
     rc = delivery_rows_list_due(context.store, NULL, &due, err);
     buf_each(&due, const struct delivery, each) {
-        struct sender *sender = sender_add(service, each->tenant);
+        struct webhook_sender *sender = sender_add(service, each->tenant);
         if (sender && !thread_pool_run(&sender->work))
             sender_remove(sender);
     }

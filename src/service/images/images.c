@@ -78,7 +78,7 @@ static int build_own(const struct context *context, const char *name, struct ima
     if (rc == 0)
         rc = image_find(paths, name, out, err);
     /* The caller is not to blame. */
-    return error_is_ours(rc) ? -EIO : rc;
+    return error_is_public(rc) ? ERR_INTERNAL : rc;
 }
 
 int image_ensure(const struct context *context, const char *name, struct image *out,
@@ -88,7 +88,7 @@ int image_ensure(const struct context *context, const char *name, struct image *
     int rc = image_find(context->paths, name, out, err);
     if (rc == ERR_NOT_FOUND && bootstrap_packages(name))
         return build_own(context, name, out, err);
-    if (error_is_ours(rc) && !caller_may(context->caller, MAY_OPERATE))
+    if (error_is_public(rc) && !caller_may(context->caller, MAY_OPERATE))
         return fail(err, ERR_UNSUPPORTED,
                     "there is no image \"%s\": there are base, full, and those that the operator "
                     "has added, and no registry",
@@ -126,19 +126,19 @@ static int check_spec(const struct image_spec *spec, struct error *err)
 }
 
 /* A recipe, with what it points to. */
-struct plan {
+struct image_plan {
     struct recipe recipe;
     struct buf packages, policy;
     struct image parent;
 };
 
-static void plan_free(struct plan *plan)
+static void plan_free(struct image_plan *plan)
 {
     buf_free(&plan->packages);
     buf_free(&plan->policy);
 }
 
-static int plan_script(const struct image_spec *spec, struct plan *plan, struct error *err)
+static int plan_script(const struct image_spec *spec, struct image_plan *plan, struct error *err)
 {
     struct recipe *recipe = &plan->recipe;
     recipe->script = spec->script;
@@ -154,7 +154,7 @@ static int plan_script(const struct image_spec *spec, struct plan *plan, struct 
 }
 
 static int plan_files(const struct context *context, const struct image_spec *spec,
-                      struct plan *plan, struct error *err)
+                      struct image_plan *plan, struct error *err)
 {
     struct recipe *recipe = &plan->recipe;
     recipe->tarball_fd = spec->tarball_fd;
@@ -183,7 +183,7 @@ int images_build(struct service *service, const struct caller *caller,
     if (rc < 0)
         return rc;
 
-    auto_with(plan_free) struct plan plan = { recipe_new(&context, spec->name) };
+    auto_with(plan_free) struct image_plan plan = { recipe_new(&context, spec->name) };
     rc = plan_script(spec, &plan, err);
     if (rc < 0)
         return rc;

@@ -67,7 +67,7 @@ int run_token_add(struct cordon_store *store, const struct run_row *row, struct 
 
 struct decisions {
     struct buf resolutions; /* Of struct cordon_resolution, whose texts are its own. */
-    bool has_unanswered_doubt;
+    bool has_expired_unknown_outcome;
 };
 
 static struct cordon_resolution resolution_of(const struct approval *approval)
@@ -90,7 +90,7 @@ static bool add_decision(const struct approval *approval, void *data)
     if (span_is(approval->state, "pending"))
         return true;
     /* To a script, a denial means that the call had no effect, and that it may try again. */
-    decisions->has_unanswered_doubt |=
+    decisions->has_expired_unknown_outcome |=
         span_is(approval->state, "expired") && span_is(approval->reason, "unknown-outcome");
     struct cordon_resolution resolution = resolution_of(approval);
     buf_add(&decisions->resolutions, &resolution, sizeof(resolution));
@@ -140,7 +140,7 @@ int attempt_begin(struct attempt *attempt, cordon_runtime *runtime, cordon_store
     int rc = is_resume ? approval_rows_list(store, &query, add_decision, &decisions, err) : 0;
     if (rc < 0)
         return rc;
-    if (decisions.has_unanswered_doubt) {
+    if (decisions.has_expired_unknown_outcome) {
         attempt_fail(attempt, "RUN_ABORTED",
                      "Nobody said in time whether a call that was cut off had its effect.");
         return 0;

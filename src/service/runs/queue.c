@@ -150,7 +150,7 @@ static int take_up(struct scheduler *scheduler, const struct run_name *run, stru
     return 0;
 }
 
-struct search {
+struct run_search {
     struct scheduler *scheduler;
     struct buf ready; /* Of struct run_name. */
     enum run_state last_state;
@@ -158,7 +158,7 @@ struct search {
 
 static bool note_run(const struct run_row *row, void *data)
 {
-    struct search *search = data;
+    struct run_search *search = data;
     struct run_name run;
     COPY_SPAN(run.tenant, row->tenant);
     COPY_SPAN(run.id, row->id);
@@ -169,7 +169,7 @@ static bool note_run(const struct run_row *row, void *data)
 }
 
 /* From the last, since each that has ended is taken off the list. */
-static int search_followed(struct search *search, struct error *err)
+static int search_followed(struct run_search *search, struct error *err)
 {
     struct scheduler *scheduler = search->scheduler;
     for (size_t i = buf_count(&scheduler->followed, struct run_name); i-- > 0;) {
@@ -184,7 +184,7 @@ static int search_followed(struct search *search, struct error *err)
     return 0;
 }
 
-static int find_ready(struct search *search, struct error *err)
+static int find_ready(struct run_search *search, struct error *err)
 {
     const struct context *context = &search->scheduler->context;
     struct error trouble;
@@ -203,7 +203,7 @@ void queue_on_poll_time(int fd, short events, void *data)
     if (scheduler->is_stopping || scheduler->context.service->is_shutting_down)
         return;
 
-    struct search search = { scheduler };
+    struct run_search search = { scheduler };
     struct error err;
     if (find_ready(&search, &err) < 0)
         log_message("error", "run", NULL, err.message);

@@ -7,7 +7,7 @@
 #include <fcntl.h>
 
 /* What the steps of one adoption share. */
-struct plan {
+struct adoption_plan {
     const struct context *context;
     struct orphan orphan;
     struct image image;
@@ -15,7 +15,7 @@ struct plan {
 };
 
 /* It gets a full term, so that the next sweep does not remove it as expired. */
-static int adopt_snapshot(const struct plan *plan, struct error *outcome)
+static int adopt_snapshot(const struct adoption_plan *plan, struct error *outcome)
 {
     const struct orphan *orphan = &plan->orphan;
     const struct label *label = &orphan->label;
@@ -43,7 +43,7 @@ static int adopt_snapshot(const struct plan *plan, struct error *outcome)
 }
 
 /* A tenant's sandbox must not discard these files at its next stop or start. */
-static void use_orphan_as_disk(struct plan *plan)
+static void use_orphan_as_disk(struct adoption_plan *plan)
 {
     struct sandbox_row *row = &plan->row;
     COPY_TEXT(row->disk, plan->orphan.id);
@@ -56,7 +56,7 @@ static void use_orphan_as_disk(struct plan *plan)
     row->needs_restore = false;
 }
 
-static int replace_missing_disk(struct plan *plan, struct error *outcome)
+static int replace_missing_disk(struct adoption_plan *plan, struct error *outcome)
 {
     use_orphan_as_disk(plan);
     int rc = sandbox_save(plan->context, &plan->row, outcome);
@@ -77,7 +77,8 @@ static void take_settings(const struct label *label, struct sandbox_row *row)
 }
 
 /* With a NULL tenant it is the operator's. */
-static int describe_new(struct plan *plan, const char *tenant, const char *id, struct error *err)
+static int describe_new(struct adoption_plan *plan, const char *tenant, const char *id,
+                        struct error *err)
 {
     const struct label *label = &plan->orphan.label;
     struct sandbox_row *row = &plan->row;
@@ -95,7 +96,7 @@ static int describe_new(struct plan *plan, const char *tenant, const char *id, s
     return 0;
 }
 
-static int add_for_operator(struct plan *plan, const char *id, struct error *outcome)
+static int add_for_operator(struct adoption_plan *plan, const char *id, struct error *outcome)
 {
     const struct context *context = plan->context;
     int rc = describe_new(plan, NULL, id, outcome);
@@ -115,7 +116,7 @@ static int add_for_operator(struct plan *plan, const char *id, struct error *out
 }
 
 /* A tenant's sandbox always has a session, so it gets one that has ended. */
-static int store_with_session(struct plan *plan, struct error *err)
+static int store_with_session(struct adoption_plan *plan, struct error *err)
 {
     struct cordon_store *store = plan->context->store;
     struct sandbox_row *row = &plan->row;
@@ -150,7 +151,7 @@ static int store_with_session(struct plan *plan, struct error *err)
     return store_commit(&transaction, err);
 }
 
-static int add_for_tenant(struct plan *plan, const char *id, struct error *outcome)
+static int add_for_tenant(struct adoption_plan *plan, const char *id, struct error *outcome)
 {
     const struct label *label = &plan->orphan.label;
     const char *disk = plan->orphan.id;
@@ -180,7 +181,7 @@ static int add_for_tenant(struct plan *plan, const char *id, struct error *outco
 }
 
 /* Returns 1 if a sandbox has this id and has lost its disk, and 0 if the id is free. */
-static int find_namesake(struct plan *plan, const char *id, struct error *err)
+static int find_namesake(struct adoption_plan *plan, const char *id, struct error *err)
 {
     int rc = sandbox_row_find(plan->context->store, id, &plan->row, err);
     if (rc < 0)
@@ -194,7 +195,7 @@ static int find_namesake(struct plan *plan, const char *id, struct error *err)
 }
 
 /* Its machine has a policy that the row will not have, so that must start afresh. */
-static int stop_machine(const struct plan *plan, struct error *err)
+static int stop_machine(const struct adoption_plan *plan, struct error *err)
 {
     int rc = machine_stop(plan->context->paths, plan->orphan.id, err);
     if (rc == ERR_FILES_LOST)
@@ -202,7 +203,7 @@ static int stop_machine(const struct plan *plan, struct error *err)
     return rc == ERR_FILES_LOST || rc == ERR_NOT_RUNNING ? 0 : rc;
 }
 
-static int adopt_disk(struct plan *plan, const char *chosen_name, struct error *outcome)
+static int adopt_disk(struct adoption_plan *plan, const char *chosen_name, struct error *outcome)
 {
     const struct label *label = &plan->orphan.label;
     const char *own_id = label->sandbox[0] ? label->sandbox : plan->orphan.id;
@@ -238,7 +239,7 @@ int orphans_adopt(struct service *service, const struct caller *caller,
     if (rc < 0)
         return rc;
 
-    struct plan plan = { &context };
+    struct adoption_plan plan = { &context };
     auto_close int lock_fd = orphan_lock(&context, adoption->id, &plan.orphan, outcome);
     if (lock_fd < 0)
         return lock_fd;

@@ -76,7 +76,7 @@ static int boot(struct creation *creation, struct error *err)
 
     rc = sandbox_boot(context, sandbox, &creation->disk, err);
     if (rc != ERR_BAD_DISK || !row->origin[0])
-        return rc == ERR_BAD_DISK ? -EIO : rc;
+        return rc == ERR_BAD_DISK ? ERR_INTERNAL : rc;
     if (!caller_may(context->caller, MAY_OPERATE))
         return fail(err, rc, "the snapshot does not boot");
     return fail(err, rc, "snapshot %s does not boot: %s", row->origin, err->message);
@@ -106,7 +106,7 @@ static int fetch_source(const struct creation *creation, struct error *err)
     int rc = fetch_run(context, creation->sandbox, creation->spec->source, &creation->fetch, err);
     if (rc < 0)
         return rc;
-    return blame_host(policy_apply(context, creation->sandbox, policy_of(creation), err));
+    return as_internal_error(policy_apply(context, creation->sandbox, policy_of(creation), err));
 }
 
 static int bring_up(struct creation *creation, struct error *err)
@@ -129,7 +129,7 @@ static int bring_up(struct creation *creation, struct error *err)
 
     rc = machine_set_policy(&sandbox->machine, &policy, err);
     if (rc < 0)
-        return blame_host(rc);
+        return as_internal_error(rc);
 
     rc = attach_disk(creation, sandbox->machine.id, err);
     if (rc == 0 && creation->spec->source)
@@ -161,7 +161,7 @@ static int lock_new_id(const struct creation *creation, struct error *err)
         return context_lock(context, row->id, err);
 
     int fd = lock_name_try(context->paths->home_fd, row->id, err);
-    if (fd == -EAGAIN)
+    if (fd == ERR_BUSY)
         return fail(err, ERR_EXISTS, "there is already a sandbox \"%s\"", row->name);
     return fd;
 }
@@ -352,7 +352,7 @@ int sandbox_discard_unfinished(const struct context *context, const char *id, st
 {
     auto_close int lock_fd = lock_name_try(context->paths->home_fd, id, err);
     if (lock_fd < 0)
-        return lock_fd == -EAGAIN ? 0 : lock_fd;
+        return lock_fd == ERR_BUSY ? 0 : lock_fd;
 
     struct sandbox_row row;
     int rc = sandbox_row_find(context->store, id, &row, err);

@@ -80,7 +80,7 @@ int disk_copy(const struct context *context, const struct sandbox_row *row, int 
     if (freeze_fd == ERR_GUEST_FAILED || freeze_fd == ERR_MACHINE_LOST)
         return fail(err, ERR_FILES_LOST, "its files could not be saved: %s", err->message);
     if (freeze_fd < 0)
-        return blame_host(freeze_fd);
+        return as_internal_error(freeze_fd);
 
     auto_close int fd = stored_file_open(context->paths->disks_fd, row->disk, O_RDONLY);
     if (fd < 0)
@@ -89,7 +89,7 @@ int disk_copy(const struct context *context, const struct sandbox_row *row, int 
     rc = draft_copy(fd, folder_fd, out, err);
     if (rc < 0)
         return rc;
-    return blame_host(machine_thaw(&freeze_fd, err));
+    return as_internal_error(machine_thaw(&freeze_fd, err));
 }
 
 static int replace_disk(const struct context *context, struct sandbox_row *row,

@@ -41,7 +41,7 @@ int sandbox_find_id(const struct context *context, const char *name, char id[NAM
 int sandbox_save(const struct context *context, struct sandbox_row *row, struct error *err);
 
 /* Passes on the result of a request to a machine, as a fault that is not the caller's. */
-int blame_host(int rc);
+int as_internal_error(int rc);
 
 /* ---- settings.c ----------------------------------------------------------------------------- */
 

@@ -297,7 +297,7 @@ static int store_beginning(const struct context *context, struct sandbox *sandbo
 
     rc = session_row_start(context->store, &sandbox->session, err);
     if (rc < 0)
-        return rc == ERR_NOT_RUNNING ? -EIO : rc;
+        return rc == ERR_NOT_RUNNING ? ERR_INTERNAL : rc;
 
     rc = context_audit(context, action, sandbox->row.name, detail, err);
     if (rc < 0)
@@ -331,7 +331,7 @@ int session_begin(const struct context *context, struct sandbox *sandbox, const 
     struct sandbox_row *row = &sandbox->row;
     int rc = ports_publish_all(context, sandbox, err);
     if (rc < 0)
-        return blame_host(rc);
+        return as_internal_error(rc);
 
     /* A tenant cannot reset it, so it need not keep its origin from being deleted. */
     if (row->tenant[0])
@@ -345,7 +345,7 @@ int session_begin(const struct context *context, struct sandbox *sandbox, const 
 
     rc = set_clocks(sandbox, err);
     if (rc < 0)
-        return blame_host(rc);
+        return as_internal_error(rc);
 
     monitor_reap_later(machine_detach(&sandbox->machine));
     label_update(context, row->disk);
@@ -375,7 +375,7 @@ static int boot_again(const struct context *context, struct sandbox *sandbox, st
     close_fd(&disk.fd);
     if (rc < 0)
         return rc == ERR_BAD_DISK ? disk_report_bad(context, row, false, err) : rc;
-    return blame_host(machine_set_policy(&sandbox->machine, &request, err));
+    return as_internal_error(machine_set_policy(&sandbox->machine, &request, err));
 }
 
 static int start_session(const struct context *context, struct sandbox *sandbox, struct error *err)

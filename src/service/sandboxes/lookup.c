@@ -7,9 +7,9 @@ void sandbox_release(struct sandbox *sandbox)
     machine_end(&sandbox->machine);
 }
 
-int blame_host(int rc)
+int as_internal_error(int rc)
 {
-    return error_is_ours(rc) && rc != ERR_TOO_LARGE ? -EIO : rc;
+    return error_is_public(rc) && rc != ERR_TOO_LARGE ? ERR_INTERNAL : rc;
 }
 
 int sandbox_save(const struct context *context, struct sandbox_row *row, struct error *err)

@@ -91,7 +91,7 @@ int machines_boot(struct service *service, const struct caller *caller,
     rc = boot(service, spec, out->image.digest, &out->machine, err);
     if (rc == 0 && policy.len)
         rc = machine_set_policy(&out->machine, &policy, err);
-    return blame_host(rc);
+    return as_internal_error(rc);
 }
 
 void machines_release(struct temporary_machine *machine)
@@ -129,7 +129,7 @@ int machines_read_network_log(struct service *service, const struct caller *call
     return network_log_read(context.paths->logs_fd, &name, 0, visit, data, err);
 }
 
-static int store_end(struct cordon_store *store, const struct machine_end *end, struct error *err)
+static int store_end(struct cordon_store *store, const struct stop_report *end, struct error *err)
 {
     /* Most machines are temporary, and for those this takes no write lock. */
     struct sandbox_row row;
@@ -148,7 +148,7 @@ static int store_end(struct cordon_store *store, const struct machine_end *end, 
     return store_commit(&transaction, err);
 }
 
-int machines_record_end(struct service *service, const struct machine_end *end, struct error *err)
+int machines_record_end(struct service *service, const struct stop_report *end, struct error *err)
 {
     auto_context struct context context = { 0 };
     int rc = context_open_own(&context, service, err);

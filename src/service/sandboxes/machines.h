@@ -56,7 +56,7 @@ int machines_read_network_log(struct service *service, const struct caller *call
                               struct error *err);
 
 /* For any machine's supervisor, which still holds the disk's lock. */
-int machines_record_end(struct service *service, const struct machine_end *end, struct error *err);
+int machines_record_end(struct service *service, const struct stop_report *end, struct error *err);
 
 /* For a server, at its start. Finds whether this host may boot any. */
 void machines_check_host(struct service *service, bool allows_emulation);

@@ -58,7 +58,7 @@ static int check(const struct context *context, const struct sandbox_row *row, s
 
     auto_close int lock_fd = lock_name_try(context->paths->home_fd, row->id, err);
     if (lock_fd < 0)
-        return lock_fd == -EAGAIN ? 0 : lock_fd;
+        return lock_fd == ERR_BUSY ? 0 : lock_fd;
 
     rc = load_if_stopped(context, row->id, &sandbox, err);
     if (rc <= 0)

@@ -33,7 +33,7 @@ int policy_mirror_ceiling(const struct context *context, struct document *out, s
     int rc = tenant_load_ceiling(context->store, context->caller->tenant.name, &ceiling, err);
     if (rc <= 0)
         return rc;
-    return blame_host(document_mirror(&ceiling, out, err));
+    return as_internal_error(document_mirror(&ceiling, out, err));
 }
 
 int scratch_discard(const struct context *context, const struct sandbox_row *row, struct error *err)

@@ -53,7 +53,7 @@ int policy_prepare(const struct context *context, const struct sandbox_row *row,
 
     rc = network_prepare(policy, &ceiling, row->id, request, err);
     /* A tenant's own mistakes are for policy_check() to tell it. These may quote the ceiling. */
-    return caller_may(context->caller, MAY_OPERATE) ? rc : blame_host(rc);
+    return caller_may(context->caller, MAY_OPERATE) ? rc : as_internal_error(rc);
 }
 
 int policy_apply(const struct context *context, const struct sandbox *sandbox,
@@ -129,7 +129,7 @@ int policy_replace(const struct context *context, struct sandbox *sandbox,
         applied = machine_set_policy(&machine, &request, &trouble);
     }
     if (applied == ERR_POLICY_REFUSED)
-        return fail(err, blame_host(applied), "%s", trouble.message);
+        return fail(err, as_internal_error(applied), "%s", trouble.message);
 
     rc = sandbox_save_with_secrets(context, &sandbox->row, policy, NULL, err);
     if (rc < 0)
@@ -138,7 +138,7 @@ int policy_replace(const struct context *context, struct sandbox *sandbox,
         context_notify(context, trouble.message);
     if (applied == 0 || applied == ERR_NOT_RUNNING || applied == ERR_NO_GATEWAY)
         return 0;
-    return fail(err, blame_host(applied),
+    return fail(err, as_internal_error(applied),
                 "the policy is stored, but may not hold until the sandbox is stopped: %s",
                 trouble.message);
 }

@@ -101,7 +101,7 @@ int fetch_prepare(const struct sandbox_source *source, struct fetch *out, struct
     return out->arguments.failed || out->policy.text.failed ? fail_memory(err) : 0;
 }
 
-struct progress {
+struct fetch_progress {
     const struct sandbox_source *source;
     struct buf last_words;
 };
@@ -109,13 +109,13 @@ struct progress {
 /* Nobody else can see the sandbox yet, so its creator's going must end this. */
 static int await_guest(void *data, int fd)
 {
-    const struct sandbox_source *source = ((struct progress *)data)->source;
+    const struct sandbox_source *source = ((struct fetch_progress *)data)->source;
     return source->wait ? source->wait(source->wait_data, fd) : 0;
 }
 
 static int keep_last_words(void *data, const struct exec_event *event, struct error *err)
 {
-    struct buf *words = &((struct progress *)data)->last_words;
+    struct buf *words = &((struct fetch_progress *)data)->last_words;
     if (event->type == EXEC_STDOUT || event->type == EXEC_STDERR)
         buf_add_span(words, event->bytes);
     buf_drop_front(words, words->len - MIN(words->len, (size_t)KEPT_ERROR_BYTES));
@@ -129,13 +129,13 @@ int fetch_run(const struct context *context, const struct sandbox *sandbox,
     if (rc == 0)
         rc = policy_apply(context, sandbox, &fetch->policy, err);
     if (rc < 0)
-        return blame_host(rc);
+        return as_internal_error(rc);
 
     auto_exec struct exec exec = NO_EXEC;
     struct exec_spec spec = { { .arguments = buf_span(&fetch->arguments) }, FETCH_MS };
     if (caller_has_quotas(context->caller))
         spec.timeout_ms = MIN(spec.timeout_ms, context->caller->tenant.max_lifetime_ms);
-    struct progress progress = { source };
+    struct fetch_progress progress = { source };
     struct exec_handler handler = { keep_last_words, await_guest, &progress };
     rc = exec_run(&sandbox->machine, &spec, &(struct exec_input){ 0 }, &handler, &exec, err);
     auto_buf struct buf words = progress.last_words;

@@ -191,7 +191,7 @@ int keys_issue_token(struct service *service, const struct caller *caller, const
     buf_add_field(&claims, span_of(purpose));
     if (claims.failed || !seal(&sealed, store_handle_key(context.store), TOKEN_LABEL,
                                buf_span(&claims), span_of(caller->key.id)))
-        return fail(err, -EIO, "cannot make a token");
+        return fail(err, ERR_INTERNAL, "cannot make a token");
     buf_add_str(token, TOKEN_LABEL);
     base64_encode(token, buf_span(&sealed), BASE64_URL);
     return token->failed ? fail_memory(err) : 0;

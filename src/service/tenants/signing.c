@@ -16,7 +16,7 @@ static int derive(const struct tenant *tenant, bool creates, uint8_t out[SEAL_MA
     int rc = home_read_key(creates, key, err);
     if (rc == 0 && !seal_mac((struct span){ key, sizeof(key) }, WEBHOOK_LABEL,
                              span_of(tenant->webhook_salt), out))
-        return fail(err, -EIO, "cannot derive a key");
+        return fail(err, ERR_INTERNAL, "cannot derive a key");
     return rc;
 }
 
@@ -40,7 +40,7 @@ int webhook_sign(const struct tenant *tenant, struct span message, struct buf *s
         return rc;
     if (!HMAC(EVP_sha256(), key, sizeof(key), (const uint8_t *)message.data, message.len, mac,
               NULL))
-        return fail(err, -EIO, "cannot sign");
+        return fail(err, ERR_INTERNAL, "cannot sign");
     buf_add_str(signature, "v1,");
     base64_encode(signature, (struct span){ (const char *)mac, sizeof(mac) }, BASE64_PADDED);
     return signature->failed ? fail_memory(err) : 0;

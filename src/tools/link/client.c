@@ -27,12 +27,12 @@ enum {
     QUICK_ANSWER_US = 1500000
 };
 
-static const struct transport *transport;
+static const struct link_transport *transport;
 static pthread_mutex_t handshake_lock = PTHREAD_MUTEX_INITIALIZER;
 static const char *_Atomic agreed_version;
 static atomic_uint_fast64_t last_id, last_answer_us;
 
-void client_use(const struct transport *chosen)
+void client_use(const struct link_transport *chosen)
 {
     transport = chosen;
 }

@@ -25,7 +25,7 @@ enum {
 
 static uint64_t timeout_us;
 static int stop_fd;
-static const struct transport *transport;
+static const struct link_transport *transport;
 /* Requests that have yet to be answered, and those of them that still wait for the server. */
 static atomic_uint busy_count, waiting_count;
 static struct error failure; /* Why the server could not be started, or empty. */

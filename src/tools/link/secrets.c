@@ -21,7 +21,7 @@ struct secret {
     bool was_reported;
 };
 
-struct match {
+struct secret_match {
     size_t start, end;
     struct secret *secret;
 };
@@ -103,7 +103,7 @@ static struct buf find_present(struct span text)
 
 static int order_matches(const void *left, const void *right)
 {
-    const struct match *a = left, *b = right;
+    const struct secret_match *a = left, *b = right;
     return (a->start > b->start) - (a->start < b->start);
 }
 
@@ -112,7 +112,7 @@ static struct buf find_matches(struct span text, const struct buf *present)
 {
     struct buf matches = { 0 };
     buf_each(present, struct secret *, each) {
-        struct match match = { .secret = *each };
+        struct secret_match match = { .secret = *each };
         for (const char *at; (at = find(span_skip(text, match.end), match.secret->value));) {
             match.start = (size_t)(at - text.data);
             match.end = match.start + strlen(match.secret->value);
@@ -120,7 +120,8 @@ static struct buf find_matches(struct span text, const struct buf *present)
         }
     }
     if (matches.len)
-        qsort(matches.data, buf_count(&matches, struct match), sizeof(struct match), order_matches);
+        qsort(matches.data, buf_count(&matches, struct secret_match), sizeof(struct secret_match),
+              order_matches);
     return matches;
 }
 
@@ -143,7 +144,7 @@ static bool add_masked(struct buf *out, struct span text, const struct buf *pres
     if (!matches.len)
         return false;
     size_t done = 0;
-    buf_each(&matches, const struct match, match) {
+    buf_each(&matches, const struct secret_match, match) {
         if (match->start >= done) {
             buf_add(out, text.data + done, match->start - done);
             buf_add_str(out, match->secret->marker.text);
@@ -194,7 +195,7 @@ static void add_masked_json(struct buf *out, struct span json, const struct buf 
                             struct buf *notice)
 {
     auto_buf struct buf matches = find_matches(json, present);
-    const struct match *raw = buf_items(&matches, struct match);
+    const struct secret_match *raw = buf_items(&matches, struct secret_match);
     size_t next = 0;
     out->failed |= matches.failed;
     for (struct reader in = { json }; json_peek(&in) && !out->failed;) {
@@ -207,7 +208,7 @@ static void add_masked_json(struct buf *out, struct span json, const struct buf 
             add_masked_token(out, &in, present, notice);
         }
         size_t done = json.len - in.rest.len;
-        for (; next < buf_count(&matches, struct match) && raw[next].start < done; next++)
+        for (; next < buf_count(&matches, struct secret_match) && raw[next].start < done; next++)
             out->failed |= raw[next].end > done;
     }
 }

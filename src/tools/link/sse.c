@@ -16,8 +16,8 @@ enum {
     LOOK_EVERY_US = 100000
 };
 
-struct waiter {
-    LIST_ENTRY(waiter) entry;
+struct sse_waiter {
+    LIST_ENTRY(sse_waiter) entry;
     struct rpc *rpc;
 };
 
@@ -25,7 +25,7 @@ struct waiter {
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t has_changed;
-    LIST_HEAD(, waiter) waiters;
+    LIST_HEAD(, sse_waiter) waiters;
     bool is_started;
     char *message_url;
     struct error ending; /* Empty while it is open. */
@@ -61,7 +61,7 @@ static void take_message_url(const struct endpoint *endpoint, struct span text)
 static void take_message(struct span json)
 {
     uint64_t id = client_receive(json);
-    struct waiter *waiter;
+    struct sse_waiter *waiter;
     pthread_mutex_lock(&stream.lock);
     LIST_FOREACH(waiter, &stream.waiters, entry)
         if (id && waiter->rpc->id == id && !waiter->rpc->answer.len)
@@ -182,7 +182,7 @@ int sse_send(const struct endpoint *endpoint, struct rpc *rpc, struct error *err
     if (rc < 0)
         return rc;
     /* The answer can come before the POST has ended. */
-    struct waiter waiter = { .rpc = rpc };
+    struct sse_waiter waiter = { .rpc = rpc };
     pthread_mutex_lock(&stream.lock);
     LIST_INSERT_HEAD(&stream.waiters, &waiter, entry);
     pthread_mutex_unlock(&stream.lock);

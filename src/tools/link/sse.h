@@ -10,5 +10,5 @@
 /* Opens the stream unless that has been done, and waits for it as long as the request may. */
 int sse_connect(const struct endpoint *endpoint, const struct rpc *rpc, struct error *err);
 
-/* As struct transport describes it. It connects first. */
+/* As struct link_transport describes it. It connects first. */
 int sse_send(const struct endpoint *endpoint, struct rpc *rpc, struct error *err);

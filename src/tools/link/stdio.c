@@ -27,8 +27,8 @@ enum {
     KILL_WAIT_MS = 1000
 };
 
-struct waiter {
-    LIST_ENTRY(waiter) entry;
+struct stdio_waiter {
+    LIST_ENTRY(stdio_waiter) entry;
     struct rpc *rpc;
     int fd;
 };
@@ -39,12 +39,12 @@ static int input_fd = -1, output_fd = -1, errors_fd = -1;
 static int ended_fd = -1; /* Readable once all its processes are gone and `ending` is written. */
 static struct error ending;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, writing = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, waiter) waiters;
+static LIST_HEAD(, stdio_waiter) waiters;
 
 static void deliver(struct span line)
 {
     uint64_t id = client_receive(text_skip_bom(line));
-    struct waiter *waiter;
+    struct stdio_waiter *waiter;
     pthread_mutex_lock(&lock);
     LIST_FOREACH(waiter, &waiters, entry) {
         if (!id || waiter->rpc->id != id || waiter->rpc->answer.len)
@@ -154,7 +154,7 @@ static int write_line(struct rpc *rpc, struct error *err)
 static int stdio_send(struct rpc *rpc, struct error *err)
 {
     auto_close int fd = eventfd(0, EFD_CLOEXEC);
-    struct waiter waiter = { .rpc = rpc, .fd = fd };
+    struct stdio_waiter waiter = { .rpc = rpc, .fd = fd };
     if (fd < 0)
         return fail_errno(err, -errno, "cannot wait for it");
     pthread_mutex_lock(&lock);
@@ -266,4 +266,4 @@ static void stdio_close(void)
     has_ended_within(GRACE_MS + KILL_WAIT_MS);
 }
 
-const struct transport stdio_transport = { stdio_open, stdio_send, stdio_close, stdio_kill };
+const struct link_transport stdio_transport = { stdio_open, stdio_send, stdio_close, stdio_kill };

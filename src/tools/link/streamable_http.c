@@ -26,14 +26,14 @@ static struct endpoint endpoint;
 static atomic_bool speaks_sse;
 
 /* A message and what has come back for it, over one connection or several. */
-struct exchange {
+struct link_exchange {
     struct rpc *rpc;
     struct post post;
     struct events events;
     bool has_mcp_session, is_stream, is_too_long;
 };
 
-static void exchange_free(struct exchange *exchange)
+static void exchange_free(struct link_exchange *exchange)
 {
     post_free(&exchange->post);
     events_free(&exchange->events);
@@ -46,7 +46,7 @@ static bool is_handshake(const struct rpc *rpc)
 
 static void on_header(struct post *post, struct span name, struct span value)
 {
-    struct exchange *exchange = post->data;
+    struct link_exchange *exchange = post->data;
     if (span_is_caseless(name, "content-type"))
         exchange->is_stream = span_starts(value, EVENT_STREAM_TYPE);
     if (span_is_caseless(name, "mcp-session-id") && is_handshake(exchange->rpc))
@@ -67,7 +67,7 @@ static void on_event(void *rpc, struct span type, struct span text)
 /* A stream may stay open after the response. */
 static bool on_bytes(struct post *post, size_t count)
 {
-    struct exchange *exchange = post->data;
+    struct link_exchange *exchange = post->data;
     if (!exchange->is_stream)
         return true;
     exchange->is_too_long =
@@ -77,7 +77,7 @@ static bool on_bytes(struct post *post, size_t count)
 }
 
 /* Sends the message. Once the server has named an event, it asks for what follows that instead. */
-static int transfer(struct exchange *exchange, struct error *err)
+static int transfer(struct link_exchange *exchange, struct error *err)
 {
     struct rpc *rpc = exchange->rpc;
     struct span last_id = buf_span(&exchange->events.last_id);
@@ -117,7 +117,7 @@ static int transfer(struct exchange *exchange, struct error *err)
     return rc;
 }
 
-static bool can_resume(const struct exchange *exchange, int rc)
+static bool can_resume(const struct link_exchange *exchange, int rc)
 {
     const struct rpc *rpc = exchange->rpc;
     bool is_stateless = rpc->version && version_is_stateless(rpc->version);
@@ -125,7 +125,7 @@ static bool can_resume(const struct exchange *exchange, int rc)
            (rc == 0 || rc == -EIO);
 }
 
-static int await_reconnection(const struct exchange *exchange, struct error *err)
+static int await_reconnection(const struct link_exchange *exchange, struct error *err)
 {
     const struct rpc *rpc = exchange->rpc;
     uint64_t pause_ms = MAX(exchange->events.retry_ms, (uint64_t)MIN_RETRY_MS);
@@ -138,7 +138,7 @@ static int await_reconnection(const struct exchange *exchange, struct error *err
 }
 
 /* The server goes on with a request whose stream has broken. So that is never sent again. */
-static int resume(struct exchange *exchange, struct error *err)
+static int resume(struct link_exchange *exchange, struct error *err)
 {
     for (int failures = 0; failures < MAX_FAILED_RECONNECTIONS;) {
         int rc = await_reconnection(exchange, err);
@@ -158,7 +158,7 @@ static int resume(struct exchange *exchange, struct error *err)
 }
 
 /* The protocol says 404 for that, and many servers 400. Any other response stands. */
-static bool has_forgotten_mcp_session(const struct exchange *exchange)
+static bool has_forgotten_mcp_session(const struct link_exchange *exchange)
 {
     const struct buf *answer = &exchange->rpc->answer;
     if (!exchange->has_mcp_session ||
@@ -172,7 +172,7 @@ static bool has_forgotten_mcp_session(const struct exchange *exchange)
 }
 
 /* A server of 2024 takes no POST at its URL. One of today would say why in JSON-RPC. */
-static bool may_speak_sse(const struct exchange *exchange)
+static bool may_speak_sse(const struct link_exchange *exchange)
 {
     long status = exchange->post.status;
     struct field body = { buf_span(&exchange->post.answer) };
@@ -196,7 +196,7 @@ static int streamable_send(struct rpc *rpc, struct error *err)
 {
     if (speaks_sse)
         return sse_send(&endpoint, rpc, err);
-    auto_with(exchange_free) struct exchange exchange = {
+    auto_with(exchange_free) struct link_exchange exchange = {
         .rpc = rpc,
         .events = { .on_event = on_event, .data = rpc, .retry_ms = DEFAULT_RETRY_MS },
     };
@@ -252,4 +252,4 @@ static void streamable_close(void)
     post_send(&post, &ignored);
 }
 
-const struct transport http_transport = { streamable_open, streamable_send, streamable_close };
+const struct link_transport http_transport = { streamable_open, streamable_send, streamable_close };

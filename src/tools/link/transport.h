@@ -16,7 +16,7 @@ struct rpc {
     struct buf answer; /* A whole response, not yet checked. */
 };
 
-struct transport {
+struct link_transport {
     int (*open)(const struct link_settings *settings, struct error *err);
     /* -ETIMEDOUT, -ECANCELED, or -ESTALE if the server has forgotten the MCP session. */
     int (*send)(struct rpc *rpc, struct error *err);
@@ -25,7 +25,7 @@ struct transport {
     void (*kill)(void);
 };
 
-extern const struct transport stdio_transport, http_transport;
+extern const struct link_transport stdio_transport, http_transport;
 
 /* main.c: the server is of no more use, so the link accepts no more requests. */
 void link_stop_accepting(void);

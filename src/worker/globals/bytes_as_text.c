@@ -183,7 +183,7 @@ static bool check_array(JSValueConst value)
 }
 
 /* Unlike Intl's, these convert nothing. The first is the default. */
-static const struct choice *read_choice(struct options *options, const char *name,
+static const struct choice *read_choice(struct intl_options *options, const char *name,
                                         const struct choice *list)
 {
     auto_value JSValue value = option_value(options, name);
@@ -198,8 +198,8 @@ static const struct choice *read_choice(struct options *options, const char *nam
 static JSValue encode(JSContext *context, JSValueConst self, int argc, JSValueConst *argv,
                       int notation)
 {
-    struct options options = { notation == BASE64 ? ARGUMENT(0) : JS_UNDEFINED,
-                               !check_array(self) };
+    struct intl_options options = { notation == BASE64 ? ARGUMENT(0) : JS_UNDEFINED,
+                                    !check_array(self) };
     options_begin(&options, false);
     const struct choice *alphabet = read_choice(&options, "alphabet", alphabets);
     bool omits_padding = option_flag(&options, "omitPadding") == true;
@@ -228,7 +228,7 @@ static JSValue decode(JSValueConst target, int argc, JSValueConst *argv, int not
 {
     if (!JS_IsString(argv[0]))
         return JS_ThrowTypeError(ctx, "this method needs a string");
-    struct options options = { notation == BASE64 ? ARGUMENT(1) : JS_UNDEFINED };
+    struct intl_options options = { notation == BASE64 ? ARGUMENT(1) : JS_UNDEFINED };
     auto_with(decoding_free) struct decoding it = { .max_bytes = SIZE_MAX };
     options_begin(&options, false);
     it.alphabet = read_choice(&options, "alphabet", alphabets);

@@ -5,7 +5,7 @@
 #include <unicode/ucol.h>
 
 struct collator {
-    struct service service;
+    struct intl_service service;
     const struct choice *usage, *sensitivity;
     int ignores_punctuation;
     UCollator *icu;
@@ -22,7 +22,7 @@ static const struct choice sensitivities[] = { { "variant", .value = UCOL_TERTIA
                                                { "case", .value = UCOL_PRIMARY },
                                                { 0 } };
 
-static void read_settings(struct service *service, struct options *options, int purpose)
+static void read_settings(struct intl_service *service, struct intl_options *options, int purpose)
 {
     struct collator *it = (struct collator *)service;
     struct locale *locale = &service->locale;
@@ -42,7 +42,7 @@ static void read_settings(struct service *service, struct options *options, int 
     it->ignores_punctuation = option_flag(options, "ignorePunctuation");
 }
 
-static bool open_collator(struct service *service, UErrorCode *status)
+static bool open_collator(struct intl_service *service, UErrorCode *status)
 {
     struct collator *it = (struct collator *)service;
     struct locale *locale = &service->locale;
@@ -74,7 +74,7 @@ static bool open_collator(struct service *service, UErrorCode *status)
     return true;
 }
 
-static void close_collator(struct service *service)
+static void close_collator(struct intl_service *service)
 {
     ucol_close(((struct collator *)service)->icu);
 }
@@ -84,7 +84,7 @@ static bool has(const struct collator *it, UColAttribute attribute, int value)
     return ucol_getAttribute(it->icu, attribute, &(UErrorCode){ U_ZERO_ERROR }) == value;
 }
 
-static void describe(const struct service *service, JSValueConst out)
+static void describe(const struct intl_service *service, JSValueConst out)
 {
     const struct collator *it = (const struct collator *)service;
     const char *collation = locale_keyword(&service->locale, COLLATION);
@@ -99,7 +99,7 @@ static void describe(const struct service *service, JSValueConst out)
             resolved_add_choice(out, "caseFirst", order);
 }
 
-static JSValue compare(struct service *service, JSValueConst *argv)
+static JSValue compare(struct intl_service *service, JSValueConst *argv)
 {
     auto_wide struct wide left = wide_of(argv[0]);
     auto_wide struct wide right = left.data ? wide_of(argv[1]) : left;

@@ -15,7 +15,7 @@
 #define LATEST_MS 8.64e15
 
 struct date_format {
-    struct service service;
+    struct intl_service service;
     struct zone zone;
     struct date_options requested;
     int has_12_hours;
@@ -23,7 +23,7 @@ struct date_format {
     UDateIntervalFormat *ranges; /* Opened on first use. */
 };
 
-static void read_settings(struct service *service, struct options *options, int purpose)
+static void read_settings(struct intl_service *service, struct intl_options *options, int purpose)
 {
     struct date_format *it = (struct date_format *)service;
     struct locale *locale = &service->locale;
@@ -57,7 +57,7 @@ static const struct choice *wanted_cycle(const struct date_format *it)
     return choice_named(hour_cycles, span_of(is_japanese ? "h11" : "h12"));
 }
 
-static bool open_format(struct service *service, UErrorCode *status)
+static bool open_format(struct intl_service *service, UErrorCode *status)
 {
     struct date_format *it = (struct date_format *)service;
     struct locale_id id = locale_id(&service->locale);
@@ -69,7 +69,7 @@ static bool open_format(struct service *service, UErrorCode *status)
     return true;
 }
 
-static void close_format(struct service *service)
+static void close_format(struct intl_service *service)
 {
     struct date_format *it = (struct date_format *)service;
     if (it->format)
@@ -77,16 +77,16 @@ static void close_format(struct service *service)
     udtitvfmt_close(it->ranges);
 }
 
-static void read_pattern(const struct date_format *it, struct short_text *out)
+static void read_pattern(const struct date_format *it, struct icu_text *out)
 {
     out->len = udat_toPattern(it->format, false, out->data, SHORT_TEXT_UNITS,
                               &(UErrorCode){ U_ZERO_ERROR });
 }
 
-static void describe(const struct service *service, JSValueConst out)
+static void describe(const struct intl_service *service, JSValueConst out)
 {
     const struct date_format *it = (const struct date_format *)service;
-    struct short_text pattern;
+    struct icu_text pattern;
     read_pattern(it, &pattern);
     const char *calendar =
         ucal_getType(udat_getCalendar(it->format), &(UErrorCode){ U_ZERO_ERROR });
@@ -111,7 +111,7 @@ static bool clip_time(double *ms)
 static JSValue write_time(const struct date_format *it, double ms, struct formatted formatted)
 {
     UErrorCode status = U_ZERO_ERROR;
-    struct short_text text;
+    struct icu_text text;
     UFieldPositionIterator *fields = formatted.as_parts ? ufieldpositer_open(&status) : NULL;
     text.len = udat_formatForFields(it->format, ms, text.data, SHORT_TEXT_UNITS, fields, &status);
     for (int32_t id, start, end;
@@ -130,7 +130,7 @@ static JSValue write_value(const struct date_format *it, JSValueConst value, boo
     return write_time(it, ms, (struct formatted){ as_parts });
 }
 
-static JSValue format(struct service *service, JSValueConst *argv)
+static JSValue format(struct intl_service *service, JSValueConst *argv)
 {
     return write_value((struct date_format *)service, argv[0], false);
 }
@@ -143,7 +143,7 @@ static JSValue format_to_parts(JSContext *context, JSValueConst self, int argc, 
 static void open_ranges(struct date_format *it, UErrorCode *status)
 {
     struct locale_id id = locale_id(&it->service.locale);
-    struct short_text pattern, skeleton, zone;
+    struct icu_text pattern, skeleton, zone;
     read_pattern(it, &pattern);
     const struct choice *cycle = date_pattern_cycle(&pattern);
     if (cycle)

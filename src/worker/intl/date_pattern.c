@@ -97,7 +97,7 @@ static void add_defaults(struct date_options *requested, enum date_purpose purpo
         it[HOUR] = it[MINUTE] = it[SECOND] = numbers;
 }
 
-void date_options_read(struct date_options *requested, struct options *options,
+void date_options_read(struct date_options *requested, struct intl_options *options,
                        enum date_purpose purpose)
 {
     static const struct choice matchers[] = { { "basic" }, { "best fit" }, { 0 } };
@@ -132,7 +132,7 @@ struct run {
     int32_t start, len;
 };
 
-static struct run find_run(const struct short_text *pattern, const char *letters)
+static struct run find_run(const struct icu_text *pattern, const char *letters)
 {
     struct run run = { 0 };
     for (bool is_quoted = false; run.start < pattern->len; run.start++) {
@@ -147,7 +147,7 @@ static struct run find_run(const struct short_text *pattern, const char *letters
     return run;
 }
 
-const struct choice *date_pattern_cycle(const struct short_text *pattern)
+const struct choice *date_pattern_cycle(const struct icu_text *pattern)
 {
     struct run run = find_run(pattern, HOUR_LETTERS);
     for (const struct choice *cycle = hour_cycles; run.len && cycle->name; cycle++)
@@ -156,7 +156,7 @@ const struct choice *date_pattern_cycle(const struct short_text *pattern)
     return NULL;
 }
 
-static void set_cycle(struct short_text *text, const struct choice *cycle)
+static void set_cycle(struct icu_text *text, const struct choice *cycle)
 {
     struct run run = find_run(text, "j" HOUR_LETTERS);
     for (int32_t i = 0; cycle && i < run.len; i++)
@@ -186,8 +186,8 @@ static const struct choice *usual_cycle(const char *locale_id, UErrorCode *statu
     return U_SUCCESS(*status) ? &hour_cycles[udatpg_getDefaultHourCycle(generator, status)] : NULL;
 }
 
-static void generate(struct short_text *skeleton, const struct choice *cycle, const char *locale_id,
-                     struct short_text *out, UErrorCode *status)
+static void generate(struct icu_text *skeleton, const struct choice *cycle, const char *locale_id,
+                     struct icu_text *out, UErrorCode *status)
 {
     UDateTimePatternGenerator *generator = generator_for(locale_id, status);
     /* Left to choose the clock, ICU would also put AM and PM in the place of a dayPeriod. */
@@ -204,7 +204,7 @@ static void generate(struct short_text *skeleton, const struct choice *cycle, co
 
 /* Changes the pattern of a style, if its clock is not the one that is wanted. */
 static void change_clock(const struct date_options *requested, const struct choice *cycle,
-                         const char *locale_id, struct short_text *out, UErrorCode *status)
+                         const char *locale_id, struct icu_text *out, UErrorCode *status)
 {
     /* The styles of ICU 72 have 24 hours in much of Latin America, whose usual clock has 12. */
     if (!cycle && requested->time_style &&
@@ -214,7 +214,7 @@ static void change_clock(const struct date_options *requested, const struct choi
         return;
 
     /* The same fields with another clock, which decides for itself on AM and PM. */
-    struct short_text skeleton;
+    struct icu_text skeleton;
     int32_t len =
         udatpg_getSkeleton(NULL, out->data, out->len, skeleton.data, SHORT_TEXT_UNITS, status);
     skeleton.len = 0;
@@ -225,9 +225,9 @@ static void change_clock(const struct date_options *requested, const struct choi
 }
 
 static void make_from_components(const struct date_options *requested, const struct choice *cycle,
-                                 const char *locale_id, struct short_text *out, UErrorCode *status)
+                                 const char *locale_id, struct icu_text *out, UErrorCode *status)
 {
-    struct short_text skeleton;
+    struct icu_text skeleton;
     skeleton.len = 0;
     for (enum component i = 0; i <= ZONE_NAME; i++) {
         const struct choice *choice = requested->components[i];
@@ -241,7 +241,7 @@ static void make_from_components(const struct date_options *requested, const str
  * Programs ask for en-CA to get 2025-01-31. ICU 72 alone gives 1/31/2025, by a change that the next
  * release took back.
  */
-static void put_year_first(const struct date_options *requested, struct short_text *pattern)
+static void put_year_first(const struct date_options *requested, struct icu_text *pattern)
 {
     struct run date = find_run(pattern, "M");
     int32_t end = date.start + date.len;
@@ -249,12 +249,12 @@ static void put_year_first(const struct date_options *requested, struct short_te
         return;
     while (end < pattern->len && u_strchr(u"/dy", pattern->data[end]))
         end++;
-    struct short_text old = *pattern, iso;
+    struct icu_text old = *pattern, iso;
     char text[sizeof("yy-MM-dd")];
     const char *year = choice_is(requested->components[YEAR], "2-digit") ? "yy-" : "y-";
     snprintf(text, sizeof(text), "%sMM%s", find_run(&old, "y").len ? year : "",
              find_run(&old, "d").len ? "-dd" : "");
-    short_text_set(&iso, text);
+    icu_text_set(&iso, text);
     pattern->len = date.start + iso.len + old.len - end;
     require(pattern->len < SHORT_TEXT_UNITS);
     u_memcpy(pattern->data + date.start, iso.data, iso.len);
@@ -264,7 +264,7 @@ static void put_year_first(const struct date_options *requested, struct short_te
 UDateFormat *date_pattern_open(const struct date_options *requested, const struct choice *cycle,
                                const char *locale_id, UErrorCode *status)
 {
-    struct short_text styled = { 0 }, pattern = { 0 };
+    struct icu_text styled = { 0 }, pattern = { 0 };
     UDateFormat *format = NULL;
     if (requested->date_style || requested->time_style) {
         format = udat_open(requested->time_style ? requested->time_style->value : UDAT_NONE,
@@ -292,7 +292,7 @@ UDateFormat *date_pattern_open(const struct date_options *requested, const struc
                      status);
 }
 
-void date_pattern_describe(const struct date_options *requested, const struct short_text *pattern,
+void date_pattern_describe(const struct date_options *requested, const struct icu_text *pattern,
                            JSValueConst out)
 {
     resolved_add_choice(out, "dateStyle", requested->date_style);

@@ -25,7 +25,7 @@ struct date_options {
 /* Their stems are the letters of an hour. */
 extern const struct choice hour_cycles[];
 
-void date_options_read(struct date_options *requested, struct options *options,
+void date_options_read(struct date_options *requested, struct intl_options *options,
                        enum date_purpose purpose);
 
 /* A formatter with that pattern. With a NULL `cycle`, it is the locale's. */
@@ -33,8 +33,8 @@ UDateFormat *date_pattern_open(const struct date_options *requested, const struc
                                const char *locale_id, UErrorCode *status);
 
 /* NULL if it has no hour. */
-const struct choice *date_pattern_cycle(const struct short_text *pattern);
+const struct choice *date_pattern_cycle(const struct icu_text *pattern);
 
 /* For resolvedOptions(): the styles, or else the components that the pattern really has. */
-void date_pattern_describe(const struct date_options *requested, const struct short_text *pattern,
+void date_pattern_describe(const struct date_options *requested, const struct icu_text *pattern,
                            JSValueConst out);

@@ -32,19 +32,19 @@ static const struct choice zero_displays[] = { { "auto", "" }, { "stripIfInteger
 
 static const char increments[] = "1 2 5 10 20 25 50 100 200 250 500 1000 2000 2500 5000";
 
-void digits_read_notation(struct digits *digits, struct options *options)
+void digits_read_notation(struct digits *digits, struct intl_options *options)
 {
     digits->notation = option_choice(options, "notation", notations, notations);
 }
 
-void digits_read_compact_display(struct digits *digits, struct options *options)
+void digits_read_compact_display(struct digits *digits, struct intl_options *options)
 {
     const struct choice *display =
         option_choice(options, "compactDisplay", compact_displays, compact_displays);
     digits->compact_display = choice_is(digits->notation, "compact") ? display : NULL;
 }
 
-static int read_increment(struct options *options)
+static int read_increment(struct intl_options *options)
 {
     char text[16];
     int increment = option_number(options, "roundingIncrement", 1, 5000);
@@ -70,7 +70,7 @@ static bool are_given(const struct bounds *bounds)
     return !JS_IsUndefined(bounds->min) || !JS_IsUndefined(bounds->max);
 }
 
-static void settle_significant(struct digits *it, struct options *options,
+static void settle_significant(struct digits *it, struct intl_options *options,
                                const struct bounds *given)
 {
     int min = option_to_number(options, "minimumSignificantDigits", given->min, 1,
@@ -81,8 +81,8 @@ static void settle_significant(struct digits *it, struct options *options,
     it->max_significant = max == UNSET ? MAX_SIGNIFICANT_DIGITS : max;
 }
 
-static void settle_fraction(struct digits *it, struct options *options, const struct bounds *given,
-                            int usual_min, int usual_max)
+static void settle_fraction(struct digits *it, struct intl_options *options,
+                            const struct bounds *given, int usual_min, int usual_max)
 {
     int min =
         option_to_number(options, "minimumFractionDigits", given->min, 0, MAX_FRACTION_DIGITS);
@@ -97,7 +97,8 @@ static void settle_fraction(struct digits *it, struct options *options, const st
                        "minimumFractionDigits must not exceed maximumFractionDigits");
 }
 
-void digits_read(struct digits *it, struct options *options, int min_fraction, int max_fraction)
+void digits_read(struct digits *it, struct intl_options *options, int min_fraction,
+                 int max_fraction)
 {
     auto_with(bounds_free) struct bounds fraction, significant;
     int min_integer = option_number(options, "minimumIntegerDigits", 1, MAX_SIGNIFICANT_DIGITS);

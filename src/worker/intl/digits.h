@@ -9,11 +9,11 @@ struct digits {
     int min_fraction, max_fraction, min_significant, max_significant; /* Each may be UNSET. */
 };
 
-void digits_read_notation(struct digits *digits, struct options *options);
-void digits_read_compact_display(struct digits *digits, struct options *options);
+void digits_read_notation(struct digits *digits, struct intl_options *options);
+void digits_read_compact_display(struct digits *digits, struct intl_options *options);
 
 /* After the notation. The numbers of fraction digits are the defaults. */
-void digits_read(struct digits *digits, struct options *options, int min_fraction,
+void digits_read(struct digits *digits, struct intl_options *options, int min_fraction,
                  int max_fraction);
 
 /* For resolvedOptions(), which has other things between these. */

@@ -99,7 +99,7 @@ struct wide wide_of(JSValueConst value)
     return wide;
 }
 
-void short_text_set(struct short_text *out, const char *ascii)
+void icu_text_set(struct icu_text *out, const char *ascii)
 {
     for (out->len = 0; ascii[out->len] && out->len < SHORT_TEXT_UNITS - 1; out->len++)
         out->data[out->len] = (uint8_t)ascii[out->len];

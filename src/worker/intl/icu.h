@@ -36,12 +36,12 @@ static inline void wide_free(struct wide *text)
 
 #define auto_wide auto_with(wide_free)
 
-struct short_text {
+struct icu_text {
     int32_t len;
     UChar data[SHORT_TEXT_UNITS];
 };
 
-void short_text_set(struct short_text *out, const char *ascii);
+void icu_text_set(struct icu_text *out, const char *ascii);
 
 JSValue string_of_units(const UChar *units, int32_t len);
 

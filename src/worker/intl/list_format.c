@@ -5,7 +5,7 @@
 #include <unicode/ulistformatter.h>
 
 struct list_format {
-    struct service service;
+    struct intl_service service;
     const struct choice *type, *style;
     UListFormatter *formatter;
 };
@@ -19,7 +19,7 @@ static const struct choice styles[] = { { "long", .value = ULISTFMT_WIDTH_WIDE }
                                         { "narrow", .value = ULISTFMT_WIDTH_NARROW },
                                         { 0 } };
 
-static void read_settings(struct service *service, struct options *options, int purpose)
+static void read_settings(struct intl_service *service, struct intl_options *options, int purpose)
 {
     struct list_format *it = (struct list_format *)service;
     locale_read_matcher(options);
@@ -27,7 +27,7 @@ static void read_settings(struct service *service, struct options *options, int 
     it->style = option_choice(options, "style", styles, styles);
 }
 
-static bool open_formatter(struct service *service, UErrorCode *status)
+static bool open_formatter(struct intl_service *service, UErrorCode *status)
 {
     struct list_format *it = (struct list_format *)service;
     it->formatter =
@@ -36,12 +36,12 @@ static bool open_formatter(struct service *service, UErrorCode *status)
     return true;
 }
 
-static void close_formatter(struct service *service)
+static void close_formatter(struct intl_service *service)
 {
     ulistfmt_close(((struct list_format *)service)->formatter);
 }
 
-static void describe(const struct service *service, JSValueConst out)
+static void describe(const struct intl_service *service, JSValueConst out)
 {
     const struct list_format *it = (const struct list_format *)service;
     resolved_add_choice(out, "type", it->type);

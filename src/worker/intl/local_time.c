@@ -120,7 +120,7 @@ static void add_zone(struct buf *out, double ms)
                abs(minutes) % 60);
     if (calendar) {
         UErrorCode status = U_ZERO_ERROR;
-        struct short_text name;
+        struct icu_text name;
         name.len = ucal_getTimeZoneDisplayName(
             calendar, ucal_inDaylightTime(calendar, &status) ? UCAL_DST : UCAL_STANDARD, "en_US",
             name.data, SHORT_TEXT_UNITS, &status);

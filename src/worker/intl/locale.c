@@ -90,7 +90,7 @@ bool locale_choose(JSValueConst locales, struct locale *out)
     return true;
 }
 
-void locale_read_matcher(struct options *options)
+void locale_read_matcher(struct intl_options *options)
 {
     static const struct choice matchers[] = { { "lookup" }, { "best fit" }, { 0 } };
     option_choice(options, "localeMatcher", matchers, NULL);
@@ -103,7 +103,7 @@ static void throw_unsupported(enum keyword keyword, struct span value)
                        keyword == COLLATION ? " for this locale" : "");
 }
 
-void locale_read_keyword(struct locale *locale, enum keyword keyword, struct options *options)
+void locale_read_keyword(struct locale *locale, enum keyword keyword, struct intl_options *options)
 {
     auto_text struct span text = option_text(options, keywords[keyword].option);
     char lower[KEYWORD_SIZE] = "";

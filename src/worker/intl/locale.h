@@ -35,10 +35,10 @@ bool locale_choose(JSValueConst locales, struct locale *out);
 bool locale_is_available(const char *tag);
 
 /* It has no effect, since both ways of matching are a look-up, but it must be valid. */
-void locale_read_matcher(struct options *options);
+void locale_read_matcher(struct intl_options *options);
 
 /* The options `calendar`, `collation` and `numberingSystem`. */
-void locale_read_keyword(struct locale *locale, enum keyword keyword, struct options *options);
+void locale_read_keyword(struct locale *locale, enum keyword keyword, struct intl_options *options);
 
 /*
  * Keeps only the keywords whose bits are in `wanted`. A tag's value that ICU lacks is dropped, and

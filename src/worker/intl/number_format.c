@@ -11,7 +11,7 @@
 #define PER "-per-"
 
 struct number_format {
-    struct service service;
+    struct intl_service service;
     const struct choice *style, *currency_display, *currency_sign, *unit_display, *grouping, *sign;
     char currency[4], unit[48];
     struct digits digits;
@@ -49,7 +49,7 @@ static const struct choice signs[] = {
     { "negative", "-negative" }, { 0 },
 };
 
-static void read_currency(struct number_format *it, struct options *options)
+static void read_currency(struct number_format *it, struct intl_options *options)
 {
     auto_text struct span code = option_text(options, "currency");
     bool counts = choice_is(it->style, "currency");
@@ -79,7 +79,7 @@ static bool is_unit(struct span name)
            (!per || text_among(span_skip(name, first_len + strlen(PER)), number_units));
 }
 
-static void read_unit(struct number_format *it, struct options *options)
+static void read_unit(struct number_format *it, struct intl_options *options)
 {
     auto_text struct span name = option_text(options, "unit");
     bool counts = choice_is(it->style, "unit");
@@ -99,7 +99,7 @@ static void read_unit(struct number_format *it, struct options *options)
 }
 
 /* NULL for none. */
-static const struct choice *read_grouping(struct options *options, bool is_compact)
+static const struct choice *read_grouping(struct intl_options *options, bool is_compact)
 {
     const struct choice *usual = choice_named(groupings, span_of(is_compact ? "min2" : "auto"));
     auto_value JSValue value = option_value(options, "useGrouping");
@@ -120,13 +120,13 @@ static const struct choice *read_grouping(struct options *options, bool is_compa
 
 static int currency_digits(const char *code)
 {
-    struct short_text units;
+    struct icu_text units;
     icu_start();
-    short_text_set(&units, code);
+    icu_text_set(&units, code);
     return ucurr_getDefaultFractionDigits(units.data, &(UErrorCode){ U_ZERO_ERROR });
 }
 
-static void read_settings(struct service *service, struct options *options, int purpose)
+static void read_settings(struct intl_service *service, struct intl_options *options, int purpose)
 {
     struct number_format *it = (struct number_format *)service;
     locale_read_matcher(options);
@@ -146,7 +146,7 @@ static void read_settings(struct service *service, struct options *options, int 
     it->sign = option_choice(options, "signDisplay", signs, signs);
 }
 
-static bool open_writer(struct service *service, UErrorCode *status)
+static bool open_writer(struct intl_service *service, UErrorCode *status)
 {
     struct number_format *it = (struct number_format *)service;
     const struct choice *width = it->currency_display ?: it->unit_display;
@@ -162,12 +162,12 @@ static bool open_writer(struct service *service, UErrorCode *status)
     return true;
 }
 
-static void close_writer(struct service *service)
+static void close_writer(struct intl_service *service)
 {
     writer_close(&((struct number_format *)service)->writer);
 }
 
-static void describe(const struct service *service, JSValueConst out)
+static void describe(const struct intl_service *service, JSValueConst out)
 {
     const struct number_format *it = (const struct number_format *)service;
     locale_add_numbering_system(&service->locale, out);
@@ -198,7 +198,7 @@ static JSValue write_number(struct number_format *it, JSValueConst value, bool a
                                 &status);
 }
 
-static JSValue format(struct service *service, JSValueConst *argv)
+static JSValue format(struct intl_service *service, JSValueConst *argv)
 {
     return write_number((struct number_format *)service, argv[0], false);
 }

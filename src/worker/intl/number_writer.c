@@ -38,11 +38,11 @@ bool amount_read(JSValueConst given, struct amount *out)
 void writer_open(struct number_writer *writer, const struct buf *skeleton, const char *locale_id,
                  UErrorCode *status)
 {
-    struct short_text units;
+    struct icu_text units;
     require_memory(!skeleton->failed);
     writer->skeleton = js_strdup(ctx, skeleton->data);
     writer->locale_id = js_strdup(ctx, locale_id);
-    short_text_set(&units, writer->skeleton);
+    icu_text_set(&units, writer->skeleton);
     writer->formatter = unumf_openForSkeletonAndLocale(units.data, units.len, locale_id, status);
     writer->number = unumf_openResult(status);
 }
@@ -86,8 +86,8 @@ bool writer_write_range(struct number_writer *writer, JSValueConst *argv, UError
     if (isnan(from.number) || isnan(to.number))
         return JS_ThrowRangeError(ctx, "a range cannot start or end at NaN"), false;
     if (!writer->range_formatter) {
-        struct short_text units;
-        short_text_set(&units, writer->skeleton);
+        struct icu_text units;
+        icu_text_set(&units, writer->skeleton);
         writer->range_formatter = unumrf_openForSkeletonWithCollapseAndIdentityFallback(
             units.data, units.len, UNUM_RANGE_COLLAPSE_AUTO, UNUM_IDENTITY_FALLBACK_APPROXIMATELY,
             writer->locale_id, NULL, status);

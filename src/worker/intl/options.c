@@ -14,14 +14,14 @@ const struct choice *choice_named(const struct choice *list, struct span name)
     return NULL;
 }
 
-void options_begin(struct options *options, bool takes_primitives)
+void options_begin(struct intl_options *options, bool takes_primitives)
 {
     JSValueConst given = options->object;
     if (takes_primitives ? JS_IsNull(given) : !JS_IsObject(given) && !JS_IsUndefined(given))
         options_refuse(options, JS_ThrowTypeError, "options must be an object");
 }
 
-void options_end(struct options *options)
+void options_end(struct intl_options *options)
 {
     auto_keys struct keys keys = { 0 };
     /* The standard has no such step, so it is left out where a proxy would see it. */
@@ -39,7 +39,7 @@ void options_end(struct options *options)
     }
 }
 
-JSValue option_value(struct options *options, const char *name)
+JSValue option_value(struct intl_options *options, const char *name)
 {
     if (options->failed || JS_IsUndefined(options->object))
         return JS_UNDEFINED;
@@ -50,7 +50,7 @@ JSValue option_value(struct options *options, const char *name)
     return options->failed ? JS_UNDEFINED : value;
 }
 
-struct span option_text(struct options *options, const char *name)
+struct span option_text(struct intl_options *options, const char *name)
 {
     auto_value JSValue value = option_value(options, name);
     if (JS_IsUndefined(value))
@@ -60,7 +60,7 @@ struct span option_text(struct options *options, const char *name)
     return text;
 }
 
-const struct choice *option_choice(struct options *options, const char *name,
+const struct choice *option_choice(struct intl_options *options, const char *name,
                                    const struct choice *list, const struct choice *fallback)
 {
     auto_text struct span text = option_text(options, name);
@@ -75,13 +75,13 @@ const struct choice *option_choice(struct options *options, const char *name,
     return fallback;
 }
 
-int option_flag(struct options *options, const char *name)
+int option_flag(struct intl_options *options, const char *name)
 {
     auto_value JSValue value = option_value(options, name);
     return JS_IsUndefined(value) ? UNSET : JS_ToBool(ctx, value);
 }
 
-int option_to_number(struct options *options, const char *name, JSValueConst value, int min,
+int option_to_number(struct intl_options *options, const char *name, JSValueConst value, int min,
                      int max)
 {
     double number;
@@ -94,7 +94,7 @@ int option_to_number(struct options *options, const char *name, JSValueConst val
     return UNSET;
 }
 
-int option_number(struct options *options, const char *name, int min, int max)
+int option_number(struct intl_options *options, const char *name, int min, int max)
 {
     auto_value JSValue value = option_value(options, name);
     return option_to_number(options, name, value, min, max);

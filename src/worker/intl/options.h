@@ -6,7 +6,7 @@
 
 #include "worker/builtin.h"
 
-struct options {
+struct intl_options {
     JSValueConst object; /* It may be undefined. */
     bool failed;
     const char *absent[32]; /* Those that were read and found undefined. */
@@ -33,31 +33,31 @@ enum {
 };
 
 /* The older services take any value but null, and the newer ones only an object. */
-void options_begin(struct options *options, bool takes_primitives);
+void options_begin(struct intl_options *options, bool takes_primitives);
 
 /* Refuses a key such as `timezone`, which is an absent option's name in another case. */
-void options_end(struct options *options);
+void options_end(struct intl_options *options);
 
 /* `thrower` is such as JS_ThrowRangeError. */
 #define options_refuse(options, thrower, ...)                                                      \
     ((options)->failed ? (void)0 : (void)((options)->failed = true, thrower(ctx, __VA_ARGS__)))
 
-JSValue option_value(struct options *options, const char *name);
+JSValue option_value(struct intl_options *options, const char *name);
 
 /* `data` is NULL if it is undefined. It needs auto_text. */
-struct span option_text(struct options *options, const char *name);
+struct span option_text(struct intl_options *options, const char *name);
 
-const struct choice *option_choice(struct options *options, const char *name,
+const struct choice *option_choice(struct intl_options *options, const char *name,
                                    const struct choice *list, const struct choice *fallback);
 
 /* 0, 1 or UNSET. */
-int option_flag(struct options *options, const char *name);
+int option_flag(struct intl_options *options, const char *name);
 
 /* A whole number, or UNSET. */
-int option_number(struct options *options, const char *name, int min, int max);
+int option_number(struct intl_options *options, const char *name, int min, int max);
 
 /* The same, for a value that has been read. */
-int option_to_number(struct options *options, const char *name, JSValueConst value, int min,
+int option_to_number(struct intl_options *options, const char *name, JSValueConst value, int min,
                      int max);
 
 /* For resolvedOptions(). Each adds nothing for NULL, an empty text or UNSET. */

@@ -59,24 +59,25 @@ static const char *const date_types[] = {
     [UDAT_TIMEZONE_LOCALIZED_GMT_OFFSET_FIELD] = "timeZoneName",
 };
 
-struct field {
+struct formatted_field {
     int32_t category, id, start, end;
 };
 
 /* What covers one unit of the text: its innermost field, and its end of a range. */
 struct cover {
-    const struct field *field, *source;
+    const struct formatted_field *field, *source;
 };
 
 void formatted_add_field(struct formatted *it, int32_t category, int32_t field, int32_t start,
                          int32_t end)
 {
-    buf_add(&it->fields, &(struct field){ category, field, start, end }, sizeof(struct field));
+    buf_add(&it->fields, &(struct formatted_field){ category, field, start, end },
+            sizeof(struct formatted_field));
     require_memory(!it->fields.failed);
 }
 
 /* NULL for what counts as literal text. */
-static const char *type_of(const struct field *field)
+static const char *type_of(const struct formatted_field *field)
 {
     size_t id = (size_t)field->id;
     if (field->category == UFIELD_CATEGORY_NUMBER)
@@ -87,7 +88,7 @@ static const char *type_of(const struct field *field)
                                                                                    : NULL;
 }
 
-static const char *exact_type(const struct formatted *it, const struct field *field,
+static const char *exact_type(const struct formatted *it, const struct formatted_field *field,
                               const UChar *text, int32_t len)
 {
     bool is_number = field->category == UFIELD_CATEGORY_NUMBER;
@@ -120,11 +121,11 @@ static JSValue part_new(const struct formatted *it, struct cover cover, const UC
 static JSValue flatten(const struct formatted *it, const UChar *text, int32_t len)
 {
     struct cover *covers = js_mallocz(ctx, ((size_t)len + 1) * sizeof(*covers));
-    buf_each(&it->fields, const struct field, field) {
+    buf_each(&it->fields, const struct formatted_field, field) {
         bool is_source = field->category == UFIELD_CATEGORY_DATE_INTERVAL_SPAN ||
                          field->category == UFIELD_CATEGORY_NUMBER_RANGE_SPAN;
         for (int32_t at = MAX(field->start, 0); at < MIN(field->end, len); at++) {
-            const struct field *outer = covers[at].field;
+            const struct formatted_field *outer = covers[at].field;
             if (is_source)
                 covers[at].source = field;
             else if (type_of(field) &&
@@ -146,7 +147,7 @@ static JSValue flatten(const struct formatted *it, const UChar *text, int32_t le
 
 JSValue formatted_from_text(struct formatted *it, const UChar *text, int32_t len)
 {
-    struct short_text plain;
+    struct icu_text plain;
     if (it->is_date) {
         len = MIN(len, SHORT_TEXT_UNITS);
         for (int32_t at = 0; at < len; at++)

@@ -5,7 +5,7 @@
 #include <unicode/upluralrules.h>
 
 struct plural_rules {
-    struct service service;
+    struct intl_service service;
     const struct choice *type;
     struct digits digits;
     struct number_writer writer;
@@ -16,7 +16,7 @@ static const struct choice types[] = { { "cardinal", .value = UPLURAL_TYPE_CARDI
                                        { "ordinal", .value = UPLURAL_TYPE_ORDINAL },
                                        { 0 } };
 
-static void read_settings(struct service *service, struct options *options, int purpose)
+static void read_settings(struct intl_service *service, struct intl_options *options, int purpose)
 {
     struct plural_rules *it = (struct plural_rules *)service;
     locale_read_matcher(options);
@@ -26,7 +26,7 @@ static void read_settings(struct service *service, struct options *options, int 
     digits_read(&it->digits, options, 0, 3);
 }
 
-static bool open_rules(struct service *service, UErrorCode *status)
+static bool open_rules(struct intl_service *service, UErrorCode *status)
 {
     struct plural_rules *it = (struct plural_rules *)service;
     struct locale_id id = locale_id(&service->locale);
@@ -37,7 +37,7 @@ static bool open_rules(struct service *service, UErrorCode *status)
     return true;
 }
 
-static void close_rules(struct service *service)
+static void close_rules(struct intl_service *service)
 {
     struct plural_rules *it = (struct plural_rules *)service;
     writer_close(&it->writer);
@@ -58,7 +58,7 @@ static JSValue list_categories(const UPluralRules *rules)
     return categories;
 }
 
-static void describe(const struct service *service, JSValueConst out)
+static void describe(const struct intl_service *service, JSValueConst out)
 {
     const struct plural_rules *it = (const struct plural_rules *)service;
     resolved_add_choice(out, "type", it->type);
@@ -74,7 +74,7 @@ static JSValue select_category(JSContext *context, JSValueConst self, int argc, 
     UErrorCode status = U_ZERO_ERROR;
     struct plural_rules *it = service_of(self, &plural_rules_type);
     auto_amount struct amount amount = { 0 };
-    struct short_text name;
+    struct icu_text name;
     if (!it || !(is_range ? writer_write_range(&it->writer, argv, &status)
                           : amount_read(argv[0], &amount)))
         return JS_EXCEPTION;

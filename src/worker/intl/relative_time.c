@@ -7,7 +7,7 @@
 #include <unicode/ureldatefmt.h>
 
 struct relative_time {
-    struct service service;
+    struct intl_service service;
     const struct choice *style, *numeric;
     URelativeDateTimeFormatter *formatter;
     UFormattedRelativeDateTime *result;
@@ -30,7 +30,7 @@ static const struct choice units[] = {
     { 0 },
 };
 
-static void read_settings(struct service *service, struct options *options, int purpose)
+static void read_settings(struct intl_service *service, struct intl_options *options, int purpose)
 {
     struct relative_time *it = (struct relative_time *)service;
     locale_read_matcher(options);
@@ -39,7 +39,7 @@ static void read_settings(struct service *service, struct options *options, int 
     it->numeric = option_choice(options, "numeric", numerics, numerics);
 }
 
-static bool open_formatter(struct service *service, UErrorCode *status)
+static bool open_formatter(struct intl_service *service, UErrorCode *status)
 {
     struct relative_time *it = (struct relative_time *)service;
     struct locale_id id = locale_id(&service->locale);
@@ -54,14 +54,14 @@ static bool open_formatter(struct service *service, UErrorCode *status)
     return true;
 }
 
-static void close_formatter(struct service *service)
+static void close_formatter(struct intl_service *service)
 {
     struct relative_time *it = (struct relative_time *)service;
     ureldatefmt_close(it->formatter);
     ureldatefmt_closeResult(it->result);
 }
 
-static void describe(const struct service *service, JSValueConst out)
+static void describe(const struct intl_service *service, JSValueConst out)
 {
     const struct relative_time *it = (const struct relative_time *)service;
     resolved_add_choice(out, "style", it->style);

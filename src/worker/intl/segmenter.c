@@ -5,7 +5,7 @@
 #include <unicode/ubrk.h>
 
 struct segmenter {
-    struct service service;
+    struct intl_service service;
     const struct choice *granularity;
     UBreakIterator *breaks;
 };
@@ -26,14 +26,14 @@ static const struct choice granularities[] = { { "grapheme", .value = UBRK_CHARA
                                                { "sentence", .value = UBRK_SENTENCE },
                                                { 0 } };
 
-static void read_settings(struct service *service, struct options *options, int purpose)
+static void read_settings(struct intl_service *service, struct intl_options *options, int purpose)
 {
     locale_read_matcher(options);
     ((struct segmenter *)service)->granularity =
         option_choice(options, "granularity", granularities, granularities);
 }
 
-static bool open_breaks(struct service *service, UErrorCode *status)
+static bool open_breaks(struct intl_service *service, UErrorCode *status)
 {
     struct segmenter *it = (struct segmenter *)service;
     it->breaks = ubrk_open((UBreakIteratorType)it->granularity->value,
@@ -41,12 +41,12 @@ static bool open_breaks(struct service *service, UErrorCode *status)
     return true;
 }
 
-static void close_breaks(struct service *service)
+static void close_breaks(struct intl_service *service)
 {
     ubrk_close(((struct segmenter *)service)->breaks);
 }
 
-static void describe(const struct service *service, JSValueConst out)
+static void describe(const struct intl_service *service, JSValueConst out)
 {
     resolved_add_choice(out, "granularity", ((const struct segmenter *)service)->granularity);
 }

@@ -12,18 +12,18 @@ static const struct service_type *const types[] = {
 };
 
 struct instance {
-    struct service *service;
+    struct intl_service *service;
     JSValue bound;
 };
 
 static JSClassID instance_class;
 static JSValue prototypes[ARRAY_LEN(types)];
 
-static struct entry {
-    struct service *as_read, *opened;
+static struct cache_entry {
+    struct intl_service *as_read, *opened;
 } cache[CACHE_SIZE];
 
-void service_release(struct service **service)
+void service_release(struct intl_service **service)
 {
     if (!*service || --(*service)->references)
         return;
@@ -31,10 +31,11 @@ void service_release(struct service **service)
     js_free(ctx, *service);
 }
 
-static struct service *open_copy(const struct service *as_read)
+static struct intl_service *open_copy(const struct intl_service *as_read)
 {
     const struct service_type *type = as_read->type;
-    auto_service struct service *service = memcpy(js_malloc(ctx, type->size), as_read, type->size);
+    auto_service struct intl_service *service =
+        memcpy(js_malloc(ctx, type->size), as_read, type->size);
     UErrorCode status = U_ZERO_ERROR;
     return locale_settle(&service->locale, type->keywords) && type->open(service, &status) &&
                    icu_check(status)
@@ -42,32 +43,32 @@ static struct service *open_copy(const struct service *as_read)
                : NULL;
 }
 
-struct service *service_get(const struct service_type *type, JSValueConst locales,
-                            JSValueConst given, int purpose)
+struct intl_service *service_get(const struct service_type *type, JSValueConst locales,
+                                 JSValueConst given, int purpose)
 {
     static size_t oldest;
-    auto_service struct service *as_read = js_mallocz(ctx, type->size);
+    auto_service struct intl_service *as_read = js_mallocz(ctx, type->size);
     as_read->type = type;
     as_read->references = 1;
-    struct options options = { given, !locale_choose(locales, &as_read->locale) };
+    struct intl_options options = { given, !locale_choose(locales, &as_read->locale) };
     options_begin(&options, type->takes_primitives);
     type->read(as_read, &options, purpose);
     options_end(&options);
     if (options.failed)
         return NULL;
 
-    struct entry *entry = cache;
+    struct cache_entry *entry = cache;
     while (entry < cache + CACHE_SIZE && !(entry->as_read && entry->as_read->type == type &&
                                            memcmp(entry->as_read, as_read, type->size) == 0))
         entry++;
     if (entry == cache + CACHE_SIZE) {
-        struct service *opened = open_copy(as_read);
+        struct intl_service *opened = open_copy(as_read);
         if (!opened)
             return NULL;
         entry = &cache[oldest++ % CACHE_SIZE];
         service_release(&entry->as_read);
         service_release(&entry->opened);
-        *entry = (struct entry){ take_pointer(&as_read), opened };
+        *entry = (struct cache_entry){ take_pointer(&as_read), opened };
     }
     entry->opened->references++;
     return entry->opened;
@@ -89,7 +90,7 @@ static JSValue construct(JSContext *context, JSValueConst target, int argc, JSVa
     if (JS_IsUndefined(target) && !type->is_callable)
         return JS_ThrowTypeError(context, "Intl.%s must be called with new", type->name);
     auto_value JSValue prototype = prototype_for(target, prototypes[at]);
-    struct service *service =
+    struct intl_service *service =
         JS_IsException(prototype) ? NULL : service_get(type, ARGUMENT(0), ARGUMENT(1), 0);
     if (!service)
         return JS_EXCEPTION;
@@ -103,7 +104,7 @@ static JSValue construct(JSContext *context, JSValueConst target, int argc, JSVa
 static JSValue resolved_options(JSContext *context, JSValueConst self, int argc, JSValueConst *argv,
                                 int at)
 {
-    const struct service *service = service_of(self, types[at]);
+    const struct intl_service *service = service_of(self, types[at]);
     if (!service)
         return JS_EXCEPTION;
     JSValue out = JS_NewObject(context);
@@ -136,7 +137,8 @@ static JSValue supported_locales(JSContext *context, JSValueConst self, int argc
 {
     auto_value JSValue tags = tags_read(argv[0]);
     uint32_t count = 0;
-    struct options options = { ARGUMENT(1), JS_IsException(tags) || !length_read(tags, &count) };
+    struct intl_options options = { ARGUMENT(1),
+                                    JS_IsException(tags) || !length_read(tags, &count) };
     options_begin(&options, true);
     locale_read_matcher(&options);
     if (options.failed)

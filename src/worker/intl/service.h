@@ -8,7 +8,7 @@
 #include "worker/intl/locale.h"
 
 /* It starts the struct of each type, where its settings and then ICU's objects follow. */
-struct service {
+struct intl_service {
     const struct service_type *type;
     size_t references;
     struct locale locale;
@@ -23,17 +23,17 @@ struct service_type {
     int parameter_count;
 
     /* Fills in the settings alone, which are compared as bytes. `purpose` is the type's own. */
-    void (*read)(struct service *service, struct options *options, int purpose);
+    void (*read)(struct intl_service *service, struct intl_options *options, int purpose);
     /* Either throws or sets `status`. close() follows even then. */
-    bool (*open)(struct service *service, UErrorCode *status);
-    void (*close)(struct service *service);
+    bool (*open)(struct intl_service *service, UErrorCode *status);
+    void (*close)(struct intl_service *service);
     /* All of resolvedOptions() but the locale. */
-    void (*describe)(const struct service *service, JSValueConst out);
+    void (*describe)(const struct intl_service *service, JSValueConst out);
 
     /* With a name, its instances have a getter for this function, bound to them. */
     const char *bound_name;
     int bound_parameter_count;
-    JSValue (*bound)(struct service *service, JSValueConst *argv);
+    JSValue (*bound)(struct intl_service *service, JSValueConst *argv);
 
     const JSCFunctionListEntry *methods;
     size_t method_count;
@@ -47,10 +47,10 @@ extern const struct service_type collator_type, date_format_type, list_format_ty
 void services_install(JSValueConst intl);
 
 /* NULL if it threw. */
-struct service *service_get(const struct service_type *type, JSValueConst locales,
-                            JSValueConst options, int purpose);
+struct intl_service *service_get(const struct service_type *type, JSValueConst locales,
+                                 JSValueConst options, int purpose);
 
-void service_release(struct service **service);
+void service_release(struct intl_service **service);
 
 #define auto_service auto_with(service_release)
 

@@ -10,7 +10,8 @@
 static JSValue use_service(const struct service_type *type, int purpose, JSValueConst *values,
                            int argc, JSValueConst *argv)
 {
-    auto_service struct service *service = service_get(type, ARGUMENT(0), ARGUMENT(1), purpose);
+    auto_service struct intl_service *service =
+        service_get(type, ARGUMENT(0), ARGUMENT(1), purpose);
     return service ? type->bound(service, values) : JS_EXCEPTION;
 }
 

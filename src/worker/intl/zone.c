@@ -25,9 +25,9 @@ static bool read_offset(struct span given, struct zone *out)
 static bool read_name(const char *name, struct zone *out)
 {
     UErrorCode status = U_ZERO_ERROR;
-    struct short_text given, canonical;
+    struct icu_text given, canonical;
     UBool is_known = false;
-    short_text_set(&given, name);
+    icu_text_set(&given, name);
     canonical.len = ucal_getCanonicalTimeZoneID(given.data, given.len, canonical.data,
                                                 sizeof(out->name) - 1, &is_known, &status);
     if (U_FAILURE(status) || !is_known)
@@ -57,16 +57,16 @@ bool zone_find(struct span given, struct zone *out)
     return false;
 }
 
-void zone_spell_for_icu(const struct zone *zone, struct short_text *out)
+void zone_spell_for_icu(const struct zone *zone, struct icu_text *out)
 {
     char id[sizeof(zone->name) + 3];
     snprintf(id, sizeof(id), "%s%s", strchr("+-", zone->name[0]) ? "GMT" : "", zone->name);
-    short_text_set(out, id);
+    icu_text_set(out, id);
 }
 
 UCalendar *zone_open_calendar(const struct zone *zone, const char *locale_id, UErrorCode *status)
 {
-    struct short_text id;
+    struct icu_text id;
     zone_spell_for_icu(zone, &id);
     icu_start();
     UCalendar *calendar = ucal_open(id.data, id.len, locale_id, UCAL_DEFAULT, status);

@@ -4,7 +4,7 @@
  */
 #include "worker/typescript/stripper.h"
 
-int visit_class(struct stripper *stripper, const struct node *node)
+int visit_class(struct stripper *stripper, const struct syntax_node *node)
 {
     if (node->kind == NODE_ABSTRACT_CLASS)
         blank_node(stripper, child_token(stripper, node, "abstract"));
@@ -13,7 +13,7 @@ int visit_class(struct stripper *stripper, const struct node *node)
     return rewrite_decorated(stripper, node);
 }
 
-int visit_implements(struct stripper *stripper, const struct node *node)
+int visit_implements(struct stripper *stripper, const struct syntax_node *node)
 {
     int result = check_type(stripper, SYNTAX_IMPLEMENTS, node->start, node->end);
     if (result < 0)
@@ -22,7 +22,7 @@ int visit_implements(struct stripper *stripper, const struct node *node)
     return SKIP_CHILDREN;
 }
 
-int visit_index_signature(struct stripper *stripper, const struct node *node)
+int visit_index_signature(struct stripper *stripper, const struct syntax_node *node)
 {
     int result = check_type(stripper, SYNTAX_INDEX_SIGNATURE, node->start, node->end);
     if (result < 0)
@@ -31,10 +31,10 @@ int visit_index_signature(struct stripper *stripper, const struct node *node)
     return SKIP_CHILDREN;
 }
 
-static int blank_modifier(struct stripper *stripper, const struct node *member,
-                          const struct node *modifier)
+static int blank_modifier(struct stripper *stripper, const struct syntax_node *member,
+                          const struct syntax_node *modifier)
 {
-    const struct node *body = node_parent(member), *next = node_next(modifier);
+    const struct syntax_node *body = node_parent(member), *next = node_next(modifier);
     struct span text = node_text(stripper, modifier);
     if (body->kind != NODE_CLASS_BODY ||
         (text_among(text, "accessor readonly") && member->kind != NODE_FIELD))
@@ -51,7 +51,8 @@ static int blank_modifier(struct stripper *stripper, const struct node *member,
     return 0;
 }
 
-static int blank_mark(struct stripper *stripper, const struct node *member, const struct node *mark)
+static int blank_mark(struct stripper *stripper, const struct syntax_node *member,
+                      const struct syntax_node *mark)
 {
     bool is_definite = is_token(stripper, mark, "!");
     if (node_parent(member)->kind != NODE_CLASS_BODY || is_constructor(stripper, member) ||
@@ -61,9 +62,10 @@ static int blank_mark(struct stripper *stripper, const struct node *member, cons
     return 0;
 }
 
-static const struct node *next_member(const struct stripper *stripper, const struct node *member)
+static const struct syntax_node *next_member(const struct stripper *stripper,
+                                             const struct syntax_node *member)
 {
-    const struct node *next = node_next(member);
+    const struct syntax_node *next = node_next(member);
     if (is_token(stripper, next, ";"))
         next = node_next(next);
     while (next && next->kind == NODE_DECORATOR)
@@ -71,9 +73,9 @@ static const struct node *next_member(const struct stripper *stripper, const str
     return next;
 }
 
-static int remove_member(struct stripper *stripper, const struct node *member)
+static int remove_member(struct stripper *stripper, const struct syntax_node *member)
 {
-    const struct node *value = node_child(member, ROLE_VALUE);
+    const struct syntax_node *value = node_child(member, ROLE_VALUE);
     if (value)
         return refuse(stripper, value->start, "an abstract or declared field cannot have a value");
     if (member->kind == NODE_METHOD_SIGNATURE && !child_token(stripper, member, "abstract ?")) {
@@ -85,7 +87,7 @@ static int remove_member(struct stripper *stripper, const struct node *member)
     return VISIT_CHILDREN;
 }
 
-int visit_member(struct stripper *stripper, const struct node *node)
+int visit_member(struct stripper *stripper, const struct syntax_node *node)
 {
     for (each_child(child, node)) {
         int result = 0;
@@ -101,14 +103,15 @@ int visit_member(struct stripper *stripper, const struct node *node)
         return remove_member(stripper, node);
 
     /* Without its type, a field named `get` or `static` would modify the member below it. */
-    const struct node *name = node_child(node, ROLE_NAME);
+    const struct syntax_node *name = node_child(node, ROLE_NAME);
     if (node->kind == NODE_FIELD && name->end < node->end && !node_child(node, ROLE_VALUE) &&
         !is_token(stripper, node_next(node), ";"))
         edit_insert(&stripper->edits, node->end, ";");
     return VISIT_CHILDREN;
 }
 
-static const struct node *find_super_call(const struct stripper *stripper, const struct node *body)
+static const struct syntax_node *find_super_call(const struct stripper *stripper,
+                                                 const struct syntax_node *body)
 {
     for (each_child(statement, body)) {
         if (statement->kind == NODE_EXPRESSION_STATEMENT && statement[1].kind == NODE_CALL &&
@@ -118,20 +121,21 @@ static const struct node *find_super_call(const struct stripper *stripper, const
     return NULL;
 }
 
-static bool is_derived(const struct node *class)
+static bool is_derived(const struct syntax_node *class)
 {
-    const struct node *heritage = node_child_of_kind(class, NODE_HERITAGE);
+    const struct syntax_node *heritage = node_child_of_kind(class, NODE_HERITAGE);
     return heritage && node_child_of_kind(heritage, NODE_EXTENDS);
 }
 
-static int add_parameter_properties(struct stripper *stripper, const struct node *constructor)
+static int add_parameter_properties(struct stripper *stripper,
+                                    const struct syntax_node *constructor)
 {
     auto_buf struct buf fields = { 0 };
     auto_buf struct buf assignments = { 0 };
     for (each_child(parameter, node_child(constructor, ROLE_PARAMETERS))) {
         if (!is_parameter_property(stripper, parameter))
             continue;
-        const struct node *pattern = node_child(parameter, ROLE_PATTERN);
+        const struct syntax_node *pattern = node_child(parameter, ROLE_PATTERN);
         if (pattern->kind != NODE_IDENTIFIER)
             continue;
         struct span name = node_text(stripper, pattern);
@@ -143,9 +147,9 @@ static int add_parameter_properties(struct stripper *stripper, const struct node
     if (fields.len == 0)
         return 0;
 
-    const struct node *class_body = node_parent(constructor);
-    const struct node *body = node_child(constructor, ROLE_BODY);
-    const struct node *before =
+    const struct syntax_node *class_body = node_parent(constructor);
+    const struct syntax_node *body = node_child(constructor, ROLE_BODY);
+    const struct syntax_node *before =
         is_derived(node_parent(class_body)) ? find_super_call(stripper, body) : node_first(body);
     if (!before)
         return refuse(stripper, constructor->start,
@@ -156,7 +160,7 @@ static int add_parameter_properties(struct stripper *stripper, const struct node
     return 0;
 }
 
-int visit_class_body(struct stripper *stripper, const struct node *node)
+int visit_class_body(struct stripper *stripper, const struct syntax_node *node)
 {
     for (each_child(member, node)) {
         if (member->kind == NODE_METHOD && is_constructor(stripper, member))

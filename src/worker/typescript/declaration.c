@@ -2,10 +2,10 @@
 #include "worker/typescript/stripper.h"
 
 /* The declaration with the `export` or `declare` in front of it. */
-const struct node *declaration_statement(const struct node *declaration)
+const struct syntax_node *declaration_statement(const struct syntax_node *declaration)
 {
     for (;;) {
-        const struct node *parent = node_parent(declaration);
+        const struct syntax_node *parent = node_parent(declaration);
         /* The grammar takes most namespaces for expressions. */
         if (parent->kind != NODE_EXPORT && parent->kind != NODE_AMBIENT &&
             parent->kind != NODE_EXPRESSION_STATEMENT)
@@ -14,15 +14,15 @@ const struct node *declaration_statement(const struct node *declaration)
     }
 }
 
-void remove_declaration(struct stripper *stripper, const struct node *declaration)
+void remove_declaration(struct stripper *stripper, const struct syntax_node *declaration)
 {
-    const struct node *statement = declaration_statement(declaration);
+    const struct syntax_node *statement = declaration_statement(declaration);
     edit_remove(&stripper->edits, statement->start, statement->end);
 }
 
-int visit_type_declaration(struct stripper *stripper, const struct node *node)
+int visit_type_declaration(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *last = node_last_token(node);
+    const struct syntax_node *last = node_last_token(node);
     uint32_t end = is_token(stripper, last, ";") ? last[-1].end : last->end;
     enum type_syntax syntax = node->kind == NODE_INTERFACE ? SYNTAX_INTERFACE : SYNTAX_ALIAS;
     int result = check_type(stripper, syntax, node->start, end);
@@ -32,9 +32,9 @@ int visit_type_declaration(struct stripper *stripper, const struct node *node)
     return SKIP_CHILDREN;
 }
 
-int visit_ambient(struct stripper *stripper, const struct node *node)
+int visit_ambient(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *declared = node_next(node_first(node));
+    const struct syntax_node *declared = node_next(node_first(node));
     if (is_token(stripper, declared, "module") || declared->kind == NODE_AMBIENT ||
         breaks_line(stripper, node->start, declared->start))
         return refuse_at(stripper, declared->start);
@@ -43,7 +43,7 @@ int visit_ambient(struct stripper *stripper, const struct node *node)
     return VISIT_CHILDREN;
 }
 
-static bool is_literal(const struct stripper *stripper, const struct node *value)
+static bool is_literal(const struct stripper *stripper, const struct syntax_node *value)
 {
     if (value->kind == NODE_UNARY)
         return is_token(stripper, value + 1, "-") && value[2].kind == NODE_NUMBER;
@@ -51,22 +51,23 @@ static bool is_literal(const struct stripper *stripper, const struct node *value
            value->kind == NODE_TEMPLATE || text_among(node_text(stripper, value), "true false");
 }
 
-int visit_declarator(struct stripper *stripper, const struct node *node)
+int visit_declarator(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *mark = node_next(node_first(node));
+    const struct syntax_node *mark = node_next(node_first(node));
     if (is_token(stripper, mark, "!")) {
         if (breaks_line(stripper, node->start, mark->start))
             return refuse_at(stripper, mark->start);
         blank_node(stripper, mark);
     }
 
-    const struct node *value = is_ambient(stripper, node) ? node_child(node, ROLE_VALUE) : NULL;
+    const struct syntax_node *value =
+        is_ambient(stripper, node) ? node_child(node, ROLE_VALUE) : NULL;
     if (value && (node_child(node, ROLE_TYPE) || !is_literal(stripper, value)))
         return refuse(stripper, value->start, "a declared variable cannot have this value");
     return VISIT_CHILDREN;
 }
 
-static bool is_allowed_in_declare(const struct node *statement)
+static bool is_allowed_in_declare(const struct syntax_node *statement)
 {
     switch (declaration_in(statement)->kind) {
     case NODE_ABSTRACT_CLASS:
@@ -88,7 +89,7 @@ static bool is_allowed_in_declare(const struct node *statement)
     }
 }
 
-int visit_block(struct stripper *stripper, const struct node *node)
+int visit_block(struct stripper *stripper, const struct syntax_node *node)
 {
     if (!is_ambient(stripper, node))
         return VISIT_CHILDREN;

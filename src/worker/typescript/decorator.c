@@ -95,36 +95,36 @@ struct decorated_class {
 };
 
 /* A member that has decorators, or is an `accessor` field. */
-struct member {
-    const struct node *node;
-    const struct node *name;
-    const struct node *decorators; /* The first one, or NULL. */
-    const char *kind;              /* As in a decorator's context. */
-    const char *prefix;            /* "static " or "". */
+struct class_member {
+    const struct syntax_node *node;
+    const struct syntax_node *name;
+    const struct syntax_node *decorators; /* The first one, or NULL. */
+    const char *kind;                     /* As in a decorator's context. */
+    const char *prefix;                   /* "static " or "". */
     unsigned index;
     bool is_static, is_private, is_accessor;
 };
 
-static bool is_class(const struct node *node)
+static bool is_class(const struct syntax_node *node)
 {
     return node->kind == NODE_CLASS || node->kind == NODE_ABSTRACT_CLASS ||
            node->kind == NODE_CLASS_EXPRESSION;
 }
 
-static const struct node *first_decorator(const struct node *node)
+static const struct syntax_node *first_decorator(const struct syntax_node *node)
 {
-    const struct node *first = node_first(node);
+    const struct syntax_node *first = node_first(node);
     return first && first->kind == NODE_DECORATOR ? first : NULL;
 }
 
 /* As in a call, `@a.b` has `a` as its `this`. */
-static void bind_decorator(struct edits *edits, const struct node *value)
+static void bind_decorator(struct edits *edits, const struct syntax_node *value)
 {
     if (value->kind == NODE_PARENTHESES)
         value = node_next(node_first(value));
     if (value->kind != NODE_MEMBER)
         return;
-    const struct node *property = node_last_token(value);
+    const struct syntax_node *property = node_last_token(value);
     edit_insert(edits, value->start, "$class$.bind(");
     edit_put(edits, property[-1].start, ',');
     edit_insert(edits, property->start, "\"");
@@ -132,22 +132,23 @@ static void bind_decorator(struct edits *edits, const struct node *value)
 }
 
 /* Turns a run of decorators into the elements of an array, between `open` and `close`. */
-static void list_decorators(struct edits *edits, const struct node *first, const char *open,
+static void list_decorators(struct edits *edits, const struct syntax_node *first, const char *open,
                             const char *close)
 {
-    const struct node *last = first;
+    const struct syntax_node *last = first;
     while (node_next(last)->kind == NODE_DECORATOR)
         last = node_next(last);
     edit_insert(edits, first->start, open);
     edit_close(edits, last->end, "%s", close);
-    for (const struct node *node = first; node <= last; node += node->size) {
+    for (const struct syntax_node *node = first; node <= last; node += node->size) {
         edit_put(edits, node->start, node == first ? ' ' : ',');
         bind_decorator(edits, node_next(node_first(node)));
     }
 }
 
 /* A private method cannot be redefined, so it takes a symbol as its name and these lead to it. */
-static void add_private_forwarders(const struct member *member, struct span name, struct buf *code)
+static void add_private_forwarders(const struct class_member *member, struct span name,
+                                   struct buf *code)
 {
     bool is_method = strcmp(member->kind, "method") == 0;
     if (is_method || member->is_accessor || strcmp(member->kind, "getter") == 0)
@@ -158,7 +159,7 @@ static void add_private_forwarders(const struct member *member, struct span name
                    member->prefix, SPAN_ARGS(name), member->index);
 }
 
-static int register_member(struct stripper *stripper, const struct member *member)
+static int register_member(struct stripper *stripper, const struct class_member *member)
 {
     static const char open[] = ";static[$class$.member([";
     struct span name = node_text(stripper, member->name);
@@ -181,10 +182,10 @@ static int register_member(struct stripper *stripper, const struct member *membe
 }
 
 /* Passes the member's name through the runtime, which so learns it however it is written. */
-static void rewrite_name(struct stripper *stripper, const struct member *member)
+static void rewrite_name(struct stripper *stripper, const struct class_member *member)
 {
     struct edits *edits = &stripper->edits;
-    const struct node *name = member->name;
+    const struct syntax_node *name = member->name;
     if (member->is_private && member->node->kind == NODE_FIELD && !member->is_accessor)
         return;
 
@@ -202,7 +203,7 @@ static void rewrite_name(struct stripper *stripper, const struct member *member)
 }
 
 /* Completes the getter that rewrite_name() opens, and leaves the field's value to its storage. */
-static void add_storage(struct edits *edits, const struct member *member)
+static void add_storage(struct edits *edits, const struct class_member *member)
 {
     const char *owner = member->is_static ? "$class$.original" : "this";
     unsigned index = member->index;
@@ -213,10 +214,10 @@ static void add_storage(struct edits *edits, const struct member *member)
 }
 
 /* What addInitializer() added runs once the field exists, so it is the next field's value. */
-static void rewrite_value(const struct decorated_class *class, const struct member *member)
+static void rewrite_value(const struct decorated_class *class, const struct class_member *member)
 {
     struct edits *edits = &class->stripper->edits;
-    const struct node *value = node_child(member->node, ROLE_VALUE);
+    const struct syntax_node *value = node_child(member->node, ROLE_VALUE);
     const char *self = member->is_static ? class->self : "this";
     unsigned index = member->index;
     edit_close(edits, member->node->end,
@@ -228,7 +229,7 @@ static void rewrite_value(const struct decorated_class *class, const struct memb
         edit_close(edits, member->node->end, "=$class$.init(%u,%s", index, self);
 }
 
-static const char *member_kind(const struct stripper *stripper, const struct node *node)
+static const char *member_kind(const struct stripper *stripper, const struct syntax_node *node)
 {
     if (node->kind == NODE_FIELD)
         return child_token(stripper, node, "accessor") ? "accessor" : "field";
@@ -237,8 +238,8 @@ static const char *member_kind(const struct stripper *stripper, const struct nod
     return child_token(stripper, node, "set") ? "setter" : "method";
 }
 
-static int rewrite_member(struct decorated_class *class, const struct node *node,
-                          const struct node *decorators)
+static int rewrite_member(struct decorated_class *class, const struct syntax_node *node,
+                          const struct syntax_node *decorators)
 {
     struct stripper *stripper = class->stripper;
     bool is_removed = child_token(stripper, node, "abstract declare");
@@ -248,7 +249,7 @@ static int rewrite_member(struct decorated_class *class, const struct node *node
     if (is_removed)
         return 0;
 
-    struct member member = {
+    struct class_member member = {
         .node = node,
         .name = node_child(node, ROLE_NAME),
         .decorators = decorators,
@@ -271,16 +272,16 @@ static int rewrite_member(struct decorated_class *class, const struct node *node
     return 0;
 }
 
-static bool is_rewritten_field(const struct stripper *stripper, const struct node *node)
+static bool is_rewritten_field(const struct stripper *stripper, const struct syntax_node *node)
 {
     return node->kind == NODE_FIELD &&
            (first_decorator(node) || child_token(stripper, node, "accessor"));
 }
 
 /* The grammar puts a field's decorators inside it, and a method's in front of it. */
-static int rewrite_members(struct decorated_class *class, const struct node *body)
+static int rewrite_members(struct decorated_class *class, const struct syntax_node *body)
 {
-    const struct node *pending = NULL;
+    const struct syntax_node *pending = NULL;
     for (each_child(node, body)) {
         int result = 0;
         if (node->kind == NODE_DECORATOR) {
@@ -298,7 +299,7 @@ static int rewrite_members(struct decorated_class *class, const struct node *bod
 }
 
 /* They stay on the original class, where the name of its replacement would not find them. */
-static bool has_static_private(const struct stripper *stripper, const struct node *body)
+static bool has_static_private(const struct stripper *stripper, const struct syntax_node *body)
 {
     for (each_child(member, body)) {
         if (node_child_of_kind(member, NODE_PRIVATE_NAME) &&
@@ -309,31 +310,31 @@ static bool has_static_private(const struct stripper *stripper, const struct nod
 }
 
 /* The grammar reads on from `export default class {}` into a next line that opens a bracket. */
-static bool is_default_export(const struct node *class)
+static bool is_default_export(const struct syntax_node *class)
 {
     return node_parent(node_outermost(class))->kind == NODE_EXPORT;
 }
 
 /* The name that JavaScript gives a class without one, from where it stands. */
-static struct span implied_name(const struct stripper *stripper, const struct node *class)
+static struct span implied_name(const struct stripper *stripper, const struct syntax_node *class)
 {
-    const struct node *parent = node_parent(class);
+    const struct syntax_node *parent = node_parent(class);
     if (is_default_export(class))
         return span_of("default");
     if (class->role != ROLE_VALUE && parent->kind != NODE_ASSIGNMENT)
         return span_of("");
-    const struct node *name = node_child(parent, ROLE_NAME) ?: parent + 1;
+    const struct syntax_node *name = node_child(parent, ROLE_NAME) ?: parent + 1;
     bool is_word = name->kind == NODE_IDENTIFIER || name->kind == NODE_PROPERTY_NAME;
     return is_word ? node_text(stripper, name) : span_of("");
 }
 
 /* Decorators may come before `export`, so the statement's keywords are written anew. */
-static void rewrite_statement(struct stripper *stripper, const struct node *statement,
-                              const struct node *name)
+static void rewrite_statement(struct stripper *stripper, const struct syntax_node *statement,
+                              const struct syntax_node *name)
 {
     struct edits *edits = &stripper->edits;
-    const struct node *export = child_token(stripper, statement, "export");
-    const struct node *as_default = child_token(stripper, statement, "default");
+    const struct syntax_node *export = child_token(stripper, statement, "export");
+    const struct syntax_node *as_default = child_token(stripper, statement, "default");
     if (export)
         edit_blank(edits, export->start, (as_default ?: export)->end);
     if (!name) {
@@ -351,11 +352,12 @@ static void rewrite_statement(struct stripper *stripper, const struct node *stat
 }
 
 /* The class loses its name to a parameter, so that its own code sees the decorated class. */
-static int rewrite_class(struct stripper *stripper, const struct node *node,
-                         const struct node *whole, const struct node *decorators)
+static int rewrite_class(struct stripper *stripper, const struct syntax_node *node,
+                         const struct syntax_node *whole, const struct syntax_node *decorators)
 {
     struct edits *edits = &stripper->edits;
-    const struct node *name = node_child(node, ROLE_NAME), *body = node_child(node, ROLE_BODY);
+    const struct syntax_node *name = node_child(node, ROLE_NAME),
+                             *body = node_child(node, ROLE_BODY);
     struct span title = name ? node_text(stripper, name) : implied_name(stripper, node);
     struct span variable = name ? title : span_of("$unnamed$");
     struct decorated_class class = { .stripper = stripper };
@@ -386,9 +388,9 @@ static int rewrite_class(struct stripper *stripper, const struct node *node,
 }
 
 /* The class moves into an arrow function, which cannot suspend the function around it. */
-static int check_suspension(struct stripper *stripper, const struct node *whole)
+static int check_suspension(struct stripper *stripper, const struct syntax_node *whole)
 {
-    const struct node *node = whole;
+    const struct syntax_node *node = whole;
     while (node <= node_last_token(whole) && --stripper->types.budget >= 0) {
         if (is_token(stripper, node, "await yield"))
             return refuse(stripper, node->start,
@@ -399,7 +401,7 @@ static int check_suspension(struct stripper *stripper, const struct node *whole)
     return 0;
 }
 
-static bool needs_rewriting(const struct stripper *stripper, const struct node *body)
+static bool needs_rewriting(const struct stripper *stripper, const struct syntax_node *body)
 {
     for (each_child(member, body)) {
         if (member->kind == NODE_DECORATOR || is_rewritten_field(stripper, member))
@@ -408,9 +410,9 @@ static bool needs_rewriting(const struct stripper *stripper, const struct node *
     return false;
 }
 
-int rewrite_decorated(struct stripper *stripper, const struct node *node)
+int rewrite_decorated(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *class = node;
+    const struct syntax_node *class = node;
     if (node->kind == NODE_EXPORT)
         class = node_child(node, ROLE_DECLARATION) ?: node_child(node, ROLE_VALUE);
     if (!class || !is_class(class) || is_ambient(stripper, class))
@@ -419,7 +421,7 @@ int rewrite_decorated(struct stripper *stripper, const struct node *node)
         return refuse(stripper, class->start,
                       "decorators go before 'export' or after it, not both");
 
-    const struct node *decorators = first_decorator(node) ?: first_decorator(class);
+    const struct syntax_node *decorators = first_decorator(node) ?: first_decorator(class);
     if (!decorators && !needs_rewriting(stripper, node_child(class, ROLE_BODY)))
         return VISIT_CHILDREN;
     int result = check_suspension(stripper, node);
@@ -429,7 +431,7 @@ int rewrite_decorated(struct stripper *stripper, const struct node *node)
 }
 
 /* By now every decorator that stands where it may has lost its "@". */
-int visit_decorator(struct stripper *stripper, const struct node *node)
+int visit_decorator(struct stripper *stripper, const struct syntax_node *node)
 {
     if (node_parent(node)->kind == NODE_PARAMETER)
         return refuse(stripper, node->start,
@@ -440,9 +442,9 @@ int visit_decorator(struct stripper *stripper, const struct node *node)
 }
 
 /* In a static field or block, `this` is the class that the class's decorators returned. */
-int visit_this(struct stripper *stripper, const struct node *node)
+int visit_this(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *owner = node;
+    const struct syntax_node *owner = node;
     for (; owner->up > 0; owner = climb(stripper, owner)) {
         enum node_kind kind = node_parent(owner)->kind;
         if (kind == NODE_STATIC_BLOCK || (kind == NODE_FIELD && owner->role == ROLE_VALUE))
@@ -451,7 +453,8 @@ int visit_this(struct stripper *stripper, const struct node *node)
             (kind == NODE_METHOD && owner->role != ROLE_NAME))
             return SKIP_CHILDREN;
     }
-    const struct node *member = node_parent(owner), *class = node_parent(node_parent(member));
+    const struct syntax_node *member = node_parent(owner),
+                             *class = node_parent(node_parent(member));
     stripper->types.budget -= owner->up; /* For the search among its children. */
     if (owner->up == 0 || !child_token(stripper, member, "static"))
         return SKIP_CHILDREN;

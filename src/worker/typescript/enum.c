@@ -20,29 +20,30 @@ static const char prologue[] = "let $enum$last=-1;"
 
 /* One declaration of an enum that may have several. */
 struct enum_part {
-    const struct node *node;
-    const struct node *first; /* The enum's first part, which is the scope of all its members. */
-    const struct node *body;
+    const struct syntax_node *node;
+    const struct syntax_node
+        *first; /* The enum's first part, which is the scope of all its members. */
+    const struct syntax_node *body;
     struct span name;
 };
 
-static const struct node *member_name(const struct node *member)
+static const struct syntax_node *member_name(const struct syntax_node *member)
 {
     return member->role == ROLE_NAME ? member : node_child(member, ROLE_NAME);
 }
 
-static const struct node *member_value(const struct node *member)
+static const struct syntax_node *member_value(const struct syntax_node *member)
 {
     return member->role == ROLE_NAME ? NULL : node_child(member, ROLE_VALUE);
 }
 
-static bool is_member(const struct node *node)
+static bool is_member(const struct syntax_node *node)
 {
     return node->kind != NODE_TOKEN && node->kind != NODE_HIDDEN;
 }
 
 static struct name *member_entry(struct stripper *stripper, const struct enum_part *part,
-                                 const struct node *name)
+                                 const struct syntax_node *name)
 {
     uint32_t quote = name->kind == NODE_STRING;
     return name_add(stripper, part->first,
@@ -54,7 +55,7 @@ static int declare_members(struct stripper *stripper, const struct enum_part *pa
     for (each_child(member, part->body)) {
         if (!is_member(member))
             continue;
-        const struct node *name = member_name(member);
+        const struct syntax_node *name = member_name(member);
         if (name->kind != NODE_PROPERTY_NAME && name->kind != NODE_STRING)
             return refuse(stripper, name->start,
                           "an enum member's name must be a word or a string");
@@ -72,7 +73,7 @@ static int declare_members(struct stripper *stripper, const struct enum_part *pa
 /* Notes which members the initialisers mention, and fetches those of earlier parts. */
 static int bind_mentions(struct stripper *stripper, const struct enum_part *part)
 {
-    for (const struct node *node = part->body; node <= node_last_token(part->body); node++) {
+    for (const struct syntax_node *node = part->body; node <= node_last_token(part->body); node++) {
         if (node->kind == NODE_ENUM)
             return refuse(stripper, node->start, "an enum inside an enum is not supported");
         if (node->kind != NODE_IDENTIFIER ||
@@ -92,9 +93,9 @@ static int bind_mentions(struct stripper *stripper, const struct enum_part *part
 }
 
 /* Whether a member without a value may follow this one: only a constant number has a successor. */
-static bool can_count_from(const struct node *value)
+static bool can_count_from(const struct syntax_node *value)
 {
-    for (const struct node *node = value; node <= node_last_token(value); node++) {
+    for (const struct syntax_node *node = value; node <= node_last_token(value); node++) {
         if (node->kind == NODE_CALL ||
             ((node->kind == NODE_STRING || node->kind == NODE_TEMPLATE) &&
              node->role != ROLE_INDEX))
@@ -104,10 +105,10 @@ static bool can_count_from(const struct node *value)
 }
 
 static int open_member(struct stripper *stripper, const struct enum_part *part,
-                       const struct node *member)
+                       const struct syntax_node *member)
 {
     struct edits *edits = &stripper->edits;
-    const struct node *name = member_name(member);
+    const struct syntax_node *name = member_name(member);
     const struct name *entry = member_entry(stripper, part, name);
     if (!entry)
         return -ENOMEM;
@@ -138,7 +139,7 @@ static int rewrite_members(struct stripper *stripper, const struct enum_part *pa
         if (!is_member(child))
             continue;
 
-        const struct node *value = member_value(child);
+        const struct syntax_node *value = member_value(child);
         if (!value && !can_count)
             return refuse(stripper, child->start, "this enum member needs a value");
         can_count = !value || can_count_from(value);
@@ -163,7 +164,7 @@ static int rewrite_part(struct stripper *stripper, const struct enum_part *part)
     return rewrite_members(stripper, part);
 }
 
-int visit_enum(struct stripper *stripper, const struct node *node)
+int visit_enum(struct stripper *stripper, const struct syntax_node *node)
 {
     if (is_ambient(stripper, node))
         return VISIT_CHILDREN;

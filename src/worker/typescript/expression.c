@@ -10,7 +10,7 @@ static const char *const tight_operators[] = {
 
 /* An unparenthesised sequence of operators, which a cast takes whole as its left side. */
 struct operator_run {
-    const struct node *root;
+    const struct syntax_node *root;
     size_t loosest; /* The level of the loosest operator so far, or 0 when there is none. */
 };
 
@@ -23,16 +23,16 @@ static size_t operator_level(struct span text)
     return 0;
 }
 
-static bool is_cast(const struct stripper *stripper, const struct node *node)
+static bool is_cast(const struct stripper *stripper, const struct syntax_node *node)
 {
     return node->kind == NODE_HIDDEN && is_letter(stripper->source.data[node->start]);
 }
 
-int visit_binary(struct stripper *stripper, const struct node *node)
+int visit_binary(struct stripper *stripper, const struct syntax_node *node)
 {
     struct buf *runs = &stripper->operator_runs;
     struct operator_run run = { .root = node };
-    const struct node *outer = node_parent(node);
+    const struct syntax_node *outer = node_parent(node);
     while (outer->kind == NODE_UNARY || outer->kind == NODE_ASSERTION)
         outer = node_parent(outer);
     if (outer->kind != NODE_BINARY)
@@ -40,7 +40,7 @@ int visit_binary(struct stripper *stripper, const struct node *node)
     return runs->failed ? -ENOMEM : VISIT_CHILDREN;
 }
 
-static struct operator_run *run_of(struct stripper *stripper, const struct node *token)
+static struct operator_run *run_of(struct stripper *stripper, const struct syntax_node *token)
 {
     struct buf *runs = &stripper->operator_runs;
     for (;;) {
@@ -53,7 +53,7 @@ static struct operator_run *run_of(struct stripper *stripper, const struct node 
 }
 
 /* TypeScript reads `a + b as T * c` as `(a + b) * c`, which blanks cannot say. */
-static int visit_operator(struct stripper *stripper, const struct node *token)
+static int visit_operator(struct stripper *stripper, const struct syntax_node *token)
 {
     struct span text = node_text(stripper, token);
     struct operator_run *run = run_of(stripper, token);
@@ -81,14 +81,14 @@ static int visit_operator(struct stripper *stripper, const struct node *token)
 }
 
 /* The grammar lets a suffix follow a name being declared, or the brace that ends a statement. */
-static bool can_take_suffix(const struct stripper *stripper, const struct node *last)
+static bool can_take_suffix(const struct stripper *stripper, const struct syntax_node *last)
 {
     if (last->binds)
         return false;
     if (!is_token(stripper, last, "}"))
         return true;
 
-    const struct node *owner = node_parent(last);
+    const struct syntax_node *owner = node_parent(last);
     if (owner->kind == NODE_BLOCK || owner->kind == NODE_CLASS_BODY)
         owner = node_parent(owner);
     enum node_kind place = node_parent(node_outermost(owner))->kind;
@@ -98,9 +98,9 @@ static bool can_take_suffix(const struct stripper *stripper, const struct node *
            place != NODE_EXPRESSION_STATEMENT && place != NODE_EXPORT;
 }
 
-static int visit_non_null(struct stripper *stripper, const struct node *mark)
+static int visit_non_null(struct stripper *stripper, const struct syntax_node *mark)
 {
-    const struct node *last = mark - 1;
+    const struct syntax_node *last = mark - 1;
     if (!can_take_suffix(stripper, last) || is_token(stripper, last, "++ --") ||
         breaks_line(stripper, last->end, mark->start) || node_parent(mark)->kind == NODE_LABEL ||
         mark->start < stripper->edits.removed_end ||
@@ -110,9 +110,9 @@ static int visit_non_null(struct stripper *stripper, const struct node *mark)
     return SKIP_CHILDREN;
 }
 
-int visit_token(struct stripper *stripper, const struct node *node)
+int visit_token(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *parent = node_parent(node);
+    const struct syntax_node *parent = node_parent(node);
     if (parent->kind == NODE_BINARY && node->role == ROLE_OPERATOR)
         return visit_operator(stripper, node);
 
@@ -131,10 +131,10 @@ static bool starts_assignment(const struct stripper *stripper, struct token toke
 }
 
 /* Nothing that binds tighter than a binary operator may follow a cast, as it may follow a name. */
-static int blank_cast(struct stripper *stripper, const struct node *node, struct token next)
+static int blank_cast(struct stripper *stripper, const struct syntax_node *node, struct token next)
 {
     enum node_kind parent = node_parent(node)->kind;
-    const struct node *sibling = node_next(node);
+    const struct syntax_node *sibling = node_next(node);
     if (parent == NODE_LABEL || parent == NODE_AMBIENT || parent == NODE_NAMESPACE ||
         (sibling && (sibling->kind == NODE_CLASS_BODY || sibling->kind == NODE_IMPLEMENTS)))
         return refuse_at(stripper, node->start);
@@ -151,7 +151,7 @@ static int blank_cast(struct stripper *stripper, const struct node *node, struct
     return SKIP_CHILDREN;
 }
 
-static int blank_type_arguments(struct stripper *stripper, const struct node *node,
+static int blank_type_arguments(struct stripper *stripper, const struct syntax_node *node,
                                 struct token next)
 {
     if (span_is(node_text(stripper, node - 1), "super") || node_parent(node)->kind == NODE_LABEL)
@@ -163,7 +163,7 @@ static int blank_type_arguments(struct stripper *stripper, const struct node *no
     return SKIP_CHILDREN;
 }
 
-int visit_hidden(struct stripper *stripper, const struct node *node)
+int visit_hidden(struct stripper *stripper, const struct syntax_node *node)
 {
     if (span_is(node_text(stripper, node), "!"))
         return visit_non_null(stripper, node);
@@ -178,24 +178,24 @@ int visit_hidden(struct stripper *stripper, const struct node *node)
 }
 
 /* The scanner hides every cast that TypeScript would accept, so this one is wrong. */
-int visit_cast(struct stripper *stripper, const struct node *node)
+int visit_cast(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *keyword = child_token(stripper, node, "as satisfies");
+    const struct syntax_node *keyword = child_token(stripper, node, "as satisfies");
     struct type_match match = type_match(&stripper->types, SYNTAX_CAST, keyword->start);
     return match.found ? refuse_at(stripper, keyword->start) : refuse_token(stripper, match.next);
 }
 
-static bool is_decorator_call(const struct node *node)
+static bool is_decorator_call(const struct syntax_node *node)
 {
-    const struct node *parent = node_parent(node);
+    const struct syntax_node *parent = node_parent(node);
     if (parent->kind == NODE_PARENTHESES)
         parent = node_parent(parent);
     return parent->kind == NODE_DECORATOR;
 }
 
-int visit_type_arguments(struct stripper *stripper, const struct node *node)
+int visit_type_arguments(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *parent = node_parent(node);
+    const struct syntax_node *parent = node_parent(node);
     if (parent->kind == NODE_ASSERTION)
         return SKIP_CHILDREN;
 
@@ -214,7 +214,7 @@ int visit_type_arguments(struct stripper *stripper, const struct node *node)
 }
 
 /* Whether the meaning of an expression in this place depends on its first token and its line. */
-static bool start_matters(const struct node *expression)
+static bool start_matters(const struct syntax_node *expression)
 {
     switch (node_parent(expression)->kind) {
     case NODE_ARROW:
@@ -228,9 +228,9 @@ static bool start_matters(const struct node *expression)
     }
 }
 
-int visit_assertion(struct stripper *stripper, const struct node *node)
+int visit_assertion(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *type = node_first(node), *operand = node_next(type);
+    const struct syntax_node *type = node_first(node), *operand = node_next(type);
     int result = check_type(stripper, SYNTAX_ASSERTION, type->start, type->end);
     if (result < 0)
         return result;
@@ -250,7 +250,7 @@ int visit_assertion(struct stripper *stripper, const struct node *node)
     blank_node(stripper, type);
 
     /* As in `() => <T>{}`, or a `return <T>` whose operand is on the next line. */
-    const struct node *whole = node_outermost(node);
+    const struct syntax_node *whole = node_outermost(node);
     if (start_matters(whole) && (token_among(first, "{ < function class async let") ||
                                  breaks_line(stripper, type->start, first.start))) {
         edit_put(&stripper->edits, node->start, '(');
@@ -260,7 +260,7 @@ int visit_assertion(struct stripper *stripper, const struct node *node)
 }
 
 /* The grammar files `using x = y` under assignments. */
-int visit_assignment(struct stripper *stripper, const struct node *node)
+int visit_assignment(struct stripper *stripper, const struct syntax_node *node)
 {
     if (is_token(stripper, node_first(node), "using"))
         return refuse(stripper, node->start, "'using' declarations are not supported");

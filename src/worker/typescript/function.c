@@ -1,12 +1,12 @@
 /* Annotations, type parameters, parameters and overloads. */
 #include "worker/typescript/stripper.h"
 
-static bool is_class_member(const struct node *node)
+static bool is_class_member(const struct syntax_node *node)
 {
     return node_parent(node)->kind == NODE_CLASS_BODY;
 }
 
-bool is_constructor(const struct stripper *stripper, const struct node *node)
+bool is_constructor(const struct stripper *stripper, const struct syntax_node *node)
 {
     return (node->kind == NODE_METHOD || node->kind == NODE_METHOD_SIGNATURE) &&
            is_class_member(node) && !child_token(stripper, node, "static") &&
@@ -14,15 +14,15 @@ bool is_constructor(const struct stripper *stripper, const struct node *node)
                       "constructor 'constructor' \"constructor\"");
 }
 
-bool is_parameter_property(const struct stripper *stripper, const struct node *parameter)
+bool is_parameter_property(const struct stripper *stripper, const struct syntax_node *parameter)
 {
     return parameter->kind == NODE_PARAMETER &&
            (parameter[1].kind == NODE_MODIFIER || is_token(stripper, parameter + 1, "readonly"));
 }
 
-int visit_annotation(struct stripper *stripper, const struct node *node)
+int visit_annotation(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *parent = node_parent(node);
+    const struct syntax_node *parent = node_parent(node);
     bool is_return = node->role == ROLE_RETURN_TYPE;
     if (parent->kind == NODE_PARENTHESES)
         return refuse(stripper, node->start, "unexpected ':': a cast is written 'value as Type'");
@@ -36,7 +36,7 @@ int visit_annotation(struct stripper *stripper, const struct node *node)
     blank_node(stripper, node);
 
     /* No line may end between ")" and "=>", so the parenthesis moves to where the type ended. */
-    const struct node *paren = node - 1;
+    const struct syntax_node *paren = node - 1;
     if (parent->kind == NODE_ARROW && breaks_line(stripper, paren->end, node->end)) {
         blank_node(stripper, paren);
         edit_put(&stripper->edits, node->end - 1, ')');
@@ -44,9 +44,9 @@ int visit_annotation(struct stripper *stripper, const struct node *node)
     return SKIP_CHILDREN;
 }
 
-int visit_type_parameters(struct stripper *stripper, const struct node *node)
+int visit_type_parameters(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *parent = node_parent(node);
+    const struct syntax_node *parent = node_parent(node);
     if (is_constructor(stripper, parent) || child_token(stripper, parent, "get set"))
         return refuse(stripper, node->start,
                       "a constructor or an accessor cannot have type parameters");
@@ -65,10 +65,10 @@ int visit_type_parameters(struct stripper *stripper, const struct node *node)
     return SKIP_CHILDREN;
 }
 
-static int blank_this_parameter(struct stripper *stripper, const struct node *node)
+static int blank_this_parameter(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *list = node_parent(node), *function = node_parent(list);
-    const struct node *after_name = node_next(node + 1), *comma = node_next(node);
+    const struct syntax_node *list = node_parent(node), *function = node_parent(list);
+    const struct syntax_node *after_name = node_next(node + 1), *comma = node_next(node);
     if (node->up != 2 || node[1].role != ROLE_PATTERN || function->kind == NODE_ARROW ||
         is_constructor(stripper, function) ||
         (after_name && (after_name->kind != NODE_ANNOTATION || node_next(after_name))))
@@ -80,12 +80,12 @@ static int blank_this_parameter(struct stripper *stripper, const struct node *no
     return VISIT_CHILDREN;
 }
 
-int visit_parameter(struct stripper *stripper, const struct node *node)
+int visit_parameter(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *function = node_parent(node_parent(node));
-    const struct node *pattern = node_child(node, ROLE_PATTERN);
-    const struct node *value = node_child(node, ROLE_VALUE);
-    const struct node *mark = child_token(stripper, node, "?");
+    const struct syntax_node *function = node_parent(node_parent(node));
+    const struct syntax_node *pattern = node_child(node, ROLE_PATTERN);
+    const struct syntax_node *value = node_child(node, ROLE_VALUE);
+    const struct syntax_node *mark = child_token(stripper, node, "?");
     bool has_body =
         function->kind != NODE_FUNCTION_SIGNATURE && function->kind != NODE_METHOD_SIGNATURE;
 
@@ -113,7 +113,8 @@ int visit_parameter(struct stripper *stripper, const struct node *node)
 }
 
 /* Without this check, a function that lost its body would vanish and the rest would run. */
-int check_overload(struct stripper *stripper, const struct node *signature, const struct node *next)
+int check_overload(struct stripper *stripper, const struct syntax_node *signature,
+                   const struct syntax_node *next)
 {
     if (is_ambient(stripper, signature))
         return 0;
@@ -121,14 +122,14 @@ int check_overload(struct stripper *stripper, const struct node *signature, cons
         next = node_child(next, ROLE_DECLARATION);
 
     enum node_kind with_body = is_class_member(signature) ? NODE_METHOD : NODE_FUNCTION;
-    const struct node *name = node_child(signature, ROLE_NAME);
+    const struct syntax_node *name = node_child(signature, ROLE_NAME);
     if (next && (next->kind == signature->kind || next->kind == with_body) &&
         span_equal(node_text(stripper, name), node_text(stripper, node_child(next, ROLE_NAME))))
         return 0;
     return refuse(stripper, name->start, "this signature is not followed by an implementation");
 }
 
-int visit_function_signature(struct stripper *stripper, const struct node *node)
+int visit_function_signature(struct stripper *stripper, const struct syntax_node *node)
 {
     int result = check_overload(stripper, node, node_next(declaration_statement(node)));
     if (result < 0)

@@ -4,7 +4,7 @@
  */
 #include "worker/typescript/stripper.h"
 
-static int note_name(struct stripper *stripper, const struct node *node, bool is_type)
+static int note_name(struct stripper *stripper, const struct syntax_node *node, bool is_type)
 {
     struct name *name = name_add(stripper, root_of(stripper), node_text(stripper, node));
     if (!name)
@@ -14,11 +14,11 @@ static int note_name(struct stripper *stripper, const struct node *node, bool is
     return 0;
 }
 
-static int note_imports(struct stripper *stripper, const struct node *statement)
+static int note_imports(struct stripper *stripper, const struct syntax_node *statement)
 {
     bool is_all_types = child_token(stripper, statement, "type");
-    for (const struct node *node = statement; node <= node_last_token(statement); node++) {
-        const struct node *parent = node_parent(node);
+    for (const struct syntax_node *node = statement; node <= node_last_token(statement); node++) {
+        const struct syntax_node *parent = node_parent(node);
         if (node->kind != NODE_IDENTIFIER || (parent->kind == NODE_SPECIFIER && node_next(node)))
             continue;
         bool is_type = is_all_types || is_token(stripper, node_first(parent), "type");
@@ -29,18 +29,18 @@ static int note_imports(struct stripper *stripper, const struct node *statement)
 }
 
 /* Every variable counts, whatever its scope: keeping an export too many ends in an error. */
-static int note_variables(struct stripper *stripper, const struct node *statement)
+static int note_variables(struct stripper *stripper, const struct syntax_node *statement)
 {
-    for (const struct node *node = statement; node <= node_last_token(statement); node++) {
+    for (const struct syntax_node *node = statement; node <= node_last_token(statement); node++) {
         if (node->kind == NODE_IDENTIFIER && node->binds && note_name(stripper, node, false) < 0)
             return -ENOMEM;
     }
     return 0;
 }
 
-static int note_statement(struct stripper *stripper, const struct node *statement)
+static int note_statement(struct stripper *stripper, const struct syntax_node *statement)
 {
-    const struct node *declaration = declaration_in(statement);
+    const struct syntax_node *declaration = declaration_in(statement);
     switch (declaration->kind) {
     case NODE_IMPORT:
         return note_imports(stripper, declaration);
@@ -69,7 +69,7 @@ int collect_module_names(struct stripper *stripper)
 }
 
 /* Returns 1, 0 or -ENOMEM. */
-static int names_only_a_type(struct stripper *stripper, const struct node *node)
+static int names_only_a_type(struct stripper *stripper, const struct syntax_node *node)
 {
     if (node->kind != NODE_IDENTIFIER)
         return 0;
@@ -77,9 +77,9 @@ static int names_only_a_type(struct stripper *stripper, const struct node *node)
     return name ? name->is_type && !name->is_value : -ENOMEM;
 }
 
-static int check_placement(struct stripper *stripper, const struct node *node)
+static int check_placement(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *parent = node_parent(node);
+    const struct syntax_node *parent = node_parent(node);
     enum node_kind owner = node_parent(parent)->kind;
     if (parent->kind == NODE_PROGRAM && stripper->is_module)
         return 0;
@@ -89,14 +89,14 @@ static int check_placement(struct stripper *stripper, const struct node *node)
                   node->kind == NODE_IMPORT ? "import" : "export");
 }
 
-int visit_import_alias(struct stripper *stripper, const struct node *node)
+int visit_import_alias(struct stripper *stripper, const struct syntax_node *node)
 {
     if (is_ambient(stripper, node))
         return SKIP_CHILDREN;
     return refuse(stripper, node->start, "'import name = ...' is not supported");
 }
 
-int visit_import(struct stripper *stripper, const struct node *node)
+int visit_import(struct stripper *stripper, const struct syntax_node *node)
 {
     if (node_child_of_kind(node, NODE_IMPORT_ALIAS))
         return visit_import_alias(stripper, node);
@@ -104,10 +104,10 @@ int visit_import(struct stripper *stripper, const struct node *node)
     if (result < 0)
         return result;
 
-    const struct node *keyword = child_token(stripper, node, "type typeof");
+    const struct syntax_node *keyword = child_token(stripper, node, "type typeof");
     if (!keyword)
         return VISIT_CHILDREN;
-    const struct node *clause = node_next(keyword);
+    const struct syntax_node *clause = node_next(keyword);
     if (is_token(stripper, keyword, "typeof") || clause->kind != NODE_IMPORT_CLAUSE)
         return refuse_at(stripper, keyword->start);
     if (child_token(stripper, clause, ","))
@@ -117,9 +117,9 @@ int visit_import(struct stripper *stripper, const struct node *node)
     return VISIT_CHILDREN;
 }
 
-static int visit_default_export(struct stripper *stripper, const struct node *node)
+static int visit_default_export(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *value = node_child(node, ROLE_VALUE);
+    const struct syntax_node *value = node_child(node, ROLE_VALUE);
     if (value) {
         int is_type = names_only_a_type(stripper, value);
         if (is_type > 0)
@@ -127,7 +127,7 @@ static int visit_default_export(struct stripper *stripper, const struct node *no
         return MIN(is_type, VISIT_CHILDREN);
     }
 
-    const struct node *declaration = node_child(node, ROLE_DECLARATION);
+    const struct syntax_node *declaration = node_child(node, ROLE_DECLARATION);
     switch (declaration->kind) {
     case NODE_AMBIENT:
     case NODE_ENUM:
@@ -139,9 +139,9 @@ static int visit_default_export(struct stripper *stripper, const struct node *no
     }
 }
 
-int visit_export(struct stripper *stripper, const struct node *node)
+int visit_export(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *second = node_next(node_first(node));
+    const struct syntax_node *second = node_next(node_first(node));
     if (is_token(stripper, second, "= as") && !is_ambient(stripper, node))
         return refuse(stripper, node->start, "'export %s' is not supported",
                       is_token(stripper, second, "=") ? "=" : "as namespace");
@@ -162,10 +162,10 @@ int visit_export(struct stripper *stripper, const struct node *node)
     return rewrite_decorated(stripper, node);
 }
 
-int visit_specifier(struct stripper *stripper, const struct node *node)
+int visit_specifier(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *first = node_first(node), *list = node_parent(node);
-    const struct node *statement = node_parent(list);
+    const struct syntax_node *first = node_first(node), *list = node_parent(node);
+    const struct syntax_node *statement = node_parent(list);
     if (is_token(stripper, first, "typeof"))
         return refuse_at(stripper, first->start);
 

@@ -14,11 +14,11 @@
 
 #define OBJECT "$namespace$%u"
 
-int open_object(struct stripper *stripper, const struct node *declaration, struct span name,
+int open_object(struct stripper *stripper, const struct syntax_node *declaration, struct span name,
                 struct buf *object)
 {
-    const struct node *statement = declaration_statement(declaration);
-    const struct node *namespace = exporting_namespace(declaration);
+    const struct syntax_node *statement = declaration_statement(declaration);
+    const struct syntax_node *namespace = exporting_namespace(declaration);
     struct name *entry = declared_entry(stripper, declaration, name);
     if (!entry)
         return -ENOMEM;
@@ -38,18 +38,19 @@ int open_object(struct stripper *stripper, const struct node *declaration, struc
     return object->failed ? -ENOMEM : 0;
 }
 
-const struct node *namespace_first_part(const struct node *namespace)
+const struct syntax_node *namespace_first_part(const struct syntax_node *namespace)
 {
-    const struct node *part = node_child(namespace, ROLE_NAME);
+    const struct syntax_node *part = node_child(namespace, ROLE_NAME);
     while (part->size > 1)
         part = node_first(part);
     return part;
 }
 
 /* Each part of a dotted name gets a function of its own, around the next one. */
-static int rewrite_namespace(struct stripper *stripper, const struct node *node)
+static int rewrite_namespace(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *name = node_child(node, ROLE_NAME), *part = namespace_first_part(node);
+    const struct syntax_node *name = node_child(node, ROLE_NAME),
+                             *part = namespace_first_part(node);
 
     auto_buf struct buf object = { 0 };
     if (open_object(stripper, node, node_text(stripper, part), &object) < 0)
@@ -73,9 +74,9 @@ static int rewrite_namespace(struct stripper *stripper, const struct node *node)
     return -ENOMEM;
 }
 
-int visit_namespace(struct stripper *stripper, const struct node *node)
+int visit_namespace(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *name = node_child(node, ROLE_NAME);
+    const struct syntax_node *name = node_child(node, ROLE_NAME);
     enum node_kind place = node_parent(declaration_statement(node))->kind;
     bool has_body = node_child(node, ROLE_BODY);
     if ((place != NODE_PROGRAM && place != NODE_BLOCK) ||
@@ -97,10 +98,10 @@ int visit_namespace(struct stripper *stripper, const struct node *node)
     return rewrite_namespace(stripper, node);
 }
 
-int visit_namespace_export(struct stripper *stripper, const struct node *node)
+int visit_namespace_export(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *namespace = node_parent(node_parent(node));
-    const struct node *declaration = node_child(node, ROLE_DECLARATION);
+    const struct syntax_node *namespace = node_parent(node_parent(node));
+    const struct syntax_node *declaration = node_child(node, ROLE_DECLARATION);
     if (!declaration || child_token(stripper, node, "default"))
         return refuse(stripper, node->start, "a namespace can only export declarations");
     blank_node(stripper, child_token(stripper, node, "export"));
@@ -126,7 +127,7 @@ int visit_namespace_export(struct stripper *stripper, const struct node *node)
     return VISIT_CHILDREN;
 }
 
-int visit_identifier(struct stripper *stripper, const struct node *node)
+int visit_identifier(struct stripper *stripper, const struct syntax_node *node)
 {
     if (node->start < stripper->decorated_end && span_is(node_text(stripper, node), "this"))
         return visit_this(stripper, node);

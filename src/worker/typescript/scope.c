@@ -10,39 +10,40 @@
 /* The scope that lists the exports of all namespaces, which spares other names the search. */
 #define ANY_NAMESPACE NULL
 
-const struct node *exporting_namespace(const struct node *declaration)
+const struct syntax_node *exporting_namespace(const struct syntax_node *declaration)
 {
-    const struct node *statement = declaration_statement(declaration);
-    const struct node *owner = node_parent(node_parent(statement));
+    const struct syntax_node *statement = declaration_statement(declaration);
+    const struct syntax_node *owner = node_parent(node_parent(statement));
     return statement->kind == NODE_EXPORT && owner->kind == NODE_NAMESPACE ? owner : NULL;
 }
 
 /* The entry for the last part of a namespace's name, which its node files under an empty name. */
-struct name *namespace_entry(struct stripper *stripper, const struct node *namespace)
+struct name *namespace_entry(struct stripper *stripper, const struct syntax_node *namespace)
 {
     return name_find(stripper, namespace, span_of(""))->innermost;
 }
 
-static const struct node *block_of(const struct node *declaration)
+static const struct syntax_node *block_of(const struct syntax_node *declaration)
 {
-    const struct node *block = node_parent(declaration_statement(declaration));
+    const struct syntax_node *block = node_parent(declaration_statement(declaration));
     return block->kind == NODE_SWITCH_CASE ? node_parent(block) : block;
 }
 
-struct name *declared_entry(struct stripper *stripper, const struct node *declaration,
+struct name *declared_entry(struct stripper *stripper, const struct syntax_node *declaration,
                             struct span text)
 {
-    const struct node *namespace = exporting_namespace(declaration);
+    const struct syntax_node *namespace = exporting_namespace(declaration);
     if (namespace)
         return name_add(stripper, namespace_entry(stripper, namespace), text);
     return name_add(stripper, block_of(declaration), text);
 }
 
 /* The block that a `var` at `node` belongs to. */
-static const struct node *function_body(struct stripper *stripper, const struct node *node)
+static const struct syntax_node *function_body(struct stripper *stripper,
+                                               const struct syntax_node *node)
 {
     for (; node->up > 0; node = climb(stripper, node)) {
-        const struct node *parent = node_parent(node);
+        const struct syntax_node *parent = node_parent(node);
         if (node_is_function(parent) || parent->kind == NODE_NAMESPACE ||
             parent->kind == NODE_STATIC_BLOCK)
             break;
@@ -50,7 +51,7 @@ static const struct node *function_body(struct stripper *stripper, const struct 
     return node;
 }
 
-static int add_local(struct stripper *stripper, const struct node *scope, struct span text)
+static int add_local(struct stripper *stripper, const struct syntax_node *scope, struct span text)
 {
     struct name *entry = name_add(stripper, scope, text);
     if (!entry)
@@ -68,17 +69,17 @@ static int add_export(struct stripper *stripper, const struct name *namespace, s
     return 0;
 }
 
-static int add_declaration(struct stripper *stripper, const struct node *declaration,
+static int add_declaration(struct stripper *stripper, const struct syntax_node *declaration,
                            struct span text)
 {
-    const struct node *namespace = exporting_namespace(declaration);
+    const struct syntax_node *namespace = exporting_namespace(declaration);
     if (namespace)
         return add_export(stripper, namespace_entry(stripper, namespace), text);
     return add_local(stripper, block_of(declaration), text);
 }
 
 /* An exported class or function keeps its own variable, and the namespace gets a copy. */
-static int add_class_or_function(struct stripper *stripper, const struct node *declaration,
+static int add_class_or_function(struct stripper *stripper, const struct syntax_node *declaration,
                                  struct span text)
 {
     if (declaration->kind != NODE_FUNCTION_SIGNATURE &&
@@ -91,10 +92,10 @@ static int add_class_or_function(struct stripper *stripper, const struct node *d
     return add_declaration(stripper, declaration, text);
 }
 
-static int add_variable(struct stripper *stripper, const struct node *identifier)
+static int add_variable(struct stripper *stripper, const struct syntax_node *identifier)
 {
     struct span text = node_text(stripper, identifier);
-    const struct node *owner = identifier;
+    const struct syntax_node *owner = identifier;
     while (owner->binds)
         owner = climb(stripper, owner);
 
@@ -102,7 +103,7 @@ static int add_variable(struct stripper *stripper, const struct node *identifier
         return add_local(stripper, node_parent(node_parent(owner)), text);
     if (owner->kind == NODE_DECLARATOR)
         owner = node_parent(owner);
-    const struct node *keyword =
+    const struct syntax_node *keyword =
         owner->kind == NODE_FOR_IN ? node_child(owner, ROLE_KIND) : node_first(owner);
     if (is_token(stripper, keyword, "var") && !exporting_namespace(owner))
         return add_local(stripper, function_body(stripper, owner), text);
@@ -112,11 +113,11 @@ static int add_variable(struct stripper *stripper, const struct node *identifier
 }
 
 /* In `namespace A.B`, B is an export of A. */
-static int add_namespace(struct stripper *stripper, const struct node *node)
+static int add_namespace(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *name = node_child(node, ROLE_NAME);
+    const struct syntax_node *name = node_child(node, ROLE_NAME);
     struct name *outer = NULL;
-    for (const struct node *part = name; part <= node_last_token(name); part++) {
+    for (const struct syntax_node *part = name; part <= node_last_token(name); part++) {
         if (part->size > 1 || (part->kind == NODE_TOKEN && outer))
             continue;
         struct span text = node_text(stripper, part);
@@ -143,7 +144,7 @@ static int add_namespace(struct stripper *stripper, const struct node *node)
 }
 
 /* A namespace's body becomes a function, where the engine would accept a `return`. */
-static int check_jump(struct stripper *stripper, const struct node *node)
+static int check_jump(struct stripper *stripper, const struct syntax_node *node)
 {
     if (is_token(stripper, node_first(node), "return") &&
         node_parent(function_body(stripper, node))->kind == NODE_NAMESPACE)
@@ -151,9 +152,9 @@ static int check_jump(struct stripper *stripper, const struct node *node)
     return 0;
 }
 
-static int add_names_of(struct stripper *stripper, const struct node *node)
+static int add_names_of(struct stripper *stripper, const struct syntax_node *node)
 {
-    const struct node *parent = node_parent(node);
+    const struct syntax_node *parent = node_parent(node);
     struct span text = node_text(stripper, node);
     if (node->kind == NODE_NAMESPACE)
         return add_namespace(stripper, node);
@@ -185,8 +186,9 @@ int collect_scopes(struct stripper *stripper)
 {
     if (stripper->namespace_count > 0)
         return 0;
-    const struct node *root = root_of(stripper);
-    for (const struct node *node = root; node < root + root->size && has_budget(stripper); node++) {
+    const struct syntax_node *root = root_of(stripper);
+    for (const struct syntax_node *node = root; node < root + root->size && has_budget(stripper);
+         node++) {
         int result = add_names_of(stripper, node);
         if (result < 0)
             return result;
@@ -195,11 +197,11 @@ int collect_scopes(struct stripper *stripper)
 }
 
 /* Looks in each part of a dotted name, the last one first. */
-static const struct name *find_exporter(struct stripper *stripper, const struct node *namespace,
-                                        struct span text)
+static const struct name *find_exporter(struct stripper *stripper,
+                                        const struct syntax_node *namespace, struct span text)
 {
     const struct name *entry = namespace_entry(stripper, namespace);
-    const struct node *name = node_child(namespace, ROLE_NAME);
+    const struct syntax_node *name = node_child(namespace, ROLE_NAME);
     for (;; name = node_first(name), entry = entry->scope) {
         stripper->types.budget -= CLIMB_COST;
         const struct name *member = name_find(stripper, entry, text);
@@ -210,7 +212,8 @@ static const struct name *find_exporter(struct stripper *stripper, const struct 
     }
 }
 
-static bool is_enum_member(struct stripper *stripper, const struct node *node, struct span text)
+static bool is_enum_member(struct stripper *stripper, const struct syntax_node *node,
+                           struct span text)
 {
     struct span name = node_text(stripper, node_child(node, ROLE_NAME));
     const struct name *entry = declared_entry(stripper, node, name);
@@ -220,14 +223,14 @@ static bool is_enum_member(struct stripper *stripper, const struct node *node, s
     return member && member->declaration;
 }
 
-const struct name *resolve_export(struct stripper *stripper, const struct node *identifier)
+const struct name *resolve_export(struct stripper *stripper, const struct syntax_node *identifier)
 {
     struct span text = node_text(stripper, identifier);
     if (!name_find(stripper, ANY_NAMESPACE, text))
         return NULL;
 
-    for (const struct node *node = identifier; node->up > 0; node = climb(stripper, node)) {
-        const struct node *scope = node_parent(node);
+    for (const struct syntax_node *node = identifier; node->up > 0; node = climb(stripper, node)) {
+        const struct syntax_node *scope = node_parent(node);
         /* A method's computed name cannot see its parameters. */
         if (scope->kind == NODE_METHOD && node->role == ROLE_NAME)
             continue;

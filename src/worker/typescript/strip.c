@@ -67,8 +67,8 @@ static void stripper_free(struct stripper *stripper)
 
 static int visit_nodes(struct stripper *stripper)
 {
-    const struct node *root = root_of(stripper);
-    for (const struct node *node = root; node < root + root->size && has_budget(stripper);) {
+    const struct syntax_node *root = root_of(stripper);
+    for (const struct syntax_node *node = root; node < root + root->size && has_budget(stripper);) {
         int result = visitors[node->kind] ? visitors[node->kind](stripper, node) : VISIT_CHILDREN;
         if (result < 0)
             return result;

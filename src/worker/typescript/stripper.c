@@ -89,8 +89,8 @@ int check_type(struct stripper *stripper, enum type_syntax syntax, uint32_t star
     return match.end > end ? refuse_at(stripper, end) : 0;
 }
 
-const struct node *child_token(const struct stripper *stripper, const struct node *node,
-                               const char *choices)
+const struct syntax_node *child_token(const struct stripper *stripper,
+                                      const struct syntax_node *node, const char *choices)
 {
     for (each_child(child, node)) {
         if (is_token(stripper, child, choices))

@@ -131,7 +131,7 @@ void tree_prepare(const TSLanguage *language)
     }
 }
 
-const struct node *node_child(const struct node *node, enum node_role role)
+const struct syntax_node *node_child(const struct syntax_node *node, enum node_role role)
 {
     for (each_child(child, node)) {
         if (child->role == role)
@@ -140,7 +140,7 @@ const struct node *node_child(const struct node *node, enum node_role role)
     return NULL;
 }
 
-const struct node *node_child_of_kind(const struct node *node, enum node_kind kind)
+const struct syntax_node *node_child_of_kind(const struct syntax_node *node, enum node_kind kind)
 {
     for (each_child(child, node)) {
         if (child->kind == kind)
@@ -149,7 +149,7 @@ const struct node *node_child_of_kind(const struct node *node, enum node_kind ki
     return NULL;
 }
 
-const struct node *node_outermost(const struct node *node)
+const struct syntax_node *node_outermost(const struct syntax_node *node)
 {
     while (node->up == 1 && node[-1].kind != NODE_EXPRESSION_STATEMENT &&
            node[-1].kind != NODE_PROGRAM)
@@ -157,7 +157,7 @@ const struct node *node_outermost(const struct node *node)
     return node;
 }
 
-const struct node *declaration_in(const struct node *statement)
+const struct syntax_node *declaration_in(const struct syntax_node *statement)
 {
     if (statement->kind == NODE_EXPRESSION_STATEMENT)
         return node_first(statement);
@@ -166,9 +166,9 @@ const struct node *declaration_in(const struct node *statement)
     return statement;
 }
 
-static bool is_value(const struct node *statement)
+static bool is_value(const struct syntax_node *statement)
 {
-    const struct node *declaration = declaration_in(statement);
+    const struct syntax_node *declaration = declaration_in(statement);
     if (declaration->kind == NODE_AMBIENT)
         declaration = node_next(node_first(declaration));
     switch (declaration->kind) {
@@ -184,9 +184,9 @@ static bool is_value(const struct node *statement)
     }
 }
 
-static bool holds_values(const struct node *namespace)
+static bool holds_values(const struct syntax_node *namespace)
 {
-    const struct node *body = node_child(namespace, ROLE_BODY);
+    const struct syntax_node *body = node_child(namespace, ROLE_BODY);
     if (!body)
         return false;
     for (each_child(statement, body)) {
@@ -196,7 +196,7 @@ static bool holds_values(const struct node *namespace)
     return false;
 }
 
-static bool declares_names(const struct node *parent, enum node_role role)
+static bool declares_names(const struct syntax_node *parent, enum node_role role)
 {
     switch (parent->kind) {
     case NODE_PARAMETER:
@@ -219,11 +219,11 @@ static bool open_node(const TSTreeCursor *cursor, struct buf *nodes, uint32_t pa
     TSNode from = ts_tree_cursor_current_node(cursor);
     TSSymbol symbol = ts_node_symbol(from);
     TSFieldId field = ts_tree_cursor_current_field_id(cursor);
-    struct node node = {
+    struct syntax_node node = {
         .start = ts_node_start_byte(from),
         .end = ts_node_end_byte(from),
         .size = 1,
-        .up = (uint32_t)buf_count(nodes, struct node) - parent,
+        .up = (uint32_t)buf_count(nodes, struct syntax_node) - parent,
         .kind = symbol < ARRAY_LEN(kind_of_symbol) ? kind_of_symbol[symbol] : NODE_ERROR,
         .role = field < ARRAY_LEN(role_of_field) ? role_of_field[field] : ROLE_NONE,
     };
@@ -232,7 +232,7 @@ static bool open_node(const TSTreeCursor *cursor, struct buf *nodes, uint32_t pa
     if (node.kind == NODE_HIDDEN)
         node.role = ROLE_NONE;
     if (node.up > 0) {
-        struct node *above = buf_items(nodes, struct node) + parent;
+        struct syntax_node *above = buf_items(nodes, struct syntax_node) + parent;
         above->size = node.up;
         node.binds = declares_names(above, node.role);
     }
@@ -243,8 +243,8 @@ static bool open_node(const TSTreeCursor *cursor, struct buf *nodes, uint32_t pa
 /* Returns the index of the node's parent. */
 static uint32_t close_node(struct buf *nodes, uint32_t index)
 {
-    struct node *node = buf_items(nodes, struct node) + index;
-    node->size = (uint32_t)buf_count(nodes, struct node) - index;
+    struct syntax_node *node = buf_items(nodes, struct syntax_node) + index;
+    node->size = (uint32_t)buf_count(nodes, struct syntax_node) - index;
     node->end = node_last_token(node)->end;
     node->holds_values = node->kind == NODE_NAMESPACE && holds_values(node);
     return index - node->up;
@@ -256,7 +256,7 @@ void tree_flatten(const TSTree *tree, struct buf *nodes)
     uint32_t parent = 0;
     while (!nodes->failed) {
         if (open_node(&cursor, nodes, parent) && ts_tree_cursor_goto_first_child(&cursor)) {
-            parent = (uint32_t)buf_count(nodes, struct node) - 1;
+            parent = (uint32_t)buf_count(nodes, struct syntax_node) - 1;
             continue;
         }
         while (!nodes->failed && !ts_tree_cursor_goto_next_sibling(&cursor)) {

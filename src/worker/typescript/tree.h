@@ -102,7 +102,7 @@ enum node_role {
 };
 
 /* Comments are left out, and a node ends with its last token. */
-struct node {
+struct syntax_node {
     uint32_t start;
     uint32_t end;
     uint32_t size; /* In nodes, with this one and all below it. */
@@ -114,48 +114,48 @@ struct node {
 };
 
 #define each_child(child, parent)                                                                  \
-    const struct node *(child) = node_first(parent);                                               \
+    const struct syntax_node *(child) = node_first(parent);                                        \
     child;                                                                                         \
     (child) = node_next(child)
 
-static inline const struct node *node_parent(const struct node *node)
+static inline const struct syntax_node *node_parent(const struct syntax_node *node)
 {
     return node - node->up;
 }
 
-static inline const struct node *node_first(const struct node *node)
+static inline const struct syntax_node *node_first(const struct syntax_node *node)
 {
     return node->size > 1 ? node + 1 : NULL;
 }
 
-static inline const struct node *node_next(const struct node *node)
+static inline const struct syntax_node *node_next(const struct syntax_node *node)
 {
     return node->up + node->size < node_parent(node)->size ? node + node->size : NULL;
 }
 
-static inline const struct node *node_last_token(const struct node *node)
+static inline const struct syntax_node *node_last_token(const struct syntax_node *node)
 {
     return node + node->size - 1;
 }
 
-static inline bool node_is_function(const struct node *node)
+static inline bool node_is_function(const struct syntax_node *node)
 {
     return node->kind == NODE_ARROW || node->kind == NODE_FUNCTION ||
            node->kind == NODE_FUNCTION_EXPRESSION || node->kind == NODE_METHOD;
 }
 
 /* The first child in a role or of a kind, or NULL. */
-const struct node *node_child(const struct node *node, enum node_role role);
-const struct node *node_child_of_kind(const struct node *node, enum node_kind kind);
+const struct syntax_node *node_child(const struct syntax_node *node, enum node_role role);
+const struct syntax_node *node_child_of_kind(const struct syntax_node *node, enum node_kind kind);
 
 /* The statement without the `export` in front of it. */
-const struct node *declaration_in(const struct node *statement);
+const struct syntax_node *declaration_in(const struct syntax_node *statement);
 
 /* The outermost node that starts with this one and is not yet a statement. */
-const struct node *node_outermost(const struct node *node);
+const struct syntax_node *node_outermost(const struct syntax_node *node);
 
 /* Builds the tables that translate the grammar's numbers. It does nothing the second time. */
 void tree_prepare(const TSLanguage *language);
 
-/* Fills `nodes` with struct node, the root first. */
+/* Fills `nodes` with struct syntax_node, the root first. */
 void tree_flatten(const TSTree *tree, struct buf *nodes);

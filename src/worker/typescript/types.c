@@ -5,13 +5,13 @@
  */
 #include "worker/typescript/types.h"
 
-struct matcher {
+struct bracket_matcher {
     struct type_reader *reader;
     struct token token;
     uint32_t end;
 };
 
-typedef bool goal(struct matcher *m);
+typedef bool goal(struct bracket_matcher *m);
 
 /* Schedules goals, in the order given, ahead of those already waiting. */
 #define then(m, ...)                                                                               \
@@ -22,58 +22,58 @@ typedef bool goal(struct matcher *m);
 
 static goal type, unconditional_type, operand, members, parameters, tuple_elements, signature;
 
-static bool schedule(struct matcher *m, goal *const *goals, size_t count)
+static bool schedule(struct bracket_matcher *m, goal *const *goals, size_t count)
 {
     while (count > 0)
         buf_add(&m->reader->goals, &goals[--count], sizeof(*goals));
     return !m->reader->goals.failed;
 }
 
-static struct token read_token(struct matcher *m, uint32_t offset)
+static struct token read_token(struct bracket_matcher *m, uint32_t offset)
 {
     struct token token = token_at(m->reader->source, offset);
     m->reader->budget -= token.end - offset + 8;
     return token;
 }
 
-static struct token after(struct matcher *m, struct token token)
+static struct token after(struct bracket_matcher *m, struct token token)
 {
     return read_token(m, token.end);
 }
 
-static bool resume_at(struct matcher *m, uint32_t offset)
+static bool resume_at(struct bracket_matcher *m, uint32_t offset)
 {
     m->end = offset;
     m->token = read_token(m, offset);
     return true;
 }
 
-static bool advance(struct matcher *m)
+static bool advance(struct bracket_matcher *m)
 {
     return resume_at(m, m->token.end);
 }
 
-static bool at(const struct matcher *m, const char *choices)
+static bool at(const struct bracket_matcher *m, const char *choices)
 {
     return token_among(m->token, choices);
 }
 
-static bool take(struct matcher *m, const char *choices)
+static bool take(struct bracket_matcher *m, const char *choices)
 {
     return at(m, choices) && advance(m);
 }
 
-static bool take_on_line(struct matcher *m, const char *choices)
+static bool take_on_line(struct bracket_matcher *m, const char *choices)
 {
     return !m->token.after_break && take(m, choices);
 }
 
-static bool take_kind(struct matcher *m, enum token_kind kind)
+static bool take_kind(struct bracket_matcher *m, enum token_kind kind)
 {
     return m->token.kind == kind && advance(m);
 }
 
-static bool identifier(struct matcher *m)
+static bool identifier(struct bracket_matcher *m)
 {
     return token_is_identifier(m->token) && advance(m);
 }
@@ -84,7 +84,7 @@ static bool is_property_name(struct token token)
 }
 
 #define PUNCTUATOR_GOAL(name, text)                                                                \
-    static bool name(struct matcher *m)                                                            \
+    static bool name(struct bracket_matcher *m)                                                    \
     {                                                                                              \
         return take(m, text);                                                                      \
     }
@@ -99,22 +99,22 @@ PUNCTUATOR_GOAL(close_bracket, "]")
 PUNCTUATOR_GOAL(open_brace, "{")
 PUNCTUATOR_GOAL(close_angle, ">")
 
-static bool annotation(struct matcher *m)
+static bool annotation(struct bracket_matcher *m)
 {
     return !take(m, ":") || then(m, type);
 }
 
-static bool more_type_arguments(struct matcher *m)
+static bool more_type_arguments(struct bracket_matcher *m)
 {
     return take(m, ",") ? then(m, type, more_type_arguments) : take(m, ">");
 }
 
-static bool type_arguments(struct matcher *m)
+static bool type_arguments(struct bracket_matcher *m)
 {
     return take(m, "<") && then(m, type, more_type_arguments);
 }
 
-static bool rest_of_reference(struct matcher *m)
+static bool rest_of_reference(struct bracket_matcher *m)
 {
     while (take(m, ".")) {
         take(m, "#");
@@ -124,51 +124,51 @@ static bool rest_of_reference(struct matcher *m)
     return m->token.after_break || !at(m, "<") || type_arguments(m);
 }
 
-static bool references(struct matcher *m);
+static bool references(struct bracket_matcher *m);
 
-static bool more_references(struct matcher *m)
+static bool more_references(struct bracket_matcher *m)
 {
     return !take(m, ",") || then(m, references);
 }
 
-static bool references(struct matcher *m)
+static bool references(struct bracket_matcher *m)
 {
     return identifier(m) && then(m, rest_of_reference, more_references);
 }
 
-static bool constraint(struct matcher *m)
+static bool constraint(struct bracket_matcher *m)
 {
     return !take(m, "extends") || then(m, type);
 }
 
-static bool default_type(struct matcher *m)
+static bool default_type(struct bracket_matcher *m)
 {
     return !take(m, "=") || then(m, type);
 }
 
-static bool type_parameter(struct matcher *m);
+static bool type_parameter(struct bracket_matcher *m);
 
-static bool more_type_parameters(struct matcher *m)
+static bool more_type_parameters(struct bracket_matcher *m)
 {
     if (take(m, ",") && !at(m, ">"))
         return then(m, type_parameter);
     return take(m, ">");
 }
 
-static bool type_parameter(struct matcher *m)
+static bool type_parameter(struct bracket_matcher *m)
 {
     while (at(m, "const in out") && token_is_identifier(after(m, m->token)))
         advance(m);
     return identifier(m) && then(m, constraint, default_type, more_type_parameters);
 }
 
-static bool type_parameters(struct matcher *m)
+static bool type_parameters(struct bracket_matcher *m)
 {
     return !take(m, "<") || then(m, type_parameter);
 }
 
 /* Moves `token` past a parameter's name or destructuring pattern, if it is at one. */
-static bool skip_binding(struct matcher *m, struct token *token)
+static bool skip_binding(struct bracket_matcher *m, struct token *token)
 {
     if (!token_among(*token, "{ [ this") && !token_is_identifier(*token))
         return false;
@@ -185,12 +185,12 @@ static bool skip_binding(struct matcher *m, struct token *token)
     return true;
 }
 
-static bool more_parameters(struct matcher *m)
+static bool more_parameters(struct bracket_matcher *m)
 {
     return take(m, ",") ? then(m, parameters) : take(m, ")");
 }
 
-static bool parameters(struct matcher *m)
+static bool parameters(struct bracket_matcher *m)
 {
     if (take(m, ")"))
         return true;
@@ -201,7 +201,7 @@ static bool parameters(struct matcher *m)
     return then(m, annotation, more_parameters);
 }
 
-static bool return_type(struct matcher *m)
+static bool return_type(struct bracket_matcher *m)
 {
     if (m->token.kind != TOKEN_WORD)
         return then(m, type);
@@ -214,28 +214,28 @@ static bool return_type(struct matcher *m)
     return then(m, type);
 }
 
-static bool return_annotation(struct matcher *m)
+static bool return_annotation(struct bracket_matcher *m)
 {
     return !take(m, ":") || then(m, return_type);
 }
 
-static bool signature(struct matcher *m)
+static bool signature(struct bracket_matcher *m)
 {
     return then(m, type_parameters, open_paren, parameters, return_annotation);
 }
 
-static bool index_signature(struct matcher *m)
+static bool index_signature(struct bracket_matcher *m)
 {
     take(m, "readonly");
     return take(m, "[") && identifier(m) && then(m, colon, type, close_bracket, colon, type);
 }
 
-static bool key_remapping(struct matcher *m)
+static bool key_remapping(struct bracket_matcher *m)
 {
     return !take(m, "as") || then(m, type);
 }
 
-static bool mapped_value(struct matcher *m)
+static bool mapped_value(struct bracket_matcher *m)
 {
     if (take(m, "+ -") && !at(m, "?"))
         return false;
@@ -243,13 +243,13 @@ static bool mapped_value(struct matcher *m)
     return annotation(m);
 }
 
-static bool mapped_end(struct matcher *m)
+static bool mapped_end(struct bracket_matcher *m)
 {
     take(m, ";");
     return take(m, "}");
 }
 
-static bool object_type(struct matcher *m)
+static bool object_type(struct bracket_matcher *m)
 {
     struct token token = m->token;
     if (token_among(token, "+ -")) {
@@ -269,12 +269,12 @@ static bool object_type(struct matcher *m)
            then(m, type, key_remapping, close_bracket, mapped_value, mapped_end);
 }
 
-static bool more_members(struct matcher *m)
+static bool more_members(struct bracket_matcher *m)
 {
     return (take(m, ", ;") || m->token.after_break || at(m, "}")) && then(m, members);
 }
 
-static bool member_name(struct matcher *m)
+static bool member_name(struct bracket_matcher *m)
 {
     bool is_computed = take(m, "[");
     do {
@@ -285,7 +285,7 @@ static bool member_name(struct matcher *m)
     return !is_computed || take(m, "]");
 }
 
-static bool members(struct matcher *m)
+static bool members(struct bracket_matcher *m)
 {
     if (take(m, "}"))
         return true;
@@ -305,13 +305,13 @@ static bool members(struct matcher *m)
     return at(m, "( <") ? then(m, signature, more_members) : then(m, annotation, more_members);
 }
 
-static bool more_tuple_elements(struct matcher *m)
+static bool more_tuple_elements(struct bracket_matcher *m)
 {
     take(m, "?");
     return take(m, ",") ? then(m, tuple_elements) : take(m, "]");
 }
 
-static bool tuple_elements(struct matcher *m)
+static bool tuple_elements(struct bracket_matcher *m)
 {
     if (take(m, "]"))
         return true;
@@ -326,10 +326,10 @@ static bool tuple_elements(struct matcher *m)
     return then(m, type, more_tuple_elements);
 }
 
-static bool template_tail(struct matcher *m);
+static bool template_tail(struct bracket_matcher *m);
 
 /* The current token is the backtick or the brace that the text follows. */
-static bool template_text(struct matcher *m)
+static bool template_text(struct bracket_matcher *m)
 {
     struct span source = m->reader->source;
     for (uint32_t i = m->token.end; i < source.len; i++, m->reader->budget--) {
@@ -343,17 +343,17 @@ static bool template_text(struct matcher *m)
     return false;
 }
 
-static bool template_tail(struct matcher *m)
+static bool template_tail(struct bracket_matcher *m)
 {
     return at(m, "}") && template_text(m);
 }
 
-static bool import_attributes(struct matcher *m)
+static bool import_attributes(struct bracket_matcher *m)
 {
     return !take(m, ",") || then(m, open_brace, members);
 }
 
-static bool primary_type(struct matcher *m)
+static bool primary_type(struct bracket_matcher *m)
 {
     if (m->token.kind == TOKEN_WORD) {
         if (take(m, "void null true false this"))
@@ -378,14 +378,14 @@ static bool primary_type(struct matcher *m)
     return take_kind(m, TOKEN_STRING) || take_kind(m, TOKEN_NUMBER);
 }
 
-static bool subscripts(struct matcher *m)
+static bool subscripts(struct bracket_matcher *m)
 {
     if (!take_on_line(m, "["))
         return true;
     return take(m, "]") ? then(m, subscripts) : then(m, type, close_bracket, subscripts);
 }
 
-static bool more_operands(struct matcher *m)
+static bool more_operands(struct bracket_matcher *m)
 {
     if (take(m, "|"))
         take(m, "&");
@@ -394,14 +394,14 @@ static bool more_operands(struct matcher *m)
     return then(m, operand, more_operands);
 }
 
-static bool conditional(struct matcher *m)
+static bool conditional(struct bracket_matcher *m)
 {
     return !take_on_line(m, "extends") ||
            then(m, unconditional_type, question_mark, type, colon, type);
 }
 
 /* After `infer U extends C`, a "?" that no outer conditional awaits makes this one a condition. */
-static bool after_infer_constraint(struct matcher *m)
+static bool after_infer_constraint(struct bracket_matcher *m)
 {
     goal **goals = buf_items(&m->reader->goals, goal *);
     size_t count = buf_count(&m->reader->goals, goal *);
@@ -413,7 +413,7 @@ static bool after_infer_constraint(struct matcher *m)
     return !take(m, "?") || then(m, type, colon, type);
 }
 
-static bool operand(struct matcher *m)
+static bool operand(struct bracket_matcher *m)
 {
     if (take(m, "keyof unique readonly"))
         return then(m, operand);
@@ -423,7 +423,7 @@ static bool operand(struct matcher *m)
            (!take(m, "extends") || then(m, unconditional_type, after_infer_constraint));
 }
 
-static bool starts_function_type(struct matcher *m)
+static bool starts_function_type(struct bracket_matcher *m)
 {
     if (at(m, "abstract"))
         return token_is(after(m, m->token), "new");
@@ -439,59 +439,59 @@ static bool starts_function_type(struct matcher *m)
            (token_is(token, ")") && token_is(after(m, token), "=>"));
 }
 
-static bool function_type(struct matcher *m)
+static bool function_type(struct bracket_matcher *m)
 {
     take(m, "abstract");
     take(m, "new");
     return then(m, type_parameters, open_paren, parameters, arrow, return_type);
 }
 
-static bool union_type(struct matcher *m)
+static bool union_type(struct bracket_matcher *m)
 {
     take(m, "|");
     take(m, "&");
     return then(m, operand, more_operands);
 }
 
-static bool unconditional_type(struct matcher *m)
+static bool unconditional_type(struct bracket_matcher *m)
 {
     return starts_function_type(m) ? function_type(m) : union_type(m);
 }
 
-static bool type(struct matcher *m)
+static bool type(struct bracket_matcher *m)
 {
     return starts_function_type(m) ? function_type(m) : then(m, union_type, conditional);
 }
 
-static bool cast(struct matcher *m)
+static bool cast(struct bracket_matcher *m)
 {
     if (take(m, "as"))
         return take(m, "const") || then(m, type);
     return take(m, "satisfies") && then(m, type);
 }
 
-static bool assertion(struct matcher *m)
+static bool assertion(struct bracket_matcher *m)
 {
     return take(m, "<") && (take(m, "const") ? take(m, ">") : then(m, type, close_angle));
 }
 
-static bool implements(struct matcher *m)
+static bool implements(struct bracket_matcher *m)
 {
     return take(m, "implements") && references(m);
 }
 
-static bool alias(struct matcher *m)
+static bool alias(struct bracket_matcher *m)
 {
     return take(m, "type") && !m->token.after_break && identifier(m) &&
            then(m, type_parameters, equals, type);
 }
 
-static bool base_interfaces(struct matcher *m)
+static bool base_interfaces(struct bracket_matcher *m)
 {
     return !take(m, "extends") || references(m);
 }
 
-static bool interface(struct matcher *m)
+static bool interface(struct bracket_matcher *m)
 {
     return take(m, "interface") && !m->token.after_break && identifier(m) &&
            then(m, type_parameters, base_interfaces, open_brace, members);
@@ -512,7 +512,7 @@ struct type_match type_match(struct type_reader *reader, enum type_syntax syntax
         [SYNTAX_INTERFACE] = interface,
     };
     struct buf *goals = &reader->goals;
-    struct matcher m = { .reader = reader };
+    struct bracket_matcher m = { .reader = reader };
     buf_truncate(goals, 0);
     resume_at(&m, offset);
 
