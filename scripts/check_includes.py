@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Refuses an include under src/ or sdk/ that points up the layers, or that closes a cycle."""
+"""Refuses an include under src/ or sdk/ that points up the layers, or that closes a cycle.
+
+It also refuses a front end's direct request to a machine, and a struct name with two definitions.
+"""
 
 import argparse
 import os
@@ -29,7 +32,7 @@ ROWS = {
 }
 JAILED = ("src/worker", "src/guest", "src/gateway")
 ROWS_FOR_JAILED = ("protocols", "base")
-# These reach the state only through the service.
+# These reach the state and the machines only through the service.
 FRONT_ENDS = ("src/api", "src/cli", "src/server")
 # Where the compiler looks for a header, as the CMake files set it.
 SEARCH_PATH = ("include", "src", "sdk")
@@ -40,6 +43,9 @@ COMMENT_OR_LITERAL = re.compile(
     r"""//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')""", re.DOTALL
 )
 DIRECTIVE = re.compile(r'\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)')
+
+MACHINE_REQUEST = re.compile(r"\b(\w+)\(const struct machine \*")
+STRUCT_DEFINITION = re.compile(r"^(?:static )?(?:const )?struct (\w+) \{", re.MULTILINE)
 
 
 class Include(NamedTuple):
@@ -90,9 +96,13 @@ def resolve(root: Path, name: str, folders: tuple[Path | str, ...]) -> Path | No
     return None
 
 
-def read_includes(root: Path, source: Path) -> Iterator[Include]:
-    text = (root / source).read_text(encoding="utf-8", errors="replace")
-    text = COMMENT_OR_LITERAL.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+def read_code(path: Path) -> str:
+    """Without its comments, and with every line where it was."""
+    text = path.read_text(encoding="utf-8", errors="replace")
+    return COMMENT_OR_LITERAL.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+
+
+def read_includes(root: Path, source: Path, text: str) -> Iterator[Include]:
     for number, line in enumerate(text.split("\n"), 1):
         if found := DIRECTIVE.match(line):
             quoted, angled = found.groups()
@@ -156,14 +166,48 @@ def describe_cycles(graph: Graph) -> Iterator[str]:
             yield f"{cycle[0]}: forms the cycle {path}{rest}"
 
 
+def place_of(source: Path, found: re.Match[str]) -> str:
+    line = found.string.count("\n", 0, found.start()) + 1
+    return f"{source}:{line}"
+
+
+def find_direct_requests(codes: dict[Path, str]) -> Iterator[str]:
+    """The service's headers bring the machine's client along, so no include would show these."""
+    requests = {
+        name
+        for source, code in codes.items()
+        if source.parent == Path("src/sandbox") and source.suffix == ".h"
+        for name in MACHINE_REQUEST.findall(code)
+    }
+    for source, code in codes.items():
+        if not (front_end := owner(source, FRONT_ENDS)):
+            continue
+        for call in re.finditer(r"\b(\w+)\(", code):
+            if call[1] in requests:
+                rule = f"{front_end} may reach a machine only through the service"
+                yield f"{place_of(source, call)}: calls {call[1]}(): {rule}"
+
+
+def find_repeated_structs(codes: dict[Path, str]) -> Iterator[str]:
+    first_places: dict[str, str] = {}
+    for source, code in codes.items():
+        for definition in STRUCT_DEFINITION.finditer(code):
+            name, place = definition[1], place_of(source, definition)
+            if first_places.setdefault(name, place) != place:
+                yield f"{place}: struct {name} is also defined at {first_places[name]}"
+
+
 def check(root: Path) -> Iterator[str]:
     graph: Graph = {}
     unplaced = set()
-    for source in sorted(find_sources(root)):
+    codes = {source: read_code(root / source) for source in sorted(find_sources(root))}
+    yield from find_direct_requests(codes)
+    yield from find_repeated_structs(codes)
+    for source, code in codes.items():
         if not is_placed(source) and source.parent not in unplaced:
             unplaced.add(source.parent)
             yield f"{source}:1: {source.parent} is in no row"
-        for include in read_includes(root, source):
+        for include in read_includes(root, source, code):
             # A refused include stays out of the graph, or each would be reported again as a cycle.
             if rule := broken_rule(include):
                 yield f"{include}: {rule}"

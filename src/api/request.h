@@ -16,6 +16,7 @@ struct status {
     int error;
     unsigned http_status;
     const char *code;
+    const char *message; /* Unless NULL, in place of the service's. */
 };
 
 struct request {

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "policy/host.h"
 #include "service/sandboxes/sandboxes.h"
-#include "service/tenants/quotas.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -209,12 +208,8 @@ static int relay(struct proxy_exchange *exchange)
     return rc ? MIN(rc, 0) : fail_memory(&r->err);
 }
 
-static int connect_and_relay(struct request *r, const struct machine *machine, uint32_t port)
+static int pass_request(struct request *r, int fd)
 {
-    auto_close int fd = machine_connect(machine, port, &r->err);
-    if (fd < 0)
-        return refuse(r, 502, "bad_gateway", "nothing in the sandbox took the connection");
-
     struct proxy_exchange exchange = { r, fd };
     write_request(&exchange);
     await_response(&exchange);
@@ -251,20 +246,14 @@ static int serve(struct request *r)
     if (!read_address(r, &host, &port, &key))
         return fail(&r->err, ERR_NOT_FOUND, "no sandbox has published this address");
 
-    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
-    struct tenant *tenant = &r->caller.tenant;
-    rc = sandboxes_find_port(r->service, key, (uint32_t)port, &sandbox, tenant, &r->err);
+    auto_with(port_socket_close) struct port_socket socket = NO_PORT_SOCKET;
+    rc = ports_connect(r->service, key, (uint32_t)port, &socket, &r->err);
+    COPY_TEXT(r->caller.tenant.name, socket.tenant);
+    if (rc == ERR_GUEST_FAILED)
+        return refuse(r, 502, "bad_gateway", "%s", r->err.message);
     if (rc < 0)
         return rc;
-
-    struct load load = { .port_connections = 1 };
-    rc = quota_take(tenant, load, &r->err);
-    if (rc < 0)
-        return rc;
-
-    rc = connect_and_relay(r, &sandbox.machine, (uint32_t)port);
-    quota_return(tenant->name, load);
-    return rc;
+    return pass_request(r, socket.fd);
 }
 
 void port_proxy_serve(struct connection *connection)

@@ -30,3 +30,10 @@ struct caller caller_operator(void)
         snprintf(caller.actor, sizeof(caller.actor), "user %u", getuid());
     return caller;
 }
+
+int caller_check(const struct caller *caller, enum permission permission, struct error *err)
+{
+    if (caller_may(caller, permission))
+        return 0;
+    return fail(err, ERR_FORBIDDEN, "a key with the role %s may not do this", caller->key.role);
+}

@@ -45,6 +45,9 @@ static inline bool caller_may(const struct caller *caller, enum permission permi
     return (unsigned)caller->role & (unsigned)permission;
 }
 
+/* ERR_FORBIDDEN unless it may. */
+int caller_check(const struct caller *caller, enum permission permission, struct error *err);
+
 /* Quotas hold for all but the operator. */
 static inline bool caller_has_quotas(const struct caller *caller)
 {

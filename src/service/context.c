@@ -23,8 +23,9 @@ static int borrow_store(struct service *service, struct cordon_store **out, stru
 int context_open(struct context *context, struct service *service, const struct caller *caller,
                  enum permission permission, struct error *err)
 {
-    if (!caller_may(caller, permission))
-        return fail(err, ERR_FORBIDDEN, "a key with the role %s may not do this", caller->key.role);
+    int rc = caller_check(caller, permission, err);
+    if (rc < 0)
+        return rc;
     *context = (struct context){ service, caller, &service->paths };
     return borrow_store(service, &context->store, err);
 }
@@ -47,12 +48,11 @@ void context_close(struct context *context)
     store_close(take_pointer(&context->store));
 }
 
-int context_audit(const struct context *context, const char *action, const char *subject,
-                  const char *detail, struct error *err)
+int context_audit(const struct context *context, const char *tenant, const char *action,
+                  const char *subject, const char *detail, struct error *err)
 {
-    const struct caller *caller = context->caller;
-    struct audit_entry entry = { caller_tenant(caller), caller->actor, action, subject, detail };
-    return entry.tenant ? audit_row_add(context->store, &entry, err) : 0;
+    struct audit_entry entry = { tenant, context->caller->actor, action, subject, detail };
+    return tenant[0] ? audit_row_add(context->store, &entry, err) : 0;
 }
 
 void context_notify(const struct context *context, const char *text)

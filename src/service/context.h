@@ -54,9 +54,9 @@ void context_close(struct context *context);
 
 #define auto_context auto_with(context_close)
 
-/* Adds a line to the audit log of the caller's tenant, if it has one. `detail` may be NULL. */
-int context_audit(const struct context *context, const char *action, const char *subject,
-                  const char *detail, struct error *err);
+/* Adds a line to a tenant's audit log, unless its name is empty. `detail` may be NULL. */
+int context_audit(const struct context *context, const char *tenant, const char *action,
+                  const char *subject, const char *detail, struct error *err);
 
 /* Tells a person at a terminal, if there is one. */
 void context_notify(const struct context *context, const char *text);

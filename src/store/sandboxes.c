@@ -63,6 +63,14 @@ static int check_fence(const struct sandbox_row *row, int changed_count, struct 
     return fail(err, ERR_STALE_EPOCH, "sandbox %s has been changed by another owner", row->name);
 }
 
+int sandbox_row_check_epoch(struct cordon_store *store, const struct sandbox_row *row,
+                            struct error *err)
+{
+    const char *sql = "SELECT 1 FROM sandboxes WHERE id = ? AND epoch = ?";
+    sqlite3_stmt *statement = database_prepare(store, sql, "ti", span_of(row->id), row->epoch);
+    return check_fence(row, database_run(store, statement, err), err);
+}
+
 int sandbox_row_update(struct cordon_store *store, struct sandbox_row *row, const char *owner,
                        struct error *err)
 {

@@ -3,7 +3,8 @@
  * buffer, and a lookup fails with ERR_NOT_FOUND.
  *
  * Whoever changes a row becomes its owner, and moves its epoch on. A change that was made from an
- * earlier epoch is refused with ERR_STALE_EPOCH.
+ * earlier epoch is refused with ERR_STALE_EPOCH. A machine's own reports, in sessions.h, leave the
+ * epoch alone: they name their disk and session instead.
  */
 #pragma once
 
@@ -53,6 +54,10 @@ struct sandbox_row {
 
 /* ERR_EXISTS if its tenant has one of that name. */
 int sandbox_row_add(struct cordon_store *store, const struct sandbox_row *row, struct error *err);
+
+/* ERR_STALE_EPOCH if it has changed since `row` was read. It needs no room on the disk. */
+int sandbox_row_check_epoch(struct cordon_store *store, const struct sandbox_row *row,
+                            struct error *err);
 
 /* On success `row` has the new owner and epoch. */
 int sandbox_row_update(struct cordon_store *store, struct sandbox_row *row, const char *owner,

@@ -71,14 +71,16 @@ int session_row_note_clean_stop(struct cordon_store *store, const char *disk, st
     return database_do(store, err, sql, "t", span_of(disk));
 }
 
-int session_rows_close(struct cordon_store *store, const char *sandbox, struct error *err)
+int session_rows_close(struct cordon_store *store, const struct sandbox_row *sandbox,
+                       struct error *err)
 {
     /* The host may have been down for a week, and its supervisor would have ended it in time. */
     const char *sql =
         "UPDATE sessions SET stopped_ms = min(?1, max(created_ms, started_ms) + timeout_ms),"
         " (stop_reason, has_lost_writes) = (SELECT stop_reason, has_lost_writes FROM sandboxes"
-        " WHERE id = ?2) WHERE sandbox = ?2 AND stopped_ms = 0";
-    return database_do(store, err, sql, "it", wall_ms(), span_of(sandbox));
+        " WHERE id = ?2) WHERE sandbox = ?2 AND stopped_ms = 0"
+        " AND ?3 = (SELECT epoch FROM sandboxes WHERE id = ?2)";
+    return database_do(store, err, sql, "iti", wall_ms(), span_of(sandbox->id), sandbox->epoch);
 }
 
 int session_row_find(struct cordon_store *store, const char *tenant, const char *id,

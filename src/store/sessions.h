@@ -40,8 +40,9 @@ int session_row_stop(struct cordon_store *store, const struct stop_report *end, 
 /* For a stop that wrote every file, in case its supervisor could not have that recorded. */
 int session_row_note_clean_stop(struct cordon_store *store, const char *disk, struct error *err);
 
-/* Ends those of a sandbox whose stop nobody has recorded. */
-int session_rows_close(struct cordon_store *store, const char *sandbox, struct error *err);
+/* Ends those of a sandbox whose stop nobody has recorded, unless its epoch has moved on. */
+int session_rows_close(struct cordon_store *store, const struct sandbox_row *sandbox,
+                       struct error *err);
 
 /* ERR_NOT_FOUND unless it is this tenant's. */
 int session_row_find(struct cordon_store *store, const char *tenant, const char *id,

@@ -26,6 +26,26 @@ def check(tmp_path):
     return check
 
 
+@pytest.mark.parametrize("folder", ["api/vercel", "cli", "server", "service"])
+def test_only_the_service_makes_requests_of_a_machine(check, folder):
+    client = "int exec_start(const struct machine *machine);\nint exec_next(struct exec *exec);\n"
+    code = "/* exec_start() */\nint f(void) { return exec_next(0) + exec_start(0); }\n"
+    findings = check({"src/sandbox/exec.h": client, f"src/{folder}/a.c": code})
+    rule = f"src/{folder.split('/')[0]} may reach a machine only through the service"
+    refusal = [f"src/{folder}/a.c:2: calls exec_start(): {rule}"]
+    assert findings == ([] if folder == "service" else refusal)
+
+
+def test_a_struct_name_has_one_definition(check):
+    files = {
+        "src/base/a.c": "struct job {\n};\n",
+        "src/cli/b.c": "struct job;\nstruct task {\n};\n",
+    }
+    assert check(files) == []
+    files["src/worker/c.c"] = "\nstatic struct job {\n} jobs[2];\n"
+    assert check(files) == ["src/worker/c.c:2: struct job is also defined at src/base/a.c:1"]
+
+
 def one_include(source, target):
     return {source: f'\n#include "{target.partition("/")[2]}"\n', target: ""}
 

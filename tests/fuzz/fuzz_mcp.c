@@ -7,7 +7,7 @@
 #include "tools/link/client.h"
 #include "tools/link/events.h"
 
-static int open_no_machine(struct mcp_call *call, const char *name, const char *action,
+static int open_no_machine(struct mcp_call *call, const char *name, bool starts,
                            struct machine *out)
 {
     return fail(&call->err, ERR_NOT_RUNNING, "no machine");

@@ -164,12 +164,11 @@ static struct sandbox_key sandbox_key(const struct mcp_exchange *exchange, const
     return key;
 }
 
-static int open_machine(struct mcp_call *call, const char *name, const char *action,
-                        struct machine *out)
+static int open_machine(struct mcp_call *call, const char *name, bool starts, struct machine *out)
 {
     const struct mcp_client *client = &call->client;
     struct sandbox_key key = sandbox_key(call->data, name);
-    return scratch_open(client->service, client->caller, key.text, action, out, &call->err);
+    return scratch_open(client->service, client->caller, key.text, starts, out, &call->err);
 }
 
 static const struct mcp_transport transport = { check_headers, send_early, wait_for, open_machine };

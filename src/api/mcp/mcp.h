@@ -46,11 +46,10 @@ struct mcp_transport {
     /* Returns 1 if `fd`, which may be negative, is readable, or else 0 after the time. */
     int (*wait)(struct mcp_call *call, int fd, int timeout_ms);
     /*
-     * The client's machine of this name, which may be empty. With no `action` for the audit log,
-     * none is started. Returns 1 if the model is to be told that it is new.
+     * The client's machine of this name, which may be empty. With `starts`, one is started if
+     * need be. Returns 1 if the model is to be told that it is new.
      */
-    int (*open_machine)(struct mcp_call *call, const char *name, const char *action,
-                        struct machine *out);
+    int (*open_machine)(struct mcp_call *call, const char *name, bool starts, struct machine *out);
 };
 
 struct mcp_client {

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "sandbox/files.h"
+#include "service/sandboxes/commands.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -75,10 +75,10 @@ static void process_free(struct process *process)
 
 #define auto_process auto_with(process_free)
 
-static int open_machine(struct process *process, const char *action, struct tool_result *out)
+static int open_machine(struct process *process, bool starts, struct tool_result *out)
 {
     struct mcp_call *call = process->call;
-    int rc = call->client.transport->open_machine(call, process->given.sandbox, action,
+    int rc = call->client.transport->open_machine(call, process->given.sandbox, starts,
                                                   &process->machine);
     if (rc < 0)
         return rc;
@@ -203,19 +203,20 @@ int tool_exec(struct mcp_call *call, const struct field *arguments, struct tool_
     if (rc < 0)
         return rc;
 
-    rc = open_machine(&process, "command.start", out);
+    rc = open_machine(&process, true, out);
     if (rc < 0)
         return rc;
 
     /* It waits whatever the client does meanwhile, since only its id can end the command. */
-    rc = exec_start(&process.machine, &spec, &process.exec, &call->err);
+    rc = commands_start(call->client.service, call->client.caller, &process.machine, spec,
+                        &process.exec, &call->err);
     if (rc < 0)
         return rc;
 
     struct error ignored;
     rc = follow(&process, false, out);
     if (rc < 0)
-        exec_signal(&process.machine, process.exec.id, SIGKILL, &ignored);
+        commands_signal(call->client.caller, &process.machine, process.exec.id, SIGKILL, &ignored);
     return rc;
 }
 
@@ -231,13 +232,14 @@ int exec_resume(struct mcp_call *call, const char *handle, bool is_poll, struct 
         return fail(&call->err, ERR_INVALID, "that is no handle from run_script or exec");
 
     COPY_SPAN(process.given.sandbox, rest);
-    int rc = open_machine(&process, NULL, out);
+    int rc = open_machine(&process, false, out);
     if (rc == ERR_NOT_RUNNING || (rc == 0 && !span_is(machine, process.machine.id)))
         return fail(&call->err, ERR_NOT_RUNNING, "the sandbox of that command has ended");
     if (rc < 0)
         return rc;
 
-    rc = exec_attach(&process.machine, (uint32_t)id, true, &process.exec, &call->err);
+    rc = commands_attach(call->client.caller, &process.machine, (uint32_t)id, true, &process.exec,
+                         &call->err);
     if (rc < 0)
         return rc;
     return follow(&process, is_poll, out);
@@ -255,11 +257,16 @@ static int await_guest(void *data, int fd)
     return mcp_await(((struct process *)data)->call, fd);
 }
 
-static struct transfer transfer_for(struct process *process)
+static int transfer(struct process *process, struct file_request *request)
 {
-    return (struct transfer){
-        .write = keep_output, .wait = await_guest, .data = process, .timeout_ms = MCP_PATIENCE_MS
-    };
+    struct mcp_call *call = process->call;
+    request->transfer = (struct transfer){ .input.bytes = buf_span(&process->given.content),
+                                           .write = keep_output,
+                                           .wait = await_guest,
+                                           .data = process,
+                                           .timeout_ms = MCP_PATIENCE_MS };
+    return commands_transfer(call->client.service, call->client.caller, &process->machine, request,
+                             &call->err);
 }
 
 int tool_read_file(struct mcp_call *call, const struct field *arguments, struct tool_result *out)
@@ -270,12 +277,11 @@ int tool_read_file(struct mcp_call *call, const struct field *arguments, struct 
     if (rc < 0)
         return rc;
 
-    rc = open_machine(&process, "files.read", out);
+    rc = open_machine(&process, true, out);
     if (rc < 0)
         return rc;
 
-    struct transfer transfer = transfer_for(&process);
-    rc = files_read(&process.machine, buf_span(&process.given.path).data, &transfer, &call->err);
+    rc = transfer(&process, &(struct file_request){ FILE_READ, buf_span(&process.given.path) });
     if (rc < 0 || clip_show_image(&process.output, out))
         return rc;
 
@@ -323,13 +329,11 @@ int tool_write_file(struct mcp_call *call, const struct field *arguments, struct
     if (rc < 0)
         return rc;
 
-    rc = open_machine(&process, "files.write", out);
+    rc = open_machine(&process, true, out);
     if (rc < 0)
         return rc;
 
-    struct transfer transfer = transfer_for(&process);
-    transfer.input.bytes = buf_span(&process.given.content);
-    rc = transfer_run(&process.machine, &start, &transfer, &call->err);
+    rc = transfer(&process, &(struct file_request){ FILE_WRITE_BY_COMMAND, .command = &start });
     if (rc < 0)
         return rc;
 

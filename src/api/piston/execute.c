@@ -2,7 +2,6 @@
 #include "api/piston/stage.h"
 #include "api/reply.h"
 #include "base/json.h"
-#include "sandbox/files.h"
 
 enum {
     MAX_BODY_BYTES = 6 * 1024 * 1024
@@ -64,8 +63,11 @@ static int execute(struct request *r, const struct execution *execution, const c
 
     struct start start = { TASK_RECEIVE_TREE,
                            .arguments = { GUEST_WORKSPACE, sizeof(GUEST_WORKSPACE) } };
-    struct transfer transfer = { .input.bytes = buf_span(&execution->tree) };
-    rc = transfer_run(&machine.machine, &start, &transfer, &r->err);
+    struct file_request files = { FILE_WRITE_BY_COMMAND, .command = &start,
+                                  .transfer.input.bytes = buf_span(&execution->tree) };
+    rc = commands_transfer(r->service, &r->caller, &machine.machine, &files, &r->err);
+    if (rc == ERR_NOT_RUNNING)
+        return ERR_INTERNAL;
     if (rc < 0)
         return rc == ERR_NOT_FOUND ? ERR_FILE_FAILED : rc;
     return run_stages(r, &machine, execution, json);

@@ -1,6 +1,5 @@
 #include "api/piston/probe.h"
 
-#include "sandbox/exec.h"
 #include "sandbox/vmm/host.h"
 
 enum {
@@ -15,9 +14,10 @@ static int keep_start(void *data, const struct exec_event *event, struct error *
     return out->failed ? fail_memory(err) : 0;
 }
 
-int probe_run(const struct machine *machine, const char *user, const char *script, struct buf *out,
-              struct error *err)
+int probe_run(struct request *r, const struct machine *machine, const char *user,
+              const char *script, struct buf *out)
 {
+    struct error *err = &r->err;
     auto_buf struct buf words = { 0 };
     strings_add(&words, "sh");
     strings_add(&words, "-c");
@@ -29,7 +29,8 @@ int probe_run(const struct machine *machine, const char *user, const char *scrip
     struct exec_spec spec = { { .user = span_of(user), .arguments = buf_span(&words) },
                               host_patience_ms() };
     struct exec_handler handler = { keep_start, .data = out };
-    int rc = exec_run(machine, &spec, &(struct exec_input){ 0 }, &handler, &exec, err);
+    int rc = commands_run(r->service, &r->caller, machine, spec, &(struct exec_input){ 0 },
+                          &handler, &exec, err);
     if (rc < 0)
         return rc;
     if (exec.ending != ENDING_EXITED)

@@ -1,8 +1,9 @@
 /* Short scripts of our own, which ask a guest something. */
 #pragma once
 
-#include "sandbox/machine.h"
+#include "api/request.h"
+#include "service/sandboxes/commands.h"
 
 /* Keeps the start of its output, and returns its exit code. A NULL user is the usual one. */
-int probe_run(const struct machine *machine, const char *user, const char *script, struct buf *out,
-              struct error *err);
+int probe_run(struct request *r, const struct machine *machine, const char *user,
+              const char *script, struct buf *out);

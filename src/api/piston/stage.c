@@ -11,7 +11,6 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "sandbox/excerpt.h"
-#include "sandbox/exec.h"
 #include "sandbox/vmm/host.h"
 
 #include <inttypes.h>
@@ -97,7 +96,8 @@ static void cut_off(struct stage *stage, const char *status, const char *message
 {
     struct error ignored;
     if (!stage->status)
-        exec_signal(&stage->machine->machine, stage->exec.id, SIGKILL, &ignored);
+        commands_signal(&stage->r->caller, &stage->machine->machine, stage->exec.id, SIGKILL,
+                        &ignored);
     conclude(stage, status, SIGKILL, message);
 }
 
@@ -163,7 +163,8 @@ static int launch(struct stage *stage, struct error *err)
                                  spec->timeout_ms + host_patience_ms() };
     struct exec_input input = { buf_span(&spec->input) };
     struct exec_handler handler = { keep_output, await_guest, stage };
-    int rc = exec_run(&stage->machine->machine, &command, &input, &handler, &stage->exec, err);
+    int rc = commands_run(stage->r->service, &stage->r->caller, &stage->machine->machine, command,
+                          &input, &handler, &stage->exec, err);
     if (stage->started_us)
         stage->wall_us = monotonic_us() - stage->started_us;
     else if (rc == 0)
@@ -177,7 +178,7 @@ static int read_counts(struct stage *stage, struct error *err)
     auto_buf struct buf text = { 0 };
     char script[sizeof(COUNT_SCRIPT) + 16];
     snprintf(script, sizeof(script), COUNT_SCRIPT, stage->spec->name);
-    int exit_code = probe_run(&stage->machine->machine, "root", script, &text, err);
+    int exit_code = probe_run(stage->r, &stage->machine->machine, "root", script, &text);
     if (exit_code < 0)
         return exit_code;
 

@@ -28,8 +28,7 @@ int command_start(struct request *r, const struct sandbox *sandbox, struct comma
     start->arguments = buf_span(&command->words);
     start->folder = buf_span(&command->folder);
     start->environment = buf_span(&command->environment);
-    int rc = sandboxes_exec(r->service, &r->caller, sandbox, command->spec, out, &r->err);
-    return session_explain(r, sandbox, rc);
+    return commands_start(r->service, &r->caller, &sandbox->machine, command->spec, out, &r->err);
 }
 
 void command_free(struct command_request *command)
@@ -212,10 +211,10 @@ static int describe_commands(struct request *r, const struct sandbox *sandbox, u
 {
     struct description description = { r, sandbox };
     struct exec_query query = { id, waits, waits ? await_end : NULL, on_command, &description };
-    int rc = exec_describe(&sandbox->machine, &query, &r->err);
+    int rc = commands_describe(&r->caller, &sandbox->machine, &query, &r->err);
     auto_buf struct buf commands = description.commands;
     if (rc < 0)
-        return session_explain(r, sandbox, rc);
+        return rc;
     if (commands.failed)
         return fail_memory(&r->err);
     if (id && !commands.len)
@@ -274,10 +273,10 @@ int get_commands(struct request *r)
 static int attach(struct request *r, const struct machine *machine, uint32_t id, struct exec *out)
 {
     /* A command that is silent gives no first event to show that it exists. */
-    int rc = exec_describe(machine, &(struct exec_query){ id }, &r->err);
+    int rc = commands_describe(&r->caller, machine, &(struct exec_query){ id }, &r->err);
     if (rc < 0)
         return rc;
-    return exec_attach(machine, id, true, out, &r->err);
+    return commands_attach(&r->caller, machine, id, true, out, &r->err);
 }
 
 int get_command_logs(struct request *r)
@@ -291,7 +290,7 @@ int get_command_logs(struct request *r)
     auto_exec struct exec exec = NO_EXEC;
     rc = attach(r, &sandbox.machine, id, &exec);
     if (rc < 0)
-        return session_explain(r, &sandbox, rc);
+        return rc;
 
     reply_begin(r, NDJSON_TYPE);
     rc = reply_flush(r);
@@ -321,9 +320,9 @@ int kill_command(struct request *r)
     if (rc < 0)
         return rc;
 
-    rc = exec_signal(&sandbox.machine, id, (int)number, &r->err);
+    rc = commands_signal(&r->caller, &sandbox.machine, id, (int)number, &r->err);
     if (rc < 0)
-        return session_explain(r, &sandbox, rc);
+        return rc;
     return reply_command(r, &sandbox, id, false, NULL);
 }
 
@@ -353,7 +352,7 @@ static int feed_when_ready(struct request *r, const struct machine *machine,
 {
     uint64_t deadline_us = monotonic_us() + HEAD_BY_MS * UINT64_C(1000);
     for (;;) {
-        int rc = exec_feed(machine, feed, fed_bytes, &r->err);
+        int rc = commands_feed(&r->caller, machine, feed, fed_bytes, &r->err);
         if (rc != ERR_TRY_AGAIN || monotonic_us() >= deadline_us)
             return rc;
 
@@ -385,6 +384,6 @@ int post_stdin(struct request *r)
     uint64_t fed_bytes = 0;
     rc = feed_when_ready(r, &sandbox.machine, &feed, &fed_bytes);
     if (rc < 0)
-        return session_explain(r, &sandbox, rc);
+        return rc;
     return reply_command(r, &sandbox, feed.id, false, &fed_bytes);
 }

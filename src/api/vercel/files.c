@@ -1,6 +1,4 @@
 /* The routes of files. */
-#include "sandbox/files.h"
-
 #include "api/vercel/vercel.h"
 
 #include <limits.h>
@@ -10,9 +8,12 @@ enum {
     TRANSFER_MS = 3600 * 1000
 };
 
-static struct transfer transfer_for(struct request *r)
+static int transfer(struct request *r, const struct sandbox *sandbox, struct file_request *request)
 {
-    return (struct transfer){ .wait = request_await, .data = r, .timeout_ms = TRANSFER_MS };
+    request->transfer.wait = request_await;
+    request->transfer.data = r;
+    request->transfer.timeout_ms = TRANSFER_MS;
+    return commands_transfer(r->service, &r->caller, &sandbox->machine, request, &r->err);
 }
 
 static int reply_empty(struct request *r)
@@ -43,16 +44,9 @@ static int unpack_body(struct request *r)
     if (rc < 0)
         return rc;
 
-    rc = sandboxes_note_use(r->service, &r->caller, &sandbox, "files.write", &r->err);
-    if (rc < 0)
-        return rc;
-
-    struct span folder = span_of("");
-    struct transfer transfer = transfer_for(r);
-    transfer.input.read = read_body;
-    http_find(r->head, "x-cwd", &folder);
-    rc = files_unpack(&sandbox.machine, folder, &transfer, &r->err);
-    return session_explain(r, &sandbox, rc);
+    struct file_request request = { FILE_UNPACK, span_of(""), .transfer.input.read = read_body };
+    http_find(r->head, "x-cwd", &request.path);
+    return transfer(r, &sandbox, &request);
 }
 
 int write_files(struct request *r)
@@ -113,11 +107,10 @@ int read_file(struct request *r)
     if (rc < 0)
         return rc;
 
-    struct transfer transfer = transfer_for(r);
-    transfer.write = send_bytes;
-    rc = files_read(&sandbox.machine, body.joined, &transfer, &r->err);
+    struct file_request request = { FILE_READ, span_of(body.joined), .transfer.write = send_bytes };
+    rc = transfer(r, &sandbox, &request);
     if (rc < 0)
-        return session_explain(r, &sandbox, rc);
+        return rc;
 
     /* An empty file has sent no head yet. */
     rc = send_bytes(r, span_of(""), &r->err);
@@ -140,9 +133,10 @@ int make_folder(struct request *r)
     if (rc < 0)
         return rc;
 
-    struct transfer transfer = transfer_for(r);
-    rc = files_make_folder(&sandbox.machine, body.joined, body.makes_parents, &transfer, &r->err);
+    struct file_request request = { FILE_MAKE_FOLDER, span_of(body.joined),
+                                    .makes_parents = body.makes_parents };
+    rc = transfer(r, &sandbox, &request);
     if (rc < 0)
-        return session_explain(r, &sandbox, rc);
+        return rc;
     return reply_empty(r);
 }

@@ -67,6 +67,8 @@ static const struct status statuses[] = {
     { ERR_BAD_DISK, 409, "sandbox_broken" },
     { ERR_FILES_LOST, 409, "files_not_saved" },
     { ERR_SNAPSHOT_IN_USE, 409, "snapshot_in_use" },
+    { ERR_NOT_RUNNING, 410, "sandbox_stopped",
+      "the session has stopped: get its sandbox with resume=true" },
     { ERR_SNAPSHOT_GONE, 410, "snapshot_not_found" },
     { ERR_TRY_AGAIN, 504, "timeout" },
     { 0 },

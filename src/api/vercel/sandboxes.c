@@ -135,6 +135,20 @@ int patch_sandbox(struct request *r)
     return reply_sandbox(r, &sandbox, WITH_SANDBOX | WITH_ROUTES);
 }
 
+struct removal_reply {
+    struct request *r;
+    struct buf json;
+};
+
+static int describe_removed(void *data, const struct sandbox *sandbox)
+{
+    struct removal_reply *reply = data;
+    buf_add_char(&reply->json, '{');
+    int rc = describe_sandbox(reply->r, sandbox, "sandbox", &reply->json);
+    buf_add_char(&reply->json, '}');
+    return rc;
+}
+
 int delete_sandbox(struct request *r)
 {
     bool deletes_snapshots = false;
@@ -142,12 +156,13 @@ int delete_sandbox(struct request *r)
     if (rc < 0)
         return rc;
 
-    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
-    rc = sandboxes_remove(r->service, &r->caller, r->parameters[0], !deletes_snapshots, &sandbox,
-                          &r->err);
+    struct removal_reply reply = { r };
+    struct removal_spec spec = { !deletes_snapshots, describe_removed, &reply };
+    rc = sandboxes_remove(r->service, &r->caller, r->parameters[0], spec, &r->err);
+    auto_buf struct buf json = reply.json;
     if (rc < 0)
         return rc;
-    return reply_sandbox(r, &sandbox, WITH_SANDBOX);
+    return reply_json(r, 200, &json);
 }
 
 static void keep_entry(const json_t *entry, void *entries)

@@ -3,18 +3,9 @@
 
 #include <inttypes.h>
 
-int session_explain(struct request *r, const struct sandbox *sandbox, int rc)
-{
-    if (!machine_has_ended(&sandbox->machine, rc))
-        return rc;
-    return fail(&r->err, ERR_NOT_RUNNING,
-                "the session has stopped: get its sandbox with resume=true");
-}
-
 int session_connect(struct request *r, struct sandbox *out)
 {
-    int rc = sandboxes_connect(r->service, &r->caller, BY_SESSION(r->parameters[0]), out, &r->err);
-    return session_explain(r, out, rc);
+    return sandboxes_connect(r->service, &r->caller, BY_SESSION(r->parameters[0]), out, &r->err);
 }
 
 int listing_begin_by_name(struct request *r, const char *key, struct listing *listing,
@@ -102,7 +93,7 @@ int extend_session(struct request *r)
     rc = sandboxes_extend(r->service, &r->caller, BY_SESSION(r->parameters[0]), more_ms, &sandbox,
                           &r->err);
     if (rc < 0)
-        return session_explain(r, &sandbox, rc);
+        return rc;
     return reply_sandbox(r, &sandbox, WITH_SESSION);
 }
 
@@ -121,6 +112,6 @@ int post_network_policy(struct request *r)
     rc = sandboxes_set_policy(r->service, &r->caller, BY_SESSION(r->parameters[0]), &policy,
                               &sandbox, &r->err);
     if (rc < 0)
-        return rc == ERR_NOT_RUNNING ? session_explain(r, &sandbox, rc) : rc;
+        return rc;
     return reply_sandbox(r, &sandbox, WITH_SESSION);
 }

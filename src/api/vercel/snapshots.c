@@ -21,7 +21,7 @@ int post_snapshot(struct request *r)
     rc = snapshots_create(r->service, &r->caller, BY_SESSION(r->parameters[0]), spec, &snapshot,
                           &sandbox, &r->err);
     if (rc < 0)
-        return rc == ERR_NOT_RUNNING ? session_explain(r, &sandbox, rc) : rc;
+        return rc;
 
     auto_buf struct buf json = { 0 };
     buf_add_char(&json, '{');

@@ -146,8 +146,7 @@ static int take_text(struct terminal *terminal, struct span text)
     if (!id)
         return start(terminal, &message, size);
 
-    rc = exec_resize(&terminal->sandbox.machine, id, size, err);
-    return session_explain(terminal->r, &terminal->sandbox, rc);
+    return commands_resize(&terminal->r->caller, &terminal->sandbox.machine, id, size, err);
 }
 
 static void on_message(wslay_event_context_ptr socket,
@@ -184,7 +183,9 @@ static void feed(struct terminal *terminal)
         return;
 
     /* If it has ended, its exit is on the way. */
-    int rc = exec_feed(&terminal->sandbox.machine, &typed, &(uint64_t){ 0 }, &terminal->r->err);
+    struct request *r = terminal->r;
+    uint64_t fed_bytes;
+    int rc = commands_feed(&r->caller, &terminal->sandbox.machine, &typed, &fed_bytes, &r->err);
     if (rc != ERR_TRY_AGAIN)
         buf_truncate(&terminal->typed, 0);
 }
@@ -194,9 +195,9 @@ static int take_output(struct terminal *terminal)
 {
     struct exec *exec = &terminal->exec;
     struct exec_event event;
-    int rc = exec_next(exec, &event, &terminal->r->err);
+    int rc = commands_next(&terminal->sandbox.machine, exec, &event, &terminal->r->err);
     if (rc < 0)
-        return session_explain(terminal->r, &terminal->sandbox, rc);
+        return rc;
     if (event.type == EXEC_STDOUT || event.type == EXEC_STDERR)
         send_message(terminal, WSLAY_BINARY_FRAME, event.bytes);
     if (event.type != EXEC_END)
@@ -274,8 +275,9 @@ static void close_socket(struct terminal *terminal, int rc)
     wslay_event_send(terminal->socket);
 
     auto_buf struct buf reason = { 0 };
-    if (rc < 0 && request_status(terminal->r, rc))
-        text_add_clean(&reason, span_of(terminal->r->err.message));
+    const struct status *status = rc < 0 ? request_status(terminal->r, rc) : NULL;
+    if (status)
+        text_add_clean(&reason, span_of(status->message ?: terminal->r->err.message));
     struct span words = utf8_cut(buf_span(&reason), 123);
     wslay_event_queue_close(terminal->socket,
                             rc < 0 ? WSLAY_CODE_INTERNAL_SERVER_ERROR : WSLAY_CODE_NORMAL_CLOSURE,

@@ -20,10 +20,6 @@ handler_fn post_terminal, open_terminal;
 /* The route's session, with its machine. */
 int session_connect(struct request *r, struct sandbox *out);
 
-/* Passes the result of a call on: as ERR_NOT_RUNNING, if it failed because the machine has ended.
- */
-int session_explain(struct request *r, const struct sandbox *sandbox, int rc);
-
 /* For the sessions or the snapshots of the query's `name`. That is NULL, or else to be freed. */
 int listing_begin_by_name(struct request *r, const char *key, struct listing *listing,
                           struct page *page, char **name);

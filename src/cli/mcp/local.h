@@ -11,8 +11,7 @@ int stdio_wait(struct mcp_call *call, int fd, int timeout_ms);
 
 /* machine.c. The spec must last. */
 void local_machine_set_up(struct service *service, const struct machine_spec *spec);
-int local_machine_open(struct mcp_call *call, const char *name, const char *action,
-                       struct machine *out);
+int local_machine_open(struct mcp_call *call, const char *name, bool starts, struct machine *out);
 
 /* False if one is still starting, on a thread that uses the service. */
 bool local_machine_end(void);

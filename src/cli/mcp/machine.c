@@ -67,12 +67,11 @@ static int find(bool starts, struct machine *out, struct error *err)
     return is_starting ? ERR_TRY_AGAIN : fail(err, -ENOMEM, "cannot start a thread");
 }
 
-int local_machine_open(struct mcp_call *call, const char *name, const char *action,
-                       struct machine *out)
+int local_machine_open(struct mcp_call *call, const char *name, bool starts, struct machine *out)
 {
     for (;;) {
         pthread_mutex_lock(&lock);
-        int rc = find(action, out, &call->err);
+        int rc = find(starts, out, &call->err);
         pthread_mutex_unlock(&lock);
         if (rc != ERR_TRY_AGAIN)
             return rc;

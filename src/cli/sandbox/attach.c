@@ -58,9 +58,10 @@ static void *forward_signals(void *data)
         if (number != SIGWINCH && !attachment->id)
             die_of(attachment, number);
         else if (number != SIGWINCH)
-            exec_signal(attachment->machine, attachment->id, number, &ignored);
+            commands_signal(cli_caller(), attachment->machine, attachment->id, number, &ignored);
         else if (attachment->screen.is_raw)
-            exec_resize(attachment->machine, attachment->id, terminal_size(), &ignored);
+            commands_resize(cli_caller(), attachment->machine, attachment->id, terminal_size(),
+                            &ignored);
     }
     return NULL;
 }
@@ -132,7 +133,8 @@ static int run_attached(struct attachment *attachment, const struct exec_spec *s
     struct exec_input input = { .has_fd = true, .fd = STDIN_FILENO };
     struct exec_handler handler = { on_event, .data = attachment };
     attach(attachment);
-    int rc = exec_run(attachment->machine, spec, &input, &handler, exec, err);
+    int rc = commands_run(attachment->service, cli_caller(), attachment->machine, *spec, &input,
+                          &handler, exec, err);
     detach(attachment);
     return rc;
 }
@@ -163,7 +165,7 @@ int attach_run(struct service *service, const struct machine *machine,
 
     auto_exec struct exec exec = NO_EXEC;
     struct attachment attachment = { { .is_raw = options->tty }, service, machine };
-    int rc = options->detach ? exec_start(machine, &spec, &exec, err)
+    int rc = options->detach ? commands_start(service, cli_caller(), machine, spec, &exec, err)
                              : run_attached(&attachment, &spec, &exec, err);
     if (rc == 0 && options->detach)
         printf("%u\n", exec.id);

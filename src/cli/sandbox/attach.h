@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/action.h"
-#include "sandbox/exec.h"
+#include "service/sandboxes/commands.h"
 
 /* Where a guest's output goes. On a terminal it stays text, unless it is raw. */
 struct screen {

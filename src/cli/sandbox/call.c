@@ -4,9 +4,7 @@
 #include "cli/sandbox/commands.h"
 #include "cli/sandbox/held_prompt.h"
 #include "cli/sandbox/piped.h"
-#include "sandbox/copy.h"
 #include "sandbox/excerpt.h"
-#include "sandbox/files.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -80,7 +78,8 @@ static int run_command(struct piped_call *call, struct error *err)
     struct exec_handler handler = { on_event, .data = call };
     auto_exec struct exec exec = NO_EXEC;
     call->stdout_text.max_bytes = call->stderr_text.max_bytes = call->max_bytes;
-    int rc = exec_run(&call->machine, &spec, &input, &handler, &exec, err);
+    int rc = commands_run(call->service, cli_caller(), &call->machine, spec, &input, &handler,
+                          &exec, err);
     reply_with_output(call);
     if (rc < 0)
         return rc;
@@ -106,10 +105,17 @@ static int keep_file(void *data, struct span bytes, struct error *err)
     return file->failed ? fail_memory(err) : 0;
 }
 
+static int transfer(struct piped_call *call, struct file_request *request, struct error *err)
+{
+    request->path = span_of(call->path);
+    request->transfer.data = call;
+    request->transfer.timeout_ms = call->timeout_ms;
+    return commands_transfer(call->service, cli_caller(), &call->machine, request, err);
+}
+
 static int read_file(struct piped_call *call, struct error *err)
 {
-    struct transfer transfer = { .write = keep_file, .data = call, .timeout_ms = call->timeout_ms };
-    return files_read(&call->machine, call->path, &transfer, err);
+    return transfer(call, &(struct file_request){ FILE_READ, .transfer.write = keep_file }, err);
 }
 
 static int write_file(struct piped_call *call, struct error *err)
@@ -126,10 +132,9 @@ static int write_file(struct piped_call *call, struct error *err)
                     MAX_HELD_BYTES);
     }
 
-    struct transfer transfer = { .input.bytes = buf_span(&content),
-                                 .timeout_ms = call->timeout_ms };
-    const uint64_t *mode = call->mode == NO_MODE ? NULL : &call->mode;
-    return files_write(&call->machine, call->path, mode, &transfer, err);
+    struct file_request request = { FILE_WRITE, .transfer.input.bytes = buf_span(&content) };
+    request.mode = call->mode == NO_MODE ? NULL : &call->mode;
+    return transfer(call, &request, err);
 }
 
 static void pass_guest_warning(const char *line)
@@ -140,14 +145,14 @@ static void pass_guest_warning(const char *line)
 static int copy_in(struct piped_call *call, struct error *err)
 {
     struct copy copy = { call->path, call->destination, .on_warning = notify };
-    return copy_run(&call->machine, &copy, err);
+    return commands_copy(call->service, cli_caller(), &call->machine, &copy, err);
 }
 
 static int copy_out(struct piped_call *call, struct error *err)
 {
     struct copy copy = { call->path, call->destination, true,
                          NULL,       call->max_bytes,   pass_guest_warning };
-    int rc = copy_run(&call->machine, &copy, err);
+    int rc = commands_copy(call->service, cli_caller(), &call->machine, &copy, err);
     if (rc == ERR_TOO_LARGE)
         call->piped->code = "SANDBOX_TOO_LARGE";
     return rc;
@@ -216,7 +221,8 @@ static void classify(const struct piped_call *call, const char *id, int rc)
 {
     auto_machine struct machine again = NO_MACHINE;
     struct error ignored;
-    if (machines_find(call->service, cli_caller(), id, &again, &ignored) == ERR_NOT_RUNNING)
+    if (rc == ERR_NOT_RUNNING ||
+        machines_find(call->service, cli_caller(), id, &again, &ignored) == ERR_NOT_RUNNING)
         call->piped->code = "SANDBOX_ENDED";
     else if (rc == ERR_NO_PROGRAM || rc == ERR_NOT_FOUND)
         call->piped->code = "SANDBOX_NOT_FOUND";

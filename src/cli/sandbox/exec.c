@@ -2,7 +2,6 @@
 #include "cli/sandbox/attach.h"
 #include "cli/sandbox/commands.h"
 #include "cli/table.h"
-#include "sandbox/copy.h"
 
 /* At the last colon, because the host's path is the one that its user did not choose for this. */
 static int add_copy(void *settings, const char *value, struct error *err)
@@ -40,21 +39,22 @@ static const struct flag flags[] = {
     { 0 },
 };
 
-static int copy_in(const struct machine *machine, const struct options *options, struct error *err)
+static int copy_in(struct service *service, const struct machine *machine,
+                   const struct options *options, struct error *err)
 {
     for (struct span rest = buf_span(&options->copies); rest.len;) {
         struct copy copy = { .user = options->user, .on_warning = notify };
         copy.source = strings_next(&rest);
         copy.destination = strings_next(&rest);
-        int rc = copy_run(machine, &copy, err);
+        int rc = commands_copy(service, cli_caller(), machine, &copy, err);
         if (rc < 0)
             return rc;
     }
     return 0;
 }
 
-static int publish_ports(const struct machine *machine, const struct options *options,
-                         struct error *err)
+static int publish_ports(struct service *service, const struct machine *machine,
+                         const struct options *options, struct error *err)
 {
     for (struct span rest = buf_span(&options->ports); rest.len;) {
         uint32_t host_port, guest_port;
@@ -62,7 +62,7 @@ static int publish_ports(const struct machine *machine, const struct options *op
         if (rc < 0)
             return rc;
 
-        rc = machine_publish(machine, &host_port, guest_port, err);
+        rc = commands_publish(service, cli_caller(), machine, &host_port, guest_port, err);
         if (rc < 0)
             return rc;
         say("cordon: port %u is at 127.0.0.1:%u\n", guest_port, host_port);
@@ -94,10 +94,10 @@ static int prepare(struct service *service, const struct options *options,
     if (rc < 0)
         return rc;
 
-    rc = copy_in(&out->machine, options, err);
+    rc = copy_in(service, &out->machine, options, err);
     if (rc < 0)
         return rc;
-    return publish_ports(&out->machine, options, err);
+    return publish_ports(service, &out->machine, options, err);
 }
 
 static int run(struct service *service, struct options *options, struct error *err)
@@ -109,7 +109,8 @@ static int run(struct service *service, struct options *options, struct error *e
 
     options->timeout_ms = options->timeout_ms ?: DEFAULT_TIMEOUT_MS;
     rc = attach_run(service, &temporary.machine, options, err);
-    struct usage usage = machine_end_with_usage(&temporary.machine);
+    machines_release(&temporary);
+    struct usage usage = temporary.usage;
     summarise_blocked(service, temporary.machine.id);
     if (options->usage)
         say("cordon: used %.2f s of CPU time and at most %s of memory\n",

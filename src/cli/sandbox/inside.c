@@ -2,7 +2,6 @@
 #include "base/locate.h"
 #include "cli/sandbox/attach.h"
 #include "cli/sandbox/commands.h"
-#include "sandbox/copy.h"
 
 #include <signal.h>
 
@@ -85,7 +84,7 @@ static int show_logs(struct service *service, struct options *options, struct er
         return rc;
 
     auto_exec struct exec exec = NO_EXEC;
-    rc = exec_attach(&sandbox.machine, id, options->follow, &exec, err);
+    rc = commands_attach(cli_caller(), &sandbox.machine, id, options->follow, &exec, err);
     if (rc < 0)
         return rc;
 
@@ -132,7 +131,7 @@ static int kill_command(struct service *service, struct options *options, struct
     int rc = find_command(service, options, &sandbox, &id, err);
     if (rc < 0)
         return rc;
-    return exec_signal(&sandbox.machine, id, number, err);
+    return commands_signal(cli_caller(), &sandbox.machine, id, number, err);
 }
 
 static const struct flag kill_flags[] = {
@@ -177,7 +176,7 @@ static int copy_files(struct service *service, struct options *options, struct e
     int rc = open_sandbox(service, name, &sandbox, err);
     if (rc < 0)
         return rc;
-    return copy_run(&sandbox.machine, &copy, err);
+    return commands_copy(service, cli_caller(), &sandbox.machine, &copy, err);
 }
 
 static const struct flag cp_flags[] = {
@@ -222,7 +221,7 @@ static int publish_port(struct service *service, struct options *options, struct
     if (rc < 0)
         return rc;
 
-    rc = machine_publish(&sandbox.machine, &host_port, guest_port, err);
+    rc = commands_publish(service, cli_caller(), &sandbox.machine, &host_port, guest_port, err);
     if (rc < 0)
         return rc;
     printf("127.0.0.1:%u\n", host_port);

@@ -140,8 +140,8 @@ static int remove_one(struct service *service, struct options *options, struct e
     if (options->snapshot)
         return snapshots_remove(service, cli_caller(), options->snapshot, &row, err);
 
-    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
-    return sandboxes_remove(service, cli_caller(), name, options->keep_snapshots, &sandbox, err);
+    struct removal_spec spec = { .keeps_snapshots = options->keep_snapshots };
+    return sandboxes_remove(service, cli_caller(), name, spec, err);
 }
 
 static const struct flag rm_flags[] = {

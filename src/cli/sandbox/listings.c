@@ -130,7 +130,7 @@ static int list_commands(struct service *service, struct options *options, struc
 
     struct table table = table_new(options->json ? "commands" : NULL);
     struct exec_query query = { .visit = add_command, .data = &table };
-    rc = exec_describe(&sandbox.machine, &query, err);
+    rc = commands_describe(cli_caller(), &sandbox.machine, &query, err);
     if (rc < 0) {
         buf_free(&table.cells);
         return rc;

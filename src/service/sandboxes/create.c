@@ -106,6 +106,15 @@ static int fetch_source(const struct creation *creation, struct error *err)
     int rc = fetch_run(context, creation->sandbox, creation->spec->source, &creation->fetch, err);
     if (rc < 0)
         return rc;
+
+    /* This writes the files out. Until its session has begun, a crash would kill the guest. */
+    auto_close int freeze_fd = machine_freeze(&creation->sandbox->machine, err);
+    if (freeze_fd < 0)
+        return as_internal_error(freeze_fd);
+
+    rc = machine_thaw(&freeze_fd, err);
+    if (rc < 0)
+        return as_internal_error(rc);
     return as_internal_error(policy_apply(context, creation->sandbox, policy_of(creation), err));
 }
 

@@ -99,7 +99,7 @@ static int replace_disk(const struct context *context, struct sandbox_row *row,
     if (pin_fd < 0)
         return pin_fd;
 
-    int rc = machine_abandon(context->paths, row->disk, err);
+    int rc = sandbox_abandon_machine(context, row, err);
     if (rc < 0)
         return rc;
 

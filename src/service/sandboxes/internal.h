@@ -1,6 +1,7 @@
 /*
  * What the files of this folder share. Whoever changes a sandbox holds its lock, which keeps out
- * the other processes of this host. Its epoch keeps out an owner that has lost that lock.
+ * the other processes of this host. Its epoch is for a writer that the lock did not keep out: the
+ * store refuses that writer's changes, and the writer checks before it acts on the machine.
  */
 #pragma once
 
@@ -16,6 +17,11 @@
 static inline bool sandbox_is_created(const struct sandbox_row *row)
 {
     return row->disk[0] && (!row->tenant[0] || row->session[0]);
+}
+
+static inline bool sandbox_is_scratch(const struct sandbox_row *row)
+{
+    return span_starts(span_of(row->name), SCRATCH_PREFIX);
 }
 
 /* ---- lookup.c. Every lookup is within the caller's tenant. ---------------------------------- */
@@ -42,6 +48,13 @@ int sandbox_save(const struct context *context, struct sandbox_row *row, struct 
 
 /* Passes on the result of a request to a machine, as a fault that is not the caller's. */
 int as_internal_error(int rc);
+
+/* Passes it on as ERR_NOT_RUNNING, if the request failed because the machine has ended. */
+int as_stopped_if_ended(const struct machine *machine, int rc);
+
+/* For the log of the sandbox's tenant, whether the caller is that or the operator. */
+int sandbox_audit(const struct context *context, const struct sandbox_row *row, const char *action,
+                  const char *detail, struct error *err);
 
 /* ---- settings.c ----------------------------------------------------------------------------- */
 
@@ -140,8 +153,15 @@ int sandbox_boot(const struct context *context, struct sandbox *sandbox,
 int session_begin(const struct context *context, struct sandbox *sandbox, const char *action,
                   const char *detail, struct error *err);
 
+/* Stores a running session's timeout and routes, under its sandbox's epoch. */
+int session_save(const struct context *context, struct sandbox *sandbox, struct error *err);
+
 /* ERR_FILES_LOST if it has stopped, now or earlier, without writing all of its files. */
 int sandbox_stop_machine(const struct context *context, const char *disk, struct error *err);
+
+/* The same for a disk that is to go. */
+int sandbox_abandon_machine(const struct context *context, const struct sandbox_row *row,
+                            struct error *err);
 
 /* Stops it if need be, ends its session, and measures its disk or discards that. */
 int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, struct error *err);
@@ -153,6 +173,12 @@ int sandbox_remove(const struct context *context, const struct sandbox_row *row,
 
 /* ports.c: makes its session's ports those of its row. */
 int ports_publish_all(const struct context *context, struct sandbox *sandbox, struct error *err);
+
+/* Whether it runs without its ports on the loopback, because the operator's command started it. */
+bool ports_are_missing(const struct context *context, const struct sandbox *sandbox);
+int ports_publish_missing(const struct context *context, struct sandbox *sandbox,
+                          struct error *err);
+
 bool ports_find(const char *ports, uint32_t guest_port, uint32_t *host_port);
 
 /* snapshots.c */

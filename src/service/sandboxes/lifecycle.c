@@ -55,14 +55,17 @@ int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, str
     struct sandbox_row *row = &sandbox->row;
     struct error ignored;
     machine_end(&sandbox->machine);
-    /* One that lost its last writes has stopped all the same, and its session says so. */
-    sandbox_stop_machine(context, row->disk, &ignored);
-
-    int rc = measure_disk(context, row, err);
+    int rc = sandbox_row_check_epoch(context->store, row, err);
     if (rc < 0)
         return rc;
 
-    rc = session_rows_close(context->store, row->id, err);
+    /* One that lost its last writes has stopped all the same, and its session says so. */
+    sandbox_stop_machine(context, row->disk, &ignored);
+    rc = measure_disk(context, row, err);
+    if (rc < 0)
+        return rc;
+
+    rc = session_rows_close(context->store, row, err);
     if (rc < 0)
         return rc;
 
@@ -83,7 +86,11 @@ int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, str
 /* For the operator, who hears of it in the machine's own words. */
 static int stop_by_name(const struct context *context, struct sandbox *sandbox, struct error *err)
 {
-    int rc = sandbox_stop_machine(context, sandbox->row.disk, err);
+    int rc = sandbox_row_check_epoch(context->store, &sandbox->row, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_stop_machine(context, sandbox->row.disk, err);
     /* Its next start makes up for a failure here, as on a full disk. */
     struct error ignored;
     if (sandbox->row.is_active && (rc == 0 || rc == ERR_FILES_LOST))
@@ -120,16 +127,30 @@ int sandboxes_stop(struct service *service, const struct caller *caller, struct 
         return lock_fd;
 
     if (session_is_running(&out->session))
-        rc = context_audit(&context, "sandbox.stop", out->row.name, NULL, err);
-    if (rc < 0)
+        rc = sandbox_audit(&context, &out->row, "sandbox.stop", NULL, err);
+    /* The operator must be able to stop it on a full disk too. */
+    if (rc < 0 && !caller_may(caller, MAY_OPERATE))
         return rc;
-    return ref.name ? stop_by_name(&context, out, err) : stop_session(&context, out, err);
+
+    rc = ref.name ? stop_by_name(&context, out, err) : stop_session(&context, out, err);
+    if (rc < 0 || !sandbox_is_scratch(&out->row))
+        return rc;
+    return scratch_discard(&context, &out->row, err);
+}
+
+int sandbox_abandon_machine(const struct context *context, const struct sandbox_row *row,
+                            struct error *err)
+{
+    int rc = sandbox_row_check_epoch(context->store, row, err);
+    if (rc < 0 || !row->disk[0])
+        return rc;
+    return machine_abandon(context->paths, row->disk, err);
 }
 
 int sandbox_remove(const struct context *context, const struct sandbox_row *row,
                    bool keeps_snapshots, struct error *err)
 {
-    int rc = row->disk[0] ? machine_abandon(context->paths, row->disk, err) : 0;
+    int rc = sandbox_abandon_machine(context, row, err);
     if (rc < 0)
         return rc;
 
@@ -142,24 +163,47 @@ int sandbox_remove(const struct context *context, const struct sandbox_row *row,
     return 0;
 }
 
+static int show_stopped(const struct context *context, struct sandbox *sandbox,
+                        struct removal_spec spec, struct error *err)
+{
+    int rc = sandbox_abandon_machine(context, &sandbox->row, err);
+    if (rc < 0)
+        return rc;
+
+    /* For the record of its stop. A disk that cannot be opened must not keep it from going. */
+    struct error ignored;
+    measure_disk(context, &sandbox->row, &ignored);
+    rc = sandbox_load(context, sandbox->row.id, sandbox, err);
+    if (rc < 0)
+        return rc;
+
+    sandbox->session.stopped_ms = sandbox->session.stopped_ms ?: wall_ms();
+    return spec.on_stopped(spec.data, sandbox);
+}
+
 int sandboxes_remove(struct service *service, const struct caller *caller, const char *name,
-                     bool keeps_snapshots, struct sandbox *out, struct error *err)
+                     struct removal_spec spec, struct error *err)
 {
     auto_context struct context context = { 0 };
     int rc = context_open(&context, service, caller, MAY_WORK, err);
     if (rc < 0)
         return rc;
 
-    auto_close int lock_fd = sandbox_lock(&context, BY_NAME(name), out, err);
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    auto_close int lock_fd = sandbox_lock(&context, BY_NAME(name), &sandbox, err);
     if (lock_fd < 0)
         return lock_fd;
 
-    rc = sandbox_remove(&context, &out->row, keeps_snapshots, err);
+    struct sandbox_row row = sandbox.row;
+    rc = spec.on_stopped ? show_stopped(&context, &sandbox, spec, err) : 0;
     if (rc < 0)
         return rc;
 
-    out->session.stopped_ms = out->session.stopped_ms ?: wall_ms();
-    rc = context_audit(&context, "sandbox.delete", out->row.name, NULL, err);
+    rc = sandbox_remove(&context, &row, spec.keeps_snapshots, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_audit(&context, &row, "sandbox.delete", NULL, err);
     sweep(&context);
     return rc;
 }
@@ -199,6 +243,10 @@ int sandboxes_reset(struct service *service, const struct caller *caller, const 
         return lock_fd;
 
     rc = choose_origin(&context, snapshot, image, &sandbox.row, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_audit(&context, &sandbox.row, "sandbox.reset", snapshot ?: image, err);
     if (rc < 0)
         return rc;
     return disk_reset(&context, &sandbox.row, err);
@@ -299,7 +347,7 @@ static int store_beginning(const struct context *context, struct sandbox *sandbo
     if (rc < 0)
         return rc == ERR_NOT_RUNNING ? ERR_INTERNAL : rc;
 
-    rc = context_audit(context, action, sandbox->row.name, detail, err);
+    rc = sandbox_audit(context, &sandbox->row, action, detail, err);
     if (rc < 0)
         return rc;
     return store_commit(&transaction, err);
@@ -433,6 +481,8 @@ int sandboxes_start(struct service *service, const struct caller *caller, const 
         return rc;
 
     rc = sandbox_find_machine(&context, out, err);
+    if (rc == 0 && ports_are_missing(&context, out))
+        rc = ports_publish_missing(&context, out, err);
     if (rc != ERR_NOT_RUNNING)
         return rc;
 
@@ -446,6 +496,23 @@ int sandboxes_start(struct service *service, const struct caller *caller, const 
     if (rc < 0)
         machine_end(&out->machine);
     return rc < 0 ? rc : 1;
+}
+
+int session_save(const struct context *context, struct sandbox *sandbox, struct error *err)
+{
+    auto_transaction struct transaction transaction = { 0 };
+    int rc = store_begin(context->store, &transaction, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_save(context, &sandbox->row, err);
+    if (rc < 0)
+        return rc;
+
+    rc = session_row_update(context->store, &sandbox->session, err);
+    if (rc < 0)
+        return rc;
+    return store_commit(&transaction, err);
 }
 
 int sandboxes_extend(struct service *service, const struct caller *caller, struct sandbox_ref ref,
@@ -469,12 +536,16 @@ int sandboxes_extend(struct service *service, const struct caller *caller, struc
         return fail(err, ERR_OVER_LIFETIME, "a session's timeout is at most %" PRIu64 " ms in all",
                     caller->tenant.max_lifetime_ms);
 
-    rc = set_clocks(out, err);
-    if (rc < 0)
-        return machine_has_ended(&out->machine, rc) ? ERR_NOT_RUNNING : rc;
-
-    rc = session_row_update(context.store, &out->session, err);
+    rc = sandbox_row_check_epoch(context.store, &out->row, err);
     if (rc < 0)
         return rc;
-    return context_audit(&context, "sandbox.extend", out->row.name, NULL, err);
+
+    rc = set_clocks(out, err);
+    if (rc < 0)
+        return as_stopped_if_ended(&out->machine, rc);
+
+    rc = session_save(&context, out, err);
+    if (rc < 0)
+        return rc;
+    return sandbox_audit(&context, &out->row, "sandbox.extend", NULL, err);
 }

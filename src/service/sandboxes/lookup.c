@@ -12,6 +12,17 @@ int as_internal_error(int rc)
     return error_is_public(rc) && rc != ERR_TOO_LARGE ? ERR_INTERNAL : rc;
 }
 
+int as_stopped_if_ended(const struct machine *machine, int rc)
+{
+    return machine_has_ended(machine, rc) ? ERR_NOT_RUNNING : rc;
+}
+
+int sandbox_audit(const struct context *context, const struct sandbox_row *row, const char *action,
+                  const char *detail, struct error *err)
+{
+    return context_audit(context, row->tenant, action, row->name, detail, err);
+}
+
 int sandbox_save(const struct context *context, struct sandbox_row *row, struct error *err)
 {
     return sandbox_row_update(context->store, row, context->service->owner, err);
@@ -152,7 +163,7 @@ int sandboxes_connect(struct service *service, const struct caller *caller, stru
     rc = sandbox_find(&context, ref, out, err);
     if (rc < 0)
         return rc;
-    return sandbox_find_machine(&context, out, err);
+    return as_stopped_if_ended(&out->machine, sandbox_find_machine(&context, out, err));
 }
 
 int sandboxes_list(struct service *service, const struct caller *caller,

@@ -49,7 +49,7 @@ static int admit(const struct context *context, const struct machine_spec *spec,
     if (!spec->language)
         return 0;
 
-    rc = context_audit(context, "code.execute", spec->language, spec->version, err);
+    rc = context_audit(context, tenant->name, "code.execute", spec->language, spec->version, err);
     service->metrics.executions += rc == 0;
     return rc;
 }
@@ -67,12 +67,19 @@ static int boot(struct service *service, const struct machine_spec *spec, const 
     return rc;
 }
 
+static enum permission permission_for(const struct machine_spec *spec)
+{
+    /* It has no ceiling, so no tenant can give it a policy. */
+    if (spec->policy)
+        return MAY_OPERATE;
+    return spec->language ? MAY_WORK : MAY_READ;
+}
+
 int machines_boot(struct service *service, const struct caller *caller,
                   const struct machine_spec *spec, struct temporary_machine *out, struct error *err)
 {
-    /* It has no ceiling, so no tenant can give it a policy. */
     auto_context struct context context = { 0 };
-    int rc = context_open(&context, service, caller, spec->policy ? MAY_OPERATE : MAY_READ, err);
+    int rc = context_open(&context, service, caller, permission_for(spec), err);
     if (rc < 0)
         return rc;
 
@@ -96,7 +103,7 @@ int machines_boot(struct service *service, const struct caller *caller,
 
 void machines_release(struct temporary_machine *machine)
 {
-    machine_end(&machine->machine);
+    machine->usage = machine_end_with_usage(&machine->machine);
     if (!machine->load.sandboxes)
         return;
     machine->service->metrics.executions_under_way--;

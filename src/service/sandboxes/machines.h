@@ -6,8 +6,7 @@
 
 #include "blobs/images.h"
 #include "policy/document.h"
-#include "sandbox/machine.h"
-#include "service/service.h"
+#include "service/sandboxes/commands.h"
 #include "service/tenants/quotas.h"
 #include "store/sessions.h"
 
@@ -20,7 +19,7 @@ struct machine_spec {
     uint64_t vcpus, memory_bytes, disk_bytes, lifetime_ms;
     const struct document *policy; /* Only the operator's can have any network. */
     bool hides_emulation;          /* Its caller is told of that in another way. */
-    /* Unless NULL, it is a one-call execution, of which the audit log gets these. */
+    /* For the audit log. A tenant that runs its own code must give them, and have that role. */
     const char *language, *version;
 };
 
@@ -30,6 +29,7 @@ struct temporary_machine {
     struct service *service;
     char tenant[NAME_SIZE];
     struct load load;
+    struct usage usage; /* From machines_release(). */
 };
 
 #define NO_TEMPORARY_MACHINE ((struct temporary_machine){ NO_MACHINE })

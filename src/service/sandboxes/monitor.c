@@ -1,5 +1,4 @@
-/* What no request sees to: tenants' sandboxes that stop by themselves, and what a crash has left.
- */
+/* Cleans up after tenants' sandboxes that stop by themselves, or that a crash has left. */
 #include "base/log.h"
 #include "base/thread_pool.h"
 #include "blobs/locks.h"
@@ -33,15 +32,27 @@ static void reap_children(void)
     pthread_mutex_unlock(&lock);
 }
 
-/* Returns 1 if it has been started, and is no longer running. */
-static int load_if_stopped(const struct context *context, const char *id, struct sandbox *out,
-                           struct error *err)
+static bool has_stopped(const struct context *context, const struct sandbox *sandbox)
+{
+    return sandbox->session.stopped_ms || !machine_is_alive(context->paths, sandbox->row.disk);
+}
+
+/* Returns 1 if it has been started, and has since stopped or still lacks its ports. */
+static int load_if_due(const struct context *context, const char *id, struct sandbox *out,
+                       struct error *err)
 {
     int rc = sandbox_load(context, id, out, err);
     if (rc < 0)
         return rc == ERR_NOT_FOUND ? 0 : rc;
-    return out->row.is_active &&
-           (out->session.stopped_ms || !machine_is_alive(context->paths, out->row.disk));
+    return out->row.is_active && (has_stopped(context, out) || ports_are_missing(context, out));
+}
+
+static int publish(const struct context *context, struct sandbox *sandbox, struct error *err)
+{
+    int rc = sandbox_find_machine(context, sandbox, err);
+    if (rc < 0)
+        return rc;
+    return ports_publish_missing(context, sandbox, err);
 }
 
 /* While nobody has its lock, a session that has not begun never will. */
@@ -52,7 +63,7 @@ static int check(const struct context *context, const struct sandbox_row *row, s
 
     /* First without the lock, which it would otherwise take twice a second. */
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
-    int rc = load_if_stopped(context, row->id, &sandbox, err);
+    int rc = load_if_due(context, row->id, &sandbox, err);
     if (rc <= 0)
         return rc;
 
@@ -60,10 +71,12 @@ static int check(const struct context *context, const struct sandbox_row *row, s
     if (lock_fd < 0)
         return lock_fd == ERR_BUSY ? 0 : lock_fd;
 
-    rc = load_if_stopped(context, row->id, &sandbox, err);
+    rc = load_if_due(context, row->id, &sandbox, err);
     if (rc <= 0)
         return rc;
-    if (span_starts(span_of(row->name), SCRATCH_PREFIX))
+    if (!has_stopped(context, &sandbox))
+        return publish(context, &sandbox, err);
+    if (sandbox_is_scratch(row))
         return scratch_discard(context, &sandbox.row, err);
 
     if (sandbox_stop_machine(context, sandbox.row.disk, err) == ERR_FILES_LOST)

@@ -1,5 +1,8 @@
 /* A sandbox's published ports. */
 #include "service/sandboxes/internal.h"
+#include "service/tenants/quotas.h"
+
+static const struct load one_connection = { .port_connections = 1 };
 
 bool ports_next(struct span *rest, uint32_t *guest_port, uint32_t *host_port)
 {
@@ -43,14 +46,28 @@ int ports_publish_all(const struct context *context, struct sandbox *sandbox, st
     uint32_t guest_port, host_port;
     int rc = unpublish_unwanted(sandbox, err);
     while (rc == 0 && ports_next(&wanted, &guest_port, &host_port)) {
-        bool is_new = !ports_find(sandbox->session.routes, guest_port, &host_port);
-        if (is_new && context->service->settings.publishes_on_loopback)
+        ports_find(sandbox->session.routes, guest_port, &host_port);
+        if (!host_port && context->service->settings.publishes_on_loopback)
             rc = machine_publish(&sandbox->machine, &host_port, guest_port, err);
         snprintf(strchr(routes, '\0'), sizeof("65535:65535 "), "%u:%u ", (uint16_t)guest_port,
                  (uint16_t)host_port);
     }
     memcpy(sandbox->session.routes, routes, sizeof(routes));
     return rc;
+}
+
+bool ports_are_missing(const struct context *context, const struct sandbox *sandbox)
+{
+    return context->service->settings.publishes_on_loopback &&
+           session_is_running(&sandbox->session) && strstr(sandbox->session.routes, ":0 ");
+}
+
+int ports_publish_missing(const struct context *context, struct sandbox *sandbox, struct error *err)
+{
+    int rc = ports_publish_all(context, sandbox, err);
+    if (rc < 0)
+        return as_stopped_if_ended(&sandbox->machine, rc);
+    return session_save(context, sandbox, err);
 }
 
 static int find_published(const struct context *context, struct span route_key, uint32_t port,
@@ -64,24 +81,53 @@ static int find_published(const struct context *context, struct span route_key, 
     return sandbox_load(context, out->row.id, out, err);
 }
 
-int sandboxes_find_port(struct service *service, struct span route_key, uint32_t port,
-                        struct sandbox *out, struct tenant *tenant, struct error *err)
+static int take_quota(const struct context *context, const char *name, struct port_socket *out,
+                      struct error *err)
+{
+    struct tenant tenant;
+    int rc = tenant_row_find(context->store, name, &tenant, err);
+    if (rc < 0)
+        return rc;
+
+    rc = quota_take(&tenant, one_connection, err);
+    if (rc == 0)
+        COPY_TEXT(out->tenant, name);
+    return rc;
+}
+
+int ports_connect(struct service *service, struct span route_key, uint32_t port,
+                  struct port_socket *out, struct error *err)
 {
     auto_context struct context context = { 0 };
     int rc = context_open_own(&context, service, err);
     if (rc < 0)
         return rc;
 
-    rc = find_published(&context, route_key, port, out, err);
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    rc = find_published(&context, route_key, port, &sandbox, err);
     if (rc == ERR_NOT_FOUND)
         return fail(err, rc, "no sandbox has published this address");
     if (rc < 0)
         return rc;
 
-    rc = tenant_row_find(context.store, out->row.tenant, tenant, err);
+    /* Before any wait for its supervisor, so that one tenant's cannot hold every thread. */
+    rc = take_quota(&context, sandbox.row.tenant, out, err);
     if (rc < 0)
         return rc;
-    if (sandbox_find_machine(&context, out, err) < 0)
+    if (sandbox_find_machine(&context, &sandbox, err) < 0)
         return fail(err, ERR_NOT_RUNNING, "the sandbox has stopped");
+
+    context_close(&context);
+    out->fd = machine_connect(&sandbox.machine, port, err);
+    if (out->fd < 0)
+        return fail(err, ERR_GUEST_FAILED, "nothing in the sandbox took the connection");
     return 0;
+}
+
+void port_socket_close(struct port_socket *socket)
+{
+    close_fd(&socket->fd);
+    if (socket->tenant[0])
+        quota_return(socket->tenant, one_connection);
+    *socket = NO_PORT_SOCKET;
 }

@@ -7,8 +7,7 @@
 #pragma once
 
 #include "policy/document.h"
-#include "sandbox/exec.h"
-#include "service/service.h"
+#include "service/sandboxes/commands.h"
 #include "store/sessions.h"
 #include "store/snapshots.h"
 
@@ -125,8 +124,15 @@ int sandboxes_stop(struct service *service, const struct caller *caller, struct 
 int sandboxes_reset(struct service *service, const struct caller *caller, const char *name,
                     const char *snapshot, const char *image, struct error *err);
 
+struct removal_spec {
+    bool keeps_snapshots;
+    /* Unless NULL, it sees the sandbox after its stop, while its usage and policy can be read. */
+    int (*on_stopped)(void *data, const struct sandbox *sandbox);
+    void *data;
+};
+
 int sandboxes_remove(struct service *service, const struct caller *caller, const char *name,
-                     bool keeps_snapshots, struct sandbox *out, struct error *err);
+                     struct removal_spec spec, struct error *err);
 
 /* An array of struct sandbox, without machines. The operator gets all, whatever the query. */
 int sandboxes_list(struct service *service, const struct caller *caller,
@@ -158,28 +164,23 @@ int sandboxes_read_network_log(struct service *service, const struct caller *cal
 /* Removes what crashes have left and what has expired. What it cannot, it leaves for next time. */
 void sandboxes_sweep(struct service *service);
 
-/* ---- Commands and files --------------------------------------------------------------------- */
-
-/* As exec_start(), in a sandbox that has its machine. The sandbox's own variables come first. */
-int sandboxes_exec(struct service *service, const struct caller *caller,
-                   const struct sandbox *sandbox, struct exec_spec spec, struct exec *out,
-                   struct error *err);
-
-/* For the audit log, before the caller does something else with a sandbox's machine. */
-int sandboxes_note_use(struct service *service, const struct caller *caller,
-                       const struct sandbox *sandbox, const char *action, struct error *err);
-
 /* ---- Ports ---------------------------------------------------------------------------------- */
 
 /* Takes the first of a sandbox's ports, or of a session's routes. */
 bool ports_next(struct span *rest, uint32_t *guest_port, uint32_t *host_port);
 
-/*
- * For anyone who has a published port's address: its running sandbox, and the tenant whose quota
- * the connection counts against.
- */
-int sandboxes_find_port(struct service *service, struct span route_key, uint32_t port,
-                        struct sandbox *out, struct tenant *tenant, struct error *err);
+/* A connection to a published port. It counts against its tenant's quota until it is closed. */
+struct port_socket {
+    int fd;
+    char tenant[NAME_SIZE];
+};
+
+#define NO_PORT_SOCKET ((struct port_socket){ -1 })
+
+/* For anyone who has the port's address. ERR_GUEST_FAILED if nothing there takes it. */
+int ports_connect(struct service *service, struct span route_key, uint32_t port,
+                  struct port_socket *out, struct error *err);
+void port_socket_close(struct port_socket *socket);
 
 /* ---- Snapshots ------------------------------------------------------------------------------ */
 
@@ -209,10 +210,10 @@ int snapshots_list(struct service *service, const struct caller *caller, const c
  * A scratch sandbox is one of a tenant's that is removed once it has stopped. It is known by a key
  * of the caller's choosing, and has the tenant's ceiling for a policy, or else no network.
  *
- * This gives its machine, and returns 1 if that is new. With no `action` for the audit log none is
- * created, and it fails with ERR_NOT_RUNNING.
+ * This gives its machine, and returns 1 if that is new. If there is none and `creates` is
+ * false, it fails with ERR_NOT_RUNNING.
  */
 int scratch_open(struct service *service, const struct caller *caller, const char *key,
-                 const char *action, struct machine *out, struct error *err);
+                 bool creates, struct machine *out, struct error *err);
 int scratch_remove(struct service *service, const struct caller *caller, const char *key,
                    struct error *err);

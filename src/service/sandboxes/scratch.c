@@ -65,7 +65,7 @@ static bool make_room(const struct context *context)
     struct error ignored;
     sandbox_rows_list_active(context->store, context->caller->tenant.name, &rows, &ignored);
     buf_each(&rows, const struct sandbox_row, row)
-        if (span_starts(span_of(row->name), SCRATCH_PREFIX) && sandbox_is_created(row) &&
+        if (sandbox_is_scratch(row) && sandbox_is_created(row) &&
             row->updated_ms < oldest.updated_ms)
             oldest = *row;
     if (!oldest.id[0])
@@ -73,7 +73,7 @@ static bool make_room(const struct context *context)
 
     auto_close int lock_fd = lock_name_try(context->paths->home_fd, oldest.id, &ignored);
     return lock_fd >= 0 && scratch_discard(context, &oldest, &ignored) == 0 &&
-           context_audit(context, "sandbox.delete", oldest.name, "to make room", &ignored) == 0;
+           sandbox_audit(context, &oldest, "sandbox.delete", "to make room", &ignored) == 0;
 }
 
 static int create(const struct context *context, const char *name, struct sandbox *out,
@@ -105,7 +105,7 @@ static int find_or_create(const struct context *context, const char *name, bool 
 }
 
 int scratch_open(struct service *service, const struct caller *caller, const char *key,
-                 const char *action, struct machine *out, struct error *err)
+                 bool creates, struct machine *out, struct error *err)
 {
     auto_context struct context context = { 0 };
     int rc = context_open(&context, service, caller, MAY_WORK, err);
@@ -119,13 +119,10 @@ int scratch_open(struct service *service, const struct caller *caller, const cha
         return name_lock_fd;
 
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
-    int is_new = find_or_create(&context, name.text, action, &sandbox, err);
+    int is_new = find_or_create(&context, name.text, creates, &sandbox, err);
     if (is_new < 0)
         return is_new;
 
-    rc = action ? context_audit(&context, action, name.text, NULL, err) : 0;
-    if (rc < 0)
-        return rc;
     *out = sandbox.machine;
     sandbox.machine = NO_MACHINE;
     return is_new;
@@ -148,5 +145,5 @@ int scratch_remove(struct service *service, const struct caller *caller, const c
     rc = scratch_discard(&context, &sandbox.row, err);
     if (rc < 0)
         return rc;
-    return context_audit(&context, "sandbox.delete", name.text, NULL, err);
+    return sandbox_audit(&context, &sandbox.row, "sandbox.delete", NULL, err);
 }

@@ -109,12 +109,11 @@ int sandbox_save_with_secrets(const struct context *context, struct sandbox_row 
     return store_commit(&transaction, err);
 }
 
-/* Only a refusal keeps it out of the store: a guest that breaks its machine must not keep the old.
- */
+/* It is stored unless the gateway refuses it, or a guest could keep the old one by crashing. */
 int policy_replace(const struct context *context, struct sandbox *sandbox,
                    const struct document *policy, struct error *err)
 {
-    int rc = context_audit(context, "sandbox.policy", sandbox->row.name, NULL, err);
+    int rc = sandbox_audit(context, &sandbox->row, "sandbox.policy", NULL, err);
     if (rc < 0)
         return rc;
 
@@ -124,6 +123,8 @@ int policy_replace(const struct context *context, struct sandbox *sandbox,
     int applied = machine_find(context->paths, sandbox->row.disk, &machine, &trouble);
     if (applied == 0) {
         rc = policy_prepare(context, &sandbox->row, policy, &request, err);
+        if (rc == 0)
+            rc = sandbox_row_check_epoch(context->store, &sandbox->row, err);
         if (rc < 0)
             return rc;
         applied = machine_set_policy(&machine, &request, &trouble);

@@ -227,7 +227,7 @@ static int store_update(const struct context *context, struct sandbox *sandbox,
     if (rc < 0)
         return rc;
 
-    rc = context_audit(context, "sandbox.update", sandbox->row.name, NULL, err);
+    rc = sandbox_audit(context, &sandbox->row, "sandbox.update", NULL, err);
     if (rc < 0)
         return rc;
     return store_commit(&transaction, err);
@@ -245,9 +245,11 @@ static int update(const struct context *context, const struct sandbox_spec *spec
 
     changed.epoch = sandbox->row.epoch;
     sandbox->row = changed;
-    rc = is_running ? ports_publish_all(context, sandbox, err) : 0;
+    rc = sandbox_row_check_epoch(context->store, &sandbox->row, err);
+    if (rc == 0 && is_running)
+        rc = ports_publish_all(context, sandbox, err);
     if (rc < 0)
-        return machine_has_ended(&sandbox->machine, rc) ? ERR_NOT_RUNNING : rc;
+        return as_stopped_if_ended(&sandbox->machine, rc);
 
     rc = store_update(context, sandbox, spec->environment, is_running, err);
     if (rc == 0)

@@ -10,9 +10,16 @@ int snapshot_find(const struct context *context, const char *id, struct snapshot
                   struct error *err)
 {
     const char *tenant = caller_tenant(context->caller);
-    int rc = snapshot_row_find(context->store, id, out, err);
-    if (rc == 0 && tenant && (strcmp(out->tenant, tenant) != 0 || out->expires_ms <= wall_ms()))
-        return fail(err, ERR_NOT_FOUND, "there is no snapshot \"%.100s\": it may have expired", id);
+    if (!tenant)
+        return snapshot_row_find(context->store, id, out, err);
+
+    int rc = ERR_NOT_FOUND;
+    if (span_starts(span_of(id), SNAPSHOT_PREFIX))
+        rc = snapshot_row_find(context->store, id + strlen(SNAPSHOT_PREFIX), out, err);
+    if (rc == 0 && (strcmp(out->tenant, tenant) != 0 || out->expires_ms <= wall_ms()))
+        rc = ERR_NOT_FOUND;
+    if (rc == ERR_NOT_FOUND)
+        return fail(err, rc, "there is no snapshot \"%.100s\": it may have expired", id);
     return rc;
 }
 
@@ -62,7 +69,7 @@ static int store_snapshot(const struct context *context, struct sandbox_row *row
     if (rc < 0)
         return rc;
 
-    rc = context_audit(context, "sandbox.snapshot", row->name, snapshot->id, err);
+    rc = sandbox_audit(context, row, "sandbox.snapshot", snapshot->id, err);
     if (rc < 0)
         return rc;
     return store_commit(&transaction, err);
@@ -91,7 +98,11 @@ static int take(const struct context *context, struct sandbox *sandbox, struct s
 static int stop_and_take(const struct context *context, struct sandbox *sandbox,
                          struct snapshot_spec spec, struct snapshot_row *out, struct error *err)
 {
-    int rc = sandbox_stop_machine(context, sandbox->row.disk, err);
+    int rc = sandbox_row_check_epoch(context->store, &sandbox->row, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_stop_machine(context, sandbox->row.disk, err);
     if (rc < 0 && rc != ERR_FILES_LOST)
         return ERR_BAD_DISK;
 
@@ -175,7 +186,7 @@ int snapshots_remove(struct service *service, const struct caller *caller, const
     if (rc < 0)
         return rc;
 
-    rc = snapshot_row_remove(context.store, id, err);
+    rc = snapshot_row_remove(context.store, out->id, err);
     if (rc == ERR_SNAPSHOT_IN_USE && !caller_may(caller, MAY_OPERATE))
         return fail(err, rc, "a sandbox is starting from it");
     if (rc < 0)
@@ -184,7 +195,7 @@ int snapshots_remove(struct service *service, const struct caller *caller, const
     sweep_deleted(&context);
     char subject[sizeof(SNAPSHOT_PREFIX) + ID_SIZE];
     snprintf(subject, sizeof(subject), SNAPSHOT_PREFIX "%s", out->id);
-    return context_audit(&context, "snapshot.delete", subject, NULL, err);
+    return context_audit(&context, out->tenant, "snapshot.delete", subject, NULL, err);
 }
 
 int snapshots_list(struct service *service, const struct caller *caller, const char *name,

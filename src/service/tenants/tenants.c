@@ -116,7 +116,7 @@ int tenants_authorize(struct service *service, const struct caller *caller,
     if (rc < 0)
         return rc;
 
-    rc = context_audit(&context, "request.forbidden", subject, detail, err);
+    rc = context_audit(&context, caller->tenant.name, "request.forbidden", subject, detail, err);
     if (rc < 0)
         return rc;
     return fail(err, ERR_FORBIDDEN, "a key with the role %s may not do this", caller->key.role);

@@ -1,0 +1,61 @@
+/*
+ * Commands and files in a running machine, whether that is a sandbox's or a temporary one. Each
+ * call does what its namesake in sandbox/ does, and adds the service's rules: the caller's role,
+ * the sandbox's own variables, and a line in its tenant's audit log.
+ *
+ * A call that fails because the machine has ended gives ERR_NOT_RUNNING.
+ */
+#pragma once
+
+#include "sandbox/copy.h"
+#include "sandbox/files.h"
+#include "service/service.h"
+
+int commands_start(struct service *service, const struct caller *caller,
+                   const struct machine *machine, struct exec_spec spec, struct exec *out,
+                   struct error *err);
+int commands_run(struct service *service, const struct caller *caller,
+                 const struct machine *machine, struct exec_spec spec,
+                 const struct exec_input *input, const struct exec_handler *handler,
+                 struct exec *out, struct error *err);
+
+int commands_attach(const struct caller *caller, const struct machine *machine, uint32_t id,
+                    bool follows, struct exec *out, struct error *err);
+int commands_next(const struct machine *machine, struct exec *exec, struct exec_event *out,
+                  struct error *err);
+int commands_describe(const struct caller *caller, const struct machine *machine,
+                      const struct exec_query *query, struct error *err);
+int commands_signal(const struct caller *caller, const struct machine *machine, uint32_t id,
+                    int signal_number, struct error *err);
+int commands_resize(const struct caller *caller, const struct machine *machine, uint32_t id,
+                    struct terminal_size size, struct error *err);
+int commands_feed(const struct caller *caller, const struct machine *machine,
+                  const struct feed *feed, uint64_t *fed_bytes, struct error *err);
+
+enum file_action {
+    FILE_READ,
+    FILE_WRITE,
+    FILE_UNPACK,
+    FILE_MAKE_FOLDER,
+    FILE_WRITE_BY_COMMAND
+};
+
+struct file_request {
+    enum file_action action;
+    struct span path;            /* With a NUL after it, except for FILE_UNPACK. */
+    const uint64_t *mode;        /* For FILE_WRITE. */
+    bool makes_parents;          /* For FILE_MAKE_FOLDER. */
+    const struct start *command; /* For FILE_WRITE_BY_COMMAND, in place of a path. */
+    struct transfer transfer;
+};
+
+int commands_transfer(struct service *service, const struct caller *caller,
+                      const struct machine *machine, const struct file_request *request,
+                      struct error *err);
+
+/* These two reach the host's files and ports, so they are only for the operator. */
+int commands_copy(struct service *service, const struct caller *caller,
+                  const struct machine *machine, const struct copy *copy, struct error *err);
+int commands_publish(struct service *service, const struct caller *caller,
+                     const struct machine *machine, uint32_t *host_port, uint32_t guest_port,
+                     struct error *err);
