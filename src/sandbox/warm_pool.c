@@ -94,8 +94,9 @@ int warm_pool_update(struct warm_pool *pool, struct error *err)
     int rc = 0, ready_count = 0;
     for (struct epoll_event event; epoll_wait(pool->epoll_fd, &event, 1, 0) == 1;) {
         struct pool_slot *slot = event.data.ptr;
-        int news = slot->is_ready ? fail(err, -EPIPE, "a machine of the warm pool has died")
-                                  : machine_await(&slot->machine, err);
+        int news = slot->is_ready
+                       ? fail(err, ERR_MACHINE_LOST, "a machine of the warm pool has died")
+                       : machine_await(&slot->machine, err);
         slot->is_ready = true;
         if (news < 0) {
             rc = news;

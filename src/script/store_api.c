@@ -19,7 +19,7 @@ void cordon_store_close(cordon_store *store)
     store_close(store);
 }
 
-struct run_listing {
+struct ledger_listing {
     cordon_store *store;
     void (*visit)(const struct cordon_stored_run *run, void *data);
     void *data;
@@ -27,7 +27,7 @@ struct run_listing {
 
 static int visit_row(const struct ledger_row *row, void *data, struct error *err)
 {
-    const struct run_listing *listing = data;
+    const struct ledger_listing *listing = data;
     struct handle handle = { .pause = row->pauses };
     memcpy(handle.run_id, row->id.data, MIN(row->id.len, sizeof(handle.run_id)));
     auto_buf struct buf token = { 0 };
@@ -53,7 +53,7 @@ int cordon_store_list(cordon_store *store,
                       struct cordon_error *error)
 {
     struct error err;
-    struct run_listing listing = { store, visit, data };
+    struct ledger_listing listing = { store, visit, data };
     return api_return(ledger_rows_list(store, visit_row, &listing, &err), &err, error);
 }
 

@@ -7,14 +7,14 @@
 
 /* These take the place of the supervisor's socket and of the rate limit. */
 int send_nothing(int fd, uint8_t type, struct span body) __asm__("__wrap_message_send");
-struct refusal admit_all(const struct attempt *attempt) __asm__("__wrap_limits_admit");
+struct refusal admit_all(const struct decision_subject *attempt) __asm__("__wrap_limits_admit");
 
 int send_nothing(int fd, uint8_t type, struct span body)
 {
     return 0;
 }
 
-struct refusal admit_all(const struct attempt *attempt)
+struct refusal admit_all(const struct decision_subject *attempt)
 {
     return (struct refusal){ 0 };
 }

@@ -82,6 +82,23 @@ def test_a_reference_that_cannot_be_resolved_stops_the_start(inside, value, prob
     assert problem in refusal and TOKEN not in refusal and inside.leftovers() == []
 
 
+def test_a_writer_whose_epoch_has_passed_leaves_the_gateway_alone(inside):
+    def policy_that_runs(sql):
+        """Its secret's command runs after the sandbox has been read, and before the change."""
+        database = inside.home / "cordon.db"
+        code = f"import sqlite3; sqlite3.connect('{database}').executescript('{sql}'); print(1)"
+        rule = {"transform": [{"headers": {"key": {"command": ["python3", "-c", code]}}}]}
+        return policy_text({"api.lab.test": [rule]}).encode()
+
+    sandbox = inside.create("box")
+    words = ("sandbox", "policy", "box", "--policy", "-")
+    takeover = policy_that_runs("UPDATE sandboxes SET epoch = epoch + 1")
+    assert "another owner" in inside.refusal(*words, stdin=takeover)
+    assert sandbox.sh(f"{GET} get api.lab.test") == "403"
+    inside.ok(*words, stdin=policy_that_runs("SELECT 1"))
+    assert sandbox.sh(f"{GET} get api.lab.test") == "200"
+
+
 def test_a_file_as_people_save_it_is_read(inside):
     text = json.dumps({"allow": ["bücher.lab.test"]}, indent=2, ensure_ascii=False)
     (inside.folder / "saved.json").write_text(f"\ufeff\n{text}\n\n", newline="\r\n")

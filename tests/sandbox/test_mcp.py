@@ -129,6 +129,8 @@ def test_each_client_of_the_server_has_its_own_under_the_operators_policy(server
     assert stateless.text("read_file", path="mine") == "second"
     assert stateless.text("exec", command="ls", sandbox="third") == "exit code 0\n"
     assert (stateless.text("read_file", path="mine"), len(names())) == ("second", 2)
+    server.cli("sandbox", "stop", server.cordon.listing("sandbox", "ls")[0]["name"])
+    assert len(names()) == 1
     for supervisor in server.cordon.supervisors():
         os.kill(supervisor, signal.SIGTERM)
     wait_for(lambda: not names())

@@ -1,6 +1,7 @@
 """Tenants, quotas, crashes and limits, where there are real sandboxes."""
 
 import base64
+import getpass
 import json
 import os
 import re
@@ -51,6 +52,10 @@ def module_cordon(module_cordon):
     return module_cordon
 
 
+def body_for(path):
+    return {"duration": 1000} if path.endswith("/extend-timeout") else None
+
+
 def test_another_tenant_gets_404_on_every_route(server):
     stopped, box = server.create(), server.create(name="mine")
     run = server.run("await pay()")
@@ -67,7 +72,8 @@ def test_another_tenant_gets_404_on_every_route(server):
     routes = [(m, p) for m, p, roles in server.routes() if roles != ["anyone"]]
     named = [(method, path.format_map(ids)) for method, path in routes if "{" in path]
     for method, path in named:
-        assert server.refusal(method, path, **other).startswith("404 not_found"), (method, path)
+        said = server.refusal(method, path, body_for(path), **other)
+        assert said.startswith("404 not_found"), (method, path)
     for path in (path for method, path in routes if method == "GET" and "{" not in path):
         text = server.request("GET", f"{path}?teamId=acme&project=acme", **other).text
         assert not any(it in text for it in ids.values()), path
@@ -85,7 +91,7 @@ def test_another_tenant_gets_404_on_every_route(server):
     for method, path in sorted(
         named, key=lambda it: (it[0] == "DELETE", it[1].endswith(("/stop", "/snapshot")))
     ):
-        said = server.request(method, path, role="admin").text
+        said = server.request(method, path, body_for(path), role="admin").text
         assert "not_found" not in said or "the command has ended" in said, (method, path)
 
 
@@ -187,12 +193,12 @@ def test_quotas(server):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"name": "../x"}, "name has ASCII"),
-        ({"name": "sessions"}, "name has ASCII"),
-        ({"timeout": 10**10}, "timeout must be"),
+        ({"name": "../x"}, "ASCII letters"),
+        ({"name": "sessions"}, "name must be none of sessions"),
+        ({"timeout": 10**10}, "timeout can be at most"),
         ({"ports": [0]}, "each of ports"),
         ({"resources": {"vcpus": 32, "memory": 256}}, "for each vCPU"),
-        ({"env": {"A=B": ""}}, "no variable can have"),
+        ({"env": {"A=B": ""}}, "env.A=B is not the name of a variable"),
         ({"persistant": True}, "not a known key"),
         ({"networkPolicy": {"mode": "deny-all", "allow": ["*"]}}, "either"),
         ({"source": {"type": "git", "url": "ext::sh -c id"}}, "must start with https://"),
@@ -337,11 +343,47 @@ def test_the_pool_and_files_that_stream(lab, release):
     assert len(release.supervisors()) == 1
 
 
-def test_the_commands_see_and_stop_the_servers_sandboxes(server):
-    sandbox = server.create(name="theirs")
-    (row,) = (
-        row for row in server.cordon.listing("sandbox", "ls") if row.get("apiName") == "theirs"
-    )
+def row_of(server, name):
+    (row,) = (row for row in server.cordon.listing("sandbox", "ls") if row.get("apiName") == name)
+    return row
+
+
+def test_the_operators_commands_follow_a_tenants_rules(server):
+    sandbox = server.create(name="theirs", env={"COLOUR": "green"})
+    row = row_of(server, "theirs")
     assert (row["tenant"], row["state"]) == ("acme", "running")
+    assert server.cordon.ok("sandbox", "exec", row["name"], "printenv", "COLOUR") == "green"
+    server.cli("sandbox", "cp", "tools.json", f"{row['name']}:copy")
+    sandbox.post("/fs/mkdir", {"path": "folder"})
     server.cli("sandbox", "stop", row["name"])
     assert sandbox.get()["sandbox"]["status"] == "stopped"
+
+    entries = server.get("/v1/audit?limit=500", role="admin")["entries"]
+    logged = [(it["action"], it["actor"]) for it in entries if it["subject"] == "theirs"]
+    operator, agent = getpass.getuser(), logged[0][1]
+    assert logged == [
+        ("sandbox.create", agent),
+        ("command.start", operator),
+        ("files.write", operator),
+        ("files.write", agent),
+        ("sandbox.stop", operator),
+    ]
+
+
+def test_a_deletion_reports_what_the_sandbox_has_used(server):
+    sandbox = server.create(networkPolicy={"allow": ["api.lab.test"]})
+    sandbox.sh("curl -s http://api.lab.test")
+    deleted = server.ok("DELETE", sandbox.path)["sandbox"]
+    assert deleted["status"] == "stopped"
+    assert deleted["networkPolicy"] == sandbox.answer["sandbox"]["networkPolicy"]
+    for total in ("totalActiveCpuDurationMs", "totalEgressBytes", "totalDurationMs"):
+        assert deleted[total] > 0, deleted
+
+
+def test_a_sandbox_that_the_operator_starts_gets_its_ports(lab, release):
+    with ServedLab(lab, release) as server:
+        sandbox = server.create(name="web", ports=[3000])
+        sandbox.post("/stop")
+        server.cli("sandbox", "exec", row_of(server, "web")["name"], "true")
+        (route,) = wait_for(lambda: sandbox.get()["routes"])
+        assert route["port"] == 3000 and route["url"].startswith("http://127.0.0.1:")

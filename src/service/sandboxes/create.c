@@ -367,7 +367,7 @@ int sandbox_discard_unfinished(const struct context *context, const char *id, st
     int rc = sandbox_row_find(context->store, id, &row, err);
     if (rc < 0 || sandbox_is_created(&row))
         return rc == ERR_NOT_FOUND ? 0 : rc;
-    if (!row.disk[0] || disk_is_promised(context, &row))
+    if (!row.disk[0] || disk_is_labelled_persistent(context, &row))
         return forget(context, &row, err);
     return sandbox_remove(context, &row, true, err);
 }

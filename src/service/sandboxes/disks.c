@@ -191,7 +191,7 @@ void label_update(const struct context *context, const char *id)
     label_write(context->paths, id, describe_file, context->store);
 }
 
-bool disk_is_promised(const struct context *context, const struct sandbox_row *row)
+bool disk_is_labelled_persistent(const struct context *context, const struct sandbox_row *row)
 {
     struct label label;
     return label_read(context->paths, row->disk, &label) && label.is_persistent;

@@ -126,7 +126,7 @@ void draft_settle_by_id(const struct context *context, int folder_fd, const char
 void label_update(const struct context *context, const char *id);
 
 /* Whether its label says that a tenant counts on its files, as a restored store may not. */
-bool disk_is_promised(const struct context *context, const struct sandbox_row *row);
+bool disk_is_labelled_persistent(const struct context *context, const struct sandbox_row *row);
 
 /* Explains why it does not boot, and returns ERR_BAD_DISK. */
 int disk_report_bad(const struct context *context, const struct sandbox_row *row, bool is_missing,

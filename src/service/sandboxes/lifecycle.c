@@ -69,7 +69,7 @@ int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, str
     if (rc < 0)
         return rc;
 
-    if (!row->is_persistent && disk_is_promised(context, row))
+    if (!row->is_persistent && disk_is_labelled_persistent(context, row))
         row->is_persistent = true;
     if (!row->is_persistent && row->is_active)
         rc = discard_files(context, row, err);

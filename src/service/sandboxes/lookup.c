@@ -163,7 +163,11 @@ int sandboxes_connect(struct service *service, const struct caller *caller, stru
     rc = sandbox_find(&context, ref, out, err);
     if (rc < 0)
         return rc;
-    return as_stopped_if_ended(&out->machine, sandbox_find_machine(&context, out, err));
+
+    rc = sandbox_find_machine(&context, out, err);
+    if (machine_has_ended(&out->machine, rc))
+        return fail(err, ERR_NOT_RUNNING, "sandbox %s is stopped", out->row.name);
+    return rc;
 }
 
 int sandboxes_list(struct service *service, const struct caller *caller,
