@@ -49,12 +49,18 @@ static int open_root(int (*find)(char **path, struct error *err), char **absolut
     return fd < 0 ? fail_errno(err, -errno, "cannot open %s", path) : fd;
 }
 
-int paths_open(struct paths *paths, struct error *err)
+int paths_open_home(struct paths *paths, struct error *err)
 {
     *paths = (struct paths){ NULL, NULL, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1 };
     paths->home_fd = open_root(home_find, &paths->home, err);
-    if (paths->home_fd < 0)
-        return paths->home_fd;
+    return MIN(paths->home_fd, 0);
+}
+
+int paths_open(struct paths *paths, struct error *err)
+{
+    int rc = paths_open_home(paths, err);
+    if (rc < 0)
+        return rc;
     manage_reserve(paths->home_fd);
 
     auto_close int all_versions_fd = open_root(home_find_cache, &paths->cache, err);
@@ -78,7 +84,6 @@ int paths_open(struct paths *paths, struct error *err)
         { &paths->cache_fd, cache, "names", &paths->names_fd },
         { &paths->cache_fd, cache, "templates", &paths->templates_fd },
     };
-    int rc = 0;
     for (size_t i = 0; rc == 0 && i < ARRAY_LEN(folders); i++)
         rc = open_folder(*folders[i].parent_fd, folders[i].parent, folders[i].name, folders[i].fd,
                          err);

@@ -17,6 +17,10 @@ struct paths {
 
 /* `paths` is fit for paths_close() whatever this returns. */
 int paths_open(struct paths *paths, struct error *err);
+
+/* The same for the state folder alone. It creates nothing in that, and needs no cache. */
+int paths_open_home(struct paths *paths, struct error *err);
+
 void paths_close(struct paths *paths);
 
 #define auto_paths auto_with(paths_close)

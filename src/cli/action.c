@@ -61,9 +61,13 @@ static int run_with_service(const struct action *action, struct options *options
         return fail_memory(err);
 
     auto_service struct service *service = NULL;
-    int rc = service_open(&(struct service_settings){ action->tools, notify }, &service, err);
+    struct service_settings settings = { action->tools, notify,
+                                         .is_only_for_runs = action->is_only_for_runs };
+    int rc = service_open(&settings, &service, err);
     if (rc < 0)
         return rc;
+    if (action->is_only_for_runs)
+        return action->run(service, options, err);
 
     sandboxes_sweep(service);
     rc = action->run(service, options, err);

@@ -36,6 +36,7 @@ struct action {
     int (*run)(struct service *service, struct options *options, struct error *err);
     bool passes_exit_code;     /* A program's, so that every failure of ours is 125. */
     const struct tools *tools; /* For one that runs scripts. */
+    bool is_only_for_runs;
 };
 
 int action_run(const struct action *action, char **words);

@@ -111,6 +111,7 @@ int command_runs(char **words)
     static const struct action action = {
         .syntax = { "runs", "[OPTION]...", { flags, json_flags } },
         .run = list,
+        .is_only_for_runs = true,
     };
     return action_run(&action, words);
 }

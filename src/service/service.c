@@ -26,7 +26,8 @@ int service_open(const struct service_settings *settings, struct service **out, 
     if (!service)
         return fail_memory(err);
     *service = (struct service){ *settings, .shutdown_fd = -1, .lock = PTHREAD_MUTEX_INITIALIZER };
-    int rc = paths_open(&service->paths, err);
+    int rc = settings->is_only_for_runs ? paths_open_home(&service->paths, err)
+                                        : paths_open(&service->paths, err);
     if (rc < 0)
         return rc;
 

@@ -79,7 +79,7 @@ def test_allowed(check, source, target):
         ("src/service/a.c", "src/api/b.h", "points up, from service to adapters"),
         ("src/sandbox/vmm/a.c", "src/service/b.h", "points up, from engines to service"),
         ("src/blobs/a.c", "src/image/b.h", "points up, from state to engines"),
-        ("src/mcp/a.c", "src/store/b.h", "points up, from protocols to state"),
+        ("src/schema/a.c", "src/store/b.h", "points up, from protocols to state"),
         ("src/base/a.h", "src/http/b.h", "points up, from base to protocols"),
         ("include/a.h", "src/http/b.h", "points up, from base to protocols"),
         ("src/script/a.c", "src/worker/b.h", "nothing may include jailed src/worker"),
@@ -139,15 +139,15 @@ def test_a_folder_in_no_row(check):
 
 def test_a_cycle_is_printed_once_as_its_path(check):
     files = {
-        "src/http/a.h": '#include "mcp/b.h"',
-        "src/mcp/b.h": '#include "tree/c.h"',
+        "src/http/a.h": '#include "schema/b.h"',
+        "src/schema/b.h": '#include "tree/c.h"',
         "src/tree/c.h": "",
     }
     assert check(files) == []
     assert check({"src/tree/d.c": '#include "http/a.h"'}) == [
-        "src/http/a.h:1: includes mcp/b.h: forms the cycle "
-        "src/http -> src/mcp -> src/tree -> src/http",
-        "    src/mcp/b.h:1: includes tree/c.h",
+        "src/http/a.h:1: includes schema/b.h: forms the cycle "
+        "src/http -> src/schema -> src/tree -> src/http",
+        "    src/schema/b.h:1: includes tree/c.h",
         "    src/tree/d.c:1: includes http/a.h",
     ]
 

@@ -156,6 +156,7 @@ def test_first_runs_race_to_create_the_store(cordon):
     home = cordon.folder / "home"
     assert home.stat().st_mode & 0o777 == 0o700
     assert {path.stat().st_mode & 0o777 for path in home.iterdir()} == {0o600}
+    assert not (cordon.folder / "cache").exists()
 
 
 def on_a_terminal(cordon, answers, *words, typed_ahead=b""):

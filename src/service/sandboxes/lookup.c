@@ -166,7 +166,8 @@ int sandboxes_connect(struct service *service, const struct caller *caller, stru
 
     rc = sandbox_find_machine(&context, out, err);
     if (machine_has_ended(&out->machine, rc))
-        return fail(err, ERR_NOT_RUNNING, "sandbox %s is stopped", out->row.name);
+        return fail(err, ERR_NOT_RUNNING, "sandbox %s is stopped, and its commands went with it",
+                    out->row.name);
     return rc;
 }
 
