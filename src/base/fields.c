@@ -196,15 +196,34 @@ int field_copy(const struct field *field, char *out, size_t size, struct error *
     return rc;
 }
 
+bool field_bytes(const struct field *field, struct buf *out)
+{
+    auto_buf struct buf scratch = { 0 };
+    struct span text;
+    if (json_read_string(&(struct reader){ field->json }, &scratch, &text))
+        buf_add_span(out, text);
+    out->failed |= scratch.failed;
+    return field_is_string(field);
+}
+
+bool field_real(const struct field *field, double *out)
+{
+    struct span text;
+    if (!json_read_number(&(struct reader){ field->json }, &text))
+        return false;
+    /* What follows it ends the number. */
+    *out = strtod(text.data, NULL);
+    return true;
+}
+
 static bool read_whole_number(const struct field *field, uint64_t max, uint64_t *out)
 {
     if (field->dialect && field->dialect->wants_digits)
         return span_to_number(field->json, max, out);
 
-    /* What follows it ends the number. Some languages write 1000 as 1000.0 or 1e3. */
-    char *end;
-    double number = strtod(field->json.data, &end);
-    if (end != field->json.data + field->json.len || !(number >= 0 && number <= (double)max))
+    /* Some languages write 1000 as 1000.0 or 1e3. */
+    double number;
+    if (!field_real(field, &number) || number < 0 || number > (double)max)
         return false;
     *out = (uint64_t)number;
     return number == (double)*out;

@@ -74,5 +74,11 @@ int field_number(const struct field *field, uint64_t min, uint64_t max, uint64_t
                  struct error *err);
 int field_flag(const struct field *field, bool *out, struct error *err);
 
+/* Adds a string, which may hold any character. False if it is no string. */
+bool field_bytes(const struct field *field, struct buf *out);
+
+/* Any number, with its sign and its fraction. False if it is no number. */
+bool field_real(const struct field *field, double *out);
+
 /* A member of an object, for as long as the statement. */
 #define MEMBER(object, key) ((const struct field[]){ field_of(object, key) })

@@ -4,16 +4,16 @@
 
 #include <inttypes.h>
 
+/* Gives the table's last row for a key that it lacks. */
 static const struct member *find_member(const struct member *members, struct span key)
 {
-    for (const struct member *member = members; member->key; member++)
-        if (span_is(key, member->key))
-            return member;
-    return NULL;
+    while (members->key && !span_is(key, members->key))
+        members++;
+    return members;
 }
 
-static int refuse_unknown_key(const struct field *value, const struct member *members,
-                              struct error *err)
+int members_refuse_unknown(const struct field *value, const struct member *members,
+                           struct error *err)
 {
     auto_buf struct buf keys = { 0 };
     for (const struct member *member = members; member->key; member++)
@@ -36,12 +36,13 @@ static int read_members(const struct field *object, const struct member *members
         value.parent = object;
         if (key.failed)
             break;
-        if (!member && is_strict)
-            return refuse_unknown_key(&value, members, err);
-        if (!member || !(field_is_set(&value) || member->takes_null))
+        if (!member->read && is_strict)
+            return members_refuse_unknown(&value, members, err);
+        if (!member->read || (member->key && !field_is_set(&value) && !member->takes_null))
             continue;
 
-        given |= UINT64_C(1) << (member - members);
+        if (member->key)
+            given |= UINT64_C(1) << (member - members);
         rc = member->read(&value, member, (char *)out + member->offset, err);
         if (rc < 0)
             return rc;
@@ -70,7 +71,7 @@ int members_read_known(const struct field *object, const struct member *members,
 bool members_find_unknown(const struct field *object, const struct member *members, struct buf *key)
 {
     for (struct field rest = *object, value; field_next_member(&rest, key, &value);)
-        if (!find_member(members, buf_span(key)))
+        if (!find_member(members, buf_span(key))->key)
             return true;
     return false;
 }
@@ -178,12 +179,6 @@ int member_read_variables(const struct field *value, const struct member *member
         rc = add_string(value, &item, member, start, out, err);
     }
     return name.failed ? fail_memory(err) : rc;
-}
-
-int member_read_object(const struct field *value, const struct member *member, void *place,
-                       struct error *err)
-{
-    return members_read(value, member->detail, place, err);
 }
 
 int member_read_field(const struct field *value, const struct member *member, void *place,

@@ -28,7 +28,10 @@ struct member {
     bool takes_null; /* Then its reader is given a null too. */
 };
 
-/* Refuses any key that the table lacks. An object that is absent or null reads as an empty one. */
+/*
+ * Refuses any key that the table lacks, unless the table's last row has a reader for such members.
+ * An object that is absent or null reads as an empty one.
+ */
 int members_read(const struct field *object, const struct member *members, void *out,
                  struct error *err);
 
@@ -40,9 +43,11 @@ int members_read_known(const struct field *object, const struct member *members,
 bool members_find_unknown(const struct field *object, const struct member *members,
                           struct buf *key);
 
-member_reader member_read_copy;
-member_reader member_read_text, member_read_chars, member_read_number, member_read_flag,
-    member_read_choice, member_read_strings, member_read_variables, member_read_object,
+int members_refuse_unknown(const struct field *value, const struct member *members,
+                           struct error *err);
+
+member_reader member_read_copy, member_read_text, member_read_chars, member_read_number,
+    member_read_flag, member_read_choice, member_read_strings, member_read_variables,
     member_read_field;
 
 #define MEMBER_SIZE(type, field) sizeof(((type *)NULL)->field)
@@ -73,9 +78,6 @@ member_reader member_read_text, member_read_chars, member_read_number, member_re
 /* An object of strings, added in the same way as NAME=VALUE. */
 #define VARIABLES_AT(type, field, max_bytes)                                                       \
     member_read_variables, offsetof(type, field), 0, max_bytes
-
-/* A struct of its own, with a table of its own. */
-#define OBJECT_AT(type, field, members) member_read_object, offsetof(type, field), 0, 0, members
 
 /* A struct field, which borrows the JSON as it is. */
 #define FIELD_AT(type, field) member_read_field, offsetof(type, field)

@@ -87,32 +87,31 @@ static void close_result(struct mcp_call *call, const char *type)
         mcp_refuse(call, MCP_INTERNAL_ERROR, "out of memory");
 }
 
-static bool is_object(const struct field *field)
-{
-    return span_starts(field->json, "{");
-}
-
 /* One that names no mode has forms. */
 static bool has_forms(const struct field *capabilities)
 {
     struct field modes = field_of(capabilities, "elicitation");
-    return is_object(&modes) &&
-           (is_object(MEMBER(&modes, "form")) || !is_object(MEMBER(&modes, "url")));
+    return field_is_object(&modes) &&
+           (field_is_object(MEMBER(&modes, "form")) || !field_is_object(MEMBER(&modes, "url")));
 }
 
 static int initialize(struct mcp_call *call)
 {
+    struct handshake {
+        char version[MAX_VERSION_BYTES + 1];
+        struct field capabilities;
+    } asked = { 0 };
     static const struct member members[] = {
-        { "protocolVersion", member_read_chars, .max = MAX_VERSION_BYTES, .is_required = true },
+        { "protocolVersion", CHARS_AT(struct handshake, version), .is_required = true },
+        { "capabilities", FIELD_AT(struct handshake, capabilities) },
         { 0 },
     };
-    char asked[MAX_VERSION_BYTES + 1] = "";
-    if (members_read_known(&call->params, members, asked, &call->err) < 0)
+    if (members_read_known(&call->params, members, &asked, &call->err) < 0)
         return mcp_refuse(call, MCP_INVALID_PARAMS, "%s", call->err.message);
 
-    const char *version = version_find(span_of(asked));
+    const char *version = version_find(span_of(asked.version));
     call->client.version = version && !version_is_stateless(version) ? version : HANDSHAKE_VERSION;
-    call->client.can_elicit = has_forms(MEMBER(&call->params, "capabilities"));
+    call->client.can_elicit = has_forms(&asked.capabilities);
     buf_printf(&call->response,
                "\"protocolVersion\":\"%s\"," CAPABILITIES ",\"serverInfo\":" IDENTITY,
                call->client.version);
@@ -152,7 +151,7 @@ static const char *explain_failure(const struct mcp_call *call, int rc)
 
 struct tool_request {
     char name[128], handle[HANDLE_SIZE];
-    struct field arguments;
+    struct field arguments, state;
     tool_fn *tool;
     const char *keys;
     bool goes_on; /* With the operation that has the handle. */
@@ -163,6 +162,7 @@ static int read_tool_request(struct mcp_call *call, struct tool_request *out)
     static const struct member members[] = {
         { "name", CHARS_AT(struct tool_request, name), .is_required = true },
         { "arguments", FIELD_AT(struct tool_request, arguments) },
+        { "requestState", FIELD_AT(struct tool_request, state) },
         { 0 },
     };
     struct error *err = &call->err;
@@ -176,7 +176,7 @@ static int read_tool_request(struct mcp_call *call, struct tool_request *out)
     if (!out->tool)
         return mcp_refuse(call, MCP_INVALID_PARAMS, "Unknown tool: %s", out->name);
 
-    bool is_retry = is_stateless(call) && field_is_set(MEMBER(&call->params, "requestState"));
+    bool is_retry = is_stateless(call) && field_is_set(&out->state);
     if (is_retry && !operation_read_state(call, out->handle, &(uint64_t){ 0 }))
         return mcp_refuse(call, MCP_INVALID_PARAMS, "requestState is not one of this server's");
     if (call->is_resumed &&
@@ -262,20 +262,29 @@ static void answer(struct mcp_call *call)
 
 static int read_meta(struct mcp_call *call)
 {
-    struct field meta = field_of(&call->params, "_meta"), named = field_of(&meta, META_VERSION);
-    char text[101] = "";
-    if (!named.json.len && strcmp(call->method, "server/discover") != 0)
+    struct request_meta {
+        char version[101];
+        struct field capabilities;
+    } given = { 0 };
+    static const struct member members[] = {
+        { META_VERSION, CHARS_AT(struct request_meta, version), .is_required = true },
+        { META_CAPABILITIES, FIELD_AT(struct request_meta, capabilities) },
+        { 0 },
+    };
+    struct field meta = field_of(&call->params, "_meta");
+    if (!field_of(&meta, META_VERSION).json.len && strcmp(call->method, "server/discover") != 0)
         return 0;
-    if (!field_is_set(&named) || field_copy(&named, text, sizeof(text), &call->err) < 0)
+    if (members_read_known(&meta, members, &given, &call->err) < 0)
         return mcp_refuse(call, MCP_INVALID_PARAMS, "_meta needs " META_VERSION);
-    const char *version = version_find(span_of(text));
+
+    const char *version = version_find(span_of(given.version));
     if (!version)
-        return mcp_refuse_version(call, span_of(text));
+        return mcp_refuse_version(call, span_of(given.version));
     if (!version_is_stateless(version))
         return 0;
     call->client.version = version;
-    call->client.can_elicit = has_forms(MEMBER(&meta, META_CAPABILITIES));
-    if (!is_object(MEMBER(&meta, META_CAPABILITIES)))
+    call->client.can_elicit = has_forms(&given.capabilities);
+    if (!field_is_object(&given.capabilities))
         return mcp_refuse(call, MCP_INVALID_PARAMS, "_meta needs " META_CAPABILITIES);
     return 0;
 }
@@ -288,28 +297,42 @@ static bool is_id(struct span json)
 /* Returns 1 for a request. */
 static int read_message(struct mcp_call *call)
 {
-    struct field id = field_of(&call->message, "id"), method = field_of(&call->message, "method");
-    if (!is_object(&call->message))
+    struct envelope {
+        struct field version, id, method, params, outcome;
+    } given = { .params.path = "params" };
+    static const struct member members[] = {
+        { "jsonrpc", FIELD_AT(struct envelope, version) },
+        { "id", FIELD_AT(struct envelope, id), .takes_null = true },
+        { "method", FIELD_AT(struct envelope, method), .takes_null = true },
+        { "params", FIELD_AT(struct envelope, params) },
+        { "result", FIELD_AT(struct envelope, outcome), .takes_null = true },
+        { "error", FIELD_AT(struct envelope, outcome), .takes_null = true },
+        { 0 },
+    };
+    if (!field_is_object(&call->message))
         return mcp_refuse(call, MCP_INVALID_REQUEST, "a message is a JSON object");
-    if (!method.json.len && (field_of(&call->message, "result").json.len ||
-                             field_of(&call->message, "error").json.len)) {
+    if (members_read_known(&call->message, members, &given, &call->err) < 0)
+        return mcp_refuse(call, MCP_INTERNAL_ERROR, "%s", call->err.message);
+    if (!given.method.json.len && given.outcome.json.len) {
         question_answer(call);
         return 0;
     }
-    if (id.json.len && !is_id(id.json))
+
+    bool is_request = given.id.json.len;
+    if (is_request && !is_id(given.id.json))
         return mcp_refuse(call, MCP_INVALID_REQUEST, "id must be a string or a number");
-    call->id = id;
-    call->params = field_of(&call->message, "params");
-    if (!span_is(field_of(&call->message, "jsonrpc").json, "\"2.0\""))
+    call->id = given.id;
+    call->params = given.params;
+    if (!span_is(given.version.json, "\"2.0\""))
         return mcp_refuse(call, MCP_INVALID_REQUEST, "jsonrpc must be \"2.0\"");
-    if (!span_starts(method.json, "\""))
+    if (!field_is_string(&given.method))
         return mcp_refuse(call, MCP_INVALID_REQUEST, "method must be a string");
-    field_copy(&method, call->method, sizeof(call->method), &call->err);
-    if (!id.json.len && strcmp(call->method, "notifications/cancelled") == 0)
+    field_copy(&given.method, call->method, sizeof(call->method), &call->err);
+    if (!is_request && strcmp(call->method, "notifications/cancelled") == 0)
         pending_cancel(call->client.scope, field_of(&call->params, "requestId").json);
-    if (id.json.len && field_check_object(&call->params, NULL, &call->err) < 0)
+    if (is_request && field_check_object(&call->params, NULL, &call->err) < 0)
         return mcp_refuse(call, MCP_INVALID_PARAMS, "%s", call->err.message);
-    return id.json.len > 0;
+    return is_request;
 }
 
 static bool begin_checked(struct mcp_call *call)

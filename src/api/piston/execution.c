@@ -1,7 +1,6 @@
 /* Where Piston refuses the same thing, the message is its own: clients may look for it. */
 #include "api/piston/execution.h"
 
-#include "base/json.h"
 #include "sandbox/machine.h"
 
 #include <inttypes.h>
@@ -39,12 +38,11 @@ static int read_limit(const struct field *body, const char *stage, const char *k
     char key[32];
     snprintf(key, sizeof(key), "%s_%s", stage, kind);
     struct field field = field_of(body, key);
-    struct span text;
+    double number;
     if (!field_is_set(&field))
         return 0;
-    if (!json_read_number(&(struct reader){ field.json }, &text))
+    if (!field_real(&field, &number))
         return fail(err, ERR_INVALID, "If specified, %s must be a number", key);
-    double number = strtod(text.data, NULL);
     if (number > (double)max)
         return field_refuse(&field, err, "cannot exceed the configured limit of %" PRIu64, max);
     if (number < 0 && strcmp(kind, "memory_limit") != 0)
@@ -77,26 +75,15 @@ static int read_stage(const struct field *body, const struct tenant *tenant, con
 
 static int read_name(const struct field *field, char *out, size_t size, struct error *err)
 {
-    if (!span_starts(field->json, "\"") || span_is(field->json, "\"\""))
+    if (!field_is_string(field) || span_is(field->json, "\"\""))
         return field_refuse(field, err, "is required as a string");
     return field_copy(field, out, size, err);
-}
-
-bool execution_read_bytes(const struct field *field, struct buf *out)
-{
-    auto_buf struct buf scratch = { 0 };
-    struct span text;
-    bool is_string = json_read_string(&(struct reader){ field->json }, &scratch, &text);
-    if (is_string)
-        buf_add_span(out, text);
-    out->failed |= scratch.failed;
-    return is_string || scratch.failed;
 }
 
 static int read_input(const struct field *value, const struct member *member, void *place,
                       struct error *err)
 {
-    return execution_read_bytes(value, place) ? 0 : field_refuse(value, err, "must be a string");
+    return field_bytes(value, place) ? 0 : field_refuse(value, err, "must be a string");
 }
 
 static int read_runtime(const struct field *body, struct execution *out, struct error *err)

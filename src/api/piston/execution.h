@@ -27,6 +27,3 @@ void execution_free(struct execution *execution);
 
 /* files.c: fills in the tree, and adds the names of sources to the first stage's words. */
 int execution_read_files(const struct field *files, struct execution *execution, struct error *err);
-
-/* Adds a string, which may hold any character. False if it is none. */
-bool execution_read_bytes(const struct field *field, struct buf *out);

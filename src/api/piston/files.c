@@ -87,7 +87,7 @@ static int read_content(const struct field *item, struct file *file, struct erro
     char encoding[16] = "";
     int rc = field_copy(MEMBER(item, "encoding"), encoding, sizeof(encoding), err);
     file->is_text = !text_among(span_of(encoding), "base64 hex");
-    if (!execution_read_bytes(&content, file->is_text ? &file->content : &text))
+    if (!field_bytes(&content, file->is_text ? &file->content : &text))
         return field_refuse(&content, err, "is required as a string");
 
     bool is_valid = true;
@@ -103,7 +103,7 @@ static int read_content(const struct field *item, struct file *file, struct erro
 static int read_all(const struct field *field, struct buf *files, struct error *err)
 {
     struct field rest = *field, item;
-    if (!span_starts(field->json, "["))
+    if (!field_is_array(field))
         return field_refuse(field, err, "is required as an array");
     int rc = 0;
     for (size_t index = 0; rc == 0 && field_next_item(&rest, &item); index++) {

@@ -4,10 +4,6 @@
 #include "base/text.h"
 #include "image/build.h"
 
-#define USUAL_KEYS                                                                                 \
-    "ports timeout resources persistent networkPolicy env tags snapshotExpiration "                \
-    "keepLastSnapshots"
-
 #define ABSENT UINT64_MAX
 
 enum {
@@ -38,9 +34,13 @@ static bool asks_nothing(const struct field *field)
     return !field_is_set(field) || is_empty || span_is(field->json, "\"" REGION "\"");
 }
 
-static int check_key(struct span key, const struct field *value, const char *more_keys,
-                     struct error *err)
+/* For a key that the table lacks. That table is the row's detail. */
+static int read_other(const struct field *value, const struct member *member, void *place,
+                      struct error *err)
 {
+    auto_buf struct buf name = { 0 };
+    field_add_key(value, &name);
+    struct span key = buf_span(&name);
     for (size_t i = 0; i < ARRAY_LEN(unsupported); i++) {
         if (!span_is(key, unsupported[i].key))
             continue;
@@ -51,11 +51,9 @@ static int check_key(struct span key, const struct field *value, const char *mor
     }
 
     /* The clients pass on whatever starts with two underscores, for Vercel's own use. */
-    if (text_among(key, USUAL_KEYS " projectId") || text_among(key, more_keys) ||
-        span_starts(key, "__"))
+    if (span_is(key, "projectId") || span_starts(key, "__"))
         return 0;
-    return field_refuse(value, err, "is not a known key (here they are: %s " USUAL_KEYS ")",
-                        more_keys);
+    return members_refuse_unknown(value, member->detail, err);
 }
 
 /* Each reader below has the whole of the settings for its place. */
@@ -257,11 +255,15 @@ static int read_source(const struct field *value, const struct member *member, v
     return out->username.failed ? fail_memory(err) : 0;
 }
 
-static const struct member members[] = {
+/* Each route takes some of these. */
+static const struct member route_members[] = {
     { "name", read_name },
     { "image", read_image },
     { "source", read_source },
     { "currentSnapshotId", read_snapshot },
+};
+
+static const struct member usual_members[] = {
     { "ports", read_ports },
     { "timeout", NUMBER_AT(struct sandbox_settings, spec.lifetime_ms, MIN_TIMEOUT_MS, CENTURY_MS) },
     { "resources", read_resources },
@@ -272,23 +274,25 @@ static const struct member members[] = {
     { "snapshotExpiration",
       NUMBER_AT(struct sandbox_settings, snapshot_expiry_ms, 0, MAX_EXPIRY_MS) },
     { "keepLastSnapshots", read_retention, .takes_null = true },
-    { 0 },
 };
 
 int settings_read(struct request *r, const char *more_keys, struct sandbox_settings *out)
 {
     int rc = request_read_json(r, MAX_SETTINGS_BYTES);
-    auto_buf struct buf key = { 0 };
-    struct field rest = *REQUEST_BODY(r), value;
-    while (rc == 0 && field_next_member(&rest, &key, &value))
-        rc = check_key(buf_span(&key), &value, more_keys, &r->err);
     if (rc < 0)
         return rc;
+
+    struct member members[ARRAY_LEN(route_members) + ARRAY_LEN(usual_members) + 1], *end = members;
+    for (size_t i = 0; i < ARRAY_LEN(route_members); i++)
+        if (text_among(span_of(route_members[i].key), more_keys))
+            *end++ = route_members[i];
+    end = mempcpy(end, usual_members, sizeof(usual_members));
+    *end = (struct member){ .read = read_other, .detail = members };
 
     out->snapshot_expiry_ms = ABSENT;
     out->source.wait = request_await;
     out->source.wait_data = r;
-    rc = members_read_known(REQUEST_BODY(r), members, out, &r->err);
+    rc = members_read(REQUEST_BODY(r), members, out, &r->err);
     if (out->snapshot_expiry_ms != ABSENT)
         out->spec.snapshot_expiry_ms = &out->snapshot_expiry_ms;
     return rc;
