@@ -56,6 +56,10 @@ enum error_code {
 
     /* Nothing that the caller has done, or can put right. */
     ERR_INTERNAL,
+    ERR_TIMED_OUT,
+    ERR_TRANSFER_FAILED, /* An HTTP request got no whole answer. */
+    ERR_PEER_REFUSED,    /* An MCP server has answered with an error. */
+    ERR_PEER_FAILED,     /* It has ended, or has broken the protocol. */
     ERR_VERSION /* A peer or a stored value has a version that this Cordon does not know. */
 };
 

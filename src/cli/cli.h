@@ -12,10 +12,10 @@ enum {
     EXIT_PAUSED = 75
 };
 
-/* Of a command that has failed with this error. The libraries below the service use -EINVAL. */
+/* Of a command that has failed with this error. */
 static inline int exit_code_of(int error)
 {
-    return error == ERR_INVALID || error == -EINVAL ? EXIT_USAGE : EXIT_FAILED;
+    return error == ERR_INVALID ? EXIT_USAGE : EXIT_FAILED;
 }
 
 /* Each takes the words after its name, and returns the exit code. */

@@ -213,7 +213,7 @@ static int execute(struct invocation *invocation)
         int rc =
             cordon_run_start(invocation->runtime, &invocation->options, &invocation->run, &error);
         if (rc < 0)
-            return complain(error.message, exit_code_of(rc));
+            return complain(error.message, rc == -EINVAL ? EXIT_USAGE : EXIT_FAILED);
         cordon_run_free(previous);
         resolutions_clear(&settings->resolutions);
 

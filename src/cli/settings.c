@@ -3,8 +3,6 @@
 #include "base/value_check.h"
 #include "base/value_tags.h"
 
-#include <errno.h>
-
 #define STRING(field) offsetof(struct settings, field), NULL
 
 int resolutions_add(struct buf *resolutions, struct span id, enum cordon_decision decision,
@@ -78,7 +76,7 @@ static int set_limit(struct settings *settings, const char *name, const char *te
         return rc;
 
     rc = cordon_limits_set(&settings->limits, name, amount, &error);
-    return rc < 0 ? fail(err, rc, "%s", error.message) : 0;
+    return rc < 0 ? fail(err, ERR_INVALID, "%s", error.message) : 0;
 }
 
 static int set_timeout(void *settings, const char *text, struct error *err)

@@ -91,6 +91,8 @@ int copy_run(const struct machine *machine, const struct copy *copy, struct erro
 
     /* When one half fails, the other sees only that the stream has stopped. */
     bool is_consequence = rc < 0 && (half.rc == -EPIPE || half.rc == -ENODATA);
+    if (half.rc == -EINVAL)
+        return fail(err, ERR_INVALID, "%s", half.err.message);
     if (half.rc < 0 && !is_consequence)
         return fail(err, half.rc == -EFBIG ? ERR_TOO_LARGE : half.rc, "%s", half.err.message);
     if (rc == ERR_FILE_FAILED || rc == ERR_NOT_FOUND)

@@ -40,7 +40,7 @@ static int check_schema(struct schema_checker *checker, const struct node *schem
 static int spend(struct schema_checker *checker, size_t cost)
 {
     checker->work += cost;
-    return checker->work > checker->max_work ? -E2BIG : 0;
+    return checker->work > checker->max_work ? ERR_TIMED_OUT : 0;
 }
 
 static int verdict_of(const struct step *step, bool holds)
@@ -485,7 +485,7 @@ static int check_schema(struct schema_checker *checker, const struct node *schem
                         const struct node *value, bool *evaluated)
 {
     if (checker->depth == MAX_DEPTH)
-        return -ELOOP;
+        return ERR_TOO_LARGE;
     if (node_is_flag(schema, false)) {
         checker->mismatch = (struct mismatch){ value, .rules = { schema } };
         int rc = spend(checker, 1);
@@ -497,7 +497,7 @@ static int check_schema(struct schema_checker *checker, const struct node *schem
     auto_free bool *own = NULL;
     if (evaluated || note->has_unevaluated) {
         if (spend(checker, 1 + value->count / 2) < 0)
-            return -E2BIG;
+            return ERR_TIMED_OUT;
         own = calloc(value->count + 1, sizeof(*own));
         if (!own)
             return -ENOMEM;
@@ -512,9 +512,9 @@ static int check_schema(struct schema_checker *checker, const struct node *schem
 
 static const char *why_unchecked(int rc)
 {
-    if (rc == -ELOOP)
+    if (rc == ERR_TOO_LARGE)
         return "one of them is nested too deeply";
-    return rc == -EILSEQ ? "a string has a lone surrogate" : "that would take too long";
+    return rc == ERR_INVALID ? "a string has a lone surrogate" : "that would take too long";
 }
 
 int schema_check(const struct schema *schema, struct span json, const char *root_name,
@@ -531,7 +531,7 @@ int schema_check(const struct schema *schema, struct span json, const char *root
     if (rc == -ENOMEM)
         return fail(err, rc, "%s does not fit in memory", root_name);
     if (rc < 0)
-        return fail(err, -EINVAL, "%s cannot be checked against its schema: %s", root_name,
+        return fail(err, ERR_INVALID, "%s cannot be checked against its schema: %s", root_name,
                     why_unchecked(rc));
     auto_buf struct buf text = { 0 };
     explain_path(&text, root_name, checker.mismatch.value);

@@ -58,7 +58,7 @@ static int lack_memory(struct compiler *compiler)
 static int tolerate(struct compiler *compiler, int rc)
 {
     bool is_over_limit = compiler->work > MAX_WORK || compiler->pattern_bytes > MAX_PATTERN_BYTES;
-    if (rc != -EINVAL || !compiler->omission || is_over_limit)
+    if (rc != ERR_INVALID || !compiler->omission || is_over_limit)
         return rc;
     if (!compiler->omission->message[0])
         *compiler->omission = *compiler->err;
@@ -528,7 +528,7 @@ static int compile_document(struct span json, struct schema **out, struct error 
                             struct error *err)
 {
     if (json.len > MAX_SCHEMA_BYTES)
-        return fail(err, -EINVAL, "the schema is larger than %d bytes", MAX_SCHEMA_BYTES);
+        return fail(err, ERR_INVALID, "the schema is larger than %d bytes", MAX_SCHEMA_BYTES);
     struct schema *schema = calloc(1, sizeof(*schema));
     auto_with(compiler_free) struct compiler compiler = { schema, .omission = omission,
                                                           .err = err };

@@ -102,5 +102,5 @@ void explain_path(struct buf *out, const char *root_name, const struct node *nod
 void explain_mismatch(struct buf *out, const struct schema *schema,
                       const struct mismatch *mismatch);
 
-/* Makes `text` the message, cut to fit, and returns -EINVAL. */
+/* Makes `text` the message, cut to fit, and returns ERR_INVALID. */
 int explain_refusal(const struct buf *text, struct error *err);

@@ -2,8 +2,6 @@
 #include "base/text.h"
 #include "schema/compiled.h"
 
-#include <errno.h>
-
 enum {
     MAX_PATH_STEPS = 10,
     MAX_SHOWN_BYTES = 40,
@@ -174,5 +172,5 @@ int explain_refusal(const struct buf *text, struct error *err)
     if (text->failed)
         return fail_memory(err);
     struct span part = utf8_cut(buf_span(text), sizeof(err->message) - 1);
-    return fail(err, -EINVAL, "%.*s", SPAN_ARGS(part));
+    return fail(err, ERR_INVALID, "%.*s", SPAN_ARGS(part));
 }

@@ -191,7 +191,7 @@ static int translate(struct span source, bool rewrites_lookbehinds, struct patte
         size_t at = source.len - state.rest.len;
         bool is_set = state.in_class && starts_with_set(state.rest);
         if (!translate_next(&state))
-            return fail(err, -EINVAL, "has syntax that is not supported, at byte %zu", at);
+            return fail(err, ERR_INVALID, "has syntax that is not supported, at byte %zu", at);
         /* As in [\w-.], where it is no range. */
         if (is_set && span_starts(state.rest, "-"))
             replace(&state, 1, span_of("\\-"));
@@ -219,7 +219,7 @@ static int compile_text(struct pattern *pattern, struct span text, int *code, st
 int pattern_compile(struct span source, struct pattern **out, size_t *bytes, struct error *err)
 {
     if (source.len > MAX_SOURCE_BYTES)
-        return fail(err, -EINVAL, "is longer than %d bytes", MAX_SOURCE_BYTES);
+        return fail(err, ERR_INVALID, "is longer than %d bytes", MAX_SOURCE_BYTES);
     auto_buf struct buf text = { 0 };
     auto_free struct pattern *pattern = calloc(1, sizeof(*pattern));
     if (!pattern)
@@ -241,7 +241,7 @@ int pattern_compile(struct span source, struct pattern **out, size_t *bytes, str
     if (!pattern->code) {
         PCRE2_UCHAR problem[200];
         pcre2_get_error_message(code, problem, sizeof(problem));
-        return fail(err, -EINVAL, "is not a pattern that can be used: %s", problem);
+        return fail(err, ERR_INVALID, "is not a pattern that can be used: %s", problem);
     }
     size_t size;
     pcre2_pattern_info(pattern->code, PCRE2_INFO_FRAMESIZE, &size);
@@ -291,5 +291,6 @@ int pattern_test(const struct pattern *pattern, struct span text, size_t *work, 
     *work = meter.work;
     if (rc >= 0 || rc == PCRE2_ERROR_NOMATCH)
         return rc >= 0;
-    return rc <= PCRE2_ERROR_UTF8_ERR1 && rc >= PCRE2_ERROR_UTF8_ERR21 ? -EILSEQ : -E2BIG;
+    return rc <= PCRE2_ERROR_UTF8_ERR1 && rc >= PCRE2_ERROR_UTF8_ERR21 ? ERR_INVALID
+                                                                       : ERR_TIMED_OUT;
 }

@@ -10,5 +10,5 @@ struct pattern;
 int pattern_compile(struct span source, struct pattern **out, size_t *bytes, struct error *err);
 void pattern_free(struct pattern *pattern);
 
-/* 1 or 0. -E2BIG once `work` passes `max_work`, and -EILSEQ for a lone surrogate. */
+/* 1 or 0. ERR_TIMED_OUT once `work` passes `max_work`, and ERR_INVALID for a lone surrogate. */
 int pattern_test(const struct pattern *pattern, struct span text, size_t *work, size_t max_work);

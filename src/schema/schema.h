@@ -9,7 +9,7 @@
 
 struct schema;
 
-/* Copies what it needs. -EINVAL names the keyword and its path. */
+/* Copies what it needs. ERR_INVALID names the keyword and its path. */
 int schema_compile(struct span json, struct schema **out, struct error *err);
 
 /*
@@ -21,7 +21,7 @@ int schema_compile_leniently(struct span json, struct schema **out, struct error
                              struct error *err);
 
 /*
- * Thread-safe. -EINVAL says what to mend, in a path that starts with `root_name`. A value that
+ * Thread-safe. ERR_INVALID says what to mend, in a path that starts with `root_name`. A value that
  * would take too long to check, for its size, is refused in the same way. Else 0, or -ENOMEM.
  */
 int schema_check(const struct schema *schema, struct span json, const char *root_name,

@@ -114,7 +114,7 @@ static int sort_members(struct tree *tree, struct error *err)
         qsort(node->sorted, node->count, sizeof(void *), order_by_key);
         for (size_t i = 1; i < node->count; i++)
             if (order_by_key(&node->sorted[i - 1], &node->sorted[i]) == 0)
-                return fail(err, -EINVAL, "has an object that repeats a key");
+                return fail(err, ERR_INVALID, "has an object that repeats a key");
     }
     return 0;
 }
@@ -122,7 +122,7 @@ static int sort_members(struct tree *tree, struct error *err)
 int tree_parse(struct span json, struct tree *out, struct error *err)
 {
     if (json.len > MAX_BYTES)
-        return fail(err, -EINVAL, "is too large");
+        return fail(err, ERR_INVALID, "is too large");
     auto_with(tree_free) struct tree tree = { 0 };
     buf_add_span(&tree.json, json);
     struct tree_parser parser = { { buf_span(&tree.json) }, &tree };
@@ -134,9 +134,9 @@ int tree_parse(struct span json, struct tree *out, struct error *err)
     if (lacks_memory)
         return fail(err, -ENOMEM, "does not fit in memory");
     if (parser.is_too_deep)
-        return fail(err, -EINVAL, "is nested more than %d deep", MAX_DEPTH);
+        return fail(err, ERR_INVALID, "is nested more than %d deep", MAX_DEPTH);
     if (!is_read || !reader_done(&parser.in))
-        return fail(err, -EINVAL, "is not valid JSON");
+        return fail(err, ERR_INVALID, "is not valid JSON");
     int rc = sort_members(&tree, err);
     if (rc < 0)
         return rc;

@@ -28,7 +28,7 @@ struct tree {
     struct buf nodes, json, strings, members;
 };
 
-/* Copies `json`. -EINVAL with words that can follow its name, if it is bad or repeats a key. */
+/* Copies `json`. ERR_INVALID with words that can follow its name, if it is bad or repeats a key. */
 int tree_parse(struct span json, struct tree *out, struct error *err);
 void tree_free(struct tree *tree);
 

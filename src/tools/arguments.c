@@ -6,8 +6,6 @@
 #include "base/value_tags.h"
 #include "schema/schema.h"
 
-#include <errno.h>
-
 enum {
     MAX_DEPTH = 200,
     /* References let a short text stand for a huge one. */
@@ -33,7 +31,7 @@ static int copy_value(struct copier *c, unsigned depth);
 
 static int refuse(struct copier *c, const char *what)
 {
-    return fail(c->err, -EINVAL, "it takes plain JSON, and %s is none", what);
+    return fail(c->err, ERR_INVALID, "it takes plain JSON, and %s is none", what);
 }
 
 static bool read_string(struct copier *c, struct span *text)
@@ -197,7 +195,7 @@ static int copy_value(struct copier *c, unsigned depth)
 {
     struct span text;
     if (depth > MAX_DEPTH || c->out->len > c->max_bytes || c->out->failed)
-        return fail(c->err, -EINVAL,
+        return fail(c->err, ERR_INVALID,
                     "its arguments exceed %d levels, or repeat objects for over %d bytes",
                     MAX_DEPTH, MAX_GROWTH_BYTES);
     if (json_accept(&c->in, '{'))
@@ -243,7 +241,7 @@ static int check_input(const struct tool *tool, struct buf *plain, struct error 
         return schema_check(tool->schema, span_of("{}"), "input", err);
     }
     return field_next_item(&rest, &(struct field){ 0 })
-               ? fail(err, -EINVAL, "it takes one argument")
+               ? fail(err, ERR_INVALID, "it takes one argument")
                : schema_check(tool->schema, input.json, "input", err);
 }
 
@@ -257,6 +255,7 @@ int arguments_read(const struct tool *tool, struct span arguments, struct buf *o
                  : schema_check(tool->schema, buf_span(out), "arguments", err);
     if (out->failed)
         return fail_memory(err);
-    return rc ? fail(err, -EINVAL, "%.100s was not called: %s", tool->declared.name, err->message)
+    return rc ? fail(err, ERR_INVALID, "%.100s was not called: %s", tool->declared.name,
+                     err->message)
               : 0;
 }

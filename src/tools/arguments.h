@@ -6,7 +6,8 @@
 
 #include "tools/tools.h"
 
-/* Adds the array for a tool that has a schema. -EINVAL, in words for the script, if it is wrong. */
+/* Adds the array for a tool that has a schema. ERR_INVALID, in words for the script, if it is
+ * wrong. */
 int arguments_read(const struct tool *tool, struct span arguments, struct buf *out,
                    struct error *err);
 

@@ -8,8 +8,6 @@
 #include "tools/endpoint.h"
 #include "tools/parser.h"
 
-#include <errno.h>
-
 struct tool_fields {
     struct field command, tenants, description, url, headers, timeout;
     struct field input_schema, arguments_schema, output_schema;
@@ -31,21 +29,6 @@ static const struct member members[] = {
     { "timeoutSeconds", FIELD_AT(struct tool_fields, timeout) },
     { 0 },
 };
-
-/* The dialect of one tool's entry, whose refusals name the file, the line, the key and the tool. */
-struct tool_dialect {
-    struct field_dialect dialect;
-    const struct tools_parser *parser;
-};
-
-static int refuse_at_line(const struct field *field, const char *problem, struct error *err)
-{
-    auto_buf struct buf key = { 0 };
-    field_add_key(field, &key);
-    struct tools_parser p = *((const struct tool_dialect *)field->dialect)->parser;
-    p.keys[2] = buf_span(&key).data;
-    return parser_refuse(&p, "\"%s\" of \"%s\" %s", p.keys[2], p.keys[1], problem);
-}
 
 /* For the two keys whose null is as good as no key. */
 static bool is_given(const struct field *field)
@@ -177,8 +160,9 @@ static int parse_settings(const struct tools_parser *p, struct cordon_function *
         rc = parse_declaration(&given, tool, p->err);
     if (rc < 0)
         return rc;
-    if (field_is_set(&given.tenants) &&
-        member_read_name_list(&given.tenants, NULL, &tool->tenants, p->err) < 0)
+    tool->tenants.is_given = field_is_set(&given.tenants);
+    if (member_read_strings(&given.tenants, &(struct member){ .max = SIZE_MAX },
+                            &tool->tenants.names, p->err) < 0)
         return field_refuse(&given.tenants, p->err, "must be a list of names");
 
     function->flags = (given.needs_approval ? CORDON_APPROVAL : 0u) |
@@ -193,10 +177,11 @@ static int parse_settings(const struct tools_parser *p, struct cordon_function *
     return parse_command_options(&given, tool, p->err);
 }
 
-/* -ENOTSUP if its settings are sound, but its schema cannot be enforced. */
+/* ERR_UNSUPPORTED if its settings are sound, but its schema cannot be enforced. */
 static int parse_tool(struct tools_parser p, struct cordon_function *function)
 {
-    struct tool_dialect dialect = { { .null_is_value = true, .refuse = refuse_at_line }, &p };
+    struct entry_dialect dialect = { { .null_is_value = true, .refuse = parser_refuse_member },
+                                     &p };
     p.entry.dialect = &dialect.dialect;
     int rc = parse_settings(&p, function);
     if (rc < 0)
@@ -208,15 +193,16 @@ static int parse_tool(struct tools_parser p, struct cordon_function *function)
         return parser_refuse(&p, "\"%s\" has both an inputSchema and an argumentsSchema",
                              function->name);
     rc = tool_finish(function, NULL, p.err);
-    if (rc != -EINVAL)
+    if (rc != ERR_INVALID)
         return rc;
     parser_refuse(&p, "\"%s\" is left out: in \"%s\": %s", function->name, p.keys[2],
                   p.err->message);
-    return -ENOTSUP;
+    return ERR_UNSUPPORTED;
 }
 
-int parse_tools(struct tools_parser *p, const struct field *by_name, struct tools *tools)
+int parse_tools(struct tools_parser *p, const struct field *by_name)
 {
+    struct tools *tools = p->tools;
     if (!field_is_object(by_name))
         return parser_refuse(
             p, "\"tools\" must be an object, like {\"tools\": {\"orders.list\": {…}}}");
@@ -228,7 +214,7 @@ int parse_tools(struct tools_parser *p, const struct field *by_name, struct tool
             return fail_memory(p->err);
         p->keys[1] = function->name;
         int rc = parse_tool(*p, function);
-        if (rc == -ENOTSUP) {
+        if (rc == ERR_UNSUPPORTED) {
             tools_warn(tools, p->err->message);
             tools_drop_last(tools);
         } else if (rc < 0) {

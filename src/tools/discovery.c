@@ -10,8 +10,8 @@
 #include "tools/link.h"
 #include "tools/parser.h"
 
-#include <errno.h>
 #include <fnmatch.h>
+#include <jansson.h>
 
 enum {
     MAX_NAME_BYTES = 200,
@@ -29,20 +29,20 @@ static bool matches_any(const struct name_list *patterns, const char *name)
     return false;
 }
 
-static bool is_wanted(const struct link_settings *settings, const char *name)
+static bool is_wanted(const struct server_guards *guards, const char *name)
 {
-    if (settings->included_tools.is_given && !matches_any(&settings->included_tools, name))
+    if (guards->included_tools.is_given && !matches_any(&guards->included_tools, name))
         return false;
-    return !matches_any(&settings->excluded_tools, name);
+    return !matches_any(&guards->excluded_tools, name);
 }
 
-static unsigned flags_for(const struct link_settings *settings, const char *name,
+static unsigned flags_for(const struct server_guards *guards, const char *name,
                           const struct field *description)
 {
-    if (settings->trusts_read_only_hints &&
+    if (guards->trusts_read_only_hints &&
         span_is(field_of(MEMBER(description, "annotations"), "readOnlyHint").json, "true"))
         return CORDON_IDEMPOTENT;
-    return matches_any(&settings->auto_approved_tools, name) ? 0 : CORDON_APPROVAL;
+    return matches_any(&guards->auto_approved_tools, name) ? 0 : CORDON_APPROVAL;
 }
 
 static void warn(struct tools *tools, const struct mcp_server *server, const char *start,
@@ -59,7 +59,7 @@ static int claim_name(json_t *taken, const char *name, struct error *err)
 {
     auto_free char *group = strndup(name, strcspn(name, "."));
     if (!group || json_object_get(taken, name) || json_object_get(taken, group))
-        return fail(err, -EINVAL, "the name %s is taken", name);
+        return fail(err, ERR_INVALID, "the name %s is taken", name);
     return json_object_set(taken, name, json_true()) < 0 ? fail_memory(err) : 0;
 }
 
@@ -103,9 +103,10 @@ static int describe(struct cordon_function *function, const struct field *descri
 
     struct cordon_error error;
     if (cordon_functions_check(function, 1, &error) < 0)
-        return fail(err, -EINVAL, "%s", error.message);
+        return fail(err, ERR_INVALID, "%s", error.message);
     int rc = tool_finish(function, omission, err);
-    return rc == -EINVAL ? fail(err, rc, "its schema cannot be enforced: %s", err->message) : rc;
+    return rc == ERR_INVALID ? fail(err, rc, "its schema cannot be enforced: %s", err->message)
+                             : rc;
 }
 
 static int add_tool(struct tools *tools, struct mcp_server *server, json_t *taken,
@@ -115,9 +116,9 @@ static int add_tool(struct tools *tools, struct mcp_server *server, json_t *take
     auto_buf struct buf name = { 0 };
     if (field_copy(MEMBER(description, "name"), remote_name, sizeof(remote_name), err) < 0 ||
         !remote_name[0])
-        return fail(err, -EINVAL, "a tool is left out: it has no name of up to %d bytes",
+        return fail(err, ERR_INVALID, "a tool is left out: it has no name of up to %d bytes",
                     MAX_NAME_BYTES);
-    if (!is_wanted(&server->settings, remote_name))
+    if (!is_wanted(&server->guards, remote_name))
         return 0;
     add_identifier(&name, span_of(server->name));
     buf_add_char(&name, '.');
@@ -128,7 +129,7 @@ static int add_tool(struct tools *tools, struct mcp_server *server, json_t *take
     struct tool *tool = function->data;
     tool->server = server;
     tool->remote_name = tool_keep(tool, span_of(remote_name)).data;
-    function->flags = flags_for(&server->settings, remote_name, description);
+    function->flags = flags_for(&server->guards, remote_name, description);
     struct error omission = { "" };
     int rc = describe(function, description, &omission, err);
     if (rc == 0)
@@ -170,13 +171,16 @@ static int read_tools(struct tools *tools, struct mcp_server *server, int fd, js
     }
     struct field rest = { message.body }, description;
     for (size_t count = 0; field_next_item(&rest, &description); count++) {
-        int rc = count < MAX_TOOLS
-                     ? add_tool(tools, server, taken, &description, err)
-                     : fail(err, -E2BIG, "those after its first %d tools are left out", MAX_TOOLS);
+        if (count == MAX_TOOLS) {
+            error_format(err, 0, "those after its first %d tools are left out", MAX_TOOLS);
+            warn(tools, server, "", span_of(err->message));
+            break;
+        }
+        int rc = add_tool(tools, server, taken, &description, err);
         if (rc < 0)
             warn(tools, server, "", span_of(err->message));
-        if (rc < 0 && rc != -EINVAL)
-            return rc == -E2BIG ? 0 : rc;
+        if (rc < 0 && rc != ERR_INVALID)
+            return rc;
     }
     return 0;
 }

@@ -3,23 +3,21 @@
 #include "base/text.h"
 #include "policy/parser.h"
 
-#include <errno.h>
-
 int endpoint_check_url(const char *url, struct error *err)
 {
     struct span rest = span_of(url), host_text, port;
     bool is_plain = span_starts(rest, "http://");
     if (!is_plain && !span_starts(rest, "https://"))
-        return fail(err, -EINVAL, "url must start with https:// or http://");
+        return fail(err, ERR_INVALID, "url must start with https:// or http://");
     const char *authority = strchr(url, '/') + 2;
     struct host host;
     for (size_t i = 0; i < rest.len; i++)
         if (ascii_is_control(url[i]) || url[i] == ' ')
-            return fail(err, -EINVAL, "url has a space or a control character");
+            return fail(err, ERR_INVALID, "url has a space or a control character");
     if (!authority_split((struct span){ authority, strcspn(authority, "/?#") }, &host_text,
                          &port) ||
         !host_parse_written(host_text, &host) || (port.len && !port_parse(port, &(uint16_t){ 0 })))
-        return fail(err, -EINVAL, "url must have a host, and no user");
+        return fail(err, ERR_INVALID, "url must have a host, and no user");
     return 0;
 }
 

@@ -4,7 +4,6 @@
 #include "policy/policy.h"
 
 enum {
-    /* The same limit as in jansson, which reads the tools file first. */
     MAX_SETTINGS_DEPTH = 2048,
     MAX_TOOL_TIMEOUT_SECONDS = 86400,
     /* Less than a run's usual limit, so that a silent server does not end the run. */
@@ -22,5 +21,5 @@ struct endpoint {
 int endpoint_read(struct span settings, struct endpoint *out, struct error *err);
 void endpoint_free(struct endpoint *endpoint);
 
-/* -EINVAL unless it is a plain http or https URL. */
+/* ERR_INVALID unless it is a plain http or https URL. */
 int endpoint_check_url(const char *url, struct error *err);

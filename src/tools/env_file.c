@@ -128,7 +128,7 @@ int env_file_parse(const char *path, struct span text, json_t *variables, struct
         const char *problem =
             name.len ? read_value(&rest, &value) : "a line must start with a name";
         if (problem)
-            return fail(err, -EINVAL, "%s:%zu: %s", path, text_line_at(text, offset), problem);
+            return fail(err, ERR_INVALID, "%s:%zu: %s", path, text_line_at(text, offset), problem);
         if (value.failed || json_object_setn_new(variables, name.data, name.len,
                                                  json_string(buf_span(&value).data)) < 0)
             return fail_memory(err);
@@ -143,7 +143,7 @@ int env_file_load(const char *path, json_t *variables, struct error *err)
         return fail_errno(err, -errno, "cannot read %s", path);
     /* A pipe could keep every other server waiting. */
     if (!S_ISREG(status.st_mode))
-        return fail(err, -EINVAL, "%s is not a regular file", path);
+        return fail(err, ERR_INVALID, "%s is not a regular file", path);
     auto_buf struct buf text = { 0 };
     int rc = file_read_text(path, MAX_FILE_BYTES, &text, err);
     if (rc < 0)

@@ -3,16 +3,6 @@
 #include "base/value_check.h"
 #include "tools/endpoint.h"
 
-int member_read_name_list(const struct field *value, const struct member *member, void *place,
-                          struct error *err)
-{
-    struct name_list *list = place;
-    list->is_given = true;
-    return member_read_strings(value, &(struct member){ .max = SIZE_MAX }, &list->names, err);
-}
-
-#define NAMES_AT(field) member_read_name_list, offsetof(struct link_settings, field)
-
 /* endpoint_read() reads the headers. */
 static const struct member members[] = {
     { "command", COPY_AT(struct link_settings, command, SIZE_MAX) },
@@ -21,11 +11,6 @@ static const struct member members[] = {
     { "type", COPY_AT(struct link_settings, type, SIZE_MAX) },
     { "args", STRINGS_AT(struct link_settings, arguments, SIZE_MAX) },
     { "env", VARIABLES_AT(struct link_settings, variables, SIZE_MAX) },
-    { "tenants", NAMES_AT(tenants) },
-    { "includeTools", NAMES_AT(included_tools) },
-    { "excludeTools", NAMES_AT(excluded_tools) },
-    { "autoApprove", NAMES_AT(auto_approved_tools) },
-    { "trustReadOnlyHints", FLAG_AT(struct link_settings, trusts_read_only_hints) },
     { "timeoutSeconds",
       NUMBER_AT(struct link_settings, timeout_seconds, 1, MAX_TOOL_TIMEOUT_SECONDS) },
     { SETTINGS_SECRETS_KEY, FIELD_AT(struct link_settings, secrets) },
@@ -54,8 +39,4 @@ void link_settings_free(struct link_settings *settings)
     buf_free(&settings->json);
     buf_free(&settings->arguments);
     buf_free(&settings->variables);
-    buf_free(&settings->tenants.names);
-    buf_free(&settings->included_tools.names);
-    buf_free(&settings->excluded_tools.names);
-    buf_free(&settings->auto_approved_tools.names);
 }

@@ -10,20 +10,10 @@
 /* What its server must not echo, as pairs of a name and a value. */
 #define SETTINGS_SECRETS_KEY "secrets"
 
-/* A list that means one thing when it is empty, and another when it is not given. */
-struct name_list {
-    bool is_given;
-    struct buf names; /* For strings_next(). */
-};
-
-member_reader member_read_name_list;
-
 struct link_settings {
     struct buf json;
     char *command, *folder, *url, *type; /* Each is NULL if it is not given. */
     struct buf arguments, variables;     /* For strings_next(). */
-    struct name_list tenants, included_tools, excluded_tools, auto_approved_tools;
-    bool trusts_read_only_hints;
     uint64_t timeout_seconds;
     struct field secrets;
 };

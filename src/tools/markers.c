@@ -1,9 +1,6 @@
 #include "tools/markers.h"
 
-#include "tools/link_settings.h"
-
 #include <ctype.h>
-#include <errno.h>
 #include <stdio.h>
 
 #define MARKER_START "[masked: "
@@ -21,26 +18,10 @@ struct marker marker_for(struct span name)
     return marker;
 }
 
-static bool add(json_t *markers, const char *name)
+bool markers_add(json_t *markers, const char *name)
 {
     struct marker marker = marker_for(span_of(name));
     return json_object_set_new(markers, marker.text, json_true()) == 0;
-}
-
-bool markers_add(json_t *markers, json_t *settings)
-{
-    const json_t *secrets = json_object_get(settings, SETTINGS_SECRETS_KEY);
-    for (size_t i = 0; i < json_array_size(secrets); i++)
-        if (!add(markers, json_string_value(json_array_get(json_array_get(secrets, i), 0))))
-            return false;
-    /* Only the link learns the value of a header that comes from a file or a command. */
-    const char *name;
-    json_t *value;
-    json_object_foreach(json_object_get(settings, "headers"), name, value) {
-        if (!json_is_string(value) && !add(markers, name))
-            return false;
-    }
-    return true;
 }
 
 int markers_check(json_t *markers, const char *arguments, struct error *err)
@@ -52,7 +33,7 @@ int markers_check(json_t *markers, const char *arguments, struct error *err)
     json_object_foreach(markers, marker, unused) {
         /* A header's name has no fixed case. */
         if (strcasestr(arguments, marker))
-            return fail(err, -EINVAL,
+            return fail(err, ERR_INVALID,
                         "The call was not made. Its arguments have %s, which is not the real text: "
                         "Cordon put it in place of a credential in an earlier result.",
                         marker);

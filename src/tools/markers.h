@@ -22,10 +22,10 @@ struct marker {
 struct marker marker_for(struct span name);
 
 /*
- * Adds each marker that a server with these settings can give, as a key. Those already given would
- * not do: a run can resume in another process. False if memory has run out.
+ * Adds a name's marker as a key. The set needs each marker that a server can give, and not only
+ * those already given: a run can resume in another process. False if memory has run out.
  */
-bool markers_add(json_t *markers, json_t *settings);
+bool markers_add(json_t *markers, const char *name);
 
-/* -EINVAL, in words for the script, if the arguments have one of them. */
+/* ERR_INVALID, in words for the script, if the arguments have one of them. */
 int markers_check(json_t *markers, const char *arguments, struct error *err);

@@ -5,7 +5,6 @@
 #include "tools/link.h"
 #include "tools/watchdog.h"
 
-#include <errno.h>
 #include <event2/bufferevent.h>
 #include <stdio.h>
 

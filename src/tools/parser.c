@@ -2,8 +2,8 @@
 
 #include "base/nearest.h"
 #include "base/text.h"
+#include "tools/json_syntax.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -31,22 +31,32 @@ int parser_refuse(const struct tools_parser *p, const char *format, ...)
     va_start(args, format);
     vsnprintf(problem, sizeof(problem), format, args);
     va_end(args);
-    return fail(p->err, -EINVAL, "%s:%zu: %s", p->path, line_of_key(p), problem);
+    return fail(p->err, ERR_INVALID, "%s:%zu: %s", p->path, line_of_key(p), problem);
+}
+
+struct tools_parser parser_at(const struct field *member, struct buf *key)
+{
+    struct tools_parser p = *parser_of(member);
+    field_add_key(member, key);
+    p.keys[2] = buf_span(key).data;
+    return p;
+}
+
+int parser_refuse_member(const struct field *member, const char *problem, struct error *err)
+{
+    auto_buf struct buf key = { 0 };
+    struct tools_parser p = parser_at(member, &key);
+    return parser_refuse(&p, "\"%s\" of \"%s\" %s", p.keys[2], p.keys[1], problem);
 }
 
 int parser_check_strictly(const struct tools_parser *p, struct span part)
 {
-    json_error_t syntax;
-    json_auto_t *strict =
-        json_loadb(part.data, part.len,
-                   JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, &syntax);
-    if (strict)
+    size_t offset;
+    int rc = json_check_syntax(part, SYNTAX_STRICT, &offset, p->err);
+    if (rc == 0)
         return 0;
-    size_t offset = (size_t)(part.data - p->text.data) + (size_t)syntax.position;
-    bool has_nul = json_error_code(&syntax) == json_error_null_character;
-    return fail(p->err, -EINVAL, "%s:%zu: not valid JSON: %s", p->path,
-                text_line_at(p->text, offset),
-                has_nul ? "a setting cannot hold \\u0000" : syntax.text);
+    size_t line = text_line_at(p->text, (size_t)(part.data - p->text.data) + offset);
+    return fail(p->err, rc, "%s:%zu: not valid JSON: %s", p->path, line, p->err->message);
 }
 
 static bool is_program(int folder_fd, const char *path)

@@ -4,8 +4,6 @@
 #include "base/fields.h"
 #include "tools/tools.h"
 
-#include <jansson.h>
-
 /* For a server: the identities of the tools files that have led to it. */
 #define FILES_ABOVE_VARIABLE "CORDON_TOOLS_ABOVE"
 
@@ -19,15 +17,34 @@ struct tools_parser {
     struct field scope;              /* The object in it that has the first of the keys. */
     const char *keys[MAX_KEY_DEPTH]; /* The path to what is being read. */
     struct field entry;              /* The tool or the server on that path. */
-    const json_t *inputs;
+    struct field inputs;             /* VS Code's list of what it asks its user for. */
+    struct tools *tools;             /* What is being filled in. */
     struct error *err;
 };
 
-/* -EINVAL, with the line of that key. */
+/* ERR_INVALID, with the line of that key. */
 int parser_refuse(const struct tools_parser *p, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* -EINVAL if this part of the text repeats a key, which could hide a guard, or holds a NUL. */
+/* The dialect of a tool's or a server's entry. */
+struct entry_dialect {
+    struct field_dialect dialect;
+    const struct tools_parser *parser;
+};
+
+/* These three are for a member of an entry that has that dialect. */
+static inline const struct tools_parser *parser_of(const struct field *member)
+{
+    return ((const struct entry_dialect *)member->dialect)->parser;
+}
+
+/* A copy of its parser, whose last key is the member's, and is kept in `key`. */
+struct tools_parser parser_at(const struct field *member, struct buf *key);
+
+/* Names the file, the line, the key and the entry. */
+int parser_refuse_member(const struct field *member, const char *problem, struct error *err);
+
+/* ERR_INVALID if this part of the text repeats a key, which could hide a guard, or holds a NUL. */
 int parser_check_strictly(const struct tools_parser *p, struct span part);
 
 /* Now, so that a typing error shows before any call is made or any approval is spent on it. */
@@ -37,17 +54,10 @@ int parser_find_program(const struct tools_parser *p, int folder_fd, const char 
 bool key_is_misspelling(const char *key, const char *meant);
 
 /* commands_file.c: "tools". */
-int parse_tools(struct tools_parser *p, const struct field *by_name, struct tools *tools);
-
-/*
- * server_keys.c: checks a server's entry, and puts its settings into `out` under Cordon's names.
- * -EINVAL leaves the server out.
- */
-int server_keys_read(struct tools_parser *p, json_t *given, struct tools *tools, json_t *out);
-bool server_is_disabled(json_t *given);
+int parse_tools(struct tools_parser *p, const struct field *by_name);
 
 /* servers_file.c */
-int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools);
+int parse_servers(struct tools_parser *p, const struct field *by_name);
 
 /* discovery.c: adds the tools of each server. One that fails becomes a warning. */
 int discover_tools(struct tools *tools, struct error *err);

@@ -15,7 +15,7 @@ struct post {
 
     /* Each of these may be NULL. */
     const char *method, *accept;
-    const int *cancel_fd; /* Once that is readable, it fails with -ECANCELED. */
+    const int *cancel_fd; /* Once that is readable, it fails with ERR_CALLER_GONE. */
     void (*on_header)(struct post *post, struct span name, struct span value);
     /* `answer` has grown by `count`, and may be taken from. False ends the transfer. */
     bool (*on_bytes)(struct post *post, size_t count);
@@ -32,7 +32,7 @@ int post_set_up(struct error *err);
 /* Adds the lines of an endpoint's headers, whose secrets it resolves now, and of the tenant. */
 int post_add_headers(const struct endpoint *endpoint, struct buf *out, struct error *err);
 
-/* -EMSGSIZE, with the status and one byte too many, for an answer that is too long. */
+/* ERR_TOO_LARGE, with the status and one byte too many, for an answer that is too long. */
 int post_send(struct post *post, struct error *err);
 
 /* The `timeout_ms` for a time on the monotonic clock. It is never zero. */

@@ -3,263 +3,295 @@
  * out that server. Keys that say who may call what are guards, and an odd value of one is read only
  * in a way that cannot offer more than its author meant.
  */
+#include "tools/server_keys.h"
+
 #include "base/text.h"
 #include "tools/endpoint.h"
-#include "tools/parser.h"
-
-#include <errno.h>
 
 /* They say how a client shows or debugs a server, or what it spares its own user. */
 #define CLIENTS_KEYS "$schema dev gallery icon id name source title trust version watchPaths"
 
-static bool is_string(const json_t *value)
+/* A row whose key is another client's word has Cordon's own key for its detail. */
+static const char *own_key(const struct member *member)
 {
-    return json_is_string(value);
+    return member->detail ?: member->key;
 }
 
-static bool is_boolean(const json_t *value)
+/* Cordon's own key wins. */
+static int read_other_text(const struct field *value, const struct member *member, void *place,
+                           struct error *err)
 {
-    return json_is_boolean(value);
+    auto_free char *unused = NULL;
+    return member_read_copy(value, &(struct member){ .max = SIZE_MAX },
+                            *(char **)place ? &unused : place, err);
 }
 
-static bool is_false(const json_t *value)
+/* Adds a string's text, or any other value as the file has it. */
+static void add_text(struct buf *out, const struct field *value)
 {
-    return json_is_false(value);
+    if (!field_bytes(value, out))
+        buf_add_span(out, value->json);
 }
 
-static bool is_object(const json_t *value)
+static void add_item(struct buf *items, struct span name, const struct field *value, bool is_text)
 {
-    return json_is_object(value);
-}
-
-static bool is_list_of_strings(const json_t *list)
-{
-    bool is_valid = json_is_array(list);
-    for (size_t i = 0; i < json_array_size(list); i++)
-        is_valid &= json_is_string(json_array_get(list, i));
-    return is_valid;
-}
-
-static bool is_timeout(const json_t *value)
-{
-    return json_integer_value(value) >= 1 && json_integer_value(value) <= MAX_TOOL_TIMEOUT_SECONDS;
-}
-
-static bool is_environment(const json_t *value)
-{
-    const char *name;
-    json_t *text;
-    json_object_foreach((json_t *)value, name, text)
-        if (!json_is_string(text) || !name[0] || strchr(name, '='))
-            return false;
-    return json_is_object(value);
-}
-
-static const struct setting {
-    const char *key;
-    bool (*is_valid)(const json_t *value);
-    const char *wanted;
-    bool is_guard;
-} settings[] = {
-    { "command", is_string, "a string" },
-    { "args", is_list_of_strings, "a list of strings" },
-    { "env", is_environment, "an object of strings" },
-    { "envFile", is_string, "a string" },
-    { "cwd", is_string, "a string" },
-    { "url", is_string, "a string" },
-    { "headers", is_object, "an object" },
-    { "type", is_string, "a string" },
-    { "description", is_string, "a string" },
-    { "timeoutSeconds", is_timeout, "a whole number from 1 to 86400" },
-    { "sandboxEnabled", is_false, "false, because Cordon runs a server outside any jail" },
-    { "disabled", is_boolean, "true or false", true },
-    { "enabled", is_boolean, "true or false", true },
-    { "autoApprove", is_list_of_strings, "a list of names or patterns", true },
-    { "includeTools", is_list_of_strings, "a list of names or patterns", true },
-    { "excludeTools", is_list_of_strings, "a list of names or patterns", true },
-    { "trustReadOnlyHints", is_boolean, "true or false", true },
-    { "tenants", is_list_of_strings, "a list of names", true },
-};
-
-static const char *const synonyms[][2] = {
-    { "alwaysAllow", "autoApprove" }, { "disabledTools", "excludeTools" },
-    { "tools", "includeTools" },      { "httpUrl", "url" },
-    { "serverUrl", "url" },           { "timeout", "timeoutSeconds" },
-    { "transport", "type" },          { "transportType", "type" },
-};
-
-static const struct setting *find_setting(struct span key)
-{
-    for (size_t i = 0; i < ARRAY_LEN(synonyms); i++)
-        if (span_is(key, synonyms[i][0]))
-            key = span_of(synonyms[i][1]);
-    for (size_t i = 0; i < ARRAY_LEN(settings); i++)
-        if (span_is(key, settings[i].key))
-            return &settings[i];
-    return NULL;
-}
-
-/* The setting that an unknown key was meant to be, or NULL. */
-static const struct setting *find_meant(const char *key)
-{
-    if (strcasestr(key, "tenant"))
-        return find_setting(span_of("tenants"));
-    if (strcasestr(key, "approv") || key_is_misspelling(key, "approval"))
-        return find_setting(span_of("autoApprove"));
-    for (size_t i = 0; i < ARRAY_LEN(settings); i++)
-        if (key_is_misspelling(key, settings[i].key))
-            return &settings[i];
-    for (size_t i = 0; i < ARRAY_LEN(synonyms); i++)
-        if (key_is_misspelling(key, synonyms[i][0]))
-            return find_setting(span_of(synonyms[i][0]));
-    return NULL;
-}
-
-static void translate_quoted_number(json_t *server, const char *key)
-{
-    uint64_t number;
-    if (span_to_number(span_of(json_string_value(json_object_get(server, key))), INT32_MAX,
-                       &number))
-        json_object_set_new(server, key, json_integer((json_int_t)number));
-}
-
-/* Some clients count it in milliseconds. */
-static void translate_timeout(json_t *server)
-{
-    double number = json_number_value(json_object_get(server, "timeout"));
-    double seconds = number >= 1000 ? number / 1000 : number;
-    if (seconds <= 0 || seconds > MAX_TOOL_TIMEOUT_SECONDS)
+    auto_buf struct buf text = { 0 };
+    add_text(&text, value);
+    if (!buf_reserve(items, sizeof(struct entry_item)))
         return;
-    json_int_t whole = (json_int_t)seconds;
-    json_object_set_new(server, "timeout", json_integer(whole + ((double)whole < seconds)));
+    struct entry_item item = { span_copy(name), is_text ? span_copy(buf_span(&text)) : NULL,
+                               value->json };
+    buf_add(items, &item, sizeof(item));
+    items->failed |= text.failed || !item.name || (is_text && !item.text);
 }
 
-/* A number or a flag becomes the text that the file has for it, and null sets nothing. */
-static void translate_environment(json_t *variables, struct field written)
+static bool is_list_of_strings(const struct field *list)
 {
-    auto_buf struct buf name = { 0 };
-    struct field text;
-    while (field_next_member(&written, &name, &text)) {
-        const char *key = buf_span(&name).data;
-        const json_t *value = json_object_get(variables, key);
-        if (json_is_null(value))
-            json_object_del(variables, key);
-        else if (json_is_number(value) || json_is_boolean(value))
-            json_object_set_new(variables, key, json_stringn(text.json.data, text.json.len));
-    }
+    for (struct field rest = *list, item; field_next_item(&rest, &item);)
+        if (!field_is_string(&item))
+            return false;
+    return field_is_array(list);
 }
 
-/* One name in place of a list. Not for excludeTools, where a misread name would exclude nothing. */
-static void translate_single_name(json_t *server, const char *key)
+static int read_arguments(const struct field *value, const struct member *member, void *place,
+                          struct error *err)
 {
-    json_t *name = json_object_get(server, key);
-    const char *text = json_string_value(name);
-    if (text && text[0] && !strpbrk(text, ", "))
-        json_object_set_new(server, key, json_pack("[O]", name));
-}
-
-static void translate_quoted_flag(json_t *server, const char *key)
-{
-    struct span text = span_of(json_string_value(json_object_get(server, key)));
-    if (span_is_caseless(text, "true") || span_is_caseless(text, "false"))
-        json_object_set_new(server, key, json_boolean(span_is_caseless(text, "true")));
-}
-
-/* Clients differ in what `true` covers, so it spares no tool its approval. */
-static void translate_approval_flag(const struct tools_parser *p, json_t *server,
-                                    struct tools *tools)
-{
-    const char *key = p->keys[2];
-    const json_t *flag = json_object_get(server, key);
-    if (json_is_true(flag)) {
-        parser_refuse(
-            p,
-            "\"%s\" of \"%s\" is not a list, so its tools need approval; [\"*\"] spares them all",
-            key, p->keys[1]);
-        tools_warn(tools, p->err->message);
-    }
-    if (json_is_boolean(flag))
-        json_object_set_new(server, key, json_array());
-}
-
-static void translate_guard(const struct tools_parser *p, json_t *server, struct tools *tools)
-{
-    const char *key = p->keys[2];
-    const struct setting *setting = find_setting(span_of(key));
-    struct span meant = span_of(setting ? setting->key : "");
-    if (text_among(meant, "autoApprove trustReadOnlyHints"))
-        translate_quoted_flag(server, key);
-    if (span_is(meant, "autoApprove"))
-        translate_approval_flag(p, server, tools);
-    if (text_among(meant, "autoApprove includeTools tenants"))
-        translate_single_name(server, key);
-}
-
-static int check_key(const struct tools_parser *p, const json_t *value, struct tools *tools)
-{
-    const char *key = p->keys[2];
-    const struct setting *setting = find_setting(span_of(key));
-    /* A null is as good as no key, except where that would offer the tools to more callers. */
-    bool may_be_null = setting && !text_among(span_of(setting->key), "tenants includeTools");
-    if (setting && (setting->is_valid(value) || (may_be_null && json_is_null(value))))
-        return 0;
-    if (text_among(span_of(key), CLIENTS_KEYS))
-        return 0;
-
-    if (setting) {
-        parser_refuse(p, "\"%s\" of \"%s\" must be %s", key, p->keys[1], setting->wanted);
-    } else if ((setting = find_meant(key))) {
-        parser_refuse(p, "unknown key \"%.100s\" in \"%s\"; did you mean \"%s\"?", key, p->keys[1],
-                      setting->key);
-    } else {
-        parser_refuse(p, "the unknown key \"%.100s\" in \"%s\" is ignored", key, p->keys[1]);
-        tools_warn(tools, p->err->message);
-        return 0;
-    }
-    return -EINVAL;
-}
-
-/* Leaves only what is in the table, under Cordon's own names. */
-static int keep_settings(struct tools_parser *p, json_t *given, json_t *out)
-{
-    json_t *value;
-    json_object_foreach(given, p->keys[2], value) {
-        const struct setting *setting = find_setting(span_of(p->keys[2]));
-        if (!setting || json_is_null(value))
-            continue;
-        const json_t *earlier = json_object_get(out, setting->key);
-        if (earlier && setting->is_guard && json_array_size(earlier) && json_array_size(value) &&
-            !json_equal(earlier, value))
-            return parser_refuse(p, "\"%s\" has \"%s\" twice, under two names", p->keys[1],
-                                 setting->key);
-        bool wins = json_is_array(value) ? json_array_size(value) > 0
-                                         : strcmp(p->keys[2], setting->key) == 0;
-        if ((!earlier || wins) && json_object_set(out, setting->key, value) < 0)
-            return fail_memory(p->err);
-    }
+    if (!is_list_of_strings(value))
+        return field_refuse(value, err, "must be a list of strings");
+    for (struct field rest = *value, item; field_next_item(&rest, &item);)
+        add_item(place, span_of(member->key), &item, true);
     return 0;
 }
 
-bool server_is_disabled(json_t *given)
+/* A number or a flag becomes the text that the file has for it, and null sets nothing. */
+static int read_variables(const struct field *value, const struct member *member, void *place,
+                          struct error *err)
 {
-    translate_quoted_flag(given, "disabled");
-    translate_quoted_flag(given, "enabled");
-    return json_is_true(json_object_get(given, "disabled")) ||
-           json_is_false(json_object_get(given, "enabled"));
+    auto_buf struct buf name = { 0 };
+    bool is_valid = field_is_object(value);
+    for (struct field rest = *value, item; is_valid && field_next_member(&rest, &name, &item);) {
+        if (!field_is_set(&item))
+            continue;
+        is_valid = name.len && !strchr(name.data, '=') && !field_is_object(&item) &&
+                   !field_is_array(&item);
+        add_item(place, buf_span(&name), &item, true);
+    }
+    if (name.failed)
+        return fail_memory(err);
+    return is_valid ? 0 : field_refuse(value, err, "must be an object of strings");
 }
 
-int server_keys_read(struct tools_parser *p, json_t *given, struct tools *tools, json_t *out)
+static int read_headers(const struct field *value, const struct member *member, void *place,
+                        struct error *err)
 {
-    translate_quoted_number(given, "timeout");
-    translate_quoted_number(given, "timeoutSeconds");
-    translate_timeout(given);
-    translate_environment(json_object_get(given, "env"), field_of(&p->entry, "env"));
-    json_t *value;
-    json_object_foreach(given, p->keys[2], value) {
-        translate_guard(p, given, tools);
-        int rc = check_key(p, json_object_get(given, p->keys[2]), tools);
-        if (rc < 0)
-            return rc;
+    auto_buf struct buf name = { 0 };
+    for (struct field rest = *value, item; field_next_member(&rest, &name, &item);)
+        add_item(place, buf_span(&name), &item, field_is_string(&item));
+    return name.failed ? fail_memory(err) : field_check_object(value, NULL, err);
+}
+
+/* It may be in quotes. Some clients count their "timeout" in milliseconds. */
+static int read_timeout(const struct field *value, const struct member *member, void *place,
+                        struct error *err)
+{
+    auto_buf struct buf text = { 0 };
+    uint64_t quoted = 0, *out = place;
+    double seconds;
+    if (!field_real(value, &seconds)) {
+        add_text(&text, value);
+        seconds = span_to_number(buf_span(&text), INT32_MAX, &quoted) ? (double)quoted : 0;
     }
-    return keep_settings(p, given, out);
+    bool is_own = !member->detail;
+    if (!is_own && seconds >= 1000)
+        seconds /= 1000;
+
+    bool is_in_range = seconds > 0 && seconds <= MAX_TOOL_TIMEOUT_SECONDS;
+    bool has_fraction = is_in_range && seconds > (double)(uint64_t)seconds;
+    if (!is_in_range || (is_own && has_fraction))
+        return field_refuse(value, err, "must be a whole number from 1 to %d",
+                            MAX_TOOL_TIMEOUT_SECONDS);
+    if (is_own || !*out)
+        *out = (uint64_t)seconds + has_fraction;
+    return 0;
+}
+
+static int read_jail_flag(const struct field *value, const struct member *member, void *place,
+                          struct error *err)
+{
+    if (span_is(value->json, "false"))
+        return 0;
+    return field_refuse(value, err, "must be false, because Cordon runs a server outside any jail");
+}
+
+/* For "true" or "false", which may be in quotes, and then in any case. */
+static bool says(const struct field *value, const char *word)
+{
+    auto_buf struct buf text = { 0 };
+    add_text(&text, value);
+    return span_is_caseless(buf_span(&text), word);
+}
+
+static int read_flag(const struct field *value, const struct member *member, void *place,
+                     struct error *err)
+{
+    *(bool *)place = says(value, "true");
+    if (*(bool *)place || says(value, "false"))
+        return 0;
+    return field_refuse(value, err, "must be true or false");
+}
+
+/* Under two keys, an empty list gives way to the other. Any other two must agree. */
+static int keep_names(const struct field *value, const struct member *member, struct buf *names,
+                      struct name_list *list, struct error *err)
+{
+    if (names->failed)
+        return fail_memory(err);
+    if (list->names.len && names->len && !span_equal(buf_span(&list->names), buf_span(names))) {
+        auto_buf struct buf key = { 0 };
+        struct tools_parser p = parser_at(value, &key);
+        return parser_refuse(&p, "\"%s\" has \"%s\" twice, under two names", p.keys[1],
+                             own_key(member));
+    }
+    list->is_given = true;
+    if (!list->names.len)
+        buf_add_span(&list->names, buf_span(names));
+    return list->names.failed ? fail_memory(err) : 0;
+}
+
+static int read_list(const struct field *value, const struct member *member, void *place,
+                     struct error *err)
+{
+    if (!is_list_of_strings(value))
+        return field_refuse(value, err, "must be a list of names%s",
+                            strcmp(member->key, "tenants") == 0 ? "" : " or patterns");
+    auto_buf struct buf names = { 0 };
+    int rc = member_read_strings(value, &(struct member){ .max = SIZE_MAX }, &names, err);
+    return rc < 0 ? rc : keep_names(value, member, &names, place, err);
+}
+
+/* Not for excludeTools, where a misread name would exclude nothing. */
+static int read_name_or_list(const struct field *value, const struct member *member, void *place,
+                             struct error *err)
+{
+    auto_buf struct buf name = { 0 };
+    if (!field_bytes(value, &name) || !name.len || strpbrk(name.data, ", "))
+        return read_list(value, member, place, err);
+    buf_add_char(&name, '\0');
+    return keep_names(value, member, &name, place, err);
+}
+
+/* Clients differ in what `true` covers, so it spares no tool its approval. */
+static int read_approved(const struct field *value, const struct member *member, void *place,
+                         struct error *err)
+{
+    if (says(value, "true")) {
+        field_refuse(value, err,
+                     "is not a list, so its tools need approval; [\"*\"] spares them all");
+        tools_warn(parser_of(value)->tools, err->message);
+        return 0;
+    }
+    return says(value, "false") ? 0 : read_name_or_list(value, member, place, err);
+}
+
+static member_reader read_unknown;
+
+#define AT(field) offsetof(struct server_entry, field)
+
+/* A null is as good as no key, except where that would offer the tools to more callers. */
+static const struct member members[] = {
+    { "command", COPY_AT(struct server_entry, command, SIZE_MAX) },
+    { "args", read_arguments, AT(arguments) },
+    { "env", read_variables, AT(variables) },
+    { "envFile", COPY_AT(struct server_entry, env_file, SIZE_MAX) },
+    { "cwd", COPY_AT(struct server_entry, folder, SIZE_MAX) },
+    { "url", COPY_AT(struct server_entry, url, SIZE_MAX) },
+    { "headers", read_headers, AT(headers) },
+    { "type", COPY_AT(struct server_entry, type, SIZE_MAX) },
+    { "description", COPY_AT(struct server_entry, description, SIZE_MAX) },
+    { "timeoutSeconds", read_timeout, AT(timeout_seconds) },
+    { "sandboxEnabled", read_jail_flag },
+    { "disabled", read_flag, AT(switch_value) },
+    { "enabled", read_flag, AT(switch_value) },
+    { "autoApprove", read_approved, AT(guards.auto_approved_tools) },
+    { "includeTools", read_name_or_list, AT(guards.included_tools), .takes_null = true },
+    { "excludeTools", read_list, AT(guards.excluded_tools) },
+    { "trustReadOnlyHints", read_flag, AT(guards.trusts_read_only_hints) },
+    { "tenants", read_name_or_list, AT(guards.tenants), .takes_null = true },
+
+    { "alwaysAllow", read_approved, AT(guards.auto_approved_tools), .detail = "autoApprove" },
+    { "disabledTools", read_list, AT(guards.excluded_tools), .detail = "excludeTools" },
+    { "tools", read_name_or_list, AT(guards.included_tools), .detail = "includeTools",
+      .takes_null = true },
+    { "httpUrl", read_other_text, AT(url), .detail = "url" },
+    { "serverUrl", read_other_text, AT(url), .detail = "url" },
+    { "timeout", read_timeout, AT(timeout_seconds), .detail = "timeoutSeconds" },
+    { "transport", read_other_text, AT(type), .detail = "type" },
+    { "transportType", read_other_text, AT(type), .detail = "type" },
+    { NULL, read_unknown },
+};
+
+/* The key that an unknown one was meant to be, or NULL. */
+static const char *find_meant(const char *key)
+{
+    if (strcasestr(key, "tenant"))
+        return "tenants";
+    if (strcasestr(key, "approv") || key_is_misspelling(key, "approval"))
+        return "autoApprove";
+    for (const struct member *member = members; member->key; member++)
+        if (key_is_misspelling(key, member->key))
+            return own_key(member);
+    return NULL;
+}
+
+static int read_unknown(const struct field *value, const struct member *member, void *place,
+                        struct error *err)
+{
+    auto_buf struct buf key = { 0 };
+    struct tools_parser p = parser_at(value, &key);
+    if (key.failed)
+        return fail_memory(err);
+    if (text_among(buf_span(&key), CLIENTS_KEYS))
+        return 0;
+
+    const char *meant = find_meant(p.keys[2]);
+    if (meant)
+        return parser_refuse(&p, "unknown key \"%.100s\" in \"%s\"; did you mean \"%s\"?",
+                             p.keys[2], p.keys[1], meant);
+    parser_refuse(&p, "the unknown key \"%.100s\" in \"%s\" is ignored", p.keys[2], p.keys[1]);
+    tools_warn(p.tools, err->message);
+    return 0;
+}
+
+bool server_is_disabled(const struct field *entry)
+{
+    return says(MEMBER(entry, "disabled"), "true") || says(MEMBER(entry, "enabled"), "false");
+}
+
+int server_entry_read(const struct tools_parser *p, struct server_entry *out)
+{
+    struct entry_dialect dialect = { { .refuse = parser_refuse_member }, p };
+    struct field entry = { p->entry.json, .dialect = &dialect.dialect };
+    /* Anything else has no command and no URL, and is refused for that. */
+    int rc = field_is_object(&entry) ? members_read(&entry, members, out, p->err) : 0;
+    if (out->arguments.failed || out->variables.failed || out->headers.failed)
+        return fail_memory(p->err);
+    return rc;
+}
+
+void server_entry_free(struct server_entry *entry)
+{
+    char *texts[] = { entry->command, entry->folder, entry->env_file,
+                      entry->url,     entry->type,   entry->description };
+    for (size_t i = 0; i < ARRAY_LEN(texts); i++)
+        free(texts[i]);
+
+    struct buf *lists[] = { &entry->arguments, &entry->variables, &entry->headers };
+    for (size_t i = 0; i < ARRAY_LEN(lists); i++) {
+        buf_each(lists[i], struct entry_item, item) {
+            free(item->name);
+            free(item->text);
+        }
+        buf_free(lists[i]);
+    }
+    server_guards_free(&entry->guards);
 }

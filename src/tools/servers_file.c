@@ -1,10 +1,11 @@
 /* The MCP servers of a tools file. One that cannot be used is named, and the others go on. */
+#include "base/json.h"
 #include "base/text.h"
 #include "tools/credentials.h"
 #include "tools/endpoint.h"
 #include "tools/env_file.h"
 #include "tools/markers.h"
-#include "tools/parser.h"
+#include "tools/server_keys.h"
 #include "tools/url_credentials.h"
 #include "tools/variables.h"
 
@@ -25,21 +26,24 @@ void add_identifier(struct buf *out, struct span name)
     }
 }
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
-static int expand_setting(struct tools_parser *p, const struct variables *variables,
-                          json_t *settings, const char *key)
+static int expand_text(struct tools_parser *p, const struct variables *variables, const char *key,
+                       char **text)
 {
     p->keys[2] = key;
     bool is_path = text_among(span_of(key), "command cwd envFile");
-    if (is_path && span_starts(span_of(text_at(settings, key)), "~/"))
-        json_object_set_new(settings, key,
-                            json_sprintf("${userHome}%s", text_at(settings, key) + 1));
-    if (variables_expand(variables, json_object_get(settings, key), p->err) < 0)
+    if (*text && variables_expand(variables, text, is_path, p->err) < 0)
         return parser_refuse(p, "\"%s\" %s", key, p->err->message);
+    return 0;
+}
+
+static int expand_items(struct tools_parser *p, const struct variables *variables, const char *key,
+                        struct buf *items)
+{
+    buf_each(items, struct entry_item, item) {
+        int rc = expand_text(p, variables, key, &item->text);
+        if (rc < 0)
+            return rc;
+    }
     return 0;
 }
 
@@ -55,61 +59,66 @@ static int read_env_file(struct tools_parser *p, const char *workspace, const ch
     return 0;
 }
 
-static bool note_secrets(json_t *by_name, json_t *secrets)
+/* Fills in the variables, of which the envFile may give some. */
+static int expand_entry(struct tools_parser *p, const struct variables *variables,
+                        struct server_entry *entry)
 {
-    const char *name;
-    json_t *value;
-    json_object_foreach(by_name, name, value) {
-        const char *text = json_string_value(value);
-        if (!text)
-            continue;
-        if (is_credential(span_of(name), span_of(text)) &&
-            !credentials_add(secrets, name, span_of(text)))
-            return false;
-        if (!url_credentials_add(secrets, name, text))
-            return false;
-    }
-    return true;
-}
-
-/* These have no name of their own, so their markers name the key. */
-static bool note_unnamed_secrets(const json_t *settings, json_t *secrets)
-{
-    const json_t *args = json_object_get(settings, "args");
-    for (size_t i = 0; i < json_array_size(args); i++) {
-        const char *text = json_string_value(json_array_get(args, i));
-        if (text && !url_credentials_add(secrets, "args", text))
-            return false;
-    }
-    return url_credentials_add(secrets, "url", text_at(settings, "url") ?: "");
-}
-
-/* Fills in the variables, adds those of the envFile to `env`, and lists the secrets. */
-static int expand_settings(struct tools_parser *p, const struct tools *tools, json_t *settings)
-{
-    static const char *const keys[] = { "command", "args", "env", "cwd", "url", "headers" };
-    json_auto_t *secrets = json_array();
-    json_auto_t *environment = json_object();
-    struct variables variables = { tools->workspace ?: ".", p->inputs, environment, secrets };
-    int rc = expand_setting(p, &variables, settings, "envFile");
-    if (rc == 0 && text_at(settings, "envFile"))
-        rc = read_env_file(p, variables.workspace, text_at(settings, "envFile"), environment);
-    for (size_t i = 0; rc == 0 && i < ARRAY_LEN(keys); i++)
-        rc = expand_setting(p, &variables, settings, keys[i]);
+    int rc = expand_text(p, variables, "envFile", &entry->env_file);
+    if (rc == 0 && entry->env_file)
+        rc = read_env_file(p, variables->workspace, entry->env_file, variables->environment);
+    if (rc == 0)
+        rc = expand_text(p, variables, "command", &entry->command);
+    if (rc == 0)
+        rc = expand_items(p, variables, "args", &entry->arguments);
+    if (rc == 0)
+        rc = expand_items(p, variables, "env", &entry->variables);
+    if (rc == 0)
+        rc = expand_text(p, variables, "cwd", &entry->folder);
+    if (rc == 0)
+        rc = expand_text(p, variables, "url", &entry->url);
+    if (rc == 0)
+        rc = expand_items(p, variables, "headers", &entry->headers);
     if (rc < 0)
         return rc;
 
-    json_t *given = json_object_get(settings, "env");
-    if (given && json_object_update(environment, given) < 0)
-        return fail_memory(p->err);
-    if (!note_secrets(environment, secrets) ||
-        !note_secrets(json_object_get(settings, "headers"), secrets) ||
-        !note_unnamed_secrets(settings, secrets) || !url_credentials_add_proxies(secrets))
-        return fail_memory(p->err);
-    if (json_object_set(settings, "env", environment) < 0 ||
-        json_object_set(settings, SETTINGS_SECRETS_KEY, secrets) < 0)
-        return fail_memory(p->err);
+    buf_each(&entry->variables, const struct entry_item, item)
+        if (json_object_set_new(variables->environment, item->name, json_string(item->text)) < 0)
+            return fail_memory(p->err);
     return 0;
+}
+
+static bool note_secret(json_t *secrets, const char *name, const char *text)
+{
+    if (is_credential(span_of(name), span_of(text)) &&
+        !credentials_add(secrets, name, span_of(text)))
+        return false;
+    return url_credentials_add(secrets, name, text);
+}
+
+/* Lists what the server must not echo, and adds their markers. False if memory has run out. */
+static bool note_secrets(const struct server_entry *entry, const struct variables *variables,
+                         json_t *markers)
+{
+    json_t *secrets = variables->secrets, *value;
+    const char *name;
+    bool has_room = true;
+    json_object_foreach(variables->environment, name, value)
+        has_room &= note_secret(secrets, name, json_string_value(value));
+    /* Only the link learns the value of a header that comes from a file or a command. */
+    buf_each(&entry->headers, const struct entry_item, item)
+        has_room &= item->text ? note_secret(secrets, item->name, item->text)
+                               : markers_add(markers, item->name);
+
+    /* These have no name of their own, so their markers name the key. */
+    buf_each(&entry->arguments, const struct entry_item, item)
+        has_room &= url_credentials_add(secrets, item->name, item->text);
+    has_room &= url_credentials_add(secrets, "url", entry->url ?: "");
+    has_room &= url_credentials_add_proxies(secrets);
+
+    size_t index;
+    json_array_foreach(secrets, index, value)
+        has_room &= markers_add(markers, json_string_value(json_array_get(value, 0)));
+    return has_room;
 }
 
 static int check_endpoint(struct tools_parser *p, const struct link_settings *settings)
@@ -121,36 +130,35 @@ static int check_endpoint(struct tools_parser *p, const struct link_settings *se
     return 0;
 }
 
-static int prepare_local(struct tools_parser *p, json_t *settings, int folder_fd,
-                         const char *identity)
+static int prepare_local(struct tools_parser *p, struct server_entry *entry, json_t *environment,
+                         int folder_fd)
 {
-    auto_free char *program = NULL;
-    json_t *environment = json_object_get(settings, "env");
+    auto_free char *name = take_pointer(&entry->command);
+    const char *folders = json_string_value(json_object_get(environment, "PATH"));
     p->keys[2] = "command";
-    int rc = parser_find_program(p, folder_fd, text_at(settings, "command"),
-                                 text_at(environment, "PATH"), &program);
+    int rc = parser_find_program(p, folder_fd, name, folders, &entry->command);
     if (rc < 0)
         return rc;
-    if (json_object_set_new(settings, "command", json_string(program)) < 0)
+    if (!text_is_plain(span_of(entry->command)))
         return parser_refuse(p, "the path of the command of \"%s\" is not UTF-8", p->keys[1]);
     /* So that a Cordon among the servers can tell that it is about to start itself again. */
-    json_t *above = json_sprintf("%s%s", span_of(getenv(FILES_ABOVE_VARIABLE)).data, identity);
+    json_t *above =
+        json_sprintf("%s%s", span_of(getenv(FILES_ABOVE_VARIABLE)).data, p->tools->identity);
     if (json_object_set_new(environment, FILES_ABOVE_VARIABLE, above) < 0)
         return fail_memory(p->err);
     return 0;
 }
 
-static int check_transport(struct tools_parser *p, const json_t *settings)
+static int check_transport(struct tools_parser *p, const struct server_entry *entry)
 {
-    bool is_remote = text_at(settings, "url");
-    bool is_local = text_at(settings, "command");
+    bool is_remote = entry->url;
+    bool is_local = entry->command;
     p->keys[2] = NULL;
     if (is_remote == is_local)
         return parser_refuse(p, "\"%s\" must be an object with a \"command\" or a \"url\"%s",
                              p->keys[1], is_local ? ", and not both" : "");
     p->keys[2] = "type";
-    const char *type = text_at(settings, "type");
-    if (type && !text_among(span_of(type), is_local ? LOCAL_TYPES : REMOTE_TYPES))
+    if (entry->type && !text_among(span_of(entry->type), is_local ? LOCAL_TYPES : REMOTE_TYPES))
         return parser_refuse(p, "\"type\" of \"%s\" must be %s", p->keys[1],
                              is_local ? "\"stdio\"" : "\"http\" or \"sse\"");
     return 0;
@@ -170,69 +178,114 @@ static int check_name(struct tools_parser *p, const struct tools *tools)
     return 0;
 }
 
-/* Edits the entry as `given` into the settings that the server's link gets. */
-static int prepare_settings(struct tools_parser *p, json_t *given, struct tools *tools,
-                            int folder_fd, json_t *settings)
+/* Writes what link_settings_read() takes. */
+static void add_settings(struct buf *out, const struct server_entry *entry,
+                         const struct variables *variables)
 {
-    int rc = server_keys_read(p, given, tools, settings);
-    if (rc < 0)
-        return rc;
-    rc = check_transport(p, settings);
-    if (rc < 0)
-        return rc;
-    rc = check_name(p, tools);
-    if (rc < 0)
-        return rc;
-    rc = expand_settings(p, tools, settings);
-    if (rc < 0)
-        return rc;
-    if (!markers_add(tools->markers, settings))
-        return fail_memory(p->err);
-    return text_at(settings, "url") ? 0 : prepare_local(p, settings, folder_fd, tools->identity);
+    buf_add_char(out, '{');
+    json_add_text_member(out, "command", entry->command);
+    json_add_text_member(out, "cwd", entry->folder);
+    json_add_text_member(out, "url", entry->url);
+    json_add_text_member(out, "type", entry->type);
+    if (entry->timeout_seconds)
+        json_add_count_member(out, "timeoutSeconds", entry->timeout_seconds);
+
+    json_add_raw_member(out, "args", span_of("["));
+    buf_each(&entry->arguments, const struct entry_item, item) {
+        json_add_separator(out);
+        json_add_string(out, span_of(item->text));
+    }
+    buf_add_str(out, "],\"headers\":{");
+    buf_each(&entry->headers, const struct entry_item, item) {
+        json_add_separator(out);
+        json_add_string(out, span_of(item->name));
+        buf_add_char(out, ':');
+        if (item->text)
+            json_add_string(out, span_of(item->text));
+        else
+            json_add_visible(out, item->json);
+    }
+
+    auto_free char *environment = json_dumps(variables->environment, JSON_COMPACT);
+    auto_free char *secrets = json_dumps(variables->secrets, JSON_COMPACT);
+    out->failed |= !environment || !secrets;
+    buf_printf(out, "},\"env\":%s,\"" SETTINGS_SECRETS_KEY "\":%s}", environment ?: "",
+               secrets ?: "");
 }
 
-static int read_server(struct tools_parser *p, json_t *given, struct tools *tools,
-                       struct mcp_server *server)
+/* Turns a sound entry into the settings that the server's link gets. */
+static int make_settings(struct tools_parser *p, struct server_entry *entry,
+                         struct mcp_server *server)
+{
+    json_auto_t *secrets = json_array();
+    json_auto_t *environment = json_object();
+    struct variables variables = { p->tools->workspace ?: ".", &p->inputs, environment, secrets };
+    int rc = expand_entry(p, &variables, entry);
+    if (rc < 0)
+        return rc;
+    if (!note_secrets(entry, &variables, p->tools->markers))
+        return fail_memory(p->err);
+    rc = entry->url ? 0 : prepare_local(p, entry, environment, server->folder_fd);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf json = { 0 };
+    add_settings(&json, entry, &variables);
+    if (json.failed)
+        return fail_memory(p->err);
+    rc = link_settings_read(buf_span(&json), &server->settings, p->err);
+    if (rc < 0)
+        return rc;
+    return entry->url ? check_endpoint(p, &server->settings) : 0;
+}
+
+static int read_server(struct tools_parser *p, struct mcp_server *server)
 {
     int rc = parser_check_strictly(p, p->entry.json);
     if (rc < 0)
         return rc;
 
-    json_auto_t *settings = json_object();
-    rc = prepare_settings(p, given, tools, server->folder_fd, settings);
+    auto_with(server_entry_free) struct server_entry entry = { 0 };
+    rc = server_entry_read(p, &entry);
+    if (rc < 0)
+        return rc;
+    rc = check_transport(p, &entry);
+    if (rc < 0)
+        return rc;
+    rc = check_name(p, p->tools);
     if (rc < 0)
         return rc;
 
-    auto_free char *json = json_dumps(settings, JSON_COMPACT);
-    if (!json)
-        return fail_memory(p->err);
-    rc = link_settings_read(span_of(json), &server->settings, p->err);
-    if (rc < 0)
-        return rc;
-    return server->settings.url ? check_endpoint(p, &server->settings) : 0;
+    server->guards = entry.guards;
+    entry.guards = (struct server_guards){ 0 };
+    return make_settings(p, &entry, server);
 }
 
-static int add_server(struct tools_parser *p, json_t *given, struct tools *tools)
+/* Neither entry of a repeated name is used, since the other may have the stricter rules. */
+static int add_server(struct tools_parser *p, bool is_repeated)
 {
-    auto_close int folder_fd = open(tools->workspace ?: ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    auto_close int folder_fd = open(p->tools->workspace ?: ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (folder_fd < 0)
         return parser_refuse(p, "cannot open its folder: %s", strerror(errno));
+    char *name = strdup(p->keys[1]);
+    if (!name)
+        return fail_memory(p->err);
 
-    struct mcp_server server = { p->keys[1], folder_fd };
-    int rc = read_server(p, given, tools, &server);
-    if (rc < 0) {
-        link_settings_free(&server.settings);
-        if (rc == -ENOMEM)
-            return rc;
-        leave_out_server(tools, &server, span_of(p->err->message));
+    struct mcp_server server = { name, take_fd(&folder_fd) };
+    int rc = is_repeated
+                 ? parser_refuse(p, "\"%s\" has more than one server of this name", p->keys[0])
+                 : read_server(p, &server);
+    if (rc == 0) {
+        p->tools->servers[p->tools->server_count++] = server;
         return 0;
     }
-    server.folder_fd = take_fd(&folder_fd);
-    tools->servers[tools->server_count++] = server;
-    return 0;
+    if (rc != -ENOMEM)
+        leave_out_server(p->tools, &server, span_of(p->err->message));
+    mcp_server_free(&server);
+    return rc == -ENOMEM ? rc : 0;
 }
 
-/* Maps each name to how many entries have it. The document itself keeps only the last of them. */
+/* Maps each name to how many entries have it. */
 static json_t *count_entries(struct field rest)
 {
     json_auto_t *counts = json_object();
@@ -246,44 +299,31 @@ static json_t *count_entries(struct field rest)
     return name.failed ? NULL : json_incref(counts);
 }
 
-/* Neither entry is used, since the other may have the stricter rules. */
-static void leave_out_repeated(const struct tools_parser *p, struct tools *tools)
+int parse_servers(struct tools_parser *p, const struct field *by_name)
 {
-    parser_refuse(p, "\"%s\" has more than one server of this name", p->keys[0]);
-    leave_out_server(tools, &(struct mcp_server){ p->keys[1] }, span_of(p->err->message));
-}
-
-int parse_servers(struct tools_parser *p, json_t *by_name, struct tools *tools)
-{
-    if (!json_is_object(by_name))
+    if (!field_is_object(by_name))
         return parser_refuse(
             p, "\"%s\" must be an object, like {\"%s\": {\"notes\": {\"command\": …}}}", p->keys[0],
             p->keys[0]);
-    size_t room = tools->server_count + json_object_size(by_name) + 1;
+    json_auto_t *counts = count_entries(*by_name);
+    struct tools *tools = p->tools;
+    if (!counts || !tools_make_markers(tools))
+        return fail_memory(p->err);
+    size_t room = tools->server_count + json_object_size(counts) + 1;
     struct mcp_server *servers = reallocarray(tools->servers, room, sizeof(*servers));
     if (!servers)
         return fail_memory(p->err);
     tools->servers = servers;
-    if (!tools_make_markers(tools))
-        return fail_memory(p->err);
 
-    struct field rest = field_of(&p->scope, p->keys[0]);
-    json_auto_t *counts = count_entries(rest);
-    if (!counts)
-        return fail_memory(p->err);
     auto_buf struct buf name = { 0 };
-    while (field_next_member(&rest, &name, &p->entry)) {
-        void *member = json_object_iter_at(by_name, buf_span(&name).data);
-        json_t *given = json_object_iter_value(member);
-        json_int_t count = json_integer_value(json_object_get(counts, buf_span(&name).data));
-        json_object_del(counts, buf_span(&name).data);
-        p->keys[1] = json_object_iter_key(member);
+    for (struct field rest = *by_name; field_next_member(&rest, &name, &p->entry);) {
+        p->keys[1] = buf_span(&name).data;
         p->keys[2] = NULL;
-        if (count > 1)
-            leave_out_repeated(p, tools);
-        if (count != 1 || server_is_disabled(given))
+        json_int_t count = json_integer_value(json_object_get(counts, p->keys[1]));
+        json_object_del(counts, p->keys[1]);
+        if (!count || (count == 1 && server_is_disabled(&p->entry)))
             continue;
-        int rc = add_server(p, given, tools);
+        int rc = add_server(p, count > 1);
         if (rc < 0)
             return rc;
     }

@@ -5,7 +5,6 @@
 #include "tools/arguments.h"
 #include "tools/link.h"
 
-#include <errno.h>
 #include <jansson.h>
 #include <stdio.h>
 
@@ -89,8 +88,7 @@ void tools_warn(struct tools *tools, const char *text)
 
 static bool is_offered_to(const struct tool *tool, const char *tenant)
 {
-    const struct name_list *tenants =
-        tool->server ? &tool->server->settings.tenants : &tool->tenants;
+    const struct name_list *tenants = tool->server ? &tool->server->guards.tenants : &tool->tenants;
     struct span rest = buf_span(&tenants->names);
     for (const char *name; (name = strings_next(&rest));)
         if (strcmp(name, tenant) == 0)
@@ -112,21 +110,34 @@ void tools_rest(struct tools *tools)
     links_end(tools->servers, tools->server_count);
 }
 
+void server_guards_free(struct server_guards *guards)
+{
+    buf_free(&guards->tenants.names);
+    buf_free(&guards->included_tools.names);
+    buf_free(&guards->excluded_tools.names);
+    buf_free(&guards->auto_approved_tools.names);
+}
+
+void mcp_server_free(struct mcp_server *server)
+{
+    free(server->name);
+    close_fd(&server->folder_fd);
+    link_settings_free(&server->settings);
+    server_guards_free(&server->guards);
+}
+
 void tools_free(struct tools *tools)
 {
     tools_rest(tools);
     while (tools->count)
         tools_drop_last(tools);
-    for (size_t i = 0; i < tools->server_count; i++) {
-        link_settings_free(&tools->servers[i].settings);
-        close_fd(&tools->servers[i].folder_fd);
-    }
+    for (size_t i = 0; i < tools->server_count; i++)
+        mcp_server_free(&tools->servers[i]);
     free(tools->servers);
     free(tools->functions);
     buf_free(&tools->warnings);
     buf_free(&tools->absent);
     json_decref(tools->markers);
-    json_decref(tools->document);
     close_fd(&tools->folder_fd);
     free(tools->workspace);
 }

@@ -15,10 +15,23 @@
  */
 #define WRAPS_RESULT_KEY "x-cordon-wraps-result"
 
+/* A list that means one thing when it is empty, and another when it is not given. */
+struct name_list {
+    bool is_given;
+    struct buf names; /* For strings_next(). */
+};
+
+/* Who may call which of a server's tools. */
+struct server_guards {
+    struct name_list tenants, included_tools, excluded_tools, auto_approved_tools;
+    bool trusts_read_only_hints;
+};
+
 struct mcp_server {
-    const char *name;
+    char *name;
     int folder_fd; /* The workspace, in which it runs. */
     struct link_settings settings;
+    struct server_guards guards;
     LIST_HEAD(, link) links;
 };
 
@@ -40,7 +53,6 @@ struct tool {
 };
 
 struct tools {
-    struct json_t *document; /* The file, from which the servers' names are borrowed. */
     int folder_fd;
     char *workspace; /* Where its servers run: that folder, or the project above an editor's. */
     size_t count;
@@ -66,7 +78,7 @@ void tools_drop_last(struct tools *tools);
 struct span tool_keep(struct tool *tool, struct span text);
 
 /*
- * Once it has its flags and its schemas. -EINVAL for a schema that cannot be enforced. With
+ * Once it has its flags and its schemas. ERR_INVALID for a schema that cannot be enforced. With
  * `omission`, as much of it is enforced as can be, and that says what cannot.
  */
 int tool_finish(struct cordon_function *function, struct error *omission, struct error *err);
@@ -80,4 +92,6 @@ struct buf tools_for_tenant(const struct tools *tools, const char *tenant);
 /* Ends the MCP servers that are running. A call starts its own again. */
 void tools_rest(struct tools *tools);
 
+void server_guards_free(struct server_guards *guards);
+void mcp_server_free(struct mcp_server *server);
 void tools_free(struct tools *tools);

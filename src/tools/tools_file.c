@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/locate.h"
 #include "base/text.h"
+#include "tools/json_syntax.h"
 #include "tools/jsonc.h"
 #include "tools/parser.h"
 
@@ -25,34 +26,13 @@ enum {
     FORMAT_VERSION = 1
 };
 
-/* Each number is read as a real, so that none is too big. Then 60 and 60.0 both become 60. */
-static void make_integers(json_t *container);
-
-static json_t *integer_for(json_t *value)
+static bool has_servers(const struct field *document)
 {
-    make_integers(value);
-    double number = json_real_value(value);
-    bool is_whole = json_is_real(value) && number > -0x1p53 && number < 0x1p53 &&
-                    number == (double)(json_int_t)number;
-    return is_whole ? json_integer((json_int_t)number) : json_incref(value);
-}
-
-static void make_integers(json_t *container)
-{
-    for (size_t i = 0; i < json_array_size(container); i++)
-        json_array_set_new(container, i, integer_for(json_array_get(container, i)));
-    for (void *it = json_object_iter(container); it; it = json_object_iter_next(container, it))
-        json_object_iter_set_new(container, it, integer_for(json_object_iter_value(it)));
-}
-
-static bool has_servers(json_t *document)
-{
-    const char *key;
-    json_t *value;
-    json_object_foreach(document, key, value)
-        if (text_among(span_of(key), SERVERS_KEYS))
+    auto_buf struct buf key = { 0 };
+    for (struct field rest = *document, member; field_next_member(&rest, &key, &member);)
+        if (text_among(buf_span(&key), SERVERS_KEYS))
             return true;
-    return json_object_get(json_object_get(document, "mcp"), "servers");
+    return field_of(MEMBER(document, "mcp"), "servers").json.len;
 }
 
 /* Whether a key that Cordon does not read was meant for it. */
@@ -71,8 +51,8 @@ static int check_repeats(const struct tools_parser *p, struct span member)
 {
     size_t offset = (size_t)(member.data - p->text.data);
     if (field_of(&p->scope, p->keys[0]).json.data != member.data)
-        return fail(p->err, -EINVAL, "%s:%zu: not valid JSON: duplicate object key \"%s\"", p->path,
-                    text_line_at(p->text, offset), p->keys[0]);
+        return fail(p->err, ERR_INVALID, "%s:%zu: not valid JSON: duplicate object key \"%s\"",
+                    p->path, text_line_at(p->text, offset), p->keys[0]);
     /* Each server is checked by itself, so that it takes no other down. */
     if (text_among(span_of(p->keys[0]), "mcp " SERVERS_KEYS))
         return 0;
@@ -131,7 +111,7 @@ static bool is_our_version(const struct field *version, struct error *err)
     return number == FORMAT_VERSION;
 }
 
-static int read_tools(struct tools_parser p, bool may_be_clients, struct tools *tools)
+static int read_tools(struct tools_parser p, bool may_be_clients)
 {
     struct field version = field_of(&p.scope, "version");
     p.keys[0] = "version";
@@ -145,28 +125,51 @@ static int read_tools(struct tools_parser p, bool may_be_clients, struct tools *
         return 0;
     if (may_be_clients && are_clients_tools(by_name)) {
         parser_refuse(&p, "\"tools\" has no command and no URL, so it is ignored");
-        tools_warn(tools, p.err->message);
+        tools_warn(p.tools, p.err->message);
         return 0;
     }
-    return parse_tools(&p, &by_name, tools);
+    return parse_tools(&p, &by_name);
 }
 
-/* `holder` is the object that is the parser's scope. */
-static int read_servers(const struct tools_parser *outer, json_t *holder, struct tools *tools)
+/* Reads each set of servers that is a member of the parser's scope. */
+static int read_servers(const struct tools_parser *outer)
 {
-    const char *key;
-    json_t *by_name;
-    json_object_foreach(holder, key, by_name) {
-        if (!text_among(span_of(key), SERVERS_KEYS))
+    static const struct member members[] = {
+        { "inputs", member_read_field, 0, .takes_null = true },
+        { "mcp.inputs", member_read_field, sizeof(struct field), .takes_null = true },
+        { 0 },
+    };
+    struct field inputs[2] = { 0 };
+    if (!field_is_object(&outer->scope))
+        return 0;
+    int rc = members_read_known(&outer->scope, members, inputs, outer->err);
+
+    auto_buf struct buf key = { 0 };
+    struct field rest = outer->scope, by_name;
+    while (rc == 0 && field_next_member(&rest, &key, &by_name)) {
+        if (!text_among(buf_span(&key), SERVERS_KEYS))
             continue;
         struct tools_parser p = *outer;
-        p.keys[0] = key;
-        p.inputs = json_object_get(holder, "inputs") ?: json_object_get(holder, "mcp.inputs");
-        int rc = parse_servers(&p, by_name, tools);
-        if (rc < 0)
-            return rc;
+        p.keys[0] = key.data;
+        p.inputs = inputs[0].json.len ? inputs[0] : inputs[1];
+        rc = parse_servers(&p, &by_name);
     }
-    return 0;
+    return key.failed ? fail_memory(outer->err) : rc;
+}
+
+static int check_syntax(const char *path, struct span json, struct error *err)
+{
+    size_t offset;
+    int rc = json_check_syntax(json, 0, &offset, err);
+    if (rc == 0)
+        return 0;
+
+    /* An editor counts characters, not bytes. */
+    size_t column = 1;
+    for (size_t i = offset; i > 0 && json.data[i - 1] != '\n'; i--)
+        column += (json.data[i - 1] & 0xc0) != 0x80;
+    return fail(err, rc, "%s:%zu:%zu: not valid JSON: %s", path, text_line_at(json, offset), column,
+                err->message);
 }
 
 int tools_parse(struct tools *tools, const char *path, struct span text, struct error *err)
@@ -175,31 +178,28 @@ int tools_parse(struct tools *tools, const char *path, struct span text, struct 
     jsonc_to_json(text, &json);
     if (json.failed)
         return fail_memory(err);
-    /* Not value_check_plain(), which would refuse a repeated key in another program's settings. */
-    json_error_t syntax;
-    tools->document = json_loadb(buf_span(&json).data, json.len,
-                                 JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &syntax);
-    if (!tools->document)
-        return fail(err, -EINVAL, "%s:%d:%d: not valid JSON: %s", path, syntax.line, syntax.column,
-                    syntax.text);
-    make_integers(tools->document);
+    int rc = check_syntax(path, buf_span(&json), err);
+    if (rc < 0)
+        return rc;
 
-    struct tools_parser p = { path, buf_span(&json), { buf_span(&json) }, .err = err };
-    bool may_be_clients = has_servers(tools->document);
-    int rc = check_keys(p, may_be_clients);
+    struct tools_parser p = {
+        path, buf_span(&json), { buf_span(&json) }, .tools = tools, .err = err
+    };
+    bool may_be_clients = has_servers(&p.scope);
+    rc = check_keys(p, may_be_clients);
     if (rc < 0)
         return rc;
-    rc = read_tools(p, may_be_clients, tools);
+    rc = read_tools(p, may_be_clients);
     if (rc < 0)
         return rc;
-    rc = read_servers(&p, tools->document, tools);
+    rc = read_servers(&p);
     if (rc < 0)
         return rc;
     p.scope = field_of(&p.scope, "mcp");
     rc = check_nested_keys(p);
     if (rc < 0)
         return rc;
-    return read_servers(&p, json_object_get(tools->document, "mcp"), tools);
+    return read_servers(&p);
 }
 
 static int open_folders(struct tools *tools, const char *path, struct error *err)
@@ -231,7 +231,7 @@ int tools_load(struct tools *tools, const char *path, struct error *err)
     snprintf(tools->identity, sizeof(tools->identity), " %ju:%ju ", (uintmax_t)info.st_dev,
              (uintmax_t)info.st_ino);
     if (strstr(span_of(setting(FILES_ABOVE_VARIABLE)).data, tools->identity))
-        return fail(err, -ELOOP, "%s lists a Cordon that reads this same file", path);
+        return fail(err, ERR_INVALID, "%s lists a Cordon that reads this same file", path);
     rc = tools_parse(tools, path, buf_span(&text), err);
     if (rc < 0 || !tools->server_count)
         return rc;

@@ -1,5 +1,6 @@
 #include "tools/variables.h"
 
+#include "base/members.h"
 #include "base/text.h"
 #include "tools/credentials.h"
 #include "tools/url_credentials.h"
@@ -15,7 +16,7 @@ enum {
 
 static const char *find_in_environment(const struct variables *variables, const char *name)
 {
-    return getenv(name) ?: json_string_value(json_object_get(variables->env_file, name));
+    return getenv(name) ?: json_string_value(json_object_get(variables->environment, name));
 }
 
 static const char *find_predefined(const struct variables *variables, struct span name)
@@ -29,24 +30,37 @@ static const char *find_predefined(const struct variables *variables, struct spa
     return span_is(name, "userHome") ? getenv("HOME") : NULL;
 }
 
-static const json_t *find_input(const json_t *inputs, const char *id)
+struct editor_input {
+    struct field id, fallback, password;
+};
+
+static struct editor_input find_input(const struct field *inputs, const char *id)
 {
-    for (size_t i = 0; i < json_array_size(inputs); i++) {
-        const json_t *input = json_array_get(inputs, i);
-        if (span_is(span_of(json_string_value(json_object_get(input, "id"))), id))
+    static const struct member members[] = {
+        { "id", FIELD_AT(struct editor_input, id), .takes_null = true },
+        { "default", FIELD_AT(struct editor_input, fallback), .takes_null = true },
+        { "password", FIELD_AT(struct editor_input, password), .takes_null = true },
+        { 0 },
+    };
+    for (struct field rest = *inputs, item; field_next_item(&rest, &item);) {
+        auto_buf struct buf text = { 0 };
+        struct editor_input input = { 0 };
+        members_read_known(&item, members, &input, &(struct error){ 0 });
+        field_bytes(&input.id, &text);
+        if (span_is(buf_span(&text), id))
             return input;
     }
-    return NULL;
+    return (struct editor_input){ 0 };
 }
 
 static int add_found(const struct variables *variables, const char *name, const char *value,
                      bool is_secret, struct buf *out, struct error *err)
 {
     if (!value)
-        return fail(err, -ENOENT, "needs the variable %.100s, which is not set", name);
+        return fail(err, ERR_NOT_FOUND, "needs the variable %.100s, which is not set", name);
     is_secret |= is_credential(span_of(name), span_of(value));
     if (is_secret && !credentials_add(variables->secrets, name, span_of(value)))
-        return fail(err, -EILSEQ, "has a variable that is not UTF-8");
+        return fail(err, ERR_INVALID, "has a variable that is not UTF-8");
     if (!url_credentials_add(variables->secrets, name, value))
         return fail(err, -ENOMEM, "does not fit in memory");
     buf_add_str(out, value);
@@ -61,11 +75,13 @@ static int add_input(const struct variables *variables, const char *id, struct b
     buf_add_str(&name, INPUT_PREFIX);
     for (const char *c = id; *c; c++)
         buf_add_char(&name, isalnum((uint8_t)*c) ? (char)toupper(*c) : '_');
-    const json_t *input = find_input(variables->inputs, id);
+    auto_buf struct buf fallback = { 0 };
+    struct editor_input input = find_input(variables->inputs, id);
     const char *value = find_in_environment(variables, buf_span(&name).data);
-    if (!value)
-        value = json_string_value(json_object_get(input, "default"));
-    bool is_password = json_is_true(json_object_get(input, "password"));
+    if (!value && field_bytes(&input.fallback, &fallback))
+        value = buf_span(&fallback).data;
+    out->failed |= fallback.failed;
+    bool is_password = span_is(input.password.json, "true");
     return add_found(variables, buf_span(&name).data, value, is_password, out, err);
 }
 
@@ -92,41 +108,35 @@ static int add_variable(const struct variables *variables, char *reference, stru
     return add_found(variables, name, value, false, out, err);
 }
 
-static int expand_string(const struct variables *variables, json_t *value, struct error *err)
+int variables_expand(const struct variables *variables, char **text, bool is_path,
+                     struct error *err)
 {
-    auto_buf struct buf text = { 0 };
-    const char *rest = json_string_value(value);
-    if (!rest)
-        return 0;
+    auto_buf struct buf filled = { 0 };
+    const char *rest = *text;
+    if (is_path && span_starts(span_of(rest), "~/")) {
+        int rc = add_variable(variables, (char[]){ "userHome" }, &filled, err);
+        if (rc < 0)
+            return rc;
+        rest++;
+    }
     for (const char *start, *end; (start = strstr(rest, "${")) && (end = strchr(start, '}'));
          rest = end + 1) {
-        buf_add(&text, rest, (size_t)(start - rest));
+        buf_add(&filled, rest, (size_t)(start - rest));
         start += strlen("${");
         auto_free char *reference = strndup(start, (size_t)(end - start));
         if (!reference)
             return fail(err, -ENOMEM, "does not fit in memory");
-        int rc = add_variable(variables, reference, &text, err);
+        int rc = add_variable(variables, reference, &filled, err);
         if (rc < 0)
             return rc;
-        if (text.len > MAX_EXPANDED_BYTES)
-            return fail(err, -E2BIG, "is too long with its variables");
+        if (filled.len > MAX_EXPANDED_BYTES)
+            return fail(err, ERR_TOO_LARGE, "is too long with its variables");
     }
-    buf_add_str(&text, rest);
-    if (text.failed || json_string_set(value, buf_span(&text).data) < 0)
-        return fail(err, -EILSEQ, "has a variable that is not UTF-8");
-    return 0;
-}
+    buf_add_str(&filled, rest);
+    if (!text_is_plain(buf_span(&filled)))
+        return fail(err, ERR_INVALID, "has a variable that is not UTF-8");
 
-int variables_expand(const struct variables *variables, json_t *value, struct error *err)
-{
-    int rc = expand_string(variables, value, err);
-    for (size_t i = 0; rc == 0 && i < json_array_size(value); i++)
-        rc = expand_string(variables, json_array_get(value, i), err);
-    const char *key;
-    json_t *member;
-    json_object_foreach(value, key, member) {
-        if (rc == 0)
-            rc = expand_string(variables, member, err);
-    }
-    return rc;
+    free(*text);
+    *text = span_copy(buf_span(&filled));
+    return *text && !filled.failed ? 0 : fail(err, -ENOMEM, "does not fit in memory");
 }

@@ -48,6 +48,13 @@ def test_comments_and_trailing_commas(sanitized):
     [
         ('{/* é\n é */ "tools": ?}', "tools.json:2:16: not valid JSON"),
         ('{"tools": {,}}', "tools.json:1:12: not valid JSON"),
+        ('{"é": "é" "tools": {}}', "tools.json:1:11: not valid JSON: expected ',' or '}'"),
+        ("{tools: {}}", "tools.json:1:2: not valid JSON: expected a key in double quotes"),
+        ('{"servers": {}, "a": "C:\\Users"}', "tools.json:1:25: not valid JSON: a string is open"),
+        ('{"servers": {}, "a": "\\ud800"}', "lone surrogate"),
+        ('{"servers": {}, "a\\u0000": 1}', "cannot hold"),
+        ('{"servers": {}} {}', "tools.json:1:17: not valid JSON: more text"),
+        pytest.param('{"servers": {}, "a": ' + "[" * 100000, "nested more than", id="deep"),
         ('{"tools": {}}\n/* open', "tools.json:2:1: not valid JSON"),
         ('{"tools": {"a": { // "aproval"\n/*\n*/ "aproval":\ntrue}}}', ':3: unknown key "aproval"'),
         ('{"servers": {}, "tools": {"a": {"command": ["sh"], "aproval": true}}}', '"aproval"'),
@@ -175,6 +182,8 @@ def test_a_server_with_doubtful_guards_is_left_out_alone(sanitized, form):
         ("most", '"excludeTools": "all"', "must be a list"),
         ("synonyms", '"excludeTools": ["x"], "disabledTools": ["y"]', "twice"),
         ("keys", '"tenants": [], "tenants": ["acme"]', "duplicate"),
+        ("every", '"tools": null', '"tools" of "every" must be a list'),
+        ("mixed", '"autoApprove": ["a", 1]', '"autoApprove" of "mixed" must be a list'),
         ("nul", '"cwd": "a\\u0000b"', "cannot hold"),
         ("twin", '"tenants": ["acme"]', "more than one server"),
     ]

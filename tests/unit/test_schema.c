@@ -2,7 +2,6 @@
 
 #include "schema/schema.h"
 
-#include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 
@@ -15,7 +14,7 @@ static const char *verdict(const char *schema_json, const char *json)
         fail_msg("%.200s: %s\n", schema_json, err.message);
     int rc = schema_check(schema, span_of(json), "input", &err);
     schema_free(schema);
-    assert_true(rc == 0 || rc == -EINVAL);
+    assert_true(rc == 0 || rc == ERR_INVALID);
     return rc ? err.message : NULL;
 }
 
@@ -148,7 +147,7 @@ static void what_cannot_be_honoured_does_not_compile(void **state)
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         struct schema *schema;
         struct error err;
-        assert_int_equal(schema_compile(span_of(cases[i][0]), &schema, &err), -EINVAL);
+        assert_int_equal(schema_compile(span_of(cases[i][0]), &schema, &err), ERR_INVALID);
         assert_contains(err.message, cases[i][1]);
     }
 }
@@ -176,7 +175,8 @@ static void a_lenient_check_allows_all_that_its_schema_does(void **state)
         assert_int_equal(!omission.message[0], !cases[i][1][0]);
         assert_int_equal(schema_check(schema, span_of(cases[i][2]), "input", &err), 0);
         if (cases[i][3])
-            assert_int_equal(schema_check(schema, span_of(cases[i][3]), "input", &err), -EINVAL);
+            assert_int_equal(schema_check(schema, span_of(cases[i][3]), "input", &err),
+                             ERR_INVALID);
         schema_free(schema);
     }
 }

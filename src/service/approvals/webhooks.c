@@ -63,7 +63,7 @@ static int post_signed(const struct tenant *tenant, const char *id, struct span 
     auto_post struct post post = { tenant->webhook_url, .headers = buf_span(&headers), .body = body,
                                    .timeout_ms = TIMEOUT_MS };
     rc = post_send(&post, err);
-    if (rc < 0 && rc != -EMSGSIZE)
+    if (rc < 0 && rc != ERR_TOO_LARGE)
         return rc;
     return post.status / 100 == 2 ? 0 : fail(err, ERR_INTERNAL, "it answered %ld", post.status);
 }

@@ -10,10 +10,9 @@
 #include "base/value_check.h"
 #include "tools/command_ending.h"
 #include "tools/endpoint.h"
+#include "tools/json_syntax.h"
 #include "tools/post.h"
 
-#include <errno.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <sysexits.h>
 
@@ -42,10 +41,9 @@ static const struct {
 /* Any other 500 is from a proxy, or from a handler that crashed at some point of its work. */
 static bool is_own_error(const struct post *post)
 {
-    json_auto_t *body =
-        json_loadb(buf_span(&post->answer).data, post->answer.len, JSON_DECODE_INT_AS_REAL, NULL);
-    const json_t *message = json_object_get(json_object_get(body, "error"), "message");
-    return post->status == 500 && json_is_string(message);
+    auto_buf struct buf message = { 0 };
+    return post->status == 500 &&
+           json_find_error_message(buf_span(&post->answer), SYNTAX_NO_NUL, &message);
 }
 
 static int exit_status_for(const struct post *post)
@@ -79,7 +77,7 @@ static int call(const struct endpoint *endpoint, size_t max_answer_bytes, struct
     auto_post struct post post = { endpoint->url, buf_span(&headers), buf_span(&arguments),
                                    endpoint->timeout_ms, max_answer_bytes };
     int rc = post_send(&post, err);
-    if (rc < 0 && rc != -EMSGSIZE)
+    if (rc < 0 && rc != ERR_TOO_LARGE)
         return post.was_sent ? HTTP_EXIT_OUTCOME_UNKNOWN : HTTP_EXIT_NEVER_STARTED;
 
     error_format(err, 0, "it answered %ld%s", post.status,

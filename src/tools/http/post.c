@@ -8,7 +8,6 @@
 #include "policy/secret.h"
 
 #include <curl/curl.h>
-#include <errno.h>
 #include <poll.h>
 
 enum {
@@ -18,7 +17,8 @@ enum {
 int post_set_up(struct error *err)
 {
     CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT);
-    return code ? fail(err, -EIO, "cannot set up libcurl: %s", curl_easy_strerror(code)) : 0;
+    return code ? fail(err, ERR_INTERNAL, "cannot set up libcurl: %s", curl_easy_strerror(code))
+                : 0;
 }
 
 int post_add_headers(const struct endpoint *endpoint, struct buf *out, struct error *err)
@@ -179,15 +179,15 @@ static CURLcode send_once(struct post *post, struct curl_slist *headers, uint64_
     return code;
 }
 
-static int errno_for(CURLcode code)
+static int error_for(CURLcode code)
 {
     switch (code) {
     case CURLE_OPERATION_TIMEDOUT:
-        return -ETIMEDOUT;
+        return ERR_TIMED_OUT;
     case CURLE_ABORTED_BY_CALLBACK:
-        return -ECANCELED;
+        return ERR_CALLER_GONE;
     default:
-        return -EIO;
+        return ERR_TRANSFER_FAILED;
     }
 }
 
@@ -208,9 +208,9 @@ int post_send(struct post *post, struct error *err)
                          &redirect);
 
     if (post->answer.len > post->max_answer_bytes)
-        return fail(err, -EMSGSIZE, "its answer is too long");
+        return fail(err, ERR_TOO_LARGE, "its answer is too long");
     /* Its fuller messages can quote the URL, which may hold a secret. */
-    return code ? fail(err, errno_for(code), "%s", curl_easy_strerror(code)) : 0;
+    return code ? fail(err, error_for(code), "%s", curl_easy_strerror(code)) : 0;
 }
 
 uint64_t post_time_left_ms(uint64_t deadline_us)

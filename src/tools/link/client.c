@@ -13,7 +13,6 @@
 #include "tools/link.h"
 #include "tools/link/failures.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <pthread.h>
@@ -102,18 +101,18 @@ uint64_t client_receive(struct span json)
     return 0;
 }
 
-/* -EREMOTE, with its message, for an error. */
+/* ERR_PEER_REFUSED, with its message, for an error. */
 static int find_result(const struct rpc *rpc, struct field *out, struct error *err)
 {
     struct field response = { buf_span(&rpc->answer) };
     auto_buf struct buf text = { 0 };
     if (value_check_plain(response.json, MAX_DEPTH, err) < 0)
-        return fail(err, -EPROTO, "its answer is not valid JSON: %s", err->message);
+        return fail(err, ERR_PEER_FAILED, "its answer is not valid JSON: %s", err->message);
     *out = field_of(&response, "result");
     if (span_starts(out->json, "{"))
         return 0;
     field_text(MEMBER(MEMBER(&response, "error"), "message"), SIZE_MAX, &text, err);
-    return fail(err, -EREMOTE, "%s", text.len ? text.data : "it answered with no result");
+    return fail(err, ERR_PEER_REFUSED, "%s", text.len ? text.data : "it answered with no result");
 }
 
 static int initialize_statelessly(const struct link_request *request, struct error *err)
@@ -130,7 +129,9 @@ static int initialize_statelessly(const struct link_request *request, struct err
          field_next_item(&rest, &version);)
         if (span_is(version.json, "\"" STATELESS_VERSION "\""))
             agreed_version = STATELESS_VERSION;
-    return agreed_version ? 0 : fail(err, -EPROTO, "it speaks no version of MCP that Cordon does");
+    return agreed_version
+               ? 0
+               : fail(err, ERR_PEER_FAILED, "it speaks no version of MCP that Cordon does");
 }
 
 static int initialize(const struct link_request *request, struct error *err)
@@ -145,15 +146,15 @@ static int initialize(const struct link_request *request, struct error *err)
                       NULL, err);
     if (rc == 0)
         rc = find_result(&rpc, &result, err);
-    if (rc == -EREMOTE && initialize_statelessly(request, &later) == 0)
+    if (rc == ERR_PEER_REFUSED && initialize_statelessly(request, &later) == 0)
         return 0;
     if (rc < 0)
-        return rc == -EREMOTE || rc == -ESTALE ? -EPROTO : rc;
+        return rc == ERR_PEER_REFUSED || rc == ERR_TRY_AGAIN ? ERR_PEER_FAILED : rc;
     field_copy(MEMBER(&result, "protocolVersion"), version, sizeof(version), err);
     auto_rpc struct rpc notice = rpc_for(request, "notifications/initialized");
     notice.id = 0;
     if (!(notice.version = version_find(span_of(version))))
-        return fail(err, -EPROTO, "it speaks MCP \"%s\", which Cordon does not", version);
+        return fail(err, ERR_PEER_FAILED, "it speaks MCP \"%s\", which Cordon does not", version);
     if ((rc = send_rpc(&notice, span_of(""), NULL, err)) == 0)
         agreed_version = notice.version;
     return rc;
@@ -181,7 +182,7 @@ static void give_up_on(const struct link_request *request, const struct rpc *rpc
     error_format(&members, 0, "\"requestId\":%" PRIu64, rpc->id);
     send_rpc(&notice, span_of(members.message), NULL, &err);
     probe.deadline_us = MAX(probe.deadline_us, request->deadline_us);
-    if (send_rpc(&probe, span_of(""), NULL, &err) == -ETIMEDOUT &&
+    if (send_rpc(&probe, span_of(""), NULL, &err) == ERR_TIMED_OUT &&
         last_answer_us < request->started_us + (request->deadline_us - request->started_us) / 2)
         link_stop_accepting();
 }
@@ -190,15 +191,15 @@ static int exchange_with_server(const struct link_request *request, struct rpc *
                                 struct span members, const char *meta, struct field *result,
                                 struct error *err)
 {
-    int rc = -ESTALE;
-    for (int tries = 0; rc == -ESTALE && tries < 2; tries++) {
+    int rc = ERR_TRY_AGAIN;
+    for (int tries = 0; rc == ERR_TRY_AGAIN && tries < 2; tries++) {
         if ((rc = ensure_initialized(request, err)) < 0)
             return rc;
         rpc->version = agreed_version;
-        if ((rc = send_rpc(rpc, members, meta, err)) == -ESTALE)
+        if ((rc = send_rpc(rpc, members, meta, err)) == ERR_TRY_AGAIN)
             agreed_version = NULL;
     }
-    if (rc == -ETIMEDOUT || rc == -ECANCELED)
+    if (rc == ERR_TIMED_OUT || rc == ERR_CALLER_GONE)
         give_up_on(request, rpc);
     if (rc < 0)
         return rc;
@@ -251,7 +252,7 @@ uint8_t client_list(struct link_request *request)
         auto_rpc struct rpc rpc = rpc_for(request, "tools/list");
         struct field page;
         int rc = exchange_with_server(request, &rpc, buf_span(&members), NULL, &page, &err);
-        if (rc == -EREMOTE && span_is(buf_span(&members), "\"cursor\":\"\""))
+        if (rc == ERR_PEER_REFUSED && span_is(buf_span(&members), "\"cursor\":\"\""))
             break;
         if (rc < 0)
             return answer_with_error(request, LINK_NOT_STARTED, &err);
@@ -273,7 +274,7 @@ uint8_t client_list(struct link_request *request)
 /* How a call ends whose request has failed with `rc`. */
 static uint8_t ending_of(const struct rpc *rpc, int rc)
 {
-    if (rc != -EREMOTE)
+    if (rc != ERR_PEER_REFUSED)
         return rpc->was_sent ? LINK_OUTCOME_UNKNOWN : LINK_NOT_STARTED;
     struct field response = { buf_span(&rpc->answer) };
     return error_is_refusal(MEMBER(&response, "error")) ? LINK_TOOL_ERROR : LINK_OUTCOME_UNKNOWN;

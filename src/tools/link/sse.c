@@ -7,7 +7,6 @@
 #include "tools/link/headers.h"
 #include "tools/post.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <pthread.h>
 
@@ -119,11 +118,11 @@ static int await_change(const struct rpc *rpc, struct error *err)
 {
     uint64_t now_us = monotonic_us();
     if (stream.ending.message[0])
-        return fail(err, -EPIPE, "%s", stream.ending.message);
+        return fail(err, ERR_PEER_FAILED, "%s", stream.ending.message);
     if (now_us >= rpc->deadline_us)
-        return fail(err, -ETIMEDOUT, "it did not answer in time");
+        return fail(err, ERR_TIMED_OUT, "it did not answer in time");
     if (poll(&(struct pollfd){ rpc->cancel_fd, POLLIN, 0 }, 1, 0) > 0)
-        return fail(err, -ECANCELED, "it was cancelled");
+        return fail(err, ERR_CALLER_GONE, "it was cancelled");
     uint64_t until_us = MIN(now_us + LOOK_EVERY_US, rpc->deadline_us);
     struct timespec until = { (time_t)(until_us / 1000000), (long)(until_us % 1000000 * 1000) };
     pthread_cond_clockwait(&stream.has_changed, &stream.lock, CLOCK_MONOTONIC, &until);
@@ -172,7 +171,7 @@ static int post_message(const struct endpoint *endpoint, struct rpc *rpc, struct
     if (post.status == 404)
         link_stop_accepting();
     if (rc == 0 && post.status / 100 != 2)
-        return fail(err, -EPROTO, "it answered %ld", post.status);
+        return fail(err, ERR_PEER_FAILED, "it answered %ld", post.status);
     return rc;
 }
 

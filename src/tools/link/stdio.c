@@ -116,10 +116,10 @@ static int await(const struct rpc *rpc, int fd, short events, struct error *err)
         if (fds[0].revents)
             return 0;
         if (fds[1].revents)
-            return fail(err, -EPIPE, "%s", ending.message);
-        return fail(err, -ECANCELED, "it was cancelled");
+            return fail(err, ERR_PEER_FAILED, "%s", ending.message);
+        return fail(err, ERR_CALLER_GONE, "it was cancelled");
     }
-    return fail(err, -ETIMEDOUT, "it did not answer in time");
+    return fail(err, ERR_TIMED_OUT, "it did not answer in time");
 }
 
 static int write_line(struct rpc *rpc, struct error *err)
@@ -129,7 +129,7 @@ static int write_line(struct rpc *rpc, struct error *err)
     struct timespec deadline = { (time_t)(rpc->deadline_us / 1000000),
                                  (long)(rpc->deadline_us % 1000000 * 1000) };
     if (line.failed || pthread_mutex_clocklock(&writing, CLOCK_MONOTONIC, &deadline) != 0)
-        return fail(err, -ETIMEDOUT, "it does not read its input");
+        return fail(err, ERR_TIMED_OUT, "it does not read its input");
     struct span rest = buf_span(&line);
     int rc = 0;
     /* Half a line would spoil the next, so only the deadline stops this. */

@@ -111,7 +111,7 @@ static int transfer(struct link_exchange *exchange, struct error *err)
     };
     rc = post_send(&exchange->post, err);
     if (exchange->is_too_long)
-        return fail(err, -EMSGSIZE, "its answer is too long");
+        return fail(err, ERR_TOO_LARGE, "its answer is too long");
     if (rc == 0 && !exchange->is_stream)
         take_message(rpc, buf_span(&exchange->post.answer));
     return rc;
@@ -122,7 +122,7 @@ static bool can_resume(const struct link_exchange *exchange, int rc)
     const struct rpc *rpc = exchange->rpc;
     bool is_stateless = rpc->version && version_is_stateless(rpc->version);
     return rpc->id && !rpc->answer.len && exchange->events.last_id.len && !is_stateless &&
-           (rc == 0 || rc == -EIO);
+           (rc == 0 || rc == ERR_TRANSFER_FAILED);
 }
 
 static int await_reconnection(const struct link_exchange *exchange, struct error *err)
@@ -131,9 +131,9 @@ static int await_reconnection(const struct link_exchange *exchange, struct error
     uint64_t pause_ms = MAX(exchange->events.retry_ms, (uint64_t)MIN_RETRY_MS);
     uint64_t until_us = MIN(monotonic_us() + pause_ms * 1000, rpc->deadline_us);
     if (io_wait(rpc->cancel_fd, POLLIN, until_us) != -ETIMEDOUT)
-        return fail(err, -ECANCELED, "it was cancelled");
+        return fail(err, ERR_CALLER_GONE, "it was cancelled");
     if (until_us == rpc->deadline_us)
-        return fail(err, -ETIMEDOUT, "it did not answer in time");
+        return fail(err, ERR_TIMED_OUT, "it did not answer in time");
     return 0;
 }
 
@@ -154,7 +154,8 @@ static int resume(struct link_exchange *exchange, struct error *err)
             break;
         failures = status == 200 && exchange->is_stream ? 0 : failures + 1;
     }
-    return fail(err, -EPROTO, "its stream broke before the answer, and could not be resumed");
+    return fail(err, ERR_PEER_FAILED,
+                "its stream broke before the answer, and could not be resumed");
 }
 
 /* The protocol says 404 for that, and many servers 400. Any other response stands. */
@@ -204,7 +205,8 @@ static int streamable_send(struct rpc *rpc, struct error *err)
     long status = exchange.post.status;
     rpc->was_sent = exchange.post.was_sent && !status_is_refusal(status);
     if (rc == 0 && has_forgotten_mcp_session(&exchange))
-        return fail(err, -ESTALE, "it answered %ld, and may have forgotten the session", status);
+        return fail(err, ERR_TRY_AGAIN, "it answered %ld, and may have forgotten the session",
+                    status);
     if (rpc->answer.len)
         return 0;
     if (status == 200 && can_resume(&exchange, rc))
@@ -212,7 +214,8 @@ static int streamable_send(struct rpc *rpc, struct error *err)
     if (rc < 0)
         return rc;
     if (status / 100 == 2)
-        return rpc->id ? fail(err, -EPROTO, "it answered %ld, but with no response", status) : 0;
+        return rpc->id ? fail(err, ERR_PEER_FAILED, "it answered %ld, but with no response", status)
+                       : 0;
 
     if (may_speak_sse(&exchange) && sse_connect(&endpoint, rpc, &(struct error){ 0 }) == 0) {
         speaks_sse = true;
@@ -220,8 +223,8 @@ static int streamable_send(struct rpc *rpc, struct error *err)
     }
     /* An error need not carry the id, and one to the handshake calls for the stateless one. */
     bool is_refused_handshake = status / 100 == 4 && is_handshake(rpc);
-    return fail(err, is_refused_handshake ? -EREMOTE : -EPROTO, "it answered %ld%s", status,
-                hint_for(status));
+    return fail(err, is_refused_handshake ? ERR_PEER_REFUSED : ERR_PEER_FAILED, "it answered %ld%s",
+                status, hint_for(status));
 }
 
 static int streamable_open(const struct link_settings *settings, struct error *err)

@@ -18,7 +18,8 @@ struct rpc {
 
 struct link_transport {
     int (*open)(const struct link_settings *settings, struct error *err);
-    /* -ETIMEDOUT, -ECANCELED, or -ESTALE if the server has forgotten the MCP session. */
+    /* ERR_TIMED_OUT, ERR_CALLER_GONE, or ERR_TRY_AGAIN if the server has forgotten the MCP session.
+     */
     int (*send)(struct rpc *rpc, struct error *err);
     void (*close)(void);
     /* Returns once the server can do no more. NULL if it is out of our reach. */
