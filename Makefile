@@ -71,7 +71,7 @@ checked:
 	cmake --build build/sanitize
 	@$(MAKE) --no-print-directory all
 
-# The real build only, and no guests: ctest's test_* programs, and the tests on the `cordon` fixture.
+# The real build only, and no guests: ctest's test_* programs, and the script and server tests.
 check:
 	@scripts/setup.sh test
 	@$(configure) build -DCORDON_TESTS=ON
@@ -80,7 +80,7 @@ check:
 	@$(MAKE) --no-print-directory $(two_at_a_time) check-scripts check-lint check-units
 
 check-scripts:
-	$(pytest) tests/e2e -m quick
+	$(pytest) tests/e2e -m quick --release-only
 
 check-lint:
 	scripts/lint.sh --changed $(BASE)

@@ -15,6 +15,8 @@ from serving import Server
 ROOT = Path(__file__).resolve().parents[2]
 BUILDS = {"release": ROOT / "build", "sanitized": ROOT / "build" / "sanitize"}
 SECRET = "a secret for tests that is long enough"
+# `make check` runs the tests that take one of these, on the release build.
+QUICK_FIXTURES = {"shop", "serve", "server"}
 
 # Each tool notes its call in effects.log before it answers.
 NOTE = (
@@ -23,7 +25,20 @@ NOTE = (
 FIRST_ARGUMENT = 'args=${args#?}; printf %s "${args%?}"'
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--release-only", action="store_true", help="give the `sanitized` fixture the release build"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("release_only", False):
+        BUILDS["sanitized"] = BUILDS["release"]
+
+
 def pytest_itemcollected(item):
+    if QUICK_FIXTURES & set(item.fixturenames) and not item.get_closest_marker("slow"):
+        item.add_marker(pytest.mark.quick)
     # To install from a git URL is to set up and build from nothing.
     if "git_url" in item.fixturenames:
         item.add_marker(pytest.mark.deadline(900))

@@ -167,6 +167,7 @@ def use_mcp(cordon, **settings):
     ("tool", "cause"),
     [("crash", "out of cheese"), ("work", "did not answer in time"), ("flood", "over 32 MiB")],
 )
+@pytest.mark.slow
 def test_an_mcp_server_in_trouble_is_ended_before_anyone_is_asked(sanitized, serve, tool, cause):
     server = serve(*use_mcp(sanitized, timeoutSeconds=3 if tool == "work" else 25))
     pid = "(await t.pid()).pid"
@@ -226,6 +227,7 @@ def test_calls_that_hang_pause_their_run_before_it_times_out(sanitized, receiver
     assert done.get("value") == [1] * 5, done
 
 
+@pytest.mark.slow
 def test_a_server_that_hangs_and_reads_no_more_is_ended_before_anyone_is_asked(sanitized, serve):
     script = str(ROOT / "tests/support/mcp_server.py")
     server = serve(*use_mcp(sanitized, args=[script]))

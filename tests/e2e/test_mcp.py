@@ -511,6 +511,7 @@ def place(request, shop, serve):
 @pytest.mark.parametrize(
     ("mode", "version"), [("1", None), ("legacy", VERSIONS[0]), ("auto", STATELESS)]
 )
+@pytest.mark.slow
 def test_the_typescript_sdks(shop, place, mode, version):
     words = [ROOT / ".deps/node22/bin/node", ROOT / "tests/clients/mcp_client.mjs", mode, *place]
     seen = json.loads(subprocess.check_output(words, cwd=shop.folder, env=shop.env, timeout=120))
@@ -520,6 +521,7 @@ def test_the_typescript_sdks(shop, place, mode, version):
 
 
 @pytest.mark.parametrize(("mode", "version"), [("legacy", VERSIONS[0]), ("auto", STATELESS)])
+@pytest.mark.slow
 def test_the_python_sdk(shop, place, mode, version):
     async def answer(context, params):
         return mcp.types.ElicitResult(**YES)
@@ -542,6 +544,7 @@ def test_the_python_sdk(shop, place, mode, version):
     assert json.loads(asyncio.run(use()).content[0].text)["value"] == 1
 
 
+@pytest.mark.slow
 def test_the_example(sanitized, keep):
     (settings,) = json.loads((ROOT / "examples/mcp/settings.json").read_text())[
         "mcpServers"

@@ -5,6 +5,8 @@ from browsing import chromium, fits, sign_in
 from conftest import wait_for
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.slow
+
 SOURCE = 'await orders.list("all");\r\n// then\r\nreturn await orders.refund(input);\r\n'
 MARKUP = '<img src=x onerror="window.owned=1"><script>window.owned=1</script>'
 

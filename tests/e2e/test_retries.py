@@ -142,6 +142,7 @@ def test_a_first_try_that_failed_is_retried_unasked(shop):
     ],
 )
 @pytest.mark.parametrize("idempotent", [False, True])
+@pytest.mark.slow
 def test_a_call_that_is_no_retry_is_made_with_its_own_key(shop, source, idempotent):
     shop.tool("t.refund", SLOW_ONCE + "echo 1", idempotent=idempotent)
     result = shop.run(source if source.startswith(SLEEP) else SLEEP + source)

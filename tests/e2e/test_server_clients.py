@@ -7,6 +7,8 @@ import sys
 import pytest
 from conftest import BUILDS, ROOT
 
+pytestmark = pytest.mark.slow
+
 NODE = """
 import assert from "node:assert/strict";
 import { Client, ServerError, vercelOptions } from "./sdk/node/dist/index.js";

@@ -155,6 +155,7 @@ def test_tls(sanitized, serve):
     assert server.run("return input + input", input="x" * 300000)["value"] == "x" * 600000
 
 
+@pytest.mark.slow
 def test_schemathesis(server, tmp_path):
     server.cli("tenant", "set", "fuzzed", "--rate", "100000", "--run-time", "1s")
     for _ in range(3):
