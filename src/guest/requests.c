@@ -181,8 +181,8 @@ static void on_request_data(void *owner, struct span bytes)
     struct agent_request *request = owner;
     struct message message;
     struct error err;
-    int rc = evbuffer_add(request->received, bytes.data, bytes.len);
-    if (rc == 0)
+    int rc = -ENOMEM;
+    if (evbuffer_add(request->received, bytes.data, bytes.len) == 0)
         rc = message_peek(request->received, MAX_REQUEST_BYTES, &message);
     if (rc == 0)
         return;
