@@ -3,10 +3,10 @@
 #include "base/text.h"
 #include "base/value_check.h"
 #include "base/value_tags.h"
-#include "tools/json_syntax.h"
 #include "tools/tools.h"
 
 #include <errno.h>
+#include <jansson.h>
 #include <sys/wait.h>
 #include <sysexits.h>
 
@@ -80,9 +80,10 @@ static void answer_without_result(const struct command_ending *ending, cordon_ca
 {
     const struct tool *tool = cordon_call_info(call)->function_data;
     struct span output = printed(ending);
-    auto_buf struct buf text = { 0 };
-    bool has_message = json_find_error_message(output, SYNTAX_STRICT, &text);
-    const char *message = has_message ? buf_span(&text).data : NULL;
+    json_auto_t *json =
+        json_loadb(output.data, output.len, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, NULL);
+    const char *message =
+        json_string_value(json_object_get(json_object_get(json, "error"), "message"));
 
     auto_buf struct buf cause = { 0 };
     add_exit_reason(&cause, &ending->report, tool);

@@ -2,9 +2,9 @@
 
 #include "base/nearest.h"
 #include "base/text.h"
-#include "tools/json_syntax.h"
 
 #include <fcntl.h>
+#include <jansson.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -51,12 +51,17 @@ int parser_refuse_member(const struct field *member, const char *problem, struct
 
 int parser_check_strictly(const struct tools_parser *p, struct span part)
 {
-    size_t offset;
-    int rc = json_check_syntax(part, SYNTAX_STRICT, &offset, p->err);
-    if (rc == 0)
+    json_error_t syntax;
+    json_auto_t *strict =
+        json_loadb(part.data, part.len,
+                   JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, &syntax);
+    if (strict)
         return 0;
-    size_t line = text_line_at(p->text, (size_t)(part.data - p->text.data) + offset);
-    return fail(p->err, rc, "%s:%zu: not valid JSON: %s", p->path, line, p->err->message);
+    size_t offset = (size_t)(part.data - p->text.data) + (size_t)syntax.position;
+    bool has_nul = json_error_code(&syntax) == json_error_null_character;
+    return fail(p->err, ERR_INVALID, "%s:%zu: not valid JSON: %s", p->path,
+                text_line_at(p->text, offset),
+                has_nul ? "a setting cannot hold \\u0000" : syntax.text);
 }
 
 static bool is_program(int folder_fd, const char *path)

@@ -4,12 +4,12 @@
 #include "base/file.h"
 #include "base/locate.h"
 #include "base/text.h"
-#include "tools/json_syntax.h"
 #include "tools/jsonc.h"
 #include "tools/parser.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <jansson.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -157,19 +157,16 @@ static int read_servers(const struct tools_parser *outer)
     return key.failed ? fail_memory(outer->err) : rc;
 }
 
+/* Not value_check_plain(), which would refuse a repeated key in another program's settings. */
 static int check_syntax(const char *path, struct span json, struct error *err)
 {
-    size_t offset;
-    int rc = json_check_syntax(json, 0, &offset, err);
-    if (rc == 0)
+    json_error_t syntax;
+    json_auto_t *document =
+        json_loadb(json.data, json.len, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &syntax);
+    if (document)
         return 0;
-
-    /* An editor counts characters, not bytes. */
-    size_t column = 1;
-    for (size_t i = offset; i > 0 && json.data[i - 1] != '\n'; i--)
-        column += (json.data[i - 1] & 0xc0) != 0x80;
-    return fail(err, rc, "%s:%zu:%zu: not valid JSON: %s", path, text_line_at(json, offset), column,
-                err->message);
+    return fail(err, ERR_INVALID, "%s:%d:%d: not valid JSON: %s", path, syntax.line, syntax.column,
+                syntax.text);
 }
 
 int tools_parse(struct tools *tools, const char *path, struct span text, struct error *err)

@@ -1,7 +1,7 @@
 /* Where Piston refuses the same thing, the message is its own: clients may look for it. */
 #include "api/piston/execution.h"
 
-#include "sandbox/machine.h"
+#include "service/sandboxes/machines.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -55,7 +55,7 @@ static int read_limit(const struct field *body, const char *stage, const char *k
 static int read_stage(const struct field *body, const struct tenant *tenant, const char *command,
                       struct stage_spec *stage, struct error *err)
 {
-    uint64_t max_ms = MIN(tenant->max_run_ms, tenant->max_lifetime_ms);
+    uint64_t max_ms = machines_max_command_ms(tenant);
     for (struct span rest = span_of(command), word; rest.len;) {
         span_cut(&rest, ' ', &word);
         buf_printf(&stage->words, "%.*s%c", SPAN_ARGS(word), '\0');
@@ -146,7 +146,7 @@ int execution_read(const struct field *body, const struct tenant *tenant, struct
 
     uint64_t compile_bytes = out->runtime->compile ? out->compile.memory_bytes : 0;
     out->machine_memory_bytes = machine_memory_for(MAX(out->run.memory_bytes, compile_bytes));
-    return machine_check_size(DEFAULT_VCPUS, out->machine_memory_bytes, DEFAULT_DISK_BYTES, err);
+    return machines_check(&(struct machine_spec){ .memory_bytes = out->machine_memory_bytes }, err);
 }
 
 void execution_free(struct execution *execution)

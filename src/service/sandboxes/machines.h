@@ -34,6 +34,12 @@ struct temporary_machine {
 
 #define NO_TEMPORARY_MACHINE ((struct temporary_machine){ NO_MACHINE })
 
+/* The longest that a tenant's code may run in one. */
+static inline uint64_t machines_max_command_ms(const struct tenant *tenant)
+{
+    return MIN(tenant->max_run_ms, tenant->max_lifetime_ms);
+}
+
 /* Finds what is wrong with a spec, without a boot. */
 int machines_check(const struct machine_spec *spec, struct error *err);
 

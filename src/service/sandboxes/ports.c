@@ -52,7 +52,7 @@ int ports_publish_all(const struct context *context, struct sandbox *sandbox, st
         snprintf(strchr(routes, '\0'), sizeof("65535:65535 "), "%u:%u ", (uint16_t)guest_port,
                  (uint16_t)host_port);
     }
-    memcpy(sandbox->session.routes, routes, sizeof(routes));
+    COPY_TEXT(sandbox->session.routes, routes);
     return rc;
 }
 

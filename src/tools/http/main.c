@@ -10,9 +10,9 @@
 #include "base/value_check.h"
 #include "tools/command_ending.h"
 #include "tools/endpoint.h"
-#include "tools/json_syntax.h"
 #include "tools/post.h"
 
+#include <jansson.h>
 #include <stdio.h>
 #include <sysexits.h>
 
@@ -41,9 +41,10 @@ static const struct {
 /* Any other 500 is from a proxy, or from a handler that crashed at some point of its work. */
 static bool is_own_error(const struct post *post)
 {
-    auto_buf struct buf message = { 0 };
-    return post->status == 500 &&
-           json_find_error_message(buf_span(&post->answer), SYNTAX_NO_NUL, &message);
+    json_auto_t *body =
+        json_loadb(buf_span(&post->answer).data, post->answer.len, JSON_DECODE_INT_AS_REAL, NULL);
+    const json_t *message = json_object_get(json_object_get(body, "error"), "message");
+    return post->status == 500 && json_is_string(message);
 }
 
 static int exit_status_for(const struct post *post)

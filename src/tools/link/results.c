@@ -133,7 +133,7 @@ static bool content_repeats_member(const struct node *content, const struct node
 {
     auto_with(tree_free) struct tree parsed = { 0 };
     struct span text;
-    if (!content || object->kind != NODE_OBJECT)
+    if (object->kind != NODE_OBJECT)
         return false;
     bool is_text = content->count == 1 && read_text(node_next(content, NULL), &text);
     bool is_json = is_text && tree_parse(text, &parsed, &(struct error){ 0 }) == 0;
@@ -165,8 +165,8 @@ static void add_structured(struct buf *out, const struct node *structured,
                            const struct node *content, struct span wraps_result)
 {
     const struct node *inner = unwrap(structured, content, wraps_result);
-    if (content_repeats(content, structured) || content_repeats_member(content, structured) ||
-        (inner && content_repeats(content, inner))) {
+    if (!content || content_repeats(content, structured) ||
+        content_repeats_member(content, structured) || (inner && content_repeats(content, inner))) {
         add_node(out, inner ?: structured);
         return;
     }
