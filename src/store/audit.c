@@ -3,27 +3,14 @@
 #include "base/time.h"
 #include "store/database.h"
 
+/* A trigger moves the counter on, in the same statement. */
 int audit_row_add(struct cordon_store *store, const struct audit_entry *entry, struct error *err)
 {
-    auto_transaction struct transaction transaction = { 0 };
-    int rc = store_begin(store, &transaction, err);
-    if (rc < 0)
-        return rc;
-
-    const char *count = "INSERT INTO counters VALUES (?, 0, 1)"
-                        " ON CONFLICT DO UPDATE SET audit_count = audit_count + 1";
-    rc = database_do(store, err, count, "t", span_of(entry->tenant));
-    if (rc < 0)
-        return rc;
-
-    const char *insert = "INSERT INTO audit VALUES (?1,"
-                         " (SELECT audit_count FROM counters WHERE tenant = ?1), ?, ?, ?, ?, ?)";
-    rc = database_do(store, err, insert, "titttt", span_of(entry->tenant), wall_ms(),
-                     span_of(entry->actor), span_of(entry->action), span_of(entry->subject),
-                     span_of(entry->detail));
-    if (rc < 0)
-        return rc;
-    return store_commit(&transaction, err);
+    const char *sql = "INSERT INTO audit VALUES (?1, 1 + coalesce((SELECT audit_count FROM counters"
+                      " WHERE tenant = ?1), 0), ?, ?, ?, ?, ?)";
+    return database_do(store, err, sql, "titttt", span_of(entry->tenant), wall_ms(),
+                       span_of(entry->actor), span_of(entry->action), span_of(entry->subject),
+                       span_of(entry->detail));
 }
 
 static const char *text_or_null(sqlite3_stmt *row, int column)
