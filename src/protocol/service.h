@@ -3,14 +3,15 @@
  * `cordon-service VERSION MACHINE` with a socket as its standard input, and that answers each
  * request with SERVICE_DONE or SERVICE_FAILED. No request can name another machine.
  *
- * A supervisor can outlive an upgrade, and then starts the new program. So no number below ever
- * gets another meaning.
+ * A supervisor can outlive an upgrade, and then starts the new program. So that speaks every
+ * version from OLDEST_SERVICE_PROTOCOL_VERSION on, and no number below ever gets another meaning.
  */
 #pragma once
 
 #include "protocol/usage.h"
 
 #define SERVICE_PROTOCOL_VERSION "1"
+#define OLDEST_SERVICE_PROTOCOL_VERSION "1"
 
 enum {
     /* A held request's body has a megabyte at most. */

@@ -59,8 +59,9 @@ def test_it_acts_only_for_its_own_machine(connect, sanitized):
 
 
 def test_it_refuses_another_version_and_what_is_malformed(connect):
-    answer, words = connect(MACHINE, version="2")(HOLD, held_request())
-    assert (answer, words) == (FAILED, b"the supervisor speaks version 2, and the service 1")
+    for version in ("0", "2", "10"):
+        words = f"the supervisor speaks version {version}, and the service versions 1 to 1"
+        assert connect(MACHINE, version)(HOLD, held_request()) == (FAILED, words.encode())
     ask = connect(MACHINE)
     assert ask(HOLD, held_request()[:-1])[0] == ask(99, b"")[0] == FAILED
     assert ask(HOLD, held_request())[0] == DONE

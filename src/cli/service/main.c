@@ -119,6 +119,16 @@ static bool serve_one(struct service *service, const char *machine, const struct
     return message_send(STDIN_FILENO, SERVICE_FAILED, span_of(request.err.message)) == 0;
 }
 
+static int open_for_version(const char *version, struct service **out, struct error *err)
+{
+    if (strverscmp(version, OLDEST_SERVICE_PROTOCOL_VERSION) < 0 ||
+        strverscmp(version, SERVICE_PROTOCOL_VERSION) > 0)
+        return fail(err, ERR_VERSION,
+                    "the supervisor speaks version %.20s, and the service versions %s to %s",
+                    version, OLDEST_SERVICE_PROTOCOL_VERSION, SERVICE_PROTOCOL_VERSION);
+    return service_open(&(struct service_settings){ 0 }, out, err);
+}
+
 int main(int argc, char **argv)
 {
     char machine[ID_SIZE];
@@ -132,11 +142,7 @@ int main(int argc, char **argv)
 
     auto_service struct service *service = NULL;
     struct error failure = { "" };
-    if (strcmp(argv[1], SERVICE_PROTOCOL_VERSION) == 0)
-        service_open(&(struct service_settings){ 0 }, &service, &failure);
-    else
-        error_format(&failure, 0, "the supervisor speaks version %.20s, and the service %s",
-                     argv[1], SERVICE_PROTOCOL_VERSION);
+    open_for_version(argv[1], &service, &failure);
     while (serve_one(service, machine, &failure))
         ;
     return 0;
