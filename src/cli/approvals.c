@@ -23,7 +23,7 @@ static bool print_one(const struct approval *approval, void *data)
     if (printer->count++)
         buf_add_char(&text, printer->is_json ? ',' : '\n');
     if (printer->is_json)
-        approval_add_json(&json, approval, false);
+        approval_add_json(&json, approval);
     else
         approval_describe(approval, &text);
     json_add_visible(&text, buf_span(&json));

@@ -70,6 +70,7 @@ def test_the_tools_and_their_failures(connect):
         ("(", "Syntax"),
     ]:
         assert words in client.text("run_script", True, source=source)
+    assert "undefined" in client.text("run_script", source="return typeof input", input=1, wait=0)
     assert "source is missing" in client.text("run_script", True)
     assert "must be a string" in client.text("run_script", True, source=1)
     assert "longer than" in client.text("run_script", True, source=" " * 300_000)

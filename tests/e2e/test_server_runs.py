@@ -174,6 +174,27 @@ def test_cancelling(server):
     assert server.ok("POST", f"/v1/runs/{server.run('return 1')['id']}/cancel")["value"] == 1
 
 
+def test_cancelling_an_unknown_run_asks_for_no_lock(server):
+    server.key()
+    with (
+        ThreadPoolExecutor() as pool,
+        sqlite3.connect(server.cordon.folder / "home/cordon.db") as database,
+    ):
+        database.execute("BEGIN IMMEDIATE")
+        assert server.refusal("POST", "/v1/runs/run_0/cancel").startswith("404")
+        # A scheduler that asked for the lock would begin this only after it had logged a failure.
+        pool.submit(server.run, "return 1")
+        wait_for(lambda: server.metric("runs_under_way"))
+        assert server.log(level="error") == []
+
+
+def test_the_text_view_has_each_value_as_a_string(server):
+    (approval,) = server.run("await orders.refund(0.1, 'a')")["approvals"]
+    shown = approval | {"arguments": '[0.1,"a"]'}
+    assert server.get("/v1/approvals?view=text")["approvals"] == [shown]
+    assert server.get(f"/v1/approvals/{approval['id']}?view=text") == shown
+
+
 def test_following_and_a_slow_tool_holds_up_nobody(server):
     run = server.run("console.log('first'); await slow(); console.log('second')", wait=False)
     with server.open("GET", f"/v1/runs/{run['id']}/events?follow=true&after=1") as stream:
@@ -282,7 +303,8 @@ def test_a_key_makes_a_post_safe_to_repeat(server):
         answers = [*pool.map(lambda _: post(), range(6)), post()]
     assert len({(answer.json["id"], answer.json["status"]) for answer in answers}) == 1
     assert answers[-1].status == 200 and len(server.cordon.calls_made()) == 1
-    assert post("return 2").status == 409
+    other_body = post("return 2")
+    assert other_body.status == 409 and "Idempotency-Key came with another body" in other_body.text
     assert post(key="other").status == post(tenant="other").status == 201
 
 

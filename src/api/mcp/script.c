@@ -157,14 +157,18 @@ static int follow_new(struct mcp_call *call, struct script_operation *script,
 static void abandon(const struct mcp_client *client, const struct script_operation *script)
 {
     struct error ignored;
-    runs_cancel(client->service, client->caller, script->watch.id, &ignored);
+    runs_abandon(client->service, client->caller, &script->watch, &ignored);
 }
 
 static int submit(struct mcp_call *call, const struct field *arguments, struct run_watch *watch)
 {
+    static const struct member members[] = {
+        { "source", TEXT_AT(struct run_spec, source, MAX_RUN_SOURCE_BYTES), .is_required = true },
+        { 0 },
+    };
     const struct mcp_client *client = &call->client;
-    struct run_submission submission = { 0 };
-    int rc = run_spec_decode(arguments, &submission.spec, &call->err);
+    struct run_submission submission = { RUN_SPEC_DEFAULTS, .is_awaited = true };
+    int rc = members_read_known(arguments, members, &submission.spec, &call->err);
     submission.spec.limits = client->limits;
     /* The operator's own need no record for a tenant to read. */
     submission.is_stored_only_if_it_calls = caller_may(client->caller, MAY_OPERATE);

@@ -2,6 +2,7 @@
 #include "service/approvals/approvals.h"
 
 #include "api/native/native.h"
+#include "base/json.h"
 
 enum view {
     VIEW_FULL,
@@ -24,12 +25,31 @@ static int read_view(struct request *r, struct approval_query *query,
     return rc;
 }
 
+/* As text, each value is a string that holds its JSON, digit for digit. */
+static void add_in_view(const struct approvals_reply *output, struct approval approval)
+{
+    struct span *values[] = { &approval.arguments, &approval.payload, &approval.value };
+    struct buf strings[ARRAY_LEN(values)] = { 0 };
+    for (size_t i = 0; i < ARRAY_LEN(values); i++) {
+        if (!output->as_text || !values[i]->len)
+            continue;
+        json_add_string(&strings[i], *values[i]);
+        *values[i] = buf_span(&strings[i]);
+    }
+
+    approval_add_json(&output->listing->json, &approval);
+    for (size_t i = 0; i < ARRAY_LEN(strings); i++) {
+        output->listing->json.failed |= strings[i].failed;
+        buf_free(&strings[i]);
+    }
+}
+
 static bool add_to_list(const struct approval *approval, void *data)
 {
     const struct approvals_reply *output = data;
     if (!listing_admit(output->listing, approval->id))
         return false;
-    approval_add_json(&output->listing->json, approval, output->as_text);
+    add_in_view(output, *approval);
     return true;
 }
 
@@ -64,8 +84,7 @@ int get_approvals(struct request *r)
 
 static bool add_alone(const struct approval *approval, void *data)
 {
-    const struct approvals_reply *output = data;
-    approval_add_json(&output->listing->json, approval, output->as_text);
+    add_in_view(data, *approval);
     return false;
 }
 

@@ -4,6 +4,8 @@
 #include "api/native/native.h"
 #include "base/json.h"
 
+#include <assert.h>
+
 enum {
     MAX_BODY_BYTES = 6 * 1024 * 1024,
     /* Another process can decide an approval, and tells no watch. */
@@ -90,7 +92,7 @@ static bool add_approval(const struct approval *approval, void *data)
 {
     struct answer *answer = data;
     json_add_separator(&answer->approvals);
-    approval_add_json(&answer->approvals, approval, false);
+    approval_add_json(&answer->approvals, approval);
     return true;
 }
 
@@ -133,6 +135,17 @@ static void submission_free(struct run_submission *submission)
     run_spec_free(&submission->spec);
 }
 
+/* A body is a spec, with one more member. */
+static int read_body(struct request *r, struct run_submission *out)
+{
+    static_assert(offsetof(struct run_submission, spec) == 0, "the spec's offsets must hold");
+    struct member members[RUN_SPEC_MEMBER_COUNT + 2] = {
+        [RUN_SPEC_MEMBER_COUNT] = { "wait", FLAG_AT(struct run_submission, is_awaited) },
+    };
+    memcpy(members, run_spec_members, RUN_SPEC_MEMBER_COUNT * sizeof(*members));
+    return members_read(REQUEST_BODY(r), members, out, &r->err);
+}
+
 static int read_submission(struct request *r, struct run_submission *out)
 {
     int rc = request_read_json(r, MAX_BODY_BYTES);
@@ -143,21 +156,24 @@ static int read_submission(struct request *r, struct run_submission *out)
     if (count > 1 || (count && !out->idempotency_key.len))
         return fail(&r->err, ERR_INVALID, "give one Idempotency-Key, which is not empty");
 
-    rc = run_spec_decode(REQUEST_BODY(r), &out->spec, &r->err);
+    rc = read_body(r, out);
     buf_free(&r->json);
     return rc;
 }
 
 int post_run(struct request *r)
 {
-    auto_with(submission_free) struct run_submission submission = { 0 };
+    auto_with(submission_free) struct run_submission submission = { RUN_SPEC_DEFAULTS,
+                                                                    .is_awaited = true };
     int rc = read_submission(r, &submission);
     if (rc < 0)
         return rc;
 
     auto_run_watch struct run_watch watch = { 0 };
-    enum milestone milestone = submission.spec.is_awaited ? UNTIL_PAUSED_OR_ENDED : UNTIL_STORED;
+    enum milestone milestone = submission.is_awaited ? UNTIL_PAUSED_OR_ENDED : UNTIL_STORED;
     int is_new = runs_submit(r->service, &r->caller, &submission, &watch, &r->err);
+    if (is_new == ERR_IDEMPOTENCY_KEY_REUSED)
+        return fail(&r->err, is_new, "this Idempotency-Key came with another body");
     if (is_new < 0)
         return is_new;
     return reply_when(r, &watch, milestone, is_new, false);

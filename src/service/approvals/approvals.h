@@ -28,8 +28,8 @@ int approvals_hold_request(struct service *service, struct approval request, cha
 int approvals_withdraw(struct service *service, const char *machine, const char *id,
                        struct error *err);
 
-/* json.c. With `as_text`, each value is a string that holds its JSON, digit for digit. */
-void approval_add_json(struct buf *out, const struct approval *approval, bool as_text);
+/* json.c. As a webhook has it. */
+void approval_add_json(struct buf *out, const struct approval *approval);
 
 /* text.c. All of it, as text that cannot steer a terminal or pass for Cordon's own. */
 void approval_describe(const struct approval *approval, struct buf *out);

@@ -1,4 +1,7 @@
-/* An approval as the API, a webhook and the CLI all give it. */
+/*
+ * An approval in the service's own JSON, which is the payload of its webhook. An API or a command
+ * may show the same object.
+ */
 #include "base/json.h"
 #include "base/base64.h"
 #include "base/text.h"
@@ -50,22 +53,20 @@ static void add_headers(struct buf *out, struct span lines)
     out->failed |= injected.failed;
 }
 
-static void add_call(struct buf *out, const struct approval *approval, bool as_text)
+static void add_call(struct buf *out, const struct approval *approval)
 {
-    void (*add_value)(struct buf *, const char *, struct span) =
-        as_text ? json_add_span_member : json_add_raw_member;
     json_add_span_member(out, "runId", approval->run);
     json_add_span_member(out, "reason", approval->reason);
     json_add_span_member(out, "hostFunctionName", approval->action);
     json_add_count_member(out, "call", approval->call);
     if (approval->line)
         json_add_count_member(out, "line", approval->line);
-    add_value(out, "arguments", approval->arguments);
-    add_value(out, "payload", approval->payload);
-    add_value(out, "value", approval->value);
+    json_add_raw_member(out, "arguments", approval->arguments);
+    json_add_raw_member(out, "payload", approval->payload);
+    json_add_raw_member(out, "value", approval->value);
 }
 
-void approval_add_json(struct buf *out, const struct approval *approval, bool as_text)
+void approval_add_json(struct buf *out, const struct approval *approval)
 {
     buf_add_char(out, '{');
     json_add_span_member(out, "id", approval->id);
@@ -73,7 +74,7 @@ void approval_add_json(struct buf *out, const struct approval *approval, bool as
     json_add_span_member(out, "state", approval->state);
     json_add_span_member(out, "tenant", approval->tenant);
     if (approval->run.len) {
-        add_call(out, approval, as_text);
+        add_call(out, approval);
     } else {
         add_bytes(out, "sandbox", approval->sandbox);
         add_bytes(out, "method", approval->action);

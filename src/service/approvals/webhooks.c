@@ -42,7 +42,7 @@ static bool write_body(const struct approval *approval, void *body)
     struct approval brief = *approval;
     span_cut(&(struct span){ approval->url.data, approval->url.len }, '?', &brief.url);
     buf_add_str(body, "{\"type\":\"approval.created\",\"data\":");
-    approval_add_json(body, &brief, false);
+    approval_add_json(body, &brief);
     buf_add_char(body, '}');
     return false;
 }

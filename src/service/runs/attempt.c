@@ -27,7 +27,7 @@ struct attempt *attempt_new(const char *id, const struct tenant *tenant, struct 
                                  .limits = run_spec_limits(spec, tenant),
                                  .outcome.state = RUN_STATE_RUNNING,
                                  .save_by_us = NEVER };
-    *spec = (struct run_spec){ .is_awaited = spec->is_awaited };
+    *spec = (struct run_spec){ 0 };
     COPY_TEXT(attempt->id, id);
     COPY_TEXT(attempt->tenant, tenant->name);
     return attempt;

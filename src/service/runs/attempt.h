@@ -18,7 +18,7 @@ struct attempt {
     struct run_spec spec;
     struct cordon_limits limits;
     struct load load; /* What it has taken of its tenant's quotas. */
-    bool has_chosen_id, is_stored_only_if_it_calls;
+    bool has_chosen_id, is_awaited, is_stored_only_if_it_calls;
 
     struct buf token; /* Empty unless it is a resume. */
     cordon_run *run;

@@ -85,8 +85,7 @@ static bool read_stored(const struct run_row *row, void *data)
     auto_run_spec struct run_spec spec;
     stored->state = row->state;
     stored->is_ready = is_ready(stored->scheduler, row);
-    stored->has_bad_spec =
-        run_spec_decode(&(struct field){ row->request }, &spec, &stored->why) < 0;
+    stored->has_bad_spec = run_spec_decode(row->request, &spec, &stored->why) < 0;
     struct attempt *attempt = stored->attempt = attempt_new(stored->id, &stored->tenant, &spec);
     if (!attempt) {
         stored->rc = fail_memory(&stored->why);

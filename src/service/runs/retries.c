@@ -59,7 +59,7 @@ static bool can_be_retried(const struct attempt *attempt)
         return true;
 
     /* One that was accepted and has no ledger has had no effect, and can begin again. */
-    bool is_accepted = attempt->is_saved || !attempt->spec.is_awaited;
+    bool is_accepted = attempt->is_saved || !attempt->is_awaited;
     bool was_cut_off =
         span_is(code, "RUN_WORKER_CRASHED") || (span_is(code, "RUN_ERROR") && !result->error_name);
     return was_cut_off && is_accepted && !cordon_run_handle(attempt->run);

@@ -29,7 +29,7 @@ static bool encode_stored_spec(const struct run_row *row, void *json)
 {
     auto_run_spec struct run_spec spec;
     struct error ignored;
-    if (run_spec_decode(&(struct field){ row->request }, &spec, &ignored) == 0)
+    if (run_spec_decode(row->request, &spec, &ignored) == 0)
         run_spec_encode(&spec, json);
     return false;
 }
@@ -49,7 +49,7 @@ static int find_repeat(const struct context *context, const char *id, const stru
     if (given.failed || stored.failed)
         return fail_memory(err);
     if (!span_equal(buf_span(&given), buf_span(&stored)))
-        return fail(err, ERR_IDEMPOTENCY_KEY_REUSED, "this Idempotency-Key came with another body");
+        return fail(err, ERR_IDEMPOTENCY_KEY_REUSED, "that key names a run with another spec");
     return 1;
 }
 
@@ -97,6 +97,7 @@ int runs_submit(struct service *service, const struct caller *caller,
         return fail_memory(err);
     COPY_TEXT(attempt->actor, caller->actor);
     attempt->has_chosen_id = submission->idempotency_key.len;
+    attempt->is_awaited = submission->is_awaited;
     attempt->is_stored_only_if_it_calls = submission->is_stored_only_if_it_calls;
     rc = admit(&context, attempt, err);
     if (rc < 0)
@@ -129,13 +130,16 @@ int runs_cancel(struct service *service, const struct caller *caller, const char
     if (rc < 0)
         return rc;
 
-    /* One that has no row yet may be under way all the same. */
-    int found = run_row_find(context.store, caller->tenant.name, id, false, NULL, NULL, err);
-    if (found < 0 && (found != ERR_NOT_FOUND || strlen(id) >= OBJECT_ID_SIZE))
-        return found;
+    rc = run_row_find(context.store, caller->tenant.name, id, false, NULL, NULL, err);
+    if (rc < 0)
+        return rc;
+    return scheduler_cancel(service->scheduler, caller, id, err);
+}
 
-    rc = scheduler_cancel(service->scheduler, caller, id, err);
-    return rc < 0 ? rc : found;
+int runs_abandon(struct service *service, const struct caller *caller,
+                 const struct run_watch *watch, struct error *err)
+{
+    return scheduler_cancel(service->scheduler, caller, watch->id, err);
 }
 
 struct reading {

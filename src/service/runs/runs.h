@@ -19,6 +19,7 @@ void runs_stop(struct service *service, bool drains);
 struct run_submission {
     struct run_spec spec;        /* runs_submit() may take its buffers. */
     struct span idempotency_key; /* Empty for none. */
+    bool is_awaited;             /* Its caller waits for its first pause, or for its end. */
     bool is_stored_only_if_it_calls;
 };
 
@@ -37,8 +38,11 @@ int runs_follow(struct service *service, const struct caller *caller, const char
 int runs_cancel(struct service *service, const struct caller *caller, const char *id,
                 struct error *err);
 
-/* They see one moment of the run. The last two may be NULL, and follow only if the first is true.
- */
+/* The same for a run that the caller has submitted, which may have no row yet. */
+int runs_abandon(struct service *service, const struct caller *caller,
+                 const struct run_watch *watch, struct error *err);
+
+/* They see one moment of the run. The last two may be NULL, and follow if the first is true. */
 struct run_reader {
     run_row_fn *on_run;
     run_event_fn *on_log;

@@ -242,7 +242,7 @@ void scheduler_begin(struct scheduler *scheduler, struct attempt *attempt)
     TAILQ_INSERT_TAIL(&scheduler->attempts, attempt, link);
     scheduler->context.service->metrics.runs_under_way++;
     /* Its caller is to be told at once that it has been accepted. */
-    if (!attempt->spec.is_awaited && !attempt->is_saved)
+    if (!attempt->is_awaited && !attempt->is_saved)
         attempt->save_by_us = 0;
     save_soon(scheduler);
 

@@ -1,7 +1,6 @@
 #include "service/runs/spec.h"
 
 #include "base/json.h"
-#include "base/members.h"
 #include "base/text.h"
 #include "base/value_check.h"
 #include "script/limits.h"
@@ -9,7 +8,6 @@
 #include <inttypes.h>
 
 enum {
-    MAX_SOURCE_BYTES = 256 * 1024,
     MAX_FILE_NAME_BYTES = 200,
     MAX_LOCALE_BYTES = 100,
     MAX_CALLS = 10000
@@ -50,8 +48,8 @@ static int read_input(const struct field *value, const struct member *member, vo
     return input->failed ? fail_memory(err) : 0;
 }
 
-static const struct member members[] = {
-    { "source", TEXT_AT(struct run_spec, source, MAX_SOURCE_BYTES), .is_required = true },
+const struct member run_spec_members[] = {
+    { "source", TEXT_AT(struct run_spec, source, MAX_RUN_SOURCE_BYTES), .is_required = true },
     { "input", read_input, offsetof(struct run_spec, input), .takes_null = true },
     { "limits", read_limits, offsetof(struct run_spec, limits) },
     { "language", CHOICE_AT(struct run_spec, language, CORDON_LANGUAGE_JAVASCRIPT, "js ts") },
@@ -60,14 +58,14 @@ static const struct member members[] = {
     { "fileName", TEXT_AT(struct run_spec, file_name, MAX_FILE_NAME_BYTES) },
     { "locale", TEXT_AT(struct run_spec, locale, MAX_LOCALE_BYTES) },
     { "timeZone", TEXT_AT(struct run_spec, time_zone, MAX_LOCALE_BYTES) },
-    { "wait", FLAG_AT(struct run_spec, is_awaited) },
     { 0 },
 };
 
-int run_spec_decode(const struct field *json, struct run_spec *out, struct error *err)
+/* An earlier version stored a request as it came, with members that are no part of a spec. */
+int run_spec_decode(struct span json, struct run_spec *out, struct error *err)
 {
-    *out = (struct run_spec){ .source_type = CORDON_SOURCE_FUNCTION_BODY, .is_awaited = true };
-    return members_read(json, members, out, err);
+    *out = RUN_SPEC_DEFAULTS;
+    return members_read_known(&(struct field){ json }, run_spec_members, out, err);
 }
 
 static void encode_limits(const struct cordon_limits *limits, struct buf *json)
@@ -93,8 +91,6 @@ void run_spec_encode(const struct run_spec *spec, struct buf *json)
     json_add_span_member(json, "fileName", buf_span(&spec->file_name));
     json_add_text_member(json, "locale", spec->locale.data);
     json_add_text_member(json, "timeZone", spec->time_zone.data);
-    if (!spec->is_awaited)
-        json_add_raw_member(json, "wait", span_of("false"));
     buf_add_char(json, '}');
 }
 

@@ -1,20 +1,32 @@
-/* What a caller asks to have run. It is stored as JSON, and read again at each attempt. */
+/*
+ * What a caller asks to have run. Its JSON is the service's own format, in which a run's row keeps
+ * the spec for each later attempt.
+ */
 #pragma once
 
-#include "base/fields.h"
+#include "base/members.h"
 #include "cordon.h"
 #include "store/tenants.h"
+
+enum {
+    MAX_RUN_SOURCE_BYTES = 256 * 1024,
+    RUN_SPEC_MEMBER_COUNT = 8
+};
 
 struct run_spec {
     struct buf source, input, file_name, locale, time_zone;
     enum cordon_language language;
     enum cordon_source_type source_type;
     struct cordon_limits limits; /* Zero for those that are left to the tenant's defaults. */
-    bool is_awaited;             /* Its caller waits for its first pause, or for its end. */
 };
 
-/* From checked JSON, which POST /v1/runs takes in the same form. Free `out` either way. */
-int run_spec_decode(const struct field *json, struct run_spec *out, struct error *err);
+#define RUN_SPEC_DEFAULTS ((struct run_spec){ .source_type = CORDON_SOURCE_FUNCTION_BODY })
+
+/* An API that takes a spec in the same form can add members of its own to a copy of this. */
+extern const struct member run_spec_members[RUN_SPEC_MEMBER_COUNT + 1];
+
+/* From what a row has. Free `out` either way. */
+int run_spec_decode(struct span json, struct run_spec *out, struct error *err);
 
 void run_spec_encode(const struct run_spec *spec, struct buf *json);
 
