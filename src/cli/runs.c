@@ -19,14 +19,14 @@ struct run_printer {
 
 static bool has_expired(const struct run_listing *run)
 {
-    return run->token && !run_state_has_ended(run->row->state) && run->row->expires_ms <= wall_ms();
+    return run->token && !run_state_has_ended(run->state) && run->row->expires_ms <= wall_ms();
 }
 
 static const char *state_of(const struct run_listing *run)
 {
     if (has_expired(run))
         return "expired";
-    return run->is_cut_off ? "stopped" : run_state_name(run->row->state);
+    return run->is_cut_off ? "stopped" : run_state_name(run->state);
 }
 
 static void print_json(const struct run_listing *run, bool is_first)
@@ -37,7 +37,7 @@ static void print_json(const struct run_listing *run, bool is_first)
     json_add_text_member(&json, "state", state_of(run));
     json_add_span_member(&json, "tenant", run->row->tenant);
     json_add_key(&json, "fileName");
-    json_add_string(&json, run->row->summary);
+    json_add_string(&json, run->row->file_name);
     json_add_count_member(&json, "updatedAtMs", run->row->updated_ms);
     if (run->token)
         json_add_count_member(&json, "expiresAtMs", run->row->expires_ms);
@@ -67,7 +67,7 @@ static void print_line(const struct run_listing *run)
 static void print_run(const struct run_listing *run, void *data)
 {
     struct run_printer *printer = data;
-    if (!printer->options->all && (run_state_has_ended(run->row->state) || has_expired(run)))
+    if (!printer->options->all && (run_state_has_ended(run->state) || has_expired(run)))
         return;
 
     if (printer->options->json)

@@ -105,7 +105,7 @@ struct cordon_run {
     run_claim claim;
     struct handle handle;
     struct buf handle_text;
-    append_hook *before_append; /* May be NULL. */
+    append_hook *append_hook; /* May be NULL. */
     uint32_t stored_parts;
     size_t stored_records;
 

@@ -44,23 +44,20 @@ static struct ledger_row row_of(const struct ledger *ledger, uint64_t max_age_ms
 
 void run_set_append_hook(cordon_run *run, append_hook *hook)
 {
-    run->before_append = hook;
+    run->append_hook = hook;
 }
 
-static int append(cordon_run *run, const struct ledger_row *row, struct span part,
-                  struct error *err)
+static int append(cordon_run *run, const struct ledger_part *part, struct error *err)
 {
-    auto_transaction struct transaction transaction = { 0 };
-    int rc = store_begin(run->store, &transaction, err);
-    if (rc == 0 && run->before_append)
-        rc = run->before_append(run, row->id, err);
-    if (rc < 0)
-        return rc;
+    if (!run->append_hook)
+        return ledger_rows_append(run->store, part, false, err);
 
-    rc = ledger_rows_append(run->store, row, run->stored_parts, part, err);
-    if (rc < 0)
-        return rc;
-    return store_commit(&transaction, err);
+    size_t count = ledger_record_count(&run->ledger);
+    const struct record *last =
+        count > run->stored_records ? ledger_record(&run->ledger, count - 1) : NULL;
+    bool is_start = last && last->type == RECORD_STARTED;
+    return run->append_hook(run, part, is_start ? ledger_call(&run->ledger, last->call) : NULL,
+                            err);
 }
 
 static int save(cordon_run *run, struct error *err)
@@ -81,7 +78,7 @@ static int save(cordon_run *run, struct error *err)
     int rc = run->claim < 0 ? run_lock_claim(run->store, row.id, &run->claim, err) : 0;
     if (rc < 0)
         return rc;
-    rc = append(run, &row, buf_span(&part), err);
+    rc = append(run, &(struct ledger_part){ row, run->stored_parts, buf_span(&part) }, err);
     if (rc < 0)
         return rc;
     run->stored_parts++;
@@ -110,8 +107,8 @@ int run_store_bare_ledger(cordon_store *store, struct span token, struct buf *ha
     if (!is_decoded || bytes.failed || ledger_read(&ledger, buf_span(&bytes)) < 0)
         return fail(err, -EBADMSG, "the run's ledger cannot be read");
 
-    struct ledger_row row = row_of(&ledger, ledger.spec.max_age_ms);
-    int rc = ledger_rows_append(store, &row, 0, buf_span(&bytes), err);
+    struct ledger_part part = { row_of(&ledger, ledger.spec.max_age_ms), 0, buf_span(&bytes) };
+    int rc = ledger_rows_append(store, &part, false, err);
     if (rc < 0)
         return rc;
     struct handle made = { .pause = ledger.pauses };

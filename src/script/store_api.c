@@ -19,7 +19,7 @@ void cordon_store_close(cordon_store *store)
     store_close(store);
 }
 
-struct run_listing {
+struct stored_run_visitor {
     cordon_store *store;
     void (*visit)(const struct cordon_stored_run *run, void *data);
     void *data;
@@ -27,11 +27,11 @@ struct run_listing {
 
 static int visit_row(const struct ledger_row *row, void *data, struct error *err)
 {
-    const struct run_listing *listing = data;
+    const struct stored_run_visitor *visitor = data;
     struct handle handle = { .pause = row->pauses };
     memcpy(handle.run_id, row->id.data, MIN(row->id.len, sizeof(handle.run_id)));
     auto_buf struct buf token = { 0 };
-    int rc = handle_encode(&token, store_handle_key(listing->store), &handle, err);
+    int rc = handle_encode(&token, store_handle_key(visitor->store), &handle, err);
     if (rc < 0)
         return rc;
 
@@ -41,10 +41,10 @@ static int visit_row(const struct ledger_row *row, void *data, struct error *err
     auto_free char *file_name = span_copy(row->file_name);
     if (!state || !file_name)
         return fail_memory(err);
-    listing->visit(&(struct cordon_stored_run){ state, id, file_name, token.data,
+    visitor->visit(&(struct cordon_stored_run){ state, id, file_name, token.data,
                                                 (int64_t)row->updated_ms,
                                                 (int64_t)row->expires_ms },
-                   listing->data);
+                   visitor->data);
     return 0;
 }
 
@@ -53,8 +53,8 @@ int cordon_store_list(cordon_store *store,
                       struct cordon_error *error)
 {
     struct error err;
-    struct run_listing listing = { store, visit, data };
-    return api_return(ledger_rows_list(store, visit_row, &listing, &err), &err, error);
+    struct stored_run_visitor visitor = { store, visit, data };
+    return api_return(ledger_rows_list(store, visit_row, &visitor, &err), &err, error);
 }
 
 int cordon_store_prune(cordon_store *store, struct cordon_error *error)

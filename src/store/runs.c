@@ -5,7 +5,7 @@
 
 #define COLUMNS                                                                                    \
     "id, tenant, created_by, summary, owner, ledger, state, epoch, pauses, created_ms,"            \
-    " updated_ms, expires_ms"
+    " updated_ms, expires_ms, ledger_state, file_name"
 #define SELECT_BRIEF "SELECT " COLUMNS ", '', '', '' FROM runs "
 #define SELECT_WHOLE                                                                               \
     "SELECT " COLUMNS ", outcome, calls, request FROM runs JOIN run_bodies ON run = serial "
@@ -39,12 +39,13 @@ int run_row_add(struct cordon_store *store, const struct run_row *run, struct er
 {
     const char *add_row =
         "INSERT INTO runs (id, tenant, created_by, summary, owner, ledger, state, created_ms,"
-        " updated_ms, stored_bytes) VALUES (?, ?, ?, ?, ?, nullif(?, x''), ?, ?, ?, ?)"
+        " updated_ms, stored_bytes, file_name) VALUES (?, ?, ?, ?, ?, nullif(?, x''), ?, ?, ?, ?, "
+        "?)"
         " ON CONFLICT DO NOTHING";
     int count =
-        database_change(store, err, add_row, "tttttbtiii", run->id, run->tenant, run->created_by,
+        database_change(store, err, add_row, "tttttbtiiit", run->id, run->tenant, run->created_by,
                         run->summary, run->owner, run->ledger, span_of(state_names[run->state]),
-                        run->created_ms, wall_ms(), run->stored_bytes);
+                        run->created_ms, wall_ms(), run->stored_bytes, run->file_name);
     if (count == 0)
         return fail(err, ERR_EXISTS, "there is already a run %.*s", SPAN_ARGS(run->id));
     if (count < 0)
@@ -129,9 +130,11 @@ static struct run_row read_row(sqlite3_stmt *row)
                              .created_ms = database_number(row, 9),
                              .updated_ms = database_number(row, 10),
                              .expires_ms = database_number(row, 11),
-                             .outcome = database_column(row, 12),
-                             .calls = database_column(row, 13),
-                             .request = database_column(row, 14) };
+                             .ledger_state = run_state_named(database_column(row, 12)),
+                             .file_name = database_column(row, 13),
+                             .outcome = database_column(row, 14),
+                             .calls = database_column(row, 15),
+                             .request = database_column(row, 16) };
 }
 
 /* Returns whether there was any. */

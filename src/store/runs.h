@@ -2,7 +2,8 @@
  * Runs, with their timelines. A run that the library stored by itself has no id and no tenant.
  *
  * The scheduler that claims a run becomes its owner, and gets the next epoch. Each later change
- * names that epoch, and is refused with ERR_STALE_EPOCH once another has claimed the run.
+ * names that epoch, and is refused with ERR_STALE_EPOCH once another has claimed the run, or has
+ * resumed it with its token.
  */
 #pragma once
 
@@ -32,9 +33,10 @@ static inline bool run_state_has_ended(enum run_state state)
 
 /* The spans last only as long as the call that gives them. */
 struct run_row {
-    struct span id, tenant, created_by, summary, owner;
+    struct span id, tenant, created_by, summary, file_name, owner;
     struct span ledger; /* Its id. Empty until the run has had an effect, and once it has ended. */
     enum run_state state;
+    enum run_state ledger_state; /* As of its ledger's last part. RUN_STATE_ANY before the first. */
     uint64_t epoch, pauses;
     uint64_t created_ms, updated_ms, expires_ms;
 

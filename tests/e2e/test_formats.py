@@ -70,7 +70,7 @@ def test_an_old_server_can_add_audit_entries_after_the_migration(upgraded):
                  WHERE tenant = 'acme'), 1, 'old', 'key.revoke', '', '')""",
         )
         assert server.run("return 1")["value"] == 1
-        entries = server.get("/v1/audit?after=8", role="admin")["entries"]
+        entries = server.get("/v1/audit", role="admin")["entries"][8:]
     assert [(it["number"], it["action"]) for it in entries] == [
         (9, "key.revoke"),
         (10, "run.create"),
@@ -114,6 +114,8 @@ INSERT INTO audit VALUES ('acme', 9, 1, 'someone', 'run.cancel', 'run_failed', '
 def test_each_kind_of_run_outlasts_the_migration(upgraded):
     execute(upgraded, OTHER_ROWS)
     with serving_acme(upgraded) as server:
+        (retry, *_) = wait_for(lambda: server.log(event="retry", subject="run_lost"))
+        server.ok("POST", "/v1/runs/run_lost/cancel")
         runs = [server.finish(run) for run in reversed(server.get("/v1/runs")["runs"])]
         events = [server.get(f"/v1/runs/{run['id']}/events") for run in runs]
     queued, done, failed, running, lost = runs
@@ -123,7 +125,8 @@ def test_each_kind_of_run_outlasts_the_migration(upgraded):
     assert done["logs"] == [{"level": "log", "text": "old"}]
     assert failed["error"] == {"code": "RUN_TIMEOUT", "message": "Too slow."}
     assert running["value"] == 4
-    assert "no longer in the store" in lost["error"]["message"]
+    assert "no longer in the store" in retry["message"] and lost["status"] == "failed"
+    assert [event["type"] for event in events[4]].count("started") == 1
 
     for timeline in events:
         assert [event["number"] for event in timeline] == list(range(1, len(timeline) + 1))
@@ -134,12 +137,13 @@ def test_each_kind_of_run_outlasts_the_migration(upgraded):
 def test_the_other_kinds_of_row_outlast_the_migration(upgraded, receiver):
     webhook = f"UPDATE tenants SET webhook_url = '{receiver.url}', webhook_salt = '{'0' * 16}'"
     execute(upgraded, OTHER_ROWS + webhook)
+    upgraded.write("home/policy.key", b"k" * 32)
     with serving_acme(upgraded) as server:
         told = json.loads(wait_for(lambda: receiver.seen)[0].body)["data"]
         assert (told["id"], told["url"]) == ("00000000000000aa", "https://api.test/pay")
 
         assert [it["name"] for it in server.get("/v2/sandboxes")["sandboxes"]] == ["served"]
-        assert server.get("/v2/sandboxes/sessions/ses_cut")["session"]["status"] == "stopped"
+        assert server.get("/v2/sandboxes/sessions/ses_cut")["session"]["status"] == "failed"
 
         server.run("return 1")
         entries = server.get("/v1/audit", role="admin")["entries"]

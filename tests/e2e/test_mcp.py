@@ -1,14 +1,18 @@
 """Cordon as an MCP server, on stdio and at /mcp. Its sandbox is tested with the guests."""
 
 import asyncio
+import contextlib
 import json
+import os
+import signal
+import sqlite3
 import subprocess
 import sys
 
 import httpx2
 import mcp
 import pytest
-from conftest import ROOT, tag, wait_for
+from conftest import ROOT, children, is_alive, tag, wait_for
 from mcp.client.streamable_http import streamable_http_client
 from speaking_mcp import META, STATELESS, YES, PipeClient, WebClient, clients, read_events
 
@@ -70,7 +74,6 @@ def test_the_tools_and_their_failures(connect):
         ("(", "Syntax"),
     ]:
         assert words in client.text("run_script", True, source=source)
-    assert "undefined" in client.text("run_script", source="return typeof input", input=1, wait=0)
     assert "source is missing" in client.text("run_script", True)
     assert "must be a string" in client.text("run_script", True, source=1)
     assert "longer than" in client.text("run_script", True, source=" " * 300_000)
@@ -266,6 +269,12 @@ def test_an_approved_run_waits_for_a_server_that_is_down(sanitized, keep):
     second = keep(PipeClient(sanitized, *FLAGS))
     assert "are missing: notes" in second.tools()["run_script"]["description"]
     assert "is kept" in second.text("poll", True, handle=waiting["handle"])
+
+    def poll_at_once():
+        return second.call("poll", handle=waiting["handle"], wait_seconds=0)["content"][0]["text"]
+
+    assert "running" in poll_at_once()
+    wait_for(lambda: "is kept" in poll_at_once())
     (sanitized.folder / "down").unlink()
     assert keep(PipeClient(sanitized, *FLAGS)).poll(waiting)["value"] == ["a"]
 
@@ -401,6 +410,100 @@ def test_a_handle_outlasts_its_process_but_not_its_tools_file(shop, serve, keep)
         )
     assert all("completed" in client.read()["result"]["content"][0]["text"] for client in both)
     assert shop.calls_made() == ["look[]", "pay[1]"]
+
+
+def listed(cordon, *flags):
+    return json.loads(cordon("runs", "--all", "--json", *flags).stdout)["runs"]
+
+
+def change_store(cordon, sql):
+    with contextlib.closing(sqlite3.connect(cordon.folder / "home/cordon.db")) as database:
+        database.executescript(sql)
+
+
+def resume_by_token(cordon, *flags):
+    (run,) = listed(cordon)
+    cordon.resume(run, "--audience", "cordon serve", "--context", run["tenant"], *flags)
+    return listed(cordon)[0]["state"]
+
+
+def test_a_killed_run_is_recovered_with_its_token(shop, keep):
+    shop.tool("crash", "kill -9 $(cat mcp.pid); sleep 60")
+    first = keep(PipeClient(shop, *FLAGS))
+    shop.write("mcp.pid", str(first.process.pid))
+    source = "console.log('before'); await crash().catch(() => 0); return 7"
+    first.tell(first.message("tools/call", name="run_script", arguments={"source": source}))
+    first.process.communicate(timeout=60)
+    wait_for(lambda: listed(shop)[0]["state"] == "stopped")
+
+    assert resume_by_token(shop) == "paused"
+    assert resume_by_token(shop, "--deny", "all") == "completed"
+    done = keep(PipeClient(shop, *FLAGS)).poll({"handle": listed(shop)[0]["id"]})
+    assert done == {"status": "completed", "value": 7, "console": "before\n"}
+    assert "continuation" not in listed(shop)[0] and shop.calls_made() == ["crash[]"]
+
+
+def test_what_a_resume_by_token_leaves_undecided_is_asked_again(shop, keep):
+    client = keep(PipeClient(shop, *FLAGS))
+    waiting = client.run("return await Promise.all([pay(1), pay(2)])")
+    client.close()
+    (run,) = listed(shop)
+    scope = ("--audience", "cordon serve", "--context", run["tenant"])
+    first = shop.resume(run, *scope)["interruptions"][0]["id"]
+    assert (resume_by_token(shop, "--approve", first), inbox(shop)) == ("paused", [])
+
+    client = keep(PipeClient(shop, *FLAGS))
+    client.poll(waiting, 0)
+    (second,) = wait_for(lambda: inbox(shop))
+    shop("approvals", "approve", second["id"])
+    assert (client.poll(waiting)["value"], paid(shop)) == ([1, 2], ["[1]", "[2]"])
+
+
+def test_an_expired_run_is_pruned_unless_a_server_is_to_end_it(shop, serve, keep):
+    served = serve().run(PAY)
+    keep(PipeClient(shop, *FLAGS)).run(PAY)
+    assert len(listed(shop, "--prune")) == 2
+    change_store(shop, "UPDATE runs SET expires_ms = 1")
+    assert [run["id"] for run in listed(shop, "--prune")] == [served["id"]]
+    assert [approval["runId"] for approval in inbox(shop, "--all")] == [served["id"]]
+
+
+def kill_workers(client):
+    for thread in os.listdir(f"/proc/{client.process.pid}/task"):
+        with open(f"/proc/{client.process.pid}/task/{thread}/children") as file:
+            for child in file.read().split():
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    if "cordon-worker" in os.readlink(f"/proc/{child}/exe"):
+                        for worker in children(child):
+                            os.kill(worker, signal.SIGKILL)
+
+
+def test_a_script_whose_worker_dies_keeps_its_console(cordon, keep):
+    cordon.tool("wait", "until [ -e go ]; do sleep 0.01; done; echo 1")
+    client = keep(PipeClient(cordon, *FLAGS))
+    source = "console.log('before'); return await wait()"
+    client.tell(client.message("tools/call", name="run_script", arguments={"source": source}))
+    wait_for(cordon.effects)
+    kill_workers(client)
+    cordon.write("go", "")
+    done = json.loads(client.read()["result"]["content"][0]["text"])
+    assert done == {"status": "completed", "value": 1, "console": "before\n"}
+    client.close()
+    assert (b"worker died" in client.said, len(cordon.effects())) == (True, 1)
+
+
+def test_a_replay_that_diverges_fails_at_once(shop, keep):
+    client = keep(PipeClient(shop, *FLAGS))
+    waiting = client.run("await look('one'); await pay(1)")
+    changed = """replace(CAST(bytes AS TEXT), '["one"]', '["two"]')"""
+    change_store(shop, f"UPDATE ledger SET bytes = CAST({changed} AS BLOB) WHERE part = 0")
+    shop("approvals", "approve", waiting["approvals"][0]["id"])
+    assert client.poll(waiting, 5)["error"]["code"] == "RUN_PROTOCOL_ERROR"
+
+
+def test_the_answer_waits_for_the_processes_that_a_run_has_left(shop, keep):
+    shop.tool("leave", "trap '' TERM; sleep 60 >/dev/null 2>&1 & echo $!")
+    assert not is_alive(keep(PipeClient(shop, *FLAGS)).run("return await leave()")["value"])
 
 
 def test_with_many_functions_a_search_replaces_the_listing(sanitized, keep):

@@ -367,3 +367,38 @@ def test_the_command_lists_the_servers_runs_with_their_tenants(server):
     assert listed("--all") == [waiting[0], ("other", "completed", False), waiting[1]]
     assert own["continuation"] in server.cli("runs") and ended["id"] in server.cli("runs", "--all")
     assert f"[acme {paused['id']}]" in server.cli("runs")
+
+
+def test_the_command_gives_only_a_file_name_as_one(server):
+    server.run("await orders.refund(1)")
+    server.run("await orders.refund(2)", fileName="a.js")
+    runs = json.loads(server.cli("runs", "--json"))["runs"]
+    assert [run["fileName"] for run in runs] == ["", "a.js"]
+
+
+def test_the_timeline_is_stored_before_a_tool_starts(sanitized, serve):
+    sanitized.tool("crash", "kill -9 $(cat server.pid); sleep 60")
+    server = serve()
+    sanitized.write("server.pid", str(server.process.pid))
+    with pytest.raises(ConnectionError):
+        server.run("console.log('before'); await crash()")
+    server.kill()
+    server.start()
+    (lost,) = wait_for(lambda: server.get("/v1/approvals")["approvals"])
+    events = server.get(f"/v1/runs/{lost['runId']}/events")
+    assert [event["type"] for event in events] == ["started", "log", "call", "resumed", "paused"]
+    assert (events[2]["status"], events[2]["started"]) == ("pending", True)
+
+
+def test_a_resume_by_token_takes_a_run_from_the_server(server):
+    run = server.run("return [await orders.refund(1), await orders.refund(2)]")
+    (listed,) = json.loads(server.cli("runs", "--json"))["runs"]
+    server.cordon.resume(
+        listed, "--approve", "all", "--audience", "cordon serve", "--context", "acme"
+    )
+    assert server.get(f"/v1/approvals/{run['approvals'][0]['id']}")["state"] == "withdrawn"
+    (second,) = wait_for(lambda: server.get("/v1/approvals")["approvals"])
+    assert second["arguments"] == [2]
+    server.decide(second)
+    assert server.finish(run)["value"] == [1, 2]
+    assert server.cordon.calls_made() == ["orders.refund[1]", "orders.refund[2]"]

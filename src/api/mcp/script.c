@@ -200,7 +200,7 @@ int script_resume(struct mcp_call *call, const char *handle, bool is_poll, struc
         return rc;
 
     /* Before any answer is applied to it, it must be this client's. */
-    rc = runs_follow(client->service, client->caller, handle, &call->err);
+    rc = runs_follow(client->service, client->caller, &script.watch, &call->err);
     if (rc < 0)
         return rc;
 

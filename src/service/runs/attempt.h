@@ -7,6 +7,8 @@
 #include "service/context.h"
 #include "service/runs/runs.h"
 #include "service/tenants/quotas.h"
+#include "store/ledgers.h"
+#include "tools/command.h"
 
 struct attempt {
     TAILQ_ENTRY(attempt) link;
@@ -26,7 +28,12 @@ struct attempt {
     struct run_outcome outcome; /* Its state is RUN_STATE_RUNNING until it has ended. */
     bool is_saved;              /* It has a row, and not merely through its ledger. */
     bool is_fenced;             /* Another scheduler has the run. */
+    bool is_retried;            /* Its run was cut off, and another attempt is to follow. */
     uint64_t save_by_us;        /* NEVER while the store is up to date. */
+
+    /* Only if the scheduler has one tenant. Its end then waits for its tools' processes. */
+    struct tool_runner tool_runner;
+    uint64_t awaits_processes_until_us;
 };
 
 /* It takes the spec's buffers. NULL if memory has run out. */
@@ -72,14 +79,17 @@ void timeline_add_log(struct attempt *attempt, const struct cordon_log *log);
 void timeline_add_call(struct attempt *attempt, const struct cordon_call_info *call);
 void timeline_add_answer(struct attempt *attempt, const struct cordon_call_info *call);
 
+/* Has it saved, and its watches told, after a short delay. */
+void attempt_save_later(struct attempt *attempt);
+
 /* Takes the first of an attempt's events. */
 bool timeline_next(struct reader *events, struct run_event *out);
 
-/* saving.c, inside a transaction. ERR_STALE_EPOCH and ERR_EXISTS come before any change. */
+/* saving.c. ERR_STALE_EPOCH and ERR_EXISTS come before any change. */
 
-/* Only its row. `ledger_id` is empty to leave that as it is. */
-int attempt_save_row(const struct attempt *attempt, const struct context *context,
-                     struct span ledger_id, struct error *err);
-
-/* Its row, its timeline, and for a pause its approvals. */
+/* Its row, its timeline, and for a pause its approvals, in the caller's transaction. */
 int attempt_save(const struct attempt *attempt, const struct context *context, struct error *err);
+
+/* Its row, its timeline and a part of its ledger, all or none. So a stale owner starts no tool. */
+int attempt_save_part(const struct attempt *attempt, const struct context *context,
+                      const struct ledger_part *part, struct error *err);

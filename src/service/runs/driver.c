@@ -27,8 +27,15 @@ static int lock_owner(const struct service *service, struct span owner, struct e
     return lock_name_try(service->paths.home_fd, name, err);
 }
 
+/*
+ * ERR_BUSY shows that it is alive, and any other error leaves that open. To take a run from a live
+ * owner would cut its calls off, whereas to wait for the next look costs only time.
+ */
 bool scheduler_is_alive(const struct service *service, struct span owner)
 {
+    if (!owner.len)
+        return false;
+
     struct error ignored;
     auto_close int fd = lock_owner(service, owner, &ignored);
     return fd < 0;
@@ -55,6 +62,7 @@ static void post(struct scheduler *scheduler, struct work *work)
 /* For the driver, which then is that no more. The thread goes on if there is anything to do. */
 static void stop_driving(struct scheduler *scheduler)
 {
+    /* With one tenant, no tool's process outlasts its attempt, so none needs the loop. */
     pthread_mutex_lock(&scheduler->lock);
     bool is_idle = TAILQ_EMPTY(&scheduler->attempts) && !scheduler->followed.len &&
                    !scheduler->is_stopping && mailbox_is_empty(scheduler->mailbox);

@@ -56,7 +56,7 @@ struct stored_run {
     struct scheduler *scheduler;
     const char *id;
     struct tenant tenant;
-    enum run_state state;
+    enum run_state state, ledger_state;
     bool is_ready;
     struct attempt *attempt;
     bool has_bad_spec;
@@ -76,6 +76,9 @@ static bool is_ready(struct scheduler *scheduler, const struct run_row *row)
         return false;
     if (row->state != RUN_STATE_RUNNING)
         return row->state == RUN_STATE_QUEUED;
+    /* Someone may be resuming it with its token. */
+    if (!row->owner.len && row->ledger.len)
+        return !run_lock_is_taken(scheduler->context.store, row->ledger);
     return span_is(row->owner, service->owner) || !scheduler_is_alive(service, row->owner);
 }
 
@@ -84,6 +87,7 @@ static bool read_stored(const struct run_row *row, void *data)
     struct stored_run *stored = data;
     auto_run_spec struct run_spec spec;
     stored->state = row->state;
+    stored->ledger_state = row->ledger_state;
     stored->is_ready = is_ready(stored->scheduler, row);
     stored->has_bad_spec = run_spec_decode(row->request, &spec, &stored->why) < 0;
     struct attempt *attempt = stored->attempt = attempt_new(stored->id, &stored->tenant, &spec);
@@ -242,12 +246,14 @@ int queue_cancel(struct scheduler *scheduler, const char *tenant, const char *id
 
     auto_transaction struct transaction transaction = { 0 };
     int rc = store_begin(scheduler->context.store, &transaction, err);
-    if (rc == 0)
-        rc = load(&stored, tenant, err);
     if (rc < 0)
+        return rc;
+
+    rc = load(&stored, tenant, err);
+    if (rc < 0 || !stored.attempt)
         return rc == ERR_NOT_FOUND ? 0 : rc;
 
-    bool has_ended = run_state_has_ended(stored.state);
+    bool has_ended = run_state_has_ended(stored.state) || run_state_has_ended(stored.ledger_state);
     if (has_ended && !(was_under_way && stored.state == RUN_STATE_FAILED))
         return 0;
 

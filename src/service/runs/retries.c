@@ -49,35 +49,43 @@ bool attempt_was_refused(const struct attempt *attempt)
     return attempt->token.len && !cordon_run_handle(attempt->run) && !span_is(code, "RUN_ABORTED");
 }
 
-static bool can_be_retried(const struct attempt *attempt)
+static unsigned max_patient_retries(const struct attempt *attempt,
+                                    const struct cordon_result *result)
 {
-    const struct cordon_result *result = cordon_run_result(attempt->run);
-    struct span code = span_of(result->error_code);
-    if (result->status != CORDON_FAILED || span_is(code, "RUN_ABORTED"))
-        return false;
-    if (result->continuation || attempt_was_refused(attempt))
-        return true;
-
     /* One that was accepted and has no ledger has had no effect, and can begin again. */
+    struct span code = span_of(result->error_code);
     bool is_accepted = attempt->is_saved || !attempt->is_awaited;
     bool was_cut_off =
         span_is(code, "RUN_WORKER_CRASHED") || (span_is(code, "RUN_ERROR") && !result->error_name);
-    return was_cut_off && is_accepted && !cordon_run_handle(attempt->run);
+    bool can_begin_again = was_cut_off && is_accepted && !cordon_run_handle(attempt->run);
+    bool can_resume = result->continuation || attempt_was_refused(attempt);
+    if (span_is(code, "RUN_ABORTED") || (!can_resume && !can_begin_again))
+        return 0;
+
+    bool is_ours = text_among(code, "RUN_ERROR RUN_PROTOCOL_ERROR RUN_IN_PROGRESS");
+    return is_ours ? MAX_RETRIES : MAX_RETRIES_OF_ITS_OWN;
 }
 
-bool retry_schedule(const struct attempt *attempt)
+static unsigned max_prompt_retries(const struct cordon_result *result)
 {
-    if (!can_be_retried(attempt))
-        return false;
+    bool was_cut_off = text_among(span_of(result->error_code), "RUN_WORKER_CRASHED RUN_ERROR");
+    return was_cut_off && result->continuation ? MAX_RETRIES_OF_ITS_OWN : 0;
+}
 
+bool retry_schedule(const struct attempt *attempt, bool is_prompt)
+{
     const struct cordon_result *result = cordon_run_result(attempt->run);
-    struct retry *retry = find_or_add(attempt->id);
-    bool is_ours =
-        text_among(span_of(result->error_code), "RUN_ERROR RUN_PROTOCOL_ERROR RUN_IN_PROGRESS");
-    if (retry->count >= (is_ours ? MAX_RETRIES : MAX_RETRIES_OF_ITS_OWN))
+    unsigned max_count =
+        is_prompt ? max_prompt_retries(result) : max_patient_retries(attempt, result);
+    if (result->status != CORDON_FAILED || !max_count)
         return false;
 
-    retry->due_us = monotonic_us() + ((uint64_t)FIRST_WAIT_US << retry->count++);
+    struct retry *retry = find_or_add(attempt->id);
+    if (retry->count >= max_count)
+        return false;
+
+    retry->due_us = is_prompt ? 0 : monotonic_us() + ((uint64_t)FIRST_WAIT_US << retry->count);
+    retry->count++;
     log_message("warn", "retry", attempt->id, result->error_message);
     return true;
 }

@@ -1,6 +1,6 @@
 /*
  * Some failures leave a run resumable: the store was locked, or a tool is missing from the file.
- * Such a run is tried again after longer and longer waits, and a restart begins the count afresh.
+ * A server tries such a run again after longer and longer waits. A restart begins the count afresh.
  * Only the scheduler calls these.
  */
 #pragma once
@@ -10,8 +10,11 @@
 /* Whether its run has ended without being opened, and so has changed nothing. */
 bool attempt_was_refused(const struct attempt *attempt);
 
-/* For one whose run has ended. True if it is to be dropped for now, with nothing stored. */
-bool retry_schedule(const struct attempt *attempt);
+/*
+ * For one whose run has ended. True if another attempt is to follow. `is_prompt` is for a caller
+ * who waits: only a run that was cut off is tried again, at once and at most twice.
+ */
+bool retry_schedule(const struct attempt *attempt, bool is_prompt);
 
 bool retry_is_waiting(struct span id);
 void retry_forget(const char *id);

@@ -1,7 +1,6 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "service/runs/scheduler.h"
-#include "store/ledgers.h"
 
 #include <limits.h>
 #include <openssl/sha.h>
@@ -108,7 +107,7 @@ int runs_submit(struct service *service, const struct caller *caller,
     return 1;
 }
 
-int runs_follow(struct service *service, const struct caller *caller, const char *id,
+int runs_follow(struct service *service, const struct caller *caller, struct run_watch *watch,
                 struct error *err)
 {
     auto_context struct context context = { 0 };
@@ -116,10 +115,14 @@ int runs_follow(struct service *service, const struct caller *caller, const char
     if (rc < 0)
         return rc;
 
-    rc = run_row_find(context.store, caller->tenant.name, id, false, NULL, NULL, err);
+    rc = run_row_find(context.store, caller->tenant.name, watch->id, false, NULL, NULL, err);
     if (rc < 0)
         return rc;
-    return scheduler_follow(service->scheduler, caller, id, err);
+
+    rc = run_watch_clear(watch, err);
+    if (rc < 0)
+        return rc;
+    return scheduler_follow(service->scheduler, caller, watch->id, err);
 }
 
 int runs_cancel(struct service *service, const struct caller *caller, const char *id,
@@ -240,13 +243,14 @@ struct lister {
     int rc;
 };
 
-static bool is_cut_off(const struct context *context, const struct run_row *row)
+/* No scheduler has it, but its token can be used without one. */
+static void describe_unowned(const struct context *context, struct run_listing *run)
 {
-    if (row->state != RUN_STATE_RUNNING)
-        return false;
-    if (row->ledger.len && run_lock_is_taken(context->store, row->ledger))
-        return false;
-    return !scheduler_is_alive(context->service, row->owner);
+    const struct run_row *row = run->row;
+    if (row->ledger_state != RUN_STATE_ANY)
+        run->state = row->ledger_state;
+    if (run->state == RUN_STATE_RUNNING)
+        run->is_cut_off = !row->ledger.len || !run_lock_is_taken(context->store, row->ledger);
 }
 
 static bool list_one(const struct run_row *row, void *data)
@@ -262,7 +266,10 @@ static bool list_one(const struct run_row *row, void *data)
         COPY_SPAN(id, row->id);
     else
         hex_encode(id, row->ledger.data, MIN(row->ledger.len, (size_t)RUN_ID_BYTES));
-    struct run_listing run = { row, id, token.data, is_cut_off(lister->context, row) };
+    struct run_listing run = { row, id, token.data, row->state };
+    if (row->state == RUN_STATE_RUNNING &&
+        !scheduler_is_alive(lister->context->service, row->owner))
+        describe_unowned(lister->context, &run);
     lister->visit(&run, lister->data);
     return true;
 }

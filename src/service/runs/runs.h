@@ -30,8 +30,8 @@ struct run_submission {
 int runs_submit(struct service *service, const struct caller *caller,
                 struct run_submission *submission, struct run_watch *watch, struct error *err);
 
-/* Has this process go on with a run whenever that is ready. */
-int runs_follow(struct service *service, const struct caller *caller, const char *id,
+/* Has this process go on with a run whenever that is ready, or says why its last try failed. */
+int runs_follow(struct service *service, const struct caller *caller, struct run_watch *watch,
                 struct error *err);
 
 /* It does not wait. The run's watches hear of its end. */
@@ -65,9 +65,10 @@ int runs_list(struct service *service, const struct caller *caller, enum run_sta
 
 struct run_listing {
     const struct run_row *row;
-    const char *id;    /* For a run of the library's, its ledger's. */
-    const char *token; /* That resumes it. NULL if it has no ledger. */
-    bool is_cut_off;   /* It is said to be running, but its process has gone. */
+    const char *id;       /* For a run of the library's, its ledger's. */
+    const char *token;    /* That resumes it. NULL if it has no ledger. */
+    enum run_state state; /* Its ledger's, while no scheduler has stored how that ended. */
+    bool is_cut_off;      /* It is said to be running, but its process has gone. */
 };
 
 /* For the operator: those of every tenant and of none, oldest first. */
@@ -75,7 +76,7 @@ int runs_list_all(struct service *service, const struct caller *caller,
                   void (*visit)(const struct run_listing *run, void *data), void *data,
                   struct error *err);
 
-/* Deletes those of no tenant whose tokens have expired, and returns how many. */
+/* Deletes those of no stored tenant whose tokens have expired, and returns how many. */
 int runs_delete_expired(struct service *service, const struct caller *caller, struct error *err);
 
 /* Deletes some of the tenants' runs that ended long ago. */

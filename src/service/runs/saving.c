@@ -23,6 +23,7 @@ static int add_row(const struct attempt *attempt, const struct context *context,
     row->tenant = span_of(attempt->tenant);
     row->created_by = span_of(attempt->actor);
     row->summary = utf8_cut(text_trim(title), SUMMARY_BYTES);
+    row->file_name = buf_span(&spec->file_name);
     row->owner = span_of(context->service->owner);
     row->created_ms = attempt->created_ms;
     row->request = buf_span(&request);
@@ -35,8 +36,8 @@ static int add_row(const struct attempt *attempt, const struct context *context,
     return audit_row_add(context->store, &entry, err);
 }
 
-int attempt_save_row(const struct attempt *attempt, const struct context *context,
-                     struct span ledger_id, struct error *err)
+static int save_row(const struct attempt *attempt, const struct context *context,
+                    struct span ledger_id, struct error *err)
 {
     const struct run_outcome *outcome = &attempt->outcome;
     if (outcome->json.failed || outcome->calls.failed)
@@ -55,6 +56,9 @@ int attempt_save_row(const struct attempt *attempt, const struct context *contex
 
 static int save_events(const struct attempt *attempt, struct cordon_store *store, struct error *err)
 {
+    if (!attempt->events.len && !attempt->events.failed)
+        return 0;
+
     auto_buf struct buf events = { 0 };
     struct reader in = { buf_span(&attempt->events) };
     for (struct run_event event; timeline_next(&in, &event);)
@@ -116,7 +120,7 @@ static int save_end(const struct attempt *attempt, struct cordon_store *store, s
 
 int attempt_save(const struct attempt *attempt, const struct context *context, struct error *err)
 {
-    int rc = attempt_save_row(attempt, context, span_of(""), err);
+    int rc = save_row(attempt, context, span_of(""), err);
     if (rc < 0)
         return rc;
 
@@ -125,4 +129,26 @@ int attempt_save(const struct attempt *attempt, const struct context *context, s
     if (rc < 0 || !attempt_has_ended(attempt) || !attempt_has_row(attempt))
         return rc;
     return save_end(attempt, context->store, err);
+}
+
+int attempt_save_part(const struct attempt *attempt, const struct context *context,
+                      const struct ledger_part *part, struct error *err)
+{
+    auto_transaction struct transaction transaction = { 0 };
+    int rc = store_begin(context->store, &transaction, err);
+    if (rc < 0)
+        return rc;
+
+    rc = save_row(attempt, context, part->row.id, err);
+    if (rc < 0)
+        return rc;
+
+    rc = save_events(attempt, context->store, err);
+    if (rc < 0)
+        return rc;
+
+    rc = ledger_rows_append(context->store, part, true, err);
+    if (rc < 0)
+        return rc;
+    return store_commit(&transaction, err);
 }

@@ -8,7 +8,10 @@
 #include "tools/tools.h"
 
 enum {
-    EVENTS_AT_ONCE = 256
+    EVENTS_AT_ONCE = 256,
+    /* A process that ignores SIGTERM is killed after a second. */
+    MAX_PROCESS_WAIT_US = 2000000,
+    PROCESS_LOOK_EVERY_US = 1000
 };
 
 struct attempt *scheduler_find(struct scheduler *scheduler, struct span id)
@@ -20,10 +23,16 @@ struct attempt *scheduler_find(struct scheduler *scheduler, struct span id)
     return attempt;
 }
 
+static struct tool_runner *runner_of(struct scheduler *scheduler, struct attempt *attempt)
+{
+    return scheduler->only_tenant ? &attempt->tool_runner : &scheduler->tool_runner;
+}
+
 /* Its load is returned here, so that a client who then hears of its end can start another. */
 static void remove_attempt(struct scheduler *scheduler, struct attempt *attempt)
 {
     tool_runner_cancel(&scheduler->tool_runner, attempt->run);
+    tool_runner_stop(&attempt->tool_runner);
     TAILQ_REMOVE(&scheduler->attempts, attempt, link);
     if (attempt->load.runs)
         quota_return(attempt->tenant, attempt->load);
@@ -35,9 +44,9 @@ static void drop(struct scheduler *scheduler, struct attempt *attempt)
 {
     remove_attempt(scheduler, attempt);
     run_watches_notify(attempt->id);
-    attempt_free(&attempt);
-    if (scheduler->has_backlog)
+    if (scheduler->has_backlog || attempt->is_retried)
         event_active(scheduler->poll_timer, EV_TIMEOUT, 0);
+    attempt_free(&attempt);
 }
 
 /* As in a crash. The run is taken up again if it has a row. */
@@ -58,11 +67,11 @@ static void count_end(struct service_metrics *metrics, enum run_state state)
 
 static void note_saved(struct scheduler *scheduler, struct attempt *attempt)
 {
-    if (attempt->is_fenced) {
-        drop(scheduler, attempt);
-    } else if (attempt_has_ended(attempt)) {
+    if (attempt_has_ended(attempt) && !attempt->is_fenced) {
         count_end(&scheduler->context.service->metrics, attempt->outcome.state);
         retry_forget(attempt->id);
+        drop(scheduler, attempt);
+    } else if (attempt->is_fenced || attempt->is_retried) {
         drop(scheduler, attempt);
     } else {
         attempt->is_saved = true;
@@ -102,9 +111,20 @@ static int store_due(struct scheduler *scheduler, uint64_t now_us, struct error 
     return store_commit(&transaction, err);
 }
 
+static void put_off_for_processes(struct scheduler *scheduler, uint64_t now_us)
+{
+    struct attempt *attempt;
+    TAILQ_FOREACH(attempt, &scheduler->attempts, link)
+        if (now_us < attempt->awaits_processes_until_us &&
+            !LIST_EMPTY(&attempt->tool_runner.commands))
+            attempt->save_by_us = now_us + PROCESS_LOOK_EVERY_US;
+}
+
 static void save_due(struct scheduler *scheduler)
 {
     uint64_t now_us = monotonic_us();
+    put_off_for_processes(scheduler, now_us);
+
     struct error err;
     int rc = next_save_us(scheduler) <= now_us ? store_due(scheduler, now_us, &err) : 0;
     if (rc < 0)
@@ -135,12 +155,23 @@ static void save_soon(struct scheduler *scheduler)
     event_active(scheduler->save_timer, EV_TIMEOUT, 0);
 }
 
-/* The row and the ledger change in one transaction, so a stale owner starts no tool. */
-static int on_ledger_append(cordon_run *run, struct span ledger_id, struct error *err)
+/* A replay does not report again what the ledger has, so the events go in with each part. */
+static int on_ledger_append(cordon_run *run, const struct ledger_part *part, cordon_call *starting,
+                            struct error *err)
 {
-    const struct attempt *attempt = cordon_run_data(run);
+    struct attempt *attempt = cordon_run_data(run);
+    size_t earlier_bytes = attempt->events.len;
+    if (starting)
+        timeline_add_call(attempt, cordon_call_info(starting));
+
+    int rc = attempt_save_part(attempt, &attempt->scheduler->context, part, err);
+    buf_truncate(&attempt->events, rc < 0 ? earlier_bytes : 0);
+    if (rc < 0)
+        return rc;
+
     queue_follow(attempt->scheduler, attempt->id);
-    return attempt_save_row(attempt, &attempt->scheduler->context, ledger_id, err);
+    attempt_save_later(attempt);
+    return 0;
 }
 
 /* NULL for all tools. */
@@ -165,14 +196,13 @@ static void give_back(struct scheduler *scheduler, struct attempt *attempt)
                  cordon_run_result(attempt->run)->error_message);
     context_notify(&scheduler->context, why.message);
     queue_give_back(scheduler, attempt);
-    run_watches_fail(attempt->id, ERR_TRY_AGAIN, why.message);
+    run_watches_refuse(attempt->id, &why);
     drop(scheduler, attempt);
 }
 
 /* For an attempt that has ended, and may have been freed when this returns. */
 static void finish(struct scheduler *scheduler, struct attempt *attempt)
 {
-    tool_runner_cancel(&scheduler->tool_runner, attempt->run);
     if (!attempt->is_stored_only_if_it_calls || attempt_has_row(attempt))
         return;
 
@@ -185,15 +215,16 @@ static void finish(struct scheduler *scheduler, struct attempt *attempt)
 
 static void on_run_end(struct scheduler *scheduler, struct attempt *attempt)
 {
+    tool_runner_cancel(runner_of(scheduler, attempt), attempt->run);
+    attempt->awaits_processes_until_us = monotonic_us() + MAX_PROCESS_WAIT_US;
     if (scheduler->only_tenant && attempt_was_refused(attempt)) {
         give_back(scheduler, attempt);
-    } else if (!retry_schedule(attempt)) {
+    } else if (retry_schedule(attempt, scheduler->only_tenant)) {
+        attempt->is_retried = true;
+        attempt->save_by_us = 0;
+    } else {
         attempt_end(attempt);
         finish(scheduler, attempt);
-    } else if (attempt_has_row(attempt)) {
-        drop(scheduler, attempt);
-    } else {
-        drop_unsaved(scheduler, attempt);
     }
 }
 
@@ -201,8 +232,7 @@ static void handle_event(struct scheduler *scheduler, const struct cordon_event 
 {
     struct attempt *attempt = cordon_run_data(event->run);
     if (event->type == CORDON_EVENT_CALL) {
-        timeline_add_call(attempt, cordon_call_info(event->call));
-        tool_runner_start(&scheduler->tool_runner, event->call, tenant_for_tools(attempt));
+        tool_runner_start(runner_of(scheduler, attempt), event->call, tenant_for_tools(attempt));
     } else if (event->type == CORDON_EVENT_LOG) {
         timeline_add_log(attempt, &event->log);
     } else if (event->type == CORDON_EVENT_END && !attempt_has_ended(attempt)) {
@@ -238,7 +268,10 @@ static int start_run(struct scheduler *scheduler, struct attempt *attempt, struc
 
 void scheduler_begin(struct scheduler *scheduler, struct attempt *attempt)
 {
+    const struct tool_runner *shared = &scheduler->tool_runner;
     attempt->scheduler = scheduler;
+    attempt->tool_runner =
+        (struct tool_runner){ shared->base, shared->on_answered, shared->on_notice };
     TAILQ_INSERT_TAIL(&scheduler->attempts, attempt, link);
     scheduler->context.service->metrics.runs_under_way++;
     /* Its caller is to be told at once that it has been accepted. */
@@ -257,8 +290,12 @@ void scheduler_begin(struct scheduler *scheduler, struct attempt *attempt)
 
 void scheduler_abort(struct scheduler *scheduler, struct attempt *attempt)
 {
-    if (!attempt_has_ended(attempt)) {
+    attempt->awaits_processes_until_us = 0;
+    if (attempt_has_ended(attempt)) {
+        attempt->save_by_us = 0;
+    } else {
         cordon_run_cancel(attempt->run);
+        tool_runner_cancel(runner_of(scheduler, attempt), attempt->run);
         attempt_end(attempt);
         finish(scheduler, attempt);
     }

@@ -17,6 +17,11 @@ enum {
     ARGUMENTS_START_BYTES = 400
 };
 
+void attempt_save_later(struct attempt *attempt)
+{
+    attempt->save_by_us = MIN(attempt->save_by_us, monotonic_us() + SAVE_DELAY_US);
+}
+
 void timeline_add(struct attempt *attempt, const char *type, const struct buf *json)
 {
     buf_add_u64(&attempt->events, wall_ms());
@@ -24,7 +29,7 @@ void timeline_add(struct attempt *attempt, const char *type, const struct buf *j
     buf_add_field(&attempt->events, json ? buf_span(json) : span_of("{}"));
     attempt->events.failed |= json && json->failed;
     if (!attempt->is_stored_only_if_it_calls || attempt_has_row(attempt))
-        attempt->save_by_us = MIN(attempt->save_by_us, monotonic_us() + SAVE_DELAY_US);
+        attempt_save_later(attempt);
 }
 
 bool timeline_next(struct reader *events, struct run_event *out)

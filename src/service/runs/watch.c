@@ -6,6 +6,15 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, run_watch) watches;
 
+/* Why a run could not go on, until a watch has reported that. */
+struct run_refusal {
+    LIST_ENTRY(run_refusal) link;
+    char id[OBJECT_ID_SIZE];
+    struct error why;
+};
+
+static LIST_HEAD(, run_refusal) refusals;
+
 void run_outcome_free(struct run_outcome *outcome)
 {
     buf_free(&outcome->json);
@@ -27,10 +36,25 @@ int run_watch_start(struct run_watch *watch, const char *id, struct error *err)
     return 0;
 }
 
+/* With the lock. */
+static void take_refusal(struct run_watch *watch)
+{
+    struct run_refusal *refusal;
+    LIST_FOREACH(refusal, &refusals, link)
+        if (strcmp(refusal->id, watch->id) == 0)
+            break;
+    if (!refusal)
+        return;
+    watch->failure = fail(&watch->why, ERR_TRY_AGAIN, "%s", refusal->why.message);
+    LIST_REMOVE(refusal, link);
+    free(refusal);
+}
+
 int run_watch_clear(struct run_watch *watch, struct error *err)
 {
     eventfd_read(watch->fd, &(eventfd_t){ 0 });
     pthread_mutex_lock(&lock);
+    take_refusal(watch);
     int rc = watch->failure ? fail(err, watch->failure, "%s", watch->why.message) : 0;
     pthread_mutex_unlock(&lock);
     return rc;
@@ -74,6 +98,19 @@ void run_watches_notify(const char *id)
 void run_watches_fail(const char *id, int code, const char *message)
 {
     notify(id, code, message, NULL);
+}
+
+void run_watches_refuse(const char *id, const struct error *why)
+{
+    struct run_refusal *refusal = malloc(sizeof(*refusal));
+    if (refusal) {
+        COPY_TEXT(refusal->id, id);
+        refusal->why = *why;
+        pthread_mutex_lock(&lock);
+        LIST_INSERT_HEAD(&refusals, refusal, link);
+        pthread_mutex_unlock(&lock);
+    }
+    notify(id, ERR_TRY_AGAIN, why->message, NULL);
 }
 
 void run_watches_finish(const char *id, struct run_outcome *outcome)

@@ -40,3 +40,6 @@ void run_watch_end(struct run_watch *watch);
 void run_watches_notify(const char *id);
 void run_watches_fail(const char *id, int code, const char *message);
 void run_watches_finish(const char *id, struct run_outcome *outcome);
+
+/* Fails them with ERR_TRY_AGAIN. If none of them reports that, the run's next watch does. */
+void run_watches_refuse(const char *id, const struct error *why);
