@@ -94,7 +94,7 @@ def test_a_writer_whose_epoch_has_passed_leaves_the_gateway_alone(inside):
     words = ("sandbox", "policy", "box", "--policy", "-")
     takeover = policy_that_runs("UPDATE sandboxes SET epoch = epoch + 1")
     assert "another owner" in inside.refusal(*words, stdin=takeover)
-    assert sandbox.sh(f"{GET} get api.lab.test") == "403"
+    assert "not known" in sandbox(f"{GET} get api.lab.test").stderr
     inside.ok(*words, stdin=policy_that_runs("SELECT 1"))
     assert sandbox.sh(f"{GET} get api.lab.test") == "200"
 

@@ -349,16 +349,16 @@ def row_of(server, name):
 
 
 def test_the_operators_commands_follow_a_tenants_rules(server):
-    sandbox = server.create(name="theirs", env={"COLOUR": "green"})
+    sandbox = server.create("watched", name="theirs", env={"COLOUR": "green"})
     row = row_of(server, "theirs")
-    assert (row["tenant"], row["state"]) == ("acme", "running")
+    assert (row["tenant"], row["state"]) == ("watched", "running")
     assert server.cordon.ok("sandbox", "exec", row["name"], "printenv", "COLOUR") == "green"
     server.cli("sandbox", "cp", "tools.json", f"{row['name']}:copy")
     sandbox.post("/fs/mkdir", {"path": "folder"})
     server.cli("sandbox", "stop", row["name"])
     assert sandbox.get()["sandbox"]["status"] == "stopped"
 
-    entries = server.get("/v1/audit?limit=500", role="admin")["entries"]
+    entries = server.get("/v1/audit", role="admin", tenant="watched")["entries"]
     logged = [(it["action"], it["actor"]) for it in entries if it["subject"] == "theirs"]
     operator, agent = getpass.getuser(), logged[0][1]
     assert logged == [
