@@ -143,6 +143,14 @@ static void update_lost(struct watch *watch)
         set_waiting(watch, WAITING_GOES_ON);
 }
 
+static void watch_free(struct watch *watch)
+{
+    for (size_t i = 0; i < watch->count; i++)
+        JS_FreeValue(ctx, watch->path[i].promise);
+    TAILQ_REMOVE(&watches, watch, link);
+    js_free(ctx, watch);
+}
+
 void abandoned_report(enum watch_moment moment)
 {
     struct watch *next = TAILQ_FIRST(&watches);
@@ -153,9 +161,16 @@ void abandoned_report(enum watch_moment moment)
         else
             update_lost(watch);
         watch->is_new = false;
-        if (!watch->count) {
-            TAILQ_REMOVE(&watches, watch, link);
-            js_free(ctx, watch);
-        }
+        if (!watch->count)
+            watch_free(watch);
+    }
+}
+
+void abandoned_forget_all(void)
+{
+    struct watch *next = TAILQ_FIRST(&watches);
+    for (struct watch *watch; (watch = next);) {
+        next = TAILQ_NEXT(watch, link);
+        watch_free(watch);
     }
 }

@@ -23,3 +23,6 @@ void abandoned_watch(struct watch **watch, uint32_t index, JSValueConst resolve)
 
 /* Tells the host what has changed. No microtask may be waiting. */
 void abandoned_report(enum watch_moment moment);
+
+/* In place of a report, while no pending call is being watched. */
+void abandoned_forget_all(void);

@@ -130,8 +130,13 @@ static bool may_have_timeouts(void)
 
 void calls_report_abandoned(enum watch_moment moment)
 {
+    if (!may_have_timeouts()) {
+        abandoned_forget_all();
+        return;
+    }
+
     struct pending_call *call = TAILQ_LAST(&pending, calls);
-    for (; call && may_have_timeouts(); call = TAILQ_PREV(call, calls, link)) {
+    for (; call; call = TAILQ_PREV(call, calls, link)) {
         if (call->watch && moment != WATCH_BEFORE_TIMER)
             break;
         abandoned_watch(&call->watch, call->index, call->resolvers[0]);
@@ -145,8 +150,8 @@ void calls_settle(enum message_type type, struct reader *in)
     struct pending_call *call = read_answer(type, in, &outcome);
     if (timers_is_uncleared(call->interval))
         turn_continue_tick(call->interval, call->given_up);
-    if (may_have_timeouts())
-        abandoned_watch(&call->watch, call->index, call->resolvers[0]);
+    /* Also before the script's first timer, because this very turn may set that. */
+    abandoned_watch(&call->watch, call->index, call->resolvers[0]);
     bool rejected = JS_IsException(outcome);
     if (rejected)
         outcome = JS_GetException(ctx);

@@ -137,12 +137,14 @@ def test_a_first_try_that_failed_is_retried_unasked(shop):
            }""",
         """const beat = async () => { for (;;) { await t.refund(7); await sleep(1) } };
            for (const _ of 'abc') await Promise.race([t.late().then(t.late), beat()])""",
+        """const work = async () => { await t.late(); await sleep(300); await t.refund(7) };
+           await Promise.race([work(), t.late(1).then(() => t.late(2)).then(() => t.late(3))]);
+           await sleep(600); await t.refund(7)""",
         """const poll = async () => { for (;;) { await t.refund(7); await sleep(1) } };
            await Promise.race([poll(), sleep(1)]); await t.late(); await sleep(300)""",
     ],
 )
 @pytest.mark.parametrize("idempotent", [False, True])
-@pytest.mark.slow
 def test_a_call_that_is_no_retry_is_made_with_its_own_key(shop, source, idempotent):
     shop.tool("t.refund", SLOW_ONCE + "echo 1", idempotent=idempotent)
     result = shop.run(source if source.startswith(SLEEP) else SLEEP + source)
