@@ -247,7 +247,7 @@ static int serve(struct request *r)
         return fail(&r->err, ERR_NOT_FOUND, "no sandbox has published this address");
 
     auto_with(port_socket_close) struct port_socket socket = NO_PORT_SOCKET;
-    rc = ports_connect(r->service, key, (uint32_t)port, &socket, &r->err);
+    rc = sandboxes_connect_port(r->service, key, (uint32_t)port, &socket, &r->err);
     COPY_TEXT(r->caller.tenant.name, socket.tenant);
     if (rc == ERR_GUEST_FAILED)
         return refuse(r, 502, "bad_gateway", "%s", r->err.message);

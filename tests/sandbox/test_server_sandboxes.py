@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import signal
+import sqlite3
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -387,3 +388,11 @@ def test_a_sandbox_that_the_operator_starts_gets_its_ports(lab, release):
         server.cli("sandbox", "exec", row_of(server, "web")["name"], "true")
         (route,) = wait_for(lambda: sandbox.get()["routes"])
         assert route["port"] == 3000 and route["url"].startswith("http://127.0.0.1:")
+
+
+def test_a_sandbox_whose_policy_cannot_be_read_can_be_deleted(server):
+    sandbox = server.create(networkPolicy={"allow": ["api.lab.test"]})
+    with sqlite3.connect(server.cordon.home / "cordon.db") as database:
+        database.execute("UPDATE sandboxes SET policy = x'00'")
+    assert "networkPolicy" not in server.ok("DELETE", sandbox.path)["sandbox"]
+    assert server.cordon.listing("sandbox", "ls") == []

@@ -79,7 +79,7 @@ static int ask_image(struct request *r, const struct runtime *wanted, struct ins
         struct installed found = { machine.image };
         rc = ask_version(r, &machine.machine, &runtimes[i], &found);
         if (rc < 0)
-            return rc;
+            return rc == ERR_NOT_RUNNING ? ERR_INTERNAL : rc;
 
         pthread_mutex_lock(&lock);
         known[i] = found;

@@ -140,13 +140,13 @@ struct removal_reply {
     struct buf json;
 };
 
-static int describe_removed(void *data, const struct sandbox *sandbox)
+/* What cannot be read, such as a policy whose key is lost, is left out. */
+static void describe_removed(void *data, const struct sandbox *sandbox)
 {
     struct removal_reply *reply = data;
     buf_add_char(&reply->json, '{');
-    int rc = describe_sandbox(reply->r, sandbox, "sandbox", &reply->json);
+    describe_sandbox(reply->r, sandbox, "sandbox", &reply->json);
     buf_add_char(&reply->json, '}');
-    return rc;
 }
 
 int delete_sandbox(struct request *r)

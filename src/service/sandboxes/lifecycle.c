@@ -128,8 +128,7 @@ int sandboxes_stop(struct service *service, const struct caller *caller, struct 
 
     if (session_is_running(&out->session))
         rc = sandbox_audit(&context, &out->row, "sandbox.stop", NULL, err);
-    /* The operator must be able to stop it on a full disk too. */
-    if (rc < 0 && !caller_may(caller, MAY_OPERATE))
+    if (rc < 0)
         return rc;
 
     rc = ref.name ? stop_by_name(&context, out, err) : stop_session(&context, out, err);
@@ -178,7 +177,8 @@ static int show_stopped(const struct context *context, struct sandbox *sandbox,
         return rc;
 
     sandbox->session.stopped_ms = sandbox->session.stopped_ms ?: wall_ms();
-    return spec.on_stopped(spec.data, sandbox);
+    spec.on_stopped(spec.data, sandbox);
+    return 0;
 }
 
 int sandboxes_remove(struct service *service, const struct caller *caller, const char *name,
@@ -246,10 +246,10 @@ int sandboxes_reset(struct service *service, const struct caller *caller, const 
     if (rc < 0)
         return rc;
 
-    rc = sandbox_audit(&context, &sandbox.row, "sandbox.reset", snapshot ?: image, err);
+    rc = disk_reset(&context, &sandbox.row, err);
     if (rc < 0)
         return rc;
-    return disk_reset(&context, &sandbox.row, err);
+    return sandbox_audit(&context, &sandbox.row, "sandbox.reset", snapshot ?: image, err);
 }
 
 /* ---- Starting ------------------------------------------------------------------------------- */
@@ -482,7 +482,7 @@ int sandboxes_start(struct service *service, const struct caller *caller, const 
 
     rc = sandbox_find_machine(&context, out, err);
     if (rc == 0 && ports_are_missing(&context, out))
-        rc = ports_publish_missing(&context, out, err);
+        ports_publish_missing(&context, out, err); /* If that fails, the monitor tries again. */
     if (rc != ERR_NOT_RUNNING)
         return rc;
 

@@ -20,7 +20,14 @@ int as_stopped_if_ended(const struct machine *machine, int rc)
 int sandbox_audit(const struct context *context, const struct sandbox_row *row, const char *action,
                   const char *detail, struct error *err)
 {
-    return context_audit(context, row->tenant, action, row->name, detail, err);
+    int rc = context_audit(context, row->tenant, action, row->name, detail, err);
+    if (rc == 0 || !caller_may(context->caller, MAY_OPERATE))
+        return rc;
+
+    /* On a full disk, the operator must still be able to rescue its files and to stop it. */
+    error_format(err, 0, "this is missing from the audit log of %s: %s", row->tenant, err->message);
+    context_notify(context, err->message);
+    return 0;
 }
 
 int sandbox_save(const struct context *context, struct sandbox_row *row, struct error *err)

@@ -64,10 +64,21 @@ bool ports_are_missing(const struct context *context, const struct sandbox *sand
 
 int ports_publish_missing(const struct context *context, struct sandbox *sandbox, struct error *err)
 {
+    struct session_row stored = sandbox->session;
     int rc = ports_publish_all(context, sandbox, err);
-    if (rc < 0)
-        return as_stopped_if_ended(&sandbox->machine, rc);
-    return session_save(context, sandbox, err);
+    if (rc == 0)
+        rc = session_save(context, sandbox, err);
+    if (rc == 0)
+        return 0;
+
+    /* Or each later try would open more listeners. */
+    struct span routes = span_of(sandbox->session.routes);
+    struct error ignored;
+    for (uint32_t guest_port, host_port; ports_next(&routes, &guest_port, &host_port);)
+        if (host_port)
+            machine_unpublish(&sandbox->machine, guest_port, &ignored);
+    sandbox->session = stored;
+    return rc;
 }
 
 static int find_published(const struct context *context, struct span route_key, uint32_t port,
@@ -95,8 +106,8 @@ static int take_quota(const struct context *context, const char *name, struct po
     return rc;
 }
 
-int ports_connect(struct service *service, struct span route_key, uint32_t port,
-                  struct port_socket *out, struct error *err)
+int sandboxes_connect_port(struct service *service, struct span route_key, uint32_t port,
+                           struct port_socket *out, struct error *err)
 {
     auto_context struct context context = { 0 };
     int rc = context_open_own(&context, service, err);

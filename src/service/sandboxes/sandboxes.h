@@ -127,7 +127,7 @@ int sandboxes_reset(struct service *service, const struct caller *caller, const 
 struct removal_spec {
     bool keeps_snapshots;
     /* Unless NULL, it sees the sandbox after its stop, while its usage and policy can be read. */
-    int (*on_stopped)(void *data, const struct sandbox *sandbox);
+    void (*on_stopped)(void *data, const struct sandbox *sandbox);
     void *data;
 };
 
@@ -178,8 +178,8 @@ struct port_socket {
 #define NO_PORT_SOCKET ((struct port_socket){ -1 })
 
 /* For anyone who has the port's address. ERR_GUEST_FAILED if nothing there takes it. */
-int ports_connect(struct service *service, struct span route_key, uint32_t port,
-                  struct port_socket *out, struct error *err);
+int sandboxes_connect_port(struct service *service, struct span route_key, uint32_t port,
+                           struct port_socket *out, struct error *err);
 void port_socket_close(struct port_socket *socket);
 
 /* ---- Snapshots ------------------------------------------------------------------------------ */
