@@ -53,7 +53,14 @@ static int decide(struct service *service, const struct options *options, bool a
                                  span_of(options->value) };
     if (options->value && value_check(decision.value, MAX_VALUE_DEPTH, err) < 0)
         return fail(err, ERR_INVALID, "--value is not valid JSON: %s", err->message);
-    return approvals_decide(service, cli_caller(), &decision, err);
+
+    int rc = approvals_decide(service, cli_caller(), &decision, err);
+    if (rc == ERR_NOT_FOUND)
+        return fail(err, rc,
+                    "%s: cordon approvals ls gives the ids, and cordon resume decides for a run "
+                    "that cordon run paused",
+                    err->message);
+    return rc;
 }
 
 static int approve(struct service *service, struct options *options, struct error *err)

@@ -1,6 +1,7 @@
 #include "policy/document.h"
 
 #include "base/file.h"
+#include "base/jsonc.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -24,11 +25,18 @@ static int load(const struct document *document, json_t **out, struct error *err
 
 int document_read(const char *path, struct document *out, struct error *err)
 {
-    auto_document struct document document = { 0 };
-    int rc = file_read_text(path, MAX_POLICY_BYTES, &document.text, err);
+    auto_buf struct buf saved = { 0 };
+    int rc = file_read_text(path, MAX_POLICY_BYTES, &saved, err);
     if (rc < 0)
         return rc;
-    if ((rc = check(buf_span(&document.text), err)) < 0)
+
+    auto_document struct document document = { 0 };
+    jsonc_to_json(buf_span(&saved), &document.text);
+    if (document.text.failed)
+        return fail_memory(err);
+
+    rc = check(buf_span(&document.text), err);
+    if (rc < 0)
         return fail(err, rc, "%.150s: %s", strcmp(path, "-") ? path : "standard input",
                     err->message);
     auto_free char *copy = strdup(path);

@@ -2,9 +2,9 @@
 #include "tools/tools_file.h"
 
 #include "base/file.h"
+#include "base/jsonc.h"
 #include "base/locate.h"
 #include "base/text.h"
-#include "tools/jsonc.h"
 #include "tools/parser.h"
 
 #include <errno.h>

@@ -101,7 +101,9 @@ def test_a_writer_whose_epoch_has_passed_leaves_the_gateway_alone(inside):
 
 def test_a_file_as_people_save_it_is_read(inside):
     text = json.dumps({"allow": ["bücher.lab.test"]}, indent=2, ensure_ascii=False)
-    (inside.folder / "saved.json").write_text(f"\ufeff\n{text}\n\n", newline="\r\n")
+    (inside.folder / "saved.json").write_text(
+        f"\ufeff// Ours\n{text[:-1]}, /* é */ }}\n\n", newline="\r\n"
+    )
     box = inside.create("box", "--policy", "saved.json", "--allow", "10.0.0.0/8")
     assert json.loads(box.do("policy")) == {
         "allow": ["bücher.lab.test"],

@@ -358,6 +358,10 @@ def test_the_operators_commands_follow_a_tenants_rules(server):
     sandbox.post("/fs/mkdir", {"path": "folder"})
     server.cli("sandbox", "stop", row["name"])
     assert sandbox.get()["sandbox"]["status"] == "stopped"
+    server.cli("sandbox", "fork", row["name"], "fork")
+    snapshot = "snap_" + server.cordon.ok("sandbox", "snapshot", row["name"])
+    server.cli("sandbox", "reset", "fork", "--to", snapshot)
+    server.cli("sandbox", "rm", "fork")
 
     entries = server.get("/v1/audit", role="admin", tenant="watched")["entries"]
     logged = [(it["action"], it["actor"]) for it in entries if it["subject"] == "theirs"]
@@ -368,7 +372,10 @@ def test_the_operators_commands_follow_a_tenants_rules(server):
         ("files.write", operator),
         ("files.write", agent),
         ("sandbox.stop", operator),
+        ("sandbox.copy", operator),
+        ("sandbox.snapshot", operator),
     ]
+    assert [it["action"] for it in entries if it["subject"] == snapshot] == ["snapshot.copy"]
 
 
 def test_a_deletion_reports_what_the_sandbox_has_used(server):

@@ -233,7 +233,8 @@ static int choose_snapshot(struct creation *creation, struct error *err)
     if (spec->image || spec->disk_bytes)
         return fail(err, ERR_INVALID, "a snapshot has its own image and disk size");
 
-    int rc = snapshot_find(creation->context, spec->snapshot, &snapshot, err);
+    int rc = snapshot_find_origin(creation->context, spec->snapshot, &creation->sandbox->row,
+                                  &snapshot, err);
     if (rc < 0)
         return rc;
 
@@ -329,6 +330,12 @@ int sandboxes_fork(struct service *service, const struct caller *caller, const c
                                                           .disk = NO_LOCKED_FILE };
     out->row = parent.row;
     rc = describe_new(&creation, spec->name, err);
+    if (rc < 0)
+        return rc;
+
+    /* The operator's fork has no tenant, so its own entry would go to no log. */
+    rc =
+        caller_tenant(caller) ? 0 : sandbox_audit(&context, &parent.row, "sandbox.copy", NULL, err);
     if (rc < 0)
         return rc;
 

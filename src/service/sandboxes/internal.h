@@ -185,6 +185,11 @@ bool ports_find(const char *ports, uint32_t guest_port, uint32_t *host_port);
 int snapshot_find(const struct context *context, const char *id, struct snapshot_row *out,
                   struct error *err);
 
+/* The same, for this sandbox to start from. If its files leave their tenant, that is audited. */
+int snapshot_find_origin(const struct context *context, const char *id,
+                         const struct sandbox_row *row, struct snapshot_row *out,
+                         struct error *err);
+
 /* ERR_SNAPSHOT_GONE unless a sandbox that has lost its files can start from this one. */
 int snapshot_check_restorable(const struct context *context, const char *id, struct error *err);
 

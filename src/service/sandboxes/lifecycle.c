@@ -215,7 +215,7 @@ static int choose_origin(const struct context *context, const char *snapshot_id,
     if (snapshot_id && image_name)
         return fail(err, ERR_INVALID, "a snapshot has its own image");
 
-    int rc = snapshot_id ? snapshot_find(context, snapshot_id, &snapshot, err) : 0;
+    int rc = snapshot_id ? snapshot_find_origin(context, snapshot_id, row, &snapshot, err) : 0;
     COPY_TEXT(row->origin, snapshot.id);
     if (rc < 0 || !image_name)
         return rc;

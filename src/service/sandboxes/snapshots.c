@@ -10,17 +10,33 @@ int snapshot_find(const struct context *context, const char *id, struct snapshot
                   struct error *err)
 {
     const char *tenant = caller_tenant(context->caller);
-    if (!tenant)
-        return snapshot_row_find(context->store, id, out, err);
-
+    bool has_prefix = span_starts(span_of(id), SNAPSHOT_PREFIX);
     int rc = ERR_NOT_FOUND;
-    if (span_starts(span_of(id), SNAPSHOT_PREFIX))
-        rc = snapshot_row_find(context->store, id + strlen(SNAPSHOT_PREFIX), out, err);
-    if (rc == 0 && (strcmp(out->tenant, tenant) != 0 || out->expires_ms <= wall_ms()))
+    if (has_prefix || !tenant)
+        rc = snapshot_row_find(context->store, has_prefix ? id + strlen(SNAPSHOT_PREFIX) : id, out,
+                               err);
+    if (rc == 0 && tenant && (strcmp(out->tenant, tenant) != 0 || out->expires_ms <= wall_ms()))
         rc = ERR_NOT_FOUND;
     if (rc == ERR_NOT_FOUND)
         return fail(err, rc, "there is no snapshot \"%.100s\": it may have expired", id);
     return rc;
+}
+
+static int audit(const struct context *context, const struct snapshot_row *snapshot,
+                 const char *action, struct error *err)
+{
+    char subject[sizeof(SNAPSHOT_PREFIX) + ID_SIZE];
+    snprintf(subject, sizeof(subject), SNAPSHOT_PREFIX "%s", snapshot->id);
+    return context_audit(context, snapshot->tenant, action, subject, NULL, err);
+}
+
+int snapshot_find_origin(const struct context *context, const char *id,
+                         const struct sandbox_row *row, struct snapshot_row *out, struct error *err)
+{
+    int rc = snapshot_find(context, id, out, err);
+    if (rc < 0 || strcmp(out->tenant, row->tenant) == 0)
+        return rc;
+    return audit(context, out, "snapshot.copy", err);
 }
 
 int snapshot_check_restorable(const struct context *context, const char *id, struct error *err)
@@ -193,9 +209,7 @@ int snapshots_remove(struct service *service, const struct caller *caller, const
         return rc;
 
     sweep_deleted(&context);
-    char subject[sizeof(SNAPSHOT_PREFIX) + ID_SIZE];
-    snprintf(subject, sizeof(subject), SNAPSHOT_PREFIX "%s", out->id);
-    return context_audit(&context, out->tenant, "snapshot.delete", subject, NULL, err);
+    return audit(&context, out, "snapshot.delete", err);
 }
 
 int snapshots_list(struct service *service, const struct caller *caller, const char *name,

@@ -1,4 +1,4 @@
-#include "tools/jsonc.h"
+#include "base/jsonc.h"
 
 /* Zero unless the text starts with a whole comment. */
 static size_t comment_len(struct span text)
