@@ -4,6 +4,7 @@ import contextlib
 import http.server
 import json
 import os
+import signal
 import subprocess
 import threading
 import time
@@ -193,7 +194,31 @@ def wait_for(condition):
 
 
 def children(pid):
-    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+    found = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            found += map(int, listing.read_text().split())
+    return found
+
+
+def is_zygote(pid):
+    try:
+        return os.readlink(f"/proc/{pid}/exe").endswith("/cordon-worker")
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def workers_of(pid):
+    """With the spare ones, which look no different from outside."""
+    return [worker for zygote in filter(is_zygote, children(pid)) for worker in children(zygote)]
+
+
+def kill_workers(pid):
+    workers = workers_of(pid)
+    assert workers
+    for worker in workers:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(worker, signal.SIGKILL)
 
 
 def state_of(pid):

@@ -2,12 +2,11 @@
 
 import itertools
 import json
-import os
 import shutil
 import signal
 
 import pytest
-from conftest import BUILDS, children, is_alive, wait_for
+from conftest import BUILDS, is_alive, kill_workers, wait_for
 
 PROGRAM = """
     const n = await t.read(1);
@@ -140,8 +139,7 @@ def test_a_killed_worker_leaves_the_run_resumable(cordon):
     source = "await t.a(1); console.log('idle'); await new Promise(r => setTimeout(r, 2000))"
     process = cordon.start("run", "-e", source + "; return 2")
     assert process.stderr.readline() == "idle\n"
-    (zygote,) = children(process.pid)
-    os.kill(children(zygote)[0], signal.SIGKILL)
+    kill_workers(process.pid)
     stderr = process.communicate()[1]
     assert (process.returncode, "RUN_WORKER_CRASHED" in stderr) == (1, True)
     assert cordon.json(*stderr.split("\n  cordon ")[1].split())["value"] == 2

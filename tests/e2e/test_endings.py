@@ -6,10 +6,9 @@ import os
 import signal
 import sys
 import threading
-from pathlib import Path
 
 import pytest
-from conftest import ROOT, children, is_alive, wait_for
+from conftest import ROOT, children, is_alive, kill_workers, wait_for
 from mcp_web import WebServer
 
 RETRY = "for (const _ of 'abc') try { return await t.pay() } catch {} return 'gave up'"
@@ -261,10 +260,6 @@ def test_an_accepted_run_survives_its_worker(sanitized, serve):
         wait=False,
     )
     wait_for(lambda: server.get(f"/v1/runs/{run['id']}")["logs"])
-    for task in Path(f"/proc/{server.process.pid}/task").iterdir():
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            for zygote in (task / "children").read_text().split():
-                for worker in children(int(zygote)):
-                    os.kill(worker, signal.SIGKILL)
+    kill_workers(server.process.pid)
     assert server.finish(run)["value"] == 1
     assert server.log(event="retry") and len(sanitized.effects()) == 1

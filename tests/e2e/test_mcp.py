@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -12,7 +10,7 @@ import sys
 import httpx2
 import mcp
 import pytest
-from conftest import ROOT, children, is_alive, tag, wait_for
+from conftest import ROOT, is_alive, kill_workers, tag, wait_for
 from mcp.client.streamable_http import streamable_http_client
 from speaking_mcp import META, STATELESS, YES, PipeClient, WebClient, clients, read_events
 
@@ -468,23 +466,13 @@ def test_an_expired_run_is_pruned_unless_a_server_is_to_end_it(shop, serve, keep
     assert [approval["runId"] for approval in inbox(shop, "--all")] == [served["id"]]
 
 
-def kill_workers(client):
-    for thread in os.listdir(f"/proc/{client.process.pid}/task"):
-        with open(f"/proc/{client.process.pid}/task/{thread}/children") as file:
-            for child in file.read().split():
-                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                    if "cordon-worker" in os.readlink(f"/proc/{child}/exe"):
-                        for worker in children(child):
-                            os.kill(worker, signal.SIGKILL)
-
-
 def test_a_script_whose_worker_dies_keeps_its_console(cordon, keep):
     cordon.tool("wait", "until [ -e go ]; do sleep 0.01; done; echo 1")
     client = keep(PipeClient(cordon, *FLAGS))
     source = "console.log('before'); return await wait()"
     client.tell(client.message("tools/call", name="run_script", arguments={"source": source}))
     wait_for(cordon.effects)
-    kill_workers(client)
+    kill_workers(client.process.pid)
     cordon.write("go", "")
     done = json.loads(client.read()["result"]["content"][0]["text"])
     assert done == {"status": "completed", "value": 1, "console": "before\n"}

@@ -12,9 +12,8 @@ import signal
 import threading
 import time
 from collections import Counter
-from pathlib import Path
 
-from e2e.conftest import is_alive
+from e2e.conftest import is_alive, workers_of
 from front_ends import FRONT_ENDS, PATIENCE_SECONDS, RETRY, CutOff, Decision
 from journal import SLOW_SECONDS
 from shop import Shop
@@ -36,26 +35,6 @@ MAX_WORKER_KILLS_OF_A_RUN = 2
 
 def choose(rng, weights):
     return rng.choices(list(weights), list(weights.values()))[0]
-
-
-def children(pid):
-    found = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            found += map(int, listing.read_text().split())
-    return found
-
-
-def is_zygote(pid):
-    try:
-        return os.readlink(f"/proc/{pid}/exe").endswith("/cordon-worker")
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
-def workers_of(pid):
-    """With the spare ones, which look no different from outside."""
-    return [worker for zygote in filter(is_zygote, children(pid)) for worker in children(zygote)]
 
 
 class Kill(threading.Timer):

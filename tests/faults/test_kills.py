@@ -1,14 +1,11 @@
 """A few random kills for each front end and kind of tool. soak.py does many."""
 
-import contextlib
-import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from e2e.conftest import wait_for
+from e2e.conftest import kill_workers, wait_for
 from front_ends import PAIRS, Mcp
-from kills import checked_trial, kill_at_random, workers_of
+from kills import checked_trial, kill_at_random
 
 SEED = 1
 KILL_COUNT = 8
@@ -36,9 +33,7 @@ def test_cordon_mcp_gives_up_on_a_run_whose_worker_keeps_dying(tmp_path):
         result = pool.submit(mcp.client.run, "for (;;) await t.look()")
         for count in (1, 2, 3):
             wait_for(lambda count=count: len(mcp.cordon.effects()) == count)
-            for worker in workers_of(mcp.process.pid):
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(worker, signal.SIGKILL)
+            kill_workers(mcp.process.pid)
             mcp.cordon.write("go", "")
         assert result.result()["error"]["code"] == "RUN_WORKER_CRASHED"
         assert len(mcp.cordon.effects()) == 3
