@@ -98,6 +98,16 @@ PROGRAMS = {
         enum F { B = 5 }
         return [C.b, f(), E.parse("A"), F];
     """,
+    "declared namespaces": """
+        const a = "outer", f = () => "outer", b = "outer", hidden = "outer";
+        declare namespace N { const a: string; function f(): string; namespace In { var b: 1 } }
+        declare namespace N { const hidden: string; export {} }
+        namespace N { export const read = () => [a, f(), hidden] }
+        namespace N.In { export const read = () => b }
+        Object.assign(N, { a: "own", f: () => "own", hidden: "own" });
+        Object.assign(N.In, { b: "own" });
+        return [N.read(), N.In.read()];
+    """,
     "namespaces of types": """
         namespace T { export type A = 1; export namespace U.V { export interface I {} } }
         namespace N { export type A = 1 }

@@ -38,7 +38,6 @@ int visit_ambient(struct stripper *stripper, const struct syntax_node *node)
     if (is_token(stripper, declared, "module") || declared->kind == NODE_AMBIENT ||
         breaks_line(stripper, node->start, declared->start))
         return refuse_at(stripper, declared->start);
-    stripper->ambient_end = MAX(stripper->ambient_end, node->end);
     remove_declaration(stripper, node);
     return VISIT_CHILDREN;
 }
@@ -60,8 +59,7 @@ int visit_declarator(struct stripper *stripper, const struct syntax_node *node)
         blank_node(stripper, mark);
     }
 
-    const struct syntax_node *value =
-        is_ambient(stripper, node) ? node_child(node, ROLE_VALUE) : NULL;
+    const struct syntax_node *value = node->is_ambient ? node_child(node, ROLE_VALUE) : NULL;
     if (value && (node_child(node, ROLE_TYPE) || !is_literal(stripper, value)))
         return refuse(stripper, value->start, "a declared variable cannot have this value");
     return VISIT_CHILDREN;
@@ -91,7 +89,7 @@ static bool is_allowed_in_declare(const struct syntax_node *statement)
 
 int visit_block(struct stripper *stripper, const struct syntax_node *node)
 {
-    if (!is_ambient(stripper, node))
+    if (!node->is_ambient)
         return VISIT_CHILDREN;
     enum node_kind owner = node_parent(node)->kind;
     if (owner != NODE_NAMESPACE && owner != NODE_AMBIENT)

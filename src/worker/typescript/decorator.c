@@ -415,7 +415,7 @@ int rewrite_decorated(struct stripper *stripper, const struct syntax_node *node)
     const struct syntax_node *class = node;
     if (node->kind == NODE_EXPORT)
         class = node_child(node, ROLE_DECLARATION) ?: node_child(node, ROLE_VALUE);
-    if (!class || !is_class(class) || is_ambient(stripper, class))
+    if (!class || !is_class(class) || class->is_ambient)
         return VISIT_CHILDREN;
     if (class != node && first_decorator(node) && first_decorator(class))
         return refuse(stripper, class->start,
@@ -436,7 +436,7 @@ int visit_decorator(struct stripper *stripper, const struct syntax_node *node)
     if (node_parent(node)->kind == NODE_PARAMETER)
         return refuse(stripper, node->start,
                       "parameter decorators are not supported: they need experimentalDecorators");
-    if (is_ambient(stripper, node) || stripper->edits.text.data[node->start] == '@')
+    if (node->is_ambient || stripper->edits.text.data[node->start] == '@')
         return refuse(stripper, node->start, "a decorator is not allowed here");
     return VISIT_CHILDREN;
 }

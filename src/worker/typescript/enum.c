@@ -166,7 +166,7 @@ static int rewrite_part(struct stripper *stripper, const struct enum_part *part)
 
 int visit_enum(struct stripper *stripper, const struct syntax_node *node)
 {
-    if (is_ambient(stripper, node))
+    if (node->is_ambient)
         return VISIT_CHILDREN;
 
     enum node_kind place = node_parent(declaration_statement(node))->kind;

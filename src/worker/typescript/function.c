@@ -116,7 +116,7 @@ int visit_parameter(struct stripper *stripper, const struct syntax_node *node)
 int check_overload(struct stripper *stripper, const struct syntax_node *signature,
                    const struct syntax_node *next)
 {
-    if (is_ambient(stripper, signature))
+    if (signature->is_ambient)
         return 0;
     if (next && next->kind == NODE_EXPORT)
         next = node_child(next, ROLE_DECLARATION);

@@ -91,7 +91,7 @@ static int check_placement(struct stripper *stripper, const struct syntax_node *
 
 int visit_import_alias(struct stripper *stripper, const struct syntax_node *node)
 {
-    if (is_ambient(stripper, node))
+    if (node->is_ambient)
         return SKIP_CHILDREN;
     return refuse(stripper, node->start, "'import name = ...' is not supported");
 }
@@ -142,14 +142,14 @@ static int visit_default_export(struct stripper *stripper, const struct syntax_n
 int visit_export(struct stripper *stripper, const struct syntax_node *node)
 {
     const struct syntax_node *second = node_next(node_first(node));
-    if (is_token(stripper, second, "= as") && !is_ambient(stripper, node))
+    if (is_token(stripper, second, "= as") && !node->is_ambient)
         return refuse(stripper, node->start, "'export %s' is not supported",
                       is_token(stripper, second, "=") ? "=" : "as namespace");
     int result = check_placement(stripper, node);
     if (result < 0)
         return result;
 
-    if (node_parent(node_parent(node))->holds_values && !is_ambient(stripper, node))
+    if (node_parent(node_parent(node))->holds_values && !node->is_ambient)
         result = visit_namespace_export(stripper, node);
     else if (is_token(stripper, second, "default"))
         result = visit_default_export(stripper, node);

@@ -81,13 +81,13 @@ int visit_namespace(struct stripper *stripper, const struct syntax_node *node)
     bool has_body = node_child(node, ROLE_BODY);
     if ((place != NODE_PROGRAM && place != NODE_BLOCK) ||
         breaks_line(stripper, node->start, name->start) ||
-        (name->kind == NODE_STRING ? !is_ambient(stripper, node) : !has_body))
+        (name->kind == NODE_STRING ? !node->is_ambient : !has_body))
         return refuse_at(stripper, name->start);
 
     struct token next = token_at(stripper->source, node->end);
     if (!has_body && !next.after_break && next.kind != TOKEN_END && !token_among(next, "; }"))
         return refuse_token(stripper, next);
-    if (!node->holds_values || is_ambient(stripper, node)) {
+    if (!node->holds_values || node->is_ambient) {
         remove_declaration(stripper, node);
         return VISIT_CHILDREN;
     }

@@ -14,7 +14,8 @@ const struct syntax_node *exporting_namespace(const struct syntax_node *declarat
 {
     const struct syntax_node *statement = declaration_statement(declaration);
     const struct syntax_node *owner = node_parent(node_parent(statement));
-    return statement->kind == NODE_EXPORT && owner->kind == NODE_NAMESPACE ? owner : NULL;
+    bool is_export = statement->kind == NODE_EXPORT || owner->exports_all;
+    return is_export && owner->kind == NODE_NAMESPACE ? owner : NULL;
 }
 
 /* The entry for the last part of a namespace's name, which its node files under an empty name. */

@@ -16,7 +16,6 @@ struct stripper {
     struct buf nodes;
     struct edits edits;
 
-    uint32_t ambient_end;     /* Of the last `declare`. */
     uint32_t decorated_end;   /* Of the last class that has decorators of its own. */
     unsigned namespace_count; /* 0 until collect_scopes() has run. */
     struct buf operator_runs;
@@ -96,11 +95,6 @@ const struct syntax_node *child_token(const struct stripper *stripper,
 static inline bool breaks_line(const struct stripper *stripper, uint32_t start, uint32_t end)
 {
     return text_has_line_break(source_slice(stripper, start, end));
-}
-
-static inline bool is_ambient(const struct stripper *stripper, const struct syntax_node *node)
-{
-    return node->start < stripper->ambient_end;
 }
 
 static inline void blank_node(struct stripper *stripper, const struct syntax_node *node)

@@ -196,6 +196,19 @@ static bool holds_values(const struct syntax_node *namespace)
     return false;
 }
 
+/* An `export {}` makes an ambient namespace keep its other declarations to itself. */
+static bool exports_all(const struct syntax_node *namespace)
+{
+    const struct syntax_node *body = node_child(namespace, ROLE_BODY);
+    if (!namespace->is_ambient || !body)
+        return false;
+    for (each_child(statement, body)) {
+        if (declaration_in(statement)->kind == NODE_EXPORT)
+            return false;
+    }
+    return true;
+}
+
 static bool declares_names(const struct syntax_node *parent, enum node_role role)
 {
     switch (parent->kind) {
@@ -235,6 +248,7 @@ static bool open_node(const TSTreeCursor *cursor, struct buf *nodes, uint32_t pa
         struct syntax_node *above = buf_items(nodes, struct syntax_node) + parent;
         above->size = node.up;
         node.binds = declares_names(above, node.role);
+        node.is_ambient = above->is_ambient || above->kind == NODE_AMBIENT;
     }
     buf_add(nodes, &node, sizeof(node));
     return !nodes->failed;
@@ -247,6 +261,7 @@ static uint32_t close_node(struct buf *nodes, uint32_t index)
     node->size = (uint32_t)buf_count(nodes, struct syntax_node) - index;
     node->end = node_last_token(node)->end;
     node->holds_values = node->kind == NODE_NAMESPACE && holds_values(node);
+    node->exports_all = node->kind == NODE_NAMESPACE && exports_all(node);
     return index - node->up;
 }
 

@@ -109,8 +109,10 @@ struct syntax_node {
     uint32_t up;   /* How far back the parent is. The root is its own parent. */
     uint8_t kind;
     uint8_t role;
-    bool binds;        /* Part of the names that a variable or a parameter declares. */
-    bool holds_values; /* A namespace that declares more than types. */
+    bool binds : 1;        /* Part of the names that a variable or a parameter declares. */
+    bool is_ambient : 1;   /* Inside a `declare`. */
+    bool holds_values : 1; /* A namespace that declares more than types. */
+    bool exports_all : 1;  /* A namespace whose declarations are exports without saying so. */
 };
 
 #define each_child(child, parent)                                                                  \
