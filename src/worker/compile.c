@@ -2,6 +2,7 @@
 #include "worker/compile.h"
 
 #include "base/text.h"
+#include "worker/accessors.h"
 #include "worker/channel.h"
 #include "worker/fence.h"
 #include "worker/hints.h"
@@ -29,7 +30,7 @@ struct compile_unit {
     bool is_module;
     struct span source;
     /* The rewrites between the source and the code, in their order. Any of them may be empty. */
-    struct stripped parsable, stripped, returning;
+    struct stripped parsable, stripped, joined, returning;
 };
 
 static struct compile_unit *units;
@@ -87,6 +88,7 @@ bool compile_locate(struct span text, struct position *at)
     if (!best->is_module && at->line == 1)
         at->column = at->column > OPEN_COLUMNS ? at->column - OPEN_COLUMNS : 1;
     at->column = stripped_source_column(&best->returning, *at);
+    at->column = stripped_source_column(&best->joined, *at);
     at->column = stripped_source_column(&best->stripped, *at);
     at->column = stripped_source_column(&best->parsable, *at);
     return true;
@@ -182,6 +184,9 @@ static JSValue compile_returning_body(struct compile_unit *unit, struct span cod
 /* A NUL follows `code`. */
 static JSValue compile_javascript(struct compile_unit *unit, struct span code)
 {
+    stripped_free(&unit->joined);
+    if (!has_old_ledger && accessors_join(code, &unit->joined))
+        code = buf_span(&unit->joined.code);
     if (!unit->is_module)
         return compile_returning_body(unit, code);
     return JS_Eval(ctx, code.data, code.len, unit->name,
@@ -236,6 +241,7 @@ static JSValue compile_typescript(struct compile_unit *unit, struct span source,
             (at.line == error.at.line && at.column > error.at.column))
             return JS_Throw(ctx, take_value(&thrown));
     }
+    stripped_free(&unit->joined);
     return throw_syntax_error(unit, error.at, error.message);
 }
 

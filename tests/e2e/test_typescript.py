@@ -108,6 +108,13 @@ PROGRAMS = {
         Object.assign(N.In, { b: "own" });
         return [N.read(), N.In.read()];
     """,
+    "a getter whose keyword ends a line": """
+        const doubled = (read: any) => function (this: any) { return 2 * read.call(this) };
+        class A { @doubled get x(): number { return 1 }
+            private get
+            y(): number { return 3 } }
+        return [new A().x, (new A() as any).y, Object.keys(new A())];
+    """,
     "namespaces of types": """
         namespace T { export type A = 1; export namespace U.V { export interface I {} } }
         namespace N { export type A = 1 }

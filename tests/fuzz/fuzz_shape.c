@@ -1,5 +1,6 @@
-/* The rewrites that give a script its value keep every line, whatever the source is. */
+/* The rewrites of a script before it is compiled keep every line, whatever the source is. */
 #include "base/text.h"
+#include "worker/accessors.h"
 #include "worker/fence.h"
 #include "worker/shape.h"
 
@@ -22,6 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (fence_remove(text, size).problem_offset > size)
         abort();
     check(shape_make_parsable, (struct span){ text, size });
+    check(accessors_join, (struct span){ text, size });
     check(shape_add_return, (struct span){ text, size });
     return 0;
 }

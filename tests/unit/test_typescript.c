@@ -161,6 +161,7 @@ static const struct example refusals[] = {
     { "if (a) enum E {}", "1:8 an enum must be declared inside a block" },
     { "{ export type A = 1 }", "1:3 'export' is only allowed" },
     { "namespace N { let a; export { a } }", "1:22 a namespace can only export declarations" },
+    { "class A { @d get\nx() {} }", "1:14 a decorated 'get' or 'set' must be on the line" },
     { "namespace N { export default class {} }", "1:15 a namespace can only export" },
     { "namespace N { if (a) return }", "1:22 'return' is not allowed in a namespace" },
     { "class A { @d constructor() {} }", "1:11 a constructor, or an abstract" },

@@ -238,6 +238,15 @@ static const char *member_kind(const struct stripper *stripper, const struct syn
     return child_token(stripper, node, "set") ? "setter" : "method";
 }
 
+/* The grammar takes a `get` or `set` that ends a line for a field, which would get the decorators.
+ */
+static bool is_split_from_method(const struct stripper *stripper, const struct syntax_node *node)
+{
+    const struct syntax_node *name = node_child(node, ROLE_NAME);
+    return node->kind == NODE_FIELD && name->end == node->end &&
+           text_among(node_text(stripper, name), "get set") && node_next(node)->kind == NODE_METHOD;
+}
+
 static int rewrite_member(struct decorated_class *class, const struct syntax_node *node,
                           const struct syntax_node *decorators)
 {
@@ -248,6 +257,9 @@ static int rewrite_member(struct decorated_class *class, const struct syntax_nod
                       "a constructor, or an abstract or declared field, cannot have decorators");
     if (is_removed)
         return 0;
+    if (decorators && is_split_from_method(stripper, node))
+        return refuse(stripper, node_child(node, ROLE_NAME)->start,
+                      "a decorated 'get' or 'set' must be on the line of its member's name");
 
     struct class_member member = {
         .node = node,

@@ -1,0 +1,3 @@
+class A extends class { static get
+#a() {} } { b = `${class { set
+["c"](v) {} }}` }
