@@ -136,7 +136,8 @@ def test_each_kind_of_run_outlasts_the_migration(upgraded):
 
 def test_the_other_kinds_of_row_outlast_the_migration(upgraded, receiver):
     webhook = f"UPDATE tenants SET webhook_url = '{receiver.url}', webhook_salt = '{'0' * 16}'"
-    execute(upgraded, OTHER_ROWS + webhook)
+    # The three runs that the server takes up at its start would fill the fixture's quota.
+    execute(upgraded, OTHER_ROWS + webhook + ", max_runs = 4")
     upgraded.write("home/policy.key", b"k" * 32)
     with serving_acme(upgraded) as server:
         told = json.loads(wait_for(lambda: receiver.seen)[0].body)["data"]
