@@ -50,7 +50,7 @@ static void move_keyword(const struct lexer *lexer, struct edits *edits)
 
 bool accessors_join(struct span code, struct stripped *out)
 {
-    if (!memmem(code.data, code.len, "class", strlen("class")))
+    if (!code_contains(code, "class"))
         return false;
 
     auto_with(edits_free) struct edits edits = { 0 };

@@ -14,6 +14,12 @@ void array_push(JSValueConst array, JSValue value)
     JS_DefinePropertyValueUint32(ctx, array, count, value, JS_PROP_C_W_E);
 }
 
+JSValue string_of_buf(const struct buf *text)
+{
+    require_memory(!text->failed);
+    return string_of(buf_span(text));
+}
+
 bool length_read(JSValueConst object, uint32_t *out)
 {
     auto_value JSValue length = JS_GetPropertyStr(ctx, object, "length");
@@ -33,10 +39,8 @@ JSValue prototype_for(JSValueConst target, JSValueConst usual)
 
 JSValue property_by_symbol(JSValueConst object, enum intrinsic symbol)
 {
-    JSAtom atom = JS_ValueToAtom(ctx, intrinsics[symbol]);
-    JSValue value = JS_GetProperty(ctx, object, atom);
-    JS_FreeAtom(ctx, atom);
-    return value;
+    auto_atom JSAtom atom = JS_ValueToAtom(ctx, intrinsics[symbol]);
+    return JS_GetProperty(ctx, object, atom);
 }
 
 JSValue value_to_primitive(JSValueConst value)
@@ -121,9 +125,8 @@ JSValueConst constructor_define(const char *name, JSCFunction *construct, JSValu
 void methods_replace(JSValueConst owner, const JSCFunctionListEntry *methods, int count)
 {
     for (int i = 0; i < count; i++) {
-        JSAtom name = JS_NewAtom(ctx, methods[i].name);
+        auto_atom JSAtom name = JS_NewAtom(ctx, methods[i].name);
         JS_DeleteProperty(ctx, owner, name, 0);
-        JS_FreeAtom(ctx, name);
     }
     JS_SetPropertyFunctionList(ctx, owner, methods, count);
 }

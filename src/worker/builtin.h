@@ -12,6 +12,9 @@
 void define_plain(JSValueConst object, const char *name, JSValue value);
 void array_push(JSValueConst array, JSValue value);
 
+/* Ends the worker if the buffer has run out of memory. */
+JSValue string_of_buf(const struct buf *text);
+
 /* Its `length`, up to UINT32_MAX. False if that threw. */
 bool length_read(JSValueConst object, uint32_t *out);
 

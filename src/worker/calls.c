@@ -1,5 +1,6 @@
 #include "worker/calls.h"
 
+#include "worker/builtin.h"
 #include "worker/channel.h"
 #include "worker/clock.h"
 #include "worker/failure.h"
@@ -35,7 +36,6 @@ struct function_handle {
 static TAILQ_HEAD(, pending_call) unsent = TAILQ_HEAD_INITIALIZER(unsent);
 static TAILQ_HEAD(calls, pending_call) pending = TAILQ_HEAD_INITIALIZER(pending);
 static struct buf sent; /* By index, less one: the call, until it is answered. */
-static struct encode_options argument_options = { .root = "arguments" };
 static size_t wanted_answer_count;
 static JSClassID handle_class;
 
@@ -57,7 +57,10 @@ static JSValue encode_arguments(JSValueConst name, int argc, JSValueConst *argv)
         JS_DefinePropertyValueUint32(ctx, list, (uint32_t)i, JS_DupValue(ctx, argv[i]),
                                      JS_PROP_C_W_E);
     auto_buf struct buf json = { 0 };
-    enum encode_status status = value_encode(&json, list, argument_options);
+    /* The list itself is not the script's, so it does not count towards the depth. */
+    struct encode_options options = { "arguments", script_limits.argument_bytes,
+                                      script_limits.depth + 1 };
+    enum encode_status status = value_encode(&json, list, options);
     if (status == ENCODE_THREW)
         return JS_EXCEPTION;
     if (status == ENCODE_UNSUPPORTED) {
@@ -106,8 +109,8 @@ static struct pending_call *read_answer(enum message_type type, struct reader *i
         require(read_field(in, &message) && read_field(in, &name));
         if (name.len)
             define_hidden(call->error, "name", string_of(name));
-        JS_DefinePropertyValueStr(ctx, call->error, "message", string_of(message), JS_PROP_C_W_E);
-        JS_DefinePropertyValueStr(ctx, call->error, "code", string_of(first), JS_PROP_C_W_E);
+        define_plain(call->error, "message", string_of(message));
+        define_plain(call->error, "code", string_of(first));
         failure_mark_call(call->error, index);
         *outcome = JS_Throw(ctx, take_value(&call->error));
     } else if (JS_IsException(*outcome = value_decode(first))) {
@@ -123,14 +126,10 @@ static struct pending_call *read_answer(enum message_type type, struct reader *i
     return call;
 }
 
-static bool may_have_timeouts(void)
-{
-    return !has_old_ledger && timers_were_used();
-}
-
 void calls_report_abandoned(enum watch_moment moment)
 {
-    if (!may_have_timeouts()) {
+    bool may_have_timeouts = !has_old_ledger && timers_were_used();
+    if (!may_have_timeouts) {
         abandoned_forget_all();
         return;
     }
@@ -196,19 +195,15 @@ static void warn_of_leftover_call(JSValueConst name)
     turn_warn(JS_UNDEFINED, "A timer that was left over did not get to call %.200s.", text.data);
 }
 
-/* The host cannot hold back a call that blocks the script, so it never hears of this one. */
-static JSValue refuse_leftover_call(JSValueConst name)
-{
-    warn_of_leftover_call(name);
-    return JS_ThrowInternalError(ctx, "the script has ended");
-}
-
 JSValue calls_make(enum wire_call_kind kind, JSValueConst name, int argc, JSValueConst *argv)
 {
     if (turn.is_leftover) {
         timers_stop(turn.interval);
-        if (kind != CALL_ASYNC)
-            return refuse_leftover_call(name);
+        /* The host cannot hold back a call that blocks the script, so it never hears of one. */
+        if (kind != CALL_ASYNC) {
+            warn_of_leftover_call(name);
+            return JS_ThrowInternalError(ctx, "the script has ended");
+        }
     }
     auto_value JSValue arguments = encode_arguments(name, argc, argv);
     if (JS_IsException(arguments))
@@ -353,10 +348,4 @@ void calls_install(void)
     JSValue prototype = JS_NewObjectProto(ctx, intrinsics[PROMISE_PROTOTYPE]);
     define_hidden(prototype, "then", JS_NewCFunction(ctx, handle_then, "then", 2));
     JS_SetClassProto(ctx, handle_class, prototype);
-}
-
-void calls_limit(size_t max_argument_bytes, uint32_t max_depth)
-{
-    argument_options.max_bytes = max_argument_bytes;
-    argument_options.max_depth = max_depth + 1; /* The list itself is not the script's. */
 }

@@ -7,7 +7,6 @@
 #include "worker/engine.h"
 
 void calls_install(void);
-void calls_limit(size_t max_argument_bytes, uint32_t max_depth);
 
 /*
  * An asynchronous call gives a promise, and goes out when that is first awaited, or at once from a

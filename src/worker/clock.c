@@ -75,7 +75,6 @@ void clock_seed(const uint8_t seed[WIRE_SEED_BYTES])
 
 void clock_install(void)
 {
-    auto_value JSValue global = JS_GetGlobalObject(ctx);
-    auto_value JSValue math = JS_GetPropertyStr(ctx, global, "Math");
+    auto_value JSValue math = engine_evaluate("Math");
     define_hidden(math, "random", JS_NewCFunction(ctx, math_random, "random", 0));
 }

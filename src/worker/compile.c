@@ -33,7 +33,8 @@ struct compile_unit {
     struct stripped parsable, stripped, joined, returning;
 };
 
-static struct compile_unit *units;
+/* The main unit is the run's own source, which is compiled before any other. */
+static struct compile_unit *units, *main_unit;
 
 static bool span_ends(struct span text, const char *suffix)
 {
@@ -50,23 +51,14 @@ static const struct compile_unit *unit_ending(struct span text)
     return best;
 }
 
-static const struct compile_unit *main_unit(void)
-{
-    const struct compile_unit *first = units;
-    while (first->next)
-        first = first->next;
-    return first;
-}
-
 bool compile_has_added_return(void)
 {
-    return main_unit()->returning.code.len > 0;
+    return main_unit->returning.code.len > 0;
 }
 
 struct span compile_main_source(void)
 {
-    const struct compile_unit *first = main_unit();
-    return first->stripped.code.len ? buf_span(&first->stripped.code) : first->source;
+    return main_unit->stripped.code.len ? buf_span(&main_unit->stripped.code) : main_unit->source;
 }
 
 struct site compile_site(struct span text, struct position at)
@@ -286,14 +278,6 @@ static void explain_import(const struct compile_unit *unit, struct span source)
     exception_set_message(buf_span(&message));
 }
 
-/* The parser would stop at some word of the prose. */
-static void explain_fence(struct span source)
-{
-    if (fence_follows_text(source))
-        exception_set_message(span_of(
-            "text comes before the Markdown fence: send one block of code and nothing else"));
-}
-
 JSValue compile(struct span file_name, struct span source, enum wire_language language,
                 enum wire_source_type type)
 {
@@ -307,6 +291,7 @@ JSValue compile(struct span file_name, struct span source, enum wire_language la
     *unit =
         (struct compile_unit){ .next = units, .name = name, .is_module = type == SOURCE_MODULE };
     units = unit;
+    main_unit = main_unit ?: unit;
 
     if (span_starts(source, "#!"))
         text[0] = text[1] = '/';
@@ -328,7 +313,10 @@ JSValue compile(struct span file_name, struct span source, enum wire_language la
                        : compile_typescript(unit, source, language == LANGUAGE_AUTO);
     if (JS_IsException(code) && !unit->is_module) {
         explain_import(unit, source);
-        explain_fence(source);
+        /* The parser would stop at some word of the prose. */
+        if (fence_follows_text(source))
+            exception_set_message(span_of(
+                "text comes before the Markdown fence: send one block of code and nothing else"));
     }
     return code;
 }

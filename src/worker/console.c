@@ -5,7 +5,6 @@
 #include "worker/channel.h"
 #include "worker/clock.h"
 #include "worker/collection_iterator.h"
-#include "worker/console_text.h"
 #include "worker/failure.h"
 #include "worker/inspect.h"
 

@@ -1,6 +1,6 @@
 /* The format specifiers of console.log(), such as %s and %d. */
 #include "base/text.h"
-#include "worker/console_text.h"
+#include "worker/console.h"
 #include "worker/exact_json.h"
 #include "worker/inspect.h"
 
@@ -10,12 +10,10 @@
 static bool has_own_text(JSValueConst value)
 {
     auto_value JSValue method = JS_GetPropertyStr(ctx, value, "toString");
-    auto_value JSValue source = JS_IsFunction(ctx, method)
-                                    ? intrinsic_call(FUNCTION_TO_STRING, method, 0, NULL)
-                                    : JS_UNDEFINED;
-    auto_text struct span text = JS_IsString(source) ? text_of(source) : (struct span){ 0 };
+    auto_text struct span text =
+        JS_IsFunction(ctx, method) ? function_source(method) : (struct span){ 0 };
     discard_exception();
-    return text.data && !strstr(text.data, "[native code]");
+    return text.len && !strstr(text.data, "[native code]");
 }
 
 static JSValue convert(char letter, JSValueConst value)

@@ -3,7 +3,7 @@
 #include "worker/builtin.h"
 #include "worker/channel.h"
 #include "worker/collection_iterator.h"
-#include "worker/console_text.h"
+#include "worker/console.h"
 #include "worker/inspect.h"
 
 enum {
@@ -165,10 +165,9 @@ static void fix_columns(struct console_table *table, JSValueConst columns)
     length_read(columns, &count);
     for (uint32_t i = 0; i < MIN(count, (uint32_t)MAX_COLUMNS); i++) {
         auto_value JSValue name = JS_GetPropertyUint32(ctx, columns, i);
-        JSAtom key = JS_IsException(name) ? JS_ATOM_NULL : JS_ValueToAtom(ctx, name);
+        auto_atom JSAtom key = JS_IsException(name) ? JS_ATOM_NULL : JS_ValueToAtom(ctx, name);
         if (key != JS_ATOM_NULL)
             column_for(table, key);
-        JS_FreeAtom(ctx, key);
     }
     table->has_fixed_columns = true;
 }

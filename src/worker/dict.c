@@ -34,13 +34,6 @@ static void dict_finalize(JSRuntime *runtime, JSValue object)
     js_free_rt(runtime, dict);
 }
 
-static void release_atom(JSAtom *atom)
-{
-    JS_FreeAtom(ctx, *atom);
-}
-
-#define auto_atom auto_with(release_atom)
-
 /* The property that holds this key's entry. JS_ATOM_NULL if it threw. */
 static JSAtom property_for(JSValueConst object, JSValueConst key)
 {

@@ -5,6 +5,7 @@
 
 JSContext *ctx;
 bool has_old_ledger;
+struct script_limits script_limits;
 JSValue intrinsics[INTRINSIC_COUNT];
 
 #define GETTER(owner, name) "Object.getOwnPropertyDescriptor(" owner ".prototype,'" name "').get"
@@ -224,13 +225,22 @@ bool property_add_text(struct buf *out, JSValueConst object, const char *name)
     return true;
 }
 
+struct span function_source(JSValueConst function)
+{
+    auto_value JSValue source = intrinsic_call(FUNCTION_TO_STRING, function, 0, NULL);
+    if (JS_IsException(source)) {
+        discard_exception();
+        source = JS_NewString(ctx, "");
+    }
+    return text_of(source);
+}
+
 /* An own data property, or else undefined. */
 static JSValue own_value(JSValueConst object, const char *name)
 {
-    JSAtom atom = JS_NewAtom(ctx, name);
+    auto_atom JSAtom atom = JS_NewAtom(ctx, name);
     JSPropertyDescriptor property;
     int found = JS_IsObject(object) ? JS_GetOwnProperty(ctx, &property, object, atom) : 0;
-    JS_FreeAtom(ctx, atom);
     if (found < 0)
         discard_exception();
     if (found <= 0)

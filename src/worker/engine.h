@@ -85,6 +85,11 @@ extern JSContext *ctx;
  */
 extern bool has_old_ledger;
 
+/* From MSG_START. A resume must give the same timeout, since it decides which timers are guards. */
+extern struct script_limits {
+    uint32_t argument_bytes, result_bytes, depth, timeout_ms;
+} script_limits;
+
 /* The run's limit, counted from the caller's frame. */
 void engine_limit_stack(size_t bytes);
 
@@ -100,6 +105,13 @@ static inline void release_value(JSValue *value)
 }
 
 #define auto_value auto_with(release_value)
+
+static inline void release_atom(JSAtom *atom)
+{
+    JS_FreeAtom(ctx, *atom);
+}
+
+#define auto_atom auto_with(release_atom)
 
 static inline void descriptor_free(JSPropertyDescriptor *property)
 {
@@ -174,6 +186,9 @@ JSValue collection_items(JSValueConst collection, uint32_t *count);
 
 /* Adds a property's value as text. False, with no exception, if it is undefined or throws. */
 bool property_add_text(struct buf *out, JSValueConst object, const char *name);
+
+/* A function's text, which needs auto_text. It is empty if the engine does not give it. */
+struct span function_source(JSValueConst function);
 
 /* Adds the name of the object's constructor, running none of its getters. */
 void constructor_add_name(struct buf *out, JSValueConst object);

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "worker/builtin.h"
 #include "worker/channel.h"
+#include "worker/typescript/token.h"
 
 #include <assert.h>
 
@@ -34,11 +35,6 @@ static JSValue revive_function, unmark_function, mark_function;
 static struct stringify_state {
     bool marks_in_to_json, has_marked;
 } stringifying;
-
-static bool is_digit(char c)
-{
-    return c >= '0' && c <= '9';
-}
 
 /* A quick test for a long run of digits that starts no fraction and no string. */
 static bool may_have_large_integer(struct span text)
@@ -153,9 +149,8 @@ static bool revive_members(JSValueConst holder, JSValueConst reviver)
 static JSValue revive(JSContext *context, JSValueConst holder, int argc, JSValueConst *argv)
 {
     JSValueConst key = argv[0], reviver = argv[1];
-    JSAtom name = JS_ValueToAtom(context, key);
+    auto_atom JSAtom name = JS_ValueToAtom(context, key);
     auto_value JSValue value = JS_GetProperty(context, holder, name);
-    JS_FreeAtom(context, name);
     if (JS_IsException(value) || (JS_IsObject(value) && !revive_members(value, reviver)))
         return JS_EXCEPTION;
     return JS_Call(context, reviver, holder, 2, (JSValue[]){ key, value });
@@ -194,9 +189,8 @@ static JSValue mark(JSContext *context, JSValueConst self, int argc, JSValueCons
     auto_buf struct buf marked = { 0 };
     buf_add_str(&marked, marker);
     buf_add_span(&marked, digits);
-    require_memory(!marked.failed);
     stringifying.has_marked = true;
-    return string_of(buf_span(&marked));
+    return string_of_buf(&marked);
 }
 
 /*
@@ -243,8 +237,7 @@ static JSValue unquote_marked(struct span text)
         rest = span_skip(rest, (size_t)(end - rest.data));
     }
     buf_add_span(&out, rest);
-    require_memory(!out.failed);
-    return string_of(buf_span(&out));
+    return string_of_buf(&out);
 }
 
 /* With any other indentation the text is not JSON, and its numbers cannot be told from the rest. */
@@ -334,9 +327,8 @@ static void restore_engine_functions(void)
 {
     define_hidden(json_object, "parse", JS_DupValue(ctx, engine_parse));
     define_hidden(json_object, "stringify", JS_DupValue(ctx, engine_stringify));
-    JSAtom name = JS_NewAtom(ctx, "toJSON");
+    auto_atom JSAtom name = JS_NewAtom(ctx, "toJSON");
     JS_DeleteProperty(ctx, bigint_prototype, name, 0);
-    JS_FreeAtom(ctx, name);
 }
 
 void exact_json_start(const uint8_t seed[WIRE_SEED_BYTES])

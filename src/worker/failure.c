@@ -1,6 +1,7 @@
 #include "worker/failure.h"
 
 #include "base/text.h"
+#include "worker/builtin.h"
 #include "worker/channel.h"
 #include "worker/compile.h"
 #include "worker/hints.h"
@@ -14,8 +15,6 @@ enum {
     MAX_FRAMES = 32,
     ORIGIN_SERIALIZATION = 0
 };
-
-static uint32_t max_details_depth;
 
 /* V8's, which error classes call in their constructors. */
 static JSValue capture_stack_trace(JSContext *context, JSValueConst self, int argc,
@@ -36,11 +35,6 @@ void failure_install(void)
 {
     define_hidden(intrinsics[ERROR], "captureStackTrace",
                   JS_NewCFunction(ctx, capture_stack_trace, "captureStackTrace", 2));
-}
-
-void failure_limit(uint32_t max_depth)
-{
-    max_details_depth = max_depth;
 }
 
 void failure_mark_call(JSValueConst error, uint32_t call_index)
@@ -65,8 +59,7 @@ JSValue failure_throw_serialization(const char *format, ...)
     JS_ThrowTypeError(ctx, "%s", "");
     exception_set_message(span_of(message));
     JSValue error = JS_GetException(ctx);
-    JS_DefinePropertyValueStr(ctx, error, "code", JS_NewString(ctx, "RUN_SERIALIZATION_ERROR"),
-                              JS_PROP_C_W_E);
+    define_plain(error, "code", JS_NewString(ctx, "RUN_SERIALIZATION_ERROR"));
     failure_mark_call(error, ORIGIN_SERIALIZATION);
     return JS_Throw(ctx, error);
 }
@@ -147,7 +140,7 @@ struct site failure_site(void)
 static void add_details(struct buf *out, JSValueConst error)
 {
     auto_value JSValue details = JS_GetPropertyStr(ctx, error, "details");
-    struct encode_options options = { "details", WIRE_MAX_ERROR_TEXT_BYTES, max_details_depth };
+    struct encode_options options = { "details", WIRE_MAX_ERROR_TEXT_BYTES, script_limits.depth };
     if (JS_IsException(details) || JS_IsUndefined(details) ||
         value_encode(out, details, options) != ENCODE_DONE)
         buf_truncate(out, 0);

@@ -6,7 +6,6 @@
 #include "worker/engine.h"
 
 void failure_install(void);
-void failure_limit(uint32_t max_depth);
 
 /* Remembers, out of any script's reach, that this error is the host's rejection of a call. */
 void failure_mark_call(JSValueConst error, uint32_t call_index);

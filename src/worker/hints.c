@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "worker/channel.h"
 #include "worker/failure.h"
+#include "worker/typescript/token.h"
 
 #define CUT_MARK "…"
 
@@ -115,8 +116,7 @@ static size_t write_message(char *out, size_t size)
 /* Of a name, or of several with dots between them. */
 static bool is_path_character(char c)
 {
-    return (uint8_t)c >= 0x80 || (ascii_lower(c) >= 'a' && ascii_lower(c) <= 'z') ||
-           (c >= '0' && c <= '9') || (c && strchr("_$#.", c));
+    return (uint8_t)c >= 0x80 || is_letter(c) || is_digit(c) || (c && strchr("_$#.", c));
 }
 
 static bool starts_call(struct span text)
@@ -182,8 +182,8 @@ size_t hints_explain_call(char *out, size_t size)
     if (len || !path.len || !span_starts(site.after, "("))
         return len;
     /* QuickJS gives the same words and the same place for both. */
-    bool may_iterate = memmem(site.before.data, site.before.len, "for await", 9) ||
-                       memmem(site.before.data, site.before.len, "yield", 5);
+    bool may_iterate =
+        code_contains(site.before, "for await") || code_contains(site.before, "yield");
     buf_truncate(&last_whole, 0);
     buf_printf(&last_whole, "%.*s is not a function%s", SPAN_ARGS(path),
                may_iterate ? ", or its result is not iterable" : "");

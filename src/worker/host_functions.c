@@ -66,9 +66,8 @@ static JSValue known_call(JSContext *context, JSValueConst self, int argc, JSVal
 
 static void define(JSValueConst owner, struct span key, JSValue value, int flags)
 {
-    JSAtom atom = JS_NewAtomLen(ctx, key.data, key.len);
+    auto_atom JSAtom atom = JS_NewAtomLen(ctx, key.data, key.len);
     require(JS_DefinePropertyValue(ctx, owner, atom, value, flags | JS_PROP_THROW) > 0);
-    JS_FreeAtom(ctx, atom);
 }
 
 void host_functions_define(struct span list)

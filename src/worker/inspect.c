@@ -81,11 +81,17 @@ static void add_item(struct inspector *in, JSValueConst list, uint32_t index)
     add_value(in, item);
 }
 
-static void add_items(struct inspector *in, JSValueConst list, uint32_t count, char closer)
+/* With `is_map`, the list has `count` keys, each followed by its value. */
+static void add_items(struct inspector *in, JSValueConst list, uint32_t count, bool is_map,
+                      char closer)
 {
-    for (uint32_t i = 0; i < MIN(count, (uint32_t)MAX_ITEMS) && !is_full(in); i++) {
+    for (uint32_t i = 0, at = 0; i < MIN(count, (uint32_t)MAX_ITEMS) && !is_full(in); i++) {
         add_separator(in, i);
-        add_item(in, list, i);
+        add_item(in, list, at++);
+        if (is_map) {
+            buf_add_str(in->out, " => ");
+            add_item(in, list, at++);
+        }
     }
     add_closer(in, count, closer);
 }
@@ -100,7 +106,7 @@ static void add_list(struct inspector *in, JSValueConst list, bool is_typed)
         buf_printf(in->out, "(%u) ", count);
     }
     buf_add_char(in->out, '[');
-    add_items(in, list, count, ']');
+    add_items(in, list, count, false, ']');
 }
 
 static void add_iterator(struct inspector *in, JSValueConst iterator)
@@ -112,7 +118,7 @@ static void add_iterator(struct inspector *in, JSValueConst iterator)
         return;
     }
     buf_printf(in->out, "[%s] {", collection_iterator_name(iterator));
-    add_items(in, rest, count, '}');
+    add_items(in, rest, count, false, '}');
 }
 
 static void add_collection(struct inspector *in, JSValueConst collection, bool is_map)
@@ -124,15 +130,7 @@ static void add_collection(struct inspector *in, JSValueConst collection, bool i
     count /= width;
     constructor_add_name(in->out, collection);
     buf_printf(in->out, "(%u) {", count);
-    for (uint32_t i = 0; i < MIN(count, (uint32_t)MAX_ITEMS) && !is_full(in); i++) {
-        add_separator(in, i);
-        add_item(in, items, i * width);
-        if (is_map) {
-            buf_add_str(in->out, " => ");
-            add_item(in, items, i * width + 1);
-        }
-    }
-    add_closer(in, count, '}');
+    add_items(in, items, count, is_map, '}');
 }
 
 static bool needs_quotes(struct span key)
@@ -257,10 +255,9 @@ static void add_error(struct inspector *in, JSValueConst error)
 static void add_function(struct inspector *in, JSValueConst function)
 {
     auto_value JSValue name = JS_GetPropertyStr(ctx, function, "name");
-    auto_value JSValue source = intrinsic_call(FUNCTION_TO_STRING, function, 0, NULL);
-    auto_text struct span text = JS_IsString(source) ? text_of(source) : (struct span){ 0 };
+    auto_text struct span text = function_source(function);
     auto_text struct span shown = JS_IsString(name) ? text_of(name) : (struct span){ 0 };
-    bool is_class = text.len && (span_starts(text, "class ") || span_starts(text, "class{"));
+    bool is_class = span_starts(text, "class ") || span_starts(text, "class{");
     discard_exception();
     const char *function_label = shown.len ? "Function:" : "Function";
     struct span title = shown.len ? utf8_cut(shown, in->max_bytes) : span_of("(anonymous)");

@@ -1,5 +1,7 @@
-#include "worker/interval_clearing.h"
-
+/*
+ * Finds out from a callback's source whether it may clear an interval. An interval that polls and a
+ * heartbeat that never ends behave alike until one of them stops, so only their text differs.
+ */
 #include "worker/channel.h"
 #include "worker/compile.h"
 #include "worker/lexer.h"
@@ -17,11 +19,6 @@ static struct buf clearing_names;
 /* Of struct span: its variables and properties that are given the id of one. */
 static struct buf interval_names;
 static bool has_read_source, source_mentions_it;
-
-static bool contains(struct span text, const char *part)
-{
-    return memmem(text.data, text.len, part, strlen(part));
-}
 
 static bool has_name(const struct buf *names, struct span word)
 {
@@ -115,20 +112,19 @@ static void read_source(void)
     struct span source = compile_main_source();
     has_read_source = true;
     /* clearTimeout() can clear an interval too. */
-    if (contains(source, "clearTimeout"))
+    if (code_contains(source, "clearTimeout"))
         find_interval_names(source);
-    source_mentions_it = interval_names.len || contains(source, clear_interval);
+    source_mentions_it = interval_names.len || code_contains(source, clear_interval);
     for (unsigned round = 0; source_mentions_it && round < MAX_CALL_DEPTH; round++)
         add_enclosing_names(source);
 }
 
-bool may_clear_interval(JSValueConst function)
+bool callback_may_clear_interval(JSValueConst callback)
 {
     if (!has_read_source)
         read_source();
-    auto_value JSValue own_source = callback_source(function);
-    auto_text struct span text = text_of(own_source);
-    if (!source_mentions_it && !contains(text, clear_interval))
+    auto_text struct span text = function_source(callback);
+    if (!source_mentions_it && !code_contains(text, clear_interval))
         return false;
 
     /* A bound function's text is "function bound name() { [native code] }". */

@@ -1,7 +1,6 @@
 #include "worker/leftover_timers.h"
 
 #include "worker/calls.h"
-#include "worker/interval_clearing.h"
 #include "worker/races.h"
 #include "worker/timer_callbacks.h"
 #include "worker/turn.h"
@@ -20,7 +19,6 @@ enum {
     MIN_GUARD_MS = 1000
 };
 
-static uint32_t run_timeout_ms;
 static uint64_t return_us, last_sequence_before_return, last_sequence_at_return;
 
 /* By timer id, each callback that may clear an interval, or is draining a queue. */
@@ -32,16 +30,11 @@ void leftovers_install(void)
     clearers = JS_NewObjectProto(ctx, JS_NULL);
 }
 
-void leftovers_limit(uint32_t timeout_ms)
-{
-    run_timeout_ms = timeout_ms;
-}
-
 void leftovers_note_timer(uint32_t id, JSValueConst callback, bool repeats)
 {
     if (has_old_ledger)
         return;
-    if (may_clear_interval(callback) || (repeats && callback_takes_from_queue(callback))) {
+    if (callback_may_clear_interval(callback) || (repeats && callback_takes_from_queue(callback))) {
         JS_DefinePropertyValueUint32(ctx, clearers, id, JS_DupValue(ctx, callback), JS_PROP_C_W_E);
         clearer_count++;
     }
@@ -49,12 +42,11 @@ void leftovers_note_timer(uint32_t id, JSValueConst callback, bool repeats)
 
 void leftovers_forget(uint32_t id)
 {
-    JSAtom atom = JS_NewAtomUInt32(ctx, id);
+    auto_atom JSAtom atom = JS_NewAtomUInt32(ctx, id);
     if (JS_HasProperty(ctx, clearers, atom) > 0) {
         JS_DeleteProperty(ctx, clearers, atom, 0);
         clearer_count--;
     }
-    JS_FreeAtom(ctx, atom);
 }
 
 void leftovers_note_return(uint64_t turn_end_us, uint64_t sequence_before, uint64_t sequence)
@@ -79,7 +71,7 @@ bool leftovers_is_endless(const struct timer *timer, JSValueConst callback)
     if (is_draining)
         return false;
     /* An interval whose queue is empty no longer counts as one that may end. */
-    if (timer->interval_ms && !may_clear_interval(callback))
+    if (timer->interval_ms && !callback_may_clear_interval(callback))
         leftovers_forget(timer->id);
     return callback_repeats_for_ever(callback);
 }
@@ -88,7 +80,7 @@ static bool is_guard(const struct timer *timer, JSValueConst callback)
 {
     if (timer->interval || timer->sequence > last_sequence_before_return)
         return false;
-    return timer->delay_ms >= run_timeout_ms || callback_always_throws(callback);
+    return timer->delay_ms >= script_limits.timeout_ms || callback_always_throws(callback);
 }
 
 /* As in `setTimeout(() => save().catch(reject)); resolve()`, which guards and polls nothing. */
@@ -112,7 +104,7 @@ enum leftover_kind leftovers_classify(const struct timer *timer, JSValueConst ca
 
 bool leftovers_ends_chain(const struct timer *timer, bool is_leftover)
 {
-    bool is_too_late = timer->due_us > return_us + (uint64_t)run_timeout_ms * 1000;
+    bool is_too_late = timer->due_us > return_us + (uint64_t)script_limits.timeout_ms * 1000;
     bool is_short = is_leftover || is_too_late;
     return timer->chain_length >= (is_short ? MAX_SHORT_CHAIN_LENGTH : MAX_CHAIN_LENGTH);
 }

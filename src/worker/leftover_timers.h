@@ -12,9 +12,6 @@
 
 void leftovers_install(void);
 
-/* A timer with so long a delay cannot fire in time. A resume must give the same value. */
-void leftovers_limit(uint32_t timeout_ms);
-
 /* These two are called when a timer is set, and when it is cleared or has fired. */
 void leftovers_note_timer(uint32_t id, JSValueConst callback, bool repeats);
 void leftovers_forget(uint32_t id);

@@ -1,9 +1,10 @@
-#include "worker/promise_pools.h"
-
-#include "worker/engine.h"
+/*
+ * Recognises a script's promise pool, which limits its concurrency with `await
+ * Promise.race(running)`. Such a race waits for a free place, and gives up on no call.
+ */
+#include "worker/races.h"
 
 static JSValue promise_constructor, engine_race, engine_all_settled, last_raced;
-static JSClassID set_class;
 
 /* A true race gets an array that was made for it alone. */
 static bool is_pool(JSValueConst contestants)
@@ -13,7 +14,7 @@ static bool is_pool(JSValueConst contestants)
     bool is_raced_again = JS_IsArray(ctx, contestants) && JS_StrictEq(ctx, contestants, last_raced);
     JS_FreeValue(ctx, last_raced);
     last_raced = JS_DupValue(ctx, contestants);
-    return is_raced_again || JS_GetClassID(contestants) == set_class;
+    return is_raced_again || object_kind(contestants) == OBJECT_SET;
 }
 
 static JSValue race(JSContext *context, JSValueConst self, int argc, JSValueConst *argv)
@@ -31,8 +32,6 @@ static JSValue race(JSContext *context, JSValueConst self, int argc, JSValueCons
 
 void promise_pools_install(void)
 {
-    auto_value JSValue set = engine_evaluate("new Set()");
-    set_class = JS_GetClassID(set);
     promise_constructor = engine_evaluate("Promise");
     engine_race = engine_evaluate("Promise.race");
     engine_all_settled = engine_evaluate("Promise.allSettled");

@@ -8,6 +8,7 @@ enum {
 };
 
 void races_install(void);
+void promise_pools_install(void);
 
 /* The promise that this function settles, or undefined. It is borrowed. */
 JSValueConst race_promise_of(JSValueConst resolve);

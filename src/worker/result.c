@@ -9,7 +9,6 @@
 #include "worker/turn.h"
 #include "worker/values.h"
 
-static struct encode_options options = { .root = "result" };
 static JSValue mark_function;
 
 /* The script did not ask for its value to be returned, so it does not fail for a bad one. */
@@ -30,12 +29,6 @@ void result_install(void)
     mark_function = JS_NewCFunction(ctx, mark_implicit, "", 1);
 }
 
-void result_limit(uint32_t max_bytes, uint32_t max_depth)
-{
-    options.max_bytes = max_bytes;
-    options.max_depth = max_depth;
-}
-
 JSValue result_call_body(JSValueConst body)
 {
     return JS_Call(ctx, body, JS_UNDEFINED, compile_has_added_return() ? 1 : 0, &mark_function);
@@ -51,6 +44,7 @@ void result_read(JSValueConst value)
     if (has_error)
         JS_FreeValue(ctx, error);
     buf_truncate(&json, 0);
+    struct encode_options options = { "result", script_limits.result_bytes, script_limits.depth };
     enum encode_status status = value_encode(&json, value, options);
     if (status == ENCODE_UNSUPPORTED)
         failure_throw_serialization("The result is not serializable: %s", json.data);

@@ -4,7 +4,6 @@
 #include "worker/engine.h"
 
 void result_install(void);
-void result_limit(uint32_t max_bytes, uint32_t max_depth);
 
 /* Calls the script's body with the argument that shape.h describes, and returns its promise. */
 JSValue result_call_body(JSValueConst body);

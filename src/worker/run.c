@@ -12,9 +12,7 @@
 #include "worker/heap.h"
 #include "worker/hints.h"
 #include "worker/host_functions.h"
-#include "worker/leftover_timers.h"
 #include "worker/modules.h"
-#include "worker/promise_pools.h"
 #include "worker/races.h"
 #include "worker/rejections.h"
 #include "worker/result.h"
@@ -23,8 +21,8 @@
 #include "worker/values.h"
 
 struct run_start {
-    uint32_t memory_bytes, stack_bytes, result_bytes, console_bytes, argument_bytes, depth;
-    uint32_t timeout_ms;
+    uint32_t memory_bytes, stack_bytes, console_bytes;
+    struct script_limits limits;
     uint8_t seed[WIRE_SEED_BYTES];
     uint64_t wall_ms;
     uint8_t ledger_version, language, source_type, loader;
@@ -58,9 +56,9 @@ static struct run_start receive_start(void)
     struct reader in;
     struct run_start s;
     require(channel_receive(&in) == MSG_START && read_u32(&in, &s.memory_bytes) &&
-            read_u32(&in, &s.stack_bytes) && read_u32(&in, &s.result_bytes) &&
-            read_u32(&in, &s.console_bytes) && read_u32(&in, &s.argument_bytes) &&
-            read_u32(&in, &s.depth) && read_u32(&in, &s.timeout_ms) &&
+            read_u32(&in, &s.stack_bytes) && read_u32(&in, &s.limits.result_bytes) &&
+            read_u32(&in, &s.console_bytes) && read_u32(&in, &s.limits.argument_bytes) &&
+            read_u32(&in, &s.limits.depth) && read_u32(&in, &s.limits.timeout_ms) &&
             read_bytes(&in, s.seed, sizeof(s.seed)) && read_u64(&in, &s.wall_ms) &&
             read_u8(&in, &s.ledger_version) && read_u8(&in, &s.language) &&
             read_u8(&in, &s.source_type) && read_u8(&in, &s.loader) &&
@@ -70,23 +68,14 @@ static struct run_start receive_start(void)
     return s;
 }
 
-static _Noreturn void fail_with_exception(void)
-{
-    failure_report(JS_GetException(ctx));
-}
-
 /* Returns the promise of the script's outcome. */
 static JSValue begin(const struct run_start *start)
 {
-    JSRuntime *runtime = JS_GetRuntime(ctx);
     has_old_ledger = start->ledger_version < 3;
-    heap_limit(runtime, start->memory_bytes);
+    script_limits = start->limits;
+    heap_limit(JS_GetRuntime(ctx), start->memory_bytes);
     engine_limit_stack(start->stack_bytes);
     console_limit(start->console_bytes);
-    calls_limit(start->argument_bytes, start->depth);
-    failure_limit(start->depth);
-    result_limit(start->result_bytes, start->depth);
-    leftovers_limit(start->timeout_ms);
     clock_seed(start->seed);
     clock_sync(start->wall_ms);
     modules_enable(start->loader);
@@ -106,11 +95,11 @@ static JSValue begin(const struct run_start *start)
 
     JSValue code = compile(start->file_name, start->source, start->language, start->source_type);
     if (JS_IsException(code))
-        fail_with_exception();
+        failure_report(JS_GetException(ctx));
     JSValue outcome =
         start->source_type == SOURCE_MODULE ? JS_EvalFunction(ctx, code) : result_call_body(code);
     if (JS_IsException(outcome))
-        fail_with_exception();
+        failure_report(JS_GetException(ctx));
     return outcome;
 }
 

@@ -104,10 +104,11 @@ static bool is_enum_or_namespace(struct span text)
     return span_starts(text, "(function($enum$)") || span_starts(text, "(function($namespace$");
 }
 
-/* Moves to the bracket that closes the current one, which is not inside any other. */
+/* Moves to the bracket that closes the current one. */
 static void skip_brackets(struct lexer *lexer)
 {
-    while (lexer_next(lexer) && lexer->current.depth > 0) {
+    uint32_t depth = lexer->current.depth;
+    while (lexer_next(lexer) && lexer->current.depth > depth) {
     }
 }
 
@@ -208,9 +209,7 @@ static struct span find_only_call(struct span function)
             continue;
         if (call.len || lexer.previous.is_property)
             return span_of("");
-        uint32_t depth = lexer.current.depth;
-        while (lexer_next(&lexer) && lexer.current.depth > depth) {
-        }
+        skip_brackets(&lexer);
         call = (struct span){ callee.text.data, lexer.current.token.end - callee.start };
     }
     return call;
@@ -329,7 +328,7 @@ static bool may_export_or_start_with_brace(struct span source)
         if (c != ' ' && c != '\t')
             before = c;
     }
-    return memmem(source.data, source.len, "export", strlen("export"));
+    return code_contains(source, "export");
 }
 
 bool shape_make_parsable(struct span source, struct stripped *out)

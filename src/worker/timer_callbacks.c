@@ -9,19 +9,9 @@ enum {
     MAX_FUNCTIONS_READ = 16
 };
 
-JSValue callback_source(JSValueConst function)
-{
-    JSValue source = intrinsic_call(FUNCTION_TO_STRING, function, 0, NULL);
-    if (!JS_IsException(source))
-        return source;
-    discard_exception();
-    return string_of(span_of(""));
-}
-
 static bool text_may_call_host(JSValueConst function)
 {
-    auto_value JSValue source = callback_source(function);
-    auto_text struct span text = text_of(source);
+    auto_text struct span text = function_source(function);
     for (struct lexer lexer = { .source = text }; lexer_next(&lexer);) {
         struct token token = lexer.current.token;
         if (token.kind != TOKEN_WORD || lexer.current.is_property)
@@ -62,9 +52,8 @@ bool callback_may_call_host(JSValueConst callback)
 
 static bool source_contains(JSValueConst function, const char *part)
 {
-    auto_value JSValue source = callback_source(function);
-    auto_text struct span text = text_of(source);
-    return memmem(text.data, text.len, part, strlen(part));
+    auto_text struct span text = function_source(function);
+    return code_contains(text, part);
 }
 
 bool callback_sets_timer(JSValueConst callback)
@@ -111,8 +100,7 @@ static bool always_sets_itself_again(JSValueConst function)
         return false;
     auto_buf struct buf name = { 0 };
     property_add_text(&name, function, "name");
-    auto_value JSValue source = callback_source(function);
-    auto_text struct span text = text_of(source);
+    auto_text struct span text = function_source(function);
     bool is_in_finally = false;
     for (struct lexer lexer = { .source = text }; name.len && lexer_next(&lexer);) {
         uint32_t depth = lexer.current.depth;
@@ -132,8 +120,7 @@ static JSValueConst unwrap(JSValueConst callback)
 {
     if (captures_count(callback) != 1 || !JS_IsFunction(ctx, captures_get(callback, 0)))
         return callback;
-    auto_value JSValue source = callback_source(callback);
-    auto_text struct span text = text_of(source);
+    auto_text struct span text = function_source(callback);
     return name_of_callback(text, 0, "").len ? captures_get(callback, 0) : callback;
 }
 
@@ -145,8 +132,7 @@ bool callback_takes_from_queue(JSValueConst callback)
 
 bool callback_always_throws(JSValueConst callback)
 {
-    auto_value JSValue source = callback_source(callback);
-    auto_text struct span text = text_of(source);
+    auto_text struct span text = function_source(callback);
     for (struct lexer lexer = { .source = text }; lexer_next(&lexer);) {
         bool exits = span_starts(span_skip(text, lexer.current.token.start), "process.exit(");
         if (lexer.current.depth == 1 && starts_statement(&lexer) &&

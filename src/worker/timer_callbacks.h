@@ -3,11 +3,11 @@
 
 #include "worker/engine.h"
 
-/* The text of a function, as a string. It is empty if the engine does not give it. */
-JSValue callback_source(JSValueConst function);
-
 /* Whether it names a host function, itself or in a function that it has captured. */
 bool callback_may_call_host(JSValueConst callback);
+
+/* Whether it mentions clearInterval, or calls by name a function of the script's that does. */
+bool callback_may_clear_interval(JSValueConst callback);
 
 bool callback_sets_timer(JSValueConst callback);
 

@@ -40,9 +40,9 @@ static void heap_sweep(struct buf *heap)
 {
     auto_buf struct buf old = *heap;
     *heap = (struct buf){ 0 };
-    for (size_t i = 0; i < buf_count(&old, struct timer); i++)
-        if (is_set(&buf_items(&old, struct timer)[i]))
-            timer_heap_push(heap, buf_items(&old, struct timer)[i]);
+    buf_each(&old, struct timer, timer)
+        if (is_set(timer))
+            timer_heap_push(heap, *timer);
 }
 
 static void schedule(uint32_t id, uint32_t delay_ms, bool repeats)
@@ -61,9 +61,8 @@ static void schedule(uint32_t id, uint32_t delay_ms, bool repeats)
 
 static void forget(uint32_t id)
 {
-    JSAtom atom = JS_NewAtomUInt32(ctx, id);
+    auto_atom JSAtom atom = JS_NewAtomUInt32(ctx, id);
     JS_DeleteProperty(ctx, callbacks, atom, 0);
-    JS_FreeAtom(ctx, atom);
     leftovers_forget(id);
 }
 
@@ -194,11 +193,17 @@ static bool fire(struct timer timer)
         parts[i] = JS_GetPropertyUint32(ctx, callback, i);
         JS_FreeValue(ctx, parts[i]); /* `callback` keeps it alive. */
     }
-    turn_enter_timer(timer.interval, parts[0]);
+
+    turn.interval = timer.interval;
+    turn.in_timer_callback = true;
+    turn.callback = parts[0];
     turn.may_be_guard = body_has_returned && !callback_may_call_host(parts[0]);
     auto_value JSValue result = JS_Call(ctx, parts[0], JS_UNDEFINED, (int)count - 1, parts + 1);
     js_free(ctx, parts);
-    turn_leave_timer();
+    turn.in_timer_callback = false;
+    /* What runs next may be the body, whose work is its own whatever woke it. */
+    if (!body_has_returned)
+        turn.interval = 0;
     return !JS_IsException(result);
 }
 

@@ -40,21 +40,6 @@ void turn_continue_tick(uint32_t interval, bool is_leftover)
     set_leftover(is_leftover);
 }
 
-void turn_enter_timer(uint32_t interval, JSValueConst callback)
-{
-    turn.interval = interval;
-    turn.in_timer_callback = true;
-    turn.callback = callback;
-}
-
-void turn_leave_timer(void)
-{
-    turn.in_timer_callback = false;
-    /* What runs next may be the body, whose work is its own whatever woke it. */
-    if (!body_has_returned)
-        turn.interval = 0;
-}
-
 void turn_keep_delay(void)
 {
     if (!turn.due_us)

@@ -28,9 +28,6 @@ void turn_begin_early(uint64_t due_us, uint32_t chain_length, bool is_leftover);
 /* The turn takes the answer to a call that this interval's tick made. */
 void turn_continue_tick(uint32_t interval, bool is_leftover);
 
-void turn_enter_timer(uint32_t interval, JSValueConst callback);
-void turn_leave_timer(void);
-
 /* If the turn has come early, has the host wait for its true time before it starts a call. */
 void turn_keep_delay(void);
 

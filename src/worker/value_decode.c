@@ -76,10 +76,10 @@ static JSValue to_bigint(struct span digits)
     return intrinsic_call(BIGINT, JS_UNDEFINED, 1, &text);
 }
 
-static JSValue decode_number(struct decoder *d)
+static JSValue decode_number(struct decoder *d, bool is_exact)
 {
     struct span text = read_number(d);
-    if (value_is_large_integer(text) && !has_old_ledger)
+    if (is_exact && value_is_large_integer(text))
         return to_bigint(text);
     return JS_NewFloat64(ctx, to_double(d, text));
 }
@@ -137,14 +137,13 @@ static JSAtom member_atom(struct decoder *d, struct span key)
 static bool decode_members(struct decoder *d, JSValueConst object, struct span key, int flags)
 {
     for (;; key = read_text(d)) {
-        JSAtom atom = JS_DupAtom(ctx, member_atom(d, key));
+        auto_atom JSAtom atom = JS_DupAtom(ctx, member_atom(d, key));
         expect(d, ':');
         JSValue value = decode(d, NOT_SHARED);
-        bool defined =
-            !JS_IsException(value) && JS_DefinePropertyValue(ctx, object, atom, value, flags) >= 0;
-        JS_FreeAtom(ctx, atom);
-        if (!defined || !json_accept(&d->in, ','))
-            return defined && json_accept(&d->in, '}');
+        if (JS_IsException(value) || JS_DefinePropertyValue(ctx, object, atom, value, flags) < 0)
+            return false;
+        if (!json_accept(&d->in, ','))
+            return json_accept(&d->in, '}');
     }
 }
 
@@ -210,65 +209,47 @@ static JSValue decode_array(struct decoder *d, uint32_t id)
     return take_value(&array);
 }
 
-static JSValue decode_collection(struct decoder *d, uint32_t id, bool is_map)
+/* Its key is exact under any ledger. */
+static JSValue decode_dict_key(struct decoder *d)
 {
-    auto_value JSValue collection =
-        share(d, id, JS_CallConstructor(ctx, intrinsics[is_map ? MAP : SET], 0, NULL));
+    return strchr("\"tfn", json_peek(&d->in)) ? decode(d, NOT_SHARED) : decode_number(d, true);
+}
+
+static bool add_entry(JSValueConst collection, enum value_tag tag, JSValueConst key,
+                      JSValueConst value)
+{
+    if (is_dict(collection))
+        return dict_add(collection, key, value);
+    auto_value JSValue added = intrinsic_call(tag == TAG_SET ? SET_ADD : MAP_SET, collection, 2,
+                                              (JSValue[]){ key, value });
+    return !JS_IsException(added);
+}
+
+static JSValue decode_collection(struct decoder *d, uint32_t id, enum value_tag tag)
+{
+    bool has_keys = tag != TAG_SET;
+    /* A script with an older ledger has always had a dict as a Map. */
+    JSValue empty = tag == TAG_DICT && !has_old_ledger
+                        ? dict_new()
+                        : JS_CallConstructor(ctx, intrinsics[has_keys ? MAP : SET], 0, NULL);
+    auto_value JSValue collection = share(d, id, empty);
     while (!JS_IsException(collection) && json_accept(&d->in, ',')) {
-        if (is_map)
+        if (has_keys)
             expect(d, '[');
-        auto_value JSValue key = decode(d, NOT_SHARED);
+        auto_value JSValue key = tag == TAG_DICT ? decode_dict_key(d) : decode(d, NOT_SHARED);
         if (JS_IsException(key))
             return JS_EXCEPTION;
         auto_value JSValue value = JS_UNDEFINED;
-        if (is_map) {
+        if (has_keys) {
             expect(d, ',');
             if (JS_IsException(value = decode(d, NOT_SHARED)))
                 return JS_EXCEPTION;
             expect(d, ']');
         }
-        auto_value JSValue added =
-            intrinsic_call(is_map ? MAP_SET : SET_ADD, collection, 2, (JSValue[]){ key, value });
-        if (JS_IsException(added))
+        if (!add_entry(collection, tag, key, value))
             return JS_EXCEPTION;
     }
     return take_value(&collection);
-}
-
-/* Its key is exact under any ledger. */
-static JSValue decode_dict_key(struct decoder *d)
-{
-    if (strchr("\"tfn", json_peek(&d->in)))
-        return decode(d, NOT_SHARED);
-    struct span text = read_number(d);
-    return value_is_large_integer(text) ? to_bigint(text) : JS_NewFloat64(ctx, to_double(d, text));
-}
-
-static bool add_dict_entry(JSValueConst dict, JSValueConst key, JSValueConst value)
-{
-    if (!has_old_ledger)
-        return dict_add(dict, key, value);
-    auto_value JSValue added = intrinsic_call(MAP_SET, dict, 2, (JSValue[]){ key, value });
-    return !JS_IsException(added);
-}
-
-/* A script with an older ledger has always had such a value as a Map. */
-static JSValue decode_dict(struct decoder *d, uint32_t id)
-{
-    JSValue empty = has_old_ledger ? JS_CallConstructor(ctx, intrinsics[MAP], 0, NULL) : dict_new();
-    auto_value JSValue dict = share(d, id, empty);
-    while (!JS_IsException(dict) && json_accept(&d->in, ',')) {
-        expect(d, '[');
-        auto_value JSValue key = decode_dict_key(d);
-        if (JS_IsException(key))
-            return JS_EXCEPTION;
-        expect(d, ',');
-        auto_value JSValue value = decode(d, NOT_SHARED);
-        if (JS_IsException(value) || !add_dict_entry(dict, key, value))
-            return JS_EXCEPTION;
-        expect(d, ']');
-    }
-    return take_value(&dict);
 }
 
 static JSValue decode_bytes(struct decoder *d)
@@ -299,9 +280,8 @@ static JSValue decode_error(struct decoder *d, uint32_t id)
     if (JS_IsException(error))
         return JS_EXCEPTION;
     struct span name = text_argument(d);
-    JSAtom atom = atom_of(name);
+    auto_atom JSAtom atom = atom_of(name);
     auto_value JSValue prototype = JS_GetProperty(ctx, intrinsics[ERROR_PROTOTYPES], atom);
-    JS_FreeAtom(ctx, atom);
     if (JS_IsObject(prototype))
         JS_SetPrototype(ctx, error, prototype);
     else
@@ -347,9 +327,8 @@ static JSValue decode_tag(struct decoder *d, enum value_tag tag, uint32_t id)
                      JS_CallConstructor(ctx, intrinsics[REGEXP], 2, (JSValue[]){ first, second }));
     case TAG_MAP:
     case TAG_SET:
-        return decode_collection(d, id, tag == TAG_MAP);
     case TAG_DICT:
-        return decode_dict(d, id);
+        return decode_collection(d, id, tag);
     case TAG_BYTES:
         return share(d, id, decode_bytes(d));
     case TAG_VIEW:
@@ -401,7 +380,7 @@ static JSValue decode(struct decoder *d, uint32_t id)
         require(json_accept_word(&d->in, "null"));
         return JS_NULL;
     default:
-        return decode_number(d);
+        return decode_number(d, !has_old_ledger);
     }
 }
 

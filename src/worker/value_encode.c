@@ -2,9 +2,9 @@
 #include "base/base64.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "worker/builtin.h"
 #include "worker/channel.h"
 #include "worker/dict.h"
-#include "worker/instances.h"
 #include "worker/values.h"
 
 #include <math.h>
@@ -48,6 +48,8 @@ struct encoder {
     bool any_shared;
     struct buf problem, path;
 };
+
+static JSAtom to_json_name, constructor_name;
 
 static bool encode(struct encoder *e, JSValueConst value);
 
@@ -161,18 +163,17 @@ static void expand_marks(struct encoder *e)
 {
     struct buf expanded = { 0 };
     uint32_t copied = 0, next_id = 0;
-    for (size_t i = 0; i < buf_count(&e->marks, struct mark); i++) {
-        struct mark at = buf_items(&e->marks, struct mark)[i];
-        struct visit *object = &buf_items(&e->visits, struct visit)[at.visit];
+    buf_each(&e->marks, struct mark, at) {
+        struct visit *object = &buf_items(&e->visits, struct visit)[at->visit];
         if (!object->shared)
             continue;
-        buf_add(&expanded, e->out->data + copied, at.offset - copied);
-        copied = at.offset;
-        if (at.kind == MARK_OPEN) {
+        buf_add(&expanded, e->out->data + copied, at->offset - copied);
+        copied = at->offset;
+        if (at->kind == MARK_OPEN) {
             object->shared_id = next_id++;
             open_tag(&expanded, TAG_SHARED);
             buf_printf(&expanded, ",%u,", object->shared_id);
-        } else if (at.kind == MARK_REF) {
+        } else if (at->kind == MARK_REF) {
             buf_printf(&expanded, ",%u", object->shared_id);
         } else {
             close_tag(&expanded);
@@ -461,6 +462,21 @@ static bool encode_error(struct encoder *e, JSValueConst error)
     return close_tag(e->out);
 }
 
+/* Whether its own properties are all that it holds. -1 if it threw. */
+static int instance_is_data(JSValueConst object, JSValueConst prototype)
+{
+    if (!object_is_ordinary(object))
+        return 0;
+
+    /* A built-in that keeps its state out of sight, such as a TextEncoder, has a tag. */
+    auto_value JSValue tag = property_by_symbol(object, SYMBOL_TO_STRING_TAG);
+    if (!JS_IsUndefined(tag))
+        return JS_IsException(tag) ? -1 : 0;
+
+    /* A prototype that is no class's may hold data, which would be lost. */
+    return JS_GetOwnProperty(ctx, NULL, prototype, constructor_name);
+}
+
 /* An ordinary object, or one whose internal class says nothing about it, such as a proxy. */
 static bool encode_by_prototype(struct encoder *e, JSValueConst object, bool is_json_form)
 {
@@ -516,11 +532,8 @@ static bool encode_by_kind(struct encoder *e, JSValueConst object, unsigned kind
 static bool encode_object(struct encoder *e, JSValueConst object, bool is_json_form)
 {
     unsigned kind = object_kind(object);
-    if (kind >= OBJECT_BOOLEAN && kind <= OBJECT_BIGINT) {
-        auto_value JSValue unbox =
-            JS_GetPropertyUint32(ctx, intrinsics[UNBOXERS], kind - OBJECT_BOOLEAN);
-        return encode_owned(e, JS_Call(ctx, unbox, object, 0, NULL));
-    }
+    if (kind >= OBJECT_BOOLEAN && kind <= OBJECT_BIGINT)
+        return encode_owned(e, object_unbox(object, (enum object_kind)kind));
     uint32_t index;
     if (!visit(e, object, &index)) {
         open_tag(e->out, TAG_REF);
@@ -538,10 +551,34 @@ static bool encode_object(struct encoder *e, JSValueConst object, bool is_json_f
     return done;
 }
 
+/*
+ * The `toJSON` property that decides how this object crosses, which may be no function at all, or
+ * else an exception. Arrays, and built-ins that have a tag of their own, keep their usual form.
+ */
+static JSValue find_to_json(JSValueConst object)
+{
+    if (object_kind(object) != OBJECT_OTHER)
+        return JS_UNDEFINED;
+    auto_value JSValue prototype = JS_GetPrototype(ctx, object);
+    if (JS_IsException(prototype))
+        return JS_EXCEPTION;
+    if (JS_IsObject(prototype) && !JS_StrictEq(ctx, prototype, intrinsics[OBJECT_PROTOTYPE]))
+        return JS_GetProperty(ctx, object, to_json_name);
+
+    /* Only its own, so that what a script adds to Object.prototype changes no plain object. */
+    JSPropertyDescriptor property;
+    int found = JS_GetOwnProperty(ctx, &property, object, to_json_name);
+    if (found <= 0)
+        return found < 0 ? JS_EXCEPTION : JS_UNDEFINED;
+    JSValue method = take_value(&property.value);
+    descriptor_free(&property);
+    return method;
+}
+
 /* As in JSON.stringify(), what a toJSON() returns is not asked for its own. */
 static bool encode_json_form(struct encoder *e, JSValueConst object)
 {
-    auto_value JSValue method = has_old_ledger ? JS_UNDEFINED : instance_find_to_json(object);
+    auto_value JSValue method = has_old_ledger ? JS_UNDEFINED : find_to_json(object);
     if (JS_IsException(method))
         return stop(e, ENCODE_THREW);
     if (!JS_IsFunction(ctx, method))
@@ -576,7 +613,8 @@ static bool encode(struct encoder *e, JSValueConst value)
 void values_install(void)
 {
     dict_install();
-    instances_install();
+    to_json_name = JS_NewAtom(ctx, "toJSON");
+    constructor_name = JS_NewAtom(ctx, "constructor");
 }
 
 enum encode_status value_encode(struct buf *out, JSValueConst value, struct encode_options options)
@@ -592,8 +630,8 @@ enum encode_status value_encode(struct buf *out, JSValueConst value, struct enco
                    SPAN_ARGS(buf_span(&e.path)), e.path.len > MAX_PATH_BYTES ? "…" : "");
     }
 
-    for (size_t i = 0; i < buf_count(&e.visits, struct visit); i++)
-        JS_FreeValue(ctx, buf_items(&e.visits, struct visit)[i].object);
+    buf_each(&e.visits, struct visit, visited)
+        JS_FreeValue(ctx, visited->object);
     buf_free(&e.visits);
     buf_free(&e.marks);
     buf_free(&e.problem);

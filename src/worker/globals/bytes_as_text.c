@@ -133,12 +133,6 @@ static bool read_hex(struct decoding *it, struct span text)
     return true;
 }
 
-static JSValue string_of_buf(const struct buf *text)
-{
-    require_memory(!text->failed);
-    return string_of(buf_span(text));
-}
-
 static JSValue refuse_character(const char *message)
 {
     return JS_Throw(ctx, dom_exception_new("InvalidCharacterError", message));

@@ -3,7 +3,7 @@
  * So the linker puts these between it and its pattern library. A repeated name is compiled with a
  * suffix, and each match shows the name once, for the group that took part.
  */
-#include "worker/builtin.h"
+#include "base/buf.h"
 #include "worker/channel.h"
 
 #define SUFFIX "$again"

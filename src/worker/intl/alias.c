@@ -1,7 +1,9 @@
-/* ICU has CLDR's tables, but applies them only in its C++ interface. */
-#include "worker/intl/alias.h"
-
+/*
+ * The old and the other names of languages, scripts and regions: en-UK is en-GB, and tl is fil.
+ * ICU has CLDR's tables, but applies them only in its C++ interface.
+ */
 #include "base/text.h"
+#include "worker/intl/tag.h"
 
 #include <stdio.h>
 #include <unicode/uloc.h>

@@ -1,10 +1,7 @@
 #include "worker/intl/digits.h"
 
 #include "base/text.h"
-#include "worker/channel.h"
-#include "worker/intl/icu.h"
 
-#include <math.h>
 #include <stdio.h>
 
 enum {

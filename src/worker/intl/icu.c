@@ -111,6 +111,5 @@ JSValue string_of_units(const UChar *units, int32_t len)
     auto_buf struct buf text = { 0 };
     for (int32_t at = 0; at < len; at++)
         utf8_add(&text, units[at]);
-    require_memory(!text.failed);
-    return string_of(buf_span(&text));
+    return string_of_buf(&text);
 }

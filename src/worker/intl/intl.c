@@ -3,8 +3,8 @@
 #include "base/text.h"
 #include "worker/channel.h"
 #include "worker/intl/service.h"
-#include "worker/intl/zone.h"
 
+#include <unicode/ucal.h>
 #include <unicode/ucurr.h>
 
 static JSValue get_canonical_locales(JSContext *context, JSValueConst self, int argc,
@@ -33,6 +33,7 @@ static JSValue sorted_array(struct span words)
 static JSValue supported_values_of(JSContext *context, JSValueConst self, int argc,
                                    JSValueConst *argv)
 {
+    UErrorCode status = U_ZERO_ERROR;
     auto_text struct span key = text_of(argv[0]);
     auto_buf struct buf names = { 0 };
     if (!key.data)
@@ -45,9 +46,11 @@ static JSValue supported_values_of(JSContext *context, JSValueConst self, int ar
     else if (span_is(key, "numberingSystem"))
         locale_list_values(NULL, NUMBERING_SYSTEM, &names);
     else if (span_is(key, "currency"))
-        add_all(&names, ucurr_openISOCurrencies(UCURR_COMMON, &(UErrorCode){ U_ZERO_ERROR }));
+        add_all(&names, ucurr_openISOCurrencies(UCURR_COMMON, &status));
     else if (span_is(key, "timeZone"))
-        add_all(&names, zones_list());
+        /* The zones that are some country's, without their aliases. */
+        add_all(&names, ucal_openTimeZoneIDEnumeration(UCAL_ZONE_TYPE_CANONICAL_LOCATION, NULL,
+                                                       NULL, &status));
     else if (span_is(key, "unit"))
         buf_printf(&names, "%s ", number_units);
     else

@@ -149,8 +149,7 @@ static JSValue to_string(JSContext *context, JSValueConst self, int argc, JSValu
         buf_printf(&out, "%s%s", out.len ? " " : "", time);
         add_zone(&out, ms);
     }
-    require_memory(!out.failed);
-    return string_of(buf_span(&out));
+    return string_of_buf(&out);
 }
 
 static JSValue add_dropped(JSValueConst time)

@@ -1,4 +1,3 @@
-#include "worker/channel.h"
 #include "worker/intl/intl.h"
 #include "worker/intl/service.h"
 

@@ -175,8 +175,8 @@ static void install(JSValueConst intl, int at)
     };
     const struct service_type *type = types[at];
     JSValue prototype = prototypes[at] = JS_NewObject(ctx);
-    JSValue constructor = JS_NewCFunctionMagic(ctx, construct, type->name, type->parameter_count,
-                                               JS_CFUNC_constructor_or_func_magic, at);
+    JSValue constructor =
+        JS_NewCFunctionMagic(ctx, construct, type->name, 0, JS_CFUNC_constructor_or_func_magic, at);
     JS_SetConstructor(ctx, constructor, prototype);
     JS_SetPropertyFunctionList(ctx, constructor, statics, ARRAY_LEN(statics));
     define_hidden(intl, type->name, constructor);
@@ -189,12 +189,11 @@ static void install(JSValueConst intl, int at)
         return;
     auto_buf struct buf name = { 0 };
     buf_printf(&name, "get %s", type->bound_name);
-    JSAtom atom = JS_NewAtom(ctx, type->bound_name);
+    auto_atom JSAtom atom = JS_NewAtom(ctx, type->bound_name);
     JS_DefinePropertyGetSet(
         ctx, prototype, atom,
         JS_NewCFunctionMagic(ctx, get_bound, buf_span(&name).data, 0, JS_CFUNC_generic_magic, at),
         JS_UNDEFINED, JS_PROP_CONFIGURABLE);
-    JS_FreeAtom(ctx, atom);
 }
 
 void services_install(JSValueConst intl)

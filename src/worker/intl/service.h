@@ -20,7 +20,6 @@ struct service_type {
     unsigned keywords; /* A bit for each that it heeds. */
     bool is_callable;  /* Its constructor can be called without `new`. */
     bool takes_primitives;
-    int parameter_count;
 
     /* Fills in the settings alone, which are compared as bytes. `purpose` is the type's own. */
     void (*read)(struct intl_service *service, struct intl_options *options, int purpose);

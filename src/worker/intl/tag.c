@@ -1,7 +1,6 @@
 #include "worker/intl/tag.h"
 
 #include "base/text.h"
-#include "worker/intl/alias.h"
 #include "worker/intl/icu.h"
 
 #include <unicode/uloc.h>
@@ -123,10 +122,9 @@ JSValue tags_read(JSValueConst locales)
                              : !JS_IsUndefined(locales) && !length_read(locales, &count))
         return JS_EXCEPTION;
     for (uint32_t i = 0; i < count; i++) {
-        JSAtom index = JS_NewAtomUInt32(ctx, i);
+        auto_atom JSAtom index = JS_NewAtomUInt32(ctx, i);
         int has = JS_IsObject(locales) ? JS_HasProperty(ctx, locales, index) : 0;
         auto_value JSValue value = has > 0 ? JS_GetProperty(ctx, locales, index) : JS_UNDEFINED;
-        JS_FreeAtom(ctx, index);
         if (has < 0 || JS_IsException(value) || (has && !add_tag(tags, seen, value)))
             return JS_EXCEPTION;
     }

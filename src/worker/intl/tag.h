@@ -17,6 +17,9 @@ bool subtag_is(struct span subtag, unsigned kinds, size_t min, size_t max);
 /* False, without throwing, unless it is a well-formed Unicode locale identifier that fits. */
 bool tag_make_canonical(struct span given, char out[TAG_SIZE]);
 
+/* Replaces the old names in a well-formed tag. False if the result does not fit. */
+bool aliases_replace(char tag[TAG_SIZE]);
+
 /* The length of a canonical tag without its extensions. */
 size_t tag_base_len(const char *tag);
 

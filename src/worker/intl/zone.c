@@ -75,10 +75,3 @@ UCalendar *zone_open_calendar(const struct zone *zone, const char *locale_id, UE
         ucal_setGregorianChange(calendar, EARLIEST_MS, &(UErrorCode){ U_ZERO_ERROR });
     return calendar;
 }
-
-UEnumeration *zones_list(void)
-{
-    icu_start();
-    return ucal_openTimeZoneIDEnumeration(UCAL_ZONE_TYPE_CANONICAL_LOCATION, NULL, NULL,
-                                          &(UErrorCode){ U_ZERO_ERROR });
-}

@@ -19,6 +19,3 @@ void zone_spell_for_icu(const struct zone *zone, struct icu_text *out);
 
 /* Gregorian also before 1582, as Date is. */
 UCalendar *zone_open_calendar(const struct zone *zone, const char *locale_id, UErrorCode *status);
-
-/* The zones that are some country's, without their aliases. */
-UEnumeration *zones_list(void);

@@ -112,11 +112,6 @@ static TSTree *run_parser(struct scanner *scanner, bool with_log)
     return tree && !ts_node_has_error(ts_tree_root_node(tree)) ? tree : NULL;
 }
 
-static bool contains(struct span text, const char *part)
-{
-    return memmem(text.data, text.len, part, strlen(part));
-}
-
 /* Whether a "<" at `offset` stands where an expression starts, and reads like a tag. */
 static bool opens_tag(struct span source, uint32_t offset)
 {
@@ -128,7 +123,7 @@ static bool opens_tag(struct span source, uint32_t offset)
 
     bool starts_expression = offset == 0 || strchr("(=>,?:&", source.data[offset - 1]) ||
                              (offset >= 6 && span_starts(span_skip(source, offset - 6), "return"));
-    return starts_expression && (contains(rest, "</") || contains(rest, "/>"));
+    return starts_expression && (code_contains(rest, "</") || code_contains(rest, "/>"));
 }
 
 /* Whether `offset` is inside the parentheses of an "@(" that is not far before it. */

@@ -24,7 +24,6 @@ static struct scanner *active;
 
 static const char *read_code_point(void *payload, uint32_t offset, TSPoint point, uint32_t *len)
 {
-    (void)point;
     struct scanner *scanner = payload;
     struct span source = scanner->types->source;
     scanner->offset = offset;
@@ -51,11 +50,6 @@ static bool emit(struct scanner *scanner, TSLexer *lexer, enum external symbol, 
     lexer->mark_end(lexer);
     lexer->result_symbol = (TSSymbol)symbol;
     return true;
-}
-
-static bool emit_semicolon(struct scanner *scanner, TSLexer *lexer)
-{
-    return emit(scanner, lexer, EXTERNAL_SEMICOLON, scanner->offset, scanner->offset);
 }
 
 static void look_ahead(struct scanner *scanner)
@@ -174,7 +168,7 @@ static bool scan_ahead_of_grammar(struct scanner *scanner, TSLexer *lexer, const
     struct token next = scanner->next;
     if (next.after_break && valid[EXTERNAL_SEMICOLON] &&
         line_break_ends_statement(scanner, after_expression))
-        return emit_semicolon(scanner, lexer);
+        return emit(scanner, lexer, EXTERNAL_SEMICOLON, scanner->offset, scanner->offset);
     if (!after_expression)
         return false;
 

@@ -38,6 +38,11 @@ static inline bool token_among(struct token token, const char *choices)
     return text_among(token.text, choices);
 }
 
+static inline bool code_contains(struct span code, const char *part)
+{
+    return memmem(code.data, code.len, part, strlen(part));
+}
+
 static inline bool is_continuation_byte(char byte)
 {
     return (byte & 0xc0) == 0x80;

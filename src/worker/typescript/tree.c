@@ -1,7 +1,7 @@
 /* Copies tree-sitter's syntax tree into one array, with our own kinds and roles. */
 #include "worker/typescript/tree.h"
 
-#include "worker/typescript/token.h"
+#include "base/text.h"
 
 /* The grammar's names for each kind. */
 static const char *const kind_names[NODE_KIND_COUNT] = {
@@ -54,7 +54,6 @@ static const char *const kind_names[NODE_KIND_COUNT] = {
     [NODE_OBJECT] = "object",
     [NODE_OBJECT_PATTERN] = "object_pattern object_assignment_pattern",
     [NODE_PARAMETER] = "required_parameter optional_parameter",
-    [NODE_PARAMETERS] = "formal_parameters",
     [NODE_PARENTHESES] = "parenthesized_expression",
     [NODE_PRIVATE_NAME] = "private_property_identifier",
     [NODE_PROGRAM] = "program",
@@ -76,23 +75,14 @@ static const char *const kind_names[NODE_KIND_COUNT] = {
 };
 
 static const char *const role_names[] = {
-    [ROLE_ALIAS] = "alias",
-    [ROLE_BODY] = "body",
-    [ROLE_DECLARATION] = "declaration",
-    [ROLE_INDEX] = "index",
-    [ROLE_KEY] = "key",
-    [ROLE_KIND] = "kind",
-    [ROLE_LEFT] = "left",
-    [ROLE_NAME] = "name",
-    [ROLE_OPERATOR] = "operator",
-    [ROLE_PARAMETER] = "parameter",
-    [ROLE_PARAMETERS] = "parameters",
-    [ROLE_PATTERN] = "pattern",
-    [ROLE_RETURN_TYPE] = "return_type",
-    [ROLE_RIGHT] = "right",
-    [ROLE_SOURCE] = "source",
-    [ROLE_TYPE] = "type",
-    [ROLE_VALUE] = "value",
+    [ROLE_BODY] = "body",           [ROLE_DECLARATION] = "declaration",
+    [ROLE_INDEX] = "index",         [ROLE_KEY] = "key",
+    [ROLE_KIND] = "kind",           [ROLE_LEFT] = "left",
+    [ROLE_NAME] = "name",           [ROLE_OPERATOR] = "operator",
+    [ROLE_PARAMETER] = "parameter", [ROLE_PARAMETERS] = "parameters",
+    [ROLE_PATTERN] = "pattern",     [ROLE_RETURN_TYPE] = "return_type",
+    [ROLE_RIGHT] = "right",         [ROLE_SOURCE] = "source",
+    [ROLE_TYPE] = "type",           [ROLE_VALUE] = "value",
 };
 
 static uint8_t kind_of_symbol[512];
@@ -237,7 +227,7 @@ static bool open_node(const TSTreeCursor *cursor, struct buf *nodes, uint32_t pa
         .end = ts_node_end_byte(from),
         .size = 1,
         .up = (uint32_t)buf_count(nodes, struct syntax_node) - parent,
-        .kind = symbol < ARRAY_LEN(kind_of_symbol) ? kind_of_symbol[symbol] : NODE_ERROR,
+        .kind = symbol < ARRAY_LEN(kind_of_symbol) ? kind_of_symbol[symbol] : NODE_OTHER,
         .role = field < ARRAY_LEN(role_of_field) ? role_of_field[field] : ROLE_NONE,
     };
     if (node.kind == NODE_COMMENT)

@@ -28,7 +28,6 @@ enum node_kind {
     NODE_DECORATOR,
     NODE_EMPTY_STATEMENT,
     NODE_ENUM,
-    NODE_ERROR,
     NODE_EXPORT,
     NODE_EXPRESSION_STATEMENT,
     NODE_EXTENDS,
@@ -57,7 +56,6 @@ enum node_kind {
     NODE_OBJECT,
     NODE_OBJECT_PATTERN, /* The pattern, or a name in it with a default value. */
     NODE_PARAMETER,
-    NODE_PARAMETERS,
     NODE_PARENTHESES,
     NODE_PRIVATE_NAME,
     NODE_PROGRAM,
@@ -82,7 +80,6 @@ enum node_kind {
 /* What a node is to its parent. */
 enum node_role {
     ROLE_NONE,
-    ROLE_ALIAS,
     ROLE_BODY,
     ROLE_DECLARATION,
     ROLE_INDEX,
