@@ -3,7 +3,6 @@
  * Only the first two are verdicts: an errno means that no verdict was reached, so it passes through
  * `not`, `if` and `anyOf` and refuses.
  */
-#include "base/text.h"
 #include "schema/compare.h"
 #include "schema/compiled.h"
 
@@ -421,47 +420,56 @@ static int check_unevaluated(const struct step *step)
     return MATCH;
 }
 
-/* NODE_NULL stands for every kind. A keyword that is absent here is read by the one beside it. */
-static const struct {
-    int (*check)(const struct step *step);
-    enum node_kind applies_to;
-} checks[KEY_COUNT] = {
-    [KEY_TYPE] = { check_type },
-    [KEY_CONST] = { check_const },
-    [KEY_ENUM] = { check_enum },
-    [KEY_MINIMUM] = { check_bound, NODE_NUMBER },
-    [KEY_MAXIMUM] = { check_bound, NODE_NUMBER },
-    [KEY_EXCLUSIVE_MINIMUM] = { check_bound, NODE_NUMBER },
-    [KEY_EXCLUSIVE_MAXIMUM] = { check_bound, NODE_NUMBER },
-    [KEY_MULTIPLE_OF] = { check_multiple, NODE_NUMBER },
-    [KEY_MIN_LENGTH] = { check_min_size, NODE_STRING },
-    [KEY_MAX_LENGTH] = { check_max_size, NODE_STRING },
-    [KEY_PATTERN] = { check_pattern, NODE_STRING },
-    [KEY_MIN_ITEMS] = { check_min_size, NODE_ARRAY },
-    [KEY_MAX_ITEMS] = { check_max_size, NODE_ARRAY },
-    [KEY_PREFIX_ITEMS] = { check_tuple, NODE_ARRAY },
-    [KEY_ITEMS] = { check_items, NODE_ARRAY },
-    [KEY_ADDITIONAL_ITEMS] = { check_additional_items, NODE_ARRAY },
-    [KEY_CONTAINS] = { check_contains, NODE_ARRAY },
-    [KEY_UNIQUE_ITEMS] = { check_unique, NODE_ARRAY },
-    [KEY_PROPERTIES] = { check_properties, NODE_OBJECT },
-    [KEY_REQUIRED] = { check_required, NODE_OBJECT },
-    [KEY_PATTERN_PROPERTIES] = { check_pattern_properties, NODE_OBJECT },
-    [KEY_ADDITIONAL_PROPERTIES] = { check_additional_properties, NODE_OBJECT },
-    [KEY_PROPERTY_NAMES] = { check_property_names, NODE_OBJECT },
-    [KEY_MIN_PROPERTIES] = { check_min_size, NODE_OBJECT },
-    [KEY_MAX_PROPERTIES] = { check_max_size, NODE_OBJECT },
-    [KEY_DEPENDENCIES] = { check_dependencies, NODE_OBJECT },
-    [KEY_DEPENDENT_REQUIRED] = { check_dependencies, NODE_OBJECT },
-    [KEY_DEPENDENT_SCHEMAS] = { check_dependencies, NODE_OBJECT },
-    [KEY_REF] = { check_ref },
-    [KEY_ALL_OF] = { check_all_of },
-    [KEY_ANY_OF] = { check_union },
-    [KEY_ONE_OF] = { check_union },
-    [KEY_NOT] = { check_not },
-    [KEY_IF] = { check_if },
-    [KEY_UNEVALUATED_ITEMS] = { check_unevaluated, NODE_ARRAY },
-    [KEY_UNEVALUATED_PROPERTIES] = { check_unevaluated, NODE_OBJECT },
+const struct keyword_row keywords[KEY_COUNT] = {
+    [KEY_TYPE] = { "type", FORM_TYPES, check_type },
+    [KEY_CONST] = { "const", FORM_ANY, check_const },
+    [KEY_ENUM] = { "enum", FORM_CHOICES, check_enum },
+    [KEY_MINIMUM] = { "minimum", FORM_NUMBER, check_bound, NODE_NUMBER },
+    [KEY_MAXIMUM] = { "maximum", FORM_NUMBER, check_bound, NODE_NUMBER },
+    [KEY_EXCLUSIVE_MINIMUM] = { "exclusiveMinimum", FORM_NUMBER_OR_FLAG, check_bound, NODE_NUMBER },
+    [KEY_EXCLUSIVE_MAXIMUM] = { "exclusiveMaximum", FORM_NUMBER_OR_FLAG, check_bound, NODE_NUMBER },
+    [KEY_MULTIPLE_OF] = { "multipleOf", FORM_DIVISOR, check_multiple, NODE_NUMBER },
+    [KEY_MIN_LENGTH] = { "minLength", FORM_COUNT, check_min_size, NODE_STRING },
+    [KEY_MAX_LENGTH] = { "maxLength", FORM_COUNT, check_max_size, NODE_STRING },
+    [KEY_PATTERN] = { "pattern", FORM_PATTERN, check_pattern, NODE_STRING },
+    [KEY_MIN_ITEMS] = { "minItems", FORM_COUNT, check_min_size, NODE_ARRAY },
+    [KEY_MAX_ITEMS] = { "maxItems", FORM_COUNT, check_max_size, NODE_ARRAY },
+    [KEY_PREFIX_ITEMS] = { "prefixItems", FORM_SCHEMAS, check_tuple, NODE_ARRAY },
+    [KEY_ITEMS] = { "items", FORM_ITEMS, check_items, NODE_ARRAY },
+    [KEY_ADDITIONAL_ITEMS] = { "additionalItems", FORM_SCHEMA, check_additional_items, NODE_ARRAY },
+    [KEY_CONTAINS] = { "contains", FORM_SCHEMA, check_contains, NODE_ARRAY },
+    [KEY_MIN_CONTAINS] = { "minContains", FORM_COUNT },
+    [KEY_MAX_CONTAINS] = { "maxContains", FORM_COUNT },
+    [KEY_UNIQUE_ITEMS] = { "uniqueItems", FORM_FLAG, check_unique, NODE_ARRAY },
+    [KEY_PROPERTIES] = { "properties", FORM_SCHEMA_MAP, check_properties, NODE_OBJECT },
+    [KEY_REQUIRED] = { "required", FORM_STRINGS, check_required, NODE_OBJECT },
+    [KEY_PATTERN_PROPERTIES] = { "patternProperties", FORM_PATTERN_MAP, check_pattern_properties,
+                                 NODE_OBJECT },
+    [KEY_ADDITIONAL_PROPERTIES] = { "additionalProperties", FORM_SCHEMA,
+                                    check_additional_properties, NODE_OBJECT },
+    [KEY_PROPERTY_NAMES] = { "propertyNames", FORM_SCHEMA, check_property_names, NODE_OBJECT },
+    [KEY_MIN_PROPERTIES] = { "minProperties", FORM_COUNT, check_min_size, NODE_OBJECT },
+    [KEY_MAX_PROPERTIES] = { "maxProperties", FORM_COUNT, check_max_size, NODE_OBJECT },
+    [KEY_DEPENDENCIES] = { "dependencies", FORM_DEPENDENCY_MAP, check_dependencies, NODE_OBJECT },
+    [KEY_DEPENDENT_REQUIRED] = { "dependentRequired", FORM_STRINGS_MAP, check_dependencies,
+                                 NODE_OBJECT },
+    [KEY_DEPENDENT_SCHEMAS] = { "dependentSchemas", FORM_SCHEMA_MAP, check_dependencies,
+                                NODE_OBJECT },
+    [KEY_REF] = { "$ref", FORM_REF, check_ref },
+    [KEY_ALL_OF] = { "allOf", FORM_SCHEMAS, check_all_of },
+    [KEY_ANY_OF] = { "anyOf", FORM_SCHEMAS, check_union },
+    [KEY_ONE_OF] = { "oneOf", FORM_SCHEMAS, check_union },
+    [KEY_NOT] = { "not", FORM_SCHEMA, check_not },
+    [KEY_IF] = { "if", FORM_SCHEMA, check_if },
+    [KEY_THEN] = { "then", FORM_SCHEMA },
+    [KEY_ELSE] = { "else", FORM_SCHEMA },
+    [KEY_UNEVALUATED_ITEMS] = { "unevaluatedItems", FORM_SCHEMA, check_unevaluated, NODE_ARRAY },
+    [KEY_UNEVALUATED_PROPERTIES] = { "unevaluatedProperties", FORM_SCHEMA, check_unevaluated,
+                                     NODE_OBJECT },
+    [KEY_DEFS] = { "$defs", FORM_SCHEMA_MAP },
+    [KEY_DEFINITIONS] = { "definitions", FORM_SCHEMA_MAP },
+    [KEY_DYNAMIC_REF] = { "$dynamicRef", FORM_UNSUPPORTED },
+    [KEY_RECURSIVE_REF] = { "$recursiveRef", FORM_UNSUPPORTED },
 };
 
 static int check_rules(struct step *step)
@@ -471,11 +479,11 @@ static int check_rules(struct step *step)
     int rc = spend(step->checker, 1);
     for (; rc == MATCH && step->rule; step->rule = step->note->next_rule) {
         step->note = note_of(step->checker->schema, step->rule);
-        enum keyword keyword = step->note->keyword;
-        enum node_kind kind = checks[keyword].applies_to;
+        const struct keyword_row *row = &keywords[step->note->keyword];
+        bool applies = row->applies_to == NODE_NULL || row->applies_to == value->kind;
         rc = spend(step->checker, cost);
-        if (rc == 0 && checks[keyword].check && (kind == NODE_NULL || kind == value->kind))
-            rc = checks[keyword].check(step);
+        if (rc == 0 && row->check && applies)
+            rc = row->check(step);
     }
     return rc;
 }

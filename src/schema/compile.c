@@ -65,32 +65,21 @@ static int tolerate(struct compiler *compiler, int rc)
     return 0;
 }
 
-typedef int compile_fn(struct compiler *compiler, const struct node *node);
-static compile_fn compile_schema;
+static int compile_form(struct compiler *compiler, const struct node *rule, enum form form);
+static int compile_schema(struct compiler *compiler, const struct node *schema);
 
 static int compile_each(struct compiler *compiler, const struct node *rule, enum node_kind kind,
-                        compile_fn *compile)
+                        enum form form)
 {
     if (rule->kind != kind)
         return refuse(compiler, rule,
                       kind == NODE_ARRAY ? "must be an array" : "must be an object");
-    int rc = 0;
     node_each(rule, child) {
-        rc = compile(compiler, child);
+        int rc = compile_form(compiler, child, form);
         if (rc < 0)
-            break;
+            return rc;
     }
-    return rc;
-}
-
-static int compile_anything(struct compiler *compiler, const struct node *rule)
-{
     return 0;
-}
-
-static int compile_unsupported(struct compiler *compiler, const struct node *rule)
-{
-    return refuse(compiler, rule, "is not supported");
 }
 
 static int compile_type(struct compiler *compiler, const struct node *rule)
@@ -109,22 +98,6 @@ static int compile_enum(struct compiler *compiler, const struct node *rule)
     return note->choices ? 0 : lack_memory(compiler);
 }
 
-static int compile_number(struct compiler *compiler, const struct node *rule)
-{
-    return expect(compiler, rule, rule->kind == NODE_NUMBER, "must be a number");
-}
-
-static int compile_exclusive(struct compiler *compiler, const struct node *rule)
-{
-    return rule->kind == NODE_BOOLEAN ? 0 : compile_number(compiler, rule);
-}
-
-static int compile_divisor(struct compiler *compiler, const struct node *rule)
-{
-    return expect(compiler, rule, rule->kind == NODE_NUMBER && number_can_divide(rule),
-                  "must be a number above 0, of at most 18 digits");
-}
-
 static int compile_count(struct compiler *compiler, const struct node *rule)
 {
     if (rule->kind != NODE_NUMBER || !number_is_integer(rule) || number_value(rule) < 0)
@@ -133,25 +106,17 @@ static int compile_count(struct compiler *compiler, const struct node *rule)
     return 0;
 }
 
-static int compile_flag(struct compiler *compiler, const struct node *rule)
-{
-    return expect(compiler, rule, rule->kind == NODE_BOOLEAN, "must be true or false");
-}
-
 static int compile_string(struct compiler *compiler, const struct node *rule)
 {
     return expect(compiler, rule, rule->kind == NODE_STRING, "must be a string");
-}
-
-static int compile_strings(struct compiler *compiler, const struct node *rule)
-{
-    return compile_each(compiler, rule, NODE_ARRAY, compile_string);
 }
 
 static int compile_regex(struct compiler *compiler, const struct node *source,
                          const struct node *place)
 {
     struct error problem;
+    if (source->kind != NODE_STRING)
+        return compile_string(compiler, source);
     if (pattern_compile(source->text, &note_of(compiler->schema, source)->pattern,
                         &compiler->pattern_bytes, &problem) < 0)
         return refuse(compiler, place, problem.message);
@@ -159,53 +124,14 @@ static int compile_regex(struct compiler *compiler, const struct node *source,
                   "is one pattern too many");
 }
 
-static int compile_pattern(struct compiler *compiler, const struct node *rule)
-{
-    int rc = compile_string(compiler, rule);
-    if (rc < 0)
-        return rc;
-    return compile_regex(compiler, rule, rule);
-}
-
-static int compile_list(struct compiler *compiler, const struct node *rule)
-{
-    return compile_each(compiler, rule, NODE_ARRAY, compile_schema);
-}
-
-static int compile_items(struct compiler *compiler, const struct node *rule)
-{
-    bool is_tuple = rule->kind == NODE_ARRAY && !node_keyword(node_parent(rule), "prefixItems");
-    return is_tuple ? compile_list(compiler, rule) : compile_schema(compiler, rule);
-}
-
-static int compile_map(struct compiler *compiler, const struct node *rule)
-{
-    return compile_each(compiler, rule, NODE_OBJECT, compile_schema);
-}
-
 static int compile_pattern_map(struct compiler *compiler, const struct node *rule)
 {
-    int rc = compile_map(compiler, rule);
+    int rc = compile_form(compiler, rule, FORM_SCHEMA_MAP);
     node_each(rule, member) {
         if (rc == 0)
             rc = compile_regex(compiler, node_key(member), member);
     }
     return rc;
-}
-
-static int compile_strings_map(struct compiler *compiler, const struct node *rule)
-{
-    return compile_each(compiler, rule, NODE_OBJECT, compile_strings);
-}
-
-static int compile_dependency(struct compiler *compiler, const struct node *node)
-{
-    return (node->kind == NODE_ARRAY ? compile_strings : compile_schema)(compiler, node);
-}
-
-static int compile_dependencies(struct compiler *compiler, const struct node *rule)
-{
-    return compile_each(compiler, rule, NODE_OBJECT, compile_dependency);
 }
 
 static int compile_ref(struct compiler *compiler, const struct node *rule)
@@ -217,55 +143,58 @@ static int compile_ref(struct compiler *compiler, const struct node *rule)
     return compiler->refs.failed ? lack_memory(compiler) : 0;
 }
 
-static const struct {
-    const char *name;
-    compile_fn *compile;
-} keywords[KEY_COUNT] = {
-    [KEY_TYPE] = { "type", compile_type },
-    [KEY_CONST] = { "const", compile_anything },
-    [KEY_ENUM] = { "enum", compile_enum },
-    [KEY_MINIMUM] = { "minimum", compile_number },
-    [KEY_MAXIMUM] = { "maximum", compile_number },
-    [KEY_EXCLUSIVE_MINIMUM] = { "exclusiveMinimum", compile_exclusive },
-    [KEY_EXCLUSIVE_MAXIMUM] = { "exclusiveMaximum", compile_exclusive },
-    [KEY_MULTIPLE_OF] = { "multipleOf", compile_divisor },
-    [KEY_MIN_LENGTH] = { "minLength", compile_count },
-    [KEY_MAX_LENGTH] = { "maxLength", compile_count },
-    [KEY_PATTERN] = { "pattern", compile_pattern },
-    [KEY_MIN_ITEMS] = { "minItems", compile_count },
-    [KEY_MAX_ITEMS] = { "maxItems", compile_count },
-    [KEY_PREFIX_ITEMS] = { "prefixItems", compile_list },
-    [KEY_ITEMS] = { "items", compile_items },
-    [KEY_ADDITIONAL_ITEMS] = { "additionalItems", compile_schema },
-    [KEY_CONTAINS] = { "contains", compile_schema },
-    [KEY_MIN_CONTAINS] = { "minContains", compile_count },
-    [KEY_MAX_CONTAINS] = { "maxContains", compile_count },
-    [KEY_UNIQUE_ITEMS] = { "uniqueItems", compile_flag },
-    [KEY_PROPERTIES] = { "properties", compile_map },
-    [KEY_REQUIRED] = { "required", compile_strings },
-    [KEY_PATTERN_PROPERTIES] = { "patternProperties", compile_pattern_map },
-    [KEY_ADDITIONAL_PROPERTIES] = { "additionalProperties", compile_schema },
-    [KEY_PROPERTY_NAMES] = { "propertyNames", compile_schema },
-    [KEY_MIN_PROPERTIES] = { "minProperties", compile_count },
-    [KEY_MAX_PROPERTIES] = { "maxProperties", compile_count },
-    [KEY_DEPENDENCIES] = { "dependencies", compile_dependencies },
-    [KEY_DEPENDENT_REQUIRED] = { "dependentRequired", compile_strings_map },
-    [KEY_DEPENDENT_SCHEMAS] = { "dependentSchemas", compile_map },
-    [KEY_REF] = { "$ref", compile_ref },
-    [KEY_ALL_OF] = { "allOf", compile_list },
-    [KEY_ANY_OF] = { "anyOf", compile_list },
-    [KEY_ONE_OF] = { "oneOf", compile_list },
-    [KEY_NOT] = { "not", compile_schema },
-    [KEY_IF] = { "if", compile_schema },
-    [KEY_THEN] = { "then", compile_schema },
-    [KEY_ELSE] = { "else", compile_schema },
-    [KEY_UNEVALUATED_ITEMS] = { "unevaluatedItems", compile_schema },
-    [KEY_UNEVALUATED_PROPERTIES] = { "unevaluatedProperties", compile_schema },
-    [KEY_DEFS] = { "$defs", compile_map },
-    [KEY_DEFINITIONS] = { "definitions", compile_map },
-    [KEY_DYNAMIC_REF] = { "$dynamicRef", compile_unsupported },
-    [KEY_RECURSIVE_REF] = { "$recursiveRef", compile_unsupported },
-};
+static int compile_form(struct compiler *compiler, const struct node *rule, enum form form)
+{
+    bool is_number = rule->kind == NODE_NUMBER, is_flag = rule->kind == NODE_BOOLEAN;
+    bool is_array = rule->kind == NODE_ARRAY;
+    switch (form) {
+    case FORM_ANY:
+        return 0;
+    case FORM_TYPES:
+        return compile_type(compiler, rule);
+    case FORM_CHOICES:
+        return compile_enum(compiler, rule);
+    case FORM_NUMBER:
+        return expect(compiler, rule, is_number, "must be a number");
+    case FORM_NUMBER_OR_FLAG:
+        return expect(compiler, rule, is_number || is_flag, "must be a number");
+    case FORM_DIVISOR:
+        return expect(compiler, rule, is_number && number_can_divide(rule),
+                      "must be a number above 0, of at most 18 digits");
+    case FORM_COUNT:
+        return compile_count(compiler, rule);
+    case FORM_FLAG:
+        return expect(compiler, rule, is_flag, "must be true or false");
+    case FORM_STRING:
+        return compile_string(compiler, rule);
+    case FORM_STRINGS:
+        return compile_each(compiler, rule, NODE_ARRAY, FORM_STRING);
+    case FORM_STRINGS_MAP:
+        return compile_each(compiler, rule, NODE_OBJECT, FORM_STRINGS);
+    case FORM_PATTERN:
+        return compile_regex(compiler, rule, rule);
+    case FORM_PATTERN_MAP:
+        return compile_pattern_map(compiler, rule);
+    case FORM_SCHEMA:
+        return compile_schema(compiler, rule);
+    case FORM_SCHEMAS:
+        return compile_each(compiler, rule, NODE_ARRAY, FORM_SCHEMA);
+    case FORM_SCHEMA_MAP:
+        return compile_each(compiler, rule, NODE_OBJECT, FORM_SCHEMA);
+    case FORM_ITEMS:
+        if (is_array && !node_keyword(node_parent(rule), "prefixItems"))
+            return compile_form(compiler, rule, FORM_SCHEMAS);
+        return compile_schema(compiler, rule);
+    case FORM_DEPENDENCY:
+        return compile_form(compiler, rule, is_array ? FORM_STRINGS : FORM_SCHEMA);
+    case FORM_DEPENDENCY_MAP:
+        return compile_each(compiler, rule, NODE_OBJECT, FORM_DEPENDENCY);
+    case FORM_REF:
+        return compile_ref(compiler, rule);
+    default:
+        return refuse(compiler, rule, "is not supported");
+    }
+}
 
 bool bound_is_exclusive(const struct schema *schema, const struct node *rule)
 {
@@ -416,7 +345,7 @@ static int compile_rules(struct compiler *compiler, const struct node *schema, b
         bool only_holds_schemas = keyword == KEY_DEFS || keyword == KEY_DEFINITIONS;
         if (!rule || (is_only_ref && keyword != KEY_REF && !only_holds_schemas))
             continue;
-        int rc = keywords[keyword].compile(compiler, rule);
+        int rc = compile_form(compiler, rule, keywords[keyword].form);
         compiler->needs_every_rule |=
             can_invert(keyword) || (rc < 0 && is_read_by_sibling(keyword));
         if (tolerate(compiler, rc) < 0)

@@ -54,6 +54,43 @@ enum keyword {
     KEY_COUNT,
 };
 
+/* What a keyword's value has to be. A map is an object, each of whose members has that form. */
+enum form {
+    FORM_ANY,
+    FORM_TYPES,
+    FORM_CHOICES,
+    FORM_NUMBER,
+    FORM_NUMBER_OR_FLAG,
+    FORM_DIVISOR,
+    FORM_COUNT,
+    FORM_FLAG,
+    FORM_STRING,
+    FORM_STRINGS,
+    FORM_STRINGS_MAP,
+    FORM_PATTERN,
+    FORM_PATTERN_MAP, /* Schemas, under keys that are patterns. */
+    FORM_SCHEMA,
+    FORM_SCHEMAS,
+    FORM_SCHEMA_MAP,
+    FORM_ITEMS,
+    FORM_DEPENDENCY,
+    FORM_DEPENDENCY_MAP,
+    FORM_REF,
+    FORM_UNSUPPORTED,
+};
+
+struct step;
+
+struct keyword_row {
+    const char *name;
+    enum form form;
+    /* NULL if only a keyword beside it, or a $ref, reads it. */
+    int (*check)(const struct step *step);
+    enum node_kind applies_to; /* NODE_NULL stands for every kind. */
+};
+
+extern const struct keyword_row keywords[KEY_COUNT];
+
 enum dialect {
     DRAFT_4,
     DRAFT_7, /* Also draft 6. */
