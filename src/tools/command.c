@@ -4,9 +4,7 @@
 #include "base/time.h"
 #include "tools/arguments.h"
 #include "tools/command_ending.h"
-#include "tools/environment.h"
 #include "tools/markers.h"
-#include "tools/mcp_call.h"
 #include "tools/watchdog.h"
 
 #include <errno.h>
@@ -161,17 +159,17 @@ static void on_tree(evutil_socket_t fd, short what, void *data)
         command_free(command);
 }
 
-/* Returns an array of pointers, some of them into `ours`. */
-static struct buf environment_for(const struct cordon_call_info *call, const char *tenant,
-                                  struct buf *ours)
+static char *const *environment_for(const struct cordon_call_info *call, const char *tenant,
+                                    struct words *ours)
 {
     const struct tool *tool = call->function_data;
-    buf_printf(ours, "CORDON_IDEMPOTENCY_KEY=%s%c", call->idempotency_key, '\0');
+    words_add(ours, "CORDON_IDEMPOTENCY_KEY=%s", call->idempotency_key);
     if (call->resolution)
-        buf_printf(ours, "CORDON_RESOLUTION=%s%c", call->resolution, '\0');
-    if (tool->endpoint)
-        buf_printf(ours, "CORDON_HTTP=%s%cCORDON_MAX_OUTPUT_BYTES=%zu%c", tool->endpoint, '\0',
-                   call->max_output_bytes, '\0');
+        words_add(ours, "CORDON_RESOLUTION=%s", call->resolution);
+    if (tool->endpoint) {
+        words_add(ours, "CORDON_HTTP=%s", tool->endpoint);
+        words_add(ours, "CORDON_MAX_OUTPUT_BYTES=%zu", call->max_output_bytes);
+    }
     return environment_for_tool(tenant, ours);
 }
 
@@ -190,9 +188,9 @@ static int spawn(struct tool_command *command, const char *arguments, const char
 {
     const struct cordon_call_info *call = cordon_call_info(command->call);
     const struct tool *tool = call->function_data;
-    auto_buf struct buf variables = { 0 };
-    auto_buf struct buf environment = environment_for(call, tenant, &variables);
-    if (environment.failed)
+    auto_words struct words variables = { 0 };
+    char *const *environment = environment_for(call, tenant, &variables);
+    if (!environment)
         return fail_memory(err);
 
     /* A file, not a pipe, so that a command that never reads its arguments blocks nothing. */
@@ -205,8 +203,8 @@ static int spawn(struct tool_command *command, const char *arguments, const char
         return fail_errno(err, -errno, "cannot start the command");
 
     struct tree_launch launch = { .path = tool->program,
-                                  .argv = (char *const *)tool->argv,
-                                  .envp = buf_items(&environment, char *),
+                                  .argv = tool->argv,
+                                  .envp = environment,
                                   .stdio = { input, output, errors },
                                   .folder_fd = tool->folder_fd };
     int rc = tool_runner_hold(command->call, &launch.hold_fd, err);
@@ -248,7 +246,7 @@ static void start(struct tool_runner *runner, cordon_call *call, const char *arg
                                       .run = info->run,
                                       .call = call,
                                       .max_output_bytes = info->max_output_bytes,
-                                      .tree = PROCESS_TREE_NONE,
+                                      .tree = { .fd = -1 },
                                       .streams = { { .fd = -1 }, { .fd = -1 } },
                                       .watchdog = { .on_hung = on_hung, .data = command } };
     LIST_INSERT_HEAD(&runner->commands, command, link);

@@ -1,6 +1,7 @@
 /* The tool runner, which answers a call by running its tool's command or asking its MCP server. */
 #pragma once
 
+#include "base/buf.h"
 #include "base/error.h"
 #include "cordon.h"
 
@@ -36,3 +37,10 @@ void tool_runner_tell_owner(const struct tool_runner *runner, cordon_call *call)
 
 /* As cordon_call_hold(), but a run that is not stored is no error: `hold_fd` is then negative. */
 int tool_runner_hold(cordon_call *call, int *hold_fd, struct error *err);
+
+/* mcp_call.c. `arguments` is the array that arguments_read() has made. */
+void mcp_call_start(struct tool_runner *runner, cordon_call *call, struct span arguments,
+                    const char *tenant);
+
+/* Cancels the calls of one run, or of all runs if that is NULL. */
+void mcp_calls_cancel(struct tool_runner *runner, const cordon_run *run);

@@ -4,7 +4,6 @@
  */
 #include "base/json.h"
 #include "base/locate.h"
-#include "base/text.h"
 #include "tools/endpoint.h"
 #include "tools/parser.h"
 
@@ -49,23 +48,12 @@ static int find_program(const struct tools_parser *p, struct tool *tool)
 
 static int parse_command(const struct field *command, struct tool *tool, struct error *err)
 {
-    auto_buf struct buf words = { 0 };
-    int rc = member_read_strings(command, &(struct member){ .max = SIZE_MAX }, &words, err);
-    if (rc < 0 || !words.len)
+    struct buf *words = &tool->command.text;
+    int rc = member_read_strings(command, &(struct member){ .max = SIZE_MAX }, words, err);
+    if (rc < 0 || !words->len)
         return field_refuse(command, err, "must be a list of strings, like [\"./refund\"]");
-
-    auto_buf struct buf argv = { 0 };
-    struct span rest = tool_keep(tool, buf_span(&words));
-    const char *word;
-    do {
-        word = strings_next(&rest);
-        buf_add(&argv, &word, sizeof(word));
-    } while (word);
-    if (argv.failed)
-        return fail_memory(err);
-    tool->argv = buf_items(&argv, const char *);
-    argv.data = NULL;
-    return 0;
+    tool->argv = words_finish(&tool->command);
+    return tool->argv ? 0 : fail_memory(err);
 }
 
 /* Checks the keys that a command shares with a URL, or might seem to. */
@@ -81,19 +69,19 @@ static int parse_command_options(const struct tool_fields *given, struct tool *t
 
 static int parse_endpoint(const struct tools_parser *p, struct tool *tool)
 {
-    auto_with(endpoint_free) struct endpoint endpoint = { 0 };
     if (tool->argv)
         return parser_refuse(p, "\"%s\" has both a \"command\" and a \"url\"", p->keys[1]);
-    if (endpoint_read(p->entry.json, &endpoint, p->err) < 0)
-        return parser_refuse(p, "in \"%s\": %s", p->keys[1], p->err->message);
+    int rc = parser_check_endpoint(p, p->entry.json);
+    if (rc < 0)
+        return rc;
 
     auto_buf struct buf settings = { 0 };
     json_add_visible(&settings, p->entry.json);
-    tool->argv = calloc(2, sizeof(*tool->argv));
-    if (settings.failed || !tool->argv)
+    if (settings.failed)
         return fail_memory(p->err);
+    static char *const argv[] = { "cordon-http", NULL };
+    tool->argv = argv;
     tool->endpoint = take_pointer(&settings.data);
-    tool->argv[0] = "cordon-http";
     return 0;
 }
 

@@ -18,3 +18,9 @@ bool looks_generated(struct span text);
 
 /* Adds a pair of a name and a value to the list that a link gets. False if memory has run out. */
 bool credentials_add(json_t *list, const char *name, struct span value);
+
+/* url_credentials.c: the same for each credential within the URLs of a text. */
+bool url_credentials_add(json_t *list, const char *name, const char *text);
+
+/* Those of the proxies in Cordon's environment, which a server inherits. */
+bool url_credentials_add_proxies(json_t *list);

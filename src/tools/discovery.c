@@ -195,9 +195,10 @@ int discover_tools(struct tools *tools, struct error *err)
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < tools->count; i++)
         rc = claim_name(taken, tools->functions[i].name, err);
+    struct link_options options = { .hold_fd = -1, .is_repeatable = true };
     /* All are started before any is waited for. */
     for (size_t i = 0; rc == 0 && i < tools->server_count; i++) {
-        int fd = link_connect(&tools->servers[i], NULL, err);
+        int fd = link_connect(&tools->servers[i], NULL, &options, err);
         buf_add(&fds, &fd, sizeof(fd));
         if (fd >= 0)
             message_send(fd, LINK_LIST, span_of(""));

@@ -1,30 +1,24 @@
-#include "tools/environment.h"
+/* The environment that a tool's process gets. */
+#include "base/text.h"
+#include "tools/tools.h"
 
 /* The last two are not a tool's business, and the rest are ours to set. */
-static const char *const withheld_variables[] = { "CORDON_IDEMPOTENCY_KEY=",
-                                                  "CORDON_RESOLUTION=",
-                                                  "CORDON_TENANT=",
-                                                  "CORDON_HTTP=",
-                                                  "CORDON_LINK=",
-                                                  "CORDON_MAX_OUTPUT_BYTES=",
-                                                  "CORDON_SECRET=",
-                                                  "CORDON_PREVIOUS_SECRETS=" };
+#define WITHHELD                                                                                   \
+    "CORDON_IDEMPOTENCY_KEY CORDON_RESOLUTION CORDON_TENANT CORDON_HTTP CORDON_LINK "              \
+    "CORDON_MAX_OUTPUT_BYTES CORDON_SECRET CORDON_PREVIOUS_SECRETS"
 
-struct buf environment_for_tool(const char *tenant, struct buf *ours)
+static bool is_withheld(const char *entry)
+{
+    struct span value = span_of(entry), name;
+    return span_cut(&value, '=', &name) && text_among(name, WITHHELD);
+}
+
+char *const *environment_for_tool(const char *tenant, struct words *ours)
 {
     if (tenant)
-        buf_printf(ours, "CORDON_TENANT=%s%c", tenant, '\0');
-    struct buf list = { .failed = ours->failed };
-    for (char *entry = ours->data; !list.failed && entry < ours->data + ours->len;
-         entry += strlen(entry) + 1)
-        buf_add(&list, &entry, sizeof(entry));
-    for (char **entry = environ; *entry; entry++) {
-        bool withheld = false;
-        for (size_t i = 0; i < ARRAY_LEN(withheld_variables); i++)
-            withheld |= span_starts(span_of(*entry), withheld_variables[i]);
-        if (!withheld)
-            buf_add(&list, entry, sizeof(*entry));
-    }
-    buf_add(&list, &(char *){ NULL }, sizeof(char *));
-    return list;
+        words_add(ours, "CORDON_TENANT=%s", tenant);
+    for (char **entry = environ; *entry; entry++)
+        if (!is_withheld(*entry))
+            strings_add(&ours->text, *entry);
+    return words_finish(ours);
 }

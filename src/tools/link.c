@@ -3,7 +3,6 @@
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/process.h"
-#include "tools/environment.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -34,13 +33,11 @@ static pid_t spawn(const struct mcp_server *server, const char *tenant, int fd, 
     if (rc < 0)
         return rc;
 
-    auto_buf struct buf ours = { 0 };
-    buf_printf(&ours, LINK_VARIABLE "=%s%c", server->settings.json.data, '\0');
-    auto_buf struct buf environment = environment_for_tool(tenant, &ours);
+    auto_words struct words ours = { 0 };
+    words_add(&ours, LINK_VARIABLE "=%s", server->settings.json.data);
     int fds[] = { fd, -1, STDERR_FILENO, server->folder_fd };
     struct launch launch = { path, (char *[]){ "cordon-link", NULL },
-                             environment.failed ? NULL : buf_items(&environment, char *), fds,
-                             ARRAY_LEN(fds) };
+                             environment_for_tool(tenant, &ours), fds, ARRAY_LEN(fds) };
     return process_spawn(&launch, err);
 }
 
@@ -81,8 +78,8 @@ static int hand_over(struct mcp_server *server, const char *tenant, int fd, stru
     return start(server, tenant, fd, err);
 }
 
-int link_connect_with(struct mcp_server *server, const char *tenant,
-                      const struct link_options *options, struct error *err)
+int link_connect(struct mcp_server *server, const char *tenant, const struct link_options *options,
+                 struct error *err)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
@@ -99,12 +96,6 @@ int link_connect_with(struct mcp_server *server, const char *tenant,
     rc = hand_over(server, tenant, theirs, err);
     pthread_mutex_unlock(&lock);
     return rc < 0 ? rc : take_fd(&ours);
-}
-
-int link_connect(struct mcp_server *server, const char *tenant, struct error *err)
-{
-    struct link_options options = { .hold_fd = -1, .is_repeatable = true };
-    return link_connect_with(server, tenant, &options, err);
 }
 
 void links_end(struct mcp_server *servers, size_t count)

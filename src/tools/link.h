@@ -47,10 +47,9 @@ struct link_options {
 /* Sent for a call that has hung. The link ends its server at once, and answers after that. */
 #define LINK_CALL_HAS_HUNG '!'
 
-/* Each returns the socket for a request. `tenant` may be NULL. Any thread may call them. */
-int link_connect(struct mcp_server *server, const char *tenant, struct error *err);
-int link_connect_with(struct mcp_server *server, const char *tenant,
-                      const struct link_options *options, struct error *err);
+/* Returns the socket for a request. `tenant` may be NULL. Any thread may call it. */
+int link_connect(struct mcp_server *server, const char *tenant, const struct link_options *options,
+                 struct error *err);
 
 /* Ends the servers' links, and waits for them. That takes about a second at most. */
 void links_end(struct mcp_server *servers, size_t count);

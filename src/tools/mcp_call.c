@@ -1,5 +1,4 @@
-#include "tools/mcp_call.h"
-
+/* The tool runner's calls to the tools of MCP servers. */
 #include "base/text.h"
 #include "channel/message.h"
 #include "tools/link.h"
@@ -160,7 +159,7 @@ static int connect_to_link(const struct linked_call *mcp_call, struct error *err
     struct link_options options = { .run_deadline_us = call->deadline_us,
                                     .is_repeatable = call->flags & CORDON_IDEMPOTENT ? 1 : 0 };
     int rc = tool_runner_hold(mcp_call->call, &options.hold_fd, err);
-    return rc < 0 ? rc : link_connect_with(tool->server, mcp_call->tenant, &options, err);
+    return rc < 0 ? rc : link_connect(tool->server, mcp_call->tenant, &options, err);
 }
 
 static void send_request(struct linked_call *mcp_call)

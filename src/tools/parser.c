@@ -2,6 +2,7 @@
 
 #include "base/nearest.h"
 #include "base/text.h"
+#include "tools/endpoint.h"
 
 #include <fcntl.h>
 #include <jansson.h>
@@ -62,6 +63,14 @@ int parser_check_strictly(const struct tools_parser *p, struct span part)
     return fail(p->err, ERR_INVALID, "%s:%zu: not valid JSON: %s", p->path,
                 text_line_at(p->text, offset),
                 has_nul ? "a setting cannot hold \\u0000" : syntax.text);
+}
+
+int parser_check_endpoint(const struct tools_parser *p, struct span settings)
+{
+    auto_with(endpoint_free) struct endpoint endpoint = { 0 };
+    if (endpoint_read(settings, &endpoint, p->err) < 0)
+        return parser_refuse(p, "in \"%s\": %s", p->keys[1], p->err->message);
+    return 0;
 }
 
 static bool is_program(int folder_fd, const char *path)

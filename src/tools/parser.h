@@ -47,6 +47,8 @@ int parser_refuse_member(const struct field *member, const char *problem, struct
 /* ERR_INVALID if this part of the text repeats a key, which could hide a guard, or holds a NUL. */
 int parser_check_strictly(const struct tools_parser *p, struct span part);
 
+int parser_check_endpoint(const struct tools_parser *p, struct span settings);
+
 /* Now, so that a typing error shows before any call is made or any approval is spent on it. */
 int parser_find_program(const struct tools_parser *p, int folder_fd, const char *name,
                         const char *folders, char **out);

@@ -17,8 +17,8 @@ struct post {
     const char *method, *accept;
     const int *cancel_fd; /* Once that is readable, it fails with ERR_CALLER_GONE. */
     void (*on_header)(struct post *post, struct span name, struct span value);
-    /* `answer` has grown by `count`, and may be taken from. False ends the transfer. */
-    bool (*on_bytes)(struct post *post, size_t count);
+    /* `answer` has grown, and may be taken from. False ends the transfer. */
+    bool (*on_bytes)(struct post *post);
     void *data;
 
     long status;

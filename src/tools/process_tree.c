@@ -1,6 +1,5 @@
 #include "tools/process_tree.h"
 
-#include "base/buf.h"
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/process.h"
@@ -20,17 +19,6 @@ enum {
 
 /* Without "cordon" in it, so that `pkill cordon` leaves it to clean up. */
 #define REAPER_NAME "tool-reaper"
-
-static struct buf reaper_words(const struct tree_launch *launch)
-{
-    struct buf words = { 0 };
-    const char *first[] = { REAPER_NAME, launch->path };
-    buf_add(&words, first, sizeof(first));
-    for (char *const *word = launch->argv; *word; word++)
-        buf_add(&words, word, sizeof(*word));
-    buf_add(&words, &(char *){ NULL }, sizeof(char *));
-    return words;
-}
 
 /* Through copies with higher numbers, so that placing one descriptor overwrites no other. */
 static int place_fds(posix_spawn_file_actions_t *actions, const int fds[REAPER_FD_COUNT],
@@ -85,8 +73,14 @@ int process_tree_start(const struct tree_launch *launch, struct process_tree *ou
     int rc = locate_helper("cordon-reaper", &path, err);
     if (rc < 0)
         return rc;
-    auto_buf struct buf words = reaper_words(launch);
-    if (words.failed)
+
+    auto_words struct words words = { 0 };
+    words_add(&words, REAPER_NAME);
+    words_add(&words, "%s", launch->path);
+    for (char *const *word = launch->argv; *word; word++)
+        words_add(&words, "%s", *word);
+    char *const *argv = words_finish(&words);
+    if (!argv)
         return fail_memory(err);
 
     int ends[2];
@@ -97,7 +91,7 @@ int process_tree_start(const struct tree_launch *launch, struct process_tree *ou
     int fds[REAPER_FD_COUNT] = { launch->stdio[0], launch->stdio[1],  launch->stdio[2],
                                  theirs,           launch->folder_fd, launch->hold_fd };
     pid_t reaper;
-    rc = spawn_reaper(path, buf_items(&words, char *), launch->envp, fds, &reaper);
+    rc = spawn_reaper(path, argv, launch->envp, fds, &reaper);
     if (rc < 0)
         return fail_errno(err, rc, "cannot start %s", launch->path);
 

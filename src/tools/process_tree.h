@@ -34,8 +34,6 @@ struct process_tree {
     struct tree_report report;
 };
 
-#define PROCESS_TREE_NONE ((struct process_tree){ .fd = -1 })
-
 struct tree_launch {
     const char *path; /* Perhaps relative to the folder. */
     char *const *argv, *const *envp;

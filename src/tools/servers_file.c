@@ -2,11 +2,9 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "tools/credentials.h"
-#include "tools/endpoint.h"
 #include "tools/env_file.h"
 #include "tools/markers.h"
 #include "tools/server_keys.h"
-#include "tools/url_credentials.h"
 #include "tools/variables.h"
 
 #include <errno.h>
@@ -121,15 +119,6 @@ static bool note_secrets(const struct server_entry *entry, const struct variable
     return has_room;
 }
 
-static int check_endpoint(struct tools_parser *p, const struct link_settings *settings)
-{
-    auto_with(endpoint_free) struct endpoint endpoint = { 0 };
-    p->keys[2] = "url";
-    if (endpoint_read(buf_span(&settings->json), &endpoint, p->err) < 0)
-        return parser_refuse(p, "in \"%s\": %s", p->keys[1], p->err->message);
-    return 0;
-}
-
 static int prepare_local(struct tools_parser *p, struct server_entry *entry, json_t *environment,
                          int folder_fd)
 {
@@ -164,7 +153,7 @@ static int check_transport(struct tools_parser *p, const struct server_entry *en
     return 0;
 }
 
-static int check_name(struct tools_parser *p, const struct tools *tools)
+static int check_name(struct tools_parser *p)
 {
     auto_buf struct buf group = { 0 };
     struct cordon_error error;
@@ -172,8 +161,8 @@ static int check_name(struct tools_parser *p, const struct tools *tools)
     add_identifier(&group, span_of(p->keys[1]));
     if (cordon_functions_check(&(struct cordon_function){ buf_span(&group).data }, 1, &error) < 0)
         return parser_refuse(p, "give the server another name: %s", error.message);
-    for (size_t i = 0; i < tools->server_count; i++)
-        if (strcmp(tools->servers[i].name, p->keys[1]) == 0)
+    for (size_t i = 0; i < p->tools->server_count; i++)
+        if (strcmp(p->tools->servers[i].name, p->keys[1]) == 0)
             return parser_refuse(p, "an earlier server has this name");
     return 0;
 }
@@ -236,7 +225,8 @@ static int make_settings(struct tools_parser *p, struct server_entry *entry,
     rc = link_settings_read(buf_span(&json), &server->settings, p->err);
     if (rc < 0)
         return rc;
-    return entry->url ? check_endpoint(p, &server->settings) : 0;
+    p->keys[2] = "url";
+    return entry->url ? parser_check_endpoint(p, buf_span(&json)) : 0;
 }
 
 static int read_server(struct tools_parser *p, struct mcp_server *server)
@@ -252,7 +242,7 @@ static int read_server(struct tools_parser *p, struct mcp_server *server)
     rc = check_transport(p, &entry);
     if (rc < 0)
         return rc;
-    rc = check_name(p, p->tools);
+    rc = check_name(p);
     if (rc < 0)
         return rc;
 
@@ -307,7 +297,7 @@ int parse_servers(struct tools_parser *p, const struct field *by_name)
             p->keys[0]);
     json_auto_t *counts = count_entries(*by_name);
     struct tools *tools = p->tools;
-    if (!counts || !tools_make_markers(tools))
+    if (!counts)
         return fail_memory(p->err);
     size_t room = tools->server_count + json_object_size(counts) + 1;
     struct mcp_server *servers = reallocarray(tools->servers, room, sizeof(*servers));

@@ -16,17 +16,8 @@ struct span tool_keep(struct tool *tool, struct span text)
     return copy ? (struct span){ copy, text.len } : span_of("");
 }
 
-bool tools_make_markers(struct tools *tools)
-{
-    if (!tools->markers)
-        tools->markers = json_object();
-    return tools->markers;
-}
-
 struct cordon_function *tools_add(struct tools *tools, struct span name)
 {
-    if (!tools_make_markers(tools))
-        return NULL;
     struct cordon_function *more = reallocarray(tools->functions, tools->count + 1, sizeof(*more));
     struct tool *tool = more ? calloc(1, sizeof(*tool)) : NULL;
     tools->functions = more ?: tools->functions;
@@ -48,7 +39,7 @@ void tools_drop_last(struct tools *tools)
     buf_free(&tool->tenants.names);
     schema_free(tool->schema);
     free(tool->program);
-    free(tool->argv);
+    words_free(&tool->command);
     free(tool->endpoint);
     free(tool);
 }

@@ -1,8 +1,7 @@
 /* The host functions that a tools file gives. */
 #pragma once
 
-#include "base/buf.h"
-#include "base/error.h"
+#include "base/process.h"
 #include "cordon.h"
 #include "schema/declarations.h"
 #include "tools/link_settings.h"
@@ -38,7 +37,8 @@ struct mcp_server {
 struct tool {
     int folder_fd; /* The file's folder, borrowed from struct tools. */
     char *program; /* A path, perhaps relative to that folder. */
-    const char **argv;
+    struct words command;
+    char *const *argv; /* Those words. NULL for a tool of an MCP server. */
     /* A command's, or zero. For other tools, the helper program keeps the time. */
     uint64_t timeout_seconds;
     char *endpoint; /* For a URL: the settings that its helper program gets. */
@@ -67,9 +67,6 @@ struct tools {
 
 #define TOOLS_NONE ((struct tools){ .folder_fd = -1 })
 
-/* Makes the empty set that tools and servers share, once. False if memory has run out. */
-bool tools_make_markers(struct tools *tools);
-
 /* A new last function, with an empty tool. NULL if memory has run out. */
 struct cordon_function *tools_add(struct tools *tools, struct span name);
 void tools_drop_last(struct tools *tools);
@@ -88,6 +85,9 @@ void tools_warn(struct tools *tools, const char *text);
 
 /* An array of the struct cordon_function that a server offers this tenant, or with NULL of all. */
 struct buf tools_for_tenant(const struct tools *tools, const char *tenant);
+
+/* Adds this process's variables to `ours`, but not Cordon's secrets. Returns as words_finish(). */
+char *const *environment_for_tool(const char *tenant, struct words *ours);
 
 /* Ends the MCP servers that are running. A call starts its own again. */
 void tools_rest(struct tools *tools);

@@ -104,18 +104,13 @@ static bool are_clients_tools(struct field by_name)
     return has_option;
 }
 
-static bool is_our_version(const struct field *version, struct error *err)
-{
-    uint64_t number = 0;
-    field_number(version, FORMAT_VERSION, FORMAT_VERSION, &number, err);
-    return number == FORMAT_VERSION;
-}
-
 static int read_tools(struct tools_parser p, bool may_be_clients)
 {
     struct field version = field_of(&p.scope, "version");
+    uint64_t number = 0;
+    field_number(&version, FORMAT_VERSION, FORMAT_VERSION, &number, p.err);
     p.keys[0] = "version";
-    if (version.json.len && !is_our_version(&version, p.err) &&
+    if (version.json.len && number != FORMAT_VERSION &&
         !(may_be_clients && field_is_string(&version)))
         return parser_refuse(&p, "this Cordon reads only \"version\": %d", FORMAT_VERSION);
 
@@ -173,7 +168,8 @@ int tools_parse(struct tools *tools, const char *path, struct span text, struct 
 {
     auto_buf struct buf json = { 0 };
     jsonc_to_json(text, &json);
-    if (json.failed)
+    tools->markers = json_object();
+    if (json.failed || !tools->markers)
         return fail_memory(err);
     int rc = check_syntax(path, buf_span(&json), err);
     if (rc < 0)

@@ -1,10 +1,7 @@
-#include "tools/url_credentials.h"
-
+/* The credentials within URLs, which need masking whatever the name of their variable is. */
 #include "base/text.h"
 #include "http/target.h"
 #include "tools/credentials.h"
-
-#include <ctype.h>
 
 #define SCHEME_END "://"
 #define SPACES " \t\r\n"

@@ -3,7 +3,6 @@
 #include "base/members.h"
 #include "base/text.h"
 #include "tools/credentials.h"
-#include "tools/url_credentials.h"
 
 #include <ctype.h>
 #include <errno.h>

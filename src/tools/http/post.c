@@ -58,7 +58,7 @@ static size_t on_answer(const char *bytes, size_t size, size_t count, void *data
     struct post *post = data;
     buf_add(&post->answer, bytes, MIN(count, post->max_answer_bytes + 1 - post->answer.len));
     bool is_kept = !post->answer.failed && post->answer.len <= post->max_answer_bytes;
-    return is_kept && (!post->on_bytes || post->on_bytes(post, count)) ? count : 0;
+    return is_kept && (!post->on_bytes || post->on_bytes(post)) ? count : 0;
 }
 
 static int on_connected(void *data, const char *remote, const char *local, int remote_port,

@@ -6,7 +6,6 @@
 #include "tools/link/client.h"
 
 #include "base/json.h"
-#include "base/text.h"
 #include "base/time.h"
 #include "base/value_check.h"
 #include "protocol/mcp.h"
@@ -26,15 +25,9 @@ enum {
     QUICK_ANSWER_US = 1500000
 };
 
-static const struct link_transport *transport;
 static pthread_mutex_t handshake_lock = PTHREAD_MUTEX_INITIALIZER;
 static const char *_Atomic agreed_version;
 static atomic_uint_fast64_t last_id, last_answer_us;
-
-void client_use(const struct link_transport *chosen)
-{
-    transport = chosen;
-}
 
 static void rpc_free(struct rpc *rpc)
 {

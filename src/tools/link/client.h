@@ -10,8 +10,6 @@ struct link_request {
     struct buf answer; /* The body for the type of message that is returned. */
 };
 
-void client_use(const struct link_transport *transport);
-
 uint8_t client_list(struct link_request *request);
 
 /* `body` is that of a LINK_CALL. */

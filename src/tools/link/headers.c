@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "protocol/mcp.h"
 #include "tools/credentials.h"
+#include "tools/link.h"
 #include "tools/link/secrets.h"
-#include "tools/post.h"
 
 #include <pthread.h>
 
@@ -106,10 +106,22 @@ static void note_secrets(struct span lines)
     }
 }
 
-int headers_add_configured(const struct endpoint *endpoint, struct buf *out, struct error *err)
+int headers_send(const struct endpoint *endpoint, const struct rpc *rpc, struct buf *headers,
+                 struct post *post, struct error *err)
 {
-    size_t start = out->len;
-    int rc = post_add_headers(endpoint, out, err);
-    note_secrets(span_skip(buf_span(out), start));
-    return rc;
+    size_t start = headers->len;
+    int rc = post_add_headers(endpoint, headers, err);
+    note_secrets(span_skip(buf_span(headers), start));
+    if (rc < 0)
+        return rc;
+
+    post->headers = buf_span(headers);
+    post->body = rpc ? rpc->json : span_of("");
+    post->max_answer_bytes = MAX_LINK_BYTES;
+    post->follows_redirects = true;
+    if (rpc) {
+        post->timeout_ms = post_time_left_ms(rpc->deadline_us);
+        post->cancel_fd = &rpc->cancel_fd;
+    }
+    return post_send(post, err);
 }

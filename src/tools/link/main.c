@@ -23,9 +23,9 @@ enum {
     LOOK_EVERY_MS = 20
 };
 
+const struct link_transport *transport;
 static uint64_t timeout_us;
 static int stop_fd;
-static const struct link_transport *transport;
 /* Requests that have yet to be answered, and those of them that still wait for the server. */
 static atomic_uint busy_count, waiting_count;
 static struct error failure; /* Why the server could not be started, or empty. */
@@ -33,13 +33,6 @@ static struct error failure; /* Why the server could not be started, or empty. *
 void link_stop_accepting(void)
 {
     eventfd_write(stop_fd, 1);
-}
-
-static int receive_options(const struct link_request *request, struct link_options *options,
-                           int *hold_fd)
-{
-    *hold_fd = io_receive_fd(request->cancel_fd);
-    return io_read(request->cancel_fd, options, sizeof(*options), request->deadline_us);
 }
 
 /* For an unknown outcome: whether a run gave the call up, and may yet ask a person about it. */
@@ -105,25 +98,14 @@ static uint8_t ask_server_under_watch(struct link_request *request, struct messa
     return type;
 }
 
-static void mask_answer(struct link_request *request, uint8_t type)
-{
-    auto_buf struct buf notice = { 0 };
-    if (type == LINK_VALUE)
-        secrets_mask_json(&request->answer, &notice);
-    else
-        secrets_mask_text(&request->answer, &notice);
-    if (notice.len)
-        message_send(request->cancel_fd, LINK_NOTICE, buf_span(&notice));
-}
-
 static void serve(int fd)
 {
     auto_buf struct buf storage = { 0 };
-    auto_close int hold_fd = -1;
     struct link_request request = { monotonic_us(), monotonic_us() + timeout_us, fd };
     struct link_options options;
     struct message message;
-    if (receive_options(&request, &options, &hold_fd) < 0 ||
+    auto_close int hold_fd = io_receive_fd(fd);
+    if (io_read(fd, &options, sizeof(options), request.deadline_us) < 0 ||
         message_receive(fd, MAX_LINK_BYTES, request.deadline_us, &storage, &message) < 0 ||
         message_send(fd, LINK_ACCEPTED, span_of("")) < 0)
         return;
@@ -134,7 +116,11 @@ static void serve(int fd)
     if (failure.message[0])
         link_stop_accepting();
     buf_add_str(&request.answer, failure.message);
-    mask_answer(&request, type);
+
+    auto_buf struct buf notice = { 0 };
+    secrets_mask_in(&request.answer, type == LINK_VALUE, &notice);
+    if (notice.len)
+        message_send(fd, LINK_NOTICE, buf_span(&notice));
     if (request.answer.failed || request.answer.len > MAX_LINK_BYTES)
         message_send(fd, LINK_OUTCOME_UNKNOWN,
                      span_of("its answer is too long, or cannot be masked"));
@@ -202,7 +188,6 @@ int main(void)
     }
     timeout_us = 1000000 * settings.timeout_seconds;
     transport = settings.url ? &http_transport : &stdio_transport;
-    client_use(transport);
     if (transport->open(&settings, &err) < 0)
         failure = err;
     if (accept_requests()) {

@@ -3,7 +3,6 @@
  * dropped. schema/declarations.c tells a model of the same shapes.
  */
 #include "base/json.h"
-#include "base/text.h"
 #include "base/value_check.h"
 #include "base/value_tags.h"
 #include "schema/compare.h"

@@ -213,7 +213,7 @@ static void add_masked_json(struct buf *out, struct span json, const struct buf 
     }
 }
 
-static void mask(struct buf *text, bool is_json, struct buf *notice)
+void secrets_mask_in(struct buf *text, bool is_json, struct buf *notice)
 {
     struct buf masked = { 0 };
     pthread_mutex_lock(&lock);
@@ -228,14 +228,4 @@ static void mask(struct buf *text, bool is_json, struct buf *notice)
         return;
     buf_free(text);
     *text = masked;
-}
-
-void secrets_mask_text(struct buf *text, struct buf *notice)
-{
-    mask(text, false, notice);
-}
-
-void secrets_mask_json(struct buf *json, struct buf *notice)
-{
-    mask(json, true, notice);
 }

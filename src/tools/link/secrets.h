@@ -10,8 +10,7 @@
 void secrets_add(struct span name, struct span value);
 
 /*
- * Each is found as it is and as JSON spells it. The second keeps valid JSON valid. `notice` may be
- * NULL, and gains a sentence for each name that is masked for the first time.
+ * Each is found as it is and as JSON spells it. With `is_json`, valid JSON stays valid. `notice`
+ * may be NULL, and gains a sentence for each name that is masked for the first time.
  */
-void secrets_mask_text(struct buf *text, struct buf *notice);
-void secrets_mask_json(struct buf *json, struct buf *notice);
+void secrets_mask_in(struct buf *text, bool is_json, struct buf *notice);

@@ -5,7 +5,6 @@
 #include "tools/link/events.h"
 #include "tools/link/failures.h"
 #include "tools/link/headers.h"
-#include "tools/post.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -78,7 +77,7 @@ static void on_event(void *endpoint, struct span type, struct span text)
         take_message(text);
 }
 
-static bool on_bytes(struct post *post, size_t count)
+static bool on_bytes(struct post *post)
 {
     bool is_read = events_read(post->data, buf_span(&post->answer), MAX_LINK_BYTES);
     buf_truncate(&post->answer, 0);
@@ -91,20 +90,14 @@ static void *read_stream(void *data)
     auto_with(events_free) struct events events = { .on_event = on_event, .data = data };
     auto_buf struct buf headers = { 0 };
     struct error err;
-    int rc = headers_add_configured(endpoint, &headers, &err);
     auto_post struct post post = {
         .url = endpoint->url,
-        .headers = buf_span(&headers),
-        .body = span_of(""),
-        .max_answer_bytes = MAX_LINK_BYTES,
-        .follows_redirects = true,
         .method = "GET",
         .accept = EVENT_STREAM_TYPE,
         .on_bytes = on_bytes,
         .data = &events,
     };
-    if (rc == 0)
-        rc = post_send(&post, &err);
+    int rc = headers_send(endpoint, NULL, &headers, &post, &err);
     if (post.status == 200)
         error_format(&err, 0, "its stream has ended");
     else if (rc == 0)
@@ -153,19 +146,8 @@ int sse_connect(const struct endpoint *endpoint, const struct rpc *rpc, struct e
 static int post_message(const struct endpoint *endpoint, struct rpc *rpc, struct error *err)
 {
     auto_buf struct buf headers = { 0 };
-    int rc = headers_add_configured(endpoint, &headers, err);
-    if (rc < 0)
-        return rc;
-    auto_post struct post post = {
-        .url = stream.message_url,
-        .headers = buf_span(&headers),
-        .body = rpc->json,
-        .timeout_ms = post_time_left_ms(rpc->deadline_us),
-        .max_answer_bytes = MAX_LINK_BYTES,
-        .follows_redirects = true,
-        .cancel_fd = &rpc->cancel_fd,
-    };
-    rc = post_send(&post, err);
+    auto_post struct post post = { .url = stream.message_url };
+    int rc = headers_send(endpoint, rpc, &headers, &post, err);
     rpc->was_sent = post.was_sent && !status_is_refusal(post.status);
     /* It has forgotten the MCP session. */
     if (post.status == 404)

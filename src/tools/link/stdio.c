@@ -85,7 +85,7 @@ static void *read_server(void *unused)
             continue;
         if (fds[0].revents && read_into(errors_fd, &errors) <= 0)
             fds[0].fd = -1;
-        secrets_mask_text(&errors, NULL);
+        secrets_mask_in(&errors, false, NULL);
         buf_drop_front(&errors, errors.len - MIN(errors.len, (size_t)KEPT_STDERR_BYTES));
         if (fds[1].revents)
             goes_on = read_lines(&text);
@@ -177,12 +177,6 @@ static bool has_variable(struct span variables, struct span name)
     return false;
 }
 
-static void add_strings(struct words *words, struct span strings)
-{
-    for (const char *text; (text = strings_next(&strings));)
-        words_add(words, "%s", text);
-}
-
 static void add_environment(struct words *words, struct span given)
 {
     for (char **entry = environ; *entry; entry++) {
@@ -190,7 +184,7 @@ static void add_environment(struct words *words, struct span given)
         if (text_among(name, INHERITED) && !has_variable(given, name))
             words_add(words, "%s", *entry);
     }
-    add_strings(words, given);
+    buf_add_span(&words->text, given);
 }
 
 /* It waits for the reaper's first report, which says whether the program has started. */
@@ -219,7 +213,7 @@ static int stdio_open(const struct link_settings *settings, struct error *err)
         return fail_errno(err, -errno, "cannot start it in %s", folder ?: "this file's folder");
     words_add(&argv, "%s%s%s", program[0] == '/' ? "" : here, program[0] == '/' ? "" : "/",
               program);
-    add_strings(&argv, buf_span(&settings->arguments));
+    buf_add_span(&argv.text, buf_span(&settings->arguments));
     add_environment(&environment, buf_span(&settings->variables));
     char *const *words = words_finish(&argv);
     struct tree_launch launch = { .path = words ? words[0] : program,

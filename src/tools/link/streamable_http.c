@@ -8,7 +8,6 @@
 #include "tools/link/failures.h"
 #include "tools/link/headers.h"
 #include "tools/link/sse.h"
-#include "tools/post.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -65,7 +64,7 @@ static void on_event(void *rpc, struct span type, struct span text)
 }
 
 /* A stream may stay open after the response. */
-static bool on_bytes(struct post *post, size_t count)
+static bool on_bytes(struct post *post)
 {
     struct link_exchange *exchange = post->data;
     if (!exchange->is_stream)
@@ -89,27 +88,17 @@ static int transfer(struct link_exchange *exchange, struct error *err)
         buf_printf(&headers, "Last-Event-ID: %.*s\n", SPAN_ARGS(last_id));
 
     post_free(&exchange->post);
-    exchange->post = (struct post){ 0 };
     exchange->is_stream = false;
     events_restart(&exchange->events);
-    int rc = headers_add_configured(&endpoint, &headers, err);
-    if (rc < 0)
-        return rc;
     exchange->post = (struct post){
         .url = endpoint.url,
-        .headers = buf_span(&headers),
-        .body = rpc->json,
-        .timeout_ms = post_time_left_ms(rpc->deadline_us),
-        .max_answer_bytes = MAX_LINK_BYTES,
-        .follows_redirects = true,
         .method = last_id.len ? "GET" : NULL,
         .accept = "application/json, " EVENT_STREAM_TYPE,
-        .cancel_fd = &rpc->cancel_fd,
         .on_header = on_header,
         .on_bytes = on_bytes,
         .data = exchange,
     };
-    rc = post_send(&exchange->post, err);
+    int rc = headers_send(&endpoint, rpc, &headers, &exchange->post, err);
     if (exchange->is_too_long)
         return fail(err, ERR_TOO_LARGE, "its answer is too long");
     if (rc == 0 && !exchange->is_stream)
@@ -239,20 +228,9 @@ static int streamable_open(const struct link_settings *settings, struct error *e
 static void streamable_close(void)
 {
     auto_buf struct buf headers = { 0 };
-    struct error ignored;
-    if (!headers_add_protocol(&(struct rpc){ .method = "" }, &headers) ||
-        post_add_headers(&endpoint, &headers, &ignored) < 0)
-        return;
-    auto_post struct post post = {
-        .url = endpoint.url,
-        .headers = buf_span(&headers),
-        .body = span_of(""),
-        .timeout_ms = CLOSE_MS,
-        .max_answer_bytes = MAX_LINK_BYTES,
-        .follows_redirects = true,
-        .method = "DELETE",
-    };
-    post_send(&post, &ignored);
+    auto_post struct post post = { endpoint.url, .timeout_ms = CLOSE_MS, .method = "DELETE" };
+    if (headers_add_protocol(&(struct rpc){ .method = "" }, &headers))
+        headers_send(&endpoint, NULL, &headers, &post, &(struct error){ 0 });
 }
 
 const struct link_transport http_transport = { streamable_open, streamable_send, streamable_close };

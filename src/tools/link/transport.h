@@ -27,6 +27,7 @@ struct link_transport {
 };
 
 extern const struct link_transport stdio_transport, http_transport;
+extern const struct link_transport *transport; /* The one that main() has chosen. */
 
 /* main.c: the server is of no more use, so the link accepts no more requests. */
 void link_stop_accepting(void);
