@@ -115,14 +115,13 @@ static struct address first_bits(struct address address, unsigned bits)
 
 bool subnet_parse(struct span text, struct subnet *out)
 {
-    const char *slash = memchr(text.data, '/', text.len);
-    struct span base = { text.data, slash ? (size_t)(slash - text.data) : text.len };
+    struct span base;
+    bool has_bits = span_cut(&text, '/', &base);
     struct subnet subnet = { .bits = 128 };
     uint64_t bits;
-    if (!address_parse(base, &subnet.base) ||
-        (slash && !span_to_number(span_skip(text, base.len + 1), 128, &bits)))
+    if (!address_parse(base, &subnet.base) || (has_bits && !span_to_number(text, 128, &bits)))
         return false;
-    if (slash)
+    if (has_bits)
         subnet.bits = (unsigned)bits + (memchr(base.data, ':', base.len) ? 0 : V4_OFFSET_BITS);
     if (subnet.bits > 128 || !subnet_contains(&subnet, &subnet.base))
         return false;

@@ -39,8 +39,7 @@ static bool may_change(const struct policy *ceiling, const struct destination *t
 {
     buf_each(&ceiling->entries, const struct entry, entry)
         buf_each(&entry->rules, const struct rule, rule)
-            if (host_matches(entry->host, &to->host) && entry_has_port(entry, to->port) &&
-                !leaves_room_for(rule, tenants))
+            if (entry_covers(entry, &to->host, to->port) && !leaves_room_for(rule, tenants))
                 return false;
     return true;
 }

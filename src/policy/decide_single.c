@@ -23,7 +23,7 @@ bool entry_has_port(const struct entry *entry, uint16_t port)
            (entry->port == PORTS_WEB && is_web_port(port));
 }
 
-static bool covers(const struct entry *entry, const struct host *host, uint16_t port)
+bool entry_covers(const struct entry *entry, const struct host *host, uint16_t port)
 {
     return host_matches(entry->host, host) && entry_has_port(entry, port);
 }
@@ -36,7 +36,7 @@ static bool is_everything(const struct entry *entry)
 const struct entry *find_entry(const struct policy *policy, const struct host *host, uint16_t port)
 {
     buf_each(&policy->entries, const struct entry, entry)
-        if (covers(entry, host, port))
+        if (entry_covers(entry, host, port))
             return entry;
     return NULL;
 }
@@ -201,7 +201,7 @@ static struct verdict find_rule(const struct policy *policy, const struct destin
 {
     struct matching matching = { to, request, reading, MATCH_BUDGET };
     buf_each(&policy->entries, const struct entry, entry) {
-        if (!covers(entry, &to->host, to->port))
+        if (!entry_covers(entry, &to->host, to->port))
             continue;
         buf_each(&entry->rules, const struct rule, rule) {
             int rc = match_rule(&matching, rule);
@@ -224,7 +224,7 @@ static struct verdict apply_rules(const struct policy *policy, const struct dest
                                   const struct http_request *request, struct verdict verdict)
 {
     buf_each(&policy->entries, const struct entry, entry) {
-        if (!covers(entry, &to->host, to->port))
+        if (!entry_covers(entry, &to->host, to->port))
             continue;
         verdict.has_rules |= entry->rules.len > 0;
         buf_each(&entry->rules, const struct rule, rule)

@@ -13,4 +13,5 @@ struct verdict decide_single(const struct policy *policy, const struct destinati
 
 /* The most specific entry that covers the host and port, or NULL. Port zero is any. */
 const struct entry *find_entry(const struct policy *policy, const struct host *host, uint16_t port);
+bool entry_covers(const struct entry *entry, const struct host *host, uint16_t port);
 bool entry_has_port(const struct entry *entry, uint16_t port);

@@ -1,7 +1,6 @@
 /* Reads a policy. Any key that it does not know is an error: a misspelt "deny" must not pass. */
 #include "policy/parser.h"
 
-#include "base/text.h"
 #include "base/value_check.h"
 
 #include <stdio.h>
@@ -323,15 +322,13 @@ void policy_free(struct policy *policy)
     }
     buf_each(&policy->strings, char *, string)
         free(*string);
-    struct buf *arrays[] = { &policy->entries,
-                             &policy->allowed_subnets,
-                             &policy->denied_subnets,
-                             &policy->private_ranges,
-                             &policy->sources,
-                             &policy->strings,
-                             &policy->text };
-    for (size_t i = 0; i < ARRAY_LEN(arrays); i++)
-        buf_free(arrays[i]);
+    buf_free(&policy->entries);
+    buf_free(&policy->allowed_subnets);
+    buf_free(&policy->denied_subnets);
+    buf_free(&policy->private_ranges);
+    buf_free(&policy->sources);
+    buf_free(&policy->strings);
+    buf_free(&policy->text);
     policy_free(policy->ceiling);
     free(policy);
 }

@@ -52,8 +52,7 @@ static pid_t start_command(struct span command, const char *folder, int output_f
     if (path.failed || locate_program(strchr(name, '/') ? path.data : name, &program) < 0)
         return fail(err, -ENOENT, "there is no program %.200s", name);
     auto_words struct words words = { 0 };
-    for (const char *word; (word = strings_next(&command));)
-        words_add(&words, "%s", word);
+    buf_add_span(&words.text, command);
     int fds[] = { -1, output_fd, -1 };
     return process_spawn(&(struct launch){ program, words_finish(&words), environ, fds,
                                            ARRAY_LEN(fds), SIGKILL, enter_folder, folder },

@@ -1,5 +1,4 @@
 /* Reading the headers that a rule sets, and where their values come from. */
-#include "base/text.h"
 #include "http/head.h"
 #include "policy/parser.h"
 

@@ -38,8 +38,9 @@ static bool is_identifier(struct span word)
 
 static struct span group_of(struct span name)
 {
-    const char *dot = memchr(name.data, '.', name.len);
-    return (struct span){ name.data, dot ? (size_t)(dot - name.data) : name.len };
+    struct span group;
+    span_cut(&name, '.', &group);
+    return group;
 }
 
 static int check_one(const struct cordon_function *function, struct error *err)

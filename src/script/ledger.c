@@ -44,10 +44,10 @@ static void call_free(cordon_call **call)
 
 void ledger_free(struct ledger *ledger)
 {
-    for (size_t i = 0; i < ledger_record_count(ledger); i++)
-        free(buf_items(&ledger->records, struct record *)[i]);
-    for (uint32_t i = 0; i < ledger_call_count(ledger); i++)
-        call_free(&buf_items(&ledger->calls, cordon_call *)[i]);
+    buf_each(&ledger->records, struct record *, record)
+        free(*record);
+    buf_each(&ledger->calls, cordon_call *, call)
+        call_free(call);
     buf_free(&ledger->records);
     buf_free(&ledger->calls);
     spec_free(&ledger->spec);

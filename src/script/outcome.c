@@ -4,7 +4,6 @@
 #include "base/time.h"
 #include "script/run.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 

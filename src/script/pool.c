@@ -8,7 +8,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
-#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -106,8 +105,8 @@ int pool_start_zygote(struct pool *pool, struct error *err)
 
 void pool_stop_zygote(struct pool *pool)
 {
-    for (size_t i = 0; i < buf_count(&pool->spares, struct worker); i++)
-        worker_kill(&buf_items(&pool->spares, struct worker)[i]);
+    buf_each(&pool->spares, struct worker, spare)
+        worker_kill(spare);
     buf_free(&pool->spares);
 
     /*
@@ -137,8 +136,8 @@ bool pool_is_inherited(const struct pool *pool)
 void pool_free(struct pool *pool)
 {
     if (pool_is_inherited(pool)) {
-        for (size_t i = 0; i < buf_count(&pool->spares, struct worker); i++)
-            close_fd(&buf_items(&pool->spares, struct worker)[i].pidfd);
+        buf_each(&pool->spares, struct worker, spare)
+            close_fd(&spare->pidfd);
         close_fd(&pool->zygote_pidfd);
         close_fd(&pool->control_fd);
     }

@@ -3,7 +3,6 @@
  * and within its size, which is known from the header before the body is kept. A worker chooses no
  * error code and no call id, and each of its values is checked here, once.
  */
-#include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "base/value_check.h"
@@ -107,8 +106,7 @@ static bool is_value(cordon_run *run, struct span json, size_t max_bytes, uint32
 static bool is_request(cordon_run *run, const struct record *request)
 {
     struct span name = request->text[TEXT_NAME], arguments = request->text[TEXT_ARGUMENTS];
-    if (name.len == 0 || name.len > WIRE_MAX_NAME_BYTES || utf8_valid_len(name) != name.len ||
-        memchr(name.data, '\0', name.len))
+    if (name.len == 0 || name.len > WIRE_MAX_NAME_BYTES || !text_is_plain(name))
         return false;
     if (arguments.len && (!span_starts(arguments, "[") ||
                           !is_value(run, arguments, run->limits.max_host_function_arguments_bytes,
@@ -356,9 +354,8 @@ static bool on_throw(cordon_run *run, struct reader *in)
         failure.call = index;
     }
     /* Only under a script's own code can an application tell that the details are the script's. */
-    if (reason != THROW_SCRIPT) {
+    if (reason != THROW_SCRIPT)
         *details = span_of("");
-    }
     fail_with_thrown(run, failure, frames);
     return true;
 }

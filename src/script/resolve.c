@@ -10,7 +10,6 @@
 #include "script/run.h"
 
 #include <errno.h>
-#include <stdio.h>
 
 #define SHORT_ID_PREFIX "interrupt-"
 
@@ -41,9 +40,9 @@ int resolutions_copy(cordon_run *run, const struct cordon_resolution *given, siz
 
 void resolutions_free(cordon_run *run)
 {
-    for (size_t i = 0; i < buf_count(&run->resolutions, struct resolution); i++) {
-        free(buf_items(&run->resolutions, struct resolution)[i].id);
-        free(buf_items(&run->resolutions, struct resolution)[i].value);
+    buf_each(&run->resolutions, struct resolution, resolution) {
+        free(resolution->id);
+        free(resolution->value);
     }
     buf_free(&run->resolutions);
 }

@@ -21,12 +21,6 @@ struct result_writer {
     size_t *listing_room;
 };
 
-static void add_literal(struct buf *out, const char *key, const char *literal)
-{
-    json_add_key(out, key);
-    buf_add_str(out, literal);
-}
-
 static void add_value(struct result_writer to, const char *key, const char *json)
 {
     if (!json)
@@ -44,10 +38,10 @@ static void add_call(struct result_writer to, const struct cordon_call_info *cal
     add_value(to, "arguments", fits ? call->arguments : "null");
     json_add_text_member(out, "status", call_statuses[call->status]);
     json_add_text_member(out, "idempotencyKey", call->idempotency_key);
-    add_literal(out, "started", call->started ? "true" : "false");
+    json_add_raw_member(out, "started", span_of(call->started ? "true" : "false"));
     json_add_flag_member(out, "replayed", call->replayed);
     if (call->error_code) {
-        add_literal(out, "error", "{");
+        json_add_raw_member(out, "error", span_of("{"));
         json_add_text_member(out, "code", call->error_code);
         json_add_text_member(out, "message", call->error_message);
         json_add_text_member(out, "cause", call->error_cause);
@@ -70,7 +64,7 @@ static void add_calls(struct result_writer to, const char *key, cordon_call *con
                       size_t count,
                       void (*add)(struct result_writer to, const struct cordon_call_info *call))
 {
-    add_literal(to.out, key, "[");
+    json_add_raw_member(to.out, key, span_of("["));
     for (size_t i = 0; i < count; i++) {
         buf_add_str(to.out, i ? ",{" : "{");
         add(to, cordon_call_info(calls[i]));
@@ -81,7 +75,7 @@ static void add_calls(struct result_writer to, const char *key, cordon_call *con
 
 static void add_error(struct result_writer to, const struct cordon_result *result)
 {
-    add_literal(to.out, "error", "{");
+    json_add_raw_member(to.out, "error", span_of("{"));
     json_add_text_member(to.out, "code", result->error_code);
     json_add_text_member(to.out, "name", result->error_name);
     json_add_text_member(to.out, "message", result->error_message);
@@ -110,7 +104,7 @@ void result_add_json(struct buf *out, const struct cordon_result *result, value_
         add_calls(to, "interruptions", result->interruptions, result->interruption_count,
                   add_interruption);
 
-    add_literal(out, "logs", "[");
+    json_add_raw_member(out, "logs", span_of("["));
     for (size_t i = 0; i < result->log_count; i++) {
         buf_add_str(out, i ? ",{" : "{");
         json_add_text_member(out, "level", result->logs[i].level);

@@ -251,8 +251,8 @@ void run_destroy(cordon_run *run)
     resolutions_free(run);
     if (run->secret_bytes.data)
         explicit_bzero(run->secret_bytes.data, run->secret_bytes.len);
-    for (size_t i = 0; i < buf_count(&run->logs, struct cordon_log); i++)
-        free((char *)buf_items(&run->logs, struct cordon_log)[i].text);
+    buf_each(&run->logs, struct cordon_log, log)
+        free((char *)log->text);
 
     struct buf *buffers[] = { &run->secret_bytes, &run->secrets,       &run->to_worker,
                               &run->from_worker,  &run->handle_text,   &run->token,

@@ -5,7 +5,6 @@
 #include "script/token.h"
 #include "store/ledgers.h"
 
-#include <errno.h>
 #include <limits.h>
 
 int cordon_store_open(const char *path, cordon_store **out, struct cordon_error *error)

@@ -13,15 +13,10 @@ enum {
     MAX_IMAGE_BYTES = 3840 * 1024
 };
 
-static void open_block(struct tool_result *result, const char *type)
-{
-    buf_printf(&result->content, "%s{\"type\":\"%s\"", result->content.len ? "," : "", type);
-}
-
 void result_add_text(struct tool_result *result, struct span text)
 {
-    open_block(result, "text");
-    json_add_key(&result->content, "text");
+    json_add_separator(&result->content);
+    buf_add_str(&result->content, "{\"type\":\"text\",\"text\":");
     json_add_string(&result->content, text);
     buf_add_char(&result->content, '}');
 }
@@ -97,8 +92,8 @@ bool clip_show_image(const struct clip *clip, struct tool_result *result)
     const char *type = image_type(buf_span(&clip->head));
     if (!type || clip->head.len != clip->total_bytes || !has_its_end(buf_span(&clip->head)))
         return false;
-    open_block(result, "image");
-    buf_printf(&result->content, ",\"mimeType\":\"%s\",\"data\":\"", type);
+    json_add_separator(&result->content);
+    buf_printf(&result->content, "{\"type\":\"image\",\"mimeType\":\"%s\",\"data\":\"", type);
     base64_encode(&result->content, buf_span(&clip->head), BASE64_PADDED);
     buf_add_str(&result->content, "\"}");
     return true;

@@ -25,21 +25,13 @@ void elicit_add_request(const struct prompt *prompt, struct buf *out)
 
 int elicit_apply(struct mcp_call *call, const char *id, const struct field *result)
 {
-    struct filled_form {
-        struct field approve, note;
-    } form = { 0 };
-    static const struct member members[] = {
-        { "approve", FIELD_AT(struct filled_form, approve) },
-        { "note", FIELD_AT(struct filled_form, note) },
-        { 0 },
-    };
     /* A refusal counts whatever its content is, and a decision whatever its note is. */
-    members_read_known(MEMBER(result, "content"), members, &form, &call->err);
+    struct field form = field_of(result, "content");
     char note[MAX_NOTE_BYTES + 1] = "";
-    field_copy(&form.note, note, sizeof(note), &call->err);
+    field_copy(MEMBER(&form, "note"), note, sizeof(note), &call->err);
 
     const struct mcp_client *client = &call->client;
-    struct span action = field_of(result, "action").json, choice = form.approve.json;
+    struct span action = field_of(result, "action").json, choice = field_of(&form, "approve").json;
     bool accepts = span_is(action, "\"accept\""), approves = accepts && span_is(choice, "true");
     bool denies = span_is(action, "\"decline\"") || (accepts && span_is(choice, "false"));
     if (!client->may_decide || !(approves || denies))

@@ -5,14 +5,13 @@
  */
 #include "api/api.h"
 #include "api/mcp/resumption.h"
+#include "api/mcp/tools.h"
 #include "api/reply.h"
 #include "base/base64.h"
-#include "base/json.h"
-#include "base/text.h"
 #include "protocol/mcp.h"
 #include "service/sandboxes/machines.h"
 #include "service/sandboxes/sandboxes.h"
-#include "tools/tools_file.h"
+#include "tools/tools.h"
 
 #include <poll.h>
 
@@ -303,7 +302,7 @@ static int end_session(struct request *r)
     if (!exchange.session[0])
         return fail(&r->err, ERR_INVALID, "name the session in Mcp-Session-Id");
 
-    mcp_cancel_all(exchange.scope);
+    pending_cancel(exchange.scope, NULL);
     struct sandbox_key key = sandbox_key(&exchange, "");
     rc = scratch_remove(r->service, &r->caller, key.text, &r->err);
     if (rc < 0)

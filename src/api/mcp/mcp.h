@@ -116,8 +116,5 @@ int mcp_await(void *call, int fd);
 /* For a tool that waits in another way: the same check, and a sign of life for the client. */
 int mcp_tick(struct mcp_call *call);
 
-/* Cancels the requests of a client that has ended its MCP session. */
-void mcp_cancel_all(const char *scope);
-
 /* A client that has left can answer nothing more. */
 void mcp_drop_questions(void);

@@ -30,22 +30,13 @@ void pending_remove(struct mcp_call *call)
     call->is_listed = false;
 }
 
-void pending_cancel(const char *scope, struct span id)
+void pending_cancel(const char *scope, const struct span *id)
 {
     struct mcp_call *call;
     pthread_mutex_lock(&lock);
     LIST_FOREACH(call, &calls, link)
-        if (scope && span_is(span_of(call->client.scope), scope) && span_equal(call->id.json, id))
-            call->is_cancelled = true;
-    pthread_mutex_unlock(&lock);
-}
-
-void mcp_cancel_all(const char *scope)
-{
-    struct mcp_call *call;
-    pthread_mutex_lock(&lock);
-    LIST_FOREACH(call, &calls, link)
-        if (span_is(span_of(call->client.scope), scope))
+        if (scope && span_is(span_of(call->client.scope), scope) &&
+            (!id || span_equal(call->id.json, *id)))
             call->is_cancelled = true;
     pthread_mutex_unlock(&lock);
 }

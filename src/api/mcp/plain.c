@@ -113,18 +113,23 @@ static void add_items(struct plain_writer *writer, const struct node *array,
     buf_add_char(writer->out, ']');
 }
 
+static void add_member(struct plain_writer *writer, struct span key, const struct node *value)
+{
+    if (tag_of(value) == TAG_UNDEFINED)
+        return;
+    json_add_separator(writer->out);
+    json_add_string(writer->out, key);
+    buf_add_char(writer->out, ':');
+    add_value(writer, value);
+}
+
 static void add_members(struct plain_writer *writer, const struct node *object)
 {
     if (object->kind != NODE_OBJECT)
         return;
     node_each(object, member) {
         struct span key = node_key(member)->text;
-        if (tag_of(member) == TAG_UNDEFINED)
-            continue;
-        json_add_separator(writer->out);
-        json_add_string(writer->out, span_skip(key, value_key_resembles_tag(key)));
-        buf_add_char(writer->out, ':');
-        add_value(writer, member);
+        add_member(writer, span_skip(key, value_key_resembles_tag(key)), member);
     }
 }
 
@@ -132,15 +137,8 @@ static void add_members(struct plain_writer *writer, const struct node *object)
 static void add_dict(struct plain_writer *writer, const struct node *parts)
 {
     buf_add_char(writer->out, '{');
-    for (const struct node *entry = part_at(parts, 0); (entry = node_next(parts, entry));) {
-        const struct node *value = part_at(entry, 1);
-        if (tag_of(value) == TAG_UNDEFINED)
-            continue;
-        json_add_separator(writer->out);
-        json_add_string(writer->out, part_at(entry, 0)->text);
-        buf_add_char(writer->out, ':');
-        add_value(writer, value);
-    }
+    for (const struct node *entry = part_at(parts, 0); (entry = node_next(parts, entry));)
+        add_member(writer, part_at(entry, 0)->text, part_at(entry, 1));
     buf_add_char(writer->out, '}');
 }
 

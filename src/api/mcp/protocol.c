@@ -329,7 +329,7 @@ static int read_message(struct mcp_call *call)
         return mcp_refuse(call, MCP_INVALID_REQUEST, "method must be a string");
     field_copy(&given.method, call->method, sizeof(call->method), &call->err);
     if (!is_request && strcmp(call->method, "notifications/cancelled") == 0)
-        pending_cancel(call->client.scope, field_of(&call->params, "requestId").json);
+        pending_cancel(call->client.scope, &MEMBER(&call->params, "requestId")->json);
     if (is_request && field_check_object(&call->params, NULL, &call->err) < 0)
         return mcp_refuse(call, MCP_INVALID_PARAMS, "%s", call->err.message);
     return is_request;

@@ -3,7 +3,6 @@
  * take longer than a client waits. Only the client that was asked can answer.
  */
 #include "api/mcp/tools.h"
-#include "base/json.h"
 
 #include <pthread.h>
 #include <stdio.h>

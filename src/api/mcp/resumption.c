@@ -2,7 +2,6 @@
 
 #include "base/base64.h"
 #include "base/json.h"
-#include "base/members.h"
 #include "base/time.h"
 #include "base/value_check.h"
 #include "protocol/mcp.h"
@@ -32,33 +31,26 @@ void resumption_add_id(const struct mcp_call *call, bool is_last, struct buf *ou
 
 bool resumption_read_id(struct span id, struct buf *request, uint64_t *elapsed_ms)
 {
-    struct stream_state {
-        struct field id, name, handle, started_ms;
-    } state = { 0 };
-    static const struct member members[] = {
-        { "id", FIELD_AT(struct stream_state, id), .is_required = true },
-        { "name", FIELD_AT(struct stream_state, name) },
-        { "handle", FIELD_AT(struct stream_state, handle), .is_required = true },
-        { "startedMs", FIELD_AT(struct stream_state, started_ms) },
-        { 0 },
-    };
     auto_buf struct buf text = { 0 };
     struct span serial;
     struct error ignored;
     if (!span_cut(&id, '.', &serial) || !base64_decode(&text, id, BASE64_URL) ||
-        value_check_plain(buf_span(&text), 1, &ignored) < 0 ||
-        members_read_known(&(struct field){ buf_span(&text) }, members, &state, &ignored) < 0)
+        value_check_plain(buf_span(&text), 1, &ignored) < 0)
         return false;
+    struct field state = { buf_span(&text) };
+    if (!field_is_set(MEMBER(&state, "id")) || !field_is_set(MEMBER(&state, "handle")))
+        return false;
+
     uint64_t now_ms = wall_ms(), started_ms = now_ms;
-    field_number(&state.started_ms, 0, now_ms, &started_ms, &ignored);
+    field_number(MEMBER(&state, "startedMs"), 0, now_ms, &started_ms, &ignored);
     *elapsed_ms = now_ms - started_ms;
 
     buf_add_str(request, "{\"jsonrpc\":\"2.0\",\"method\":\"tools/call\"");
-    json_add_raw_member(request, "id", state.id.json);
+    json_add_raw_member(request, "id", field_of(&state, "id").json);
     json_add_raw_member(request, "params", span_of("{"));
-    json_add_raw_member(request, "name", state.name.json);
+    json_add_raw_member(request, "name", field_of(&state, "name").json);
     json_add_raw_member(request, "arguments", span_of("{"));
-    json_add_raw_member(request, "handle", state.handle.json);
+    json_add_raw_member(request, "handle", field_of(&state, "handle").json);
     buf_add_str(request, "}}}");
     return true;
 }

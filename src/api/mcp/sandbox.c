@@ -1,7 +1,6 @@
 /* exec, read_file and write_file. Paths are the guest's to read, and bytes only pass through. */
 #include "api/mcp/tools.h"
 #include "base/base64.h"
-#include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "service/sandboxes/commands.h"

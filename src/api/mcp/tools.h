@@ -56,7 +56,7 @@ void clip_free(struct clip *clip);
 /* pending.c: requests under way. */
 void pending_add(struct mcp_call *call);
 void pending_remove(struct mcp_call *call);
-void pending_cancel(const char *scope, struct span id);
+void pending_cancel(const char *scope, const struct span *id); /* All of them if `id` is NULL. */
 
 /* operation.c: a run or a command, which can wait for a person and outlast a request. */
 struct operation {
