@@ -72,14 +72,13 @@ static _Noreturn void run_program(struct span arguments, int status_fd)
         _exit(FAILURE_OURS);
 
     char **words = buf_items(&argv, char *);
-    if (!words[0]) {
-        /* No program means the user's shell, and the dash makes it a login shell. */
-        words = (char *[]){ getenv("SHELL"), NULL };
-        execl(words[0] ?: "", "-sh", NULL);
-    } else {
-        execvp(words[0], words);
-    }
-    int code = fail_errno(&err, -errno, "cannot run %.300s", words[0]);
+    /* No program means the user's shell, and the dash makes it a login shell. */
+    const char *program = words[0] ?: getenv("SHELL");
+    if (words[0])
+        execvp(program, words);
+    else
+        execl(program ?: "", "-sh", NULL);
+    int code = fail_errno(&err, -errno, "cannot run %.300s", program);
     refuse(status_fd, code == -ENOENT ? FAILURE_NOT_FOUND : FAILURE_CANNOT_RUN, &err);
 }
 

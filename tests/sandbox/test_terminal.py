@@ -71,6 +71,13 @@ def test_a_shell_has_a_real_terminal(terminal):
     assert termios.tcgetattr(shell.slave) == shell.before
 
 
+def test_a_missing_shell_is_named(terminal, box):
+    box.sh("echo 'lost:x:1234:1234::/:/no/such/shell' >>/etc/passwd", "--user", "root")
+    shell = terminal("sandbox", "shell", "box", "--user", "lost")
+    shell.expect("cannot run /no/such/shell: No such file or directory")
+    assert shell.process.wait() == 127
+
+
 def test_without_one_a_guest_cannot_steer_the_terminal(terminal, box):
     script = r"printf 'a\033]52;c;eA==\a\r\303'; sleep 0.2; printf '\251\342\200\256z.'"
     shown = terminal(*box.words(script)).expect("z.")
