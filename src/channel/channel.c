@@ -2,7 +2,6 @@
 
 #include "channel/message.h"
 
-#include <errno.h>
 #include <nghttp2/nghttp2.h>
 #include <sys/queue.h>
 

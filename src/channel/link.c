@@ -1,7 +1,5 @@
 #include "channel/link.h"
 
-#include <errno.h>
-
 enum {
     READ_BYTES = 256 * 1024,
     /* Several times what a socket and a virtio queue can hold. */

@@ -73,11 +73,9 @@ ssize_t message_add_read(struct evbuffer *output, uint8_t type, int fd, size_t m
 
 int message_send(int fd, uint8_t type, struct span body)
 {
-    char header[MESSAGE_HEADER_BYTES];
-    header_write(header, type, body.len);
     auto_buf struct buf whole = { 0 };
-    buf_add(&whole, header, sizeof(header));
-    buf_add_span(&whole, body);
+    buf_add_u8(&whole, type);
+    buf_add_field(&whole, body);
     return whole.failed ? -ENOMEM : io_write(fd, buf_span(&whole));
 }
 

@@ -1,8 +1,8 @@
 #include "channel/peer.h"
 
+#include "channel/link.h"
 #include "channel/message.h"
 
-#include <errno.h>
 #include <sys/socket.h>
 
 enum {
@@ -31,10 +31,9 @@ static void peer_free(struct peer *peer)
 {
     if (peer->handler)
         peer->handler->on_gone(peer->owner);
-    struct event *events[] = { peer->readable, peer->writable, peer->hung_up };
-    for (size_t i = 0; i < ARRAY_LEN(events); i++)
-        if (events[i])
-            event_free(events[i]);
+    event_clear(&peer->readable);
+    event_clear(&peer->writable);
+    event_clear(&peer->hung_up);
     bytes_free(&peer->output);
     close(peer->fd);
     free(peer);

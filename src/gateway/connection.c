@@ -169,10 +169,8 @@ static void connection_free(struct guest_connection *connection)
     connection_hang_up(connection, true);
     exchange_free(connection->exchange);
     side_free(&connection->guest);
-    if (connection->waker)
-        event_free(connection->waker);
-    if (connection->timer)
-        event_free(connection->timer);
+    event_clear(&connection->waker);
+    event_clear(&connection->timer);
     LIST_REMOVE(connection, link);
     connection_count--;
     admitted_count -= connection->is_admitted;

@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "gateway/secrets.h"
 
-#include <errno.h>
 #include <inttypes.h>
 
 enum {
@@ -122,13 +121,8 @@ static bool is_chunked(const struct exchange *exchange)
 static void send_body(struct guest_connection *connection)
 {
     struct exchange *exchange = connection->exchange;
-    struct side *server = &connection->upstream->side;
-    if (!is_chunked(exchange))
-        side_write(server, buf_span(&exchange->body));
-    else if (exchange->body.len)
-        side_write_chunk(server, buf_span(&exchange->body));
-    if (is_chunked(exchange) && exchange->request.is_complete)
-        side_write_chunk(server, span_of(""));
+    side_write_body(&connection->upstream->side, buf_span(&exchange->body), is_chunked(exchange),
+                    exchange->request.is_complete);
     buf_truncate(&exchange->body, 0);
 }
 

@@ -1,11 +1,10 @@
 /* What the gateway's files share. One process serves one sandbox, so there is one of these. */
 #pragma once
 
+#include "channel/link.h"
 #include "gateway/proxy.h"
 #include "policy/decide.h"
 #include "protocol/gateway.h"
-
-#include <event2/event.h>
 
 struct gateway {
     struct event_base *loop;

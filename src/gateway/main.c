@@ -8,7 +8,6 @@
 #include "gateway/secrets.h"
 #include "gateway/trust.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>

@@ -62,15 +62,8 @@ static bool takes_any_protocol(const struct guest_connection *connection)
 
 static bool send_alert(struct guest_connection *connection)
 {
-    const char alert[] = {
-        21,
-        3,
-        3,
-        0,
-        2,
-        2,
-        connection->refusal.status < 502 ? ALERT_ACCESS_DENIED : ALERT_INTERNAL_ERROR
-    };
+    char reason = connection->refusal.status < 502 ? ALERT_ACCESS_DENIED : ALERT_INTERNAL_ERROR;
+    const char alert[] = { 21, 3, 3, 0, 2, 2, reason };
     side_write(&connection->guest, (struct span){ alert, sizeof(alert) });
     return connection_finish(connection);
 }

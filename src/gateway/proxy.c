@@ -3,8 +3,6 @@
 #include "base/base64.h"
 #include "base/text.h"
 
-#include <errno.h>
-
 int proxy_parse(struct proxy *out, const struct policy_order *order, struct error *err)
 {
     static const char scheme[] = "http://";

@@ -3,7 +3,6 @@
 #include "gateway/gateway.h"
 
 #include <ares.h>
-#include <errno.h>
 #include <linux/rtnetlink.h>
 
 enum {

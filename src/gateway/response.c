@@ -3,7 +3,6 @@
 #include "gateway/exchange.h"
 #include "gateway/secrets.h"
 
-#include <errno.h>
 #include <inttypes.h>
 
 enum {
@@ -147,12 +146,7 @@ static int send_masked(struct guest_connection *connection, bool is_last, struct
     if (response->mask.text.failed || response->compressed.failed)
         return fail_memory(err);
     log_masking(connection, &response->mask);
-    if (!response->is_chunked)
-        side_write(&connection->guest, bytes);
-    else if (bytes.len)
-        side_write_chunk(&connection->guest, bytes);
-    if (response->is_chunked && is_last)
-        side_write_chunk(&connection->guest, span_of(""));
+    side_write_body(&connection->guest, bytes, response->is_chunked, is_last);
     return 1;
 }
 

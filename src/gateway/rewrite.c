@@ -1,5 +1,4 @@
 /* The request that a server gets, written afresh from the one that was parsed. */
-#include "base/text.h"
 #include "gateway/exchange.h"
 #include "gateway/secrets.h"
 

@@ -2,8 +2,6 @@
 
 #include "base/time.h"
 
-#include <errno.h>
-
 enum {
     MAX_RETIRED = 32,
     /* So that a guest cannot have a failing command run without a pause. */

@@ -2,7 +2,6 @@
 
 #include "channel/message.h"
 
-#include <errno.h>
 #include <openssl/err.h>
 
 enum {
@@ -159,7 +158,7 @@ void side_write_buf(struct side *side, const struct buf *bytes)
 }
 
 /* In one write, so that it is not three records. No bytes make the last chunk. */
-void side_write_chunk(struct side *side, struct span bytes)
+static void write_chunk(struct side *side, struct span bytes)
 {
     auto_buf struct buf chunk = { 0 };
     buf_reserve(&chunk, bytes.len + 32);
@@ -167,6 +166,16 @@ void side_write_chunk(struct side *side, struct span bytes)
     buf_add_span(&chunk, bytes);
     buf_add_str(&chunk, "\r\n");
     side_write_buf(side, &chunk);
+}
+
+void side_write_body(struct side *side, struct span bytes, bool is_chunked, bool is_last)
+{
+    if (!is_chunked)
+        side_write(side, bytes);
+    else if (bytes.len)
+        write_chunk(side, bytes);
+    if (is_chunked && is_last)
+        write_chunk(side, span_of(""));
 }
 
 bool side_is_full(const struct side *side)

@@ -38,7 +38,7 @@ void side_write(struct side *side, struct span bytes);
 
 /* Fails the side if the buffer has failed. */
 void side_write_buf(struct side *side, const struct buf *bytes);
-void side_write_chunk(struct side *side, struct span bytes);
+void side_write_body(struct side *side, struct span bytes, bool is_chunked, bool is_last);
 
 /* Whether to stop writing to it, and whether to stop receiving for it. */
 bool side_is_full(const struct side *side);

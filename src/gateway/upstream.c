@@ -2,7 +2,6 @@
 
 #include "gateway/trust.h"
 
-#include <errno.h>
 #include <netinet/tcp.h>
 
 enum {
@@ -302,10 +301,8 @@ void upstream_free(struct upstream *upstream, bool aborts)
         peer_abort(upstream->peer);
     else if (upstream->peer)
         peer_end(upstream->peer, true);
-    if (upstream->writable)
-        event_free(upstream->writable);
-    if (upstream->timer)
-        event_free(upstream->timer);
+    event_clear(&upstream->writable);
+    event_clear(&upstream->timer);
     close_fd(&upstream->fd);
     lookup_drop(upstream->lookup);
     lookup_drop(upstream->proxy_lookup);

@@ -45,8 +45,7 @@ pid_t cgroup_fork(uint32_t id)
     int rc = cgroup_create(id);
     if (rc < 0)
         return rc;
-    struct cgroup_path path = path_of(id);
-    auto_close int fd = open(path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    auto_close int fd = open(path_of(id).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct clone_args args = { .flags = CLONE_INTO_CGROUP,
                                .exit_signal = SIGCHLD,
                                .cgroup = (unsigned)fd };
@@ -56,8 +55,7 @@ pid_t cgroup_fork(uint32_t id)
 
 void cgroup_kill(uint32_t id)
 {
-    struct cgroup_path path = path_of(id);
-    auto_close int fd = open(path.text, O_PATH | O_CLOEXEC);
+    auto_close int fd = open(path_of(id).text, O_PATH | O_CLOEXEC);
     io_write_setting(fd, "cgroup.kill", "1");
 }
 

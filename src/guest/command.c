@@ -4,7 +4,6 @@
 #include "guest/forwarder.h"
 #include "guest/task.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <pty.h>
 #include <signal.h>

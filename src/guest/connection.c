@@ -1,7 +1,6 @@
 /* A forwarder whose other end is a port inside the guest. */
 #include "guest/forwarder.h"
 
-#include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 

@@ -3,7 +3,6 @@
 #include "base/io.h"
 #include "guest/task.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 

@@ -4,7 +4,6 @@
 #include "channel/message.h"
 #include "guest/cgroup.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -251,15 +250,14 @@ struct forwarder *forwarder_new(struct stream *stream, struct span input)
     static const struct stream_handler handler = { on_input, on_input_end, on_stream_room,
                                                    on_stream_close };
     struct forwarder *forwarder = calloc(1, sizeof(*forwarder));
-    if (!forwarder || !(forwarder->pending_input = evbuffer_new()) ||
-        evbuffer_add(forwarder->pending_input, input.data, input.len) < 0) {
-        if (forwarder)
-            bytes_free(&forwarder->pending_input);
+    auto_bytes struct evbuffer *pending = evbuffer_new();
+    if (!forwarder || !pending || evbuffer_add(pending, input.data, input.len) < 0) {
         free(forwarder);
         reply_failure(stream, "the guest is out of memory");
         return NULL;
     }
     forwarder->stream = stream;
+    forwarder->pending_input = take_pointer(&pending);
     forwarder->status.fd = forwarder->input.fd = forwarder->outputs[0].fd =
         forwarder->outputs[1].fd = -1;
     LIST_INSERT_HEAD(&forwarders, forwarder, link);

@@ -6,7 +6,6 @@
 #include "guest/port.h"
 #include "protocol/agent.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/random.h>
 #include <net/if.h>

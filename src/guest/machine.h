@@ -10,6 +10,9 @@ extern const char *const kernel_mounts[4];
 /* Does all that needs no disk, and so can be saved in a template. Returns the control port. */
 int machine_set_up(struct error *err);
 
+/* requests.c: serves the supervisor on that port. It returns only on failure. */
+int requests_serve(int port_fd, struct error *err);
+
 /* They are numbered in the order in which they need each other. */
 int machine_load_modules(const char *folder, struct error *err);
 

@@ -1,6 +1,5 @@
 /* The guest's pid 1. It is no guard: the host assumes that it has been replaced. */
 #include "guest/machine.h"
-#include "guest/requests.h"
 #include "protocol/agent.h"
 
 #include <malloc.h>

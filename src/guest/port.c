@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "protocol/agent.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>

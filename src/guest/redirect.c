@@ -13,7 +13,6 @@
 #include "guest/network.h"
 #include "protocol/egress.h"
 
-#include <errno.h>
 #include <net/if.h>
 #include <netinet/in.h>
 

@@ -5,7 +5,6 @@
 #include "guest/port.h"
 #include "protocol/egress.h"
 
-#include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 

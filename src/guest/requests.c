@@ -1,6 +1,4 @@
 /* The agent's end of the control channel: it reads each request and calls its handler. */
-#include "guest/requests.h"
-
 #include "base/io.h"
 #include "channel/message.h"
 #include "guest/cgroup.h"
@@ -9,7 +7,6 @@
 #include "guest/network.h"
 #include "guest/port.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 

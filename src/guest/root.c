@@ -1,7 +1,6 @@
 /* Mounts and freezes the guest's root file system. */
 #include "guest/machine.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/ioctl.h>

@@ -1,9 +1,7 @@
 #include "guest/shared_pipe.h"
 
 #include "base/io.h"
-#include "base/time.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 

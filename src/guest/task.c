@@ -3,11 +3,10 @@
 #include "base/file.h"
 #include "base/folder.h"
 #include "base/io.h"
+#include "base/process.h"
 #include "guest/network.h"
-#include "guest/user.h"
 #include "tree/tree.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
@@ -62,16 +61,12 @@ static int prepare(const struct start *start, const int streams[3], struct error
 static _Noreturn void run_program(struct span arguments, int status_fd)
 {
     struct error err;
-    auto_buf struct buf argv = { 0 };
-    const char *word;
-    do {
-        word = strings_next(&arguments);
-        buf_add(&argv, &word, sizeof(word));
-    } while (word);
-    if (argv.failed)
+    struct words argv = { 0 };
+    buf_add_span(&argv.text, arguments);
+    char *const *words = words_finish(&argv);
+    if (!words)
         _exit(FAILURE_OURS);
 
-    char **words = buf_items(&argv, char *);
     /* No program means the user's shell, and the dash makes it a login shell. */
     const char *program = words[0] ?: getenv("SHELL");
     if (words[0])

@@ -4,7 +4,6 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <errno.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/mount.h>

@@ -1,10 +1,7 @@
-#include "guest/user.h"
-
+/* Who a command runs as. */
 #include "base/folder.h"
-#include "base/io.h"
-#include "protocol/agent.h"
+#include "guest/task.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <linux/securebits.h>

@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#include <errno.h>
-
 static struct http_head *head_of(llhttp_t *parser)
 {
     return &((struct http_reader *)parser->data)->head;

@@ -3,7 +3,6 @@
 #include "base/text.h"
 
 #include <ctype.h>
-#include <errno.h>
 
 static bool is_unreserved(char c)
 {

@@ -2,9 +2,7 @@
 
 #include "base/locate.h"
 #include "base/process.h"
-#include "base/text.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <pwd.h>
 #include <signal.h>

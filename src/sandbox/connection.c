@@ -1,6 +1,6 @@
 #include "sandbox/connection.h"
 
-#include "sandbox/socket.h"
+#include "sandbox/machine_folder.h"
 #include "sandbox/vmm/folder_tag.h"
 #include "sandbox/vmm/host.h"
 

@@ -5,7 +5,6 @@
 #include "tree/guest_links.h"
 #include "tree/tree.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>

@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "base/time.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>

@@ -2,7 +2,6 @@
 
 #include "blobs/images.h"
 
-#include <errno.h>
 #include <sys/epoll.h>
 
 struct pool_slot {

@@ -3,7 +3,6 @@
 #include "base/time.h"
 #include "tree/tree.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/sendfile.h>
 

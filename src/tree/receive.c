@@ -6,11 +6,9 @@
  */
 #include "tree/tree.h"
 
-#include "base/folder.h"
 #include "base/reader.h"
 #include "tree/guest_links.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>

@@ -3,7 +3,6 @@
 
 #include "base/folder.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <search.h>

@@ -1,9 +1,8 @@
 #include "cli/sandbox/attach.h"
 
 #include "base/locate.h"
-#include "cli/sandbox/held_prompt.h"
+#include "cli/sandbox/commands.h"
 
-#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>

@@ -2,7 +2,6 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "cli/sandbox/commands.h"
-#include "cli/sandbox/held_prompt.h"
 #include "cli/sandbox/piped.h"
 #include "sandbox/excerpt.h"
 

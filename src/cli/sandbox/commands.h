@@ -20,6 +20,9 @@ int options_describe_machine(const struct options *options, struct document *pol
 /* orphans.c: says so if there are disks or snapshots that the store knows nothing of. */
 void notify_of_orphans(struct service *service);
 
+/* held_prompt.c: asks on the terminal if `can_ask`, or else says where it waits. It blocks. */
+void approval_prompt(struct service *service, const char *id, bool can_ask);
+
 /* policy.c */
 extern const struct flag policy_flags[];
 

@@ -1,10 +1,8 @@
 /* Asking about a held request, while the command's input and output wait. */
-#include "cli/sandbox/held_prompt.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "cli/action.h"
-#include "cli/sandbox/held_prompt.h"
+#include "cli/sandbox/commands.h"
 #include "service/approvals/approvals.h"
 
 #include <poll.h>

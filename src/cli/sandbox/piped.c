@@ -7,8 +7,6 @@
 #include "base/value_check.h"
 #include "channel/message.h"
 
-#include <errno.h>
-
 enum {
     /* Escapes can make text six times as long. */
     MAX_PIPED_BYTES = 8 * MAX_ASK_BYTES,

@@ -3,19 +3,18 @@
 #include "base/text.h"
 #include "cli/sandbox/attach.h"
 
-#include <errno.h>
 #include <inttypes.h>
 
 /* A carriage return stays, for progress bars: it can overwrite only the guest's own line. */
 static int write_visibly(int fd, struct span text)
 {
     auto_buf struct buf visible = { 0 };
-    for (const char *stop; (stop = memchr(text.data, '\r', text.len));) {
-        text_add_visible(&visible, (struct span){ text.data, (size_t)(stop - text.data) }, true);
+    struct span part;
+    while (span_cut(&text, '\r', &part)) {
+        text_add_visible(&visible, part, true);
         buf_add_char(&visible, '\r');
-        text = span_skip(text, (size_t)(stop - text.data) + 1);
     }
-    text_add_visible(&visible, text, true);
+    text_add_visible(&visible, part, true);
     return visible.failed ? -ENOMEM : io_write(fd, buf_span(&visible));
 }
 

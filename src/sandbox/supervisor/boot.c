@@ -3,11 +3,9 @@
 #include "base/time.h"
 #include "sandbox/disk.h"
 #include "sandbox/supervisor/egress.h"
-#include "sandbox/supervisor/template.h"
 #include "sandbox/vmm/cgroup.h"
 #include "sandbox/vmm/host.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/random.h>
@@ -91,7 +89,7 @@ static int start_vmm(const struct paths *paths, char key[DIGEST_SIZE], struct er
         rc = vmm_start(&supervisor.vmm, &config, err);
         return rc < 0 ? rc : vmm_await_banner(&supervisor.vmm, err);
     }
-    rc = template_use(paths, SUPERVISOR_FOLDER, &config, key, err);
+    rc = template_use(paths, &config, key, err);
     if (rc == 0)
         rc = vmm_start(&supervisor.vmm, &config, err);
     close_fd(&config.state_fd);

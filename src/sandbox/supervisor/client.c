@@ -1,9 +1,9 @@
 #include "sandbox/supervisor/client.h"
 
+#include "base/time.h"
 #include "channel/message.h"
-#include "sandbox/socket.h"
+#include "sandbox/machine_folder.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -64,7 +64,7 @@ struct peer *client_release(struct supervisor_client *client)
     return peer;
 }
 
-void client_fail(struct supervisor_client *client, uint8_t failure, const char *format, ...)
+bool client_fail(struct supervisor_client *client, uint8_t failure, const char *format, ...)
 {
     char body[sizeof(struct error)] = { (char)failure };
     va_list args;
@@ -72,9 +72,10 @@ void client_fail(struct supervisor_client *client, uint8_t failure, const char *
     vsnprintf(body + 1, sizeof(body) - 1, format, args);
     va_end(args);
     client_finish(client, ANSWER_FAILED, span_of(body));
+    return true;
 }
 
-static void done(struct supervisor_client *client)
+void client_done(struct supervisor_client *client)
 {
     client_finish(client, ANSWER_DONE, span_of(""));
 }
@@ -88,7 +89,7 @@ static bool on_begin(struct supervisor_client *client, struct reader *in)
     if (supervisor.is_paused)
         guest_wake();
     supervisor_begin(&begin);
-    done(client);
+    client_done(client);
     return true;
 }
 
@@ -142,11 +143,10 @@ static bool on_command_control(struct supervisor_client *client, struct reader *
     uint32_t id;
     if (!read_u32(in, &id))
         return false;
-    if (commands_know(id))
-        ask_for(client, &role, client->asked == ASK_SIGNAL ? REQUEST_SIGNAL : REQUEST_RESIZE, body,
-                done);
-    else
-        client_fail(client, FAILURE_NO_COMMAND, "there is no command %u", id);
+    if (!commands_know(id))
+        return client_fail(client, FAILURE_NO_COMMAND, "there is no command %u", id);
+    ask_for(client, &role, client->asked == ASK_SIGNAL ? REQUEST_SIGNAL : REQUEST_RESIZE, body,
+            client_done);
     return true;
 }
 
@@ -161,7 +161,7 @@ static void on_frozen(struct supervisor_client *client)
 static void on_copied(struct supervisor_client *client)
 {
     on_waiter_gone(client);
-    done(client);
+    client_done(client);
 }
 
 static bool on_freeze(struct supervisor_client *client, struct reader *in)
@@ -275,7 +275,7 @@ static void on_connection(int listen_fd, short events, void *data)
     if (++client_count == MAX_CLIENTS)
         event_del(listener);
     /* It is about to ask something, and must not find the machine ending for idleness. */
-    supervisor_postpone_idle();
+    supervisor.last_connection_us = monotonic_us();
     auto_buf struct buf hello = { 0 };
     buf_add_u8(&hello, PROTOCOL_VERSION);
     buf_add_u8(&hello, supervisor.has_kvm);
@@ -317,7 +317,7 @@ void clients_report_end(void)
     for (struct supervisor_client *client = LIST_FIRST(&clients), *next; client; client = next) {
         next = LIST_NEXT(client, link);
         if (client->asked == ASK_STOP && !supervisor.has_lost_writes)
-            done(client);
+            client_done(client);
         else
             client_fail(client, supervisor.failure, "the sandbox ended: %s",
                         supervisor.reason.message);

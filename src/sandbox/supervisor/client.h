@@ -47,7 +47,10 @@ void client_answer(struct supervisor_client *client, enum answer type, struct sp
 
 /* The last answer, after which the client is freed. */
 void client_finish(struct supervisor_client *client, enum answer type, struct span body);
-void client_fail(struct supervisor_client *client, uint8_t failure, const char *format, ...)
+void client_done(struct supervisor_client *client);
+
+/* The same for a failure. It returns true, as a handler does that has served its request. */
+bool client_fail(struct supervisor_client *client, uint8_t failure, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* Frees it, and gives its socket, for peer_own(). */
@@ -68,4 +71,6 @@ bool commands_know(uint32_t id);
 
 /* For the machine's end, and after clients_detach(). */
 void commands_abandon(void);
-void ports_close(void);
+
+/* Closes a published port with its connections, or with zero all of them. */
+void ports_close(uint32_t guest_port);

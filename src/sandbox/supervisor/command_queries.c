@@ -27,7 +27,7 @@ bool commands_describe(struct supervisor_client *client, struct reader *in)
     TAILQ_FOREACH(command, &commands, link)
         if (command->is_program && (!id || command->id == id))
             command_describe(command, client);
-    client_finish(client, ANSWER_DONE, span_of(""));
+    client_done(client);
     return true;
 }
 

@@ -130,7 +130,7 @@ static void announce(struct kept_command *command)
     client_answer(starter, ANSWER_STARTED, (struct span){ (const char *)&id, sizeof(id) });
     if (command->flags & START_DETACHED) {
         LIST_REMOVE(starter, watching);
-        client_finish(take_pointer(&command->starter), ANSWER_DONE, span_of(""));
+        client_done(take_pointer(&command->starter));
     }
 }
 
@@ -316,16 +316,12 @@ bool commands_start(struct supervisor_client *client, struct reader *in)
     struct start start;
     if (!read_u8(in, &flags) || !read_u64(in, &timeout_ms) || !start_decode(in, &start))
         return false;
-    if (running_count >= MAX_RUNNING) {
-        client_fail(client, FAILURE_BUSY, "the sandbox is running %d commands, which is the limit",
-                    MAX_RUNNING);
-        return true;
-    }
+    if (running_count >= MAX_RUNNING)
+        return client_fail(client, FAILURE_BUSY,
+                           "the sandbox is running %d commands, which is the limit", MAX_RUNNING);
     struct kept_command *command = command_new(&start);
-    if (!command) {
-        client_fail(client, FAILURE_OURS, "out of memory");
-        return true;
-    }
+    if (!command)
+        return client_fail(client, FAILURE_OURS, "out of memory");
     command->flags = flags;
     command->starter = client;
     watch(command, client, flags & START_DETACHED ? &watcher_role : &starter_role);
@@ -349,7 +345,7 @@ bool commands_attach(struct supervisor_client *client, struct reader *in)
     if (follows)
         command_watch(command, client);
     else
-        client_finish(client, ANSWER_DONE, span_of(""));
+        client_done(client);
     return true;
 }
 

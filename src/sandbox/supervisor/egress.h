@@ -16,6 +16,7 @@ struct egress {
     char sandbox[NAME_SIZE]; /* Empty for a machine that is no sandbox's. */
     int logs_fd;
     struct policy_context context; /* Zero until a policy is given. */
+    bool has_started_gateway, is_changing_policy;
 };
 
 extern struct egress egress;
@@ -23,7 +24,6 @@ extern struct egress egress;
 /* gateway.c: the process. One that has no policy starts when the guest first speaks to it. */
 int gateway_await_guest(struct error *err);
 int gateway_start(struct error *err);
-bool gateway_has_started(void);
 void gateway_order(enum order type, const struct buf *body);
 
 /*
@@ -50,7 +50,6 @@ void gateway_log(const char *reason);
 /* policy_change.c */
 bool policy_change_on_applied(struct reader *in);
 bool policy_change_on_refused(struct reader *in);
-bool policy_change_is_under_way(void);
 void policy_change_abandon(const char *reason);
 
 /* renewal.c. Renewals are also abandoned when the policy changes. */

@@ -1,5 +1,4 @@
 /* The gateway's process. It may have been taken over, so its reports are checked like a guest's. */
-#include "base/io.h"
 #include "base/locate.h"
 #include "base/text.h"
 #include "channel/message.h"
@@ -7,7 +6,6 @@
 #include "sandbox/supervisor/egress.h"
 #include "sandbox/vmm/host.h"
 
-#include <errno.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -22,7 +20,7 @@ static struct {
     struct event *first_byte;
     struct handshake *handshake;
     struct event *reconnect_deadline; /* Only while it reconnects. */
-    bool has_started, is_killed;
+    bool is_killed;
     uint64_t earlier_bytes[2]; /* The traffic of the gateways that this one has replaced. */
     pid_t pid;
     struct peer *peer;
@@ -136,8 +134,8 @@ static void on_handshake_done(void *data, int code)
 {
     end_reconnection();
     gateway.is_killed = false;
-    gateway.has_started = code < 0 || gateway_await_guest(&gateway.end) < 0;
-    if (gateway.has_started) {
+    egress.has_started_gateway = code < 0 || gateway_await_guest(&gateway.end) < 0;
+    if (egress.has_started_gateway) {
         error_format(&gateway.end, 0, "the guest's relay did not accept a new connection");
         note_end();
     }
@@ -171,8 +169,8 @@ bool gateway_is_reconnecting(void)
 
 void gateway_reconnect(void)
 {
-    bool has_ended = gateway.has_started && (!gateway.pid || gateway.is_killed);
-    if (has_ended || egress.context.policy || policy_change_is_under_way() ||
+    bool has_ended = egress.has_started_gateway && (!gateway.pid || gateway.is_killed);
+    if (has_ended || egress.context.policy || egress.is_changing_policy ||
         gateway_is_reconnecting())
         return;
     event_clear(&gateway.first_byte);
@@ -237,18 +235,13 @@ static int spawn(int egress_fd, struct error *err)
 
 int gateway_start(struct error *err)
 {
-    if (!gateway.has_started) {
-        gateway.has_started = true;
+    if (!egress.has_started_gateway) {
+        egress.has_started_gateway = true;
         event_clear(&gateway.first_byte);
         if (spawn(supervisor.vmm.egress_fd, &gateway.end) < 0)
             note_end();
     }
     return gateway.pid && !gateway.is_killed ? 0 : fail(err, -EPIPE, "%s", gateway.end.message);
-}
-
-bool gateway_has_started(void)
-{
-    return gateway.has_started;
 }
 
 static void on_first_byte(int fd, short events, void *data)

@@ -3,8 +3,6 @@
 #include "sandbox/supervisor/supervisor.h"
 #include "sandbox/vmm/host.h"
 
-#include <errno.h>
-
 struct pending_request {
     struct event *deadline;
     void (*on_reply)(void *owner, const struct reply *reply);

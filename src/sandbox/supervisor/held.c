@@ -25,14 +25,6 @@ static struct held *find(uint32_t number)
     return NULL;
 }
 
-static bool is_any_held(void)
-{
-    for (size_t i = 0; i < MAX_HELD; i++)
-        if (waiting[i].number)
-            return true;
-    return false;
-}
-
 static int ask_about(const struct held *held, enum service_request type, struct buf *answer)
 {
     auto_buf struct buf body = { 0 };
@@ -71,11 +63,13 @@ static void look(struct held *held)
 
 static void on_timer(int fd, short events, void *data)
 {
-    for (size_t i = 0; i < MAX_HELD; i++)
+    bool is_any_held = false;
+    for (size_t i = 0; i < MAX_HELD; i++) {
         if (waiting[i].number)
             look(&waiting[i]);
-
-    if (is_any_held())
+        is_any_held |= waiting[i].number != 0;
+    }
+    if (is_any_held)
         timer_set(timer, LOOK_EVERY_MS);
     else
         service_client_stop();

@@ -23,7 +23,7 @@ struct supervisor supervisor;
 static struct event *lifetime_timer, *idle_timer, *lease, *signals[3];
 static bool has_booted;
 static char session[OBJECT_ID_SIZE];
-static uint64_t idle_timeout_ms, idle_since_us, last_connection_us;
+static uint64_t idle_timeout_ms, idle_since_us;
 static size_t activity_count;
 
 struct event *timer_new(event_callback_fn callback, void *data)
@@ -83,15 +83,10 @@ static void on_idle(int fd, short events, void *data)
     /* Only once, or a steady stream of listings would put it off for ever. */
     uint64_t now_us = monotonic_us();
     bool is_first_look = (now_us - idle_since_us) / 1000 < idle_timeout_ms + IDLE_GRACE_MS / 2;
-    if (is_first_look && now_us - last_connection_us < IDLE_GRACE_MS * 1000)
+    if (is_first_look && now_us - supervisor.last_connection_us < IDLE_GRACE_MS * 1000)
         timer_set(idle_timer, IDLE_GRACE_MS);
     else
         supervisor_end(FAILURE_TIMED_OUT, "it was idle");
-}
-
-void supervisor_postpone_idle(void)
-{
-    last_connection_us = monotonic_us();
 }
 
 void supervisor_begin_activity(void)
@@ -178,10 +173,11 @@ static void stop_machine(void)
 {
     clients_detach();
     commands_abandon();
-    ports_close();
+    ports_close(0);
     gateway_stop();
     /* Now, so that it is ready by the time that the VMM has gone. */
-    service_client_start();
+    struct error ignored;
+    service_client_start(&ignored);
     if (supervisor.keeps_running)
         write_files();
     guest_disconnect();

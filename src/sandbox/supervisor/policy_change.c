@@ -1,10 +1,6 @@
 /* Replacing the policy. A gateway that does not confirm a new one is not left with the old. */
-#include "base/text.h"
 #include "sandbox/supervisor/egress.h"
 #include "sandbox/vmm/host.h"
-
-#include <errno.h>
-#include <stdio.h>
 
 enum {
     MAX_CERTIFICATE_BYTES = 4096
@@ -14,7 +10,6 @@ static struct {
     struct supervisor_client *client; /* NULL if it has left. */
     struct policy_context next;       /* Until the gateway has answered. */
     struct event *deadline;
-    bool is_under_way;
 } change;
 
 static bool guest_trusts_gateway;
@@ -36,12 +31,12 @@ static void clear_change(void)
 static void finish(uint8_t failure, const char *reason)
 {
     struct supervisor_client *client = take_pointer(&change.client);
-    change.is_under_way = false;
+    egress.is_changing_policy = false;
     clear_change();
     if (client && failure)
         client_fail(client, failure, "%s", reason);
     else if (client)
-        client_finish(client, ANSWER_DONE, span_of(""));
+        client_done(client);
 }
 
 static void commit_change(void)
@@ -85,11 +80,6 @@ bool policy_change_on_refused(struct reader *in)
     return true;
 }
 
-bool policy_change_is_under_way(void)
-{
-    return change.is_under_way;
-}
-
 void policy_change_abandon(const char *reason)
 {
     if (change.next.policy)
@@ -115,7 +105,7 @@ static int begin(const struct policy_order *order, struct span folder, struct sp
         return fail_memory(err);
     int rc = policy_parse_under(order->text, order->ceiling, &context->policy, err);
     /* A gateway that starts later denies all by itself. */
-    if (rc < 0 || (policy_allows_nothing(context->policy) && !gateway_has_started()))
+    if (rc < 0 || (policy_allows_nothing(context->policy) && !egress.has_started_gateway))
         return rc;
     return gateway_start(err);
 }
@@ -128,16 +118,13 @@ bool policy_change_start(struct supervisor_client *client, struct reader *in)
     if (!read_field(in, &sandbox) || !read_field(in, &folder) || !read_strings(in, &environment) ||
         !policy_order_decode(&(struct reader){ in->rest }, &order))
         return false;
-    if (change.is_under_way) {
-        client_fail(client, FAILURE_OURS, "another policy is being applied");
-        return true;
-    }
-    if (gateway_is_reconnecting()) {
-        client_fail(client, FAILURE_REFUSED, "the sandbox's network is reconnecting: try again");
-        return true;
-    }
-    snprintf(egress.sandbox, sizeof(egress.sandbox), "%.*s", SPAN_ARGS(sandbox));
-    change.is_under_way = true;
+    if (egress.is_changing_policy)
+        return client_fail(client, FAILURE_OURS, "another policy is being applied");
+    if (gateway_is_reconnecting())
+        return client_fail(client, FAILURE_REFUSED,
+                           "the sandbox's network is reconnecting: try again");
+    COPY_SPAN(egress.sandbox, sandbox);
+    egress.is_changing_policy = true;
     change.client = client;
     client->role = &role;
     struct error err;
@@ -146,7 +133,7 @@ bool policy_change_start(struct supervisor_client *client, struct reader *in)
         finish(rc == -EPIPE ? FAILURE_NO_GATEWAY : FAILURE_REFUSED, err.message);
         return true;
     }
-    if (!gateway_has_started()) {
+    if (!egress.has_started_gateway) {
         finish(0, NULL);
         return true;
     }

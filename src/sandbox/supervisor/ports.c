@@ -2,7 +2,6 @@
 #include "channel/message.h"
 #include "sandbox/supervisor/client.h"
 
-#include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
@@ -146,10 +145,9 @@ bool ports_connect(struct supervisor_client *client, struct reader *in)
         return false;
     struct port_connection *connection =
         connection_count < MAX_CONNECTIONS ? malloc(sizeof(*connection)) : NULL;
-    if (!connection) {
-        client_fail(client, FAILURE_BUSY, "the sandbox has too many connections to its ports");
-        return true;
-    }
+    if (!connection)
+        return client_fail(client, FAILURE_BUSY,
+                           "the sandbox has too many connections to its ports");
     *connection = (struct port_connection){ .peer = client_release(client), .is_by_request = true };
     peer_own(connection->peer, &handler, connection);
     connection_open(connection, guest_port);
@@ -176,18 +174,14 @@ bool ports_publish(struct supervisor_client *client, struct reader *in)
     struct published_port *port = ports;
     while (port < ports + MAX_PORTS && port->listener)
         port++;
-    if (port == ports + MAX_PORTS) {
-        client_fail(client, FAILURE_OURS, "the sandbox has %d published ports, which is the limit",
-                    MAX_PORTS);
-        return true;
-    }
+    if (port == ports + MAX_PORTS)
+        return client_fail(client, FAILURE_OURS,
+                           "the sandbox has %d published ports, which is the limit", MAX_PORTS);
     auto_close int fd = listen_on(&host_port);
     if (fd < 0 ||
-        !(port->listener = event_new(supervisor.loop, fd, EV_READ | EV_PERSIST, on_accept, port))) {
-        client_fail(client, FAILURE_OURS, "cannot listen on 127.0.0.1:%u: %s", host_port,
-                    strerror(fd < 0 ? -fd : ENOMEM));
-        return true;
-    }
+        !(port->listener = event_new(supervisor.loop, fd, EV_READ | EV_PERSIST, on_accept, port)))
+        return client_fail(client, FAILURE_OURS, "cannot listen on 127.0.0.1:%u: %s", host_port,
+                           strerror(fd < 0 ? -fd : ENOMEM));
     take_fd(&fd);
     port->guest_port = guest_port;
     regulate_listeners();
@@ -196,8 +190,7 @@ bool ports_publish(struct supervisor_client *client, struct reader *in)
     return true;
 }
 
-/* With zero, all. */
-static void close_port(uint32_t guest_port)
+void ports_close(uint32_t guest_port)
 {
     for (struct published_port *port = ports; port < ports + MAX_PORTS; port++) {
         if (!guest_port || port->guest_port == guest_port)
@@ -215,12 +208,7 @@ bool ports_unpublish(struct supervisor_client *client, struct reader *in)
     uint32_t guest_port;
     if (!read_u32(in, &guest_port))
         return false;
-    close_port(guest_port);
-    client_finish(client, ANSWER_DONE, span_of(""));
+    ports_close(guest_port);
+    client_done(client);
     return true;
-}
-
-void ports_close(void)
-{
-    close_port(0);
 }

@@ -3,7 +3,6 @@
 #include "policy/secret.h"
 #include "sandbox/supervisor/egress.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>

@@ -17,7 +17,7 @@ enum {
 static int socket_fd = -1;
 static pid_t pid;
 
-static int start(struct error *err)
+int service_client_start(struct error *err)
 {
     if (pid)
         return 0;
@@ -44,12 +44,6 @@ static int start(struct error *err)
     return 0;
 }
 
-void service_client_start(void)
-{
-    struct error ignored;
-    start(&ignored);
-}
-
 void service_client_stop(void)
 {
     if (!pid)
@@ -62,7 +56,7 @@ void service_client_stop(void)
 static int exchange(enum service_request type, const struct buf *body, struct buf *storage,
                     struct message *answer, struct error *err)
 {
-    int rc = start(err);
+    int rc = service_client_start(err);
     if (rc < 0)
         return rc;
 

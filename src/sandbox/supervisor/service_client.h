@@ -4,8 +4,8 @@
 #include "base/error.h"
 #include "protocol/service.h"
 
-/* Starts that process ahead of a request. A failure shows at the request. */
-void service_client_start(void);
+/* Starts that process ahead of a request. After a failure, the request tries again. */
+int service_client_start(struct error *err);
 
 /* It blocks. `answer` may be NULL. */
 int service_client_ask(enum service_request type, const struct buf *body, struct buf *answer,

@@ -1,6 +1,7 @@
 /* What the supervisor's files share. One process serves one machine, so there is one of these. */
 #pragma once
 
+#include "blobs/paths.h"
 #include "channel/link.h"
 #include "protocol/supervisor.h"
 #include "sandbox/supervisor/call.h"
@@ -17,6 +18,7 @@ struct supervisor {
     struct channel *channel;
     struct channel_link *link;
     bool is_paused;
+    uint64_t last_connection_us; /* A new client gets a moment to say what it wants. */
     /* Bytes to the guest and from it. The first two are as its gateway last reported them. */
     uint64_t gateway_bytes[2], port_bytes[2];
     bool keeps_running; /* After its lease has closed. Its disk is then worth a clean shutdown. */
@@ -48,15 +50,19 @@ void supervisor_begin(const struct begin *begin);
 void supervisor_begin_activity(void);
 void supervisor_end_activity(void);
 
-/* A client has connected, and is to get a moment to say what it wants. */
-void supervisor_postpone_idle(void);
-
 /* The process has nothing to do without its timers, so this aborts if memory runs out. */
 struct event *timer_new(event_callback_fn callback, void *data);
 void timer_set(struct event *timer, uint64_t ms);
 
 /* boot.c: starts the VMM and sets the guest up. On failure, the machine is ending. */
 bool boot_machine(void);
+
+/*
+ * template.c: turns a cold boot's configuration into a clone's, and first saves the template if the
+ * cache lacks it. Keep `memory_fd` open for as long as the clone runs: others share it from here.
+ */
+int template_use(const struct paths *paths, struct vmm_config *config, char key[DIGEST_SIZE],
+                 struct error *err);
 
 /* guest.c: watches the VMM and opens the channel. */
 int guest_connect(struct error *err);

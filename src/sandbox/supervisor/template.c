@@ -1,4 +1,6 @@
 /*
+ * A guest that was saved just after its boot, before it had a disk, and that clones start from.
+ *
  * QEMU opens a clone's memory for writing even though it never writes there, so one that had been
  * taken over could plant code in every later sandbox. It therefore never gets the cache's file,
  * only a sealed copy in memory. Clones share pages only if they share that copy, so a supervisor
@@ -6,17 +8,15 @@
  *
  * The file is the guest's memory, and then the state of its devices.
  */
-#include "sandbox/supervisor/template.h"
-
 #include "base/folder.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "blobs/drafts.h"
 #include "blobs/locks.h"
 #include "blobs/sparse.h"
+#include "sandbox/supervisor/supervisor.h"
 #include "sandbox/vmm/host.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/sha.h>
@@ -108,18 +108,16 @@ static int build(const struct paths *paths, struct vmm_config config, const char
     rc = draft_create(paths->templates_fd, &file, err);
     if (rc < 0)
         return rc;
-    auto_close int fd = file.fd;
     /* No sync: after a power cut the key is another. */
-    rc = write_file(fd, memory_fd, state_fd);
+    rc = write_file(file.fd, memory_fd, state_fd);
     if (rc == 0 &&
         renameat(paths->templates_fd, draft_name(file.id).text, paths->templates_fd, key) < 0)
         rc = -errno;
     if (rc < 0) {
-        rc = fail_errno(err, rc, "cannot save a template in the cache");
-        unlinkat(paths->templates_fd, draft_name(file.id).text, 0);
-        return rc;
+        draft_discard(paths->templates_fd, &file);
+        return fail_errno(err, rc, "cannot save a template in the cache");
     }
-    return take_fd(&fd);
+    return file.fd;
 }
 
 static int sealed_copy(int file_fd, uint64_t offset, uint64_t len, const char *name)
@@ -167,8 +165,7 @@ static int borrow(const struct paths *paths, const char *name)
     return -ENOENT;
 }
 
-static int load(const struct paths *paths, int folder_fd, int file_fd, const char *key,
-                struct vmm_config *config)
+static int load(const struct paths *paths, int file_fd, const char *key, struct vmm_config *config)
 {
     /* The name tells this template from an earlier one with the same key. */
     struct statx info;
@@ -186,17 +183,17 @@ static int load(const struct paths *paths, int folder_fd, int file_fd, const cha
     if (fd < 0)
         return fd;
     config->memory_fd = fd;
-    unlinkat(folder_fd, MACHINE_TEMPLATE_LINK, 0);
+    unlinkat(SUPERVISOR_FOLDER, MACHINE_TEMPLATE_LINK, 0);
     struct fd_path path = path_of(fd);
-    if (symlinkat(path.text, folder_fd, MACHINE_TEMPLATE_LINK) < 0)
+    if (symlinkat(path.text, SUPERVISOR_FOLDER, MACHINE_TEMPLATE_LINK) < 0)
         return -errno;
     config->state_fd =
         sealed_copy(file_fd, config->memory_bytes, info.stx_size - config->memory_bytes, "state");
     return MIN(config->state_fd, 0);
 }
 
-int template_use(const struct paths *paths, int folder_fd, struct vmm_config *config,
-                 char key[DIGEST_SIZE], struct error *err)
+int template_use(const struct paths *paths, struct vmm_config *config, char key[DIGEST_SIZE],
+                 struct error *err)
 {
     int rc = make_key(config, key, err);
     if (rc < 0)
@@ -214,6 +211,6 @@ int template_use(const struct paths *paths, int folder_fd, struct vmm_config *co
         return fd;
     futimens(fd, NULL);
     config->kernel_fd = config->initrd_fd = -1;
-    rc = load(paths, folder_fd, fd, key, config);
+    rc = load(paths, fd, key, config);
     return rc < 0 ? fail_errno(err, rc, "cannot load a template") : 0;
 }

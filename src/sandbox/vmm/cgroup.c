@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "sandbox/vmm/folder_tag.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>

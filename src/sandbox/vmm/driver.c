@@ -7,7 +7,6 @@
 #include "sandbox/vmm/host.h"
 #include "sandbox/vmm/vmm.h"
 
-#include <errno.h>
 #include <poll.h>
 
 enum {

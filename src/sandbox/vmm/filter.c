@@ -4,11 +4,8 @@
  * a link or a lock. Nor can it make a process or a namespace, signal another group, or connect a
  * socket. Only Firecracker can make one at all.
  */
-#include "sandbox/vmm/filter.h"
+#include "sandbox/vmm/jail.h"
 
-#include "base/cleanup.h"
-
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/kvm.h>
 #include <sched.h>

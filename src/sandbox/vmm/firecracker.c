@@ -8,13 +8,11 @@
 #include "base/folder.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "base/time.h"
 #include "channel/link.h"
 #include "protocol/egress.h"
 #include "sandbox/vmm/firecracker_api.h"
 #include "sandbox/vmm/host.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>

@@ -6,7 +6,6 @@
 #include "http/reader.h"
 #include "sandbox/vmm/host.h"
 
-#include <errno.h>
 #include <jansson.h>
 #include <poll.h>
 #include <stdarg.h>

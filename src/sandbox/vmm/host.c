@@ -6,7 +6,6 @@
 #include "base/time.h"
 #include "sandbox/vmm/vmm.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/utsname.h>
 
@@ -53,17 +52,12 @@ int host_uses_kvm(struct error *err)
 }
 
 /* Zero if the setting is wrong. */
-static uint64_t patience_seconds(void)
+uint64_t host_patience_ms(void)
 {
     const char *text = setting("CORDON_GUEST_TIMEOUT");
     char *end = "";
     uint64_t seconds = text ? strtoull(text, &end, 10) : DEFAULT_PATIENCE_SECONDS;
-    return *end || seconds > MAX_PATIENCE_SECONDS ? 0 : seconds;
-}
-
-uint64_t host_patience_ms(void)
-{
-    return patience_seconds() * 1000;
+    return *end || seconds > MAX_PATIENCE_SECONDS ? 0 : seconds * 1000;
 }
 
 uint64_t host_deadline_us(unsigned times)
@@ -76,7 +70,7 @@ int host_check(struct error *err)
     struct utsname system = { 0 };
     if (uname(&system) < 0 || strcmp(system.machine, "x86_64") != 0)
         return fail(err, -ENOTSUP, "sandboxes need x86-64, and this is %s", system.machine);
-    if (!patience_seconds())
+    if (!host_patience_ms())
         return fail(err, ERR_INVALID,
                     "CORDON_GUEST_TIMEOUT must be a whole number of seconds, from 1 to %d",
                     MAX_PATIENCE_SECONDS);

@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 
 /* Whether the text of /proc/cpuinfo shows hardware virtualisation. */

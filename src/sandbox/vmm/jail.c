@@ -13,9 +13,7 @@
 #include "base/locate.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "sandbox/vmm/filter.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <poll.h>

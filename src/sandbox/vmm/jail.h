@@ -52,3 +52,6 @@ struct usage jail_usage(const struct jail *jail);
 
 /* Kills what is left of the jail whose plan had this id, and whose supervisor has died. */
 void jail_kill_strays(const char *id);
+
+/* filter.c: the system calls that a VMM may make. Returns a descriptor of that, for bubblewrap. */
+int filter_compile(bool is_firecracker, struct error *err);

@@ -5,7 +5,6 @@
 #include "sandbox/vmm/qemu_machine.h"
 #include "sandbox/vmm/qmp.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/random.h>
@@ -93,23 +92,6 @@ static void add_arguments(struct words *words, const struct vmm_config *config)
                   boots ? "-kernel " JAIL_KERNEL " -initrd " JAIL_INITRD : "-S -incoming defer");
 }
 
-/* `fds` is what QEMU gets, from JAIL_FIRST_FD on. */
-static int spawn_with(struct vmm *vmm, const struct vmm_config *config, const int *fds,
-                      size_t fd_count, struct error *err)
-{
-    auto_free char *program = NULL;
-    int rc = qemu_locate(&program, err);
-    if (rc < 0)
-        return rc;
-    auto_words struct words arguments = { 0 };
-    add_arguments(&arguments, config);
-    struct jail_plan plan = vmm_plan(config, program, &arguments);
-    plan.data_folders = data_folders;
-    plan.fds = fds;
-    plan.fd_count = fd_count;
-    return jail_start(&vmm->jail, &plan, err);
-}
-
 /* Returns QEMU's end, or -1. */
 static int open_socket(int *ours)
 {
@@ -128,9 +110,22 @@ static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error 
     auto_close int reset_fd = open_socket(&vmm->reset_fd);
     if (monitor_fd < 0 || control_fd < 0 || console_fd < 0 || egress_fd < 0 || reset_fd < 0)
         return fail_errno(err, -errno, "cannot start QEMU");
+
+    auto_free char *program = NULL;
+    int rc = qemu_locate(&program, err);
+    if (rc < 0)
+        return rc;
+
+    auto_words struct words arguments = { 0 };
+    add_arguments(&arguments, config);
+    /* What QEMU gets, from JAIL_FIRST_FD on. */
     int fds[] = { monitor_fd,      control_fd,        console_fd, config->image_fd,
                   config->disk_fd, config->memory_fd, egress_fd,  reset_fd };
-    return spawn_with(vmm, config, fds, ARRAY_LEN(fds), err);
+    struct jail_plan plan = vmm_plan(config, program, &arguments);
+    plan.data_folders = data_folders;
+    plan.fds = fds;
+    plan.fd_count = ARRAY_LEN(fds);
+    return jail_start(&vmm->jail, &plan, err);
 }
 
 static int qemu_set_paused(struct vmm *vmm, bool paused, struct error *err)

@@ -4,10 +4,8 @@
 #include "base/time.h"
 #include "sandbox/vmm/host.h"
 
-#include <errno.h>
 #include <jansson.h>
 #include <poll.h>
-#include <sys/socket.h>
 
 enum {
     MAX_LINE_BYTES = 16384
@@ -18,8 +16,12 @@ static const char *text_at(const json_t *object, const char *key)
     return json_string_value(json_object_get(object, key)) ?: "";
 }
 
-static int interpret(const json_t *line, struct error *err)
+int qmp_interpret(struct span text, struct error *err)
 {
+    json_auto_t *line = json_loadb(text.data, text.len, JSON_REJECT_DUPLICATES, NULL);
+    if (!json_is_object(line))
+        return fail(err, -EPROTO, "QEMU's monitor sent garbage");
+
     const json_t *data = json_object_get(line, "data"), *error = json_object_get(line, "error");
     struct span event = span_of(text_at(line, "event")), status = span_of(text_at(data, "status"));
     if (error)
@@ -35,15 +37,6 @@ static int interpret(const json_t *line, struct error *err)
     if (json_is_true(json_object_get(data, "nospace")))
         return fail(err, -ENOSPC, "the host's disk is full");
     return fail(err, -EIO, "the host's disk failed: %.200s", text_at(data, "reason"));
-}
-
-int qmp_interpret(struct span line, struct error *err)
-{
-    json_t *parsed = json_loadb(line.data, line.len, JSON_REJECT_DUPLICATES, NULL);
-    int rc = json_is_object(parsed) ? interpret(parsed, err)
-                                    : fail(err, -EPROTO, "QEMU's monitor sent garbage");
-    json_decref(parsed);
-    return rc;
 }
 
 /* Reads once, and returns a bit for each kind of message in the lines that are then whole. */

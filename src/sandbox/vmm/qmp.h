@@ -10,7 +10,7 @@ enum qmp_message {
 };
 
 /* What one line means. It fails for an error, and for an event that ends the machine. */
-int qmp_interpret(struct span line, struct error *err);
+int qmp_interpret(struct span text, struct error *err);
 
 /* Sends a command, with `fd` unless that is negative, and waits for `awaited`. */
 int qmp_call(struct vmm *vmm, const char *command, int fd, enum qmp_message awaited,

@@ -6,9 +6,7 @@
 #include "base/time.h"
 #include "sandbox/vmm/host.h"
 
-#include <errno.h>
 #include <poll.h>
-#include <signal.h>
 
 enum {
     TAIL_BYTES = 16384,
@@ -17,7 +15,8 @@ enum {
     EXIT_WAIT_US = 1000000
 };
 
-const struct vmm_driver *vmm_find_driver(const char *name)
+/* NULL if there is none of that name. */
+static const struct vmm_driver *find_driver(const char *name)
 {
     if (strcmp(name, qemu_driver.name) == 0)
         return &qemu_driver;
@@ -26,7 +25,7 @@ const struct vmm_driver *vmm_find_driver(const char *name)
 
 const struct vmm_driver *vmm_driver(void)
 {
-    return vmm_find_driver(span_of(setting("CORDON_VMM")).data) ?: &qemu_driver;
+    return find_driver(span_of(setting("CORDON_VMM")).data) ?: &qemu_driver;
 }
 
 /* With CORDON_ACCEL=tcg, any VMM is tried without /dev/kvm, and has the last word itself. */
@@ -35,7 +34,7 @@ int vmm_check(struct error *err)
     const struct vmm_driver *driver = vmm_driver();
     auto_free char *program = NULL;
     struct error why;
-    if (setting("CORDON_VMM") && !vmm_find_driver(setting("CORDON_VMM")))
+    if (setting("CORDON_VMM") && !find_driver(setting("CORDON_VMM")))
         return fail(err, ERR_INVALID, "CORDON_VMM must be qemu or firecracker");
     int rc = driver->needs_kvm ? driver->locate(&program, err) : 0;
     if (!driver->needs_kvm || span_is(span_of(setting("CORDON_ACCEL")), "tcg") ||
@@ -47,7 +46,7 @@ int vmm_check(struct error *err)
 
 int vmm_choose(void *unused, const char *name, struct error *err)
 {
-    if (!vmm_find_driver(name))
+    if (!find_driver(name))
         return fail(err, ERR_INVALID, "\"%.100s\" is neither qemu nor firecracker", name);
     return setenv("CORDON_VMM", name, true) < 0 ? fail_memory(err) : 0;
 }

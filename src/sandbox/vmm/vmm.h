@@ -59,9 +59,6 @@ struct vmm_driver {
 
 extern const struct vmm_driver qemu_driver, firecracker_driver;
 
-/* NULL if there is none of that name. */
-const struct vmm_driver *vmm_find_driver(const char *name);
-
 /* The one that $CORDON_VMM names, or else QEMU's. vmm_check() refuses an unknown name. */
 const struct vmm_driver *vmm_driver(void);
 
