@@ -104,7 +104,8 @@ static void serve(int fd)
     struct link_request request = { monotonic_us(), monotonic_us() + timeout_us, fd };
     struct link_options options;
     struct message message;
-    auto_close int hold_fd = io_receive_fd(fd);
+    /* It keeps the call's run from being resumed until this returns. */
+    auto_close __attribute__((unused)) int hold_fd = io_receive_fd(fd);
     if (io_read(fd, &options, sizeof(options), request.deadline_us) < 0 ||
         message_receive(fd, MAX_LINK_BYTES, request.deadline_us, &storage, &message) < 0 ||
         message_send(fd, LINK_ACCEPTED, span_of("")) < 0)
