@@ -45,6 +45,12 @@ void table_text(struct table *table, const char *heading, const char *key, const
         json_add_text_member(&table->cells, key, text);
 }
 
+void table_flag(struct table *table, const char *key, bool is_set)
+{
+    if (table->json_key)
+        json_add_flag_member(&table->cells, key, is_set);
+}
+
 static void add_number(struct table *table, const char *heading, const char *key, uint64_t number,
                        struct short_text shown)
 {

@@ -59,10 +59,17 @@ void cgroup_kill(uint32_t id)
     io_write_setting(fd, "cgroup.kill", "1");
 }
 
-void cgroups_remove_empty(void)
+uint64_t cgroup_count_oom_kills(uint32_t id)
+{
+    auto_close int fd = open(path_of(id).text, O_PATH | O_CLOEXEC);
+    return io_read_counter(fd, "memory.events", "\noom_kill ");
+}
+
+void cgroups_remove_empty(bool (*is_needed)(uint32_t id))
 {
     auto_listing DIR *groups = folder_list(AT_FDCWD, GROUPS);
     for (const char *name; (name = folder_next(groups));)
-        if (span_starts(span_of(name), PREFIX))
+        if (span_starts(span_of(name), PREFIX) &&
+            !is_needed((uint32_t)strtoul(name + strlen(PREFIX), NULL, 10)))
             unlinkat(dirfd(groups), name, AT_REMOVEDIR);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -15,5 +16,8 @@ pid_t cgroup_fork(uint32_t id);
 
 void cgroup_kill(uint32_t id);
 
-/* Removes the groups that have become empty. */
-void cgroups_remove_empty(void);
+/* How many of its processes the OOM killer has killed. */
+uint64_t cgroup_count_oom_kills(uint32_t id);
+
+/* Removes the groups that have become empty, but for those whose counts are still to be read. */
+void cgroups_remove_empty(bool (*is_needed)(uint32_t id));

@@ -1,5 +1,4 @@
 /* A forwarder whose other end is a process. */
-#include "base/io.h"
 #include "guest/cgroup.h"
 #include "guest/forwarder.h"
 #include "guest/task.h"
@@ -141,13 +140,10 @@ void command_resize(uint32_t id, struct terminal_size size)
         ioctl(forwarder->outputs[0].fd, TIOCSWINSZ, &window);
 }
 
-/* Whether the kernel has killed anything for memory since the last time that this was asked. */
-static bool has_run_out_of_memory(void)
+bool command_is_running(uint32_t id)
 {
-    static uint64_t seen;
-    uint64_t before = seen;
-    seen = io_read_counter(AT_FDCWD, "/proc/vmstat", "\noom_kill ");
-    return seen > before;
+    const struct forwarder *forwarder = find_forwarder(id);
+    return forwarder && forwarder->pid;
 }
 
 static void finish_command(struct forwarder *forwarder, int status)
@@ -155,16 +151,18 @@ static void finish_command(struct forwarder *forwarder, int status)
     /* The forwarder outlives this call to it, because it still has its pid. */
     if (forwarder->status.fd >= 0)
         on_status(-1, 0, forwarder);
+    bool is_out_of_memory = oom_has_ended(forwarder, status);
     forwarder->pid = 0;
     /* All that it wrote is in the pipes by now. What it left running could write for ever. */
     for (size_t i = 0; forwarder->stream && i < ARRAY_LEN(forwarder->outputs); i++)
         forwarder_drain_output(forwarder, i);
 
     char body[] = { ENDING_EXITED, (char)WEXITSTATUS(status) };
-    if (WIFSIGNALED(status)) {
-        bool is_oom =
-            WTERMSIG(status) == SIGKILL && has_run_out_of_memory() && !forwarder->was_killed;
-        body[0] = is_oom ? ENDING_OUT_OF_MEMORY : ENDING_SIGNALLED;
+    if (is_out_of_memory) {
+        body[0] = ENDING_OUT_OF_MEMORY;
+        body[1] = SIGKILL;
+    } else if (WIFSIGNALED(status)) {
+        body[0] = ENDING_SIGNALLED;
         body[1] = (char)WTERMSIG(status);
     }
     forwarder_reply(forwarder, REPLY_EXIT, (struct span){ body, sizeof(body) });

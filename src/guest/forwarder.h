@@ -2,6 +2,7 @@
 #pragma once
 
 #include "channel/link.h"
+#include "guest/oom.h"
 #include "guest/shared_pipe.h"
 #include "protocol/agent.h"
 
@@ -28,6 +29,7 @@ struct forwarder {
     struct evbuffer *pending_input;
     struct shared_pipe *input_pipe, *output_pipe; /* A copy has one, behind that descriptor. */
     bool is_connection, has_terminal, started, input_ended, was_killed;
+    struct oom_kills oom_kills;
 };
 
 extern LIST_HEAD(forwarder_list, forwarder) forwarders;
@@ -62,6 +64,7 @@ void command_start(struct event_base *loop, struct stream *stream, uint32_t id,
 void connection_open(struct event_base *loop, struct stream *stream, uint16_t port,
                      struct span input);
 
+bool command_is_running(uint32_t id);
 void command_signal(uint32_t id, int signal_number);
 void command_resize(uint32_t id, struct terminal_size size);
 

@@ -42,7 +42,7 @@ static const char *const links[][2] = {
 static const char *const settings[][2] = {
     { "/proc/sys/kernel/hostname", "sandbox" },
     { "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0" },
-    { "/sys/fs/cgroup/cgroup.subtree_control", "+cpu +pids" },
+    { "/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids" },
 };
 
 static int mount_kernel(struct error *err)

@@ -66,7 +66,7 @@ static int on_trust(struct agent_request *request, struct error *err)
 
 static int on_ping(struct agent_request *request, struct error *err)
 {
-    cgroups_remove_empty();
+    cgroups_remove_empty(command_is_running);
     return 0;
 }
 
@@ -256,6 +256,9 @@ int requests_serve(int port_fd, struct error *err)
     /* Whatever is done before the template is saved, no clone has to do. */
     cgroup_create(FIRST_COMMAND_ID);
     int rc = redirect_install(err);
+    if (rc < 0)
+        return rc;
+    rc = oom_watch(loop, err);
     if (rc < 0)
         return rc;
     rc = relay_start(loop, err);

@@ -82,8 +82,8 @@ enum failure {
 enum ending {
     ENDING_EXITED,
     ENDING_SIGNALLED,
-    ENDING_OUT_OF_MEMORY,
-    ENDING_TIMED_OUT /* Only the supervisor says this. */
+    ENDING_OUT_OF_MEMORY, /* With SIGKILL, also if the victim was a child and a shell said 137. */
+    ENDING_TIMED_OUT      /* Only the supervisor says this. */
 };
 
 /* All but the first are built into the agent, so that they work in any image. */

@@ -36,6 +36,13 @@ test("a command gets its words, input, folder, user and variables", async () => 
   await assert.rejects(sandbox.exec(["--help"]), { code: "SANDBOX_NOT_FOUND" });
 });
 
+test("a command that runs out of memory says so, and one that is killed does not", async () => {
+  const hog = await sh("dd if=/dev/zero of=/dev/null count=1 ibs=300M obs=310M; exit $?");
+  assert.deepEqual([hog.exitCode, hog.outOfMemory], [137, true]);
+  const killed = await sh("kill -9 $$");
+  assert.deepEqual([killed.exitCode, killed.outOfMemory], [137, false]);
+});
+
 test("a flood is cut, until the timeout ends it", async () => {
   const result = await sandbox.exec(["yes"], { maxOutputBytes: 4, timeoutMs: 300 });
   assert.deepEqual([result.timedOut, result.exitCode], [true, 124]);

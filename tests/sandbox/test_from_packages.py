@@ -158,6 +158,12 @@ def test_a_guests_failure_is_not_cordons(sandbox, refusal):
         sandbox.exec(["true"], cwd="/nowhere")
 
 
+def test_only_the_oom_killer_counts_as_running_out_of_memory(sandbox):
+    hog = "dd if=/dev/zero of=/dev/null count=1 ibs=300M obs=310M; exit $?"
+    ends = [sandbox.exec(["sh", "-c", script]) for script in (hog, "kill -9 $$")]
+    assert [(end.exit_code, end.out_of_memory) for end in ends] == [(137, True), (137, False)]
+
+
 def test_wrong_requests_are_refused(sandbox, refusal):
     with refusal("INVALID", "names no program"):
         sandbox.exec([])

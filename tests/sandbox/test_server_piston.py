@@ -104,6 +104,7 @@ def test_limits(server):
         job("yes"),
         job("yes >&2"),
         job(hog.replace("40000000", "9000000"), run_cpu_time=30000),
+        job("kill -9 $$"),
     ]
     with ThreadPoolExecutor(2) as pool:
         runs = [it["run"] for it in pool.map(lambda it: server.ok("POST", EXECUTE, it), jobs)]
@@ -114,6 +115,7 @@ def test_limits(server):
         ("OL", None, "SIGKILL", "stdout length exceeded"),
         ("EL", None, "SIGKILL", "stderr length exceeded"),
         ("SG", None, "SIGSEGV", "Caught fatal signal 11"),
+        ("SG", None, "SIGKILL", "Caught fatal signal 9"),
     ]
     assert runs[2]["memory"] <= 8 * MIB < runs[5]["memory"]
     assert runs[0]["stdout"] == "so far\n" and runs[5]["output"] == " " * 256 * 1024

@@ -112,6 +112,15 @@ static void detach(struct attachment *attachment)
     screen_free(&attachment->screen);
 }
 
+int report_ending(const struct exec *exec)
+{
+    if (exec->ending == ENDING_TIMED_OUT)
+        notify("the command timed out, and was killed with all that it had started");
+    if (exec->ending == ENDING_OUT_OF_MEMORY)
+        notify("the command was killed, because the sandbox ran out of memory");
+    return ending_exit_code(exec->ending, exec->value);
+}
+
 static int report(const struct exec *exec, int rc, const struct error *err)
 {
     /* As any program does whose reader has left. */
@@ -119,11 +128,7 @@ static int report(const struct exec *exec, int rc, const struct error *err)
         return 128 + SIGPIPE;
     if (rc < 0)
         return complain(err->message, exec->connection.failure);
-    if (exec->ending == ENDING_TIMED_OUT)
-        notify("the command timed out, and was killed with all that it had started");
-    if (exec->ending == ENDING_OUT_OF_MEMORY)
-        notify("the command was killed, because the sandbox ran out of memory");
-    return ending_exit_code(exec->ending, exec->value);
+    return report_ending(exec);
 }
 
 static int run_attached(struct attachment *attachment, const struct exec_spec *spec,

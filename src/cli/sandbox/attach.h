@@ -20,3 +20,6 @@ void screen_free(struct screen *screen);
 /* Runs the operands' command, or without one the user's shell. Returns its exit code. */
 int attach_run(struct service *service, const struct machine *machine,
                const struct options *options, struct error *err);
+
+/* Says on stderr if it timed out or ran out of memory, and returns its exit code. */
+int report_ending(const struct exec *exec);

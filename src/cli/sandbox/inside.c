@@ -92,7 +92,7 @@ static int show_logs(struct service *service, struct options *options, struct er
     rc = exec_follow(&exec, &(struct exec_handler){ screen_show, .data = &screen }, err);
     if (rc == ERR_CALLER_GONE)
         return 128 + SIGPIPE;
-    return rc < 0 ? rc : ending_exit_code(exec.ending, exec.value);
+    return rc < 0 ? rc : report_ending(&exec);
 }
 
 static const struct flag logs_flags[] = {

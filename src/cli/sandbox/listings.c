@@ -110,7 +110,11 @@ static void add_command(void *table, const struct details *command)
 
     table_row(table);
     table_count(table, "ID", "id", command->id);
-    table_text(table, "STATE", "state", state_of(command));
+    /* A program that reads the JSON knows only the three states. */
+    bool is_out_of_memory = command->ending == ENDING_OUT_OF_MEMORY;
+    table_text(table, "STATE", NULL, is_out_of_memory ? "out-of-memory" : state_of(command));
+    table_text(table, NULL, "state", state_of(command));
+    table_flag(table, "outOfMemory", is_out_of_memory);
     if (command->ended_ms)
         table_count(table, "EXIT", "exitCode",
                     (uint64_t)ending_exit_code(command->ending, command->value));
