@@ -26,6 +26,7 @@ add_library(fake_guest STATIC support/fake_guest.c support/tree_yard.c ../src/sa
 target_link_libraries(fake_guest PUBLIC sandbox)
 add_cmocka_test(unit/test_guest_channel.c fake_guest)
 add_cmocka_test(unit/test_tree.c fake_guest)
+add_cmocka_test(unit/test_network_log.c sandbox)
 
 add_cmocka_test(unit/test_schema.c schema pthread)
 add_cmocka_test(unit/test_declarations.c schema)

@@ -289,7 +289,7 @@ static const char *remark_on(const struct rule *rule, const struct guest_connect
         return "the rule answers it";
     if (rule && rule->injections.len && !connection->guest.tls)
         return "no header is set, because it is plain HTTP";
-    return NULL;
+    return rule && rule->injections.len ? LOG_REASON_INJECTED : NULL;
 }
 
 static bool follow_verdict(struct guest_connection *connection, const struct verdict *verdict)

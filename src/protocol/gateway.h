@@ -50,6 +50,10 @@ enum log_field {
     LOG_FIELD_COUNT
 };
 
+/* How the reason of an allowed request starts, if the log is to protect it from a flood. */
+#define LOG_REASON_APPROVED "a person approved"
+#define LOG_REASON_INJECTED "the policy sets its headers"
+
 struct policy_order {
     struct span text, ceiling; /* The second is empty unless the first is a tenant's. */
     struct span proxy, no_proxy;

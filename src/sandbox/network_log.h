@@ -1,4 +1,7 @@
-/* A gateway's decisions, as JSON lines in the folder of logs: a file in use, and the one before. */
+/*
+ * A gateway's decisions, as JSON lines in the folder of logs. A log has a bounded size. Its denied,
+ * approved and injected requests are protected from a flood, as network_log_files.h describes.
+ */
 #pragma once
 
 #include "blobs/paths.h"
@@ -7,7 +10,7 @@
 #include <jansson.h>
 
 struct log_name {
-    char text[NAME_SIZE + 32];
+    char text[NAME_SIZE + 48];
 };
 
 /* For a sandbox's name, or if that is empty for the machine's id. */
@@ -20,12 +23,29 @@ extern const char *const log_keys[LOG_FIELD_COUNT];
 int network_log_add(int logs_fd, const struct log_name *name, uint32_t port,
                     const struct span fields[LOG_FIELD_COUNT]);
 
+/* Zero is the whole log. */
+struct log_query {
+    /* The most entries to give. Without `from` they are the latest, and some protected ones. */
+    uint64_t limit;
+    uint64_t from; /* The "number" of the entry to begin at. */
+};
+
 /*
- * Oldest first. A log that does not exist is empty, and a line that was cut is left out. Unless
- * `max_bytes` is zero, it reads only that much at the end of each file.
+ * Oldest first. A log that does not exist is empty, and a line that was cut is left out. An entry
+ * of the kind "log" counts the entries that have been lost, or that the latest ones leave out.
  */
-int network_log_read(int logs_fd, const struct log_name *name, off_t max_bytes,
+int network_log_read(int logs_fd, const struct log_name *name, struct log_query query,
                      void (*visit)(const json_t *entry, void *data), void *data, struct error *err);
+
+/* The keys of those counts: of all entries, and of the denied, approved and injected among them. */
+extern const char *const log_omitted_keys[4];
+
+/*
+ * Drops the entries from before this time. A supervisor may be writing meanwhile. With nothing to
+ * drop it reads one line of each file, and otherwise it copies the rest of the files that have any.
+ */
+int network_log_prune(int logs_fd, const struct log_name *name, uint64_t before_ms,
+                      struct error *err);
 
 void network_log_remove(int logs_fd, const struct log_name *name);
 

@@ -153,3 +153,32 @@ def test_hanging_up_ends_the_fetch_of_a_source(server):
     wait_for(lambda: server.get("/v1/tenant", tenant="waits")["usage"]["sandboxes"] == 0)
     server.cli("tenant", "set", "waits", "--no-sandboxes")
     assert "0 running sandboxes" in server.refusal("POST", "/v3/sandboxes", {}, tenant="waits")
+
+
+def test_denied_approved_and_injected_requests_outlive_a_flood(server):
+    approved = {"match": {"method": ["POST"]}, "approval": True}
+    server.limit({"api.lab.test": [approved, {"match": {"path": {"exact": "/injected"}}} | INJECT]})
+    box = server.create(networkPolicy={"allow": ["api.lab.test"]})
+    payment = box.start(f"{CURL} -d to=me https://api.lab.test/approved")
+    (held,) = wait_for(lambda: server.get("/v1/approvals", role="approver")["approvals"])
+    server.decide(held)
+    assert box.output(payment) == "200"
+    box.sh("curl -s https://api.lab.test/injected; curl -s https://denied.lab.test")
+    box.sh("curl -s 'https://api.lab.test/flood/[1-30]'")
+
+    def protected(entries):
+        requests = [entry["path"] for entry in entries if "path" in entry and "reason" in entry]
+        return requests, {entry["host"] for entry in entries if entry["verdict"] == "deny"}
+
+    expected = (["/approved", "/injected"], {"denied.lab.test"})
+    tail = server.get(f"{box.path}/network-log?limit=20")["entries"]
+    assert protected(tail) == expected and len(tail) == 20
+    assert (tail[0]["omitted"] + 19, tail[-1]["path"]) == (tail[-1]["number"], "/flood/30")
+    assert server.get(f"{box.path}/network-log?from=2&limit=1")["entries"][0]["number"] == 2
+
+    # As a longer flood leaves it: tests/unit/test_network_log.c has one.
+    (log,) = server.cordon.home.glob("logs/*.jsonl")
+    log.write_text(log.read_text().splitlines(keepends=True)[-1])
+    listed = server.cordon.listing("sandbox", "network", log.stem)
+    assert protected(listed) == expected
+    assert sum(entry.get("omitted", 1) for entry in listed) == tail[-1]["number"]

@@ -4,7 +4,6 @@
 #include "base/json.h"
 
 enum {
-    LOG_TAIL_BYTES = 256 * 1024,
     MAX_LOG_ENTRIES = 1000
 };
 
@@ -172,21 +171,23 @@ static void keep_entry(const json_t *entry, void *entries)
 
 int get_network_log(struct request *r)
 {
-    uint64_t limit = 100;
-    int rc = query_number(r, "limit", 1, MAX_LOG_ENTRIES, &limit);
+    struct log_query query = { .limit = 100 };
+    int rc = query_number(r, "limit", 1, MAX_LOG_ENTRIES, &query.limit);
+    if (rc == 0)
+        rc = query_number(r, "from", 1, INT64_MAX, &query.from);
     if (rc < 0)
         return rc;
 
     json_auto_t *entries = json_array();
-    rc = sandboxes_read_network_log(r->service, &r->caller, r->parameters[0], LOG_TAIL_BYTES,
-                                    keep_entry, entries, &r->err);
+    rc = sandboxes_read_network_log(r->service, &r->caller, r->parameters[0], query, keep_entry,
+                                    entries, &r->err);
     if (rc < 0)
         return rc;
 
     auto_buf struct buf json = { 0 };
     size_t count = json_array_size(entries);
     buf_add_str(&json, "{\"entries\":[");
-    for (size_t i = count - MIN(count, limit); i < count; i++) {
+    for (size_t i = 0; i < count; i++) {
         auto_free char *text = json_dumps(json_array_get(entries, i), JSON_COMPACT);
         json_add_separator(&json);
         buf_add_span(&json, span_of(text));

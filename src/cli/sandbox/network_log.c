@@ -43,13 +43,18 @@ static void add_row(const json_t *entry, void *data)
         table_text(table, NULL, log_keys[i], field(entry, i));
     if (number(entry, "port"))
         table_count(table, NULL, "port", number(entry, "port"));
+    if (number(entry, "number"))
+        table_count(table, NULL, "number", number(entry, "number"));
+    for (size_t i = 0; i < ARRAY_LEN(log_omitted_keys); i++)
+        if (json_object_get(entry, log_omitted_keys[i]))
+            table_count(table, NULL, log_omitted_keys[i], number(entry, log_omitted_keys[i]));
 }
 
 static int list(struct service *service, struct options *options, struct error *err)
 {
     struct table table = table_new(options->json ? "decisions" : NULL);
-    int rc = sandboxes_read_network_log(service, cli_caller(), options->operands.words[0], 0,
-                                        add_row, &table, err);
+    int rc = sandboxes_read_network_log(service, cli_caller(), options->operands.words[0],
+                                        (struct log_query){ 0 }, add_row, &table, err);
     if (rc < 0) {
         buf_free(&table.cells);
         return rc;

@@ -287,7 +287,7 @@ static void visit_redacted(const json_t *entry, void *data)
 }
 
 int sandboxes_read_network_log(struct service *service, const struct caller *caller,
-                               const char *name, off_t max_bytes,
+                               const char *name, struct log_query query,
                                void (*visit)(const json_t *entry, void *data), void *data,
                                struct error *err)
 {
@@ -305,6 +305,6 @@ int sandboxes_read_network_log(struct service *service, const struct caller *cal
     struct log_name log = network_log_name(id, "");
     struct log_reader reader = { visit, data };
     if (caller_may(caller, MAY_OPERATE))
-        return network_log_read(logs_fd, &log, max_bytes, visit, data, err);
-    return network_log_read(logs_fd, &log, max_bytes, visit_redacted, &reader, err);
+        return network_log_read(logs_fd, &log, query, visit, data, err);
+    return network_log_read(logs_fd, &log, query, visit_redacted, &reader, err);
 }

@@ -133,7 +133,8 @@ int machines_read_network_log(struct service *service, const struct caller *call
         return rc;
 
     struct log_name name = network_log_name("", id);
-    return network_log_read(context.paths->logs_fd, &name, 0, visit, data, err);
+    return network_log_read(context.paths->logs_fd, &name, (struct log_query){ 0 }, visit, data,
+                            err);
 }
 
 static int store_end(struct cordon_store *store, const struct stop_report *end, struct error *err)

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "policy/document.h"
+#include "sandbox/network_log.h"
 #include "service/sandboxes/commands.h"
 #include "store/sessions.h"
 #include "store/snapshots.h"
@@ -157,7 +158,7 @@ int sandboxes_read_policy(struct service *service, const struct caller *caller, 
 
 /* As network_log_read(). A tenant is told nothing of the operator's network, files or commands. */
 int sandboxes_read_network_log(struct service *service, const struct caller *caller,
-                               const char *name, off_t max_bytes,
+                               const char *name, struct log_query query,
                                void (*visit)(const json_t *entry, void *data), void *data,
                                struct error *err);
 
