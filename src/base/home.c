@@ -50,7 +50,7 @@ int home_find_cache(char **path, struct error *err)
 
 int home_find_store(char **path, struct error *err)
 {
-    return find("CORDON_HOME", "XDG_STATE_HOME", ".local/state", "cordon.db", path, err);
+    return find("CORDON_HOME", "XDG_STATE_HOME", ".local/state", HOME_STORE_FILE, path, err);
 }
 
 static int create_key(int home_fd, int fd, char key[HOME_KEY_BYTES])

@@ -17,6 +17,9 @@ int home_find_store(char **path, struct error *err);
 #define PINS_FOLDER "images"
 
 #define HOME_KEY_FILE "policy.key"
+#define HOME_STORE_FILE "cordon.db"
+/* A server of any version has a POSIX lock on this file. */
+#define HOME_SERVER_LOCK_FILE "server-lock"
 
 enum {
     HOME_KEY_BYTES = 32

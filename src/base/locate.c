@@ -4,16 +4,23 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <limits.h>
 #include <link.h>
 
-/* The real path of the library or program that holds this code. */
+/*
+ * The real path of the library or program that holds this code. Only its folder is of use: the name
+ * of a program that has been replaced ends in " (deleted)", which realpath() would not find.
+ */
 static char *own_path(void)
 {
     Dl_info info;
     struct link_map *map;
-    bool in_library =
-        dladdr1((void *)own_path, &info, (void **)&map, RTLD_DL_LINKMAP) && map->l_name[0];
-    return realpath(in_library ? map->l_name : "/proc/self/exe", NULL);
+    if (dladdr1((void *)own_path, &info, (void **)&map, RTLD_DL_LINKMAP) && map->l_name[0])
+        return realpath(map->l_name, NULL);
+
+    char path[PATH_MAX];
+    ssize_t len = readlink("/proc/self/exe", path, sizeof(path));
+    return len < 0 ? NULL : span_copy((struct span){ path, (size_t)len });
 }
 
 static int try_path(const char *folder, const char *between, const char *name, int mode, char **out)

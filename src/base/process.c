@@ -14,12 +14,36 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-static int place_fds(const struct launch *launch, int *report_fd)
+/* Gives a descriptor that is to close at the exec the lowest free number from this one on. */
+static int move_fd(int *fd, int lowest)
+{
+    int moved = fcntl(*fd, F_DUPFD_CLOEXEC, lowest);
+    if (moved < 0)
+        return -errno;
+    *fd = moved;
+    return 0;
+}
+
+/* Closes every descriptor from `first` on, but these two, which may be the same. */
+static int close_others(int first, int one, int other)
+{
+    unsigned low = (unsigned)MIN(one, other), high = (unsigned)MAX(one, other);
+    if (low > (unsigned)first)
+        close_range((unsigned)first, low - 1, 0);
+    if (high > low + 1)
+        close_range(low + 1, high - 1, 0);
+    return close_range(high + 1, ~0u, 0) < 0 ? -errno : 0;
+}
+
+static int place_fds(const struct launch *launch, int *report_fd, int *program_fd)
 {
     int moved[MAX_LAUNCH_FDS];
     int count = (int)launch->fd_count;
-    if ((*report_fd = fcntl(*report_fd, F_DUPFD_CLOEXEC, count)) < 0)
-        return -errno;
+    int rc = move_fd(report_fd, count);
+    if (rc == 0 && *program_fd)
+        rc = move_fd(program_fd, count);
+    if (rc < 0)
+        return rc;
     int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
     for (int i = 0; i < count; i++)
         if ((moved[i] = fcntl(launch->fds[i] < 0 ? null_fd : launch->fds[i], F_DUPFD, count)) < 0)
@@ -27,9 +51,7 @@ static int place_fds(const struct launch *launch, int *report_fd)
     for (int i = 0; i < count; i++)
         if (dup2(moved[i], i) < 0)
             return -errno;
-    if (*report_fd > count)
-        close_range((unsigned)count, (unsigned)*report_fd - 1, 0);
-    return close_range((unsigned)*report_fd + 1, ~0u, 0) < 0 ? -errno : 0;
+    return close_others(count, *report_fd, *program_fd ?: *report_fd);
 }
 
 static int become(const struct launch *launch, pid_t parent, int *report_fd)
@@ -45,14 +67,18 @@ static int become(const struct launch *launch, pid_t parent, int *report_fd)
     int rc = launch->prepare ? launch->prepare(launch->data) : 0;
     if (rc < 0)
         return rc;
-    rc = place_fds(launch, report_fd);
+    int program_fd = launch->program_fd;
+    rc = place_fds(launch, report_fd, &program_fd);
     if (rc < 0)
         return rc;
     /* Last, because a change of user clears it. */
     if (launch->death_signal &&
         (prctl(PR_SET_PDEATHSIG, launch->death_signal) < 0 || getppid() != parent))
         return -ESRCH;
-    execve(launch->path, launch->argv, launch->envp);
+    if (program_fd)
+        fexecve(program_fd, launch->argv, launch->envp);
+    else
+        execve(launch->path, launch->argv, launch->envp);
     return -errno;
 }
 

@@ -21,6 +21,8 @@ struct launch {
     /* Runs in the child, before its descriptors are moved. Returns a negative errno. */
     int (*prepare)(const void *data);
     const void *data;
+    /* Unless zero, the program, and `path` is only for messages. */
+    int program_fd;
 };
 
 /* Returns its pid. It starts in the root folder, with its own session and default signals. */

@@ -12,6 +12,7 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 
 enum {
     /* Buffers come and go at every read, and fresh pages cost more than filling them. */
@@ -116,6 +117,7 @@ static int serve(struct error *err)
 
 int main(void)
 {
+    prctl(PR_SET_NAME, "cordon-gateway");
     struct error err;
     if (fcntl(GATEWAY_EGRESS, F_GETFD) < 0) {
         fputs("cordon-gateway is for cordon to start\n", stderr);

@@ -3,8 +3,9 @@
  * `cordon-service VERSION MACHINE` with a socket as its standard input, and that answers each
  * request with SERVICE_DONE or SERVICE_FAILED. No request can name another machine.
  *
- * A supervisor can outlive an upgrade, and then starts the new program. So that speaks every
- * version from OLDEST_SERVICE_PROTOCOL_VERSION on, and no number below ever gets another meaning.
+ * A supervisor can outlive an upgrade. It starts the program of its own version until that answers
+ * SERVICE_OUTDATED, and from then on the installed one. So that speaks every version from
+ * OLDEST_SERVICE_PROTOCOL_VERSION on, and no number below ever gets another meaning.
  */
 #pragma once
 
@@ -31,7 +32,8 @@ enum service_request {
 
 enum service_answer {
     SERVICE_DONE = 1,
-    SERVICE_FAILED /* text */
+    SERVICE_FAILED,  /* text */
+    SERVICE_OUTDATED /* text. It has done nothing, because the store is a later version's */
 };
 
 enum service_verdict {

@@ -15,10 +15,14 @@
 /* In a machine's folder. */
 #define MACHINE_SOCKET "socket"
 #define MACHINE_TEMPLATE_LINK "template"
+/* An empty file, so that a supervisor from before the service can be found without a request. */
+#define MACHINE_SERVICE_MARK "uses-service"
 
 enum {
     PROTOCOL_VERSION = 2,
     OLDEST_PROTOCOL_VERSION = 1,
+    /* An earlier supervisor opens the store itself, and not through protocol/service.h. */
+    FIRST_PROTOCOL_WITH_SERVICE = 2,
     MAX_ASK_BYTES = MAX_REQUEST_BYTES,
     MAX_INPUT_BYTES = MAX_OUTPUT_BYTES,
     MAX_ANSWER_BYTES = MAX_OUTPUT_BYTES,
@@ -44,7 +48,16 @@ enum supervisor_fd {
     SUPERVISOR_FOLDER,
     SUPERVISOR_DISK,
     SUPERVISOR_IMAGE,
-    SUPERVISOR_FD_COUNT
+    /* The helpers of its own version. */
+    SUPERVISOR_GATEWAY,
+    SUPERVISOR_SERVICE,
+    SUPERVISOR_KERNEL,
+    SUPERVISOR_INITRD,
+    SUPERVISOR_FD_COUNT,
+
+    /* An adopter has these two: a connection to the adopted supervisor, and its own lock. */
+    ADOPTER_CONNECTION = SUPERVISOR_LEASE,
+    ADOPTER_LOCK = SUPERVISOR_DISK
 };
 
 enum ask {

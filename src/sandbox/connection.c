@@ -65,6 +65,7 @@ int connection_open(struct supervisor_connection *connection, const struct machi
     if (read_u8(&in, &has_kvm) && read_field(&in, &name) &&
         !span_is(name, machine_name(machine->id, machine->folder_fd).text))
         return refuse_stopped(err);
+    connection->version = version;
     connection->has_kvm = has_kvm;
     return 0;
 }

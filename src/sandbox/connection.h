@@ -14,6 +14,7 @@ struct supervisor_connection {
     struct buf storage;
     struct message answer;
     uint8_t failure; /* After a failure, the exit code that suits it. */
+    uint8_t version;
     bool has_kvm;
 };
 

@@ -1,6 +1,6 @@
 /* Starting a machine's supervisor, and ending it through its lease. */
+#include "base/helpers.h"
 #include "base/locate.h"
-#include "base/process.h"
 #include "blobs/images.h"
 #include "blobs/locks.h"
 #include "sandbox/connection.h"
@@ -11,6 +11,7 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/sysinfo.h>
 
 enum {
@@ -83,30 +84,67 @@ static void add_environment(struct words *words, const struct paths *paths, cons
     add_paths(words, "SSL_CERT_FILE");
 }
 
-/* Returns its pid. `fds` has all but the folder. */
+/* Starts the supervisor's program, and adds to `fds` the helpers of this version. */
+static pid_t spawn_with_helpers(const struct paths *paths, char *const *argv, const char *vmm,
+                                int fds[SUPERVISOR_FD_COUNT], struct error *err)
+{
+    static const struct {
+        enum supervisor_fd place;
+        enum helper helper;
+    } passed[] = {
+        { SUPERVISOR_GATEWAY, HELPER_GATEWAY },
+        { SUPERVISOR_SERVICE, HELPER_SERVICE },
+        { SUPERVISOR_KERNEL, HELPER_KERNEL },
+        { SUPERVISOR_INITRD, HELPER_INITRD },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(passed); i++) {
+        int fd = helper_fd(passed[i].helper, err);
+        if (fd < 0)
+            return fd;
+        fds[passed[i].place] = fd;
+    }
+
+    auto_words struct words environment = { 0 };
+    add_environment(&environment, paths, vmm);
+    struct launch launch = { NULL, argv, words_finish(&environment), fds, SUPERVISOR_FD_COUNT };
+    return helper_spawn(HELPER_SUPERVISOR, launch, err);
+}
+
+/* Returns its pid. `fds` has all but the folder and the helpers. */
 static pid_t spawn_supervisor(const struct paths *paths, struct machine *machine,
                               const struct boot *boot, int fds[SUPERVISOR_FD_COUNT],
                               struct error *err)
 {
-    auto_free char *program = NULL;
-    int rc = locate_helper("cordon-supervisor", &program, err);
-    if (rc < 0)
-        return rc;
-
     auto_close int locked_folder_fd = lock_folder(paths->run_fd, machine->id, err);
     if (locked_folder_fd < 0)
         return locked_folder_fd;
     fds[SUPERVISOR_FOLDER] = locked_folder_fd;
+    /* Without it, each sweep only has to ask the supervisor for its version. */
+    mknodat(locked_folder_fd, MACHINE_SERVICE_MARK, S_IFREG | 0600, 0);
 
     machine->folder_fd = openat(paths->run_fd, machine->id, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (machine->folder_fd < 0)
         return fail_errno(err, -errno, "cannot start a supervisor");
 
     char *argv[] = { "cordon-supervisor", machine->id, NULL };
-    auto_words struct words environment = { 0 };
-    add_environment(&environment, paths, boot->vmm);
-    struct launch launch = { program, argv, words_finish(&environment), fds, SUPERVISOR_FD_COUNT };
-    return process_spawn(&launch, err);
+    return spawn_with_helpers(paths, argv, boot->vmm, fds, err);
+}
+
+pid_t machine_adopt(const struct paths *paths, const struct machine *machine, const char *session,
+                    int lock_fd, struct error *err)
+{
+    /* Here and not in the adopter, so that no end can come between this call and the connection. */
+    auto_connection struct supervisor_connection connection = NO_CONNECTION;
+    int rc = connection_open(&connection, machine, err);
+    if (rc < 0)
+        return rc;
+
+    int fds[SUPERVISOR_FD_COUNT] = { [0 ... SUPERVISOR_FD_COUNT - 1] = -1 };
+    fds[ADOPTER_CONNECTION] = connection.fd;
+    fds[ADOPTER_LOCK] = lock_fd;
+    fds[SUPERVISOR_FOLDER] = machine->folder_fd;
+    char *argv[] = { "cordon-adopter", (char *)machine->id, (char *)session, NULL };
+    return spawn_with_helpers(paths, argv, NULL, fds, err);
 }
 
 static int launch_on(const struct paths *paths, const struct locked_file *disk, int image_fd,

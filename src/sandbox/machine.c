@@ -19,6 +19,7 @@ int machine_find(const struct paths *paths, const char *id, struct machine *out,
         return rc;
 
     machine.is_emulated = !connection.has_kvm;
+    machine.version = connection.version;
     *out = machine;
     machine = NO_MACHINE;
     return 0;
@@ -28,6 +29,29 @@ bool machine_is_alive(const struct paths *paths, const char *id)
 {
     auto_close int fd = openat(paths->run_fd, id, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return fd < 0 ? errno != ENOENT : flock(fd, LOCK_SH | LOCK_NB) < 0;
+}
+
+bool machine_may_lack_service(const struct paths *paths, const char *id)
+{
+    char mark[ID_SIZE + sizeof("/" MACHINE_SERVICE_MARK)];
+    snprintf(mark, sizeof(mark), "%.*s/" MACHINE_SERVICE_MARK, ID_SIZE - 1, id);
+    return faccessat(paths->run_fd, mark, F_OK, 0) < 0 && machine_is_alive(paths, id);
+}
+
+static int lock_adopter_until(const struct paths *paths, const char *id, uint64_t deadline_us,
+                              struct error *err)
+{
+    /* No sandbox's name has a space. */
+    char name[sizeof("adopter ") + ID_SIZE];
+    snprintf(name, sizeof(name), "adopter %.*s", ID_SIZE - 1, id);
+    if (!deadline_us)
+        return lock_name_try(paths->home_fd, name, err);
+    return lock_name(paths->home_fd, name, deadline_us, NULL, err);
+}
+
+int machine_lock_adopter(const struct paths *paths, const char *id, struct error *err)
+{
+    return lock_adopter_until(paths, id, 0, err);
 }
 
 /* It asks the supervisor, since a guest chooses the words of its errors. */
@@ -56,7 +80,7 @@ static int await_end(const struct paths *paths, const char *id, struct error *er
     return fail(err, ERR_NOT_RUNNING, "the sandbox is not running");
 }
 
-int machine_stop(const struct paths *paths, const char *id, struct error *err)
+static int stop_supervisor(const struct paths *paths, const char *id, struct error *err)
 {
     auto_machine struct machine machine = NO_MACHINE;
     int rc = machine_find(paths, id, &machine, err);
@@ -67,6 +91,19 @@ int machine_stop(const struct paths *paths, const char *id, struct error *err)
     if (rc == ERR_MACHINE_LOST)
         return fail(err, ERR_FILES_LOST, "%s" LOST_WRITES_NOTE, err->message);
     return rc == ERR_GUEST_FAILED ? ERR_FILES_LOST : rc;
+}
+
+int machine_stop(const struct paths *paths, const char *id, struct error *err)
+{
+    int rc = stop_supervisor(paths, id, err);
+    if (rc < 0 && rc != ERR_NOT_RUNNING && rc != ERR_FILES_LOST)
+        return rc;
+
+    /* If it has an adopter, that records the stop only after the supervisor has gone. */
+    struct error ignored;
+    int lock_fd = lock_adopter_until(paths, id, host_deadline_us(ANSWER_PATIENCE), &ignored);
+    close_fd(&lock_fd);
+    return rc;
 }
 
 int machine_abandon(const struct paths *paths, const char *id, struct error *err)

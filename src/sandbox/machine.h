@@ -18,7 +18,9 @@ struct machine {
     int folder_fd;
     int lease_fd; /* With `pid`, only in the process that launched it. */
     pid_t pid;
-    bool is_emulated; /* Only from machine_find(). */
+    /* These two only from machine_find(). */
+    bool is_emulated;
+    uint8_t version; /* Of its supervisor's protocol. */
 };
 
 #define NO_MACHINE ((struct machine){ .folder_fd = -1, .lease_fd = -1 })
@@ -57,6 +59,13 @@ struct usage machine_end_with_usage(struct machine *machine);
 /* Gives up the lease of one that keeps running. Returns its supervisor, for the caller to reap. */
 pid_t machine_detach(struct machine *machine);
 
+/*
+ * For one whose supervisor is from before the service: starts an adopter, which records its end.
+ * That shares `lock_fd`, which is from machine_lock_adopter(). Returns it, for the caller to reap.
+ */
+pid_t machine_adopt(const struct paths *paths, const struct machine *machine, const char *session,
+                    int lock_fd, struct error *err);
+
 /* ---- Requests: machine.c -------------------------------------------------------------------- */
 
 /* Finds one that anyone has launched. */
@@ -64,6 +73,12 @@ int machine_find(const struct paths *paths, const char *id, struct machine *out,
 
 /* Whether its supervisor still lives, even if that is stuck or ending. It never waits. */
 bool machine_is_alive(const struct paths *paths, const char *id);
+
+/* Whether it is alive, and its supervisor may be from before the service. It never waits. */
+bool machine_may_lack_service(const struct paths *paths, const char *id);
+
+/* Returns the lock that its adopter is to have, or ERR_BUSY if it has an adopter. */
+int machine_lock_adopter(const struct paths *paths, const char *id, struct error *err);
 
 /* Whether a request that failed with `rc` did so because the machine has ended. */
 bool machine_has_ended(const struct machine *machine, int rc);

@@ -1,6 +1,6 @@
 #include "script/pool.h"
 
-#include "base/locate.h"
+#include "base/helpers.h"
 #include "base/time.h"
 #include "script/limits.h"
 
@@ -43,17 +43,35 @@ int jail_fail(struct error *err, uint32_t step, int errno_value)
                       step < JAIL_STEP_COUNT && needs[step] ? needs[step] : "set one up");
 }
 
-int pool_init(struct pool *pool, const char *path, struct error *err)
+/* As the library is loaded, since an upgrade may come before the application's first run. */
+__attribute__((constructor)) static void hold_worker(void)
 {
-    *pool = (struct pool){ .owner = getpid(), .control_fd = -1, .zygote_pidfd = -1 };
-    if (!path)
-        return locate_helper("cordon-worker", &pool->path, err);
-    pool->path = realpath(path, NULL);
-    return pool->path ? 0 : fail_errno(err, -errno, "find the worker %s", path);
+    struct error ignored;
+    helper_fd(HELPER_WORKER, &ignored);
 }
 
-/* The zygote gets its socket and nothing else of the host: no environment, signals or terminal. */
-static int spawn(char *path, int socket_fd, pid_t *pid)
+int pool_init(struct pool *pool, const char *path, struct error *err)
+{
+    *pool = (struct pool){
+        .owner = getpid(), .has_own_worker = !path, .control_fd = -1, .zygote_pidfd = -1
+    };
+    if (path) {
+        pool->path = realpath(path, NULL);
+        return pool->path ? 0 : fail_errno(err, -errno, "find the worker %s", path);
+    }
+
+    int fd = helper_fd(HELPER_WORKER, err);
+    if (fd < 0)
+        return fd;
+    pool->path = strdup(helper_path(HELPER_WORKER));
+    return pool->path ? 0 : fail_memory(err);
+}
+
+/*
+ * The zygote gets its socket and nothing else of the host: no environment, signals or terminal.
+ * Unless `program_fd` is zero, that is the program, and closes at the exec.
+ */
+static int spawn(char *path, int program_fd, int socket_fd, pid_t *pid)
 {
     posix_spawn_file_actions_t files;
     posix_spawnattr_t attributes;
@@ -68,13 +86,16 @@ static int spawn(char *path, int socket_fd, pid_t *pid)
                              POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
 
     int rc = posix_spawn_file_actions_adddup2(&files, socket_fd, WIRE_FD);
-    for (int fd = 0; rc == 0 && fd < WIRE_FD; fd++)
-        rc = posix_spawn_file_actions_addclose(&files, fd);
+    int last_fd = MAX(program_fd, WIRE_FD);
+    for (int fd = 0; rc == 0 && fd < last_fd; fd++)
+        if (fd != WIRE_FD)
+            rc = posix_spawn_file_actions_addclose(&files, fd);
     if (rc == 0)
-        rc = posix_spawn_file_actions_addclosefrom_np(&files, WIRE_FD + 1);
+        rc = posix_spawn_file_actions_addclosefrom_np(&files, last_fd + 1);
+    struct own_fd_path held = own_fd_path(program_fd);
     if (rc == 0)
-        rc = posix_spawn(pid, path, &files, &attributes, (char *[]){ path, NULL },
-                         (char *[]){ NULL });
+        rc = posix_spawn(pid, program_fd ? held.text : path, &files, &attributes,
+                         (char *[]){ path, NULL }, (char *[]){ NULL });
     posix_spawn_file_actions_destroy(&files);
     posix_spawnattr_destroy(&attributes);
     return -rc;
@@ -82,13 +103,17 @@ static int spawn(char *path, int socket_fd, pid_t *pid)
 
 int pool_start_zygote(struct pool *pool, struct error *err)
 {
+    int program_fd = pool->has_own_worker ? helper_fd(HELPER_WORKER, err) : 0;
+    if (program_fd < 0)
+        return program_fd;
+
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return fail_errno(err, -errno, "make a socket for %s", pool->path);
     auto_close int ours = pair[0];
     auto_close int theirs = pair[1];
     pid_t pid = 0;
-    int rc = spawn(pool->path, theirs, &pid);
+    int rc = spawn(pool->path, program_fd, theirs, &pid);
     if (rc < 0)
         return fail_errno(err, rc, "start %s", pool->path);
 

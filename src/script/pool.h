@@ -17,7 +17,8 @@ struct worker {
 struct pool {
     pid_t owner;
     char *path;
-    int control_fd; /* -1 while there is no zygote. */
+    bool has_own_worker; /* The one that came with this code, and not the application's choice. */
+    int control_fd;      /* -1 while there is no zygote. */
     int zygote_pidfd;
     uint32_t requested;
     bool has_served;

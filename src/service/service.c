@@ -1,3 +1,4 @@
+#include "base/helpers.h"
 #include "base/io.h"
 #include "base/time.h"
 #include "service/context.h"
@@ -22,6 +23,7 @@ static int name_owner(struct service *service, struct error *err)
 
 int service_open(const struct service_settings *settings, struct service **out, struct error *err)
 {
+    helpers_hold();
     auto_service struct service *service = malloc(sizeof(*service));
     if (!service)
         return fail_memory(err);

@@ -173,7 +173,6 @@ const char *const migrations[SCHEMA_VERSION] = {
     "INSERT INTO counters SELECT tenant, 0, max(number) FROM audit WHERE true GROUP BY tenant"
     "  ON CONFLICT DO UPDATE SET audit_count = excluded.audit_count;"
 
-    /* An earlier server that is still running adds entries too, and knows of no counter. */
     "CREATE TRIGGER audit_is_counted AFTER INSERT ON audit BEGIN INSERT INTO counters VALUES"
     "  (new.tenant, 0, new.number) ON CONFLICT DO UPDATE SET"
     "  audit_count = max(audit_count, new.number); END;"

@@ -37,6 +37,10 @@ struct stop_report {
 /* In the caller's transaction. Nothing changes if its sandbox has gone on to another session. */
 int session_row_stop(struct cordon_store *store, const struct stop_report *end, struct error *err);
 
+/* Replaces the reason of a sandbox's last stop or of its next, and that of its latest session. */
+int session_row_set_stop_reason(struct cordon_store *store, const char *sandbox, const char *reason,
+                                bool has_lost_writes, struct error *err);
+
 /* For a stop that wrote every file, in case its supervisor could not have that recorded. */
 int session_row_note_clean_stop(struct cordon_store *store, const char *disk, struct error *err);
 

@@ -1,8 +1,10 @@
 /* Opening a store, and bringing its schema up to date. */
+#include "base/home.h"
 #include "store/database.h"
 #include "store/file_locks.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -44,7 +46,38 @@ static int add_handle_key(struct cordon_store *store, struct error *err)
                        (struct span){ key, sizeof(key) });
 }
 
-static int migrate(struct cordon_store *store, struct error *err)
+/* A server has migrated the store before it takes its lock, so this one is an earlier version's. */
+static int check_no_server(const char *store_path, struct error *err)
+{
+    const char *name = basename(store_path);
+    if (strcmp(name, HOME_STORE_FILE) != 0)
+        return 0;
+
+    auto_buf struct buf path = { 0 };
+    buf_printf(&path, "%.*s" HOME_SERVER_LOCK_FILE, (int)(name - store_path), store_path);
+    if (path.failed)
+        return fail_memory(err);
+
+    auto_close int fd = open(path.data, O_RDONLY | O_CLOEXEC);
+    struct flock lock = { .l_type = F_WRLCK };
+    if (fd < 0 && errno == ENOENT)
+        return 0;
+    if (fd < 0 || fcntl(fd, F_OFD_GETLK, &lock) < 0)
+        return fail_errno(err, -errno, "cannot tell whether a server has %s", path.data);
+    if (lock.l_type == F_UNLCK)
+        return 0;
+    if (lock.l_pid != getpid())
+        return fail(err, -EPROTO,
+                    "a server of an earlier Cordon is running, and would fail if this version "
+                    "upgraded its store: stop or restart that server first (process %d, store %s)",
+                    lock.l_pid, store_path);
+
+    /* To close any descriptor of the file would release this process's own lock. */
+    take_fd(&fd);
+    return 0;
+}
+
+static int migrate(struct cordon_store *store, const char *given_path, struct error *err)
 {
     auto_transaction struct transaction transaction = { 0 };
     int rc = store_begin(store, &transaction, err);
@@ -53,8 +86,15 @@ static int migrate(struct cordon_store *store, struct error *err)
 
     /* Again, now that no other process can be migrating. */
     int version = read_version(store, err);
-    if (version < 0)
-        return version;
+    if (version < 0 || version == SCHEMA_VERSION)
+        return MIN(version, 0);
+
+    /* Either name may be the one in the state folder, if the other is a link. */
+    rc = version ? check_no_server(given_path, err) : 0;
+    if (rc == 0 && version)
+        rc = check_no_server(store->path, err);
+    if (rc < 0)
+        return rc;
 
     rc = migrations_prepare(store, err);
     for (int next = version; rc == 0 && next < SCHEMA_VERSION; next++)
@@ -129,13 +169,19 @@ static int connect_to(struct cordon_store *store, const char *path, struct error
 
     int rc = configure(store, err);
     if (rc == 0 && version < SCHEMA_VERSION)
-        rc = migrate(store, err);
+        rc = migrate(store, path, err);
     if (rc < 0)
         return rc;
 
     /* Only now, or a migration that drops a table for its successor would delete its children. */
     sqlite3_db_config(store->db, SQLITE_DBCONFIG_ENABLE_FKEY, 1, NULL);
     return read_handle_key(store, err);
+}
+
+int store_check_version(struct cordon_store *store, struct error *err)
+{
+    int version = read_version(store, err);
+    return MIN(version, 0);
 }
 
 void store_expect_threads(void)

@@ -14,9 +14,15 @@ struct cordon_store;
 /* For a program, before its first store: its threads then share no lock for each allocation. */
 void store_expect_threads(void);
 
-/* Returns 0, -EPROTO (not a store, or a later version's), -EIO, or an error of the file system. */
+/*
+ * Returns 0, -EIO, an error of the file system, or -EPROTO: it is not a store, it is a later
+ * version's, or it is an earlier version's and a server of that version is using it.
+ */
 int store_open(const char *path, struct cordon_store **out, struct error *err);
 void store_close(struct cordon_store *store);
+
+/* -EPROTO if a later version has migrated it since it was opened. */
+int store_check_version(struct cordon_store *store, struct error *err);
 
 /* The secret that authenticates this store's handles. */
 struct span store_handle_key(const struct cordon_store *store);

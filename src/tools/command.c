@@ -206,7 +206,8 @@ static int spawn(struct tool_command *command, const char *arguments, const char
                                   .argv = tool->argv,
                                   .envp = environment,
                                   .stdio = { input, output, errors },
-                                  .folder_fd = tool->folder_fd };
+                                  .folder_fd = tool->folder_fd,
+                                  .is_http_helper = tool->endpoint != NULL };
     int rc = tool_runner_hold(command->call, &launch.hold_fd, err);
     return rc < 0 ? rc : process_tree_start(&launch, &command->tree, err);
 }

@@ -2,8 +2,8 @@
  * The commands and URLs of a tools file. Anything that this reader does not know is an error: a
  * misspelt "approval" must not pass.
  */
+#include "base/helpers.h"
 #include "base/json.h"
-#include "base/locate.h"
 #include "tools/endpoint.h"
 #include "tools/parser.h"
 
@@ -41,9 +41,10 @@ static int find_program(const struct tools_parser *p, struct tool *tool)
         return parser_refuse(p, "\"%s\" has no \"command\" and no \"url\"", p->keys[1]);
     if (!tool->endpoint)
         return parser_find_program(p, tool->folder_fd, tool->argv[0], NULL, &tool->program);
-    if (locate_helper(tool->argv[0], &tool->program, p->err) < 0)
+    if (helper_fd(HELPER_HTTP, p->err) < 0)
         return parser_refuse(p, "%s", p->err->message);
-    return 0;
+    tool->program = strdup(helper_path(HELPER_HTTP));
+    return tool->program ? 0 : fail_memory(p->err);
 }
 
 static int parse_command(const struct field *command, struct tool *tool, struct error *err)

@@ -1,8 +1,7 @@
 #include "tools/link.h"
 
+#include "base/helpers.h"
 #include "base/io.h"
-#include "base/locate.h"
-#include "base/process.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -28,17 +27,16 @@ static void link_free(struct link *link)
 
 static pid_t spawn(const struct mcp_server *server, const char *tenant, int fd, struct error *err)
 {
-    auto_free char *path = NULL;
-    int rc = locate_helper("cordon-link", &path, err);
-    if (rc < 0)
-        return rc;
+    int reaper_fd = helper_fd(HELPER_REAPER, err);
+    if (reaper_fd < 0)
+        return reaper_fd;
 
     auto_words struct words ours = { 0 };
     words_add(&ours, LINK_VARIABLE "=%s", server->settings.json.data);
-    int fds[] = { fd, -1, STDERR_FILENO, server->folder_fd };
-    struct launch launch = { path, (char *[]){ "cordon-link", NULL },
+    int fds[] = { fd, -1, STDERR_FILENO, server->folder_fd, reaper_fd };
+    struct launch launch = { NULL, (char *[]){ "cordon-link", NULL },
                              environment_for_tool(tenant, &ours), fds, ARRAY_LEN(fds) };
-    return process_spawn(&launch, err);
+    return helper_spawn(HELPER_LINK, launch, err);
 }
 
 static int start(struct mcp_server *server, const char *tenant, int request_fd, struct error *err)

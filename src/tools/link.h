@@ -19,6 +19,7 @@
 
 enum {
     LINK_FOLDER_FD = 3,
+    LINK_REAPER_FD,
     MAX_LINK_BYTES = 32 * 1024 * 1024
 };
 

@@ -1,8 +1,7 @@
 #include "tools/process_tree.h"
 
+#include "base/helpers.h"
 #include "base/io.h"
-#include "base/locate.h"
-#include "base/process.h"
 #include "base/time.h"
 
 #include <errno.h>
@@ -19,6 +18,8 @@ enum {
 
 /* Without "cordon" in it, so that `pkill cordon` leaves it to clean up. */
 #define REAPER_NAME "tool-reaper"
+
+_Static_assert((int)REAPER_FD_COUNT <= (int)LOWEST_HELPER_FD, "or one would replace the program");
 
 /* Through copies with higher numbers, so that placing one descriptor overwrites no other. */
 static int place_fds(posix_spawn_file_actions_t *actions, const int fds[REAPER_FD_COUNT],
@@ -69,14 +70,18 @@ static int spawn_reaper(const char *path, char *const *words, char *const *envir
 int process_tree_start(const struct tree_launch *launch, struct process_tree *out,
                        struct error *err)
 {
-    auto_free char *path = NULL;
-    int rc = locate_helper("cordon-reaper", &path, err);
-    if (rc < 0)
-        return rc;
+    int reaper_fd = helper_fd(HELPER_REAPER, err);
+    if (reaper_fd < 0)
+        return reaper_fd;
+
+    int program_fd = launch->is_http_helper ? helper_fd(HELPER_HTTP, err) : -1;
+    if (launch->is_http_helper && program_fd < 0)
+        return program_fd;
 
     auto_words struct words words = { 0 };
+    struct own_fd_path given = own_fd_path(REAPER_PROGRAM_FD);
     words_add(&words, REAPER_NAME);
-    words_add(&words, "%s", launch->path);
+    words_add(&words, "%s", launch->is_http_helper ? given.text : launch->path);
     for (char *const *word = launch->argv; *word; word++)
         words_add(&words, "%s", *word);
     char *const *argv = words_finish(&words);
@@ -88,10 +93,10 @@ int process_tree_start(const struct tree_launch *launch, struct process_tree *ou
         return fail_errno(err, -errno, "cannot start %s", launch->path);
     auto_close int ours = ends[0];
     auto_close int theirs = ends[1];
-    int fds[REAPER_FD_COUNT] = { launch->stdio[0], launch->stdio[1],  launch->stdio[2],
-                                 theirs,           launch->folder_fd, launch->hold_fd };
+    int fds[REAPER_FD_COUNT] = { launch->stdio[0],  launch->stdio[1], launch->stdio[2], theirs,
+                                 launch->folder_fd, launch->hold_fd,  program_fd };
     pid_t reaper;
-    rc = spawn_reaper(path, argv, launch->envp, fds, &reaper);
+    int rc = spawn_reaper(own_fd_path(reaper_fd).text, argv, launch->envp, fds, &reaper);
     if (rc < 0)
         return fail_errno(err, rc, "cannot start %s", launch->path);
 

@@ -16,6 +16,7 @@ enum {
     REAPER_SOCKET_FD = 3,
     REAPER_FOLDER_FD,
     REAPER_HOLD_FD,
+    REAPER_PROGRAM_FD, /* Only if the program is a helper. */
     REAPER_FD_COUNT
 };
 
@@ -39,7 +40,8 @@ struct tree_launch {
     char *const *argv, *const *envp;
     int stdio[3];
     int folder_fd;
-    int hold_fd; /* From cordon_call_hold(), or negative. */
+    int hold_fd;         /* From cordon_call_hold(), or negative. */
+    bool is_http_helper; /* `path` is then only for messages. */
 };
 
 /* After a failure, the program has not started. */

@@ -2,6 +2,7 @@
 #include "tools/tools_file.h"
 
 #include "base/file.h"
+#include "base/helpers.h"
 #include "base/jsonc.h"
 #include "base/locate.h"
 #include "base/text.h"
@@ -212,6 +213,7 @@ static int open_folders(struct tools *tools, const char *path, struct error *err
 
 int tools_load(struct tools *tools, const char *path, struct error *err)
 {
+    helpers_hold();
     auto_buf struct buf text = { 0 };
     int rc = file_read_text(path, MAX_FILE_BYTES, &text, err);
     if (rc < 0)

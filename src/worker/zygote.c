@@ -13,6 +13,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/pidfd.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -117,6 +118,7 @@ static _Noreturn void exit_with_workers(void)
 
 int main(void)
 {
+    prctl(PR_SET_NAME, "cordon-worker");
     int type;
     if (getsockopt(WIRE_FD, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) }) < 0 ||
         type != SOCK_SEQPACKET) {

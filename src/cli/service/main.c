@@ -7,6 +7,7 @@
 #include "service/sandboxes/machines.h"
 
 #include <signal.h>
+#include <sys/prctl.h>
 
 enum {
     MAX_QUOTED_NOTE_BYTES = 300
@@ -103,20 +104,40 @@ static int perform(struct supervisor_request *request, uint8_t type)
     return request->answer.failed ? fail_memory(&request->err) : rc;
 }
 
-/* `failure` says why there is no service, if so. False once the supervisor has gone. */
-static bool serve_one(struct service *service, const char *machine, const struct error *failure)
+/* An upgrade can migrate the store at any moment, so also between the check and the request. */
+static enum service_answer perform_unless_outdated(struct supervisor_request *request, uint8_t type)
+{
+    struct error *err = &request->err;
+    if (machines_check_store(request->service, err) == -EPROTO)
+        return SERVICE_OUTDATED;
+    if (perform(request, type) == 0)
+        return SERVICE_DONE;
+
+    struct error ignored;
+    bool is_outdated = machines_check_store(request->service, &ignored) == -EPROTO;
+    return is_outdated ? SERVICE_OUTDATED : SERVICE_FAILED;
+}
+
+struct opening {
+    int code;
+    struct error err; /* Why there is no service, if so. */
+};
+
+/* False once the supervisor has gone. */
+static bool serve_one(struct service *service, const char *machine, const struct opening *opening)
 {
     auto_buf struct buf storage = { 0 };
     struct message message;
     if (message_receive(STDIN_FILENO, MAX_SERVICE_REQUEST_BYTES, NEVER, &storage, &message) < 0)
         return false;
 
-    struct supervisor_request request = { service, machine, { message.body }, .err = *failure };
-    bool is_done = service && perform(&request, message.type) == 0;
+    struct supervisor_request request = { service, machine, { message.body }, .err = opening->err };
+    enum service_answer type = opening->code == -EPROTO ? SERVICE_OUTDATED : SERVICE_FAILED;
+    if (service)
+        type = perform_unless_outdated(&request, message.type);
     auto_buf struct buf answer = request.answer;
-    if (is_done)
-        return message_send(STDIN_FILENO, SERVICE_DONE, buf_span(&answer)) == 0;
-    return message_send(STDIN_FILENO, SERVICE_FAILED, span_of(request.err.message)) == 0;
+    struct span body = type == SERVICE_DONE ? buf_span(&answer) : span_of(request.err.message);
+    return message_send(STDIN_FILENO, (uint8_t)type, body) == 0;
 }
 
 static int open_for_version(const char *version, struct service **out, struct error *err)
@@ -136,14 +157,15 @@ int main(int argc, char **argv)
         fputs("cordon-service is for a supervisor to start\n", stderr);
         return 2;
     }
+    prctl(PR_SET_NAME, "cordon-service");
     signal(SIGPIPE, SIG_IGN);
     /* A stop of the whole system signals it too, while it is to record its machine's end. */
     signal(SIGTERM, SIG_IGN);
 
     auto_service struct service *service = NULL;
-    struct error failure = { "" };
-    open_for_version(argv[1], &service, &failure);
-    while (serve_one(service, machine, &failure))
+    struct opening opening = { 0 };
+    opening.code = open_for_version(argv[1], &service, &opening.err);
+    while (serve_one(service, machine, &opening))
         ;
     return 0;
 }

@@ -1,4 +1,5 @@
 /* Starts the VMM, from a template if it can, and sets the guest up. */
+#include "base/helpers.h"
 #include "base/locate.h"
 #include "base/time.h"
 #include "sandbox/disk.h"
@@ -15,16 +16,6 @@ enum {
     VMM_OWN_BYTES = 256 * 1024 * 1024,
     VMM_OWN_TASKS = 128
 };
-
-static int open_helper(const char *name, struct error *err)
-{
-    auto_free char *path = NULL;
-    int rc = locate_helper(name, &path, err);
-    if (rc < 0)
-        return rc;
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    return fd < 0 ? fail_errno(err, -errno, "cannot open %s", path) : fd;
-}
 
 static int create_cgroup(int *procs_fd, struct error *err)
 {
@@ -58,10 +49,10 @@ static int start_vmm(const struct paths *paths, char key[DIGEST_SIZE], struct er
     int has_kvm = host_uses_kvm(err);
     if (has_kvm < 0)
         return has_kvm;
-    auto_close int kernel_fd = open_helper("cordon-kernel", err);
+    auto_close int kernel_fd = helper_open(HELPER_KERNEL, err);
     if (kernel_fd < 0)
         return kernel_fd;
-    auto_close int initrd_fd = open_helper("cordon-initrd", err);
+    auto_close int initrd_fd = helper_open(HELPER_INITRD, err);
     if (initrd_fd < 0)
         return initrd_fd;
     auto_close int cgroup_fd = -1;

@@ -1,4 +1,5 @@
 /* The gateway's process. It may have been taken over, so its reports are checked like a guest's. */
+#include "base/helpers.h"
 #include "base/locate.h"
 #include "base/text.h"
 #include "channel/message.h"
@@ -203,13 +204,10 @@ static void on_gone(void *owner)
 static int spawn(int egress_fd, struct error *err)
 {
     static const struct peer_handler handler = { on_reports, .on_gone = on_gone };
-    auto_free char *program = NULL;
-    int ends[2], rc = locate_helper("cordon-gateway", &program, err);
-    if (rc < 0)
-        return rc;
+    int ends[2];
     if ((gateway.errors_fd = memfd_create("errors", MFD_CLOEXEC)) < 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail_errno(err, -errno, "cannot start %s", program);
+        return fail_errno(err, -errno, "cannot start a gateway");
     auto_close int our_fd = ends[0];
     auto_close int their_fd = ends[1];
     auto_words struct words environment = { 0 };
@@ -221,9 +219,8 @@ static int spawn(int egress_fd, struct error *err)
         -1, -1, gateway.errors_fd, [GATEWAY_CONTROL] = their_fd, [GATEWAY_EGRESS] = egress_fd
     };
     char *argv[] = { "cordon-gateway", (char *)supervisor.id, NULL };
-    pid_t pid = process_spawn(
-        &(struct launch){ program, argv, words_finish(&environment), fds, ARRAY_LEN(fds), SIGKILL },
-        err);
+    struct launch launch = { NULL, argv, words_finish(&environment), fds, ARRAY_LEN(fds), SIGKILL };
+    pid_t pid = helper_spawn(HELPER_GATEWAY, launch, err);
     if (pid < 0)
         return pid;
     gateway.pid = pid;

@@ -1,5 +1,5 @@
 /* cordon-supervisor ID: one machine, from its boot to the removal of its last trace. */
-#include "base/text.h"
+#include "base/helpers.h"
 #include "base/time.h"
 #include "blobs/paths.h"
 #include "channel/message.h"
@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 enum {
@@ -184,29 +185,14 @@ static void stop_machine(void)
     vmm_free(&supervisor.vmm);
 }
 
-/* The service also deletes a disk that is no sandbox's. */
-static void record_end(void)
-{
-    auto_buf struct buf reason = { 0 };
-    auto_buf struct buf body = { 0 };
-    struct usage usage = supervisor_usage();
-    text_add_clean(&reason, span_of(supervisor.reason.message));
-    usage_encode(&body, &usage);
-    buf_add_u8(&body, supervisor.has_lost_writes);
-    buf_add_field(&body, span_of(session));
-    buf_add_field(&body, buf_span(&reason));
-
-    struct error ignored;
-    service_client_ask(SERVICE_RECORD_END, &body, NULL, &ignored);
-    service_client_stop();
-}
-
 /* If this fails, the next sweep does the rest. The disk's lock goes last, to mark the end. */
 static void clean_up(void)
 {
     auto_paths struct paths paths;
     struct error ignored;
-    record_end();
+    struct usage usage = supervisor_usage();
+    service_client_record_end(&usage, supervisor.has_lost_writes, session,
+                              supervisor.reason.message);
     if (paths_open(&paths, &ignored) == 0)
         machine_folder_remove(&paths, supervisor.id, SUPERVISOR_FOLDER);
     close(SUPERVISOR_FOLDER);
@@ -237,8 +223,20 @@ static void send_last_answers(void)
     event_free(deadline);
 }
 
+static void inherit_helpers(void)
+{
+    helper_inherit(HELPER_GATEWAY, SUPERVISOR_GATEWAY);
+    helper_inherit(HELPER_SERVICE, SUPERVISOR_SERVICE);
+    helper_inherit(HELPER_KERNEL, SUPERVISOR_KERNEL);
+    helper_inherit(HELPER_INITRD, SUPERVISOR_INITRD);
+}
+
 int main(int argc, char **argv)
 {
+    prctl(PR_SET_NAME, argv[0]);
+    inherit_helpers();
+    if (argc == 3 && strcmp(argv[0], "cordon-adopter") == 0)
+        return adopter_run(argv[1], argv[2]);
     if (argc != 2 || fcntl(SUPERVISOR_IMAGE, F_GETFD) < 0 || !set_up()) {
         fputs("cordon-supervisor is for cordon to start\n", stderr);
         return 2;

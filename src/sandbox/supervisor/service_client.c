@@ -1,7 +1,8 @@
 #include "sandbox/supervisor/service_client.h"
 
+#include "base/helpers.h"
 #include "base/locate.h"
-#include "base/process.h"
+#include "base/text.h"
 #include "base/time.h"
 #include "channel/message.h"
 #include "sandbox/supervisor/supervisor.h"
@@ -16,16 +17,29 @@ enum {
 
 static int socket_fd = -1;
 static pid_t pid;
+/*
+ * Not before the store needs it: while a server of this version is running, the installed program
+ * may be a later one that cannot open the store.
+ */
+static bool needs_installed_service;
 
-int service_client_start(struct error *err)
+static pid_t spawn(struct launch launch, struct error *err)
 {
-    if (pid)
-        return 0;
+    if (!needs_installed_service)
+        return helper_spawn(HELPER_SERVICE, launch, err);
 
     auto_free char *program = NULL;
     int rc = locate_helper("cordon-service", &program, err);
     if (rc < 0)
         return rc;
+    launch.path = program;
+    return process_spawn(&launch, err);
+}
+
+int service_client_start(struct error *err)
+{
+    if (pid)
+        return 0;
 
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
@@ -35,8 +49,7 @@ int service_client_start(struct error *err)
 
     const int fds[] = { their_fd, -1, -1 };
     char *argv[] = { "cordon-service", SERVICE_PROTOCOL_VERSION, (char *)supervisor.id, NULL };
-    pid_t child =
-        process_spawn(&(struct launch){ program, argv, environ, fds, ARRAY_LEN(fds) }, err);
+    pid_t child = spawn((struct launch){ NULL, argv, environ, fds, ARRAY_LEN(fds) }, err);
     if (child < 0)
         return child;
     pid = child;
@@ -84,6 +97,11 @@ int service_client_ask(enum service_request type, const struct buf *body, struct
     /* Its process may have been killed. Only a hold would do harm if it were made twice. */
     if (rc == -EPIPE && type != SERVICE_HOLD)
         rc = exchange(type, body, &storage, &message, err);
+    if (rc == 0 && message.type == SERVICE_OUTDATED) {
+        service_client_stop();
+        needs_installed_service = true;
+        rc = exchange(type, body, &storage, &message, err);
+    }
     if (rc < 0)
         return rc;
     if (message.type != SERVICE_DONE)
@@ -92,4 +110,20 @@ int service_client_ask(enum service_request type, const struct buf *body, struct
     if (answer)
         buf_add_span(answer, message.body);
     return answer && answer->failed ? fail_memory(err) : 0;
+}
+
+void service_client_record_end(const struct usage *usage, bool has_lost_writes, const char *session,
+                               const char *reason)
+{
+    auto_buf struct buf clean_reason = { 0 };
+    auto_buf struct buf body = { 0 };
+    text_add_clean(&clean_reason, span_of(reason));
+    usage_encode(&body, usage);
+    buf_add_u8(&body, has_lost_writes);
+    buf_add_field(&body, span_of(session));
+    buf_add_field(&body, buf_span(&clean_reason));
+
+    struct error ignored;
+    service_client_ask(SERVICE_RECORD_END, &body, NULL, &ignored);
+    service_client_stop();
 }

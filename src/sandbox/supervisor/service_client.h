@@ -12,3 +12,8 @@ int service_client_ask(enum service_request type, const struct buf *body, struct
                        struct error *err);
 
 void service_client_stop(void);
+
+/* Has the machine's end recorded, and stops the service. That deletes a disk that is no sandbox's.
+ */
+void service_client_record_end(const struct usage *usage, bool has_lost_writes, const char *session,
+                               const char *reason);

@@ -54,6 +54,9 @@ void supervisor_end_activity(void);
 struct event *timer_new(event_callback_fn callback, void *data);
 void timer_set(struct event *timer, uint64_t ms);
 
+/* adopter.c: all that the program does when it is started as an adopter. */
+int adopter_run(const char *machine, const char *session);
+
 /* boot.c: starts the VMM and sets the guest up. On failure, the machine is ending. */
 bool boot_machine(void);
 

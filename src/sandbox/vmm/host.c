@@ -1,5 +1,6 @@
 #include "sandbox/vmm/host.h"
 
+#include "base/helpers.h"
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/text.h"
@@ -74,8 +75,7 @@ int host_check(struct error *err)
         return fail(err, ERR_INVALID,
                     "CORDON_GUEST_TIMEOUT must be a whole number of seconds, from 1 to %d",
                     MAX_PATIENCE_SECONDS);
-    auto_free char *kernel = NULL;
-    int rc = locate_helper("cordon-kernel", &kernel, err);
+    int rc = helper_fd(HELPER_KERNEL, err);
     if (rc < 0)
         return fail(err, rc, "this Cordon was built without a guest kernel: %s", err->message);
     rc = host_uses_kvm(err);

@@ -216,6 +216,12 @@ bool machine_pool_take(struct service *service, const char *image_digest, const 
 /* monitor.c: a child that now supervises a sandbox. */
 void monitor_reap_later(pid_t pid);
 
+/* upgrade.c: adopts or stops each sandbox that 0.1.0 started. Hold no sandbox's lock. */
+void upgrade_take_over(const struct context *context);
+
+/* Nobody chose that stop, so it keeps the files of a sandbox that is not persistent. */
+bool sandbox_was_stopped_by_upgrade(const struct sandbox_row *row);
+
 /* sweep.c. The second is only the part that unlinks what the store says was deleted. */
 void sweep(const struct context *context);
 void sweep_deleted(const struct context *context);

@@ -71,7 +71,7 @@ int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, str
 
     if (!row->is_persistent && disk_is_labelled_persistent(context, row))
         row->is_persistent = true;
-    if (!row->is_persistent && row->is_active)
+    if (!row->is_persistent && row->is_active && !sandbox_was_stopped_by_upgrade(row))
         rc = discard_files(context, row, err);
     if (rc < 0)
         return rc;

@@ -115,5 +115,10 @@ static void *run_thread(void *service)
 
 bool monitor_start(struct service *service)
 {
+    /* Before the first request, which might start a command in a sandbox that has to stop. */
+    auto_context struct context context = { 0 };
+    struct error ignored;
+    if (context_open_own(&context, service, &ignored) == 0)
+        upgrade_take_over(&context);
     return thread_spawn(run_thread, service);
 }

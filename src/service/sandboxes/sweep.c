@@ -180,6 +180,8 @@ void sandboxes_sweep(struct service *service)
 {
     auto_context struct context context = { 0 };
     struct error ignored;
-    if (context_open_own(&context, service, &ignored) == 0)
-        sweep(&context);
+    if (context_open_own(&context, service, &ignored) < 0)
+        return;
+    upgrade_take_over(&context);
+    sweep(&context);
 }

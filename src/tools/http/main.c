@@ -14,6 +14,7 @@
 
 #include <jansson.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sysexits.h>
 
 /* What a status says of the call. The first row that fits counts, and with none it is unknown. */
@@ -110,6 +111,7 @@ static int run(struct error *err)
 
 int main(void)
 {
+    prctl(PR_SET_NAME, "cordon-http");
     struct error err = { "" };
     int code = run(&err);
     if (code)

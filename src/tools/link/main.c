@@ -2,6 +2,7 @@
  * cordon-link: the client of one MCP server, as tools/link.h describes it. Its settings come in the
  * environment, which a list of processes does not show.
  */
+#include "base/helpers.h"
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/time.h"
@@ -17,6 +18,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 
 enum {
@@ -104,7 +106,7 @@ static void serve(int fd)
     struct link_request request = { monotonic_us(), monotonic_us() + timeout_us, fd };
     struct link_options options;
     struct message message;
-    auto_close int hold_fd = io_receive_fd(fd);
+    __attribute__((unused)) auto_close int hold_fd = io_receive_fd(fd);
     if (io_read(fd, &options, sizeof(options), request.deadline_us) < 0 ||
         message_receive(fd, MAX_LINK_BYTES, request.deadline_us, &storage, &message) < 0 ||
         message_send(fd, LINK_ACCEPTED, span_of("")) < 0)
@@ -175,6 +177,8 @@ static bool add_secrets(struct field pairs, struct error *err)
 
 int main(void)
 {
+    prctl(PR_SET_NAME, "cordon-link");
+    helper_inherit(HELPER_REAPER, LINK_REAPER_FD);
     static struct link_settings settings;
     struct error err;
     int rc = link_settings_read(span_of(setting(LINK_VARIABLE)), &settings, &err);
