@@ -101,7 +101,7 @@ struct image default_image(void)
     struct caller caller = caller_operator();
     struct machine_spec spec = { .hides_emulation = true };
     struct error error;
-    check(service_open(&(struct service_settings){ NULL, print_line }, &service, &error), &error);
+    check(service_open(&(struct service_settings){ print_line }, &service, &error), &error);
     check(machines_boot(service, &caller, &spec, &machine, &error), &error);
     return machine.image;
 }

@@ -27,6 +27,7 @@ int main(int argc, char **argv)
     } parts[] = { { "rate", measure_rate },
                   { "mcp", measure_mcp },
                   { "crowd", measure_crowd },
+                  { "fairness", measure_fairness },
                   { "start", measure_start } };
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);

@@ -40,15 +40,22 @@ static const char *read_output(const char *file)
     return text;
 }
 
+struct served served_for_tenant(struct served served, const char *tenant)
+{
+    char set[128], create[128];
+    snprintf(set, sizeof(set), "cordon tenant set %s --rate 1000000", tenant);
+    snprintf(create, sizeof(create), "cordon key create --tenant %s --role admin", tenant);
+    if (process_wait(start(set, "output")) || process_wait(start(create, "output")))
+        errx(1, "%s", read_output("output"));
+    sscanf(read_output("output"), "%63s", served.key);
+    return served;
+}
+
 struct served served_start(const char *flags)
 {
     static const char mark[] = "\"url\":\"http://127.0.0.1:";
-    struct served served = { 0 };
+    struct served served = served_for_tenant((struct served){ 0 }, "bench");
     char line[PATH_MAX];
-    if (process_wait(start("cordon tenant set bench --rate 1000000", "output")) ||
-        process_wait(start("cordon key create --tenant bench --role admin", "output")))
-        errx(1, "%s", read_output("output"));
-    sscanf(read_output("output"), "%63s", served.key);
     snprintf(line, sizeof(line), "cordon serve --listen 127.0.0.1:0 %s", flags);
     served.pid = start(line, "server.log");
     const char *found;
@@ -57,6 +64,23 @@ struct served served_start(const char *flags)
             errx(1, "the server did not start: %s", read_output("server.log"));
     served.port = (uint16_t)strtoul(found + strlen(mark), NULL, 10);
     return served;
+}
+
+struct served served_start_with_tools(const char *home, const char *tools)
+{
+    char flags[PATH_MAX];
+    snprintf(flags, sizeof(flags), "--pool 0 --tools %s/tools.json", home);
+    auto_close int fd = creat(strchr(flags, '/'), 0600);
+    if (io_write(fd, span_of(tools)) < 0)
+        err(1, "cannot write a tools file");
+    return served_start(flags);
+}
+
+double served_mib(const struct served *served, const char *key)
+{
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/%d/status", served->pid);
+    return (double)io_read_counter(AT_FDCWD, path, key) / 1024;
 }
 
 void served_stop(const struct served *served)

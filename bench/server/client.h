@@ -14,7 +14,14 @@ struct served {
 
 /* In $CORDON_HOME, with its log there. `flags` are separated by spaces. */
 struct served served_start(const char *flags);
+struct served served_start_with_tools(const char *home, const char *tools);
 void served_stop(const struct served *served);
+
+/* The same server, with a key of a new tenant. */
+struct served served_for_tenant(struct served served, const char *tenant);
+
+/* `key` is a line's start in /proc/PID/status, after a line feed. */
+double served_mib(const struct served *served, const char *key);
 
 int served_connect(const struct served *served);
 

@@ -1,10 +1,6 @@
 /* A server with many connections and paused runs, beside one with few. The two take turns. */
-#include "base/io.h"
 #include "parts.h"
 
-#include <err.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 
 enum {
@@ -21,23 +17,11 @@ enum {
 
 static struct served start_with_paused(const char *home, int count)
 {
-    char flags[PATH_MAX];
-    snprintf(flags, sizeof(flags), "--pool 0 --tools %s/tools.json", use_home(home));
-    auto_close int fd = creat(strchr(flags, '/'), 0600);
-    if (io_write(fd,
-                 span_of("{\"tools\": {\"pay\": {\"command\": [\"true\"], \"approval\": true}}}")) <
-        0)
-        err(1, "cannot write a tools file");
-    struct served served = served_start(flags);
+    static const char tools[] =
+        "{\"tools\": {\"pay\": {\"command\": [\"true\"], \"approval\": true}}}";
+    struct served served = served_start_with_tools(use_home(home), tools);
     time_http_runs(&served, "await pay(1); ", "\"status\":\"paused\"", 16, count);
     return served;
-}
-
-static double mib_of(pid_t pid, const char *key)
-{
-    char path[32];
-    snprintf(path, sizeof(path), "/proc/%d/status", pid);
-    return (double)io_read_counter(AT_FDCWD, path, key) / 1024;
 }
 
 bool measure_crowd(void)
@@ -62,10 +46,10 @@ bool measure_crowd(void)
     served_ask(&servers[1], fds[1], "GET /metrics", "", "\ncordon_approvals_pending 10000\n");
     double few_ms = samples_percentile(&samples[0], 50),
            many_ms = samples_percentile(&samples[1], 50),
-           peak_mib = mib_of(servers[1].pid, "\nVmHWM:");
+           peak_mib = served_mib(&servers[1], "\nVmHWM:");
     printf("With %d idle connections and %d paused runs\n", IDLE_CONNECTIONS, MANY_RUNS);
     printf("  resident %.1f MiB, and at its peak %.1f  target %d: %s\n",
-           mib_of(servers[1].pid, "\nVmRSS:"), peak_mib, MAX_MIB, verdict(peak_mib < MAX_MIB));
+           served_mib(&servers[1], "\nVmRSS:"), peak_mib, MAX_MIB, verdict(peak_mib < MAX_MIB));
     printf("  the inbox's first page %.3f ms, and with %d runs %.3f ms  target %.1fx: %s\n",
            many_ms, FEW_RUNS, few_ms, NOISE, verdict(many_ms <= NOISE * few_ms));
     for (size_t i = 0; i < ARRAY_LEN(idle); i++)

@@ -12,6 +12,7 @@ enum {
 bool measure_rate(void);
 bool measure_mcp(void);
 bool measure_crowd(void);
+bool measure_fairness(void);
 bool measure_start(void);
 
 static inline const char *verdict(bool is_met)

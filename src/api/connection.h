@@ -9,7 +9,6 @@
 /* What all of a server's requests share. */
 struct server {
     struct service *service;
-    const struct tools *tools;
     const char *ports_url; /* NULL unless published ports are on subdomains. */
     uint64_t patience_ms;  /* For a client that is slow to send, or to read. */
 };
@@ -23,4 +22,5 @@ struct connection {
     struct buf body;  /* What it has made of that. */
     struct buf output;
     bool closes;
+    struct request *request; /* Unless NULL, it is a stream that has yet to end. */
 };

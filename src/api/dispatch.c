@@ -63,22 +63,15 @@ static int identify(struct request *r)
 
 int dispatch_for_caller(struct request *r, handler_fn *handle)
 {
-    struct load load;
+    struct span parent;
+    if (http_find(r->head, "traceparent", &parent) == 1)
+        r->caller.trace = trace_context_from_header(parent);
+
     r->key_checked_us = monotonic_us();
-    int rc = quota_admit_request(&r->caller, &load, &r->err);
+    int rc = admission_begin(&r->caller, &r->admission, &r->err);
     if (rc < 0)
         return rc;
-
-    rc = handle(r);
-    if (rc < 0)
-        reply_failure(r, rc);
-    r->is_answered = true;
-
-    /* Here, so that an answer that nobody reads counts against its tenant. */
-    if (r->connection->output.len)
-        connection_flush(r->connection);
-    quota_return(r->caller.tenant.name, load);
-    return rc;
+    return handle(r);
 }
 
 int dispatch_authorize(struct request *r, enum permission permission)
@@ -135,21 +128,59 @@ static void log_request(const struct request *r, int rc, uint64_t us)
     log_write(&line);
 }
 
+static void finish(struct request *r, int rc)
+{
+    uint64_t us = monotonic_us() - r->started_us;
+    r->connection->request = NULL;
+    request_stream_end(r);
+    admission_end(&r->admission, r->status);
+    metrics_count_request(r->route, r->status, us);
+    log_request(r, rc, us);
+    http_request_free(&r->view);
+    buf_free(&r->json);
+    buf_free(&r->headers);
+    free(r);
+}
+
+void dispatch_stream(struct connection *connection)
+{
+    struct request *r = connection->request;
+    if (request_stream_advance(r))
+        finish(r, r->stream.result);
+    else
+        admission_give_back(&r->admission, RESOURCE_THREAD);
+}
+
 void dispatch_with(struct connection *connection, handler_fn *handle)
 {
-    uint64_t start_us = monotonic_us();
-    struct request r = { connection, &connection->reader.head, connection->server,
-                         connection->server->service, .view.path = span_of("") };
-    int rc = handle(&r);
-    if (rc < 0 && !r.is_answered)
-        reply_failure(&r, rc);
+    struct request *r = connection->request = malloc(sizeof(*r));
+    if (!r) {
+        reply_add_lone_error(&connection->output, 503, "overloaded", "the server lacks memory");
+        connection->closes = true;
+        return;
+    }
+    *r = (struct request){ connection,
+                           &connection->reader.head,
+                           connection->server,
+                           connection->server->service,
+                           .view.path = span_of(""),
+                           .started_us = monotonic_us() };
+    int rc = handle(r);
+    if (rc >= 0 && r->stream.type) {
+        buf_free(&r->json);
+        buf_free(&connection->body);
+        if (!connection->input.len)
+            buf_free(&connection->input);
+        dispatch_stream(connection);
+        return;
+    }
 
-    uint64_t us = monotonic_us() - start_us;
-    metrics_count_request(r.route, r.status, us);
-    log_request(&r, rc, us);
-    http_request_free(&r.view);
-    buf_free(&r.json);
-    buf_free(&r.headers);
+    if (rc < 0)
+        reply_failure(r, rc);
+    /* Here, so that an answer that nobody reads counts against its tenant. */
+    if (r->admission.holds[RESOURCE_THREAD] && connection->output.len)
+        connection_flush(connection);
+    finish(r, rc);
 }
 
 void dispatch(struct connection *connection)

@@ -3,8 +3,14 @@
 
 #include "api/request.h"
 
-/* Serves the request whose head has come, by its route. What is not written stays in `output`. */
+/*
+ * Serves the request whose head has come, by its route. What is not written stays in `output`. If
+ * the connection has a `request` afterwards, that has become a stream.
+ */
 void dispatch(struct connection *connection);
+
+/* Gives a stream its next turn. */
+void dispatch_stream(struct connection *connection);
 
 /* The same with this handler, which has no route and no caller. */
 void dispatch_with(struct connection *connection, handler_fn *handle);

@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/thread_pool.h"
+#include "service/traces.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -18,7 +19,7 @@ struct route_counts {
     atomic_uint_fast64_t by_class[CLASS_COUNT];
 };
 
-atomic_size_t open_connection_count;
+atomic_size_t open_connection_count, open_stream_count;
 /* A route takes the first free one at its first request. The last is for what matched none. */
 static struct route_counts requests[MAX_ROUTES + 1];
 static atomic_uint_fast64_t durations[ARRAY_LEN(bounds_seconds) + 1], total_us;
@@ -45,7 +46,7 @@ void metrics_count_request(const struct route *route, unsigned status, uint64_t 
     total_us += us;
 }
 
-static void describe(struct buf *out, const char *name, const char *type, const char *help)
+void metrics_describe(struct buf *out, const char *name, const char *type, const char *help)
 {
     buf_printf(out, "# HELP cordon_%s %s\n# TYPE cordon_%s %s\n", name, help, name, type);
 }
@@ -64,13 +65,13 @@ static void add_route(struct buf *out, const struct route_counts *counts)
 
 static void add_requests(struct buf *out)
 {
-    describe(out, "http_requests_total", "counter", "Requests that have been answered.");
+    metrics_describe(out, "http_requests_total", "counter", "Requests that have been answered.");
     for (size_t i = 0; i < ARRAY_LEN(requests); i++)
         add_route(out, &requests[i]);
 
     static const char name[] = "http_request_duration_seconds";
     uint64_t count = 0;
-    describe(out, name, "histogram", "From a request's head to the end of its answer.");
+    metrics_describe(out, name, "histogram", "From a request's head to the end of its answer.");
     for (size_t i = 0; i < ARRAY_LEN(bounds_seconds); i++)
         buf_printf(out, "cordon_%s_bucket{le=\"%g\"} %" PRIu64 "\n", name, bounds_seconds[i],
                    count += durations[i]);
@@ -88,13 +89,20 @@ int metrics_write(struct service *service, struct buf *out, struct error *err)
     if (rc < 0)
         return rc;
 
+    uint64_t home_bytes, cache_bytes;
+    rc = service_read_free_space(service, &home_bytes, &cache_bytes, err);
+    if (rc < 0)
+        return rc;
+
     const struct service_metrics *metrics = service_metrics(service);
     const struct {
         const char *name, *help;
         uint64_t value;
     } values[] = {
         { "connections", "Open connections.", open_connection_count },
-        { "busy_threads", "Requests and deliveries under way.", thread_pool_busy_count() },
+        { "streams", "Requests that wait without a thread.", open_stream_count },
+        { "busy_threads", "Threads that are at work on a request or a task.",
+          thread_pool_busy_count() },
         { "resident_bytes", "The server's own memory.",
           io_read_counter(AT_FDCWD, "/proc/self/status", "\nVmRSS:") * 1024 },
         { "runs_under_way", "Runs that have a worker.", metrics->runs_under_way },
@@ -110,11 +118,16 @@ int metrics_write(struct service *service, struct buf *out, struct error *err)
         { "other_starts_total", "Starts that did not.", metrics->other_starts },
         { "executions_total", "One-call executions that were admitted.", metrics->executions },
         { "executions_under_way", "Machines that they have now.", metrics->executions_under_way },
+        { "spans_dropped_total", "Spans that there was no room for.", traces_dropped_count() },
+        { "trace_exports_failed_total", "Batches of spans that the collector did not take.",
+          metrics->trace_exports_failed },
+        { "state_free_bytes", "Room on the state folder's file system.", home_bytes },
+        { "cache_free_bytes", "Room on the cache's file system.", cache_bytes },
     };
     add_requests(out);
     for (size_t i = 0; i < ARRAY_LEN(values); i++) {
-        describe(out, values[i].name, strstr(values[i].name, "_total") ? "counter" : "gauge",
-                 values[i].help);
+        metrics_describe(out, values[i].name,
+                         strstr(values[i].name, "_total") ? "counter" : "gauge", values[i].help);
         buf_printf(out, "cordon_%s %" PRIu64 "\n", values[i].name, values[i].value);
     }
     return out->failed ? fail_memory(err) : 0;

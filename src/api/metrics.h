@@ -3,10 +3,18 @@
 
 #include "api/api.h"
 
-extern atomic_size_t open_connection_count;
+#define METRICS_TYPE "text/plain; version=0.0.4; charset=utf-8"
+
+extern atomic_size_t open_connection_count, open_stream_count;
 
 /* `route` may be NULL. */
 void metrics_count_request(const struct route *route, unsigned status, uint64_t us);
 
 /* In Prometheus's text format. */
 int metrics_write(struct service *service, struct buf *out, struct error *err);
+
+/* Adds the two lines that come before a metric's values. */
+void metrics_describe(struct buf *out, const char *name, const char *type, const char *help);
+
+/* tenant_metrics.c: serves /metrics with each tenant's too, on the operator's own listener. */
+void metrics_serve_operator(struct connection *connection);

@@ -87,10 +87,15 @@ void reply_add_lone_error(struct buf *out, unsigned status, const char *code, co
     buf_printf(out, "Content-Length: %zu\r\n\r\n%s\n", json.len + 1, buf_span(&json).data);
 }
 
+uint64_t connection_write_patience_us(const struct connection *connection)
+{
+    return WRITE_PATIENCE * connection->server->patience_ms * 1000;
+}
+
 static int write_output(struct connection *connection)
 {
     struct transport *transport = &connection->transport;
-    uint64_t patience_us = WRITE_PATIENCE * connection->server->patience_ms * 1000;
+    uint64_t patience_us = connection_write_patience_us(connection);
     for (;;) {
         int rc = transport_flush(transport, &connection->output);
         if (rc != -EAGAIN)
@@ -113,6 +118,8 @@ bool connection_flush(struct connection *connection)
 
 int reply_flush(struct request *r)
 {
+    if (r->stream.type)
+        return r->connection->output.failed ? fail_memory(&r->err) : 0;
     if (!connection_flush(r->connection))
         return fail(&r->err, ERR_CALLER_GONE, "the client has gone, or has stopped reading");
     return 0;

@@ -15,7 +15,7 @@ int reply_json(struct request *r, unsigned status, const struct buf *json);
 /* For a handler that has failed. A stream is cut, so that it cannot pass for whole. */
 void reply_failure(struct request *r, int error);
 
-/* An answer in pieces, each of which blocks until the client has taken it. */
+/* An answer in pieces. Except in a stream, each blocks until the client has taken it. */
 void reply_begin(struct request *r, const char *type);
 int reply_piece(struct request *r, struct span bytes);
 int reply_line(struct request *r, const struct buf *json);
@@ -26,7 +26,10 @@ int reply_end_with(struct request *r, const struct buf *json);
 
 int reply_flush(struct request *r);
 
-/* The same, with no message. */
+/* How long a client may take nothing of an answer. */
+uint64_t connection_write_patience_us(const struct connection *connection);
+
+/* As reply_flush(), with no message. */
 bool connection_flush(struct connection *connection);
 
 /* For where there is no request. It closes the connection. */

@@ -185,7 +185,7 @@ int request_check_key(struct request *r)
     if (!r->key_checked_us || now_us < r->key_checked_us + CHECK_KEY_EVERY_MS * UINT64_C(1000))
         return 0;
     r->key_checked_us = now_us;
-    return keys_recheck(r->service, &r->caller, &r->err);
+    return keys_recheck(r->service, r->caller.key.id, &r->err);
 }
 
 int request_wait(struct request *r, int fd, int timeout_ms, bool yields)

@@ -1,10 +1,12 @@
-/* One request, on its thread. */
+/* One request. One thread at a time has it. */
 #pragma once
 
 #include "api/connection.h"
+#include "api/stream.h"
 #include "base/members.h"
 #include "http/target.h"
 #include "service/service.h"
+#include "service/tenants/admission.h"
 
 enum {
     PARAMETER_SIZE = 192,
@@ -30,13 +32,14 @@ struct request {
     char parameters[2][PARAMETER_SIZE]; /* Of its path. */
 
     struct caller caller;
-    uint64_t key_checked_us;
+    struct admission admission;
+    uint64_t started_us, key_checked_us;
+    struct request_stream stream;
 
     struct buf json; /* Its body, after request_read_body(). */
     uint64_t read_allowance_us;
 
-    unsigned status; /* Of the answer, once that has begun. */
-    bool is_answered;
+    unsigned status;    /* Of the answer, once that has begun. */
     bool hides_path;    /* From the log: it is a guest's, and may hold anything. */
     struct buf headers; /* Further lines for the answer's head. */
 
@@ -85,7 +88,7 @@ int query_flag(struct request *r, const char *name, bool *out);
 int query_choice(struct request *r, const char *name, const char *choices, unsigned *out);
 int query_page(struct request *r, struct page *out);
 
-/* For a request that lasts: fails once its key has been revoked. It looks at most once a second. */
+/* For a request that lasts: fails once its key holds no more. It looks at most once a second. */
 int request_check_key(struct request *r);
 
 /*

@@ -6,6 +6,7 @@ static const struct status common[] = {
     { ERR_UNSUPPORTED, 400, "unsupported" },
     { ERR_UNAUTHORIZED, 401, "unauthorized" },
     { ERR_FORBIDDEN, 403, "forbidden" },
+    { ERR_SUSPENDED, 403, "tenant_suspended" },
     { ERR_NO_SANDBOXES, 403, "sandboxes_unavailable" },
     { ERR_NOT_FOUND, 404, "not_found" },
     { ERR_STALE_EPOCH, 409, "conflict" },

@@ -39,6 +39,7 @@ int transport_load_certificate(const char *certificate, const char *private_key,
     }
     SSL_CTX_free(context);
     unsigned long code = ERR_peek_error();
+    ERR_clear_error();
     return fail(
         err, ERR_INVALID, "cannot use %s, which must be PEM without a password: %s", culprit,
         ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code));

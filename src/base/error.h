@@ -20,6 +20,7 @@ enum error_code {
     /* The caller. */
     ERR_UNAUTHORIZED,
     ERR_FORBIDDEN,
+    ERR_SUSPENDED, /* Its tenant is. */
     ERR_OVER_QUOTA,
     ERR_OVER_RATE,
     ERR_OVER_LIFETIME,

@@ -61,8 +61,7 @@ static int run_with_service(const struct action *action, struct options *options
         return fail_memory(err);
 
     auto_service struct service *service = NULL;
-    struct service_settings settings = { action->tools, notify,
-                                         .is_only_for_runs = action->is_only_for_runs };
+    struct service_settings settings = { notify, .is_only_for_runs = action->is_only_for_runs };
     int rc = service_open(&settings, &service, err);
     if (rc < 0)
         return rc;

@@ -18,10 +18,12 @@ struct options {
     const char *image, *snapshot, *from, *setup, *user, *folder, *signal, *policy, *note;
     const char *json, *detach, *tty, *usage, *follow, *verify, *keep_snapshots, *deny_all, *all;
     const char *tenant, *role, *label, *value, *webhook, *no_webhook, *no_policy, *no_sandboxes;
+    const char *to, *by, *csv;
     const char *tools, *no_elicitation, *orphan, *prune;
     struct tenant quotas;
     uint64_t vcpus, memory_bytes, disk_bytes, max_bytes;
-    uint64_t timeout_ms, lifetime_ms, idle_ms, max_age_ms, ttl_ms, keep_count;
+    uint64_t timeout_ms, lifetime_ms, idle_ms, max_age_ms, ttl_ms, grace_ms, keep_count;
+    uint64_t after, limit;
     struct buf environment, copies, ports, packages, allowed; /* Strings, each with its NUL. */
 };
 
@@ -34,8 +36,7 @@ struct action {
     struct syntax syntax;
     /* Returns the exit code, or an error. With ERR_INVALID the command line is to blame. */
     int (*run)(struct service *service, struct options *options, struct error *err);
-    bool passes_exit_code;     /* A program's, so that every failure of ours is 125. */
-    const struct tools *tools; /* For one that runs scripts. */
+    bool passes_exit_code; /* A program's, so that every failure of ours is 125. */
     bool is_only_for_runs;
 };
 

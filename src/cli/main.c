@@ -21,8 +21,9 @@ static const struct {
     { "image", command_image, "Build, import, list and remove images" },
     { "serve", command_serve, "Serve runs, sandboxes and an inbox of approvals over HTTP" },
     { "mcp", command_mcp, "Give an agent scripts and a sandbox, as an MCP server" },
-    { "key", command_key, "Create, list and revoke a server's keys" },
-    { "tenant", command_tenant, "List a server's tenants, and set their quotas and policy" },
+    { "key", command_key, "Create, list, rotate and revoke a server's keys" },
+    { "tenant", command_tenant, "Set a tenant's quotas and policy, suspend it or remove it" },
+    { "usage", command_usage, "Say what each tenant has used, to bill from" },
     { "approvals", command_approvals, "List, approve and deny what waits for a person" },
     { "doctor", command_doctor, "Say what works on this host, and how to mend the rest" },
 };

@@ -9,6 +9,7 @@
 #include <sys/mount.h>
 
 enum {
+    MAX_NAMED_BYTES = 7000,
     READ_BYTES = 256 * 1024,
     RESTORE =
         ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_TIME | ARCHIVE_EXTRACT_XATTR,
@@ -130,6 +131,23 @@ static int place_entry(struct archive *tar, struct archive_entry *entry, struct 
     return unpack_in_place(tar, entry, disk, err);
 }
 
+/* For the host's audit log. It prints only so much that it need never wait for the host to read. */
+static void name_entry(struct archive_entry *entry)
+{
+    static size_t named_bytes;
+    const char *path = archive_entry_pathname(entry) ?: "";
+    if (named_bytes > MAX_NAMED_BYTES)
+        return;
+
+    auto_free char *folder = path[0] == '/' ? NULL : getcwd(NULL, 0);
+    bool needs_slash = folder && strcmp(folder, "/") != 0;
+    int count = dprintf(STDOUT_FILENO, "%.500s%s%.500s%c", folder ?: "", needs_slash ? "/" : "",
+                        path, '\0');
+    named_bytes += (size_t)MAX(count, 0);
+    if (named_bytes > MAX_NAMED_BYTES)
+        dprintf(STDOUT_FILENO, "…%c", '\0');
+}
+
 static int unpack_entries(struct archive *tar, struct archive *disk, enum purpose purpose,
                           struct error *err)
 {
@@ -137,6 +155,8 @@ static int unpack_entries(struct archive *tar, struct archive *disk, enum purpos
     int rc;
     /* Here a warning is about a name that is not ASCII, whose bytes stay as they are. */
     while ((rc = archive_read_next_header(tar, &entry)) == ARCHIVE_OK || rc == ARCHIVE_WARN) {
+        if (purpose != MAKE_ROOT)
+            name_entry(entry);
         rc = place_entry(tar, entry, disk, purpose, err);
         if (rc < 0)
             return rc;

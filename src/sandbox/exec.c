@@ -258,24 +258,37 @@ int ending_exit_code(uint8_t ending, uint8_t value)
     return ending == ENDING_EXITED ? value : 128 + value;
 }
 
-int exec_describe(const struct machine *machine, const struct exec_query *query, struct error *err)
+int exec_query_send(const struct machine *machine, const struct exec_query *query, struct exec *out,
+                    struct error *err)
 {
-    auto_connection struct supervisor_connection connection = NO_CONNECTION;
     auto_buf struct buf body = { 0 };
     buf_add_u32(&body, query->id);
     buf_add_u8(&body, query->waits);
-    int rc = connection_send(&connection, machine, ASK_DESCRIBE, &body, err);
-    if (rc == 0 && query->wait)
-        rc = query->wait(query->data, connection.fd);
-    while (rc == 0) {
+    return connection_send(&out->connection, machine, ASK_DESCRIBE, &body, err);
+}
+
+int exec_query_receive(struct exec *exec, const struct exec_query *query, struct error *err)
+{
+    struct supervisor_connection *connection = &exec->connection;
+    for (;;) {
         struct details command;
-        rc = connection_receive(&connection, host_deadline_us(ANSWER_PATIENCE), err);
-        if (rc < 0 || connection.answer.type != ANSWER_DETAILS)
-            break;
-        if (query->visit && details_decode(&(struct reader){ connection.answer.body }, &command))
+        int rc = connection_receive(connection, host_deadline_us(ANSWER_PATIENCE), err);
+        if (rc < 0 || connection->answer.type != ANSWER_DETAILS)
+            return rc;
+        if (query->visit && details_decode(&(struct reader){ connection->answer.body }, &command))
             query->visit(query->data, &command);
     }
-    return rc;
+}
+
+int exec_describe(const struct machine *machine, const struct exec_query *query, struct error *err)
+{
+    auto_exec struct exec exec = NO_EXEC;
+    int rc = exec_query_send(machine, query, &exec, err);
+    if (rc == 0 && query->wait)
+        rc = query->wait(query->data, exec.connection.fd);
+    if (rc < 0)
+        return rc;
+    return exec_query_receive(&exec, query, err);
 }
 
 int exec_signal(const struct machine *machine, uint32_t id, int signal_number, struct error *err)

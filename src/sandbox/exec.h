@@ -91,6 +91,11 @@ struct exec_query {
 /* ERR_NOT_FOUND if there is no command with that id. */
 int exec_describe(const struct machine *machine, const struct exec_query *query, struct error *err);
 
+/* The same in two halves, for a caller that does its own waiting on `connection.fd`. */
+int exec_query_send(const struct machine *machine, const struct exec_query *query, struct exec *out,
+                    struct error *err);
+int exec_query_receive(struct exec *exec, const struct exec_query *query, struct error *err);
+
 int exec_signal(const struct machine *machine, uint32_t id, int signal_number, struct error *err);
 int exec_resize(const struct machine *machine, uint32_t id, struct terminal_size size,
                 struct error *err);

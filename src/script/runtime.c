@@ -17,6 +17,7 @@ enum {
     MAX_SPARE_WORKERS = 64,
     READ_BYTES = 64 * 1024,
     MIN_CPU_CHECK_US = 1000,
+    METER_EVERY_US = 250000,
 };
 
 /* A run's place in its runtime. */
@@ -27,7 +28,7 @@ struct runtime_slot {
     uint32_t watched; /* The worker's epoll events. */
     size_t sent_bytes;
     size_t peeked_bytes; /* Acted on, and still in the socket. */
-    uint64_t cpu_check_us;
+    uint64_t cpu_check_us, cpu_used_us;
     bool is_active, is_unserved, is_ready;
     TAILQ_ENTRY(runtime_slot) all, unserved, ready;
 };
@@ -99,8 +100,27 @@ static void set_unserved(struct runtime_slot *slot, bool is_unserved)
     slot->is_unserved = is_unserved;
 }
 
+/* UINT64_MAX if it cannot be read. */
+static uint64_t read_cpu(struct runtime_slot *slot)
+{
+    uint64_t used_us = worker_cpu_us(&slot->worker);
+    if (used_us != UINT64_MAX)
+        slot->cpu_used_us = MAX(slot->cpu_used_us, used_us);
+    return used_us;
+}
+
+uint64_t run_cpu_us(cordon_run *run)
+{
+    struct runtime_slot *slot = run->driver;
+    if (slot->worker.fd >= 0)
+        read_cpu(slot);
+    return slot->cpu_used_us;
+}
+
 static void end_worker(struct runtime_slot *slot)
 {
+    if (slot->run->append_hook)
+        run_cpu_us(slot->run);
     /* Closing would not end the watch while a child that the host forked has the descriptor. */
     if (slot->watched)
         watch(slot->runtime, EPOLL_CTL_DEL, slot->worker.fd, 0, NULL);
@@ -153,15 +173,22 @@ static void send_pending(struct runtime_slot *slot)
 /* A single thread cannot use CPU time faster than the clock runs, so few checks are needed. */
 static void check_cpu(struct runtime_slot *slot)
 {
-    uint64_t limit_us = (uint64_t)slot->run->limits.cpu_time_ms * 1000;
-    if (!limit_us || monotonic_us() < slot->cpu_check_us)
+    cordon_run *run = slot->run;
+    uint64_t limit_us = (uint64_t)run->limits.cpu_time_ms * 1000;
+    if ((!limit_us && !run->append_hook) || monotonic_us() < slot->cpu_check_us)
         return;
-    uint64_t used_us = worker_cpu_us(&slot->worker);
-    if (used_us >= limit_us)
-        run_fail(slot->run, CODE_TIMEOUT, "The script used up its %ums of CPU time (cpuTimeMs).",
-                 slot->run->limits.cpu_time_ms);
-    else
-        slot->cpu_check_us = monotonic_us() + MAX(limit_us - used_us, (uint64_t)MIN_CPU_CHECK_US);
+
+    /* A worker that crashes takes its count with it, so its host reads that now and then. */
+    uint64_t wait_us = run->append_hook ? METER_EVERY_US : NEVER;
+    uint64_t used_us = read_cpu(slot);
+    if (limit_us && used_us >= limit_us) {
+        run_fail(run, CODE_TIMEOUT, "The script used up its %ums of CPU time (cpuTimeMs).",
+                 run->limits.cpu_time_ms);
+        return;
+    }
+    if (limit_us)
+        wait_us = MIN(wait_us, MAX(limit_us - used_us, (uint64_t)MIN_CPU_CHECK_US));
+    slot->cpu_check_us = monotonic_us() + wait_us;
 }
 
 /* Brings the outside into line with the run, after any change to either. */
@@ -340,6 +367,22 @@ static void on_run_changed(cordon_run *run)
     if (slot->is_unserved)
         serve(slot->runtime);
     update_signal(slot->runtime);
+}
+
+void run_set_append_hook(cordon_run *run, append_hook *hook)
+{
+    struct runtime_slot *slot = run->driver;
+    run->append_hook = hook;
+    if (slot->worker.fd < 0)
+        return; /* It is checked when it gets one. */
+    slot->cpu_check_us = MIN(slot->cpu_check_us ?: NEVER, monotonic_us() + METER_EVERY_US);
+    wake_by(slot->runtime, slot->cpu_check_us);
+}
+
+void run_put_off(cordon_run *run)
+{
+    run_suspend(run, CODE_PUT_OFF, "The run was put off.");
+    on_run_changed(run);
 }
 
 static int open_default_store(cordon_run *run, cordon_store **store, struct error *err)

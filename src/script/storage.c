@@ -42,11 +42,6 @@ static struct ledger_row row_of(const struct ledger *ledger, uint64_t max_age_ms
                                 .expires_ms = time_add(now_ms, max_age_ms) };
 }
 
-void run_set_append_hook(cordon_run *run, append_hook *hook)
-{
-    run->append_hook = hook;
-}
-
 static int append(cordon_run *run, const struct ledger_part *part, struct error *err)
 {
     if (!run->append_hook)

@@ -13,3 +13,14 @@ typedef int append_hook(cordon_run *run, const struct ledger_part *part, cordon_
  * transaction. If it fails, the run stops before it has any further effect.
  */
 void run_set_append_hook(cordon_run *run, append_hook *hook);
+
+/* The CPU time that the worker of such a run has used so far. */
+uint64_t run_cpu_us(cordon_run *run);
+
+/*
+ * Ends this attempt with the error RUN_PUT_OFF, once the calls that are under way have their
+ * answers. It starts no other. The run can be resumed, or begun again if it has had no effect.
+ */
+void run_put_off(cordon_run *run);
+
+#define CODE_PUT_OFF "RUN_PUT_OFF"

@@ -6,6 +6,7 @@
 #include "base/time.h"
 #include "channel/mailbox.h"
 #include "policy/host.h"
+#include "server/streams.h"
 
 #include <event2/event.h>
 #include <netdb.h>
@@ -13,7 +14,6 @@
 #include <poll.h>
 
 enum {
-    MAX_CONNECTIONS = 4096,
     MAX_HEAD_BYTES = 16 * 1024,
     READ_BYTES = 16 * 1024,
     IDLE_MS = 75000,
@@ -34,6 +34,7 @@ struct http_client {
 /* Those that no thread has, and of those the one that has waited longest first. */
 static TAILQ_HEAD(, http_client) waiting = TAILQ_HEAD_INITIALIZER(waiting);
 static struct mailbox *returns;
+static size_t max_connections;
 
 static void client_free(struct http_client *client)
 {
@@ -78,6 +79,11 @@ static void advance(struct http_client *client);
 static void on_return(struct work *work)
 {
     struct http_client *client = work_owner(work, struct http_client);
+    if (client->http.request) {
+        streams_adopt(&client->http, work);
+        return;
+    }
+
     client->http.closes |= service_is_shutting_down(client->http.server->service);
     await_request(client);
     advance(client);
@@ -231,7 +237,7 @@ static void on_connection(int listen_fd, short events, void *listener)
         socklen_t len = sizeof(peer);
         int fd = accept4(listen_fd, (struct sockaddr *)&peer, &len, SOCK_NONBLOCK | SOCK_CLOEXEC);
         bool is_full =
-            fd < 0 ? errno == EMFILE || errno == ENFILE : open_connection_count >= MAX_CONNECTIONS;
+            fd < 0 ? errno == EMFILE || errno == ENFILE : open_connection_count >= max_connections;
         if (is_full && !TAILQ_EMPTY(&waiting))
             client_free(TAILQ_FIRST(&waiting));
         if (fd < 0)
@@ -240,18 +246,16 @@ static void on_connection(int listen_fd, short events, void *listener)
     }
 }
 
-/* `address` gets the port that was picked. */
-static int open_socket(struct addrinfo *address)
+static int open_socket(const struct addrinfo *address)
 {
     auto_close int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
-        bind(fd, address->ai_addr, address->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0 ||
-        getsockname(fd, address->ai_addr, &address->ai_addrlen) < 0)
+        bind(fd, address->ai_addr, address->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0)
         return -errno;
     return take_fd(&fd);
 }
 
-static int listen_on(struct listener *listener, const struct host *host, uint16_t port)
+static int listen_on(const struct host *host, uint16_t port)
 {
     struct addrinfo hints = { AI_NUMERICHOST, .ai_socktype = SOCK_STREAM }, *found;
     char service[8];
@@ -260,10 +264,42 @@ static int listen_on(struct listener *listener, const struct host *host, uint16_
         return -EADDRNOTAVAIL;
 
     int fd = open_socket(found);
-    /* Both families have it in the same place. */
-    listener->port = ntohs(((const struct sockaddr_in *)(void *)found->ai_addr)->sin_port);
     freeaddrinfo(found);
     return fd;
+}
+
+/* For a socket that is listening. */
+static int describe_socket(struct listener *listener, int fd)
+{
+    struct sockaddr_storage address = { 0 };
+    socklen_t len = sizeof(address);
+    struct host host;
+    char name[INET6_ADDRSTRLEN], port[8];
+    if (getsockname(fd, (struct sockaddr *)&address, &len) < 0)
+        return -errno;
+    if (getnameinfo((struct sockaddr *)&address, len, name, sizeof(name), port, sizeof(port),
+                    NI_NUMERICHOST | NI_NUMERICSERV) != 0 ||
+        !host_parse(span_of(name), &host) || !port_parse(span_of(port), &listener->port))
+        return -EAFNOSUPPORT;
+
+    snprintf(listener->url, sizeof(listener->url), "%s://%.100s", listener->tls ? "https" : "http",
+             authority_of(&host, listener->port).text);
+    listener->is_loopback =
+        span_starts(span_of(host.text), "127.") || strcmp(host.text, "::1") == 0;
+    return 0;
+}
+
+int listener_adopt(struct listener *listener, struct event_base *loop, int fd, struct error *err)
+{
+    int rc = describe_socket(listener, fd);
+    if (rc < 0)
+        return fail_errno(err, rc, "cannot listen on that socket");
+
+    returns = returns ?: mailbox_new(loop);
+    listener->event = event_new(loop, fd, EV_READ | EV_PERSIST, on_connection, listener);
+    if (!returns || !listener->event || event_add(listener->event, NULL) < 0)
+        return fail_memory(err);
+    return 0;
 }
 
 int listener_open(struct listener *listener, struct event_base *loop, const char *address,
@@ -278,18 +314,16 @@ int listener_open(struct listener *listener, struct event_base *loop, const char
         return fail(err, ERR_INVALID,
                     "\"%.100s\" is not an address and a port, like 127.0.0.1:7070 or [::]:443",
                     address);
-    int fd = listen_on(listener, &host, (uint16_t)port);
+
+    int fd = listen_on(&host, (uint16_t)port);
     if (fd < 0)
         return fail_errno(err, fd, "cannot listen on %s", address);
-    snprintf(listener->url, sizeof(listener->url), "%s://%.100s", listener->tls ? "https" : "http",
-             authority_of(&host, listener->port).text);
-    listener->is_loopback =
-        span_starts(span_of(host.text), "127.") || strcmp(host.text, "::1") == 0;
-    returns = returns ?: mailbox_new(loop);
-    listener->event = event_new(loop, fd, EV_READ | EV_PERSIST, on_connection, listener);
-    if (!returns || !listener->event || event_add(listener->event, NULL) < 0)
-        return fail_memory(err);
-    return 0;
+    return listener_adopt(listener, loop, fd, err);
+}
+
+void listeners_limit(size_t connection_count)
+{
+    max_connections = connection_count;
 }
 
 void listener_close(struct listener *listener)

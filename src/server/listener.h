@@ -20,5 +20,11 @@ struct listener {
 int listener_open(struct listener *listener, struct event_base *loop, const char *address,
                   struct error *err);
 
+/* The same for a socket that is listening already, and does not block. */
+int listener_adopt(struct listener *listener, struct event_base *loop, int fd, struct error *err);
+
+/* For all listeners together. Beyond that, a new connection replaces the one longest idle. */
+void listeners_limit(size_t connection_count);
+
 /* It takes no more connections, and closes those that have no request under way. */
 void listener_close(struct listener *listener);

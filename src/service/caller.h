@@ -1,6 +1,7 @@
 /* Who is asking, and what each role may do. */
 #pragma once
 
+#include "service/trace_context.h"
 #include "store/tenants.h"
 
 enum {
@@ -34,7 +35,8 @@ struct caller {
     enum role role;
     struct tenant tenant; /* Without a name, the operator's calls reach every tenant's things. */
     struct key key;
-    char actor[ACTOR_SIZE]; /* For the audit log. */
+    char actor[ACTOR_SIZE];     /* For the audit log. */
+    struct trace_context trace; /* What its work is part of. */
 };
 
 /* The user of this process. */

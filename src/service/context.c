@@ -48,11 +48,22 @@ void context_close(struct context *context)
     store_close(take_pointer(&context->store));
 }
 
+int context_write(const struct context *context, store_change_fn *change, void *data,
+                  struct error *err)
+{
+    return commit_group_write(&context->service->commits, context->store, change, data, err);
+}
+
+static int add_audit_row(struct cordon_store *store, void *entry, struct error *err)
+{
+    return audit_row_add(store, entry, err);
+}
+
 int context_audit(const struct context *context, const char *tenant, const char *action,
                   const char *subject, const char *detail, struct error *err)
 {
     struct audit_entry entry = { tenant, context->caller->actor, action, subject, detail };
-    return tenant[0] ? audit_row_add(context->store, &entry, err) : 0;
+    return tenant[0] ? context_write(context, add_audit_row, &entry, err) : 0;
 }
 
 void context_notify(const struct context *context, const char *text)

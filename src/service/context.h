@@ -3,12 +3,10 @@
 
 #include "blobs/paths.h"
 #include "service/service.h"
+#include "store/commit_group.h"
 #include "store/sandboxes.h"
 
 #include <pthread.h>
-
-/* How long finished runs, and the sessions of sandboxes that have gone, are kept. */
-#define HISTORY_KEPT_MS (UINT64_C(30) * 86400 * 1000)
 
 enum {
     MAX_IDLE_STORES = 8
@@ -22,12 +20,16 @@ struct service {
     atomic_bool is_shutting_down;
     int shutdown_fd;
 
-    pthread_mutex_t lock; /* For the connections to the store that no call is using. */
+    struct commit_group commits;
+
+    pthread_mutex_t
+        lock; /* For the tools, and the connections to the store that no call is using. */
+    struct toolset *toolset;
     struct cordon_store *idle_stores[MAX_IDLE_STORES];
     size_t idle_store_count;
 
     /* Set before any call, by a process that runs scripts. */
-    struct scheduler *scheduler;
+    struct scheduler_pool *schedulers;
     void (*on_run_queued)(struct service *service);
 
     /* Set before any call, by a server. The message says why it starts no sandbox, if so. */
@@ -53,6 +55,10 @@ int context_open_own(struct context *context, struct service *service, struct er
 void context_close(struct context *context);
 
 #define auto_context auto_with(context_close)
+
+/* Makes a change in one commit with those of other threads, as commit_group_write() does. */
+int context_write(const struct context *context, store_change_fn *change, void *data,
+                  struct error *err);
 
 /* Adds a line to a tenant's audit log, unless its name is empty. `detail` may be NULL. */
 int context_audit(const struct context *context, const char *tenant, const char *action,

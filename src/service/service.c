@@ -28,6 +28,7 @@ int service_open(const struct service_settings *settings, struct service **out, 
     if (!service)
         return fail_memory(err);
     *service = (struct service){ *settings, .shutdown_fd = -1, .lock = PTHREAD_MUTEX_INITIALIZER };
+    commit_group_init(&service->commits);
     int rc = settings->is_only_for_runs ? paths_open_home(&service->paths, err)
                                         : paths_open(&service->paths, err);
     if (rc < 0)
@@ -123,7 +124,7 @@ int service_read_totals(struct service *service, uint64_t *pending_approvals,
     if (rc < 0)
         return rc;
 
-    rc = approval_rows_count_pending(context.store, pending_approvals, err);
+    rc = approval_rows_count_pending(context.store, NULL, pending_approvals, err);
     if (rc < 0)
         return rc;
     return session_rows_count_running(context.store, running_sandboxes, err);

@@ -12,10 +12,8 @@
 #include <stdatomic.h>
 
 struct service;
-struct tools;
 
 struct service_settings {
-    const struct tools *tools; /* What runs can call. */
     /* For a person at a terminal. Without it, the service writes to the server's log. */
     void (*on_notice)(const char *text);
     bool publishes_on_loopback; /* Each of a sandbox's ports then gets one of the host's. */
@@ -50,6 +48,7 @@ struct service_metrics {
     atomic_uint_fast64_t webhooks_delivered, webhooks_failed;
     atomic_uint_fast64_t warm_machines, warm_starts, other_starts;
     atomic_uint_fast64_t executions, executions_under_way;
+    atomic_uint_fast64_t trace_exports_failed;
 };
 
 const struct service_metrics *service_metrics(const struct service *service);

@@ -5,10 +5,14 @@
 
 #define KEPT_MS (UINT64_C(30) * 86400 * 1000)
 
-/* A guest can make any number that nobody answers, so only its last few are kept. */
+/*
+ * A guest can make any number that nobody answers, so only its last few are kept. A tenant's others
+ * are kept for as long as its runs.
+ */
 static int prune(struct cordon_store *store, struct span machine, struct error *err)
 {
-    const char *sql = "DELETE FROM approvals WHERE (expires_ms < ? AND (is_applied OR run IS NULL))"
+    const char *sql = "DELETE FROM approvals WHERE (expires_ms < ? AND (is_applied OR run IS NULL)"
+                      " AND NOT EXISTS (SELECT 1 FROM tenants WHERE name = tenant))"
                       " OR id IN (SELECT id FROM approvals WHERE machine = ? AND"
                       " state IN ('expired', 'withdrawn') ORDER BY rowid DESC LIMIT -1 OFFSET 32)";
     return database_do(store, err, sql, "it", wall_ms() - KEPT_MS, machine);
@@ -142,13 +146,29 @@ int approval_row_expire(struct cordon_store *store, const char *id, struct error
 
 int approval_rows_list_overdue(struct cordon_store *store, struct buf *ids, struct error *err)
 {
-    const char *sql = "SELECT id FROM approvals WHERE state = 'pending' AND kind = 'call'"
-                      " AND expires_ms <= ? LIMIT 200";
-    auto_statement sqlite3_stmt *row = database_prepare(store, sql, "i", wall_ms());
-    int rc;
-    while ((rc = database_step(store, row, err)) == 1)
-        buf_printf(ids, "%.*s%c", SPAN_ARGS(database_column(row, 0)), '\0');
-    return ids->failed ? fail_memory(err) : rc;
+    const char *sql =
+        "SELECT id FROM approvals WHERE state = 'pending' AND kind = 'call' AND expires_ms <= ? AND"
+        " NOT EXISTS (SELECT 1 FROM tenants WHERE name = tenant AND suspended_ms) LIMIT 200";
+    return database_read_strings(store, database_prepare(store, sql, "i", wall_ms()), ids, err);
+}
+
+int approval_rows_list_decided_runs(struct cordon_store *store, uint64_t since_ms, struct buf *ids,
+                                    struct error *err)
+{
+    const char *sql = "SELECT DISTINCT run FROM approvals INDEXED BY approvals_by_decision"
+                      " WHERE run IS NOT NULL AND decided_ms >= ?";
+    return database_read_strings(store, database_prepare(store, sql, "i", since_ms), ids, err);
+}
+
+int approval_rows_prune(struct cordon_store *store, const char *tenant, uint64_t before_ms,
+                        struct error *err)
+{
+    const char *sql =
+        "DELETE FROM approvals WHERE rowid IN (SELECT rowid FROM (SELECT rowid, decided_ms,"
+        " is_applied, run FROM approvals WHERE tenant = ? ORDER BY rowid LIMIT 2000) WHERE "
+        "decided_ms < ? AND"
+        " (is_applied OR run IS NULL) LIMIT 20)";
+    return database_change(store, err, sql, "ti", span_of(tenant), before_ms);
 }
 
 int approval_rows_withdraw(struct cordon_store *store, const char *machine, const char *id,
@@ -174,9 +194,11 @@ int approval_rows_close_run(struct cordon_store *store, const char *run, bool ha
     return database_do(store, err, spend, "t", span_of(run));
 }
 
-int approval_rows_count_pending(struct cordon_store *store, uint64_t *count, struct error *err)
+int approval_rows_count_pending(struct cordon_store *store, const char *tenant, uint64_t *count,
+                                struct error *err)
 {
-    const char *sql = "SELECT count(*) FROM approvals WHERE state = 'pending' AND expires_ms > ?";
-    return database_read_numbers(store, database_prepare(store, sql, "i", wall_ms()),
-                                 (uint64_t *[]){ count, NULL }, err);
+    const char *sql = "SELECT count(*) FROM approvals INDEXED BY approvals_pending WHERE"
+                      " state = 'pending' AND expires_ms > ? AND ?2 IN ('', tenant)";
+    sqlite3_stmt *row = database_prepare(store, sql, "it", wall_ms(), span_of(tenant));
+    return database_read_numbers(store, row, (uint64_t *[]){ count, NULL }, err);
 }

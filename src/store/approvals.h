@@ -69,8 +69,19 @@ int approval_row_decide(struct cordon_store *store, const struct decision *decis
 /* Returns 1 if it was pending, and is now expired. */
 int approval_row_expire(struct cordon_store *store, const char *id, struct error *err);
 
-/* Adds the ids, each with its NUL, of some of the pending calls whose time is up. */
+/*
+ * Adds the ids, each with its NUL, of some of the pending calls whose time is up. A suspended
+ * tenant's time stands still.
+ */
 int approval_rows_list_overdue(struct cordon_store *store, struct buf *ids, struct error *err);
+
+/* The same for the runs that have had a decision since then. */
+int approval_rows_list_decided_runs(struct cordon_store *store, uint64_t since_ms, struct buf *ids,
+                                    struct error *err);
+
+/* Removes a few of a tenant's that were decided before this time, and returns how many. */
+int approval_rows_prune(struct cordon_store *store, const char *tenant, uint64_t before_ms,
+                        struct error *err);
 
 /* Ends a machine's pending one, or with a NULL id all of them: as expired if their time is up. */
 int approval_rows_withdraw(struct cordon_store *store, const char *machine, const char *id,
@@ -80,4 +91,6 @@ int approval_rows_withdraw(struct cordon_store *store, const char *machine, cons
 int approval_rows_close_run(struct cordon_store *store, const char *run, bool has_ended,
                             struct error *err);
 
-int approval_rows_count_pending(struct cordon_store *store, uint64_t *count, struct error *err);
+/* Of one tenant, or with NULL all. */
+int approval_rows_count_pending(struct cordon_store *store, const char *tenant, uint64_t *count,
+                                struct error *err);

@@ -95,6 +95,16 @@ int database_read_numbers(struct cordon_store *store, sqlite3_stmt *statement,
     return MIN(rc, 0);
 }
 
+int database_read_strings(struct cordon_store *store, sqlite3_stmt *statement, struct buf *out,
+                          struct error *err)
+{
+    auto_statement sqlite3_stmt *row = statement;
+    int rc;
+    while ((rc = database_step(store, row, err)) == 1)
+        buf_printf(out, "%.*s%c", SPAN_ARGS(database_column(row, 0)), '\0');
+    return out->failed ? fail_memory(err) : rc;
+}
+
 int database_read_bytes(struct cordon_store *store, const char *sql, const char *key,
                         struct buf *out, struct error *err)
 {

@@ -8,7 +8,7 @@
 
 enum {
     HANDLE_KEY_BYTES = 32,
-    SCHEMA_VERSION = 7
+    SCHEMA_VERSION = 8
 };
 
 /* Migration n takes a store from version n to n + 1. A released one never changes. */
@@ -23,7 +23,17 @@ struct cordon_store {
     char *path;
     char *lock_path;
     char handle_key[HANDLE_KEY_BYTES];
+    uint64_t patience_us, busy_since_us; /* For a lock that another connection has. */
+    int next_restart_pages;              /* The size of the log at which it waits for readers. */
 };
+
+/* wal.c: how a connection waits for others, and keeps the write-ahead log short. */
+enum {
+    BUSY_TIMEOUT_MS = 10000
+};
+
+void wal_wait_when_busy(struct cordon_store *store);
+int wal_keep_short(struct cordon_store *store, struct error *err);
 
 /* It stays compiled until its store is closed: that takes far longer than running it. */
 static inline void statement_release(sqlite3_stmt **statement)
@@ -68,6 +78,10 @@ int database_count_changes(struct cordon_store *store, sqlite3_stmt *statement, 
 /* Reads the columns of one row into `numbers`, which ends with NULL, and releases the statement. */
 int database_read_numbers(struct cordon_store *store, sqlite3_stmt *statement,
                           uint64_t *const *numbers, struct error *err);
+
+/* Adds each row's first column with a NUL after it, and releases the statement. */
+int database_read_strings(struct cordon_store *store, sqlite3_stmt *statement, struct buf *out,
+                          struct error *err);
 
 /* Adds the one value that `sql` selects for `key`. ERR_NOT_FOUND, with no message, for no row. */
 int database_read_bytes(struct cordon_store *store, const char *sql, const char *key,

@@ -14,7 +14,7 @@ int delivery_rows_list_due(struct cordon_store *store, const char *tenant, struc
 {
     const char *filter = "WHERE rowid IN (SELECT (SELECT rowid FROM deliveries WHERE tenant = name"
                          " AND due_ms <= ? ORDER BY due_ms LIMIT 1) FROM tenants"
-                         " WHERE ? IN ('', name))";
+                         " WHERE ? IN ('', name) AND NOT suspended_ms)";
     return records_select(store, &deliveries, out, err, filter, "it", wall_ms(), span_of(tenant));
 }
 

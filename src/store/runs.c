@@ -5,11 +5,10 @@
 
 #define COLUMNS                                                                                    \
     "id, tenant, created_by, summary, owner, ledger, state, epoch, pauses, created_ms,"            \
-    " updated_ms, expires_ms, ledger_state, file_name"
+    " updated_ms, expires_ms, ledger_state, file_name, stored_bytes, trace_parent"
 #define SELECT_BRIEF "SELECT " COLUMNS ", '', '', '' FROM runs "
 #define SELECT_WHOLE                                                                               \
     "SELECT " COLUMNS ", outcome, calls, request FROM runs JOIN run_bodies ON run = serial "
-/* As the index runs_unfinished has it. */
 #define IS_UNFINISHED "state IN ('queued', 'running', 'paused')"
 #define NEWEST_FIRST                                                                               \
     " AND serial < iif(?3 = '', 1 << 62, (SELECT serial FROM runs WHERE id = ?3 AND"               \
@@ -39,13 +38,12 @@ int run_row_add(struct cordon_store *store, const struct run_row *run, struct er
 {
     const char *add_row =
         "INSERT INTO runs (id, tenant, created_by, summary, owner, ledger, state, created_ms,"
-        " updated_ms, stored_bytes, file_name) VALUES (?, ?, ?, ?, ?, nullif(?, x''), ?, ?, ?, ?, "
-        "?)"
-        " ON CONFLICT DO NOTHING";
-    int count =
-        database_change(store, err, add_row, "tttttbtiiit", run->id, run->tenant, run->created_by,
-                        run->summary, run->owner, run->ledger, span_of(state_names[run->state]),
-                        run->created_ms, wall_ms(), run->stored_bytes, run->file_name);
+        " updated_ms, stored_bytes, file_name, trace_parent)"
+        " VALUES (?, ?, ?, ?, ?, nullif(?, x''), ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+    int count = database_change(store, err, add_row, "tttttbtiiitt", run->id, run->tenant,
+                                run->created_by, run->summary, run->owner, run->ledger,
+                                span_of(state_names[run->state]), run->created_ms, wall_ms(),
+                                run->stored_bytes, run->file_name, run->trace_parent);
     if (count == 0)
         return fail(err, ERR_EXISTS, "there is already a run %.*s", SPAN_ARGS(run->id));
     if (count < 0)
@@ -132,9 +130,11 @@ static struct run_row read_row(sqlite3_stmt *row)
                              .expires_ms = database_number(row, 11),
                              .ledger_state = run_state_named(database_column(row, 12)),
                              .file_name = database_column(row, 13),
-                             .outcome = database_column(row, 14),
-                             .calls = database_column(row, 15),
-                             .request = database_column(row, 16) };
+                             .stored_bytes = database_number(row, 14),
+                             .trace_parent = database_column(row, 15),
+                             .outcome = database_column(row, 16),
+                             .calls = database_column(row, 17),
+                             .request = database_column(row, 18) };
 }
 
 /* Returns whether there was any. */
@@ -168,9 +168,9 @@ int run_row_find(struct cordon_store *store, const char *tenant, const char *id,
 int run_rows_list(struct cordon_store *store, const char *tenant, enum run_state state,
                   struct page page, run_row_fn *visit, void *data, struct error *err)
 {
-    const char *sql = SELECT_BRIEF "WHERE tenant = ?1 AND ?2 IN ('', state)" NEWEST_FIRST;
-    if (state <= RUN_STATE_PAUSED)
-        sql = SELECT_BRIEF "WHERE tenant = ?1 AND state = ?2 AND " IS_UNFINISHED NEWEST_FIRST;
+    const char *sql = SELECT_BRIEF "WHERE tenant = ?1" NEWEST_FIRST;
+    if (state != RUN_STATE_ANY)
+        sql = SELECT_BRIEF "WHERE tenant = ?1 AND state = ?2" NEWEST_FIRST;
     sqlite3_stmt *rows = database_prepare(store, sql, "ttti", span_of(tenant),
                                           span_of(state_names[state]), page.after, page.limit);
     int rc = visit_rows(store, rows, visit, data, err);
@@ -184,24 +184,42 @@ int run_rows_list_all(struct cordon_store *store, run_row_fn *visit, void *data,
     return MIN(rc, 0);
 }
 
-int run_rows_list_due(struct cordon_store *store, run_row_fn *visit, void *data, struct error *err)
+int run_rows_list_due(struct cordon_store *store, const char *tenant, run_row_fn *visit, void *data,
+                      struct error *err)
 {
     const char *sql = SELECT_BRIEF
-        "WHERE serial IN (SELECT run.serial FROM tenants, (SELECT 'running' AS state UNION SELECT"
-        " 'queued') AS due, runs AS run WHERE run.serial IN (SELECT serial FROM runs"
-        " WHERE tenant = name AND state = due.state AND " IS_UNFINISHED
-        " ORDER BY serial LIMIT 256))";
-    int rc = visit_rows(store, database_prepare(store, sql, ""), visit, data, err);
+        "WHERE serial IN (SELECT run.serial FROM (SELECT 'running' AS state UNION SELECT 'queued')"
+        " AS due, runs AS run WHERE run.serial IN (SELECT serial FROM runs WHERE tenant = ? AND"
+        " state = due.state ORDER BY serial LIMIT 256))";
+    sqlite3_stmt *rows = database_prepare(store, sql, "t", span_of(tenant));
+    int rc = visit_rows(store, rows, visit, data, err);
     return MIN(rc, 0);
 }
 
-int run_rows_prune(struct cordon_store *store, uint64_t before_ms, struct error *err)
+int run_rows_list_due_tenants(struct cordon_store *store, struct buf *names, struct error *err)
+{
+    const char *sql = "SELECT name FROM tenants WHERE EXISTS (SELECT 1 FROM runs WHERE"
+                      " tenant = name AND state = 'running') OR NOT suspended_ms AND"
+                      " EXISTS (SELECT 1 FROM runs WHERE tenant = name AND state = 'queued')";
+    return database_read_strings(store, database_prepare(store, sql, ""), names, err);
+}
+
+int run_rows_prune(struct cordon_store *store, const char *tenant, uint64_t before_ms,
+                   struct error *err)
 {
     /* In order of creation, so that it need not read those that are newer. */
     const char *sql =
-        "DELETE FROM runs WHERE updated_ms < ? AND serial IN (SELECT serial FROM runs"
-        " WHERE +tenant IS NOT NULL AND NOT " IS_UNFINISHED " ORDER BY serial LIMIT 5000)";
-    return database_do(store, err, sql, "i", before_ms);
+        "DELETE FROM runs WHERE serial IN (SELECT run.serial FROM (SELECT 'completed' AS state"
+        " UNION SELECT 'failed') AS ended, runs AS run WHERE run.updated_ms < ?2 AND run.serial IN"
+        " (SELECT serial FROM runs WHERE tenant = ?1 AND state = ended.state ORDER BY serial"
+        " LIMIT 2000) LIMIT 20)";
+    return database_change(store, err, sql, "ti", span_of(tenant), before_ms);
+}
+
+int run_rows_list_tenants(struct cordon_store *store, struct buf *names, struct error *err)
+{
+    return database_read_strings(store, database_prepare(store, "SELECT tenant FROM counters", ""),
+                                 names, err);
 }
 
 int run_event_rows_add(struct cordon_store *store, struct span run, const struct run_event *events,
@@ -217,14 +235,16 @@ int run_event_rows_add(struct cordon_store *store, struct span run, const struct
     return rc;
 }
 
-int run_event_rows_list(struct cordon_store *store, const char *run, const char *type,
-                        uint64_t after, run_event_fn *visit, void *data, struct error *err)
+#define SELECT_EVENTS "SELECT number, time_ms, type, json FROM run_events "
+#define EVENTS_AFTER "run = " SERIAL_OF_RUN " AND number > ?2 ORDER BY number"
+
+int run_event_rows_list(struct cordon_store *store, const char *run, bool only_logs, uint64_t after,
+                        run_event_fn *visit, void *data, struct error *err)
 {
-    const char *sql =
-        "SELECT number, time_ms, type, json FROM run_events WHERE run = " SERIAL_OF_RUN
-        " AND ?2 IN ('', type) AND number > ?3 ORDER BY number";
-    auto_statement sqlite3_stmt *row =
-        database_prepare(store, sql, "tti", span_of(run), span_of(type), after);
+    const char *sql = SELECT_EVENTS "WHERE " EVENTS_AFTER;
+    if (only_logs)
+        sql = SELECT_EVENTS "INDEXED BY run_logs WHERE type = 'log' AND " EVENTS_AFTER;
+    auto_statement sqlite3_stmt *row = database_prepare(store, sql, "ti", span_of(run), after);
     int rc;
     while ((rc = database_step(store, row, err)) == 1) {
         struct run_event event = { database_number(row, 0), database_number(row, 1),

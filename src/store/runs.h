@@ -42,7 +42,8 @@ struct run_row {
 
     /* Its body, as JSON: an object with its value or its error, an array, and its spec. */
     struct span outcome, calls, request;
-    uint64_t stored_bytes; /* Only for adding one. */
+    uint64_t stored_bytes;    /* As of its last pause or its end. */
+    struct span trace_parent; /* Of the request that made it, if that was traced. */
 };
 
 /* False ends a list. */
@@ -77,11 +78,19 @@ int run_rows_list(struct cordon_store *store, const char *tenant, enum run_state
 /* Every run, oldest first. */
 int run_rows_list_all(struct cordon_store *store, run_row_fn *visit, void *data, struct error *err);
 
-/* The first few of each tenant's that are queued or running. */
-int run_rows_list_due(struct cordon_store *store, run_row_fn *visit, void *data, struct error *err);
+/* The first few of a tenant's that are queued or running. */
+int run_rows_list_due(struct cordon_store *store, const char *tenant, run_row_fn *visit, void *data,
+                      struct error *err);
 
-/* Removes some of the tenants' runs that ended before this time. */
-int run_rows_prune(struct cordon_store *store, uint64_t before_ms, struct error *err);
+/* Adds the tenants that have a running one, or a queued one that may start, each with its NUL. */
+int run_rows_list_due_tenants(struct cordon_store *store, struct buf *names, struct error *err);
+
+/* The same for all that have ever had a run. That of `cordon mcp` has no row of its own. */
+int run_rows_list_tenants(struct cordon_store *store, struct buf *names, struct error *err);
+
+/* Removes a few of a tenant's runs that ended before this time, and returns how many. */
+int run_rows_prune(struct cordon_store *store, const char *tenant, uint64_t before_ms,
+                   struct error *err);
 
 struct run_event {
     uint64_t number, time_ms; /* The store numbers each run's, from 1. */
@@ -93,6 +102,5 @@ typedef bool run_event_fn(const struct run_event *event, void *data);
 int run_event_rows_add(struct cordon_store *store, struct span run, const struct run_event *events,
                        size_t count, struct error *err);
 
-/* Of any type if that is NULL. */
-int run_event_rows_list(struct cordon_store *store, const char *run, const char *type,
-                        uint64_t after, run_event_fn *visit, void *data, struct error *err);
+int run_event_rows_list(struct cordon_store *store, const char *run, bool only_logs, uint64_t after,
+                        run_event_fn *visit, void *data, struct error *err);

@@ -165,6 +165,14 @@ int sandbox_rows_list_all(struct cordon_store *store, struct buf *out, struct er
     return records_select(store, &sandboxes, out, err, "WHERE " IS_CREATED " ORDER BY rowid", "");
 }
 
+int sandbox_rows_list_ids(struct cordon_store *store, const char *tenant, struct buf *ids,
+                          struct error *err)
+{
+    const char *sql = "SELECT id FROM sandboxes WHERE tenant = ?";
+    return database_read_strings(store, database_prepare(store, sql, "t", span_of(tenant)), ids,
+                                 err);
+}
+
 int sandbox_rows_list_active(struct cordon_store *store, const char *tenant, struct buf *out,
                              struct error *err)
 {

@@ -94,6 +94,10 @@ int sandbox_rows_list(struct cordon_store *store, const char *tenant,
                       const struct sandbox_query *query, struct buf *out, struct error *err);
 int sandbox_rows_list_all(struct cordon_store *store, struct buf *out, struct error *err);
 
+/* Adds the id of each of a tenant's, with its NUL. */
+int sandbox_rows_list_ids(struct cordon_store *store, const char *tenant, struct buf *ids,
+                          struct error *err);
+
 /* Those of one tenant, or with NULL all. */
 int sandbox_rows_list_active(struct cordon_store *store, const char *tenant, struct buf *out,
                              struct error *err);

@@ -6,6 +6,11 @@ enum {
     LEDGER_ID_BYTES = 16
 };
 
+#define NOW_MS "CAST(round((julianday() - 2440587.5) * 86400000) AS INTEGER)"
+/* What a sandbox's disk takes up while it is stopped. */
+#define OLD_IDLE_BYTES "iif(old.is_active, 0, old.stored_bytes)"
+#define NEW_IDLE_BYTES "iif(new.is_active, 0, new.stored_bytes)"
+
 const char *const migrations[SCHEMA_VERSION] = {
     "CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT;"
     "CREATE TABLE runs (id BLOB PRIMARY KEY, file_name TEXT NOT NULL, state TEXT NOT NULL,"
@@ -246,6 +251,59 @@ const char *const migrations[SCHEMA_VERSION] = {
     "  new.disk BEGIN INSERT OR IGNORE INTO deletions VALUES ('disks', old.disk), ('images',"
     "  old.image); END;"
     "ALTER TABLE announcements RENAME TO deliveries;",
+
+    "ALTER TABLE tenants ADD COLUMN suspended_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE tenants ADD COLUMN removed_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE tenants ADD COLUMN keep_runs_ms INTEGER NOT NULL DEFAULT 2592000000;"
+    "ALTER TABLE tenants ADD COLUMN keep_logs_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE keys ADD COLUMN expires_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE keys ADD COLUMN lifetime_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE runs ADD COLUMN trace_parent TEXT;"
+    "DROP INDEX runs_unfinished;"
+    "CREATE INDEX runs_by_state ON runs (tenant, state) WHERE tenant IS NOT NULL;"
+    "CREATE INDEX run_logs ON run_events (run, number) WHERE type = 'log';"
+    "CREATE INDEX approvals_by_decision ON approvals (decided_ms) WHERE run IS NOT NULL;"
+    "CREATE TRIGGER withdrawal_is_audited AFTER UPDATE OF state ON approvals WHEN new.tenant IS"
+    "  NOT NULL AND old.state = 'pending' AND (new.state = 'withdrawn' OR new.state = 'expired'"
+    "  AND new.run IS NULL) AND EXISTS (SELECT 1 FROM tenants WHERE name = new.tenant) BEGIN"
+    "  INSERT INTO audit VALUES (new.tenant, 1 + coalesce((SELECT audit_count FROM counters WHERE"
+    "  tenant = new.tenant), 0), new.decided_ms, '', 'approval.' || new.state, new.id, new.action"
+    "  || iif(new.run IS NULL, ' ' || substr(new.target, 1, min(instr(new.target || '?', '?') - 1,"
+    "  200)) || ' from ' || new.sandbox, ' in ' || new.run)); END;"
+
+    /* What operators bill from. The sessions that are still stored are counted in retrospect. */
+    "CREATE TABLE usage (tenant TEXT NOT NULL, hour_ms INTEGER NOT NULL, runs INTEGER NOT NULL,"
+    "  sessions INTEGER NOT NULL, executions INTEGER NOT NULL, cpu_us INTEGER NOT NULL,"
+    "  memory_mib_ms INTEGER NOT NULL, ingress_bytes INTEGER NOT NULL, egress_bytes INTEGER NOT"
+    "  NULL, PRIMARY KEY (tenant, hour_ms)) STRICT, WITHOUT ROWID;"
+    "INSERT INTO usage SELECT tenant, created_ms / 3600000 * 3600000, count(*), 0, 0, 0, 0, 0, 0"
+    "  FROM runs WHERE tenant IS NOT NULL GROUP BY 1, 2;"
+    "ALTER TABLE sessions ADD COLUMN metered_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sessions ADD COLUMN metered_cpu_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sessions ADD COLUMN metered_ingress_bytes INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sessions ADD COLUMN metered_egress_bytes INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sessions ADD COLUMN is_settled INTEGER NOT NULL DEFAULT 0;"
+    "CREATE INDEX sessions_unsettled ON sessions (tenant) WHERE NOT is_settled;"
+    "CREATE TABLE storage_changes (tenant TEXT NOT NULL, time_ms INTEGER NOT NULL,"
+    "  bytes INTEGER NOT NULL) STRICT;"
+    "CREATE INDEX storage_changes_by_time ON storage_changes (tenant, time_ms, bytes);"
+    "INSERT INTO storage_changes SELECT tenant, created_ms, stored_bytes FROM snapshots WHERE"
+    "  tenant IS NOT NULL;"
+    "INSERT INTO storage_changes SELECT tenant, " NOW_MS ", stored_bytes FROM sandboxes WHERE"
+    "  tenant IS NOT NULL AND NOT is_active;"
+    "CREATE TRIGGER snapshot_is_metered AFTER INSERT ON snapshots WHEN new.tenant IS NOT NULL"
+    "  BEGIN INSERT INTO storage_changes VALUES (new.tenant, " NOW_MS ", new.stored_bytes); END;"
+    "CREATE TRIGGER snapshot_is_unmetered AFTER DELETE ON snapshots WHEN old.tenant IS NOT NULL"
+    "  BEGIN INSERT INTO storage_changes VALUES (old.tenant, " NOW_MS ", -old.stored_bytes); END;"
+    "CREATE TRIGGER disk_is_metered AFTER INSERT ON sandboxes WHEN new.tenant IS NOT NULL AND"
+    "  " NEW_IDLE_BYTES " != 0 BEGIN INSERT INTO storage_changes VALUES (new.tenant,"
+    "  " NOW_MS ", " NEW_IDLE_BYTES "); END;"
+    "CREATE TRIGGER disk_is_remetered AFTER UPDATE ON sandboxes WHEN new.tenant IS NOT NULL AND"
+    "  " NEW_IDLE_BYTES " != " OLD_IDLE_BYTES " BEGIN INSERT INTO storage_changes VALUES"
+    "  (new.tenant, " NOW_MS ", " NEW_IDLE_BYTES " - " OLD_IDLE_BYTES "); END;"
+    "CREATE TRIGGER disk_is_unmetered AFTER DELETE ON sandboxes WHEN old.tenant IS NOT NULL AND"
+    "  " OLD_IDLE_BYTES " != 0 BEGIN INSERT INTO storage_changes VALUES (old.tenant,"
+    "  " NOW_MS ", -" OLD_IDLE_BYTES "); END;",
 };
 
 /* A handle is a prefix and then, in base64, its ledger's id, a count and a signature. */

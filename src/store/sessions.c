@@ -3,17 +3,29 @@
 #include "base/time.h"
 #include "store/records.h"
 
-static const struct record_table sessions = {
-    "sessions",
-    sizeof(struct session_row),
-    { TEXT(session_row, id), TEXT(session_row, tenant), TEXT(session_row, sandbox),
-      TEXT(session_row, sandbox_name), TEXT(session_row, snapshot), TEXT(session_row, routes),
-      TEXT(session_row, stop_reason), NUMBER(session_row, vcpus), NUMBER(session_row, memory_bytes),
-      NUMBER(session_row, timeout_ms), NUMBER(session_row, created_ms),
-      NUMBER(session_row, started_ms), NUMBER(session_row, stopped_ms), NUMBER(session_row, cpu_ms),
-      NUMBER(session_row, ingress_bytes), NUMBER(session_row, egress_bytes),
-      NUMBER(session_row, has_lost_writes) }
-};
+static const struct record_table sessions = { "sessions",
+                                              sizeof(struct session_row),
+                                              { TEXT(session_row, id),
+                                                TEXT(session_row, tenant),
+                                                TEXT(session_row, sandbox),
+                                                TEXT(session_row, sandbox_name),
+                                                TEXT(session_row, snapshot),
+                                                TEXT(session_row, routes),
+                                                TEXT(session_row, stop_reason),
+                                                NUMBER(session_row, vcpus),
+                                                NUMBER(session_row, memory_bytes),
+                                                NUMBER(session_row, timeout_ms),
+                                                NUMBER(session_row, created_ms),
+                                                NUMBER(session_row, started_ms),
+                                                NUMBER(session_row, stopped_ms),
+                                                NUMBER(session_row, cpu_ms),
+                                                NUMBER(session_row, ingress_bytes),
+                                                NUMBER(session_row, egress_bytes),
+                                                NUMBER(session_row, has_lost_writes),
+                                                NUMBER(session_row, metered_ms),
+                                                NUMBER(session_row, metered_cpu_ms),
+                                                NUMBER(session_row, metered_ingress_bytes),
+                                                NUMBER(session_row, metered_egress_bytes) } };
 
 int session_row_add(struct cordon_store *store, const struct session_row *row, struct error *err)
 {
@@ -137,9 +149,35 @@ int session_rows_count_running(struct cordon_store *store, uint64_t *count, stru
                                  (uint64_t *[]){ count, NULL }, err);
 }
 
-int session_rows_prune(struct cordon_store *store, uint64_t before_ms, struct error *err)
+int session_rows_list_unsettled(struct cordon_store *store, const char *tenant, struct buf *out,
+                                struct error *err)
 {
-    const char *sql = "DELETE FROM sessions WHERE tenant IN (SELECT name FROM tenants) AND"
-                      " stopped_ms BETWEEN 1 AND ? AND sandbox NOT IN (SELECT id FROM sandboxes)";
-    return database_do(store, err, sql, "i", before_ms);
+    const char *filter = "INDEXED BY sessions_unsettled WHERE NOT is_settled AND tenant IS NOT NULL"
+                         " AND ? IN ('', tenant)";
+    return records_select(store, &sessions, out, err, filter, "t", span_of(tenant));
+}
+
+int session_row_set_metered(struct cordon_store *store, const struct session_row *row,
+                            const struct session_row *earlier, bool is_settled, struct error *err)
+{
+    const char *sql =
+        "UPDATE sessions SET metered_ms = ?, metered_cpu_ms = ?, metered_ingress_bytes = ?,"
+        " metered_egress_bytes = ?, is_settled = ? WHERE id = ? AND NOT is_settled AND"
+        " stopped_ms = ? AND metered_ms = ? AND metered_cpu_ms = ? AND"
+        " metered_ingress_bytes = ? AND metered_egress_bytes = ?";
+    return database_change(store, err, sql, "iiiiitiiiii", row->metered_ms, row->metered_cpu_ms,
+                           row->metered_ingress_bytes, row->metered_egress_bytes,
+                           (int64_t)is_settled, span_of(row->id), earlier->stopped_ms,
+                           earlier->metered_ms, earlier->metered_cpu_ms,
+                           earlier->metered_ingress_bytes, earlier->metered_egress_bytes);
+}
+
+int session_rows_prune(struct cordon_store *store, const char *tenant, uint64_t before_ms,
+                       struct error *err)
+{
+    const char *sql =
+        "DELETE FROM sessions WHERE rowid IN (SELECT rowid FROM sessions WHERE tenant = ? AND"
+        " stopped_ms BETWEEN 1 AND ? AND is_settled AND"
+        " sandbox NOT IN (SELECT id FROM sandboxes) LIMIT 100)";
+    return database_change(store, err, sql, "ti", span_of(tenant), before_ms);
 }

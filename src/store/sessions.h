@@ -14,6 +14,8 @@ struct session_row {
     uint64_t created_ms, started_ms, stopped_ms;  /* Zero for what has not happened. */
     uint64_t cpu_ms, ingress_bytes, egress_bytes; /* Once it has stopped. */
     uint64_t has_lost_writes;
+    /* Up to when, and how much of each of its counts, its tenant's usage has. */
+    uint64_t metered_ms, metered_cpu_ms, metered_ingress_bytes, metered_egress_bytes;
 };
 
 int session_row_add(struct cordon_store *store, const struct session_row *row, struct error *err);
@@ -63,5 +65,17 @@ int session_rows_total(struct cordon_store *store, const char *sandbox, struct u
 /* Of all tenants. */
 int session_rows_count_running(struct cordon_store *store, uint64_t *count, struct error *err);
 
-/* Removes those that stopped before this time, and whose sandbox has gone. */
-int session_rows_prune(struct cordon_store *store, uint64_t before_ms, struct error *err);
+/* An array of those that their tenant's usage lacks some of: one tenant's, or with NULL all. */
+int session_rows_list_unsettled(struct cordon_store *store, const char *tenant, struct buf *out,
+                                struct error *err);
+
+/*
+ * Stores how far it is metered, and returns 1, unless someone has metered it since `earlier` was
+ * read. With `is_settled`, that is all that there will be.
+ */
+int session_row_set_metered(struct cordon_store *store, const struct session_row *row,
+                            const struct session_row *earlier, bool is_settled, struct error *err);
+
+/* Removes a few of a tenant's that stopped before this time, and whose sandbox has gone. */
+int session_rows_prune(struct cordon_store *store, const char *tenant, uint64_t before_ms,
+                       struct error *err);

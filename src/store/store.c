@@ -11,7 +11,6 @@
 
 enum {
     APPLICATION_ID = 0x4344524e /* "CDRN" */,
-    BUSY_TIMEOUT_MS = 10000,
     RETRY_MS = 5
 };
 
@@ -160,7 +159,7 @@ static int connect_to(struct cordon_store *store, const char *path, struct error
     if (sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
                         NULL) != SQLITE_OK)
         return database_fail(store, err);
-    sqlite3_busy_timeout(store->db, BUSY_TIMEOUT_MS);
+    wal_wait_when_busy(store);
 
     /* The version first, so that a file that is not ours stays untouched. */
     int version = read_version(store, err);
@@ -168,6 +167,8 @@ static int connect_to(struct cordon_store *store, const char *path, struct error
         return version;
 
     int rc = configure(store, err);
+    if (rc == 0)
+        rc = wal_keep_short(store, err);
     if (rc == 0 && version < SCHEMA_VERSION)
         rc = migrate(store, path, err);
     if (rc < 0)

@@ -24,6 +24,9 @@ void store_close(struct cordon_store *store);
 /* -EPROTO if a later version has migrated it since it was opened. */
 int store_check_version(struct cordon_store *store, struct error *err);
 
+/* Empties the write-ahead log, which can hold deleted rows. False if readers prevent it. */
+bool store_empty_log(struct cordon_store *store);
+
 /* The secret that authenticates this store's handles. */
 struct span store_handle_key(const struct cordon_store *store);
 

@@ -10,14 +10,16 @@ static const struct record_table tenants = {
       NUMBER(tenant, max_sandboxes), NUMBER(tenant, max_memory_bytes),
       NUMBER(tenant, max_snapshot_bytes), NUMBER(tenant, max_rate), NUMBER(tenant, max_run_ms),
       NUMBER(tenant, max_lifetime_ms), NUMBER(tenant, approval_ms), TEXT(tenant, webhook_url),
-      TEXT(tenant, webhook_salt) }
+      TEXT(tenant, webhook_salt), NUMBER(tenant, keep_runs_ms), NUMBER(tenant, keep_logs_ms),
+      NUMBER(tenant, suspended_ms), NUMBER(tenant, removed_ms) }
 };
 
 static const struct record_table keys = { "keys",
                                           sizeof(struct key),
                                           { TEXT(key, id), TEXT(key, hash), TEXT(key, tenant),
                                             TEXT(key, role), TEXT(key, label),
-                                            NUMBER(key, created_ms), NUMBER(key, revoked_ms) } };
+                                            NUMBER(key, created_ms), NUMBER(key, revoked_ms),
+                                            NUMBER(key, expires_ms), NUMBER(key, lifetime_ms) } };
 
 static int name_missing(int rc, const char *name, struct error *err)
 {
@@ -43,12 +45,62 @@ int tenant_row_set_quotas(struct cordon_store *store, const struct tenant *tenan
         UNLESS_ZERO("max_rate") ", "
         UNLESS_ZERO("max_run_ms") ", "
         UNLESS_ZERO("max_lifetime_ms") ", "
+        UNLESS_ZERO("keep_runs_ms") ", "
+        UNLESS_ZERO("keep_logs_ms") ", "
         UNLESS_ZERO("approval_ms") " WHERE name = ?";
     // clang-format on
-    return database_do(store, err, sql, "iiiiiiiiit", (int64_t)allows_no_sandboxes,
+    return database_do(store, err, sql, "iiiiiiiiiiit", (int64_t)allows_no_sandboxes,
                        tenant->max_sandboxes, tenant->max_runs, tenant->max_memory_bytes,
                        tenant->max_snapshot_bytes, tenant->max_rate, tenant->max_run_ms,
-                       tenant->max_lifetime_ms, tenant->approval_ms, span_of(tenant->name));
+                       tenant->max_lifetime_ms, tenant->keep_runs_ms, tenant->keep_logs_ms,
+                       tenant->approval_ms, span_of(tenant->name));
+}
+
+int tenant_row_suspend(struct cordon_store *store, const char *name, struct error *err)
+{
+    const char *sql = "UPDATE tenants SET suspended_ms = ? WHERE name = ? AND NOT suspended_ms";
+    return database_change(store, err, sql, "it", wall_ms(), span_of(name));
+}
+
+int tenant_row_resume(struct cordon_store *store, const char *name, struct error *err)
+{
+    /* Nobody could decide meanwhile, so its paused calls get that time back. */
+    const char *extend =
+        "UPDATE approvals SET expires_ms = expires_ms + max(?1 - max(suspended_ms,"
+        " approvals.created_ms), 0) FROM tenants WHERE name = ?2 AND tenant = name AND"
+        " state = 'pending' AND kind = 'call' AND suspended_ms AND NOT removed_ms";
+    int rc = database_do(store, err, extend, "it", wall_ms(), span_of(name));
+    if (rc < 0)
+        return rc;
+
+    const char *resume =
+        "UPDATE tenants SET suspended_ms = 0 WHERE name = ? AND suspended_ms AND NOT removed_ms";
+    return database_change(store, err, resume, "t", span_of(name));
+}
+
+int tenant_row_mark_removed(struct cordon_store *store, const char *name, struct error *err)
+{
+    const char *sql =
+        "UPDATE tenants SET removed_ms = ?, policy = NULL, webhook_url = NULL, webhook_salt = NULL"
+        " WHERE name = ? AND suspended_ms AND NOT removed_ms";
+    return database_change(store, err, sql, "it", wall_ms(), span_of(name));
+}
+
+/* A few at a time, so that no other tenant's write waits long. */
+#define ERASE_SOME(table)                                                                          \
+    "DELETE FROM " table " WHERE rowid IN (SELECT rowid FROM " table " WHERE tenant ="             \
+    " (SELECT name FROM tenants WHERE name = ? AND removed_ms) LIMIT 20)"
+
+int tenant_rows_erase(struct cordon_store *store, const char *name, struct error *err)
+{
+    static const char *const statements[] = {
+        ERASE_SOME("keys"),      ERASE_SOME("approvals"), ERASE_SOME("runs"),
+        ERASE_SOME("snapshots"), ERASE_SOME("sessions"),
+    };
+    int count = 0;
+    for (size_t i = 0; count == 0 && i < ARRAY_LEN(statements); i++)
+        count = database_change(store, err, statements[i], "t", span_of(name));
+    return count;
 }
 
 int tenant_row_set_webhook(struct cordon_store *store, const struct tenant *tenant,
@@ -114,6 +166,14 @@ int key_row_revoke(struct cordon_store *store, const char *id, uint64_t now_ms, 
 {
     const char *sql = "UPDATE keys SET revoked_ms = ? WHERE id = ? AND revoked_ms = 0";
     return database_change(store, err, sql, "it", now_ms, span_of(id));
+}
+
+int key_row_expire_by(struct cordon_store *store, const char *id, uint64_t time_ms,
+                      struct error *err)
+{
+    const char *sql =
+        "UPDATE keys SET expires_ms = ?1 WHERE id = ?2 AND (expires_ms = 0 OR expires_ms > ?1)";
+    return database_do(store, err, sql, "it", time_ms, span_of(id));
 }
 
 int key_rows_list(struct cordon_store *store, const char *tenant, struct buf *out,

@@ -1,4 +1,4 @@
-/* One POST of JSON, through libcurl. It blocks. */
+/* One POST, by default of JSON, through libcurl. It blocks. */
 #pragma once
 
 #include "base/buf.h"
@@ -14,7 +14,7 @@ struct post {
     bool follows_redirects; /* Only 307 and 308, and only within the origin of `url`. */
 
     /* Each of these may be NULL. */
-    const char *method, *accept;
+    const char *method, *content_type, *accept;
     const int *cancel_fd; /* Once that is readable, it fails with ERR_CALLER_GONE. */
     void (*on_header)(struct post *post, struct span name, struct span value);
     /* `answer` has grown, and may be taken from. False ends the transfer. */

@@ -75,15 +75,24 @@ enum message_type channel_receive(struct reader *body)
     return type;
 }
 
+/* The host reads this process's CPU time before it kills it, and could not after an exit. */
+static _Noreturn void await_end(void)
+{
+    char ignored[READ_BYTES];
+    while (read(WIRE_FD, ignored, sizeof(ignored)) > 0)
+        ;
+    _exit(0);
+}
+
 void channel_exit(void)
 {
     channel_flush();
-    _exit(0);
+    await_end();
 }
 
 void channel_out_of_memory(void)
 {
     static const char frame[FRAME_HEADER_BYTES] = { [4] = MSG_OUT_OF_MEMORY };
     write_all((struct span){ frame, sizeof(frame) });
-    _exit(0);
+    await_end();
 }

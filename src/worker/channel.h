@@ -16,7 +16,7 @@ void channel_mute_logs(bool muted);
 /* Flushes, and waits for a message. Its body lasts until the next one is received. */
 enum message_type channel_receive(struct reader *body);
 
-/* Flushes and exits. */
+/* Flushes, and waits for the host to end this process. */
 _Noreturn void channel_exit(void);
 
 /* Tells the host and exits, without allocating. */

@@ -49,8 +49,10 @@ static _Noreturn void become_worker(int socket_fd, pid_t zygote)
     buf_add_u8(out, (uint8_t)step);
     buf_add_u32(out, errno_value);
     channel_end();
-    if (step != JAIL_READY)
-        channel_exit();
+    if (step != JAIL_READY) {
+        channel_flush();
+        _exit(0);
+    }
     worker_run();
 }
 

@@ -161,7 +161,7 @@ def test_schemathesis(server, tmp_path):
     for _ in range(3):
         server.run("await pay(1)", tenant="fuzzed")
     # It would revoke the key that it is using, and wait for a person.
-    skipped = ["--exclude-operation-id=revokeKey"]
+    skipped = ["--exclude-operation-id=revokeKey", "--exclude-operation-id=rotateKey"]
     server.cli("tenant", "set", "fuzzed", "--approval-time", "1s")
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,"
     checks += "response_headers_conformance,response_schema_conformance,"

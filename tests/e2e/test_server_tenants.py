@@ -1,6 +1,5 @@
 """Keys, roles, quotas and the audit log. Isolation is tested where there are sandboxes too."""
 
-import http.client
 import json
 import re
 import sqlite3
@@ -149,19 +148,6 @@ def test_without_virtualisation_sandboxes_are_refused(serve):
 def test_one_server_to_a_home(sanitized, serve):
     serve()
     assert "another server" in sanitized.refusal("serve", "--listen", "127.0.0.1:0", code=1)
-
-
-def test_an_agent_locks_out_nobody_and_loses_its_streams_with_its_key(sanitized, serve):
-    sanitized.tool("pay", approval=True)
-    server = serve()
-    run, key_id = server.run("await pay(1)"), server.get("/v1/tenant")["key"]["id"]
-    streams = [server.open("GET", f"/v1/runs/{run['id']}/events?follow=true") for _ in range(257)]
-    assert [stream.status for stream in streams[-2:]] == [200, 429]
-    server.ok("DELETE", f"/v1/keys/{key_id}", role="admin")
-    with pytest.raises(http.client.IncompleteRead):
-        streams[0].read()
-    for stream in streams:
-        stream.close()
 
 
 def test_stored_runs_count_against_the_quota(sanitized, serve):

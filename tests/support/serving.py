@@ -28,7 +28,8 @@ def check_answer(method, target, status, value):
 
 
 class Server:
-    def __init__(self, cordon, *flags, new_socket=socket.socket):
+    def __init__(self, cordon, *flags, new_socket=socket.socket, **launch):
+        self.launch = launch
         self.cordon, self.flags, self.new_socket = cordon, flags, new_socket
         self.log_path, self.port, self.keys = cordon.folder / "server.log", 0, {}
         self.start()
@@ -38,7 +39,7 @@ class Server:
         words = ("serve", "--listen", f"127.0.0.1:{self.port}", *self.flags)
         with self.log_path.open("a") as log:
             self.process = self.cordon.start(
-                *words, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                *words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **self.launch
             )
         while len(lines := self.log(event="listening")) == count:
             assert self.process.poll() is None, self.log_path.read_text()
@@ -49,6 +50,13 @@ class Server:
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
         assert self.process.wait(60) == 0, self.log_path.read_text()[-8000:]
+
+    def reload(self):
+        count = len(self.log(event="reloaded"))
+        self.process.send_signal(signal.SIGHUP)
+        while len(self.log(event="reloaded")) == count:
+            assert self.process.poll() is None, self.log_path.read_text()[-8000:]
+            time.sleep(0.01)
 
     def kill(self):
         self.process.kill()
@@ -133,6 +141,16 @@ class Server:
 
     def decide(self, approval, verb="approve", role="approver", **body):
         return self.ok("POST", f"/v1/approvals/{approval['id']}/{verb}", body, role=role)
+
+    def audit(self, tenant="acme"):
+        """As the operator reads it."""
+        return json.loads(self.cli("tenant", "audit", tenant, "--json"))["entries"]
+
+    def usage(self, tenant="acme"):
+        """Over all time, so that no test depends on the turn of a month."""
+        words = ("--tenant", tenant, "--json", "--from", "2020", "--to", "2100")
+        (line,) = json.loads(self.cli("usage", *words))["usage"]
+        return line
 
     def routes(self):
         lines = self.cli("serve", "--routes").split("\n")

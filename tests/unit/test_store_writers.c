@@ -2,10 +2,14 @@
 #include "base/time.h"
 #include "store/approvals.h"
 #include "store/audit.h"
+#include "store/commit_group.h"
+#include "store/database.h"
 #include "store/runs.h"
 #include "store/sandboxes.h"
 #include "support/check.h"
 
+#include <stdatomic.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 enum {
@@ -158,6 +162,160 @@ static void writers_that_race_number_the_audit_log_without_a_gap(void **state)
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
+static struct commit_group group;
+
+struct group_writer {
+    pthread_t thread;
+    struct cordon_store *store, *written_with;
+    char tenant[8];
+    int outcome, rc;
+};
+
+static int add_entry_and_end(struct cordon_store *store, void *data, struct error *why)
+{
+    struct group_writer *writer = data;
+    writer->written_with = store;
+    int rc = audit_row_add(store, &(struct audit_entry){ writer->tenant }, why);
+    return rc < 0 ? rc : writer->outcome;
+}
+
+static void *write_in_group(void *data)
+{
+    struct group_writer *writer = data;
+    struct error why = { "" };
+    writer->rc = commit_group_write(&group, writer->store, add_entry_and_end, writer, &why);
+    return NULL;
+}
+
+static size_t count_waiting(void)
+{
+    size_t count = 0;
+    pthread_mutex_lock(&group.lock);
+    /* Each starts with its link. */
+    for (void *const *each = (void *)STAILQ_FIRST(&group.waiting); each; each = *each)
+        count++;
+    pthread_mutex_unlock(&group.lock);
+    return count;
+}
+
+static void count_entry(const struct audit_entry *entry, void *count)
+{
+    ++*(int *)count;
+}
+
+static void changes_that_wait_together_share_a_commit_and_one_that_fails_spoils_none(void **state)
+{
+    struct group_writer writers[WRITER_COUNT] = { [1].outcome = ERR_INVALID, [2].outcome = 7 };
+    struct transaction in_the_way = { 0 };
+    commit_group_init(&group);
+    succeed(store_begin(second, &in_the_way, &err));
+    for (size_t i = 0; i < WRITER_COUNT; i++) {
+        snprintf(writers[i].tenant, sizeof(writers[i].tenant), "t%zu", i);
+        succeed(store_open(path, &writers[i].store, &err));
+        assert_int_equal(pthread_create(&writers[i].thread, NULL, write_in_group, &writers[i]), 0);
+    }
+    while (count_waiting() < WRITER_COUNT)
+        usleep(1000);
+    store_roll_back(&in_the_way);
+
+    for (size_t i = 0; i < WRITER_COUNT; i++)
+        pthread_join(writers[i].thread, NULL);
+    for (size_t i = 0; i < WRITER_COUNT; i++) {
+        int count = 0;
+        succeed(audit_rows_list(first, writers[i].tenant, 0, 10, count_entry, &count, &err));
+        assert_int_equal(writers[i].rc, writers[i].outcome);
+        assert_int_equal(count, writers[i].outcome >= 0);
+        assert_ptr_equal(writers[i].written_with, writers[0].written_with);
+        store_close(writers[i].store);
+    }
+}
+
+static off_t write_and_measure_log(int megabytes)
+{
+    static char detail[1 << 20];
+    char log[sizeof(path) + 4];
+    struct stat info;
+    off_t max_bytes = 0;
+    memset(detail, 'x', sizeof(detail) - 1);
+    snprintf(log, sizeof(log), "%s-wal", path);
+    for (int i = 0; i < megabytes; i++) {
+        succeed(audit_row_add(first, &(struct audit_entry){ "acme", .detail = detail }, &err));
+        assert_int_equal(stat(log, &info), 0);
+        max_bytes = MAX(max_bytes, info.st_size);
+    }
+    return max_bytes;
+}
+
+static struct transaction begin_reading(struct cordon_store *store)
+{
+    struct transaction moment = store_begin_reading(store);
+    struct error why;
+    succeed(database_do(store, &why, "SELECT count(*) FROM counters", ""));
+    return moment;
+}
+
+static void the_log_is_cut_back_after_a_long_reader(void **state)
+{
+    struct transaction moment = begin_reading(second);
+    assert_true(write_and_measure_log(20) > 20 << 20);
+    store_roll_back(&moment);
+    write_and_measure_log(2);
+    assert_true(write_and_measure_log(8) <= 8 << 20);
+}
+
+/* One of its two connections is always reading. */
+static void *read_in_turns(void *is_over)
+{
+    struct cordon_store *stores[2] = { second };
+    struct error why;
+    succeed(store_open(path, &stores[1], &why));
+    struct transaction earlier = { 0 };
+    for (size_t turn = 0; !*(atomic_bool *)is_over; turn++) {
+        struct transaction later = begin_reading(stores[turn % 2]);
+        store_roll_back(&earlier);
+        earlier = later;
+        usleep(2000);
+    }
+    store_roll_back(&earlier);
+    store_close(stores[1]);
+    return NULL;
+}
+
+static void the_log_stays_short_although_someone_is_always_reading(void **state)
+{
+    pthread_t reader;
+    atomic_bool is_over = false;
+    assert_int_equal(pthread_create(&reader, NULL, read_in_turns, &is_over), 0);
+    off_t max_bytes = write_and_measure_log(64);
+    is_over = true;
+    pthread_join(reader, NULL);
+    assert_true(max_bytes < 56 << 20);
+}
+
+static int count_steps(void)
+{
+    int count = 0;
+    for (sqlite3_stmt *each = NULL; (each = sqlite3_next_stmt(first->db, each));)
+        count += sqlite3_stmt_status(each, SQLITE_STMTSTATUS_VM_STEP, true);
+    return count;
+}
+
+static void a_list_by_state_reads_no_run_in_another_state(void **state)
+{
+    succeed(database_exec(first,
+                          "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT"
+                          " 5000) INSERT INTO runs (id, tenant, state, created_ms, updated_ms,"
+                          " summary) SELECT i, 'acme', iif(i = 1, 'failed', 'completed'), 1, 1, ''"
+                          " FROM n",
+                          &err));
+    for (enum run_state wanted = 0; wanted <= RUN_STATE_ANY; wanted++) {
+        count_steps();
+        succeed(
+            run_rows_list(first, "acme", wanted, (struct page){ .limit = 5 }, NULL, NULL, &err));
+        assert_in_range(count_steps(), 1, 500);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -165,6 +323,10 @@ int main(void)
         TEST(a_sandbox_is_changed_only_from_its_latest_epoch),
         TEST(only_a_pending_approval_is_decided),
         TEST(writers_that_race_number_the_audit_log_without_a_gap),
+        TEST(changes_that_wait_together_share_a_commit_and_one_that_fails_spoils_none),
+        TEST(the_log_is_cut_back_after_a_long_reader),
+        TEST(the_log_stays_short_although_someone_is_always_reading),
+        TEST(a_list_by_state_reads_no_run_in_another_state),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

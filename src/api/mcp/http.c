@@ -11,6 +11,7 @@
 #include "protocol/mcp.h"
 #include "service/sandboxes/machines.h"
 #include "service/sandboxes/sandboxes.h"
+#include "service/toolset.h"
 #include "tools/tools.h"
 
 #include <poll.h>
@@ -254,7 +255,8 @@ static int serve(struct request *r, struct span message, const uint64_t *elapsed
     if (rc < 0)
         return rc;
 
-    auto_buf struct buf functions = tools_for_tenant(r->server->tools, r->caller.tenant.name);
+    auto_toolset struct toolset *toolset = toolset_acquire(r->service);
+    auto_buf struct buf functions = tools_for_tenant(toolset->tools, r->caller.tenant.name);
     if (functions.failed)
         return fail_memory(&r->err);
 

@@ -332,7 +332,9 @@ int tool_write_file(struct mcp_call *call, const struct field *arguments, struct
     if (rc < 0)
         return rc;
 
-    rc = transfer(&process, &(struct file_request){ FILE_WRITE_BY_COMMAND, .command = &start });
+    struct file_request request = { FILE_WRITE_BY_COMMAND, buf_span(&process.given.path),
+                                    .command = &start };
+    rc = transfer(&process, &request);
     if (rc < 0)
         return rc;
 

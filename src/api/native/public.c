@@ -58,5 +58,5 @@ int get_metrics(struct request *r)
     int rc = metrics_write(r->service, &text, &r->err);
     if (rc < 0)
         return rc;
-    return reply(r, 200, "text/plain; version=0.0.4; charset=utf-8", buf_span(&text));
+    return reply(r, 200, METRICS_TYPE, buf_span(&text));
 }

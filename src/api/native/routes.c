@@ -11,9 +11,11 @@ static const struct route routes[] = {
     { "GET", "/openapi.json", ANYONE, get_openapi },
 
     { "GET", "/v1/tenant", MAY_READ, get_tenant },
+    { "GET", "/v1/usage", MAY_READ, get_usage },
     { "GET", "/v1/audit", MAY_ADMINISTER, get_audit },
     { "GET", "/v1/keys", MAY_ADMINISTER, get_keys },
     { "POST", "/v1/keys", MAY_ADMINISTER, post_key },
+    { "POST", "/v1/keys/{keyId}/rotate", MAY_ADMINISTER, rotate_key },
     { "DELETE", "/v1/keys/{keyId}", MAY_ADMINISTER, delete_key },
 
     { "POST", "/v1/runs", MAY_WORK, post_run },

@@ -2,17 +2,18 @@
 #include "service/runs/runs.h"
 
 #include "api/native/native.h"
+#include "base/io.h"
 #include "base/json.h"
+#include "base/time.h"
 
 #include <assert.h>
+#include <poll.h>
 
 enum {
     MAX_BODY_BYTES = 6 * 1024 * 1024,
-    /* Another process can decide an approval, and tells no watch. */
-    LOOK_EVERY_MS = 1000,
-    /* A line feed, so that nothing between takes the stream for dead. */
-    HEARTBEAT_LOOKS = 15,
-    EVENT_BATCH_BYTES = 256 * 1024
+    /* Most runs end sooner, and are answered by the thread that has submitted them. */
+    FIRST_WAIT_US = 40000,
+    LARGE_RUN_BYTES = 32 * 1024
 };
 
 /* What an answer waits for. */
@@ -22,21 +23,23 @@ enum milestone {
     UNTIL_ENDED
 };
 
-struct answer {
+struct run_answer {
+    struct request *r;
+    struct run_watch watch;
     enum milestone milestone;
-    bool has_spec, is_due;
-    struct buf run, logs, approvals;
+    bool is_new; /* Then it has no row until its scheduler has stored it. */
+    bool is_brief, is_due, has_closed_logs;
+    struct buf json;
 };
 
-static void answer_free(struct answer *answer)
+static void answer_release(void *state)
 {
-    buf_free(&answer->run);
-    buf_free(&answer->logs);
-    buf_free(&answer->approvals);
+    struct run_answer *answer = state;
+    run_watch_end(&answer->watch);
+    buf_free(&answer->json);
 }
 
-/* The members of an object, for another one. */
-static void add_members(struct buf *out, struct span object)
+void run_add_members(struct buf *out, struct span object)
 {
     if (object.len <= 2)
         return;
@@ -62,72 +65,107 @@ static bool has_reached(enum run_state state, enum milestone milestone)
     return milestone == UNTIL_PAUSED_OR_ENDED && state == RUN_STATE_PAUSED;
 }
 
-static bool add_run(const struct run_row *run, void *data)
+static bool wants_body(const struct run_row *run, void *data)
 {
-    struct answer *answer = data;
-    answer->is_due = has_reached(run->state, answer->milestone);
-    if (!answer->is_due)
+    struct run_answer *answer = data;
+    struct request_stream *stream = &answer->r->stream;
+    if (!has_reached(run->state, answer->milestone))
         return false;
 
-    struct field spec = { answer->has_spec ? run->request : span_of("") };
-    open_run(&answer->run, run);
-    json_add_raw_member(&answer->run, "source", field_of(&spec, "source").json);
-    json_add_raw_member(&answer->run, "input", field_of(&spec, "input").json);
-    add_members(&answer->run, run->outcome);
-    json_add_raw_member(&answer->run, "calls", run->calls.len ? run->calls : span_of("[]"));
-    buf_add_str(&answer->logs, ",\"logs\":[");
-    buf_add_str(&answer->approvals, "],\"approvals\":[");
+    bool has_its_turn = stream->is_large || run->stored_bytes <= LARGE_RUN_BYTES;
+    stream->is_large |= !has_its_turn;
+    answer->is_due = true;
+    return has_its_turn;
+}
+
+static bool add_run(const struct run_row *run, void *data)
+{
+    struct run_answer *answer = data;
+    struct buf *json = &answer->json;
+    struct field spec = { answer->is_new || answer->is_brief ? span_of("") : run->request };
+    open_run(json, run);
+    json_add_raw_member(json, "source", field_of(&spec, "source").json);
+    json_add_raw_member(json, "input", field_of(&spec, "input").json);
+    run_add_members(json, run->outcome);
+    if (answer->is_brief)
+        return false;
+
+    json_add_raw_member(json, "calls", run->calls.len ? run->calls : span_of("[]"));
+    buf_add_str(json, ",\"logs\":[");
     return true;
 }
 
 static bool add_log(const struct run_event *event, void *data)
 {
-    struct answer *answer = data;
-    json_add_separator(&answer->logs);
-    buf_add_span(&answer->logs, event->json);
+    struct run_answer *answer = data;
+    json_add_separator(&answer->json);
+    buf_add_span(&answer->json, event->json);
     return true;
+}
+
+static void close_logs(struct run_answer *answer)
+{
+    if (!answer->has_closed_logs)
+        buf_add_str(&answer->json, "],\"approvals\":[");
+    answer->has_closed_logs = true;
 }
 
 static bool add_approval(const struct approval *approval, void *data)
 {
-    struct answer *answer = data;
-    json_add_separator(&answer->approvals);
-    approval_add_json(&answer->approvals, approval);
+    struct run_answer *answer = data;
+    close_logs(answer);
+    json_add_separator(&answer->json);
+    approval_add_json(&answer->json, approval);
     return true;
 }
 
-static int await_change(struct request *r, struct run_watch *watch, bool yields)
+int run_take_change(struct request *r, struct run_watch *watch)
 {
-    int rc = request_wait(r, watch->fd, LOOK_EVERY_MS, yields);
-    if (rc < 0)
-        return rc;
-
     /* Its caller can wait out any other trouble, since the scheduler tries again. */
-    rc = run_watch_clear(watch, &r->err);
+    int rc = run_watch_clear(watch, &r->err);
     return rc == ERR_NOT_STORED ? rc : 0;
 }
 
-/* A run that is new has no row until the scheduler has stored it. */
-static int reply_when(struct request *r, struct run_watch *watch, enum milestone milestone,
-                      bool is_new, bool yields)
+static int answer_step(struct request *r, void *state)
 {
-    auto_with(answer_free) struct answer answer = { milestone, .has_spec = !is_new };
-    struct run_reader reader = { add_run, add_log, add_approval, &answer };
-    for (bool waits = is_new; !answer.is_due; waits = true) {
-        int rc = waits ? await_change(r, watch, yields) : 0;
-        if (rc < 0)
-            return rc;
+    struct run_answer *answer = state;
+    int rc = run_take_change(r, &answer->watch);
+    if (rc < 0)
+        return rc;
 
-        rc = runs_read(r->service, &r->caller, watch, &reader, &r->err);
-        if (rc < 0 && !(rc == ERR_NOT_FOUND && is_new))
-            return rc;
-    }
+    struct run_reader reader = { add_run, add_log, add_approval, answer, wants_body };
+    answer->is_due = false;
+    rc = runs_read(r->service, &r->caller, &answer->watch, &reader, &r->err);
+    if (rc < 0 && !(rc == ERR_NOT_FOUND && answer->is_new))
+        return rc;
+    if (!answer->is_due)
+        return request_stream_wait(r, answer->watch.fd, monotonic_us() + HEARTBEAT_US);
+    if (!answer->json.len && !answer->json.failed)
+        return STREAM_HAS_MORE;
 
-    buf_add_span(&answer.run, buf_span(&answer.logs));
-    buf_add_span(&answer.run, buf_span(&answer.approvals));
-    buf_add_str(&answer.run, "]}");
-    answer.run.failed |= answer.logs.failed || answer.approvals.failed;
-    return reply_json(r, is_new ? 201 : 200, &answer.run);
+    if (!answer->is_brief)
+        close_logs(answer);
+    buf_add_str(&answer->json, answer->is_brief ? "}" : "]}");
+    rc = reply_json(r, answer->is_new ? 201 : 200, &answer->json);
+    buf_free(&answer->json);
+    return rc;
+}
+
+static int answer_begin(struct request *r, enum milestone milestone, enum stream_at_stop at_stop,
+                        struct run_answer **out)
+{
+    static const struct stream_type type = { answer_step, answer_release };
+    unsigned is_brief = false;
+    int rc = query_choice(r, "view", "full brief", &is_brief);
+    if (rc < 0)
+        return rc;
+
+    struct run_answer *answer = request_stream_begin(r, &type, sizeof(*answer), at_stop);
+    if (!answer)
+        return fail_memory(&r->err);
+    *answer = (struct run_answer){ r, .milestone = milestone, .is_brief = is_brief };
+    *out = answer;
+    return 0;
 }
 
 static void submission_free(struct run_submission *submission)
@@ -169,14 +207,21 @@ int post_run(struct request *r)
     if (rc < 0)
         return rc;
 
-    auto_run_watch struct run_watch watch = { 0 };
+    struct run_answer *answer;
     enum milestone milestone = submission.is_awaited ? UNTIL_PAUSED_OR_ENDED : UNTIL_STORED;
-    int is_new = runs_submit(r->service, &r->caller, &submission, &watch, &r->err);
+    rc = answer_begin(r, milestone, STOP_AWAITS_STREAM, &answer);
+    if (rc < 0)
+        return rc;
+
+    int is_new = runs_submit(r->service, &r->caller, &submission, &answer->watch, &r->err);
     if (is_new == ERR_IDEMPOTENCY_KEY_REUSED)
         return fail(&r->err, is_new, "this Idempotency-Key came with another body");
-    if (is_new < 0)
+    if (is_new <= 0)
         return is_new;
-    return reply_when(r, &watch, milestone, is_new, false);
+
+    answer->is_new = true;
+    io_wait(answer->watch.fd, POLLIN, monotonic_us() + FIRST_WAIT_US);
+    return 0;
 }
 
 int get_run(struct request *r)
@@ -186,11 +231,14 @@ int get_run(struct request *r)
     if (rc < 0)
         return rc;
 
-    auto_run_watch struct run_watch watch = { 0 };
-    rc = run_watch_start(&watch, r->parameters[0], &r->err);
+    struct run_answer *answer;
+    if (waits)
+        rc = answer_begin(r, UNTIL_ENDED, STOP_ENDS_STREAM, &answer);
+    else
+        rc = answer_begin(r, UNTIL_STORED, STOP_AWAITS_STREAM, &answer);
     if (rc < 0)
         return rc;
-    return reply_when(r, &watch, waits ? UNTIL_ENDED : UNTIL_STORED, false, true);
+    return run_watch_start(&answer->watch, r->parameters[0], &r->err);
 }
 
 int cancel_run(struct request *r)
@@ -199,15 +247,15 @@ int cancel_run(struct request *r)
     if (rc < 0)
         return rc;
 
-    auto_run_watch struct run_watch watch = { 0 };
-    rc = run_watch_start(&watch, r->parameters[0], &r->err);
+    struct run_answer *answer;
+    rc = answer_begin(r, UNTIL_ENDED, STOP_AWAITS_STREAM, &answer);
     if (rc < 0)
         return rc;
 
-    rc = runs_cancel(r->service, &r->caller, r->parameters[0], &r->err);
+    rc = run_watch_start(&answer->watch, r->parameters[0], &r->err);
     if (rc < 0)
         return rc;
-    return reply_when(r, &watch, UNTIL_ENDED, false, false);
+    return runs_cancel(r->service, &r->caller, r->parameters[0], &r->err);
 }
 
 static bool add_to_list(const struct run_row *run, void *data)
@@ -237,83 +285,4 @@ int get_runs(struct request *r)
     if (rc < 0)
         return rc;
     return reply_listing(r, &listing);
-}
-
-struct batch {
-    struct buf lines;
-    uint64_t last;
-};
-
-static bool add_event(const struct run_event *event, void *data)
-{
-    struct batch *batch = data;
-    auto_buf struct buf json = { 0 };
-    batch->last = event->number;
-    buf_add_char(&json, '{');
-    json_add_count_member(&json, "number", event->number);
-    json_add_count_member(&json, "timeMs", event->time_ms);
-    json_add_span_member(&json, "type", event->type);
-    add_members(&json, event->json);
-    buf_add_char(&json, '}');
-    reply_add_line(&batch->lines, &json);
-    return batch->lines.len < EVENT_BATCH_BYTES;
-}
-
-/* In batches, so that no query stays open while a slow client reads. */
-static int send_events(struct request *r, uint64_t *after, enum run_state *state)
-{
-    for (;;) {
-        struct batch batch = { .last = *after };
-        int rc = runs_list_events(r->service, &r->caller, r->parameters[0], *after, add_event,
-                                  &batch, state, &r->err);
-        auto_buf struct buf lines = batch.lines;
-        if (rc < 0)
-            return rc;
-        if (lines.failed)
-            return fail_memory(&r->err);
-
-        *after = batch.last;
-        if (!r->status)
-            reply_begin(r, NDJSON_TYPE);
-        rc = reply_piece(r, buf_span(&lines));
-        if (rc < 0 || lines.len < EVENT_BATCH_BYTES)
-            return rc;
-    }
-}
-
-static int stream_events(struct request *r, struct run_watch *watch, uint64_t after, bool follows)
-{
-    for (unsigned looks = 1;; looks++) {
-        enum run_state state;
-        int rc = send_events(r, &after, &state);
-        if (rc < 0)
-            return rc;
-        if (!follows || run_state_has_ended(state))
-            return reply_end(r);
-
-        rc = await_change(r, watch, true);
-        if (rc == 0 && looks % HEARTBEAT_LOOKS == 0)
-            rc = reply_piece(r, span_of("\n"));
-        if (rc < 0)
-            return rc;
-    }
-}
-
-int get_run_events(struct request *r)
-{
-    uint64_t after = 0;
-    int rc = query_number(r, "after", 0, INT64_MAX, &after);
-    if (rc < 0)
-        return rc;
-
-    bool follows = false;
-    rc = query_flag(r, "follow", &follows);
-    if (rc < 0)
-        return rc;
-
-    auto_run_watch struct run_watch watch = { 0 };
-    rc = run_watch_start(&watch, r->parameters[0], &r->err);
-    if (rc < 0)
-        return rc;
-    return stream_events(r, &watch, after, follows);
 }

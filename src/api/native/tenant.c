@@ -1,9 +1,10 @@
-/* A tenant's own settings, keys and audit log. */
+/* A tenant's own settings, usage, keys and audit log. */
 #include "api/native/native.h"
 #include "base/json.h"
 #include "service/sandboxes/machines.h"
 #include "service/tenants/keys.h"
 #include "service/tenants/tenants.h"
+#include "service/tenants/usage.h"
 
 #include <inttypes.h>
 
@@ -14,6 +15,8 @@ static void add_key(struct buf *out, const struct key *key, const char *secret)
     json_add_text_member(out, "role", key->role);
     json_add_span_member(out, "label", span_of(key->label));
     json_add_count_member(out, "createdAtMs", key->created_ms);
+    if (key->expires_ms)
+        json_add_count_member(out, "expiresAtMs", key->expires_ms);
     if (key->revoked_ms)
         json_add_count_member(out, "revokedAtMs", key->revoked_ms);
     json_add_text_member(out, "secret", secret);
@@ -51,11 +54,42 @@ int get_tenant(struct request *r)
     json_add_count_member(&json, "runMs", tenant->max_run_ms);
     json_add_count_member(&json, "sessionMs", tenant->max_lifetime_ms);
     json_add_count_member(&json, "approvalMs", tenant->approval_ms);
+    json_add_count_member(&json, "keepRunsMs", tenant->keep_runs_ms);
+    if (tenant->keep_logs_ms)
+        json_add_count_member(&json, "keepLogsMs", tenant->keep_logs_ms);
     buf_add_char(&json, '}');
     add_amounts(&json, "usage", usage.runs, usage.sandboxes, usage.memory_bytes,
                 usage.snapshot_bytes);
     buf_add_str(&json, "}}");
     return reply_json(r, 200, &json);
+}
+
+int get_usage(struct request *r)
+{
+    unsigned step = USAGE_WHOLE, is_csv = false;
+    int rc = query_choice(r, "by", USAGE_STEP_NAMES, &step);
+    if (rc < 0)
+        return rc;
+
+    rc = query_choice(r, "format", "json csv", &is_csv);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf lines = { 0 };
+    struct usage_query query = { query_text(r, "from"), query_text(r, "to"), step };
+    rc = usage_report(r->service, &r->caller, &query, &lines, &r->err);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf text = { 0 };
+    if (!is_csv) {
+        usage_add_json(&text, &lines);
+        return reply_json(r, 200, &text);
+    }
+    usage_add_csv(&text, &lines);
+    if (text.failed)
+        return fail_memory(&r->err);
+    return reply(r, 200, "text/csv; charset=utf-8", buf_span(&text));
 }
 
 static void add_entry(const struct audit_entry *entry, void *data)
@@ -130,6 +164,7 @@ int post_key(struct request *r)
     static const struct member members[] = {
         { "role", CHARS_AT(struct key, role) },
         { "label", CHARS_AT(struct key, label) },
+        { "expiresInMs", NUMBER_AT(struct key, lifetime_ms, 1, MAX_KEY_LIFETIME_MS) },
         { 0 },
     };
     struct key key = { 0 };
@@ -139,6 +174,25 @@ int post_key(struct request *r)
 
     auto_buf struct buf secret = { 0 };
     rc = keys_create(r->service, &r->caller, &key, &secret, &r->err);
+    if (rc < 0)
+        return rc;
+    return reply_key(r, 201, &key, secret.data);
+}
+
+int rotate_key(struct request *r)
+{
+    static const struct member members[] = {
+        { "graceMs", member_read_number, .max = MAX_KEY_LIFETIME_MS },
+        { 0 },
+    };
+    uint64_t grace_ms = DEFAULT_KEY_GRACE_MS;
+    int rc = request_read_members(r, SMALL_BODY_BYTES, members, &grace_ms);
+    if (rc < 0)
+        return rc;
+
+    struct key key;
+    auto_buf struct buf secret = { 0 };
+    rc = keys_rotate(r->service, &r->caller, r->parameters[0], grace_ms, &key, &secret, &r->err);
     if (rc < 0)
         return rc;
     return reply_key(r, 201, &key, secret.data);

@@ -273,7 +273,7 @@ int stage_run(struct request *r, const struct temporary_machine *machine,
     int rc = launch(&stage, &r->err);
     if (rc == 0)
         rc = read_counts(&stage, &r->err);
-    if (rc == ERR_CALLER_GONE || rc == ERR_UNAUTHORIZED || rc == -ENOMEM)
+    if (rc == ERR_CALLER_GONE || rc == ERR_UNAUTHORIZED || rc == ERR_SUSPENDED || rc == -ENOMEM)
         return rc;
 
     if (rc < 0) {

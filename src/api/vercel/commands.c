@@ -11,8 +11,6 @@
 #define ID_PREFIX "cmd_"
 
 enum {
-    /* Before fetch() would give up on a head. */
-    HEAD_BY_MS = 60000,
     FEED_RETRY_MS = 10
 };
 
@@ -45,8 +43,7 @@ unsigned command_exit_code(uint8_t ending, uint8_t value)
     return ending == ENDING_TIMED_OUT ? 128 + SIGKILL : (unsigned)ending_exit_code(ending, value);
 }
 
-static void add_command(struct buf *out, const struct sandbox *sandbox,
-                        const struct details *command)
+static void add_command(struct buf *out, const char *session, const struct details *command)
 {
     struct span words = command->arguments, word, folder = command->folder;
     span_cut(&words, '\0', &word);
@@ -60,10 +57,11 @@ static void add_command(struct buf *out, const struct sandbox *sandbox,
     }
     buf_add_char(out, ']');
     json_add_span_member(out, "cwd", folder.len ? folder : span_of(GUEST_WORKSPACE));
-    json_add_text_member(out, "sessionId", sandbox->session.id);
+    json_add_text_member(out, "sessionId", session);
     json_add_count_member(out, "startedAt", command->started_ms);
     if (command->ended_ms) {
         json_add_count_member(out, "exitCode", command_exit_code(command->ending, command->value));
+        json_add_flag_member(out, "outOfMemory", command->ending == ENDING_OUT_OF_MEMORY);
         json_add_count_member(out, "durationMs",
                               MAX(command->ended_ms, command->started_ms) - command->started_ms);
     } else {
@@ -72,13 +70,11 @@ static void add_command(struct buf *out, const struct sandbox *sandbox,
     buf_add_char(out, '}');
 }
 
-static struct buf wrap_command(const struct sandbox *sandbox, const struct details *command)
+void command_add_json(struct buf *out, const char *session, const struct details *command)
 {
-    struct buf json = { 0 };
-    buf_add_str(&json, "{\"command\":");
-    add_command(&json, sandbox, command);
-    buf_add_char(&json, '}');
-    return json;
+    buf_add_str(out, "{\"command\":");
+    add_command(out, session, command);
+    buf_add_char(out, '}');
 }
 
 struct command_body {
@@ -105,40 +101,56 @@ static const struct member command_members[] = {
     { 0 },
 };
 
-static int start_and_answer(struct request *r, const struct sandbox *sandbox,
-                            struct command_body *body)
+static int start(struct request *r, const struct sandbox *sandbox, struct command_body *body,
+                 struct exec *exec, struct details *out)
 {
     struct exec_spec *spec = &body->command.spec;
     spec->start.user = span_of(body->is_root ? "root" : "");
     spec->flags = body->waits ? START_SURVIVES : START_DETACHED;
     spec->flags |= body->is_fed ? START_FED : 0;
 
-    auto_exec struct exec exec = NO_EXEC;
     uint64_t started_ms = wall_ms();
-    int rc = command_start(r, sandbox, &body->command, &exec);
+    int rc = command_start(r, sandbox, &body->command, exec);
+    if (rc < 0)
+        return rc;
+    *out = (struct details){ exec->id, .started_ms = started_ms, .folder = spec->start.folder,
+                             .arguments = spec->start.arguments };
+    return 0;
+}
+
+static int start_detached(struct request *r, const struct sandbox *sandbox,
+                          struct command_body *body)
+{
+    auto_exec struct exec exec = NO_EXEC;
+    struct details details;
+    int rc = start(r, sandbox, body, &exec, &details);
     if (rc < 0)
         return rc;
 
-    struct details details = { exec.id, .started_ms = started_ms, .folder = spec->start.folder,
-                               .arguments = spec->start.arguments };
-    auto_buf struct buf first = wrap_command(sandbox, &details);
-    if (!body->waits)
-        return reply_json(r, 200, &first);
+    auto_buf struct buf json = { 0 };
+    command_add_json(&json, sandbox->session.id, &details);
+    return reply_json(r, 200, &json);
+}
 
+static int start_and_follow(struct request *r, const struct sandbox *sandbox,
+                            struct command_body *body)
+{
+    struct command_answer *stream;
+    int rc = command_stream_begin(r, COMMAND_RUN, sandbox, &stream);
+    if (rc < 0)
+        return rc;
+
+    rc = start(r, sandbox, body, &stream->exec, &stream->details);
+    if (rc < 0)
+        return rc;
+
+    stream->sends_output = body->sends_output;
+    buf_add_span(&stream->folder, stream->details.folder);
+    buf_add_span(&stream->arguments, stream->details.arguments);
+    auto_buf struct buf first = { 0 };
+    command_add_json(&first, stream->session, &stream->details);
     reply_begin(r, NDJSON_TYPE);
-    rc = reply_line(r, &first);
-    if (rc < 0)
-        return rc;
-
-    rc = output_follow(r, &exec, body->sends_output, false);
-    if (rc < 0)
-        return rc;
-
-    details.ending = exec.ending;
-    details.value = exec.value;
-    details.ended_ms = wall_ms();
-    auto_buf struct buf last = wrap_command(sandbox, &details);
-    return reply_end_with(r, &last);
+    return reply_line(r, &first);
 }
 
 int post_command(struct request *r)
@@ -156,7 +168,7 @@ int post_command(struct request *r)
     rc = members_read(REQUEST_BODY(r), command_members, &body, &r->err);
     if (rc < 0)
         return rc;
-    return start_and_answer(r, &sandbox, &body);
+    return body.waits ? start_and_follow(r, &sandbox, &body) : start_detached(r, &sandbox, &body);
 }
 
 static int find_command(struct request *r, struct sandbox *sandbox, uint32_t *id)
@@ -175,7 +187,6 @@ static int find_command(struct request *r, struct sandbox *sandbox, uint32_t *id
 }
 
 struct description {
-    struct request *r;
     const struct sandbox *sandbox;
     struct buf commands;
 };
@@ -185,32 +196,15 @@ static void on_command(void *data, const struct details *command)
     struct description *description = data;
     if (description->commands.len)
         buf_add_char(&description->commands, ',');
-    add_command(&description->commands, description->sandbox, command);
-}
-
-/* It sends a space now and then, which JSON allows before a value. */
-static int await_end(void *data, int fd)
-{
-    struct request *r = ((struct description *)data)->r;
-    for (;;) {
-        int rc = request_wait(r, fd, HEAD_BY_MS, true);
-        if (rc != 0)
-            return MIN(rc, 0);
-
-        if (!r->status)
-            reply_begin(r, JSON_TYPE);
-        rc = reply_piece(r, span_of(" "));
-        if (rc < 0)
-            return rc;
-    }
+    add_command(&description->commands, description->sandbox->session.id, command);
 }
 
 /* Adds that command's object, or with an id of zero each one's. */
 static int describe_commands(struct request *r, const struct sandbox *sandbox, uint32_t id,
-                             bool waits, struct buf *out)
+                             struct buf *out)
 {
-    struct description description = { r, sandbox };
-    struct exec_query query = { id, waits, waits ? await_end : NULL, on_command, &description };
+    struct description description = { sandbox };
+    struct exec_query query = { id, .visit = on_command, &description };
     int rc = commands_describe(&r->caller, &sandbox->machine, &query, &r->err);
     auto_buf struct buf commands = description.commands;
     if (rc < 0)
@@ -224,19 +218,30 @@ static int describe_commands(struct request *r, const struct sandbox *sandbox, u
 }
 
 /* `fed_bytes` may be NULL. */
-static int reply_command(struct request *r, const struct sandbox *sandbox, uint32_t id, bool waits,
+static int reply_command(struct request *r, const struct sandbox *sandbox, uint32_t id,
                          const uint64_t *fed_bytes)
 {
     auto_buf struct buf json = { 0 };
     buf_add_str(&json, "{\"command\":");
-    int rc = describe_commands(r, sandbox, id, waits, &json);
+    int rc = describe_commands(r, sandbox, id, &json);
     if (rc < 0)
         return rc;
 
     if (fed_bytes)
         json_add_count_member(&json, "bytesWritten", *fed_bytes);
     buf_add_char(&json, '}');
-    return r->status ? reply_end_with(r, &json) : reply_json(r, 200, &json);
+    return reply_json(r, 200, &json);
+}
+
+static int await_end(struct request *r, const struct sandbox *sandbox, uint32_t id)
+{
+    struct command_answer *stream;
+    int rc = command_stream_begin(r, COMMAND_END, sandbox, &stream);
+    if (rc < 0)
+        return rc;
+
+    struct exec_query query = { id, .waits = true };
+    return commands_ask(&r->caller, &sandbox->machine, &query, &stream->exec, &r->err);
 }
 
 int get_command(struct request *r)
@@ -251,7 +256,7 @@ int get_command(struct request *r)
     rc = find_command(r, &sandbox, &id);
     if (rc < 0)
         return rc;
-    return reply_command(r, &sandbox, id, waits, NULL);
+    return waits ? await_end(r, &sandbox, id) : reply_command(r, &sandbox, id, NULL);
 }
 
 int get_commands(struct request *r)
@@ -263,7 +268,7 @@ int get_commands(struct request *r)
 
     auto_buf struct buf json = { 0 };
     buf_add_str(&json, "{\"commands\":[");
-    rc = describe_commands(r, &sandbox, 0, false, &json);
+    rc = describe_commands(r, &sandbox, 0, &json);
     if (rc < 0)
         return rc;
     buf_add_str(&json, "]}");
@@ -287,20 +292,18 @@ int get_command_logs(struct request *r)
     if (rc < 0)
         return rc;
 
-    auto_exec struct exec exec = NO_EXEC;
-    rc = attach(r, &sandbox.machine, id, &exec);
+    struct command_answer *stream;
+    rc = command_stream_begin(r, COMMAND_LOGS, &sandbox, &stream);
     if (rc < 0)
         return rc;
 
+    rc = attach(r, &sandbox.machine, id, &stream->exec);
+    if (rc < 0)
+        return rc;
+
+    stream->sends_output = true;
     reply_begin(r, NDJSON_TYPE);
-    rc = reply_flush(r);
-    if (rc < 0)
-        return rc;
-
-    rc = output_follow(r, &exec, true, true);
-    if (rc < 0)
-        return rc;
-    return reply_end(r);
+    return 0;
 }
 
 int kill_command(struct request *r)
@@ -323,7 +326,7 @@ int kill_command(struct request *r)
     rc = commands_signal(&r->caller, &sandbox.machine, id, (int)number, &r->err);
     if (rc < 0)
         return rc;
-    return reply_command(r, &sandbox, id, false, NULL);
+    return reply_command(r, &sandbox, id, NULL);
 }
 
 struct stdin_body {
@@ -385,5 +388,5 @@ int post_stdin(struct request *r)
     rc = feed_when_ready(r, &sandbox.machine, &feed, &fed_bytes);
     if (rc < 0)
         return rc;
-    return reply_command(r, &sandbox, feed.id, false, &fed_bytes);
+    return reply_command(r, &sandbox, feed.id, &fed_bytes);
 }

@@ -1,20 +1,13 @@
-/* A command's output as text in JSON, where a character may have come in two pieces. */
+/* The streams of a command. Its output is text in JSON, where a character may come in two pieces.
+ */
 #include "api/vercel/commands.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/time.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
-
-enum {
-    /* A line feed, so that nothing between takes the stream for dead. */
-    HEARTBEAT_MS = 15000
-};
-
-struct command_output {
-    struct request *r;
-    bool yields;
-    struct buf texts[2]; /* What has yet to be sent of stdout, and of stderr. */
-};
+#include <poll.h>
 
 static int send_text(struct request *r, bool is_stderr, struct buf *text, size_t kept_bytes)
 {
@@ -26,34 +19,22 @@ static int send_text(struct request *r, bool is_stderr, struct buf *text, size_t
     json_add_span_member(&json, "data", whole);
     buf_add_char(&json, '}');
     buf_drop_front(text, whole.len);
+    if (!text->len)
+        buf_free(text);
     return reply_line(r, &json);
 }
 
-static int send_event(void *data, const struct exec_event *event, struct error *err)
+static int send_event(struct request *r, struct command_answer *stream,
+                      const struct exec_event *event)
 {
-    struct command_output *output = data;
     bool is_stderr = event->type != EXEC_STDOUT;
-    struct buf *text = &output->texts[is_stderr];
+    struct buf *text = &stream->texts[is_stderr];
     if (event->type == EXEC_STDOUT || event->type == EXEC_STDERR)
         buf_add_span(text, event->bytes);
     else if (event->type == EXEC_GAP)
         buf_printf(text, "\ncordon: %" PRIu64 " bytes of output are missing here\n",
                    event->missing_bytes);
-    return send_text(output->r, is_stderr, text, utf8_unfinished_bytes(buf_span(text)));
-}
-
-static int await_event(void *data, int fd)
-{
-    const struct command_output *output = data;
-    for (;;) {
-        int rc = request_wait(output->r, fd, HEARTBEAT_MS, output->yields);
-        if (rc != 0)
-            return MIN(rc, 0);
-
-        rc = reply_piece(output->r, span_of("\n"));
-        if (rc < 0)
-            return rc;
-    }
+    return send_text(r, is_stderr, text, utf8_unfinished_bytes(buf_span(text)));
 }
 
 /* In the stream, since its status has gone out. A client must not take it for a reason to retry. */
@@ -69,17 +50,131 @@ static int send_stop(struct request *r)
     return fail(&r->err, ERR_NOT_RUNNING, "the session has stopped");
 }
 
-int output_follow(struct request *r, struct exec *exec, bool sends_output, bool yields)
+static int send_end(struct request *r, struct command_answer *stream)
 {
-    struct command_output output = { r, yields };
-    struct exec_handler handler = { sends_output ? send_event : NULL, await_event, &output };
-    int rc = exec_follow(exec, &handler, &r->err);
-    for (size_t i = 0; i < ARRAY_LEN(output.texts); i++) {
-        if (rc == 0)
-            rc = send_text(r, i, &output.texts[i], 0);
-        buf_free(&output.texts[i]);
+    /* Vercel's clients drop the members that they do not know, so they are told in words. */
+    if (stream->sends_output && stream->exec.ending == ENDING_OUT_OF_MEMORY)
+        buf_add_str(&stream->texts[1], "\ncordon: killed, because the sandbox ran out of memory\n");
+    for (size_t i = 0; i < ARRAY_LEN(stream->texts); i++) {
+        int rc = send_text(r, i, &stream->texts[i], 0);
+        if (rc < 0)
+            return rc;
     }
+    if (!stream->details.id)
+        return reply_end(r);
 
-    bool is_requests = rc == ERR_CALLER_GONE || rc == ERR_SHUTTING_DOWN || rc == ERR_UNAUTHORIZED;
-    return rc == 0 || is_requests ? rc : send_stop(r);
+    struct details ended = stream->details;
+    ended.folder = buf_span(&stream->folder);
+    ended.arguments = buf_span(&stream->arguments);
+    ended.ending = stream->exec.ending;
+    ended.value = stream->exec.value;
+    ended.ended_ms = wall_ms();
+    auto_buf struct buf json = { .failed = stream->folder.failed || stream->arguments.failed };
+    command_add_json(&json, stream->session, &ended);
+    return reply_end_with(r, &json);
+}
+
+static bool has_news(const struct command_answer *stream)
+{
+    return poll(&(struct pollfd){ stream->exec.connection.fd, POLLIN, 0 }, 1, 0) > 0;
+}
+
+/* It sends `filler` now and then, so that nothing between takes the stream for dead. */
+static int await_news(struct request *r, struct command_answer *stream, const char *filler)
+{
+    uint64_t now_us = monotonic_us();
+    if (now_us >= stream->heartbeat_us) {
+        if (!r->status)
+            reply_begin(r, JSON_TYPE);
+        reply_piece(r, span_of(filler));
+        stream->heartbeat_us = now_us + HEARTBEAT_US;
+    }
+    return request_stream_wait(r, stream->exec.connection.fd, stream->heartbeat_us);
+}
+
+static int step_through_output(struct request *r, void *state)
+{
+    struct command_answer *stream = state;
+    if (!has_news(stream))
+        return await_news(r, stream, "\n");
+
+    struct exec_event event;
+    if (commands_next(&stream->machine, &stream->exec, &event, &r->err) < 0)
+        return send_stop(r);
+    if (event.type == EXEC_END)
+        return send_end(r, stream);
+
+    int rc = stream->sends_output ? send_event(r, stream, &event) : 0;
+    return rc < 0 ? rc : STREAM_HAS_MORE;
+}
+
+struct ended_command {
+    const char *session;
+    struct buf json;
+};
+
+static void add_ended(void *data, const struct details *command)
+{
+    struct ended_command *ended = data;
+    command_add_json(&ended->json, ended->session, command);
+}
+
+/* JSON allows spaces before a value. */
+static int step_to_end(struct request *r, void *state)
+{
+    struct command_answer *stream = state;
+    if (!has_news(stream))
+        return await_news(r, stream, " ");
+
+    struct ended_command ended = { stream->session };
+    struct exec_query query = { .visit = add_ended, .data = &ended };
+    int rc = commands_take_answer(&stream->machine, &stream->exec, &query, &r->err);
+    auto_buf struct buf json = ended.json;
+    if (rc < 0)
+        return rc;
+    if (!json.len && !json.failed)
+        return fail(&r->err, ERR_NOT_FOUND, "the command did not start");
+    return r->status ? reply_end_with(r, &json) : reply_json(r, 200, &json);
+}
+
+static void release(void *state)
+{
+    struct command_answer *stream = state;
+    exec_close(&stream->exec);
+    machine_end(&stream->machine);
+    buf_free(&stream->texts[0]);
+    buf_free(&stream->texts[1]);
+    buf_free(&stream->folder);
+    buf_free(&stream->arguments);
+}
+
+int command_stream_begin(struct request *r, enum command_stream_kind kind,
+                         const struct sandbox *sandbox, struct command_answer **out)
+{
+    static const struct {
+        struct stream_type type;
+        enum stream_at_stop at_stop;
+        uint64_t first_heartbeat_us;
+    } kinds[] = {
+        [COMMAND_RUN] = { { step_through_output, release }, STOP_AWAITS_STREAM, HEARTBEAT_US },
+        [COMMAND_LOGS] = { { step_through_output, release }, STOP_ENDS_STREAM, HEARTBEAT_US },
+        /* Vercel's clients try again for little more than a second. */
+        [COMMAND_END] = { { step_to_end, release }, STOP_LEAVES_STREAM, HEAD_BY_MS * 1000L },
+    };
+    int rc = admission_take(&r->admission, RESOURCE_COMMAND_STREAM, &r->err);
+    if (rc < 0)
+        return rc;
+
+    struct command_answer *stream =
+        request_stream_begin(r, &kinds[kind].type, sizeof(*stream), kinds[kind].at_stop);
+    if (!stream)
+        return fail_memory(&r->err);
+    *stream = (struct command_answer){ NO_EXEC, sandbox->machine };
+    COPY_TEXT(stream->session, sandbox->session.id);
+    stream->heartbeat_us = monotonic_us() + kinds[kind].first_heartbeat_us;
+    stream->machine.folder_fd = fcntl(sandbox->machine.folder_fd, F_DUPFD_CLOEXEC, 0);
+    if (stream->machine.folder_fd < 0)
+        return fail_errno(&r->err, -errno, "cannot follow the command");
+    *out = stream;
+    return 0;
 }

@@ -3,8 +3,10 @@
 #include "cli/mcp/local.h"
 #include "cli/sandbox/commands.h"
 #include "sandbox/vmm/host.h"
+#include "service/operator/retention.h"
 #include "service/runs/runs.h"
 #include "service/tenants/tenants.h"
+#include "service/toolset.h"
 #include "tools/tools_file.h"
 
 #include <openssl/crypto.h>
@@ -63,10 +65,11 @@ static int serve(struct service *service, const struct options *options, struct 
     struct caller caller = decider;
     caller.tenant = tenant_for(options->tools);
 
-    int rc = runs_prune(service, err);
+    int rc = retention_prune_runs(service, err);
     if (rc < 0)
         return rc;
 
+    toolset_lend(service, &tools);
     rc = runs_start(service, &caller.tenant, err);
     if (rc < 0)
         return rc;
@@ -122,7 +125,6 @@ int command_mcp(char **words)
     static const struct action action = {
         .syntax = { "mcp", "[OPTION]...", { flags, policy_flags, size_flags } },
         .run = run,
-        .tools = &tools,
     };
     store_expect_threads();
     /* Threads may still be ending when the process does. */

@@ -45,6 +45,8 @@ static const struct flag flags[] = {
     { "--ports-url", "URL", "Serve published ports on subdomains of this", SETTING(ports_url) },
     { "--ports-listen", "ADDRESS:PORT", "Listen for those here (default 127.0.0.1:7071)",
       SETTING(ports_listen) },
+    { "--metrics-listen", "ADDRESS:PORT", "Serve /metrics here, with each tenant's",
+      SETTING(metrics_listen) },
     { "--request-timeout", "TIME", "Wait this long for a slow client (default 10s)",
       SETTING(patience_ms), .parse = parse_duration_ms },
     { "--grace", "TIME", "On a stop, wait this long for work (default 10s)", SETTING(grace_ms),

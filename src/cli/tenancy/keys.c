@@ -7,7 +7,7 @@
 
 static int create(struct service *service, struct options *options, struct error *err)
 {
-    struct key key = { 0 };
+    struct key key = { .lifetime_ms = options->lifetime_ms };
     auto_buf struct buf secret = { 0 };
     struct span label = span_of(options->label);
     if (!options->tenant || !options->role)
@@ -42,9 +42,21 @@ static int list(struct service *service, struct options *options, struct error *
         table_text(&table, "ROLE", "role", key->role);
         table_text(&table, "LABEL", "label", key->label);
         table_time(&table, "CREATED", "createdAtMs", key->created_ms);
+        table_time(&table, "EXPIRES", key->expires_ms ? "expiresAtMs" : NULL, key->expires_ms);
         table_time(&table, "REVOKED", key->revoked_ms ? "revokedAtMs" : NULL, key->revoked_ms);
     }
     return table_print(&table, "there are no keys");
+}
+
+static int rotate(struct service *service, struct options *options, struct error *err)
+{
+    auto_buf struct buf secret = { 0 };
+    uint64_t grace_ms = options->grace_ms ?: DEFAULT_KEY_GRACE_MS;
+    int rc = keys_rotate(service, cli_caller(), options->operands.words[0], grace_ms,
+                         &(struct key){ 0 }, &secret, err);
+    if (rc == 0)
+        puts(secret.data);
+    return rc;
 }
 
 static int revoke_one(struct service *service, struct options *options, struct error *err)
@@ -60,6 +72,14 @@ static const struct flag tenant_flags[] = {
 static const struct flag create_flags[] = {
     { "--role", "ROLE", "agent, approver or admin", OPTION(role) },
     { "--label", "TEXT", "Who or what holds it, for the records", OPTION(label) },
+    { "--expires-in", "TIME", "Refuse it after this long (default never)", OPTION(lifetime_ms),
+      .parse = parse_duration_ms },
+    { 0 },
+};
+
+static const struct flag rotate_flags[] = {
+    { "--grace", "TIME", "Take the old key for this much longer (default 1h)", OPTION(grace_ms),
+      .parse = parse_duration_ms },
     { 0 },
 };
 
@@ -74,7 +94,12 @@ int command_key(char **words)
           "List the keys by their ids",
           { "key ls", "[OPTION]...", { tenant_flags, json_flags } },
           list },
+        { "rotate",
+          "Print a new key like this one, which then expires",
+          { "key rotate", "ID [OPTION]...", { rotate_flags }, 1, 1 },
+          rotate },
         { "revoke", "Refuse one from now on", { "key revoke", "ID", { NULL }, 1, 1 }, revoke_one },
     };
-    return actions_dispatch("key", (const struct action *[]){ all, all + 1, all + 2, NULL }, words);
+    const struct action *actions[] = { all, all + 1, all + 2, all + 3, NULL };
+    return actions_dispatch("key", actions, words);
 }

@@ -3,6 +3,7 @@
 
 #include "cli/sandbox/commands.h"
 #include "cli/table.h"
+#include "service/operator/offboarding.h"
 #include "service/operator/tenants.h"
 
 static const struct flag quota_flags[] = {
@@ -22,6 +23,10 @@ static const struct flag quota_flags[] = {
       OPTION(quotas.max_lifetime_ms), .parse = parse_duration_ms },
     { "--approval-time", "TIME", "How long a paused call waits (default 24h)",
       OPTION(quotas.approval_ms), .parse = parse_duration_ms },
+    { "--keep-runs", "TIME", "How long runs are kept after their end (default 30d)",
+      OPTION(quotas.keep_runs_ms), .parse = parse_duration_ms },
+    { "--keep-logs", "TIME", "How long network logs are kept (default as their sandbox)",
+      OPTION(quotas.keep_logs_ms), .parse = parse_duration_ms },
     { 0 },
 };
 
@@ -91,6 +96,13 @@ static int set(struct service *service, struct options *options, struct error *e
     return failed_count ? EXIT_FAILED : 0;
 }
 
+static const char *state_of(const struct tenant *tenant)
+{
+    if (tenant->removed_ms)
+        return "removed";
+    return tenant->suspended_ms ? "suspended" : "active";
+}
+
 static int list(struct service *service, struct options *options, struct error *err)
 {
     auto_buf struct buf tenants = { 0 };
@@ -99,8 +111,11 @@ static int list(struct service *service, struct options *options, struct error *
         return rc;
     struct table table = table_new(options->json ? "tenants" : NULL);
     buf_each(&tenants, const struct tenant, tenant) {
+        if (tenant->removed_ms && !options->all)
+            continue;
         table_row(&table);
         table_text(&table, "NAME", "name", tenant->name);
+        table_text(&table, "STATE", "state", state_of(tenant));
         table_count(&table, "RUNS", "runs", tenant->max_runs);
         table_count(&table, "SANDBOXES", "sandboxes", tenant->max_sandboxes);
         table_size(&table, "MEMORY", "memoryBytes", tenant->max_memory_bytes);
@@ -109,6 +124,9 @@ static int list(struct service *service, struct options *options, struct error *
         table_duration(&table, "RUN", "runMs", tenant->max_run_ms);
         table_duration(&table, "SESSION", "sessionMs", tenant->max_lifetime_ms);
         table_duration(&table, "APPROVAL", "approvalMs", tenant->approval_ms);
+        table_duration(&table, NULL, "keepRunsMs", tenant->keep_runs_ms);
+        table_duration(&table, NULL, tenant->keep_logs_ms ? "keepLogsMs" : NULL,
+                       tenant->keep_logs_ms);
         table_text(&table, "WEBHOOK", "webhook", tenant->webhook_url);
     }
     return table_print(&table, "there are no tenants");
@@ -123,6 +141,61 @@ static int show_policy(struct service *service, struct options *options, struct 
     return policy_print(&policy, err);
 }
 
+static int suspend(struct service *service, struct options *options, struct error *err)
+{
+    int failed_count = tenants_suspend(service, cli_caller(), options->operands.words[0], err);
+    return failed_count > 0 ? EXIT_FAILED : failed_count;
+}
+
+static int resume(struct service *service, struct options *options, struct error *err)
+{
+    return tenants_resume(service, cli_caller(), options->operands.words[0], err);
+}
+
+static int remove_one(struct service *service, struct options *options, struct error *err)
+{
+    return tenants_remove(service, cli_caller(), options->operands.words[0], err);
+}
+
+static void add_entry(const struct audit_entry *entry, void *table)
+{
+    table_row(table);
+    table_count(table, "NUMBER", "number", entry->number);
+    table_time(table, "TIME", "timeMs", entry->time_ms);
+    table_text(table, "ACTOR", "actor", entry->actor ?: "");
+    table_text(table, "ACTION", "action", entry->action ?: "");
+    table_text(table, "SUBJECT", "subject", entry->subject ?: "");
+    table_text(table, "DETAIL", "detail", entry->detail ?: "");
+}
+
+static int show_audit(struct service *service, struct options *options, struct error *err)
+{
+    struct caller caller = *cli_caller();
+    int rc = tenants_act_for(service, &caller, options->operands.words[0], err);
+    if (rc < 0)
+        return rc;
+
+    struct table table = table_new(options->json ? "entries" : NULL);
+    uint64_t limit = options->limit ?: INT64_MAX;
+    rc = tenants_list_audit(service, &caller, options->after, limit, add_entry, &table, err);
+    if (rc < 0) {
+        buf_free(&table.cells);
+        return rc;
+    }
+    return table_print(&table, "there are no entries");
+}
+
+static const struct flag list_flags[] = {
+    { "--all", NULL, "Also those that have been removed", OPTION(all) },
+    { 0 },
+};
+
+static const struct flag audit_flags[] = {
+    { "--after", "NUMBER", "Start after this entry", OPTION(after), .parse = parse_positive },
+    { "--limit", "N", "Print at most this many", OPTION(limit), .parse = parse_positive },
+    { 0 },
+};
+
 int command_tenant(char **words)
 {
     static const struct action all[] = {
@@ -132,13 +205,28 @@ int command_tenant(char **words)
           set },
         { "ls",
           "List the tenants, with their quotas",
-          { "tenant ls", "[OPTION]...", { json_flags } },
+          { "tenant ls", "[OPTION]...", { list_flags, json_flags } },
           list },
         { "policy",
           "Print the policy that a tenant's own can only narrow",
           { "tenant policy", "NAME", { NULL }, 1, 1 },
           show_policy },
+        { "audit",
+          "Print a tenant's audit log, even after its removal",
+          { "tenant audit", "NAME [OPTION]...", { audit_flags, json_flags }, 1, 1 },
+          show_audit },
+        { "suspend",
+          "Refuse its keys, stop its sandboxes and hold its runs",
+          { "tenant suspend", "NAME", { NULL }, 1, 1 },
+          suspend },
+        { "resume", "Undo a suspension", { "tenant resume", "NAME", { NULL }, 1, 1 }, resume },
+        { "rm",
+          "Delete all of a suspended tenant's data, but its audit log and usage",
+          { "tenant rm", "NAME", { NULL }, 1, 1 },
+          remove_one },
     };
-    return actions_dispatch("tenant", (const struct action *[]){ all, all + 1, all + 2, NULL },
-                            words);
+    const struct action *actions[ARRAY_LEN(all) + 1] = { NULL };
+    for (size_t i = 0; i < ARRAY_LEN(all); i++)
+        actions[i] = &all[i];
+    return actions_dispatch("tenant", actions, words);
 }

@@ -5,11 +5,15 @@
 #include "base/time.h"
 #include "service/approvals/webhooks.h"
 #include "service/context.h"
+#include "service/operator/offboarding.h"
+#include "service/operator/retention.h"
+#include "service/operator/trace_export.h"
 #include "service/runs/runs.h"
 #include "service/sandboxes/background.h"
 #include "service/sandboxes/machines.h"
 #include "service/sandboxes/orphans.h"
 #include "service/sandboxes/sandboxes.h"
+#include "service/tenants/usage.h"
 
 #include <fcntl.h>
 #include <malloc.h>
@@ -17,15 +21,6 @@
 enum {
     TICK_MS = 250
 };
-
-static int prune_sessions(struct service *service, struct error *err)
-{
-    auto_context struct context context = { 0 };
-    int rc = context_open_own(&context, service, err);
-    if (rc < 0)
-        return rc;
-    return session_rows_prune(context.store, wall_ms() - HISTORY_KEPT_MS, err);
-}
 
 static int sweep_and_trim(struct service *service, struct error *err)
 {
@@ -46,27 +41,52 @@ static int report_orphans(struct service *service, struct error *err)
     return 0;
 }
 
-static struct periodic_task {
+struct periodic_task {
     const char *name;
     int (*run)(struct service *service, struct error *err);
     uint64_t every_ms, due_us;
-} tasks[] = {
-    { "webhook", webhooks_send_due, TICK_MS }, { "pruning", runs_prune, 10000 },
-    { "pruning", prune_sessions, 10000 },      { "sweep", sweep_and_trim, 10000 },
+    struct service *service;
+    struct work work;
+    atomic_bool is_running;
+};
+
+static struct periodic_task tasks[] = {
+    { "webhook", webhooks_send_due, TICK_MS },
+    { "metering", usage_meter_all, 10000 },
+    { "offboarding", tenants_finish_offboarding, 10000 },
+    { "pruning", retention_prune_runs, 10000 },
+    { "pruning", retention_prune_logs, 60000 },
+    { "sweep", sweep_and_trim, 10000 },
     { "orphans", report_orphans, 60000 },
 };
 
+static void run_task(struct work *work)
+{
+    struct periodic_task *task = work_owner(work, struct periodic_task);
+    struct error err;
+    if (task->run(task->service, &err) < 0)
+        log_message("error", task->name, NULL, err.message);
+    task->is_running = false;
+}
+
+/* Each on a thread of the pool, since one that waits for a stuck guest must delay no other. */
+static void start_if_due(struct periodic_task *task, struct service *service)
+{
+    if (task->is_running || monotonic_us() < task->due_us)
+        return;
+    task->due_us = monotonic_us() + (task->every_ms - TICK_MS) * 1000;
+    task->service = service;
+    task->work.run = run_task;
+    task->is_running = true;
+    if (!thread_pool_run(&task->work))
+        task->is_running = false;
+}
+
 static void *run_tasks(void *service)
 {
-    struct error err;
     do {
-        for (struct periodic_task *task = tasks; task < tasks + ARRAY_LEN(tasks); task++) {
-            if (monotonic_us() < task->due_us)
-                continue;
-            task->due_us = monotonic_us() + (task->every_ms - TICK_MS) * 1000;
-            if (task->run(service, &err) < 0)
-                log_message("error", task->name, NULL, err.message);
-        }
+        for (size_t i = 0; i < ARRAY_LEN(tasks); i++)
+            start_if_due(&tasks[i], service);
     } while (service_sleep(service, TICK_MS));
     return NULL;
 }
@@ -89,6 +109,10 @@ int maintenance_start(struct service *service, bool allows_emulation, uint64_t p
     if (rc < 0)
         return rc;
 
+    rc = trace_export_start(service, err);
+    if (rc < 0)
+        return rc;
+
     rc = runs_start(service, NULL, err);
     if (rc < 0)
         return rc;
@@ -104,4 +128,5 @@ void maintenance_stop(struct service *service)
 {
     runs_stop(service, false);
     machine_pool_stop();
+    trace_export_flush(service);
 }

@@ -1,5 +1,6 @@
 #include "service/operator/tenants.h"
 
+#include "base/log.h"
 #include "sandbox/network.h"
 #include "service/sandboxes/internal.h"
 #include "service/sealed.h"
@@ -15,6 +16,8 @@ static int check_change(const struct tenant_change *change, struct error *err)
     struct span url = span_of(change->webhook_url);
     if (MAX(quotas->max_run_ms, MAX(quotas->max_lifetime_ms, quotas->approval_ms)) > MAX_TIME_MS)
         return fail(err, ERR_INVALID, "a time is at most 365d");
+    if (MAX(quotas->keep_runs_ms, quotas->keep_logs_ms) > CENTURY_MS)
+        return fail(err, ERR_INVALID, "nothing is kept for more than 36525d");
     if (url.len >= URL_SIZE)
         return fail(err, ERR_INVALID, "a webhook's URL has fewer than %d bytes", URL_SIZE);
     if (url.len && endpoint_check_url(url.data, err) < 0)
@@ -89,10 +92,8 @@ static int store_change(const struct context *context, const struct tenant_chang
         return rc;
 
     rc = store_commit(&transaction, err);
-    if (rc == 0 && is_new) {
-        error_format(err, 0, "%s is a new tenant", name);
-        context_notify(context, err->message);
-    }
+    if (rc == 0 && is_new)
+        tenant_announce_new(context, name);
     return rc;
 }
 
@@ -106,9 +107,11 @@ static int renew_running(const struct context *context, const char *tenant, stru
 
     int failed_count = 0;
     buf_each(&rows, const struct sandbox_row, row) {
-        if (policy_renew(context, row->id, err) == 0)
+        if (!row->tenant[0] || policy_renew(context, row->id, err) == 0)
             continue;
         context_notify(context, err->message);
+        if (!context->service->settings.on_notice)
+            log_message("error", "reload", row->id, err->message);
         failed_count++;
     }
     return failed_count;
@@ -132,4 +135,13 @@ int tenants_change(struct service *service, const struct caller *caller,
     if (rc < 0 || !change->ceiling)
         return rc;
     return renew_running(&context, change->quotas.name, err);
+}
+
+int tenants_renew_policies(struct service *service, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open_own(&context, service, err);
+    if (rc < 0)
+        return rc;
+    return renew_running(&context, NULL, err);
 }

@@ -21,3 +21,6 @@ struct tenant_change {
  */
 int tenants_change(struct service *service, const struct caller *caller,
                    const struct tenant_change *change, struct buf *secret, struct error *err);
+
+/* Gives each tenant's running sandboxes their policies again, with the values as they are now. */
+int tenants_renew_policies(struct service *service, struct error *err);

@@ -2,6 +2,7 @@
 
 #include "base/time.h"
 #include "script/token.h"
+#include "service/runs/scheduler.h"
 
 #define AUDIENCE "cordon serve"
 /* How long a run that has its decisions can wait for a scheduler. */
@@ -40,7 +41,10 @@ void attempt_free(struct attempt **place)
         return;
     if (attempt->load.runs)
         quota_return(attempt->tenant, attempt->load);
+    spans_end_attempt(attempt);
     cordon_run_free(attempt->run);
+    toolset_release(&attempt->toolset);
+    assignment_release(&attempt->assignment);
     run_spec_free(&attempt->spec);
     run_outcome_free(&attempt->outcome);
     buf_free(&attempt->token);
@@ -153,6 +157,8 @@ int attempt_begin(struct attempt *attempt, cordon_runtime *runtime, cordon_store
     options.resolutions = buf_items(&decisions.resolutions, struct cordon_resolution);
     options.resolution_count = buf_count(&decisions.resolutions, struct cordon_resolution);
     timeline_add(attempt, is_resume ? "resumed" : "started", NULL);
+    spans_begin_attempt(attempt);
+    attempt->metered.time_ms = wall_ms();
 
     struct cordon_error error;
     rc = cordon_run_start(runtime, &options, &attempt->run, &error);

@@ -7,13 +7,20 @@
 #include "service/context.h"
 #include "service/runs/runs.h"
 #include "service/tenants/quotas.h"
+#include "service/toolset.h"
+#include "service/traces.h"
 #include "store/ledgers.h"
 #include "tools/command.h"
+
+struct attempt_meter {
+    uint64_t time_ms, cpu_us;
+};
 
 struct attempt {
     TAILQ_ENTRY(attempt) link;
     struct work work;
-    struct scheduler *scheduler;
+    struct assignment *assignment;
+    struct toolset *toolset;
 
     char id[OBJECT_ID_SIZE], tenant[NAME_SIZE], actor[ACTOR_SIZE];
     uint64_t created_ms, approval_ms, epoch;
@@ -28,8 +35,16 @@ struct attempt {
     struct run_outcome outcome; /* Its state is RUN_STATE_RUNNING until it has ended. */
     bool is_saved;              /* It has a row, and not merely through its ledger. */
     bool is_fenced;             /* Another scheduler has the run. */
-    bool is_retried;            /* Its run was cut off, and another attempt is to follow. */
-    uint64_t save_by_us;        /* NEVER while the store is up to date. */
+    bool is_retried;     /* Its run was cut off or put off, and another attempt is to follow. */
+    bool is_put_off;     /* Its tenant is suspended. */
+    uint64_t save_by_us; /* NEVER while the store is up to date. */
+
+    /* What its tenant's usage has of it, and what it will have after the save that is due. */
+    struct attempt_meter metered, metering;
+
+    struct trace_context trace; /* Its run's. */
+    struct trace_span span;
+    struct buf call_spans; /* Of the calls that are under way. */
 
     /* Only if the scheduler has one tenant. Its end then waits for its tools' processes. */
     struct tool_runner tool_runner;
@@ -85,11 +100,21 @@ void attempt_save_later(struct attempt *attempt);
 /* Takes the first of an attempt's events. */
 bool timeline_next(struct reader *events, struct run_event *out);
 
-/* saving.c. ERR_STALE_EPOCH and ERR_EXISTS come before any change. */
+/* spans.c. The attempt's own span, and those of its calls. */
+void spans_begin_attempt(struct attempt *attempt);
+void spans_begin_call(struct attempt *attempt, const struct cordon_call_info *call);
+void spans_end_call(struct attempt *attempt, const struct cordon_call_info *call);
+void spans_end_attempt(struct attempt *attempt);
 
-/* Its row, its timeline, and for a pause its approvals, in the caller's transaction. */
-int attempt_save(const struct attempt *attempt, const struct context *context, struct error *err);
+/*
+ * saving.c. ERR_STALE_EPOCH and ERR_EXISTS come before any change.
+ * Each is for the caller's transaction, and any thread may make it for the scheduler.
+ */
 
-/* Its row, its timeline and a part of its ledger, all or none. So a stale owner starts no tool. */
-int attempt_save_part(const struct attempt *attempt, const struct context *context,
+/* Its row, its timeline, its usage, and for a pause its approvals. */
+int attempt_save(const struct attempt *attempt, struct cordon_store *store, const char *owner,
+                 struct error *err);
+
+/* Its row, its timeline and a part of its ledger. So a stale owner starts no tool. */
+int attempt_save_part(const struct attempt *attempt, struct cordon_store *store, const char *owner,
                       const struct ledger_part *part, struct error *err);

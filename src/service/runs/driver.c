@@ -1,11 +1,10 @@
 /*
- * The scheduler's thread, and how other threads reach it. A scheduler that has nothing to do lets
+ * A scheduler's thread, and how other threads reach it. With one tenant and nothing to do, it lets
  * its thread sleep. Whoever then submits a run drives the loop for a moment, so that a short run
  * waits for no thread to wake.
  */
 #include "base/log.h"
 #include "base/time.h"
-#include "blobs/locks.h"
 #include "channel/mailbox.h"
 #include "service/runs/scheduler.h"
 
@@ -16,31 +15,6 @@ enum {
     MAX_CALLER_DRIVE_US = 10000
 };
 
-#define scheduler_of(pointer, member)                                                              \
-    ((struct scheduler *)(void *)((char *)(pointer)-offsetof(struct scheduler, member)))
-
-/* No sandbox's name has a space. */
-static int lock_owner(const struct service *service, struct span owner, struct error *err)
-{
-    char name[sizeof("scheduler ") + OWNER_SIZE];
-    snprintf(name, sizeof(name), "scheduler %.*s", SPAN_ARGS(owner));
-    return lock_name_try(service->paths.home_fd, name, err);
-}
-
-/*
- * ERR_BUSY shows that it is alive, and any other error leaves that open. To take a run from a live
- * owner would cut its calls off, whereas to wait for the next look costs only time.
- */
-bool scheduler_is_alive(const struct service *service, struct span owner)
-{
-    if (!owner.len)
-        return false;
-
-    struct error ignored;
-    auto_close int fd = lock_owner(service, owner, &ignored);
-    return fd < 0;
-}
-
 /* With the lock. */
 static void wake_thread(struct scheduler *scheduler)
 {
@@ -48,7 +22,7 @@ static void wake_thread(struct scheduler *scheduler)
     pthread_cond_signal(&scheduler->has_work);
 }
 
-static void post(struct scheduler *scheduler, struct work *work)
+void scheduler_post(struct scheduler *scheduler, struct work *work)
 {
     mailbox_post(scheduler->mailbox, work);
     if (!scheduler->only_tenant)
@@ -97,19 +71,19 @@ static bool is_duplicate(struct scheduler *scheduler, const struct attempt *atte
 static void on_submitted(struct work *work)
 {
     auto_attempt struct attempt *attempt = work_owner(work, struct attempt);
-    struct scheduler *scheduler = attempt->scheduler;
+    struct scheduler *scheduler = attempt->assignment->scheduler;
     if (is_duplicate(scheduler, attempt))
         run_watches_notify(attempt->id);
     else
         scheduler_begin(scheduler, take_pointer(&attempt));
 }
 
-void scheduler_submit(struct scheduler *scheduler, struct attempt *attempt)
+void scheduler_submit(struct attempt *attempt)
 {
-    attempt->scheduler = scheduler;
+    struct scheduler *scheduler = attempt->assignment->scheduler;
     attempt->work.run = on_submitted;
     if (!scheduler->only_tenant || !start_driving(scheduler)) {
-        post(scheduler, &attempt->work);
+        scheduler_post(scheduler, &attempt->work);
         return;
     }
 
@@ -120,60 +94,61 @@ void scheduler_submit(struct scheduler *scheduler, struct attempt *attempt)
     stop_driving(scheduler);
 }
 
-static void on_poll_wanted(struct work *work)
-{
-    struct scheduler *scheduler = scheduler_of(work, poll_work);
-    scheduler->is_poll_posted = false;
-    event_active(scheduler->poll_timer, EV_TIMEOUT, 0);
-}
-
-/* A queued run would be found anyway, a little later. */
-static void poll_now(struct service *service)
-{
-    struct scheduler *scheduler = service->scheduler;
-    if (!atomic_exchange(&scheduler->is_poll_posted, true))
-        post(scheduler, &scheduler->poll_work);
-}
-
 /* Something that a caller wants done about one run. */
 struct run_request {
     struct work work;
-    struct scheduler *scheduler;
-    char tenant[NAME_SIZE], id[OBJECT_ID_SIZE], actor[ACTOR_SIZE];
+    struct assignment *assignment;
+    char id[OBJECT_ID_SIZE], actor[ACTOR_SIZE];
 };
 
-static int post_request(struct scheduler *scheduler, void (*run)(struct work *work),
+static void run_request_free(struct run_request **request)
+{
+    if (*request)
+        assignment_release(&(*request)->assignment);
+    free(*request);
+}
+
+#define auto_run_request auto_with(run_request_free)
+
+static int post_request(struct service *service, void (*run)(struct work *work),
                         const struct caller *caller, const char *id, struct error *err)
 {
-    struct run_request *request = malloc(sizeof(*request));
+    auto_run_request struct run_request *request = malloc(sizeof(*request));
     if (!request)
         return fail_memory(err);
-    *request = (struct run_request){ .work.run = run, .scheduler = scheduler };
-    COPY_TEXT(request->tenant, caller->tenant.name);
+    *request = (struct run_request){ .work.run = run };
     COPY_TEXT(request->id, id);
     COPY_TEXT(request->actor, caller->actor);
-    post(scheduler, &request->work);
+    int rc = assignment_acquire(service, caller->tenant.name, &request->assignment, err);
+    if (rc < 0)
+        return rc;
+
+    struct scheduler *scheduler = request->assignment->scheduler;
+    scheduler_post(scheduler, &take_pointer(&request)->work);
     return 0;
 }
 
 static void on_follow(struct work *work)
 {
-    auto_free struct run_request *request = work_owner(work, struct run_request);
-    queue_follow(request->scheduler, request->id);
-    event_active(request->scheduler->poll_timer, EV_TIMEOUT, 0);
+    auto_run_request struct run_request *request = work_owner(work, struct run_request);
+    queue_follow(request->assignment->scheduler, request->id);
+    queue_poll(request->assignment);
 }
 
-int scheduler_follow(struct scheduler *scheduler, const struct caller *caller, const char *id,
+int scheduler_follow(struct service *service, const struct caller *caller, const char *id,
                      struct error *err)
 {
-    return post_request(scheduler, on_follow, caller, id, err);
+    return post_request(service, on_follow, caller, id, err);
 }
 
 static void on_cancel(struct work *work)
 {
-    auto_free struct run_request *request = work_owner(work, struct run_request);
+    auto_run_request struct run_request *request = work_owner(work, struct run_request);
+    const struct assignment *assignment = request->assignment;
     struct error err;
-    if (queue_cancel(request->scheduler, request->tenant, request->id, request->actor, &err) == 0) {
+    int rc =
+        queue_cancel(assignment->scheduler, assignment->tenant, request->id, request->actor, &err);
+    if (rc == 0) {
         run_watches_notify(request->id);
         return;
     }
@@ -182,15 +157,15 @@ static void on_cancel(struct work *work)
                      "the run could not be stored: the server's log says why");
 }
 
-int scheduler_cancel(struct scheduler *scheduler, const struct caller *caller, const char *id,
+int scheduler_cancel(struct service *service, const struct caller *caller, const char *id,
                      struct error *err)
 {
-    return post_request(scheduler, on_cancel, caller, id, err);
+    return post_request(service, on_cancel, caller, id, err);
 }
 
 static void on_stop(struct work *work)
 {
-    scheduler_of(work, stop_work)->is_stopping = true;
+    work_owner(work, struct scheduler)->is_stopping = true;
 }
 
 static bool is_finished(const struct scheduler *scheduler)
@@ -217,7 +192,6 @@ static void *run_thread(void *data)
     scheduler_drop_all(scheduler);
     cordon_runtime_free(scheduler->runtime);
     context_close(&scheduler->context);
-    close_fd(&scheduler->owner_lock_fd);
     sem_post(&scheduler->stopped);
     return NULL;
 }
@@ -244,50 +218,58 @@ static int create_loop(struct scheduler *scheduler, struct error *err)
     if (!scheduler->mailbox || !scheduler->save_timer || !scheduler->poll_timer ||
         !scheduler->runtime_event || event_add(scheduler->runtime_event, NULL) < 0)
         return fail_memory(err);
-    event_active(scheduler->poll_timer, EV_TIMEOUT, 0);
+    if (scheduler->only_tenant)
+        event_active(scheduler->poll_timer, EV_TIMEOUT, 0);
     return 0;
 }
 
-int runs_start(struct service *service, const struct tenant *tenant, struct error *err)
+static int start_parts(struct scheduler *scheduler, struct service *service, struct error *err)
 {
-    /* It lasts as long as the process, since a late request may still post to it. */
-    static struct scheduler scheduler = { .attempts = TAILQ_HEAD_INITIALIZER(scheduler.attempts),
-                                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                                          .has_work = PTHREAD_COND_INITIALIZER,
-                                          .driver = DRIVER_OWN_THREAD,
-                                          .poll_work.run = on_poll_wanted,
-                                          .stop_work.run = on_stop };
-    scheduler.only_tenant = tenant;
-    sem_init(&scheduler.stopped, 0, 0);
-    scheduler.owner_lock_fd = lock_owner(service, span_of(service->owner), err);
-    if (scheduler.owner_lock_fd < 0)
-        return scheduler.owner_lock_fd;
-
-    int rc = context_open_own(&scheduler.context, service, err);
+    int rc = context_open_own(&scheduler->context, service, err);
     if (rc < 0)
         return rc;
 
     struct cordon_error error;
-    struct cordon_runtime_options options = { .max_workers = MAX_WORKERS,
-                                              .spare_workers = tenant ? 0 : SERVER_SPARE_WORKERS };
-    rc = cordon_runtime_new(&options, &scheduler.runtime, &error);
+    struct cordon_runtime_options options = {
+        .max_workers = MAX_WORKERS,
+        .spare_workers = scheduler->only_tenant ? 0 : SERVER_SPARE_WORKERS,
+    };
+    rc = cordon_runtime_new(&options, &scheduler->runtime, &error);
     if (rc < 0)
         return fail(err, rc, "%s", error.message);
 
-    rc = create_loop(&scheduler, err);
+    rc = create_loop(scheduler, err);
     if (rc < 0)
         return rc;
-
-    service->scheduler = &scheduler;
-    service->on_run_queued = poll_now;
-    return thread_spawn(run_thread, &scheduler) ? 0 : fail(err, -EAGAIN, "cannot start a thread");
+    return thread_spawn(run_thread, scheduler) ? 0 : fail(err, -EAGAIN, "cannot start a thread");
 }
 
-void runs_stop(struct service *service, bool drains)
+int scheduler_start(struct scheduler *scheduler, struct service *service,
+                    const struct tenant *only_tenant, struct error *err)
 {
-    struct scheduler *scheduler = service->scheduler;
+    *scheduler = (struct scheduler){ .only_tenant = only_tenant,
+                                     .attempts = TAILQ_HEAD_INITIALIZER(scheduler->attempts),
+                                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                                     .has_work = PTHREAD_COND_INITIALIZER,
+                                     .driver = DRIVER_OWN_THREAD,
+                                     .work.run = on_stop };
+    sem_init(&scheduler->stopped, 0, 0);
+    int rc = start_parts(scheduler, service, err);
+    if (rc < 0) {
+        cordon_runtime_free(scheduler->runtime);
+        context_close(&scheduler->context);
+    }
+    return rc;
+}
+
+void scheduler_stop(struct scheduler *scheduler, bool drains)
+{
     scheduler->drains = drains;
-    post(scheduler, &scheduler->stop_work);
+    scheduler_post(scheduler, &scheduler->work);
+}
+
+void scheduler_await_stop(struct scheduler *scheduler)
+{
     while (sem_wait(&scheduler->stopped) < 0)
         ;
 }

@@ -4,11 +4,6 @@
 #include "service/runs/scheduler.h"
 #include "store/audit.h"
 
-enum {
-    /* For what another process has decided, and for what has expired. */
-    POLL_EVERY_US = 250000
-};
-
 struct run_name {
     char tenant[NAME_SIZE], id[OBJECT_ID_SIZE];
 };
@@ -31,7 +26,7 @@ void queue_follow(struct scheduler *scheduler, const char *id)
     buf_add(&scheduler->followed, &run, sizeof(run));
 }
 
-void queue_unfollow(struct scheduler *scheduler, const char *id)
+static void queue_unfollow(struct scheduler *scheduler, const char *id)
 {
     struct buf *followed = &scheduler->followed;
     struct run_name *run = find_followed(scheduler, id);
@@ -97,6 +92,7 @@ static bool read_stored(const struct run_row *row, void *data)
     }
     attempt->is_saved = true;
     attempt->epoch = row->epoch;
+    attempt->trace = trace_context_decode(row->trace_parent);
     stored->rc =
         run_token_add(stored->scheduler->context.store, row, &attempt->token, &stored->why);
     return false;
@@ -119,16 +115,32 @@ static int load(struct stored_run *stored, const char *tenant, struct error *err
     return rc;
 }
 
-/* From then on, the store refuses whatever an earlier owner writes. */
-static int claim(const struct stored_run *stored, struct error *err)
+static int write_claim(struct cordon_store *store, void *data, struct error *err)
 {
-    const struct context *context = &stored->scheduler->context;
-    struct attempt *attempt = stored->attempt;
+    const struct stored_run *stored = data;
+    const struct attempt *attempt = stored->attempt;
     struct run_row row = { span_of(attempt->id), .state = stored->state, .epoch = attempt->epoch };
-    int rc = run_row_claim(context->store, &row, context->service->owner, err);
+    return run_row_claim(store, &row, stored->scheduler->context.service->owner, err);
+}
+
+/* From then on, the store refuses whatever an earlier owner writes. */
+static int claim(struct stored_run *stored, struct error *err)
+{
+    int rc = context_write(&stored->scheduler->context, write_claim, stored, err);
     if (rc == 0)
-        attempt->epoch++;
+        stored->attempt->epoch++;
     return rc;
+}
+
+/* For a suspended tenant: a run that nobody is driving is shown as queued. */
+static int hold_back(const struct stored_run *stored, struct error *err)
+{
+    struct run_row row = { span_of(stored->id), .state = RUN_STATE_QUEUED,
+                           .epoch = stored->attempt->epoch };
+    if (stored->state == RUN_STATE_QUEUED)
+        return 0;
+    int rc = run_row_update(stored->scheduler->context.store, &row, err);
+    return rc == ERR_STALE_EPOCH ? 0 : rc;
 }
 
 static int take_up(struct scheduler *scheduler, const struct run_name *run, struct error *err)
@@ -137,9 +149,16 @@ static int take_up(struct scheduler *scheduler, const struct run_name *run, stru
     int rc = load(&stored, run->tenant, err);
     if (rc < 0 || !stored.is_ready)
         return rc;
+    if (stored.tenant.suspended_ms)
+        return hold_back(&stored, err);
 
     if (!scheduler->only_tenant)
         rc = attempt_admit(stored.attempt, scheduler->context.store, &stored.tenant, err);
+    if (rc < 0)
+        return rc;
+
+    rc = assignment_acquire(scheduler->context.service, run->tenant, &stored.attempt->assignment,
+                            err);
     if (rc < 0)
         return rc;
 
@@ -187,52 +206,67 @@ static int search_followed(struct run_search *search, struct error *err)
     return 0;
 }
 
-static int find_ready(struct run_search *search, struct error *err)
+static int search_tenant(struct run_search *search, const char *name, struct error *err)
 {
-    const struct context *context = &search->scheduler->context;
-    struct error trouble;
-    if (approvals_expire(context->service, &trouble) < 0)
-        log_message("error", "expiry", NULL, trouble.message);
-    if (search->scheduler->only_tenant)
-        return search_followed(search, err);
-    return run_rows_list_due(context->store, note_run, search, err);
+    struct scheduler *scheduler = search->scheduler;
+    struct tenant tenant;
+    int rc = tenant_row_find(scheduler->context.store, name, &tenant, err);
+    if (rc < 0)
+        return rc;
+    if (tenant.suspended_ms)
+        scheduler_put_off(scheduler, name);
+    return run_rows_list_due(scheduler->context.store, name, note_run, search, err);
 }
 
-void queue_on_poll_time(int fd, short events, void *data)
+void queue_poll(struct assignment *assignment)
 {
-    struct scheduler *scheduler = data;
-    evtimer_add(scheduler->poll_timer, &(struct timeval){ .tv_usec = POLL_EVERY_US });
-    scheduler->has_backlog = false;
+    struct scheduler *scheduler = assignment->scheduler;
+    assignment->has_backlog = false;
     if (scheduler->is_stopping || scheduler->context.service->is_shutting_down)
         return;
 
     struct run_search search = { scheduler };
     struct error err;
-    if (find_ready(&search, &err) < 0)
+    int rc = scheduler->only_tenant ? search_followed(&search, &err)
+                                    : search_tenant(&search, assignment->tenant, &err);
+    if (rc < 0)
         log_message("error", "run", NULL, err.message);
 
     auto_buf struct buf ready = search.ready;
-    const char *full_tenant = "";
     buf_each(&ready, const struct run_name, run) {
-        int rc = strcmp(run->tenant, full_tenant) == 0 ? 0 : take_up(scheduler, run, &err);
-        if (rc == ERR_OVER_QUOTA) {
-            full_tenant = run->tenant;
-            scheduler->has_backlog = true;
-        } else if (rc < 0) {
+        rc = take_up(scheduler, run, &err);
+        assignment->has_backlog = rc == ERR_OVER_QUOTA;
+        if (assignment->has_backlog)
+            break;
+        if (rc < 0 && rc != ERR_NOT_FOUND)
             log_message("error", "run", run->id, err.message);
-        }
     }
 }
 
-static int abort_stored(const struct stored_run *stored, struct error *err)
+void queue_on_poll_time(int fd, short events, void *data)
 {
+    struct scheduler *scheduler = data;
+    struct service *service = scheduler->context.service;
+    evtimer_add(scheduler->poll_timer, &(struct timeval){ .tv_usec = POLL_EVERY_MS * 1000L });
+
+    auto_assignment struct assignment *assignment = NULL;
+    struct error err;
+    if (!scheduler->is_stopping && approvals_expire(service, &err) < 0)
+        log_message("error", "expiry", NULL, err.message);
+    if (assignment_acquire(service, scheduler->only_tenant->name, &assignment, &err) == 0)
+        queue_poll(assignment);
+}
+
+static int abort_stored(struct stored_run *stored, struct error *err)
+{
+    const struct context *context = &stored->scheduler->context;
     int rc = claim(stored, err);
     if (rc < 0)
         return rc;
 
     retry_forget(stored->id);
     attempt_fail(stored->attempt, "RUN_ABORTED", "The run was aborted.");
-    return attempt_save(stored->attempt, &stored->scheduler->context, err);
+    return attempt_save(stored->attempt, context->store, context->service->owner, err);
 }
 
 int queue_cancel(struct scheduler *scheduler, const char *tenant, const char *id, const char *actor,

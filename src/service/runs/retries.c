@@ -19,8 +19,10 @@ struct retry {
     uint64_t due_us;
 };
 
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, retry) retries;
 
+/* Both with the lock. */
 static struct retry *find(struct span id)
 {
     struct retry *retry;
@@ -80,26 +82,35 @@ bool retry_schedule(const struct attempt *attempt, bool is_prompt)
     if (result->status != CORDON_FAILED || !max_count)
         return false;
 
+    pthread_mutex_lock(&lock);
     struct retry *retry = find_or_add(attempt->id);
-    if (retry->count >= max_count)
-        return false;
+    bool is_tried_again = retry->count < max_count;
+    if (is_tried_again) {
+        retry->due_us = is_prompt ? 0 : monotonic_us() + ((uint64_t)FIRST_WAIT_US << retry->count);
+        retry->count++;
+    }
+    pthread_mutex_unlock(&lock);
 
-    retry->due_us = is_prompt ? 0 : monotonic_us() + ((uint64_t)FIRST_WAIT_US << retry->count);
-    retry->count++;
-    log_message("warn", "retry", attempt->id, result->error_message);
-    return true;
+    if (is_tried_again)
+        log_message("warn", "retry", attempt->id, result->error_message);
+    return is_tried_again;
 }
 
 bool retry_is_waiting(struct span id)
 {
+    pthread_mutex_lock(&lock);
     const struct retry *retry = find(id);
-    return retry && monotonic_us() < retry->due_us;
+    bool is_waiting = retry && monotonic_us() < retry->due_us;
+    pthread_mutex_unlock(&lock);
+    return is_waiting;
 }
 
 void retry_forget(const char *id)
 {
+    pthread_mutex_lock(&lock);
     struct retry *retry = find(span_of(id));
     if (retry)
         LIST_REMOVE(retry, link);
+    pthread_mutex_unlock(&lock);
     free(retry);
 }

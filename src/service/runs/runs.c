@@ -98,12 +98,18 @@ int runs_submit(struct service *service, const struct caller *caller,
     attempt->has_chosen_id = submission->idempotency_key.len;
     attempt->is_awaited = submission->is_awaited;
     attempt->is_stored_only_if_it_calls = submission->is_stored_only_if_it_calls;
+    attempt->trace = caller->trace;
+    trace_context_ensure(&attempt->trace);
     rc = admit(&context, attempt, err);
     if (rc < 0)
         return rc;
 
     context_close(&context);
-    scheduler_submit(service->scheduler, take_pointer(&attempt));
+    rc = assignment_acquire(service, attempt->tenant, &attempt->assignment, err);
+    if (rc < 0)
+        return rc;
+
+    scheduler_submit(take_pointer(&attempt));
     return 1;
 }
 
@@ -122,7 +128,7 @@ int runs_follow(struct service *service, const struct caller *caller, struct run
     rc = run_watch_clear(watch, err);
     if (rc < 0)
         return rc;
-    return scheduler_follow(service->scheduler, caller, watch->id, err);
+    return scheduler_follow(service, caller, watch->id, err);
 }
 
 int runs_cancel(struct service *service, const struct caller *caller, const char *id,
@@ -136,19 +142,27 @@ int runs_cancel(struct service *service, const struct caller *caller, const char
     rc = run_row_find(context.store, caller->tenant.name, id, false, NULL, NULL, err);
     if (rc < 0)
         return rc;
-    return scheduler_cancel(service->scheduler, caller, id, err);
+    return scheduler_cancel(service, caller, id, err);
 }
 
 int runs_abandon(struct service *service, const struct caller *caller,
                  const struct run_watch *watch, struct error *err)
 {
-    return scheduler_cancel(service->scheduler, caller, watch->id, err);
+    return scheduler_cancel(service, caller, watch->id, err);
 }
 
 struct reading {
     const struct run_reader *reader;
     bool goes_on, is_paused;
 };
+
+static bool screen_run(const struct run_row *row, void *data)
+{
+    struct reading *reading = data;
+    const struct run_reader *reader = reading->reader;
+    reading->goes_on = !reader->wants_body || reader->wants_body(row, reader->data);
+    return false;
+}
 
 static bool read_run(const struct run_row *row, void *data)
 {
@@ -164,12 +178,17 @@ static int read_stored(const struct context *context, const char *id,
     struct cordon_store *store = context->store;
     auto_transaction struct transaction moment = store_begin_reading(store);
     struct reading reading = { reader };
-    int rc = run_row_find(store, context->caller->tenant.name, id, true, read_run, &reading, err);
+    const char *tenant = context->caller->tenant.name;
+    int rc = run_row_find(store, tenant, id, false, screen_run, &reading, err);
+    if (rc < 0 || !reading.goes_on)
+        return rc;
+
+    rc = run_row_find(store, tenant, id, true, read_run, &reading, err);
     if (rc < 0 || !reading.goes_on)
         return rc;
 
     if (reader->on_log)
-        rc = run_event_rows_list(store, id, "log", 0, reader->on_log, reader->data, err);
+        rc = run_event_rows_list(store, id, true, 0, reader->on_log, reader->data, err);
     if (rc < 0 || !reading.is_paused || !reader->on_pending_approval)
         return rc;
 
@@ -222,7 +241,7 @@ int runs_list_events(struct service *service, const struct caller *caller, const
     rc = run_row_find(context.store, caller->tenant.name, id, false, read_state, state, err);
     if (rc < 0)
         return rc;
-    return run_event_rows_list(context.store, id, NULL, after, visit, data, err);
+    return run_event_rows_list(context.store, id, false, after, visit, data, err);
 }
 
 int runs_list(struct service *service, const struct caller *caller, enum run_state state,
@@ -295,13 +314,4 @@ int runs_delete_expired(struct service *service, const struct caller *caller, st
     if (rc < 0)
         return rc;
     return ledger_rows_prune(context.store, wall_ms(), INT_MAX, err);
-}
-
-int runs_prune(struct service *service, struct error *err)
-{
-    auto_context struct context context = { 0 };
-    int rc = context_open_own(&context, service, err);
-    if (rc < 0)
-        return rc;
-    return run_rows_prune(context.store, wall_ms() - HISTORY_KEPT_MS, err);
 }

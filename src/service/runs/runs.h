@@ -7,7 +7,7 @@
 #include "store/runs.h"
 
 /*
- * Starts the scheduler, which a process needs before it submits or cancels a run. With no `tenant`
+ * Starts the schedulers, which a process needs before it submits or cancels a run. With no `tenant`
  * it takes up every tenant's runs. With one, which need not be stored, it takes up only those of
  * that tenant's that it has started or been told to follow.
  */
@@ -48,6 +48,7 @@ struct run_reader {
     run_event_fn *on_log;
     approval_fn *on_pending_approval;
     void *data;
+    run_row_fn *wants_body; /* Unless NULL, it first sees the row alone. False ends the reading. */
 };
 
 /* The run that is watched, with its body. */
@@ -78,6 +79,3 @@ int runs_list_all(struct service *service, const struct caller *caller,
 
 /* Deletes those of no stored tenant whose tokens have expired, and returns how many. */
 int runs_delete_expired(struct service *service, const struct caller *caller, struct error *err);
-
-/* Deletes some of the tenants' runs that ended long ago. */
-int runs_prune(struct service *service, struct error *err);

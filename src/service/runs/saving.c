@@ -4,13 +4,14 @@
 #include "script/result_json.h"
 #include "service/runs/attempt.h"
 #include "store/audit.h"
+#include "store/usage.h"
 #include "tools/arguments.h"
 
 enum {
     SUMMARY_BYTES = 120
 };
 
-static int add_row(const struct attempt *attempt, const struct context *context,
+static int add_row(const struct attempt *attempt, struct cordon_store *store, const char *owner,
                    struct run_row *row, struct error *err)
 {
     const struct run_spec *spec = &attempt->spec;
@@ -19,24 +20,31 @@ static int add_row(const struct attempt *attempt, const struct context *context,
     if (request.failed)
         return fail_memory(err);
 
+    struct traceparent trace = trace_context_encode(&attempt->trace);
     struct span title = buf_span(spec->file_name.len ? &spec->file_name : &spec->source);
     row->tenant = span_of(attempt->tenant);
     row->created_by = span_of(attempt->actor);
     row->summary = utf8_cut(text_trim(title), SUMMARY_BYTES);
     row->file_name = buf_span(&spec->file_name);
-    row->owner = span_of(context->service->owner);
+    row->owner = span_of(owner);
     row->created_ms = attempt->created_ms;
+    row->trace_parent = span_of(trace.text);
     row->request = buf_span(&request);
     row->stored_bytes = request.len + row->outcome.len + row->calls.len + attempt->events.len;
-    int rc = run_row_add(context->store, row, err);
+    int rc = run_row_add(store, row, err);
+    if (rc < 0)
+        return rc;
+
+    struct period moment = { attempt->created_ms, attempt->created_ms };
+    rc = usage_rows_add(store, attempt->tenant, moment, &(struct usage_amounts){ .runs = 1 }, err);
     if (rc < 0)
         return rc;
 
     struct audit_entry entry = { attempt->tenant, attempt->actor, "run.create", attempt->id };
-    return audit_row_add(context->store, &entry, err);
+    return audit_row_add(store, &entry, err);
 }
 
-static int save_row(const struct attempt *attempt, const struct context *context,
+static int save_row(const struct attempt *attempt, struct cordon_store *store, const char *owner,
                     struct span ledger_id, struct error *err)
 {
     const struct run_outcome *outcome = &attempt->outcome;
@@ -50,8 +58,8 @@ static int save_row(const struct attempt *attempt, const struct context *context
                            .outcome = buf_span(&outcome->json),
                            .calls = buf_span(&outcome->calls) };
     if (attempt_has_row(attempt))
-        return run_row_update(context->store, &row, err);
-    return add_row(attempt, context, &row, err);
+        return run_row_update(store, &row, err);
+    return add_row(attempt, store, owner, &row, err);
 }
 
 static int save_events(const struct attempt *attempt, struct cordon_store *store, struct error *err)
@@ -118,37 +126,48 @@ static int save_end(const struct attempt *attempt, struct cordon_store *store, s
     return run_row_measure(store, attempt->id, err);
 }
 
-int attempt_save(const struct attempt *attempt, const struct context *context, struct error *err)
+/* A run counts with its memory limit, as it does in the quota. */
+static int save_usage(const struct attempt *attempt, struct cordon_store *store, struct error *err)
 {
-    int rc = save_row(attempt, context, span_of(""), err);
+    const struct attempt_meter *from = &attempt->metered, *to = &attempt->metering;
+    if (!attempt->run)
+        return 0;
+
+    struct period period = { from->time_ms, to->time_ms };
+    struct usage_amounts amounts = {
+        .cpu_us = to->cpu_us - from->cpu_us,
+        .memory_mib_ms = usage_mib_ms(attempt->limits.memory_limit_bytes, period),
+    };
+    return usage_rows_add(store, attempt->tenant, period, &amounts, err);
+}
+
+int attempt_save(const struct attempt *attempt, struct cordon_store *store, const char *owner,
+                 struct error *err)
+{
+    int rc = save_row(attempt, store, owner, span_of(""), err);
     if (rc < 0)
         return rc;
 
-    rc = save_events(attempt, context->store, err);
+    rc = save_usage(attempt, store, err);
+    if (rc < 0)
+        return rc;
+
+    rc = save_events(attempt, store, err);
     /* One whose row is new has no approvals and no ledger, and has been measured. */
     if (rc < 0 || !attempt_has_ended(attempt) || !attempt_has_row(attempt))
         return rc;
-    return save_end(attempt, context->store, err);
+    return save_end(attempt, store, err);
 }
 
-int attempt_save_part(const struct attempt *attempt, const struct context *context,
+int attempt_save_part(const struct attempt *attempt, struct cordon_store *store, const char *owner,
                       const struct ledger_part *part, struct error *err)
 {
-    auto_transaction struct transaction transaction = { 0 };
-    int rc = store_begin(context->store, &transaction, err);
+    int rc = save_row(attempt, store, owner, part->row.id, err);
     if (rc < 0)
         return rc;
 
-    rc = save_row(attempt, context, part->row.id, err);
+    rc = save_events(attempt, store, err);
     if (rc < 0)
         return rc;
-
-    rc = save_events(attempt, context->store, err);
-    if (rc < 0)
-        return rc;
-
-    rc = ledger_rows_append(context->store, part, true, err);
-    if (rc < 0)
-        return rc;
-    return store_commit(&transaction, err);
+    return ledger_rows_append(store, part, true, err);
 }

@@ -44,8 +44,8 @@ static void drop(struct scheduler *scheduler, struct attempt *attempt)
 {
     remove_attempt(scheduler, attempt);
     run_watches_notify(attempt->id);
-    if (scheduler->has_backlog || attempt->is_retried)
-        event_active(scheduler->poll_timer, EV_TIMEOUT, 0);
+    if (attempt->assignment->has_backlog || attempt->is_retried)
+        assignment_poll(attempt->assignment);
     attempt_free(&attempt);
 }
 
@@ -75,6 +75,7 @@ static void note_saved(struct scheduler *scheduler, struct attempt *attempt)
         drop(scheduler, attempt);
     } else {
         attempt->is_saved = true;
+        attempt->metered = attempt->metering;
         attempt->save_by_us = NEVER;
         buf_free(&attempt->events);
         run_watches_notify(attempt->id);
@@ -90,28 +91,41 @@ static uint64_t next_save_us(const struct scheduler *scheduler)
     return first_us;
 }
 
-static int store_due(struct scheduler *scheduler, uint64_t now_us, struct error *err)
-{
-    auto_transaction struct transaction transaction = { 0 };
-    int rc = store_begin(scheduler->context.store, &transaction, err);
-    if (rc < 0)
-        return rc;
+/* The scheduler waits meanwhile, so nothing of it changes. */
+struct due_save {
+    struct scheduler *scheduler;
+    uint64_t now_us;
+};
 
+static int write_due(struct cordon_store *store, void *data, struct error *err)
+{
+    const struct due_save *due = data;
     struct attempt *attempt;
-    TAILQ_FOREACH(attempt, &scheduler->attempts, link) {
-        if (attempt->save_by_us > now_us)
+    TAILQ_FOREACH(attempt, &due->scheduler->attempts, link) {
+        if (attempt->save_by_us > due->now_us)
             continue;
-        rc = attempt_save(attempt, &scheduler->context, err);
+        int rc = attempt_save(attempt, store, due->scheduler->context.service->owner, err);
         attempt->is_fenced = rc == ERR_STALE_EPOCH || rc == ERR_EXISTS;
         if (attempt->is_fenced)
             log_message("warn", "run", attempt->id, err->message);
         else if (rc < 0)
             return rc;
     }
-    return store_commit(&transaction, err);
+    return 0;
 }
 
-static void put_off_for_processes(struct scheduler *scheduler, uint64_t now_us)
+static int store_due(struct scheduler *scheduler, uint64_t now_us, struct error *err)
+{
+    struct attempt *attempt;
+    TAILQ_FOREACH(attempt, &scheduler->attempts, link)
+        if (attempt->run && attempt->save_by_us <= now_us)
+            attempt->metering = (struct attempt_meter){ MAX(wall_ms(), attempt->metered.time_ms),
+                                                        run_cpu_us(attempt->run) };
+    struct due_save due = { scheduler, now_us };
+    return context_write(&scheduler->context, write_due, &due, err);
+}
+
+static void wait_for_processes(struct scheduler *scheduler, uint64_t now_us)
 {
     struct attempt *attempt;
     TAILQ_FOREACH(attempt, &scheduler->attempts, link)
@@ -123,7 +137,7 @@ static void put_off_for_processes(struct scheduler *scheduler, uint64_t now_us)
 static void save_due(struct scheduler *scheduler)
 {
     uint64_t now_us = monotonic_us();
-    put_off_for_processes(scheduler, now_us);
+    wait_for_processes(scheduler, now_us);
 
     struct error err;
     int rc = next_save_us(scheduler) <= now_us ? store_due(scheduler, now_us, &err) : 0;
@@ -155,6 +169,23 @@ static void save_soon(struct scheduler *scheduler)
     event_active(scheduler->save_timer, EV_TIMEOUT, 0);
 }
 
+static struct scheduler *scheduler_of(const struct attempt *attempt)
+{
+    return attempt->assignment->scheduler;
+}
+
+struct part_save {
+    const struct attempt *attempt;
+    const struct ledger_part *part;
+};
+
+static int write_part(struct cordon_store *store, void *data, struct error *err)
+{
+    const struct part_save *save = data;
+    const char *owner = scheduler_of(save->attempt)->context.service->owner;
+    return attempt_save_part(save->attempt, store, owner, save->part, err);
+}
+
 /* A replay does not report again what the ledger has, so the events go in with each part. */
 static int on_ledger_append(cordon_run *run, const struct ledger_part *part, cordon_call *starting,
                             struct error *err)
@@ -164,12 +195,13 @@ static int on_ledger_append(cordon_run *run, const struct ledger_part *part, cor
     if (starting)
         timeline_add_call(attempt, cordon_call_info(starting));
 
-    int rc = attempt_save_part(attempt, &attempt->scheduler->context, part, err);
+    struct part_save save = { attempt, part };
+    int rc = context_write(&scheduler_of(attempt)->context, write_part, &save, err);
     buf_truncate(&attempt->events, rc < 0 ? earlier_bytes : 0);
     if (rc < 0)
         return rc;
 
-    queue_follow(attempt->scheduler, attempt->id);
+    queue_follow(scheduler_of(attempt), attempt->id);
     attempt_save_later(attempt);
     return 0;
 }
@@ -177,7 +209,7 @@ static int on_ledger_append(cordon_run *run, const struct ledger_part *part, cor
 /* NULL for all tools. */
 static const char *tenant_for_tools(const struct attempt *attempt)
 {
-    return attempt->scheduler->only_tenant ? NULL : attempt->tenant;
+    return scheduler_of(attempt)->only_tenant ? NULL : attempt->tenant;
 }
 
 void scheduler_on_answered(cordon_call *call)
@@ -185,7 +217,8 @@ void scheduler_on_answered(cordon_call *call)
     const struct cordon_call_info *info = cordon_call_info(call);
     struct attempt *attempt = cordon_run_data(info->run);
     timeline_add_answer(attempt, info);
-    save_soon(attempt->scheduler);
+    spans_end_call(attempt, info);
+    save_soon(scheduler_of(attempt));
 }
 
 /* A resume that is refused may work once a tool's server is back, so its caller decides. */
@@ -213,13 +246,21 @@ static void finish(struct scheduler *scheduler, struct attempt *attempt)
     attempt_free(&attempt);
 }
 
+/* A script's own error has a name, whatever it gives for its code. */
+static bool was_put_off(const struct attempt *attempt)
+{
+    const struct cordon_result *result = cordon_run_result(attempt->run);
+    return attempt->is_put_off && !result->error_name &&
+           span_is(span_of(result->error_code), CODE_PUT_OFF);
+}
+
 static void on_run_end(struct scheduler *scheduler, struct attempt *attempt)
 {
     tool_runner_cancel(runner_of(scheduler, attempt), attempt->run);
     attempt->awaits_processes_until_us = monotonic_us() + MAX_PROCESS_WAIT_US;
     if (scheduler->only_tenant && attempt_was_refused(attempt)) {
         give_back(scheduler, attempt);
-    } else if (retry_schedule(attempt, scheduler->only_tenant)) {
+    } else if (was_put_off(attempt) || retry_schedule(attempt, scheduler->only_tenant)) {
         attempt->is_retried = true;
         attempt->save_by_us = 0;
     } else {
@@ -232,6 +273,7 @@ static void handle_event(struct scheduler *scheduler, const struct cordon_event 
 {
     struct attempt *attempt = cordon_run_data(event->run);
     if (event->type == CORDON_EVENT_CALL) {
+        spans_begin_call(attempt, cordon_call_info(event->call));
         tool_runner_start(runner_of(scheduler, attempt), event->call, tenant_for_tools(attempt));
     } else if (event->type == CORDON_EVENT_LOG) {
         timeline_add_log(attempt, &event->log);
@@ -255,8 +297,9 @@ void scheduler_on_runtime(int fd, short events, void *data)
 
 static int start_run(struct scheduler *scheduler, struct attempt *attempt, struct error *err)
 {
-    const struct tools *tools = scheduler->context.service->settings.tools;
-    auto_buf struct buf functions = tools_for_tenant(tools, tenant_for_tools(attempt));
+    attempt->toolset = toolset_acquire(scheduler->context.service);
+    auto_buf struct buf functions =
+        tools_for_tenant(attempt->toolset->tools, tenant_for_tools(attempt));
     if (functions.failed)
         return fail_memory(err);
 
@@ -269,7 +312,6 @@ static int start_run(struct scheduler *scheduler, struct attempt *attempt, struc
 void scheduler_begin(struct scheduler *scheduler, struct attempt *attempt)
 {
     const struct tool_runner *shared = &scheduler->tool_runner;
-    attempt->scheduler = scheduler;
     attempt->tool_runner =
         (struct tool_runner){ shared->base, shared->on_answered, shared->on_notice };
     TAILQ_INSERT_TAIL(&scheduler->attempts, attempt, link);
@@ -300,6 +342,17 @@ void scheduler_abort(struct scheduler *scheduler, struct attempt *attempt)
         finish(scheduler, attempt);
     }
     save_due(scheduler);
+}
+
+void scheduler_put_off(struct scheduler *scheduler, const char *tenant)
+{
+    struct attempt *attempt;
+    TAILQ_FOREACH(attempt, &scheduler->attempts, link) {
+        if (!attempt->run || attempt->is_put_off || strcmp(attempt->tenant, tenant) != 0)
+            continue;
+        attempt->is_put_off = true;
+        run_put_off(attempt->run);
+    }
 }
 
 void scheduler_drop_all(struct scheduler *scheduler)

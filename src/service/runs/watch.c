@@ -3,8 +3,20 @@
 #include <pthread.h>
 #include <sys/eventfd.h>
 
+enum {
+    BUCKET_COUNT = 4096
+};
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, run_watch) watches;
+static LIST_HEAD(watch_list, run_watch) buckets[BUCKET_COUNT];
+
+static struct watch_list *bucket_of(const char *id)
+{
+    size_t hash = 0;
+    for (; *id; id++)
+        hash = hash * 31 + (uint8_t)*id;
+    return &buckets[hash % BUCKET_COUNT];
+}
 
 /* Why a run could not go on, until a watch has reported that. */
 struct run_refusal {
@@ -31,7 +43,7 @@ int run_watch_start(struct run_watch *watch, const char *id, struct error *err)
     COPY_TEXT(watch->id, id);
     watch->has_started = true;
     pthread_mutex_lock(&lock);
-    LIST_INSERT_HEAD(&watches, watch, link);
+    LIST_INSERT_HEAD(bucket_of(watch->id), watch, link);
     pthread_mutex_unlock(&lock);
     return 0;
 }
@@ -75,7 +87,7 @@ static void notify(const char *id, int failure, const char *message, struct run_
 {
     struct run_watch *watch;
     pthread_mutex_lock(&lock);
-    LIST_FOREACH(watch, &watches, link) {
+    LIST_FOREACH(watch, bucket_of(id), link) {
         if (strcmp(watch->id, id) != 0)
             continue;
         if (failure)

@@ -1,10 +1,13 @@
 #include "service/sandboxes/commands.h"
 
 #include "base/text.h"
+#include "service/sandboxes/command_spans.h"
+#include "service/sandboxes/command_text.h"
 #include "service/sandboxes/internal.h"
 
 enum {
-    MAX_AUDITED_BYTES = 200
+    MAX_AUDITED_PATH_BYTES = 1000,
+    MAX_AUDITED_NAMES_BYTES = 8 * 1024
 };
 
 /* Only a temporary machine keeps its lease, and machines_boot() has checked its caller. */
@@ -19,11 +22,31 @@ static int check_role(const struct caller *caller, const struct machine *machine
     return is_callers_own(machine) ? 0 : caller_check(caller, permission, err);
 }
 
-/* What the audit log gets, and for a command the place for its sandbox's variables. */
+/* What the audit log gets. For a command, its text stands in for the detail. */
 struct machine_use {
-    const char *action, *detail;
-    struct document *environment;
+    const char *action;
+    struct span detail;
+    const struct start *command;
+    struct document *environment; /* It gets the variables of the command's sandbox. */
+    struct trace_span *span;
 };
+
+static int audit_use(const struct context *context, const struct sandbox_row *row,
+                     struct machine_use use, struct error *err)
+{
+    auto_buf struct buf detail = { 0 };
+    auto_buf struct buf variables = { 0 };
+    if (use.command) {
+        buf_add_span(&variables, buf_span(&use.environment->text));
+        buf_add_span(&variables, use.command->environment);
+        command_text_add(&detail, use.command->arguments, buf_span(&variables));
+    } else {
+        text_add_clean(&detail, use.detail);
+    }
+    if (detail.failed || variables.failed)
+        return fail_memory(err);
+    return sandbox_audit(context, row, use.action, detail.data, err);
+}
 
 static int begin_use(struct service *service, const struct caller *caller,
                      const struct machine *machine, struct machine_use use, struct error *err)
@@ -43,22 +66,24 @@ static int begin_use(struct service *service, const struct caller *caller,
         return 0;
     if (rc == ERR_NOT_FOUND)
         return fail(err, ERR_NOT_RUNNING, "the sandbox has gone");
-    if (rc == 0 && use.environment)
+    if (rc == 0 && use.command)
         rc = environment_load(&context, row.id, use.environment, err);
     if (rc < 0)
         return rc;
-    return sandbox_audit(&context, &row, use.action, use.detail, err);
+
+    if (use.span)
+        trace_span_add_text(use.span, "cordon.sandbox.name", row.name);
+    return audit_use(&context, &row, use, err);
 }
 
 /* The spec's variables are then those in `environment`: its sandbox's, and after them its own. */
 static int begin_command(struct service *service, const struct caller *caller,
                          const struct machine *machine, struct start *start,
-                         struct document *environment, struct error *err)
+                         struct document *environment, struct trace_span *span, struct error *err)
 {
-    char program[MAX_AUDITED_BYTES + 1];
-    COPY_SPAN(program, utf8_cut(span_of(start->arguments.data), MAX_AUDITED_BYTES));
-    const char *action = start->terminal.rows ? "terminal.start" : "command.start";
-    struct machine_use use = { action, program, environment };
+    struct machine_use use = { start->terminal.rows ? "terminal.start" : "command.start",
+                               .command = start, environment, span };
+    *span = command_span_begin(caller, start);
     int rc = begin_use(service, caller, machine, use, err);
     if (rc < 0)
         return rc;
@@ -73,10 +98,15 @@ int commands_start(struct service *service, const struct caller *caller,
                    struct error *err)
 {
     auto_document struct document environment = { 0 };
-    int rc = begin_command(service, caller, machine, &spec.start, &environment, err);
-    if (rc < 0)
-        return rc;
-    return as_stopped_if_ended(machine, exec_start(machine, &spec, out, err));
+    struct trace_span span;
+    int rc = begin_command(service, caller, machine, &spec.start, &environment, &span, err);
+    if (rc == 0)
+        rc = as_stopped_if_ended(machine, exec_start(machine, &spec, out, err));
+    if (rc == 0)
+        command_span_follow(&span, machine, out->id);
+    else
+        command_span_end(&span, rc, 0, 0);
+    return rc;
 }
 
 int commands_run(struct service *service, const struct caller *caller,
@@ -85,10 +115,12 @@ int commands_run(struct service *service, const struct caller *caller,
                  struct exec *out, struct error *err)
 {
     auto_document struct document environment = { 0 };
-    int rc = begin_command(service, caller, machine, &spec.start, &environment, err);
-    if (rc < 0)
-        return rc;
-    return as_stopped_if_ended(machine, exec_run(machine, &spec, input, handler, out, err));
+    struct trace_span span;
+    int rc = begin_command(service, caller, machine, &spec.start, &environment, &span, err);
+    if (rc == 0)
+        rc = as_stopped_if_ended(machine, exec_run(machine, &spec, input, handler, out, err));
+    command_span_end(&span, rc, out->ending, out->value);
+    return rc;
 }
 
 int commands_attach(const struct caller *caller, const struct machine *machine, uint32_t id,
@@ -113,6 +145,21 @@ int commands_describe(const struct caller *caller, const struct machine *machine
     if (rc < 0)
         return rc;
     return as_stopped_if_ended(machine, exec_describe(machine, query, err));
+}
+
+int commands_ask(const struct caller *caller, const struct machine *machine,
+                 const struct exec_query *query, struct exec *out, struct error *err)
+{
+    int rc = check_role(caller, machine, MAY_READ, err);
+    if (rc < 0)
+        return rc;
+    return as_stopped_if_ended(machine, exec_query_send(machine, query, out, err));
+}
+
+int commands_take_answer(const struct machine *machine, struct exec *exec,
+                         const struct exec_query *query, struct error *err)
+{
+    return as_stopped_if_ended(machine, exec_query_receive(exec, query, err));
 }
 
 int commands_signal(const struct caller *caller, const struct machine *machine, uint32_t id,
@@ -152,8 +199,6 @@ static int transfer_files(const struct machine *machine, const struct file_reque
         return files_read(machine, path, transfer, err);
     case FILE_WRITE:
         return files_write(machine, path, request->mode, transfer, err);
-    case FILE_UNPACK:
-        return files_unpack(machine, request->path, transfer, err);
     case FILE_MAKE_FOLDER:
         return files_make_folder(machine, path, request->makes_parents, transfer, err);
     default:
@@ -161,31 +206,90 @@ static int transfer_files(const struct machine *machine, const struct file_reque
     }
 }
 
+/* An archive's names, which come back from the guest with a NUL after each. */
+struct unpacking {
+    const struct transfer *transfer;
+    struct buf names;
+};
+
+static int read_archive(void *data, struct span *bytes)
+{
+    const struct transfer *transfer = ((struct unpacking *)data)->transfer;
+    return transfer->input.read(transfer->data, bytes);
+}
+
+static int await_unpacking(void *data, int fd)
+{
+    const struct transfer *transfer = ((struct unpacking *)data)->transfer;
+    return transfer->wait ? transfer->wait(transfer->data, fd) : 0;
+}
+
+static int take_names(void *data, struct span bytes, struct error *err)
+{
+    struct buf *names = &((struct unpacking *)data)->names;
+    buf_add(names, bytes.data, MIN(bytes.len, MAX_AUDITED_NAMES_BYTES - names->len));
+    return 0;
+}
+
+/* The host does not parse the archive, so its names are audited afterwards, even after a failure.
+ */
+static int unpack_and_audit(struct service *service, const struct caller *caller,
+                            const struct machine *machine, const struct file_request *request,
+                            struct error *err)
+{
+    struct unpacking unpacking = { &request->transfer };
+    struct transfer transfer = request->transfer;
+    transfer.input.read = transfer.input.read ? read_archive : NULL;
+    transfer.wait = await_unpacking;
+    transfer.write = take_names;
+    transfer.data = &unpacking;
+    int rc = files_unpack(machine, request->path, &transfer, err);
+    auto_buf struct buf names = unpacking.names;
+    if (!names.len)
+        return rc;
+
+    for (size_t i = 0; i < names.len; i++)
+        names.data[i] = names.data[i] == '\0' ? '\n' : names.data[i];
+    struct machine_use use = { "files.unpack", text_trim_end(buf_span(&names)) };
+    struct error trouble;
+    int audited = begin_use(service, caller, machine, use, &trouble);
+    return rc == 0 && audited < 0 ? fail(err, audited, "%s", trouble.message) : rc;
+}
+
 int commands_transfer(struct service *service, const struct caller *caller,
                       const struct machine *machine, const struct file_request *request,
                       struct error *err)
 {
-    struct machine_use use = { request->action == FILE_READ ? "files.read" : "files.write" };
+    struct machine_use use = { request->action == FILE_READ ? "files.read" : "files.write",
+                               utf8_cut(request->path, MAX_AUDITED_PATH_BYTES) };
     int rc = begin_use(service, caller, machine, use, err);
     if (rc < 0)
         return rc;
-    return as_stopped_if_ended(machine, transfer_files(machine, request, err));
+
+    if (request->action == FILE_UNPACK)
+        rc = unpack_and_audit(service, caller, machine, request, err);
+    else
+        rc = transfer_files(machine, request, err);
+    return as_stopped_if_ended(machine, rc);
 }
 
 static int begin_operators_use(struct service *service, const struct caller *caller,
-                               const struct machine *machine, const char *action, struct error *err)
+                               const struct machine *machine, struct machine_use use,
+                               struct error *err)
 {
     int rc = caller_check(caller, MAY_OPERATE, err);
     if (rc < 0)
         return rc;
-    return begin_use(service, caller, machine, (struct machine_use){ action }, err);
+    return begin_use(service, caller, machine, use, err);
 }
 
 int commands_copy(struct service *service, const struct caller *caller,
                   const struct machine *machine, const struct copy *copy, struct error *err)
 {
-    const char *action = copy->is_outward ? "files.read" : "files.write";
-    int rc = begin_operators_use(service, caller, machine, action, err);
+    const char *path = copy->is_outward ? copy->source : copy->destination;
+    struct machine_use use = { copy->is_outward ? "files.read" : "files.write",
+                               utf8_cut(span_of(path), MAX_AUDITED_PATH_BYTES) };
+    int rc = begin_operators_use(service, caller, machine, use, err);
     if (rc < 0)
         return rc;
     return as_stopped_if_ended(machine, copy_run(machine, copy, err));
@@ -195,7 +299,8 @@ int commands_publish(struct service *service, const struct caller *caller,
                      const struct machine *machine, uint32_t *host_port, uint32_t guest_port,
                      struct error *err)
 {
-    int rc = begin_operators_use(service, caller, machine, "port.publish", err);
+    int rc =
+        begin_operators_use(service, caller, machine, (struct machine_use){ "port.publish" }, err);
     if (rc < 0)
         return rc;
     return as_stopped_if_ended(machine, machine_publish(machine, host_port, guest_port, err));

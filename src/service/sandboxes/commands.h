@@ -25,6 +25,10 @@ int commands_next(const struct machine *machine, struct exec *exec, struct exec_
                   struct error *err);
 int commands_describe(const struct caller *caller, const struct machine *machine,
                       const struct exec_query *query, struct error *err);
+int commands_ask(const struct caller *caller, const struct machine *machine,
+                 const struct exec_query *query, struct exec *out, struct error *err);
+int commands_take_answer(const struct machine *machine, struct exec *exec,
+                         const struct exec_query *query, struct error *err);
 int commands_signal(const struct caller *caller, const struct machine *machine, uint32_t id,
                     int signal_number, struct error *err);
 int commands_resize(const struct caller *caller, const struct machine *machine, uint32_t id,
@@ -42,10 +46,11 @@ enum file_action {
 
 struct file_request {
     enum file_action action;
-    struct span path;            /* With a NUL after it, except for FILE_UNPACK. */
-    const uint64_t *mode;        /* For FILE_WRITE. */
-    bool makes_parents;          /* For FILE_MAKE_FOLDER. */
-    const struct start *command; /* For FILE_WRITE_BY_COMMAND, in place of a path. */
+    struct span path;     /* With a NUL after it, except for FILE_UNPACK. */
+    const uint64_t *mode; /* For FILE_WRITE. */
+    bool makes_parents;   /* For FILE_MAKE_FOLDER. */
+    const struct start
+        *command; /* For FILE_WRITE_BY_COMMAND. Its path is only for the audit log. */
     struct transfer transfer;
 };
 

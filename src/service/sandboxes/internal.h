@@ -197,6 +197,7 @@ int snapshot_check_restorable(const struct context *context, const char *id, str
 struct fetch {
     struct buf arguments; /* Of the command that does it. */
     struct document policy;
+    bool has_credentials;
 };
 
 int fetch_prepare(const struct sandbox_source *source, struct fetch *out, struct error *err);

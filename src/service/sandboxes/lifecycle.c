@@ -267,11 +267,25 @@ static int check_quotas(const struct context *context, struct load asked, struct
     return caller_has_quotas(caller) ? quota_check(context->store, &caller->tenant, asked, err) : 0;
 }
 
+/* In the transaction that admits a session, so a suspension either sees that or refuses it. */
+static int refuse_if_suspended(const struct context *context, const char *name, struct error *err)
+{
+    struct tenant tenant = { 0 };
+    int rc = name[0] ? tenant_row_find(context->store, name, &tenant, err) : 0;
+    if (rc == 0 && tenant.suspended_ms)
+        return fail(err, ERR_SUSPENDED, "tenant %s is suspended", name);
+    return rc;
+}
+
 static int store_admission(const struct context *context, struct sandbox *sandbox, bool is_new,
                            struct error *err)
 {
     auto_transaction struct transaction transaction = { 0 };
     int rc = store_begin(context->store, &transaction, err);
+    if (rc < 0)
+        return rc;
+
+    rc = refuse_if_suspended(context, sandbox->row.tenant, err);
     if (rc < 0)
         return rc;
 

@@ -1,11 +1,13 @@
 #include "service/sandboxes/machines.h"
 
 #include "base/log.h"
+#include "base/time.h"
 #include "sandbox/network.h"
 #include "sandbox/network_log.h"
 #include "sandbox/vmm/host.h"
 #include "service/images/images.h"
 #include "service/sandboxes/internal.h"
+#include "store/usage.h"
 
 static struct boot size_of(const struct machine_spec *spec)
 {
@@ -50,6 +52,7 @@ static int admit(const struct context *context, const struct machine_spec *spec,
         return 0;
 
     rc = context_audit(context, tenant->name, "code.execute", spec->language, spec->version, err);
+    out->is_billed = rc == 0;
     service->metrics.executions += rc == 0;
     return rc;
 }
@@ -96,9 +99,34 @@ int machines_boot(struct service *service, const struct caller *caller,
 
     context_close(&context);
     rc = boot(service, spec, out->image.digest, &out->machine, err);
+    if (rc == 0)
+        out->started_ms = wall_ms();
     if (rc == 0 && policy.len)
         rc = machine_set_policy(&out->machine, &policy, err);
     return as_internal_error(rc);
+}
+
+static int add_usage(struct cordon_store *store, void *data, struct error *err)
+{
+    const struct temporary_machine *machine = data;
+    struct period period = { machine->started_ms, MAX(wall_ms(), machine->started_ms) };
+    struct usage_amounts amounts = {
+        .executions = 1,
+        .cpu_us = machine->usage.cpu_ms * 1000,
+        .memory_mib_ms = usage_mib_ms(machine->load.memory_bytes, period),
+    };
+    return usage_rows_add(store, machine->tenant, period, &amounts, err);
+}
+
+static void bill(struct temporary_machine *machine)
+{
+    auto_context struct context context = { 0 };
+    struct error err;
+    int rc = context_open_own(&context, machine->service, &err);
+    if (rc == 0)
+        rc = context_write(&context, add_usage, machine, &err);
+    if (rc < 0)
+        log_message("error", "metering", machine->tenant, err.message);
 }
 
 void machines_release(struct temporary_machine *machine)
@@ -106,6 +134,8 @@ void machines_release(struct temporary_machine *machine)
     machine->usage = machine_end_with_usage(&machine->machine);
     if (!machine->load.sandboxes)
         return;
+    if (machine->is_billed && machine->started_ms)
+        bill(machine);
     machine->service->metrics.executions_under_way--;
     quota_return(machine->tenant, machine->load);
     machine->load = (struct load){ 0 };

@@ -29,6 +29,8 @@ struct temporary_machine {
     struct service *service;
     char tenant[NAME_SIZE];
     struct load load;
+    bool is_billed; /* It runs its tenant's code. */
+    uint64_t started_ms;
     struct usage usage; /* From machines_release(). */
 };
 

@@ -1,8 +1,5 @@
 /* A sandbox's published ports. */
 #include "service/sandboxes/internal.h"
-#include "service/tenants/quotas.h"
-
-static const struct load one_connection = { .port_connections = 1 };
 
 bool ports_next(struct span *rest, uint32_t *guest_port, uint32_t *host_port)
 {
@@ -92,20 +89,6 @@ static int find_published(const struct context *context, struct span route_key, 
     return sandbox_load(context, out->row.id, out, err);
 }
 
-static int take_quota(const struct context *context, const char *name, struct port_socket *out,
-                      struct error *err)
-{
-    struct tenant tenant;
-    int rc = tenant_row_find(context->store, name, &tenant, err);
-    if (rc < 0)
-        return rc;
-
-    rc = quota_take(&tenant, one_connection, err);
-    if (rc == 0)
-        COPY_TEXT(out->tenant, name);
-    return rc;
-}
-
 int sandboxes_connect_port(struct service *service, struct span route_key, uint32_t port,
                            struct port_socket *out, struct error *err)
 {
@@ -122,7 +105,8 @@ int sandboxes_connect_port(struct service *service, struct span route_key, uint3
         return rc;
 
     /* Before any wait for its supervisor, so that one tenant's cannot hold every thread. */
-    rc = take_quota(&context, sandbox.row.tenant, out, err);
+    COPY_TEXT(out->tenant, sandbox.row.tenant);
+    rc = admission_begin_port(out->tenant, &out->admission, err);
     if (rc < 0)
         return rc;
     if (sandbox_find_machine(&context, &sandbox, err) < 0)
@@ -138,7 +122,6 @@ int sandboxes_connect_port(struct service *service, struct span route_key, uint3
 void port_socket_close(struct port_socket *socket)
 {
     close_fd(&socket->fd);
-    if (socket->tenant[0])
-        quota_return(socket->tenant, one_connection);
+    admission_end(&socket->admission, 0);
     *socket = NO_PORT_SOCKET;
 }

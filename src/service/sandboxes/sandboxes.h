@@ -9,6 +9,7 @@
 #include "policy/document.h"
 #include "sandbox/network_log.h"
 #include "service/sandboxes/commands.h"
+#include "service/tenants/admission.h"
 #include "store/sessions.h"
 #include "store/snapshots.h"
 
@@ -174,6 +175,7 @@ bool ports_next(struct span *rest, uint32_t *guest_port, uint32_t *host_port);
 struct port_socket {
     int fd;
     char tenant[NAME_SIZE];
+    struct admission admission;
 };
 
 #define NO_PORT_SOCKET ((struct port_socket){ -1 })

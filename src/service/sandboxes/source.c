@@ -98,6 +98,7 @@ int fetch_prepare(const struct sandbox_source *source, struct fetch *out, struct
     buf_printf(&out->arguments, "%.0u%c", (unsigned)source->depth, '\0');
     buf_printf(&out->arguments, "%.*s%c", SPAN_ARGS(source->revision), '\0');
     write_policy(&location, &out->policy.text);
+    out->has_credentials = location.credentials.len;
     return out->arguments.failed || out->policy.text.failed ? fail_memory(err) : 0;
 }
 
@@ -120,6 +121,19 @@ static int keep_last_words(void *data, const struct exec_event *event, struct er
         buf_add_span(words, event->bytes);
     buf_drop_front(words, words->len - MIN(words->len, (size_t)KEPT_ERROR_BYTES));
     return 0;
+}
+
+/*
+ * The gateway adds the credentials, so git believes that it has none. On a 401 it tries to ask for
+ * some, and complains that it cannot.
+ */
+static bool was_unauthorized(struct span words)
+{
+    static const char *const signs[] = { "could not read Username", "returned error: 401" };
+    for (size_t i = 0; i < ARRAY_LEN(signs); i++)
+        if (memmem(words.data, words.len, signs[i], strlen(signs[i])))
+            return true;
+    return false;
 }
 
 int fetch_run(const struct context *context, const struct sandbox *sandbox,
@@ -147,6 +161,10 @@ int fetch_run(const struct context *context, const struct sandbox *sandbox,
     struct span why = text_trim(buf_span(&words));
     if (exec.ending == ENDING_TIMED_OUT)
         why = span_of("it took too long");
+    else if (was_unauthorized(why) && fetch->has_credentials)
+        why = span_of("its server has refused the username or the password");
+    else if (was_unauthorized(why))
+        why = span_of("its server asks for a username and a password, and none was given");
     return fail(err, ERR_SOURCE_FAILED, "the source could not be fetched: %.*s", SPAN_ARGS(why));
 }
 

@@ -27,7 +27,16 @@ static void hash_secret(struct span secret, char out[DIGEST_SIZE])
     hex_encode(out, digest, sizeof(digest));
 }
 
-static int generate(struct key *key, struct buf *secret, struct error *err)
+/* No key outlives the key that made it, or an admin's expiry would mean nothing. */
+static uint64_t expiry_of(const struct key *key, const struct key *maker)
+{
+    uint64_t wanted_ms = key->lifetime_ms ? key->created_ms + key->lifetime_ms : NEVER;
+    uint64_t end_ms = MIN(wanted_ms, maker->expires_ms ?: NEVER);
+    return end_ms == NEVER ? 0 : end_ms;
+}
+
+static int generate(const struct caller *caller, struct key *key, struct buf *secret,
+                    struct error *err)
 {
     char random[KEY_BYTES];
     if (getentropy(random, sizeof(random)) < 0)
@@ -39,6 +48,7 @@ static int generate(struct key *key, struct buf *secret, struct error *err)
 
     hash_secret(buf_span(secret), key->hash);
     key->created_ms = wall_ms();
+    key->expires_ms = expiry_of(key, &caller->key);
     return object_id_new("key", key->id, err);
 }
 
@@ -56,9 +66,9 @@ static int store_key(const struct context *context, const struct key *key, struc
     if (rc < 0)
         return rc;
 
-    rc = tenant_ensure(context->store, key->tenant, err);
-    if (rc < 0)
-        return rc;
+    int is_new_tenant = tenant_ensure(context->store, key->tenant, err);
+    if (is_new_tenant < 0)
+        return is_new_tenant;
 
     rc = key_row_add(context->store, key, err);
     if (rc < 0)
@@ -67,7 +77,11 @@ static int store_key(const struct context *context, const struct key *key, struc
     rc = audit_key(context, "key.create", key, err);
     if (rc < 0)
         return rc;
-    return store_commit(&transaction, err);
+
+    rc = store_commit(&transaction, err);
+    if (rc == 0 && is_new_tenant)
+        tenant_announce_new(context, key->tenant);
+    return rc;
 }
 
 int keys_create(struct service *service, const struct caller *caller, struct key *key,
@@ -79,13 +93,63 @@ int keys_create(struct service *service, const struct caller *caller, struct key
         return rc;
     if (!role_named(key->role))
         return fail(err, ERR_INVALID, "a role is agent, approver or admin");
+    if (key->lifetime_ms > MAX_KEY_LIFETIME_MS)
+        return fail(err, ERR_INVALID, "a key expires in at most 3650 days, or never");
     if (caller_tenant(caller))
         COPY_TEXT(key->tenant, caller->tenant.name);
 
-    rc = generate(key, secret, err);
+    rc = generate(caller, key, secret, err);
     if (rc < 0)
         return rc;
     return store_key(&context, key, err);
+}
+
+static int store_rotation(const struct context *context, const struct key *old, uint64_t grace_ms,
+                          const struct key *successor, struct error *err)
+{
+    int rc = key_row_expire_by(context->store, old->id, wall_ms() + grace_ms, err);
+    if (rc < 0)
+        return rc;
+
+    struct audit_entry entry = { old->tenant, context->caller->actor, "key.rotate", old->id,
+                                 successor->id };
+    rc = audit_row_add(context->store, &entry, err);
+    if (rc < 0)
+        return rc;
+    return store_key(context, successor, err);
+}
+
+int keys_rotate(struct service *service, const struct caller *caller, const char *id,
+                uint64_t grace_ms, struct key *out, struct buf *secret, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_ADMINISTER, err);
+    if (rc < 0)
+        return rc;
+    if (grace_ms > MAX_KEY_LIFETIME_MS)
+        return fail(err, ERR_INVALID, "the grace is at most 3650 days");
+
+    auto_transaction struct transaction transaction = { 0 };
+    rc = store_begin(context.store, &transaction, err);
+    if (rc < 0)
+        return rc;
+
+    struct key old;
+    rc = key_row_find(context.store, caller_tenant(caller), id, &old, err);
+    if (rc < 0)
+        return rc;
+    if (old.revoked_ms)
+        return fail(err, ERR_INVALID, "key %s has been revoked: create a new one", old.id);
+
+    *out = old;
+    rc = generate(caller, out, secret, err);
+    if (rc < 0)
+        return rc;
+
+    rc = store_rotation(&context, &old, grace_ms, out, err);
+    if (rc < 0)
+        return rc;
+    return store_commit(&transaction, err);
 }
 
 int keys_revoke(struct service *service, const struct caller *caller, const char *id,
@@ -124,6 +188,10 @@ int keys_list(struct service *service, const struct caller *caller, const char *
     int rc = context_open(&context, service, caller, MAY_ADMINISTER, err);
     if (rc < 0)
         return rc;
+
+    rc = tenant ? tenant_row_find(context.store, tenant, &(struct tenant){ 0 }, err) : 0;
+    if (rc < 0)
+        return rc;
     return key_rows_list(context.store, caller_tenant(caller) ?: tenant, out, err);
 }
 
@@ -132,7 +200,11 @@ static int check_key(int found, const struct key *key, struct error *err)
 {
     if (found < 0)
         return found == ERR_NOT_FOUND ? ERR_UNAUTHORIZED : found;
-    return key->revoked_ms ? fail(err, ERR_UNAUTHORIZED, "the key has been revoked") : 0;
+    if (key->revoked_ms)
+        return fail(err, ERR_UNAUTHORIZED, "the key has been revoked");
+    if (key->expires_ms && key->expires_ms <= wall_ms())
+        return fail(err, ERR_UNAUTHORIZED, "the key has expired");
+    return 0;
 }
 
 static int identify(const struct context *context, const struct key *key, struct caller *out,
@@ -143,6 +215,9 @@ static int identify(const struct context *context, const struct key *key, struct
         return rc;
 
     out->key = *key;
+    if (out->tenant.suspended_ms)
+        return fail(err, ERR_SUSPENDED, "the operator has suspended this tenant");
+
     out->role = role_named(key->role);
     snprintf(out->actor, sizeof(out->actor), key->label[0] ? "%s (%s)" : "%s%s", key->label,
              key->id);
@@ -166,7 +241,7 @@ int keys_authenticate(struct service *service, struct span secret, struct caller
     return identify(&context, &key, out, err);
 }
 
-int keys_recheck(struct service *service, const struct caller *caller, struct error *err)
+int keys_recheck(struct service *service, const char *id, struct error *err)
 {
     auto_context struct context context = { 0 };
     int rc = context_open_own(&context, service, err);
@@ -174,7 +249,10 @@ int keys_recheck(struct service *service, const struct caller *caller, struct er
         return rc;
 
     struct key key;
-    return check_key(key_row_find(context.store, NULL, caller->key.id, &key, err), &key, err);
+    rc = check_key(key_row_find(context.store, NULL, id, &key, err), &key, err);
+    if (rc < 0)
+        return rc;
+    return identify(&context, &key, &(struct caller){ 0 }, err);
 }
 
 int keys_issue_token(struct service *service, const struct caller *caller, const char *purpose,

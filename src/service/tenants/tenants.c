@@ -17,6 +17,7 @@ struct tenant tenant_new(const char *name)
         .max_run_ms = 5 * minute_ms,
         .max_lifetime_ms = day_ms,
         .approval_ms = day_ms,
+        .keep_runs_ms = 30 * day_ms,
     };
     COPY_TEXT(tenant.name, name);
     return tenant;
@@ -30,9 +31,26 @@ int tenant_ensure(struct cordon_store *store, const char *name, struct error *er
 
     struct tenant tenant = tenant_new(name);
     rc = tenant_row_add(store, &tenant, err);
-    if (rc == ERR_EXISTS)
-        return 0;
-    return rc < 0 ? rc : 1;
+    if (rc != ERR_EXISTS)
+        return rc < 0 ? rc : 1;
+    return tenant_find_present(store, name, &tenant, err);
+}
+
+int tenant_find_present(struct cordon_store *store, const char *name, struct tenant *out,
+                        struct error *err)
+{
+    int rc = tenant_row_find(store, name, out, err);
+    if (rc == 0 && out->removed_ms)
+        return fail(err, ERR_EXISTS,
+                    "tenant %s has been removed, and its name stays with its audit log", name);
+    return rc;
+}
+
+void tenant_announce_new(const struct context *context, const char *name)
+{
+    char notice[NAME_SIZE + 32];
+    snprintf(notice, sizeof(notice), "%s is a new tenant", name);
+    context_notify(context, notice);
 }
 
 int tenant_load_ceiling(struct cordon_store *store, const char *tenant, struct document *out,
@@ -69,17 +87,7 @@ int tenants_read_usage(struct service *service, const struct caller *caller, str
     int rc = context_open(&context, service, caller, MAY_READ, err);
     if (rc < 0)
         return rc;
-
-    struct stored_usage stored;
-    rc = tenant_row_read_usage(context.store, caller->tenant.name, true, &stored, err);
-    if (rc < 0)
-        return rc;
-
-    *out = quota_load(caller->tenant.name);
-    out->sandboxes += stored.running_count;
-    out->memory_bytes += stored.memory_bytes;
-    out->snapshot_bytes = stored.snapshot_bytes;
-    return 0;
+    return quota_read_load(context.store, caller->tenant.name, true, out, err);
 }
 
 int tenants_read_ceiling(struct service *service, const struct caller *caller, const char *tenant,
@@ -92,6 +100,16 @@ int tenants_read_ceiling(struct service *service, const struct caller *caller, c
 
     rc = tenant_load_ceiling(context.store, tenant, out, err);
     return MIN(rc, 0);
+}
+
+int tenants_act_for(struct service *service, struct caller *caller, const char *name,
+                    struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_OPERATE, err);
+    if (rc < 0)
+        return rc;
+    return tenant_row_find(context.store, name, &caller->tenant, err);
 }
 
 int tenants_list_audit(struct service *service, const struct caller *caller, uint64_t after,

@@ -21,6 +21,10 @@ int tenants_read_usage(struct service *service, const struct caller *caller, str
 int tenants_read_ceiling(struct service *service, const struct caller *caller, const char *tenant,
                          struct document *out, struct error *err);
 
+/* Narrows the operator to one tenant, which may have been removed. */
+int tenants_act_for(struct service *service, struct caller *caller, const char *name,
+                    struct error *err);
+
 int tenants_list_audit(struct service *service, const struct caller *caller, uint64_t after,
                        uint64_t limit, audit_entry_fn *visit, void *data, struct error *err);
 
@@ -33,6 +37,14 @@ int tenants_authorize(struct service *service, const struct caller *caller,
 
 /* Adds it with the usual quotas. Returns 1 unless it was there already. */
 int tenant_ensure(struct cordon_store *store, const char *name, struct error *err);
+
+/* It fails for one that has been removed, as the last does. */
+int tenant_find_present(struct cordon_store *store, const char *name, struct tenant *out,
+                        struct error *err);
+
+/* So that a mistyped name shows. */
+struct context;
+void tenant_announce_new(const struct context *context, const char *name);
 
 /* As tenants_read_ceiling(). Returns 1 if the operator has given one. */
 int tenant_load_ceiling(struct cordon_store *store, const char *tenant, struct document *out,

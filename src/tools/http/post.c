@@ -195,7 +195,8 @@ int post_send(struct post *post, struct error *err)
 {
     auto_with(list_free) struct curl_slist *headers = NULL;
     struct error usual;
-    error_format(&usual, 0, "Content-Type: application/json\nAccept: %s\nExpect:",
+    error_format(&usual, 0,
+                 "Content-Type: %s\nAccept: %s\nExpect:", post->content_type ?: "application/json",
                  post->accept ?: "application/json");
     if (!add_headers(&headers, span_of(usual.message)) || !add_headers(&headers, post->headers))
         return fail_memory(err);

@@ -1,0 +1,27 @@
+/*
+ * The event loop's side of streams: waiting for them, and giving them turns. A tenant's streams
+ * take turns among themselves, so however many it has, they use only its share of the threads and
+ * memory. Only the event loop calls this.
+ */
+#pragma once
+
+#include "api/connection.h"
+#include "base/thread_pool.h"
+
+struct event_base;
+
+enum {
+    /* Of the loop. Streams have the last, so that many that wake together delay no new request. */
+    PRIORITY_COUNT = 3
+};
+
+int streams_set_up(struct event_base *loop, struct service *service, struct error *err);
+
+/* Takes a connection whose request has become a stream, and runs `on_end` once that has ended. */
+void streams_adopt(struct connection *connection, struct work *on_end);
+
+/* Ends those that a stop ends. */
+void streams_begin_stop(void);
+
+/* Whether a stop has any left to wait for. */
+bool streams_are_awaited(void);

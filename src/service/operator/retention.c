@@ -1,0 +1,101 @@
+#include "service/operator/retention.h"
+
+#include "base/time.h"
+#include "sandbox/network_log.h"
+#include "service/context.h"
+#include "service/tenants/tenants.h"
+#include "store/approvals.h"
+#include "store/runs.h"
+#include "store/sessions.h"
+
+enum {
+    /* So that no tenant's backlog keeps the others' from being pruned. */
+    MAX_ROUNDS = 500
+};
+
+typedef int prune_fn(struct cordon_store *store, const char *tenant, uint64_t before_ms,
+                     struct error *err);
+
+struct pruning {
+    const char *tenant;
+    uint64_t before_ms;
+    prune_fn *prune;
+};
+
+static uint64_t time_before(uint64_t kept_ms)
+{
+    uint64_t now_ms = wall_ms();
+    return now_ms - MIN(now_ms, kept_ms);
+}
+
+static int prune_some(struct cordon_store *store, void *data, struct error *err)
+{
+    const struct pruning *pruning = data;
+    return pruning->prune(store, pruning->tenant, pruning->before_ms, err);
+}
+
+/* In small commits, with other writers' in between. */
+static int prune_table(const struct context *context, struct pruning pruning, struct error *err)
+{
+    int count = 1;
+    for (int round = 0; count > 0 && round < MAX_ROUNDS; round++)
+        count = context_write(context, prune_some, &pruning, err);
+    return MIN(count, 0);
+}
+
+static int prune_tenant(const struct context *context, const char *name, struct error *err)
+{
+    static prune_fn *const tables[] = { run_rows_prune, approval_rows_prune, session_rows_prune };
+    struct tenant tenant = tenant_new(name);
+    int rc = tenant_row_find(context->store, name, &tenant, err);
+    if (rc < 0 && rc != ERR_NOT_FOUND)
+        return rc;
+
+    rc = 0;
+    uint64_t before_ms = time_before(tenant.keep_runs_ms);
+    for (size_t i = 0; rc == 0 && i < ARRAY_LEN(tables); i++)
+        rc = prune_table(context, (struct pruning){ name, before_ms, tables[i] }, err);
+    return rc;
+}
+
+int retention_prune_runs(struct service *service, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open_own(&context, service, err);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf names = { 0 };
+    rc = run_rows_list_tenants(context.store, &names, err);
+    for (struct span rest = buf_span(&names); rc == 0 && rest.len;)
+        rc = prune_tenant(&context, strings_next(&rest), err);
+    return rc;
+}
+
+static int prune_logs_of(const struct context *context, const struct tenant *tenant,
+                         struct error *err)
+{
+    auto_buf struct buf ids = { 0 };
+    int rc = sandbox_rows_list_ids(context->store, tenant->name, &ids, err);
+    for (struct span rest = buf_span(&ids); rc == 0 && rest.len;) {
+        struct log_name log = network_log_name(strings_next(&rest), "");
+        rc = network_log_prune(context->paths->logs_fd, &log, time_before(tenant->keep_logs_ms),
+                               err);
+    }
+    return rc;
+}
+
+int retention_prune_logs(struct service *service, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open_own(&context, service, err);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf tenants = { 0 };
+    rc = tenant_rows_list(context.store, &tenants, err);
+    buf_each(&tenants, const struct tenant, tenant)
+        if (rc == 0 && tenant->keep_logs_ms)
+            rc = prune_logs_of(&context, tenant, err);
+    return rc;
+}

@@ -1,0 +1,220 @@
+#include "service/sandboxes/command_text.h"
+
+#include "base/text.h"
+#include "tools/credentials.h"
+
+#include <ctype.h>
+
+#define MASK "[masked]"
+#define SEPARATORS " \t\r\n'\"`,;&|(){}[]<>?\\"
+#define SCHEMES "basic bearer token"
+
+enum {
+    MAX_TEXT_BYTES = 1000,
+    /* A secret that starts before the text is cut is still seen whole. */
+    MAX_READ_BYTES = 8 * 1024,
+    MAX_VARIABLES = 256,
+    MIN_VARIABLE_BYTES = 4,
+    MIN_KEY_BYTES = 20
+};
+
+/* The command's words, and for each of their bytes whether it is a secret's. */
+struct marked_text {
+    struct span text;
+    bool is_secret[MAX_READ_BYTES];
+};
+
+static void mark(struct marked_text *marked, struct span part)
+{
+    memset(marked->is_secret + (part.data - marked->text.data), true, part.len);
+}
+
+static void mark_each_copy(struct marked_text *marked, struct span value)
+{
+    struct span rest = marked->text;
+    for (const char *at; (at = memmem(rest.data, rest.len, value.data, value.len));) {
+        mark(marked, (struct span){ at, value.len });
+        rest = span_skip(rest, (size_t)(at - rest.data) + value.len);
+    }
+}
+
+/* Beyond so many variables, the search would take too long, and every argument is masked. */
+static void mark_variables(struct marked_text *marked, struct span environment)
+{
+    for (size_t count = 0; environment.len;) {
+        struct span value, name;
+        span_cut(&environment, '\0', &value);
+        span_cut(&value, '=', &name);
+        if (value.len < MIN_VARIABLE_BYTES || !is_credential(name, value))
+            continue;
+        if (++count <= MAX_VARIABLES)
+            mark_each_copy(marked, value);
+        else
+            mark(marked, span_skip(marked->text, strnlen(marked->text.data, marked->text.len)));
+    }
+}
+
+static bool is_separator(char c)
+{
+    return memchr(SEPARATORS, c, sizeof(SEPARATORS));
+}
+
+static bool next_token(struct span *rest, struct span *token)
+{
+    while (rest->len && is_separator(rest->data[0]))
+        *rest = span_skip(*rest, 1);
+    *token = (struct span){ rest->data, 0 };
+    while (token->len < rest->len && !is_separator(rest->data[token->len]))
+        token->len++;
+    *rest = span_skip(*rest, token->len);
+    return token->len;
+}
+
+/* A value that opens with a quote, or is a word of its own, can have spaces. */
+static struct span extend_to_closing(const struct marked_text *marked, struct span value)
+{
+    char opening = value.data > marked->text.data ? value.data[-1] : ' ';
+    size_t room = marked->text.len - (size_t)(value.data - marked->text.data);
+    if (opening != '\'' && opening != '"' && opening != '\0')
+        return value;
+
+    size_t len = strnlen(value.data, room);
+    const char *closing = memchr(value.data, opening, len);
+    return (struct span){ value.data, closing ? (size_t)(closing - value.data) : len };
+}
+
+/* Letters with digits, for longer than a word is. A commit's hash looks the same. */
+static void mark_generated(struct marked_text *marked, struct span token)
+{
+    for (size_t start = 0, end = 0; start < token.len; start = ++end) {
+        bool has_digit = false;
+        for (; end < token.len && !strchr("/:=@.", token.data[end]); end++)
+            has_digit |= isdigit((uint8_t)token.data[end]) != 0;
+        struct span part = { token.data + start, end - start };
+        if (part.len >= MIN_KEY_BYTES && has_digit && looks_generated(part))
+            mark(marked, part);
+    }
+}
+
+static void mark_url_user(struct marked_text *marked, struct span token)
+{
+    const char *slashes = memmem(token.data, token.len, "://", strlen("://"));
+    if (!slashes)
+        return;
+    struct span rest = span_skip(token, (size_t)(slashes - token.data) + strlen("://")), authority;
+    span_cut(&rest, '/', &authority);
+    const char *at = memrchr(authority.data, '@', authority.len);
+    if (at)
+        mark(marked, (struct span){ authority.data, (size_t)(at - authority.data) });
+}
+
+static bool is_scheme(struct span token)
+{
+    for (struct span rest = span_of(SCHEMES), scheme; rest.len;) {
+        span_cut(&rest, ' ', &scheme);
+        if (token.len == scheme.len && strncasecmp(token.data, scheme.data, token.len) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* As in --password VALUE, "api-key": VALUE, NAME="VALUE", Bearer VALUE and -u USER:VALUE. */
+static bool announces_secret(struct span before, struct span token)
+{
+    if (text_among(before, "-u --user"))
+        return memchr(token.data, ':', token.len);
+    if (!before.len || span_starts(token, "-"))
+        return false;
+    if (is_scheme(before))
+        return true;
+
+    char last = before.data[before.len - 1];
+    bool is_flag = span_starts(before, "-") && !memchr(before.data, '=', before.len);
+    return (is_flag || last == ':' || last == '=') && is_credential(before, token);
+}
+
+/* Whether it starts an argument that is no shell's script, so that a space does not end its value.
+ */
+static bool starts_plain_word(const struct marked_text *marked, struct span before,
+                              struct span token)
+{
+    bool starts_word = token.data > marked->text.data && !token.data[-1];
+    return starts_word && !text_among(before, "-c -lc -ec -xc -euc -exc");
+}
+
+/* As in NAME=VALUE and NAME:VALUE. The name may follow another, as in --env=NAME=VALUE. */
+static void mark_assigned(struct marked_text *marked, struct span before, struct span token)
+{
+    for (size_t start = 0, end = 0; end + 1 < token.len; end++) {
+        if (token.data[end] != '=' && token.data[end] != ':')
+            continue;
+        struct span name = { token.data + start, end - start }, value = span_skip(token, end + 1);
+        if (is_credential(name, value)) {
+            bool is_whole_word = starts_plain_word(marked, before, token);
+            struct span word = is_whole_word ? extend_to_closing(marked, token) : token;
+            mark(marked, span_skip(word, end + 1));
+            return;
+        }
+        start = end + 1;
+    }
+}
+
+static void mark_by_form(struct marked_text *marked)
+{
+    struct span rest = marked->text, before = span_of(""), token;
+    while (next_token(&rest, &token)) {
+        /* The colon after a quoted name belongs to that name. */
+        if (span_is(token, ":") && before.len) {
+            before.len = (size_t)(token.data - before.data) + 1;
+            continue;
+        }
+        if (announces_secret(before, token) && !is_scheme(token))
+            mark(marked, extend_to_closing(marked, token));
+        mark_assigned(marked, before, token);
+        mark_url_user(marked, token);
+        mark_generated(marked, token);
+        before = token;
+    }
+}
+
+static bool needs_quotes(struct span word)
+{
+    for (size_t i = 0; i < word.len; i++)
+        if (!isalnum((uint8_t)word.data[i]) && !strchr("%+,-./:=@_", word.data[i]))
+            return true;
+    return !word.len;
+}
+
+static void add_word(struct buf *out, const struct marked_text *marked, struct span word)
+{
+    const bool *is_secret = marked->is_secret + (word.data - marked->text.data);
+    const char *quote = needs_quotes(word) ? "'" : "";
+    buf_add_str(out, quote);
+    for (size_t i = 0; i < word.len; i++) {
+        if (is_secret[i])
+            buf_add_str(out, i && is_secret[i - 1] ? "" : MASK);
+        else if (word.data[i] == '\'')
+            buf_add_str(out, "'\\''");
+        else
+            buf_add_char(out, word.data[i]);
+    }
+    buf_add_str(out, quote);
+}
+
+void command_text_add(struct buf *out, struct span arguments, struct span environment)
+{
+    struct marked_text marked = { { arguments.data, MIN(arguments.len, (size_t)MAX_READ_BYTES) } };
+    mark_variables(&marked, environment);
+    mark_by_form(&marked);
+
+    auto_buf struct buf whole = { 0 };
+    struct span rest = { arguments.data, MIN(arguments.len, (size_t)MAX_TEXT_BYTES) }, word;
+    while (rest.len) {
+        span_cut(&rest, '\0', &word);
+        add_word(&whole, &marked, word);
+        buf_add_str(&whole, rest.len ? " " : "");
+    }
+    text_add_clean(out, buf_span(&whole));
+    buf_add_str(out, arguments.len > MAX_TEXT_BYTES ? " …" : "");
+    out->failed |= whole.failed;
+}

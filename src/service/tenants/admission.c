@@ -1,0 +1,172 @@
+#include "service/tenants/admission.h"
+
+#include "base/time.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <search.h>
+
+enum {
+    SECOND_NS = 1000000000,
+    /* Its socket, and what it waits for. */
+    DESCRIPTORS_FOR_REQUEST = 2
+};
+
+static struct resource_limit {
+    uint64_t of_tenant, capacity, in_use;
+    /* Apart for approvers and admins, so that no agent can lock out those who would stop it. */
+    bool is_apart_for_deciders;
+    const char *what;
+} limits[RESOURCE_COUNT] = {
+    [RESOURCE_REQUEST] = { 1024, 12288, 0, true, "requests open" },
+    /* The rest of the threads are for what has no key, and for the steps of streams. */
+    [RESOURCE_THREAD] = { 256, 1024, 0, true, "requests under way" },
+    [RESOURCE_COMMAND_STREAM] = { 256, 4096, 0, false, "streams of commands" },
+    [RESOURCE_PORT_CONNECTION] = { 128, 640, 0, false, "connections to published ports" },
+};
+
+struct request_account {
+    char tenant[NAME_SIZE];
+    uint64_t held[2][RESOURCE_COUNT], booked_until_ns[2]; /* By agents, and by deciders. */
+    uint64_t refused_count, by_class[STATUS_CLASS_COUNT];
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static void *accounts;
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(left, right);
+}
+
+/* Only the operator makes tenants, so there cannot be too many, and none is ever freed. */
+static struct request_account *account_of(const char *tenant)
+{
+    pthread_mutex_lock(&lock);
+    struct request_account **found = tfind(tenant, &accounts, compare_names);
+    struct request_account *account = found ? *found : calloc(1, sizeof(*account));
+    if (!account)
+        abort();
+    if (!found) {
+        COPY_TEXT(account->tenant, tenant);
+        if (!tsearch(account, &accounts, compare_names))
+            abort();
+    }
+    pthread_mutex_unlock(&lock);
+    return account;
+}
+
+uint64_t admission_fit_descriptors(uint64_t count)
+{
+    struct resource_limit *requests = &limits[RESOURCE_REQUEST];
+    requests->capacity = MIN(requests->capacity, count / DESCRIPTORS_FOR_REQUEST);
+    return requests->capacity;
+}
+
+static uint64_t *held_of(const struct admission *admission, enum resource resource)
+{
+    bool is_apart = admission->is_decider && limits[resource].is_apart_for_deciders;
+    return &admission->account->held[is_apart][resource];
+}
+
+/* With the lock. */
+static int check_room(const struct resource_limit *limit, uint64_t held, struct error *err)
+{
+    if (held >= limit->of_tenant)
+        return fail(err, ERR_OVER_QUOTA, "the tenant may have %" PRIu64 " %s", limit->of_tenant,
+                    limit->what);
+    if (held >= limit->capacity - limit->in_use)
+        return fail(err, ERR_OVER_QUOTA,
+                    "the server is busy, and the tenant has its share of %" PRIu64 " %s", held,
+                    limit->what);
+    return 0;
+}
+
+int admission_take(struct admission *admission, enum resource resource, struct error *err)
+{
+    pthread_mutex_lock(&lock);
+    uint64_t *held = held_of(admission, resource);
+    int rc = check_room(&limits[resource], *held, err);
+    if (rc == 0) {
+        ++*held;
+        limits[resource].in_use++;
+        admission->holds[resource] = true;
+    }
+    pthread_mutex_unlock(&lock);
+    return rc;
+}
+
+void admission_give_back(struct admission *admission, enum resource resource)
+{
+    if (!admission->holds[resource])
+        return;
+    pthread_mutex_lock(&lock);
+    --*held_of(admission, resource);
+    limits[resource].in_use--;
+    admission->holds[resource] = false;
+    pthread_mutex_unlock(&lock);
+}
+
+/* Each request takes its share of a second, and may start up to a second ahead of the clock. */
+static bool fits_rate(const struct admission *admission, uint64_t max_rate)
+{
+    pthread_mutex_lock(&lock);
+    uint64_t *booked_until_ns = &admission->account->booked_until_ns[admission->is_decider];
+    uint64_t now_ns = monotonic_us() * 1000;
+    uint64_t end_ns = MAX(*booked_until_ns, now_ns) + SECOND_NS / max_rate;
+    bool fits = end_ns <= now_ns + SECOND_NS;
+    if (fits)
+        *booked_until_ns = end_ns;
+    pthread_mutex_unlock(&lock);
+    return fits;
+}
+
+int admission_begin(const struct caller *caller, struct admission *out, struct error *err)
+{
+    const struct tenant *tenant = &caller->tenant;
+    *out = (struct admission){ account_of(tenant->name), caller_may(caller, MAY_DECIDE) };
+    if (!fits_rate(out, tenant->max_rate))
+        return fail(err, ERR_OVER_RATE, "the tenant may make %" PRIu64 " request%s a second",
+                    tenant->max_rate, tenant->max_rate == 1 ? "" : "s");
+
+    int rc = admission_take(out, RESOURCE_REQUEST, err);
+    if (rc < 0)
+        return rc;
+    return admission_take(out, RESOURCE_THREAD, err);
+}
+
+int admission_begin_port(const char *tenant, struct admission *out, struct error *err)
+{
+    *out = (struct admission){ account_of(tenant) };
+    return admission_take(out, RESOURCE_PORT_CONNECTION, err);
+}
+
+void admission_end(struct admission *admission, unsigned status)
+{
+    struct request_account *account = admission->account;
+    for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++)
+        admission_give_back(admission, resource);
+    admission->account = NULL;
+    if (!account || !status)
+        return;
+
+    pthread_mutex_lock(&lock);
+    account->by_class[MIN(status / 100, STATUS_CLASS_COUNT - 1U)]++;
+    account->refused_count += status == 429;
+    pthread_mutex_unlock(&lock);
+}
+
+struct request_counts admission_read_counts(const char *tenant)
+{
+    const struct request_account *account = account_of(tenant);
+    struct request_counts counts = { 0 };
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < ARRAY_LEN(account->held); i++) {
+        counts.open += account->held[i][RESOURCE_REQUEST];
+        counts.on_threads += account->held[i][RESOURCE_THREAD];
+    }
+    counts.refused = account->refused_count;
+    memcpy(counts.by_class, account->by_class, sizeof(counts.by_class));
+    pthread_mutex_unlock(&lock);
+    return counts;
+}

@@ -1,0 +1,51 @@
+/*
+ * Which requests a server takes on. Each tenant has fixed limits, and the server has a capacity.
+ * A tenant may only take more of that while it has less than is still free. So however many tenants
+ * take all that they can, there is room for the next.
+ */
+#pragma once
+
+#include "service/caller.h"
+
+enum resource {
+    RESOURCE_REQUEST,
+    RESOURCE_THREAD,         /* A request has one until it becomes a stream. */
+    RESOURCE_COMMAND_STREAM, /* Each is a client of a supervisor, which takes only so many. */
+    RESOURCE_PORT_CONNECTION,
+    RESOURCE_COUNT
+};
+
+/* What one request holds. Zero is nothing. */
+struct admission {
+    struct request_account *account;
+    bool is_decider;
+    bool holds[RESOURCE_COUNT];
+};
+
+/* Lowers the capacity to what this many descriptors can serve. Returns that of requests. */
+uint64_t admission_fit_descriptors(uint64_t count);
+
+/* Counts a request against the rate, and takes a request and a thread. */
+int admission_begin(const struct caller *caller, struct admission *out, struct error *err);
+
+/* The same for a connection to a published port, which has no key and no rate. */
+int admission_begin_port(const char *tenant, struct admission *out, struct error *err);
+
+/* ERR_OVER_QUOTA if there is no room. */
+int admission_take(struct admission *admission, enum resource resource, struct error *err);
+void admission_give_back(struct admission *admission, enum resource resource);
+
+/* Gives everything back, and counts the request under its HTTP status. */
+void admission_end(struct admission *admission, unsigned status);
+
+enum {
+    STATUS_CLASS_COUNT = 6
+};
+
+/* Of one tenant, in this process. */
+struct request_counts {
+    uint64_t open, on_threads, refused;
+    uint64_t by_class[STATUS_CLASS_COUNT];
+};
+
+struct request_counts admission_read_counts(const char *tenant);

@@ -1,0 +1,227 @@
+/* Reports of usage, and their two forms. */
+#include "service/tenants/usage.h"
+
+#include "base/json.h"
+#include "base/time.h"
+#include "service/context.h"
+
+#include <inttypes.h>
+
+#define GIB_HOUR_IN_MIB_MS (1024.0 * HOUR_MS)
+#define GIB_HOUR_IN_BYTE_MS (1024.0 * 1024 * GIB_HOUR_IN_MIB_MS)
+
+enum {
+    MAX_PERIODS = 1000,
+    FIRST_YEAR = 2000
+};
+
+const char *const usage_columns[USAGE_COLUMN_COUNT] = {
+    "tenant",           "from",        "to",           "runs",
+    "sessions",         "executions",  "activeCpuMs",  "memoryGibHours",
+    "snapshotGibHours", "egressBytes", "ingressBytes",
+};
+
+static struct tm parts_of(uint64_t time_ms)
+{
+    struct tm parts;
+    gmtime_r(&(time_t){ (time_t)(time_ms / 1000) }, &parts);
+    return parts;
+}
+
+static uint64_t time_of(struct tm parts)
+{
+    return (uint64_t)timegm(&parts) * 1000;
+}
+
+static void format_time(char out[NAME_SIZE], uint64_t time_ms)
+{
+    struct tm parts = parts_of(time_ms);
+    strftime(out, NAME_SIZE, "%FT%TZ", &parts);
+}
+
+/* What is left out is the start of the year, month or day. A report's own times are read too. */
+static int read_time(struct span text, const char *name, uint64_t *out, struct error *err)
+{
+    static const char start[] = "0000-01-01T00:00:00Z";
+    static const size_t lengths[] = { 4, 7, 10, 13, sizeof(start) - 1 };
+    char whole[NAME_SIZE] = "", again[NAME_SIZE];
+    for (size_t i = 0; i < ARRAY_LEN(lengths); i++)
+        if (text.len == lengths[i])
+            snprintf(whole, sizeof(whole), "%.*s%s", SPAN_ARGS(text), start + text.len);
+
+    struct tm parts = { 0 };
+    bool is_time = strptime(whole, "%FT%TZ", &parts) && parts.tm_year + 1900 >= FIRST_YEAR;
+    uint64_t time_ms = is_time ? time_of(parts) : 0;
+    format_time(again, time_ms);
+    if (!is_time || strcmp(again, whole) != 0 || time_ms % HOUR_MS)
+        return fail(err, ERR_INVALID,
+                    "%s must be a month, a day or an hour in UTC, like 2027-01, 2027-01-31 or "
+                    "2027-01-31T09",
+                    name);
+    *out = time_ms;
+    return 0;
+}
+
+/* The start of the next hour, day or month. */
+static uint64_t step_on(uint64_t time_ms, enum usage_step step)
+{
+    struct tm parts = parts_of(time_ms);
+    struct tm next = { .tm_year = parts.tm_year, .tm_mon = parts.tm_mon, .tm_mday = parts.tm_mday };
+    switch (step) {
+    case USAGE_BY_HOUR:
+        next.tm_hour = parts.tm_hour + 1;
+        return time_of(next);
+    case USAGE_BY_DAY:
+        next.tm_mday++;
+        return time_of(next);
+    case USAGE_BY_MONTH:
+        next.tm_mon++;
+        next.tm_mday = 1;
+        return time_of(next);
+    default:
+        return NEVER;
+    }
+}
+
+static int read_period(const struct usage_query *query, uint64_t now_ms, struct period *out,
+                       struct error *err)
+{
+    struct tm now = parts_of(now_ms);
+    out->from_ms =
+        time_of((struct tm){ .tm_year = now.tm_year, .tm_mon = now.tm_mon, .tm_mday = 1 });
+    out->to_ms = step_on(now_ms, USAGE_BY_HOUR);
+    int rc = query->from.len ? read_time(query->from, "from", &out->from_ms, err) : 0;
+    if (rc == 0 && query->to.len)
+        rc = read_time(query->to, "to", &out->to_ms, err);
+    if (rc < 0)
+        return rc;
+    if (out->to_ms <= out->from_ms)
+        return fail(err, ERR_INVALID, "to must be later than from, and is not part of the period");
+
+    uint64_t time_ms = out->from_ms;
+    for (int count = 0; time_ms < out->to_ms; count++) {
+        if (count == MAX_PERIODS)
+            return fail(err, ERR_INVALID, "a report has at most %d periods", MAX_PERIODS);
+        time_ms = step_on(time_ms, query->step);
+    }
+    return 0;
+}
+
+struct usage_request {
+    struct period period;
+    enum usage_step step;
+    uint64_t now_ms;
+};
+
+static int report_tenant(struct cordon_store *store, const char *tenant,
+                         const struct usage_request *request, struct buf *lines, struct error *err)
+{
+    struct usage_line line = { .period.to_ms = request->period.from_ms };
+    uint64_t stored_bytes;
+    COPY_TEXT(line.tenant, tenant);
+    int rc = storage_rows_size(store, tenant, request->period.from_ms, &stored_bytes, err);
+    while (rc == 0 && line.period.to_ms < request->period.to_ms) {
+        line.period.from_ms = line.period.to_ms;
+        line.period.to_ms = MIN(step_on(line.period.from_ms, request->step), request->period.to_ms);
+        rc = usage_rows_total(store, tenant, line.period, &line.amounts, err);
+        if (rc < 0)
+            return rc;
+
+        /* Nobody is charged for storage ahead of time. */
+        struct period past = { MIN(line.period.from_ms, request->now_ms),
+                               MIN(line.period.to_ms, request->now_ms) };
+        rc =
+            storage_rows_integrate(store, tenant, past, &stored_bytes, &line.snapshot_byte_ms, err);
+        buf_add(lines, &line, sizeof(line));
+    }
+    return lines->failed ? fail_memory(err) : rc;
+}
+
+static int report_all(struct cordon_store *store, const struct usage_request *request,
+                      struct buf *lines, struct error *err)
+{
+    auto_buf struct buf tenants = { 0 };
+    int rc = tenant_rows_list(store, &tenants, err);
+    buf_each(&tenants, const struct tenant, tenant) {
+        bool had_gone = tenant->removed_ms && tenant->removed_ms < request->period.from_ms;
+        if (rc == 0 && !had_gone)
+            rc = report_tenant(store, tenant->name, request, lines, err);
+    }
+    return rc;
+}
+
+int usage_report(struct service *service, const struct caller *caller,
+                 const struct usage_query *query, struct buf *lines, struct error *err)
+{
+    auto_context struct context context = { 0 };
+    int rc = context_open(&context, service, caller, MAY_READ, err);
+    if (rc < 0)
+        return rc;
+
+    struct usage_request request = { .step = query->step, .now_ms = wall_ms() };
+    rc = read_period(query, request.now_ms, &request.period, err);
+    if (rc < 0)
+        return rc;
+
+    const char *tenant = caller_tenant(caller);
+    rc = usage_meter_sessions(&context, tenant, err);
+    if (rc < 0)
+        return rc;
+
+    auto_transaction struct transaction moment = store_begin_reading(context.store);
+    if (tenant)
+        return report_tenant(context.store, tenant, &request, lines, err);
+    return report_all(context.store, &request, lines, err);
+}
+
+struct usage_cells usage_line_cells(const struct usage_line *line)
+{
+    const struct usage_amounts *amounts = &line->amounts;
+    struct usage_cells cells;
+    char(*cell)[NAME_SIZE] = cells.texts;
+    snprintf(*cell++, NAME_SIZE, "%s", line->tenant);
+    format_time(*cell++, line->period.from_ms);
+    format_time(*cell++, line->period.to_ms);
+    snprintf(*cell++, NAME_SIZE, "%" PRIu64, amounts->runs);
+    snprintf(*cell++, NAME_SIZE, "%" PRIu64, amounts->sessions);
+    snprintf(*cell++, NAME_SIZE, "%" PRIu64, amounts->executions);
+    snprintf(*cell++, NAME_SIZE, "%.3f", (double)amounts->cpu_us / 1000);
+    snprintf(*cell++, NAME_SIZE, "%.9f", (double)amounts->memory_mib_ms / GIB_HOUR_IN_MIB_MS);
+    snprintf(*cell++, NAME_SIZE, "%.9f", line->snapshot_byte_ms / GIB_HOUR_IN_BYTE_MS);
+    snprintf(*cell++, NAME_SIZE, "%" PRIu64, amounts->egress_bytes);
+    snprintf(*cell, NAME_SIZE, "%" PRIu64, amounts->ingress_bytes);
+    return cells;
+}
+
+void usage_add_json(struct buf *out, const struct buf *lines)
+{
+    buf_add_str(out, "{\"usage\":[");
+    buf_each(lines, const struct usage_line, line) {
+        struct usage_cells cells = usage_line_cells(line);
+        json_add_separator(out);
+        buf_add_char(out, '{');
+        for (size_t i = 0; i < USAGE_TEXT_COLUMN_COUNT; i++)
+            json_add_text_member(out, usage_columns[i], cells.texts[i]);
+        for (size_t i = USAGE_TEXT_COLUMN_COUNT; i < USAGE_COLUMN_COUNT; i++)
+            json_add_raw_member(out, usage_columns[i], span_of(cells.texts[i]));
+        buf_add_char(out, '}');
+    }
+    buf_add_str(out, "]}");
+}
+
+static const char *ending_of_column(size_t column)
+{
+    return column + 1 < USAGE_COLUMN_COUNT ? "," : "\r\n";
+}
+
+/* name_check() lets no tenant's name have a comma or a quote, or start as a formula does. */
+void usage_add_csv(struct buf *out, const struct buf *lines)
+{
+    for (size_t i = 0; i < USAGE_COLUMN_COUNT; i++)
+        buf_printf(out, "%s%s", usage_columns[i], ending_of_column(i));
+    buf_each(lines, const struct usage_line, line) {
+        struct usage_cells cells = usage_line_cells(line);
+        for (size_t i = 0; i < USAGE_COLUMN_COUNT; i++)
+            buf_printf(out, "%s%s", cells.texts[i], ending_of_column(i));
+    }
+}

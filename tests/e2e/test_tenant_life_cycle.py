@@ -1,0 +1,246 @@
+"""Suspending and removing tenants, keys that expire and rotate, and retention."""
+
+import contextlib
+import http.client
+import json
+import sqlite3
+import time
+
+import pytest
+from conftest import wait_for
+
+DAY_MS = 86400_000
+
+
+def execute(server, sql):
+    with contextlib.closing(sqlite3.connect(server.cordon.folder / "home/cordon.db", 10)) as store:
+        rows = store.execute(sql).fetchall()
+        store.commit()
+        return rows
+
+
+def state_of(server, run):
+    return execute(server, f"SELECT state FROM runs WHERE id = '{run['id']}'")[0][0]
+
+
+def status_with(server, key):
+    return server.request("GET", "/v1/tenant", key=key).status
+
+
+def test_a_suspended_tenants_keys_are_refused_and_its_streams_end(sanitized, serve):
+    sanitized.tool("pay", approval=True)
+    server = serve()
+    run, others = server.run("await pay(1)"), server.run("await pay(2)", tenant="other")
+    with (
+        server.open("GET", f"/v1/runs/{run['id']}/events?follow=true") as stream,
+        server.open("GET", f"/v1/runs/{others['id']}/events?follow=true", tenant="other") as kept,
+    ):
+        server.cli("tenant", "suspend", "acme")
+        for role in ("agent", "approver", "admin"):
+            assert server.refusal("GET", "/v1/runs", role=role).startswith("403 tenant_suspended")
+        with pytest.raises(http.client.IncompleteRead):
+            stream.read()
+        server.ok("POST", f"/v1/runs/{others['id']}/cancel", tenant="other")
+        assert json.loads(kept.read().split(b"\n")[-2])["type"] == "failed"
+
+    tenants = json.loads(server.cli("tenant", "ls", "--json"))["tenants"]
+    assert [tenant["state"] for tenant in tenants] == ["suspended", "active"]
+    server.cli("tenant", "resume", "acme")
+    assert server.get(f"/v1/runs/{run['id']}")["status"] == "paused"
+    actions = [entry["action"] for entry in server.audit()]
+    assert [it for it in actions if "tenant." in it] == ["tenant.suspend", "tenant.resume"]
+
+
+def test_suspension_lets_a_call_finish_and_starts_no_other(sanitized, serve):
+    sanitized.tool("first", "while [ ! -e go ]; do sleep 0.02; done; echo 1")
+    sanitized.tool("second")
+    server = serve()
+    run = server.run("return await first() + await second(2)", wait=False)
+    spinning = server.run("for (;;);", wait=False)
+    wait_for(sanitized.effects)
+
+    suspending = sanitized.start("tenant", "suspend", "acme")
+    assert "waiting for the calls" in suspending.stderr.readline()
+    wait_for(lambda: state_of(server, spinning) == "queued")
+    assert (suspending.poll(), state_of(server, run)) == (None, "running")
+    sanitized.write("go", "")
+    suspending.communicate()
+    assert (suspending.returncode, state_of(server, run)) == (0, "queued")
+
+    server.stop()
+    server.start()
+    server.run("return 1", tenant="other")
+    assert sanitized.calls_made() == ["first[]"] and server.metric("runs_under_way") == 0
+
+    server.cli("tenant", "resume", "acme")
+    assert server.finish(run)["value"] == 3
+    assert sanitized.calls_made() == ["first[]", "second[2]"]
+    wait_for(lambda: state_of(server, spinning) == "running")
+    server.ok("POST", f"/v1/runs/{spinning['id']}/cancel")
+
+
+def test_an_approval_does_not_expire_while_its_tenant_is_suspended(sanitized, serve):
+    sanitized.tool("pay", approval=True)
+    server = serve()
+    run = server.run("return await pay(1)")
+    server.cli("tenant", "suspend", "acme")
+    # As if all of this had been two days ago.
+    execute(server, f"UPDATE tenants SET suspended_ms = suspended_ms - {2 * DAY_MS}")
+    earlier = f"created_ms = created_ms - {2 * DAY_MS}, expires_ms = expires_ms - {2 * DAY_MS}"
+    execute(server, f"UPDATE approvals SET {earlier}")
+
+    server.cli("tenant", "set", "other", "--approval-time", "1ms")
+    assert server.finish(server.run("await pay(2)", tenant="other"), tenant="other")["error"]
+    server.cli("tenant", "resume", "acme")
+    server.decide(run["approvals"][0])
+    assert server.finish(run)["value"] == 1
+
+
+def test_removal_deletes_its_data_and_keeps_its_audit_log_and_usage(sanitized, serve):
+    sanitized.tool("pay", approval=True)
+    server = serve()
+    server.cli("tenant", "set", "acme", "--webhook", "http://127.0.0.1:1/private-hook")
+    for tenant in ("acme", "other"):
+        server.run(
+            f"console.log('{tenant}-private'); return input", tenant, input=tenant + "-private"
+        )
+        server.run(f"await pay('{tenant}-private')", tenant)
+    assert "first run: cordon tenant suspend" in sanitized.refusal("tenant", "rm", "acme", code=1)
+    assert len(server.get("/v1/runs")["runs"]) == 2
+
+    server.cli("tenant", "suspend", "acme")
+    server.cli("tenant", "rm", "acme")
+    assert status_with(server, server.key()) == 401
+    stored = b"".join(file.read_bytes() for file in (sanitized.folder / "home").glob("cordon.db*"))
+    assert b"acme-private" not in stored and b"private-hook" not in stored
+    assert b"other-private" in stored
+    assert len(server.get("/v1/runs", tenant="other")["runs"]) == 2
+
+    actions = [entry["action"] for entry in server.audit()]
+    assert actions[-4:] == ["run.create", "run.create", "tenant.suspend", "tenant.remove"]
+    assert server.usage()["runs"] == 2
+    assert "acme" not in server.cli("tenant", "ls")
+    assert "removed" in server.cli("tenant", "ls", "--all")
+
+    # Whoever had the name next could read that log.
+    for words in (
+        ("key", "create", "--tenant", "acme", "--role", "admin"),
+        ("tenant", "set", "acme"),
+        ("tenant", "resume", "acme"),
+    ):
+        assert "has been removed" in sanitized.refusal(*words, code=1)
+    server.cli("tenant", "rm", "acme")
+
+
+def test_a_server_finishes_a_removal_that_was_cut_off(serve):
+    server = serve()
+    server.run("return 1")
+    server.stop()
+    execute(server, "UPDATE tenants SET suspended_ms = 1, removed_ms = 1")
+    server.start()
+    wait_for(lambda: not execute(server, "SELECT 1 FROM runs UNION SELECT 1 FROM keys"))
+
+
+@pytest.mark.parametrize("verb", ["suspend", "resume", "rm", "audit"])
+def test_a_mistyped_tenant_is_named(sanitized, verb):
+    assert 'there is no tenant "acem"' in sanitized.refusal("tenant", verb, "acem", code=1)
+
+
+def test_a_key_expires_and_takes_its_streams_with_it(sanitized, serve):
+    sanitized.tool("pay", approval=True)
+    server = serve()
+    run = server.run("await pay(1)")
+    key = server.cli("key", "create", "--tenant", "acme", "--role", "agent", "--expires-in", "1h")
+    about = server.get("/v1/tenant", key=key)["key"]
+    assert about["expiresAtMs"] == about["createdAtMs"] + 3600_000
+
+    with server.open("GET", f"/v1/runs/{run['id']}/events?follow=true", key=key) as stream:
+        execute(server, f"UPDATE keys SET expires_ms = 1 WHERE id = '{about['id']}'")
+        with pytest.raises(http.client.IncompleteRead):
+            stream.read()
+    assert server.refusal("GET", "/v1/runs", key=key) == "401 unauthorized: the key has expired"
+    assert status_with(server, server.key()) == 200
+
+
+def test_a_revoked_key_takes_its_streams_with_it(sanitized, serve):
+    sanitized.tool("pay", approval=True)
+    server = serve()
+    run, key_id = server.run("await pay(1)"), server.get("/v1/tenant")["key"]["id"]
+    with server.open("GET", f"/v1/runs/{run['id']}/events?follow=true") as stream:
+        server.ok("DELETE", f"/v1/keys/{key_id}", role="admin")
+        with pytest.raises(http.client.IncompleteRead):
+            stream.read()
+
+
+def test_a_rotated_key_lasts_for_its_grace(serve):
+    server = serve()
+    old = server.ok("POST", "/v1/keys", {"role": "agent", "label": "bot"}, role="admin")
+    new = server.ok("POST", f"/v1/keys/{old['id']}/rotate", role="admin")
+    assert (new["role"], new["label"], new.get("expiresAtMs")) == ("agent", "bot", None)
+    assert (status_with(server, old["secret"]), status_with(server, new["secret"])) == (200, 200)
+    ends_ms = server.get("/v1/tenant", key=old["secret"])["key"]["expiresAtMs"]
+    assert 0 <= ends_ms - new["createdAtMs"] - 3600_000 < 60_000
+
+    # A longer grace gives it no more time, and its successor does not inherit its end.
+    third = server.cli("key", "rotate", old["id"], "--grace", "9d")
+    assert server.get("/v1/tenant", key=old["secret"])["key"]["expiresAtMs"] == ends_ms
+    assert "expiresAtMs" not in server.get("/v1/tenant", key=third)["key"]
+
+    server.ok("POST", f"/v1/keys/{old['id']}/rotate", {"graceMs": 0}, role="admin")
+    assert (status_with(server, old["secret"]), status_with(server, new["secret"])) == (401, 200)
+    rotations = [entry for entry in server.audit() if entry["action"] == "key.rotate"]
+    assert (rotations[0]["subject"], rotations[0]["detail"]) == (old["id"], new["id"])
+
+    path = f"/v1/keys/{new['id']}/rotate"
+    assert server.refusal("POST", path, role="admin", tenant="other").startswith("404")
+    server.cli("key", "revoke", new["id"])
+    assert "has been revoked" in server.refusal("POST", path, role="admin")
+
+
+def test_no_key_outlives_the_key_that_made_it(serve):
+    server = serve()
+    trial = server.cli("key", "create", "--tenant", "acme", "--role", "admin", "--expires-in", "7d")
+    own = server.get("/v1/tenant", key=trial)["key"]
+    for body in ({}, {"expiresInMs": 30 * DAY_MS}):
+        made = server.ok("POST", "/v1/keys", {"role": "admin"} | body, key=trial)
+        assert made["expiresAtMs"] == own["expiresAtMs"]
+    made = server.ok("POST", "/v1/keys", {"role": "agent", "expiresInMs": DAY_MS}, key=trial)
+    assert made["expiresAtMs"] == made["createdAtMs"] + DAY_MS
+
+    rotated = server.ok("POST", f"/v1/keys/{own['id']}/rotate", key=trial)
+    assert rotated["expiresAtMs"] == own["expiresAtMs"]
+    renewed = server.get("/v1/tenant", key=server.cli("key", "rotate", own["id"]))["key"]
+    assert renewed["expiresAtMs"] == renewed["createdAtMs"] + 7 * DAY_MS
+
+
+def test_each_tenant_keeps_its_finished_runs_for_its_own_time(sanitized, serve):
+    sanitized.tool("pay", approval=True)
+    server = serve()
+    server.cli("tenant", "set", "acme", "--keep-runs", "1d")
+    paused, decided = server.run("await pay(1)"), server.run("await pay(2)")
+    server.decide(decided["approvals"][0])
+    server.finish(decided)
+    for _ in range(25):
+        server.run("throw 1")
+    others = server.run("return 1", tenant="other")
+    two_days_ago = int(time.time() * 1000) - 2 * DAY_MS
+    execute(server, f"UPDATE runs SET updated_ms = {two_days_ago}")
+    execute(server, f"UPDATE approvals SET decided_ms = {two_days_ago} WHERE decided_ms")
+    recent = server.run("return 1")
+
+    server.stop()
+    server.start()
+    wait_for(lambda: len(server.get("/v1/approvals?state=all")["approvals"]) == 1)
+    assert [run["id"] for run in server.get("/v1/runs")["runs"]] == [recent["id"], paused["id"]]
+    assert server.get(f"/v1/runs/{others['id']}", tenant="other")["value"] == 1
+    assert server.usage()["runs"] == 28
+
+
+def test_a_withdrawn_approval_is_in_the_audit_log(sanitized, serve):
+    sanitized.tool("pay", approval=True)
+    server = serve()
+    run = server.run("await pay(1)")
+    server.ok("POST", f"/v1/runs/{run['id']}/cancel")
+    last = server.get("/v1/audit", role="admin")["entries"][-2]
+    assert (last["action"], last["subject"]) == ("approval.withdrawn", run["approvals"][0]["id"])
+    assert last["detail"] == f"pay in {run['id']}"

@@ -1,0 +1,90 @@
+#include "base/text.h"
+#include "service/sandboxes/command_text.h"
+#include "support/check.h"
+
+/* A tab stands for the NUL after each string. */
+static struct buf strings_of(const char *text)
+{
+    struct buf strings = { 0 };
+    for (const char *c = text; *c; c++)
+        buf_add_char(&strings, *c == '\t' ? '\0' : *c);
+    buf_add_char(&strings, '\0');
+    return strings;
+}
+
+static void expect(const char *words, const char *variables, const char *wanted)
+{
+    auto_buf struct buf arguments = strings_of(words);
+    auto_buf struct buf environment = strings_of(variables);
+    auto_buf struct buf text = { 0 };
+    command_text_add(&text, buf_span(&arguments), buf_span(&environment));
+    assert_string_equal(buf_span(&text).data, wanted);
+}
+
+static void an_ordinary_command_is_as_a_shell_would_read_it(void **state)
+{
+    expect("ls\t-la\t/workspace", "", "ls -la /workspace");
+    expect("sh\t-c\techo 'a b' > x\t", "", "sh -c 'echo '\\''a b'\\'' > x' ''");
+    expect("npm\tinstall\t@vercel/sandbox@2.1.0", "", "npm install @vercel/sandbox@2.1.0");
+    expect("git\tcommit\t--author=Ann", "", "git commit --author=Ann");
+    expect("llm\t--max-tokens\t100\t--key-file\t/a/b", "", "llm --max-tokens 100 --key-file /a/b");
+    expect("docker\trun\t-u\t1000", "", "docker run -u 1000");
+    expect("echo\tproduction", "MODE=production", "echo production");
+    expect("curl\thttps://a.test:8443/b?page=2", "", "curl 'https://a.test:8443/b?page=2'");
+}
+
+static void a_variables_secret_is_masked_wherever_it_is(void **state)
+{
+    expect("mysql\t-pswordfish\tswordfish2", "A=b\tDB_PASSWORD=swordfish",
+           "mysql -p[masked] [masked]2");
+}
+
+static void what_is_written_as_a_secret_is_masked(void **state)
+{
+    static const char *const cases[][2] = {
+        { "login\t--password\ttwo words\tann", "login --password '[masked]' ann" },
+        { "login\t--password=two words\tann", "login '--password=[masked]' ann" },
+        { "env\tAPI_KEY=abc\tls", "env API_KEY=[masked] ls" },
+        { "docker\t--env=API_KEY=abc", "docker --env=API_KEY=[masked]" },
+        { "sh\t-c\tTOKEN=abc ls", "sh -c 'TOKEN=[masked] ls'" },
+        { "sh\t-c\texport TOKEN=\"a b\"; ls", "sh -c 'export TOKEN=\"[masked]\"; ls'" },
+        { "curl\t-H\tAuthorization: Bearer abc", "curl -H 'Authorization: Bearer [masked]'" },
+        { "curl\t-H\tX-Api-Key: abc", "curl -H 'X-Api-Key: [masked]'" },
+        { "curl\t-u\tann:abc", "curl -u [masked]" },
+        { "curl\t-d\t{\"password\": \"a b\"}", "curl -d '{\"password\": \"[masked]\"}'" },
+        { "curl\t-d\t{\"password\":\"abc\"}", "curl -d '{\"password\":\"[masked]\"}'" },
+        { "curl\thttps://a.test/?a=1&token=abc", "curl 'https://a.test/?a=1&token=[masked]'" },
+        { "git\tclone\thttps://ann:abc@a.test/b", "git clone https://[masked]@a.test/b" },
+        { "deploy\tsk-proj-4f8Qx91LmZ0pT7vB2nHs", "deploy [masked]" },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++)
+        expect(cases[i][0], "", cases[i][1]);
+}
+
+static void a_long_command_is_cut_and_shows_no_start_of_a_secret(void **state)
+{
+    auto_buf struct buf words = { 0 };
+    auto_buf struct buf wanted = { 0 };
+    char filler[991] = "";
+    memset(filler, 'x', sizeof(filler) - 1);
+    buf_printf(&words, "echo\t%sswordfish%100000s", filler, "");
+    buf_printf(&wanted, "echo %s[masked] …", filler);
+    expect(words.data, "PASSWORD=swordfish", wanted.data);
+}
+
+static void bytes_that_are_no_text_become_text(void **state)
+{
+    expect("cat\t\xff", "", "cat '\xef\xbf\xbd'");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_ordinary_command_is_as_a_shell_would_read_it),
+        cmocka_unit_test(a_variables_secret_is_masked_wherever_it_is),
+        cmocka_unit_test(what_is_written_as_a_secret_is_masked),
+        cmocka_unit_test(a_long_command_is_cut_and_shows_no_start_of_a_secret),
+        cmocka_unit_test(bytes_that_are_no_text_become_text),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
