@@ -1,14 +1,11 @@
 # Policies, the HTTP layer under them, and the gateway.
 
-# Debian 12 has only the C of an older llhttp, in a package for Node.
+# Debian 12 has only llhttp 8.
 if(llhttp_FOUND)
   add_library(llhttp ALIAS PkgConfig::llhttp)
 else()
-  find_path(llhttp_include llhttp.h PATHS /usr/share/include/llhttp REQUIRED)
-  add_library(llhttp STATIC "${llhttp_source}/llhttp.c" "${llhttp_source}/api.c"
-              "${llhttp_source}/http.c")
-  target_include_directories(llhttp SYSTEM PUBLIC "${llhttp_include}")
-  target_compile_definitions(llhttp PUBLIC LLHTTP_STRICT_MODE=1)
+  add_library(llhttp STATIC ${llhttp_sources})
+  target_include_directories(llhttp SYSTEM PUBLIC "${CORDON_LLHTTP_SOURCE}/include")
   target_compile_options(llhttp PRIVATE -w)
 endif()
 

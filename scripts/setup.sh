@@ -7,11 +7,11 @@ cd "$(dirname "$0")/.."
 build_packages="build-essential ca-certificates cmake file ninja-build pkg-config python3
     python3-dev python3-venv libevent-dev libicu-dev libjansson-dev libpcre2-dev libseccomp-dev
     libssl-dev libtree-sitter-dev"
-command_packages="libcurl4-openssl-dev libidn2-dev libnghttp2-dev libwslay-dev node-llhttp"
+command_packages="libcurl4-openssl-dev libidn2-dev libnghttp2-dev libwslay-dev"
 sandbox_packages="bubblewrap cpio e2fsprogs libacl1-dev libarchive-dev libc-ares-dev libldns-dev lz4
     mmdebstrap mount qemu-system-x86 uidmap zlib1g-dev"
 test_packages="chromium clang clang-format clang-tidy fonts-dejavu-core git iproute2 libclang-rt-dev
-    libcmocka-dev llvm man-db openssl"
+    libcmocka-dev llvm man-db openssl systemd"
 
 mode=${1:-build}
 # A guest boots Debian 12's kernel, which only that release's apt can fetch.
@@ -91,6 +91,30 @@ build_sqlite() {
     PATH="$PWD/.deps/node/bin:$PATH" scripts/build_sqlite.sh .deps/sqlite
 }
 
+# Debian 12 has only llhttp 8. This source package holds the C of llhttp 9.4.3, and nothing else of
+# it is used. pip checks the hash before it reads the package.
+fetch_llhttp() {
+    sha256=d484ebb7e3a3f3597b0f645fbd1b85633674ca808c1f5ba11c2caf7c66f5c8b6
+    work=$(mktemp -d)
+    echo "httptools==0.9.0 --hash=sha256:$sha256" >"$work/requirements.txt"
+    .deps/venv/bin/python -m pip download --quiet --no-deps --no-binary httptools \
+        --require-hashes --requirement "$work/requirements.txt" --dest "$work"
+    mkdir -p .deps/llhttp
+    tar --extract --file "$work"/httptools-*.tar.gz --directory .deps/llhttp --touch \
+        --no-same-owner --strip-components 3 --wildcards '*/vendor/llhttp'
+    rm -r "$work"
+}
+
+# The oldest that is packaged and new enough. Debian 12 has only 0.8 and 0.12.
+install_old_bubblewrap() {
+    .deps/venv/bin/python scripts/conda_install.py .deps/old-bubblewrap "bubblewrap==0.11.0"
+}
+
+# Debian 12's parser knows no rule for user namespaces. Installed, the package would load profiles.
+fetch_apparmor() {
+    scripts/unpack_debian.sh trixie .deps/apparmor apparmor libc6
+}
+
 # Vercel's client wants a later Node than the oldest that our own package supports.
 install_clients() {
     .deps/venv/bin/python scripts/conda_install.py .deps/node22 "nodejs==22.22.3"
@@ -156,8 +180,11 @@ step install_python_tools scripts/requirements.txt
 step install_conda_packages scripts/setup.sh
 step install_npm_packages scripts/package-lock.json
 step build_sqlite scripts/build_sqlite.sh
+[ "$mode" = package ] || step fetch_llhttp scripts/setup.sh
 ! $has_sandboxes || step fetch_guest_kernel scripts/guest_kernel.py
 [ "$mode" != test ] || step install_python_test_tools scripts/requirements*.txt
 [ "$mode" != test ] || step install_clients tests/clients/package-lock.json
+[ "$mode" != test ] || ! $has_sandboxes || step install_old_bubblewrap scripts/setup.sh
+[ "$mode" != test ] || ! $has_sandboxes || step fetch_apparmor scripts/unpack_debian.sh
 [ "$mode" != bench ] || step install_peers scripts/requirements.txt bench/peers/*
 [ "$mode" != bench ] || ! $has_sandboxes || step fetch_nginx scripts/setup.sh

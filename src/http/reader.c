@@ -2,6 +2,9 @@
 
 #include "base/text.h"
 
+/* From 9 on, llhttp is strict unless one of its lenient flags is set. None is ever set here. */
+_Static_assert(LLHTTP_VERSION_MAJOR >= 9, "Cordon needs llhttp 9 or later");
+
 static struct http_head *head_of(llhttp_t *parser)
 {
     return &((struct http_reader *)parser->data)->head;
@@ -180,7 +183,7 @@ static int parse_head(struct http_reader *reader, struct error *err)
     return rc;
 }
 
-/* llhttp takes folded lines and, in places, a line feed alone. So the head's lines are cut here. */
+/* The head's lines are cut here, so that what is refused does not depend on llhttp's release. */
 static ssize_t read_head(struct http_reader *reader, struct span bytes, struct error *err)
 {
     struct buf *text = &reader->head.text;

@@ -21,6 +21,7 @@ static void assert_reading(enum http_expectation expectation, const char *text, 
         size_t len = strlen(text) - (strstr(text, "NEXT") ? 4 : 0);
         if (expected ? rc != (ssize_t)len || !span_is(buf_span(&body), expected) : rc != code)
             fail_msg("%zd in steps of %zu for: %.300s\n", rc, step, text);
+        assert_int_equal(reader.parser.lenient_flags, 0);
     }
 }
 
@@ -77,6 +78,11 @@ static void an_ambiguous_request_is_refused(void **state)
         CHUNKED "1\r\na\n0\r\n\r\n",
         CHUNKED "1\r\naXX0\r\n\r\n",
         CHUNKED "1;a\nb\r\na\r\n0\r\n\r\n",
+        CHUNKED "1 \r\na\r\n0\r\n\r\n",
+        CHUNKED "1\ra\r\n0\r\n\r\n",
+        CHUNKED "1\r\na0\r\n\r\n",
+        CHUNKED "0\r\nLate: 1\n\r\n",
+        CHUNKED "0\r\nLate: \1\r\n\r\n",
         CHUNKED "-1\r\na\r\n0\r\n\r\n",
         CHUNKED "0x1\r\na\r\n0\r\n\r\n",
         CHUNKED "10000000000000001\r\na\r\n0\r\n\r\n",
