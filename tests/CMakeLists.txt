@@ -40,6 +40,8 @@ add_cmocka_test(unit/test_ceiling.c policy)
 if(guest_kernel)
   add_cmocka_test(unit/test_http.c gateway)
   add_cmocka_test(unit/test_mask.c gateway)
+  add_cmocka_test(unit/test_host.c sandbox)
+  target_link_options(test_host PRIVATE -Wl,--wrap=ioctl)
 endif()
 
 # For pytest to run, since it needs an image.
@@ -80,6 +82,9 @@ if(NOT CORDON_SANITIZE)
     add_executable(probe-cgroup support/probe_cgroup.c ../src/sandbox/vmm/cgroup.c
                    ../src/sandbox/vmm/folder_tag.c)
     target_link_libraries(probe-cgroup PRIVATE guest_support)
+    add_executable(probe-delegation support/probe_delegation.c ../src/sandbox/vmm/delegation.c
+                   ../src/sandbox/vmm/cgroup.c ../src/sandbox/vmm/folder_tag.c)
+    target_link_libraries(probe-delegation PRIVATE guest_support)
 
     add_executable(stand-in-firecracker firecracker/api.c ../src/sandbox/vmm/qemu_machine.c)
     target_link_libraries(stand-in-firecracker PRIVATE base PkgConfig::jansson)

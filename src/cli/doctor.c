@@ -5,7 +5,8 @@
 #include "image/bootstrap.h"
 #include "sandbox/vmm/cgroup.h"
 #include "sandbox/vmm/host.h"
-#include "sandbox/vmm/vmm.h"
+#include "sandbox/vmm/probe.h"
+#include "sandbox/vmm/user.h"
 #include "service/images/images.h"
 #include "service/sandboxes/machines.h"
 #include "service/sandboxes/orphans.h"
@@ -82,7 +83,7 @@ static enum verdict check_firecracker(struct service *service, struct error *not
 {
     auto_buf struct buf version = { 0 };
     bool is_chosen = vmm_driver() == &firecracker_driver;
-    if (firecracker_driver.probe(&version, note) < 0)
+    if (probe_vmm(&firecracker_driver, &version, note) < 0)
         return is_chosen ? BROKEN : UNUSED;
     if (host_uses_kvm(note) <= 0)
         return finding(note, is_chosen ? BROKEN : UNUSED, "%s needs KVM: %s", version.data,
@@ -94,9 +95,18 @@ static enum verdict check_firecracker(struct service *service, struct error *not
 static enum verdict check_jail(struct service *service, struct error *note)
 {
     auto_buf struct buf version = { 0 };
-    if (vmm_driver()->probe(&version, note) < 0)
+    if (probe_vmm(vmm_driver(), &version, note) < 0)
         return BROKEN;
-    return finding(note, WORKS, "it runs %s", buf_span(&version).data);
+    return finding(note, WORKS, "it runs %s as the user %s", buf_span(&version).data,
+                   vmm_user_name().text);
+}
+
+static enum verdict check_gateway(struct service *service, struct error *note)
+{
+    if (probe_gateway(note) < 0)
+        return BROKEN;
+    return finding(note, WORKS, "it jails itself as the user %s, and applies a policy",
+                   vmm_user_name().text);
 }
 
 static enum verdict check_kvm(struct service *service, struct error *note)
@@ -106,7 +116,10 @@ static enum verdict check_kvm(struct service *service, struct error *note)
         return finding(note, LIMITED,
                        "guests are emulated, which is slow and no security boundary: %s",
                        note->message);
-    return rc < 0 ? BROKEN : finding(note, WORKS, "guests use hardware virtualisation");
+    if (rc < 0)
+        return BROKEN;
+    return finding(note, WORKS, "guests use hardware virtualisation, as the user %s",
+                   vmm_user_name().text);
 }
 
 static enum verdict check_cgroup(struct service *service, struct error *note)
@@ -160,9 +173,11 @@ static const struct {
     { "jail", check_jail,
       "sudo apt-get install bubblewrap, and allow user namespaces: see user.max_user_namespaces, "
       "kernel.unprivileged_userns_clone and AppArmor. A container must leave /proc unmasked" },
+    { "gateway", check_gateway,
+      "allow user namespaces, as for the jail. On Ubuntu, load Cordon's AppArmor profile" },
     { "kvm", check_kvm,
       "turn virtualisation on in the firmware, or nesting in the outer VM, and join the group "
-      "kvm" },
+      "kvm. For root, /dev/kvm must be open to a group other than root's" },
     { "cgroup", check_cgroup,
       "on cgroup v2, run under systemd-run --user --scope, or set CORDON_CGROUP to a delegated "
       "one" },

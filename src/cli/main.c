@@ -1,5 +1,7 @@
 /* `cordon`: finds the command, and has what all commands use to speak to a person. */
+#include "base/startup.h"
 #include "base/text.h"
+#include "cli/action.h"
 #include "cli/cli.h"
 
 #include <errno.h>
@@ -93,6 +95,7 @@ int main(int argc, char **argv)
     /* A reader that leaves must not cut a run off, and an ignored SIGCHLD hides exit codes. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
+    startup_prepare(notify);
 
     int exit_code = dispatch(argv + (argc > 0));
     if (fflush(stdout) != 0 || ferror(stdout)) {

@@ -1,6 +1,7 @@
 /* `cordon serve` is a program of its own, so that no other command waits for its libraries. */
 #include "base/locate.h"
 #include "cli/cli.h"
+#include "sandbox/vmm/delegation.h"
 
 #include <errno.h>
 
@@ -8,7 +9,7 @@ int command_serve(char **words)
 {
     auto_free char *program = NULL;
     struct error err;
-    if (locate_helper("cordon-server", &program, &err) == 0) {
+    if (delegation_claim(&err) == 0 && locate_helper("cordon-server", &program, &err) == 0) {
         /* In place of the command's own name. */
         words[-1] = "cordon-server";
         execv(program, words - 1);

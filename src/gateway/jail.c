@@ -9,6 +9,7 @@
  */
 #include "gateway/jail.h"
 
+#include "base/apparmor.h"
 #include "base/io.h"
 
 #include <fcntl.h>
@@ -153,8 +154,13 @@ int jail_enter(struct error *err)
         { load_filter, "seccomp filter" },
     };
     io_write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "500");
+    /* Now, while /proc is in sight. */
+    bool is_restricted = apparmor_restricts_namespaces();
     for (size_t i = 0; i < ARRAY_LEN(steps); i++) {
         int rc = steps[i].run();
+        if (is_restricted && (rc == -EPERM || rc == -EACCES))
+            return fail(err, rc, "cannot set up the jail's %s: %s. " APPARMOR_ADVICE, steps[i].what,
+                        strerror(-rc));
         if (rc < 0)
             return fail_errno(err, rc, "cannot set up the jail's %s", steps[i].what);
     }

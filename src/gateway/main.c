@@ -1,4 +1,5 @@
 /* cordon-gateway: one sandbox's only way to a network. It denies all until it gets a policy. */
+#include "base/open_files.h"
 #include "base/time.h"
 #include "channel/link.h"
 #include "channel/message.h"
@@ -15,14 +16,31 @@
 
 enum {
     /* Buffers come and go at every read, and fresh pages cost more than filling them. */
-    KEPT_HEAP_BYTES = 4 * 1024 * 1024
+    KEPT_HEAP_BYTES = 4 * 1024 * 1024,
+    /* Its channels, its event loop and its resolver's sockets. */
+    OWN_FILES = 64
 };
+
+/* The jail has no way to ask for it. */
+static uint64_t files_limit;
 
 /* Its supervisor logs this line. */
 static _Noreturn void die(const char *message)
 {
     fprintf(stderr, "%s\n", message);
     _exit(1);
+}
+
+/* Each connection has one socket. */
+static void log_shortage_of_files(void)
+{
+    uint64_t needed = OWN_FILES + gateway.policy->limits.connections;
+    struct error shortage;
+    if (open_files_check(files_limit, needed, "the gateway", &shortage) == 0)
+        return;
+    static const struct destination nowhere;
+    struct decision_subject subject = { "gateway", &nowhere, span_of(""), span_of("") };
+    log_outcome(&subject, "fail", "limits.connections", shortage.message);
 }
 
 static int apply_policy(struct reader *in, struct error *err)
@@ -48,6 +66,7 @@ static int apply_policy(struct reader *in, struct error *err)
     proxy = (struct proxy){ 0 };
     connections_review();
     policy_free(old_policy);
+    log_shortage_of_files();
     return 0;
 }
 
@@ -90,6 +109,7 @@ static int serve(struct error *err)
 {
     if (!(gateway.loop = event_base_new()))
         return fail_memory(err);
+    files_limit = open_files_raise();
     trust_read_roots();
     int rc = policy_parse(span_of(POLICY_DENY_ALL), &gateway.policy, err);
     if (rc < 0)

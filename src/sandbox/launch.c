@@ -1,5 +1,6 @@
 /* Starting a machine's supervisor, and ending it through its lease. */
 #include "base/locate.h"
+#include "base/notice.h"
 #include "base/process.h"
 #include "blobs/images.h"
 #include "blobs/locks.h"
@@ -161,6 +162,8 @@ int machine_await(const struct machine *machine, struct error *err)
 {
     struct supervisor_connection lease = { .fd = machine->lease_fd };
     int rc = connection_receive(&lease, host_deadline_us(BOOT_PATIENCE), err);
+    if (rc == 0)
+        notice_give("%.*s", SPAN_ARGS(lease.answer.body));
     buf_free(&lease.storage);
     /* Any other reason is the host's, and so for the operator. */
     return error_is_public(rc) && rc != ERR_BAD_DISK ? ERR_INTERNAL : rc;

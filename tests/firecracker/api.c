@@ -30,7 +30,7 @@ static json_error_t problem;
 static json_int_t vcpus = 1, memory_mib = 128, cid;
 static const char *kernel, *initrd, *kernel_line;
 static int drive_count;
-static bool has_entropy;
+static bool has_entropy, hides_vmx, hides_svm;
 
 static bool shows(const char *name)
 {
@@ -59,6 +59,29 @@ static const char *put_machine(json_t *body, const char *rest)
     return vcpus < 1 || vcpus > MAX_VCPUS || (has_smt && vcpus > 1 && vcpus % 2) || memory_mib < 1
                ? "the size is not valid"
                : NULL;
+}
+
+/* Of the leaves, it has those that KVM offers on every host. */
+static const char *put_cpu_config(json_t *body, const char *rest)
+{
+    json_t *leaves;
+    if (!unpack(body, "{so}", "cpuid_modifiers", &leaves))
+        return problem.text;
+    for (size_t i = 0; i < json_array_size(leaves); i++) {
+        const char *leaf, *subleaf, *name, *bitmap;
+        int flags;
+        if (!unpack(json_array_get(leaves, i), "{sssssis[{ssss}]}", "leaf", &leaf, "subleaf",
+                    &subleaf, "flags", &flags, "modifiers", "register", &name, "bitmap", &bitmap))
+            return problem.text;
+        if (!text_among(span_of(leaf), "0x1 0x80000001") || strcmp(subleaf, "0x0") != 0 || flags)
+            return "Template changes a CPUID entry not supported by KVM";
+        if (!span_starts(span_of(bitmap), "0b") || strspn(bitmap + 2, "01x") != 32 || bitmap[34])
+            return "the bitmap is not valid";
+        bool is_ecx = strcmp(name, "ecx") == 0;
+        hides_vmx |= is_ecx && strcmp(leaf, "0x1") == 0 && bitmap[33 - 5] == '0';
+        hides_svm |= is_ecx && strcmp(leaf, "0x80000001") == 0 && bitmap[33 - 2] == '0';
+    }
+    return NULL;
 }
 
 static const char *put_boot_source(json_t *body, const char *rest)
@@ -132,6 +155,8 @@ static const char *put_action(json_t *body, const char *rest)
         return "that action needs a running machine";
     if (!kernel || drive_count < 2 || !has_entropy || cid < MIN_CID)
         return "a boot source, both drives, entropy and vsock come before InstanceStart";
+    if (!hides_vmx || !hides_svm)
+        return "the guest would have nested virtualisation";
     return shows("needs-kvm") && access("/dev/kvm", F_OK) < 0
                ? "Kvm error: No such file or directory"
                : NULL;
@@ -142,11 +167,9 @@ static const struct {
     const char *start;
     const char *(*put)(json_t *body, const char *rest);
 } routes[] = {
-    { "/machine-config", put_machine },
-    { "/boot-source", put_boot_source },
-    { "/drives/", put_drive },
-    { "/entropy", put_entropy },
-    { "/vsock", put_vsock },
+    { "/machine-config", put_machine },  { "/cpu-config", put_cpu_config },
+    { "/boot-source", put_boot_source }, { "/drives/", put_drive },
+    { "/entropy", put_entropy },         { "/vsock", put_vsock },
     { "/actions", put_action },
 };
 

@@ -136,7 +136,8 @@ class Cordon:
             "ASAN_OPTIONS": findings,
             "UBSAN_OPTIONS": findings,
         }
-        for name in ("http_proxy", "https_proxy", "CORDON_DEBIAN_MIRROR", "CORDON_FIRECRACKER"):
+        programs = ("CORDON_FIRECRACKER", "CORDON_QEMU")
+        for name in ("http_proxy", "https_proxy", "CORDON_DEBIAN_MIRROR", *programs):
             if name in os.environ:
                 self.env[name] = os.environ[name]
         if VMM != "qemu":

@@ -69,9 +69,9 @@ def test_an_image_that_could_be_written_to_is_refused(release, cache):
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("echo bubblewrap 0.9.0", "0.12 or later, and this is bubblewrap 0.9.0"),
+        ("echo bubblewrap 0.8.0", "0.9 or later, and this is bubblewrap 0.8.0"),
         (
-            '[ "$1" = --version ] && exec echo bubblewrap 0.12.0; echo no namespaces >&2; exit 1',
+            '[ "$1" = --version ] && exec echo bubblewrap 0.9.0; echo no namespaces >&2; exit 1',
             "no namespaces",
         ),
     ],

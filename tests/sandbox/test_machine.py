@@ -1,5 +1,6 @@
 """What a machine is given, and how it starts and ends."""
 
+import os
 import re
 import subprocess
 import time
@@ -109,15 +110,39 @@ def test_a_cold_boot(cordon, tmp_path):
 
 
 @only_on_qemu
-def test_a_damaged_template_is_reported_and_then_replaced(cordon, cache):
-    flags = ("--memory", "200M")
-    before = set((cache / "v1/templates").glob("*"))
-    cordon.ok("exec", *flags, "true")
-    (template,) = set((cache / "v1/templates").glob("*")) - before
+def test_a_bad_template_means_a_cold_boot_and_a_second_means_a_pause(release, cache):
+    templates = cache / "v1/templates"
+    before = set(templates.glob("*"))
+
+    def start():
+        """What it has to say, and the templates that it leaves."""
+        done = release("exec", "--memory", "200M", "echo", "works")
+        assert (done.returncode, done.stdout) == (0, b"works\n"), done
+        return done.stderr, set(templates.glob("?" * 64)) - set(templates.glob("failed-*")) - before
+
+    said, (template,) = start()
+    assert said == ""
+    # QEMU refuses a part of a state.
+    os.truncate(template, 200 * MIB + 100)
+    said, left = start()
+    assert "booted cold, since no template could be restored" in said and not left
+    assert start() == ("", {template})
+
+    # It takes a whole one, but a guest with no memory then dies.
     with template.open("r+b") as file:
-        file.truncate(200 * MIB + 100)
-    cordon.refusal("exec", *flags, "true", code=125)
-    assert cordon.ok("exec", *flags, "echo", "mended") == "mended"
+        file.seek(200 * MIB)
+        state = file.read()
+        file.truncate(0)
+        file.seek(200 * MIB)
+        file.write(state)
+    said, left = start()
+    assert "booted cold" in said and "none is tried" not in said and not left
+    said, left = start()
+    assert "none is tried for an hour" in said and not left
+
+    (note,) = set(templates.glob("failed-*")) - before
+    os.utime(note, (time.time() - 3700,) * 2)
+    assert start() == ("", {template})
 
 
 def test_the_warm_pool(cordon):

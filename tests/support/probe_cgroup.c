@@ -1,4 +1,7 @@
-/* probe-cgroup MIB: uses that much memory in a group made as a VMM's is, and says what happened. */
+/*
+ * probe-cgroup MIB: uses that much memory in a group made as a VMM's is, and says what happened.
+ * probe-cgroup keep: only makes the group.
+ */
 #include "base/io.h"
 #include "base/process.h"
 #include "sandbox/vmm/cgroup.h"
@@ -22,6 +25,8 @@ int main(int argc, char **argv)
     if (argc != 2 || cgroup_create(folder_fd, "probe", &limits, &procs_fd, &err) < 0 ||
         procs_fd < 0)
         return puts(argc == 2 ? err.message : "usage") < 0;
+    if (strcmp(argv[1], "keep") == 0)
+        return 0;
 
     pid_t pid = fork();
     if (pid == 0 && io_write(procs_fd, span_of("0")) == 0) {

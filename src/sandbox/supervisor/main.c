@@ -1,12 +1,15 @@
 /* cordon-supervisor ID: one machine, from its boot to the removal of its last trace. */
+#include "base/open_files.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "blobs/paths.h"
 #include "channel/message.h"
 #include "sandbox/machine_folder.h"
+#include "sandbox/supervisor/boot.h"
 #include "sandbox/supervisor/egress.h"
 #include "sandbox/supervisor/service_client.h"
 #include "sandbox/vmm/host.h"
+#include "sandbox/vmm/probe.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -15,7 +18,9 @@
 
 enum {
     /* Long enough for a client that has just connected to say what it wants. */
-    IDLE_GRACE_MS = 250
+    IDLE_GRACE_MS = 250,
+    /* For its clients, the connections to its ports, and the logs of its commands. */
+    NEEDED_FILES = 1024
 };
 
 struct supervisor supervisor;
@@ -237,8 +242,19 @@ static void send_last_answers(void)
     event_free(deadline);
 }
 
+static int print_probe(void)
+{
+    auto_buf struct buf version = { 0 };
+    struct error err;
+    int rc = vmm_driver()->probe(&version, &err);
+    puts(rc < 0 ? err.message : buf_span(&version).data);
+    return rc < 0;
+}
+
 int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], PROBE_FLAG) == 0)
+        return print_probe();
     if (argc != 2 || fcntl(SUPERVISOR_IMAGE, F_GETFD) < 0 || !set_up()) {
         fputs("cordon-supervisor is for cordon to start\n", stderr);
         return 2;
@@ -246,11 +262,14 @@ int main(int argc, char **argv)
     supervisor.id = argv[1];
     supervisor.name = machine_name(supervisor.id, SUPERVISOR_FOLDER);
     struct error err;
+    uint64_t files_limit = open_files_raise();
+    if (open_files_check(files_limit, NEEDED_FILES, "a sandbox", &err) < 0)
+        boot_add_notice(err.message);
     if (boot_machine() && clients_listen(&err) < 0)
         supervisor_end(FAILURE_OURS, "%s", err.message);
     has_booted = !supervisor.is_ending;
     if (has_booted)
-        message_send(SUPERVISOR_LEASE, ANSWER_DONE, span_of(""));
+        message_send(SUPERVISOR_LEASE, ANSWER_DONE, boot_notices());
     while (!supervisor.is_ending)
         event_base_dispatch(supervisor.loop);
     stop_machine();

@@ -11,10 +11,11 @@
 #include "base/folder.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "base/time.h"
 #include "blobs/drafts.h"
 #include "blobs/locks.h"
 #include "blobs/sparse.h"
-#include "sandbox/supervisor/supervisor.h"
+#include "sandbox/supervisor/boot.h"
 #include "sandbox/vmm/host.h"
 
 #include <fcntl.h>
@@ -26,8 +27,13 @@
 #include <sys/stat.h>
 
 enum {
-    SEALS = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE
+    SEALS = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE,
+    FAILURE_KEPT_SECONDS = 3600
 };
+
+/* A note of a failure holds one of these, and then the reason. */
+#define FAILED_ONCE "once: "
+#define FAILED_TWICE "twice: "
 
 static void add_identity(struct buf *out, int fd, const char *path)
 {
@@ -192,6 +198,50 @@ static int load(const struct paths *paths, int file_fd, const char *key, struct 
     return MIN(config->state_fd, 0);
 }
 
+struct failure_name {
+    char text[DIGEST_SIZE];
+};
+
+/* As long as a key, so that the sweep keeps it as it keeps a template. */
+static struct failure_name failure_name(const char *key)
+{
+    struct failure_name name;
+    snprintf(name.text, sizeof(name.text), "failed-%s", key + strlen("failed-"));
+    return name;
+}
+
+static bool read_recent_failure(const struct paths *paths, const char *key, struct error *note)
+{
+    struct failure_name name = failure_name(key);
+    struct stat info;
+    if (fstatat(paths->templates_fd, name.text, &info, 0) < 0 ||
+        (uint64_t)info.st_mtime + FAILURE_KEPT_SECONDS < wall_ms() / 1000)
+        return false;
+    return io_read_setting(paths->templates_fd, name.text, note->message, sizeof(note->message)) ==
+           0;
+}
+
+void template_reject(const struct paths *paths, const char *key, const char *reason)
+{
+    struct error earlier;
+    bool has_failed = read_recent_failure(paths, key, &earlier);
+    unlinkat(paths->templates_fd, key, 0);
+    /* A refusal is no new failure, and must not prolong itself. */
+    if (has_failed && span_starts(span_of(earlier.message), FAILED_TWICE))
+        return;
+    auto_close int fd = openat(paths->templates_fd, failure_name(key).text,
+                               O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        dprintf(fd, "%s%s", has_failed ? FAILED_TWICE : FAILED_ONCE, reason);
+}
+
+void template_release(struct vmm_config *config)
+{
+    unlinkat(SUPERVISOR_FOLDER, MACHINE_TEMPLATE_LINK, 0);
+    close_fd(&config->memory_fd);
+    close_fd(&config->state_fd);
+}
+
 int template_use(const struct paths *paths, struct vmm_config *config, char key[DIGEST_SIZE],
                  struct error *err)
 {
@@ -202,8 +252,15 @@ int template_use(const struct paths *paths, struct vmm_config *config, char key[
     /* Held until the link is there, so that sandboxes that start together share one copy. */
     auto_close int lock_fd =
         lock_name(paths->cache_fd, key, host_deadline_us(LOCK_PATIENCE), NULL, err);
-    if (lock_fd < 0)
+    if (lock_fd < 0) {
+        /* Another start is slow, which is not the template's fault. */
+        key[0] = '\0';
         return lock_fd;
+    }
+    struct error note;
+    if (read_recent_failure(paths, key, &note) && span_starts(span_of(note.message), FAILED_TWICE))
+        return fail(err, -ECANCELED, "none is tried for an hour after two have failed: %s",
+                    note.message + strlen(FAILED_TWICE));
     auto_close int fd = openat(paths->templates_fd, key, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         fd = build(paths, *config, key, err);

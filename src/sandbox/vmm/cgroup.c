@@ -1,5 +1,6 @@
 #include "sandbox/vmm/cgroup.h"
 
+#include "base/folder.h"
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/text.h"
@@ -7,12 +8,13 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
+/* Holds a group's struct cgroup_limits, since its files go when a controller is turned off. */
+#define LIMITS_ATTRIBUTE "user.cordon.limits"
 
 struct note_name {
     char text[sizeof("cgroup-") + sizeof(struct folder_tag)];
@@ -41,6 +43,20 @@ static bool is_delegated(const char *path)
     return geteuid() != 0 || getxattr(path, "trusted.delegate", NULL, 0) > 0;
 }
 
+bool cgroup_find_own(struct cgroup_folder *out, struct error *why)
+{
+    char groups[PATH_MAX - sizeof(CGROUP_ROOT)] = "\n";
+    io_read_setting(AT_FDCWD, "/proc/self/cgroup", groups + 1, sizeof(groups) - 1);
+    const char *own = strstr(groups, "\n0::");
+    if (!own || access(CGROUP_ROOT "/cgroup.controllers", F_OK) < 0) {
+        error_format(why, 0, "this host does not use cgroup v2, and v1 cannot be delegated safely");
+        return false;
+    }
+    own += strlen("\n0::");
+    snprintf(out->text, sizeof(out->text), CGROUP_ROOT "%.*s", (int)strcspn(own, "\n"), own);
+    return true;
+}
+
 int cgroup_find(char **out, struct error *err)
 {
     const char *chosen = setting("CORDON_CGROUP");
@@ -51,15 +67,10 @@ int cgroup_find(char **out, struct error *err)
     if (chosen)
         return 1;
 
-    char groups[PATH_MAX] = "\n", path[PATH_MAX + sizeof(CGROUP_ROOT)];
-    io_read_setting(AT_FDCWD, "/proc/self/cgroup", groups + 1, sizeof(groups) - 1);
-    const char *own = strstr(groups, "\n0::");
-    if (!own || access(CGROUP_ROOT "/cgroup.controllers", F_OK) < 0) {
-        error_format(err, 0, "this host does not use cgroup v2, and v1 cannot be delegated safely");
+    struct cgroup_folder own;
+    if (!cgroup_find_own(&own, err))
         return 0;
-    }
-    own += strlen("\n0::");
-    snprintf(path, sizeof(path), CGROUP_ROOT "%.*s", (int)strcspn(own, "\n"), own);
+    char *path = own.text;
     for (; strlen(path) >= strlen(CGROUP_ROOT); *strrchr(path, '/') = '\0')
         if (offers_memory(path) && is_delegated(path))
             return (*out = strdup(path)) ? 1 : fail_memory(err);
@@ -102,12 +113,32 @@ int cgroup_create(int folder_fd, const char *name, const struct cgroup_limits *l
     if (symlinkat(path.data, folder_fd, note_name(folder_fd).text) < 0 ||
         (mkdir(path.data, 0755) < 0 && errno != EEXIST))
         return fail_errno(err, -errno, "cannot create the cgroup %s", path.data);
-    auto_close int fd = open(path.data, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    auto_close int fd = open(path.data, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || fsetxattr(fd, LIMITS_ATTRIBUTE, limits, sizeof(*limits), 0) < 0)
+        return fail_errno(err, -errno, "cannot set up the cgroup %s", path.data);
     rc = set_limits(fd, limits);
     if (rc < 0)
         return fail_errno(err, rc, "cannot set up the cgroup %s", path.data);
     *procs_fd = openat(fd, "cgroup.procs", O_WRONLY | O_CLOEXEC);
     return *procs_fd < 0 ? fail_errno(err, -errno, "cannot set up the cgroup %s", path.data) : 0;
+}
+
+int cgroup_restore_limits(int parent_fd, struct error *err)
+{
+    auto_listing DIR *groups = folder_list(parent_fd, ".");
+    if (!groups)
+        return fail_errno(err, -errno, "cannot list the cgroups of running sandboxes");
+    for (const char *name; (name = folder_next(groups));) {
+        struct cgroup_limits limits;
+        auto_close int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (fd < 0 || fgetxattr(fd, LIMITS_ATTRIBUTE, &limits, sizeof(limits)) != sizeof(limits))
+            continue;
+        /* Its machine may end at any moment. */
+        int rc = set_limits(fd, &limits);
+        if (rc < 0 && rc != -ENOENT && rc != -ENODEV)
+            return fail_errno(err, rc, "cannot set the limits of the cgroup %s", name);
+    }
+    return 0;
 }
 
 void cgroup_remove(int folder_fd)

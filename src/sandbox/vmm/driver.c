@@ -57,7 +57,8 @@ int vmm_ask_version(const struct vmm_driver *driver, struct buf *version, struct
                     program);
     }
     if (jail_stop(&jail) != 0 && version->len)
-        return fail(err, -EIO, "%.*s", SPAN_ARGS(text_trim_end(buf_span(version))));
+        return fail(err, -EIO, "%.*s%s", SPAN_ARGS(text_trim_end(buf_span(version))),
+                    jail_advice(buf_span(version)));
     buf_truncate(version, strcspn(buf_span(version).data, "\n"));
     return rc;
 }

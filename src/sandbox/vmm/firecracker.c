@@ -11,7 +11,9 @@
 #include "channel/link.h"
 #include "protocol/egress.h"
 #include "sandbox/vmm/firecracker_api.h"
+#include "sandbox/vmm/firecracker_cpu.h"
 #include "sandbox/vmm/host.h"
+#include "sandbox/vmm/kvm.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -39,7 +41,7 @@ enum {
 
 static int firecracker_locate(char **program, struct error *err)
 {
-    return vmm_locate("CORDON_FIRECRACKER", "firecracker", program, err);
+    return vmm_locate(firecracker_driver.variable, "firecracker", program, err);
 }
 
 static int firecracker_probe(struct buf *version, struct error *err)
@@ -104,6 +106,19 @@ static int add_disk(struct vmm *vmm, int disk_fd, struct error *err)
     return fchmod(disk_fd, 0600) < 0 ? fail_errno(err, -errno, "cannot protect its disk") : rc;
 }
 
+static int mask_cpu(struct vmm *vmm, const struct vmm_config *config, struct error *err)
+{
+    int has_amd_perfmon = config->has_kvm ? kvm_offers_leaf(KVM_DEVICE, LEAF_AMD_PERFMON, err) : 0;
+    if (has_amd_perfmon < 0)
+        return has_amd_perfmon;
+
+    auto_buf struct buf body = { 0 };
+    firecracker_add_cpu_config(&body, has_amd_perfmon);
+    if (body.failed)
+        return fail_memory(err);
+    return api_put(vmm, "/cpu-config", err, "%s", body.data);
+}
+
 /* The guest finds its disks in this order. Without an image, any file will do to keep the place. */
 static int configure(struct vmm *vmm, const struct vmm_config *config, struct error *err)
 {
@@ -113,6 +128,9 @@ static int configure(struct vmm *vmm, const struct vmm_config *config, struct er
     int rc = api_put(vmm, "/machine-config", err,
                      "{\"vcpu_count\":%" PRIu64 ",\"mem_size_mib\":%" PRIu64 ",\"smt\":false}",
                      config->vcpus, config->memory_bytes >> 20);
+    if (rc < 0)
+        return rc;
+    rc = mask_cpu(vmm, config, err);
     if (rc < 0)
         return rc;
     rc = api_put(vmm, "/boot-source", err,
@@ -264,6 +282,7 @@ static bool firecracker_explain_exit(const struct vmm *vmm, int code, struct err
 
 const struct vmm_driver firecracker_driver = {
     .name = "firecracker",
+    .variable = "CORDON_FIRECRACKER",
     .needs_kvm = true,
     .locate = firecracker_locate,
     .start = firecracker_start,

@@ -4,6 +4,7 @@
 #include "base/locate.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "sandbox/vmm/kvm.h"
 #include "sandbox/vmm/vmm.h"
 
 #include <fcntl.h>
@@ -30,10 +31,7 @@ static bool has_kvm(struct error *why)
         error_format(why, 0, "the CPU has neither vmx nor svm");
         return false;
     }
-    auto_close int fd = open("/dev/kvm", O_RDWR | O_CLOEXEC);
-    if (fd < 0)
-        error_format(why, errno, "/dev/kvm");
-    return fd >= 0;
+    return kvm_check_access(KVM_DEVICE, why) == 0;
 }
 
 int host_uses_kvm(struct error *err)

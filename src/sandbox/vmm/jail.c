@@ -7,15 +7,17 @@
  */
 #include "sandbox/vmm/jail.h"
 
+#include "base/apparmor.h"
 #include "base/file.h"
 #include "base/folder.h"
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "sandbox/vmm/kvm.h"
+#include "sandbox/vmm/user.h"
 
 #include <fcntl.h>
-#include <grp.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -29,7 +31,6 @@
 #define NAME_PREFIX "cordon-vmm-"
 
 enum {
-    NOBODY = 65534,
     FD_INFO = 3,
     FD_FILTER,
     FD_KERNEL,
@@ -44,9 +45,12 @@ static int find_bubblewrap(char **path, struct error *err)
     int rc = process_run((const char *[]){ "bwrap", "--version", NULL }, -1, &version, err);
     if (rc < 0)
         return rc;
-    /* Earlier ones carry on when some steps of the set-up fail. */
-    if (strverscmp(buf_span(&version).data, "bubblewrap 0.12") < 0)
-        return fail(err, -ENOTSUP, "sandboxes need bubblewrap 0.12 or later, and this is %.*s",
+    /*
+     * 0.9 added --argv0. Before 0.12, a link among the mounts could lead the set-up astray, but no
+     * guest can write to anything that is mounted here.
+     */
+    if (strverscmp(buf_span(&version).data, "bubblewrap 0.9") < 0)
+        return fail(err, -ENOTSUP, "sandboxes need bubblewrap 0.9 or later, and this is %.*s",
                     SPAN_ARGS(text_trim_end(buf_span(&version))));
     rc = locate_program("bwrap", path);
     return rc < 0 ? fail_errno(err, rc, "cannot find bwrap") : 0;
@@ -72,7 +76,7 @@ static void add_words(struct words *words, const struct jail_plan *plan)
         add_mount(words, "--ro-bind-try", *folder);
     add_mount(words, "--ro-bind", plan->program);
     if (plan->has_kvm)
-        add_mount(words, "--dev-bind", "/dev/kvm");
+        add_mount(words, "--dev-bind", KVM_DEVICE);
     if (plan->is_firecracker)
         words_add_all(words, "--size 4096 --tmpfs " JAIL_SOCKETS);
     if (plan->kernel_fd >= 0)
@@ -101,13 +105,7 @@ static int confine(const void *data)
         return -errno;
     /* When the host runs short of memory, a sandbox goes before anything else does. */
     io_write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "500");
-    if (geteuid() != 0)
-        return 0;
-    struct stat kvm = { 0 };
-    bool needs_group = plan->has_kvm && stat("/dev/kvm", &kvm) == 0 && kvm.st_gid != 0;
-    if (setgroups(needs_group, &kvm.st_gid) < 0 || setgid(NOBODY) < 0 || setuid(NOBODY) < 0)
-        return -errno;
-    return 0;
+    return vmm_user_become(plan->has_kvm ? KVM_DEVICE : NULL);
 }
 
 static int read_pid(struct jail *jail, int info_fd, struct error *err)
@@ -157,6 +155,20 @@ int jail_start(struct jail *jail, const struct jail_plan *plan, struct error *er
         return bwrap_pid;
     jail->bwrap_pid = bwrap_pid;
     return read_pid(jail, info_fd, err);
+}
+
+const char *jail_advice(struct span output)
+{
+    /* At the namespace itself, or at the first step that needs a capability in it. */
+    static const char *const refusals[] = { "No permissions to", "Permission denied",
+                                            "Operation not permitted" };
+    bool was_refused = false;
+    for (size_t i = 0; i < ARRAY_LEN(refusals); i++)
+        was_refused |= memmem(output.data, output.len, refusals[i], strlen(refusals[i])) != NULL;
+    bool is_from_set_up = span_starts(output, "bwrap: ") && !span_starts(output, "bwrap: execvp");
+    if (was_refused && is_from_set_up && apparmor_restricts_namespaces())
+        return ". " APPARMOR_ADVICE;
+    return "";
 }
 
 /* A link in there would lead from our own root, to any socket of this user's. */

@@ -42,6 +42,9 @@ struct jail {
 /* After a failure, `output_fd` may say more, and the jail still needs jail_stop(). */
 int jail_start(struct jail *jail, const struct jail_plan *plan, struct error *err);
 
+/* What to add to the output of a jail that has failed. It may be empty. */
+const char *jail_advice(struct span output);
+
 /* Returns a socket to that name in JAIL_SOCKETS, which does not block, or a negative errno. */
 int jail_connect(const struct jail *jail, const char *name);
 

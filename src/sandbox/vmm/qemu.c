@@ -3,6 +3,7 @@
 #include "channel/link.h"
 #include "protocol/egress.h"
 #include "sandbox/vmm/qemu_machine.h"
+#include "sandbox/vmm/qemu_migration.h"
 #include "sandbox/vmm/qmp.h"
 
 #include <inttypes.h>
@@ -25,11 +26,9 @@ enum {
     MARKER_RANDOM_BYTES = 24
 };
 
-static const char *const data_folders[] = { "/usr/share/qemu", "/usr/share/seabios", NULL };
-
 static int qemu_locate(char **program, struct error *err)
 {
-    return vmm_locate("CORDON_QEMU", "qemu-system-x86_64", program, err);
+    return vmm_locate(qemu_driver.variable, "qemu-system-x86_64", program, err);
 }
 
 static void add_option(struct words *words, const char *option, const char *format, int fd)
@@ -73,7 +72,7 @@ static void add_arguments(struct words *words, const struct vmm_config *config)
     add_option(words, "-chardev", "socket,id=egress,fd=%d", FD_EGRESS);
     add_option(words, "-chardev", "socket,id=reset,fd=%d", FD_RESET);
     add_option(words, "-chardev", "socket,id=console,fd=%d", FD_CONSOLE);
-    words_add_all(words, "-mon monitor,mode=control -serial chardev:console");
+    words_add_all(words, "-qmp chardev:monitor -serial chardev:console");
     add_drive(words, "image", config->image_fd >= 0, FD_IMAGE, "readonly=on");
     /* When the host's disk is full the guest stops, with its own disk as after a power cut. */
     add_drive(words, "disk", config->disk_fd >= 0, FD_DISK,
@@ -90,6 +89,19 @@ static void add_arguments(struct words *words, const struct vmm_config *config)
     }
     words_add_all(words,
                   boots ? "-kernel " JAIL_KERNEL " -initrd " JAIL_INITRD : "-S -incoming defer");
+}
+
+/* PREFIX/bin/qemu looks for its firmware under its own prefix, and may have links to Debian's. */
+static void add_data_folders(struct words *folders, const char *program)
+{
+    words_add_all(folders, "/usr/share/qemu /usr/share/seabios");
+    const char *name = strrchr(program, '/');
+    const char *bin = memrchr(program, '/', (size_t)(name - program));
+    struct span prefix = { program, bin ? (size_t)(bin - program) : 0 };
+    if (span_is(prefix, "/usr"))
+        return;
+    words_add(folders, "%.*s/share/qemu", SPAN_ARGS(prefix));
+    words_add(folders, "%.*s/share/seabios", SPAN_ARGS(prefix));
 }
 
 /* Returns QEMU's end, or -1. */
@@ -122,7 +134,11 @@ static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error 
     int fds[] = { monitor_fd,      control_fd,        console_fd, config->image_fd,
                   config->disk_fd, config->memory_fd, egress_fd,  reset_fd };
     struct jail_plan plan = vmm_plan(config, program, &arguments);
-    plan.data_folders = data_folders;
+    auto_words struct words folders = { 0 };
+    add_data_folders(&folders, program);
+    plan.data_folders = (const char *const *)words_finish(&folders);
+    if (!plan.data_folders)
+        return fail_memory(err);
     plan.fds = fds;
     plan.fd_count = ARRAY_LEN(fds);
     return jail_start(&vmm->jail, &plan, err);
@@ -130,37 +146,17 @@ static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error 
 
 static int qemu_set_paused(struct vmm *vmm, bool paused, struct error *err)
 {
-    return qmp_call(vmm, paused ? "{\"execute\":\"stop\"}" : "{\"execute\":\"cont\"}", -1,
-                    QMP_RETURNED, err);
-}
-
-/* The memory is shared with the file that backs it, so only the devices are left to migrate. */
-static int migrate(struct vmm *vmm, const char *command, int state_fd, struct error *err)
-{
-    static const char capabilities[] =
-        "{\"execute\":\"migrate-set-capabilities\",\"arguments\":{\"capabilities\":["
-        "{\"capability\":\"x-ignore-shared\",\"state\":true},"
-        "{\"capability\":\"events\",\"state\":true}]}}";
-    static const char getfd[] = "{\"execute\":\"getfd\",\"arguments\":{\"fdname\":\"state\"}}";
-    int rc = qmp_call(vmm, capabilities, -1, QMP_RETURNED, err);
-    if (rc < 0)
-        return rc;
-    rc = qmp_call(vmm, getfd, state_fd, QMP_RETURNED, err);
-    if (rc < 0)
-        return rc;
-    return qmp_call(vmm, command, -1, QMP_MIGRATED, err);
+    return qmp_call(vmm, paused ? "{\"execute\":\"stop\"}" : "{\"execute\":\"cont\"}", -1, err);
 }
 
 static int qemu_start(struct vmm *vmm, const struct vmm_config *config, struct error *err)
 {
-    static const char load[] =
-        "{\"execute\":\"migrate-incoming\",\"arguments\":{\"uri\":\"fd:state\"}}";
     int rc = spawn(vmm, config, err);
     if (rc == 0)
-        rc = qmp_call(vmm, "{\"execute\":\"qmp_capabilities\"}", -1, QMP_RETURNED, err);
+        rc = qmp_call(vmm, "{\"execute\":\"qmp_capabilities\"}", -1, err);
     if (rc < 0 || config->state_fd < 0)
         return rc;
-    rc = migrate(vmm, load, config->state_fd, err);
+    rc = qemu_load_state(vmm, config->state_fd, err);
     if (rc < 0)
         return rc;
     return qemu_set_paused(vmm, false, err);
@@ -168,11 +164,10 @@ static int qemu_start(struct vmm *vmm, const struct vmm_config *config, struct e
 
 static int qemu_save(struct vmm *vmm, int state_fd, struct error *err)
 {
-    static const char save[] = "{\"execute\":\"migrate\",\"arguments\":{\"uri\":\"fd:state\"}}";
     int rc = qemu_set_paused(vmm, true, err);
     if (rc < 0)
         return rc;
-    return migrate(vmm, save, state_fd, err);
+    return qemu_save_state(vmm, state_fd, err);
 }
 
 /* The marker is new each time, so no byte of an earlier connection can be taken for it. */
@@ -201,6 +196,7 @@ static int qemu_probe(struct buf *version, struct error *err)
 
 const struct vmm_driver qemu_driver = {
     .name = "qemu",
+    .variable = "CORDON_QEMU",
     .locate = qemu_locate,
     .start = qemu_start,
     .set_paused = qemu_set_paused,

@@ -18,6 +18,12 @@
 /* x86-64-v2, which many wheels need. Without arat an idle guest takes 5% of a core. */
 #define EMULATED_CPU "qemu64,+arat,+ssse3,+sse4.1,+sse4.2,+popcnt"
 
+/*
+ * Nested virtualisation and the performance counters are more of the host's kernel for a guest to
+ * attack. pmu=off hides Intel's counters and AMD's newest, and AMD's others are features.
+ */
+#define KVM_CPU "host,vmx=off,svm=off,pmu=off,perfctr-core=off,perfctr-nb=off"
+
 enum {
     MEASURE_US = 20000
 };
@@ -64,8 +70,8 @@ void qemu_add_machine(struct words *words, bool has_kvm, uint64_t vcpus, uint64_
     words_add_all(words, "-nodefaults -no-user-config -display none -no-reboot "
                          "-M microvm,acpi=on,pit=on,pic=on,rtc=on "
                          "-global virtio-mmio.force-legacy=false");
-    words_add_all(words,
-                  has_kvm ? "-accel kvm -cpu host" : "-accel tcg,tb-size=128 -cpu " EMULATED_CPU);
+    words_add_all(words, has_kvm ? "-accel kvm -cpu " KVM_CPU
+                                 : "-accel tcg,tb-size=128 -cpu " EMULATED_CPU);
     words_add(words, "-smp");
     words_add(words, "%" PRIu64, vcpus);
     words_add(words, "-m");

@@ -39,8 +39,7 @@ int qmp_interpret(struct span text, struct error *err)
     return fail(err, -EIO, "the host's disk failed: %.200s", text_at(data, "reason"));
 }
 
-/* Reads once, and returns a bit for each kind of message in the lines that are then whole. */
-static int read_messages(struct vmm *vmm, struct error *err)
+int qmp_read(struct vmm *vmm, struct error *err)
 {
     struct buf *input = &vmm->monitor_input;
     char bytes[4096];
@@ -65,23 +64,36 @@ static int read_messages(struct vmm *vmm, struct error *err)
 
 int qmp_check(struct vmm *vmm, struct error *err)
 {
-    int rc = read_messages(vmm, err);
+    int rc = qmp_read(vmm, err);
     return MIN(rc, 0);
 }
 
-int qmp_call(struct vmm *vmm, const char *command, int fd, enum qmp_message awaited,
-             struct error *err)
+int qmp_send(struct vmm *vmm, const char *command, int fd, struct error *err)
 {
     if (io_send_fd(vmm->monitor_fd, span_of(command), fd) < 0)
         return fail(err, -EPIPE, "QEMU has gone");
+    return 0;
+}
+
+int qmp_fail_late(struct error *err)
+{
+    return fail(err, -ETIMEDOUT, "QEMU did not answer in time (see CORDON_GUEST_TIMEOUT)");
+}
+
+int qmp_call(struct vmm *vmm, const char *command, int fd, struct error *err)
+{
+    int rc = qmp_send(vmm, command, fd, err);
+    if (rc < 0)
+        return rc;
+
     uint64_t deadline_us = host_deadline_us(1);
-    for (int missing = 1 << QMP_RETURNED | 1 << awaited; missing;) {
+    for (;;) {
         if (monotonic_us() > deadline_us || io_wait(vmm->monitor_fd, POLLIN, deadline_us) < 0)
-            return fail(err, -ETIMEDOUT, "QEMU did not answer in time (see CORDON_GUEST_TIMEOUT)");
-        int kinds = read_messages(vmm, err);
+            return qmp_fail_late(err);
+        int kinds = qmp_read(vmm, err);
         if (kinds < 0)
             return kinds;
-        missing &= ~kinds;
+        if (kinds & 1 << QMP_RETURNED)
+            return 0;
     }
-    return 0;
 }

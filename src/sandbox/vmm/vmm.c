@@ -131,7 +131,8 @@ void vmm_explain_end(struct vmm *vmm, struct error *err)
     else if (code > 128)
         error_format(err, 0, "the VMM was killed by SIG%s", sigabbrev_np(code - 128) ?: "NAL");
     else
-        error_format(err, 0, "the VMM failed (see cordon doctor): %.*s", SPAN_ARGS(output));
+        error_format(err, 0, "the VMM failed (see cordon doctor): %.*s%s", SPAN_ARGS(output),
+                     jail_advice(buf_span(&vmm->output)));
 }
 
 void vmm_free(struct vmm *vmm)

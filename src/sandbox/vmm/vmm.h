@@ -36,6 +36,7 @@ enum vmm_port {
 /* A call that waits for the VMM does so for no longer than the host's patience. */
 struct vmm_driver {
     const char *name;
+    const char *variable; /* It may name the program. */
     bool needs_kvm;
     int (*locate)(char **program, struct error *err);
     /* Leaves the guest running, with the descriptors of `vmm` set. */
