@@ -9,11 +9,20 @@ if(guest_kernel)
           DESTINATION libexec/cordon)
   install(FILES "${CORDON_GUEST_KERNEL}/copyright" DESTINATION share/doc/cordon/third-party
           RENAME linux)
-  set(guest_packages libacl1-dev libarchive-dev libevent-dev libnghttp2-dev node-llhttp zlib1g-dev)
+  # Not in /etc/apparmor.d, where AppArmor 3 would fail on it. postinst copies it for AppArmor 4.
+  install(FILES cmake/package/cordon.apparmor DESTINATION share/cordon/apparmor RENAME cordon)
+  set(guest_packages libacl1-dev libarchive-dev libevent-dev libnghttp2-dev zlib1g-dev)
+  # An image is made of Debian's packages, whose keys Ubuntu does not have by default.
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
-      "bubblewrap (>= 0.12), e2fsprogs, mmdebstrap, mount, qemu-system-x86, uidmap")
+      "bubblewrap (>= 0.9), ca-certificates, debian-archive-keyring, e2fsprogs, mmdebstrap, \
+mount, qemu-system-x86 (>= 1:7.2), uidmap")
 endif()
-install(FILES cmake/package/cordon.service DESTINATION lib/systemd/system)
+if(NOT llhttp_FOUND)
+  install(FILES "${CORDON_LLHTTP_SOURCE}/LICENSE" DESTINATION share/doc/cordon/third-party
+          RENAME llhttp)
+endif()
+install(FILES cmake/package/cordon.service cmake/package/cordon.socket
+              cmake/package/cordon-cgroup.service DESTINATION lib/systemd/system)
 install(FILES cmake/package/cordon.sysusers DESTINATION lib/sysusers.d RENAME cordon.conf)
 install(FILES docs/openapi.json DESTINATION share/doc/cordon/docs)
 install(FILES include/cordon.h DESTINATION include)
@@ -32,9 +41,11 @@ set(CPACK_PACKAGE_DESCRIPTION
     "Runs untrusted JavaScript and TypeScript in a jailed process that reaches only\n\
 named host functions, and pauses it until a person approves an action.\n\
 Runs any Linux program in a microVM.")
-set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA "${PROJECT_SOURCE_DIR}/cmake/package/postinst")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA postinst prerm postrm)
+list(TRANSFORM CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA PREPEND "${PROJECT_SOURCE_DIR}/cmake/package/")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION interpreters)
+# Debian 13 and Ubuntu 24.04 renamed some of these libraries, and provide Debian 12's names too.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 include(CPack)

@@ -27,6 +27,7 @@ def prefix(request, tmp_path_factory):
         (package,) = folder.glob("cordon_*.deb")
         depends = output_of("dpkg-deb", "--field", package, "Depends")
         assert "libssl3" in depends and "sqlite" not in depends
+        assert "bubblewrap (>= 0.9), " in output_of("dpkg-deb", "--field", package, "Recommends")
         output_of("dpkg-deb", "--extract", package, folder)
     return folder / "usr"
 
@@ -41,6 +42,8 @@ def test_the_program(prefix):
 def test_the_service(prefix, tmp_path):
     unit = (prefix / "lib/systemd/system/cordon.service").read_text()
     assert "\nExecStart=cordon serve " in unit and "\nKillMode=process\n" in unit
+    for name in ("cordon.socket", "cordon-cgroup.service"):
+        assert (prefix / "lib/systemd/system" / name).is_file()
     assert (prefix / "lib/sysusers.d/cordon.conf").read_text().startswith("u cordon ")
     cordon = Cordon(prefix / "bin", tmp_path)
     with Server(cordon, "--pool", "0") as server:
