@@ -20,6 +20,7 @@ two_at_a_time = --jobs 2 --keep-going --output-sync=line
 tidy_parts = $(addprefix test-tidy-,1 2 3 4 5 6 7 8 9 10 11 12)
 
 .PHONY: all native node demo checked test-hardware soak lint format bench fuzz install deb clean
+.PHONY: test-backported-qemu test-debian13 test-scripts test-systemd
 .PHONY: check check-scripts check-lint check-units
 .PHONY: test test-sandboxes test-lint test-front-ends test-release test-sanitized $(tidy_parts)
 
@@ -117,6 +118,23 @@ $(tidy_parts): test-tidy-%:
 
 test-hardware:
 	@scripts/test_hardware.sh
+
+test-backported-qemu: checked
+	scripts/test_backported_qemu.sh
+
+test-debian13:
+	scripts/test_debian13.sh
+
+# What test-debian13 runs in its root: the real build, with no guests and no linters.
+test-scripts:
+	@scripts/setup.sh test
+	@$(configure) build -DCORDON_TESTS=ON
+	@$(MAKE) --no-print-directory node
+	@$(MAKE) --no-print-directory $(two_at_a_time) check-scripts check-units
+
+test-systemd: native
+	scripts/test_systemd.sh bookworm
+	scripts/test_systemd.sh trixie
 
 # A kill takes about a tenth of a second, and the deadline allows five times that.
 soak:

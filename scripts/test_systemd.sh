@@ -1,0 +1,40 @@
+#!/bin/sh
+# Installs the .deb in a new Debian machine, and runs tests/systemd/check.sh under its real systemd:
+# test_systemd.sh SUITE. The machine is emulated and has no network. It needs root.
+set -eu
+cd "$(dirname "$0")/.."
+
+suite=$1
+work=$(mktemp -d)
+trap 'rm -rf --one-file-system "$work"' EXIT
+chmod 755 "$work"
+root=$work/root
+
+(cd build && cpack -B "$work" >/dev/null)
+mv "$work"/cordon_*.deb "$work/cordon.deb"
+packages=apparmor,bubblewrap,busybox-static,curl,e2fsprogs,linux-image-cloud-amd64
+packages=$packages,qemu-system-x86,systemd-sysv,udev
+mirror=$(scripts/debian_mirror.sh)
+# Debian 12 has a bubblewrap that is new enough only among its security updates.
+mmdebstrap --mode=root --variant=apt --include="$packages" --include="$work/cordon.deb" \
+    --hook-dir=/usr/share/mmdebstrap/hooks/file-mirror-automount "$suite" "$root" \
+    "deb $mirror $suite main" "deb ${mirror%/}-security $suite-security main"
+cp "$work/cordon.deb" tests/systemd/check.sh "$root/srv"
+
+# The sandboxes' image is made out here, where a guest is not emulated twice over.
+mkdir -p "$work/image/bin"
+cp "$root/bin/busybox" "$work/image/bin/sh"
+tar --create --directory "$work/image" . |
+    CORDON_ACCEL=tcg CORDON_HOME=$work/home CORDON_CACHE=$root/var/cache/cordon \
+        build/cordon image import small -
+mv "$root/var/cache/cordon/v1/names/small" "$root/var/cache/cordon/v1/names/base"
+rm "$root"/var/cache/cordon/v1/templates/*
+
+mke2fs -q -t ext4 -d "$root" "$work/disk" 4G
+scripts/deadline.py 3600 qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 2 -m 2G -nodefaults \
+    -display none -no-reboot -serial "file:/dev/stdout" \
+    -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
+    -kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* \
+    -append "root=/dev/vda rw console=ttyS0 quiet panic=-1 norandmaps mitigations=off \
+        systemd.show_status=false systemd.run=/srv/check.sh" | tee "$work/console"
+grep -q '^all checks passed' "$work/console"
