@@ -158,7 +158,7 @@ static void check_cpu(struct runtime_slot *slot)
         return;
     uint64_t used_us = worker_cpu_us(&slot->worker);
     if (used_us >= limit_us)
-        run_fail(slot->run, CODE_TIMEOUT, "The script used up its %ums of CPU time (cpuTimeMs).",
+        run_fail(slot->run, CODE_CPU_LIMIT, "The script used up its %ums of CPU time (cpuTimeMs).",
                  slot->run->limits.cpu_time_ms);
     else
         slot->cpu_check_us = monotonic_us() + MAX(limit_us - used_us, (uint64_t)MIN_CPU_CHECK_US);

@@ -25,7 +25,10 @@ def test_wall_time(cordon, source):
 
 
 def test_cpu_time_leaves_waiting_out(cordon):
-    assert "CPU time" in cordon.error("for (;;);", "--cpu-time", "200ms")["message"]
+    error = cordon.error("for (;;);", "--cpu-time", "200ms")
+    assert error["code"] == "RUN_CPU_LIMIT" and "CPU time" in error["message"]
+    busy = cordon.error("for (;;);", "--cpu-time", "60s", "--timeout", "200ms")
+    assert busy["code"] == "RUN_TIMEOUT"
     sleeper = "return await new Promise(done => setTimeout(done, 500, 1))"
     assert cordon.value(sleeper, "--cpu-time", "200ms") == 1
 

@@ -81,6 +81,19 @@ export class RunTimeoutError extends RunError {
   }
 }
 
+/** The script has used up `cpuTimeMs`. A `catch` for `RunTimeoutError` takes this one too. */
+export class RunCpuLimitError extends RunTimeoutError {
+  override readonly details: { cpuTimeMs: number } | undefined;
+
+  /** A resume that keeps the run's own limit does not know it. */
+  constructor(cpuTimeMs?: number) {
+    super(0);
+    this.message = "The script used up its CPU time (cpuTimeMs).";
+    this.code = "RUN_CPU_LIMIT";
+    this.details = cpuTimeMs === undefined ? undefined : { cpuTimeMs };
+  }
+}
+
 /**
  * For a host function that cannot tell whether it had its effect: its request timed out, say. The
  * run pauses and asks, where a failure would let the script try again under a new key.

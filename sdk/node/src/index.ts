@@ -7,6 +7,7 @@ export {
   RunAbortedError,
   RunBridgeLimitError,
   RunConcurrencyError,
+  RunCpuLimitError,
   RunDetachedBridgeRequestError,
   RunError,
   RunHostFunctionError,

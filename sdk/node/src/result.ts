@@ -3,6 +3,7 @@ import { type Attempt, interruptionId } from "./attempt.js";
 import {
   RunAbortedError,
   RunBridgeLimitError,
+  RunCpuLimitError,
   RunDetachedBridgeRequestError,
   RunError,
   RunHostFunctionError,
@@ -85,6 +86,8 @@ function classOf(raw: RawError, limits: RunLimits, source: string | undefined): 
       return new RunAbortedError();
     case "RUN_TIMEOUT":
       return new RunTimeoutError(limitOf(limits, "timeoutMs"));
+    case "RUN_CPU_LIMIT":
+      return new RunCpuLimitError(limits.cpuTimeMs ?? undefined);
     case "RUN_SOURCE_TOO_LARGE":
       return new RunSourceTooLargeError(
         raw.call ? 0 : Buffer.byteLength(source ?? ""),

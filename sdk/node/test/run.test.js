@@ -104,10 +104,15 @@ test("a RunProtocolError from a host function ends the run", async () => {
   assert.equal(after, 0);
 });
 
+test("a catch for the timeout's class takes the CPU limit too", async () => {
+  await assert.rejects(value("for (;;);", {}, { limits: { cpuTimeMs: 50 } }), sdk.RunTimeoutError);
+});
+
 test("each failure has its class and code", async () => {
   const t = { echo: (x) => x };
   const cases = [
     ["for (;;);", { timeoutMs: 50 }, sdk.RunTimeoutError, "RUN_TIMEOUT", { timeoutMs: 50 }],
+    ["for (;;);", { cpuTimeMs: 50 }, sdk.RunCpuLimitError, "RUN_CPU_LIMIT", { cpuTimeMs: 50 }],
     [
       "return 'é'",
       { maxSourceBytes: 10 },

@@ -122,7 +122,7 @@ def test_only_a_host_function_error_tells_the_script_why(run):
     ("source", "limits", "expected"),
     [
         ("for (;;);", Limits(timeout_ms=50), cordon.RunTimeoutError),
-        ("for (;;);", Limits(cpu_time_ms=50), cordon.RunTimeoutError),
+        ("for (;;);", Limits(cpu_time_ms=50), cordon.CpuLimitError),
         ("await t.nap(60)", Limits(timeout_ms=50), cordon.RunTimeoutError),
         ("new ArrayBuffer(2e6)", Limits(memory_limit_bytes=10**6), cordon.MemoryLimitError),
         ("return 1", Limits(max_source_bytes=7), cordon.SourceTooLargeError),
@@ -138,6 +138,12 @@ def test_each_failure_has_its_class(run, source, limits, expected):
     with pytest.raises(cordon.RunError) as raised:
         run(source, limits=limits, host_functions={"t.nap": asyncio.sleep, "empty": {}})
     assert (type(raised.value), raised.value.code) == (expected, expected.code)
+
+
+def test_an_except_for_the_timeout_takes_the_cpu_limit_too(run):
+    with pytest.raises(cordon.RunTimeoutError) as raised:
+        run("for (;;);", limits=Limits(cpu_time_ms=50))
+    assert raised.value.code == "RUN_CPU_LIMIT"
 
 
 def test_every_limit_is_one_that_the_library_has():

@@ -60,6 +60,12 @@ class RunTimeoutError(RunError):
     code = "RUN_TIMEOUT"
 
 
+class CpuLimitError(RunTimeoutError):
+    """The script has used up `cpu_time_ms`. An `except RunTimeoutError` takes this one too."""
+
+    code = "RUN_CPU_LIMIT"
+
+
 class MemoryLimitError(RunError):
     code = "RUN_MEMORY_LIMIT"
 
@@ -97,4 +103,4 @@ class OutcomeUnknownError(Exception):
     """
 
 
-CLASSES = {error.code: error for error in RunError.__subclasses__()}
+CLASSES = {error.code: error for error in (*RunError.__subclasses__(), CpuLimitError)}
