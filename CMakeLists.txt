@@ -97,7 +97,8 @@ if(nghttp2_FOUND AND idn2_FOUND AND (llhttp_FOUND OR llhttp_source)
   sources_in(cli_sources cli cli/mcp cli/sandbox cli/tenancy)
   add_executable(cordon ${cli_sources})
   target_link_libraries(cordon PRIVATE api script)
-  add_dependencies(cordon cordon-worker cordon-http cordon-link cordon-reaper cordon-server)
+  add_dependencies(cordon cordon-worker cordon-http cordon-link cordon-reaper cordon-server
+                   cordon-backup)
 endif()
 
 sources_in(engine_sources worker worker/typescript)

@@ -1,7 +1,7 @@
 # The folders are fixed, because the program and the library find the worker relative to themselves.
 install(TARGETS cordon DESTINATION bin)
 install(TARGETS libcordon DESTINATION lib)
-install(TARGETS cordon-worker cordon-server cordon-http cordon-link cordon-reaper
+install(TARGETS cordon-worker cordon-server cordon-backup cordon-http cordon-link cordon-reaper
         DESTINATION libexec/cordon)
 if(guest_kernel)
   install(TARGETS cordon-supervisor cordon-gateway cordon-service DESTINATION libexec/cordon)

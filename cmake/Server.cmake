@@ -63,3 +63,9 @@ target_link_libraries(api PUBLIC service PkgConfig::ssl "${wslay_library}")
 sources_in(server_sources server)
 add_executable(cordon-server ${server_sources} src/cli/server/main.c src/cli/flags.c)
 target_link_libraries(cordon-server PRIVATE api script)
+
+# Only this program refers to blobs/tar.c, and so only it loads libarchive.
+find_library(archive_library archive REQUIRED)
+target_link_libraries(sandbox PUBLIC "${archive_library}")
+add_executable(cordon-backup src/cli/backup/main.c src/cli/flags.c)
+target_link_libraries(cordon-backup PRIVATE service script)

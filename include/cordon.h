@@ -142,7 +142,7 @@ int cordon_store_prune(cordon_store *store, struct cordon_error *error);
  */
 struct cordon_limits {
     uint32_t timeout_ms;                        /* 30,000; RUN_TIMEOUT after it */
-    uint32_t cpu_time_ms;                       /* only timeout_ms; RUN_CPU_LIMIT after it */
+    uint32_t cpu_time_ms;                       /* none; RUN_CPU_LIMIT after it */
     uint32_t memory_limit_bytes;                /* 64 MiB */
     uint32_t max_stack_size_bytes;              /* 32 MiB; counts as 64 KiB to 64 MiB */
     uint32_t max_source_bytes;                  /* 256 KiB, for each module too */

@@ -30,6 +30,7 @@ int command_serve(char **words);
 int command_mcp(char **words);
 int command_key(char **words);
 int command_tenant(char **words);
+int command_backup(char **words); /* Also for restore and check. */
 int command_doctor(char **words);
 
 /* Prints to stderr with hidden characters spelt out, since any argument may be a script's text. */

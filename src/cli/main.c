@@ -24,6 +24,9 @@ static const struct {
     { "key", command_key, "Create, list and revoke a server's keys" },
     { "tenant", command_tenant, "List a server's tenants, and set their quotas and policy" },
     { "approvals", command_approvals, "List, approve and deny what waits for a person" },
+    { "backup", command_backup, "Write the state folder to one file, also while it is in use" },
+    { "restore", command_backup, "Fill an empty state folder from a backup" },
+    { "check", command_backup, "Verify the state folder, and change nothing" },
     { "doctor", command_doctor, "Say what works on this host, and how to mend the rest" },
 };
 

@@ -11,6 +11,11 @@
 
 #define FROM(state) (1u << (state))
 
+enum {
+    MIN_SKIPPED_NUMBERS = 1 << 16,
+    SKIPPED_NUMBERS_RANGE = 1 << 23
+};
+
 /* How each record moves its call. A call found in any other state makes the ledger invalid. */
 static const struct {
     unsigned from;
@@ -178,6 +183,7 @@ static int add_call(struct ledger *ledger, const struct record *request)
     if (!buf_reserve(&ledger->calls, sizeof(cordon_call *)))
         return -ENOMEM;
     call->request = request;
+    call->doubt = ledger->restored_ms ? DOUBT_ALWAYS : DOUBT_NONE;
     call->index = ledger_call_count(ledger) + 1;
     int rc = read_module_names(call);
     if (rc < 0)
@@ -194,6 +200,18 @@ void interruption_id_format(char id[INTERRUPTION_ID_SIZE], const cordon_call *ca
     snprintf(id, INTERRUPTION_ID_SIZE, "%u-%u-%.16s", call->index, nth, call->key);
 }
 
+static void note_resolution(cordon_call *call, const struct record *record)
+{
+    /* To say what a restore has lost, or to answer a function's own question, is no approval. */
+    uint8_t kind = call->interruption->kind;
+    if (kind == CORDON_INTERRUPTION_UNKNOWN_OUTCOME && call->doubt != DOUBT_NONE)
+        call->doubt = DOUBT_NONE;
+    else if (kind != CORDON_INTERRUPTION_HOST)
+        call->approved = true;
+    if (record->text[TEXT_VALUE].len)
+        call->resolution = record->text[TEXT_VALUE].data;
+}
+
 static int update_call(struct ledger *ledger, const struct record *record)
 {
     cordon_call *call = ledger_call(ledger, record->call);
@@ -207,12 +225,10 @@ static int update_call(struct ledger *ledger, const struct record *record)
     } else if (record->type == RECORD_INTERRUPTED) {
         call->interruption = record;
         call->asked_in_pause = ledger->pauses + 1;
-        interruption_id_format(call->interruption_id, call, ++call->interruption_count);
+        call->interruption_count = MAX(call->interruption_count, ledger->numbered_from) + 1;
+        interruption_id_format(call->interruption_id, call, call->interruption_count);
     } else if (record->type == RECORD_RESOLVED) {
-        /* Answering a function's own question is no approval of the call. */
-        call->approved |= call->interruption->kind != CORDON_INTERRUPTION_HOST;
-        if (record->text[TEXT_VALUE].len)
-            call->resolution = record->text[TEXT_VALUE].data;
+        note_resolution(call, record);
     } else if (record->type == RECORD_FULFILLED || record->type == RECORD_REJECTED) {
         call->outcome = record;
     }
@@ -226,6 +242,26 @@ static void note_pause(struct ledger *ledger)
     cordon_call *call;
     TAILQ_FOREACH(call, &ledger->in_state[CALL_RUNNING], link)
         call->was_cut_off = true;
+}
+
+/*
+ * People may still hold tokens and ids from the part that was lost. So the numbers jump, by an
+ * amount that differs between two restores of one backup, and none of those names a new question.
+ */
+static void note_restore(struct ledger *ledger, uint64_t restored_ms)
+{
+    ledger->restored_ms = restored_ms;
+    ledger->pauses += MIN_SKIPPED_NUMBERS + (uint32_t)(restored_ms % SKIPPED_NUMBERS_RANGE);
+    ledger->numbered_from = ledger->pauses;
+    for (uint32_t index = 1; index <= ledger_call_count(ledger); index++) {
+        cordon_call *call = ledger_call(ledger, index);
+        if (call->state == CALL_INTERRUPTED) {
+            call->doubt = DOUBT_ALWAYS;
+            move(ledger, call, CALL_QUEUED);
+        } else if (!call->outcome && call->doubt == DOUBT_NONE) {
+            call->doubt = DOUBT_UNLESS_IDEMPOTENT;
+        }
+    }
 }
 
 int ledger_append(struct ledger *ledger, const struct record *record)
@@ -252,9 +288,18 @@ int ledger_append(struct ledger *ledger, const struct record *record)
     ledger->timer_firings += record->type == RECORD_TIMER;
     if (record->type == RECORD_PAUSED)
         note_pause(ledger);
+    else if (record->type == RECORD_RESTORED)
+        note_restore(ledger, record->moment.wall_ms);
     else if (record->type == RECORD_COMPLETED || record->type == RECORD_FAILED)
         ledger->end = record;
     return 0;
+}
+
+const char *ledger_state_name(const struct ledger *ledger)
+{
+    if (ledger->end)
+        return ledger->end->type == RECORD_COMPLETED ? "completed" : "failed";
+    return ledger_is_paused(ledger) ? "paused" : "running";
 }
 
 void ledger_encode(struct buf *out, const struct ledger *ledger, size_t first)

@@ -24,6 +24,13 @@ enum {
     INTERRUPTION_ID_SIZE = 40
 };
 
+/* Whether a call may have been made in the part of its run that a restore has lost. */
+enum call_doubt {
+    DOUBT_NONE,
+    DOUBT_UNLESS_IDEMPOTENT, /* The backup has the call, so it would have had the same key. */
+    DOUBT_ALWAYS,
+};
+
 struct cordon_call {
     TAILQ_ENTRY(cordon_call) link;
     enum call_state state;
@@ -32,6 +39,7 @@ struct cordon_call {
     const char *resolution;
     bool started, approved;
     bool was_cut_off; /* It was still running at a pause, which could not wait for it. */
+    enum call_doubt doubt;
     uint32_t interruption_count;
     uint32_t asked_in_pause; /* The first pause that shows its latest interruption. */
     char key[2 * CALL_DIGEST_BYTES + 1];
@@ -77,6 +85,8 @@ struct ledger {
     size_t last_pause_end; /* How many records there were after the last pause. */
     uint64_t clock_us;
     const struct record *end;
+    uint64_t restored_ms;   /* The time of its latest RECORD_RESTORED, or zero. */
+    uint32_t numbered_from; /* Since that, pauses and interruptions have numbers above this. */
 
     cordon_call **by_digest; /* The latest of each set of identical calls. */
     size_t digest_slots;
@@ -90,6 +100,9 @@ int ledger_append(struct ledger *ledger, const struct record *record);
 
 /* Fills a new ledger from a whole one's bytes. Errors: as spec_read(). */
 int ledger_read(struct ledger *ledger, struct span bytes);
+
+/* As a run's row has it. */
+const char *ledger_state_name(const struct ledger *ledger);
 
 /* Adds the records from index `first` on. */
 void ledger_encode(struct buf *out, const struct ledger *ledger, size_t first);

@@ -31,6 +31,7 @@ static const struct layout {
     [RECORD_COMPLETED] = { .texts = "j" },
     [RECORD_FAILED] = { .texts = "tttttj", true },
     [RECORD_WITHDRAWN] = { .has_call = true, .texts = "" },
+    [RECORD_RESTORED] = { .has_moment = true, .texts = "" },
 };
 
 struct record *record_copy(const struct record *record)

@@ -20,6 +20,8 @@ enum record_type {
     RECORD_FAILED,    /* code, message, cause, name, stack, details */
     /* Since version 3. */
     RECORD_WITHDRAWN, /* call: the script gave up on it, so its interruption waits no longer */
+    /* In any version. */
+    RECORD_RESTORED, /* moment: the store went back to a backup, and may have lost records here */
     RECORD_TYPE_END,
 };
 

@@ -171,6 +171,10 @@ static int resume_stored(cordon_run *run, struct error *err)
     if (rc < 0)
         return rc;
     run->stored_parts = (uint32_t)parts;
+
+    rc = run_note_restore(run, err);
+    if (rc < 0)
+        return rc;
     return go_on(run, err);
 }
 

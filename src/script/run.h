@@ -259,6 +259,17 @@ void run_warn_of_unseen_effect(cordon_run *run);
 /* Asks a person, and returns true, if the call would repeat the effect of an earlier try. */
 bool call_ask_if_retry(cordon_call *call);
 
+/* ---- restored.c ----------------------------------------------------------------------------- */
+
+/* For a resume that has read its ledger: adds a RECORD_RESTORED, if a restore has affected it. */
+int run_note_restore(cordon_run *run, struct error *err);
+
+/* For a resume that goes live: asks anew about the calls that were waiting or under way. */
+void run_ask_after_restore(cordon_run *run);
+
+/* Asks a person, and returns true, if a restore may have lost the record of this call's effect. */
+bool call_ask_if_restored(cordon_call *call);
+
 /* ---- resume.c ------------------------------------------------------------------------------- */
 
 void resume_begin(cordon_run *run, struct span token);

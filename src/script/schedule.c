@@ -38,6 +38,7 @@ const struct record *run_replay_next(cordon_run *run)
         run->live = true;
         run->clock_origin_us = monotonic_us() - run->ledger.clock_us;
         run_requeue_cut_off_calls(run);
+        run_ask_after_restore(run);
         resolutions_apply(run);
     }
     return NULL;
@@ -147,7 +148,7 @@ static bool wants_pause(const cordon_run *run)
 /* Returns false if the call may start. */
 static bool ask_before_start(cordon_call *call)
 {
-    if (call_ask_if_retry(call))
+    if (call_ask_if_restored(call) || call_ask_if_retry(call))
         return true;
     if (call_needs_outcome(call))
         call_ask_outcome(call, "It was still running when the run had to pause, and was cut off.");

@@ -24,19 +24,12 @@ int run_find_store(cordon_run *run, struct error *err)
     return run->store ? 0 : run->open_default_store(run, &run->store, err);
 }
 
-static const char *stored_state(const struct ledger *ledger)
-{
-    if (ledger->end)
-        return ledger->end->type == RECORD_COMPLETED ? "completed" : "failed";
-    return ledger_is_paused(ledger) ? "paused" : "running";
-}
-
 static struct ledger_row row_of(const struct ledger *ledger, uint64_t max_age_ms)
 {
     uint64_t now_ms = wall_ms();
     return (struct ledger_row){ .id = { (const char *)ledger->spec.id, RUN_ID_BYTES },
                                 .file_name = ledger->spec.file_name,
-                                .state = span_of(stored_state(ledger)),
+                                .state = span_of(ledger_state_name(ledger)),
                                 .pauses = ledger->pauses,
                                 .updated_ms = now_ms,
                                 .expires_ms = time_add(now_ms, max_age_ms) };

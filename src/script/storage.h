@@ -13,3 +13,9 @@ typedef int append_hook(cordon_run *run, const struct ledger_part *part, cordon_
  * transaction. If it fails, the run stops before it has any further effect.
  */
 void run_set_append_hook(cordon_run *run, append_hook *hook);
+
+/*
+ * For a run that has just started, although the store had a row with this id and no ledger. If that
+ * row is from a backup, the run may have been made before, and none of its calls starts unasked.
+ */
+void run_continue_row(cordon_run *run, const char *id);

@@ -247,6 +247,10 @@ const char *const migrations[SCHEMA_VERSION] = {
     "  new.disk BEGIN INSERT OR IGNORE INTO deletions VALUES ('disks', old.disk), ('images',"
     "  old.image); END;"
     "ALTER TABLE announcements RENAME TO deliveries;",
+
+    "CREATE TABLE restores (restored_ms INTEGER PRIMARY KEY, backup_ms INTEGER NOT NULL) STRICT;"
+    "CREATE TABLE restored_runs (run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,"
+    "  restored_ms INTEGER NOT NULL) STRICT;",
 };
 
 /* A handle is a prefix and then, in base64, its ledger's id, a count and a signature. */

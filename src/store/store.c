@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 
 enum {
-    APPLICATION_ID = 0x4344524e /* "CDRN" */,
     BUSY_TIMEOUT_MS = 10000,
     RETRY_MS = 5
 };

@@ -33,6 +33,12 @@ def test_cpu_time_leaves_waiting_out(cordon):
     assert cordon.value(sleeper, "--cpu-time", "200ms") == 1
 
 
+def test_the_server_tells_the_two_limits_on_time_apart(serve):
+    server = serve()
+    for limit, code in [("cpuTimeMs", "RUN_CPU_LIMIT"), ("timeoutMs", "RUN_TIMEOUT")]:
+        assert server.run("for (;;);", limits={limit: 50})["error"]["code"] == code
+
+
 @pytest.mark.parametrize(
     "source",
     [

@@ -6,7 +6,14 @@ import pytest
 from conftest import BUILDS, ROOT
 
 FIRST_FIXED_VERSION = 3_051_003
-STORE_USERS = ("cordon", "cordon-server", "libcordon.so", "cordon.node", "_native.abi3.so")
+STORE_USERS = (
+    "cordon",
+    "cordon-server",
+    "cordon-backup",
+    "libcordon.so",
+    "cordon.node",
+    "_native.abi3.so",
+)
 
 
 def test_the_store_is_written_by_a_fixed_release(release):

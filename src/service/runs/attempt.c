@@ -1,6 +1,7 @@
 #include "service/runs/attempt.h"
 
 #include "base/time.h"
+#include "script/storage.h"
 #include "script/token.h"
 
 #define AUDIENCE "cordon serve"
@@ -160,5 +161,7 @@ int attempt_begin(struct attempt *attempt, cordon_runtime *runtime, cordon_store
         attempt_fail(attempt, "RUN_ERROR", error.message);
     else if (rc < 0)
         return fail(err, rc, "%s", error.message);
+    else if (attempt->is_saved && !is_resume)
+        run_continue_row(attempt->run, attempt->id);
     return 0;
 }

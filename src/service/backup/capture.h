@@ -1,0 +1,26 @@
+/* One moment of the state folder: a copy of the store, and each file that its rows name, open. */
+#pragma once
+
+#include "service/context.h"
+#include "store/contents.h"
+
+struct captured_file {
+    struct named_file named;
+    int fd; /* It keeps the file's contents, also if that is deleted. */
+};
+
+struct capture {
+    uint64_t time_ms;
+    int store_fd;
+    struct buf files; /* Of struct captured_file. */
+};
+
+#define NO_CAPTURE ((struct capture){ .store_fd = -1 })
+
+int capture_take(const struct context *context, struct capture *capture, struct error *err);
+void capture_free(struct capture *capture);
+
+#define auto_capture auto_with(capture_free)
+
+/* Returns an empty file in the state folder that has no name, and so goes when it is closed. */
+int capture_create_file(const struct context *context, struct error *err);

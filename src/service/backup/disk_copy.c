@@ -1,0 +1,90 @@
+/*
+ * The copy stays on the state folder's file system, where it may be a reflink, and is not synced.
+ * So a guest is frozen only that long, however slowly the backup itself is written.
+ */
+#include "service/backup/disk_copy.h"
+
+#include "blobs/locks.h"
+#include "blobs/sparse.h"
+#include "sandbox/machine.h"
+#include "sandbox/vmm/host.h"
+
+#include <sys/file.h>
+
+enum {
+    /* The second is for a machine that ends during the first. */
+    MAX_TRIES = 2
+};
+
+static int copy_bytes(const struct captured_file *disk, int to_fd, struct error *err)
+{
+    int rc = ftruncate(to_fd, 0) < 0 ? -errno : sparse_copy(disk->fd, to_fd);
+    if (rc < 0)
+        return fail_errno(err, rc, "cannot copy the disk of sandbox %s", disk->named.sandbox);
+    return 0;
+}
+
+static int copy_stopped(const struct context *context, const struct captured_file *disk, int to_fd,
+                        enum disk_state *state, struct error *err)
+{
+    if (lock_until(disk->fd, LOCK_EX, host_deadline_us(2)) < 0)
+        return ERR_TRY_AGAIN;
+    int rc = copy_bytes(disk, to_fd, err);
+    flock(disk->fd, LOCK_UN);
+    if (rc < 0)
+        return rc;
+
+    /* A sandbox that has been removed or reset since was first stopped. */
+    struct sandbox_row row;
+    rc = sandbox_row_find_by_disk(context->store, disk->named.name, &row, err);
+    *state = rc == 0 && row.has_lost_writes ? DISK_CRASHED : DISK_WHOLE;
+    return rc == ERR_NOT_FOUND ? 0 : rc;
+}
+
+/* ERR_TRY_AGAIN if the disk could not be kept still. */
+static int copy_still(const struct context *context, const struct captured_file *disk, int to_fd,
+                      enum disk_state *state, struct error *err)
+{
+    auto_machine struct machine machine = NO_MACHINE;
+    int rc = machine_find(context->paths, disk->named.name, &machine, err);
+    if (rc == ERR_NOT_RUNNING)
+        return copy_stopped(context, disk, to_fd, state, err);
+    if (rc == ERR_VERSION)
+        return rc;
+    if (rc < 0)
+        return ERR_TRY_AGAIN;
+
+    auto_close int freeze_fd = machine_freeze(&machine, err);
+    if (freeze_fd < 0)
+        return ERR_TRY_AGAIN;
+
+    rc = copy_bytes(disk, to_fd, err);
+    if (rc < 0)
+        return rc;
+    *state = DISK_WHOLE;
+    return machine_thaw(&freeze_fd, err) < 0 ? ERR_TRY_AGAIN : 0;
+}
+
+int disk_copy_for_backup(const struct context *context, const struct captured_file *disk,
+                         enum disk_state *state, struct error *err)
+{
+    auto_close int fd = capture_create_file(context, err);
+    if (fd < 0)
+        return fd;
+
+    /* Or a start would find the disk locked, and a snapshot would thaw the guest too early. */
+    auto_close int lock_fd = context_lock(context, disk->named.sandbox, err);
+    if (lock_fd < 0)
+        return lock_fd;
+
+    int rc = ERR_TRY_AGAIN;
+    for (int count = 0; rc == ERR_TRY_AGAIN && count < MAX_TRIES; count++)
+        rc = copy_still(context, disk, fd, state, err);
+
+    /* One guest that will not be frozen must not cost every tenant their backup. */
+    if (rc == ERR_TRY_AGAIN) {
+        *state = DISK_CHANGING;
+        rc = copy_bytes(disk, fd, err);
+    }
+    return rc < 0 ? rc : take_fd(&fd);
+}
