@@ -27,6 +27,9 @@ static const struct {
     { "tenant", command_tenant, "Set a tenant's quotas and policy, suspend it or remove it" },
     { "usage", command_usage, "Say what each tenant has used, to bill from" },
     { "approvals", command_approvals, "List, approve and deny what waits for a person" },
+    { "backup", command_backup, "Write the state folder to one file, also while it is in use" },
+    { "restore", command_backup, "Fill an empty state folder from a backup" },
+    { "check", command_backup, "Verify the state folder, and change nothing" },
     { "doctor", command_doctor, "Say what works on this host, and how to mend the rest" },
 };
 

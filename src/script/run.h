@@ -15,6 +15,7 @@
 #define CODE_BRIDGE_LIMIT "RUN_BRIDGE_LIMIT"
 #define CODE_CALL_DENIED "RUN_CALL_DENIED"
 #define CODE_CONCURRENCY_LIMIT "RUN_CONCURRENCY_LIMIT"
+#define CODE_CPU_LIMIT "RUN_CPU_LIMIT"
 #define CODE_DETACHED "RUN_DETACHED_BRIDGE_REQUEST"
 #define CODE_ERROR "RUN_ERROR"
 #define CODE_HOST_BRIDGE "RUN_HOST_BRIDGE_ERROR"
@@ -257,6 +258,17 @@ void run_warn_of_unseen_effect(cordon_run *run);
 
 /* Asks a person, and returns true, if the call would repeat the effect of an earlier try. */
 bool call_ask_if_retry(cordon_call *call);
+
+/* ---- restored.c ----------------------------------------------------------------------------- */
+
+/* For a resume that has read its ledger: adds a RECORD_RESTORED, if a restore has affected it. */
+int run_note_restore(cordon_run *run, struct error *err);
+
+/* For a resume that goes live: asks anew about the calls that were waiting or under way. */
+void run_ask_after_restore(cordon_run *run);
+
+/* Asks a person, and returns true, if a restore may have lost the record of this call's effect. */
+bool call_ask_if_restored(cordon_call *call);
 
 /* ---- resume.c ------------------------------------------------------------------------------- */
 

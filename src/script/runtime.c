@@ -182,7 +182,7 @@ static void check_cpu(struct runtime_slot *slot)
     uint64_t wait_us = run->append_hook ? METER_EVERY_US : NEVER;
     uint64_t used_us = read_cpu(slot);
     if (limit_us && used_us >= limit_us) {
-        run_fail(run, CODE_TIMEOUT, "The script used up its %ums of CPU time (cpuTimeMs).",
+        run_fail(run, CODE_CPU_LIMIT, "The script used up its %ums of CPU time (cpuTimeMs).",
                  run->limits.cpu_time_ms);
         return;
     }

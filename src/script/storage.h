@@ -24,3 +24,9 @@ uint64_t run_cpu_us(cordon_run *run);
 void run_put_off(cordon_run *run);
 
 #define CODE_PUT_OFF "RUN_PUT_OFF"
+
+/*
+ * For a run that has just started, although the store had a row with this id and no ledger. If that
+ * row is from a backup, the run may have been made before, and none of its calls starts unasked.
+ */
+void run_continue_row(cordon_run *run, const char *id);

@@ -7,6 +7,7 @@
 #include <stdarg.h>
 
 enum {
+    APPLICATION_ID = 0x4344524e /* "CDRN" */,
     HANDLE_KEY_BYTES = 32,
     SCHEMA_VERSION = 8
 };

@@ -303,7 +303,11 @@ const char *const migrations[SCHEMA_VERSION] = {
     "  (new.tenant, " NOW_MS ", " NEW_IDLE_BYTES " - " OLD_IDLE_BYTES "); END;"
     "CREATE TRIGGER disk_is_unmetered AFTER DELETE ON sandboxes WHEN old.tenant IS NOT NULL AND"
     "  " OLD_IDLE_BYTES " != 0 BEGIN INSERT INTO storage_changes VALUES (old.tenant,"
-    "  " NOW_MS ", -" OLD_IDLE_BYTES "); END;",
+    "  " NOW_MS ", -" OLD_IDLE_BYTES "); END;"
+
+    "CREATE TABLE restores (restored_ms INTEGER PRIMARY KEY, backup_ms INTEGER NOT NULL) STRICT;"
+    "CREATE TABLE restored_runs (run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,"
+    "  restored_ms INTEGER NOT NULL) STRICT;",
 };
 
 /* A handle is a prefix and then, in base64, its ledger's id, a count and a signature. */

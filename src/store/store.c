@@ -10,7 +10,6 @@
 #include <sys/stat.h>
 
 enum {
-    APPLICATION_ID = 0x4344524e /* "CDRN" */,
     RETRY_MS = 5
 };
 
