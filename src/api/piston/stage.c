@@ -41,6 +41,8 @@ static const char launch_script[] =
     "set -e; read -r group </proc/self/cgroup; group=/sys/fs/cgroup${group#0::}\n"
     "mkdir $group/$1; chown 1000 /dev/stdin /dev/stdout /dev/stderr\n"
     "echo '" NODE_PRELOAD_SOURCE "' >" NODE_PRELOAD "\n"
+    /* Off and on, so that the files which this script has read count against no limit. */
+    "for sign in - +; do echo ${sign}memory >/sys/fs/cgroup/cgroup.subtree_control; done\n"
     "echo 1 >$group/memory.oom.group\n"
     "used() { read -r _ used <$group/cpu.stat; }; used; printf %s $used\n"
     "if [ $3 != 0 ]; then ( (\n"
