@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import shutil
+import signal
 import socket
 import struct
 import subprocess
@@ -42,7 +43,7 @@ def name_of(pid):
 def kill_zygote(pid):
     (zygote,) = (each for each in children(pid) if name_of(each) == "cordon-worker")
     workers = children(zygote)
-    os.kill(zygote, 9)
+    os.kill(zygote, signal.SIGKILL)
     wait_for(lambda: not any(map(is_alive, [zygote, *workers])))
 
 
@@ -125,6 +126,7 @@ def test_the_store_is_not_migrated_under_an_earlier_server(sanitized, home):
 
 HELLO, DONE, FAILED = 1, 2, 3
 USAGE, STOP = 11, 13
+ADOPTER = "cordon-adopter"
 NOTE = " (files that were not synced may be lost)"
 ALLOW = {"allow": ["api.test"]}
 APPROVE = {"allow": {"api.test": [{"approval": True}]}}
@@ -155,7 +157,10 @@ class ReleasedSupervisor:
 
     def serve(self, client):
         self.send(client, HELLO, bytes([self.version, False]))
-        asked = client.recv(5)[:1]
+        try:
+            asked = client.recv(5)[:1]
+        except ConnectionResetError:
+            return
         if asked == bytes([USAGE]):
             self.send(client, DONE, struct.pack("<4Q", 7000, 0, 0, 0))
             self.usage_count += 1
@@ -226,3 +231,15 @@ def test_an_adopted_sandbox_runs_on_and_has_its_end_recorded(sanitized, home, sa
     assert not box.supervisor.has_ended
     box.supervisor.end(said)
     wait_for(lambda: box.end() == (*recorded, 7000))
+
+
+def test_an_adopter_that_is_killed_is_replaced(sanitized, home):
+    box = RunningSandbox(sanitized, home, ALLOW)
+    with Server(sanitized) as server:
+        pid = server.process.pid
+        (adopter,) = wait_for(lambda: [it for it in children(pid) if name_of(it) == ADOPTER])
+    os.kill(adopter, signal.SIGKILL)
+    wait_for(lambda: not is_alive(adopter))
+    assert "keeps running" in sanitized("sandbox", "snapshots").stderr
+    box.supervisor.end("it was idle")
+    wait_for(lambda: box.end()[:2] == ("it was idle", False))

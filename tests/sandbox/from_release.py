@@ -18,7 +18,7 @@ from upgrading import query, store_version
 
 COMMIT = "fd4286f"
 TOOLS = {"refund": {"command": ["sh", "-c", "cat >>refunds; echo 1"], "approval": True}}
-FETCH = "curl -s -o /dev/null -w %{http_code} https://api.lab.test/"
+FETCH = "curl -sk -o /dev/null -w %{http_code} https://api.lab.test/"
 SLEEPER = "echo kept >note; setsid sleep 6000 >/dev/null 2>&1 &"
 STILL_SLEEPS = "grep -qx sleep /proc/*/comm && echo sleeps"
 UPGRADED = "Cordon was upgraded, and the supervisor of the earlier version could no longer "
@@ -106,9 +106,8 @@ def test_a_server(release, upgrade, lab):
         assert guarded.output(payment) == "200"
         # Only the upgrade's stop keeps the files of one that is not persistent.
         guarded.post("/stop")
-        assert query(
-            release.home, "SELECT needs_restore FROM sandboxes WHERE name = 'guarded'"
-        ) == [(1,)]
+        sql = "SELECT needs_restore FROM sandboxes WHERE name = 'guarded'"
+        assert query(release.home, sql) == [(True,)]
 
         assert free.sh(f"{STILL_SLEEPS}; {FETCH}") == "sleeps\n200"
         assert lab.headers_seen("authorization") == [f"Bearer {TOKEN}"] * 2
