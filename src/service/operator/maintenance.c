@@ -1,5 +1,6 @@
 #include "service/operator/maintenance.h"
 
+#include "base/home.h"
 #include "base/log.h"
 #include "base/thread_pool.h"
 #include "base/time.h"
@@ -55,7 +56,7 @@ static struct periodic_task tasks[] = {
     { "metering", usage_meter_all, 10000 },
     { "offboarding", tenants_finish_offboarding, 10000 },
     { "pruning", retention_prune_runs, 10000 },
-    { "pruning", retention_prune_logs, 60000 },
+    { "pruning", retention_prune_logs, 3600000 },
     { "sweep", sweep_and_trim, 10000 },
     { "orphans", report_orphans, 60000 },
 };
@@ -94,7 +95,7 @@ static void *run_tasks(void *service)
 int maintenance_claim_home(struct service *service, struct error *err)
 {
     /* A lock of this kind is not inherited, so it ends with this very process. */
-    int fd = openat(service->paths.home_fd, "server-lock", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    int fd = openat(service->paths.home_fd, HOME_SERVER_LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (fd >= 0 && lockf(fd, F_TLOCK, 0) == 0)
         return 0;
     if (errno == EAGAIN || errno == EACCES)
