@@ -103,4 +103,5 @@ class OutcomeUnknownError(Exception):
     """
 
 
-CLASSES = {error.code: error for error in (*RunError.__subclasses__(), CpuLimitError)}
+CLASSES = {error.code: error for error in RunError.__subclasses__()}
+CLASSES[CpuLimitError.code] = CpuLimitError
