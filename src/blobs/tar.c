@@ -11,7 +11,7 @@ enum {
     CHUNK_BYTES = 1024 * 1024
 };
 
-struct extent {
+struct data_range {
     uint64_t start, end;
 };
 
@@ -76,9 +76,10 @@ static int find_extents(int fd, uint64_t size, struct buf *out)
         at = start < 0 ? start : lseek(fd, start, SEEK_HOLE);
         if (at < 0)
             return -errno;
-        buf_add(out, &(struct extent){ (uint64_t)start, (uint64_t)at }, sizeof(struct extent));
+        buf_add(out, &(struct data_range){ (uint64_t)start, (uint64_t)at },
+                sizeof(struct data_range));
     }
-    buf_add(out, &(struct extent){ size, size }, sizeof(struct extent));
+    buf_add(out, &(struct data_range){ size, size }, sizeof(struct data_range));
     return out->failed ? -ENOMEM : 0;
 }
 
@@ -92,7 +93,7 @@ static int write_header(struct tar *tar, const char *name, uint64_t size, const 
     archive_entry_set_mode(entry, AE_IFREG | 0600);
     archive_entry_set_mtime(entry, (time_t)(wall_ms() / 1000), 0);
     archive_entry_set_size(entry, (la_int64_t)size);
-    buf_each(extents, const struct extent, extent)
+    buf_each(extents, const struct data_range, extent)
         archive_entry_sparse_add_entry(entry, (la_int64_t)extent->start,
                                        (la_int64_t)(extent->end - extent->start));
     int code = archive_write_header(tar->archive, entry);
@@ -112,7 +113,7 @@ static int write_hole(struct tar *tar, uint64_t len, const char *chunk, struct e
     return 0;
 }
 
-static int write_extent(struct tar *tar, int fd, struct extent extent, char *chunk,
+static int write_extent(struct tar *tar, int fd, struct data_range extent, char *chunk,
                         struct error *err)
 {
     for (uint64_t at = extent.start; at < extent.end;) {
@@ -141,7 +142,7 @@ int tar_add(struct tar *tar, const char *name, int fd, struct error *err)
         return rc;
 
     uint64_t written = 0;
-    buf_each(&extents, const struct extent, extent) {
+    buf_each(&extents, const struct data_range, extent) {
         rc = write_hole(tar, extent->start - written, chunk, err);
         if (rc == 0)
             rc = write_extent(tar, fd, *extent, chunk, err);

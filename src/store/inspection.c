@@ -23,7 +23,7 @@ static int connect_to(const char *path, int flags, struct cordon_store **out, st
 
     file_locks_install();
     if (sqlite3_open_v2(path, &store->db, flags | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK)
-        return database_fail(store, err);
+        return fail(err, -EIO, "store %s: %s", path, sqlite3_errmsg(store->db));
     sqlite3_busy_timeout(store->db, BUSY_TIMEOUT_MS);
     *out = take_pointer(&store);
     return 0;

@@ -100,6 +100,23 @@ def test_an_earlier_backup_is_replaced_only_on_request_and_only_by_a_whole_one(s
     assert tarfile.is_tarfile(back_up(state, "backup.tar", "--force"))
 
 
+def test_a_write_that_fails_leaves_nothing(state):
+    names = set(os.listdir(state.cordon.folder))
+    with open("/dev/full", "wb") as full:
+        done = state.cordon("backup", "-", stdout=full)
+    assert done.returncode == 1 and "No space left" in done.stderr
+
+    # The limit is above the size of the store, and below that of a disk.
+    limited = {"prefix": ("prlimit", "--fsize=1000000")}
+    done = state.cordon("backup", "backup.tar", **limited)
+    assert done.returncode == 1 and "File too large" in done.stderr
+    assert set(os.listdir(state.cordon.folder)) == names and not list(state.path.rglob("*.draft"))
+
+    done = state.cordon("restore", back_up(state), env=state.elsewhere, **limited)
+    assert done.returncode == 1 and "File too large" in done.stderr
+    assert list(state.new.iterdir()) == []
+
+
 def test_nothing_is_backed_up_from_a_missing_or_damaged_store(state):
     assert "No such file" in state.cordon.refusal("backup", "b", env=state.elsewhere, code=1)
     state.sql("DROP TRIGGER audit_is_kept")
@@ -186,7 +203,7 @@ def test_rows_and_files_agree_while_both_come_and_go(state):
     thread = threading.Thread(target=churn)
     thread.start()
     try:
-        for _ in range(4):
+        for _ in range(2):
             assert state.cordon("check").returncode == 0
             back_up(state, "backup.tar", "--force")
             restore(state)

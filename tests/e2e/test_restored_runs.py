@@ -165,6 +165,20 @@ def test_self_contained_tokens(shop):
     assert shop.resume(new, "--approve", "all")["value"] == 4
 
 
+def test_a_self_contained_token_that_knows_more_than_the_backup(shop):
+    shop.env["CORDON_SECRET"] = SECRET
+    paused = shop.run("await pay(1); await pay(2); await pay(3)", "--no-store")
+    paused = shop.resume(paused, "--approve", "all")
+    back_up(shop)
+    paused = shop.resume(paused, "--approve", "all")
+    shop.resume(paused, "--approve", "all")
+    restore(shop)
+
+    (asked,) = shop.resume(paused, "--approve", "all")["interruptions"]
+    assert (asked["kind"], asked["arguments"]) == ("unknown-outcome", [3])
+    assert shop.calls_made() == ["pay[1]", "pay[2]", "pay[3]"]
+
+
 def next_stop(server, run):
     """The run, once it has paused or ended."""
 
@@ -222,6 +236,7 @@ def test_a_servers_run_that_was_approved_and_still_queued(shop, serve):
     assert "backup.restore" in server.request("GET", "/v1/audit", role="admin").text
 
 
+@pytest.mark.slow
 def test_a_backup_and_checks_under_load(shop, serve):
     server, is_over, statuses = serve(), threading.Event(), []
     shop_calls = "for (let step = 0; step < 6; step++) await mail(`${input}-${step}`)"

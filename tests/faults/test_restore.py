@@ -75,6 +75,13 @@ def test_what_was_done_after_the_backup_is_not_done_again(history):
         history.decide("resolve", {"receipt": receipt})
     assert history.state.value == history.receipts() == receipts
 
+    # A run that starts after the restore is asked only what it would be asked anyway.
+    history.front_end.begin(SOURCE)
+    history.state = history.front_end.advance([])
+    assert history.asks() == [("approval", "first")]
+    history.decide("approve")
+    assert sorted(history.state.value + receipts) == sorted(history.receipts())
+
 
 def test_what_was_not_done_still_needs_its_approval_and_is_done_once(history):
     history.restore()
@@ -89,16 +96,8 @@ def test_what_was_not_done_still_needs_its_approval_and_is_done_once(history):
     assert history.state.value == history.receipts()
 
 
+@pytest.mark.parametrize("history", ["cli", "server", "mcp"], indirect=True)
 def test_a_run_goes_on_unasked_if_the_original_was_not_used_again(history):
     history.restore("--unused-since")
-    history.decide("approve")
-    assert history.state.value == history.receipts()
-
-
-def test_a_run_that_starts_after_the_restore_is_not_affected(history):
-    history.restore()
-    history.front_end.begin(SOURCE)
-    history.state = history.front_end.advance([])
-    assert history.asks() == [("approval", "first")]
     history.decide("approve")
     assert history.state.value == history.receipts()

@@ -67,7 +67,7 @@ static void clear(int home_fd)
         unlinkat(home_fd, STORE_FILE, 0);
 }
 
-static int require_empty(const struct destination *destination, struct error *err)
+static int require_empty(const struct restore_destination *destination, struct error *err)
 {
     auto_close int lock_fd = openat(destination->fd, "server-lock", O_RDWR | O_CLOEXEC);
     if (lock_fd >= 0 && lockf(lock_fd, F_TEST, 0) < 0)
@@ -95,7 +95,7 @@ static int write_marker_draft(int home_fd)
 }
 
 /* By a link, since SQLite would take an empty file for a new store, and a rename would replace. */
-static int place_marker(struct destination *destination, struct error *err)
+static int place_marker(struct restore_destination *destination, struct error *err)
 {
     int home_fd = destination->fd;
     int rc = write_marker_draft(home_fd);
@@ -108,7 +108,7 @@ static int place_marker(struct destination *destination, struct error *err)
     return rc < 0 ? fail_errno(err, rc, "cannot create %s/" STORE_FILE, destination->path) : 0;
 }
 
-static int open_own(struct destination *destination, struct error *err)
+static int open_own(struct restore_destination *destination, struct error *err)
 {
     auto_free char *path = NULL;
     int rc = home_find(&path, err);
@@ -130,7 +130,7 @@ static int open_own(struct destination *destination, struct error *err)
     return 0;
 }
 
-int destination_claim(struct destination *destination, struct error *err)
+int destination_claim(struct restore_destination *destination, struct error *err)
 {
     int rc = open_own(destination, err);
     if (rc < 0)
@@ -152,7 +152,7 @@ int destination_claim(struct destination *destination, struct error *err)
     return 0;
 }
 
-int destination_create_file(const struct destination *destination, const char *name,
+int destination_create_file(const struct restore_destination *destination, const char *name,
                             struct error *err)
 {
     const char *file = strcmp(name, STORE_FILE) == 0 ? STAGED_STORE_FILE : name;
@@ -173,7 +173,7 @@ static int sync_folders(int home_fd)
     return fsync(home_fd) < 0 ? -errno : 0;
 }
 
-int destination_commit(struct destination *destination, struct error *err)
+int destination_commit(struct restore_destination *destination, struct error *err)
 {
     /* SQLite keeps its log if it could not move that into the file, and a rename would lose it. */
     int home_fd = destination->fd;
@@ -187,7 +187,7 @@ int destination_commit(struct destination *destination, struct error *err)
     return rc < 0 ? fail_errno(err, rc, "cannot write %s/" STORE_FILE, destination->path) : 0;
 }
 
-void destination_close(struct destination *destination)
+void destination_close(struct restore_destination *destination)
 {
     if (destination->is_marked)
         clear(destination->fd);

@@ -11,26 +11,26 @@
 /* The store's name until the end. */
 #define STAGED_STORE_FILE "restore.db"
 
-struct destination {
+struct restore_destination {
     char *path;
     int fd;
     bool is_marked;
 };
 
-#define NO_DESTINATION ((struct destination){ .fd = -1 })
+#define NO_DESTINATION ((struct restore_destination){ .fd = -1 })
 
 /* It refuses a folder that is in use or not empty. It clears what a killed restore has left. */
-int destination_claim(struct destination *destination, struct error *err);
+int destination_claim(struct restore_destination *destination, struct error *err);
 
 /* Returns a new file for a member that has passed member_check(). */
-int destination_create_file(const struct destination *destination, const char *name,
+int destination_create_file(const struct restore_destination *destination, const char *name,
                             struct error *err);
 
 /* Gives the store its name. The caller has synced each file. */
-int destination_commit(struct destination *destination, struct error *err);
+int destination_commit(struct restore_destination *destination, struct error *err);
 
 /* Unless it has been committed, it is emptied again. */
-void destination_close(struct destination *destination);
+void destination_close(struct restore_destination *destination);
 
 #define auto_destination auto_with(destination_close)
 

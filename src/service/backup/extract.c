@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 
 struct backup_reader {
-    const struct destination *destination;
+    const struct restore_destination *destination;
     struct tar tar;
     struct tar_member member;
     struct buf checksums;
@@ -141,7 +141,7 @@ static int verify_end(struct backup_reader *reader, struct error *err)
     return rc > 0 ? fail(err, -EBADMSG, "the backup goes on after its checksums") : rc;
 }
 
-int backup_extract(int fd, const struct destination *destination, struct progress *progress,
+int backup_extract(int fd, const struct restore_destination *destination, struct progress *progress,
                    struct extracted *out, struct error *err)
 {
     auto_with(backup_reader_free) struct backup_reader reader = { destination,

@@ -11,5 +11,5 @@ struct extracted {
 };
 
 /* On success each file is synced, and the files are exactly those that the checksums list. */
-int backup_extract(int fd, const struct destination *destination, struct progress *progress,
+int backup_extract(int fd, const struct restore_destination *destination, struct progress *progress,
                    struct extracted *out, struct error *err);

@@ -14,7 +14,7 @@
 
 struct restoration {
     const struct restore_spec *spec;
-    struct destination destination;
+    struct restore_destination destination;
     struct progress progress;
     struct extracted extracted;
     struct restore_counts counts;
@@ -145,7 +145,7 @@ int backup_restore(const struct restore_spec *spec, struct error *err)
     auto_with(restoration_free) struct restoration restoration = { spec,
                                                                    NO_DESTINATION,
                                                                    { spec->on_notice } };
-    struct destination *destination = &restoration.destination;
+    struct restore_destination *destination = &restoration.destination;
     int rc = destination_claim(destination, err);
     if (rc == 0)
         rc = backup_extract(spec->fd, destination, &restoration.progress, &restoration.extracted,
