@@ -19,8 +19,8 @@ static int count_affected(struct cordon_store *store, struct restore_counts *cou
         "SELECT (SELECT count(*) FROM runs WHERE " IS_UNFINISHED "),"
         " (SELECT count(*) FROM approvals WHERE state = 'pending' AND run IS NULL),"
         " (SELECT count(*) FROM sandboxes WHERE " IS_LASTING_SANDBOX " AND " HAS_OPEN_SESSION "),"
-        " (SELECT count(*) FROM keys WHERE revoked_ms = 0),"
-        " (SELECT count(*) FROM snapshots WHERE expires_ms <= ?)";
+        " (SELECT count(*) FROM keys WHERE revoked_ms = 0 AND expires_ms NOT BETWEEN 1 AND ?1),"
+        " (SELECT count(*) FROM snapshots WHERE expires_ms <= ?1)";
     uint64_t *numbers[] = { &counts->unfinished_runs,   &counts->held_requests,
                             &counts->running_sandboxes, &counts->keys,
                             &counts->expired_snapshots, NULL };
