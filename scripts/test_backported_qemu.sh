@@ -6,6 +6,7 @@ cd "$(dirname "$0")/.."
 
 folder=$(mktemp -d)
 trap 'rm -r "$folder"' EXIT
+trap 'exit 1' INT TERM
 scripts/unpack_debian.sh bookworm-backports "$folder" \
     qemu-system-x86 qemu-system-common qemu-system-data seabios
 # The VMM may be another user's.

@@ -6,6 +6,7 @@ cd "$(dirname "$0")/.."
 
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
+trap 'exit 1' INT TERM
 chmod 755 "$work"
 git archive --prefix cordon/ --output "$work/source.tar" HEAD
 

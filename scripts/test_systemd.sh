@@ -7,6 +7,7 @@ cd "$(dirname "$0")/.."
 suite=$1
 work=$(mktemp -d)
 trap 'rm -rf --one-file-system "$work"' EXIT
+trap 'exit 1' INT TERM
 chmod 755 "$work"
 root=$work/root
 

@@ -104,11 +104,11 @@ test "$(server_pid)" = "$old_pid"
 await_server
 echo "ok: the server outlives a kill for memory in a VMM's group"
 
-# Whatever the server then does, the command has to run, in a group that can take it.
-systemctl reload cordon || true
-systemctl show --value --property ExecReload cordon | grep -o 'code=exited ; status=0'
+systemctl reload cordon
 echo "ok: a reload"
 
+systemctl restart cordon
+await_server
 dpkg --remove cordon
 test ! -e /etc/apparmor.d/cordon
 test "$(server_pid)" = 0
