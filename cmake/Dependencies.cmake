@@ -25,3 +25,5 @@ target_link_libraries(quickjs INTERFACE "${quickjs_archive}" m)
 add_library(typescript_grammar STATIC "${grammar}/parser.c" "${grammar}/scanner.c")
 target_include_directories(typescript_grammar PRIVATE "${grammar}")
 target_link_libraries(typescript_grammar PUBLIC "${tree_sitter_archive}")
+# Debian 13's libtree-sitter-dev has no tree_sitter/parser.h, so the grammar's own is the fallback.
+target_compile_options(typescript_grammar INTERFACE "-idirafter${grammar}")
