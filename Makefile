@@ -137,8 +137,9 @@ test-scripts:
 	@$(MAKE) --no-print-directory $(two_at_a_time) check-scripts check-units
 
 test-systemd: native
-	scripts/test_systemd.sh bookworm
-	scripts/test_systemd.sh trixie
+	scripts/test_systemd.sh bookworm check.sh
+	scripts/test_systemd.sh trixie check.sh
+	scripts/test_systemd.sh bookworm follow_guide.sh
 
 # A kill takes about a tenth of a second, and the deadline allows five times that.
 soak:

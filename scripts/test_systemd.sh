@@ -1,25 +1,26 @@
 #!/bin/sh
-# Installs the .deb in a new Debian machine, and runs tests/systemd/check.sh under its real systemd:
-# test_systemd.sh SUITE. The machine is emulated and has no network. It needs root.
+# Runs tests/systemd/SCRIPT in a new Debian machine that has the .deb, under its real systemd:
+# test_systemd.sh SUITE SCRIPT. The machine is emulated and has no network. It needs root.
 set -eu
 cd "$(dirname "$0")/.."
 
-suite=$1
+suite=$1 script=$2
 work=$(mktemp -d)
 trap 'rm -rf --one-file-system "$work"' EXIT
+trap 'exit 1' INT TERM
 chmod 755 "$work"
 root=$work/root
 
 (cd build && cpack -B "$work" >/dev/null)
 mv "$work"/cordon_*.deb "$work/cordon.deb"
 packages=apparmor,bubblewrap,busybox-static,curl,e2fsprogs,linux-image-cloud-amd64
-packages=$packages,qemu-system-x86,systemd-sysv,udev
+packages=$packages,openssl,qemu-system-x86,systemd-sysv,udev
 mirror=$(scripts/debian_mirror.sh)
 # Debian 12 has a bubblewrap that is new enough only among its security updates.
 mmdebstrap --mode=root --variant=apt --include="$packages" --include="$work/cordon.deb" \
     --hook-dir=/usr/share/mmdebstrap/hooks/file-mirror-automount "$suite" "$root" \
     "deb $mirror $suite main" "deb ${mirror%/}-security $suite-security main"
-cp "$work/cordon.deb" tests/systemd/check.sh "$root/srv"
+cp "$work/cordon.deb" "tests/systemd/$script" docs/guides/deploying.md "$root/srv"
 
 # The sandboxes' image is made out here, where a guest is not emulated twice over.
 mkdir -p "$work/image/bin"
@@ -36,5 +37,5 @@ scripts/deadline.py 3600 qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 2 -m 2G 
     -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
     -kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* \
     -append "root=/dev/vda rw console=ttyS0 quiet panic=-1 norandmaps mitigations=off \
-        systemd.show_status=false systemd.run=/srv/check.sh" | tee "$work/console"
+        systemd.show_status=false systemd.run=/srv/$script" | tee "$work/console"
 grep -q '^all checks passed' "$work/console"

@@ -95,7 +95,8 @@ static void *run_tasks(void *service)
 int maintenance_claim_home(struct service *service, struct error *err)
 {
     /* A lock of this kind is not inherited, so it ends with this very process. */
-    int fd = openat(service->paths.home_fd, HOME_SERVER_LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    int fd =
+        openat(service->paths.home_fd, HOME_SERVER_LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (fd >= 0 && lockf(fd, F_TLOCK, 0) == 0)
         return 0;
     if (errno == EAGAIN || errno == EACCES)

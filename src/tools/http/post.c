@@ -61,8 +61,8 @@ static size_t on_answer(const char *bytes, size_t size, size_t count, void *data
     return is_kept && (!post->on_bytes || post->on_bytes(post)) ? count : 0;
 }
 
-static int on_connected(void *data, const char *remote, const char *local, int remote_port,
-                        int local_port)
+// NOLINTNEXTLINE(readability-non-const-parameter): libcurl's type for the callback has no const.
+static int on_connected(void *data, char *remote, char *local, int remote_port, int local_port)
 {
     struct post *post = data;
     post->was_sent = true;
