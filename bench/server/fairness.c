@@ -1,4 +1,5 @@
 /* One tenant's trivial runs, while other tenants do their worst within their quotas. */
+#include "api/stream.h"
 #include "base/locate.h"
 #include "base/process.h"
 #include "parts.h"
@@ -13,7 +14,7 @@
 #include <sys/stat.h>
 
 enum {
-    ROUNDS = 4,
+    ROUNDS = 5,
     SAMPLES_IN_ROUND = 500,
     PAUSE_US = 2000,
     WARM_UP_US = 300000,
@@ -30,8 +31,7 @@ enum {
     " \"pay\": {\"command\": [\"true\"], \"approval\": true}}}"
 #define LIMITS "\"limits\":{\"maxBridgeRequests\":10000,\"timeoutMs\":300000"
 #define LOOPING_RUN "{\"source\":\"for (;;) await work()\",\"wait\":false," LIMITS "}}"
-/* Its ledger is nearly as large as a server allows: 8 MB of calls, and 20 MB that await approval.
- */
+/* Nearly the largest ledger that a server allows: 8 MB of calls, and 20 MB to be approved. */
 #define LARGE_RUN                                                                                  \
     "{\"source\":\"for (let i = 0; i < 2000; i++) await work('x'.repeat(4000));"                   \
     " await Promise.all(Array.from({length: 20}, (_, i) => pay(i, 'x'.repeat(1e6))))\"," LIMITS    \
@@ -82,8 +82,7 @@ static void end_calls(struct contest *contest)
     }
 }
 
-/* Each connection always has its next request on the way. Half read the run, and half its events.
- */
+/* Each connection has its next request on the way. Half read the run, and half its events. */
 static void read_for_ever(const struct contest *contest)
 {
     struct pollfd fds[READERS];
@@ -133,14 +132,18 @@ static bool open_stream(struct contest *contest, size_t tenant)
     return is_open;
 }
 
+/* Returns as their heartbeats begin, since that is when idle streams cost the most. */
 static void begin_streams(struct contest *contest)
 {
+    double heartbeat_ms = now_ms() + (double)HEARTBEAT_US / 1000;
     for (size_t tenant = 0; tenant < STREAMING_TENANTS; tenant++)
         while (open_stream(contest, tenant))
             ;
     contest->stream_count = buf_count(&contest->streams, int);
     auto_close int fd = served_connect(&contest->victim);
     served_ask(&contest->victim, fd, "GET /healthz", "", "ok");
+    while (now_ms() < heartbeat_ms)
+        usleep(10000);
 }
 
 static void end_streams(struct contest *contest)
@@ -157,8 +160,20 @@ static void await_no_streams(const struct contest *contest)
         usleep(10000);
 }
 
-static void sample(struct contest *contest, struct buf *samples)
+/* One figure of each kind for each round. */
+struct latencies {
+    struct buf p50s, p99s;
+};
+
+static void latencies_free(struct latencies *latencies)
 {
+    buf_free(&latencies->p50s);
+    buf_free(&latencies->p99s);
+}
+
+static void sample(struct contest *contest, struct latencies *latencies)
+{
+    auto_buf struct buf samples = { 0 };
     char log[PATH_MAX];
     struct stat info;
     snprintf(log, sizeof(log), "%s/cordon.db-wal", setting("CORDON_HOME"));
@@ -167,11 +182,13 @@ static void sample(struct contest *contest, struct buf *samples)
         double start_ms = now_ms();
         served_ask(&contest->victim, contest->victim_fd, "POST /v1/runs",
                    "{\"source\":\"return 7\"}", "\"value\":7");
-        samples_add(samples, now_ms() - start_ms);
+        samples_add(&samples, now_ms() - start_ms);
         if (stat(log, &info) == 0)
             contest->max_log_bytes = MAX(contest->max_log_bytes, info.st_size);
         usleep(PAUSE_US);
     }
+    samples_add(&latencies->p50s, samples_percentile(&samples, 50));
+    samples_add(&latencies->p99s, samples_percentile(&samples, 99));
 }
 
 struct other_load {
@@ -182,8 +199,8 @@ struct other_load {
 /* Idle and loaded rounds take turns, so that both see the same machine. */
 static bool measure_load(struct contest *contest, const struct other_load *load)
 {
-    auto_buf struct buf idle = { 0 };
-    auto_buf struct buf loaded = { 0 };
+    auto_with(latencies_free) struct latencies idle = { 0 };
+    auto_with(latencies_free) struct latencies loaded = { 0 };
     for (int round = 0; round < ROUNDS; round++) {
         sample(contest, &idle);
         load->begin(contest);
@@ -192,11 +209,12 @@ static bool measure_load(struct contest *contest, const struct other_load *load)
         await_no_streams(contest);
     }
 
-    double ratio = samples_percentile(&loaded, 99) / samples_percentile(&idle, 99);
+    double idle_p99 = samples_percentile(&idle.p99s, 50);
+    double loaded_p99 = samples_percentile(&loaded.p99s, 50);
+    double ratio = loaded_p99 / idle_p99;
     printf("  %-28s p50 %.2f to %.2f ms, p99 %.2f to %.2f ms: %.2fx  target %dx: %s\n", load->name,
-           samples_percentile(&idle, 50), samples_percentile(&loaded, 50),
-           samples_percentile(&idle, 99), samples_percentile(&loaded, 99), ratio, MAX_SLOWDOWN,
-           verdict(ratio <= MAX_SLOWDOWN));
+           samples_percentile(&idle.p50s, 50), samples_percentile(&loaded.p50s, 50), idle_p99,
+           loaded_p99, ratio, MAX_SLOWDOWN, verdict(ratio <= MAX_SLOWDOWN));
     return ratio <= MAX_SLOWDOWN;
 }
 
@@ -230,7 +248,8 @@ bool measure_fairness(void)
     struct contest contest = { 0 };
     bool has_met = true;
     set_up(&contest);
-    printf("A tenant's trivial runs, alone and then beside others' load\n");
+    printf("A tenant's trivial runs, alone and then beside others' load, medians of %d rounds\n",
+           ROUNDS);
     for (size_t i = 0; i < ARRAY_LEN(loads); i++)
         has_met &= measure_load(&contest, &loads[i]);
 

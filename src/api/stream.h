@@ -46,8 +46,7 @@ struct request_stream {
     void *state;
     enum stream_at_stop at_stop;
 
-    /* A step sets these. After STREAM_WAITS, the next comes when `fd` is readable, or at that time.
-     */
+    /* A step sets these. After STREAM_WAITS, the next comes once `fd` is readable, or then. */
     int fd;
     uint64_t wake_us;
     bool is_large; /* Its next step makes a large answer, so it waits for its tenant's last one. */

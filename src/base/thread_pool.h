@@ -15,6 +15,10 @@ struct work {
 
 /* False if every thread that there may be is busy. */
 bool thread_pool_run(struct work *work);
+
+/* The same, at a low priority, which any thread or process that the work starts would inherit. */
+bool thread_pool_run_in_background(struct work *work);
+
 size_t thread_pool_busy_count(void);
 
 /* A thread of its own, which takes no signals. */

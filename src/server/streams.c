@@ -102,12 +102,19 @@ static void leave_list(struct parked_stream *stream)
     stream->list = NULL;
 }
 
+/* One that did not have to wait for its source is a bulk transfer, which gives way to requests. */
+static bool start_turn(struct parked_stream *stream)
+{
+    bool is_bulk = stream->connection->request->stream.need != STREAM_NEEDS_SOURCE;
+    stream->work.run = take_turn;
+    return is_bulk ? thread_pool_run_in_background(&stream->work) : thread_pool_run(&stream->work);
+}
+
 /* If there is no thread, the next check of the keys tries again. */
 static void give_turns(struct turn_queue *queue)
 {
     for (struct parked_stream *stream; (stream = next_in(queue));) {
-        stream->work.run = take_turn;
-        if (!thread_pool_run(&stream->work))
+        if (!start_turn(stream))
             return;
         leave_list(stream);
         stream->has_turn = true;

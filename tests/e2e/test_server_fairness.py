@@ -170,6 +170,24 @@ def test_large_answers_that_nobody_reads_wait_for_each_other(release, closing):
             assert all(each == large["approvals"] for each in pool.map(read_approvals, wires))
 
 
+def test_only_a_large_answer_is_made_at_a_low_priority(sanitized, serve):
+    sanitized.tool("pay", approval=True)
+    server = serve()
+
+    def nicenesses():
+        found = set()
+        for thread in os.listdir(f"/proc/{server.process.pid}/task"):
+            with contextlib.suppress(ProcessLookupError):
+                found.add(os.getpriority(os.PRIO_PROCESS, int(thread)))
+        return found
+
+    own = os.nice(0)
+    server.run("return 1")
+    assert nicenesses() == {own}
+    server.run(LARGE)
+    assert nicenesses() == {own, min(own + 10, 19)}
+
+
 def test_a_run_is_read_in_brief_and_its_timeline_in_pages(sanitized, serve):
     sanitized.tool("note")
     server = serve()
