@@ -31,7 +31,7 @@ static bool take_field(struct span *rest, uint8_t *out, size_t count)
         return false;
 
     for (size_t i = 0; i < field.len; i++) {
-        const char *digit = memchr(digits, field.data[i], strlen(digits));
+        const char *digit = memchr(digits, field.data[i], sizeof(digits) - 1);
         if (!digit)
             return false;
         out[i / 2] = (uint8_t)(out[i / 2] << 4 | (digit - digits));

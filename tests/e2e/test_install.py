@@ -9,7 +9,7 @@ import pytest
 from conftest import BUILDS, ROOT, Cordon
 from serving import Server
 
-GUIDES = ("sandboxes", "images", "server", "approvals", "mcp")
+GUIDES = "sandboxes images server monitoring usage offboarding backup approvals mcp".split()
 REFERENCES = ("reference/cli", "reference/network", *(f"guides/{name}" for name in GUIDES))
 
 

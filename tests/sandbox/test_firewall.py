@@ -272,7 +272,7 @@ def test_every_decision_is_logged(guest):
     guest.fetch("http://api.lab.test/a?key=private")
     assert does_not_resolve(guest, "other.test")
     rows = guest.cordon.listing("sandbox", "network", "net")[-len(guest.log()) :]
-    assert all(row.pop("timeMs") > 0 for row in rows)
+    assert all(row.pop("timeMs") > 0 and row.pop("number") > 0 for row in rows)
     allowed = {"verdict": "allow", "host": "api.lab.test", "rule": "allow[0]"}
     assert allowed | {"kind": "dns", "method": "A"} in rows
     assert allowed | {"kind": "request", "port": 80, "method": "GET", "path": "/a"} in rows

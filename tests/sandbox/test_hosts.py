@@ -98,6 +98,15 @@ def test_the_jail_holds_with_an_older_bubblewrap(release):
     assert report.endswith("allowed: read-image write-disk (of 19)\n")
 
 
+def compile_script(program, script):
+    """A helper is started from a descriptor that then closes, so it cannot be a script itself."""
+    path = program.with_suffix(".sh")
+    path.write_text(f"#!/bin/sh\n{script}")
+    path.chmod(0o755)
+    source = f'#include <unistd.h>\nint main(int n, char **v) {{ return execv("{path}", v); }}'
+    subprocess.run(["cc", "-x", "c", "-o", program, "-"], input=source, text=True, check=True)
+
+
 @as_root
 @only_on_qemu
 @pytest.mark.parametrize(
@@ -124,8 +133,7 @@ def test_apparmor_is_named_only_if_it_can_be_the_cause(release, restriction, pro
             (folder / f"bin/cordon-{name}").symlink_to(RELEASE / f"cordon-{name}")
         for name in ("cordon-supervisor", "cordon-gateway"):
             cover = f"mount --bind {folder}/proc/attr /proc/$$/attr"
-            (folder / "bin" / name).write_text(f'#!/bin/sh\n{cover} && exec {RELEASE / name} "$@"')
-            (folder / "bin" / name).chmod(0o755)
+            compile_script(folder / "bin" / name, f'{cover} && exec {RELEASE / name} "$@"')
         script = 'mount --bind "$1/proc/sys/kernel" /proc/sys/kernel; mount --rbind / "$1/root"'
         release.prefix = [*after_mounting(script, folder), "/usr/sbin/chroot", folder / "root"]
         release.program = folder / "bin/cordon"

@@ -176,7 +176,7 @@ def test_quotas(server):
     box = ServedSandbox(
         server, next(answer.json for answer in answers if answer.status == 200), "small"
     )
-    assert is_over("POST", f"{box.path}/fork", {}, "running sandboxes")
+    assert is_over("POST", f"{box.path}/fork", {}, "1 running sandbox")
     limit("--sandboxes", "2", "--memory", "520M")
     assert is_over("POST", "/v3/sandboxes", {}, "memory") and is_over(
         "POST", "/v1/runs", {"source": ""}, "memory"

@@ -7,7 +7,7 @@ static struct buf strings_of(const char *text)
 {
     struct buf strings = { 0 };
     for (const char *c = text; *c; c++)
-        buf_add_char(&strings, *c == '\t' ? '\0' : *c);
+        buf_add_char(&strings, (char)(*c == '\t' ? '\0' : *c));
     buf_add_char(&strings, '\0');
     return strings;
 }

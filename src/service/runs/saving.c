@@ -12,7 +12,7 @@ enum {
 };
 
 static int add_row(const struct attempt *attempt, struct cordon_store *store, const char *owner,
-                   struct run_row *row, struct error *err)
+                   struct run_row row, struct error *err)
 {
     const struct run_spec *spec = &attempt->spec;
     auto_buf struct buf request = { 0 };
@@ -22,16 +22,16 @@ static int add_row(const struct attempt *attempt, struct cordon_store *store, co
 
     struct traceparent trace = trace_context_encode(&attempt->trace);
     struct span title = buf_span(spec->file_name.len ? &spec->file_name : &spec->source);
-    row->tenant = span_of(attempt->tenant);
-    row->created_by = span_of(attempt->actor);
-    row->summary = utf8_cut(text_trim(title), SUMMARY_BYTES);
-    row->file_name = buf_span(&spec->file_name);
-    row->owner = span_of(owner);
-    row->created_ms = attempt->created_ms;
-    row->trace_parent = span_of(trace.text);
-    row->request = buf_span(&request);
-    row->stored_bytes = request.len + row->outcome.len + row->calls.len + attempt->events.len;
-    int rc = run_row_add(store, row, err);
+    row.tenant = span_of(attempt->tenant);
+    row.created_by = span_of(attempt->actor);
+    row.summary = utf8_cut(text_trim(title), SUMMARY_BYTES);
+    row.file_name = buf_span(&spec->file_name);
+    row.owner = span_of(owner);
+    row.created_ms = attempt->created_ms;
+    row.trace_parent = span_of(trace.text);
+    row.request = buf_span(&request);
+    row.stored_bytes = request.len + row.outcome.len + row.calls.len + attempt->events.len;
+    int rc = run_row_add(store, &row, err);
     if (rc < 0)
         return rc;
 
@@ -59,7 +59,7 @@ static int save_row(const struct attempt *attempt, struct cordon_store *store, c
                            .calls = buf_span(&outcome->calls) };
     if (attempt_has_row(attempt))
         return run_row_update(store, &row, err);
-    return add_row(attempt, store, owner, &row, err);
+    return add_row(attempt, store, owner, row, err);
 }
 
 static int save_events(const struct attempt *attempt, struct cordon_store *store, struct error *err)

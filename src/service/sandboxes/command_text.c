@@ -73,7 +73,7 @@ static bool next_token(struct span *rest, struct span *token)
 /* A value that opens with a quote, or is a word of its own, can have spaces. */
 static struct span extend_to_closing(const struct marked_text *marked, struct span value)
 {
-    char opening = value.data > marked->text.data ? value.data[-1] : ' ';
+    int opening = value.data > marked->text.data ? value.data[-1] : ' ';
     size_t room = marked->text.len - (size_t)(value.data - marked->text.data);
     if (opening != '\'' && opening != '"' && opening != '\0')
         return value;

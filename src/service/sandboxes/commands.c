@@ -249,7 +249,8 @@ static int unpack_and_audit(struct service *service, const struct caller *caller
         return rc;
 
     for (size_t i = 0; i < names.len; i++)
-        names.data[i] = names.data[i] == '\0' ? '\n' : names.data[i];
+        if (names.data[i] == '\0')
+            names.data[i] = '\n';
     struct machine_use use = { "files.unpack", text_trim_end(buf_span(&names)) };
     struct error trouble;
     int audited = begin_use(service, caller, machine, use, &trouble);
