@@ -9,7 +9,9 @@ import pytest
 from conftest import BUILDS, ROOT, Cordon
 from serving import Server
 
-GUIDES = "sandboxes images server monitoring usage offboarding backup approvals mcp".split()
+USER_GUIDES = ("sandboxes", "images", "approvals", "mcp")
+OPERATOR_GUIDES = ("server", "monitoring", "usage", "offboarding", "backup")
+GUIDES = (*USER_GUIDES, *OPERATOR_GUIDES)
 REFERENCES = ("reference/cli", "reference/network", *(f"guides/{name}" for name in GUIDES))
 
 
