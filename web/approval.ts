@@ -64,7 +64,7 @@ function callParts(it: Approval, run: Run): Child[] {
       make(
         "p",
         { class: "warning" },
-        "This call was cut off, and may have had its effect. Approve makes it again, unless you give its result. Deny tells the script that it failed, and its further calls of this function then need approval.",
+        "This call may already have had its effect, for instance because it was cut off. Approve makes it again, unless you give its result. Deny tells the script that it failed, and its further calls of this function then need approval.",
       ),
     section("Arguments", block(indent(it.arguments ?? ""))),
     section("The tool asks", it.payload && block(indent(it.payload))),

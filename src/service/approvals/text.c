@@ -85,7 +85,7 @@ static void add_call(struct buf *out, const struct approval *approval)
     buf_printf(&text, "%.*s %.*s", SPAN_ARGS(approval->action), SPAN_ARGS(approval->arguments));
     add_quoted(out, buf_span(&text));
     if (span_is(approval->reason, "unknown-outcome"))
-        buf_add_str(out, "  was cut off, and may have had its effect: approving makes it again\n");
+        buf_add_str(out, "  may already have had its effect: approving makes it again\n");
     if (approval->payload.len)
         buf_add_str(out, "  where the tool asks:\n");
     add_quoted(out, approval->payload);

@@ -1,6 +1,7 @@
 #include "service/operator/offboarding.h"
 
 #include "base/time.h"
+#include "service/operator/each_tenant.h"
 #include "service/runs/scheduler.h"
 #include "service/sandboxes/internal.h"
 #include "service/tenants/tenants.h"
@@ -195,20 +196,17 @@ int tenants_remove(struct service *service, const struct caller *caller, const c
     return 0;
 }
 
+static int finish_offboarding(const struct context *context, struct tenant *tenant, void *data,
+                              struct error *err)
+{
+    if (tenant->removed_ms)
+        return erase(context, tenant, err);
+    if (tenant->suspended_ms && stop_sandboxes(context, tenant->name, err))
+        return ERR_INTERNAL;
+    return 0;
+}
+
 int tenants_finish_offboarding(struct service *service, struct error *err)
 {
-    auto_context struct context context = { 0 };
-    int rc = context_open_own(&context, service, err);
-    if (rc < 0)
-        return rc;
-
-    auto_buf struct buf tenants = { 0 };
-    rc = tenant_rows_list(context.store, &tenants, err);
-    buf_each(&tenants, struct tenant, tenant) {
-        if (rc >= 0 && tenant->removed_ms)
-            rc = erase(&context, tenant, err);
-        else if (rc >= 0 && tenant->suspended_ms && stop_sandboxes(&context, tenant->name, err))
-            rc = ERR_INTERNAL;
-    }
-    return MIN(rc, 0);
+    return tenants_visit_each(service, finish_offboarding, NULL, err);
 }

@@ -2,8 +2,7 @@
 
 #include "base/time.h"
 #include "sandbox/network_log.h"
-#include "service/context.h"
-#include "service/tenants/tenants.h"
+#include "service/operator/each_tenant.h"
 #include "store/approvals.h"
 #include "store/runs.h"
 #include "store/sessions.h"
@@ -72,9 +71,12 @@ int retention_prune_runs(struct service *service, struct error *err)
     return rc;
 }
 
-static int prune_logs_of(const struct context *context, const struct tenant *tenant,
+static int prune_logs_of(const struct context *context, struct tenant *tenant, void *data,
                          struct error *err)
 {
+    if (!tenant->keep_logs_ms)
+        return 0;
+
     auto_buf struct buf ids = { 0 };
     int rc = sandbox_rows_list_ids(context->store, tenant->name, &ids, err);
     for (struct span rest = buf_span(&ids); rc == 0 && rest.len;) {
@@ -87,15 +89,5 @@ static int prune_logs_of(const struct context *context, const struct tenant *ten
 
 int retention_prune_logs(struct service *service, struct error *err)
 {
-    auto_context struct context context = { 0 };
-    int rc = context_open_own(&context, service, err);
-    if (rc < 0)
-        return rc;
-
-    auto_buf struct buf tenants = { 0 };
-    rc = tenant_rows_list(context.store, &tenants, err);
-    buf_each(&tenants, const struct tenant, tenant)
-        if (rc == 0 && tenant->keep_logs_ms)
-            rc = prune_logs_of(&context, tenant, err);
-    return rc;
+    return tenants_visit_each(service, prune_logs_of, NULL, err);
 }

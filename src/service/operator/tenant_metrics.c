@@ -1,6 +1,6 @@
 #include "service/operator/tenant_metrics.h"
 
-#include "service/context.h"
+#include "service/operator/each_tenant.h"
 #include "store/approvals.h"
 
 static int read_one(struct cordon_store *store, struct tenant_metrics *out, struct error *err)
@@ -18,21 +18,23 @@ static int read_one(struct cordon_store *store, struct tenant_metrics *out, stru
     return usage_rows_total(store, name, (struct period){ 0, INT64_MAX }, &out->usage, err);
 }
 
-int tenant_metrics_list(struct service *service, struct buf *out, struct error *err)
+static int add_metrics(const struct context *context, struct tenant *tenant, void *data,
+                       struct error *err)
 {
-    auto_context struct context context = { 0 };
-    int rc = context_open_own(&context, service, err);
+    struct buf *out = data;
+    if (tenant->removed_ms)
+        return 0;
+
+    struct tenant_metrics metrics = { *tenant };
+    int rc = read_one(context->store, &metrics, err);
     if (rc < 0)
         return rc;
 
-    auto_buf struct buf tenants = { 0 };
-    rc = tenant_rows_list(context.store, &tenants, err);
-    buf_each(&tenants, const struct tenant, tenant) {
-        if (rc < 0 || tenant->removed_ms)
-            continue;
-        struct tenant_metrics metrics = { *tenant };
-        rc = read_one(context.store, &metrics, err);
-        buf_add(out, &metrics, sizeof(metrics));
-    }
-    return out->failed ? fail_memory(err) : rc;
+    buf_add(out, &metrics, sizeof(metrics));
+    return out->failed ? fail_memory(err) : 0;
+}
+
+int tenant_metrics_list(struct service *service, struct buf *out, struct error *err)
+{
+    return tenants_visit_each(service, add_metrics, out, err);
 }
