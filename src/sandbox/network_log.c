@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <openssl/sha.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -19,6 +20,10 @@
 enum {
     MAX_MAIN_FILE_BYTES = 16 * 1024 * 1024,
     MAX_CATEGORY_FILE_BYTES = 2 * 1024 * 1024,
+    /* For a category's current file, while it may not replace the older one. */
+    MAX_OVERFLOWING_FILE_BYTES = 64 * 1024 * 1024,
+    PROTECTED_SECONDS = 86400,
+    REMEMBERED_COPIES = 1024,
     MAX_TOTALS_BYTES = 128,
     LOCK_WITHIN_US = 30 * 1000000,
     UNNAMED_KEPT_SECONDS = 7 * 86400
@@ -215,7 +220,40 @@ static int rotate(int logs_fd, const struct log_name *log, enum log_category cat
     return renameat(logs_fd, current.text, logs_fd, older.text) < 0 ? -errno : 0;
 }
 
+/* Whether a rotation would delete an entry that is still protected. */
+static bool is_rotation_early(int logs_fd, const struct log_name *log, enum log_category category)
+{
+    struct stat older;
+    return faccessat(logs_fd, log_file(log, category, AGE_FIRST).text, F_OK, 0) == 0 &&
+           fstatat(logs_fd, log_file(log, category, AGE_OLDER).text, &older, 0) == 0 &&
+           (uint64_t)older.st_mtime + PROTECTED_SECONDS > wall_ms() / 1000;
+}
+
+/* Digests of what this process has copied to a file that overflows. One thread adds to logs. */
+static uint8_t copied[REMEMBERED_COPIES][SHA256_DIGEST_LENGTH];
+
+/* Whether an entry that differs only in its time has been copied. If not, it is remembered. */
+static bool is_repeat(const struct log_name *log, uint32_t port,
+                      const struct span fields[LOG_FIELD_COUNT])
+{
+    auto_buf struct buf entry = { 0 };
+    buf_add_field(&entry, span_of(log->text));
+    buf_add_u32(&entry, port);
+    for (size_t i = 0; i < LOG_FIELD_COUNT; i++)
+        buf_add_field(&entry, fields[i]);
+
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    if (entry.failed || !SHA256((const uint8_t *)entry.data, entry.len, digest))
+        return false;
+
+    uint8_t *slot = copied[(digest[0] << 8 | digest[1]) % REMEMBERED_COPIES];
+    bool was_copied = memcmp(slot, digest, sizeof(digest)) == 0;
+    memcpy(slot, digest, sizeof(digest));
+    return was_copied;
+}
+
 static int add_protected_copy(int logs_fd, const struct log_name *log, enum log_category category,
+                              uint32_t port, const struct span fields[LOG_FIELD_COUNT],
                               struct span line)
 {
     struct log_name file = log_file(log, category, AGE_CURRENT);
@@ -223,8 +261,21 @@ static int add_protected_copy(int logs_fd, const struct log_name *log, enum log_
     if (fd < 0)
         return fd;
 
-    int is_full = append(fd, line, MAX_CATEGORY_FILE_BYTES);
-    return is_full > 0 ? rotate(logs_fd, log, category) : is_full;
+    bool is_full = lseek(fd, 0, SEEK_END) >= MAX_CATEGORY_FILE_BYTES;
+    bool overflows = is_full && is_rotation_early(logs_fd, log, category);
+    if (overflows && is_repeat(log, port, fields))
+        return 0;
+
+    int is_at_limit = append(fd, line, MAX_OVERFLOWING_FILE_BYTES);
+    if (is_at_limit < 0)
+        return is_at_limit;
+    if (overflows)
+        return is_at_limit ? ERR_OVER_QUOTA : 0;
+    if (!is_full)
+        return 0;
+
+    memset(copied, 0, sizeof(copied));
+    return rotate(logs_fd, log, category);
 }
 
 int network_log_add(int logs_fd, const struct log_name *name, uint32_t port,
@@ -251,8 +302,9 @@ int network_log_add(int logs_fd, const struct log_name *name, uint32_t port,
     if (is_full < 0)
         return is_full;
 
-    int rc =
-        category == CATEGORY_ANY ? 0 : add_protected_copy(logs_fd, name, category, buf_span(&line));
+    int rc = category == CATEGORY_ANY
+                 ? 0
+                 : add_protected_copy(logs_fd, name, category, port, fields, buf_span(&line));
     if (rc < 0)
         return rc;
     /* Last, because the lock goes with the file's name. */

@@ -19,7 +19,10 @@ struct log_name network_log_name(const char *sandbox, const char *machine);
 /* The keys of enum log_field. */
 extern const char *const log_keys[LOG_FIELD_COUNT];
 
-/* A negative errno on failure. */
+/*
+ * A negative errno on failure. With ERR_OVER_QUOTA the entry has been added, but the log has no
+ * room for more of its category, and so the guest must be kept from causing any.
+ */
 int network_log_add(int logs_fd, const struct log_name *name, uint32_t port,
                     const struct span fields[LOG_FIELD_COUNT]);
 

@@ -2,8 +2,8 @@
  * The files of one network log, for this folder's code.
  *
  * Every entry goes to the main file, which a guest can flood. An entry of a protected category also
- * goes to that category's own files, of which the first is never replaced. So no flood removes the
- * earliest entries of a category, and only a flood of that very category removes any of the others.
+ * goes to that category's own files, of which the first is never replaced, and the others only
+ * after a day. Until then the current one overflows, without repeats and up to a limit.
  *
  * Each line ends in the log's totals so far. The first of those numbers the entry, so a reader can
  * merge the copies. The totals on either side of a gap say what is missing, with no count to keep

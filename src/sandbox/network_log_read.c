@@ -230,8 +230,7 @@ static bool choose_next(struct place *places, size_t count, enum log_category ca
     return false;
 }
 
-/* Each category gets its turn, for its earliest and for its latest. Returns how many it has chosen.
- */
+/* Each category gets its turn, for its earliest and its latest. Returns how many it chose. */
 static size_t choose_protected(struct place *places, size_t count, size_t most)
 {
     size_t passed[CATEGORY_COUNT][2] = { 0 };

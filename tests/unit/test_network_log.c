@@ -175,6 +175,43 @@ static void protected_entries_outlive_floods_of_every_category(void **state)
     assert_true(json_equal(pages, whole));
 }
 
+static void an_entry_between_two_floods_of_its_own_category_is_kept(void **state)
+{
+    flood("allow", LOG_REASON_INJECTED);
+    add("allow", LOG_REASON_INJECTED, "/evidence");
+    flood("allow", LOG_REASON_INJECTED);
+    json_auto_t *whole = read_log(0, 0);
+    assert_int_equal(count_with(whole, "path", "/evidence"), 1);
+}
+
+/* Returns how many the log has taken before it asks for an end. */
+static int flood_with_no_repeat(int most)
+{
+    for (int count = 0; count < most; count++) {
+        char path[32];
+        snprintf(path, sizeof(path), "/%d", count);
+        int rc = try_add("deny", "", path, padding);
+        if (rc == ERR_OVER_QUOTA)
+            return count + 1;
+        assert_int_equal(rc, 0);
+    }
+    return most;
+}
+
+static void a_log_that_is_full_loses_nothing_and_has_room_after_a_day(void **state)
+{
+    int count = flood_with_no_repeat(3 * FLOOD_COUNT);
+    assert_in_range(count, FLOOD_COUNT, 3 * FLOOD_COUNT - 1);
+    assert_in_range(stored_bytes(), 64 * MIB, 101 * MIB);
+    json_auto_t *whole = read_log(0, 0);
+    assert_int_equal(count_with(whole, "verdict", "deny"), count);
+
+    const struct timespec yesterday = { time(NULL) - 86401 };
+    const struct timespec times[] = { yesterday, yesterday };
+    assert_int_equal(utimensat(logs_fd, "box.jsonl.denied.1", times, 0), 0);
+    assert_int_equal(flood_with_no_repeat(100), 100);
+}
+
 static void a_log_that_lacks_nothing_has_each_entry_once_and_no_count(void **state)
 {
     json_auto_t *none = read_log(100, 0);
@@ -286,6 +323,8 @@ int main(void)
 #define IN_A_FOLDER(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
     const struct CMUnitTest tests[] = {
         IN_A_FOLDER(protected_entries_outlive_floods_of_every_category),
+        IN_A_FOLDER(an_entry_between_two_floods_of_its_own_category_is_kept),
+        IN_A_FOLDER(a_log_that_is_full_loses_nothing_and_has_room_after_a_day),
         IN_A_FOLDER(a_log_that_lacks_nothing_has_each_entry_once_and_no_count),
         IN_A_FOLDER(released_lines_and_cut_lines_are_read_past),
         IN_A_FOLDER(a_renamed_log_has_its_protected_entries),

@@ -59,9 +59,15 @@ static bool on_decision(struct reader *in)
     bool is_valid = read_u32(in, &port);
     for (size_t i = 0; is_valid && i < LOG_FIELD_COUNT; i++)
         is_valid = read_field(in, &fields[i]) && fields[i].len <= MAX_LOG_FIELD_BYTES;
-    if (is_valid && add_to_log(port, fields) < 0)
+    if (!is_valid)
+        return false;
+
+    int rc = add_to_log(port, fields);
+    if (rc == ERR_OVER_QUOTA)
+        gateway_kill("its log has as many denied or injected requests as it can keep in a day");
+    else if (rc < 0)
         gateway_kill("its log could not be written");
-    return is_valid;
+    return true;
 }
 
 static bool on_traffic(struct reader *in)
