@@ -28,6 +28,9 @@ static void an_ordinary_command_is_as_a_shell_would_read_it(void **state)
     expect("npm\tinstall\t@vercel/sandbox@2.1.0", "", "npm install @vercel/sandbox@2.1.0");
     expect("git\tcommit\t--author=Ann", "", "git commit --author=Ann");
     expect("llm\t--max-tokens\t100\t--key-file\t/a/b", "", "llm --max-tokens 100 --key-file /a/b");
+    expect("login\t--no-password\t-v", "", "login --no-password -v");
+    expect("ls\tsrc/Components/Button2/IndexPage/Layouts", "",
+           "ls src/Components/Button2/IndexPage/Layouts");
     expect("docker\trun\t-u\t1000", "", "docker run -u 1000");
     expect("echo\tproduction", "MODE=production", "echo production");
     expect("curl\thttps://a.test:8443/b?page=2", "", "curl 'https://a.test:8443/b?page=2'");
@@ -55,6 +58,13 @@ static void what_is_written_as_a_secret_is_masked(void **state)
         { "curl\t-d\t{\"password\":\"abc\"}", "curl -d '{\"password\":\"[masked]\"}'" },
         { "curl\thttps://a.test/?a=1&token=abc", "curl 'https://a.test/?a=1&token=[masked]'" },
         { "git\tclone\thttps://ann:abc@a.test/b", "git clone https://[masked]@a.test/b" },
+        { "psql\tpostgres://ann:a&(b)?c@db/x", "psql 'postgres://[masked]@db/x'" },
+        { "curl\t-uann:abc\t--user=ann:abc", "curl -u[masked] --user=[masked]" },
+        { "login\t--password\t-hunter2\t-v", "login --password [masked] -v" },
+        { "curl\t-H\tAuthorization: ApiKey abc\ta", "curl -H 'Authorization: [masked]' a" },
+        { "sh\t-c\tPGPASSWORD=a\\&b psql", "sh -c 'PGPASSWORD=[masked] psql'" },
+        { "bash\t-ic\tPASSWORD=a; rm b", "bash -ic 'PASSWORD=[masked]; rm b'" },
+        { "aws\tq7RbVw2KxTnPEMZ/L4GDANC/hYuWfiQZmT8sJdKe", "aws [masked]" },
         { "deploy\tsk-proj-4f8Qx91LmZ0pT7vB2nHs", "deploy [masked]" },
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++)

@@ -7,6 +7,7 @@
 
 #define MASK "[masked]"
 #define SEPARATORS " \t\r\n'\"`,;&|(){}[]<>?\\"
+#define QUOTES "'\"`"
 #define SCHEMES "basic bearer token"
 
 enum {
@@ -15,7 +16,8 @@ enum {
     MAX_READ_BYTES = 8 * 1024,
     MAX_VARIABLES = 256,
     MIN_VARIABLE_BYTES = 4,
-    MIN_KEY_BYTES = 20
+    MIN_KEY_BYTES = 20,
+    AWS_KEY_BYTES = 40
 };
 
 /* The command's words, and for each of their bytes whether it is a secret's. */
@@ -59,14 +61,21 @@ static bool is_separator(char c)
     return memchr(SEPARATORS, c, sizeof(SEPARATORS));
 }
 
+/* As in a\&b. A backslash before a quote is left a separator, for JSON inside a script. */
+static bool starts_with_escape(struct span text)
+{
+    return text.len > 1 && text.data[0] == '\\' && is_separator(text.data[1]) &&
+           !strchr(QUOTES "\r\n", text.data[1]);
+}
+
 static bool next_token(struct span *rest, struct span *token)
 {
     while (rest->len && is_separator(rest->data[0]))
         *rest = span_skip(*rest, 1);
     *token = (struct span){ rest->data, 0 };
-    while (token->len < rest->len && !is_separator(rest->data[token->len]))
-        token->len++;
-    *rest = span_skip(*rest, token->len);
+    while (rest->len && (!is_separator(rest->data[0]) || starts_with_escape(*rest)))
+        *rest = span_skip(*rest, starts_with_escape(*rest) ? 2 : 1);
+    token->len = (size_t)(rest->data - token->data);
     return token->len;
 }
 
@@ -96,16 +105,42 @@ static void mark_generated(struct marked_text *marked, struct span token)
     }
 }
 
-static void mark_url_user(struct marked_text *marked, struct span token)
+/* Such a key can have slashes, which elsewhere part the names in a path. */
+static bool is_like_aws_key(struct span token)
 {
-    const char *slashes = memmem(token.data, token.len, "://", strlen("://"));
-    if (!slashes)
-        return;
-    struct span rest = span_skip(token, (size_t)(slashes - token.data) + strlen("://")), authority;
-    span_cut(&rest, '/', &authority);
-    const char *at = memrchr(authority.data, '@', authority.len);
-    if (at)
-        mark(marked, (struct span){ authority.data, (size_t)(at - authority.data) });
+    bool has_digit = false, has_capital = false;
+    for (size_t i = 0; i < token.len; i++) {
+        uint8_t c = (uint8_t)token.data[i];
+        if (!isalnum(c) && c != '/' && c != '+')
+            return false;
+        has_digit |= isdigit(c) != 0;
+        has_capital |= isupper(c) != 0;
+    }
+    return token.len == AWS_KEY_BYTES && has_digit && has_capital && looks_generated(token);
+}
+
+/* Not token by token, because a password can have separators in it. */
+static void mark_url_users(struct marked_text *marked)
+{
+    struct span rest = marked->text;
+    for (const char *slashes; (slashes = memmem(rest.data, rest.len, "://", strlen("://")));) {
+        rest = span_skip(rest, (size_t)(slashes - rest.data) + strlen("://"));
+        size_t len = 0;
+        while (len < rest.len && !strchr("/ \t\r\n" QUOTES, rest.data[len]))
+            len++;
+        const char *at = memrchr(rest.data, '@', len);
+        if (at)
+            mark(marked, (struct span){ rest.data, (size_t)(at - rest.data) });
+    }
+}
+
+/* As in -uUSER:VALUE and --user=USER:VALUE. */
+static void mark_attached_user(struct marked_text *marked, struct span token)
+{
+    static const char *const flags[] = { "-u", "--user=" };
+    for (size_t i = 0; i < ARRAY_LEN(flags); i++)
+        if (span_starts(token, flags[i]) && memchr(token.data, ':', token.len))
+            mark(marked, span_skip(token, strlen(flags[i])));
 }
 
 static bool is_scheme(struct span token)
@@ -118,12 +153,34 @@ static bool is_scheme(struct span token)
     return false;
 }
 
+/* All of a quoted header's value, since a scheme that we do not know is followed by the secret. */
+static void mark_authorization(struct marked_text *marked, struct span name)
+{
+    if (!span_is_caseless(name, "authorization:") &&
+        !span_is_caseless(name, "proxy-authorization:"))
+        return;
+
+    struct span rest = span_skip(extend_to_closing(marked, name), name.len), scheme;
+    struct span value = text_trim(rest);
+    if (next_token(&rest, &scheme) && !is_scheme(scheme))
+        mark(marked, value);
+}
+
+/* A flag has no digit, unless it is as short as -4. */
+static bool is_like_flag(struct span token)
+{
+    bool has_digit = false;
+    for (size_t i = 2; i < token.len; i++)
+        has_digit |= isdigit((uint8_t)token.data[i]) != 0;
+    return span_starts(token, "--") || (span_starts(token, "-") && !has_digit);
+}
+
 /* As in --password VALUE, "api-key": VALUE, NAME="VALUE", Bearer VALUE and -u USER:VALUE. */
 static bool announces_secret(struct span before, struct span token)
 {
     if (text_among(before, "-u --user"))
         return memchr(token.data, ':', token.len);
-    if (!before.len || span_starts(token, "-"))
+    if (!before.len || is_like_flag(token))
         return false;
     if (is_scheme(before))
         return true;
@@ -133,13 +190,18 @@ static bool announces_secret(struct span before, struct span token)
     return (is_flag || last == ':' || last == '=') && is_credential(before, token);
 }
 
-/* Whether it starts an argument that is no shell's script, so that a space does not end its value.
- */
+/* As in -c and -lec. */
+static bool announces_script(struct span flag)
+{
+    return span_starts(flag, "-") && !span_starts(flag, "--") && memchr(flag.data, 'c', flag.len);
+}
+
+/* Whether it starts an argument that is no shell's script, so that a space does not end it. */
 static bool starts_plain_word(const struct marked_text *marked, struct span before,
                               struct span token)
 {
     bool starts_word = token.data > marked->text.data && !token.data[-1];
-    return starts_word && !text_among(before, "-c -lc -ec -xc -euc -exc");
+    return starts_word && !announces_script(before);
 }
 
 /* As in NAME=VALUE and NAME:VALUE. The name may follow another, as in --env=NAME=VALUE. */
@@ -171,8 +233,11 @@ static void mark_by_form(struct marked_text *marked)
         if (announces_secret(before, token) && !is_scheme(token))
             mark(marked, extend_to_closing(marked, token));
         mark_assigned(marked, before, token);
-        mark_url_user(marked, token);
+        mark_authorization(marked, token);
+        mark_attached_user(marked, token);
         mark_generated(marked, token);
+        if (is_like_aws_key(token))
+            mark(marked, token);
         before = token;
     }
 }
@@ -206,6 +271,7 @@ void command_text_add(struct buf *out, struct span arguments, struct span enviro
     struct marked_text marked = { { arguments.data, MIN(arguments.len, (size_t)MAX_READ_BYTES) } };
     mark_variables(&marked, environment);
     mark_by_form(&marked);
+    mark_url_users(&marked);
 
     auto_buf struct buf whole = { 0 };
     struct span rest = { arguments.data, MIN(arguments.len, (size_t)MAX_TEXT_BYTES) }, word;

@@ -31,6 +31,18 @@ struct machine_use {
     struct trace_span *span;
 };
 
+/* On a line of its own, after the command. */
+static void add_setting(struct buf *detail, const char *label, struct span value)
+{
+    enum {
+        MAX_SETTING_BYTES = 256
+    };
+    if (!value.len)
+        return;
+    buf_printf(detail, "\n%s ", label);
+    text_add_clean(detail, utf8_cut(value, MAX_SETTING_BYTES));
+}
+
 static int audit_use(const struct context *context, const struct sandbox_row *row,
                      struct machine_use use, struct error *err)
 {
@@ -40,6 +52,8 @@ static int audit_use(const struct context *context, const struct sandbox_row *ro
         buf_add_span(&variables, buf_span(&use.environment->text));
         buf_add_span(&variables, use.command->environment);
         command_text_add(&detail, use.command->arguments, buf_span(&variables));
+        add_setting(&detail, "as", use.command->user);
+        add_setting(&detail, "in", use.command->folder);
     } else {
         text_add_clean(&detail, use.detail);
     }
