@@ -164,6 +164,7 @@ int tar_start_reading(struct tar *tar, int fd, struct error *err)
     if (!tar->archive)
         return fail_memory(err);
     if (archive_read_support_format_tar(tar->archive) != ARCHIVE_OK ||
+        archive_read_support_filter_gzip(tar->archive) != ARCHIVE_OK ||
         archive_read_open_fd(tar->archive, fd, CHUNK_BYTES) != ARCHIVE_OK)
         return fail_reading(tar, err);
     return 0;

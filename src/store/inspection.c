@@ -85,6 +85,17 @@ int store_open_to_inspect(const char *path, struct cordon_store **out, struct er
     return 0;
 }
 
+int store_file_is_earlier(const char *path, struct error *err)
+{
+    auto_store struct cordon_store *store = NULL;
+    int rc = connect_to(path, choose_access(path), &store, err);
+    if (rc < 0)
+        return rc;
+
+    int version = read_version(store, err);
+    return version < 0 ? version : version < SCHEMA_VERSION;
+}
+
 static int run_migrations(struct cordon_store *store, int from, int to, struct error *err)
 {
     int rc = migrations_prepare(store, err);

@@ -16,6 +16,9 @@ static inline void store_release(struct cordon_store **store)
  */
 int store_open_to_inspect(const char *path, struct cordon_store **out, struct error *err);
 
+/* Returns 1 if store_open() would migrate it. */
+int store_file_is_earlier(const char *path, struct error *err);
+
 /* If it is of an earlier version, replaces it with a migrated copy in a temporary file. */
 int store_migrate_copy(struct cordon_store **store, struct error *err);
 

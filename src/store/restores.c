@@ -39,7 +39,9 @@ static int end_sessions(struct cordon_store *store, uint64_t backup_ms, struct e
     /* Its supervisor may have died long before, and would have ended it in time. */
     const char *end =
         "UPDATE sessions SET stopped_ms = min(?, max(created_ms, started_ms) +"
-        " timeout_ms), has_lost_writes = 0, stop_reason = " STOP_REASON " WHERE stopped_ms = 0";
+        " timeout_ms), cpu_ms = metered_cpu_ms, ingress_bytes = metered_ingress_bytes,"
+        " egress_bytes = metered_egress_bytes, has_lost_writes = 0,"
+        " stop_reason = " STOP_REASON " WHERE stopped_ms = 0";
     rc = database_do(store, err, end, "i", backup_ms);
     if (rc < 0)
         return rc;

@@ -388,6 +388,28 @@ def test_a_backup_of_an_earlier_store_is_migrated(state):
     assert is_sound(state)
 
 
+def test_an_earlier_store_is_not_migrated_by_its_backup(sanitized):
+    fixture = ROOT / "tests/formats/store-5/home.tar.xz"
+    subprocess.run(["tar", "-xf", fixture, "--no-same-owner"], cwd=sanitized.folder, check=True)
+    store = sanitized.folder / "home/cordon.db"
+    before = store.read_bytes()
+    done = sanitized("backup", "backup.tar")
+    assert done.returncode == 1 and "cp -a" in done.stderr and store.read_bytes() == before
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it gives a file to another user")
+def test_only_its_owner_backs_up_a_store(state):
+    os.chown(state.path / "cordon.db", 65534, -1)
+    done = state.cordon("backup", "backup.tar")
+    assert done.returncode == 1 and "belongs to user 65534" in done.stderr
+
+
+def test_a_backup_that_gzip_has_compressed_restores(state):
+    subprocess.run(["gzip", back_up(state)], check=True)
+    restore(state, "backup.tar.gz")
+    assert is_sound(state)
+
+
 def test_no_other_command_loads_libarchive(release):
     def needs_it(name):
         words = ["readelf", "-d", release.program.with_name(name)]

@@ -10,6 +10,7 @@
 #include "service/backup/format.h"
 #include "service/backup/progress.h"
 #include "service/sandboxes/orphans.h"
+#include "store/inspection.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -230,14 +231,28 @@ static int write_to_stream(struct backup_writer *writer, int fd, struct error *e
     return rc;
 }
 
-/* Or a mistaken CORDON_HOME would give a new store, and a good backup of nothing. */
-static int require_store(struct error *err)
+/* Opening the service would make a store, migrate one, or leave another user's files beside it. */
+static int check_store(struct error *err)
 {
     auto_free char *path = NULL;
     int rc = home_find_store(&path, err);
-    if (rc == 0 && access(path, F_OK) < 0)
+    if (rc < 0)
+        return rc;
+
+    struct stat info;
+    if (stat(path, &info) < 0)
         return fail_errno(err, -errno, "cannot back up %s", path);
-    return rc;
+    if (info.st_uid != geteuid())
+        return fail(err, ERR_FORBIDDEN, "%s belongs to user %u: back it up as that user", path,
+                    info.st_uid);
+
+    int is_earlier = store_file_is_earlier(path, err);
+    if (is_earlier <= 0)
+        return is_earlier;
+    return fail(err, ERR_VERSION,
+                "%s is an earlier Cordon's, which could not use this version's backup of it. Stop "
+                "its server and its sandboxes, and copy the folder with cp -a --sparse=always",
+                path);
 }
 
 /* Every disk, snapshot and image is open at once. */
@@ -255,7 +270,7 @@ int backup_create(const struct backup_spec *spec, struct error *err)
     allow_many_files();
     auto_service struct service *service = NULL;
     auto_context struct context context = { 0 };
-    int rc = require_store(err);
+    int rc = check_store(err);
     if (rc == 0)
         rc =
             service_open(&(struct service_settings){ .on_notice = spec->on_notice }, &service, err);

@@ -136,7 +136,7 @@ static void tell_outcome(struct restoration *restoration)
                  "  - Revoke again each key that was revoked since, and replace each newer one.\n"
                  "  - Repeat each later change to a tenant, a quota or a policy.\n"
                  "  - Suspend or remove again each tenant that was suspended or removed since.\n"
-                 "  - Bill the time since from your own records: the usage lacks it.\n"
+                 "  - Bill the time since from your own records. The usage has only its storage.\n"
                  "  - Delete again each sandbox and snapshot that was deleted since.\n"
                  "  - Tell clients that an Idempotency-Key from after that time starts a new run.\n"
                  "  - Make sure that nothing uses the original state folder any more.");
