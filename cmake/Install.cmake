@@ -27,7 +27,7 @@ install(FILES cmake/package/cordon.sysusers DESTINATION lib/sysusers.d RENAME co
 install(FILES docs/openapi.json DESTINATION share/doc/cordon/docs)
 install(FILES include/cordon.h DESTINATION include)
 install(FILES docs/cordon.1 DESTINATION share/man/man1)
-install(FILES README.md SECURITY.md LICENSE DESTINATION share/doc/cordon)
+install(FILES CHANGELOG.md README.md SECURITY.md LICENSE DESTINATION share/doc/cordon)
 install(DIRECTORY docs DESTINATION share/doc/cordon FILES_MATCHING PATTERN "*.md" PATTERN "*.png")
 
 install_notices(share/doc/cordon/third-party ${guest_packages})

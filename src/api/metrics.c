@@ -20,6 +20,9 @@ struct route_counts {
 };
 
 atomic_size_t open_connection_count, open_stream_count;
+atomic_uint_fast64_t certificate_expiry_seconds;
+/* On its own too, because increase() does not see the first count of a new series. */
+static atomic_uint_fast64_t failure_count;
 /* A route takes the first free one at its first request. The last is for what matched none. */
 static struct route_counts requests[MAX_ROUTES + 1];
 static atomic_uint_fast64_t durations[ARRAY_LEN(bounds_seconds) + 1], total_us;
@@ -42,6 +45,7 @@ void metrics_count_request(const struct route *route, unsigned status, uint64_t 
     while (bucket < ARRAY_LEN(bounds_seconds) && (double)us > bounds_seconds[bucket] * 1e6)
         bucket++;
     counts_of(route)->by_class[MIN(status / 100, CLASS_COUNT - 1U)]++;
+    failure_count += status >= 500;
     durations[bucket]++;
     total_us += us;
 }
@@ -99,6 +103,9 @@ int metrics_write(struct service *service, struct buf *out, struct error *err)
         const char *name, *help;
         uint64_t value;
     } values[] = {
+        { "http_failures_total", "Requests that got a status from 500 on.", failure_count },
+        { "certificate_expiry_seconds", "When the TLS certificate expires, or 0 without one.",
+          certificate_expiry_seconds },
         { "connections", "Open connections.", open_connection_count },
         { "streams", "Requests that wait without a thread.", open_stream_count },
         { "busy_threads", "Threads that are at work on a request or a task.",

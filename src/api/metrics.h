@@ -6,6 +6,7 @@
 #define METRICS_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
 extern atomic_size_t open_connection_count, open_stream_count;
+extern atomic_uint_fast64_t certificate_expiry_seconds;
 
 /* `route` may be NULL. */
 void metrics_count_request(const struct route *route, unsigned status, uint64_t us);

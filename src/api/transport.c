@@ -10,14 +10,25 @@ static int refuse_password(char *out, int room, int writes, void *data)
     return -1;
 }
 
-/* Returns the file that cannot be used, if any. */
-static const char *use_files(SSL_CTX *context, const char *certificate, const char *private_key)
+static int fail_with_file(const char *path, const char *wanted, struct error *err)
 {
-    if (SSL_CTX_use_certificate_chain_file(context, certificate) != 1)
-        return certificate;
+    unsigned long code = ERR_peek_error();
+    if (ERR_SYSTEM_ERROR(code))
+        return fail(err, ERR_INVALID, "cannot read %s: %s", path, strerror(ERR_GET_REASON(code)));
+    return fail(err, ERR_INVALID, "%s is not %s: %s", path, wanted, ERR_reason_error_string(code));
+}
+
+/* The key comes first, because the certificate then drops one that is not its own. */
+static int use_files(SSL_CTX *context, const char *certificate, const char *private_key,
+                     struct error *err)
+{
     if (SSL_CTX_use_PrivateKey_file(context, private_key, SSL_FILETYPE_PEM) != 1)
-        return private_key;
-    return SSL_CTX_check_private_key(context) == 1 ? NULL : private_key;
+        return fail_with_file(private_key, "a private key in PEM, without a password", err);
+    if (SSL_CTX_use_certificate_chain_file(context, certificate) != 1)
+        return fail_with_file(certificate, "a certificate in PEM", err);
+    if (SSL_CTX_check_private_key(context) != 1)
+        return fail(err, ERR_INVALID, "%s is not the key of %s", private_key, certificate);
+    return 0;
 }
 
 int transport_load_certificate(const char *certificate, const char *private_key, SSL_CTX **out,
@@ -32,17 +43,23 @@ int transport_load_certificate(const char *certificate, const char *private_key,
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
                                   SSL_MODE_RELEASE_BUFFERS);
-    const char *culprit = use_files(context, certificate, private_key);
-    if (!culprit) {
-        *out = context;
-        return 0;
-    }
-    SSL_CTX_free(context);
-    unsigned long code = ERR_peek_error();
+    int rc = use_files(context, certificate, private_key, err);
     ERR_clear_error();
-    return fail(
-        err, ERR_INVALID, "cannot use %s, which must be PEM without a password: %s", culprit,
-        ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code));
+    if (rc < 0) {
+        SSL_CTX_free(context);
+        return rc;
+    }
+    *out = context;
+    return 0;
+}
+
+uint64_t transport_certificate_expiry_seconds(const SSL_CTX *context)
+{
+    struct tm parts;
+    if (!ASN1_TIME_to_tm(X509_get0_notAfter(SSL_CTX_get0_certificate(context)), &parts))
+        return 0;
+    time_t seconds = timegm(&parts);
+    return seconds < 0 ? 0 : (uint64_t)seconds;
 }
 
 static ssize_t interpret(struct transport *transport, ssize_t count, short direction)

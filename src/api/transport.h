@@ -15,6 +15,9 @@ struct transport {
 int transport_load_certificate(const char *certificate, const char *private_key, SSL_CTX **out,
                                struct error *err);
 
+/* Since 1970. */
+uint64_t transport_certificate_expiry_seconds(const SSL_CTX *context);
+
 /* As read() and write(), but with a negative errno. Neither blocks. */
 ssize_t transport_read(struct transport *transport, char *out, size_t room);
 ssize_t transport_write(struct transport *transport, struct span bytes);

@@ -4,9 +4,16 @@
 #include "sandbox/vmm/delegation.h"
 
 #include <errno.h>
+#include <signal.h>
 
 int command_serve(char **words)
 {
+    /* A reload that comes while the server starts must wait for it, and not end it. */
+    sigset_t reload;
+    sigemptyset(&reload);
+    sigaddset(&reload, SIGHUP);
+    sigprocmask(SIG_BLOCK, &reload, NULL);
+
     auto_free char *program = NULL;
     struct error err;
     if (delegation_claim(&err) == 0 && locate_helper("cordon-server", &program, &err) == 0) {

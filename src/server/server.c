@@ -73,8 +73,19 @@ static int load_certificate(struct error *err)
     int rc = transport_load_certificate(settings->certificate, settings->private_key, &tls, err);
     if (rc < 0)
         return rc;
+
+    uint64_t expiry_seconds = transport_certificate_expiry_seconds(tls);
+    bool has_expired = expiry_seconds <= wall_ms() / 1000;
+    if (has_expired && api.tls) {
+        SSL_CTX_free(tls);
+        return fail(err, ERR_INVALID, "%s has expired", settings->certificate);
+    }
+    if (has_expired)
+        log_message("warn", "start", NULL, "the certificate has expired");
+
     SSL_CTX_free(api.tls);
     api.tls = ports.tls = tls;
+    certificate_expiry_seconds = expiry_seconds;
     return 0;
 }
 
@@ -190,6 +201,11 @@ static int watch_signals(struct error *err)
     for (size_t i = 0; i < ARRAY_LEN(signals); i++)
         if (!signals[i] || event_add(signals[i], NULL) < 0)
             return fail_memory(err);
+
+    /* `cordon serve` has blocked SIGHUP until now. */
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
 
     stop_timer = event_new(loop, -1, EV_PERSIST, on_stopping, NULL);
     return stop_timer ? 0 : fail_memory(err);

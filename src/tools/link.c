@@ -98,17 +98,21 @@ int link_connect(struct mcp_server *server, const char *tenant, const struct lin
 
 void links_end(struct mcp_server *servers, size_t count)
 {
-    struct link *link;
+    LIST_HEAD(, link) ending = LIST_HEAD_INITIALIZER(ending);
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; i < count; i++)
-        LIST_FOREACH(link, &servers[i].links, entry)
-            close_fd(&link->fd);
     for (size_t i = 0; i < count; i++) {
-        for (struct link *next = LIST_FIRST(&servers[i].links); (link = next);) {
-            next = LIST_NEXT(link, entry);
-            process_wait(link->pid);
-            link_free(link);
+        for (struct link *link; (link = LIST_FIRST(&servers[i].links));) {
+            close_fd(&link->fd);
+            LIST_REMOVE(link, entry);
+            LIST_INSERT_HEAD(&ending, link, entry);
         }
     }
     pthread_mutex_unlock(&lock);
+
+    /* Without the lock, which calls of other tools need meanwhile. */
+    for (struct link *link = LIST_FIRST(&ending), *next; link; link = next) {
+        next = LIST_NEXT(link, entry);
+        process_wait(link->pid);
+        link_free(link);
+    }
 }

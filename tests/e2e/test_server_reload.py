@@ -1,10 +1,13 @@
 """SIGHUP, and a socket that a service manager holds through a restart."""
 
 import json
+import os
+import signal
 import socket
 import ssl
 import subprocess
 
+import pytest
 from conftest import wait_for
 from serving import Server
 
@@ -42,6 +45,53 @@ def test_a_new_certificate_is_served_and_no_connection_is_dropped(sanitized):
             assert json.loads(stream.read().split(b"\n")[-2])["type"] == "completed"
     finally:
         server.stop()
+
+
+def test_a_certificate_that_has_expired_does_not_replace_a_good_one(sanitized):
+    flags = ("--tls-cert", "cert.pem", "--tls-key", "key.pem")
+    server = Server(sanitized, *flags, new_socket=make_certificate(sanitized, "good"))
+    try:
+        with server.connect() as wire:
+            expiry = ssl.cert_time_to_seconds(wire.getpeercert()["notAfter"])
+        words = "x509 -in cert.pem -signkey key.pem -days 0 -out expired.pem"
+        subprocess.run(["openssl", *words.split()], cwd=sanitized.folder, check=True)
+        (sanitized.folder / "expired.pem").rename(sanitized.folder / "cert.pem")
+        server.reload()
+        assert "cert.pem has expired" in server.log(level="error")[0]["message"]
+        assert server.metric("certificate_expiry_seconds") == expiry
+    finally:
+        server.stop()
+
+
+@pytest.mark.parametrize(
+    ("certificate", "key", "words"),
+    [
+        ("missing.pem", "key.pem", "cannot read missing.pem: No such file"),
+        ("key.pem", "cert.pem", "cert.pem is not a private key"),
+        ("key.pem", "key.pem", "key.pem is not a certificate"),
+        ("cert.pem", "other.pem", "other.pem is not the key of cert.pem"),
+    ],
+)
+def test_a_wrong_file_for_tls_is_named(sanitized, certificate, key, words):
+    make_certificate(sanitized, "other")
+    (sanitized.folder / "key.pem").rename(sanitized.folder / "other.pem")
+    make_certificate(sanitized, "own")
+    flags = ("--listen", "127.0.0.1:0", "--tls-cert", certificate, "--tls-key", key)
+    assert words in sanitized("serve", *flags).stderr
+
+
+def test_a_reload_during_the_start_waits_for_it(sanitized):
+    os.mkfifo(sanitized.folder / "tools.json")
+    words = ("serve", "--listen", "127.0.0.1:0", "--tools", "tools.json")
+    with sanitized.start(*words, stderr=subprocess.PIPE) as server:
+        with open(sanitized.folder / "tools.json", "w") as tools:
+            server.send_signal(signal.SIGHUP)
+            (sanitized.folder / "tools.json").unlink()
+            sanitized.write("tools.json", '{"tools": {}}')
+            tools.write('{"tools": {}}')
+        has_reloaded = any("reloaded" in os.fsdecode(line) for line in server.stderr)
+        server.terminate()
+        assert has_reloaded and server.wait() == 0
 
 
 def test_new_runs_get_new_tools_and_one_under_way_keeps_its_own(sanitized):
