@@ -82,14 +82,16 @@ static void end_calls(struct contest *contest)
     }
 }
 
-/* Each connection has its next request on the way. Half read the run, and half its events. */
+/* Each connection has its next request on the way, for the run, its events or its approvals. */
 static void read_for_ever(const struct contest *contest)
 {
     struct pollfd fds[READERS];
+    const struct run_path approvals = { "/v1/approvals" };
     for (size_t i = 0; i < READERS; i++) {
         fds[i] = (struct pollfd){ served_connect(&contest->hog), POLLIN, 0 };
+        const struct run_path *path = i % 3 == 2 ? &approvals : &contest->large_run;
         for (int ahead = 0; ahead < 50; ahead++)
-            ask_about(&contest->hog, fds[i].fd, "GET", &contest->large_run, i % 2 ? "/events" : "");
+            ask_about(&contest->hog, fds[i].fd, "GET", path, i % 3 == 1 ? "/events" : "");
     }
     while (poll(fds, READERS, -1) > 0)
         for (size_t i = 0; i < READERS; i++)

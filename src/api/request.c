@@ -16,6 +16,8 @@ enum {
     /* Each byte of a body earns it this much more time, so 16 KB/s is fast enough. */
     US_FOR_BYTE = 60,
     CHECK_KEY_EVERY_MS = 1000,
+    /* So that a client cannot hold back a body, and have it acted on after its key has lapsed. */
+    CHECK_KEY_IN_BODY_MS = 10,
     MAX_JSON_DEPTH = 1000,
     DEFAULT_PAGE = 20,
     MAX_PAGE = 100
@@ -77,6 +79,15 @@ static int read_more(struct request *r)
     return connection->body.failed ? fail_memory(&r->err) : 0;
 }
 
+static int check_key_if_older(struct request *r, uint64_t age_ms)
+{
+    uint64_t now_us = monotonic_us();
+    if (!r->key_checked_us || now_us < r->key_checked_us + age_ms * 1000)
+        return 0;
+    r->key_checked_us = now_us;
+    return keys_recheck(r->service, r->caller.key.id, &r->err);
+}
+
 int request_read(struct request *r, struct span *bytes)
 {
     struct connection *connection = r->connection;
@@ -85,7 +96,9 @@ int request_read(struct request *r, struct span *bytes)
     while (rc == 0 && !connection->body.len && !connection->reader.is_complete)
         rc = read_more(r);
     *bytes = buf_span(&connection->body);
-    return rc;
+    if (rc < 0)
+        return rc;
+    return check_key_if_older(r, CHECK_KEY_IN_BODY_MS);
 }
 
 int request_read_body(struct request *r, size_t max_bytes)
@@ -173,6 +186,14 @@ int query_flag(struct request *r, const char *name, bool *out)
     return rc;
 }
 
+int query_refuse_others(struct request *r, const char *names)
+{
+    buf_each(&r->view.parameters, const struct http_field, field)
+        if (!text_among(field->name, names))
+            return fail(&r->err, ERR_INVALID, "the query may have only these: %s", names);
+    return 0;
+}
+
 int query_page(struct request *r, struct page *out)
 {
     *out = (struct page){ query_text(r, "cursor"), DEFAULT_PAGE };
@@ -181,11 +202,7 @@ int query_page(struct request *r, struct page *out)
 
 int request_check_key(struct request *r)
 {
-    uint64_t now_us = monotonic_us();
-    if (!r->key_checked_us || now_us < r->key_checked_us + CHECK_KEY_EVERY_MS * UINT64_C(1000))
-        return 0;
-    r->key_checked_us = now_us;
-    return keys_recheck(r->service, r->caller.key.id, &r->err);
+    return check_key_if_older(r, CHECK_KEY_EVERY_MS);
 }
 
 int request_wait(struct request *r, int fd, int timeout_ms, bool yields)

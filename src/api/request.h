@@ -85,6 +85,9 @@ struct span query_text(const struct request *r, const char *name);
 /* These leave `out` as it is if there is none. A choice is its index among those words. */
 int query_number(struct request *r, const char *name, uint64_t min, uint64_t max, uint64_t *out);
 int query_flag(struct request *r, const char *name, bool *out);
+
+/* For where a mistyped name would give a wrong answer that looks right. */
+int query_refuse_others(struct request *r, const char *names);
 int query_choice(struct request *r, const char *name, const char *choices, unsigned *out);
 int query_page(struct request *r, struct page *out);
 

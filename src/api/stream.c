@@ -16,6 +16,25 @@ void *request_stream_begin(struct request *r, const struct stream_type *type, si
     return state;
 }
 
+static int step_as_large(struct request *r, void *state)
+{
+    handler_fn *const *handle = state;
+    if (r->stream.is_large)
+        return (*handle)(r);
+    r->stream.is_large = true;
+    return STREAM_HAS_MORE;
+}
+
+int request_answer_as_large(struct request *r, handler_fn *handle)
+{
+    static const struct stream_type type = { step_as_large };
+    handler_fn **state = request_stream_begin(r, &type, sizeof(*state), STOP_AWAITS_STREAM);
+    if (!state)
+        return fail_memory(&r->err);
+    *state = handle;
+    return 0;
+}
+
 int request_stream_wait(struct request *r, int fd, uint64_t wake_us)
 {
     r->stream.fd = fd;
@@ -75,7 +94,7 @@ bool request_stream_advance(struct request *r)
 
 void request_stream_end(struct request *r)
 {
-    if (r->stream.type)
+    if (r->stream.type && r->stream.type->release)
         r->stream.type->release(r->stream.state);
     free(r->stream.state);
     r->stream = (struct request_stream){ 0 };

@@ -15,6 +15,11 @@ struct request;
 /* How often a stream that is silent shows that it is alive. */
 #define HEARTBEAT_US UINT64_C(15000000)
 
+enum {
+    /* An answer that takes more to make is a large one. */
+    LARGE_ANSWER_BYTES = 32 * 1024
+};
+
 /* What a step returns, unless it fails. */
 enum {
     STREAM_IS_COMPLETE,
@@ -31,7 +36,7 @@ enum stream_at_stop {
 
 struct stream_type {
     int (*step)(struct request *r, void *state);
-    void (*release)(void *state);
+    void (*release)(void *state); /* May be NULL. */
 };
 
 /* What the event loop is to wait for. */
@@ -62,6 +67,12 @@ struct request_stream {
  */
 void *request_stream_begin(struct request *r, const struct stream_type *type, size_t size,
                            enum stream_at_stop at_stop);
+
+/*
+ * For a handler that only reads, and finds that its answer is costly. `handle` makes that answer
+ * later, as a large one, with `is_large` set.
+ */
+int request_answer_as_large(struct request *r, int (*handle)(struct request *r));
 
 /* For a step to return. */
 int request_stream_wait(struct request *r, int fd, uint64_t wake_us);

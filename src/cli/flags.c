@@ -131,7 +131,7 @@ int parse_duration_ms(const char *text, uint64_t *ms, struct error *err)
                                               { "m", 60e3 }, { "h", 3600e3 }, { "d", 86400e3 },
                                               { NULL, 0 } };
     if (!parse_amount(text, units, ms))
-        return fail(err, ERR_INVALID, "\"%.100s\" is not a time above zero, like 500ms, 30s or 5m",
+        return fail(err, ERR_INVALID, "\"%.100s\" is not a time above zero, like 30s, 5m, 2h or 7d",
                     text);
     return 0;
 }

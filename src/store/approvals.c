@@ -14,8 +14,9 @@ static int prune(struct cordon_store *store, struct span machine, struct error *
     const char *sql = "DELETE FROM approvals WHERE (expires_ms < ? AND (is_applied OR run IS NULL)"
                       " AND NOT EXISTS (SELECT 1 FROM tenants WHERE name = tenant))"
                       " OR id IN (SELECT id FROM approvals WHERE machine = ? AND"
-                      " state IN ('expired', 'withdrawn') ORDER BY rowid DESC LIMIT -1 OFFSET 32)";
-    return database_do(store, err, sql, "it", wall_ms() - KEPT_MS, machine);
+                      " state IN ('expired', 'withdrawn') ORDER BY rowid DESC LIMIT -1 OFFSET ?)";
+    return database_do(store, err, sql, "iti", wall_ms() - KEPT_MS, machine,
+                       (uint64_t)KEPT_UNANSWERED);
 }
 
 /* A call keeps its arguments and its payload where a request has its body and its headers. */
@@ -192,6 +193,15 @@ int approval_rows_close_run(struct cordon_store *store, const char *run, bool ha
     const char *spend = "UPDATE approvals SET is_applied = 1"
                         " WHERE run = ? AND state != 'pending' AND NOT is_applied";
     return database_do(store, err, spend, "t", span_of(run));
+}
+
+int approval_rows_count_unanswered(struct cordon_store *store, struct span machine,
+                                   uint64_t since_ms, uint64_t *count, struct error *err)
+{
+    const char *sql = "SELECT count(*) FROM approvals WHERE machine = ? AND"
+                      " state IN ('expired', 'withdrawn') AND decided_ms >= ?";
+    sqlite3_stmt *row = database_prepare(store, sql, "ti", machine, since_ms);
+    return database_read_numbers(store, row, (uint64_t *[]){ count, NULL }, err);
 }
 
 int approval_rows_count_pending(struct cordon_store *store, const char *tenant, uint64_t *count,

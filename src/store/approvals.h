@@ -94,3 +94,11 @@ int approval_rows_close_run(struct cordon_store *store, const char *run, bool ha
 /* Of one tenant, or with NULL all. */
 int approval_rows_count_pending(struct cordon_store *store, const char *tenant, uint64_t *count,
                                 struct error *err);
+
+enum {
+    KEPT_UNANSWERED = 32
+};
+
+/* A machine's requests that have expired or been withdrawn. It counts only those that are kept. */
+int approval_rows_count_unanswered(struct cordon_store *store, struct span machine,
+                                   uint64_t since_ms, uint64_t *count, struct error *err);

@@ -257,6 +257,7 @@ const char *const migrations[SCHEMA_VERSION] = {
     "ALTER TABLE tenants ADD COLUMN keep_runs_ms INTEGER NOT NULL DEFAULT 2592000000;"
     "ALTER TABLE tenants ADD COLUMN keep_logs_ms INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE keys ADD COLUMN expires_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE keys ADD COLUMN first_expires_ms INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE keys ADD COLUMN lifetime_ms INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE runs ADD COLUMN trace_parent TEXT;"
     "DROP INDEX runs_unfinished;"

@@ -14,12 +14,13 @@ static const struct record_table tenants = {
       NUMBER(tenant, suspended_ms), NUMBER(tenant, removed_ms) }
 };
 
-static const struct record_table keys = { "keys",
-                                          sizeof(struct key),
-                                          { TEXT(key, id), TEXT(key, hash), TEXT(key, tenant),
-                                            TEXT(key, role), TEXT(key, label),
-                                            NUMBER(key, created_ms), NUMBER(key, revoked_ms),
-                                            NUMBER(key, expires_ms), NUMBER(key, lifetime_ms) } };
+static const struct record_table keys = {
+    "keys",
+    sizeof(struct key),
+    { TEXT(key, id), TEXT(key, hash), TEXT(key, tenant), TEXT(key, role), TEXT(key, label),
+      NUMBER(key, created_ms), NUMBER(key, revoked_ms), NUMBER(key, expires_ms),
+      NUMBER(key, first_expires_ms), NUMBER(key, lifetime_ms) }
+};
 
 static int name_missing(int rc, const char *name, struct error *err)
 {
@@ -54,6 +55,17 @@ int tenant_row_set_quotas(struct cordon_store *store, const struct tenant *tenan
                        tenant->max_snapshot_bytes, tenant->max_rate, tenant->max_run_ms,
                        tenant->max_lifetime_ms, tenant->keep_runs_ms, tenant->keep_logs_ms,
                        tenant->approval_ms, span_of(tenant->name));
+}
+
+int tenant_row_check_active(struct cordon_store *store, const char *name, struct error *err)
+{
+    uint64_t count;
+    const char *sql = "SELECT count(*) FROM tenants WHERE name = ? AND suspended_ms";
+    sqlite3_stmt *row = database_prepare(store, sql, "t", span_of(name));
+    int rc = database_read_numbers(store, row, (uint64_t *[]){ &count, NULL }, err);
+    if (rc < 0)
+        return rc;
+    return count ? fail(err, ERR_SUSPENDED, "tenant %s is suspended", name) : 0;
 }
 
 int tenant_row_suspend(struct cordon_store *store, const char *name, struct error *err)

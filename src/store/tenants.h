@@ -59,11 +59,15 @@ struct stored_usage {
 int tenant_row_read_usage(struct cordon_store *store, const char *name, bool has_snapshots,
                           struct stored_usage *out, struct error *err);
 
+/* ERR_SUSPENDED if it is, or has been removed. A name that is no tenant's passes. */
+int tenant_row_check_active(struct cordon_store *store, const char *name, struct error *err);
+
 struct key {
     char id[OBJECT_ID_SIZE], hash[DIGEST_SIZE];
     char tenant[NAME_SIZE], role[16], label[NAME_SIZE];
     uint64_t created_ms;
     uint64_t revoked_ms, expires_ms; /* Zero for never. */
+    uint64_t first_expires_ms;       /* Before any rotation brought that forward. */
     uint64_t lifetime_ms;            /* As it was asked for. Its successor gets the same. */
 };
 

@@ -170,9 +170,20 @@ def test_large_answers_that_nobody_reads_wait_for_each_other(release, closing):
             assert all(each == large["approvals"] for each in pool.map(read_approvals, wires))
 
 
-def test_only_a_large_answer_is_made_at_a_low_priority(sanitized, serve):
+@pytest.mark.parametrize(
+    "path", ["/v1/runs/{run}", "/v1/approvals?runId={run}", "/v1/approvals/{approval}"]
+)
+def test_only_a_large_answer_is_made_at_a_low_priority(sanitized, serve, path):
     sanitized.tool("pay", approval=True)
     server = serve()
+    small, large = server.run("await pay(1)"), server.run(LARGE)
+    server.stop()
+    server.start()
+
+    def read(run):
+        return json.dumps(
+            server.get(path.format(run=run["id"], approval=run["approvals"][0]["id"]))
+        )
 
     def nicenesses():
         found = set()
@@ -182,9 +193,8 @@ def test_only_a_large_answer_is_made_at_a_low_priority(sanitized, serve):
         return found
 
     own = os.nice(0)
-    server.run("return 1")
-    assert nicenesses() == {own}
-    server.run(LARGE)
+    assert "pay" in read(small) and nicenesses() == {own}
+    assert "x" * 10**6 in read(large)
     assert nicenesses() == {own, min(own + 10, 19)}
 
 

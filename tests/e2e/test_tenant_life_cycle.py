@@ -146,6 +146,36 @@ def test_a_mistyped_tenant_is_named(sanitized, verb):
     assert 'there is no tenant "acem"' in sanitized.refusal("tenant", verb, "acem", code=1)
 
 
+@pytest.mark.parametrize(
+    ("path", "body", "change", "status"),
+    [
+        ("/v1/runs", {"source": "await pay()"}, None, 201),
+        ("/v1/runs", {"source": "await pay()"}, "suspend", 403),
+        ("/v1/keys", {"role": "admin"}, None, 201),
+        ("/v1/keys", {"role": "admin"}, "revoke", 401),
+    ],
+)
+def test_a_body_that_is_held_back_does_not_outlast_its_key(
+    sanitized, serve, path, body, change, status
+):
+    sanitized.tool("pay")
+    server = serve("--request-timeout", "1m")
+    key, text = server.key("admin"), json.dumps(body)
+    own = server.get("/v1/tenant", key=key)["key"]["id"]
+    head = f"Host: a\r\nAuthorization: Bearer {key}\r\nContent-Length: {len(text)}\r\n"
+    with server.connect() as wire:
+        wire.sendall(f"POST {path} HTTP/1.1\r\n{head}Expect: 100-continue\r\n\r\n".encode())
+        assert wire.recv(100).startswith(b"HTTP/1.1 100 ")
+        if change:
+            server.cli(
+                *{"suspend": ("tenant", change, "acme"), "revoke": ("key", change, own)}[change]
+            )
+        wire.sendall(text.encode())
+        assert wire.recv(100).startswith(f"HTTP/1.1 {status} ".encode())
+    made_count = len(sanitized.effects()) + len(execute(server, "SELECT 1 FROM keys")) - 1
+    assert made_count == (0 if change else 1)
+
+
 def test_a_key_expires_and_takes_its_streams_with_it(sanitized, serve):
     sanitized.tool("pay", approval=True)
     server = serve()
@@ -197,6 +227,19 @@ def test_a_rotated_key_lasts_for_its_grace(serve):
     assert "has been revoked" in server.refusal("POST", path, role="admin")
 
 
+def test_a_key_in_its_grace_does_not_cut_short_the_keys_that_it_makes(serve):
+    server = serve()
+    own = server.get("/v1/tenant", role="admin")["key"]["id"]
+    for _ in range(2):
+        assert "expiresAtMs" not in server.ok("POST", f"/v1/keys/{own}/rotate", role="admin")
+    assert "expiresAtMs" not in server.ok("POST", "/v1/keys", {"role": "agent"}, role="admin")
+    last = server.ok("POST", f"/v1/keys/{own}/rotate", {"graceMs": 0}, role="admin")
+    assert (status_with(server, server.key("admin")), status_with(server, last["secret"])) == (
+        401,
+        200,
+    )
+
+
 def test_no_key_outlives_the_key_that_made_it(serve):
     server = serve()
     trial = server.cli("key", "create", "--tenant", "acme", "--role", "admin", "--expires-in", "7d")
@@ -234,6 +277,26 @@ def test_each_tenant_keeps_its_finished_runs_for_its_own_time(sanitized, serve):
     assert [run["id"] for run in server.get("/v1/runs")["runs"]] == [recent["id"], paused["id"]]
     assert server.get(f"/v1/runs/{others['id']}", tenant="other")["value"] == 1
     assert server.usage()["runs"] == 28
+
+
+def test_a_time_for_retention_needs_its_unit(sanitized):
+    assert "as in 30d" in sanitized("tenant", "set", "acme", "--keep-runs", "30").stderr
+    assert sanitized("tenant", "set", "acme", "--keep-runs", "30s").returncode == 0
+    assert "--keep-runs 30000ms" in sanitized("tenant", "audit", "acme").stdout
+    assert 'no tenant "acmee"' in sanitized("approvals", "ls", "--tenant", "acmee").stderr
+
+
+def test_nothing_of_a_suspended_tenants_is_deleted_for_its_age(serve):
+    server = serve()
+    held = server.run("return 1")
+    # Tenants are pruned in the order of their names.
+    server.run("return 2", tenant="other")
+    server.cli("tenant", "suspend", "acme")
+    server.stop()
+    execute(server, "UPDATE runs SET updated_ms = 1")
+    server.start()
+    wait_for(lambda: not server.get("/v1/runs", tenant="other")["runs"])
+    assert execute(server, "SELECT id FROM runs") == [(held["id"],)]
 
 
 def test_a_withdrawn_approval_is_in_the_audit_log(sanitized, serve):

@@ -9,6 +9,7 @@ import sqlite3
 import urllib.request
 
 import pytest
+from conftest import wait_for
 from prometheus_client.parser import text_string_to_metric_families
 
 GIB = 1 << 30
@@ -61,6 +62,19 @@ def test_a_run_is_charged_for_work_and_memory_but_no_cpu_for_waiting(serve):
 
     charged_ms = server.usage("waits")["memoryGibHours"] * 3600_000
     assert 599 <= charged_ms <= waited["updatedAtMs"] - waited["createdAtMs"] + 1
+
+
+def test_a_run_under_way_is_charged_up_to_the_servers_stop(sanitized, serve):
+    sanitized.tool("begin")
+    server = serve("--grace", "1s")
+    limits = {"memoryLimitBytes": GIB, "timeoutMs": 300000}
+    server.run("await begin(); for (;;);", wait=False, limits=limits)
+    wait_for(sanitized.effects)
+    server.stop()
+    (line,) = report(sanitized, "--from", "2020")
+    assert line["memoryGibHours"] * 3600_000 >= 1000 and line["activeCpuMs"] > 50
+    server.start()
+    server.cli("tenant", "suspend", "acme")
 
 
 @pytest.mark.parametrize("ending", ["return 1", "throw 1", "await pay(1)"])
@@ -149,6 +163,10 @@ def test_csv_has_what_json_has(serve):
 )
 def test_a_wrong_period_is_named(sanitized, flags, words):
     assert words in sanitized.refusal("usage", *flags)
+
+
+def test_a_mistyped_query_does_not_give_another_period(serve):
+    assert "only these: from to" in serve().refusal("GET", "/v1/usage?form=2020")
 
 
 def test_only_the_operators_port_names_tenants(sanitized, serve):

@@ -47,7 +47,10 @@ def test_usage_is_what_the_sessions_used_through_a_crash_of_the_server(server):
 
 def test_suspension_stops_its_sandboxes_and_removal_deletes_their_files(server):
     server.limit({"api.lab.test": [{"approval": True}]}, tenant="leaving")
-    staying, leaving = server.create(), server.create("leaving", name="own", networkPolicy=API)
+    staying, leaving = (
+        server.create(),
+        server.create("leaving", name="own", networkPolicy=API, persistent=False),
+    )
     leaving.sh("echo kept >file")
     leaving.start("curl -s 'http://api.lab.test/pay?token=abc'")
     (held,) = wait_for(lambda: server.get("/v1/approvals", tenant="leaving")["approvals"])
@@ -74,10 +77,22 @@ def test_suspension_stops_its_sandboxes_and_removal_deletes_their_files(server):
     assert server.usage("leaving")["sessions"] == 2 and staying.sh("echo on") == "on"
 
 
+def test_a_guest_cannot_fill_the_audit_log_with_requests_that_it_withdraws(server):
+    server.limit({"api.lab.test": [{"approval": True}]}, tenant="floods")
+    sandbox = server.create("floods", networkPolicy=API)
+    ask = "curl -s -o /dev/null -w '%{http_code}\\n' -m 1 http://api.lab.test/"
+    # Up to eight at once, until the gateway answers without waiting for a person.
+    sandbox.sh(f"until (for i in $(seq 8); do {ask} & done; wait) | grep -qv 000; do :; done")
+    wait_for(lambda: not server.get("/v1/approvals", tenant="floods")["approvals"])
+    sandbox.sh(f"for i in $(seq 20); do {ask}; done")
+    actions = [entry["action"] for entry in server.audit("floods")]
+    assert 32 <= actions.count("approval.withdrawn") < 32 + 16
+
+
 def test_the_audit_log_has_commands_and_paths_and_no_secrets(server):
     sandbox = server.create("audited", env={"DB_PASSWORD": "swordfish"})
     command = {"command": "echo", "args": ["a b", "swordfish", "hunter22"]}
-    sandbox.post("/cmd", command | {"env": {"API_TOKEN": "hunter22"}})
+    sandbox.post("/cmd", command | {"env": {"API_TOKEN": "hunter22"}, "sudo": True, "cwd": "/etc"})
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for name in ("one.txt", "folder/two.txt"):
@@ -92,7 +107,7 @@ def test_the_audit_log_has_commands_and_paths_and_no_secrets(server):
     sandbox.post("/fs/mkdir", {"path": "made", "cwd": "/tmp"})
     server.request("POST", sandbox.session + "/fs/read", {"path": "/tmp/one.txt"}, tenant="audited")
     assert [(it["action"], it["detail"]) for it in server.audit("audited")[-5:]] == [
-        ("command.start", "echo 'a b' [masked] [masked]"),
+        ("command.start", "echo 'a b' [masked] [masked]\nas root\nin /etc"),
         ("files.write", "/tmp"),
         ("files.unpack", "/tmp/one.txt\n/tmp/folder/two.txt"),
         ("files.write", "/tmp/made"),
@@ -167,6 +182,8 @@ def test_a_wait_for_a_command_lasts_through_a_stop_and_goes_on_after_a_restart(l
         words = [ROOT / ".deps/node22/bin/node", ROOT / "tests/clients/vercel_wait.mjs"]
         how = server.inside(*words, NAME="waited")
         with subprocess.Popen(how["args"], env=how["env"], stdout=subprocess.PIPE) as client:
+            # The client says that it has come through a proxy, so that this takes only 50 s.
+            wait_for(lambda: server.log(status=307))
             wait_for(lambda: server.metric("streams") == 1)
             server.run("await slow()", wait=False, limits={"timeoutMs": 300000})
             server.process.send_signal(signal.SIGTERM)

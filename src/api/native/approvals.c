@@ -12,8 +12,17 @@ enum view {
 
 struct approvals_reply {
     struct listing *listing;
-    bool as_text;
+    bool may_be_large;
+    bool as_text, needs_large_turn;
 };
+
+static bool has_room(struct approvals_reply *output, const struct approval *approval)
+{
+    size_t bytes = output->listing->json.len + approval->arguments.len + approval->payload.len +
+                   approval->value.len + approval->headers.len + approval->body.len;
+    output->needs_large_turn = !output->may_be_large && bytes > LARGE_ANSWER_BYTES;
+    return !output->needs_large_turn;
+}
 
 static int read_view(struct request *r, struct approval_query *query,
                      struct approvals_reply *output)
@@ -46,8 +55,8 @@ static void add_in_view(const struct approvals_reply *output, struct approval ap
 
 static bool add_to_list(const struct approval *approval, void *data)
 {
-    const struct approvals_reply *output = data;
-    if (!listing_admit(output->listing, approval->id))
+    struct approvals_reply *output = data;
+    if (!listing_admit(output->listing, approval->id) || !has_room(output, approval))
         return false;
     add_in_view(output, *approval);
     return true;
@@ -66,7 +75,7 @@ int get_approvals(struct request *r)
     if (rc < 0)
         return rc;
 
-    struct approvals_reply output = { &listing };
+    struct approvals_reply output = { &listing, r->stream.is_large };
     rc = read_view(r, &query, &output);
     if (rc < 0)
         return rc;
@@ -79,12 +88,15 @@ int get_approvals(struct request *r)
     rc = approvals_list(r->service, &r->caller, query, add_to_list, &output, &r->err);
     if (rc < 0)
         return rc;
+    if (output.needs_large_turn)
+        return request_answer_as_large(r, get_approvals);
     return reply_listing(r, &listing);
 }
 
 static bool add_alone(const struct approval *approval, void *data)
 {
-    add_in_view(data, *approval);
+    if (has_room(data, approval))
+        add_in_view(data, *approval);
     return false;
 }
 
@@ -92,7 +104,7 @@ int get_approval(struct request *r)
 {
     auto_listing struct listing listing = { 0 };
     struct approval_query query = { .id = r->parameters[0] };
-    struct approvals_reply output = { &listing };
+    struct approvals_reply output = { &listing, r->stream.is_large };
     int rc = span_is(r->head->method, "GET") ? read_view(r, &query, &output) : 0;
     if (rc < 0)
         return rc;
@@ -100,6 +112,8 @@ int get_approval(struct request *r)
     rc = approvals_get(r->service, &r->caller, query, add_alone, &output, &r->err);
     if (rc < 0)
         return rc;
+    if (output.needs_large_turn)
+        return request_answer_as_large(r, get_approval);
     return reply_json(r, 200, &listing.json);
 }
 

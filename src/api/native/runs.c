@@ -12,8 +12,7 @@
 enum {
     MAX_BODY_BYTES = 6 * 1024 * 1024,
     /* Most runs end sooner, and are answered by the thread that has submitted them. */
-    FIRST_WAIT_US = 40000,
-    LARGE_RUN_BYTES = 32 * 1024
+    FIRST_WAIT_US = 40000
 };
 
 /* What an answer waits for. */
@@ -72,7 +71,7 @@ static bool wants_body(const struct run_row *run, void *data)
     if (!has_reached(run->state, answer->milestone))
         return false;
 
-    bool has_its_turn = stream->is_large || run->stored_bytes <= LARGE_RUN_BYTES;
+    bool has_its_turn = stream->is_large || run->stored_bytes <= LARGE_ANSWER_BYTES;
     stream->is_large |= !has_its_turn;
     answer->is_due = true;
     return has_its_turn;

@@ -66,8 +66,12 @@ int get_tenant(struct request *r)
 
 int get_usage(struct request *r)
 {
+    int rc = query_refuse_others(r, "from to by format");
+    if (rc < 0)
+        return rc;
+
     unsigned step = USAGE_WHOLE, is_csv = false;
-    int rc = query_choice(r, "by", USAGE_STEP_NAMES, &step);
+    rc = query_choice(r, "by", USAGE_STEP_NAMES, &step);
     if (rc < 0)
         return rc;
 

@@ -35,6 +35,7 @@ struct command_answer {
     struct machine machine;
     char session[OBJECT_ID_SIZE];
     uint64_t heartbeat_us;
+    uint64_t next_redirect; /* Unless zero, the number of the one that is due then instead. */
 
     bool sends_output;
     struct buf texts[2]; /* What has yet to be sent of stdout, and of stderr. */

@@ -1,5 +1,4 @@
-/* The streams of a command. Its output is text in JSON, where a character may come in two pieces.
- */
+/* A command's streams. Its output is text in JSON, where a character may come in two pieces. */
 #include "api/vercel/commands.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -8,6 +7,13 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
+
+enum {
+    /* fetch() follows 20 redirects, and waits 5 minutes for a head. A proxy may wait only one. */
+    MAX_REDIRECTS = 19,
+    REDIRECT_MS = 240000,
+    PROXIED_REDIRECT_MS = 50000
+};
 
 static int send_text(struct request *r, bool is_stderr, struct buf *text, size_t kept_bytes)
 {
@@ -119,10 +125,40 @@ static void add_ended(void *data, const struct details *command)
     command_add_json(&ended->json, ended->session, command);
 }
 
+/*
+ * Vercel's JavaScript client asks again after a restart only if it has had no head. So for as long
+ * as it will follow, it is redirected to the same wait, in place of being sent a head.
+ */
+static void plan_redirect(struct request *r, struct command_answer *stream)
+{
+    struct span value;
+    uint64_t count = 0;
+    if (!http_find(r->head, "user-agent", &value) || !span_starts(value, "vercel/sandbox/"))
+        return;
+    if (query_number(r, "redirects", 0, MAX_REDIRECTS - 1, &count) < 0)
+        return;
+
+    bool is_proxied = http_find(r->head, "x-forwarded-proto", &value);
+    stream->next_redirect = count + 1;
+    stream->heartbeat_us =
+        monotonic_us() + (is_proxied ? PROXIED_REDIRECT_MS : REDIRECT_MS) * UINT64_C(1000);
+}
+
+static int redirect(struct request *r, const struct command_answer *stream)
+{
+    buf_printf(&r->headers, "Location: ?wait=true&redirects=%" PRIu64 "\r\n",
+               stream->next_redirect);
+    return reply(r, 307, JSON_TYPE, span_of("{}"));
+}
+
 /* JSON allows spaces before a value. */
 static int step_to_end(struct request *r, void *state)
 {
     struct command_answer *stream = state;
+    if (stream->next_redirect && monotonic_us() >= stream->heartbeat_us)
+        return redirect(r, stream);
+    if (stream->next_redirect && !has_news(stream))
+        return request_stream_wait(r, stream->exec.connection.fd, stream->heartbeat_us);
     if (!has_news(stream))
         return await_news(r, stream, " ");
 
@@ -172,6 +208,8 @@ int command_stream_begin(struct request *r, enum command_stream_kind kind,
     *stream = (struct command_answer){ NO_EXEC, sandbox->machine };
     COPY_TEXT(stream->session, sandbox->session.id);
     stream->heartbeat_us = monotonic_us() + kinds[kind].first_heartbeat_us;
+    if (kind == COMMAND_END)
+        plan_redirect(r, stream);
     stream->machine.folder_fd = fcntl(sandbox->machine.folder_fd, F_DUPFD_CLOEXEC, 0);
     if (stream->machine.folder_fd < 0)
         return fail_errno(&r->err, -errno, "cannot follow the command");

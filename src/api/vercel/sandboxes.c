@@ -169,7 +169,7 @@ static void keep_entry(const json_t *entry, void *entries)
     json_array_append_new(entries, json_deep_copy(entry));
 }
 
-int get_network_log(struct request *r)
+static int answer_with_log(struct request *r)
 {
     struct log_query query = { .limit = 100 };
     int rc = query_number(r, "limit", 1, MAX_LOG_ENTRIES, &query.limit);
@@ -195,4 +195,10 @@ int get_network_log(struct request *r)
     }
     buf_add_str(&json, "]}");
     return reply_json(r, 200, &json);
+}
+
+/* Any page may take a search of all the log's files. */
+int get_network_log(struct request *r)
+{
+    return request_answer_as_large(r, answer_with_log);
 }

@@ -6,6 +6,14 @@
 #include "service/operator/offboarding.h"
 #include "service/operator/tenants.h"
 
+/* Whoever writes 30 means days, and would lose the data after 30 seconds. */
+static int parse_retention_ms(const char *text, uint64_t *ms, struct error *err)
+{
+    if (text[0] && !text[strspn(text, "0123456789.")])
+        return fail(err, ERR_INVALID, "\"%.20s\" needs a unit, as in %.20sd", text, text);
+    return parse_duration_ms(text, ms, err);
+}
+
 static const struct flag quota_flags[] = {
     { "--runs", "N", "Runs under way at once (default 16)", OPTION(quotas.max_runs),
       .parse = parse_positive },
@@ -24,9 +32,9 @@ static const struct flag quota_flags[] = {
     { "--approval-time", "TIME", "How long a paused call waits (default 24h)",
       OPTION(quotas.approval_ms), .parse = parse_duration_ms },
     { "--keep-runs", "TIME", "How long runs are kept after their end (default 30d)",
-      OPTION(quotas.keep_runs_ms), .parse = parse_duration_ms },
+      OPTION(quotas.keep_runs_ms), .parse = parse_retention_ms },
     { "--keep-logs", "TIME", "How long network logs are kept (default as their sandbox)",
-      OPTION(quotas.keep_logs_ms), .parse = parse_duration_ms },
+      OPTION(quotas.keep_logs_ms), .parse = parse_retention_ms },
     { 0 },
 };
 
@@ -44,8 +52,10 @@ static void describe_change(const struct options *options, struct buf *out)
 {
     for (const struct flag *flag = quota_flags; flag->name; flag++) {
         const uint64_t *given = (const void *)((const char *)options + flag->offset);
+        bool is_time = flag->parse == parse_duration_ms || flag->parse == parse_retention_ms;
         if (*given)
-            buf_printf(out, " %s %llu", flag->name, (unsigned long long)*given);
+            buf_printf(out, " %s %llu%s", flag->name, (unsigned long long)*given,
+                       is_time ? "ms" : "");
     }
     for (const struct flag *flag = other_flags; flag->name; flag++) {
         const char *const *given = (const void *)((const char *)options + flag->offset);

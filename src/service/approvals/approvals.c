@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "base/time.h"
 #include "service/context.h"
 #include "store/audit.h"
 #include "store/runs.h"
@@ -15,6 +16,11 @@ int approvals_list(struct service *service, const struct caller *caller,
 {
     auto_context struct context context = { 0 };
     int rc = context_open(&context, service, caller, MAY_READ, err);
+    if (rc < 0)
+        return rc;
+
+    rc =
+        query.tenant ? tenant_row_find(context.store, query.tenant, &(struct tenant){ 0 }, err) : 0;
     if (rc < 0)
         return rc;
 
@@ -59,6 +65,8 @@ static void describe_for_audit(const struct approval *approval, struct buf *out)
     else
         buf_printf(out, " %.*s from %.*s", SPAN_ARGS(utf8_cut(url, MAX_AUDITED_URL_BYTES)),
                    SPAN_ARGS(approval->sandbox));
+    if (approval->value.len)
+        buf_add_str(out, ", answered with a value");
     if (approval->note.len)
         buf_printf(out, ": %.*s", SPAN_ARGS(approval->note));
 }
@@ -204,6 +212,21 @@ int approvals_expire(struct service *service, struct error *err)
     return store_commit(&transaction, err);
 }
 
+/* Each leaves an entry in its tenant's audit log for ever, so a guest must not make them at will.
+ */
+static int check_unanswered(struct cordon_store *store, struct span machine, struct error *err)
+{
+    enum {
+        MINUTE_MS = 60000
+    };
+    uint64_t count;
+    int rc = approval_rows_count_unanswered(store, machine, wall_ms() - MINUTE_MS, &count, err);
+    if (rc < 0 || count < KEPT_UNANSWERED)
+        return rc;
+    return fail(err, ERR_OVER_QUOTA, "%d held requests have gone unanswered in the last minute",
+                KEPT_UNANSWERED);
+}
+
 int approvals_hold_request(struct service *service, struct approval request, char id[ID_SIZE],
                            struct error *err)
 {
@@ -227,6 +250,10 @@ int approvals_hold_request(struct service *service, struct approval request, cha
         request.tenant = span_of(sandbox.tenant);
         request.sandbox = span_of(sandbox.name);
     }
+
+    rc = request.tenant.len ? check_unanswered(context.store, request.machine, err) : 0;
+    if (rc < 0)
+        return rc;
 
     rc = approval_row_add(context.store, &request, id, err);
     if (rc < 0)

@@ -49,6 +49,8 @@ static int prune_tenant(const struct context *context, const char *name, struct 
     int rc = tenant_row_find(context->store, name, &tenant, err);
     if (rc < 0 && rc != ERR_NOT_FOUND)
         return rc;
+    if (tenant.suspended_ms)
+        return 0;
 
     rc = 0;
     uint64_t before_ms = time_before(tenant.keep_runs_ms);
@@ -74,7 +76,7 @@ int retention_prune_runs(struct service *service, struct error *err)
 static int prune_logs_of(const struct context *context, struct tenant *tenant, void *data,
                          struct error *err)
 {
-    if (!tenant->keep_logs_ms)
+    if (!tenant->keep_logs_ms || tenant->suspended_ms)
         return 0;
 
     auto_buf struct buf ids = { 0 };

@@ -4,6 +4,7 @@
 #include "script/result_json.h"
 #include "service/runs/attempt.h"
 #include "store/audit.h"
+#include "store/tenants.h"
 #include "store/usage.h"
 #include "tools/arguments.h"
 
@@ -14,6 +15,11 @@ enum {
 static int add_row(const struct attempt *attempt, struct cordon_store *store, const char *owner,
                    struct run_row row, struct error *err)
 {
+    /* With its first write, so that a suspension either waits for the run or refuses it. */
+    int rc = tenant_row_check_active(store, attempt->tenant, err);
+    if (rc < 0)
+        return rc;
+
     const struct run_spec *spec = &attempt->spec;
     auto_buf struct buf request = { 0 };
     run_spec_encode(spec, &request);
@@ -31,7 +37,7 @@ static int add_row(const struct attempt *attempt, struct cordon_store *store, co
     row.trace_parent = span_of(trace.text);
     row.request = buf_span(&request);
     row.stored_bytes = request.len + row.outcome.len + row.calls.len + attempt->events.len;
-    int rc = run_row_add(store, &row, err);
+    rc = run_row_add(store, &row, err);
     if (rc < 0)
         return rc;
 

@@ -11,7 +11,9 @@ enum {
     EVENTS_AT_ONCE = 256,
     /* A process that ignores SIGTERM is killed after a second. */
     MAX_PROCESS_WAIT_US = 2000000,
-    PROCESS_LOOK_EVERY_US = 1000
+    PROCESS_LOOK_EVERY_US = 1000,
+    /* So much of a run's usage can be lost in a crash. */
+    METER_EVERY_US = 10000000
 };
 
 struct attempt *scheduler_find(struct scheduler *scheduler, struct span id)
@@ -76,7 +78,7 @@ static void note_saved(struct scheduler *scheduler, struct attempt *attempt)
     } else {
         attempt->is_saved = true;
         attempt->metered = attempt->metering;
-        attempt->save_by_us = NEVER;
+        attempt->save_by_us = monotonic_us() + METER_EVERY_US;
         buf_free(&attempt->events);
         run_watches_notify(attempt->id);
     }
@@ -105,7 +107,7 @@ static int write_due(struct cordon_store *store, void *data, struct error *err)
         if (attempt->save_by_us > due->now_us)
             continue;
         int rc = attempt_save(attempt, store, due->scheduler->context.service->owner, err);
-        attempt->is_fenced = rc == ERR_STALE_EPOCH || rc == ERR_EXISTS;
+        attempt->is_fenced = rc == ERR_STALE_EPOCH || rc == ERR_EXISTS || rc == ERR_SUSPENDED;
         if (attempt->is_fenced)
             log_message("warn", "run", attempt->id, err->message);
         else if (rc < 0)
@@ -153,9 +155,11 @@ static void save_due(struct scheduler *scheduler)
     }
 
     uint64_t next_us = next_save_us(scheduler);
-    if (next_us != NEVER)
-        evtimer_add(scheduler->save_timer,
-                    &(struct timeval){ .tv_usec = (suseconds_t)(next_us - now_us) });
+    if (next_us == NEVER)
+        return;
+    uint64_t us = next_us - now_us;
+    struct timeval delay = { (time_t)(us / 1000000), (suseconds_t)(us % 1000000) };
+    evtimer_add(scheduler->save_timer, &delay);
 }
 
 void scheduler_on_save_time(int fd, short events, void *scheduler)
@@ -358,6 +362,12 @@ void scheduler_put_off(struct scheduler *scheduler, const char *tenant)
 void scheduler_drop_all(struct scheduler *scheduler)
 {
     tool_runner_stop(&scheduler->tool_runner);
+
+    /* For their usage. One without a row must not get one, since its caller will send it again. */
+    struct attempt *attempt;
+    TAILQ_FOREACH(attempt, &scheduler->attempts, link)
+        if (attempt_has_row(attempt))
+            attempt->save_by_us = 0;
     save_due(scheduler);
     while (!TAILQ_EMPTY(&scheduler->attempts))
         drop(scheduler, TAILQ_FIRST(&scheduler->attempts));

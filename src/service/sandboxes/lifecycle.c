@@ -50,6 +50,21 @@ static int discard_files(const struct context *context, struct sandbox_row *row,
     return measure_disk(context, row, err);
 }
 
+/* Its owner did not ask for a stop by an upgrade or a suspension, so that keeps the files. */
+static int discard_unless_forced(const struct context *context, struct sandbox_row *row,
+                                 struct error *err)
+{
+    if (sandbox_was_stopped_by_upgrade(row))
+        return 0;
+
+    int rc = tenant_row_check_active(context->store, row->tenant, err);
+    if (rc == ERR_SUSPENDED)
+        return 0;
+    if (rc < 0)
+        return rc;
+    return discard_files(context, row, err);
+}
+
 int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, struct error *err)
 {
     struct sandbox_row *row = &sandbox->row;
@@ -71,8 +86,8 @@ int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, str
 
     if (!row->is_persistent && disk_is_labelled_persistent(context, row))
         row->is_persistent = true;
-    if (!row->is_persistent && row->is_active && !sandbox_was_stopped_by_upgrade(row))
-        rc = discard_files(context, row, err);
+    if (!row->is_persistent && row->is_active)
+        rc = discard_unless_forced(context, row, err);
     if (rc < 0)
         return rc;
 
@@ -267,16 +282,6 @@ static int check_quotas(const struct context *context, struct load asked, struct
     return caller_has_quotas(caller) ? quota_check(context->store, &caller->tenant, asked, err) : 0;
 }
 
-/* In the transaction that admits a session, so a suspension either sees that or refuses it. */
-static int refuse_if_suspended(const struct context *context, const char *name, struct error *err)
-{
-    struct tenant tenant = { 0 };
-    int rc = name[0] ? tenant_row_find(context->store, name, &tenant, err) : 0;
-    if (rc == 0 && tenant.suspended_ms)
-        return fail(err, ERR_SUSPENDED, "tenant %s is suspended", name);
-    return rc;
-}
-
 static int store_admission(const struct context *context, struct sandbox *sandbox, bool is_new,
                            struct error *err)
 {
@@ -285,7 +290,8 @@ static int store_admission(const struct context *context, struct sandbox *sandbo
     if (rc < 0)
         return rc;
 
-    rc = refuse_if_suspended(context, sandbox->row.tenant, err);
+    /* In the transaction that admits a session, so a suspension either sees that or refuses it. */
+    rc = tenant_row_check_active(context->store, sandbox->row.tenant, err);
     if (rc < 0)
         return rc;
 

@@ -31,7 +31,7 @@ static void hash_secret(struct span secret, char out[DIGEST_SIZE])
 static uint64_t expiry_of(const struct key *key, const struct key *maker)
 {
     uint64_t wanted_ms = key->lifetime_ms ? key->created_ms + key->lifetime_ms : NEVER;
-    uint64_t end_ms = MIN(wanted_ms, maker->expires_ms ?: NEVER);
+    uint64_t end_ms = MIN(wanted_ms, maker->first_expires_ms ?: NEVER);
     return end_ms == NEVER ? 0 : end_ms;
 }
 
@@ -49,7 +49,32 @@ static int generate(const struct caller *caller, struct key *key, struct buf *se
     hash_secret(buf_span(secret), key->hash);
     key->created_ms = wall_ms();
     key->expires_ms = expiry_of(key, &caller->key);
+    key->first_expires_ms = key->expires_ms;
     return object_id_new("key", key->id, err);
+}
+
+/* `found` is the result of looking the key up. */
+static int check_key(int found, const struct key *key, struct error *err)
+{
+    if (found < 0)
+        return found == ERR_NOT_FOUND ? ERR_UNAUTHORIZED : found;
+    if (key->revoked_ms)
+        return fail(err, ERR_UNAUTHORIZED, "the key has been revoked");
+    if (key->expires_ms && key->expires_ms <= wall_ms())
+        return fail(err, ERR_UNAUTHORIZED, "the key has expired");
+    return 0;
+}
+
+/* In the transaction that stores a key, so that none is made by a key that has just been revoked.
+ */
+static int check_maker(const struct context *context, struct error *err)
+{
+    if (!context->caller->key.id[0])
+        return 0;
+
+    struct key maker;
+    int found = key_row_find(context->store, NULL, context->caller->key.id, &maker, err);
+    return check_key(found, &maker, err);
 }
 
 static int audit_key(const struct context *context, const char *action, const struct key *key,
@@ -63,6 +88,10 @@ static int store_key(const struct context *context, const struct key *key, struc
 {
     auto_transaction struct transaction transaction = { 0 };
     int rc = store_begin(context->store, &transaction, err);
+    if (rc < 0)
+        return rc;
+
+    rc = check_maker(context, err);
     if (rc < 0)
         return rc;
 
@@ -107,16 +136,16 @@ int keys_create(struct service *service, const struct caller *caller, struct key
 static int store_rotation(const struct context *context, const struct key *old, uint64_t grace_ms,
                           const struct key *successor, struct error *err)
 {
-    int rc = key_row_expire_by(context->store, old->id, wall_ms() + grace_ms, err);
+    struct audit_entry entry = { old->tenant, context->caller->actor, "key.rotate", old->id,
+                                 successor->id };
+    int rc = audit_row_add(context->store, &entry, err);
     if (rc < 0)
         return rc;
 
-    struct audit_entry entry = { old->tenant, context->caller->actor, "key.rotate", old->id,
-                                 successor->id };
-    rc = audit_row_add(context->store, &entry, err);
+    rc = store_key(context, successor, err);
     if (rc < 0)
         return rc;
-    return store_key(context, successor, err);
+    return key_row_expire_by(context->store, old->id, wall_ms() + grace_ms, err);
 }
 
 int keys_rotate(struct service *service, const struct caller *caller, const char *id,
@@ -193,18 +222,6 @@ int keys_list(struct service *service, const struct caller *caller, const char *
     if (rc < 0)
         return rc;
     return key_rows_list(context.store, caller_tenant(caller) ?: tenant, out, err);
-}
-
-/* `found` is the result of looking the key up. */
-static int check_key(int found, const struct key *key, struct error *err)
-{
-    if (found < 0)
-        return found == ERR_NOT_FOUND ? ERR_UNAUTHORIZED : found;
-    if (key->revoked_ms)
-        return fail(err, ERR_UNAUTHORIZED, "the key has been revoked");
-    if (key->expires_ms && key->expires_ms <= wall_ms())
-        return fail(err, ERR_UNAUTHORIZED, "the key has expired");
-    return 0;
 }
 
 static int identify(const struct context *context, const struct key *key, struct caller *out,

@@ -96,7 +96,8 @@ static int read_period(const struct usage_query *query, uint64_t now_ms, struct 
     if (rc < 0)
         return rc;
     if (out->to_ms <= out->from_ms)
-        return fail(err, ERR_INVALID, "to must be later than from, and is not part of the period");
+        return fail(err, ERR_INVALID, "to must be later than from%s, and is not part of the period",
+                    query->from.len ? "" : ", which is the start of this month");
 
     uint64_t time_ms = out->from_ms;
     for (int count = 0; time_ms < out->to_ms; count++) {
