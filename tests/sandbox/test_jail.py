@@ -34,9 +34,13 @@ def test_the_real_vmm_has_nothing(anyone):
         assert os.readlink(f"/proc/{vmm}/ns/{kind}") != os.readlink(f"/proc/{supervisor}/ns/{kind}")
     assert [line.split()[0] for line in read_proc(vmm, "net/dev").splitlines()[2:]] == [b"lo:"]
     shown = {"usr", "lib", "lib64", "proc"} | ({"dev"} if ACCEL == "kvm" else set())
+    # One that is installed elsewhere brings the folders on its own path, and no others beside them.
+    _, top, below, *_ = Path(os.readlink(f"/proc/{vmm}/exe")).parts
+    if VMM == "qemu" and top not in shown:
+        assert os.listdir(f"/proc/{vmm}/root/{top}") == [below]
+    shown.add(top)
     if VMM == "firecracker":
-        program = Path(os.readlink(f"/proc/{vmm}/exe")).parts[1]
-        shown |= {"kernel", "initrd", "cordon-vmm-sockets", program}
+        shown |= {"kernel", "initrd", "cordon-vmm-sockets"}
     assert not is_real or set(os.listdir(f"/proc/{vmm}/root")) <= shown
     assert ACCEL != "kvm" or os.listdir(f"/proc/{vmm}/root/dev") == ["kvm"]
 
