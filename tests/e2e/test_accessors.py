@@ -4,6 +4,9 @@ import json
 import subprocess
 
 import pytest
+from conftest import ROOT
+
+NODE = ROOT / ".deps/node/bin/node"
 
 PROGRAMS = {
     "getter": "class A { get\nx() { return 1 } }\nconst result = [new A().x, new A()]",
@@ -27,7 +30,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_programs_agree_with_node(cordon, name):
     source = PROGRAMS[name] + ";\nconsole.log(JSON.stringify(result))"
-    expected = json.loads(subprocess.check_output(["node", "-e", source], timeout=60))
+    expected = json.loads(subprocess.check_output([NODE, "-e", source], timeout=60))
     for flags in (("a.js",), ("a.ts",), ("a.js", "--source-type", "module")):
         result = cordon.json("run", cordon.write(flags[0], source), *flags[1:])
         assert result["status"] == "completed", result

@@ -138,7 +138,9 @@ def test_the_audit_log_is_append_only(sanitized, serve):
 def test_without_virtualisation_sandboxes_are_refused(serve):
     server = serve()
     said = server.refusal("POST", "/v3/sandboxes", {})
-    assert said.startswith("403 sandboxes_unavailable") and "--allow-emulation" in said
+    has_kernel = server.cordon.program.with_name("cordon-kernel").exists()
+    assert said.startswith("403 sandboxes_unavailable")
+    assert ("--allow-emulation" if has_kernel else "without a guest kernel") in said
     assert (
         server.get("/v2/sandboxes")["sandboxes"] == []
         and not server.get("/v1/tenant")["hasSandboxes"]

@@ -13,7 +13,9 @@ DAY_MS = 86400_000
 
 
 def execute(server, sql):
-    with contextlib.closing(sqlite3.connect(server.cordon.folder / "home/cordon.db", 10)) as store:
+    with contextlib.closing(
+        sqlite3.connect(server.cordon.folder / "home/cordon.db", timeout=10)
+    ) as store:
         rows = store.execute(sql).fetchall()
         store.commit()
         return rows

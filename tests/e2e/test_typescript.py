@@ -292,7 +292,7 @@ def source_of(name):
 @pytest.fixture(scope="module")
 def results_of_tsc():
     done = subprocess.run(
-        ["node", "-e", WITH_TSC, ROOT / ".deps/npm/node_modules/typescript"],
+        [ROOT / ".deps/node/bin/node", "-e", WITH_TSC, ROOT / ".deps/npm/node_modules/typescript"],
         input=json.dumps({name: source_of(name) for name in PROGRAMS}),
         stdout=subprocess.PIPE,
         text=True,

@@ -21,7 +21,10 @@ def at(text):
 
 
 def execute(cordon, sql, *values):
-    with contextlib.closing(sqlite3.connect(cordon.folder / "home/cordon.db", 10)) as store, store:
+    with (
+        contextlib.closing(sqlite3.connect(cordon.folder / "home/cordon.db", timeout=10)) as store,
+        store,
+    ):
         store.execute(sql, values)
 
 
