@@ -212,8 +212,7 @@ int approvals_expire(struct service *service, struct error *err)
     return store_commit(&transaction, err);
 }
 
-/* Each leaves an entry in its tenant's audit log for ever, so a guest must not make them at will.
- */
+/* Each stays in its tenant's audit log for ever, so a guest must not make them at will. */
 static int check_unanswered(struct cordon_store *store, struct span machine, struct error *err)
 {
     enum {

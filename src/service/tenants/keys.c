@@ -65,8 +65,7 @@ static int check_key(int found, const struct key *key, struct error *err)
     return 0;
 }
 
-/* In the transaction that stores a key, so that none is made by a key that has just been revoked.
- */
+/* In the transaction that stores a key, so that a key just revoked makes none. */
 static int check_maker(const struct context *context, struct error *err)
 {
     if (!context->caller->key.id[0])
