@@ -20,6 +20,7 @@ add_cmocka_test(unit/test_value_check.c script)
 add_cmocka_test(unit/test_token.c script)
 add_cmocka_test(unit/test_store_writers.c store sqlite pthread)
 add_cmocka_test(unit/test_command_text.c service)
+add_cmocka_test(unit/test_admission.c service)
 add_cmocka_test(unit/test_protocol.c script fake_worker)
 add_cmocka_test(unit/test_typescript.c engine)
 
@@ -82,10 +83,10 @@ if(NOT CORDON_SANITIZE)
     add_executable(probe-gateway support/probe_gateway.c)
     target_link_libraries(probe-gateway PRIVATE gateway)
     add_executable(probe-cgroup support/probe_cgroup.c ../src/sandbox/vmm/cgroup.c
-                   ../src/sandbox/vmm/folder_tag.c)
+                   ../src/sandbox/vmm/machine_name.c)
     target_link_libraries(probe-cgroup PRIVATE guest_support)
     add_executable(probe-delegation support/probe_delegation.c ../src/sandbox/vmm/delegation.c
-                   ../src/sandbox/vmm/cgroup.c ../src/sandbox/vmm/folder_tag.c)
+                   ../src/sandbox/vmm/cgroup.c ../src/sandbox/vmm/machine_name.c)
     target_link_libraries(probe-delegation PRIVATE guest_support)
 
     add_executable(stand-in-firecracker firecracker/api.c ../src/sandbox/vmm/qemu_machine.c)
@@ -98,6 +99,7 @@ if(NOT CORDON_SANITIZE)
     foreach(part contract vsock)
       add_test(NAME firecracker_${part} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
                COMMAND "${PROJECT_SOURCE_DIR}/.deps/venv/bin/pytest" tests/sandbox/firecracker.py -k test_${part})
+      set_tests_properties(firecracker_${part} PROPERTIES TIMEOUT 900)
     endforeach()
   endif()
   return()
@@ -109,6 +111,8 @@ function(add_fuzzer name)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   add_test(NAME fuzz_${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/fuzz/run.sh"
                                      $<TARGET_FILE:fuzz_${name}> ${name})
+  # `make fuzz` runs each for five minutes.
+  set_tests_properties(fuzz_${name} PROPERTIES TIMEOUT 600)
 endfunction()
 
 add_fuzzer(value script engine)

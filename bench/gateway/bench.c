@@ -135,15 +135,15 @@ static const char *judge(bool is_met)
 /* The two take turns, so that the machine's drift hits both. */
 static void compare(const char *name, size_t request_count, size_t body_bytes)
 {
-    struct job ours = { loop,
-                        channel,
-                        request_count ? BROKERED_ADDRESS : PASSED_ADDRESS,
-                        ORIGIN_PORT,
-                        request_count,
-                        body_bytes },
-               theirs = { loop,          NULL,
-                          NGINX_ADDRESS, request_count ? NGINX_TLS_PORT : NGINX_STREAM_PORT,
-                          request_count, body_bytes };
+    struct client_spec ours = { loop,
+                                channel,
+                                request_count ? BROKERED_ADDRESS : PASSED_ADDRESS,
+                                ORIGIN_PORT,
+                                request_count,
+                                body_bytes },
+                       theirs = { loop,          NULL,
+                                  NGINX_ADDRESS, request_count ? NGINX_TLS_PORT : NGINX_STREAM_PORT,
+                                  request_count, body_bytes };
     auto_buf struct buf our_ms = { 0 };
     auto_buf struct buf their_ms = { 0 };
     for (int round = 0; round < ROUNDS; round++) {

@@ -11,7 +11,7 @@
 #include <netinet/tcp.h>
 
 struct client {
-    const struct job *job;
+    const struct client_spec *spec;
     struct side side;
     struct http_reader response;
     size_t asked_count, answered_count, received_bytes;
@@ -26,8 +26,8 @@ static void on_body(void *owner, struct span bytes)
 static void ask(struct client *client)
 {
     auto_buf struct buf request = { 0 };
-    buf_printf(&request, "GET /%zu HTTP/1.1\r\nHost: 10.77.0.2:%d\r\n\r\n", client->job->body_bytes,
-               ORIGIN_PORT);
+    buf_printf(&request, "GET /%zu HTTP/1.1\r\nHost: 10.77.0.2:%d\r\n\r\n",
+               client->spec->body_bytes, ORIGIN_PORT);
     side_write_buf(&client->side, &request);
     http_reader_start(&client->response, HTTP_A_RESPONSE, on_body, client);
     client->asked_count++;
@@ -37,7 +37,7 @@ static void speak_http(struct client *client)
 {
     struct error error;
     int rc = client->asked_count ? 1 : side_handshake(&client->side, &error);
-    while (rc > 0 && client->answered_count < client->job->request_count) {
+    while (rc > 0 && client->answered_count < client->spec->request_count) {
         if (client->asked_count == client->answered_count)
             ask(client);
         rc = side_read_http(&client->side, &client->response, &error);
@@ -69,9 +69,9 @@ static void on_closed(void *owner)
 static struct stream *open_stream(struct client *client)
 {
     static const struct stream_handler handler = { on_input, on_closed, .on_close = on_closed };
-    struct stream *stream = channel_open(client->job->channel);
+    struct stream *stream = channel_open(client->spec->channel);
     auto_buf struct buf header = { 0 };
-    egress_header_encode(&header, address_from_v4(client->job->address).bytes, client->job->port);
+    egress_header_encode(&header, address_from_v4(client->spec->address).bytes, client->spec->port);
     stream_own(stream, &handler, client);
     client->side.output = stream_output(stream);
     side_write_buf(&client->side, &header);
@@ -81,14 +81,14 @@ static struct stream *open_stream(struct client *client)
 static struct peer *open_socket(struct client *client)
 {
     static const struct peer_handler handler = { on_input, on_closed, .on_gone = on_closed };
-    const struct job *job = client->job;
-    struct sockaddr_in to = { AF_INET, htons(job->port), { htonl(job->address) } };
+    const struct client_spec *spec = client->spec;
+    struct sockaddr_in to = { AF_INET, htons(spec->port), { htonl(spec->address) } };
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (connect(fd, (struct sockaddr *)&to, sizeof(to)) < 0)
         err(1, "cannot connect to nginx");
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     evutil_make_socket_nonblocking(fd);
-    struct peer *peer = peer_new(job->loop, fd, &handler, client);
+    struct peer *peer = peer_new(spec->loop, fd, &handler, client);
     client->side.output = peer_output(peer);
     return peer;
 }
@@ -104,20 +104,20 @@ static void start_tls(struct client *client)
     speak_http(client);
 }
 
-double client_run(const struct job *job)
+double client_run(const struct client_spec *spec)
 {
-    struct client client = { job, { evbuffer_new() } };
+    struct client client = { spec, { evbuffer_new() } };
     double start_ms = now_ms();
-    struct stream *stream = job->channel ? open_stream(&client) : NULL;
-    struct peer *peer = job->channel ? NULL : open_socket(&client);
-    if (job->request_count)
+    struct stream *stream = spec->channel ? open_stream(&client) : NULL;
+    struct peer *peer = spec->channel ? NULL : open_socket(&client);
+    if (spec->request_count)
         start_tls(&client);
     else
         side_write(&client.side, (struct span){ "", 1 });
     size_t wanted_bytes =
-        job->request_count ? job->request_count * job->body_bytes : DOWNLOAD_BYTES;
+        spec->request_count ? spec->request_count * spec->body_bytes : DOWNLOAD_BYTES;
     while (client.received_bytes < wanted_bytes && !client.side.has_ended)
-        event_base_loop(job->loop, EVLOOP_ONCE);
+        event_base_loop(spec->loop, EVLOOP_ONCE);
     double ms = now_ms() - start_ms;
     if (client.received_bytes != wanted_bytes)
         errx(1, "it got %zu bytes of %zu", client.received_bytes, wanted_bytes);

@@ -5,7 +5,7 @@
 
 #include <event2/event.h>
 
-struct job {
+struct client_spec {
     struct event_base *loop;
     struct channel *channel; /* NULL for a socket. */
     uint32_t address;
@@ -15,4 +15,4 @@ struct job {
 };
 
 /* Returns the time that it took, in ms. It exits unless every byte and status was right. */
-double client_run(const struct job *job);
+double client_run(const struct client_spec *spec);

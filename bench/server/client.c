@@ -23,10 +23,12 @@ static pid_t start(const char *line, const char *file)
     snprintf(path, sizeof(path), "%s/%s", setting("CORDON_HOME"), file);
     auto_close int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     words_add_all(&words, line);
-    pid_t pid = locate_helper("cordon", &program, &error)
-                    ?: process_spawn(&(struct launch){ program, words_finish(&words), environ,
-                                                       (int[]){ -1, fd, fd }, 3, SIGTERM },
-                                     &error);
+    if (locate_helper("cordon", &program, &error) < 0)
+        errx(1, "%s", error.message);
+
+    struct launch launch = { program, words_finish(&words), environ, (int[]){ -1, fd, fd }, 3,
+                             SIGTERM };
+    pid_t pid = process_spawn(&launch, &error);
     if (pid < 0)
         errx(1, "%s", error.message);
     return pid;

@@ -133,7 +133,9 @@ static void finish(struct request *r, int rc)
     uint64_t us = monotonic_us() - r->started_us;
     r->connection->request = NULL;
     request_stream_end(r);
-    admission_end(&r->admission, r->status);
+    if (r->admission.account && r->status)
+        metrics_count_tenant_request(r->caller.tenant.name, r->status);
+    admission_end(&r->admission);
     metrics_count_request(r->route, r->status, us);
     log_request(r, rc, us);
     http_request_free(&r->view);

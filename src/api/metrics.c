@@ -8,15 +8,14 @@
 #include <inttypes.h>
 
 enum {
-    MAX_ROUTES = 256,
-    CLASS_COUNT = 6
+    MAX_ROUTES = 256
 };
 
 static const double bounds_seconds[] = { 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60 };
 
 struct route_counts {
     _Atomic(const struct route *) route;
-    atomic_uint_fast64_t by_class[CLASS_COUNT];
+    atomic_uint_fast64_t by_class[STATUS_CLASS_COUNT];
 };
 
 atomic_size_t open_connection_count, open_stream_count;
@@ -44,7 +43,7 @@ void metrics_count_request(const struct route *route, unsigned status, uint64_t 
     size_t bucket = 0;
     while (bucket < ARRAY_LEN(bounds_seconds) && (double)us > bounds_seconds[bucket] * 1e6)
         bucket++;
-    counts_of(route)->by_class[MIN(status / 100, CLASS_COUNT - 1U)]++;
+    counts_of(route)->by_class[status_class(status)]++;
     failure_count += status >= 500;
     durations[bucket]++;
     total_us += us;
@@ -58,7 +57,7 @@ void metrics_describe(struct buf *out, const char *name, const char *type, const
 static void add_route(struct buf *out, const struct route_counts *counts)
 {
     const struct route *route = counts->route;
-    for (size_t i = 0; i < CLASS_COUNT; i++)
+    for (size_t i = 0; i < STATUS_CLASS_COUNT; i++)
         if (counts->by_class[i])
             buf_printf(out,
                        "cordon_http_requests_total{method=\"%s\",route=\"%s\",status=\"%zuxx\"}"

@@ -5,6 +5,15 @@
 
 #define METRICS_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
+enum {
+    STATUS_CLASS_COUNT = 6
+};
+
+static inline size_t status_class(unsigned status)
+{
+    return MIN(status / 100, STATUS_CLASS_COUNT - 1U);
+}
+
 extern atomic_size_t open_connection_count, open_stream_count;
 extern atomic_uint_fast64_t certificate_expiry_seconds;
 
@@ -17,5 +26,9 @@ int metrics_write(struct service *service, struct buf *out, struct error *err);
 /* Adds the two lines that come before a metric's values. */
 void metrics_describe(struct buf *out, const char *name, const char *type, const char *help);
 
-/* tenant_metrics.c: serves /metrics with each tenant's too, on the operator's own listener. */
+/* ---- tenant_metrics.c ----------------------------------------------------------------------- */
+
+void metrics_count_tenant_request(const char *tenant, unsigned status);
+
+/* Serves /metrics with each tenant's too, on the operator's own listener. */
 void metrics_serve_operator(struct connection *connection);

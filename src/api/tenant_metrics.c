@@ -4,6 +4,7 @@
 #include "api/dispatch.h"
 #include "api/metrics.h"
 #include "api/reply.h"
+#include "base/name_table.h"
 
 #include <inttypes.h>
 
@@ -17,7 +18,6 @@ static const struct tenant_metric {
     { "tenant_suspended", "Whether it is suspended.", AT(is_suspended) },
     { "tenant_requests_open", "Its requests, streams included.", AT(requests.open) },
     { "tenant_requests_on_threads", "Those of them that have a thread.", AT(requests.on_threads) },
-    { "tenant_requests_refused_total", "Its requests that got 429.", AT(requests.refused) },
     { "tenant_approvals_pending", "Its approvals that wait.", AT(pending_approvals) },
     { "tenant_runs_under_way", "Its runs that have a worker.", AT(load.runs) },
     { "tenant_runs_quota", "How many it may have.", AT(tenant.max_runs) },
@@ -34,6 +34,19 @@ static const struct tenant_metric {
     { "tenant_egress_bytes_total", "What its sandboxes have sent.", AT(usage.egress_bytes) },
     { "tenant_ingress_bytes_total", "What they have received.", AT(usage.ingress_bytes) },
 };
+
+struct answer_counts {
+    atomic_uint_fast64_t refused, by_class[STATUS_CLASS_COUNT];
+};
+
+static struct name_table answers = NAME_TABLE_OF(struct answer_counts);
+
+void metrics_count_tenant_request(const char *tenant, unsigned status)
+{
+    struct answer_counts *counts = name_table_get(&answers, tenant);
+    counts->by_class[status_class(status)]++;
+    counts->refused += status == 429;
+}
 
 /* name_check() lets no tenant's name have a character that a label must escape. */
 static void add_metric(struct buf *out, const struct tenant_metric *metric,
@@ -52,11 +65,24 @@ static void add_requests(struct buf *out, const struct buf *tenants)
 {
     static const char name[] = "tenant_requests_total";
     metrics_describe(out, name, "counter", "Its requests that have been answered.");
-    buf_each(tenants, const struct tenant_metrics, each)
+    buf_each(tenants, const struct tenant_metrics, each) {
+        const struct answer_counts *counts = name_table_get(&answers, each->tenant.name);
         for (size_t i = 0; i < STATUS_CLASS_COUNT; i++)
-            if (each->requests.by_class[i])
+            if (counts->by_class[i])
                 buf_printf(out, "cordon_%s{tenant=\"%s\",status=\"%zuxx\"} %" PRIu64 "\n", name,
-                           each->tenant.name, i, each->requests.by_class[i]);
+                           each->tenant.name, i, (uint64_t)counts->by_class[i]);
+    }
+}
+
+static void add_refusals(struct buf *out, const struct buf *tenants)
+{
+    static const char name[] = "tenant_requests_refused_total";
+    metrics_describe(out, name, "counter", "Its requests that got 429.");
+    buf_each(tenants, const struct tenant_metrics, each) {
+        const struct answer_counts *counts = name_table_get(&answers, each->tenant.name);
+        buf_printf(out, "cordon_%s{tenant=\"%s\"} %" PRIu64 "\n", name, each->tenant.name,
+                   (uint64_t)counts->refused);
+    }
 }
 
 static int serve(struct request *r)
@@ -78,6 +104,7 @@ static int serve(struct request *r)
         return rc;
 
     add_requests(&text, &tenants);
+    add_refusals(&text, &tenants);
     for (size_t i = 0; i < ARRAY_LEN(metrics); i++)
         add_metric(&text, &metrics[i], &tenants);
     if (text.failed)

@@ -61,6 +61,7 @@ enum error_code {
     ERR_TRANSFER_FAILED, /* An HTTP request got no whole answer. */
     ERR_PEER_REFUSED,    /* An MCP server has answered with an error. */
     ERR_PEER_FAILED,     /* It has ended, or has broken the protocol. */
+    ERR_DAMAGED,         /* A store, a backup or a file of the state is not what it should be. */
     ERR_VERSION /* A peer or a stored value has a version that this Cordon does not know. */
 };
 

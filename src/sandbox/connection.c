@@ -1,8 +1,8 @@
 #include "sandbox/connection.h"
 
 #include "sandbox/machine_folder.h"
-#include "sandbox/vmm/folder_tag.h"
 #include "sandbox/vmm/host.h"
+#include "sandbox/vmm/machine_name.h"
 
 static int read_failure(struct supervisor_connection *connection, struct error *err)
 {

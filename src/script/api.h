@@ -12,7 +12,8 @@ static inline int api_return(int rc, const struct error *err, struct cordon_erro
     _Static_assert(sizeof(err->message) == sizeof(error->message), "one fits the other");
     if (rc < 0 && error)
         memcpy(error->message, err->message, sizeof(error->message));
-    return rc;
+    /* cordon.h has one errno for a store that cannot be used as it is. */
+    return rc == ERR_DAMAGED || rc == ERR_VERSION ? -EPROTO : rc;
 }
 
 /* An option from a later header may be a guard, so it is refused, never ignored. */

@@ -5,6 +5,11 @@
 
 #define KEPT_MS (UINT64_C(30) * 86400 * 1000)
 
+/* With the time in ?1. For a paused call, time stands still while its tenant is suspended. */
+#define HAS_TIME_LEFT                                                                              \
+    "(+expires_ms > ?1 OR kind = 'call' AND EXISTS (SELECT 1 FROM tenants WHERE name = tenant"     \
+    " AND suspended_ms AND suspended_ms < expires_ms))"
+
 /*
  * A guest can make any number that nobody answers, so only its last few are kept. A tenant's others
  * are kept for as long as its runs.
@@ -78,19 +83,20 @@ static int visit_rows(struct cordon_store *store, const struct approval_query *q
                       approval_fn *visit, void *data, struct error *err)
 {
     auto_buf struct buf sql = { 0 };
-    buf_printf(&sql,
-               "SELECT id, kind, iif(state = 'pending' AND expires_ms <= ?1, 'expired', state),"
-               " tenant, decided_by, note, action, machine, sandbox, target, run, interruption,"
-               " reason, value, created_ms, expires_ms, decided_ms, call, line, %s FROM approvals"
-               " WHERE true",
-               query->is_brief ? "'', ''" : "headers, body");
+    buf_printf(
+        &sql,
+        "SELECT id, kind, iif(state = 'pending' AND NOT " HAS_TIME_LEFT ", 'expired',"
+        " state), tenant, decided_by, note, action, machine, sandbox, target, run, interruption,"
+        " reason, value, created_ms, expires_ms, decided_ms, call, line, %s FROM approvals"
+        " WHERE true",
+        query->is_brief ? "'', ''" : "headers, body");
     /* The plus keeps SQLite from walking a tenant's index for one run. */
     if (query->tenant)
         buf_add_str(&sql, query->run ? " AND +tenant = ?2" : " AND tenant = ?2");
     buf_add_str(&sql, query->id ? " AND id = ?3" : "");
     buf_add_str(&sql, query->run ? " AND run = ?4" : "");
     buf_add_str(&sql, query->machine ? " AND machine = ?6" : "");
-    buf_add_str(&sql, query->only_pending ? " AND state = 'pending' AND +expires_ms > ?1" : "");
+    buf_add_str(&sql, query->only_pending ? " AND state = 'pending' AND " HAS_TIME_LEFT : "");
     buf_add_str(&sql, query->only_unapplied ? " AND NOT is_applied" : "");
     if (query->page.after.len)
         buf_printf(&sql,
@@ -132,7 +138,7 @@ int approval_row_decide(struct cordon_store *store, const struct decision *decis
                         const char *actor, struct error *err)
 {
     const char *sql = "UPDATE approvals SET decided_ms = ?1, state = ?, decided_by = ?, note = ?,"
-                      " value = ? WHERE id = ? AND +state = 'pending' AND +expires_ms > ?1";
+                      " value = ? WHERE id = ? AND +state = 'pending' AND " HAS_TIME_LEFT;
     return database_change(store, err, sql, "ittttt", wall_ms(),
                            span_of(decision->approves ? "approved" : "denied"), span_of(actor),
                            span_of(decision->note), decision->value, span_of(decision->id));
@@ -208,7 +214,7 @@ int approval_rows_count_pending(struct cordon_store *store, const char *tenant, 
                                 struct error *err)
 {
     const char *sql = "SELECT count(*) FROM approvals INDEXED BY approvals_pending WHERE"
-                      " state = 'pending' AND expires_ms > ? AND ?2 IN ('', tenant)";
+                      " state = 'pending' AND ?2 IN ('', tenant) AND " HAS_TIME_LEFT;
     sqlite3_stmt *row = database_prepare(store, sql, "it", wall_ms(), span_of(tenant));
     return database_read_numbers(store, row, (uint64_t *[]){ count, NULL }, err);
 }

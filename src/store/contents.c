@@ -46,7 +46,7 @@ int contents_list_files(struct cordon_store *store, bool only_lasting, struct bu
     while ((rc = database_step(store, row, err)) == 1) {
         struct named_file file;
         if (!read_file(row, only_lasting, &file))
-            return fail(err, -EBADMSG, "the row for %s/%s has a name that is not valid",
+            return fail(err, ERR_DAMAGED, "the row for %s/%s has a name that is not valid",
                         file.folder, file.name);
         buf_add(out, &file, sizeof(file));
     }

@@ -15,7 +15,7 @@ struct named_file {
 };
 
 /*
- * An array of the disks, snapshots and images that rows name, each once. -EBADMSG if a row has a
+ * An array of the disks, snapshots and images that rows name, each once. ERR_DAMAGED if a row has a
  * name that Cordon would not have given, and that may therefore lead out of its folder.
  */
 int contents_list_files(struct cordon_store *store, bool only_lasting, struct buf *out,

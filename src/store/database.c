@@ -2,7 +2,7 @@
 
 int database_fail(struct cordon_store *store, struct error *err)
 {
-    int code = sqlite3_errcode(store->db) == SQLITE_NOTADB ? -EPROTO : -EIO;
+    int code = sqlite3_errcode(store->db) == SQLITE_NOTADB ? ERR_DAMAGED : -EIO;
     return fail(err, code, "store %s: %s", store->path, sqlite3_errmsg(store->db));
 }
 

@@ -44,10 +44,10 @@ static int read_version(struct cordon_store *store, struct error *err)
     if (rc < 0)
         return rc;
     if (id != APPLICATION_ID || version < 1)
-        return fail(err, -EPROTO, "%s is not a Cordon store", store->path);
+        return fail(err, ERR_DAMAGED, "%s is not a Cordon store", store->path);
     if (version > SCHEMA_VERSION)
-        return fail(err, -EPROTO, "store %s has version %ju, and needs a later Cordon", store->path,
-                    (uintmax_t)version);
+        return fail(err, ERR_VERSION, "store %s has version %ju, and needs a later Cordon",
+                    store->path, (uintmax_t)version);
     return (int)version;
 }
 
@@ -228,7 +228,7 @@ int store_verify_file(const char *path, struct error *err)
     if (rc == 0)
         rc = store_find_damage(store, &faults, err);
     if (faults.len)
-        return fail(err, -EBADMSG, "the store is damaged: %.300s", faults.data);
+        return fail(err, ERR_DAMAGED, "the store is damaged: %.300s", faults.data);
     return rc;
 }
 

@@ -12,7 +12,7 @@ static inline void store_release(struct cordon_store **store)
 
 /*
  * Opens an existing store, which may be damaged or hostile. It migrates nothing, and the store
- * cannot be written. -EPROTO if the file is no store, or is a later version's.
+ * cannot be written. ERR_DAMAGED if the file is no store, and ERR_VERSION if it is a later one.
  */
 int store_open_to_inspect(const char *path, struct cordon_store **out, struct error *err);
 

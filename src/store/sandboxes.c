@@ -56,11 +56,16 @@ int sandbox_row_add(struct cordon_store *store, const struct sandbox_row *row, s
     return rc;
 }
 
+int sandbox_row_refuse_stale(const struct sandbox_row *row, struct error *err)
+{
+    return fail(err, ERR_STALE_EPOCH, "sandbox %s has been changed by another owner", row->name);
+}
+
 static int check_fence(const struct sandbox_row *row, int changed_count, struct error *err)
 {
     if (changed_count != 0)
         return MIN(changed_count, 0);
-    return fail(err, ERR_STALE_EPOCH, "sandbox %s has been changed by another owner", row->name);
+    return sandbox_row_refuse_stale(row, err);
 }
 
 int sandbox_row_check_epoch(struct cordon_store *store, const struct sandbox_row *row,

@@ -59,6 +59,9 @@ int sandbox_row_add(struct cordon_store *store, const struct sandbox_row *row, s
 int sandbox_row_check_epoch(struct cordon_store *store, const struct sandbox_row *row,
                             struct error *err);
 
+/* Returns ERR_STALE_EPOCH, for a write that named the row's epoch and changed nothing. */
+int sandbox_row_refuse_stale(const struct sandbox_row *row, struct error *err);
+
 /* On success `row` has the new owner and epoch. */
 int sandbox_row_update(struct cordon_store *store, struct sandbox_row *row, const char *owner,
                        struct error *err);

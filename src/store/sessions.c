@@ -76,27 +76,30 @@ int session_row_stop(struct cordon_store *store, const struct stop_report *end, 
                        usage->egress_bytes, span_of(end->disk), end->session);
 }
 
-int session_row_set_stop_reason(struct cordon_store *store, const char *sandbox, const char *reason,
-                                bool has_lost_writes, struct error *err)
+int session_row_set_stop_reason(struct cordon_store *store, const struct sandbox_row *sandbox,
+                                const char *reason, bool has_lost_writes, struct error *err)
 {
     const char *of_sandbox =
-        "UPDATE sandboxes SET stop_reason = ?, has_lost_writes = ? WHERE id = ?";
-    int rc = database_do(store, err, of_sandbox, "tit", span_of(reason), (int64_t)has_lost_writes,
-                         span_of(sandbox));
-    if (rc < 0)
-        return rc;
+        "UPDATE sandboxes SET stop_reason = ?, has_lost_writes = ? WHERE id = ? AND epoch = ?";
+    int count = database_change(store, err, of_sandbox, "titi", span_of(reason),
+                                (int64_t)has_lost_writes, span_of(sandbox->id), sandbox->epoch);
+    if (count < 0)
+        return count;
+    if (count == 0)
+        return sandbox_row_refuse_stale(sandbox, err);
 
     const char *of_session = "UPDATE sessions SET stop_reason = ?, has_lost_writes = ? WHERE"
-                             " stopped_ms AND id = (SELECT session FROM sandboxes WHERE id = ?)";
+                             " stopped_ms AND id = ?";
     return database_do(store, err, of_session, "tit", span_of(reason), (int64_t)has_lost_writes,
-                       span_of(sandbox));
+                       span_of(sandbox->session));
 }
 
-int session_row_note_clean_stop(struct cordon_store *store, const char *disk, struct error *err)
+int session_row_note_clean_stop(struct cordon_store *store, const struct sandbox_row *sandbox,
+                                struct error *err)
 {
     const char *sql = "UPDATE sandboxes SET has_lost_writes = 0, stop_reason = 'it was stopped'"
-                      " WHERE disk = ? AND has_lost_writes";
-    return database_do(store, err, sql, "t", span_of(disk));
+                      " WHERE id = ? AND epoch = ? AND has_lost_writes";
+    return database_do(store, err, sql, "ti", span_of(sandbox->id), sandbox->epoch);
 }
 
 int session_rows_close(struct cordon_store *store, const struct sandbox_row *sandbox,

@@ -40,11 +40,12 @@ struct stop_report {
 int session_row_stop(struct cordon_store *store, const struct stop_report *end, struct error *err);
 
 /* Replaces the reason of a sandbox's last stop or of its next, and that of its latest session. */
-int session_row_set_stop_reason(struct cordon_store *store, const char *sandbox, const char *reason,
-                                bool has_lost_writes, struct error *err);
+int session_row_set_stop_reason(struct cordon_store *store, const struct sandbox_row *sandbox,
+                                const char *reason, bool has_lost_writes, struct error *err);
 
 /* For a stop that wrote every file, in case its supervisor could not have that recorded. */
-int session_row_note_clean_stop(struct cordon_store *store, const char *disk, struct error *err);
+int session_row_note_clean_stop(struct cordon_store *store, const struct sandbox_row *sandbox,
+                                struct error *err);
 
 /* Ends those of a sandbox whose stop nobody has recorded, unless its epoch has moved on. */
 int session_rows_close(struct cordon_store *store, const struct sandbox_row *sandbox,

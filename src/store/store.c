@@ -28,10 +28,10 @@ static int read_version(struct cordon_store *store, struct error *err)
     if (id == 0 && sqlite3_column_int(row, 2) == 0)
         return 0;
     if (id != APPLICATION_ID || version < 1)
-        return fail(err, -EPROTO, "%s is a database, but not a Cordon store", store->path);
+        return fail(err, ERR_DAMAGED, "%s is a database, but not a Cordon store", store->path);
     if (version > SCHEMA_VERSION)
-        return fail(err, -EPROTO, "store %s has version %d, and needs a later Cordon", store->path,
-                    version);
+        return fail(err, ERR_VERSION, "store %s has version %d, and needs a later Cordon",
+                    store->path, version);
     return version;
 }
 
@@ -65,7 +65,7 @@ static int check_no_server(const char *store_path, struct error *err)
     if (lock.l_type == F_UNLCK)
         return 0;
     if (lock.l_pid != getpid())
-        return fail(err, -EPROTO,
+        return fail(err, ERR_VERSION,
                     "a server of an earlier Cordon is running, and would fail if this version "
                     "upgraded its store: stop or restart that server first (process %d, store %s)",
                     lock.l_pid, store_path);
@@ -136,7 +136,7 @@ static int read_handle_key(struct cordon_store *store, struct error *err)
     if (rc < 0)
         return rc;
     if (rc == 0 || database_column(row, 0).len != HANDLE_KEY_BYTES)
-        return fail(err, -EPROTO, "store %s has lost its key", store->path);
+        return fail(err, ERR_DAMAGED, "store %s has lost its key", store->path);
     memcpy(store->handle_key, database_column(row, 0).data, HANDLE_KEY_BYTES);
     return 0;
 }

@@ -15,13 +15,13 @@ struct cordon_store;
 void store_expect_threads(void);
 
 /*
- * Returns 0, -EIO, an error of the file system, or -EPROTO: it is not a store, it is a later
- * version's, or it is an earlier version's and a server of that version is using it.
+ * Returns 0, -EIO, an error of the file system, ERR_DAMAGED if it is not a store, or ERR_VERSION:
+ * it is a later version's, or an earlier version's while a server of that version is using it.
  */
 int store_open(const char *path, struct cordon_store **out, struct error *err);
 void store_close(struct cordon_store *store);
 
-/* -EPROTO if a later version has migrated it since it was opened. */
+/* ERR_VERSION if a later version has migrated it since it was opened. */
 int store_check_version(struct cordon_store *store, struct error *err);
 
 /* Empties the write-ahead log, which can hold deleted rows. False if readers prevent it. */

@@ -54,18 +54,18 @@ def test_streams_take_no_threads_and_lock_out_no_approver(sanitized, serve, clos
     wait_for(lambda: server.metric("streams") == 0)
 
 
-def test_however_many_tenants_fill_up_there_is_room_for_the_next(sanitized, closing):
+def test_tenants_that_fill_up_leave_room_for_the_next(sanitized, closing):
     sanitized.tool("pay", approval=True)
     sanitized.env["CORDON_ACCEL"] = "tcg"
     few_files = ("prlimit", "--nofile=64:800")
     with Server(sanitized, "--tools", "tools.json", prefix=few_files) as server:
         assert any("(ulimit -Hn) is 800" in line["message"] for line in server.log(event="start"))
         counts = []
-        for tenant in "abcd":
+        for tenant in "abcdefghijkl":
             _, streams, why = follow_until_refused(server, closing, tenant)
             assert "has its share" in why
             counts.append(len(streams))
-        assert counts == [175, 88, 44, 22]
+        assert counts == [132, 66, 33, 16, 8] + [4] * 7
         assert server.get("/healthz", key=False) == {"status": "ok"}
         assert server.run("return 1", tenant="newcomer")["value"] == 1
 

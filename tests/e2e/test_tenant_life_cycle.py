@@ -8,6 +8,7 @@ import time
 
 import pytest
 from conftest import wait_for
+from serving import Server
 
 DAY_MS = 86400_000
 
@@ -96,6 +97,23 @@ def test_an_approval_does_not_expire_while_its_tenant_is_suspended(sanitized, se
     server.cli("tenant", "resume", "acme")
     server.decide(run["approvals"][0])
     assert server.finish(run)["value"] == 1
+
+
+@pytest.mark.parametrize(("days_suspended", "is_pending"), [(3, True), (1, False)])
+def test_the_operator_sees_an_approval_as_it_was_at_the_suspension(
+    sanitized, serve, days_suspended, is_pending
+):
+    sanitized.tool("pay", approval=True)
+    server = serve()
+    approval = server.run("return await pay(1)")["approvals"][0]["id"]
+    server.cli("tenant", "suspend", "acme")
+    now_ms = int(time.time() * 1000)
+    execute(server, f"UPDATE tenants SET suspended_ms = {now_ms - days_suspended * DAY_MS}")
+    execute(server, f"UPDATE approvals SET expires_ms = {now_ms - 2 * DAY_MS}")
+
+    assert (approval in sanitized("approvals", "ls", "--json").stdout) == is_pending
+    assert server.metric("approvals_pending") == is_pending
+    assert (sanitized("approvals", "approve", approval).returncode == 0) == is_pending
 
 
 def test_removal_deletes_its_data_and_keeps_its_audit_log_and_usage(sanitized, serve):
@@ -279,6 +297,23 @@ def test_each_tenant_keeps_its_finished_runs_for_its_own_time(sanitized, serve):
     assert [run["id"] for run in server.get("/v1/runs")["runs"]] == [recent["id"], paused["id"]]
     assert server.get(f"/v1/runs/{others['id']}", tenant="other")["value"] == 1
     assert server.usage()["runs"] == 28
+
+
+def test_a_tenant_whose_runs_cannot_be_pruned_holds_up_no_other(sanitized):
+    sanitized.env["CORDON_ACCEL"] = "tcg"
+    with Server(sanitized) as server:
+        server.run("return 1")
+        server.run("return 2", tenant="other")
+    execute(server, "UPDATE runs SET updated_ms = 1")
+    refusal = "WHEN old.tenant = 'acme' BEGIN SELECT raise(ABORT, 'a fault'); END"
+    execute(server, f"CREATE TRIGGER fault BEFORE DELETE ON runs {refusal}")
+    server.start()
+    try:
+        wait_for(lambda: server.log(level="error"))
+        assert "a fault" in server.log(level="error")[0]["message"]
+        assert execute(server, "SELECT tenant FROM runs") == [("acme",)]
+    finally:
+        server.stop()
 
 
 def test_a_time_for_retention_needs_its_unit(sanitized):

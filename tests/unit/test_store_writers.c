@@ -6,6 +6,7 @@
 #include "store/database.h"
 #include "store/runs.h"
 #include "store/sandboxes.h"
+#include "store/sessions.h"
 #include "support/check.h"
 
 #include <stdatomic.h>
@@ -103,6 +104,26 @@ static void a_sandbox_is_changed_only_from_its_latest_epoch(void **state)
     assert_string_equal(stored.owner, "first");
     succeed(sandbox_row_remove(second, &stored, true, &err));
     assert_int_equal(sandbox_row_find(first, "one", &stored, &err), ERR_NOT_FOUND);
+}
+
+static void only_the_latest_owner_says_whether_a_sandbox_lost_writes(void **state)
+{
+    struct sandbox_row fresh = { "one", .name = "one", .vcpus = 1 };
+    succeed(sandbox_row_add(first, &fresh, &err));
+
+    struct sandbox_row stale = fresh, stored;
+    succeed(sandbox_row_update(first, &fresh, "first", &err));
+    succeed(session_row_set_stop_reason(first, &fresh, "it crashed", true, &err));
+    assert_int_equal(session_row_set_stop_reason(second, &stale, "late", false, &err),
+                     ERR_STALE_EPOCH);
+    succeed(session_row_note_clean_stop(second, &stale, &err));
+    succeed(sandbox_row_find(second, "one", &stored, &err));
+    assert_true(stored.has_lost_writes);
+    assert_string_equal(stored.stop_reason, "it crashed");
+
+    succeed(session_row_note_clean_stop(first, &fresh, &err));
+    succeed(sandbox_row_find(second, "one", &stored, &err));
+    assert_false(stored.has_lost_writes);
 }
 
 static bool check_is_denied(const struct approval *approval, void *data)
@@ -321,6 +342,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(one_of_two_claims_wins_and_a_replaced_owner_writes_nothing),
         TEST(a_sandbox_is_changed_only_from_its_latest_epoch),
+        TEST(only_the_latest_owner_says_whether_a_sandbox_lost_writes),
         TEST(only_a_pending_approval_is_decided),
         TEST(writers_that_race_number_the_audit_log_without_a_gap),
         TEST(changes_that_wait_together_share_a_commit_and_one_that_fails_spoils_none),

@@ -1,10 +1,10 @@
 /* A tenant's own settings, usage, keys and audit log. */
 #include "api/native/native.h"
+#include "api/native/usage_formats.h"
 #include "base/json.h"
 #include "service/sandboxes/machines.h"
 #include "service/tenants/keys.h"
 #include "service/tenants/tenants.h"
-#include "service/tenants/usage.h"
 
 #include <inttypes.h>
 

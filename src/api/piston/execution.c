@@ -53,7 +53,7 @@ static int read_limit(const struct field *body, const char *stage, const char *k
 }
 
 static int read_stage(const struct field *body, const struct tenant *tenant, const char *command,
-                      struct stage_spec *stage, struct error *err)
+                      struct limited_spec *stage, struct error *err)
 {
     uint64_t max_ms = machines_max_command_ms(tenant);
     for (struct span rest = span_of(command), word; rest.len;) {
@@ -106,8 +106,8 @@ static int read_stages(const struct field *body, const struct tenant *tenant, st
                        struct error *err)
 {
     static const struct member members[] = {
-        { "args", STRINGS_AT(struct stage_spec, words, MAX_ARGUMENT_BYTES) },
-        { "stdin", read_input, offsetof(struct stage_spec, input) },
+        { "args", STRINGS_AT(struct limited_spec, words, MAX_ARGUMENT_BYTES) },
+        { "stdin", read_input, offsetof(struct limited_spec, input) },
         { 0 },
     };
     int rc = read_stage(body, tenant, out->runtime->compile, &out->compile, err);

@@ -5,18 +5,11 @@
 
 handler_fn get_runtimes, post_execution;
 
-struct stage_spec {
-    const char *name;
-    struct buf words; /* Each with its NUL. None if there is no such stage. */
-    struct buf input;
-    uint64_t timeout_ms, cpu_ms, memory_bytes;
-};
-
 struct execution {
     char language[64], range[256]; /* As they were given. */
     const struct runtime *runtime;
-    struct buf tree; /* Its files, as tree.h has them. */
-    struct stage_spec compile, run;
+    struct buf tree;                  /* Its files, as tree.h has them. */
+    struct limited_spec compile, run; /* A stage that the runtime lacks has no words. */
     uint64_t machine_memory_bytes;
 };
 

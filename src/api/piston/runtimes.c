@@ -1,11 +1,11 @@
 #include "api/piston/runtimes.h"
 
 #include "api/piston/execution.h"
-#include "api/piston/probe.h"
 #include "api/reply.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "service/sandboxes/machines.h"
+#include "service/sandboxes/probe.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -51,12 +51,12 @@ static bool recall(struct request *r, const struct runtime *runtime, struct inst
     return strcmp(out->image.digest, image.digest) == 0;
 }
 
-static int ask_version(struct request *r, const struct machine *machine,
+static int ask_version(struct request *r, const struct temporary_machine *machine,
                        const struct runtime *runtime, struct installed *out)
 {
     auto_buf struct buf text = { 0 };
     const uint64_t *parts = out->version.parts;
-    int rc = probe_run(r, machine, NULL, runtime->version_script, &text);
+    int rc = probe_run(&r->caller, machine, NULL, runtime->version_script, &text, &r->err);
     if (rc == 0 && version_find(buf_span(&text), &out->version))
         snprintf(out->version_text, sizeof(out->version_text), "%" PRIu64 ".%" PRIu64 ".%" PRIu64,
                  parts[0], parts[1], parts[2]);
@@ -77,7 +77,7 @@ static int ask_image(struct request *r, const struct runtime *wanted, struct ins
             continue;
 
         struct installed found = { machine.image };
-        rc = ask_version(r, &machine.machine, &runtimes[i], &found);
+        rc = ask_version(r, &machine, &runtimes[i], &found);
         if (rc < 0)
             return rc == ERR_NOT_RUNNING ? ERR_INTERNAL : rc;
 

@@ -4,9 +4,7 @@
 #include "api/piston/version.h"
 #include "api/request.h"
 #include "service/images/images.h"
-
-/* Each stage writes this script, for Node to run first. */
-#define NODE_PRELOAD "/run/preload.cjs"
+#include "service/sandboxes/limited_command.h"
 
 /* Lists are separated by spaces. */
 struct runtime {

@@ -108,13 +108,13 @@ static int perform(struct supervisor_request *request, uint8_t type)
 static enum service_answer perform_unless_outdated(struct supervisor_request *request, uint8_t type)
 {
     struct error *err = &request->err;
-    if (machines_check_store(request->service, err) == -EPROTO)
+    if (machines_check_store(request->service, err) == ERR_VERSION)
         return SERVICE_OUTDATED;
     if (perform(request, type) == 0)
         return SERVICE_DONE;
 
     struct error ignored;
-    bool is_outdated = machines_check_store(request->service, &ignored) == -EPROTO;
+    bool is_outdated = machines_check_store(request->service, &ignored) == ERR_VERSION;
     return is_outdated ? SERVICE_OUTDATED : SERVICE_FAILED;
 }
 
@@ -132,7 +132,7 @@ static bool serve_one(struct service *service, const char *machine, const struct
         return false;
 
     struct supervisor_request request = { service, machine, { message.body }, .err = opening->err };
-    enum service_answer type = opening->code == -EPROTO ? SERVICE_OUTDATED : SERVICE_FAILED;
+    enum service_answer type = opening->code == ERR_VERSION ? SERVICE_OUTDATED : SERVICE_FAILED;
     if (service)
         type = perform_unless_outdated(&request, message.type);
     auto_buf struct buf answer = request.answer;

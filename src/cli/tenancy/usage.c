@@ -1,5 +1,5 @@
 /* `cordon usage`. */
-#include "service/tenants/usage.h"
+#include "api/native/usage_formats.h"
 
 #include "cli/action.h"
 #include "cli/table.h"

@@ -5,7 +5,7 @@
 #include "channel/link.h"
 #include "protocol/supervisor.h"
 #include "sandbox/supervisor/call.h"
-#include "sandbox/vmm/folder_tag.h"
+#include "sandbox/vmm/machine_name.h"
 #include "sandbox/vmm/vmm.h"
 
 struct supervisor {

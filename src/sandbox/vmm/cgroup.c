@@ -4,7 +4,7 @@
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/text.h"
-#include "sandbox/vmm/folder_tag.h"
+#include "sandbox/vmm/machine_name.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

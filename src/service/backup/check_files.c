@@ -23,7 +23,8 @@ static int examine_image(int fd, const struct named_file *file, struct error *wh
     int rc = sparse_digest(fd, digest);
     if (rc < 0)
         return fail_errno(why, rc, "cannot be read");
-    return strcmp(digest, file->name) == 0 ? 0 : fail(why, -EBADMSG, "does not have that digest");
+    return strcmp(digest, file->name) == 0 ? 0
+                                           : fail(why, ERR_DAMAGED, "does not have that digest");
 }
 
 /* The host reads no more of a guest's file system than this. */
@@ -31,13 +32,13 @@ static int examine_disk(int fd, const struct named_file *file, struct error *why
 {
     uint64_t size = sparse_size(fd);
     if (size != file->size_bytes)
-        return fail(why, -EBADMSG, "has %" PRIu64 " bytes, and its row says %" PRIu64, size,
+        return fail(why, ERR_DAMAGED, "has %" PRIu64 " bytes, and its row says %" PRIu64, size,
                     file->size_bytes);
 
     char magic[2];
     if (pread(fd, magic, sizeof(magic), EXT4_MAGIC_OFFSET) != sizeof(magic) ||
         memcmp(magic, EXT4_MAGIC, sizeof(magic)) != 0)
-        return fail(why, -EBADMSG, "holds no ext4 file system");
+        return fail(why, ERR_DAMAGED, "holds no ext4 file system");
     return 0;
 }
 
@@ -45,13 +46,13 @@ static int examine(const struct checker *checker, const struct named_file *file,
 {
     auto_close int fd = row_file_open(checker->home_fd, file);
     if (fd == -ENOENT)
-        return fail(why, -ENOENT, "is missing");
+        return fail(why, fd, "is missing");
     if (fd < 0)
         return fail_errno(why, fd, "does not open");
 
     struct stat info;
     if (fstat(fd, &info) < 0 || !S_ISREG(info.st_mode))
-        return fail(why, -EBADMSG, "is not a regular file");
+        return fail(why, ERR_DAMAGED, "is not a regular file");
     if (strcmp(file->folder, PINS_FOLDER) != 0)
         return examine_disk(fd, file, why);
     return checker->has_verified_images ? 0 : examine_image(fd, file, why);

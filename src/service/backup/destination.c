@@ -159,7 +159,7 @@ int destination_create_file(const struct restore_destination *destination, const
     mode_t mode = span_starts(span_of(name), PINS_FOLDER "/") ? 0444 : 0600;
     int fd = openat(destination->fd, file, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (fd < 0 && errno == EEXIST)
-        return fail(err, -EBADMSG, "the backup has %s twice", name);
+        return fail(err, ERR_DAMAGED, "the backup has %s twice", name);
     return fd < 0 ? fail_errno(err, -errno, "cannot create %s", name) : fd;
 }
 

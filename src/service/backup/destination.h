@@ -32,7 +32,5 @@ int destination_commit(struct restore_destination *destination, struct error *er
 /* Unless it has been committed, it is emptied again. */
 void destination_close(struct restore_destination *destination);
 
-#define auto_destination auto_with(destination_close)
-
 /* Whether a restore is filling this state folder, or was cut off. */
 bool home_has_restore_marker(int home_fd);

@@ -26,7 +26,7 @@ static int next_member(struct backup_reader *reader, struct error *err)
 {
     int rc = tar_next(&reader->tar, &reader->member, err);
     if (rc == 0)
-        return fail(err, -EBADMSG, "the backup is cut short");
+        return fail(err, ERR_DAMAGED, "the backup is cut short");
     if (rc < 0)
         return rc;
     return member_check(reader->member.name, reader->member.size_bytes, err);
@@ -63,7 +63,7 @@ static int extract_file(struct backup_reader *reader, struct error *err)
 {
     const char *name = reader->member.name;
     if (is_at(reader, HEADER_MEMBER) || is_at(reader, CHECKSUMS_MEMBER))
-        return fail(err, -EBADMSG, "the backup has %s out of its place", name);
+        return fail(err, ERR_DAMAGED, "the backup has %s out of its place", name);
 
     auto_close int fd = destination_create_file(reader->destination, name, err);
     if (fd < 0)
@@ -84,7 +84,7 @@ static int read_header(struct backup_reader *reader, int fd, struct backup_heade
     if (rc < 0)
         return fail(err, rc, "this is not a backup of Cordon's: %s", err->message);
     if (!is_at(reader, HEADER_MEMBER))
-        return fail(err, -EBADMSG, "this is not a backup of Cordon's: it has no header");
+        return fail(err, ERR_DAMAGED, "this is not a backup of Cordon's: it has no header");
 
     auto_buf struct buf text = { 0 };
     rc = extract_text(reader, &text, err);
@@ -114,11 +114,11 @@ static int compare_checksums(struct span stated, struct span found, struct error
         if (span_equal(line, stated_line))
             continue;
         span_cut(&line, ' ', &digest);
-        return fail(err, -EBADMSG, "the backup is damaged: its checksums do not match at %.*s",
+        return fail(err, ERR_DAMAGED, "the backup is damaged: its checksums do not match at %.*s",
                     SPAN_ARGS(line));
     }
     if (stated.len)
-        return fail(err, -EBADMSG, "the backup is damaged: it lacks a file that it lists");
+        return fail(err, ERR_DAMAGED, "the backup is damaged: it lacks a file that it lists");
     return 0;
 }
 
@@ -128,7 +128,7 @@ static int verify_end(struct backup_reader *reader, struct error *err)
     if (rc < 0)
         return rc;
     if (!is_at(reader, CHECKSUMS_MEMBER))
-        return fail(err, -EBADMSG, "the backup has %s out of its place", reader->member.name);
+        return fail(err, ERR_DAMAGED, "the backup has %s out of its place", reader->member.name);
 
     auto_buf struct buf stated = { 0 };
     rc = extract_text(reader, &stated, err);
@@ -138,7 +138,7 @@ static int verify_end(struct backup_reader *reader, struct error *err)
         return rc;
 
     rc = tar_next(&reader->tar, &reader->member, err);
-    return rc > 0 ? fail(err, -EBADMSG, "the backup goes on after its checksums") : rc;
+    return rc > 0 ? fail(err, ERR_DAMAGED, "the backup goes on after its checksums") : rc;
 }
 
 int backup_extract(int fd, const struct restore_destination *destination, struct progress *progress,

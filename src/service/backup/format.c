@@ -54,10 +54,10 @@ int member_check(const char *name, uint64_t size_bytes, struct error *err)
         if (!span_starts(span_of(name), prefix) || !members[i].is_rest(name + strlen(prefix)))
             continue;
         if (size_bytes > members[i].max_bytes)
-            return fail(err, -EBADMSG, "%s is too large for a backup", name);
+            return fail(err, ERR_DAMAGED, "%s is too large for a backup", name);
         return 0;
     }
-    return fail(err, -EBADMSG, "\"%.200s\" does not belong in a backup", name);
+    return fail(err, ERR_DAMAGED, "\"%.200s\" does not belong in a backup", name);
 }
 
 int member_add_checksum(const char *name, int fd, struct buf *checksums, struct error *err)
@@ -69,7 +69,7 @@ int member_add_checksum(const char *name, int fd, struct buf *checksums, struct 
 
     bool is_image = span_starts(span_of(name), PINS_FOLDER "/");
     if (is_image && strcmp(name + strlen(PINS_FOLDER "/"), digest) != 0)
-        return fail(err, -EBADMSG, "%s is damaged: it does not have that digest", name);
+        return fail(err, ERR_DAMAGED, "%s is damaged: it does not have that digest", name);
 
     buf_printf(checksums, "%s %s\n", digest, name);
     return checksums->failed ? fail_memory(err) : 0;
@@ -95,7 +95,7 @@ int backup_header_decode(struct span text, struct backup_header *out, struct err
     json_int_t created_ms = json_integer_value(json_object_get(json, "createdAtMs"));
     json_int_t stored_bytes = json_integer_value(json_object_get(json, "storedBytes"));
     if (version < 1 || created_ms < 1 || created_ms > MAX_TIME_MS || stored_bytes < 0)
-        return fail(err, -EBADMSG, "the backup's " HEADER_MEMBER " is damaged");
+        return fail(err, ERR_DAMAGED, "the backup's " HEADER_MEMBER " is damaged");
     *out = (struct backup_header){ (uint64_t)created_ms, (uint64_t)stored_bytes };
     return 0;
 }

@@ -33,7 +33,7 @@ static int take_file(struct restoration *restoration, struct cordon_store *store
 {
     auto_close int fd = row_file_open(restoration->destination.fd, file);
     if (fd < 0)
-        return fail(err, -EBADMSG, "the backup lacks %s/%s, which its store names", file->folder,
+        return fail(err, ERR_DAMAGED, "the backup lacks %s/%s, which its store names", file->folder,
                     file->name);
     if (strcmp(file->folder, DISKS_FOLDER) != 0)
         return 0;
@@ -77,7 +77,7 @@ static int prepare_store(struct restoration *restoration, struct error *err)
     if (path.failed)
         return fail_memory(err);
     if (access(path.data, F_OK) < 0)
-        return fail(err, -EBADMSG, "the backup has no store");
+        return fail(err, ERR_DAMAGED, "the backup has no store");
 
     /* Before any of its triggers can run. */
     auto_store struct cordon_store *store = NULL;

@@ -3,7 +3,8 @@
 #include "base/time.h"
 #include "service/operator/each_tenant.h"
 #include "service/runs/scheduler.h"
-#include "service/sandboxes/internal.h"
+#include "service/sandboxes/sandboxes.h"
+#include "service/sandboxes/upkeep.h"
 #include "service/tenants/tenants.h"
 #include "service/tenants/usage.h"
 

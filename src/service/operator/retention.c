@@ -68,9 +68,17 @@ int retention_prune_runs(struct service *service, struct error *err)
 
     auto_buf struct buf names = { 0 };
     rc = run_rows_list_tenants(context.store, &names, err);
-    for (struct span rest = buf_span(&names); rc == 0 && rest.len;)
-        rc = prune_tenant(&context, strings_next(&rest), err);
-    return rc;
+    if (rc < 0)
+        return rc;
+
+    int first_failure = 0;
+    struct error later;
+    for (struct span rest = buf_span(&names); rest.len;) {
+        rc = prune_tenant(&context, strings_next(&rest), first_failure ? &later : err);
+        if (!first_failure)
+            first_failure = rc;
+    }
+    return first_failure;
 }
 
 static int prune_logs_of(const struct context *context, struct tenant *tenant, void *data,

@@ -2,7 +2,8 @@
 
 #include "base/log.h"
 #include "sandbox/network.h"
-#include "service/sandboxes/internal.h"
+#include "service/sandboxes/sandboxes.h"
+#include "service/sandboxes/upkeep.h"
 #include "service/sealed.h"
 #include "service/tenants/signing.h"
 #include "service/tenants/tenants.h"

@@ -34,8 +34,6 @@ int run_watch_clear(struct run_watch *watch, struct error *err);
 
 void run_watch_end(struct run_watch *watch);
 
-#define auto_run_watch auto_with(run_watch_end)
-
 /* For the scheduler. The last gives its one watch the outcome of a run that is not stored. */
 void run_watches_notify(const char *id);
 void run_watches_fail(const char *id, int code, const char *message);

@@ -9,6 +9,7 @@
 #include "service/context.h"
 #include "service/sandboxes/orphans.h"
 #include "service/sandboxes/sandboxes.h"
+#include "service/sandboxes/upkeep.h"
 
 /* It starts the name of a scratch sandbox. No caller can choose a name with a colon. */
 #define SCRATCH_PREFIX "mcp:"
@@ -92,9 +93,6 @@ int policy_apply(const struct context *context, const struct sandbox *sandbox,
 int policy_replace(const struct context *context, struct sandbox *sandbox,
                    const struct document *policy, struct error *err);
 
-/* Applies its policy again, if it is running, under its ceiling as that is now. */
-int policy_renew(const struct context *context, const char *id, struct error *err);
-
 int environment_load(const struct context *context, const char *id, struct document *out,
                      struct error *err);
 
@@ -137,9 +135,6 @@ int disk_report_bad(const struct context *context, const struct sandbox_row *row
 int sandbox_create(const struct context *context, const struct sandbox_spec *spec, bool is_scratch,
                    struct sandbox *out, struct error *err);
 
-/* Removes one whose creation was cut off, unless its creator is still at work. */
-int sandbox_discard_unfinished(const struct context *context, const char *id, struct error *err);
-
 /* ---- lifecycle.c. All of these need the lock. ----------------------------------------------- */
 
 /* Stores its row, with a session that is to start, if the quotas have room for that. */
@@ -157,7 +152,8 @@ int session_begin(const struct context *context, struct sandbox *sandbox, const 
 int session_save(const struct context *context, struct sandbox *sandbox, struct error *err);
 
 /* ERR_FILES_LOST if it has stopped, now or earlier, without writing all of its files. */
-int sandbox_stop_machine(const struct context *context, const char *disk, struct error *err);
+int sandbox_stop_machine(const struct context *context, const struct sandbox_row *row,
+                         struct error *err);
 
 /* The same for a disk that is to go. */
 int sandbox_abandon_machine(const struct context *context, const struct sandbox_row *row,
@@ -223,9 +219,8 @@ void upgrade_take_over(const struct context *context);
 /* Nobody chose that stop, so it keeps the files of a sandbox that is not persistent. */
 bool sandbox_was_stopped_by_upgrade(const struct sandbox_row *row);
 
-/* sweep.c. The second is only the part that unlinks what the store says was deleted. */
+/* sweep.c */
 void sweep(const struct context *context);
-void sweep_deleted(const struct context *context);
 
 /* orphans.c */
 int orphans_find_all(const struct context *context, struct buf *out, struct error *err);

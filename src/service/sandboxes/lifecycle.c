@@ -14,19 +14,24 @@
 
 /* ---- Stopping ------------------------------------------------------------------------------- */
 
-int sandbox_stop_machine(const struct context *context, const char *disk, struct error *err)
+int sandbox_stop_machine(const struct context *context, const struct sandbox_row *row,
+                         struct error *err)
 {
+    int rc = sandbox_row_check_epoch(context->store, row, err);
+    if (rc < 0)
+        return rc;
+
     struct error ignored;
-    int rc = machine_stop(context->paths, disk, err);
+    rc = machine_stop(context->paths, row->disk, err);
     if (rc == 0)
-        session_row_note_clean_stop(context->store, disk, &ignored);
+        session_row_note_clean_stop(context->store, row, &ignored);
     if (rc != ERR_NOT_RUNNING)
         return rc;
 
-    struct sandbox_row row;
-    rc = sandbox_row_find_by_disk(context->store, disk, &row, err);
-    if (rc == 0 && row.has_lost_writes)
-        return fail(err, ERR_FILES_LOST, "the sandbox had already ended: %s", row.stop_reason);
+    struct sandbox_row ended;
+    rc = sandbox_row_find_by_disk(context->store, row->disk, &ended, err);
+    if (rc == 0 && ended.has_lost_writes)
+        return fail(err, ERR_FILES_LOST, "the sandbox had already ended: %s", ended.stop_reason);
     return rc;
 }
 
@@ -75,7 +80,7 @@ int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, str
         return rc;
 
     /* One that lost its last writes has stopped all the same, and its session says so. */
-    sandbox_stop_machine(context, row->disk, &ignored);
+    sandbox_stop_machine(context, row, &ignored);
     rc = measure_disk(context, row, err);
     if (rc < 0)
         return rc;
@@ -101,11 +106,7 @@ int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, str
 /* For the operator, who hears of it in the machine's own words. */
 static int stop_by_name(const struct context *context, struct sandbox *sandbox, struct error *err)
 {
-    int rc = sandbox_row_check_epoch(context->store, &sandbox->row, err);
-    if (rc < 0)
-        return rc;
-
-    rc = sandbox_stop_machine(context, sandbox->row.disk, err);
+    int rc = sandbox_stop_machine(context, &sandbox->row, err);
     /* Its next start makes up for a failure here, as on a full disk. */
     struct error ignored;
     if (sandbox->row.is_active && (rc == 0 || rc == ERR_FILES_LOST))

@@ -72,5 +72,5 @@ void machines_check_host(struct service *service, bool allows_emulation);
 /* After that: ERR_NO_SANDBOXES, with the reason, if it may not. */
 int machines_are_available(const struct service *service, struct error *err);
 
-/* For a supervisor's service: -EPROTO once a later version has migrated the store. */
+/* For a supervisor's service: ERR_VERSION once a later version has migrated the store. */
 int machines_check_store(struct service *service, struct error *err);

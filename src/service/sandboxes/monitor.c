@@ -79,7 +79,7 @@ static int check(const struct context *context, const struct sandbox_row *row, s
     if (sandbox_is_scratch(row))
         return scratch_discard(context, &sandbox.row, err);
 
-    if (sandbox_stop_machine(context, sandbox.row.disk, err) == ERR_FILES_LOST)
+    if (sandbox_stop_machine(context, &sandbox.row, err) == ERR_FILES_LOST)
         log_message("warn", "sandbox", row->id, err->message);
     return sandbox_clean_up(context, &sandbox, err);
 }

@@ -122,6 +122,6 @@ int sandboxes_connect_port(struct service *service, struct span route_key, uint3
 void port_socket_close(struct port_socket *socket)
 {
     close_fd(&socket->fd);
-    admission_end(&socket->admission, 0);
+    admission_end(&socket->admission);
     *socket = NO_PORT_SOCKET;
 }

@@ -178,6 +178,10 @@ static int apply_stored_policy(const struct context *context, struct sandbox *sa
     rc = policy_load(context, sandbox->row.id, false, &policy, err);
     if (rc < 0)
         return rc;
+
+    rc = sandbox_row_check_epoch(context->store, &sandbox->row, err);
+    if (rc < 0)
+        return rc;
     return policy_apply(context, sandbox, &policy, err);
 }
 
@@ -189,6 +193,7 @@ int policy_renew(const struct context *context, const char *id, struct error *er
     if (rc == 0 || rc == ERR_NOT_RUNNING || rc == ERR_NO_GATEWAY || lock_fd == ERR_NOT_FOUND)
         return 0;
 
+    /* Even under a stale epoch: the new owner may have read the ceiling before it changed. */
     const struct document deny_all = { 0 };
     struct error ignored;
     bool is_cut_off = lock_fd >= 0 && policy_apply(context, &sandbox, &deny_all, &ignored) == 0;

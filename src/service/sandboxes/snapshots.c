@@ -114,11 +114,9 @@ static int take(const struct context *context, struct sandbox *sandbox, struct s
 static int stop_and_take(const struct context *context, struct sandbox *sandbox,
                          struct snapshot_spec spec, struct snapshot_row *out, struct error *err)
 {
-    int rc = sandbox_row_check_epoch(context->store, &sandbox->row, err);
-    if (rc < 0)
+    int rc = sandbox_stop_machine(context, &sandbox->row, err);
+    if (rc == ERR_STALE_EPOCH)
         return rc;
-
-    rc = sandbox_stop_machine(context, sandbox->row.disk, err);
     if (rc < 0 && rc != ERR_FILES_LOST)
         return ERR_BAD_DISK;
 

@@ -93,14 +93,13 @@ static int store_reason(const struct context *context, const struct sandbox_row 
 {
     struct error reason;
     error_format(&reason, 0, STOP_REASON "%s%s", obstacle, has_lost_writes ? LOST_WRITES_NOTE : "");
-    return session_row_set_stop_reason(context->store, row->id, reason.message, has_lost_writes,
-                                       err);
+    return session_row_set_stop_reason(context->store, row, reason.message, has_lost_writes, err);
 }
 
 static int stop(const struct context *context, struct sandbox *sandbox, const char *obstacle,
                 bool is_adopted, struct error *err)
 {
-    /* First, so that its files are kept also if this process dies and another cleans up. */
+    /* First, for its check of the epoch, and so that its files are kept if this process dies. */
     const struct sandbox_row *row = &sandbox->row;
     int rc = store_reason(context, row, obstacle, true, err);
     if (rc < 0)

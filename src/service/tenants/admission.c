@@ -1,15 +1,18 @@
 #include "service/tenants/admission.h"
 
+#include "base/name_table.h"
 #include "base/time.h"
 
 #include <inttypes.h>
 #include <pthread.h>
-#include <search.h>
 
 enum {
     SECOND_NS = 1000000000,
     /* Its socket, and what it waits for. */
-    DESCRIPTORS_FOR_REQUEST = 2
+    DESCRIPTORS_FOR_REQUEST = 2,
+    /* One part in so many of each capacity is only for a tenant's first few. */
+    RESERVE_DIVISOR = 4,
+    MAX_HELD_FROM_RESERVE = 4
 };
 
 static struct resource_limit {
@@ -26,35 +29,11 @@ static struct resource_limit {
 };
 
 struct request_account {
-    char tenant[NAME_SIZE];
     uint64_t held[2][RESOURCE_COUNT], booked_until_ns[2]; /* By agents, and by deciders. */
-    uint64_t refused_count, by_class[STATUS_CLASS_COUNT];
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void *accounts;
-
-static int compare_names(const void *left, const void *right)
-{
-    return strcmp(left, right);
-}
-
-/* Only the operator makes tenants, so there cannot be too many, and none is ever freed. */
-static struct request_account *account_of(const char *tenant)
-{
-    pthread_mutex_lock(&lock);
-    struct request_account **found = tfind(tenant, &accounts, compare_names);
-    struct request_account *account = found ? *found : calloc(1, sizeof(*account));
-    if (!account)
-        abort();
-    if (!found) {
-        COPY_TEXT(account->tenant, tenant);
-        if (!tsearch(account, &accounts, compare_names))
-            abort();
-    }
-    pthread_mutex_unlock(&lock);
-    return account;
-}
+static struct name_table accounts = NAME_TABLE_OF(struct request_account);
 
 uint64_t admission_fit_descriptors(uint64_t count)
 {
@@ -69,13 +48,22 @@ static uint64_t *held_of(const struct admission *admission, enum resource resour
     return &admission->account->held[is_apart][resource];
 }
 
+static bool is_within_share(const struct resource_limit *limit, uint64_t held)
+{
+    if (held < MAX_HELD_FROM_RESERVE)
+        return limit->in_use < limit->capacity;
+
+    uint64_t unreserved = limit->capacity - limit->capacity / RESERVE_DIVISOR;
+    return limit->in_use + held < unreserved;
+}
+
 /* With the lock. */
 static int check_room(const struct resource_limit *limit, uint64_t held, struct error *err)
 {
     if (held >= limit->of_tenant)
         return fail(err, ERR_OVER_QUOTA, "the tenant may have %" PRIu64 " %s", limit->of_tenant,
                     limit->what);
-    if (held >= limit->capacity - limit->in_use)
+    if (!is_within_share(limit, held))
         return fail(err, ERR_OVER_QUOTA,
                     "the server is busy, and the tenant has its share of %" PRIu64 " %s", held,
                     limit->what);
@@ -124,7 +112,8 @@ static bool fits_rate(const struct admission *admission, uint64_t max_rate)
 int admission_begin(const struct caller *caller, struct admission *out, struct error *err)
 {
     const struct tenant *tenant = &caller->tenant;
-    *out = (struct admission){ account_of(tenant->name), caller_may(caller, MAY_DECIDE) };
+    *out = (struct admission){ name_table_get(&accounts, tenant->name),
+                               caller_may(caller, MAY_DECIDE) };
     if (!fits_rate(out, tenant->max_rate))
         return fail(err, ERR_OVER_RATE, "the tenant may make %" PRIu64 " request%s a second",
                     tenant->max_rate, tenant->max_rate == 1 ? "" : "s");
@@ -137,36 +126,26 @@ int admission_begin(const struct caller *caller, struct admission *out, struct e
 
 int admission_begin_port(const char *tenant, struct admission *out, struct error *err)
 {
-    *out = (struct admission){ account_of(tenant) };
+    *out = (struct admission){ name_table_get(&accounts, tenant) };
     return admission_take(out, RESOURCE_PORT_CONNECTION, err);
 }
 
-void admission_end(struct admission *admission, unsigned status)
+void admission_end(struct admission *admission)
 {
-    struct request_account *account = admission->account;
     for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++)
         admission_give_back(admission, resource);
     admission->account = NULL;
-    if (!account || !status)
-        return;
-
-    pthread_mutex_lock(&lock);
-    account->by_class[MIN(status / 100, STATUS_CLASS_COUNT - 1U)]++;
-    account->refused_count += status == 429;
-    pthread_mutex_unlock(&lock);
 }
 
 struct request_counts admission_read_counts(const char *tenant)
 {
-    const struct request_account *account = account_of(tenant);
+    const struct request_account *account = name_table_get(&accounts, tenant);
     struct request_counts counts = { 0 };
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < ARRAY_LEN(account->held); i++) {
         counts.open += account->held[i][RESOURCE_REQUEST];
         counts.on_threads += account->held[i][RESOURCE_THREAD];
     }
-    counts.refused = account->refused_count;
-    memcpy(counts.by_class, account->by_class, sizeof(counts.by_class));
     pthread_mutex_unlock(&lock);
     return counts;
 }

@@ -1,7 +1,7 @@
 /*
  * Which requests a server takes on. Each tenant has fixed limits, and the server has a capacity.
- * A tenant may only take more of that while it has less than is still free. So however many tenants
- * take all that they can, there is room for the next.
+ * A quarter of that is a reserve, for each tenant's first four. Of the rest, a tenant may take more
+ * only while it has less than is still free.
  */
 #pragma once
 
@@ -35,17 +35,12 @@ int admission_begin_port(const char *tenant, struct admission *out, struct error
 int admission_take(struct admission *admission, enum resource resource, struct error *err);
 void admission_give_back(struct admission *admission, enum resource resource);
 
-/* Gives everything back, and counts the request under its HTTP status. */
-void admission_end(struct admission *admission, unsigned status);
-
-enum {
-    STATUS_CLASS_COUNT = 6
-};
+/* Gives everything back. */
+void admission_end(struct admission *admission);
 
 /* Of one tenant, in this process. */
 struct request_counts {
-    uint64_t open, on_threads, refused;
-    uint64_t by_class[STATUS_CLASS_COUNT];
+    uint64_t open, on_threads;
 };
 
 struct request_counts admission_read_counts(const char *tenant);

@@ -1,36 +1,13 @@
 #include "service/tenants/quotas.h"
 
+#include "base/name_table.h"
 #include "service/context.h"
 
 #include <inttypes.h>
 #include <pthread.h>
-#include <search.h>
-
-struct account {
-    char tenant[NAME_SIZE];
-    struct load load;
-};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void *accounts;
-
-static int compare_names(const void *left, const void *right)
-{
-    return strcmp(left, right);
-}
-
-/* With the lock. Only the operator makes tenants, so there cannot be too many. */
-static struct account *account_of(const char *tenant)
-{
-    struct account **found = tfind(tenant, &accounts, compare_names);
-    if (found)
-        return *found;
-    struct account *account = calloc(1, sizeof(*account));
-    if (!account || !tsearch(memcpy(account->tenant, tenant, strnlen(tenant, NAME_SIZE - 1)),
-                             &accounts, compare_names))
-        abort();
-    return account;
-}
+static struct name_table loads = NAME_TABLE_OF(struct load);
 
 static int check(const struct tenant *tenant, struct load sum, struct load more, struct error *err)
 {
@@ -62,11 +39,11 @@ static struct load add(struct load a, struct load b)
 static int quota_take(const struct tenant *tenant, struct load more, struct error *err)
 {
     pthread_mutex_lock(&lock);
-    struct account *account = account_of(tenant->name);
-    struct load sum = add(account->load, more);
+    struct load *held = name_table_get(&loads, tenant->name);
+    struct load sum = add(*held, more);
     int rc = check(tenant, sum, more, err);
     if (rc == 0)
-        account->load = sum;
+        *held = sum;
     pthread_mutex_unlock(&lock);
     return rc;
 }
@@ -74,10 +51,10 @@ static int quota_take(const struct tenant *tenant, struct load more, struct erro
 void quota_return(const char *tenant, struct load less)
 {
     pthread_mutex_lock(&lock);
-    struct account *account = account_of(tenant);
+    struct load *held = name_table_get(&loads, tenant);
     struct load negative = { -less.runs, -less.sandboxes, -less.memory_bytes,
                              -less.snapshot_bytes };
-    account->load = add(account->load, negative);
+    *held = add(*held, negative);
     pthread_mutex_unlock(&lock);
 }
 
@@ -85,7 +62,8 @@ int quota_read_load(struct cordon_store *store, const char *tenant, bool has_sna
                     struct load *out, struct error *err)
 {
     pthread_mutex_lock(&lock);
-    struct load load = account_of(tenant)->load;
+    const struct load *held = name_table_get(&loads, tenant);
+    struct load load = *held;
     pthread_mutex_unlock(&lock);
 
     struct stored_usage stored;

@@ -1,24 +1,11 @@
-/* Reports of usage, and their two forms. */
 #include "service/tenants/usage.h"
 
-#include "base/json.h"
 #include "base/time.h"
 #include "service/context.h"
-
-#include <inttypes.h>
-
-#define GIB_HOUR_IN_MIB_MS (1024.0 * HOUR_MS)
-#define GIB_HOUR_IN_BYTE_MS (1024.0 * 1024 * GIB_HOUR_IN_MIB_MS)
 
 enum {
     MAX_PERIODS = 1000,
     FIRST_YEAR = 2000
-};
-
-const char *const usage_columns[USAGE_COLUMN_COUNT] = {
-    "tenant",           "from",        "to",           "runs",
-    "sessions",         "executions",  "activeCpuMs",  "memoryGibHours",
-    "snapshotGibHours", "egressBytes", "ingressBytes",
 };
 
 static struct tm parts_of(uint64_t time_ms)
@@ -33,7 +20,7 @@ static uint64_t time_of(struct tm parts)
     return (uint64_t)timegm(&parts) * 1000;
 }
 
-static void format_time(char out[NAME_SIZE], uint64_t time_ms)
+void usage_format_time(char out[NAME_SIZE], uint64_t time_ms)
 {
     struct tm parts = parts_of(time_ms);
     strftime(out, NAME_SIZE, "%FT%TZ", &parts);
@@ -52,7 +39,7 @@ static int read_time(struct span text, const char *name, uint64_t *out, struct e
     struct tm parts = { 0 };
     bool is_time = strptime(whole, "%FT%TZ", &parts) && parts.tm_year + 1900 >= FIRST_YEAR;
     uint64_t time_ms = is_time ? time_of(parts) : 0;
-    format_time(again, time_ms);
+    usage_format_time(again, time_ms);
     if (!is_time || strcmp(again, whole) != 0 || time_ms % HOUR_MS)
         return fail(err, ERR_INVALID,
                     "%s must be a month, a day or an hour in UTC, like 2027-01, 2027-01-31 or "
@@ -173,56 +160,4 @@ int usage_report(struct service *service, const struct caller *caller,
     if (tenant)
         return report_tenant(context.store, tenant, &request, lines, err);
     return report_all(context.store, &request, lines, err);
-}
-
-struct usage_cells usage_line_cells(const struct usage_line *line)
-{
-    const struct usage_amounts *amounts = &line->amounts;
-    struct usage_cells cells;
-    char(*cell)[NAME_SIZE] = cells.texts;
-    snprintf(*cell++, NAME_SIZE, "%s", line->tenant);
-    format_time(*cell++, line->period.from_ms);
-    format_time(*cell++, line->period.to_ms);
-    snprintf(*cell++, NAME_SIZE, "%" PRIu64, amounts->runs);
-    snprintf(*cell++, NAME_SIZE, "%" PRIu64, amounts->sessions);
-    snprintf(*cell++, NAME_SIZE, "%" PRIu64, amounts->executions);
-    snprintf(*cell++, NAME_SIZE, "%.3f", (double)amounts->cpu_us / 1000);
-    snprintf(*cell++, NAME_SIZE, "%.9f", (double)amounts->memory_mib_ms / GIB_HOUR_IN_MIB_MS);
-    snprintf(*cell++, NAME_SIZE, "%.9f", line->snapshot_byte_ms / GIB_HOUR_IN_BYTE_MS);
-    snprintf(*cell++, NAME_SIZE, "%" PRIu64, amounts->egress_bytes);
-    snprintf(*cell, NAME_SIZE, "%" PRIu64, amounts->ingress_bytes);
-    return cells;
-}
-
-void usage_add_json(struct buf *out, const struct buf *lines)
-{
-    buf_add_str(out, "{\"usage\":[");
-    buf_each(lines, const struct usage_line, line) {
-        struct usage_cells cells = usage_line_cells(line);
-        json_add_separator(out);
-        buf_add_char(out, '{');
-        for (size_t i = 0; i < USAGE_TEXT_COLUMN_COUNT; i++)
-            json_add_text_member(out, usage_columns[i], cells.texts[i]);
-        for (size_t i = USAGE_TEXT_COLUMN_COUNT; i < USAGE_COLUMN_COUNT; i++)
-            json_add_raw_member(out, usage_columns[i], span_of(cells.texts[i]));
-        buf_add_char(out, '}');
-    }
-    buf_add_str(out, "]}");
-}
-
-static const char *ending_of_column(size_t column)
-{
-    return column + 1 < USAGE_COLUMN_COUNT ? "," : "\r\n";
-}
-
-/* name_check() lets no tenant's name have a comma or a quote, or start as a formula does. */
-void usage_add_csv(struct buf *out, const struct buf *lines)
-{
-    for (size_t i = 0; i < USAGE_COLUMN_COUNT; i++)
-        buf_printf(out, "%s%s", usage_columns[i], ending_of_column(i));
-    buf_each(lines, const struct usage_line, line) {
-        struct usage_cells cells = usage_line_cells(line);
-        for (size_t i = 0; i < USAGE_COLUMN_COUNT; i++)
-            buf_printf(out, "%s%s", cells.texts[i], ending_of_column(i));
-    }
 }

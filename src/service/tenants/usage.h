@@ -33,23 +33,8 @@ struct usage_line {
 int usage_report(struct service *service, const struct caller *caller,
                  const struct usage_query *query, struct buf *lines, struct error *err);
 
-/* The columns of a line. Every one but the first three is a number. */
-enum {
-    USAGE_TEXT_COLUMN_COUNT = 3,
-    USAGE_COLUMN_COUNT = 11
-};
-
-extern const char *const usage_columns[USAGE_COLUMN_COUNT];
-
-struct usage_cells {
-    char texts[USAGE_COLUMN_COUNT][NAME_SIZE];
-};
-
-struct usage_cells usage_line_cells(const struct usage_line *line);
-
-/* {"usage": […]}, and RFC 4180's CSV with a line of headings. */
-void usage_add_json(struct buf *out, const struct buf *lines);
-void usage_add_csv(struct buf *out, const struct buf *lines);
+/* In the longest of the forms that a query takes. */
+void usage_format_time(char out[NAME_SIZE], uint64_t time_ms);
 
 /* ---- For the service itself: meter.c -------------------------------------------------------- */
 

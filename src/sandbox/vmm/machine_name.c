@@ -1,4 +1,4 @@
-#include "sandbox/vmm/folder_tag.h"
+#include "sandbox/vmm/machine_name.h"
 
 #include <stdint.h>
 #include <stdio.h>

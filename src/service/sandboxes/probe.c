@@ -1,4 +1,4 @@
-#include "api/piston/probe.h"
+#include "service/sandboxes/probe.h"
 
 #include "sandbox/vmm/host.h"
 
@@ -14,10 +14,9 @@ static int keep_start(void *data, const struct exec_event *event, struct error *
     return out->failed ? fail_memory(err) : 0;
 }
 
-int probe_run(struct request *r, const struct machine *machine, const char *user,
-              const char *script, struct buf *out)
+int probe_run(const struct caller *caller, const struct temporary_machine *machine,
+              const char *user, const char *script, struct buf *out, struct error *err)
 {
-    struct error *err = &r->err;
     auto_buf struct buf words = { 0 };
     strings_add(&words, "sh");
     strings_add(&words, "-c");
@@ -29,8 +28,8 @@ int probe_run(struct request *r, const struct machine *machine, const char *user
     struct exec_spec spec = { { .user = span_of(user), .arguments = buf_span(&words) },
                               host_patience_ms() };
     struct exec_handler handler = { keep_start, .data = out };
-    int rc = commands_run(r->service, &r->caller, machine, spec, &(struct exec_input){ 0 },
-                          &handler, &exec, err);
+    int rc = commands_run(machine->service, caller, &machine->machine, spec,
+                          &(struct exec_input){ 0 }, &handler, &exec, err);
     if (rc < 0)
         return rc;
     if (exec.ending != ENDING_EXITED)
