@@ -1,6 +1,7 @@
 """Namespaces, decorators and tuple labels must give what they give after the real tsc."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -226,6 +227,13 @@ PROGRAMS = {
         return [get(), access.q.get(b), access["#p"].has(b), access["#p"].has({}),
                 B[Symbol.metadata], B[Symbol.metadata].q, Symbol.metadata in Plain];
     """,
+    "decorators and parameter properties": """
+        const d = () => {};
+        class A { @d f = 1; constructor(public p = 4) {} }
+        class B extends A { @d m() {} constructor(readonly q = 5) { super(); } }
+        @d class C { accessor a = 1; constructor(public r = 6) { @d class D {} } }
+        return [new A(), new B(), new C()];
+    """,
     "forms of decorators": """
         const o = { id: 1, in: { id: 2, d() { note(this.id) } }, d() { note(this.id) } };
         const make = <T,>(x?: T) => () => { note(x) };
@@ -289,11 +297,21 @@ def source_of(name):
     return f"{PREFIX}{head}\nconst result = {value}\nreturn JSON.stringify([result, notes])"
 
 
+def without_padding(source):
+    """Generated code is placed by offset, so a missing space can put two pieces at one offset."""
+    source = re.sub(r"(?m)(^| )// .*", "", source)
+    return re.sub(r"(?<=[{;(\[,])\s+|\s+(?=[{}])", "", source)
+
+
+SOURCES = {name: source_of(name) for name in PROGRAMS}
+SOURCES |= {f"{name}, without padding": without_padding(text) for name, text in SOURCES.items()}
+
+
 @pytest.fixture(scope="module")
 def results_of_tsc():
     done = subprocess.run(
         [ROOT / ".deps/node/bin/node", "-e", WITH_TSC, ROOT / ".deps/npm/node_modules/typescript"],
-        input=json.dumps({name: source_of(name) for name in PROGRAMS}),
+        input=json.dumps(SOURCES),
         stdout=subprocess.PIPE,
         text=True,
         timeout=120,
@@ -302,9 +320,9 @@ def results_of_tsc():
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", SOURCES)
 def test_programs_agree_with_tsc(cordon, results_of_tsc, name):
-    result = cordon.json("run", cordon.write("a.ts", source_of(name)))
+    result = cordon.json("run", cordon.write("a.ts", SOURCES[name]))
     assert "value" in result, result
     assert json.loads(result["value"]) == results_of_tsc[name]
 

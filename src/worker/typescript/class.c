@@ -155,7 +155,12 @@ static int add_parameter_properties(struct stripper *stripper,
         return refuse(stripper, constructor->start,
                       "parameter properties need a super() call at the top level of the "
                       "constructor");
-    edit_insert_span(&stripper->edits, class_body->start + 1, buf_span(&fields));
+
+    /* A decorated class has its brace rewritten, and its first member's code may come right after.
+     */
+    bool is_brace_rewritten = edit_is_blank(&stripper->edits, class_body->start);
+    uint32_t top = is_brace_rewritten ? class_body->start : class_body->start + 1;
+    edit_insert_span(&stripper->edits, top, buf_span(&fields));
     edit_insert_span(&stripper->edits, before->end, buf_span(&assignments));
     return 0;
 }

@@ -392,8 +392,9 @@ static int rewrite_class(struct stripper *stripper, const struct syntax_node *no
     edit_printf(edits, child_token(stripper, node, "class")->start, "{\"%.*s\":", SPAN_ARGS(title));
     if (name)
         blank_node(stripper, name);
-    edit_printf(edits, body->start + 1,
-                "static{%s=%.*s=$class$.decorate(this,%d);$class$.run($class$.staticExtras,%s)}"
+    edit_blank(edits, body->start, body->start + 1);
+    edit_printf(edits, body->start,
+                "{static{%s=%.*s=$class$.decorate(this,%d);$class$.run($class$.staticExtras,%s)}"
                 "#$extras$=$class$.run($class$.instanceExtras,this);",
                 class.self, SPAN_ARGS(variable), has_static_private(stripper, body), class.self);
     return rewrite_members(&class, body);
