@@ -122,7 +122,9 @@ int approval_rows_list(struct cordon_store *store, const struct approval_query *
                        approval_fn *visit, void *data, struct error *err)
 {
     int count = visit_rows(store, query, visit, data, err);
-    return MIN(count, 0);
+    if (count != 0)
+        return MIN(count, 0);
+    return database_check_cursor(store, "approvals", query->tenant, query->page.after, err);
 }
 
 int approval_row_find(struct cordon_store *store, const struct approval_query *query,

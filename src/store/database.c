@@ -1,5 +1,7 @@
 #include "store/database.h"
 
+#include <stdio.h>
+
 int database_fail(struct cordon_store *store, struct error *err)
 {
     int code = sqlite3_errcode(store->db) == SQLITE_NOTADB ? ERR_DAMAGED : -EIO;
@@ -148,4 +150,18 @@ struct transaction store_begin_reading(struct cordon_store *store)
     struct error ignored;
     database_do(store, &ignored, "BEGIN", "");
     return (struct transaction){ store };
+}
+
+int database_check_cursor(struct cordon_store *store, const char *table, const char *tenant,
+                          struct span cursor, struct error *err)
+{
+    if (!cursor.len)
+        return 0;
+
+    char sql[80];
+    snprintf(sql, sizeof(sql), "SELECT 1 FROM %s WHERE id = ? AND +tenant = ?", table);
+    int count = database_do(store, err, sql, "tt", cursor, span_of(tenant));
+    if (count != 0)
+        return MIN(count, 0);
+    return fail(err, ERR_INVALID, UNKNOWN_CURSOR);
 }

@@ -70,6 +70,10 @@ int database_run(struct cordon_store *store, sqlite3_stmt *statement, struct err
 /* Prepares it and runs it. */
 #define database_do(store, err, ...) database_run(store, database_prepare(store, __VA_ARGS__), err)
 
+/* For a list whose cursor is a row's id: ERR_INVALID if the tenant has no such row. */
+int database_check_cursor(struct cordon_store *store, const char *table, const char *tenant,
+                          struct span cursor, struct error *err);
+
 int database_count_changes(struct cordon_store *store, sqlite3_stmt *statement, struct error *err);
 
 /* As database_do(), but it returns how many rows have changed. */

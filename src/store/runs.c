@@ -174,7 +174,9 @@ int run_rows_list(struct cordon_store *store, const char *tenant, enum run_state
     sqlite3_stmt *rows = database_prepare(store, sql, "ttti", span_of(tenant),
                                           span_of(state_names[state]), page.after, page.limit);
     int rc = visit_rows(store, rows, visit, data, err);
-    return MIN(rc, 0);
+    if (rc != 0)
+        return MIN(rc, 0);
+    return database_check_cursor(store, "runs", tenant, page.after, err);
 }
 
 int run_rows_list_all(struct cordon_store *store, run_row_fn *visit, void *data, struct error *err)

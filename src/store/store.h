@@ -45,6 +45,9 @@ void store_roll_back(struct transaction *transaction);
 /* What is read in this one is of one moment. Write nothing in it, and wait for nothing. */
 struct transaction store_begin_reading(struct cordon_store *store);
 
+/* An empty page in its place would look like the end of the list. */
+#define UNKNOWN_CURSOR "cursor names nothing in this list: start again from the first page"
+
 /* A part of a list: those that come after the one with this cursor, or from the start. */
 struct page {
     struct span after;

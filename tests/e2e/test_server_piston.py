@@ -23,6 +23,7 @@ REFUSED = [
     ({"files": [{"content": ""}] * 257}, "files has more than 256"),
     (with_file(content="6", encoding="hex"), "files[1].content is not valid hex"),
     (with_file(content="a!", encoding="base64"), "files[1].content is not valid base64"),
+    (with_file(content="aGk=", encoding="b64"), "files[1].encoding must be utf8, base64 or hex"),
     *((with_file(name=it), "files[1].name must name") for it in ("../a", "a/../b", "a/", ".", "/")),
     (with_file(name="a\0b"), "files[1].name has a NUL"),
     (with_file(name="a" * 251), "files[1].name is longer"),
@@ -38,6 +39,7 @@ REFUSED = [
 ALLOWED = [
     {"files": [{"content": ""}] * 256},
     with_file(name="a" * 250, content="-_8\n", encoding="base64"),
+    with_file(encoding="UTF-8"),
     with_file(name="/..a/./b", content="\0"),
     {"args": [""] * 102400, "stdin": None, "unknown": 1},
     {"compile_timeout": 300000, "run_timeout": 0, "run_memory_limit": -1},

@@ -244,6 +244,19 @@ def test_lists_come_in_pages(server):
     assert all_of("/v1/approvals?", "approvals") == [run["approvals"][0]["id"] for run in runs]
 
 
+def test_a_cursor_that_names_nothing_is_not_taken_for_the_end(server):
+    others = server.run(REFUNDS, input=[1], tenant="other")
+    run = server.run(REFUNDS, input=[1])
+    for path, last, foreign in [
+        ("runs", run["id"], others["id"]),
+        ("approvals", run["approvals"][0]["id"], others["approvals"][0]["id"]),
+    ]:
+        assert server.get(f"/v1/{path}?cursor={last}")[path] == []
+        for cursor in ("zz", foreign):
+            assert server.refusal("GET", f"/v1/{path}?cursor={cursor}").startswith("400")
+    assert server.refusal("GET", "/v1/keys?cursor=zz", role="admin").startswith("400")
+
+
 def test_a_locked_store_holds_up_only_those_who_write(server):
     server.run("return 0")
     with (

@@ -153,6 +153,8 @@ int get_keys(struct request *r)
             add_key(&listing.json, key, NULL);
         has_begun |= span_equal(page.after, id);
     }
+    if (!has_begun)
+        return fail(&r->err, ERR_INVALID, UNKNOWN_CURSOR);
     return reply_listing(r, &listing);
 }
 
@@ -166,7 +168,7 @@ static int reply_key(struct request *r, unsigned status, const struct key *key, 
 int post_key(struct request *r)
 {
     static const struct member members[] = {
-        { "role", CHARS_AT(struct key, role) },
+        { "role", CHARS_AT(struct key, role), .is_required = true },
         { "label", CHARS_AT(struct key, label) },
         { "expiresInMs", NUMBER_AT(struct key, lifetime_ms, 1, MAX_KEY_LIFETIME_MS) },
         { 0 },

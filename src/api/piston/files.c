@@ -79,14 +79,19 @@ static bool decode_hex(const struct buf *text, struct buf *out)
     return true;
 }
 
-/* Piston takes any other encoding for UTF-8. */
+/* Piston takes any other encoding for UTF-8, and so runs a mistyped one's text as it is. */
 static int read_content(const struct field *item, struct file *file, struct error *err)
 {
     auto_buf struct buf text = { 0 };
     struct field content = field_of(item, "content");
     char encoding[16] = "";
     int rc = field_copy(MEMBER(item, "encoding"), encoding, sizeof(encoding), err);
-    file->is_text = !text_among(span_of(encoding), "base64 hex");
+    if (rc < 0)
+        return rc;
+
+    file->is_text = !encoding[0] || text_among(span_of(encoding), "utf8 utf-8 UTF8 UTF-8");
+    if (!file->is_text && !text_among(span_of(encoding), "base64 hex"))
+        return field_refuse(MEMBER(item, "encoding"), err, "must be utf8, base64 or hex");
     if (!field_bytes(&content, file->is_text ? &file->content : &text))
         return field_refuse(&content, err, "is required as a string");
 
@@ -97,7 +102,7 @@ static int read_content(const struct field *item, struct file *file, struct erro
         is_valid = decode_base64(&text, &file->content);
     if (text.failed || file->content.failed)
         return fail_memory(err);
-    return is_valid ? rc : field_refuse(&content, err, "is not valid %s", encoding);
+    return is_valid ? 0 : field_refuse(&content, err, "is not valid %s", encoding);
 }
 
 static int read_all(const struct field *field, struct buf *files, struct error *err)

@@ -94,8 +94,10 @@ static int check_against_quotas(const struct sandbox_spec *spec, const struct sa
     if (!spec->vcpus && !spec->memory_bytes)
         return 0;
     if (row->memory_bytes > tenant->max_memory_bytes)
-        return fail(err, ERR_INVALID, "that is more memory than the tenant's %" PRIu64 " MiB",
-                    tenant->max_memory_bytes / MIB);
+        return fail(err, ERR_INVALID,
+                    "vcpus %" PRIu64 " with %" PRIu64
+                    " MiB is more memory than the tenant's %" PRIu64 " MiB",
+                    row->vcpus, row->memory_bytes / MIB, tenant->max_memory_bytes / MIB);
     /* Or a small one could claim every core, and no quota would count that. */
     if (row->vcpus > 1 && row->memory_bytes < row->vcpus * DEFAULT_MEMORY_BYTES)
         return fail(err, ERR_INVALID, "a sandbox must have %" PRIu64 " MiB of memory for each vCPU",
