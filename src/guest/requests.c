@@ -23,6 +23,7 @@ struct agent_request {
 };
 
 static struct event_base *loop;
+static bool has_had_command;
 
 /* The channel outlives its connections, and so do the commands whose streams it holds. */
 static struct {
@@ -64,9 +65,18 @@ static int on_trust(struct agent_request *request, struct error *err)
     return 0;
 }
 
+/*
+ * A memory cgroup is slow to make, and its removal leaves the kernel work for later. So the one
+ * that is ready for the first command stays until then, and so does that of the host's warm-up.
+ */
+static bool is_cgroup_needed(uint32_t id)
+{
+    return !has_had_command || command_is_running(id);
+}
+
 static int on_ping(struct agent_request *request, struct error *err)
 {
-    cgroups_remove_empty(command_is_running);
+    cgroups_remove_empty(is_cgroup_needed);
     return 0;
 }
 
@@ -76,6 +86,7 @@ static int on_start(struct agent_request *request, struct error *err)
     struct start start;
     if (!read_u32(&request->body, &id) || !start_decode(&request->body, &start))
         return malformed(err);
+    has_had_command |= id >= FIRST_COMMAND_ID;
     command_start(loop, request->stream, id, &start, request->input);
     return ANSWERS_LATER;
 }
