@@ -9,7 +9,7 @@
 #include <endian.h>
 
 enum {
-    WIRE_VERSION = 7,
+    WIRE_VERSION = 8,
     /* The zygote's control socket, and in a worker its own socket. */
     WIRE_FD = 3,
 };
@@ -52,8 +52,8 @@ enum message_type {
     /*
      * u32 limits for memory, stack, result, console, arguments and depth; u32 timeout of the run's
      * first attempt; the seed; u64 wall clock; u8 ledger version, language, source type and loader;
-     * fields for the file name, source, input, functions, locale and time zone. The functions are a
-     * list of u8 flags and a name field, sorted by name.
+     * u8 whether its CPU time is metered; fields for the file name, source, input, functions,
+     * locale and time zone. The functions are a list of u8 flags and a name field, sorted by name.
      */
     MSG_START = 1,
     MSG_FULFIL, /* moment, u32 call, value field */

@@ -46,6 +46,7 @@ void run_send_start(cordon_run *run)
     buf_add_u8(out, spec->language);
     buf_add_u8(out, spec->source_type);
     buf_add_u8(out, spec->loader);
+    buf_add_u8(out, run->is_metered);
     buf_add_field(out, spec->file_name);
     buf_add_field(out, spec->source);
     buf_add_field(out, spec->input);

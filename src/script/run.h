@@ -120,6 +120,7 @@ struct cordon_run {
 
     /* Whoever drives the run. It hears of each change that the application makes. */
     void *driver;
+    bool is_metered; /* The driver reads the CPU time of its worker at the end. */
     void (*changed)(cordon_run *run);
     int (*open_default_store)(cordon_run *run, cordon_store **store, struct error *err);
 };

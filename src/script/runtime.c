@@ -40,6 +40,7 @@ struct cordon_runtime {
     uint32_t max_workers, spare_workers;
     int epoll_fd, timer_fd, signal_fd;
     uint64_t armed_us;
+    bool is_metered;
     cordon_store *default_store; /* NULL until a run needs it. */
 
     struct slots all;
@@ -369,6 +370,11 @@ static void on_run_changed(cordon_run *run)
     update_signal(slot->runtime);
 }
 
+void runtime_meter_workers(cordon_runtime *runtime)
+{
+    runtime->is_metered = true;
+}
+
 void run_set_append_hook(cordon_run *run, append_hook *hook)
 {
     struct runtime_slot *slot = run->driver;
@@ -407,6 +413,7 @@ static int run_start(cordon_runtime *runtime, const struct cordon_run_options *o
     *slot = (struct runtime_slot){ runtime, run, { .fd = -1, .pidfd = -1 }, .is_active = true };
     TAILQ_INSERT_TAIL(&runtime->all, slot, all);
     run->driver = take_pointer(&slot);
+    run->is_metered = runtime->is_metered;
     run->changed = on_run_changed;
     run->open_default_store = open_default_store;
 

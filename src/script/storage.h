@@ -14,6 +14,9 @@ typedef int append_hook(cordon_run *run, const struct ledger_part *part, cordon_
  */
 void run_set_append_hook(cordon_run *run, append_hook *hook);
 
+/* Before its first run. Without it, run_cpu_us() misses the last of each run's time. */
+void runtime_meter_workers(cordon_runtime *runtime);
+
 /* The CPU time that the worker of such a run has used so far. */
 uint64_t run_cpu_us(cordon_run *run);
 

@@ -5,6 +5,7 @@ enum {
     READ_BYTES = 1024
 };
 
+static bool is_metered;
 static struct buf outgoing, incoming;
 static size_t body_start, taken_bytes;
 static bool logs_are_muted;
@@ -75,11 +76,16 @@ enum message_type channel_receive(struct reader *body)
     return type;
 }
 
-/* The host reads this process's CPU time before it kills it, and could not after an exit. */
-static _Noreturn void await_end(void)
+void channel_set_metered(bool metered)
+{
+    is_metered = metered;
+}
+
+/* A host that meters reads this process's CPU time before it kills it, and cannot after an exit. */
+static _Noreturn void end_process(void)
 {
     char ignored[READ_BYTES];
-    while (read(WIRE_FD, ignored, sizeof(ignored)) > 0)
+    while (is_metered && read(WIRE_FD, ignored, sizeof(ignored)) > 0)
         ;
     _exit(0);
 }
@@ -87,12 +93,12 @@ static _Noreturn void await_end(void)
 void channel_exit(void)
 {
     channel_flush();
-    await_end();
+    end_process();
 }
 
 void channel_out_of_memory(void)
 {
     static const char frame[FRAME_HEADER_BYTES] = { [4] = MSG_OUT_OF_MEMORY };
     write_all((struct span){ frame, sizeof(frame) });
-    await_end();
+    end_process();
 }

@@ -16,7 +16,10 @@ void channel_mute_logs(bool muted);
 /* Flushes, and waits for a message. Its body lasts until the next one is received. */
 enum message_type channel_receive(struct reader *body);
 
-/* Flushes, and waits for the host to end this process. */
+/* A metered worker does not exit by itself, but waits for the host to end it. */
+void channel_set_metered(bool metered);
+
+/* Flushes and exits. */
 _Noreturn void channel_exit(void);
 
 /* Tells the host and exits, without allocating. */

@@ -25,7 +25,7 @@ struct run_start {
     struct script_limits limits;
     uint8_t seed[WIRE_SEED_BYTES];
     uint64_t wall_ms;
-    uint8_t ledger_version, language, source_type, loader;
+    uint8_t ledger_version, language, source_type, loader, is_metered;
     struct span file_name, source, input, functions, locale, time_zone;
 };
 
@@ -62,9 +62,10 @@ static struct run_start receive_start(void)
             read_bytes(&in, s.seed, sizeof(s.seed)) && read_u64(&in, &s.wall_ms) &&
             read_u8(&in, &s.ledger_version) && read_u8(&in, &s.language) &&
             read_u8(&in, &s.source_type) && read_u8(&in, &s.loader) &&
-            read_field(&in, &s.file_name) && read_field(&in, &s.source) &&
-            read_field(&in, &s.input) && read_field(&in, &s.functions) &&
-            read_field(&in, &s.locale) && read_field(&in, &s.time_zone) && reader_done(&in));
+            read_u8(&in, &s.is_metered) && read_field(&in, &s.file_name) &&
+            read_field(&in, &s.source) && read_field(&in, &s.input) &&
+            read_field(&in, &s.functions) && read_field(&in, &s.locale) &&
+            read_field(&in, &s.time_zone) && reader_done(&in));
     return s;
 }
 
@@ -73,6 +74,7 @@ static JSValue begin(const struct run_start *start)
 {
     has_old_ledger = start->ledger_version < 3;
     script_limits = start->limits;
+    channel_set_metered(start->is_metered);
     heap_limit(JS_GetRuntime(ctx), start->memory_bytes);
     engine_limit_stack(start->stack_bytes);
     console_limit(start->console_bytes);

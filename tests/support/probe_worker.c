@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 
 enum {
-    START_FIXED_BYTES = 7 * 4 + WIRE_SEED_BYTES + 8 + 4,
+    START_FIXED_BYTES = 7 * 4 + WIRE_SEED_BYTES + 8 + 5,
     MIB = 1 << 20
 };
 

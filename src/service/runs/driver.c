@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/time.h"
 #include "channel/mailbox.h"
+#include "script/storage.h"
 #include "service/runs/scheduler.h"
 
 enum {
@@ -238,6 +239,7 @@ static int start_parts(struct scheduler *scheduler, struct service *service, str
     if (rc < 0)
         return fail(err, rc, "%s", error.message);
 
+    runtime_meter_workers(scheduler->runtime);
     rc = create_loop(scheduler, err);
     if (rc < 0)
         return rc;
