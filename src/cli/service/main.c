@@ -140,11 +140,12 @@ static bool serve_one(struct service *service, const char *machine, const struct
     return message_send(STDIN_FILENO, (uint8_t)type, body) == 0;
 }
 
+/* ERR_VERSION is only for a store that has been migrated, which a newer helper can serve. */
 static int open_for_version(const char *version, struct service **out, struct error *err)
 {
     if (strverscmp(version, OLDEST_SERVICE_PROTOCOL_VERSION) < 0 ||
         strverscmp(version, SERVICE_PROTOCOL_VERSION) > 0)
-        return fail(err, ERR_VERSION,
+        return fail(err, ERR_UNSUPPORTED,
                     "the supervisor speaks version %.20s, and the service versions %s to %s",
                     version, OLDEST_SERVICE_PROTOCOL_VERSION, SERVICE_PROTOCOL_VERSION);
     return service_open(&(struct service_settings){ 0 }, out, err);
