@@ -4,6 +4,8 @@
 #include "worker/lexer.h"
 #include "worker/typescript/edit.h"
 
+#include <ctype.h>
+
 /* What the lexer has read inside one pair of brackets. */
 struct bracket_level {
     bool is_class_body;
@@ -48,9 +50,27 @@ static void move_keyword(const struct lexer *lexer, struct edits *edits)
     edit_printf(edits, lexer_peek(lexer).start, "%.*s ", SPAN_ARGS(keyword.text));
 }
 
+/* Whether the word is anywhere followed by what could be a line break or a comment. */
+static bool may_end_line(struct span code, const char *word)
+{
+    const char *end = code.data + code.len;
+    const char *at = code.data;
+    while ((at = memmem(at, (size_t)(end - at), word, strlen(word)))) {
+        at += strlen(word);
+        while (at < end && *at == ' ')
+            at++;
+        if (at < end && (*at == '/' || !isgraph((uint8_t)*at)))
+            return true;
+    }
+    return false;
+}
+
 bool accessors_join(struct span code, struct stripped *out)
 {
+    /* Lexing adds a twentieth to a short program's run, and few programs need it. */
     if (!code_contains(code, "class"))
+        return false;
+    if (!may_end_line(code, "get") && !may_end_line(code, "set"))
         return false;
 
     auto_with(edits_free) struct edits edits = { 0 };

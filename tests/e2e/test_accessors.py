@@ -12,6 +12,11 @@ PROGRAMS = {
     "getter": "class A { get\nx() { return 1 } }\nconst result = [new A().x, new A()]",
     "setter": "class A { set\r\nx(v) { this.y = v } }\nconst result = new A(); result.x = 2",
     "static": "class A { static get // why\nx() { return 1 } }\nconst result = A.x",
+    "trailing blanks": "class A { get  \t\nx() { return 1 } }\nconst result = new A().x",
+    "block comment": "class A { get/*\n*/x() { return 1 } }\nconst result = new A().x",
+    "line separator": "class A { get\u2028x() { return 1 } }\nconst result = new A().x",
+    "after one on its name's line": """class A { get x() { return 1 } get\ny() { return 2 } }
+        const result = [new A().x, new A().y]""",
     "each kind of name": """class A { a = 0
         get\n'b'() { return 1 } get\n2() { return 2 }; get\n['c']() { return 3 }
         get\n#d() { return 4 } get\nclass() { return this.#d } }
