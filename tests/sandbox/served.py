@@ -1,5 +1,6 @@
 """A server with sandboxes, inside the lab. So no client in there can reach any other server."""
 
+import contextlib
 import json
 import os
 import sqlite3
@@ -27,13 +28,19 @@ class ServedLab(Server):
             self, self.ok("POST", "/v3/sandboxes", settings, tenant=tenant), tenant
         )
 
+    def stored_sandboxes(self):
+        """The tenant and the name of each, also of those that no list shows."""
+        with contextlib.closing(sqlite3.connect(self.cordon.home / "cordon.db")) as database:
+            query = "SELECT tenant, name FROM sandboxes WHERE tenant != ''"
+            return database.execute(query).fetchall()
+
     def clear(self):
-        with sqlite3.connect(self.cordon.home / "cordon.db") as database:
-            rows = database.execute(
-                "SELECT tenant, name FROM sandboxes WHERE tenant != ''"
-            ).fetchall()
-        for tenant, name in rows:
-            self.ok("DELETE", f"/v2/sandboxes/{name}?deleteOrphanSnapshots=true", tenant=tenant)
+        """The server may remove one first, such as one whose creator has hung up."""
+        for tenant, name in self.stored_sandboxes():
+            path = f"/v2/sandboxes/{name}?deleteOrphanSnapshots=true"
+            response = self.request("DELETE", path, tenant=tenant)
+            assert response.status < 300 or response.status == 404, response.text
+            assert (tenant, name) not in self.stored_sandboxes()
 
     def inside(self, *words, **env):
         """Runs a client in the lab."""

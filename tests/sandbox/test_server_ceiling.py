@@ -150,7 +150,8 @@ def test_hanging_up_ends_the_fetch_of_a_source(server):
     with server.connect() as wire:
         wire.sendall(f"POST /v3/sandboxes HTTP/1.1\r\n{head}: {len(body)}\r\n\r\n{body}".encode())
         wait_for(lambda: server.get("/v1/approvals", tenant="waits")["approvals"])
-    wait_for(lambda: server.get("/v1/tenant", tenant="waits")["usage"]["sandboxes"] == 0)
+    wait_for(lambda: not server.stored_sandboxes())
+    assert server.get("/v1/tenant", tenant="waits")["usage"]["sandboxes"] == 0
     server.cli("tenant", "set", "waits", "--no-sandboxes")
     assert "0 running sandboxes" in server.refusal("POST", "/v3/sandboxes", {}, tenant="waits")
 
