@@ -7,14 +7,9 @@ import { type LateDenial, recordDenials, watchDenials } from "./denials.js";
 import { Driver } from "./drive.js";
 import { publicText } from "./errors.js";
 import { inputSchema, pausesFor, replaceInput } from "./follow-up.js";
+import { announcedInputs, askedInputs, refuseHiddenPolicy } from "./hidden-policy.js";
 import { Journal } from "./journal.js";
-import {
-  approvalOf,
-  freshApprovals,
-  History,
-  type PausedOutput,
-  toModelOutput,
-} from "./messages.js";
+import { approvalOf, History, type PausedOutput, toModelOutput } from "./messages.js";
 import { checkKeys } from "./options.js";
 import { outerPolicies, type Policy } from "./policy.js";
 import { startWithJournal } from "./recovery.js";
@@ -44,10 +39,6 @@ const OPTIONS: (keyof CodeModeOptions)[] = [
   "maxOutputChars",
 ];
 
-const HIDDEN_POLICY =
-  "No program can run, because the generation has a toolApproval that cannot see a program's " +
-  "calls. The application must wrap it in codeModeApproval(), or give codeMode() a toolApproval.";
-
 const NOT_APPROVED =
   "Nobody has approved these calls. If the application has a toolApproval, it must wrap that in " +
   "codeModeApproval().";
@@ -58,23 +49,11 @@ const EARLIER_DOUBT = "An earlier script in this conversation left a call's outc
 
 const DENIED_TOO_LATE = "An earlier call was denied only after it had been approved.";
 
-/** The inputs of which the AI SDK has told a script tool, and those that it has asked it about. */
-const announced = new WeakSet<CodeModeInput>();
-const asked = new WeakSet<CodeModeInput>();
-
-/** The AI SDK skips needsApproval only if a toolApproval covers the tool. That is all it shows. */
-function policiesOf(
-  input: CodeModeInput,
-  options: CodeModeOptions,
-  execution: Execution,
-): Policy[] {
+function policiesOf(input: CodeModeInput, setting: Setting, execution: Execution): Policy[] {
+  const { tools, options } = setting;
   const outer = outerPolicies.get(input);
   if (outer) return [outer, { runtimeContext: outer.runtimeContext, ...options }];
-  const isFromGeneration =
-    announced.has(input) ||
-    freshApprovals(execution.messages).some(({ call }) => call.input === input);
-  const isHidden = isFromGeneration && !asked.has(input);
-  if (isHidden && !options.toolApproval) throw new RunError(HIDDEN_POLICY);
+  if (!options.toolApproval) refuseHiddenPolicy(input, tools, execution);
   return [options];
 }
 
@@ -120,7 +99,7 @@ async function execute(
   const late = await recordDenials(runner, setting, execution.messages);
   const scope: Scope = {
     ...newScope(setting, execution),
-    policies: policiesOf(input, options, execution),
+    policies: policiesOf(input, setting, execution),
     doubts: doubtsOf(history.toolsInDoubt(pause), late),
     journal: source && options.onApproval ? Journal.for(options, execution.messages) : undefined,
   };
@@ -149,11 +128,11 @@ export function codeMode<TOOLS extends ToolSet, RUNTIME_CONTEXT = unknown>(
       : (given) => describe(offered, entries, given),
     inputSchema,
     onInputAvailable({ input, messages }) {
-      announced.add(input);
+      announcedInputs.add(input);
       replaceInput(input, messages, offered);
     },
     needsApproval(input, { messages }) {
-      asked.add(input);
+      askedInputs.add(input);
       return pausesFor(input, messages, offered).length > 0;
     },
     async execute(input, execution) {

@@ -10,6 +10,7 @@ import { postponeCall } from "./calls.js";
 import { hostFunctionsOf } from "./catalog.js";
 import { denialsOfPause, waitOf, waitsIn, wasDeniedAt } from "./decisions.js";
 import { publicText } from "./errors.js";
+import { generationTools } from "./hidden-policy.js";
 import { type Denial, History, toModelOutput } from "./messages.js";
 import { DEFAULT_MAX_OUTPUT_CHARS } from "./output.js";
 import { completedOutput, errorText, failedOutput, progressOf } from "./report.js";
@@ -104,9 +105,13 @@ function correct(prompt: Prompt, { toolCallId, output }: LateDenial): void {
   }
 }
 
-/** Records the denials of scripts. Add it to a generation that has its own `integrations`. */
+/**
+ * Records the denials of scripts, and shows the script tool which tools the generation has. Add it
+ * to a generation that has its own `integrations`.
+ */
 export const codeModeDenials: Telemetry = {
   async onStepStart(event) {
+    if (event.messages && event.tools) generationTools.set(event.messages, event.tools);
     const { promptMessages = [] } = event as { promptMessages?: Prompt };
     for (const { onInputAvailable } of Object.values(event.tools ?? {})) {
       const recorder = onInputAvailable && recorders.get(onInputAvailable);

@@ -158,6 +158,48 @@ test("no script runs under a generation's policy that cannot see its calls", asy
   assert.deepEqual(made, []);
 });
 
+async function lastOutput(settings, method) {
+  const model = mockModel(obedient({ source: SOURCE }));
+  const result = await new ToolLoopAgent({ model, ...settings })[method]({ messages: OPENING });
+  return JSON.parse(await result.text);
+}
+
+for (const method of ["generate", "stream"]) {
+  test(`${method}: no script calls a tool that an unseen policy could name`, async () => {
+    const { made, tools } = shop(false);
+    const script = codeMode(tools);
+    for (const [name, direct, rest] of [
+      ["refund", tools.refund, {}],
+      ["refund", tools.refund, { activeTools: ["script"] }],
+      ["refund", shop(false).tools.refund, {}],
+      ["payBack", { ...tools.refund }, {}],
+    ]) {
+      const toolApproval = { [name]: "user-approval" };
+      const said = await lastOutput(
+        { tools: { script, [name]: direct }, toolApproval, ...rest },
+        method,
+      );
+      assert.match(said.value, new RegExp(`also has the tool ${name}.*codeModeApproval`));
+    }
+    assert.deepEqual(made, []);
+  });
+
+  test(`${method}: a script runs beside direct tools if nothing can be hidden from it`, async () => {
+    const { tools } = shop(false);
+    const other = tool({ inputSchema: z.object({}), execute: () => 1 });
+    for (const settings of [
+      { tools: { script: codeMode(tools), other }, toolApproval: { other: "user-approval" } },
+      { tools: { script: codeMode(tools), ...tools }, toolApproval: codeModeApproval({}) },
+      { tools: { script: codeMode(tools, { toolApproval: {} }), ...tools } },
+    ]) {
+      assert.deepEqual(await lastOutput(settings, method), {
+        status: "completed",
+        value: "did o-1",
+      });
+    }
+  });
+}
+
 test("codeModeApproval() applies the generation's policy to a script's calls", async () => {
   const byRole = (_, { runtimeContext }) => runtimeContext.verdict;
   const model = mockModel(obedient({ source: SOURCE }));
