@@ -12,13 +12,13 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
 import pytest_deadline
 from lab import Guest, Lab
 from served import ServedLab
+from waiting import wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
 RELEASE, SANITIZED = ROOT / "build", ROOT / "build" / "sanitize"
@@ -54,14 +54,6 @@ def pytest_itemcollected(item):
     """An emulated guest on a busy machine needs longer than the default deadline."""
     if not item.get_closest_marker("deadline"):
         item.add_marker(pytest.mark.deadline(600))
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.02)
-    return value
 
 
 def read_proc(pid, name):

@@ -7,6 +7,7 @@ import sqlite3
 
 from lab import policy_text
 from serving import Server
+from waiting import wait_for
 
 CEILING = {"*.lab.test": []}
 
@@ -40,7 +41,7 @@ class ServedLab(Server):
             path = f"/v2/sandboxes/{name}?deleteOrphanSnapshots=true"
             response = self.request("DELETE", path, tenant=tenant)
             assert response.status < 300 or response.status == 404, response.text
-            assert (tenant, name) not in self.stored_sandboxes()
+        wait_for(lambda: not self.stored_sandboxes())
 
     def inside(self, *words, **env):
         """Runs a client in the lab."""

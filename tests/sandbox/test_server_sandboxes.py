@@ -106,8 +106,8 @@ def test_after_a_crash_sandboxes_and_their_commands_are_still_there(server):
     with ThreadPoolExecutor() as pool:
         pool.submit(server.request, "POST", "/v3/sandboxes", source)
         wait_for(lambda: server.lab.seen("request"))
+        (half,) = set(server.cordon.supervisors()) - before
         server.kill()
-    (half,) = set(server.cordon.supervisors()) - before
     os.kill(victim, signal.SIGKILL)
     server.start()
 
