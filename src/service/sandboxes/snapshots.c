@@ -114,7 +114,12 @@ static int take(const struct context *context, struct sandbox *sandbox, struct s
 static int stop_and_take(const struct context *context, struct sandbox *sandbox,
                          struct snapshot_spec spec, struct snapshot_row *out, struct error *err)
 {
-    int rc = sandbox_stop_machine(context, &sandbox->row, err);
+    /* The stop checks this too, but its errors are all taken for the machine's. */
+    int rc = sandbox_row_check_epoch(context->store, &sandbox->row, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_stop_machine(context, &sandbox->row, err);
     if (rc == ERR_STALE_EPOCH)
         return rc;
     if (rc < 0 && rc != ERR_FILES_LOST)
