@@ -59,7 +59,7 @@ function checkIdempotentTools(tools: ToolSet, { idempotentTools = [] }: CodeMode
 export function catalogOf(tools: ToolSet, options: CodeModeOptions): Entry[] {
   const { toolApproval = {} } = options;
   if (typeof toolApproval !== "function") {
-    if (typeof toolApproval !== "object") {
+    if (typeof toolApproval !== "object" || !toolApproval) {
       throw new TypeError("toolApproval must be a function or an object.");
     }
     checkKeys(toolApproval, Object.keys(tools), "tool in toolApproval");

@@ -11,7 +11,7 @@ import { announcedInputs, askedInputs, refuseHiddenPolicy } from "./hidden-polic
 import { Journal } from "./journal.js";
 import { approvalOf, History, type PausedOutput, toModelOutput } from "./messages.js";
 import { checkKeys } from "./options.js";
-import { outerPolicies, type Policy } from "./policy.js";
+import { outerPolicies, type Policy, toolsOfScripts } from "./policy.js";
 import { startWithJournal } from "./recovery.js";
 import { undecidedText } from "./report.js";
 import { newScope, type Scope, type Setting } from "./scope.js";
@@ -148,6 +148,7 @@ export function codeMode<TOOLS extends ToolSet, RUNTIME_CONTEXT = unknown>(
     },
     toModelOutput,
   };
+  if (tool.onInputAvailable) toolsOfScripts.set(tool.onInputAvailable, offered);
   watchDenials(tool, (messages) => recordDenials(runner, setting, messages));
   return tool;
 }

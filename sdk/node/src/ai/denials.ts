@@ -10,7 +10,7 @@ import { postponeCall } from "./calls.js";
 import { hostFunctionsOf } from "./catalog.js";
 import { denialsOfPause, waitOf, waitsIn, wasDeniedAt } from "./decisions.js";
 import { publicText } from "./errors.js";
-import { generationTools } from "./hidden-policy.js";
+import { generationWatcher } from "./hidden-policy.js";
 import { type Denial, History, toModelOutput } from "./messages.js";
 import { DEFAULT_MAX_OUTPUT_CHARS } from "./output.js";
 import { completedOutput, errorText, failedOutput, progressOf } from "./report.js";
@@ -110,8 +110,8 @@ function correct(prompt: Prompt, { toolCallId, output }: LateDenial): void {
  * to a generation that has its own `integrations`.
  */
 export const codeModeDenials: Telemetry = {
+  ...generationWatcher,
   async onStepStart(event) {
-    if (event.messages && event.tools) generationTools.set(event.messages, event.tools);
     const { promptMessages = [] } = event as { promptMessages?: Prompt };
     for (const { onInputAvailable } of Object.values(event.tools ?? {})) {
       const recorder = onInputAvailable && recorders.get(onInputAvailable);

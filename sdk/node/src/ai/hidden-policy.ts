@@ -5,21 +5,45 @@
  * script has too. By its type, a policy can name only the generation's own tools.
  */
 import { RunError } from "@cordon/sdk";
-import type { ModelMessage, Tool, ToolSet } from "ai";
+import type { ModelMessage, Telemetry, Tool, ToolSet } from "ai";
 import { isScriptTool } from "./follow-up.js";
 import { freshApprovals } from "./messages.js";
+import { isSameTool } from "./policy.js";
 import type { CodeModeInput, Execution } from "./types.js";
 
 const COVERS_SCRIPT_TOOL =
   "No program can run, because the generation has a toolApproval that cannot see a program's " +
-  "calls. The application must wrap it in codeModeApproval(), or give codeMode() a toolApproval.";
+  "calls. The application must wrap it in codeModeApproval(), or move it to codeMode().";
 
 /** The inputs of which the AI SDK has told a script tool, and those that it has asked it about. */
 export const announcedInputs = new WeakSet<CodeModeInput>();
 export const askedInputs = new WeakSet<CodeModeInput>();
 
-/** The generation's tools, by the array of messages that the AI SDK gives to a step's calls. */
-export const generationTools = new WeakMap<ModelMessage[], ToolSet>();
+/** The tools of each generation that is under way and has a script tool, by its id. */
+const toolsByGeneration = new Map<string, ToolSet>();
+
+/** The same, by the array of messages that the AI SDK is about to give to execute(). */
+const toolsByMessages = new WeakMap<ModelMessage[], ToolSet>();
+
+function forgetGeneration(event: unknown): void {
+  toolsByGeneration.delete((event as { callId: string }).callId);
+}
+
+/** No event of a step would do: an approved call runs before any, and a step can be redone. */
+export const generationWatcher: Telemetry = {
+  onStart(event) {
+    const { tools = {} } = event as { tools?: ToolSet };
+    const hasScriptTool = Object.values(tools).some((tool) => isScriptTool(tool as Tool));
+    if (hasScriptTool) toolsByGeneration.set(event.callId, tools);
+  },
+  onToolExecutionStart({ callId, messages }) {
+    const tools = toolsByGeneration.get(callId);
+    if (tools) toolsByMessages.set(messages, tools);
+  },
+  onEnd: forgetGeneration,
+  onAbort: forgetGeneration,
+  onError: forgetGeneration,
+};
 
 function wasNeedsApprovalSkipped(input: CodeModeInput, { messages }: Execution): boolean {
   const isFromGeneration =
@@ -27,24 +51,25 @@ function wasNeedsApprovalSkipped(input: CodeModeInput, { messages }: Execution):
   return isFromGeneration && !askedInputs.has(input);
 }
 
-/** The generation's name for a tool that has the name or the function of one of the script's. */
-function findSharedTool(tools: ToolSet, { messages }: Execution): string | undefined {
-  const functions = new Set(Object.values(tools).map(({ execute }) => execute));
-  for (const [name, tool] of Object.entries(generationTools.get(messages) ?? {})) {
-    if (isScriptTool(tool as Tool)) continue;
-    if (Object.hasOwn(tools, name) || functions.has(tool.execute)) return name;
-  }
-  return undefined;
+/** The generation's names for the script's tools, and for other tools of the same names. */
+function findSharedTools(tools: ToolSet, { messages }: Execution): string[] {
+  const scriptsTools = Object.values(tools) as Tool[];
+  const generationsTools = Object.entries(toolsByMessages.get(messages) ?? {}) as [string, Tool][];
+  const shared = generationsTools.filter(([name, tool]) => {
+    if (isScriptTool(tool)) return false;
+    return Object.hasOwn(tools, name) || scriptsTools.some((own) => isSameTool(own, tool));
+  });
+  return shared.map(([name]) => name);
 }
 
 /** For a call of the script tool that has no policy of which it knows. */
 export function refuseHiddenPolicy(input: CodeModeInput, tools: ToolSet, execution: Execution) {
   if (wasNeedsApprovalSkipped(input, execution)) throw new RunError(COVERS_SCRIPT_TOOL);
-  const shared = findSharedTool(tools, execution);
-  if (shared === undefined) return;
+  const shared = findSharedTools(tools, execution);
+  if (!shared.length) return;
   throw new RunError(
-    `No program can run, because the generation also has the tool ${shared}, and its ` +
-      "toolApproval would not see a program's calls of that. The application must wrap that " +
-      "policy in codeModeApproval(), or give codeMode() a toolApproval, which may be {}.",
+    `No program can run, because the generation also has these tools: ${shared.join(", ")}. Its ` +
+      "toolApproval would not see a program's calls of them, so the application must wrap that " +
+      "in codeModeApproval(). Only if it has none, it must give codeMode() toolApproval: {}.",
   );
 }

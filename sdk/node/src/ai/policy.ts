@@ -6,7 +6,7 @@
 import { RunError } from "@cordon/sdk";
 import type { Tool, ToolApprovalConfiguration, ToolApprovalStatus, ToolSet } from "ai";
 import { isScriptTool } from "./follow-up.js";
-import { ownMember } from "./options.js";
+import { checkKeys, ownMember } from "./options.js";
 import { validate } from "./schemas.js";
 import type { CodeModeOptions, Execution } from "./types.js";
 
@@ -18,7 +18,10 @@ export interface Verdict {
   reason?: string | undefined;
 }
 
-export type Policy = Pick<CodeModeOptions, "toolApproval" | "runtimeContext">;
+export interface Policy extends Pick<CodeModeOptions, "toolApproval" | "runtimeContext"> {
+  /** For the generation's policy, which may know a script's tool by another name. */
+  generationTools?: ToolSet;
+}
 
 export interface Subject extends Pick<Execution, "toolCallId" | "messages" | "context"> {
   toolName: string;
@@ -30,9 +33,32 @@ export interface Subject extends Pick<Execution, "toolCallId" | "messages" | "co
 /** The generation's policy, by the input of the script tool's call. */
 export const outerPolicies = new WeakMap<object, Policy>();
 
+/** The tools of each script tool. By its onInputAvailable, because applications copy the tool. */
+export const toolsOfScripts = new WeakMap<object, ToolSet>();
+
+/** A misspelt name would guard nothing, and the type of a wrapped policy allows any name. */
+function checkToolNames(toolApproval: object, generationTools: ToolSet): void {
+  const names = Object.keys(generationTools);
+  for (const tool of Object.values(generationTools) as Tool[]) {
+    if (!isScriptTool(tool)) continue;
+    const scriptsTools = tool.onInputAvailable && toolsOfScripts.get(tool.onInputAvailable);
+    // The application has replaced that member, so any name may be right.
+    if (!scriptsTools) return;
+    names.push(...Object.keys(scriptsTools));
+  }
+  checkKeys(toolApproval, names, "tool in codeModeApproval()");
+}
+
+/** Applications copy tools. Different tools may share a function, but not a schema as well. */
+export function isSameTool(one: Tool, other: Tool): boolean {
+  return one.execute === other.execute && one.inputSchema === other.inputSchema;
+}
+
 export function verdictOf(status: unknown = "not-applicable"): Verdict {
   const verdict = (typeof status === "string" ? { type: status } : status) as Verdict;
-  if (!STATUSES.includes(verdict?.type)) throw new RunError("Unknown approval status.");
+  if (!STATUSES.includes(verdict?.type)) {
+    throw new RunError(`Unknown approval status. There are: ${STATUSES.join(", ")}.`);
+  }
   return verdict;
 }
 
@@ -75,11 +101,27 @@ async function toolsOwnVerdict(subject: Subject): Promise<Verdict> {
   return { type: isNeeded ? "user-approval" : "not-applicable" };
 }
 
+/** What the policy says of the same tool under the generation's names. These waive nothing. */
+async function verdictsByOtherNames(policy: Policy, subject: Subject): Promise<Verdict[]> {
+  const { generationTools: tools = {} } = policy;
+  const own = subject.tools[subject.toolName] as Tool;
+  const verdicts: Verdict[] = [];
+  for (const [toolName, tool] of Object.entries(tools)) {
+    if (toolName === subject.toolName || !isSameTool(tool as Tool, own)) continue;
+    verdicts.push(verdictOf(await statusOf(policy, { ...subject, toolName, tools })));
+  }
+  return verdicts.filter(({ type }) => type !== "approved");
+}
+
 /** The strictest policy wins. Where none has a view, the tool's own needsApproval decides. */
 export async function judge(policies: Policy[], subject: Subject): Promise<Verdict> {
-  let strictest: Verdict = { type: "not-applicable" };
+  const verdicts: Verdict[] = [];
   for (const policy of policies) {
-    const verdict = verdictOf(await statusOf(policy, subject));
+    verdicts.push(verdictOf(await statusOf(policy, subject)));
+    verdicts.push(...(await verdictsByOtherNames(policy, subject)));
+  }
+  let strictest: Verdict = { type: "not-applicable" };
+  for (const verdict of verdicts) {
     if (STATUSES.indexOf(verdict.type) > STATUSES.indexOf(strictest.type)) strictest = verdict;
   }
   return strictest.type === "not-applicable" ? toolsOwnVerdict(subject) : strictest;
@@ -122,8 +164,10 @@ export function codeModeApproval<TOOLS extends ToolSet = ToolSet, RUNTIME_CONTEX
       return (await status) as ToolApprovalStatus;
     }
 
+    if (typeof toolApproval === "object") checkToolNames(toolApproval, tools);
+
     // A policy that lets scripts run has not approved the calls that they pause for.
-    outerPolicies.set(input as object, policy);
+    outerPolicies.set(input as object, { ...policy, generationTools: tools });
     const verdict = verdictOf(await statusOf(policy, subject));
     if (verdict.type === "denied") return verdict as ToolApprovalStatus;
     const own = await toolsOwnVerdict(subject);

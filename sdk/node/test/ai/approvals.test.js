@@ -3,7 +3,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { test } from "node:test";
 import { codeMode, codeModeApproval } from "@cordon/sdk/ai";
-import { ToolLoopAgent, tool } from "ai";
+import { experimental_createSteering, ToolLoopAgent, tool } from "ai";
 import { z } from "zod";
 import { inChild, SECRET, temporaryStore } from "../support.js";
 import { answered, OPENING, outcome, REFUND, SOURCE, shop, turn } from "./chat.js";
@@ -158,10 +158,27 @@ test("no script runs under a generation's policy that cannot see its calls", asy
   assert.deepEqual(made, []);
 });
 
-async function lastOutput(settings, method) {
+async function lastOutput(settings, method, request = {}) {
   const model = mockModel(obedient({ source: SOURCE }));
-  const result = await new ToolLoopAgent({ model, ...settings })[method]({ messages: OPENING });
+  const agent = new ToolLoopAgent({ model, ...settings });
+  const result = await agent[method]({ messages: OPENING, ...request });
   return JSON.parse(await result.text);
+}
+
+/** The user interrupts its first call, so the AI SDK does that step again. */
+function interruptedModel(steering) {
+  const model = mockModel(obedient({ source: SOURCE }));
+  for (const name of ["doGenerate", "doStream"]) {
+    const answer = model[name];
+    model[name] = async ({ abortSignal }) => {
+      model[name] = answer;
+      const aborted = once(abortSignal, "abort");
+      steering.steer("Hurry.", { interrupt: true });
+      await aborted;
+      throw abortSignal.reason;
+    };
+  }
+  return model;
 }
 
 for (const method of ["generate", "stream"]) {
@@ -179,9 +196,35 @@ for (const method of ["generate", "stream"]) {
         { tools: { script, [name]: direct }, toolApproval, ...rest },
         method,
       );
-      assert.match(said.value, new RegExp(`also has the tool ${name}.*codeModeApproval`));
+      assert.match(said.value, new RegExp(`also has these tools: ${name}.*codeModeApproval`));
     }
     assert.deepEqual(made, []);
+  });
+
+  test(`${method}: that holds in a step that is redone, and for a paused script`, async () => {
+    const { made, tools } = shop(false);
+    const script = codeMode({ ...tools, note: { ...tools.note, needsApproval: true } });
+    const settings = {
+      tools: { script, refund: tools.refund },
+      toolApproval: { refund: "denied" },
+    };
+    const steering = experimental_createSteering();
+    const model = interruptedModel(steering);
+    const redone = await lastOutput({ ...settings, model }, method, {
+      experimental_steering: steering,
+    });
+    assert.match(redone.value, /also has these tools: refund/);
+
+    const paused = await turn(script, mockModel(obedient({ source: SOURCE })));
+    const request = { messages: paused.answer(true) };
+    assert.match(
+      (await lastOutput(settings, method, request)).value,
+      /also has these tools: refund/,
+    );
+    assert.deepEqual(made, []);
+
+    const wrapped = { ...settings, toolApproval: codeModeApproval({}) };
+    assert.equal((await lastOutput(wrapped, method, request)).value, "did o-1");
   });
 
   test(`${method}: a script runs beside direct tools if nothing can be hidden from it`, async () => {
@@ -224,6 +267,46 @@ test("codeModeApproval() applies the generation's policy to a script's calls", a
     const messages = answered([...OPENING, ...responseMessages], true);
     assert.equal(JSON.parse(await (await agent.stream({ messages })).text).value, "did o-1");
   }
+});
+
+test("a wrapped policy guards a tool that the generation has under another name", async () => {
+  for (const [needsApproval, verdict, expected] of [
+    [false, "denied", "denied"],
+    [false, "user-approval", "asked"],
+    [false, "approved", "made"],
+    [true, "approved", "asked"],
+  ]) {
+    const byName = ({ toolCall }) => (toolCall.toolName === "payBack" ? verdict : undefined);
+    for (const policy of [{ payBack: verdict }, byName]) {
+      const { made, tools } = shop(needsApproval);
+      let seen = "denied";
+      const onApproval = () => {
+        seen = "asked";
+        return false;
+      };
+      const script = codeMode(tools, { onApproval });
+      const toolApproval = codeModeApproval(policy);
+      await lastOutput({ tools: { script, payBack: tools.refund }, toolApproval }, "generate");
+      assert.equal(made.includes("o-1") ? "made" : seen, expected);
+    }
+  }
+});
+
+test("a wrapped policy may name the tools of any script, and nothing else", async () => {
+  const { made, tools } = shop(false);
+  const other = tool({ inputSchema: z.object({}), execute: () => 1 });
+  const offered = { script: { ...codeMode(tools) }, second: codeMode({ "a-b": other }), other };
+  const under = (policy) =>
+    lastOutput({ tools: offered, toolApproval: codeModeApproval(policy) }, "generate");
+  await assert.rejects(
+    under({ refunds: "denied" }),
+    /Unknown tool in codeModeApproval\(\): refunds/,
+  );
+  await assert.rejects(under({ a_b: "denied" }), /Unknown tool in codeModeApproval\(\): a_b/);
+  assert.deepEqual(made, []);
+
+  const right = { refund: "approved", "a-b": "denied", other: "denied", second: "denied" };
+  assert.equal((await under(right)).value, "did o-1");
 });
 
 test("the strictest policy wins, and one with no view leaves it to needsApproval", async () => {
