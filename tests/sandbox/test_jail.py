@@ -92,6 +92,20 @@ def test_without_a_jail_nothing_runs_and_the_doctor_says_why(release, script, me
     assert message in checks["jail"]["finding"] and "bubblewrap" in checks["jail"]["remedy"]
 
 
+@pytest.mark.parametrize(("code", "result"), [(0, "ok"), (1, "broken")])
+def test_a_vmm_may_tell_its_version_and_end_before_it_is_watched(release, code, result):
+    """Cordon reads bubblewrap's report to its end, and this shell keeps that open to the last."""
+    real = shutil.which("bwrap", path=release.env["PATH"])
+    script = f'''case "$*" in *cordon-vmm-probe*) {real} "$@"; exit {code};; esac
+        exec {real} "$@"'''
+    with shared_folder() as folder:
+        (folder / "bwrap").write_text(f"#!/bin/sh\n{script}\n")
+        (folder / "bwrap").chmod(0o755)
+        done = release("doctor", "--json", env={"PATH": f"{folder}:{release.env['PATH']}"})
+    checks = {row["name"]: row["result"] for row in json.loads(done.stdout)["checks"]}
+    assert checks["jail"] == result
+
+
 def test_a_cgroup_that_is_named_and_no_use_stops_the_start(release):
     env = {"CORDON_CGROUP": str(release.folder)}
     assert "CORDON_CGROUP must be" in release.refusal("exec", "true", env=env, code=125)

@@ -50,6 +50,9 @@ int vmm_ask_version(const struct vmm_driver *driver, struct buf *version, struct
                         &(struct jail_plan){ "probe", program, &arguments, .kernel_fd = -1,
                                              .initrd_fd = -1, .cgroup_fd = -1 },
                         err);
+    /* It has little to do, so on a busy host it may have done it. Its exit code tells. */
+    if (jail.has_ended_early)
+        rc = 0;
     auto_close int output_fd = jail.output_fd;
     if (output_fd >= 0 && !read_output(output_fd, version)) {
         jail_stop(&jail);

@@ -115,7 +115,12 @@ static int read_pid(struct jail *jail, int info_fd, struct error *err)
     int rc = file_read_fd(info_fd, "bubblewrap's report", 4096, &info, err);
     const char *found = strstr(buf_span(&info).data, key);
     jail->pid = found ? (pid_t)strtol(found + strlen(key), NULL, 10) : 0;
-    if (rc < 0 || jail->pid <= 0 || (jail->pidfd = pidfd_open(jail->pid, 0)) < 0)
+    if (rc == 0 && jail->pid > 0) {
+        jail->pidfd = pidfd_open(jail->pid, 0);
+        /* Older kernels give EINVAL for a process that is reaped during the call. */
+        jail->has_ended_early = jail->pidfd < 0 && (errno == ESRCH || errno == EINVAL);
+    }
+    if (jail->pidfd < 0)
         return fail(err, -EPIPE, "the VMM's jail could not be set up");
     return 0;
 }

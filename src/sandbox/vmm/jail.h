@@ -34,6 +34,8 @@ struct jail {
     pid_t pid;
     int pidfd;
     int output_fd; /* The VMM's stdout and stderr, not blocking. */
+    /* It had gone before jail_start() could watch it, which that takes for a failure. */
+    bool has_ended_early;
     struct usage usage;
 };
 
