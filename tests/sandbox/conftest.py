@@ -8,6 +8,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -187,6 +188,12 @@ class Cordon:
         folders = ("run", "disks", "snapshots", "images", "labels")
         return self.supervisors() + [path for folder in folders for path in self.files(folder)]
 
+    def findings(self):
+        """The sanitizers' reports, without their notice of a kill during the check for leaks."""
+        notice = r"(?m)^==\d+==Unable to get registers from thread \d+\.\n"
+        reports = (re.sub(notice, "", path.read_text()) for path in self.folder.glob("finding.*"))
+        return [report for report in reports if report]
+
     def tidy(self):
         try:
             for sandbox in self.listing("sandbox", "ls"):
@@ -194,7 +201,7 @@ class Cordon:
             for snapshot in self.listing("sandbox", "snapshots"):
                 self.ok("sandbox", "rm", "--snapshot", snapshot["id"])
             wait_for(lambda: not self.supervisors())
-            assert [path.read_text() for path in self.folder.glob("finding.*")] == []
+            assert self.findings() == []
             assert self.leftovers() == []
         finally:
             for pid in self.supervisors():
