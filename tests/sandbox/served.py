@@ -1,12 +1,11 @@
 """A server with sandboxes, inside the lab. So no client in there can reach any other server."""
 
-import contextlib
 import json
 import os
-import sqlite3
 
 from lab import policy_text
 from serving import Server
+from upgrading import query
 from waiting import wait_for
 
 CEILING = {"*.lab.test": []}
@@ -31,9 +30,7 @@ class ServedLab(Server):
 
     def stored_sandboxes(self):
         """The tenant and the name of each, also of those that no list shows."""
-        with contextlib.closing(sqlite3.connect(self.cordon.home / "cordon.db")) as database:
-            query = "SELECT tenant, name FROM sandboxes WHERE tenant != ''"
-            return database.execute(query).fetchall()
+        return query(self.cordon.home, "SELECT tenant, name FROM sandboxes WHERE tenant != ''")
 
     def clear(self):
         """The server may remove one first, such as one whose creator has hung up."""

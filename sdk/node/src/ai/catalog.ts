@@ -4,7 +4,7 @@ import type { Tool, ToolSet } from "ai";
 import { native } from "../native.js";
 import { mapsOutput } from "./mcp/tools.js";
 import { checkKeys, ownMember } from "./options.js";
-import { verdictOf } from "./policy.js";
+import { checkPolicyType, verdictOf } from "./policy.js";
 import { declarable } from "./schemas.js";
 import type { CodeModeOptions } from "./types.js";
 
@@ -58,10 +58,8 @@ function checkIdempotentTools(tools: ToolSet, { idempotentTools = [] }: CodeMode
 
 export function catalogOf(tools: ToolSet, options: CodeModeOptions): Entry[] {
   const { toolApproval = {} } = options;
+  checkPolicyType(toolApproval);
   if (typeof toolApproval !== "function") {
-    if (typeof toolApproval !== "object" || !toolApproval) {
-      throw new TypeError("toolApproval must be a function or an object.");
-    }
     checkKeys(toolApproval, Object.keys(tools), "tool in toolApproval");
   }
   checkIdempotentTools(tools, options);

@@ -2,7 +2,7 @@
  * The AI SDK shows no tool the generation's toolApproval, so a script could get round one that is
  * not wrapped in codeModeApproval(). No script runs where there may be such a policy. There are two
  * signs: the SDK has skipped the script tool's needsApproval, or the generation has a tool that the
- * script has too. By its type, a policy can name only the generation's own tools.
+ * script has too. An entry for a tool that the generation lacks leaves neither sign.
  */
 import { RunError } from "@cordon/sdk";
 import type { ModelMessage, Telemetry, Tool, ToolSet } from "ai";

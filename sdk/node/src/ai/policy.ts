@@ -54,6 +54,12 @@ export function isSameTool(one: Tool, other: Tool): boolean {
   return one.execute === other.execute && one.inputSchema === other.inputSchema;
 }
 
+export function checkPolicyType(toolApproval: unknown): void {
+  if (typeof toolApproval !== "function" && (typeof toolApproval !== "object" || !toolApproval)) {
+    throw new TypeError("toolApproval must be a function or an object.");
+  }
+}
+
 export function verdictOf(status: unknown = "not-applicable"): Verdict {
   const verdict = (typeof status === "string" ? { type: status } : status) as Verdict;
   if (!STATUSES.includes(verdict?.type)) {
@@ -144,9 +150,7 @@ export function codeModeApproval<TOOLS extends ToolSet = ToolSet, RUNTIME_CONTEX
   configuration: ToolApprovalConfiguration<TOOLS, RUNTIME_CONTEXT>,
 ): (options: { runtimeContext: RUNTIME_CONTEXT }) => Promise<ToolApprovalStatus> {
   const toolApproval = configuration as NonNullable<Policy["toolApproval"]>;
-  if (typeof toolApproval !== "function" && (typeof toolApproval !== "object" || !toolApproval)) {
-    throw new TypeError("toolApproval must be a function or an object.");
-  }
+  checkPolicyType(toolApproval);
   return async (options) => {
     const given = options as Parameters<Extract<typeof toolApproval, (it: never) => unknown>>[0];
     const { toolCall, tools = {}, toolsContext, messages, runtimeContext } = given;
