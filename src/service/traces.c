@@ -1,7 +1,6 @@
 #include "service/traces.h"
 
 #include "base/text.h"
-#include "cordon.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -190,7 +189,24 @@ void trace_span_end(struct trace_span *span, const char *error)
     pthread_mutex_unlock(&lock);
 }
 
-void traces_take(const char *service_name, struct buf *request)
+static bool has_name(struct span pairs, const char *wanted)
+{
+    for (const char *name; (name = strings_next(&pairs)); strings_next(&pairs))
+        if (strcmp(name, wanted) == 0)
+            return true;
+    return false;
+}
+
+static void add_resource_attributes(struct buf *resource, struct span pairs)
+{
+    for (const char *name; (name = strings_next(&pairs));) {
+        const char *value = strings_next(&pairs);
+        if (!has_name(pairs, name))
+            add_text_attribute(resource, RESOURCE_ATTRIBUTES, name, value);
+    }
+}
+
+void traces_take(struct span resource_attributes, struct buf *request)
 {
     pthread_mutex_lock(&lock);
     auto_buf struct buf scope_spans = ended;
@@ -202,8 +218,7 @@ void traces_take(const char *service_name, struct buf *request)
     struct buf scope = { 0 }, resource = { 0 }, resource_spans = { 0 };
     add_string(&scope, SCOPE_NAME, span_of("cordon"));
     add_message(&scope_spans, SCOPE_SPANS_SCOPE, &scope);
-    add_text_attribute(&resource, RESOURCE_ATTRIBUTES, "service.name", service_name);
-    add_text_attribute(&resource, RESOURCE_ATTRIBUTES, "service.version", CORDON_VERSION);
+    add_resource_attributes(&resource, resource_attributes);
     add_message(&resource_spans, RESOURCE_SPANS_RESOURCE, &resource);
     add_message(&resource_spans, RESOURCE_SPANS_SCOPE_SPANS, &scope_spans);
     add_message(request, EXPORT_RESOURCE_SPANS, &resource_spans);

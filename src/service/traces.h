@@ -33,8 +33,11 @@ void trace_span_add_count(struct trace_span *span, const char *key, uint64_t cou
 /* `error` is NULL for a success. The span is zero afterwards. */
 void trace_span_end(struct trace_span *span, const char *error);
 
-/* Moves what has ended into an ExportTraceServiceRequest. It stays empty if there is nothing. */
-void traces_take(const char *service_name, struct buf *request);
+/*
+ * Moves what has ended into an ExportTraceServiceRequest, which stays empty if there is nothing.
+ * The attributes are names and values in turn, each with its NUL. A name's last value counts.
+ */
+void traces_take(struct span resource_attributes, struct buf *request);
 
 /* How many there was no room for. */
 uint64_t traces_dropped_count(void);

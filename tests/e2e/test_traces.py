@@ -16,6 +16,7 @@ def collector(sanitized, receiver):
 def test_a_run_joins_its_callers_trace_even_after_a_restart(sanitized, collector, serve):
     sanitized.env |= {
         "OTEL_SERVICE_NAME": "sandboxes",
+        "OTEL_RESOURCE_ATTRIBUTES": "service.name=lost, host.name=a%2Cb=c,service.version=7,none=",
         "OTEL_EXPORTER_OTLP_HEADERS": "x-team=a, authorization=Basic%20abc=",
     }
     sanitized.tool("look")
@@ -39,6 +40,7 @@ def test_a_run_joins_its_callers_trace_even_after_a_restart(sanitized, collector
     assert [look.error, broken.error, first.error] == [None, "RUN_HOST_FUNCTION_ERROR", None]
     assert [it.attributes["cordon.run.status"] for it in (first, second)] == ["paused", "completed"]
     wanted = {"cordon.tenant": "acme", "cordon.run.id": run["id"], "service.name": "sandboxes"}
+    wanted |= {"host.name": "a,b=c", "service.version": "7", "none": ""}
     assert wanted.items() <= second.attributes.items()
 
     request = collector.seen[0]
@@ -88,10 +90,14 @@ def test_a_collector_that_is_busy_is_tried_again_and_holds_up_no_run(collector, 
 
 
 @pytest.mark.parametrize(
-    ("name", "value"),
-    [("ENDPOINT", "localhost:4318"), ("PROTOCOL", "grpc"), ("HEADERS", "a=b%0d%0ac: d")],
+    ("variable", "value"),
+    [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "localhost:4318"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "a=b%0d%0ac: d"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "a=b,c"),
+    ],
 )
-def test_a_setting_that_cannot_work_is_named_at_the_start(sanitized, collector, name, value):
-    variable = f"OTEL_EXPORTER_OTLP_{name}"
+def test_a_setting_that_cannot_work_is_named_at_the_start(sanitized, collector, variable, value):
     done = sanitized("serve", "--listen", "127.0.0.1:0", env={variable: value})
     assert done.returncode == 2 and variable in done.stderr

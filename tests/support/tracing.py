@@ -9,6 +9,7 @@ TRACED = {"traceparent": f"00-{TRACE}-{PARENT}-01"}
 
 
 def values_of(attributes):
+    assert len({it.key for it in attributes}) == len(attributes)
     return {it.key: getattr(it.value, it.value.WhichOneof("value")) for it in attributes}
 
 

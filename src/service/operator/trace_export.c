@@ -4,6 +4,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
+#include "cordon.h"
+#include "http/head.h"
 #include "http/target.h"
 #include "service/context.h"
 #include "service/traces.h"
@@ -20,7 +22,7 @@ enum {
     MAX_ANSWER_BYTES = 64 * 1024
 };
 
-static struct buf url, headers;
+static struct buf url, headers, resource_attributes;
 
 /* The variable for traces, or else the one for every signal. */
 static const char *exporter_setting(const char *name)
@@ -43,20 +45,48 @@ static int read_url(const char *given, struct error *err)
     return 0;
 }
 
-static int read_header(struct span pair, struct error *err)
+static void add_header(const char *name, const char *value)
 {
-    struct span name;
-    size_t start = headers.len;
-    bool is_pair = span_cut(&pair, '=', &name) && text_trim(name).len;
-    buf_printf(&headers, "%.*s: ", SPAN_ARGS(text_trim(name)));
-    percent_decode(&headers, text_trim(pair), false);
-    for (size_t i = start; i < headers.len; i++)
-        is_pair &= !ascii_is_control(headers.data[i]);
-    if (!is_pair)
-        return fail(err, ERR_INVALID, "OTEL_EXPORTER_OTLP_HEADERS is NAME=VALUE,NAME=VALUE");
+    buf_printf(&headers, "%s: %s\n", name, value);
+}
 
-    buf_add_char(&headers, '\n');
-    return headers.failed ? fail_memory(err) : 0;
+static void add_resource_attribute(const char *name, const char *value)
+{
+    strings_add(&resource_attributes, name);
+    strings_add(&resource_attributes, value);
+}
+
+static int read_pairs(const char *variable, const char *text,
+                      void (*add)(const char *name, const char *value), struct error *err)
+{
+    for (struct span rest = span_of(text), pair, name; rest.len;) {
+        span_cut(&rest, ',', &pair);
+        bool is_pair = span_cut(&pair, '=', &name) && text_trim(name).len;
+        auto_free char *name_copy = span_copy(text_trim(name));
+        auto_buf struct buf value = { 0 };
+        percent_decode(&value, text_trim(pair), false);
+        if (!name_copy || value.failed)
+            return fail_memory(err);
+        if (!is_pair || !http_is_value(name) || !http_is_value(buf_span(&value)))
+            return fail(err, ERR_INVALID, "%s is NAME=VALUE,NAME=VALUE", variable);
+        add(name_copy, buf_span(&value).data);
+    }
+    return 0;
+}
+
+static int read_resource(struct error *err)
+{
+    const char *variable = "OTEL_RESOURCE_ATTRIBUTES";
+    add_resource_attribute("service.name", "cordon");
+    add_resource_attribute("service.version", CORDON_VERSION);
+    int rc = read_pairs(variable, setting(variable), add_resource_attribute, err);
+    if (rc < 0)
+        return rc;
+
+    const char *service_name = setting("OTEL_SERVICE_NAME");
+    if (service_name)
+        add_resource_attribute("service.name", service_name);
+    return resource_attributes.failed ? fail_memory(err) : 0;
 }
 
 static int read_settings(const char *endpoint, struct error *err)
@@ -66,11 +96,15 @@ static int read_settings(const char *endpoint, struct error *err)
         return fail(err, ERR_INVALID, "OTEL_EXPORTER_OTLP_PROTOCOL can only be http/protobuf");
 
     int rc = read_url(endpoint, err);
-    for (struct span rest = span_of(exporter_setting("HEADERS")), pair; rc == 0 && rest.len;) {
-        span_cut(&rest, ',', &pair);
-        rc = read_header(pair, err);
-    }
-    return rc;
+    if (rc < 0)
+        return rc;
+
+    rc = read_pairs("OTEL_EXPORTER_OTLP_HEADERS", exporter_setting("HEADERS"), add_header, err);
+    if (rc < 0)
+        return rc;
+    if (headers.failed)
+        return fail_memory(err);
+    return read_resource(err);
 }
 
 /* ERR_TRY_AGAIN for what OTLP says may be sent again. */
@@ -96,7 +130,7 @@ static int send_request(const struct buf *request, uint64_t timeout_ms, struct e
 static void export_ended(struct service *service, uint64_t timeout_ms)
 {
     auto_buf struct buf request = { 0 };
-    traces_take(setting("OTEL_SERVICE_NAME") ?: "cordon", &request);
+    traces_take(buf_span(&resource_attributes), &request);
     if (!request.len)
         return;
 
