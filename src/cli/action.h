@@ -18,11 +18,11 @@ struct options {
     const char *image, *snapshot, *from, *setup, *user, *folder, *signal, *policy, *note;
     const char *json, *detach, *tty, *usage, *follow, *verify, *keep_snapshots, *deny_all, *all;
     const char *tenant, *role, *label, *value, *webhook, *no_webhook, *no_policy, *no_sandboxes;
-    const char *to, *by, *csv;
+    const char *to, *by, *csv, *grace;
     const char *tools, *no_elicitation, *orphan, *prune;
     struct tenant quotas;
     uint64_t vcpus, memory_bytes, disk_bytes, max_bytes;
-    uint64_t timeout_ms, lifetime_ms, idle_ms, max_age_ms, ttl_ms, grace_ms, keep_count;
+    uint64_t timeout_ms, lifetime_ms, idle_ms, max_age_ms, ttl_ms, keep_count;
     uint64_t after, limit;
     struct buf environment, copies, ports, packages, allowed; /* Strings, each with its NUL. */
 };

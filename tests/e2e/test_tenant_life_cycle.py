@@ -209,6 +209,7 @@ def test_a_key_expires_and_takes_its_streams_with_it(sanitized, serve):
         with pytest.raises(http.client.IncompleteRead):
             stream.read()
     assert server.refusal("GET", "/v1/runs", key=key) == "401 unauthorized: the key has expired"
+    wait_for(lambda: server.log(event="request", status=401, tenant="acme", key=about["id"]))
     assert status_with(server, server.key()) == 200
 
 
@@ -245,6 +246,12 @@ def test_a_rotated_key_lasts_for_its_grace(serve):
     assert server.refusal("POST", path, role="admin", tenant="other").startswith("404")
     server.cli("key", "revoke", new["id"])
     assert "has been revoked" in server.refusal("POST", path, role="admin")
+
+
+def test_a_key_is_rotated_with_no_grace(serve):
+    server = serve()
+    new = server.cli("key", "rotate", server.get("/v1/tenant")["key"]["id"], "--grace", "0")
+    assert (status_with(server, server.key()), status_with(server, new)) == (401, 200)
 
 
 def test_a_key_in_its_grace_does_not_cut_short_the_keys_that_it_makes(serve):

@@ -48,12 +48,26 @@ static int list(struct service *service, struct options *options, struct error *
     return table_print(&table, "there are no keys");
 }
 
+static int read_grace(const char *text, uint64_t *ms, struct error *err)
+{
+    *ms = text ? 0 : DEFAULT_KEY_GRACE_MS;
+    if (!text || text_among(span_of(text), "0 0s"))
+        return 0;
+
+    int rc = parse_duration_ms(text, ms, err);
+    return rc < 0 ? fail(err, rc, "--grace: %s, or 0", err->message) : 0;
+}
+
 static int rotate(struct service *service, struct options *options, struct error *err)
 {
+    uint64_t grace_ms;
+    int rc = read_grace(options->grace, &grace_ms, err);
+    if (rc < 0)
+        return rc;
+
     auto_buf struct buf secret = { 0 };
-    uint64_t grace_ms = options->grace_ms ?: DEFAULT_KEY_GRACE_MS;
-    int rc = keys_rotate(service, cli_caller(), options->operands.words[0], grace_ms,
-                         &(struct key){ 0 }, &secret, err);
+    rc = keys_rotate(service, cli_caller(), options->operands.words[0], grace_ms,
+                     &(struct key){ 0 }, &secret, err);
     if (rc == 0)
         puts(secret.data);
     return rc;
@@ -78,8 +92,7 @@ static const struct flag create_flags[] = {
 };
 
 static const struct flag rotate_flags[] = {
-    { "--grace", "TIME", "Take the old key for this much longer (default 1h)", OPTION(grace_ms),
-      .parse = parse_duration_ms },
+    { "--grace", "TIME", "Take the old key for this much longer (default 1h)", OPTION(grace) },
     { 0 },
 };
 

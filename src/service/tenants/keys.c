@@ -251,7 +251,10 @@ int keys_authenticate(struct service *service, struct span secret, struct caller
     char hash[DIGEST_SIZE];
     struct key key;
     hash_secret(secret, hash);
-    rc = check_key(key_row_find_by_hash(context.store, hash, &key, err), &key, err);
+    int found = key_row_find_by_hash(context.store, hash, &key, err);
+    if (found >= 0)
+        out->key = key;
+    rc = check_key(found, &key, err);
     if (rc < 0)
         return rc;
     return identify(&context, &key, out, err);

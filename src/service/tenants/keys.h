@@ -24,7 +24,10 @@ int keys_revoke(struct service *service, const struct caller *caller, const char
 int keys_list(struct service *service, const struct caller *caller, const char *tenant,
               struct buf *out, struct error *err);
 
-/* The key alone decides the caller. ERR_UNAUTHORIZED or ERR_SUSPENDED unless it still holds. */
+/*
+ * The key alone decides the caller. ERR_UNAUTHORIZED or ERR_SUSPENDED unless it still holds. The
+ * caller then has no role, but does have any key that was found, for the log.
+ */
 int keys_authenticate(struct service *service, struct span secret, struct caller *out,
                       struct error *err);
 
