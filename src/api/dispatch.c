@@ -121,7 +121,9 @@ static void log_request(const struct request *r, int rc, uint64_t us)
     json_add_count_member(&line, "status", r->status);
     json_add_count_member(&line, "durationUs", us);
     json_add_text_member(&line, "peer", r->connection->peer);
-    json_add_span_member(&line, "tenant", span_of(r->caller.tenant.name));
+    json_add_span_member(
+        &line, "tenant",
+        span_of(r->caller.tenant.name[0] ? r->caller.tenant.name : r->caller.key.tenant));
     json_add_span_member(&line, "key", span_of(r->caller.key.id));
     json_add_text_member(&line, "code", status ? status->code : NULL);
     json_add_text_member(&line, "message", is_ours ? r->err.message : NULL);
@@ -170,6 +172,7 @@ void dispatch_with(struct connection *connection, handler_fn *handle)
     int rc = handle(r);
     if (rc >= 0 && r->stream.type) {
         buf_free(&r->json);
+        admission_give_back(&r->admission, RESOURCE_LARGE_BODY);
         buf_free(&connection->body);
         if (!connection->input.len)
             buf_free(&connection->input);

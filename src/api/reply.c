@@ -5,6 +5,8 @@
 #include "base/json.h"
 #include "base/time.h"
 
+#include <inttypes.h>
+
 enum {
     /* In units of the server's patience: a reader may have slow work to do on each piece. */
     WRITE_PATIENCE = 6,
@@ -30,12 +32,18 @@ static void begin(struct request *r, unsigned status, const char *type)
     add_head(&connection->output, status, type, buf_span(&r->headers), connection->closes);
 }
 
+/* Returns whether the body is to follow. */
+static bool begin_with_length(struct request *r, unsigned status, const char *type, uint64_t length)
+{
+    begin(r, status, type);
+    buf_printf(&r->connection->output, "Content-Length: %" PRIu64 "\r\n\r\n", length);
+    return !span_is(r->head->method, "HEAD");
+}
+
 int reply(struct request *r, unsigned status, const char *type, struct span body)
 {
     struct buf *out = &r->connection->output;
-    begin(r, status, type);
-    buf_printf(out, "Content-Length: %zu\r\n\r\n", body.len);
-    if (!span_is(r->head->method, "HEAD"))
+    if (begin_with_length(r, status, type, body.len))
         buf_add_span(out, body);
     return out->failed ? fail_memory(&r->err) : 0;
 }
@@ -47,8 +55,46 @@ void reply_add_line(struct buf *out, const struct buf *json)
     out->failed |= json->failed;
 }
 
+static bool needs_spool(const struct request *r, const struct buf *json)
+{
+    return r->stream.is_large && json->len > SPOOL_PIECE_BYTES;
+}
+
+int reply_spool_json(struct request *r, struct buf *json)
+{
+    if (!needs_spool(r, json))
+        return 0;
+
+    struct span all_but_last = { json->data, json->len - 1 };
+    int rc = spool_add_json(&r->stream.spool, r->service, all_but_last, &r->err);
+    buf_drop_front(json, all_but_last.len);
+    return rc;
+}
+
+static int reply_from_spool(struct request *r, unsigned status, const struct buf *last_part)
+{
+    struct spool *spool = &r->stream.spool;
+    if (last_part->failed)
+        return fail_memory(&r->err);
+
+    int rc = spool_add_json(spool, r->service, buf_span(last_part), &r->err);
+    if (rc < 0)
+        return rc;
+
+    rc = spool_add(spool, span_of("\n"), &r->err);
+    if (rc < 0)
+        return rc;
+
+    if (!begin_with_length(r, status, JSON_TYPE, spool->size))
+        spool_clear(spool);
+    return r->connection->output.failed ? fail_memory(&r->err) : 0;
+}
+
 int reply_json(struct request *r, unsigned status, const struct buf *json)
 {
+    if (r->stream.spool.has_file || needs_spool(r, json))
+        return reply_from_spool(r, status, json);
+
     auto_buf struct buf line = { 0 };
     reply_add_line(&line, json);
     return line.failed ? fail_memory(&r->err) : reply(r, status, JSON_TYPE, buf_span(&line));
@@ -70,6 +116,7 @@ void reply_failure(struct request *r, int error)
     static const struct status internal = { ERR_INTERNAL, 500, "internal_error",
                                             "the server failed: its log says why" };
     const struct status *status = request_status(r, error) ?: &internal;
+    spool_clear(&r->stream.spool);
     if (status->http_status == 429)
         buf_add_str(&r->headers, "Retry-After: 1\r\n");
 

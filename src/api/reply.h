@@ -12,6 +12,12 @@ void reply_add_line(struct buf *out, const struct buf *json);
 int reply(struct request *r, unsigned status, const char *type, struct span body);
 int reply_json(struct request *r, unsigned status, const struct buf *json);
 
+/*
+ * For a large answer that is being made. If `json` has grown long, this moves it to the spool, but
+ * for the last byte, which json_add_separator() goes by. reply_json() then takes the rest.
+ */
+int reply_spool_json(struct request *r, struct buf *json);
+
 /* For a handler that has failed. A stream is cut, so that it cannot pass for whole. */
 void reply_failure(struct request *r, int error);
 

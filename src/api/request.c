@@ -13,6 +13,7 @@
 
 enum {
     READ_BYTES = 64 * 1024,
+    LARGE_BODY_BYTES = 128 * 1024,
     /* Each byte of a body earns it this much more time, so 16 KB/s is fast enough. */
     US_FOR_BYTE = 60,
     CHECK_KEY_EVERY_MS = 1000,
@@ -101,15 +102,27 @@ int request_read(struct request *r, struct span *bytes)
     return check_key_if_older(r, CHECK_KEY_IN_BODY_MS);
 }
 
+/* A large body stays in the network's buffers until its tenant has few enough others in memory. */
+static int admit_body(struct request *r, uint64_t bytes, size_t max_bytes)
+{
+    if (bytes > max_bytes)
+        return fail(&r->err, ERR_TOO_LARGE, "the request's body exceeds %zu bytes", max_bytes);
+    if (bytes <= LARGE_BODY_BYTES || r->admission.holds[RESOURCE_LARGE_BODY])
+        return 0;
+    return admission_await_large_body(&r->admission, connection_write_patience_us(r->connection),
+                                      &r->err);
+}
+
 int request_read_body(struct request *r, size_t max_bytes)
 {
     struct span piece = span_of("");
     do {
-        if (MAX(r->json.len + piece.len, r->head->length) > max_bytes)
-            return fail(&r->err, ERR_TOO_LARGE, "the request's body exceeds %zu bytes", max_bytes);
+        int rc = admit_body(r, MAX(r->json.len + piece.len, r->head->length), max_bytes);
+        if (rc < 0)
+            return rc;
         buf_add_span(&r->json, piece);
 
-        int rc = request_read(r, &piece);
+        rc = request_read(r, &piece);
         if (rc < 0)
             return rc;
     } while (piece.len);

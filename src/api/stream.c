@@ -64,6 +64,25 @@ static bool give_up(struct request *r, int error)
     return true;
 }
 
+/* -EAGAIN if there is more, which the client or this turn has no room for. */
+static int send_output(struct request *r, uint64_t until_us)
+{
+    struct connection *connection = r->connection;
+    for (;;) {
+        int rc = transport_flush(&connection->transport, &connection->output);
+        if (rc < 0 && rc != -EAGAIN)
+            return fail(&r->err, ERR_CALLER_GONE, "the client has gone");
+        if (rc < 0 || !spool_left_bytes(&r->stream.spool))
+            return rc;
+
+        rc = spool_take_piece(&r->stream.spool, &connection->output, &r->err);
+        if (rc < 0)
+            return rc;
+        if (monotonic_us() >= until_us)
+            return -EAGAIN;
+    }
+}
+
 bool request_stream_advance(struct request *r)
 {
     struct request_stream *stream = &r->stream;
@@ -77,13 +96,13 @@ bool request_stream_advance(struct request *r)
     do {
         if (may_step)
             take_step(r);
-        int rc = transport_flush(&connection->transport, &connection->output);
+        int rc = send_output(r, until_us);
         if (rc == -EAGAIN) {
             stream->need = STREAM_NEEDS_CLIENT;
             return false;
         }
         if (rc < 0)
-            return give_up(r, fail(&r->err, ERR_CALLER_GONE, "the client has gone"));
+            return give_up(r, rc);
     } while (may_step && stream->result == STREAM_HAS_MORE && stream->is_large == was_large &&
              monotonic_us() < until_us);
 
@@ -97,5 +116,6 @@ void request_stream_end(struct request *r)
     if (r->stream.type && r->stream.type->release)
         r->stream.type->release(r->stream.state);
     free(r->stream.state);
+    spool_clear(&r->stream.spool);
     r->stream = (struct request_stream){ 0 };
 }

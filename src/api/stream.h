@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/error.h"
+#include "api/spool.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -56,6 +56,7 @@ struct request_stream {
     uint64_t wake_us;
     bool is_large; /* Its next step makes a large answer, so it waits for its tenant's last one. */
 
+    struct spool spool; /* What follows the connection's output. */
     enum stream_need need;
     int result;  /* Of the last step. */
     int failure; /* From the event loop, with the request's `err`. It ends the stream. */

@@ -221,30 +221,40 @@ void json_add_count_member(struct buf *out, const char *key, uint64_t count)
     buf_add(out, digits + start, sizeof(digits) - start);
 }
 
-void json_add_visible(struct buf *out, struct span json)
+static bool is_plain_in_any_place(char c)
 {
-    bool in_string = false, after_backslash = false;
-    while (json.len) {
+    return c > '"' && c < 0x7f && c != '\\';
+}
+
+void json_add_visible_part(struct buf *out, struct span *json, size_t bytes,
+                           struct json_place *place)
+{
+    size_t left_bytes = json->len - MIN(json->len, bytes);
+    while (json->len > left_bytes) {
         size_t plain = 0;
-        while (plain < json.len && json.data[plain] > '"' && json.data[plain] < 0x7f &&
-               json.data[plain] != '\\')
+        while (plain < json->len - left_bytes && is_plain_in_any_place(json->data[plain]))
             plain++;
         if (plain) {
-            buf_add(out, json.data, plain);
-            json = span_skip(json, plain);
-            after_backslash = false;
+            buf_add(out, json->data, plain);
+            *json = span_skip(*json, plain);
+            place->is_after_backslash = false;
             continue;
         }
         uint32_t point;
-        utf8_next(&json, &point);
-        if (!in_string && point <= ' ')
+        utf8_next(json, &point);
+        if (!place->is_in_string && point <= ' ')
             continue;
-        if (point == '"' && !after_backslash)
-            in_string = !in_string;
-        after_backslash = point == '\\' && !after_backslash;
+        if (point == '"' && !place->is_after_backslash)
+            place->is_in_string = !place->is_in_string;
+        place->is_after_backslash = point == '\\' && !place->is_after_backslash;
         if (is_hidden_character(point))
             add_escape(out, point);
         else
             utf8_add(out, point);
     }
+}
+
+void json_add_visible(struct buf *out, struct span json)
+{
+    json_add_visible_part(out, &json, json.len, &(struct json_place){ 0 });
 }

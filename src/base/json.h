@@ -50,3 +50,12 @@ void json_add_count_member(struct buf *out, const char *key, uint64_t count);
 
 /* Adds valid JSON on one line, with hidden characters escaped. Its meaning stays the same. */
 void json_add_visible(struct buf *out, struct span json);
+
+/* Where the last part of a JSON text ended. All zeros is its start. */
+struct json_place {
+    bool is_in_string, is_after_backslash;
+};
+
+/* The same in parts. It takes that many bytes from `json`, and the rest of their last character. */
+void json_add_visible_part(struct buf *out, struct span *json, size_t bytes,
+                           struct json_place *place);

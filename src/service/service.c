@@ -1,6 +1,7 @@
 #include "base/helpers.h"
 #include "base/io.h"
 #include "base/time.h"
+#include "blobs/drafts.h"
 #include "service/context.h"
 #include "store/approvals.h"
 #include "store/sessions.h"
@@ -64,6 +65,16 @@ void service_close(struct service **place)
 const char *service_home(const struct service *service)
 {
     return service->paths.home;
+}
+
+int service_create_unnamed_file(const struct service *service, struct error *err)
+{
+    struct locked_file draft;
+    int rc = draft_create(service->paths.snapshots_fd, &draft, err);
+    if (rc < 0)
+        return rc;
+    unlinkat(service->paths.snapshots_fd, draft_name(draft.id).text, 0);
+    return draft.fd;
 }
 
 int service_check_health(struct service *service, struct error *err)

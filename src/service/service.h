@@ -28,6 +28,9 @@ void service_close(struct service **service);
 /* The state folder. */
 const char *service_home(const struct service *service);
 
+/* Returns an empty file in the state folder that has no name, and so goes when it is closed. */
+int service_create_unnamed_file(const struct service *service, struct error *err);
+
 /* Whether the store can be read. */
 int service_check_health(struct service *service, struct error *err);
 

@@ -4,10 +4,13 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import resource
+import select
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from conftest import children, is_zygote, wait_for
@@ -168,6 +171,89 @@ def test_large_answers_that_nobody_reads_wait_for_each_other(release, closing):
 
         with ThreadPoolExecutor(len(wires)) as pool:
             assert all(each == large["approvals"] for each in pool.map(read_approvals, wires))
+
+
+def peak_bytes(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+
+
+def unnamed_files(server):
+    names = []
+    for link in Path(f"/proc/{server.process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            names.append(os.readlink(link))
+    return [name for name in names if name.endswith(".draft (deleted)")]
+
+
+def test_large_answers_wait_outside_the_servers_memory(release, closing):
+    release.tool("pay", approval=True)
+    release.env["CORDON_ACCEL"] = "tcg"
+    # Each character is sent as six, so each answer has 48 MB.
+    source, tenants = LARGE.replace("'x'", "'\\x7f'"), "abcd"
+    with Server(release, "--tools", "tools.json") as server:
+        runs = [server.run(source, name, wait=False) for name in tenants]
+        wait_for(lambda: server.metric("approvals_pending") == 8 * len(tenants))
+        server.stop()
+        server.start()
+        answers = [
+            closing(server.open("GET", f"/v1/runs/{run['id']}", tenant=name))
+            for run, name in zip(runs, tenants, strict=True)
+        ]
+        assert len(unnamed_files(server)) == len(tenants)
+
+        body = answers[0].read()
+        assert b"\x7f" not in body and body.endswith(b"}\n")
+        arguments = [approval["arguments"] for approval in json.loads(body)["approvals"]]
+        assert arguments == [[n, "\x7f" * 10**6] for n in range(1, 9)]
+        assert peak_bytes(server) < len(body)
+
+        for answer in answers:
+            answer.close()
+        wait_for(lambda: not unnamed_files(server))
+
+
+def test_a_large_answer_is_exact_wherever_it_is_divided(serve):
+    server = serve()
+    # Its JSON has an odd length, so the pieces end at many places in it.
+    text = ' "\\\u200b\U0001f600\x7f \\"é' * 100_000
+    for shift in range(4):
+        run = server.run("console.log(' a '); return ' b '", input=" " * shift + text)
+        read = server.get(f"/v1/runs/{run['id']}")
+        assert read == run | {"input": " " * shift + text, "source": read["source"]}
+
+
+def test_a_tenant_has_few_large_bodies_in_memory_at_once(serve, closing):
+    server = serve()
+    body = json.dumps({"source": "return input.length", "input": "x" * 200_000}).encode()
+
+    def announce():
+        wire = closing(server.connect())
+        head = f"Host: a\r\nAuthorization: Bearer {server.key()}\r\nExpect: 100-continue\r\n"
+        length = f"Content-Length: {len(body)}\r\n"
+        wire.sendall(f"POST /v1/runs HTTP/1.1\r\n{head}{length}\r\n".encode())
+        return wire
+
+    def await_leave(wire):
+        assert wire.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+
+    def complete(wire):
+        wire.sendall(body)
+        response = http.client.HTTPResponse(wire)
+        response.begin()
+        assert json.load(response)["value"] == 200_000
+
+    admitted = [announce() for _ in range(8)]
+    for wire in admitted:
+        await_leave(wire)
+    ninth = announce()
+    assert server.run("return 1")["value"] == 1
+    assert server.ok("POST", "/v1/runs", body, tenant="other")["value"] == 200_000
+    assert select.select([ninth], [], [], 0.2)[0] == []
+
+    complete(admitted[0])
+    await_leave(ninth)
+    complete(ninth)
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,8 @@ struct run_answer {
     enum milestone milestone;
     bool is_new; /* Then it has no row until its scheduler has stored it. */
     bool is_brief, is_due, has_closed_logs;
-    struct buf json;
+    struct buf json; /* As much of the answer as is not in the spool. */
+    int spool_error;
 };
 
 static void answer_release(void *state)
@@ -77,6 +78,12 @@ static bool wants_body(const struct run_row *run, void *data)
     return has_its_turn;
 }
 
+static bool spool_if_long(struct run_answer *answer)
+{
+    answer->spool_error = reply_spool_json(answer->r, &answer->json);
+    return answer->spool_error == 0;
+}
+
 static bool add_run(const struct run_row *run, void *data)
 {
     struct run_answer *answer = data;
@@ -86,12 +93,12 @@ static bool add_run(const struct run_row *run, void *data)
     json_add_raw_member(json, "source", field_of(&spec, "source").json);
     json_add_raw_member(json, "input", field_of(&spec, "input").json);
     run_add_members(json, run->outcome);
-    if (answer->is_brief)
+    if (answer->is_brief || !spool_if_long(answer))
         return false;
 
     json_add_raw_member(json, "calls", run->calls.len ? run->calls : span_of("[]"));
     buf_add_str(json, ",\"logs\":[");
-    return true;
+    return spool_if_long(answer);
 }
 
 static bool add_log(const struct run_event *event, void *data)
@@ -115,7 +122,7 @@ static bool add_approval(const struct approval *approval, void *data)
     close_logs(answer);
     json_add_separator(&answer->json);
     approval_add_json(&answer->json, approval);
-    return true;
+    return spool_if_long(answer);
 }
 
 int run_take_change(struct request *r, struct run_watch *watch)
@@ -137,6 +144,8 @@ static int answer_step(struct request *r, void *state)
     rc = runs_read(r->service, &r->caller, &answer->watch, &reader, &r->err);
     if (rc < 0 && !(rc == ERR_NOT_FOUND && answer->is_new))
         return rc;
+    if (answer->spool_error)
+        return answer->spool_error;
     if (!answer->is_due)
         return request_stream_wait(r, answer->watch.fd, monotonic_us() + HEARTBEAT_US);
     if (!answer->json.len && !answer->json.failed)

@@ -61,6 +61,9 @@ static int execute(struct request *r, const struct execution *execution, const c
     if (rc < 0)
         return rc;
 
+    /* From here, the quota of sandboxes limits how many there are. */
+    admission_give_back(&r->admission, RESOURCE_LARGE_BODY);
+
     struct start start = { TASK_RECEIVE_TREE,
                            .arguments = { GUEST_WORKSPACE, sizeof(GUEST_WORKSPACE) } };
     struct file_request files = { FILE_WRITE_BY_COMMAND, .command = &start,

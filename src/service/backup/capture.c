@@ -29,16 +29,6 @@ void capture_free(struct capture *capture)
     close_files(&capture->files);
 }
 
-int capture_create_file(const struct context *context, struct error *err)
-{
-    struct locked_file draft;
-    int rc = draft_create(context->paths->snapshots_fd, &draft, err);
-    if (rc < 0)
-        return rc;
-    unlinkat(context->paths->snapshots_fd, draft_name(draft.id).text, 0);
-    return draft.fd;
-}
-
 static int compare_files(const void *left, const void *right)
 {
     const struct named_file *a = left, *b = right;

@@ -21,6 +21,3 @@ int capture_take(const struct context *context, struct capture *capture, struct 
 void capture_free(struct capture *capture);
 
 #define auto_capture auto_with(capture_free)
-
-/* Returns an empty file in the state folder that has no name, and so goes when it is closed. */
-int capture_create_file(const struct context *context, struct error *err);

@@ -107,7 +107,7 @@ static int add_log(struct backup_writer *writer, const char *log, struct error *
         return 0;
     }
 
-    auto_close int copy_fd = capture_create_file(writer->context, err);
+    auto_close int copy_fd = service_create_unnamed_file(writer->context->service, err);
     if (copy_fd < 0)
         return copy_fd;
     int rc = sparse_copy(fd, copy_fd);

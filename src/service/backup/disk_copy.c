@@ -68,7 +68,7 @@ static int copy_still(const struct context *context, const struct captured_file 
 int disk_copy_for_backup(const struct context *context, const struct captured_file *disk,
                          enum disk_state *state, struct error *err)
 {
-    auto_close int fd = capture_create_file(context, err);
+    auto_close int fd = service_create_unnamed_file(context->service, err);
     if (fd < 0)
         return fd;
 

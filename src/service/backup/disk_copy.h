@@ -9,6 +9,6 @@ enum disk_state {
     DISK_CHANGING, /* Its guest could not be frozen. */
 };
 
-/* Returns a file from capture_create_file(). */
+/* Returns a file from service_create_unnamed_file(). */
 int disk_copy_for_backup(const struct context *context, const struct captured_file *disk,
                          enum disk_state *state, struct error *err);

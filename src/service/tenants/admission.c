@@ -26,6 +26,7 @@ static struct resource_limit {
     [RESOURCE_THREAD] = { 256, 1024, 0, true, "requests under way" },
     [RESOURCE_COMMAND_STREAM] = { 256, 4096, 0, false, "streams of commands" },
     [RESOURCE_PORT_CONNECTION] = { 128, 640, 0, false, "connections to published ports" },
+    [RESOURCE_LARGE_BODY] = { 8, UINT32_MAX, 0, true, "large requests under way" },
 };
 
 struct request_account {
@@ -33,6 +34,7 @@ struct request_account {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t given_back = PTHREAD_COND_INITIALIZER;
 static struct name_table accounts = NAME_TABLE_OF(struct request_account);
 
 uint64_t admission_fit_descriptors(uint64_t count)
@@ -70,16 +72,37 @@ static int check_room(const struct resource_limit *limit, uint64_t held, struct 
     return 0;
 }
 
+/* With the lock. */
+static int take(struct admission *admission, enum resource resource, struct error *err)
+{
+    uint64_t *held = held_of(admission, resource);
+    int rc = check_room(&limits[resource], *held, err);
+    if (rc < 0)
+        return rc;
+
+    ++*held;
+    limits[resource].in_use++;
+    admission->holds[resource] = true;
+    return 0;
+}
+
 int admission_take(struct admission *admission, enum resource resource, struct error *err)
 {
     pthread_mutex_lock(&lock);
-    uint64_t *held = held_of(admission, resource);
-    int rc = check_room(&limits[resource], *held, err);
-    if (rc == 0) {
-        ++*held;
-        limits[resource].in_use++;
-        admission->holds[resource] = true;
-    }
+    int rc = take(admission, resource, err);
+    pthread_mutex_unlock(&lock);
+    return rc;
+}
+
+int admission_await_large_body(struct admission *admission, uint64_t timeout_us, struct error *err)
+{
+    uint64_t deadline_us = monotonic_us() + timeout_us;
+    struct timespec deadline = { (time_t)(deadline_us / 1000000),
+                                 (long)(deadline_us % 1000000 * 1000) };
+    pthread_mutex_lock(&lock);
+    int rc = take(admission, RESOURCE_LARGE_BODY, err);
+    while (rc < 0 && pthread_cond_clockwait(&given_back, &lock, CLOCK_MONOTONIC, &deadline) == 0)
+        rc = take(admission, RESOURCE_LARGE_BODY, err);
     pthread_mutex_unlock(&lock);
     return rc;
 }
@@ -92,6 +115,8 @@ void admission_give_back(struct admission *admission, enum resource resource)
     --*held_of(admission, resource);
     limits[resource].in_use--;
     admission->holds[resource] = false;
+    if (resource == RESOURCE_LARGE_BODY)
+        pthread_cond_broadcast(&given_back);
     pthread_mutex_unlock(&lock);
 }
 

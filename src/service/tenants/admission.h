@@ -12,6 +12,7 @@ enum resource {
     RESOURCE_THREAD,         /* A request has one until it becomes a stream. */
     RESOURCE_COMMAND_STREAM, /* Each is a client of a supervisor, which takes only so many. */
     RESOURCE_PORT_CONNECTION,
+    RESOURCE_LARGE_BODY, /* One that is kept in memory whole. */
     RESOURCE_COUNT
 };
 
@@ -33,6 +34,10 @@ int admission_begin_port(const char *tenant, struct admission *out, struct error
 
 /* ERR_OVER_QUOTA if there is no room. */
 int admission_take(struct admission *admission, enum resource resource, struct error *err);
+
+/* The same for a large body. It waits that long for one of the tenant's others to be given back. */
+int admission_await_large_body(struct admission *admission, uint64_t timeout_us, struct error *err);
+
 void admission_give_back(struct admission *admission, enum resource resource);
 
 /* Gives everything back. */
