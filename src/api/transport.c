@@ -27,7 +27,9 @@ static int use_files(SSL_CTX *context, const char *certificate, const char *priv
     if (SSL_CTX_use_certificate_chain_file(context, certificate) != 1)
         return fail_with_file(certificate, "a certificate in PEM", err);
     if (SSL_CTX_check_private_key(context) != 1)
-        return fail(err, ERR_INVALID, "%s is not the key of %s", private_key, certificate);
+        return fail(err, ERR_INVALID,
+                    "%s is not the key of %s, which must begin with the server's own certificate",
+                    private_key, certificate);
     return 0;
 }
 

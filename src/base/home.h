@@ -11,12 +11,16 @@ int home_find_cache(char **path, struct error *err);
 /* The store's file in that home. */
 int home_find_store(char **path, struct error *err);
 
-/* Folders in that home. The store names them in its record of deletions. */
+/* Folders in that home. The store names the first three in its record of deletions. */
 #define DISKS_FOLDER "disks"
 #define SNAPSHOTS_FOLDER "snapshots"
 #define PINS_FOLDER "images"
+#define LABELS_FOLDER "labels"
+#define LOGS_FOLDER "logs"
+#define RUN_FOLDER "run"
 
 #define HOME_KEY_FILE "policy.key"
+#define HOME_RESERVE_FILE "reserve"
 #define HOME_STORE_FILE "cordon.db"
 /* A server of any version has a POSIX lock on this file. */
 #define HOME_SERVER_LOCK_FILE "server-lock"

@@ -12,9 +12,14 @@ enum {
 
 uint64_t open_files_raise(void)
 {
+    return open_files_raise_to(AMPLE_FILES);
+}
+
+uint64_t open_files_raise_to(uint64_t wanted)
+{
     struct rlimit limit = { 0 };
     getrlimit(RLIMIT_NOFILE, &limit);
-    struct rlimit raised = { MIN(limit.rlim_max, (rlim_t)AMPLE_FILES), limit.rlim_max };
+    struct rlimit raised = { MIN(limit.rlim_max, (rlim_t)wanted), limit.rlim_max };
     if (limit.rlim_cur < raised.rlim_cur && setrlimit(RLIMIT_NOFILE, &raised) == 0)
         return raised.rlim_cur;
     return limit.rlim_cur;

@@ -98,6 +98,15 @@ int output_file_publish(struct output_file *file, struct error *err)
     return fsync(file->folder_fd) < 0 ? fail_errno(err, -errno, "cannot write %s", file->path) : 0;
 }
 
+int output_file_publish_as(struct output_file *file, const char *path, struct error *err)
+{
+    const char *own_path = file->path;
+    file->path = path;
+    int rc = output_file_publish(file, err);
+    file->path = own_path;
+    return rc;
+}
+
 void output_file_close(struct output_file *file)
 {
     if (file->fd >= 0 && file->temporary_name[0])

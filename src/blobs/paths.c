@@ -6,8 +6,6 @@
 #include <fcntl.h>
 #include <sys/statvfs.h>
 
-#define RESERVE "reserve"
-
 enum {
     RESERVE_BYTES = 1024 * 1024
 };
@@ -20,9 +18,10 @@ static void manage_reserve(int home_fd)
         return;
     uint64_t free_bytes = space.f_bavail * space.f_frsize;
     if (free_bytes < RESERVE_BYTES / 2) {
-        unlinkat(home_fd, RESERVE, 0);
+        unlinkat(home_fd, HOME_RESERVE_FILE, 0);
     } else if (free_bytes > 4 * RESERVE_BYTES) {
-        auto_close int fd = openat(home_fd, RESERVE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        auto_close int fd =
+            openat(home_fd, HOME_RESERVE_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
         if (fd >= 0)
             posix_fallocate(fd, 0, RESERVE_BYTES);
     }
@@ -76,9 +75,9 @@ int paths_open(struct paths *paths, struct error *err)
         { &paths->home_fd, home, DISKS_FOLDER, &paths->disks_fd },
         { &paths->home_fd, home, SNAPSHOTS_FOLDER, &paths->snapshots_fd },
         { &paths->home_fd, home, PINS_FOLDER, &paths->pins_fd },
-        { &paths->home_fd, home, "run", &paths->run_fd },
-        { &paths->home_fd, home, "logs", &paths->logs_fd },
-        { &paths->home_fd, home, "labels", &paths->labels_fd },
+        { &paths->home_fd, home, RUN_FOLDER, &paths->run_fd },
+        { &paths->home_fd, home, LOGS_FOLDER, &paths->logs_fd },
+        { &paths->home_fd, home, LABELS_FOLDER, &paths->labels_fd },
         { &all_versions_fd, cache, "v1", &paths->cache_fd },
         { &paths->cache_fd, cache, "images", &paths->images_fd },
         { &paths->cache_fd, cache, "names", &paths->names_fd },

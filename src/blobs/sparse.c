@@ -95,10 +95,15 @@ int sparse_copy_stored(int from_fd, uint64_t from, uint64_t len, int to_fd)
     return (at < 0 && errno != ENXIO) || lseek(to_fd, 0, SEEK_SET) < 0 ? -errno : 0;
 }
 
+bool sparse_share(int from_fd, int to_fd)
+{
+    return ioctl(to_fd, FICLONE, from_fd) == 0;
+}
+
 int sparse_copy(int from_fd, int to_fd)
 {
     struct stat info;
-    if (ioctl(to_fd, FICLONE, from_fd) == 0)
+    if (sparse_share(from_fd, to_fd))
         return 0;
     if (fstat(from_fd, &info) < 0 || ftruncate(to_fd, info.st_size) < 0)
         return -errno;

@@ -4,6 +4,9 @@
 #include "base/buf.h"
 #include "base/id.h"
 
+/* Makes the empty `to_fd` a reflink. False if the file system cannot. */
+bool sparse_share(int from_fd, int to_fd);
+
 /* Makes the empty `to_fd` a copy: a reflink if the file system can, or else what is not zero. */
 int sparse_copy(int from_fd, int to_fd);
 

@@ -223,5 +223,6 @@ int command_doctor(char **words)
             table_text(&table, "FINDING", "remedy", checks[i].remedy);
         rc = verdict == BROKEN ? EXIT_FAILED : rc;
     }
-    return table_print(&table, "") ?: rc;
+    int printed = table_print(&table, "");
+    return printed ? printed : rc;
 }

@@ -136,6 +136,13 @@ int parse_duration_ms(const char *text, uint64_t *ms, struct error *err)
     return 0;
 }
 
+int parse_long_duration_ms(const char *text, uint64_t *ms, struct error *err)
+{
+    if (text[0] && !text[strspn(text, "0123456789.")])
+        return fail(err, ERR_INVALID, "\"%.20s\" needs a unit, as in %.20sd", text, text);
+    return parse_duration_ms(text, ms, err);
+}
+
 int parse_size_bytes(const char *text, uint64_t *bytes, struct error *err)
 {
     static const struct flag_unit units[] = {

@@ -49,5 +49,8 @@ int parse_positive(const char *text, uint64_t *count, struct error *err);
 /* "1500ms", "30s", "1.5m", "2h", "7d". A bare number is seconds. */
 int parse_duration_ms(const char *text, uint64_t *ms, struct error *err);
 
+/* The same, but it needs its unit. Whoever writes 30 means days, and would get 30 seconds. */
+int parse_long_duration_ms(const char *text, uint64_t *ms, struct error *err);
+
 /* "65536", "512K", "64M", "1G", in powers of 1,024. */
 int parse_size_bytes(const char *text, uint64_t *bytes, struct error *err);

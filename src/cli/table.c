@@ -84,7 +84,13 @@ void table_size(struct table *table, const char *heading, const char *key, uint6
 void table_duration(struct table *table, const char *heading, const char *key, uint64_t ms)
 {
     struct short_text shown;
-    snprintf(shown.text, sizeof(shown.text), "%.1fs", (double)ms / 1000);
+    uint64_t minutes = ms % 60000 ? 0 : ms / 60000;
+    if (!minutes)
+        snprintf(shown.text, sizeof(shown.text), "%.1fs", (double)ms / 1000);
+    else if (minutes % 60)
+        snprintf(shown.text, sizeof(shown.text), "%" PRIu64 "m", minutes);
+    else
+        snprintf(shown.text, sizeof(shown.text), "%" PRIu64 "h", minutes / 60);
     add_number(table, heading, key, ms, shown);
 }
 

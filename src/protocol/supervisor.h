@@ -78,6 +78,7 @@ enum ask {
     ASK_FEED,     /* struct feed. DONE has u8 taken, which it is unless it must wait, and u64 fed */
     ASK_CONNECT,  /* u32 guest port. After DONE, the socket is that connection */
     ASK_UNPUBLISH, /* u32 guest port */
+    ASK_PAUSE,     /* As ASK_FREEZE, but the guest is not asked to write out its files */
     ASK_TYPE_END
 };
 

@@ -131,6 +131,11 @@ int machine_freeze(const struct machine *machine, struct error *err)
     return ask_and_keep(machine, ASK_FREEZE, NULL, err);
 }
 
+int machine_pause(const struct machine *machine, struct error *err)
+{
+    return ask_and_keep(machine, ASK_PAUSE, NULL, err);
+}
+
 int machine_thaw(int *freeze_fd, struct error *err)
 {
     auto_connection struct supervisor_connection connection = { .fd = take_fd(freeze_fd) };

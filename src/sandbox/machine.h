@@ -104,6 +104,9 @@ int machine_set_policy(const struct machine *machine, const struct buf *request,
 /* Returns a descriptor. Until that is closed, or given to machine_thaw(), the disk is still. */
 int machine_freeze(const struct machine *machine, struct error *err);
 
+/* The same without the guest's help, so the disk is as a power cut would leave it. */
+int machine_pause(const struct machine *machine, struct error *err);
+
 /* It fails if the disk has not been still all the while. */
 int machine_thaw(int *freeze_fd, struct error *err);
 

@@ -311,6 +311,17 @@ int network_log_add(int logs_fd, const struct log_name *name, uint32_t port,
     return is_full ? rotate(logs_fd, name, CATEGORY_ANY) : 0;
 }
 
+uint64_t network_log_measure(int logs_fd, const struct log_name *name)
+{
+    uint64_t bytes = 0;
+    struct stat info;
+    for (enum log_category category = 0; category < CATEGORY_COUNT; category++)
+        for (enum log_age age = 0; age < AGE_COUNT; age++)
+            if (fstatat(logs_fd, log_file(name, category, age).text, &info, 0) == 0)
+                bytes += (uint64_t)info.st_size;
+    return bytes;
+}
+
 void network_log_remove(int logs_fd, const struct log_name *name)
 {
     /* Or a prune could put a file back. The files go without the lock too, as on a full disk. */

@@ -50,6 +50,9 @@ extern const char *const log_omitted_keys[4];
 int network_log_prune(int logs_fd, const struct log_name *name, uint64_t before_ms,
                       struct error *err);
 
+/* The size of all its files. */
+uint64_t network_log_measure(int logs_fd, const struct log_name *name);
+
 void network_log_remove(int logs_fd, const struct log_name *name);
 
 /* Gives one sandbox's log to another. */

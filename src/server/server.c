@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/locate.h"
 #include "base/log.h"
+#include "base/open_files.h"
 #include "base/thread_pool.h"
 #include "base/time.h"
 #include "server/listener.h"
@@ -102,21 +103,17 @@ static void on_reload_signal(int number, short events, void *data)
 /* An eighth is kept for the store, workers, tools and connections that are idle. */
 static void fit_descriptors(void)
 {
-    struct rlimit files = { 0 };
-    getrlimit(RLIMIT_NOFILE, &files);
-    files.rlim_cur = MIN(files.rlim_max, (rlim_t)WANTED_DESCRIPTORS);
-    setrlimit(RLIMIT_NOFILE, &files);
-    uint64_t request_count = admission_fit_descriptors(files.rlim_cur - files.rlim_cur / 8);
-    listeners_limit(request_count + files.rlim_cur / 16);
-    if (files.rlim_cur >= FEW_DESCRIPTORS)
+    uint64_t limit = open_files_raise_to(WANTED_DESCRIPTORS);
+    uint64_t request_count = admission_fit_descriptors(limit - limit / 8);
+    listeners_limit(request_count + limit / 16);
+    if (limit >= FEW_DESCRIPTORS)
         return;
 
     struct error notice;
     error_format(&notice, 0,
                  "the hard limit on open files (ulimit -Hn) is %llu, so the server can have only "
                  "%llu requests open: raise it to %d",
-                 (unsigned long long)files.rlim_cur, (unsigned long long)request_count,
-                 WANTED_DESCRIPTORS);
+                 (unsigned long long)limit, (unsigned long long)request_count, WANTED_DESCRIPTORS);
     log_message("warn", "start", NULL, notice.message);
 }
 

@@ -35,6 +35,7 @@ struct caller {
     enum role role;
     struct tenant tenant; /* Without a name, the operator's calls reach every tenant's things. */
     struct key key;
+    uint64_t audit_bytes;       /* Of its tenant's log, as its key was checked. */
     char actor[ACTOR_SIZE];     /* For the audit log. */
     struct trace_context trace; /* What its work is part of. */
 };

@@ -47,6 +47,26 @@ void toolset_lend(struct service *service, const struct tools *tools)
     replace(service, &lent);
 }
 
+/* A mistyped name takes a tool from its tenant. One warning is enough to lead to the file. */
+static void warn_of_unknown_tenant(struct service *service, const struct tools *tools)
+{
+    auto_context struct context context = { 0 };
+    struct error err;
+    if (context_open_own(&context, service, &err) < 0)
+        return;
+
+    for (size_t i = 0; i < tools->count; i++) {
+        struct span names = buf_span(&tool_tenants(tools->functions[i].data)->names);
+        for (const char *name; (name = strings_next(&names));) {
+            if (tenant_row_find(context.store, name, &(struct tenant){ 0 }, &err) != ERR_NOT_FOUND)
+                continue;
+            error_format(&err, 0, "%s: %s", tools->functions[i].name, err.message);
+            log_message("warn", "tools", NULL, err.message);
+            return;
+        }
+    }
+}
+
 int toolset_load(struct service *service, const char *path, struct error *err)
 {
     struct toolset *toolset = malloc(sizeof(*toolset));
@@ -63,6 +83,7 @@ int toolset_load(struct service *service, const char *path, struct error *err)
     tools_rest(&toolset->own);
     if (toolset->own.warnings.len)
         log_message("warn", "tools", NULL, toolset->own.warnings.data);
+    warn_of_unknown_tenant(service, &toolset->own);
     replace(service, toolset);
     return 0;
 }

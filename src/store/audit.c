@@ -39,3 +39,22 @@ int audit_rows_list(struct cordon_store *store, const char *tenant, uint64_t aft
     }
     return rc;
 }
+
+int audit_rows_measure(struct cordon_store *store, const char *tenant, uint64_t *bytes,
+                       struct error *err)
+{
+    const char *sql = "SELECT sum(audit_bytes) FROM counters WHERE tenant = ?";
+    sqlite3_stmt *row = database_prepare(store, sql, "t", span_of(tenant));
+    return database_read_numbers(store, row, (uint64_t *[]){ bytes, NULL }, err);
+}
+
+int audit_rows_prune(struct cordon_store *store, const char *tenant, uint64_t before_ms,
+                     struct error *err)
+{
+    /* The tenant's time is read again, since the operator may just have lengthened it. */
+    const char *sql =
+        "DELETE FROM audit WHERE tenant = ?1 AND number IN (SELECT number FROM audit WHERE"
+        " tenant = ?1 ORDER BY number LIMIT 500) AND time_ms < min(?2, ?3 -"
+        " (SELECT keep_audit_ms FROM tenants WHERE name = ?1))";
+    return database_change(store, err, sql, "tii", span_of(tenant), before_ms, wall_ms());
+}

@@ -1,4 +1,5 @@
-/* The log of what each tenant has done. It only grows. */
+/* The log of what each tenant has done. An entry goes only once its tenant's keep_audit_ms is up.
+ */
 #pragma once
 
 #include "store/store.h"
@@ -15,3 +16,10 @@ int audit_row_add(struct cordon_store *store, const struct audit_entry *entry, s
 
 int audit_rows_list(struct cordon_store *store, const char *tenant, uint64_t after, uint64_t limit,
                     audit_entry_fn *visit, void *data, struct error *err);
+
+int audit_rows_measure(struct cordon_store *store, const char *tenant, uint64_t *bytes,
+                       struct error *err);
+
+/* Removes a few of its oldest, if they are from before this time, and returns how many. */
+int audit_rows_prune(struct cordon_store *store, const char *tenant, uint64_t before_ms,
+                     struct error *err);

@@ -4,9 +4,11 @@
 #include "base/id.h"
 #include "store/store.h"
 
+#define IS_SCRATCH_SANDBOX "name GLOB 'mcp:*'"
+
 /* SQL for a sandbox that outlasts its machine: it has been created, and is no scratch sandbox. */
 #define IS_LASTING_SANDBOX                                                                         \
-    "disk IS NOT NULL AND (tenant IS NULL OR session IS NOT NULL) AND name NOT GLOB 'mcp:*'"
+    "disk IS NOT NULL AND (tenant IS NULL OR session IS NOT NULL) AND NOT " IS_SCRATCH_SANDBOX
 
 struct named_file {
     char folder[16], name[DIGEST_SIZE];

@@ -232,6 +232,21 @@ int store_verify_file(const char *path, struct error *err)
     return rc;
 }
 
+int store_is_unused(struct cordon_store *store, struct error *err)
+{
+    const char *sql =
+        "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM tenants UNION ALL SELECT 1 FROM runs"
+        " UNION ALL SELECT 1 FROM sandboxes UNION ALL SELECT 1 FROM snapshots)";
+    return database_do(store, err, sql, "");
+}
+
+int store_measure(struct cordon_store *store, uint64_t *bytes, struct error *err)
+{
+    const char *sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+    return database_read_numbers(store, database_prepare(store, sql, ""),
+                                 (uint64_t *[]){ bytes, NULL }, err);
+}
+
 int store_copy(struct cordon_store *store, const char *path, int fd, struct error *err)
 {
     auto_store struct cordon_store *copy = NULL;

@@ -32,5 +32,11 @@ int store_find_broken_references(struct cordon_store *store, struct buf *faults,
 /* Fails unless the file opens to be inspected, and store_find_damage() finds nothing. */
 int store_verify_file(const char *path, struct error *err);
 
+/* Returns 1 if it has no tenant, run, sandbox or snapshot. */
+int store_is_unused(struct cordon_store *store, struct error *err);
+
+/* The size that a copy would have. */
+int store_measure(struct cordon_store *store, uint64_t *bytes, struct error *err);
+
 /* Writes the store, as the caller's transaction sees it, to the empty file with both of these. */
 int store_copy(struct cordon_store *store, const char *path, int fd, struct error *err);

@@ -31,7 +31,8 @@ static int end_sessions(struct cordon_store *store, uint64_t backup_ms, struct e
 {
     const char *stop = "UPDATE sandboxes SET has_lost_writes = 0, stop_reason = " STOP_REASON
                        " WHERE " HAS_OPEN_SESSION ";"
-                       "UPDATE sandboxes SET is_active = 0, owner = NULL, epoch = epoch + 1";
+                       "UPDATE sandboxes SET is_active = 0, owner = NULL, epoch = epoch + 1,"
+                       " stored_bytes = iif(is_active, 0, stored_bytes)";
     int rc = database_exec(store, stop, err);
     if (rc < 0)
         return rc;
@@ -135,8 +136,9 @@ int restore_apply(struct cordon_store *store, const struct restore_change *chang
 int restore_note_disk(struct cordon_store *store, const char *disk, uint64_t stored_bytes,
                       bool has_lost_writes, struct error *err)
 {
-    int rc = database_do(store, err, "UPDATE sandboxes SET stored_bytes = ? WHERE disk = ?", "it",
-                         stored_bytes, span_of(disk));
+    /* A tenant is not charged for files that it had not asked to keep. */
+    const char *charge = "UPDATE sandboxes SET stored_bytes = ? WHERE disk = ? AND is_persistent";
+    int rc = database_do(store, err, charge, "it", stored_bytes, span_of(disk));
     if (rc < 0 || !has_lost_writes)
         return rc;
 

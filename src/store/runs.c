@@ -170,7 +170,7 @@ int run_rows_list(struct cordon_store *store, const char *tenant, enum run_state
 {
     const char *sql = SELECT_BRIEF "WHERE tenant = ?1" NEWEST_FIRST;
     if (state != RUN_STATE_ANY)
-        sql = SELECT_BRIEF "WHERE tenant = ?1 AND state = ?2" NEWEST_FIRST;
+        sql = SELECT_BRIEF "INDEXED BY runs_by_state WHERE tenant = ?1 AND state = ?2" NEWEST_FIRST;
     sqlite3_stmt *rows = database_prepare(store, sql, "ttti", span_of(tenant),
                                           span_of(state_names[state]), page.after, page.limit);
     int rc = visit_rows(store, rows, visit, data, err);

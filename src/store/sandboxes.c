@@ -1,5 +1,6 @@
 #include "store/sandboxes.h"
 
+#include "store/contents.h"
 #include "store/records.h"
 
 #define IS_CREATED "disk IS NOT NULL AND (tenant IS NULL OR session IS NOT NULL)"
@@ -176,6 +177,23 @@ int sandbox_rows_list_ids(struct cordon_store *store, const char *tenant, struct
     const char *sql = "SELECT id FROM sandboxes WHERE tenant = ?";
     return database_read_strings(store, database_prepare(store, sql, "t", span_of(tenant)), ids,
                                  err);
+}
+
+int sandbox_rows_list_idle_scratch(struct cordon_store *store, uint64_t before_ms, struct buf *out,
+                                   struct error *err)
+{
+    const char *filter =
+        "WHERE tenant IN (SELECT name FROM tenants WHERE NOT suspended_ms) AND " IS_SCRATCH_SANDBOX
+        " AND NOT is_active AND updated_ms < ?";
+    return records_select(store, &sandboxes, out, err, filter, "i", before_ms);
+}
+
+int sandbox_row_discount(struct cordon_store *store, const char *id, uint64_t bytes,
+                         struct error *err)
+{
+    const char *sql = "UPDATE sandboxes SET stored_bytes = max(stored_bytes - ?, 0)"
+                      " WHERE id = ? AND NOT is_active";
+    return database_do(store, err, sql, "it", bytes, span_of(id));
 }
 
 int sandbox_rows_list_active(struct cordon_store *store, const char *tenant, struct buf *out,

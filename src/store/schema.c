@@ -272,6 +272,27 @@ const char *const migrations[SCHEMA_VERSION] = {
     "  || iif(new.run IS NULL, ' ' || substr(new.target, 1, min(instr(new.target || '?', '?') - 1,"
     "  200)) || ' from ' || new.sandbox, ' in ' || new.run)); END;"
 
+    /* An entry's numbers and its place in a page take the 24 bytes. */
+    "ALTER TABLE audit ADD COLUMN bytes INTEGER AS"
+    "  (24 + length(CAST(tenant || actor || action || subject || detail AS BLOB)));"
+    "ALTER TABLE tenants ADD COLUMN keep_audit_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE tenants ADD COLUMN max_audit_bytes INTEGER NOT NULL DEFAULT 10737418240;"
+    "ALTER TABLE counters ADD COLUMN audit_bytes INTEGER NOT NULL DEFAULT 0;"
+    "UPDATE counters SET audit_bytes = (SELECT coalesce(sum(bytes), 0) FROM audit WHERE"
+    "  audit.tenant = counters.tenant);"
+    "DROP TRIGGER audit_is_counted; DROP TRIGGER audit_is_kept; DROP TRIGGER run_is_counted;"
+    "CREATE TRIGGER audit_is_counted AFTER INSERT ON audit BEGIN INSERT INTO counters VALUES"
+    "  (new.tenant, 0, new.number, new.bytes) ON CONFLICT DO UPDATE SET"
+    "  audit_count = max(audit_count, new.number), audit_bytes = audit_bytes + new.bytes; END;"
+    "CREATE TRIGGER audit_is_discounted AFTER DELETE ON audit BEGIN UPDATE counters SET"
+    "  audit_bytes = audit_bytes - old.bytes WHERE tenant = old.tenant; END;"
+    "CREATE TRIGGER audit_is_kept BEFORE DELETE ON audit WHEN NOT EXISTS (SELECT 1 FROM tenants"
+    "  WHERE name = old.tenant AND keep_audit_ms AND old.time_ms + keep_audit_ms <= " NOW_MS ")"
+    "  BEGIN SELECT raise(ABORT, 'the audit log is append-only'); END;"
+    "CREATE TRIGGER run_is_counted AFTER INSERT ON runs WHEN new.tenant IS NOT NULL BEGIN"
+    "  INSERT INTO counters (tenant, run_bytes) VALUES (new.tenant, new.stored_bytes)"
+    "  ON CONFLICT DO UPDATE SET run_bytes = run_bytes + new.stored_bytes; END;"
+
     /* What operators bill from. The sessions that are still stored are counted in retrospect. */
     "CREATE TABLE usage (tenant TEXT NOT NULL, hour_ms INTEGER NOT NULL, runs INTEGER NOT NULL,"
     "  sessions INTEGER NOT NULL, executions INTEGER NOT NULL, cpu_us INTEGER NOT NULL,"

@@ -58,8 +58,12 @@ int snapshot_row_remove(struct cordon_store *store, const char *id, struct error
 
 int snapshot_rows_prune(struct cordon_store *store, struct error *err)
 {
-    return database_do(store, err, "DELETE FROM snapshots WHERE expires_ms <= ? AND " IS_NO_ORIGIN,
-                       "i", wall_ms());
+    /* Time stands still for a tenant that is suspended. */
+    const char *sql =
+        "DELETE FROM snapshots WHERE expires_ms <= ? AND " IS_NO_ORIGIN " AND NOT EXISTS"
+        " (SELECT 1 FROM tenants WHERE name = tenant AND suspended_ms BETWEEN 1 AND expires_ms - "
+        "1)";
+    return database_do(store, err, sql, "i", wall_ms());
 }
 
 int snapshot_row_find(struct cordon_store *store, const char *id, struct snapshot_row *out,

@@ -1,6 +1,7 @@
 #include "store/tenants.h"
 
 #include "base/time.h"
+#include "store/contents.h"
 #include "store/records.h"
 
 static const struct record_table tenants = {
@@ -11,7 +12,8 @@ static const struct record_table tenants = {
       NUMBER(tenant, max_snapshot_bytes), NUMBER(tenant, max_rate), NUMBER(tenant, max_run_ms),
       NUMBER(tenant, max_lifetime_ms), NUMBER(tenant, approval_ms), TEXT(tenant, webhook_url),
       TEXT(tenant, webhook_salt), NUMBER(tenant, keep_runs_ms), NUMBER(tenant, keep_logs_ms),
-      NUMBER(tenant, suspended_ms), NUMBER(tenant, removed_ms) }
+      NUMBER(tenant, max_audit_bytes), NUMBER(tenant, keep_audit_ms), NUMBER(tenant, suspended_ms),
+      NUMBER(tenant, removed_ms) }
 };
 
 static const struct record_table keys = {
@@ -48,13 +50,15 @@ int tenant_row_set_quotas(struct cordon_store *store, const struct tenant *tenan
         UNLESS_ZERO("max_lifetime_ms") ", "
         UNLESS_ZERO("keep_runs_ms") ", "
         UNLESS_ZERO("keep_logs_ms") ", "
+        UNLESS_ZERO("max_audit_bytes") ", "
+        UNLESS_ZERO("keep_audit_ms") ", "
         UNLESS_ZERO("approval_ms") " WHERE name = ?";
     // clang-format on
-    return database_do(store, err, sql, "iiiiiiiiiiit", (int64_t)allows_no_sandboxes,
-                       tenant->max_sandboxes, tenant->max_runs, tenant->max_memory_bytes,
-                       tenant->max_snapshot_bytes, tenant->max_rate, tenant->max_run_ms,
-                       tenant->max_lifetime_ms, tenant->keep_runs_ms, tenant->keep_logs_ms,
-                       tenant->approval_ms, span_of(tenant->name));
+    return database_do(
+        store, err, sql, "iiiiiiiiiiiiit", (int64_t)allows_no_sandboxes, tenant->max_sandboxes,
+        tenant->max_runs, tenant->max_memory_bytes, tenant->max_snapshot_bytes, tenant->max_rate,
+        tenant->max_run_ms, tenant->max_lifetime_ms, tenant->keep_runs_ms, tenant->keep_logs_ms,
+        tenant->max_audit_bytes, tenant->keep_audit_ms, tenant->approval_ms, span_of(tenant->name));
 }
 
 int tenant_row_check_active(struct cordon_store *store, const char *name, struct error *err)
@@ -74,16 +78,25 @@ int tenant_row_suspend(struct cordon_store *store, const char *name, struct erro
     return database_change(store, err, sql, "it", wall_ms(), span_of(name));
 }
 
+#define OF_SUSPENDED_TENANT                                                                        \
+    " FROM tenants WHERE tenants.name = ?2 AND tenant = ?2 AND suspended_ms AND NOT removed_ms"
+
 int tenant_row_resume(struct cordon_store *store, const char *name, struct error *err)
 {
-    /* Nobody could decide meanwhile, so its paused calls get that time back. */
-    const char *extend =
+    /* Its keys could do nothing meanwhile, so whatever runs out with time gets that time back. */
+    static const char *const extensions[] = {
         "UPDATE approvals SET expires_ms = expires_ms + max(?1 - max(suspended_ms,"
-        " approvals.created_ms), 0) FROM tenants WHERE name = ?2 AND tenant = name AND"
-        " state = 'pending' AND kind = 'call' AND suspended_ms AND NOT removed_ms";
-    int rc = database_do(store, err, extend, "it", wall_ms(), span_of(name));
-    if (rc < 0)
-        return rc;
+        " approvals.created_ms), 0)" OF_SUSPENDED_TENANT " AND state = 'pending' AND kind = 'call'",
+        "UPDATE snapshots SET expires_ms = expires_ms + max(?1 - max(suspended_ms,"
+        " snapshots.created_ms), 0)" OF_SUSPENDED_TENANT " AND expires_ms > suspended_ms",
+        "UPDATE sandboxes SET updated_ms = ?1" OF_SUSPENDED_TENANT
+        " AND sandboxes." IS_SCRATCH_SANDBOX,
+    };
+    for (size_t i = 0; i < ARRAY_LEN(extensions); i++) {
+        int rc = database_do(store, err, extensions[i], "it", wall_ms(), span_of(name));
+        if (rc < 0)
+            return rc;
+    }
 
     const char *resume =
         "UPDATE tenants SET suspended_ms = 0 WHERE name = ? AND suspended_ms AND NOT removed_ms";
@@ -202,6 +215,15 @@ int key_row_find(struct cordon_store *store, const char *tenant, const char *id,
     if (rc == ERR_NOT_FOUND || (rc == 0 && tenant && strcmp(out->tenant, tenant) != 0))
         return fail(err, ERR_NOT_FOUND, "there is no key \"%.*s\"", OBJECT_ID_SIZE - 1, id);
     return rc;
+}
+
+int key_rows_find_next_expiry(struct cordon_store *store, const char *tenant, uint64_t *time_ms,
+                              struct error *err)
+{
+    const char *sql = "SELECT min(expires_ms) FROM keys WHERE tenant = ? AND NOT revoked_ms AND"
+                      " expires_ms > ? AND expires_ms = first_expires_ms";
+    sqlite3_stmt *row = database_prepare(store, sql, "ti", span_of(tenant), wall_ms());
+    return database_read_numbers(store, row, (uint64_t *[]){ time_ms, NULL }, err);
 }
 
 int key_row_find_by_hash(struct cordon_store *store, const char *hash, struct key *out,

@@ -13,8 +13,9 @@ struct tenant {
     uint64_t created_ms;
     uint64_t max_runs, max_sandboxes, max_memory_bytes, max_snapshot_bytes, max_rate;
     uint64_t max_run_ms, max_lifetime_ms, approval_ms;
-    uint64_t keep_runs_ms, keep_logs_ms; /* The second is zero for as long as their sandbox. */
-    uint64_t suspended_ms, removed_ms;   /* Zero unless it is. One that is removed is suspended. */
+    uint64_t keep_runs_ms, keep_logs_ms;     /* The second is zero for as long as their sandbox. */
+    uint64_t max_audit_bytes, keep_audit_ms; /* The second is zero for ever. */
+    uint64_t suspended_ms, removed_ms; /* Zero unless it is. One that is removed is suspended. */
     char webhook_url[URL_SIZE], webhook_salt[OBJECT_ID_SIZE];
 };
 
@@ -85,6 +86,10 @@ int key_rows_list(struct cordon_store *store, const char *tenant, struct buf *ou
                   struct error *err);
 int key_row_find(struct cordon_store *store, const char *tenant, const char *id, struct key *out,
                  struct error *err);
+
+/* The first expiry to come among a tenant's keys that have no successor. Zero if there is none. */
+int key_rows_find_next_expiry(struct cordon_store *store, const char *tenant, uint64_t *time_ms,
+                              struct error *err);
 
 int key_row_find_by_hash(struct cordon_store *store, const char *hash, struct key *out,
                          struct error *err);

@@ -77,9 +77,14 @@ void tools_warn(struct tools *tools, const char *text)
     buf_add_char(&tools->warnings, '\n');
 }
 
+const struct name_list *tool_tenants(const struct tool *tool)
+{
+    return tool->server ? &tool->server->guards.tenants : &tool->tenants;
+}
+
 static bool is_offered_to(const struct tool *tool, const char *tenant)
 {
-    const struct name_list *tenants = tool->server ? &tool->server->guards.tenants : &tool->tenants;
+    const struct name_list *tenants = tool_tenants(tool);
     struct span rest = buf_span(&tenants->names);
     for (const char *name; (name = strings_next(&rest));)
         if (strcmp(name, tenant) == 0)

@@ -67,6 +67,9 @@ struct tools {
 
 #define TOOLS_NONE ((struct tools){ .folder_fd = -1 })
 
+/* Those whom it is offered to, if the file names any. */
+const struct name_list *tool_tenants(const struct tool *tool);
+
 /* A new last function, with an empty tool. NULL if memory has run out. */
 struct cordon_function *tools_add(struct tools *tools, struct span name);
 void tools_drop_last(struct tools *tools);

@@ -86,17 +86,10 @@ def test_an_earlier_backup_is_replaced_only_on_request_and_only_by_a_whole_one(s
     assert "--force" in state.cordon.refusal("backup", "backup.tar", code=1)
     assert "not a regular file" in state.cordon.refusal("backup", "--force", "home", code=1)
 
-    names = set(os.listdir(state.cordon.folder))
-    state.snapshot.rename(state.cordon.folder / "home/aside")
-    assert "cannot open snapshots/" in state.cordon.refusal("backup", "--force", old, code=1)
-    (state.path / "aside").rename(state.snapshot)
-    write_disk(state.path / "images" / state.image, 1 << 20)
-    done = state.cordon("backup", "--force", old)
-    assert done.returncode == 1 and "does not have that digest" in done.stderr
-    assert old.read_text() == "old" and set(os.listdir(state.cordon.folder)) == names
-
-    state.sql("DELETE FROM snapshots")
-    state.sql("DELETE FROM sandboxes")
+    assert state.cordon("tenant", "ls", env=state.elsewhere).returncode == 0
+    for words in [("backup", "--force", old), ("usage", "--csv")]:
+        assert str(state.new) in state.cordon.refusal(*words, env=state.elsewhere, code=1)
+    assert old.read_text() == "old"
     assert tarfile.is_tarfile(back_up(state, "backup.tar", "--force"))
 
 
@@ -339,12 +332,11 @@ def test_only_what_a_backup_holds_is_unpacked(state):
     assert "too large" in refusal(state, forger.with_member("policy.key", size=33))
     assert not outside.exists()
 
-    names, disk = forger.names, f"disks/{state.disk.name}"
+    names = forger.names
     for changed, words in [
         (names[1:], "has no header"),
         ([*names[:2], *names[1:]], "policy.key twice"),
         ([HEADER, *names], "out of its place"),
-        ([name for name in names if name != disk], f"lacks {disk}"),
         ([name for name in names if name != "cordon.db"], "has no store"),
     ]:
         assert words in refusal(state, forger.pack(changed))
@@ -374,6 +366,32 @@ def test_a_fault_of_the_original_is_reported_and_costs_nothing_else(state):
     back_up(state)
     assert "has a fault: the ceiling of tenant acme does not open" in restore(state)
     assert state.contents(state.new) == state.contents()
+
+
+def test_a_lost_file_costs_neither_the_rest_nor_the_last_backup_that_has_it(state):
+    earlier = back_up(state).read_bytes()
+    state.snapshot.unlink()
+    (state.path / "images" / state.image).write_text("damaged")
+    done = state.cordon("backup", "backup.tar", "--force")
+    assert done.returncode == 3 and done.stderr.count("a file is left out") == 2, done
+    assert (state.cordon.folder / "backup.tar").read_bytes() == earlier
+
+    said = restore(state, "backup.tar.incomplete")
+    assert f"has a fault: snapshots/{state.snapshot.name} is missing" in said
+    assert f"has a fault: images/{state.image} is missing" in said
+    (state.path / "images" / state.image).unlink()
+    assert state.contents(state.new) == state.contents()
+
+
+def test_a_tenant_is_not_charged_for_files_that_only_the_restore_has_kept(state):
+    running = {"tenant": "acme", "is_active": 1, "stored_bytes": 7}
+    state.add_sandbox("brief", session="ses_1", is_persistent=0, **running)
+    state.add_sandbox("lasting", session="ses_2", is_persistent=1, **running)
+    restore(state, back_up(state))
+    state.path = state.new
+    sizes = dict(state.sql("SELECT id, stored_bytes FROM sandboxes WHERE tenant = 'acme'"))
+    assert sizes["brief"] == 0 and sizes["lasting"] > 5000
+    assert state.sql("SELECT sum(bytes) FROM storage_changes") == [(sizes["lasting"],)]
 
 
 def test_a_backup_of_an_earlier_store_is_migrated(state):

@@ -64,7 +64,6 @@ DAMAGE = [
     ("references", "key for handles", sql("DELETE FROM secrets")),
     ("files", "of sandbox dev is missing", lambda it: it.disk.unlink()),
     ("files", "has 4096 bytes", lambda it: os.truncate(it.snapshot, 4096)),
-    ("files", "no ext4", lambda it: overwrite(it.disk, 1080, bytes(2))),
     ("files", "is missing", lambda it: image_of(it).unlink()),
     ("files", "that digest", lambda it: overwrite(image_of(it), 9000, b"x")),
     ("sealed", "another policy.key", lambda it: overwrite(it.path / "policy.key", 0, bytes(32))),

@@ -284,6 +284,13 @@ def test_only_a_large_answer_is_made_at_a_low_priority(sanitized, serve, path):
     assert nicenesses() == {own, min(own + 10, 19)}
 
 
+def test_a_list_refuses_a_mistyped_filter(serve):
+    server = serve()
+    events = f"runs/{server.run('return 1')['id']}/events?cursor=1"
+    for path in ("runs?state=paused", "approvals?status=all", "audit?after=1", "keys?a=b", events):
+        assert "the query may have only" in server.refusal("GET", f"/v1/{path}", role="admin")
+
+
 def test_a_run_is_read_in_brief_and_its_timeline_in_pages(sanitized, serve):
     sanitized.tool("note")
     server = serve()

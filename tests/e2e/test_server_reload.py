@@ -47,6 +47,15 @@ def test_a_new_certificate_is_served_and_no_connection_is_dropped(sanitized):
         server.stop()
 
 
+def test_a_tool_for_a_tenant_that_does_not_exist_is_named(sanitized, serve):
+    sanitized.tool("pay", tenants=["acme"])
+    server = serve()
+    server.key()
+    server.reload()
+    (warning,) = server.log(event="tools")
+    assert warning["message"] == 'pay: there is no tenant "acme"'
+
+
 def test_a_certificate_that_has_expired_does_not_replace_a_good_one(sanitized):
     flags = ("--tls-cert", "cert.pem", "--tls-key", "key.pem")
     server = Server(sanitized, *flags, new_socket=make_certificate(sanitized, "good"))

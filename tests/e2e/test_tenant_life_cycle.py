@@ -9,6 +9,7 @@ import time
 import pytest
 from conftest import wait_for
 from serving import Server
+from state_folder import StateFolder
 
 DAY_MS = 86400_000
 
@@ -254,6 +255,16 @@ def test_a_key_is_rotated_with_no_grace(serve):
     assert (status_with(server, server.key()), status_with(server, new)) == (401, 200)
 
 
+def test_the_operator_revokes_a_key_that_has_leaked_without_its_id(serve):
+    server = serve()
+    leaked = server.key()
+    assert server.refusal("DELETE", f"/v1/keys/{leaked}", role="admin", tenant="b")[:3] == "404"
+    assert status_with(server, leaked) == 200
+    server.cli("key", "revoke", leaked)
+    assert status_with(server, leaked) == 401
+    assert server.cordon("key", "revoke", leaked[:-1]).stderr == "cordon: there is no such key\n"
+
+
 def test_a_key_in_its_grace_does_not_cut_short_the_keys_that_it_makes(serve):
     server = serve()
     own = server.get("/v1/tenant", role="admin")["key"]["id"]
@@ -325,6 +336,8 @@ def test_a_tenant_whose_runs_cannot_be_pruned_holds_up_no_other(sanitized):
 
 def test_a_time_for_retention_needs_its_unit(sanitized):
     assert "as in 30d" in sanitized("tenant", "set", "acme", "--keep-runs", "30").stderr
+    words = ("key", "create", "--tenant", "acme", "--role", "agent", "--expires-in", "90")
+    assert "as in 90d" in sanitized(*words).stderr
     assert sanitized("tenant", "set", "acme", "--keep-runs", "30s").returncode == 0
     assert "--keep-runs 30000ms" in sanitized("tenant", "audit", "acme").stdout
     assert 'no tenant "acmee"' in sanitized("approvals", "ls", "--tenant", "acmee").stderr
@@ -341,6 +354,62 @@ def test_nothing_of_a_suspended_tenants_is_deleted_for_its_age(serve):
     server.start()
     wait_for(lambda: not server.get("/v1/runs", tenant="other")["runs"])
     assert execute(server, "SELECT id FROM runs") == [(held["id"],)]
+
+
+def test_a_snapshots_time_stands_still_while_its_tenant_is_suspended(sanitized):
+    state, now_ms = StateFolder(sanitized), int(time.time() * 1000)
+    held, lapsed = (state.add_snapshot(tenant="acme") for _ in range(2))
+    assert sanitized("tenant", "suspend", "acme").returncode == 0
+    state.sql("UPDATE tenants SET suspended_ms = ?", now_ms - 3 * DAY_MS)
+    for snapshot, days_ago in [(held, 2), (lapsed, 4)]:
+        expires_ms = now_ms - days_ago * DAY_MS
+        state.sql("UPDATE snapshots SET expires_ms = ? WHERE id = ?", expires_ms, snapshot.name)
+    assert sanitized("sandbox", "ls").returncode == 0
+    assert (held.exists(), lapsed.exists()) == (True, False)
+
+    assert sanitized("tenant", "resume", "acme").returncode == 0
+    ((expires_ms,),) = state.sql("SELECT expires_ms FROM snapshots")
+    assert 0 <= expires_ms - now_ms - DAY_MS < 600_000 and held.exists()
+
+
+def test_a_full_audit_log_stops_work_and_no_remedy(sanitized, serve):
+    sanitized.tool("pay", approval=True)
+    server = serve()
+    paused, cancelled = server.run("await pay(1)"), server.run("await pay(2)")
+    for role in ("admin", "approver"):
+        server.key(role)
+    about = server.get("/v1/tenant")
+    server.cli("tenant", "set", "acme", "--audit-bytes", str(about["usage"]["auditBytes"] + 400))
+    statuses = [server.request("POST", "/v1/keys", {"role": "admin"}).status for _ in range(8)]
+    assert statuses[0] == 403 and statuses[-4:] == [429] * 4
+
+    count = len(server.audit())
+    assert "audit log is full" in server.refusal("POST", "/v1/runs", {"source": "1"})
+    assert "is full" in server.refusal("POST", "/v1/keys", {"role": "agent"}, role="admin")
+    assert len(server.audit()) == count and server.run("return 1", tenant="other")["value"] == 1
+
+    server.decide(paused["approvals"][0])
+    assert server.finish(paused)["status"] == "completed"
+    server.ok("POST", f"/v1/runs/{cancelled['id']}/cancel")
+    server.ok("DELETE", f"/v1/keys/{about['key']['id']}", role="admin")
+
+
+def test_audit_entries_go_only_after_the_operators_time(serve):
+    server = serve()
+    server.run("return 1")
+    server.run("return 1", tenant="other")
+    server.cli("tenant", "set", "other", "--keep-audit", "1d")
+    for tenant in ("acme", "other"):
+        with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+            execute(server, f"DELETE FROM audit WHERE tenant = '{tenant}'")
+
+    server.cli("tenant", "set", "acme", "--keep-audit", "1ms")
+    server.stop()
+    server.start()
+    wait_for(lambda: server.get("/v1/tenant")["usage"]["auditBytes"] == 0)
+    server.cli("tenant", "set", "acme", "--keep-audit", "1d")
+    assert [entry["number"] for entry in server.audit()] == [4]
+    assert len(server.audit("other")) == 3
 
 
 def test_a_withdrawn_approval_is_in_the_audit_log(sanitized, serve):

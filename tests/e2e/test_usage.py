@@ -6,6 +6,7 @@ import datetime
 import io
 import json
 import sqlite3
+import time
 import urllib.request
 
 import pytest
@@ -176,6 +177,9 @@ def test_only_the_operators_port_names_tenants(sanitized, serve):
     sanitized.tool("pay", approval=True)
     server = serve("--metrics-listen", "127.0.0.1:0")
     server.cli("tenant", "set", "other", "--rate", "1", "--runs", "5")
+    create = ("key", "create", "--tenant", "acme", "--role", "agent", "--expires-in")
+    server.cli(*create, "3d")
+    server.cli("key", "rotate", server.cli(*create, "9d"))
     server.run("await pay(1)")
     server.run("return 1")
     while server.request("GET", "/v1/tenant", tenant="other").status != 429:
@@ -194,5 +198,8 @@ def test_only_the_operators_port_names_tenants(sanitized, serve):
     assert values["tenant_approvals_pending", "other"] == 0
     assert values["tenant_requests_total", "acme", "2xx"] == 2
     assert values["tenant_runs_quota", "other"] == 5
+    assert 0 < values["tenant_audit_bytes", "acme"] < values["tenant_audit_quota_bytes", "acme"]
+    assert round((values["tenant_key_expiry_seconds", "acme"] - time.time()) / 86400) == 3
+    assert values["tenant_key_expiry_seconds", "other"] == 0
     assert values["tenant_cpu_seconds_total", "acme"] > 0
     assert "acme" not in server.request("GET", "/metrics", key=False).text

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from conftest import Cordon, wait_for
+from conftest import Cordon, Sandbox, wait_for
 from served import ServedLab
 
 # Each file is whole before the next is begun, and none is synced.
@@ -71,10 +71,14 @@ def test_sandboxes_that_are_writing_come_back_stopped_with_their_files(cordon, l
         restored.clear()
 
 
-def test_a_guest_that_will_not_be_frozen_does_not_stop_the_backup(cordon, new_machine):
+def test_a_guest_that_will_not_be_frozen_is_paused(cordon, new_machine):
     box = cordon.create("odd")
+    box.sh("echo synced >note; sync")
     box.sh(f"exec python3 -c '{FREEZE_DISK}'", "--user", "root")
     done = cordon("backup", new_machine.folder / "backup.tar")
-    assert done.returncode == 3 and "sandbox odd could not be frozen" in done.stderr, done
+    assert done.returncode == 0 and "copy of sandbox odd may lack files" in done.stderr, done
+    assert box.sh("echo awake") == "awake"
+
     assert "sandbox odd may lack files" in new_machine("restore", "backup.tar").stderr
     assert "may be lost" in new_machine.refusal("sandbox", "stop", "odd")
+    assert Sandbox(new_machine, "odd").sh("cat note") == "synced"

@@ -1,5 +1,6 @@
 """kill -9 of each process, and a full disk."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -119,6 +120,25 @@ def test_a_snapshot_fails_if_its_sandbox_ends_during_the_copy(cordon):
     assert cordon.files("snapshots") == []
 
 
+def family_of(pid):
+    return [pid, *(member for child in children(pid) for member in family_of(child))]
+
+
+def test_a_host_that_shuts_down_loses_no_file(cordon):
+    box = cordon.create("busy")
+    box.sh("sudo sysctl -q vm.dirty_writeback_centisecs=0; echo important >note")
+    (supervisor,) = cordon.supervisors()
+    processes = family_of(supervisor)
+    # As systemd does to whatever is left.
+    for number in (signal.SIGSTOP, signal.SIGTERM, signal.SIGHUP, signal.SIGCONT):
+        for pid in processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+    wait_for(lambda: not any(map(is_alive, processes)))
+    assert box.row()["stopReason"] == "its supervisor got SIGTERM"
+    assert box.sh("cat note") == "important"
+
+
 @pytest.fixture
 def small_disk(release):
     """Makes the home's disks and snapshots 48 MiB in all, in a mount namespace of its own."""
@@ -157,6 +177,19 @@ def test_a_full_disk_on_the_host(small_disk):
     box.do("rm", "--keep-snapshots")
     cordon.create("back", "--from", finished)
     assert Sandbox(cordon, "back").sh("cat note") == "one"
+
+
+def test_a_backup_does_not_take_the_last_of_the_hosts_disk(small_disk):
+    box = small_disk.create("large")
+    box.sh("yes | head -c 25M >big")
+    words, nowhere = ("backup", "-"), {"stdout": subprocess.DEVNULL}
+    with small_disk.start(*words, **nowhere) as backup:
+        assert b"sandbox large: its copy needs" in backup.stderr.read() and backup.wait() == 1
+
+    assert box.sh("echo on >note; sync; cat note") == "on"
+    box.do("reset")
+    with small_disk.start(*words, **nowhere) as backup:
+        assert b"backed up" in backup.stderr.read() and backup.wait() == 0
 
 
 def test_a_stop_that_cannot_write_the_files_says_so(small_disk):

@@ -140,6 +140,27 @@ def test_each_client_of_the_server_has_its_own_under_the_operators_policy(server
     assert "exit code 6" in closed.text("exec", True, command="curl -s https://api.lab.test")
 
 
+def test_a_suspension_keeps_a_sandboxs_files_for_as_long_as_it_may_be_idle(server):
+    def age(minutes):
+        with sqlite3.connect(server.cordon.home / "cordon.db") as database:
+            database.execute("UPDATE sandboxes SET updated_ms = updated_ms - ?", [minutes * 60000])
+        return len(server.cordon.listing("sandbox", "ls"))
+
+    client = WebClient(server, tenant="paused", version=STATELESS)
+    client.text("write_file", path="note", content="kept")
+    server.cli("tenant", "suspend", "paused")
+    assert age(60) == 1
+    server.cli("tenant", "resume", "paused")
+    assert age(20) == 1
+    assert client.text("read_file", path="note") == "kept"
+
+    server.cli("tenant", "suspend", "paused")
+    server.cli("tenant", "resume", "paused")
+    age(31)
+    wait_for(lambda: not server.cordon.files("disks"))
+    client.close()
+
+
 def test_files_are_neither_garbled_nor_lost(cordon):
     client = PipeClient(cordon)
     client.text("exec", command=r"printf 'caf\351' >latin; echo whole >old; chmod 640 old")

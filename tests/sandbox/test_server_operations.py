@@ -65,6 +65,7 @@ def test_suspension_stops_its_sandboxes_and_removal_deletes_their_files(server):
     assert entry["detail"] == "GET http://api.lab.test/pay from own"
 
     server.cli("tenant", "resume", "leaving")
+    assert server.get("/v1/tenant", tenant="leaving")["usage"]["snapshotBytes"] == 0
     leaving.resume()
     assert leaving.sh("cat file") == "kept"
     leaving.post("/snapshot")
@@ -75,6 +76,37 @@ def test_suspension_stops_its_sandboxes_and_removal_deletes_their_files(server):
     assert len(server.cordon.files("disks")) == 1 and server.cordon.files("snapshots") == []
     assert not list((server.cordon.home / "logs").glob(row["name"] + "*"))
     assert server.usage("leaving")["sessions"] == 2 and staying.sh("echo on") == "on"
+
+
+def test_a_fetch_is_audited_and_billed_even_if_it_fails(server):
+    server.limit({"api.lab.test": []}, tenant="fetches")
+    source = {"type": "tarball", "url": "https://ann:secret@api.lab.test/no.tar?token=abc"}
+    refusal = server.refusal("POST", "/v3/sandboxes", {"source": source}, tenant="fetches")
+    assert "could not be fetched" in refusal
+    entry = server.audit("fetches")[-1]
+    assert (entry["action"], entry["detail"]) == ("sandbox.fetch", "https://api.lab.test/no.tar")
+    used = server.usage("fetches")
+    assert used["sessions"] == 1
+    assert min(used["activeCpuMs"], used["memoryGibHours"], used["ingressBytes"]) > 0
+
+
+def test_a_stopped_sandbox_is_charged_for_its_network_log_until_that_is_pruned(server):
+    def stored_bytes():
+        return server.get("/v1/tenant", tenant="logs")["usage"]["snapshotBytes"]
+
+    sandbox = server.create("logs", persistent=True)
+    sandbox.sh("curl -s http://api.lab.test")
+    sandbox.post("/stop")
+    (disk,), logs = server.cordon.files("disks"), server.cordon.files("logs")
+    (row,) = server.cordon.listing("sandbox", "ls")
+    logs = [path for path in logs if path.name.startswith(row["name"])]
+    log_bytes, charged = sum(path.stat().st_size for path in logs), stored_bytes()
+    assert log_bytes > 0 and charged == disk.stat().st_blocks * 512 + log_bytes
+
+    server.cli("tenant", "set", "logs", "--keep-logs", "1ms")
+    server.stop()
+    server.start()
+    wait_for(lambda: stored_bytes() < charged)
 
 
 def test_a_guest_cannot_fill_the_audit_log_with_requests_that_it_withdraws(server):

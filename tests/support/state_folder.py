@@ -25,7 +25,7 @@ def digest_of(path):
 def write_disk(path, size=DISK_BYTES):
     with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         file.truncate(size)
-        for offset, data in [(1080, b"\x53\xef"), (size // 2, b"DATA" + os.urandom(5000))]:
+        for offset, data in [(1080, b"START"), (size // 2, b"DATA" + os.urandom(5000))]:
             file.seek(offset)
             file.write(data)
 

@@ -32,6 +32,9 @@ static void an_ordinary_command_is_as_a_shell_would_read_it(void **state)
     expect("ls\tsrc/Components/Button2/IndexPage/Layouts", "",
            "ls src/Components/Button2/IndexPage/Layouts");
     expect("docker\trun\t-u\t1000", "", "docker run -u 1000");
+    expect("mysql\t-p\tshop", "", "mysql -p shop");
+    expect("mkdir\t-p\tkeys", "", "mkdir -p keys");
+    expect("npm\tconfig\tset\tregistry\tr.test", "", "npm config set registry r.test");
     expect("echo\tproduction", "MODE=production", "echo production");
     expect("curl\thttps://a.test:8443/b?page=2", "", "curl 'https://a.test:8443/b?page=2'");
 }
@@ -66,6 +69,18 @@ static void what_is_written_as_a_secret_is_masked(void **state)
         { "bash\t-ic\tPASSWORD=a; rm b", "bash -ic 'PASSWORD=[masked]; rm b'" },
         { "aws\tq7RbVw2KxTnPEMZ/L4GDANC/hYuWfiQZmT8sJdKe", "aws [masked]" },
         { "deploy\tsk-proj-4f8Qx91LmZ0pT7vB2nHs", "deploy [masked]" },
+        { "python3\t-c\tpassword = \"a b\"; n = 1", "python3 -c 'password = \"[masked]\"; n = 1'" },
+        { "tsx\t-e\tlet apiKey: string = \"a\"", "tsx -e 'let apiKey: [masked] = \"[masked]\"'" },
+        { "php\t-r\t[\"secret\" => \"a\"]", "php -r '[\"secret\" => \"[masked]\"]'" },
+        { "aws\tconfigure\tset\taws_secret_access_key\tabc",
+          "aws configure set aws_secret_access_key [masked]" },
+        { "npm\tconfig\tset\t//r/:_authToken\tabc", "npm config set //r/:_authToken [masked]" },
+        { "/usr/bin/mysql\t-u\tann\t-pabc\tshop", "/usr/bin/mysql -u ann -p[masked] shop" },
+        { "sh\t-c\tmysql -p\"a b\" shop", "sh -c 'mysql -p\"[masked]\" shop'" },
+        { "docker\tlogin\t-p\tabc\tr.test", "docker login -p [masked] r.test" },
+        { "sshpass\t-p\tabc\tssh\t-p\t22", "sshpass -p [masked] ssh -p 22" },
+        { "echo\t-----BEGIN RSA PRIVATE KEY-----\nab/cd/ef\n-----END RSA PRIVATE KEY-----\tb",
+          "echo '-----BEGIN RSA PRIVATE KEY[masked]-----END RSA PRIVATE KEY-----' b" },
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++)
         expect(cases[i][0], "", cases[i][1]);

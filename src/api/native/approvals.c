@@ -64,9 +64,13 @@ static bool add_to_list(const struct approval *approval, void *data)
 
 int get_approvals(struct request *r)
 {
+    int rc = query_refuse_others(r, "state runId view limit cursor");
+    if (rc < 0)
+        return rc;
+
     auto_listing struct listing listing = { 0 };
     struct approval_query query = { 0 };
-    int rc = listing_begin(r, "approvals", &listing, &query.page);
+    rc = listing_begin(r, "approvals", &listing, &query.page);
     if (rc < 0)
         return rc;
 

@@ -86,8 +86,12 @@ static void release(void *state)
 int get_run_events(struct request *r)
 {
     static const struct stream_type type = { step, release };
+    int rc = query_refuse_others(r, "after limit follow");
+    if (rc < 0)
+        return rc;
+
     bool follows = false;
-    int rc = query_flag(r, "follow", &follows);
+    rc = query_flag(r, "follow", &follows);
     if (rc < 0)
         return rc;
 

@@ -278,9 +278,13 @@ static bool add_to_list(const struct run_row *run, void *data)
 
 int get_runs(struct request *r)
 {
+    int rc = query_refuse_others(r, "status limit cursor");
+    if (rc < 0)
+        return rc;
+
     auto_listing struct listing listing = { 0 };
     struct page page;
-    int rc = listing_begin(r, "runs", &listing, &page);
+    rc = listing_begin(r, "runs", &listing, &page);
     if (rc < 0)
         return rc;
 

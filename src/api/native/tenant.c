@@ -57,9 +57,13 @@ int get_tenant(struct request *r)
     json_add_count_member(&json, "keepRunsMs", tenant->keep_runs_ms);
     if (tenant->keep_logs_ms)
         json_add_count_member(&json, "keepLogsMs", tenant->keep_logs_ms);
+    if (tenant->keep_audit_ms)
+        json_add_count_member(&json, "keepAuditMs", tenant->keep_audit_ms);
+    json_add_count_member(&json, "auditBytes", tenant->max_audit_bytes);
     buf_add_char(&json, '}');
     add_amounts(&json, "usage", usage.runs, usage.sandboxes, usage.memory_bytes,
                 usage.snapshot_bytes);
+    json_add_count_member(&json, "auditBytes", r->caller.audit_bytes);
     buf_add_str(&json, "}}");
     return reply_json(r, 200, &json);
 }
@@ -115,9 +119,13 @@ static void add_entry(const struct audit_entry *entry, void *data)
 
 int get_audit(struct request *r)
 {
+    int rc = query_refuse_others(r, "limit cursor");
+    if (rc < 0)
+        return rc;
+
     auto_listing struct listing listing = { 0 };
     struct page page;
-    int rc = listing_begin(r, "entries", &listing, &page);
+    rc = listing_begin(r, "entries", &listing, &page);
     if (rc < 0)
         return rc;
 
@@ -135,9 +143,13 @@ int get_audit(struct request *r)
 
 int get_keys(struct request *r)
 {
+    int rc = query_refuse_others(r, "limit cursor");
+    if (rc < 0)
+        return rc;
+
     auto_listing struct listing listing = { 0 };
     struct page page;
-    int rc = listing_begin(r, "keys", &listing, &page);
+    rc = listing_begin(r, "keys", &listing, &page);
     if (rc < 0)
         return rc;
 

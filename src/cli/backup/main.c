@@ -8,9 +8,10 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 enum {
-    /* The backup is written, but a disk in it may be damaged. */
+    /* The backup is written, but it lacks a file, or a disk in it may be damaged. */
     EXIT_INCOMPLETE = 3
 };
 
@@ -78,6 +79,9 @@ static int run_restore(char **words, struct error *err)
     auto_close int fd = is_stdin ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return fail_errno(err, -errno, "cannot open %s", path);
+    struct stat info;
+    if (fstat(fd, &info) == 0 && S_ISDIR(info.st_mode))
+        return fail(err, ERR_INVALID, "%s is a folder, and a backup is one file", path);
     if (isatty(fd))
         return fail(err, ERR_INVALID, "a backup is not read from a terminal");
     spec.fd = fd;

@@ -87,7 +87,7 @@ static const struct flag create_flags[] = {
     { "--role", "ROLE", "agent, approver or admin", OPTION(role) },
     { "--label", "TEXT", "Who or what holds it, for the records", OPTION(label) },
     { "--expires-in", "TIME", "Refuse it after this long (default never)", OPTION(lifetime_ms),
-      .parse = parse_duration_ms },
+      .parse = parse_long_duration_ms },
     { 0 },
 };
 
@@ -111,7 +111,10 @@ int command_key(char **words)
           "Print a new key like this one, which then expires",
           { "key rotate", "ID [OPTION]...", { rotate_flags }, 1, 1 },
           rotate },
-        { "revoke", "Refuse one from now on", { "key revoke", "ID", { NULL }, 1, 1 }, revoke_one },
+        { "revoke",
+          "Refuse one from now on",
+          { "key revoke", "ID|KEY", { NULL }, 1, 1 },
+          revoke_one },
     };
     const struct action *actions[] = { all, all + 1, all + 2, all + 3, NULL };
     return actions_dispatch("key", actions, words);

@@ -6,14 +6,6 @@
 #include "service/operator/offboarding.h"
 #include "service/operator/tenants.h"
 
-/* Whoever writes 30 means days, and would lose the data after 30 seconds. */
-static int parse_retention_ms(const char *text, uint64_t *ms, struct error *err)
-{
-    if (text[0] && !text[strspn(text, "0123456789.")])
-        return fail(err, ERR_INVALID, "\"%.20s\" needs a unit, as in %.20sd", text, text);
-    return parse_duration_ms(text, ms, err);
-}
-
 static const struct flag quota_flags[] = {
     { "--runs", "N", "Runs under way at once (default 16)", OPTION(quotas.max_runs),
       .parse = parse_positive },
@@ -23,6 +15,8 @@ static const struct flag quota_flags[] = {
       .parse = parse_size_bytes },
     { "--snapshot-bytes", "SIZE", "Snapshots, stopped sandboxes and runs (default 50G)",
       OPTION(quotas.max_snapshot_bytes), .parse = parse_size_bytes },
+    { "--audit-bytes", "SIZE", "Its audit log (default 10G)", OPTION(quotas.max_audit_bytes),
+      .parse = parse_size_bytes },
     { "--rate", "N", "Requests a second (default 500)", OPTION(quotas.max_rate),
       .parse = parse_positive },
     { "--run-time", "TIME", "The longest timeout of a run (default 5m)", OPTION(quotas.max_run_ms),
@@ -32,9 +26,11 @@ static const struct flag quota_flags[] = {
     { "--approval-time", "TIME", "How long a paused call waits (default 24h)",
       OPTION(quotas.approval_ms), .parse = parse_duration_ms },
     { "--keep-runs", "TIME", "How long runs are kept after their end (default 30d)",
-      OPTION(quotas.keep_runs_ms), .parse = parse_retention_ms },
+      OPTION(quotas.keep_runs_ms), .parse = parse_long_duration_ms },
     { "--keep-logs", "TIME", "How long network logs are kept (default as their sandbox)",
-      OPTION(quotas.keep_logs_ms), .parse = parse_retention_ms },
+      OPTION(quotas.keep_logs_ms), .parse = parse_long_duration_ms },
+    { "--keep-audit", "TIME", "How long audit entries are kept (default for ever)",
+      OPTION(quotas.keep_audit_ms), .parse = parse_long_duration_ms },
     { 0 },
 };
 
@@ -52,7 +48,7 @@ static void describe_change(const struct options *options, struct buf *out)
 {
     for (const struct flag *flag = quota_flags; flag->name; flag++) {
         const uint64_t *given = (const void *)((const char *)options + flag->offset);
-        bool is_time = flag->parse == parse_duration_ms || flag->parse == parse_retention_ms;
+        bool is_time = flag->parse == parse_duration_ms || flag->parse == parse_long_duration_ms;
         if (*given)
             buf_printf(out, " %s %llu%s", flag->name, (unsigned long long)*given,
                        is_time ? "ms" : "");
@@ -137,6 +133,9 @@ static int list(struct service *service, struct options *options, struct error *
         table_duration(&table, NULL, "keepRunsMs", tenant->keep_runs_ms);
         table_duration(&table, NULL, tenant->keep_logs_ms ? "keepLogsMs" : NULL,
                        tenant->keep_logs_ms);
+        table_duration(&table, NULL, tenant->keep_audit_ms ? "keepAuditMs" : NULL,
+                       tenant->keep_audit_ms);
+        table_size(&table, NULL, "auditBytes", tenant->max_audit_bytes);
         table_text(&table, "WEBHOOK", "webhook", tenant->webhook_url);
     }
     return table_print(&table, "there are no tenants");

@@ -104,7 +104,8 @@ static void on_waiter_gone(struct supervisor_client *client)
     struct client_waiter *waiter = client->data;
     if (waiter)
         waiter->client = NULL;
-    if (client->asked == ASK_FREEZE && (supervisor.keeps_running || !supervisor.is_ending))
+    bool holds_guest = client->asked == ASK_FREEZE || client->asked == ASK_PAUSE;
+    if (holds_guest && (supervisor.keeps_running || !supervisor.is_ending))
         guest_wake();
 }
 
@@ -164,10 +165,18 @@ static void on_copied(struct supervisor_client *client)
     client_done(client);
 }
 
+static const struct client_role copier_role = { .on_end = on_copied, .on_gone = on_waiter_gone };
+
 static bool on_freeze(struct supervisor_client *client, struct reader *in)
 {
-    static const struct client_role role = { .on_end = on_copied, .on_gone = on_waiter_gone };
-    ask_for(client, &role, REQUEST_FREEZE, span_of(""), on_frozen);
+    ask_for(client, &copier_role, REQUEST_FREEZE, span_of(""), on_frozen);
+    return true;
+}
+
+static bool on_pause(struct supervisor_client *client, struct reader *in)
+{
+    client->role = &copier_role;
+    on_frozen(client);
     return true;
 }
 
@@ -201,6 +210,7 @@ static bool (*const handlers[ASK_TYPE_END])(struct supervisor_client *client, st
     [ASK_FEED] = commands_feed,
     [ASK_CONNECT] = ports_connect,
     [ASK_UNPUBLISH] = ports_unpublish,
+    [ASK_PAUSE] = on_pause,
 };
 
 static void handle(struct supervisor_client *client, const struct message *message)

@@ -97,9 +97,25 @@ static int set_limit(int resource, uint64_t value)
     return setrlimit((__rlimit_resource_t)resource, &limit);
 }
 
+/*
+ * A host that shuts down signals every process at once. The VMM must outlast that, so that its
+ * supervisor can have the guest write its files. They are blocked, since a VMM sets its own
+ * handlers.
+ */
+static void block_polite_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+}
+
 static int confine(const void *data)
 {
     const struct jail_plan *plan = data;
+    block_polite_signals();
     if ((plan->cgroup_fd >= 0 && write(plan->cgroup_fd, "0", 1) < 0) || set_limit(RLIMIT_CORE, 0) ||
         set_limit(RLIMIT_FSIZE, plan->max_file_bytes) || set_limit(RLIMIT_NOFILE, MAX_OPEN_FILES))
         return -errno;

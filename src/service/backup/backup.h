@@ -11,7 +11,7 @@ struct backup_spec {
     void (*on_notice)(const char *text);
 };
 
-/* Returns how many disks it had to copy while they were changing. */
+/* Returns how many files it had to leave out, or to copy while they were changing. */
 int backup_create(const struct backup_spec *spec, struct error *err);
 
 struct restore_spec {

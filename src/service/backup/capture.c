@@ -10,6 +10,7 @@
 #include "blobs/drafts.h"
 #include "blobs/images.h"
 #include "service/backup/row_files.h"
+#include "service/backup/staging.h"
 #include "store/inspection.h"
 
 enum {
@@ -53,7 +54,7 @@ static int open_file(const struct context *context, const struct named_file *nam
     return fd;
 }
 
-static bool was_missing(const struct named_file *named, const struct buf *earlier)
+static bool was_listed(const struct named_file *named, const struct buf *earlier)
 {
     buf_each(earlier, const struct captured_file, file)
         if (compare_files(&file->named, named) == 0)
@@ -77,9 +78,9 @@ static int open_files(const struct context *context, struct buf *files, struct e
     buf_each(&names, const struct named_file, named) {
         struct captured_file file = { *named, open_file(context, named, &earlier) };
         buf_add(files, &file, sizeof(file));
-        if (file.fd == -ENOENT && !was_missing(named, &earlier))
+        if (file.fd == -ENOENT && !was_listed(named, &earlier))
             rc = fail(err, ERR_TRY_AGAIN, "files are deleted faster than they can be opened");
-        else if (file.fd < 0)
+        else if (file.fd < 0 && !is_error_of_lost_file(file.fd))
             return fail_errno(err, file.fd, "cannot open %s/%s (see cordon check)", named->folder,
                               named->name);
     }
@@ -93,6 +94,16 @@ static int read_once(const struct context *context, const char *path, struct cap
     int rc = open_files(context, &capture->files, err);
     if (rc < 0)
         return rc;
+
+    uint64_t store_bytes;
+    rc = store_measure(context->store, &store_bytes, err);
+    if (rc < 0)
+        return rc;
+
+    rc = staging_check_room(capture->store_fd, store_bytes, err);
+    if (rc < 0)
+        return fail(err, rc, "the store: %s", err->message);
+
     capture->time_ms = wall_ms();
     return store_copy(context->store, path, capture->store_fd, err);
 }

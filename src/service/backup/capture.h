@@ -6,8 +6,14 @@
 
 struct captured_file {
     struct named_file named;
-    int fd; /* It keeps the file's contents, also if that is deleted. */
+    int fd; /* It keeps the file's contents, also if that is deleted. For a lost file, the error. */
 };
+
+/* Such a file is left out of a backup, so that all the rest is still saved. */
+static inline bool is_error_of_lost_file(int error)
+{
+    return error == -ENOENT || error == -EIO || error == ERR_DAMAGED;
+}
 
 struct capture {
     uint64_t time_ms;

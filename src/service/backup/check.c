@@ -1,6 +1,7 @@
 /* Verifying a state folder: which checks there are, and in what order they run. */
 #include "service/backup/check.h"
 
+#include "base/home.h"
 #include "blobs/paths.h"
 #include "service/backup/destination.h"
 #include "service/backup/format.h"
@@ -63,7 +64,7 @@ static int open_store(const struct paths *paths, struct cordon_store **out, stru
         return fail(err, ERR_BUSY, "a restore is under way, or was cut off and must be run again");
 
     auto_buf struct buf path = { 0 };
-    buf_printf(&path, "%s/" STORE_FILE, paths->home);
+    buf_printf(&path, "%s/" HOME_STORE_FILE, paths->home);
     return path.failed ? fail_memory(err) : store_open_to_inspect(path.data, out, err);
 }
 
@@ -93,8 +94,8 @@ int state_check(struct check_report *report, struct error *err)
     int rc = paths_open_home(&paths, err);
     if (rc < 0)
         return rc;
-    if (faccessat(paths.home_fd, STORE_FILE, F_OK, 0) < 0)
-        return fail_errno(err, -errno, "cannot check %s/" STORE_FILE, paths.home);
+    if (faccessat(paths.home_fd, HOME_STORE_FILE, F_OK, 0) < 0)
+        return fail_errno(err, -errno, "cannot check %s/" HOME_STORE_FILE, paths.home);
 
     struct checker checker = { paths.home_fd, .report = report };
     struct check_result *database = &report->results[CHECK_DATABASE];

@@ -11,12 +11,6 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
-#define EXT4_MAGIC "\x53\xef"
-
-enum {
-    EXT4_MAGIC_OFFSET = 1080
-};
-
 static int examine_image(int fd, const struct named_file *file, struct error *why)
 {
     char digest[DIGEST_SIZE];
@@ -27,18 +21,13 @@ static int examine_image(int fd, const struct named_file *file, struct error *wh
                                            : fail(why, ERR_DAMAGED, "does not have that digest");
 }
 
-/* The host reads no more of a guest's file system than this. */
+/* Its guest can write anything to it, so nothing in it is a fault of the state folder's. */
 static int examine_disk(int fd, const struct named_file *file, struct error *why)
 {
     uint64_t size = sparse_size(fd);
     if (size != file->size_bytes)
         return fail(why, ERR_DAMAGED, "has %" PRIu64 " bytes, and its row says %" PRIu64, size,
                     file->size_bytes);
-
-    char magic[2];
-    if (pread(fd, magic, sizeof(magic), EXT4_MAGIC_OFFSET) != sizeof(magic) ||
-        memcmp(magic, EXT4_MAGIC, sizeof(magic)) != 0)
-        return fail(why, ERR_DAMAGED, "holds no ext4 file system");
     return 0;
 }
 
@@ -125,19 +114,19 @@ static const struct {
     const char *name;
     bool has_own_files; /* An image may be a link to one in another user's cache. */
 } private_entries[] = {
-    { STORE_FILE },
-    { STORE_FILE "-wal" },
-    { STORE_FILE "-shm" },
-    { STORE_FILE "-lock" },
+    { HOME_STORE_FILE },
+    { HOME_STORE_FILE "-wal" },
+    { HOME_STORE_FILE "-shm" },
+    { HOME_STORE_FILE "-lock" },
     { HOME_KEY_FILE },
     { "locks" },
-    { "server-lock" },
+    { HOME_SERVER_LOCK_FILE },
     { DISKS_FOLDER, true },
     { SNAPSHOTS_FOLDER, true },
     { LOGS_FOLDER, true },
-    { "labels", true },
+    { LABELS_FOLDER, true },
     { PINS_FOLDER },
-    { "run" },
+    { RUN_FOLDER },
 };
 
 static void check_owners(int home_fd, const char *folder, uid_t owner, struct buf *faults)

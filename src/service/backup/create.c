@@ -2,6 +2,7 @@
 #include "base/folder.h"
 #include "base/home.h"
 #include "base/io.h"
+#include "base/open_files.h"
 #include "blobs/output_file.h"
 #include "blobs/sparse.h"
 #include "blobs/tar.h"
@@ -9,12 +10,12 @@
 #include "service/backup/disk_copy.h"
 #include "service/backup/format.h"
 #include "service/backup/progress.h"
+#include "service/backup/staging.h"
 #include "service/sandboxes/orphans.h"
 #include "store/inspection.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 struct backup_writer {
@@ -22,7 +23,7 @@ struct backup_writer {
     struct tar tar;
     struct progress progress;
     struct buf checksums, lost_writes;
-    int changing_disks;
+    int changing_disks, lost_files;
 };
 
 static void backup_writer_free(struct backup_writer *writer)
@@ -32,16 +33,27 @@ static void backup_writer_free(struct backup_writer *writer)
     buf_free(&writer->lost_writes);
 }
 
-static int add_file(struct backup_writer *writer, const char *name, int fd, struct error *err)
+/* It reads all of the file, and writes nothing to the archive. */
+static int add_checksum(struct backup_writer *writer, const char *name, int fd, struct error *err)
 {
     int rc = member_check(name, sparse_size(fd), err);
-    if (rc == 0)
-        rc = member_add_checksum(name, fd, &writer->checksums, err);
     if (rc < 0)
         return rc;
+    return member_add_checksum(name, fd, &writer->checksums, err);
+}
 
-    rc = tar_add(&writer->tar, name, fd, err);
+static int add_contents(struct backup_writer *writer, const char *name, int fd, struct error *err)
+{
+    int rc = tar_add(&writer->tar, name, fd, err);
     return rc < 0 ? fail(err, rc, "%s: %s", name, err->message) : 0;
+}
+
+static int add_file(struct backup_writer *writer, const char *name, int fd, struct error *err)
+{
+    int rc = add_checksum(writer, name, fd, err);
+    if (rc < 0)
+        return rc;
+    return add_contents(writer, name, fd, err);
 }
 
 static int add_bytes(struct backup_writer *writer, const char *name, struct span bytes,
@@ -110,9 +122,9 @@ static int add_log(struct backup_writer *writer, const char *log, struct error *
     auto_close int copy_fd = service_create_unnamed_file(writer->context->service, err);
     if (copy_fd < 0)
         return copy_fd;
-    int rc = sparse_copy(fd, copy_fd);
+    int rc = staging_copy(fd, copy_fd, err);
     if (rc < 0)
-        return fail_errno(err, rc, "cannot copy %s", name);
+        return fail(err, rc, "%s: %s", name, err->message);
     return add_file(writer, name, copy_fd, err);
 }
 
@@ -143,36 +155,63 @@ static int add_logs(struct backup_writer *writer, struct error *err)
     return rc;
 }
 
-static int add_disk(struct backup_writer *writer, const char *name,
-                    const struct captured_file *disk, struct error *err)
+/* Returns the copy. */
+static int copy_disk(struct backup_writer *writer, const struct captured_file *disk,
+                     struct error *err)
 {
     enum disk_state state = DISK_WHOLE;
-    auto_close int fd = disk_copy_for_backup(writer->context, disk, &state, err);
+    int fd = disk_copy_for_backup(writer->context, disk, &state, err);
+    if (fd < 0 || state == DISK_WHOLE)
+        return fd;
+
+    buf_printf(&writer->lost_writes, "%s\n", disk->named.name);
+    writer->changing_disks += state == DISK_CHANGING;
+    progress_say(&writer->progress,
+                 state == DISK_CHANGING
+                     ? "sandbox %s could not be paused, so the copy of its disk may be damaged"
+                     : "the copy of sandbox %s may lack files that it had not synced",
+                 disk->named.sandbox);
+    return fd;
+}
+
+/* Returns what is to be written for the file, whose checksum has then been added. */
+static int read_row_file(struct backup_writer *writer, const char *name, struct captured_file *file,
+                         struct error *err)
+{
+    if (file->fd < 0)
+        return fail_errno(err, file->fd, "cannot open %s", name);
+
+    bool is_disk = strcmp(file->named.folder, DISKS_FOLDER) == 0;
+    auto_close int fd = is_disk ? copy_disk(writer, file, err) : take_fd(&file->fd);
+    close_fd(&file->fd);
     if (fd < 0)
         return fd;
 
-    if (state != DISK_WHOLE)
-        buf_printf(&writer->lost_writes, "%s\n", disk->named.name);
-    if (state == DISK_CHANGING) {
-        writer->changing_disks++;
-        progress_say(&writer->progress,
-                     "sandbox %s could not be frozen, so the copy of its disk may be damaged",
-                     disk->named.sandbox);
-    }
-    return add_file(writer, name, fd, err);
+    int rc = add_checksum(writer, name, fd, err);
+    return rc < 0 ? rc : take_fd(&fd);
+}
+
+static int add_row_file(struct backup_writer *writer, struct captured_file *file, struct error *err)
+{
+    char name[MEMBER_NAME_SIZE];
+    snprintf(name, sizeof(name), "%s/%s", file->named.folder, file->named.name);
+    auto_close int fd = read_row_file(writer, name, file, err);
+    if (fd >= 0)
+        return add_contents(writer, name, fd, err);
+    if (!is_error_of_lost_file(fd))
+        return fd;
+
+    writer->lost_files++;
+    progress_say(&writer->progress, "a file is left out (see cordon check): %s", err->message);
+    return 0;
 }
 
 static int add_row_files(struct backup_writer *writer, struct capture *capture, struct error *err)
 {
     buf_each(&capture->files, struct captured_file, file) {
-        char name[MEMBER_NAME_SIZE];
-        snprintf(name, sizeof(name), "%s/%s", file->named.folder, file->named.name);
-        bool is_disk = strcmp(file->named.folder, DISKS_FOLDER) == 0;
-        int rc =
-            is_disk ? add_disk(writer, name, file, err) : add_file(writer, name, file->fd, err);
+        int rc = add_row_file(writer, file, err);
         if (rc < 0)
             return rc;
-        close_fd(&file->fd);
     }
     return 0;
 }
@@ -190,7 +229,7 @@ static int write_archive(struct backup_writer *writer, int fd, struct error *err
     if (rc == 0)
         rc = add_logs(writer, err);
     if (rc == 0)
-        rc = add_file(writer, STORE_FILE, capture.store_fd, err);
+        rc = add_file(writer, HOME_STORE_FILE, capture.store_fd, err);
     if (rc < 0)
         return rc;
 
@@ -205,6 +244,21 @@ static int write_archive(struct backup_writer *writer, int fd, struct error *err
     return tar_finish(&writer->tar, err);
 }
 
+/* It must not replace an earlier backup, which may have the last copy of what is lost. */
+static int publish_as_incomplete(struct backup_writer *writer, struct output_file *file,
+                                 struct error *err)
+{
+    auto_buf struct buf path = { 0 };
+    buf_printf(&path, "%s.incomplete", file->path);
+    if (path.failed)
+        return fail_memory(err);
+
+    int rc = output_file_publish_as(file, path.data, err);
+    if (rc == 0)
+        progress_say(&writer->progress, "the backup lacks a file, so its name is %s", path.data);
+    return rc;
+}
+
 static int write_to_path(struct backup_writer *writer, const struct backup_spec *spec,
                          struct error *err)
 {
@@ -214,6 +268,8 @@ static int write_to_path(struct backup_writer *writer, const struct backup_spec 
         rc = write_archive(writer, file.fd, err);
     if (rc < 0)
         return rc;
+    if (writer->lost_files)
+        return publish_as_incomplete(writer, &file, err);
     return output_file_publish(&file, err);
 }
 
@@ -255,19 +311,11 @@ static int check_store(struct error *err)
                 path);
 }
 
-/* Every disk, snapshot and image is open at once. */
-static void allow_many_files(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 int backup_create(const struct backup_spec *spec, struct error *err)
 {
-    allow_many_files();
+    /* Every disk, snapshot and image is open at once. */
+    open_files_raise_to(UINT64_MAX);
+
     auto_service struct service *service = NULL;
     auto_context struct context context = { 0 };
     int rc = check_store(err);
@@ -276,6 +324,13 @@ int backup_create(const struct backup_spec *spec, struct error *err)
             service_open(&(struct service_settings){ .on_notice = spec->on_notice }, &service, err);
     if (rc == 0)
         rc = context_open_own(&context, service, err);
+    if (rc < 0)
+        return rc;
+
+    /* It would be of the wrong state folder, and might replace a backup of the right one. */
+    rc = store_is_unused(context.store, err);
+    if (rc > 0)
+        return fail(err, ERR_NOT_FOUND, "%s has nothing to back up", context.paths->home);
     if (rc < 0)
         return rc;
 
@@ -290,5 +345,5 @@ int backup_create(const struct backup_spec *spec, struct error *err)
     if (orphans_summarise(service, context.caller, &notice) > 0)
         progress_say(&writer.progress, "orphans are not in the backup: %s", notice.message);
     progress_say(&writer.progress, "backed up %.1f MiB", progress_mib(writer.progress.done_bytes));
-    return writer.changing_disks;
+    return writer.changing_disks + writer.lost_files;
 }

@@ -23,14 +23,15 @@ static const char *const other_entries[] = { HOME_KEY_FILE,
                                              STAGED_STORE_FILE "-journal",
                                              STAGED_STORE_FILE "-wal",
                                              STAGED_STORE_FILE "-shm",
-                                             "reserve",
-                                             "run",
-                                             "labels" };
+                                             HOME_RESERVE_FILE,
+                                             RUN_FOLDER,
+                                             LABELS_FOLDER };
 
 bool home_has_restore_marker(int home_fd)
 {
     char text[sizeof(MARKER)];
-    auto_close int fd = openat(home_fd, STORE_FILE, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    auto_close int fd =
+        openat(home_fd, HOME_STORE_FILE, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     ssize_t count = fd < 0 ? -1 : read(fd, text, sizeof(text));
     return count > 0 && span_is((struct span){ text, (size_t)count }, MARKER);
 }
@@ -64,12 +65,12 @@ static void clear(int home_fd)
     for (size_t i = 0; i < ARRAY_LEN(other_entries); i++)
         is_clear &= remove_entry(home_fd, other_entries[i]);
     if (is_clear && fsync(home_fd) == 0)
-        unlinkat(home_fd, STORE_FILE, 0);
+        unlinkat(home_fd, HOME_STORE_FILE, 0);
 }
 
 static int require_empty(const struct restore_destination *destination, struct error *err)
 {
-    auto_close int lock_fd = openat(destination->fd, "server-lock", O_RDWR | O_CLOEXEC);
+    auto_close int lock_fd = openat(destination->fd, HOME_SERVER_LOCK_FILE, O_RDWR | O_CLOEXEC);
     if (lock_fd >= 0 && lockf(lock_fd, F_TEST, 0) < 0)
         return fail(err, ERR_BUSY, "a server is using %s", destination->path);
 
@@ -99,13 +100,13 @@ static int place_marker(struct restore_destination *destination, struct error *e
 {
     int home_fd = destination->fd;
     int rc = write_marker_draft(home_fd);
-    if (rc == 0 && linkat(home_fd, MARKER_DRAFT_FILE, home_fd, STORE_FILE, 0) < 0)
+    if (rc == 0 && linkat(home_fd, MARKER_DRAFT_FILE, home_fd, HOME_STORE_FILE, 0) < 0)
         rc = -errno;
     unlinkat(home_fd, MARKER_DRAFT_FILE, 0);
     destination->is_marked = rc == 0;
     if (rc == 0 && fsync(home_fd) < 0)
         rc = -errno;
-    return rc < 0 ? fail_errno(err, rc, "cannot create %s/" STORE_FILE, destination->path) : 0;
+    return rc < 0 ? fail_errno(err, rc, "cannot create %s/" HOME_STORE_FILE, destination->path) : 0;
 }
 
 static int open_own(struct restore_destination *destination, struct error *err)
@@ -155,7 +156,7 @@ int destination_claim(struct restore_destination *destination, struct error *err
 int destination_create_file(const struct restore_destination *destination, const char *name,
                             struct error *err)
 {
-    const char *file = strcmp(name, STORE_FILE) == 0 ? STAGED_STORE_FILE : name;
+    const char *file = strcmp(name, HOME_STORE_FILE) == 0 ? STAGED_STORE_FILE : name;
     mode_t mode = span_starts(span_of(name), PINS_FOLDER "/") ? 0444 : 0600;
     int fd = openat(destination->fd, file, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (fd < 0 && errno == EEXIST)
@@ -179,12 +180,12 @@ int destination_commit(struct restore_destination *destination, struct error *er
     int home_fd = destination->fd;
     bool has_log = faccessat(home_fd, STAGED_STORE_FILE "-wal", F_OK, 0) == 0;
     int rc = has_log ? -EIO : sync_folders(home_fd);
-    if (rc == 0 && renameat(home_fd, STAGED_STORE_FILE, home_fd, STORE_FILE) < 0)
+    if (rc == 0 && renameat(home_fd, STAGED_STORE_FILE, home_fd, HOME_STORE_FILE) < 0)
         rc = -errno;
     destination->is_marked = rc < 0;
     if (rc == 0 && fsync(home_fd) < 0)
         rc = -errno;
-    return rc < 0 ? fail_errno(err, rc, "cannot write %s/" STORE_FILE, destination->path) : 0;
+    return rc < 0 ? fail_errno(err, rc, "cannot write %s/" HOME_STORE_FILE, destination->path) : 0;
 }
 
 void destination_close(struct restore_destination *destination)

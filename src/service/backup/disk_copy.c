@@ -5,9 +5,9 @@
 #include "service/backup/disk_copy.h"
 
 #include "blobs/locks.h"
-#include "blobs/sparse.h"
 #include "sandbox/machine.h"
 #include "sandbox/vmm/host.h"
+#include "service/backup/staging.h"
 
 #include <sys/file.h>
 
@@ -18,9 +18,9 @@ enum {
 
 static int copy_bytes(const struct captured_file *disk, int to_fd, struct error *err)
 {
-    int rc = ftruncate(to_fd, 0) < 0 ? -errno : sparse_copy(disk->fd, to_fd);
+    int rc = staging_copy(disk->fd, to_fd, err);
     if (rc < 0)
-        return fail_errno(err, rc, "cannot copy the disk of sandbox %s", disk->named.sandbox);
+        return fail(err, rc, "the disk of sandbox %s: %s", disk->named.sandbox, err->message);
     return 0;
 }
 
@@ -55,13 +55,15 @@ static int copy_still(const struct context *context, const struct captured_file 
         return ERR_TRY_AGAIN;
 
     auto_close int freeze_fd = machine_freeze(&machine, err);
+    *state = freeze_fd < 0 ? DISK_CRASHED : DISK_WHOLE;
+    if (freeze_fd < 0)
+        freeze_fd = machine_pause(&machine, err);
     if (freeze_fd < 0)
         return ERR_TRY_AGAIN;
 
     rc = copy_bytes(disk, to_fd, err);
     if (rc < 0)
         return rc;
-    *state = DISK_WHOLE;
     return machine_thaw(&freeze_fd, err) < 0 ? ERR_TRY_AGAIN : 0;
 }
 
@@ -81,7 +83,8 @@ int disk_copy_for_backup(const struct context *context, const struct captured_fi
     for (int count = 0; rc == ERR_TRY_AGAIN && count < MAX_TRIES; count++)
         rc = copy_still(context, disk, fd, state, err);
 
-    /* One guest that will not be frozen must not cost every tenant their backup. */
+    /* A supervisor that is stuck, or is too old to pause, must not cost all tenants their backup.
+     */
     if (rc == ERR_TRY_AGAIN) {
         *state = DISK_CHANGING;
         rc = copy_bytes(disk, fd, err);

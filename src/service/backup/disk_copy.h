@@ -6,7 +6,7 @@
 enum disk_state {
     DISK_WHOLE,
     DISK_CRASHED,  /* It was at rest, but its guest had not written all of its files. */
-    DISK_CHANGING, /* Its guest could not be frozen. */
+    DISK_CHANGING, /* Its guest could be neither frozen nor paused. */
 };
 
 /* Returns a file from service_create_unnamed_file(). */

@@ -82,7 +82,10 @@ static int read_header(struct backup_reader *reader, int fd, struct backup_heade
     if (rc == 0)
         rc = next_member(reader, err);
     if (rc < 0)
-        return fail(err, rc, "this is not a backup of Cordon's: %s", err->message);
+        return fail(err, rc,
+                    "this is not a backup of Cordon's: %s. If it is encrypted, or compressed by "
+                    "anything but gzip, undo that and pipe it to cordon restore -",
+                    err->message);
     if (!is_at(reader, HEADER_MEMBER))
         return fail(err, ERR_DAMAGED, "this is not a backup of Cordon's: it has no header");
 

@@ -40,7 +40,7 @@ static const struct {
     bool (*is_rest)(const char *rest);
     uint64_t max_bytes;
 } members[] = {
-    { HEADER_MEMBER, is_empty, 4096 },           { STORE_FILE, is_empty, 16 * TIB },
+    { HEADER_MEMBER, is_empty, 4096 },           { HOME_STORE_FILE, is_empty, 16 * TIB },
     { HOME_KEY_FILE, is_empty, HOME_KEY_BYTES }, { DISKS_FOLDER "/", is_id, 16 * TIB },
     { SNAPSHOTS_FOLDER "/", is_id, 16 * TIB },   { PINS_FOLDER "/", is_digest, 16 * TIB },
     { LOGS_FOLDER "/", is_log_name, GIB },       { LOST_WRITES_MEMBER, is_empty, GIB / 64 },

@@ -4,9 +4,6 @@
 #include "base/buf.h"
 #include "base/error.h"
 
-#define STORE_FILE "cordon.db"
-#define LOGS_FOLDER "logs"
-
 #define HEADER_MEMBER "cordon-backup.json"
 #define LOST_WRITES_MEMBER "lost-writes"
 #define CHECKSUMS_MEMBER "checksums"

@@ -32,11 +32,11 @@ static int take_file(struct restoration *restoration, struct cordon_store *store
                      const struct named_file *file, struct error *err)
 {
     auto_close int fd = row_file_open(restoration->destination.fd, file);
-    if (fd < 0)
-        return fail(err, ERR_DAMAGED, "the backup lacks %s/%s, which its store names", file->folder,
-                    file->name);
-    if (strcmp(file->folder, DISKS_FOLDER) != 0)
+    /* The original had lost a file that is missing here, and the checks report it. */
+    if (fd == -ENOENT || strcmp(file->folder, DISKS_FOLDER) != 0)
         return 0;
+    if (fd < 0)
+        return fail_errno(err, fd, "cannot open %s/%s", file->folder, file->name);
 
     bool has_lost_writes = strstr(buf_span(&restoration->extracted.lost_writes).data, file->name);
     if (has_lost_writes)
@@ -130,7 +130,7 @@ static void tell_outcome(struct restoration *restoration)
 
     tell_count(progress, counts->unfinished_runs,
                "unfinished runs, whose further calls are unknown outcomes");
-    tell_count(progress, counts->keys, "keys that are not revoked (see cordon key ls)");
+    tell_count(progress, counts->keys, "keys that work (see cordon key ls)");
     progress_say(progress,
                  "all that happened after that time is forgotten. Before you serve:\n"
                  "  - Revoke again each key that was revoked since, and replace each newer one.\n"

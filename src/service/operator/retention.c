@@ -4,6 +4,7 @@
 #include "sandbox/network_log.h"
 #include "service/operator/each_tenant.h"
 #include "store/approvals.h"
+#include "store/audit.h"
 #include "store/runs.h"
 #include "store/sessions.h"
 
@@ -56,7 +57,11 @@ static int prune_tenant(const struct context *context, const char *name, struct 
     uint64_t before_ms = time_before(tenant.keep_runs_ms);
     for (size_t i = 0; rc == 0 && i < ARRAY_LEN(tables); i++)
         rc = prune_table(context, (struct pruning){ name, before_ms, tables[i] }, err);
-    return rc;
+    if (rc < 0 || !tenant.keep_audit_ms)
+        return rc;
+
+    before_ms = time_before(tenant.keep_audit_ms);
+    return prune_table(context, (struct pruning){ name, before_ms, audit_rows_prune }, err);
 }
 
 int retention_prune_runs(struct service *service, struct error *err)
@@ -81,6 +86,20 @@ int retention_prune_runs(struct service *service, struct error *err)
     return first_failure;
 }
 
+/* A stopped sandbox is charged for its log as that was at the stop, less what is pruned since. */
+static int prune_log(const struct context *context, const char *id, uint64_t before_ms,
+                     struct error *err)
+{
+    int logs_fd = context->paths->logs_fd;
+    struct log_name log = network_log_name(id, "");
+    uint64_t earlier_bytes = network_log_measure(logs_fd, &log);
+    int rc = network_log_prune(logs_fd, &log, before_ms, err);
+    uint64_t bytes = network_log_measure(logs_fd, &log);
+    if (rc < 0 || bytes >= earlier_bytes)
+        return rc;
+    return sandbox_row_discount(context->store, id, earlier_bytes - bytes, err);
+}
+
 static int prune_logs_of(const struct context *context, struct tenant *tenant, void *data,
                          struct error *err)
 {
@@ -89,11 +108,8 @@ static int prune_logs_of(const struct context *context, struct tenant *tenant, v
 
     auto_buf struct buf ids = { 0 };
     int rc = sandbox_rows_list_ids(context->store, tenant->name, &ids, err);
-    for (struct span rest = buf_span(&ids); rc == 0 && rest.len;) {
-        struct log_name log = network_log_name(strings_next(&rest), "");
-        rc = network_log_prune(context->paths->logs_fd, &log, time_before(tenant->keep_logs_ms),
-                               err);
-    }
+    for (struct span rest = buf_span(&ids); rc == 0 && rest.len;)
+        rc = prune_log(context, strings_next(&rest), time_before(tenant->keep_logs_ms), err);
     return rc;
 }
 

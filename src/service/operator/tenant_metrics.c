@@ -2,6 +2,7 @@
 
 #include "service/operator/each_tenant.h"
 #include "store/approvals.h"
+#include "store/audit.h"
 
 static int read_one(struct cordon_store *store, struct tenant_metrics *out, struct error *err)
 {
@@ -11,6 +12,16 @@ static int read_one(struct cordon_store *store, struct tenant_metrics *out, stru
     int rc = quota_read_load(store, name, true, &out->load, err);
     if (rc < 0)
         return rc;
+
+    rc = audit_rows_measure(store, name, &out->audit_bytes, err);
+    if (rc < 0)
+        return rc;
+
+    uint64_t key_expiry_ms;
+    rc = key_rows_find_next_expiry(store, name, &key_expiry_ms, err);
+    if (rc < 0)
+        return rc;
+    out->key_expiry_seconds = key_expiry_ms / 1000;
 
     rc = approval_rows_count_pending(store, name, &out->pending_approvals, err);
     if (rc < 0)

@@ -10,7 +10,7 @@ struct tenant_metrics {
     struct load load;
     struct request_counts requests;
     struct usage_amounts usage; /* Since the tenant was made. */
-    uint64_t pending_approvals, is_suspended;
+    uint64_t pending_approvals, is_suspended, audit_bytes, key_expiry_seconds;
 };
 
 /* An array, for the tenants that have not been removed. */

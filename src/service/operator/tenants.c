@@ -17,12 +17,12 @@ static int check_change(const struct tenant_change *change, struct error *err)
     struct span url = span_of(change->webhook_url);
     if (MAX(quotas->max_run_ms, MAX(quotas->max_lifetime_ms, quotas->approval_ms)) > MAX_TIME_MS)
         return fail(err, ERR_INVALID, "a time is at most 365d");
-    if (MAX(quotas->keep_runs_ms, quotas->keep_logs_ms) > CENTURY_MS)
+    if (MAX(quotas->keep_runs_ms, MAX(quotas->keep_logs_ms, quotas->keep_audit_ms)) > CENTURY_MS)
         return fail(err, ERR_INVALID, "nothing is kept for more than 36525d");
     if (url.len >= URL_SIZE)
         return fail(err, ERR_INVALID, "a webhook's URL has fewer than %d bytes", URL_SIZE);
     if (url.len && endpoint_check_url(url.data, err) < 0)
-        return ERR_INVALID;
+        return fail(err, ERR_INVALID, "the webhook: %s", err->message);
     return name_check(quotas->name, err);
 }
 

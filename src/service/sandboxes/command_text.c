@@ -221,16 +221,84 @@ static void mark_assigned(struct marked_text *marked, struct span before, struct
     }
 }
 
-static void mark_by_form(struct marked_text *marked)
+/* All of its lines, which have slashes that would part them into short words. */
+static void mark_private_keys(struct marked_text *marked)
 {
-    struct span rest = marked->text, before = span_of(""), token;
-    while (next_token(&rest, &token)) {
-        /* The colon after a quoted name belongs to that name. */
-        if (span_is(token, ":") && before.len) {
-            before.len = (size_t)(token.data - before.data) + 1;
+    static const char opening[] = "PRIVATE KEY", closing[] = "-----END";
+    struct span rest = marked->text;
+    for (const char *at; (at = memmem(rest.data, rest.len, opening, strlen(opening)));) {
+        struct span before = { rest.data, (size_t)(at - rest.data) };
+        rest = span_skip(rest, before.len + strlen(opening));
+        if (!memmem(before.data, before.len, "-----BEGIN", strlen("-----BEGIN")))
+            continue;
+
+        const char *end = memmem(rest.data, rest.len, closing, strlen(closing));
+        mark(marked, (struct span){ rest.data, end ? (size_t)(end - rest.data) : rest.len });
+    }
+}
+
+/* A short flag that means a password only to some programs. */
+static const struct password_flag {
+    const char *programs, *flag;
+    bool takes_next_word; /* Each also takes one that is attached. */
+} password_flags[] = {
+    { "mariadb mariadb-dump mysql mysqladmin mysqldump", "-p", false },
+    { "login mongo mongodump mongorestore mongosh sshpass", "-p", true },
+    { "redis-cli valkey-cli", "-a", true },
+    { "sqlcmd unzip zip", "-P", true },
+};
+
+static const struct password_flag *find_password_flag(struct span program)
+{
+    const char *slash = memrchr(program.data, '/', program.len);
+    if (slash)
+        program = span_skip(program, (size_t)(slash - program.data) + 1);
+    for (size_t i = 0; i < ARRAY_LEN(password_flags); i++)
+        if (text_among(program, password_flags[i].programs))
+            return &password_flags[i];
+    return NULL;
+}
+
+/* Only the first use after the program's name, since that may go on to run another. */
+static void mark_flagged_passwords(struct marked_text *marked)
+{
+    const struct password_flag *awaited = NULL;
+    for (struct span rest = marked->text, token; next_token(&rest, &token);) {
+        if (!awaited || !span_starts(token, awaited->flag)) {
+            awaited = find_password_flag(token) ?: awaited;
             continue;
         }
-        if (announces_secret(before, token) && !is_scheme(token))
+
+        struct span password = span_skip(token, strlen(awaited->flag));
+        bool is_quoted = rest.len && rest.data[0] && strchr(QUOTES, rest.data[0]);
+        if (!password.len && (awaited->takes_next_word || is_quoted))
+            next_token(&rest, &password);
+        if (password.len)
+            mark(marked, extend_to_closing(marked, password));
+        awaited = NULL;
+    }
+}
+
+/* As in: aws configure set NAME VALUE. */
+static bool is_set_as_secret(struct span verb, struct span name, struct span value)
+{
+    return span_is(verb, "set") && !memchr(name.data, '=', name.len) && !is_like_flag(value) &&
+           is_credential(name, value);
+}
+
+static void mark_by_form(struct marked_text *marked)
+{
+    struct span rest = marked->text, earlier = span_of(""), before = span_of(""), token;
+    while (next_token(&rest, &token)) {
+        /* Such a sign belongs to the name before it, which in NAME: TYPE = VALUE is two back. */
+        if (before.len && text_among(token, ": = := ==")) {
+            if (span_is(token, "=") && earlier.len && earlier.data[earlier.len - 1] == ':')
+                before = earlier;
+            before.len = (size_t)(token.data - before.data) + token.len;
+            continue;
+        }
+        bool is_announced = announces_secret(before, token) && !is_scheme(token);
+        if (is_announced || is_set_as_secret(earlier, before, token))
             mark(marked, extend_to_closing(marked, token));
         mark_assigned(marked, before, token);
         mark_authorization(marked, token);
@@ -238,6 +306,7 @@ static void mark_by_form(struct marked_text *marked)
         mark_generated(marked, token);
         if (is_like_aws_key(token))
             mark(marked, token);
+        earlier = before;
         before = token;
     }
 }
@@ -272,6 +341,8 @@ void command_text_add(struct buf *out, struct span arguments, struct span enviro
     mark_variables(&marked, environment);
     mark_by_form(&marked);
     mark_url_users(&marked);
+    mark_private_keys(&marked);
+    mark_flagged_passwords(&marked);
 
     auto_buf struct buf whole = { 0 };
     struct span rest = { arguments.data, MIN(arguments.len, (size_t)MAX_TEXT_BYTES) }, word;

@@ -159,6 +159,13 @@ int sandbox_stop_machine(const struct context *context, const struct sandbox_row
 int sandbox_abandon_machine(const struct context *context, const struct sandbox_row *row,
                             struct error *err);
 
+/* Returns 1 if it was not running. */
+int sandbox_start(const struct context *context, struct sandbox *sandbox, struct error *err);
+
+/* Returns 1 for a stop by an upgrade or a suspension. Its owner did not ask, so its files stay. */
+int sandbox_stop_was_forced(const struct context *context, const struct sandbox_row *row,
+                            struct error *err);
+
 /* Stops it if need be, ends its session, and measures its disk or discards that. */
 int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, struct error *err);
 
@@ -192,6 +199,7 @@ int snapshot_check_restorable(const struct context *context, const char *id, str
 /* source.c */
 struct fetch {
     struct buf arguments; /* Of the command that does it. */
+    struct buf audited_url;
     struct document policy;
     bool has_credentials;
 };
@@ -205,6 +213,13 @@ void fetch_free(struct fetch *fetch);
 int policy_mirror_ceiling(const struct context *context, struct document *out, struct error *err);
 int scratch_discard(const struct context *context, const struct sandbox_row *row,
                     struct error *err);
+
+/* For one that has stopped. Returns 1 if it is kept, and then its next use starts it again. */
+int scratch_discard_unless_forced(const struct context *context, const struct sandbox_row *row,
+                                  struct error *err);
+
+/* Removes those that were kept, and have not been used since for as long as one may be idle. */
+void scratch_sweep(const struct context *context);
 
 /* machine_pool.c: a warm machine, if there is one of this kind. Either way it counts a start. */
 bool machine_pool_take(struct service *service, const char *image_digest, const struct boot *boot,

@@ -42,6 +42,11 @@ static int measure_disk(const struct context *context, struct sandbox_row *row, 
     int rc = disk_lock(context->paths, row->disk, &disk, err);
     row->stored_bytes = rc == 0 ? sparse_stored_bytes(disk.fd) : 0;
     close_fd(&disk.fd);
+
+    /* Or the logs of a tenant's stopped sandboxes could fill the host's disk. */
+    struct log_name log = network_log_name(row->id, "");
+    if (row->tenant[0])
+        row->stored_bytes += network_log_measure(context->paths->logs_fd, &log);
     return rc == -ENOENT ? 0 : rc;
 }
 
@@ -55,19 +60,28 @@ static int discard_files(const struct context *context, struct sandbox_row *row,
     return measure_disk(context, row, err);
 }
 
-/* Its owner did not ask for a stop by an upgrade or a suspension, so that keeps the files. */
+int sandbox_stop_was_forced(const struct context *context, const struct sandbox_row *row,
+                            struct error *err)
+{
+    if (sandbox_was_stopped_by_upgrade(row))
+        return true;
+
+    int rc = tenant_row_check_active(context->store, row->tenant, err);
+    return rc == ERR_SUSPENDED ? true : rc;
+}
+
 static int discard_unless_forced(const struct context *context, struct sandbox_row *row,
                                  struct error *err)
 {
-    if (sandbox_was_stopped_by_upgrade(row))
-        return 0;
+    int was_forced = sandbox_stop_was_forced(context, row, err);
+    if (was_forced < 0)
+        return was_forced;
+    if (!was_forced)
+        return discard_files(context, row, err);
 
-    int rc = tenant_row_check_active(context->store, row->tenant, err);
-    if (rc == ERR_SUSPENDED)
-        return 0;
-    if (rc < 0)
-        return rc;
-    return discard_files(context, row, err);
+    /* Nor has its owner asked to keep them, so they are not charged. */
+    row->stored_bytes = 0;
+    return 0;
 }
 
 int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, struct error *err)
@@ -150,7 +164,9 @@ int sandboxes_stop(struct service *service, const struct caller *caller, struct 
     rc = ref.name ? stop_by_name(&context, out, err) : stop_session(&context, out, err);
     if (rc < 0 || !sandbox_is_scratch(&out->row))
         return rc;
-    return scratch_discard(&context, &out->row, err);
+
+    rc = scratch_discard_unless_forced(&context, &out->row, err);
+    return MIN(rc, 0);
 }
 
 int sandbox_abandon_machine(const struct context *context, const struct sandbox_row *row,
@@ -485,6 +501,31 @@ static int reset_if_too_old(const struct context *context, struct sandbox_row *r
     return 0;
 }
 
+int sandbox_start(const struct context *context, struct sandbox *sandbox, struct error *err)
+{
+    int rc = reset_if_too_old(context, &sandbox->row, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_find_machine(context, sandbox, err);
+    if (rc == 0 && ports_are_missing(context, sandbox))
+        ports_publish_missing(context, sandbox, err); /* If that fails, the monitor tries again. */
+    if (rc != ERR_NOT_RUNNING)
+        return rc;
+
+    const struct sandbox_row *row = &sandbox->row;
+    bool needs_clean_up = row->is_active || machine_is_alive(context->paths, row->disk);
+    rc = needs_clean_up ? sandbox_clean_up(context, sandbox, err) : 0;
+    if (rc < 0)
+        return rc;
+
+    /* If this fails, the monitor or the next start ends the session that has been admitted. */
+    rc = start_session(context, sandbox, err);
+    if (rc < 0)
+        machine_end(&sandbox->machine);
+    return rc < 0 ? rc : 1;
+}
+
 int sandboxes_start(struct service *service, const struct caller *caller, const char *name,
                     struct sandbox *out, struct error *err)
 {
@@ -496,27 +537,7 @@ int sandboxes_start(struct service *service, const struct caller *caller, const 
     auto_close int lock_fd = sandbox_lock(&context, BY_NAME(name), out, err);
     if (lock_fd < 0)
         return lock_fd;
-
-    rc = reset_if_too_old(&context, &out->row, err);
-    if (rc < 0)
-        return rc;
-
-    rc = sandbox_find_machine(&context, out, err);
-    if (rc == 0 && ports_are_missing(&context, out))
-        ports_publish_missing(&context, out, err); /* If that fails, the monitor tries again. */
-    if (rc != ERR_NOT_RUNNING)
-        return rc;
-
-    bool needs_clean_up = out->row.is_active || machine_is_alive(context.paths, out->row.disk);
-    rc = needs_clean_up ? sandbox_clean_up(&context, out, err) : 0;
-    if (rc < 0)
-        return rc;
-
-    /* If this fails, the monitor or the next start ends the session that has been admitted. */
-    rc = start_session(&context, out, err);
-    if (rc < 0)
-        machine_end(&out->machine);
-    return rc < 0 ? rc : 1;
+    return sandbox_start(&context, out, err);
 }
 
 int session_save(const struct context *context, struct sandbox *sandbox, struct error *err)

@@ -76,8 +76,11 @@ static int check(const struct context *context, const struct sandbox_row *row, s
         return rc;
     if (!has_stopped(context, &sandbox))
         return publish(context, &sandbox, err);
-    if (sandbox_is_scratch(row))
-        return scratch_discard(context, &sandbox.row, err);
+    if (sandbox_is_scratch(row)) {
+        int is_kept = scratch_discard_unless_forced(context, &sandbox.row, err);
+        if (is_kept <= 0)
+            return is_kept;
+    }
 
     if (sandbox_stop_machine(context, &sandbox.row, err) == ERR_FILES_LOST)
         log_message("warn", "sandbox", row->id, err->message);

@@ -43,13 +43,42 @@ int scratch_discard(const struct context *context, const struct sandbox_row *row
     return rc;
 }
 
-/* Returns its lock. ERR_NOT_RUNNING if there is none, or it has stopped and is now removed. */
+int scratch_discard_unless_forced(const struct context *context, const struct sandbox_row *row,
+                                  struct error *err)
+{
+    int was_forced = sandbox_stop_was_forced(context, row, err);
+    return was_forced ? was_forced : scratch_discard(context, row, err);
+}
+
+/* Only a forced stop leaves one so. */
+static bool is_kept(const struct sandbox_row *row)
+{
+    return sandbox_is_created(row) && !row->is_active;
+}
+
+void scratch_sweep(const struct context *context)
+{
+    auto_buf struct buf rows = { 0 };
+    struct error ignored;
+    sandbox_rows_list_idle_scratch(context->store, wall_ms() - IDLE_MS, &rows, &ignored);
+    buf_each(&rows, const struct sandbox_row, row) {
+        auto_close int lock_fd = lock_name_try(context->paths->home_fd, row->id, &ignored);
+        if (lock_fd >= 0)
+            sandbox_remove(context, row, true, &ignored);
+    }
+}
+
+/* Returns its lock. ERR_NOT_RUNNING if there is none, or it has ended and is now removed. */
 static int lock_running(const struct context *context, const char *name, struct sandbox *out,
                         struct error *err)
 {
     auto_close int lock_fd = sandbox_lock(context, BY_NAME(name), out, err);
     if (lock_fd < 0)
         return lock_fd == ERR_NOT_FOUND ? ERR_NOT_RUNNING : lock_fd;
+    if (is_kept(&out->row)) {
+        int rc = sandbox_start(context, out, err);
+        return rc < 0 ? rc : take_fd(&lock_fd);
+    }
     if (sandbox_find_machine(context, out, err) == 0)
         return take_fd(&lock_fd);
 
@@ -138,9 +167,9 @@ int scratch_remove(struct service *service, const struct caller *caller, const c
 
     struct scratch_name name = name_of(key);
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
-    auto_close int lock_fd = lock_running(&context, name.text, &sandbox, err);
+    auto_close int lock_fd = sandbox_lock(&context, BY_NAME(name.text), &sandbox, err);
     if (lock_fd < 0)
-        return lock_fd == ERR_NOT_RUNNING ? 0 : lock_fd;
+        return lock_fd == ERR_NOT_FOUND ? 0 : lock_fd;
 
     rc = scratch_discard(&context, &sandbox.row, err);
     if (rc < 0)

@@ -6,7 +6,9 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "http/target.h"
+#include "service/sandboxes/command_text.h"
 #include "service/sandboxes/internal.h"
+#include "service/tenants/usage.h"
 
 enum {
     KEPT_ERROR_BYTES = 400,
@@ -97,9 +99,13 @@ int fetch_prepare(const struct sandbox_source *source, struct fetch *out, struct
         strings_add(&out->arguments, words[i]);
     buf_printf(&out->arguments, "%.0u%c", (unsigned)source->depth, '\0');
     buf_printf(&out->arguments, "%.*s%c", SPAN_ARGS(source->revision), '\0');
+    struct span url = buf_span(&location.url);
+    command_text_add(&out->audited_url, (struct span){ url.data, strcspn(url.data, "?#") },
+                     span_of(""));
     write_policy(&location, &out->policy.text);
     out->has_credentials = location.credentials.len;
-    return out->arguments.failed || out->policy.text.failed ? fail_memory(err) : 0;
+    bool has_failed = out->arguments.failed || out->audited_url.failed || out->policy.text.failed;
+    return has_failed ? fail_memory(err) : 0;
 }
 
 struct fetch_progress {
@@ -139,7 +145,15 @@ static bool was_unauthorized(struct span words)
 int fetch_run(const struct context *context, const struct sandbox *sandbox,
               const struct sandbox_source *source, const struct fetch *fetch, struct error *err)
 {
-    int rc = machine_begin(&sandbox->machine, &(struct begin){ 0 }, err);
+    int rc = sandbox_audit(context, &sandbox->row, "sandbox.fetch", fetch->audited_url.data, err);
+    if (rc < 0)
+        return rc;
+
+    rc = usage_meter_from_now(context, &sandbox->session, err);
+    if (rc < 0)
+        return rc;
+
+    rc = machine_begin(&sandbox->machine, &(struct begin){ 0 }, err);
     if (rc == 0)
         rc = policy_apply(context, sandbox, &fetch->policy, err);
     if (rc < 0)
@@ -171,5 +185,6 @@ int fetch_run(const struct context *context, const struct sandbox *sandbox,
 void fetch_free(struct fetch *fetch)
 {
     buf_free(&fetch->arguments);
+    buf_free(&fetch->audited_url);
     document_free(&fetch->policy);
 }

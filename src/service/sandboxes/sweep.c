@@ -166,6 +166,7 @@ void sweep(const struct context *context)
     struct error ignored;
     sweep_machines(context);
     sweep_unfinished(context);
+    scratch_sweep(context);
     snapshot_rows_prune(context->store, &ignored);
     sweep_files(context, context->paths->disks_fd);
     sweep_files(context, context->paths->snapshots_fd);

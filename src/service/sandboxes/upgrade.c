@@ -133,7 +133,6 @@ static int stop(const struct context *context, struct sandbox *sandbox, const ch
     return sandbox_audit(context, row, "sandbox.stop", "for an upgrade", err);
 }
 
-/* Returns 1 if it has stopped it. */
 static int adopt_or_stop(const struct context *context, const char *id, struct error *err)
 {
     auto_close int lock_fd = lock_name_try(context->paths->home_fd, id, err);
@@ -162,23 +161,13 @@ static int adopt_or_stop(const struct context *context, const char *id, struct e
 
     /* A stop waits for that lock. */
     close_fd(&adopter_lock_fd);
-    rc = stop(context, &sandbox, obstacle, is_adopted, err);
-    return rc < 0 ? rc : 1;
-}
-
-/* Nobody can start one of these, and it is removed with its files once it is found stopped. */
-static int restart_scratch(const struct context *context, const char *id, struct error *err)
-{
-    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
-    return sandboxes_start(context->service, context->caller, id, &sandbox, err);
+    return stop(context, &sandbox, obstacle, is_adopted, err);
 }
 
 static void take_over(const struct context *context, const struct sandbox_row *row)
 {
     struct error err;
     int rc = adopt_or_stop(context, row->id, &err);
-    if (rc == 1 && sandbox_is_scratch(row))
-        rc = restart_scratch(context, row->id, &err);
     if (rc >= 0 || rc == ERR_BUSY || rc == ERR_NOT_RUNNING || rc == ERR_NOT_FOUND)
         return;
     error_format(&err, 0, "was started by an earlier Cordon, and was not taken over: %s",

@@ -38,6 +38,10 @@ static uint64_t expiry_of(const struct key *key, const struct key *maker)
 static int generate(const struct caller *caller, struct key *key, struct buf *secret,
                     struct error *err)
 {
+    int rc = tenant_check_audit_room(caller, err);
+    if (rc < 0)
+        return rc;
+
     char random[KEY_BYTES];
     if (getentropy(random, sizeof(random)) < 0)
         return fail_errno(err, -errno, "get random bytes");
@@ -132,6 +136,21 @@ int keys_create(struct service *service, const struct caller *caller, struct key
     return store_key(&context, key, err);
 }
 
+/* By its id, or by the key itself, which is all that the finder of a leak has. */
+static int find_key(const struct context *context, const char *name, struct key *out,
+                    struct error *err)
+{
+    const char *tenant = caller_tenant(context->caller);
+    if (!span_starts(span_of(name), KEY_LABEL))
+        return key_row_find(context->store, tenant, name, out, err);
+    if (tenant)
+        return fail(err, ERR_NOT_FOUND, "name a key by its id");
+
+    char hash[DIGEST_SIZE];
+    hash_secret(span_of(name), hash);
+    return key_row_find_by_hash(context->store, hash, out, err);
+}
+
 static int store_rotation(const struct context *context, const struct key *old, uint64_t grace_ms,
                           const struct key *successor, struct error *err)
 {
@@ -163,7 +182,7 @@ int keys_rotate(struct service *service, const struct caller *caller, const char
         return rc;
 
     struct key old;
-    rc = key_row_find(context.store, caller_tenant(caller), id, &old, err);
+    rc = find_key(&context, id, &old, err);
     if (rc < 0)
         return rc;
     if (old.revoked_ms)
@@ -193,12 +212,12 @@ int keys_revoke(struct service *service, const struct caller *caller, const char
     if (rc < 0)
         return rc;
 
-    rc = key_row_find(context.store, caller_tenant(caller), id, out, err);
+    rc = find_key(&context, id, out, err);
     if (rc < 0)
         return rc;
 
     uint64_t now_ms = wall_ms();
-    rc = key_row_revoke(context.store, id, now_ms, err);
+    rc = key_row_revoke(context.store, out->id, now_ms, err);
     if (rc <= 0)
         return rc;
     out->revoked_ms = now_ms;
@@ -234,6 +253,10 @@ static int identify(const struct context *context, const struct key *key, struct
     if (out->tenant.suspended_ms)
         return fail(err, ERR_SUSPENDED, "the operator has suspended this tenant");
 
+    rc = audit_rows_measure(context->store, key->tenant, &out->audit_bytes, err);
+    if (rc < 0)
+        return rc;
+
     out->role = role_named(key->role);
     snprintf(out->actor, sizeof(out->actor), key->label[0] ? "%s (%s)" : "%s%s", key->label,
              key->id);
@@ -248,6 +271,7 @@ int keys_authenticate(struct service *service, struct span secret, struct caller
     if (rc < 0)
         return rc;
 
+    auto_transaction struct transaction reading = store_begin_reading(context.store);
     char hash[DIGEST_SIZE];
     struct key key;
     hash_secret(secret, hash);

@@ -14,6 +14,12 @@ struct session_reading {
     struct usage usage;
 };
 
+/* One that fetches a source is metered from then on, though it may never start. */
+static uint64_t metered_until_ms(const struct session_row *session)
+{
+    return session->metered_ms ?: session->started_ms;
+}
+
 /* False if its supervisor does not answer. The session's end will then say what it has used. */
 static bool ask_supervisor(const struct context *context, struct session_reading *reading)
 {
@@ -35,7 +41,7 @@ static bool ask_supervisor(const struct context *context, struct session_reading
 static void read_end(struct session_reading *reading)
 {
     const struct session_row *session = reading->session;
-    bool is_reported = session->started_ms && session->cpu_ms;
+    bool is_reported = metered_until_ms(session) && session->cpu_ms;
     if (!is_reported)
         return;
     reading->time_ms = session->stopped_ms;
@@ -48,7 +54,7 @@ static int store_reading(struct cordon_store *store, const struct session_readin
                          struct error *err)
 {
     const struct session_row *before = reading->session;
-    struct period period = { before->metered_ms ?: before->started_ms };
+    struct period period = { metered_until_ms(before) };
     period.to_ms = MAX(period.from_ms, reading->time_ms);
 
     struct session_row after = *before;
@@ -57,7 +63,7 @@ static int store_reading(struct cordon_store *store, const struct session_readin
     after.metered_ingress_bytes = MAX(before->metered_ingress_bytes, reading->usage.ingress_bytes);
     after.metered_egress_bytes = MAX(before->metered_egress_bytes, reading->usage.egress_bytes);
     int has_won = session_row_set_metered(store, &after, before, before->stopped_ms, err);
-    if (has_won <= 0 || !before->started_ms)
+    if (has_won <= 0 || !period.from_ms)
         return MIN(has_won, 0);
 
     struct usage_amounts more = {
@@ -81,6 +87,19 @@ static int store_readings(struct cordon_store *store, void *data, struct error *
     return 0;
 }
 
+static int store_first_reading(struct cordon_store *store, void *session, struct error *err)
+{
+    return store_reading(store, &(struct session_reading){ session }, err);
+}
+
+int usage_meter_from_now(const struct context *context, const struct session_row *session,
+                         struct error *err)
+{
+    struct session_row started = *session;
+    started.started_ms = wall_ms();
+    return session->tenant[0] ? context_write(context, store_first_reading, &started, err) : 0;
+}
+
 int usage_meter_sessions(const struct context *context, const char *tenant, struct error *err)
 {
     auto_buf struct buf sessions = { 0 };
@@ -93,7 +112,7 @@ int usage_meter_sessions(const struct context *context, const char *tenant, stru
         struct session_reading reading = { session };
         if (session->stopped_ms)
             read_end(&reading);
-        else if (!session->started_ms || !ask_supervisor(context, &reading))
+        else if (!metered_until_ms(session) || !ask_supervisor(context, &reading))
             continue;
         buf_add(&readings, &reading, sizeof(reading));
     }

@@ -4,6 +4,8 @@
 #include "service/context.h"
 #include "service/sealed.h"
 
+#include <inttypes.h>
+
 struct tenant tenant_new(const char *name)
 {
     const uint64_t gib = 1 << 30, minute_ms = 60000, day_ms = 1440 * minute_ms;
@@ -13,6 +15,7 @@ struct tenant tenant_new(const char *name)
         .max_sandboxes = 8,
         .max_memory_bytes = 8 * gib,
         .max_snapshot_bytes = 50 * gib,
+        .max_audit_bytes = 10 * gib,
         .max_rate = 500,
         .max_run_ms = 5 * minute_ms,
         .max_lifetime_ms = day_ms,
@@ -122,15 +125,28 @@ int tenants_list_audit(struct service *service, const struct caller *caller, uin
     return audit_rows_list(context.store, caller->tenant.name, after, limit, visit, data, err);
 }
 
+int tenant_check_audit_room(const struct caller *caller, struct error *err)
+{
+    if (!caller_has_quotas(caller) || caller->audit_bytes < caller->tenant.max_audit_bytes)
+        return 0;
+    return fail(err, ERR_OVER_QUOTA,
+                "the tenant's audit log is full at %" PRIu64 " bytes: ask the operator",
+                caller->tenant.max_audit_bytes);
+}
+
 int tenants_authorize(struct service *service, const struct caller *caller,
                       enum permission permission, const char *subject, const char *detail,
                       struct error *err)
 {
     if (caller_may(caller, permission))
-        return 0;
+        return permission == MAY_WORK ? tenant_check_audit_room(caller, err) : 0;
+
+    int rc = tenant_check_audit_room(caller, err);
+    if (rc < 0)
+        return rc;
 
     auto_context struct context context = { 0 };
-    int rc = context_open(&context, service, caller, MAY_READ, err);
+    rc = context_open(&context, service, caller, MAY_READ, err);
     if (rc < 0)
         return rc;
 

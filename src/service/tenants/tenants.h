@@ -28,12 +28,18 @@ int tenants_act_for(struct service *service, struct caller *caller, const char *
 int tenants_list_audit(struct service *service, const struct caller *caller, uint64_t after,
                        uint64_t limit, audit_entry_fn *visit, void *data, struct error *err);
 
-/* ERR_FORBIDDEN, and a line in the audit log, unless the caller has this permission. */
+/*
+ * ERR_FORBIDDEN, and a line in the audit log, unless the caller has this permission. If that log is
+ * full, it gives ERR_OVER_QUOTA for those refusals and for all work.
+ */
 int tenants_authorize(struct service *service, const struct caller *caller,
                       enum permission permission, const char *subject, const char *detail,
                       struct error *err);
 
 /* ---- For the service itself ----------------------------------------------------------------- */
+
+/* For what a tenant could repeat without end. Stopping, deciding and revoking are never refused. */
+int tenant_check_audit_room(const struct caller *caller, struct error *err);
 
 /* Adds it with the usual quotas. Returns 1 unless it was there already. */
 int tenant_ensure(struct cordon_store *store, const char *name, struct error *err);

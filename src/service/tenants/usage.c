@@ -125,15 +125,19 @@ static int report_tenant(struct cordon_store *store, const char *tenant,
     return lines->failed ? fail_memory(err) : rc;
 }
 
-static int report_all(struct cordon_store *store, const struct usage_request *request,
+static int report_all(const struct context *context, const struct usage_request *request,
                       struct buf *lines, struct error *err)
 {
     auto_buf struct buf tenants = { 0 };
-    int rc = tenant_rows_list(store, &tenants, err);
+    int rc = tenant_rows_list(context->store, &tenants, err);
+    /* With the wrong state folder, an empty report would pass for a bill of nothing. */
+    if (rc == 0 && !tenants.len)
+        return fail(err, ERR_NOT_FOUND, "there are no tenants in %s", context->paths->home);
+
     buf_each(&tenants, const struct tenant, tenant) {
         bool had_gone = tenant->removed_ms && tenant->removed_ms < request->period.from_ms;
         if (rc == 0 && !had_gone)
-            rc = report_tenant(store, tenant->name, request, lines, err);
+            rc = report_tenant(context->store, tenant->name, request, lines, err);
     }
     return rc;
 }
@@ -159,5 +163,5 @@ int usage_report(struct service *service, const struct caller *caller,
     auto_transaction struct transaction moment = store_begin_reading(context.store);
     if (tenant)
         return report_tenant(context.store, tenant, &request, lines, err);
-    return report_all(context.store, &request, lines, err);
+    return report_all(&context, &request, lines, err);
 }

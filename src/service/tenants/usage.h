@@ -39,6 +39,11 @@ void usage_format_time(char out[NAME_SIZE], uint64_t time_ms);
 /* ---- For the service itself: meter.c -------------------------------------------------------- */
 
 struct context;
+struct session_row;
+
+/* For a session whose machine works for its tenant before the session has started. */
+int usage_meter_from_now(const struct context *context, const struct session_row *session,
+                         struct error *err);
 
 /* Adds what sandboxes have used since they were last metered: one tenant's, or with NULL all. */
 int usage_meter_sessions(const struct context *context, const char *tenant, struct error *err);
