@@ -140,6 +140,7 @@ test-systemd: native
 	scripts/test_systemd.sh bookworm check.sh
 	scripts/test_systemd.sh trixie check.sh
 	scripts/test_systemd.sh bookworm follow_guide.sh
+	scripts/test_systemd.sh bookworm upgrade_and_reboot.sh
 
 # A kill takes about a tenth of a second, and the deadline allows five times that.
 soak:

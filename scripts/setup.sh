@@ -12,6 +12,8 @@ sandbox_packages="bubblewrap cpio e2fsprogs libacl1-dev libc-ares-dev libldns-de
     mmdebstrap mount qemu-system-x86 uidmap zlib1g-dev"
 test_packages="chromium clang clang-format clang-tidy fonts-dejavu-core git iproute2 libclang-rt-dev
     libcmocka-dev llvm man-db openssl systemd"
+# What release 0.1.0 was built with too.
+released_packages="git libsqlite3-dev node-llhttp"
 
 mode=${1:-build}
 # A guest boots Debian 12's kernel, which only that release's apt can fetch.
@@ -26,8 +28,9 @@ package) packages=$build_packages ;;
 build) packages="$build_packages $command_packages" ;;
 bench) packages="$build_packages $command_packages iproute2 openssl" ;;
 test) packages="$build_packages $command_packages $test_packages" ;;
+released) packages="$build_packages $command_packages $released_packages" ;;
 *)
-    echo "usage: scripts/setup.sh [build|package|test|bench]" >&2
+    echo "usage: scripts/setup.sh [build|package|test|bench|released]" >&2
     exit 2
     ;;
 esac

@@ -16,7 +16,6 @@ from speaking_mcp import WebClient
 from test_upgrade import ALLOW, GUARDED, PAY, held_request
 from upgrading import query, store_version
 
-COMMIT = "fd4286f"
 TOOLS = {"refund": {"command": ["sh", "-c", "cat >>refunds; echo 1"], "approval": True}}
 FETCH = "curl -sk -o /dev/null -w %{http_code} https://api.lab.test/"
 SLEEPER = "echo kept >note; setsid sleep 6000 >/dev/null 2>&1 &"
@@ -32,15 +31,8 @@ def run(*words, **options):
 
 @pytest.fixture(scope="session")
 def released_build():
-    source = RELEASE / "released"
-    if not (source / "build/build.ninja").exists():
-        source.mkdir(exist_ok=True)
-        run("tar", "-x", "-C", source, input=run("git", "archive", COMMIT, cwd=ROOT))
-        (source / ".deps").unlink(missing_ok=True)
-        (source / ".deps").symlink_to(ROOT / ".deps")
-        run("cmake", "-G", "Ninja", "-S", source, "-B", source / "build")
-    run("cmake", "--build", source / "build")
-    return source / "build"
+    run(ROOT / "scripts/build_released.sh")
+    return RELEASE / "released/build"
 
 
 @pytest.fixture

@@ -1,31 +1,13 @@
 #!/bin/bash
 # The unit, around a real sandbox. scripts/test_systemd.sh runs this in a machine of its own.
 set -Eeuo pipefail
-exec >/dev/console 2>&1
-export SYSTEMD_COLORS=0 SYSTEMD_PAGER=
-trap 'echo "failed at line $LINENO: $BASH_COMMAND"; journalctl --no-pager -n 40 -u "cordon*"' ERR
+source /srv/common.sh
 
 unit=/sys/fs/cgroup/system.slice/cordon.service
 limit=$(((2 * 512 + 256) << 20))
 
-cordon() {
-    setpriv --reuid cordon --regid cordon --init-groups env CORDON_ACCEL=tcg \
-        CORDON_GUEST_TIMEOUT=1200 CORDON_HOME=/var/lib/cordon CORDON_CACHE=/var/cache/cordon \
-        cordon "$@"
-}
-
 server_pid() {
     systemctl show --value --property MainPID cordon
-}
-
-await_server() {
-    curl --silent --fail --retry 120 --retry-delay 1 --retry-connrefused --output /dev/null \
-        http://127.0.0.1:7070/healthz
-}
-
-api() {
-    curl --silent --show-error --fail-with-body --header "Authorization: Bearer $key" \
-        --header 'Content-Type: application/json' --data "$2" "http://127.0.0.1:7070$1"
 }
 
 check_server_and_sandbox() {
@@ -49,12 +31,7 @@ else
     test ! -e /etc/apparmor.d/cordon
 fi
 
-chown -R cordon: /var/cache/cordon
-cat >/etc/default/cordon <<END
-CORDON_OPTIONS=--allow-emulation --pool 0
-CORDON_ACCEL=tcg
-CORDON_GUEST_TIMEOUT=1200
-END
+configure_for_emulation
 systemctl start cordon
 await_server
 key=$(cordon key create --tenant acme --role admin)

@@ -1,13 +1,13 @@
 #!/bin/bash
 # The deployment guide's commands, in order. scripts/test_systemd.sh runs this in a machine of its own.
 set -Eeuo pipefail
-exec >/dev/console 2>&1
-export SYSTEMD_COLORS=0 SYSTEMD_PAGER= DEBIAN_FRONTEND=noninteractive
-trap 'echo "failed at line $LINENO: $BASH_COMMAND"; journalctl --no-pager -n 40 -u "cordon*"' ERR
+source /srv/common.sh
+unset -f cordon
 
 # The machine has no network, so only the package's dependencies stay from its making.
 dpkg --purge cordon
 userdel cordon
+mv /var/cache/cordon/v1 /srv/images
 rm -rf /var/lib/cordon /var/cache/cordon
 cd /srv
 mv cordon.deb cordon_0_amd64.deb
@@ -31,4 +31,30 @@ for metric in $(sed -n '/^## Alerts/,$p' deploying.md | grep -o 'cordon_[a-z_]*'
     grep "^# TYPE $metric " metrics
 done
 systemctl is-active cordon-backup.timer
+
+# With no mirror, an image from outside takes the place of the one that the guide builds.
+prepare_for_sandboxes() {
+    cp -RT images /var/cache/cordon/v1
+    chown -R cordon: /var/cache/cordon
+    cordonctl doctor | tee findings || true
+    grep -E '^boot +ok ' findings
+}
+
+export CORDON_ACCEL=tcg CORDON_GUEST_TIMEOUT=1200
+eval "$(grep '^usermod ' deploying.md)"
+prepare_for_sandboxes
+cordonctl sandbox create kept
+cordonctl sandbox exec kept -- /bin/sh -c 'echo important >note'
+systemctl start cordon-backup.service
+cordonctl sandbox stop kept
+
+# "On a new machine"
+systemctl stop cordon.socket cordon
+rm -r /var/lib/cordon /var/cache/cordon
+eval "$(grep '^install -d .* /var/lib/cordon' deploying.md)"
+cordonctl restore - <"$(ls -t /var/backups/cordon/*.tar | sed -n 1p)"
+prepare_for_sandboxes
+systemctl start cordon.socket cordon
+run
+cordonctl sandbox exec kept -- /bin/sh -c 'read word <note; [ $word = important ]'
 echo "all checks passed"
