@@ -38,8 +38,9 @@ mv "$root/var/cache/cordon/v1/names/small" "$root/var/cache/cordon/v1/names/base
 rm "$root"/var/cache/cordon/v1/templates/*
 
 mke2fs -q -t ext4 -d "$root" "$work/disk" 4G
+# With two emulated CPUs, its kernel has hung while udev started.
 boot() {
-    scripts/deadline.py 3600 qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 2 -m 2G -nodefaults \
+    scripts/deadline.py 3600 qemu-system-x86_64 -accel tcg -cpu qemu64 -m 2G -nodefaults \
         -display none -no-reboot -serial "file:/dev/stdout" \
         -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
         -kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* \

@@ -27,9 +27,9 @@ int spool_add_json(struct spool *spool, struct service *service, struct span jso
 /* Adds bytes as they are, after some JSON. */
 int spool_add(struct spool *spool, struct span bytes, struct error *err);
 
-static inline uint64_t spool_left_bytes(const struct spool *spool)
+static inline bool spool_has_more(const struct spool *spool)
 {
-    return spool->size - spool->taken_bytes;
+    return spool->taken_bytes < spool->size;
 }
 
 /* Adds the next piece to `out`. */

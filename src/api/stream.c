@@ -72,7 +72,7 @@ static int send_output(struct request *r, uint64_t until_us)
         int rc = transport_flush(&connection->transport, &connection->output);
         if (rc < 0 && rc != -EAGAIN)
             return fail(&r->err, ERR_CALLER_GONE, "the client has gone");
-        if (rc < 0 || !spool_left_bytes(&r->stream.spool))
+        if (rc < 0 || !spool_has_more(&r->stream.spool))
             return rc;
 
         rc = spool_take_piece(&r->stream.spool, &connection->output, &r->err);

@@ -19,10 +19,10 @@ int output_file_create(struct output_file *file, const char *path, bool replaces
 
 int output_file_publish(struct output_file *file, struct error *err);
 
-/* Unless it has been published, nothing is left of it. */
 /* The same under another path in its folder. */
 int output_file_publish_as(struct output_file *file, const char *path, struct error *err);
 
+/* Unless it has been published, nothing is left of it. */
 void output_file_close(struct output_file *file);
 
 #define auto_output_file auto_with(output_file_close)

@@ -214,7 +214,8 @@ static void park(struct parked_stream *stream)
     const struct request *r = stream->connection->request;
     stream->queue = queue_for(r);
     stream->queue->stream_count++;
-    stream->unsent_bytes = stream->connection->output.len + spool_left_bytes(&r->stream.spool);
+    /* All of a spool counts, because its file stays whole until the end. */
+    stream->unsent_bytes = stream->connection->output.len + r->stream.spool.size;
     stream->queue->unsent_bytes += stream->unsent_bytes;
     /* Its answer is whole, so a stop gives its client the time to take that. */
     if (r->stream.result <= STREAM_IS_COMPLETE)

@@ -1,5 +1,4 @@
-/* The log of what each tenant has done. An entry goes only once its tenant's keep_audit_ms is up.
- */
+/* The log of what each tenant has done. An entry goes only after its tenant's keep_audit_ms. */
 #pragma once
 
 #include "store/store.h"

@@ -137,7 +137,8 @@ int restore_note_disk(struct cordon_store *store, const char *disk, uint64_t sto
                       bool has_lost_writes, struct error *err)
 {
     /* A tenant is not charged for files that it had not asked to keep. */
-    const char *charge = "UPDATE sandboxes SET stored_bytes = ? WHERE disk = ? AND is_persistent";
+    const char *charge = "UPDATE sandboxes SET stored_bytes = ? WHERE disk = ? AND is_persistent"
+                         " AND tenant IS NOT NULL";
     int rc = database_do(store, err, charge, "it", stored_bytes, span_of(disk));
     if (rc < 0 || !has_lost_writes)
         return rc;

@@ -17,7 +17,7 @@ struct restore_counts {
 int restore_apply(struct cordon_store *store, const struct restore_change *change,
                   struct restore_counts *counts, struct error *err);
 
-/* After that, for each disk as the backup has it. */
+/* After that, for each disk as the backup has it. The size includes its network log. */
 int restore_note_disk(struct cordon_store *store, const char *disk, uint64_t stored_bytes,
                       bool has_lost_writes, struct error *err);
 

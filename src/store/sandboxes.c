@@ -188,14 +188,6 @@ int sandbox_rows_list_idle_scratch(struct cordon_store *store, uint64_t before_m
     return records_select(store, &sandboxes, out, err, filter, "i", before_ms);
 }
 
-int sandbox_row_discount(struct cordon_store *store, const char *id, uint64_t bytes,
-                         struct error *err)
-{
-    const char *sql = "UPDATE sandboxes SET stored_bytes = max(stored_bytes - ?, 0)"
-                      " WHERE id = ? AND NOT is_active";
-    return database_do(store, err, sql, "it", bytes, span_of(id));
-}
-
 int sandbox_rows_list_active(struct cordon_store *store, const char *tenant, struct buf *out,
                              struct error *err)
 {

@@ -120,7 +120,3 @@ int sandbox_row_set_policy(struct cordon_store *store, const char *id, struct sp
 /* The scratch sandboxes of active tenants that are stopped, and were last used before this time. */
 int sandbox_rows_list_idle_scratch(struct cordon_store *store, uint64_t before_ms, struct buf *out,
                                    struct error *err);
-
-/* Takes this much off what it is charged for, if it is stopped. */
-int sandbox_row_discount(struct cordon_store *store, const char *id, uint64_t bytes,
-                         struct error *err);

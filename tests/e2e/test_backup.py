@@ -372,11 +372,13 @@ def test_a_lost_file_costs_neither_the_rest_nor_the_last_backup_that_has_it(stat
     earlier = back_up(state).read_bytes()
     state.snapshot.unlink()
     (state.path / "images" / state.image).write_text("damaged")
-    done = state.cordon("backup", "backup.tar", "--force")
-    assert done.returncode == 3 and done.stderr.count("a file is left out") == 2, done
+    for _ in range(2):
+        done = state.cordon("backup", "backup.tar", "--force")
+        assert done.returncode == 3 and done.stderr.count("a file is left out") == 2, done
+    first, _ = state.cordon.folder.glob("backup.tar.*.incomplete")
     assert (state.cordon.folder / "backup.tar").read_bytes() == earlier
 
-    said = restore(state, "backup.tar.incomplete")
+    said = restore(state, first)
     assert f"has a fault: snapshots/{state.snapshot.name} is missing" in said
     assert f"has a fault: images/{state.image} is missing" in said
     (state.path / "images" / state.image).unlink()
@@ -387,10 +389,11 @@ def test_a_tenant_is_not_charged_for_files_that_only_the_restore_has_kept(state)
     running = {"tenant": "acme", "is_active": 1, "stored_bytes": 7}
     state.add_sandbox("brief", session="ses_1", is_persistent=0, **running)
     state.add_sandbox("lasting", session="ses_2", is_persistent=1, **running)
+    (state.path / "logs/lasting.jsonl").write_text("\n" * 10**6)
     restore(state, back_up(state))
     state.path = state.new
     sizes = dict(state.sql("SELECT id, stored_bytes FROM sandboxes WHERE tenant = 'acme'"))
-    assert sizes["brief"] == 0 and sizes["lasting"] > 5000
+    assert sizes["brief"] == 0 and sizes["lasting"] > 10**6 + 5000
     assert state.sql("SELECT sum(bytes) FROM storage_changes") == [(sizes["lasting"],)]
 
 

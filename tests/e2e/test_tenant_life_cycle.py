@@ -385,8 +385,13 @@ def test_a_full_audit_log_stops_work_and_no_remedy(sanitized, serve):
 
     count = len(server.audit())
     assert "audit log is full" in server.refusal("POST", "/v1/runs", {"source": "1"})
-    assert "is full" in server.refusal("POST", "/v1/keys", {"role": "agent"}, role="admin")
     assert len(server.audit()) == count and server.run("return 1", tenant="other")["value"] == 1
+
+    # An admin has a reserve, which ends too.
+    server.ok("POST", "/v1/runs", {"source": "1"}, role="admin")
+    execute(server, "UPDATE counters SET audit_bytes = audit_bytes + (64 << 20)")
+    for path, body in [("/v1/runs", {"source": "1"}), ("/v1/keys", {"role": "agent"})]:
+        assert "audit log is full" in server.refusal("POST", path, body, role="admin")
 
     server.decide(paused["approvals"][0])
     assert server.finish(paused)["status"] == "completed"

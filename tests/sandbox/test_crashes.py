@@ -20,6 +20,7 @@ from conftest import (
     vmm_of,
     wait_for,
 )
+from serving import Server
 
 
 def victim(cordon, cli, role):
@@ -190,6 +191,16 @@ def test_a_backup_does_not_take_the_last_of_the_hosts_disk(small_disk):
     box.do("reset")
     with small_disk.start(*words, **nowhere) as backup:
         assert b"backed up" in backup.stderr.read() and backup.wait() == 0
+
+
+def test_an_answer_that_the_hosts_disk_has_no_room_for_is_still_sent(small_disk):
+    tools = small_disk.folder / "tools.json"
+    tools.write_text('{"tools": {"pay": {"command": ["true"], "approval": true}}}')
+    # Each character is stored twice and sent as six, which is more than the disk's 48 MiB.
+    source = "await Promise.all([1, 2, 3, 4, 5, 6, 7].map(n => pay('\\x7f'.repeat(1e6))))"
+    with Server(small_disk, "--tools", tools, "--pool", "0") as server:
+        approvals = server.run(source)["approvals"]
+    assert [approval["arguments"] for approval in approvals] == [["\x7f" * 10**6]] * 7
 
 
 def test_a_stop_that_cannot_write_the_files_says_so(small_disk):

@@ -107,6 +107,7 @@ def test_a_stopped_sandbox_is_charged_for_its_network_log_until_that_is_pruned(s
     server.stop()
     server.start()
     wait_for(lambda: stored_bytes() < charged)
+    assert stored_bytes() >= disk.stat().st_blocks * 512
 
 
 def test_a_guest_cannot_fill_the_audit_log_with_requests_that_it_withdraws(server):

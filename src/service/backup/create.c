@@ -3,6 +3,7 @@
 #include "base/home.h"
 #include "base/io.h"
 #include "base/open_files.h"
+#include "base/time.h"
 #include "blobs/output_file.h"
 #include "blobs/sparse.h"
 #include "blobs/tar.h"
@@ -15,6 +16,7 @@
 #include "store/inspection.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -249,7 +251,7 @@ static int publish_as_incomplete(struct backup_writer *writer, struct output_fil
                                  struct error *err)
 {
     auto_buf struct buf path = { 0 };
-    buf_printf(&path, "%s.incomplete", file->path);
+    buf_printf(&path, "%s.%" PRIu64 ".incomplete", file->path, wall_ms());
     if (path.failed)
         return fail_memory(err);
 

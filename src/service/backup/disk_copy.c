@@ -83,8 +83,7 @@ int disk_copy_for_backup(const struct context *context, const struct captured_fi
     for (int count = 0; rc == ERR_TRY_AGAIN && count < MAX_TRIES; count++)
         rc = copy_still(context, disk, fd, state, err);
 
-    /* A supervisor that is stuck, or is too old to pause, must not cost all tenants their backup.
-     */
+    /* A supervisor that is stuck, or too old to pause, must not cost everyone the backup. */
     if (rc == ERR_TRY_AGAIN) {
         *state = DISK_CHANGING;
         rc = copy_bytes(disk, fd, err);

@@ -1,6 +1,7 @@
 /* Restoring a backup: its files, then its rows, and last the name of its store. */
 #include "base/home.h"
 #include "blobs/sparse.h"
+#include "sandbox/network_log.h"
 #include "service/backup/backup.h"
 #include "service/backup/check.h"
 #include "service/backup/extract.h"
@@ -9,6 +10,7 @@
 #include "store/inspection.h"
 #include "store/restores.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <time.h>
 
@@ -43,7 +45,11 @@ static int take_file(struct restoration *restoration, struct cordon_store *store
         progress_say(&restoration->progress,
                      "sandbox %s may lack files that it had not synced, or have damaged ones",
                      file->sandbox);
-    return restore_note_disk(store, file->name, sparse_stored_bytes(fd), has_lost_writes, err);
+
+    auto_close int logs_fd = openat(restoration->destination.fd, LOGS_FOLDER, O_PATH | O_CLOEXEC);
+    struct log_name log = network_log_name(file->sandbox, "");
+    uint64_t stored_bytes = sparse_stored_bytes(fd) + network_log_measure(logs_fd, &log);
+    return restore_note_disk(store, file->name, stored_bytes, has_lost_writes, err);
 }
 
 static int change_rows(struct restoration *restoration, struct cordon_store *store,

@@ -3,6 +3,7 @@
 #include "base/time.h"
 #include "sandbox/network_log.h"
 #include "service/operator/each_tenant.h"
+#include "service/sandboxes/upkeep.h"
 #include "store/approvals.h"
 #include "store/audit.h"
 #include "store/runs.h"
@@ -86,7 +87,6 @@ int retention_prune_runs(struct service *service, struct error *err)
     return first_failure;
 }
 
-/* A stopped sandbox is charged for its log as that was at the stop, less what is pruned since. */
 static int prune_log(const struct context *context, const char *id, uint64_t before_ms,
                      struct error *err)
 {
@@ -94,10 +94,9 @@ static int prune_log(const struct context *context, const char *id, uint64_t bef
     struct log_name log = network_log_name(id, "");
     uint64_t earlier_bytes = network_log_measure(logs_fd, &log);
     int rc = network_log_prune(logs_fd, &log, before_ms, err);
-    uint64_t bytes = network_log_measure(logs_fd, &log);
-    if (rc < 0 || bytes >= earlier_bytes)
+    if (rc < 0 || network_log_measure(logs_fd, &log) >= earlier_bytes)
         return rc;
-    return sandbox_row_discount(context->store, id, earlier_bytes - bytes, err);
+    return sandbox_measure_again(context, id, err);
 }
 
 static int prune_logs_of(const struct context *context, struct tenant *tenant, void *data,

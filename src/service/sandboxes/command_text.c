@@ -248,34 +248,40 @@ static const struct password_flag {
     { "sqlcmd unzip zip", "-P", true },
 };
 
-static const struct password_flag *find_password_flag(struct span program)
+static struct span program_name(struct span path)
 {
-    const char *slash = memrchr(program.data, '/', program.len);
-    if (slash)
-        program = span_skip(program, (size_t)(slash - program.data) + 1);
-    for (size_t i = 0; i < ARRAY_LEN(password_flags); i++)
-        if (text_among(program, password_flags[i].programs))
-            return &password_flags[i];
-    return NULL;
+    const char *slash = memrchr(path.data, '/', path.len);
+    return slash ? span_skip(path, (size_t)(slash - path.data) + 1) : path;
 }
 
-/* Only the first use after the program's name, since that may go on to run another. */
-static void mark_flagged_passwords(struct marked_text *marked)
+static bool ends_command(struct span separators)
 {
-    const struct password_flag *awaited = NULL;
-    for (struct span rest = marked->text, token; next_token(&rest, &token);) {
-        if (!awaited || !span_starts(token, awaited->flag)) {
-            awaited = find_password_flag(token) ?: awaited;
+    for (size_t i = 0; i < separators.len; i++)
+        if (separators.data[i] && strchr(";&|", separators.data[i]))
+            return true;
+    return false;
+}
+
+/* Only its first use after the program's name, since that may go on to run another program. */
+static void mark_flagged_passwords(struct marked_text *marked, const struct password_flag *use)
+{
+    bool is_awaited = false;
+    const char *last_end = marked->text.data;
+    for (struct span rest = marked->text, token; next_token(&rest, &token); last_end = rest.data) {
+        if (ends_command((struct span){ last_end, (size_t)(token.data - last_end) }))
+            is_awaited = false;
+        if (!is_awaited || !span_starts(token, use->flag)) {
+            is_awaited |= text_among(program_name(token), use->programs);
             continue;
         }
 
-        struct span password = span_skip(token, strlen(awaited->flag));
+        struct span password = span_skip(token, strlen(use->flag));
         bool is_quoted = rest.len && rest.data[0] && strchr(QUOTES, rest.data[0]);
-        if (!password.len && (awaited->takes_next_word || is_quoted))
+        if (!password.len && (use->takes_next_word || is_quoted))
             next_token(&rest, &password);
         if (password.len)
             mark(marked, extend_to_closing(marked, password));
-        awaited = NULL;
+        is_awaited = false;
     }
 }
 
@@ -342,7 +348,8 @@ void command_text_add(struct buf *out, struct span arguments, struct span enviro
     mark_by_form(&marked);
     mark_url_users(&marked);
     mark_private_keys(&marked);
-    mark_flagged_passwords(&marked);
+    for (size_t i = 0; i < ARRAY_LEN(password_flags); i++)
+        mark_flagged_passwords(&marked, &password_flags[i]);
 
     auto_buf struct buf whole = { 0 };
     struct span rest = { arguments.data, MIN(arguments.len, (size_t)MAX_TEXT_BYTES) }, word;

@@ -50,6 +50,27 @@ static int measure_disk(const struct context *context, struct sandbox_row *row, 
     return rc == -ENOENT ? 0 : rc;
 }
 
+int sandbox_measure_again(const struct context *context, const char *id, struct error *err)
+{
+    auto_close int lock_fd = context_lock(context, id, err);
+    if (lock_fd < 0)
+        return lock_fd;
+
+    struct sandbox_row row;
+    int rc = sandbox_row_find(context->store, id, &row, err);
+    if (rc < 0)
+        return rc == ERR_NOT_FOUND ? 0 : rc;
+
+    bool is_charged = !row.is_active && row.stored_bytes;
+    if (!is_charged)
+        return 0;
+
+    rc = measure_disk(context, &row, err);
+    if (rc < 0)
+        return rc;
+    return sandbox_save(context, &row, err);
+}
+
 static int discard_files(const struct context *context, struct sandbox_row *row, struct error *err)
 {
     row->origin[0] = '\0';

@@ -69,17 +69,13 @@ void scratch_sweep(const struct context *context)
 }
 
 /* Returns its lock. ERR_NOT_RUNNING if there is none, or it has ended and is now removed. */
-static int lock_running(const struct context *context, const char *name, struct sandbox *out,
-                        struct error *err)
+static int lock_unless_ended(const struct context *context, const char *name, struct sandbox *out,
+                             struct error *err)
 {
     auto_close int lock_fd = sandbox_lock(context, BY_NAME(name), out, err);
     if (lock_fd < 0)
         return lock_fd == ERR_NOT_FOUND ? ERR_NOT_RUNNING : lock_fd;
-    if (is_kept(&out->row)) {
-        int rc = sandbox_start(context, out, err);
-        return rc < 0 ? rc : take_fd(&lock_fd);
-    }
-    if (sandbox_find_machine(context, out, err) == 0)
+    if (is_kept(&out->row) || sandbox_find_machine(context, out, err) == 0)
         return take_fd(&lock_fd);
 
     int rc = scratch_discard(context, &out->row, err);
@@ -119,15 +115,31 @@ static int create(const struct context *context, const char *name, struct sandbo
     return rc < 0 ? rc : 1;
 }
 
+static int start_kept(const struct context *context, struct sandbox *sandbox, struct error *err)
+{
+    for (;;) {
+        int rc = sandbox_start(context, sandbox, err);
+        if (rc != ERR_OVER_QUOTA || !make_room(context))
+            return MIN(rc, 0);
+
+        /* The refused start has changed its row, but not in the store. */
+        rc = sandbox_load(context, sandbox->row.id, sandbox, err);
+        if (rc < 0)
+            return rc;
+    }
+}
+
 /* Returns 1 if it is new. */
 static int find_or_create(const struct context *context, const char *name, bool creates,
                           struct sandbox *out, struct error *err)
 {
-    auto_close int lock_fd = lock_running(context, name, out, err);
+    auto_close int lock_fd = lock_unless_ended(context, name, out, err);
     if (lock_fd == ERR_NOT_RUNNING && creates)
         return create(context, name, out, err);
     if (lock_fd < 0)
         return lock_fd;
+    if (is_kept(&out->row))
+        return creates ? start_kept(context, out, err) : ERR_NOT_RUNNING;
 
     out->row.updated_ms = wall_ms();
     return sandbox_save(context, &out->row, err);

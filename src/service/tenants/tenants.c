@@ -6,6 +6,10 @@
 
 #include <inttypes.h>
 
+enum {
+    ADMIN_AUDIT_RESERVE_BYTES = 64 * 1024 * 1024
+};
+
 struct tenant tenant_new(const char *name)
 {
     const uint64_t gib = 1 << 30, minute_ms = 60000, day_ms = 1440 * minute_ms;
@@ -127,7 +131,10 @@ int tenants_list_audit(struct service *service, const struct caller *caller, uin
 
 int tenant_check_audit_room(const struct caller *caller, struct error *err)
 {
-    if (!caller_has_quotas(caller) || caller->audit_bytes < caller->tenant.max_audit_bytes)
+    /* So that no agent can fill the log to keep an admin from cleaning up after it. */
+    uint64_t reserve_bytes = caller->role == ROLE_ADMIN ? ADMIN_AUDIT_RESERVE_BYTES : 0;
+    uint64_t max_bytes = caller->tenant.max_audit_bytes + reserve_bytes;
+    if (!caller_has_quotas(caller) || caller->audit_bytes < max_bytes)
         return 0;
     return fail(err, ERR_OVER_QUOTA,
                 "the tenant's audit log is full at %" PRIu64 " bytes: ask the operator",
