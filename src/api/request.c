@@ -201,8 +201,9 @@ int query_flag(struct request *r, const char *name, bool *out)
 
 int query_refuse_others(struct request *r, const char *names)
 {
+    /* A program that builds a query in steps may leave a spare "&" in it. */
     buf_each(&r->view.parameters, const struct http_field, field)
-        if (!text_among(field->name, names))
+        if (field->name.len && !text_among(field->name, names))
             return fail(&r->err, ERR_INVALID, "the query may have only these: %s", names);
     return 0;
 }

@@ -144,6 +144,17 @@ int session_rows_total(struct cordon_store *store, const char *sandbox, struct u
                                  numbers, err);
 }
 
+int session_rows_last_is_unstarted(struct cordon_store *store, const char *sandbox,
+                                   struct error *err)
+{
+    const char *sql = "SELECT count(*) FROM sessions WHERE started_ms = 0"
+                      " AND rowid = (SELECT max(rowid) FROM sessions WHERE sandbox = ?)";
+    uint64_t count;
+    int rc = database_read_numbers(store, database_prepare(store, sql, "t", span_of(sandbox)),
+                                   (uint64_t *[]){ &count, NULL }, err);
+    return rc < 0 ? rc : count > 0;
+}
+
 int session_rows_count_running(struct cordon_store *store, uint64_t *count, struct error *err)
 {
     const char *sql = "SELECT count(*) FROM sessions"

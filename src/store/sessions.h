@@ -63,6 +63,10 @@ int session_rows_list(struct cordon_store *store, const char *tenant, const char
 int session_rows_total(struct cordon_store *store, const char *sandbox, struct usage *usage,
                        uint64_t *duration_ms, struct error *err);
 
+/* Returns 1 if the newest of a sandbox was admitted, but has not started. */
+int session_rows_last_is_unstarted(struct cordon_store *store, const char *sandbox,
+                                   struct error *err);
+
 /* Of all tenants. */
 int session_rows_count_running(struct cordon_store *store, uint64_t *count, struct error *err);
 

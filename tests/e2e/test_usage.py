@@ -125,9 +125,9 @@ def test_a_session_is_shared_out_among_its_hours_and_months(sanitized):
 
 def test_snapshots_are_charged_for_the_time_that_they_existed(sanitized):
     sanitized("tenant", "set", "acme")
-    for time, size in (("01T12:00", 4 * GIB), ("02T06:00", GIB), ("03T00:30", -5 * GIB)):
+    for when, size in (("01T12:00", 4 * GIB), ("02T06:00", GIB), ("03T00:30", -5 * GIB)):
         sql = "INSERT INTO storage_changes VALUES ('acme', ?, ?)"
-        execute(sanitized, sql, at(f"2024-01-{time}"), size)
+        execute(sanitized, sql, at(f"2024-01-{when}"), size)
     days = report(sanitized, "--from", "2024-01-01", "--to", "2024-01-05", "--by", "day")
     assert [day["snapshotGibHours"] for day in days] == [48, 114, 2.5, 0]
     (part,) = report(sanitized, "--from", "2024-01-02T05", "--to", "2024-01-02T07")

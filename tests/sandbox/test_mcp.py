@@ -152,6 +152,10 @@ def test_a_suspension_keeps_a_sandboxs_files_for_as_long_as_it_may_be_idle(serve
     assert age(60) == 1
     server.cli("tenant", "resume", "paused")
     assert age(20) == 1
+    (disk,) = server.cordon.files("disks")
+    away = disk.rename(server.cordon.folder / "away")
+    assert "does not boot" in client.text("read_file", True, path="note")
+    away.rename(disk)
     assert client.text("read_file", path="note") == "kept"
 
     server.cli("tenant", "suspend", "paused")

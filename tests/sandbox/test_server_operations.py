@@ -78,6 +78,24 @@ def test_suspension_stops_its_sandboxes_and_removal_deletes_their_files(server):
     assert server.usage("leaving")["sessions"] == 2 and staying.sh("echo on") == "on"
 
 
+def test_what_a_suspension_has_kept_outlasts_a_start_that_fails(server):
+    sandbox = server.create("unlucky", persistent=False)
+    sandbox.sh("echo kept >file")
+    server.cli("tenant", "suspend", "unlucky")
+    server.cli("tenant", "resume", "unlucky")
+
+    (disk,) = server.cordon.files("disks")
+    away = disk.rename(server.cordon.folder / "away")
+    resume = f"{sandbox.path}?resume=true"
+    assert "does not boot" in server.refusal("GET", resume, tenant="unlucky")
+    away.rename(disk)
+    sandbox.resume()
+    assert sandbox.sh("cat file") == "kept"
+
+    sandbox.post("/stop")
+    assert not disk.exists()
+
+
 def test_a_fetch_is_audited_and_billed_even_if_it_fails(server):
     server.limit({"api.lab.test": []}, tenant="fetches")
     source = {"type": "tarball", "url": "https://ann:secret@api.lab.test/no.tar?token=abc"}

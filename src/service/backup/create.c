@@ -318,14 +318,17 @@ int backup_create(const struct backup_spec *spec, struct error *err)
     /* Every disk, snapshot and image is open at once. */
     open_files_raise_to(UINT64_MAX);
 
-    auto_service struct service *service = NULL;
-    auto_context struct context context = { 0 };
     int rc = check_store(err);
-    if (rc == 0)
-        rc =
-            service_open(&(struct service_settings){ .on_notice = spec->on_notice }, &service, err);
-    if (rc == 0)
-        rc = context_open_own(&context, service, err);
+    if (rc < 0)
+        return rc;
+
+    auto_service struct service *service = NULL;
+    rc = service_open(&(struct service_settings){ .on_notice = spec->on_notice }, &service, err);
+    if (rc < 0)
+        return rc;
+
+    auto_context struct context context = { 0 };
+    rc = context_open_own(&context, service, err);
     if (rc < 0)
         return rc;
 

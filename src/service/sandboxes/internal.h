@@ -162,7 +162,10 @@ int sandbox_abandon_machine(const struct context *context, const struct sandbox_
 /* Returns 1 if it was not running. */
 int sandbox_start(const struct context *context, struct sandbox *sandbox, struct error *err);
 
-/* Returns 1 for a stop by an upgrade or a suspension. Its owner did not ask, so its files stay. */
+/*
+ * Returns 1 for a stop by an upgrade or a suspension, and for a failed start after one. Its owner
+ * did not ask, so its files stay.
+ */
 int sandbox_stop_was_forced(const struct context *context, const struct sandbox_row *row,
                             struct error *err);
 

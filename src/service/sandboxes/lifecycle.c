@@ -88,7 +88,12 @@ int sandbox_stop_was_forced(const struct context *context, const struct sandbox_
         return true;
 
     int rc = tenant_row_check_active(context->store, row->tenant, err);
-    return rc == ERR_SUSPENDED ? true : rc;
+    if (rc < 0)
+        return rc == ERR_SUSPENDED ? true : rc;
+
+    /* What such a stop has kept must also outlast a start that fails. */
+    bool has_files = sandbox_is_created(row) && !row->needs_restore;
+    return has_files ? session_rows_last_is_unstarted(context->store, row->id, err) : false;
 }
 
 static int discard_unless_forced(const struct context *context, struct sandbox_row *row,

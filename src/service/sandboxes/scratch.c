@@ -78,8 +78,12 @@ static int lock_unless_ended(const struct context *context, const char *name, st
     if (is_kept(&out->row) || sandbox_find_machine(context, out, err) == 0)
         return take_fd(&lock_fd);
 
-    int rc = scratch_discard(context, &out->row, err);
-    return rc < 0 ? rc : ERR_NOT_RUNNING;
+    int was_forced = scratch_discard_unless_forced(context, &out->row, err);
+    if (was_forced <= 0)
+        return was_forced ?: ERR_NOT_RUNNING;
+
+    int rc = sandbox_clean_up(context, out, err);
+    return rc < 0 ? rc : take_fd(&lock_fd);
 }
 
 /* Returns whether it has removed one. */
