@@ -7,8 +7,8 @@ source /srv/common.sh
 # Prints the path of its session.
 create_sandbox() {
     local size='"resources": {"vcpus": 1, "memory": 512}'
-    local policy='"networkPolicy": {"mode": "custom", "allowedDomains": ["a.test"]}'
-    api /v3/sandboxes "{\"name\": \"$1\", \"timeout\": 1800000, $size, $policy}" |
+    local policy='"networkPolicy": {"allow": ["a.test"]}'
+    api /v3/sandboxes "{\"name\": \"$1\", \"timeout\": 1800000, $size, $policy}" | tee /dev/console |
         grep -o -m 1 '"ses_[0-9a-f]*"' | sed -n '1 { s/"//g; s|^|/v2/sandboxes/sessions/|p }'
 }
 
