@@ -5,12 +5,14 @@ import json
 import os
 import signal
 import sqlite3
+import time
 
 import pytest
 from conftest import vmm_of, wait_for
 from lab import INJECT, TOKEN, policy_text
 from served import CEILING
 from speaking_mcp import STATELESS, YES, PipeClient, WebClient, clients
+from upgrading import query
 
 GUARDED = {"api.lab.test": [{"match": {"method": ["POST"]}, "approval": True} | INJECT]}
 PAY = "echo start; curl -s -o /dev/null -w %{http_code} -d to=me https://api.lab.test/pay"
@@ -127,6 +129,11 @@ def test_each_client_of_the_server_has_its_own_under_the_operators_policy(server
     with sqlite3.connect(server.cordon.home / "cordon.db") as database:
         database.execute("UPDATE sandboxes SET updated_ms = updated_ms - 600000")
     assert stateless.text("read_file", path="mine") == "second"
+    stateless.text("run_script", source="return 1")
+    server.cli("tenant", "set", "acme", "--sandboxes", "3", "--snapshot-bytes", "1")
+    assert "stored runs" in stateless.text("exec", True, command="ls", sandbox="third")
+    assert len(names()) == 2
+    server.cli("tenant", "set", "acme", "--sandboxes", "2", "--snapshot-bytes", "1G")
     assert stateless.text("exec", command="ls", sandbox="third") == "exit code 0\n"
     assert (stateless.text("read_file", path="mine"), len(names())) == ("second", 2)
     server.cli("sandbox", "stop", server.cordon.listing("sandbox", "ls")[0]["name"])
@@ -152,6 +159,11 @@ def test_a_suspension_keeps_a_sandboxs_files_for_as_long_as_it_may_be_idle(serve
     assert age(60) == 1
     server.cli("tenant", "resume", "paused")
     assert age(20) == 1
+    server.cli("tenant", "set", "paused", "--memory", "1M")
+    assert "bytes of memory" in client.text("read_file", True, path="note")
+    ((used_ms,),) = query(server.cordon.home, "SELECT updated_ms FROM sandboxes")
+    assert used_ms / 1000 > time.time() - 10 * 60
+    server.cli("tenant", "set", "paused", "--memory", "8G")
     (disk,) = server.cordon.files("disks")
     away = disk.rename(server.cordon.folder / "away")
     assert "does not boot" in client.text("read_file", True, path="note")

@@ -3,6 +3,7 @@
 import gzip
 import http.server
 import io
+import os
 import select
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 from conftest import ROOT, wait_for
 from served import ServedLab
 from tracing import PARENT, TRACE, TRACED, spans_in
+from upgrading import query
 
 HOUR_MS, GIB = 3600_000, 1 << 30
 API = {"allow": ["api.lab.test"]}
@@ -78,20 +80,33 @@ def test_suspension_stops_its_sandboxes_and_removal_deletes_their_files(server):
     assert server.usage("leaving")["sessions"] == 2 and staying.sh("echo on") == "on"
 
 
-def test_what_a_suspension_has_kept_outlasts_a_start_that_fails(server):
-    sandbox = server.create("unlucky", persistent=False)
+@pytest.mark.parametrize("tenant", ["spared", "charged"])
+def test_a_start_that_fails_changes_neither_the_files_nor_their_charge(server, tenant):
+    def stored_bytes():
+        return server.get("/v1/tenant", tenant=tenant)["usage"]["snapshotBytes"]
+
+    sandbox = server.create(tenant, persistent=tenant == "charged")
     sandbox.sh("echo kept >file")
-    server.cli("tenant", "suspend", "unlucky")
-    server.cli("tenant", "resume", "unlucky")
+    if tenant == "charged":
+        sandbox.post("/stop")
+        server.ok("PATCH", sandbox.path, {"persistent": False}, tenant=tenant)
+    else:
+        server.cli("tenant", "suspend", tenant)
+        server.cli("tenant", "resume", tenant)
 
     (disk,) = server.cordon.files("disks")
-    away = disk.rename(server.cordon.folder / "away")
-    resume = f"{sandbox.path}?resume=true"
-    assert "does not boot" in server.refusal("GET", resume, tenant="unlucky")
-    away.rename(disk)
+    with disk.open("r+b", buffering=0) as file:
+        superblock = os.pread(file.fileno(), 1024, 1024)
+        os.pwrite(file.fileno(), bytes(1024), 1024)
+        resume = f"{sandbox.path}?resume=true"
+        assert "does not boot" in server.refusal("GET", resume, tenant=tenant)
+        active = "SELECT 1 FROM sandboxes WHERE is_active"
+        wait_for(lambda: not query(server.cordon.home, active))
+        os.pwrite(file.fileno(), superblock, 1024)
+    assert (stored_bytes() >= disk.stat().st_blocks * 512) == (tenant == "charged")
+
     sandbox.resume()
     assert sandbox.sh("cat file") == "kept"
-
     sandbox.post("/stop")
     assert not disk.exists()
 

@@ -33,7 +33,6 @@ static void an_ordinary_command_is_as_a_shell_would_read_it(void **state)
            "ls src/Components/Button2/IndexPage/Layouts");
     expect("docker\trun\t-u\t1000", "", "docker run -u 1000");
     expect("mysql\t-p\tshop", "", "mysql -p shop");
-    expect("sh\t-c\tdocker login; mkdir -p out", "", "sh -c 'docker login; mkdir -p out'");
     expect("mkdir\t-p\tkeys", "", "mkdir -p keys");
     expect("npm\tconfig\tset\tregistry\tr.test", "", "npm config set registry r.test");
     expect("echo\tproduction", "MODE=production", "echo production");
@@ -79,6 +78,9 @@ static void what_is_written_as_a_secret_is_masked(void **state)
         { "/usr/bin/mysql\t-u\tann\t-pabc\tshop", "/usr/bin/mysql -u ann -p[masked] shop" },
         { "sh\t-c\tmysql -p\"a b\" shop", "sh -c 'mysql -p\"[masked]\" shop'" },
         { "docker\tlogin\t-p\tabc\tr.test", "docker login -p [masked] r.test" },
+        { "mysql\t-e\tSHOW TABLES;\t-pabc", "mysql -e 'SHOW TABLES;' -p[masked]" },
+        { "mongosh\tdb?a=1&b=2\t-p\tabc", "mongosh 'db?a=1&b=2' -p [masked]" },
+        { "sh\t-c\tsqlcmd -Q \"SELECT 1;\" -P abc", "sh -c 'sqlcmd -Q \"SELECT 1;\" -P [masked]'" },
         { "redis-cli\t-h\tmongo\t-a\tabc", "redis-cli -h mongo -a [masked]" },
         { "sshpass\t-p\tabc\tssh\t-p\t22", "sshpass -p [masked] ssh -p 22" },
         { "echo\t-----BEGIN RSA PRIVATE KEY-----\nab/cd/ef\n-----END RSA PRIVATE KEY-----\tb",

@@ -90,12 +90,12 @@ int retention_prune_runs(struct service *service, struct error *err)
 static int prune_log(const struct context *context, const char *id, uint64_t before_ms,
                      struct error *err)
 {
-    int logs_fd = context->paths->logs_fd;
     struct log_name log = network_log_name(id, "");
-    uint64_t earlier_bytes = network_log_measure(logs_fd, &log);
-    int rc = network_log_prune(logs_fd, &log, before_ms, err);
-    if (rc < 0 || network_log_measure(logs_fd, &log) >= earlier_bytes)
+    int rc = network_log_prune(context->paths->logs_fd, &log, before_ms, err);
+    if (rc < 0)
         return rc;
+
+    /* Also if nothing went, since an earlier pass may have found the sandbox busy. */
     return sandbox_measure_again(context, id, err);
 }
 
@@ -107,9 +107,18 @@ static int prune_logs_of(const struct context *context, struct tenant *tenant, v
 
     auto_buf struct buf ids = { 0 };
     int rc = sandbox_rows_list_ids(context->store, tenant->name, &ids, err);
-    for (struct span rest = buf_span(&ids); rc == 0 && rest.len;)
-        rc = prune_log(context, strings_next(&rest), time_before(tenant->keep_logs_ms), err);
-    return rc;
+    if (rc < 0)
+        return rc;
+
+    uint64_t before_ms = time_before(tenant->keep_logs_ms);
+    int first_failure = 0;
+    struct error later;
+    for (struct span rest = buf_span(&ids); rest.len;) {
+        rc = prune_log(context, strings_next(&rest), before_ms, first_failure ? &later : err);
+        if (!first_failure)
+            first_failure = rc;
+    }
+    return first_failure;
 }
 
 int retention_prune_logs(struct service *service, struct error *err)

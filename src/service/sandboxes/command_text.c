@@ -254,22 +254,14 @@ static struct span program_name(struct span path)
     return slash ? span_skip(path, (size_t)(slash - path.data) + 1) : path;
 }
 
-static bool ends_command(struct span separators)
-{
-    for (size_t i = 0; i < separators.len; i++)
-        if (separators.data[i] && strchr(";&|", separators.data[i]))
-            return true;
-    return false;
-}
-
-/* Only its first use after the program's name, since that may go on to run another program. */
+/*
+ * Only its first use after the program's name, since that may go on to run another program. A
+ * semicolon does not end the search: it may be in an argument, and too much masking does no harm.
+ */
 static void mark_flagged_passwords(struct marked_text *marked, const struct password_flag *use)
 {
     bool is_awaited = false;
-    const char *last_end = marked->text.data;
-    for (struct span rest = marked->text, token; next_token(&rest, &token); last_end = rest.data) {
-        if (ends_command((struct span){ last_end, (size_t)(token.data - last_end) }))
-            is_awaited = false;
+    for (struct span rest = marked->text, token; next_token(&rest, &token);) {
         if (!is_awaited || !span_starts(token, use->flag)) {
             is_awaited |= text_among(program_name(token), use->programs);
             continue;

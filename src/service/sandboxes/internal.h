@@ -163,11 +163,11 @@ int sandbox_abandon_machine(const struct context *context, const struct sandbox_
 int sandbox_start(const struct context *context, struct sandbox *sandbox, struct error *err);
 
 /*
- * Returns 1 for a stop by an upgrade or a suspension, and for a failed start after one. Its owner
- * did not ask, so its files stay.
+ * Returns 1 for a stop by an upgrade or a suspension, and for a restart that failed. Its owner did
+ * not ask for that, so its files stay even if it is not persistent.
  */
-int sandbox_stop_was_forced(const struct context *context, const struct sandbox_row *row,
-                            struct error *err);
+int sandbox_is_spared(const struct context *context, const struct sandbox_row *row,
+                      struct error *err);
 
 /* Stops it if need be, ends its session, and measures its disk or discards that. */
 int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, struct error *err);
@@ -218,7 +218,7 @@ int scratch_discard(const struct context *context, const struct sandbox_row *row
                     struct error *err);
 
 /* For one that has stopped. Returns 1 if it is kept, and then its next use starts it again. */
-int scratch_discard_unless_forced(const struct context *context, const struct sandbox_row *row,
+int scratch_discard_unless_spared(const struct context *context, const struct sandbox_row *row,
                                   struct error *err);
 
 /* Removes those that were kept, and have not been used since for as long as one may be idle. */

@@ -4,6 +4,7 @@
  * to look for.
  */
 #include "base/time.h"
+#include "blobs/locks.h"
 #include "blobs/sparse.h"
 #include "sandbox/disk.h"
 #include "sandbox/network_log.h"
@@ -52,9 +53,9 @@ static int measure_disk(const struct context *context, struct sandbox_row *row, 
 
 int sandbox_measure_again(const struct context *context, const char *id, struct error *err)
 {
-    auto_close int lock_fd = context_lock(context, id, err);
+    auto_close int lock_fd = lock_name_try(context->paths->home_fd, id, err);
     if (lock_fd < 0)
-        return lock_fd;
+        return lock_fd == ERR_BUSY ? 0 : lock_fd;
 
     struct sandbox_row row;
     int rc = sandbox_row_find(context->store, id, &row, err);
@@ -65,8 +66,9 @@ int sandbox_measure_again(const struct context *context, const char *id, struct 
     if (!is_charged)
         return 0;
 
+    uint64_t earlier_bytes = row.stored_bytes;
     rc = measure_disk(context, &row, err);
-    if (rc < 0)
+    if (rc < 0 || row.stored_bytes == earlier_bytes)
         return rc;
     return sandbox_save(context, &row, err);
 }
@@ -81,32 +83,46 @@ static int discard_files(const struct context *context, struct sandbox_row *row,
     return measure_disk(context, row, err);
 }
 
-int sandbox_stop_was_forced(const struct context *context, const struct sandbox_row *row,
-                            struct error *err)
+static int stop_was_forced(const struct context *context, const struct sandbox_row *row,
+                           struct error *err)
 {
     if (sandbox_was_stopped_by_upgrade(row))
         return true;
 
     int rc = tenant_row_check_active(context->store, row->tenant, err);
-    if (rc < 0)
-        return rc == ERR_SUSPENDED ? true : rc;
+    return rc == ERR_SUSPENDED ? true : rc;
+}
 
-    /* What such a stop has kept must also outlast a start that fails. */
+static int restart_has_failed(const struct context *context, const struct sandbox_row *row,
+                              struct error *err)
+{
     bool has_files = sandbox_is_created(row) && !row->needs_restore;
     return has_files ? session_rows_last_is_unstarted(context->store, row->id, err) : false;
 }
 
-static int discard_unless_forced(const struct context *context, struct sandbox_row *row,
-                                 struct error *err)
+int sandbox_is_spared(const struct context *context, const struct sandbox_row *row,
+                      struct error *err)
 {
-    int was_forced = sandbox_stop_was_forced(context, row, err);
-    if (was_forced < 0)
-        return was_forced;
-    if (!was_forced)
+    return stop_was_forced(context, row, err) ?: restart_has_failed(context, row, err);
+}
+
+static int discard_unless_spared(const struct context *context, struct sandbox_row *row,
+                                 bool was_charged, struct error *err)
+{
+    int is_spared = sandbox_is_spared(context, row, err);
+    if (is_spared < 0)
+        return is_spared;
+    if (!is_spared)
         return discard_files(context, row, err);
 
-    /* Nor has its owner asked to keep them, so they are not charged. */
-    row->stored_bytes = 0;
+    int has_failed = restart_has_failed(context, row, err);
+    if (has_failed < 0)
+        return has_failed;
+
+    /* What a forced stop keeps is free. A start that fails is no way out of a charge. */
+    bool stays_charged = has_failed && was_charged;
+    if (!stays_charged)
+        row->stored_bytes = 0;
     return 0;
 }
 
@@ -121,6 +137,7 @@ int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, str
 
     /* One that lost its last writes has stopped all the same, and its session says so. */
     sandbox_stop_machine(context, row, &ignored);
+    bool was_charged = row->stored_bytes;
     rc = measure_disk(context, row, err);
     if (rc < 0)
         return rc;
@@ -132,7 +149,7 @@ int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, str
     if (!row->is_persistent && disk_is_labelled_persistent(context, row))
         row->is_persistent = true;
     if (!row->is_persistent && row->is_active)
-        rc = discard_unless_forced(context, row, err);
+        rc = discard_unless_spared(context, row, was_charged, err);
     if (rc < 0)
         return rc;
 
@@ -191,7 +208,7 @@ int sandboxes_stop(struct service *service, const struct caller *caller, struct 
     if (rc < 0 || !sandbox_is_scratch(&out->row))
         return rc;
 
-    rc = scratch_discard_unless_forced(&context, &out->row, err);
+    rc = scratch_discard_unless_spared(&context, &out->row, err);
     return MIN(rc, 0);
 }
 

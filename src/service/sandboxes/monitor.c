@@ -77,7 +77,7 @@ static int check(const struct context *context, const struct sandbox_row *row, s
     if (!has_stopped(context, &sandbox))
         return publish(context, &sandbox, err);
     if (sandbox_is_scratch(row)) {
-        int is_kept = scratch_discard_unless_forced(context, &sandbox.row, err);
+        int is_kept = scratch_discard_unless_spared(context, &sandbox.row, err);
         if (is_kept <= 0)
             return is_kept;
     }

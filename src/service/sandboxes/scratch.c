@@ -3,6 +3,7 @@
 #include "base/time.h"
 #include "blobs/locks.h"
 #include "service/sandboxes/internal.h"
+#include "service/tenants/quotas.h"
 #include "service/tenants/tenants.h"
 
 #include <openssl/sha.h>
@@ -43,11 +44,10 @@ int scratch_discard(const struct context *context, const struct sandbox_row *row
     return rc;
 }
 
-int scratch_discard_unless_forced(const struct context *context, const struct sandbox_row *row,
+int scratch_discard_unless_spared(const struct context *context, const struct sandbox_row *row,
                                   struct error *err)
 {
-    int was_forced = sandbox_stop_was_forced(context, row, err);
-    return was_forced ? was_forced : scratch_discard(context, row, err);
+    return sandbox_is_spared(context, row, err) ?: scratch_discard(context, row, err);
 }
 
 /* Only a forced stop leaves one so. */
@@ -78,9 +78,9 @@ static int lock_unless_ended(const struct context *context, const char *name, st
     if (is_kept(&out->row) || sandbox_find_machine(context, out, err) == 0)
         return take_fd(&lock_fd);
 
-    int was_forced = scratch_discard_unless_forced(context, &out->row, err);
-    if (was_forced <= 0)
-        return was_forced ?: ERR_NOT_RUNNING;
+    int is_spared = scratch_discard_unless_spared(context, &out->row, err);
+    if (is_spared <= 0)
+        return is_spared ?: ERR_NOT_RUNNING;
 
     int rc = sandbox_clean_up(context, out, err);
     return rc < 0 ? rc : take_fd(&lock_fd);
@@ -89,10 +89,15 @@ static int lock_unless_ended(const struct context *context, const char *name, st
 /* Returns whether it has removed one. */
 static bool make_room(const struct context *context)
 {
+    /* A running sandbox does not count towards this quota, so its removal would not help. */
+    const struct tenant *tenant = &context->caller->tenant;
+    struct error ignored;
+    if (quota_check(context->store, tenant, (struct load){ .snapshot_bytes = 1 }, &ignored) < 0)
+        return false;
+
     auto_buf struct buf rows = { 0 };
     struct sandbox_row oldest = { .updated_ms = wall_ms() - ABANDONED_MS };
-    struct error ignored;
-    sandbox_rows_list_active(context->store, context->caller->tenant.name, &rows, &ignored);
+    sandbox_rows_list_active(context->store, tenant->name, &rows, &ignored);
     buf_each(&rows, const struct sandbox_row, row)
         if (sandbox_is_scratch(row) && sandbox_is_created(row) &&
             row->updated_ms < oldest.updated_ms)
@@ -119,16 +124,27 @@ static int create(const struct context *context, const char *name, struct sandbo
     return rc < 0 ? rc : 1;
 }
 
+static int note_use(const struct context *context, struct sandbox_row *row, struct error *err)
+{
+    row->updated_ms = wall_ms();
+    return sandbox_save(context, row, err);
+}
+
+/* An attempt counts as a use, so its files wait for room. One that cannot boot is let expire. */
 static int start_kept(const struct context *context, struct sandbox *sandbox, struct error *err)
 {
     for (;;) {
         int rc = sandbox_start(context, sandbox, err);
-        if (rc != ERR_OVER_QUOTA || !make_room(context))
+        if (rc >= 0 || rc == ERR_BAD_DISK)
             return MIN(rc, 0);
 
-        /* The refused start has changed its row, but not in the store. */
-        rc = sandbox_load(context, sandbox->row.id, sandbox, err);
-        if (rc < 0)
+        /* The failed start may have changed its row without saving it. */
+        struct error ignored;
+        if (sandbox_load(context, sandbox->row.id, sandbox, &ignored) < 0)
+            return rc;
+
+        note_use(context, &sandbox->row, &ignored);
+        if (rc != ERR_OVER_QUOTA || !make_room(context))
             return rc;
     }
 }
@@ -144,9 +160,7 @@ static int find_or_create(const struct context *context, const char *name, bool 
         return lock_fd;
     if (is_kept(&out->row))
         return creates ? start_kept(context, out, err) : ERR_NOT_RUNNING;
-
-    out->row.updated_ms = wall_ms();
-    return sandbox_save(context, &out->row, err);
+    return note_use(context, &out->row, err);
 }
 
 int scratch_open(struct service *service, const struct caller *caller, const char *key,

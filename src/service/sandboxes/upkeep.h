@@ -9,7 +9,7 @@ int policy_renew(const struct context *context, const char *id, struct error *er
 /* Removes one whose creation was cut off, unless its creator is still at work. */
 int sandbox_discard_unfinished(const struct context *context, const char *id, struct error *err);
 
-/* Updates what a stopped sandbox is charged for, after its network log has shrunk. */
+/* Updates what a stopped sandbox is charged for, whose log may have shrunk, unless it is busy. */
 int sandbox_measure_again(const struct context *context, const char *id, struct error *err);
 
 /* Unlinks the files that the store says were deleted. */
