@@ -103,7 +103,10 @@ static int restart_has_failed(const struct context *context, const struct sandbo
 int sandbox_is_spared(const struct context *context, const struct sandbox_row *row,
                       struct error *err)
 {
-    return stop_was_forced(context, row, err) ?: restart_has_failed(context, row, err);
+    int was_forced = stop_was_forced(context, row, err);
+    if (was_forced)
+        return was_forced;
+    return restart_has_failed(context, row, err);
 }
 
 static int discard_unless_spared(const struct context *context, struct sandbox_row *row,

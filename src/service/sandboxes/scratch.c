@@ -47,7 +47,10 @@ int scratch_discard(const struct context *context, const struct sandbox_row *row
 int scratch_discard_unless_spared(const struct context *context, const struct sandbox_row *row,
                                   struct error *err)
 {
-    return sandbox_is_spared(context, row, err) ?: scratch_discard(context, row, err);
+    int is_spared = sandbox_is_spared(context, row, err);
+    if (is_spared)
+        return is_spared;
+    return scratch_discard(context, row, err);
 }
 
 /* Only a forced stop leaves one so. */
