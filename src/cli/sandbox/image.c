@@ -4,7 +4,7 @@
 #include "cli/sandbox/commands.h"
 #include "cli/table.h"
 #include "image/bootstrap.h"
-#include "service/images/images.h"
+#include "service/images/build.h"
 
 #include <fcntl.h>
 

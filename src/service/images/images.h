@@ -1,8 +1,7 @@
 /* Images. They are the operator's, and every tenant can use them. */
 #pragma once
 
-#include "image/build.h"
-#include "policy/document.h"
+#include "blobs/images.h"
 #include "service/service.h"
 
 struct context;
@@ -17,23 +16,6 @@ int images_list(struct service *service, const struct caller *caller, struct buf
 
 /* Fails if its contents are not what its digest says. */
 int images_verify(struct service *service, const struct image *image, struct error *err);
-
-struct image_spec {
-    const char *name;
-    int tarball_fd;       /* Negative unless its files are this tarball's. */
-    const char *from;     /* NULL for the default image. */
-    struct span packages; /* More of Debian's, each after a comma. */
-    struct span script;
-    uint64_t script_timeout_ms;
-    struct exec_handler script_handler;
-    const struct document *policy; /* For the script. It may be NULL. */
-    uint64_t vcpus, memory_bytes;  /* Zero for the default. */
-};
-
-/* `machine_id` gets that of the machine that did the work, if any, for its network log. */
-int images_build(struct service *service, const struct caller *caller,
-                 const struct image_spec *spec, struct image *out, char machine_id[ID_SIZE],
-                 struct error *err);
 
 /* Sandboxes and snapshots that use it keep it. */
 int images_remove(struct service *service, const struct caller *caller, const char *name,
