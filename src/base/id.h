@@ -10,6 +10,7 @@ enum {
     ID_SIZE = 16 + 1,
     OBJECT_ID_SIZE = 4 + 24 + 1, /* Such as "key_" and hex digits. */
     NAME_SIZE = 63 + 1,
+    IMAGE_NAME_SIZE = 383 + 1, /* It may be a reference, with a tag and a digest. */
     DIGEST_SIZE = 64 + 1
 };
 

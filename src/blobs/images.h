@@ -7,7 +7,7 @@
 #define DEFAULT_IMAGE "base"
 
 struct image {
-    char name[NAME_SIZE], digest[DIGEST_SIZE];
+    char name[IMAGE_NAME_SIZE], digest[DIGEST_SIZE];
     uint64_t stored_bytes, created_ms;
 };
 

@@ -8,7 +8,7 @@
 
 struct label {
     char sandbox[NAME_SIZE]; /* Its id. Empty for a snapshot that had outlived its sandbox. */
-    char image[DIGEST_SIZE], image_name[NAME_SIZE];
+    char image[DIGEST_SIZE], image_name[IMAGE_NAME_SIZE];
     char tenant[NAME_SIZE], name[128 + 1]; /* Empty for the operator's. */
     uint64_t created_ms, expires_ms;
     uint64_t vcpus, memory_bytes, lifetime_ms, idle_ms, keep_snapshots, snapshot_ttl_ms;

@@ -26,7 +26,7 @@ struct sandbox_row {
     uint64_t epoch;
 
     char disk[ID_SIZE]; /* Empty while it is being created. */
-    char image[DIGEST_SIZE], image_name[NAME_SIZE];
+    char image[DIGEST_SIZE], image_name[IMAGE_NAME_SIZE];
     char origin[ID_SIZE];         /* The snapshot that a reset goes back to. Empty for the image. */
     char snapshot[ID_SIZE];       /* Its current one. */
     char session[OBJECT_ID_SIZE]; /* The latest that has started. */

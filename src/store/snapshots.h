@@ -8,7 +8,7 @@ struct snapshot_row {
     char id[ID_SIZE];
     char sandbox[NAME_SIZE]; /* Its id. Empty once that has been removed. */
     char tenant[NAME_SIZE], session[OBJECT_ID_SIZE];
-    char image[DIGEST_SIZE], image_name[NAME_SIZE];
+    char image[DIGEST_SIZE], image_name[IMAGE_NAME_SIZE];
     uint64_t disk_bytes, stored_bytes;
     uint64_t created_ms, expires_ms;
 };

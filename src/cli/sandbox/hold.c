@@ -32,7 +32,7 @@ static void *give_up_when_unwanted(void *holder)
 
 struct hold_settings {
     struct machine_spec spec;
-    char image[NAME_SIZE];
+    char image[IMAGE_NAME_SIZE];
     struct buf environment, allowed;
     struct field given_policy;
     struct document policy;
