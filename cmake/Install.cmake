@@ -11,11 +11,11 @@ if(guest_kernel)
           RENAME linux)
   # Not in /etc/apparmor.d, where AppArmor 3 would fail on it. postinst copies it for AppArmor 4.
   install(FILES cmake/package/cordon.apparmor DESTINATION share/cordon/apparmor RENAME cordon)
-  set(guest_packages libacl1-dev libarchive-dev libevent-dev libnghttp2-dev zlib1g-dev)
+  set(guest_packages libacl1-dev libarchive-dev libevent-dev libnghttp2-dev libzstd-dev zlib1g-dev)
   # An image is made of Debian's packages, whose keys Ubuntu does not have by default.
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
       "bubblewrap (>= 0.9), ca-certificates, debian-archive-keyring, e2fsprogs, mmdebstrap, \
-mount, qemu-system-x86 (>= 1:7.2), uidmap")
+mount, qemu-system-x86 (>= 1:7.2), skopeo, uidmap")
 endif()
 if(NOT llhttp_FOUND)
   install(FILES "${CORDON_LLHTTP_SOURCE}/LICENSE" DESTINATION share/doc/cordon/third-party

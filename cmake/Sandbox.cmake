@@ -22,7 +22,7 @@ sources_in(supervisor_sources sandbox/supervisor)
 add_executable(cordon-supervisor ${supervisor_sources})
 target_link_libraries(cordon-supervisor PRIVATE sandbox)
 
-foreach(library archive acl z nghttp2 event_core)
+foreach(library archive acl z zstd nghttp2 event_core)
   find_library(${library}_archive lib${library}.a REQUIRED)
   list(APPEND guest_libraries "${${library}_archive}")
 endforeach()

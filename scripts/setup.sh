@@ -8,10 +8,10 @@ build_packages="build-essential ca-certificates cmake file ninja-build pkg-confi
     python3-dev python3-venv libevent-dev libicu-dev libjansson-dev libpcre2-dev libseccomp-dev
     libssl-dev libtree-sitter-dev"
 command_packages="libarchive-dev libcurl4-openssl-dev libidn2-dev libnghttp2-dev libwslay-dev"
-sandbox_packages="bubblewrap cpio e2fsprogs libacl1-dev libc-ares-dev libldns-dev lz4
-    mmdebstrap mount qemu-system-x86 uidmap zlib1g-dev"
-test_packages="chromium clang clang-format clang-tidy fonts-dejavu-core git iproute2 libclang-rt-dev
-    libcmocka-dev llvm man-db openssl systemd"
+sandbox_packages="bubblewrap cpio e2fsprogs libacl1-dev libc-ares-dev libldns-dev libzstd-dev
+    lz4 mmdebstrap mount qemu-system-x86 skopeo uidmap zlib1g-dev"
+test_packages="busybox-static chromium clang clang-format clang-tidy fonts-dejavu-core git iproute2
+    libclang-rt-dev libcmocka-dev llvm man-db musl-tools openssl systemd umoci zstd"
 # What release 0.1.0 was built with too.
 released_packages="git libsqlite3-dev node-llhttp"
 
@@ -26,7 +26,7 @@ fi
 case $mode in
 package) packages=$build_packages ;;
 build) packages="$build_packages $command_packages" ;;
-bench) packages="$build_packages $command_packages iproute2 openssl" ;;
+bench) packages="$build_packages $command_packages busybox-static iproute2 openssl umoci" ;;
 test) packages="$build_packages $command_packages $test_packages" ;;
 released) packages="$build_packages $command_packages $released_packages" ;;
 *)
@@ -166,6 +166,14 @@ fetch_nginx() {
     rm -r "$work"
 }
 
+# Installed, the registry would start too.
+fetch_registry() {
+    start_private_apt
+    unpack_packages .deps/registry docker-registry
+    rm -r "$work"
+    .deps/venv/bin/python scripts/conda_install.py .deps/crane "crane==0.21.6"
+}
+
 # step FUNCTION INPUT...: runs the function unless it has already succeeded for these inputs.
 step() {
     name=$1
@@ -189,5 +197,6 @@ step build_sqlite scripts/build_sqlite.sh
 [ "$mode" != test ] || step install_clients tests/clients/package-lock.json
 [ "$mode" != test ] || ! $has_sandboxes || step install_old_bubblewrap scripts/setup.sh
 [ "$mode" != test ] || ! $has_sandboxes || step fetch_apparmor scripts/unpack_debian.sh
+[ "$mode" != test ] || ! $has_sandboxes || step fetch_registry scripts/setup.sh
 [ "$mode" != bench ] || step install_peers scripts/requirements.txt bench/peers/*
 [ "$mode" != bench ] || ! $has_sandboxes || step fetch_nginx scripts/setup.sh

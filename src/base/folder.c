@@ -1,5 +1,7 @@
 #include "base/folder.h"
 
+#include "base/time.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -43,4 +45,39 @@ const char *folder_next(DIR *listing)
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
             return entry->d_name;
     return NULL;
+}
+
+int folder_remove(int parent_fd, const char *name)
+{
+    if (unlinkat(parent_fd, name, 0) == 0)
+        return 0;
+    if (errno != EISDIR)
+        return -errno;
+
+    auto_listing DIR *listing = folder_list(parent_fd, name);
+    for (const char *child; (child = folder_next(listing));)
+        folder_remove(dirfd(listing), child);
+    return unlinkat(parent_fd, name, AT_REMOVEDIR) < 0 ? -errno : 0;
+}
+
+uint64_t folder_count_bytes(int parent_fd, const char *name)
+{
+    struct stat info;
+    if (fstatat(parent_fd, name, &info, AT_SYMLINK_NOFOLLOW) < 0)
+        return 0;
+    if (!S_ISDIR(info.st_mode))
+        return (uint64_t)info.st_size;
+
+    uint64_t bytes = 0;
+    auto_listing DIR *listing = folder_list(parent_fd, name);
+    for (const char *child; (child = folder_next(listing));)
+        bytes += folder_count_bytes(dirfd(listing), child);
+    return bytes;
+}
+
+bool file_is_older(int folder_fd, const char *name, uint64_t seconds)
+{
+    struct stat info;
+    return fstatat(folder_fd, name, &info, 0) == 0 &&
+           (uint64_t)info.st_mtime + seconds < wall_ms() / 1000;
 }

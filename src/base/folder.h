@@ -4,6 +4,8 @@
 #include "base/cleanup.h"
 
 #include <dirent.h>
+#include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 /* Creates every folder that comes before the last slash of `path`. */
@@ -17,6 +19,15 @@ DIR *folder_list(int parent_fd, const char *name);
 
 /* The next name but "." and "..". NULL at the end, where errno is 0 unless reading failed. */
 const char *folder_next(DIR *listing);
+
+/* Removes a file, or a folder with all that it holds. It follows no link. */
+int folder_remove(int parent_fd, const char *name);
+
+/* The sizes of all the files beneath it. What it cannot read counts for nothing. */
+uint64_t folder_count_bytes(int parent_fd, const char *name);
+
+/* Whether it exists, and has not been changed for that long. */
+bool file_is_older(int folder_fd, const char *name, uint64_t seconds);
 
 static inline void folder_close(DIR **listing)
 {

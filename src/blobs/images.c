@@ -2,6 +2,7 @@
 
 #include "base/folder.h"
 #include "blobs/drafts.h"
+#include "blobs/origins.h"
 #include "blobs/sparse.h"
 
 #include <errno.h>
@@ -10,21 +11,36 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+static int no_such_image(const char *name, struct error *err)
+{
+    return fail(err, ERR_NOT_FOUND, "there is no image \"%s\" (see cordon image ls)", name);
+}
+
+int image_describe(const struct paths *paths, const char *name, const char *digest,
+                   struct image *out, struct error *err)
+{
+    struct stat info;
+    if (fstatat(paths->images_fd, digest, &info, 0) < 0)
+        return no_such_image(name, err);
+
+    struct image image = { .stored_bytes = (uint64_t)info.st_blocks * 512,
+                           .created_ms = (uint64_t)info.st_mtime * 1000,
+                           .is_shared = true };
+    COPY_TEXT(image.name, name);
+    COPY_TEXT(image.digest, digest);
+    *out = image;
+    return 0;
+}
+
 int image_find(const struct paths *paths, const char *name, struct image *out, struct error *err)
 {
-    struct image image = { 0 };
-    struct stat info;
+    char digest[DIGEST_SIZE] = "";
     int rc = name_check(name, err);
     if (rc < 0)
         return rc;
-    if (readlinkat(paths->names_fd, name, image.digest, sizeof(image.digest) - 1) < 0 ||
-        fstatat(paths->images_fd, image.digest, &info, 0) < 0)
-        return fail(err, ERR_NOT_FOUND, "there is no image \"%s\" (see cordon image ls)", name);
-    snprintf(image.name, sizeof(image.name), "%s", name);
-    image.stored_bytes = (uint64_t)info.st_blocks * 512;
-    image.created_ms = (uint64_t)info.st_mtime * 1000;
-    *out = image;
-    return 0;
+    if (readlinkat(paths->names_fd, name, digest, sizeof(digest) - 1) < 0)
+        return no_such_image(name, err);
+    return image_describe(paths, name, digest, out, err);
 }
 
 static int compare_names(const void *a, const void *b)
@@ -39,6 +55,15 @@ int image_files_list(const struct paths *paths, struct buf *out, struct error *e
     for (const char *name; (name = folder_next(names));)
         if (image_find(paths, name, &image, err) == 0)
             buf_add(out, &image, sizeof(image));
+
+    auto_buf struct buf origins = { 0 };
+    int rc = origins_list(paths, &origins, err);
+    if (rc < 0)
+        return rc;
+    buf_each(&origins, const struct origin, origin)
+        if (origin_describe(paths, origin, &image, err) == 0)
+            buf_add(out, &image, sizeof(image));
+
     if (!names || out->failed)
         return fail(err, -EIO, "cannot list the images");
     if (out->len)
@@ -88,26 +113,46 @@ static int copy_in(int from_fd, int folder_fd, const char *digest, struct error 
     return file_sync(fd, folder_fd, err);
 }
 
-int image_add(const struct paths *paths, const char *name, int fd, struct error *err)
+int images_hold(const struct paths *paths, struct error *err)
 {
-    char digest[DIGEST_SIZE], link[DIGEST_SIZE + 16];
+    return hold_folder(paths->images_fd, err);
+}
+
+int image_store(const struct paths *paths, int fd, char digest[DIGEST_SIZE], struct error *err)
+{
     int rc = sparse_digest(fd, digest);
     if (rc < 0)
         return fail_errno(err, rc, "cannot read the new image");
-    auto_close int hold_fd = hold_folder(paths->images_fd, err);
+
+    auto_close int hold_fd = images_hold(paths, err);
     if (hold_fd < 0)
         return hold_fd;
 
     rc = copy_in(fd, paths->images_fd, digest, err);
-    if (rc < 0)
-        return rc;
+    return rc < 0 ? rc : take_fd(&hold_fd);
+}
+
+int image_name(const struct paths *paths, const char *name, const char *digest, struct error *err)
+{
+    auto_close int hold_fd = images_hold(paths, err);
+    if (hold_fd < 0)
+        return hold_fd;
 
     /* Made among the images, where a sweep would find it after a crash. */
-    snprintf(link, sizeof(link), "%s.%d", digest, getpid());
-    if (symlinkat(digest, paths->images_fd, link) < 0 ||
+    char link[DIGEST_SIZE + 16];
+    snprintf(link, sizeof(link), "%s.%d", digest, gettid());
+    if (faccessat(paths->images_fd, digest, F_OK, 0) < 0 ||
+        symlinkat(digest, paths->images_fd, link) < 0 ||
         renameat(paths->images_fd, link, paths->names_fd, name) < 0 || fsync(paths->names_fd) < 0)
         return fail_errno(err, -errno, "cannot name the image");
     return 0;
+}
+
+int image_add(const struct paths *paths, const char *name, int fd, struct error *err)
+{
+    char digest[DIGEST_SIZE];
+    auto_close int hold_fd = image_store(paths, fd, digest, err);
+    return hold_fd < 0 ? hold_fd : image_name(paths, name, digest, err);
 }
 
 int image_remove(const struct paths *paths, const char *name, struct error *err)

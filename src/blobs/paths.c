@@ -50,7 +50,7 @@ static int open_root(int (*find)(char **path, struct error *err), char **absolut
 
 int paths_open_home(struct paths *paths, struct error *err)
 {
-    *paths = (struct paths){ NULL, NULL, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1 };
+    *paths = (struct paths){ NULL, NULL, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1 };
     paths->home_fd = open_root(home_find, &paths->home, err);
     return MIN(paths->home_fd, 0);
 }
@@ -81,7 +81,10 @@ int paths_open(struct paths *paths, struct error *err)
         { &all_versions_fd, cache, "v1", &paths->cache_fd },
         { &paths->cache_fd, cache, "images", &paths->images_fd },
         { &paths->cache_fd, cache, "names", &paths->names_fd },
+        { &paths->cache_fd, cache, "origins", &paths->origins_fd },
         { &paths->cache_fd, cache, "templates", &paths->templates_fd },
+        { &paths->cache_fd, cache, "downloads", &paths->downloads_fd },
+        { &paths->cache_fd, cache, "builds", &paths->builds_fd },
     };
     for (size_t i = 0; rc == 0 && i < ARRAY_LEN(folders); i++)
         rc = open_folder(*folders[i].parent_fd, folders[i].parent, folders[i].name, folders[i].fd,
@@ -95,7 +98,8 @@ void paths_close(struct paths *paths)
     free(take_pointer(&paths->cache));
     int *fds[] = { &paths->home_fd,      &paths->disks_fd, &paths->snapshots_fd, &paths->pins_fd,
                    &paths->run_fd,       &paths->cache_fd, &paths->images_fd,    &paths->names_fd,
-                   &paths->templates_fd, &paths->logs_fd,  &paths->labels_fd };
+                   &paths->templates_fd, &paths->logs_fd,  &paths->labels_fd,    &paths->origins_fd,
+                   &paths->downloads_fd, &paths->builds_fd };
     for (size_t i = 0; i < ARRAY_LEN(fds); i++)
         close_fd(fds[i]);
 }

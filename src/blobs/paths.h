@@ -12,7 +12,8 @@ struct paths {
     int run_fd;  /* A folder for each running machine, with the name of its disk. */
     int logs_fd, labels_fd;
     int cache_fd;
-    int images_fd, names_fd, templates_fd;
+    int images_fd, names_fd, origins_fd, templates_fd;
+    int downloads_fd, builds_fd;
 };
 
 /* `paths` is fit for paths_close() whatever this returns. */

@@ -61,7 +61,7 @@ static bool open_pipes(struct forwarder *forwarder, int streams[3], enum task ta
                                                : open_pipe(&streams[0], &forwarder->input.fd);
     if (!has_input)
         return false;
-    if (task == TASK_UNPACK_ROOT || task == TASK_WRITE_FILES)
+    if (task == TASK_UNPACK_ROOT || task == TASK_UNPACK_LAYER || task == TASK_WRITE_FILES)
         fcntl(streams[0], F_SETPIPE_SZ, MAX_PIPE_BYTES);
     bool has_output =
         task == TASK_SEND_TREE
@@ -70,7 +70,7 @@ static bool open_pipes(struct forwarder *forwarder, int streams[3], enum task ta
     if (!has_output || !open_pipe(&forwarder->outputs[1].fd, &streams[2]))
         return false;
     /* Node queues what a pipe will not take at once, and loses that if it hangs or exits. */
-    if (task == TASK_PROGRAM) {
+    if (task == TASK_PROGRAM || task == TASK_PACK_ROOT) {
         fcntl(streams[1], F_SETPIPE_SZ, MAX_PIPE_BYTES);
         fcntl(streams[2], F_SETPIPE_SZ, MAX_PIPE_BYTES);
     }

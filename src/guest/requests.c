@@ -3,6 +3,7 @@
 #include "channel/message.h"
 #include "guest/cgroup.h"
 #include "guest/forwarder.h"
+#include "guest/image_settings.h"
 #include "guest/machine.h"
 #include "guest/network.h"
 #include "guest/port.h"
@@ -53,9 +54,13 @@ static int on_set_up(struct agent_request *request, struct error *err)
     if (rc < 0)
         return rc;
     rc = root_mount(has_image, err);
-    if (rc == 0 && has_image)
+    if (rc < 0)
+        return rc;
+
+    if (has_image)
         settings_name_resolver(false);
-    return rc;
+    image_settings_load();
+    return 0;
 }
 
 static int on_trust(struct agent_request *request, struct error *err)

@@ -4,6 +4,7 @@
 #include "base/folder.h"
 #include "base/io.h"
 #include "base/process.h"
+#include "guest/image_settings.h"
 #include "guest/network.h"
 #include "tree/tree.h"
 
@@ -26,7 +27,7 @@ static _Noreturn void refuse(int status_fd, enum failure failure, const struct e
     _exit((int)failure);
 }
 
-static int prepare(const struct start *start, const int streams[3], struct error *err)
+static int take_streams(const struct start *start, const int streams[3], struct error *err)
 {
     signal(SIGPIPE, SIG_DFL);
     signal(SIGCHLD, SIG_DFL);
@@ -36,26 +37,51 @@ static int prepare(const struct start *start, const int streams[3], struct error
             return fail_errno(err, -errno, "connect the streams");
     if (start->terminal.rows && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0)
         return fail_errno(err, -errno, "take the terminal");
+    return 0;
+}
 
-    auto_free char *user = start->user.len ? span_copy(start->user) : strdup("1000");
-    auto_free char *folder = start->folder.len ? span_copy(start->folder) : strdup(".");
-    if (!user || !folder)
+static void export_all(struct span variables)
+{
+    for (const char *variable; (variable = strings_next(&variables));)
+        putenv((char *)variable);
+}
+
+/* If the default folder has been deleted, commands still run, so that it can be put back. */
+static int enter_folder(struct span chosen, struct error *err)
+{
+    if (chdir(image_settings()->folder) < 0 && chdir("/") < 0)
+        return fail_errno(err, -errno, "cannot enter the root folder");
+    if (!chosen.len)
+        return 0;
+
+    auto_free char *folder = span_copy(chosen);
+    if (!folder)
+        return fail_memory(err);
+    return chdir(folder) < 0 ? fail_errno(err, -errno, "cannot enter %.300s", folder) : 0;
+}
+
+static int prepare(const struct start *start, const int streams[3], struct error *err)
+{
+    int rc = take_streams(start, streams, err);
+    /* Between two layers, the accounts and the folders can be anything. */
+    if (rc < 0 || start->task == TASK_UNPACK_LAYER)
+        return rc;
+
+    const struct image_settings *image = image_settings();
+    auto_free char *user = start->user.len ? span_copy(start->user) : strdup(image->user);
+    if (!user)
         return fail_memory(err);
     clearenv();
-    int rc = user_become(user, start->task != TASK_PROGRAM && start->task != TASK_SCRIPT, err);
+    rc = user_become(user, start->task != TASK_PROGRAM && start->task != TASK_SCRIPT, err);
     if (rc < 0)
         return rc;
+
     for (size_t i = 0; i < ARRAY_LEN(default_environment); i++)
         putenv((char *)default_environment[i]);
+    export_all(buf_span(&image->environment));
     settings_export();
-    struct span environment = start->environment;
-    for (const char *variable; (variable = strings_next(&environment));)
-        putenv((char *)variable);
-
-    /* If the workspace has been deleted, commands still run, so that it can be put back. */
-    if ((chdir(GUEST_WORKSPACE) < 0 && chdir("/") < 0) || chdir(folder) < 0)
-        return fail_errno(err, -errno, "cannot enter %.300s", folder);
-    return 0;
+    export_all(start->environment);
+    return enter_folder(start->folder, err);
 }
 
 static _Noreturn void run_program(struct span arguments, int status_fd)
@@ -118,6 +144,12 @@ static int run_built_in(enum task task, struct span arguments, struct shared_pip
             settings_name_resolver(true);
         return rc < 0 ? rc : user_create_default(err);
     }
+    if (task == TASK_UNPACK_LAYER)
+        return layer_unpack(arguments, err);
+    if (task == TASK_FINISH_IMAGE)
+        return image_finish(err);
+    if (task == TASK_PACK_ROOT)
+        return pack_root(strings_next(&arguments), err);
     const char *path = strings_next(&arguments) ?: "";
     if (task == TASK_WRITE_FILES)
         return unpack_files(strcmp(path, KEEP_MODES) == 0, err);

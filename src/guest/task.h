@@ -19,15 +19,27 @@ int unpack_root(struct error *err);
 /* The same into the current folder, as files that are new and the user's. */
 int unpack_files(bool keeps_modes, struct error *err);
 
+/* layer.c: TASK_UNPACK_LAYER. */
+int layer_unpack(struct span arguments, struct error *err);
+
+/* pack.c: writes a tarball to standard output. A NULL folder is the root, as its disks have it. */
+int pack_root(const char *folder, struct error *err);
+
 /* files.c */
 int file_print(const char *path, struct error *err);
 int folder_make(const char *path, bool makes_parents, struct error *err);
 
 /*
- * user.c: becomes "NAME" or "UID", with an optional ":GID", and sets HOME, USER and SHELL to match.
- * With `keeps_capabilities`, it keeps root's access, and the user only owns what it creates.
+ * user.c: becomes "NAME" or "UID", with an optional ":GROUP", and sets HOME, USER and SHELL to
+ * match. With `keeps_capabilities`, it keeps root's access, and the user only owns what it creates.
  */
 int user_become(const char *user, bool keeps_capabilities, struct error *err);
+
+/* Whether /etc/passwd has this name or number. */
+bool user_is_listed(const char *name);
+
+/* Gives a path to a user that is written as above. */
+int user_give(const char *path, const char *user, struct error *err);
 
 /* Adds to an image what it lacks of the default user: account, folders and sudo. */
 int user_create_default(struct error *err);

@@ -1,18 +1,15 @@
 /* A tarball is a stranger's bytes, so it is parsed here, where it can harm only its own image. */
+#include "guest/unpack.h"
+
 #include "guest/machine.h"
 #include "guest/task.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/mount.h>
 
 enum {
     MAX_NAMED_BYTES = 7000,
-    READ_BYTES = 256 * 1024,
-    RESTORE =
-        ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_TIME | ARCHIVE_EXTRACT_XATTR,
     REPLACE = ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_SAFE_WRITES
 };
 
@@ -55,8 +52,8 @@ static int cannot_write(int cause, const char *path, struct error *err)
     return fail(err, -EIO, "cannot write %.300s: %s", path, strerror(cause));
 }
 
-static int unpack_in_place(struct archive *tar, struct archive_entry *entry, struct archive *disk,
-                           struct error *err)
+int unpack_in_place(struct archive *tar, struct archive_entry *entry, struct archive *disk,
+                    struct error *err)
 {
     struct archive *failed = unpack_entry(tar, entry, disk);
     const char *path = archive_entry_pathname(entry) ?: "";
@@ -178,8 +175,8 @@ static int unpack(enum purpose purpose, struct error *err)
         return fail_memory(err);
     archive_read_support_format_tar(tar);
     archive_read_support_filter_gzip(tar);
-    archive_write_disk_set_options(disk, purpose == MAKE_ROOT ? RESTORE : REPLACE);
-    if (archive_read_open_fd(tar, STDIN_FILENO, READ_BYTES) != ARCHIVE_OK)
+    archive_write_disk_set_options(disk, purpose == MAKE_ROOT ? UNPACK_RESTORES : REPLACE);
+    if (archive_read_open_fd(tar, STDIN_FILENO, TARBALL_READ_BYTES) != ARCHIVE_OK)
         return fail(err, -EINVAL, "that is not a tarball, plain or with gzip");
     return unpack_entries(tar, disk, purpose, err);
 }
@@ -191,12 +188,20 @@ int unpack_files(bool keeps_modes, struct error *err)
     return MIN(count, 0);
 }
 
-int unpack_root(struct error *err)
+int unpack_hide_kernel_mounts(struct error *err)
 {
     if (chdir("/") < 0 || unshare(CLONE_NEWNS) < 0)
         return fail_errno(err, -errno, "hide the kernel's file systems");
     for (size_t i = 0; i < ARRAY_LEN(kernel_mounts); i++)
         umount2(kernel_mounts[i], MNT_DETACH);
+    return 0;
+}
+
+int unpack_root(struct error *err)
+{
+    int rc = unpack_hide_kernel_mounts(err);
+    if (rc < 0)
+        return rc;
 
     int count = unpack(MAKE_ROOT, err);
     if (count < 0)
@@ -206,6 +211,7 @@ int unpack_root(struct error *err)
     if (access("/etc", F_OK) < 0 && access("/bin", F_OK) < 0 && access("/usr", F_OK) < 0)
         return fail(err, -EINVAL,
                     "the tarball has no bin, etc or usr at its top, so it is not a root file "
-                    "system (from Docker, use `docker export` and not `docker save`)");
+                    "system (use `docker export`, or give the file of `docker save` to `cordon "
+                    "image pull`)");
     return 0;
 }

@@ -62,37 +62,83 @@ static bool has_group(gid_t gid)
     return false;
 }
 
-int user_become(const char *user, bool keeps_capabilities, struct error *err)
+static bool find_group(const char *name, gid_t *gid)
 {
-    auto_free char *copy = strdup(user);
-    char *group = copy;
+    if (parse_id(name, gid))
+        return true;
+
+    auto_file FILE *file = fopen("/etc/group", "re");
+    for (struct group *entry; file && (entry = fgetgrent(file));) {
+        if (strcmp(entry->gr_name, name) == 0) {
+            *gid = entry->gr_gid;
+            return true;
+        }
+    }
+    *gid = 0;
+    return strcmp(name, "root") == 0;
+}
+
+bool user_is_listed(const char *name)
+{
+    return find_user(name);
+}
+
+/* It cuts `user` in two. The account's strings last until the next look-up. */
+static int find_account(char *user, struct passwd *out, struct error *err)
+{
+    char *group = user;
     char *name = strsep(&group, ":");
-    if (!name)
-        return fail_memory(err);
     if (strcmp(name, "root") == 0)
         name = "0";
 
-    struct passwd unlisted = { .pw_name = name, .pw_dir = "/", .pw_shell = "/bin/sh" };
     const struct passwd *entry = find_user(name);
-    if (!entry && !parse_id(name, &unlisted.pw_uid))
-        return fail(err, -ENOENT, "the sandbox has no user %.100s", name);
-    unlisted.pw_gid = unlisted.pw_uid;
-    entry = entry ?: &unlisted;
-    gid_t gid = entry->pw_gid, groups[MAX_GROUPS];
-    if (group && !parse_id(group, &gid))
-        return fail(err, -EINVAL, "the group in %.100s must be a number", user);
+    if (entry) {
+        *out = *entry;
+    } else {
+        *out = (struct passwd){ .pw_name = name, .pw_dir = "/", .pw_shell = "/bin/sh" };
+        if (!parse_id(name, &out->pw_uid))
+            return fail(err, -ENOENT, "the sandbox has no user %.100s", name);
+        out->pw_gid = out->pw_uid;
+    }
 
-    setenv("HOME", entry->pw_dir, 1);
-    setenv("USER", entry->pw_name, 1);
-    setenv("LOGNAME", entry->pw_name, 1);
-    setenv("SHELL", entry->pw_shell[0] ? entry->pw_shell : "/bin/sh", 1);
+    if (group && !find_group(group, &out->pw_gid))
+        return fail(err, -ENOENT, "the sandbox has no group %.100s", group);
+    return 0;
+}
+
+int user_give(const char *path, const char *user, struct error *err)
+{
+    auto_free char *copy = strdup(user);
+    struct passwd account;
+    int rc = copy ? find_account(copy, &account, err) : fail_memory(err);
+    if (rc < 0)
+        return rc;
+    if (chown(path, account.pw_uid, account.pw_gid) < 0)
+        return fail_errno(err, -errno, "give %.300s to %.100s", path, user);
+    return 0;
+}
+
+int user_become(const char *user, bool keeps_capabilities, struct error *err)
+{
+    auto_free char *copy = strdup(user);
+    struct passwd account;
+    int rc = copy ? find_account(copy, &account, err) : fail_memory(err);
+    if (rc < 0)
+        return rc;
+
+    setenv("HOME", account.pw_dir, 1);
+    setenv("USER", account.pw_name, 1);
+    setenv("LOGNAME", account.pw_name, 1);
+    setenv("SHELL", account.pw_shell[0] ? account.pw_shell : "/bin/sh", 1);
     /* So that the user can open them again, as /dev/stdout for one. */
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        if (fchown(fd, entry->pw_uid, (gid_t)-1) < 0)
+        if (fchown(fd, account.pw_uid, (gid_t)-1) < 0)
             return fail_errno(err, -errno, "give the streams to %.100s", user);
+
+    gid_t groups[MAX_GROUPS];
     if ((keeps_capabilities && prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0) ||
-        setgroups(find_groups(entry->pw_name, groups), groups) < 0 || setgid(gid) < 0 ||
-        setuid(entry->pw_uid) < 0)
+        setgroups(find_groups(account.pw_name, groups), groups) < 0 || setgid(account.pw_gid) < 0 ||
+        setuid(account.pw_uid) < 0)
         return fail_errno(err, -errno, "become %.100s", user);
     return 0;
 }

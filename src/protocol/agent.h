@@ -27,11 +27,13 @@
 #define RESET_PORT_NAME "reset"
 #define RESET_MARKER_START '#'
 #define GUEST_WORKSPACE "/workspace"
+/* Strings, each with its NUL: env=NAME=VALUE, user=USER and workdir=FOLDER. Stored in images. */
+#define IMAGE_SETTINGS_FILE "/etc/cordon/image"
 /* For TASK_WRITE_FILES: an entry with DEFAULT_FILE_MODE leaves an existing file's mode as it is. */
 #define KEEP_MODES "keep-modes"
 
 enum {
-    AGENT_VERSION = 1,
+    AGENT_VERSION = 2,
     OLDEST_AGENT_VERSION = 1,
     GUEST_VSOCK_PORT = 1,
     GUEST_UID = 1000,
@@ -42,6 +44,7 @@ enum {
     /* With its headers, this fills a power of two, which is what libevent allocates. */
     MAX_OUTPUT_BYTES = 128 * 1024 - 256,
     MAX_REASON_BYTES = 400,
+    MAX_IMAGE_SETTINGS_BYTES = 256 * 1024,
     /* From a task. Its other failures give 1. */
     EXIT_NO_SUCH_FILE = 2
 };
@@ -96,6 +99,13 @@ enum task {
     TASK_WRITE_FILES,  /* Unpacks the tarball on its input into its folder. See KEEP_MODES */
     TASK_READ_FILE,    /* Argument: a regular file */
     TASK_MAKE_FOLDER,  /* Arguments: the folder, and any second one to make its parents too */
+    /*
+     * Applies the OCI layer on its input to the root. Arguments: how many more bytes and entries
+     * the image may have. It prints the same two numbers as they stand afterwards.
+     */
+    TASK_UNPACK_LAYER,
+    TASK_FINISH_IMAGE, /* After the last layer. Its input becomes IMAGE_SETTINGS_FILE */
+    TASK_PACK_ROOT,    /* Prints a tarball of the root, or of the folder that its argument names */
     TASK_END
 };
 

@@ -306,6 +306,19 @@ module_cordon = fixture_of(SANITIZED, "module")
 release = fixture_of(RELEASE, "function")
 
 
+@pytest.fixture
+def own(cordon, cache):
+    """With a cache of its own, which shares only the templates."""
+    cordon.cache = cordon.folder / "cache/v1"
+    cordon.cache.mkdir(parents=True)
+    (cache / "v1/templates").mkdir(exist_ok=True)
+    (cordon.cache / "templates").symlink_to(cache / "v1/templates")
+    cordon.env["CORDON_CACHE"] = str(cordon.cache.parent)
+    cordon.images = lambda: sorted(path.name for path in (cordon.cache / "images").iterdir())
+    cordon.sh = lambda image, script: cordon.ok("exec", "--image", image, "sh", "-c", script)
+    return cordon
+
+
 @pytest.fixture(scope="module")
 def box(module_cordon):
     """One running sandbox, for the tests of a file to share."""

@@ -27,19 +27,6 @@ def root_tarball(*extra, format=tarfile.PAX_FORMAT):
     return data.getvalue()
 
 
-@pytest.fixture
-def own(cordon, cache):
-    """With a cache of its own, which shares only the templates."""
-    cordon.cache = cordon.folder / "cache/v1"
-    cordon.cache.mkdir(parents=True)
-    (cache / "v1/templates").mkdir(exist_ok=True)
-    (cordon.cache / "templates").symlink_to(cache / "v1/templates")
-    cordon.env["CORDON_CACHE"] = str(cordon.cache.parent)
-    cordon.images = lambda: sorted(path.name for path in (cordon.cache / "images").iterdir())
-    cordon.sh = lambda image, script: cordon.ok("exec", "--image", image, "sh", "-c", script)
-    return cordon
-
-
 @pytest.mark.parametrize(
     ("format", "pack"), [(tarfile.PAX_FORMAT, bytes), (tarfile.GNU_FORMAT, gzip.compress)]
 )

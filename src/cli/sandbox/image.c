@@ -5,6 +5,7 @@
 #include "cli/table.h"
 #include "image/bootstrap.h"
 #include "service/images/build.h"
+#include "service/images/pull.h"
 
 #include <fcntl.h>
 
@@ -130,6 +131,29 @@ static const struct action import_action = { "import",
                                                2 },
                                              import };
 
+static int pull(struct service *service, struct options *options, struct error *err)
+{
+    struct pull_spec spec = { options->operands.words[0], options->tag, options->shared };
+    struct image image;
+    int rc = images_pull(service, cli_caller(), &spec, &image, err);
+    if (rc == 0)
+        puts(image.digest);
+    return rc;
+}
+
+static const struct flag pull_flags[] = {
+    { "--tag", "NAME", "Also give it this name, which every tenant can use", OPTION(tag) },
+    { "--shared", NULL, "Let every tenant use it by its reference", OPTION(shared) },
+    { 0 },
+};
+
+static const struct action pull_action = {
+    "pull",
+    "Fetch a container image from a registry, an OCI layout or an archive",
+    { "image pull", "REFERENCE [OPTION]...", { pull_flags }, 1, 1 },
+    pull
+};
+
 static int list(struct service *service, struct options *options, struct error *err)
 {
     auto_buf struct buf images = { 0 };
@@ -145,6 +169,8 @@ static int list(struct service *service, struct options *options, struct error *
         table_text(&table, "DIGEST", "digest", options->json ? image->digest : start);
         table_size(&table, "SIZE", "storedBytes", image->stored_bytes);
         table_time(&table, "CREATED", "createdAtMs", image->created_ms);
+        table_text(&table, NULL, "sourceDigest", image->source);
+        table_flag(&table, "private", !image->is_shared);
         if (options->verify && images_verify(service, image, err) < 0)
             rc = complain(err->message, EXIT_FAILED);
     }
@@ -174,7 +200,7 @@ static const struct action rm_action = {
 
 int command_image(char **words)
 {
-    static const struct action *const actions[] = { &build_action, &import_action, &ls_action,
-                                                    &rm_action, NULL };
+    static const struct action *const actions[] = { &pull_action, &build_action, &import_action,
+                                                    &ls_action,   &rm_action,    NULL };
     return actions_dispatch("image", actions, words);
 }

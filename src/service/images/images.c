@@ -1,8 +1,37 @@
 #include "service/images/images.h"
 
+#include "base/log.h"
+#include "blobs/origins.h"
 #include "service/context.h"
 #include "service/images/build.h"
+#include "service/images/pull.h"
 #include "store/deletions.h"
+
+/* To a tenant, what the operator has pulled and not shared is missing. */
+static bool may_see(const struct context *context, const struct image *image)
+{
+    return image->is_shared || caller_may(context->caller, MAY_OPERATE);
+}
+
+/* By its name, or by a registry's reference that has been pulled. */
+static int find(const struct context *context, const char *name, struct image *out,
+                struct error *err)
+{
+    int rc = image_find(context->paths, name, out, err);
+    if (rc == 0)
+        return 0;
+
+    struct reference reference;
+    struct origin origin;
+    struct image image;
+    struct error ignored;
+    if (reference_parse_registry(name, &reference, &ignored) < 0 ||
+        !origin_find(context->paths, reference.text, &origin) ||
+        origin_describe(context->paths, &origin, &image, &ignored) < 0 || !may_see(context, &image))
+        return rc;
+    *out = image;
+    return 0;
+}
 
 int images_find(struct service *service, const struct caller *caller, const char *name,
                 struct image *out, struct error *err)
@@ -11,7 +40,7 @@ int images_find(struct service *service, const struct caller *caller, const char
     int rc = context_open(&context, service, caller, MAY_READ, err);
     if (rc < 0)
         return rc;
-    return image_find(context.paths, name, out, err);
+    return find(&context, name, out, err);
 }
 
 int images_list(struct service *service, const struct caller *caller, struct buf *out,
@@ -21,7 +50,15 @@ int images_list(struct service *service, const struct caller *caller, struct buf
     int rc = context_open(&context, service, caller, MAY_READ, err);
     if (rc < 0)
         return rc;
-    return image_files_list(context.paths, out, err);
+
+    auto_buf struct buf all = { 0 };
+    rc = image_files_list(context.paths, &all, err);
+    if (rc < 0)
+        return rc;
+    buf_each(&all, const struct image, image)
+        if (may_see(&context, image))
+            buf_add(out, image, sizeof(*image));
+    return out->failed ? fail_memory(err) : 0;
 }
 
 int images_verify(struct service *service, const struct image *image, struct error *err)
@@ -36,22 +73,79 @@ int images_remove(struct service *service, const struct caller *caller, const ch
     int rc = context_open(&context, service, caller, MAY_OPERATE, err);
     if (rc < 0)
         return rc;
-    return image_remove(context.paths, name, err);
+
+    /* As it is listed, since a path may have gone. */
+    if (is_reference(name) && origin_remove(context.paths, name, err) == 0)
+        return 0;
+
+    struct image image;
+    struct reference reference;
+    bool is_pulled = find(&context, name, &image, err) == 0 && image.source[0];
+    if (!is_pulled && !is_reference(name))
+        return image_remove(context.paths, name, err);
+
+    rc = reference_parse(name, &reference, err);
+    if (rc < 0)
+        return rc;
+    return origin_remove(context.paths, reference.text, err);
+}
+
+static int ensure_for_operator(const struct context *context, const char *name, struct image *out,
+                               struct error *err)
+{
+    if (!is_reference(name)) {
+        int rc = find(context, name, out, err);
+        if (rc != ERR_NOT_FOUND)
+            return rc;
+        return fail(err, rc,
+                    "there is no image \"%s\" (see cordon image ls). Give a file as ./%s, and an "
+                    "image of Docker Hub with its tag",
+                    name, name);
+    }
+
+    struct reference reference;
+    int rc = reference_parse(name, &reference, err);
+    if (rc < 0)
+        return rc;
+    return image_pull_if_missing(context, &reference, out, err);
 }
 
 int image_ensure(const struct context *context, const char *name, struct image *out,
                  struct error *err)
 {
     name = name ?: DEFAULT_IMAGE;
-    int rc = image_find(context->paths, name, out, err);
-    if (rc == ERR_NOT_FOUND && image_is_standard(name))
-        return image_build_standard(context, name, out, err);
-    if (error_is_public(rc) && !caller_may(context->caller, MAY_OPERATE))
+    if (image_is_standard(name)) {
+        int rc = image_find(context->paths, name, out, err);
+        return rc == ERR_NOT_FOUND ? image_build_standard(context, name, out, err) : rc;
+    }
+    if (caller_may(context->caller, MAY_OPERATE))
+        return ensure_for_operator(context, name, out, err);
+
+    int rc = find(context, name, out, err);
+    if (error_is_public(rc))
         return fail(err, ERR_UNSUPPORTED,
-                    "there is no image \"%s\": there are base, full, and those that the operator "
-                    "has added, and no registry",
+                    "there is no image \"%.200s\": there are the standard ones, such as base, and "
+                    "those that the operator has shared",
                     name);
     return rc;
+}
+
+int image_check_new_name(const char *name, struct error *err)
+{
+    if (image_is_standard(name))
+        return fail(err, ERR_INVALID, "%s is one of Cordon's own images: choose another name",
+                    name);
+    return name_check(name, err);
+}
+
+static void log_progress(const char *text)
+{
+    log_message("info", "image", NULL, text);
+}
+
+progress_fn *image_progress(const struct context *context)
+{
+    return context->service->settings.on_notice ?: log_progress;
 }
 
 int image_retain(const struct context *context, const char *digest, struct error *err)

@@ -1,4 +1,4 @@
-/* Images. They are the operator's, and every tenant can use them. */
+/* Images. Every tenant can use those that have a name, and the references that are shared. */
 #pragma once
 
 #include "blobs/images.h"
@@ -23,9 +23,21 @@ int images_remove(struct service *service, const struct caller *caller, const ch
 
 /* ---- For the service itself ----------------------------------------------------------------- */
 
-/* Finds it, or the default with NULL. One of Cordon's own is first built, if it is missing. */
+/*
+ * Finds it by its name or its reference, or the default with NULL. If it is missing, one of
+ * Cordon's own is first built, and the operator's reference is first pulled.
+ */
 int image_ensure(const struct context *context, const char *name, struct image *out,
                  struct error *err);
+
+/* Refuses what is no name, and those of Cordon's own images. */
+int image_check_new_name(const char *name, struct error *err);
+
+/* Tells a person at a terminal, or else the server's log. */
+progress_fn *image_progress(const struct context *context);
+
+/* sweep.c: removes from the cache what nothing names, and what has long been unused. */
+void images_sweep(const struct context *context);
 
 /* Keeps it for a row that is to name it. Add the row before closing the returned descriptor. */
 int image_retain(const struct context *context, const char *digest, struct error *err);

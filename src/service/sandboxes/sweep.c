@@ -1,10 +1,10 @@
 /* Removing what crashes have left, what has been deleted and what has expired. */
 #include "base/folder.h"
-#include "base/time.h"
 #include "sandbox/machine_folder.h"
 #include "sandbox/network_log.h"
 #include "sandbox/vmm/jail.h"
 #include "sandbox/vmm/machine_name.h"
+#include "service/images/images.h"
 #include "service/sandboxes/internal.h"
 #include "store/approvals.h"
 #include "store/deletions.h"
@@ -119,24 +119,10 @@ static bool is_draft(const struct paths *paths, const char *name)
     return id_parse(name, DRAFT_SUFFIX, id);
 }
 
-static bool has_no_name(const struct paths *paths, const char *digest)
-{
-    auto_listing DIR *names = folder_list(paths->names_fd, ".");
-    for (const char *name; (name = folder_next(names));) {
-        char target[DIGEST_SIZE] = "";
-        if (readlinkat(paths->names_fd, name, target, sizeof(target) - 1) < 0 ||
-            strcmp(target, digest) == 0)
-            return false;
-    }
-    return names != NULL;
-}
-
 static bool is_unused_template(const struct paths *paths, const char *name)
 {
-    struct stat info;
     return strlen(name) != DIGEST_SIZE - 1 ||
-           (fstatat(paths->templates_fd, name, &info, 0) == 0 &&
-            (uint64_t)info.st_mtime + TEMPLATE_UNUSED_SECONDS < wall_ms() / 1000);
+           file_is_older(paths->templates_fd, name, TEMPLATE_UNUSED_SECONDS);
 }
 
 /* Whoever adds to one of these folders holds a shared lock on it meanwhile. */
@@ -172,7 +158,7 @@ void sweep(const struct context *context)
     sweep_files(context, context->paths->snapshots_fd);
     sweep_deleted(context);
     sweep_shared(context, context->paths->pins_fd, is_draft);
-    sweep_shared(context, context->paths->images_fd, has_no_name);
+    images_sweep(context);
     sweep_shared(context, context->paths->templates_fd, is_unused_template);
     sweep_shared(context, context->paths->logs_fd, network_log_is_stale);
 }

@@ -1,0 +1,19 @@
+/* How large a container image may be. docs/guides/images.md states each of these. */
+#pragma once
+
+#include <stdint.h>
+
+#define IMAGE_DISK_BYTES (UINT64_C(32) << 30)
+#define MAX_DOWNLOAD_BYTES (UINT64_C(16) << 30)
+#define MAX_UNPACKED_BYTES (UINT64_C(28) << 30)
+
+/* An image may unpack to this much, and MAX_EXPANSION times the size of its layers on top. */
+#define FREE_UNPACKED_BYTES (UINT64_C(1) << 30)
+
+enum {
+    MAX_EXPANSION = 50,
+    MAX_LAYERS = 256,
+    MAX_IMAGE_ENTRIES = 1000000,
+    /* A manifest, an index or a configuration. */
+    MAX_DOCUMENT_BYTES = 4 * 1024 * 1024
+};

@@ -1,0 +1,186 @@
+#include "image/skopeo.h"
+
+#include "base/file.h"
+#include "base/io.h"
+#include "base/locate.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "image/limits.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/pidfd.h>
+
+/* It gets both as descriptors, since it would cut a path at a colon. */
+#define SOURCE_PATH "/proc/self/fd/3"
+#define FOLDER_PATH "/proc/self/fd/4"
+
+enum {
+    WATCH_INTERVAL_US = 200000,
+    REGISTRY_ANSWER_SECONDS = 120,
+    MAX_LOG_BYTES = 64 * 1024
+};
+
+static const char *const transports[] = {
+    [REFERENCE_LAYOUT] = "oci",
+    [REFERENCE_DOCKER_ARCHIVE] = "docker-archive",
+    [REFERENCE_OCI_ARCHIVE] = "oci-archive",
+};
+
+static const struct {
+    const char *sign, *advice;
+} advice[] = {
+    { "unauthorized", "log in with docker login or skopeo login" },
+    { "authentication required", "log in with docker login or skopeo login" },
+    { "access to the resource is denied", "check its name, or log in with docker login" },
+    { "manifest unknown", "check its name and its tag" },
+};
+
+static void add_start(struct words *words, const char *command)
+{
+    words_add_all(words, "skopeo --override-os linux --override-arch amd64 --tmpdir " FOLDER_PATH);
+    words_add_all(words, command);
+}
+
+static void add_source(struct words *words, const struct skopeo_source *source,
+                       const char *tls_flag)
+{
+    const struct reference *reference = source->reference;
+    if (reference->kind != REFERENCE_REGISTRY) {
+        words_add(words, "%s:" SOURCE_PATH "%s%s", transports[reference->kind],
+                  reference->tag[0] ? ":" : "", reference->tag);
+        return;
+    }
+
+    if (reference_is_loopback(reference))
+        words_add(words, "%s=false", tls_flag);
+    if (source->digest)
+        words_add(words, "docker://%s@sha256:%s", reference->location, source->digest);
+    else
+        words_add(words, "docker://%s", reference->text);
+}
+
+static int read_from_start(int fd, size_t max_bytes, struct buf *out, struct error *err)
+{
+    lseek(fd, 0, SEEK_SET);
+    return file_read_fd(fd, "skopeo's output", max_bytes, out, err);
+}
+
+/* Its last line is like: time="…" level=fatal msg="what it was doing: … \"quoted\": the cause" */
+static int explain(int log_fd, int exit_code, struct error *err)
+{
+    static const char start[] = "level=fatal msg=\"";
+    auto_buf struct buf log = { 0 };
+    int rc = read_from_start(log_fd, MAX_LOG_BYTES, &log, err);
+    if (rc < 0)
+        return rc;
+
+    const char *fatal = strstr(buf_span(&log).data, start);
+    if (!fatal)
+        return fail(err, ERR_INTERNAL, "skopeo failed with exit code %d: %.*s", exit_code,
+                    SPAN_ARGS(text_trim(buf_span(&log))));
+
+    auto_buf struct buf words = { 0 };
+    for (const char *c = fatal + strlen(start); *c && *c != '"'; c++) {
+        bool is_escape = c[0] == '\\' && c[1];
+        c += is_escape;
+        buf_add_char(&words, (char)(is_escape && *c == 'n' ? ' ' : *c));
+    }
+
+    /* The cause is at the end. */
+    const char *cause = buf_span(&words).data;
+    while (strlen(cause) > 220 && strstr(cause, ": "))
+        cause = strstr(cause, ": ") + 2;
+    for (size_t i = 0; i < ARRAY_LEN(advice); i++)
+        if (strstr(cause, advice[i].sign))
+            return fail(err, ERR_SOURCE_FAILED, "%.220s (%s)", cause, advice[i].advice);
+    return fail(err, ERR_SOURCE_FAILED, "%.220s", cause);
+}
+
+/* It has ended, whatever this returns. */
+static int await_exit(pid_t pid, copy_watcher *watch, void *data, struct error *err)
+{
+    auto_close int pid_fd = pidfd_open(pid, 0);
+    int rc = pid_fd < 0 ? fail_errno(err, -errno, "cannot watch skopeo") : 0;
+    while (rc == 0 && io_wait(pid_fd, POLLIN, monotonic_us() + WATCH_INTERVAL_US) == -ETIMEDOUT)
+        rc = watch(data, err);
+    if (rc < 0)
+        kill(pid, SIGKILL);
+
+    int exit_code = process_wait(pid);
+    return rc < 0 ? rc : exit_code;
+}
+
+static int run(struct words *words, const struct skopeo_source *source, int output_fd,
+               copy_watcher *watch, void *data, struct error *err)
+{
+    auto_free char *program = NULL;
+    if (locate_program("skopeo", &program) < 0)
+        return fail(err, ERR_UNSUPPORTED, "that needs skopeo: sudo apt-get install skopeo");
+
+    auto_close int log_fd = memfd_create("skopeo's log", MFD_CLOEXEC);
+    if (log_fd < 0)
+        return fail_errno(err, -errno, "cannot start skopeo");
+
+    int fds[] = { -1, output_fd, log_fd, source->path_fd, source->folder_fd };
+    struct launch launch = { program, words_finish(words), environ, fds, ARRAY_LEN(fds), SIGKILL };
+    pid_t pid = process_spawn(&launch, err);
+    if (pid < 0)
+        return pid;
+
+    int exit_code = await_exit(pid, watch, data, err);
+    return exit_code > 0 ? explain(log_fd, exit_code, err) : exit_code;
+}
+
+static int watch_deadline(void *deadline_us, struct error *err)
+{
+    if (monotonic_us() < *(const uint64_t *)deadline_us)
+        return 0;
+    return fail(err, ERR_SOURCE_FAILED, "the registry gave no answer in %d seconds",
+                REGISTRY_ANSWER_SECONDS);
+}
+
+static int inspect(const struct skopeo_source *source, const char *command, struct buf *out,
+                   struct error *err)
+{
+    auto_close int output_fd = memfd_create("skopeo's output", MFD_CLOEXEC);
+    if (output_fd < 0)
+        return fail_errno(err, -errno, "cannot start skopeo");
+
+    auto_words struct words words = { 0 };
+    add_start(&words, command);
+    add_source(&words, source, "--tls-verify");
+    /* A large archive can take any time to read. */
+    uint64_t deadline_us = NEVER;
+    if (source->reference->kind == REFERENCE_REGISTRY)
+        deadline_us = monotonic_us() + REGISTRY_ANSWER_SECONDS * UINT64_C(1000000);
+
+    int rc = run(&words, source, output_fd, watch_deadline, &deadline_us, err);
+    if (rc < 0)
+        return rc;
+    return read_from_start(output_fd, MAX_DOCUMENT_BYTES, out, err);
+}
+
+int skopeo_read_manifest(const struct skopeo_source *source, struct buf *out, struct error *err)
+{
+    return inspect(source, "inspect --raw", out, err);
+}
+
+int skopeo_read_config(const struct skopeo_source *source, struct buf *out, struct error *err)
+{
+    return inspect(source, "inspect --raw --config", out, err);
+}
+
+int skopeo_copy(const struct skopeo_source *source, copy_watcher *watch, void *data,
+                struct error *err)
+{
+    auto_words struct words words = { 0 };
+    add_start(&words, "copy --quiet --retry-times 3 --remove-signatures "
+                      "--dest-oci-accept-uncompressed-layers");
+    add_source(&words, source, "--src-tls-verify");
+    words_add(&words, "oci:" FOLDER_PATH ":image");
+    return run(&words, source, -1, watch, data, err);
+}

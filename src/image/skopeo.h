@@ -1,0 +1,26 @@
+/*
+ * skopeo speaks to registries, reads the operator's credentials, chooses from an index, and checks
+ * each blob against its digest. It runs with this process's network and environment, so only the
+ * operator's references come here.
+ */
+#pragma once
+
+#include "base/buf.h"
+#include "image/reference.h"
+
+struct skopeo_source {
+    const struct reference *reference; /* Its kind is not REFERENCE_PATH. */
+    const char *digest;                /* For a registry, this manifest and not the tag's. */
+    int path_fd;                       /* For all others. */
+    int folder_fd;                     /* Gets its temporary files, and a copy's OCI layout. */
+};
+
+int skopeo_read_manifest(const struct skopeo_source *source, struct buf *out, struct error *err);
+int skopeo_read_config(const struct skopeo_source *source, struct buf *out, struct error *err);
+
+/* It is called several times a second, and an error ends the copy. */
+typedef int copy_watcher(void *data, struct error *err);
+
+/* It does not fetch a blob that the folder has already. */
+int skopeo_copy(const struct skopeo_source *source, copy_watcher *watch, void *data,
+                struct error *err);
