@@ -102,6 +102,40 @@ bool path_read(struct span path, struct buf readings[READING_COUNT])
            !readings[READING_STRICT].failed && !readings[READING_LOOSE].failed;
 }
 
+static bool is_package_word(struct span word)
+{
+    for (size_t i = 0; i < word.len; i++)
+        if (!is_unreserved(word.data[i]))
+            return false;
+    return word.len > 0;
+}
+
+/* npm asks for the package "@scope/name" as "@scope%2fname". Returns that escape, or NULL. */
+static const char *find_scope_escape(struct span path)
+{
+    for (struct span name, scope; path.len;) {
+        span_cut(&path, '/', &name);
+        span_cut(&name, '%', &scope);
+        if (span_starts(scope, "@") && is_package_word(span_skip(scope, 1)) &&
+            span_starts(name, "2F") && is_package_word(span_skip(name, 2)))
+            return scope.data + scope.len;
+    }
+    return NULL;
+}
+
+static bool respell_scope(struct http_request *request)
+{
+    struct span path = buf_span(&request->paths[READING_STRICT]);
+    const char *escape = request->has_plain_path ? find_scope_escape(path) : NULL;
+    if (!escape)
+        return true;
+    struct span before = { path.data, (size_t)(escape - path.data) };
+    struct span after = span_skip(path, before.len + strlen("%2F"));
+    buf_printf(&request->scope_unescaped, "%.*s/%.*s", SPAN_ARGS(before), SPAN_ARGS(after));
+    buf_printf(&request->scope_lower_case, "%.*s%%2f%.*s", SPAN_ARGS(before), SPAN_ARGS(after));
+    return !request->scope_unescaped.failed && !request->scope_lower_case.failed;
+}
+
 static struct span add_decoded(struct buf *out, struct span text)
 {
     size_t start = out->len;
@@ -150,7 +184,7 @@ int http_request_read(struct http_request *out, const struct http_head *head, st
                            http_find(head, "upgrade", &protocol) == 1 &&
                            span_is_caseless(protocol, "websocket");
     read_parameters(out);
-    if (out->decoded.failed || out->parameters.failed)
+    if (!respell_scope(out) || out->decoded.failed || out->parameters.failed)
         return fail_memory(err);
     if (buf_count(&out->parameters, struct http_field) > HTTP_MAX_PARAMETERS)
         return fail(err, -EBADMSG, "its query has more than %d parameters", HTTP_MAX_PARAMETERS);
@@ -164,6 +198,8 @@ void http_request_free(struct http_request *request)
 {
     for (size_t i = 0; i < READING_COUNT; i++)
         buf_free(&request->paths[i]);
+    buf_free(&request->scope_unescaped);
+    buf_free(&request->scope_lower_case);
     buf_free(&request->parameters);
     buf_free(&request->decoded);
     *request = (struct http_request){ 0 };

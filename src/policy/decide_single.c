@@ -122,6 +122,7 @@ struct matching {
     const struct destination *to;
     const struct http_request *request;
     enum reading reading;
+    const struct buf *path;
     size_t budget;
 };
 
@@ -187,37 +188,88 @@ static int match_rule(struct matching *matching, const struct rule *rule)
         has_method |= match_method(matching, method);
     if (!has_method)
         return 0;
-    int rc = matcher_test(&rule->path, matching->reading,
-                          buf_span(&request->paths[matching->reading]), &matching->budget);
+    int rc = matcher_test(&rule->path, matching->reading, buf_span(matching->path), &matching->budget);
     if (rc > 0)
         rc = match_pairs(matching, &rule->query, &request->parameters);
     return rc > 0 ? match_pairs(matching, &rule->headers, &request->head->fields) : rc;
 }
 
+struct match {
+    const struct rule *rule; /* NULL if none matched. */
+    bool is_unfinished;      /* The budget ran out at that rule. */
+};
+
 /* The rules of every entry that covers it count, so that a narrow entry sheds none by omission. */
-static struct verdict find_rule(const struct policy *policy, const struct destination *to,
-                                const struct http_request *request, enum reading reading,
-                                struct verdict verdict)
+static struct match find_rule(const struct policy *policy, struct matching matching)
 {
-    struct matching matching = { to, request, reading, MATCH_BUDGET };
     buf_each(&policy->entries, const struct entry, entry) {
-        if (!entry_covers(entry, &to->host, to->port))
+        if (!entry_covers(entry, &matching.to->host, matching.to->port))
             continue;
         buf_each(&entry->rules, const struct rule, rule) {
             int rc = match_rule(&matching, rule);
-            if (rc < 0)
-                return refusal(rule->key, "a pattern reached its limit of work");
-            if (rc > 0 && rule->denies)
-                return refusal(rule->key, "a rule denies it");
-            if (rc > 0) {
-                verdict.rule = rule;
-                verdict.needs_approval = rule->needs_approval;
-                verdict.key = rule->key;
-                return verdict;
-            }
+            if (rc != 0)
+                return (struct match){ rule, rc < 0 };
         }
     }
+    return (struct match){ 0 };
+}
+
+/* Whether the rule keeps a request from its server, and would not if the escape were a slash. */
+static bool stops_only_the_escape(struct match match, struct matching loose)
+{
+    const struct rule *rule = match.rule;
+    bool stops = rule && (rule->denies || rule->needs_approval || rule->response.status ||
+                          rule->forward.port);
+    return match.is_unfinished || (stops && match_rule(&loose, rule) <= 0);
+}
+
+/*
+ * A rule for an npm scope is written with a slash, so here the strict reading takes the escape for
+ * one. The loose reading still has to agree, and a rule that stops the escaped path still does.
+ */
+static struct match find_scoped_rule(const struct policy *policy, struct matching strict,
+                                     struct matching loose, const struct rule *loose_rule)
+{
+    struct match escaped = find_rule(policy, strict);
+    if (stops_only_the_escape(escaped, loose))
+        return escaped;
+
+    strict.path = &strict.request->scope_lower_case;
+    struct match lower_case = find_rule(policy, strict);
+    if (stops_only_the_escape(lower_case, loose))
+        return lower_case;
+    if (escaped.rule == loose_rule)
+        return escaped;
+
+    strict.path = &strict.request->scope_unescaped;
+    return find_rule(policy, strict);
+}
+
+static struct verdict follow(struct match match, struct verdict verdict)
+{
+    if (!match.rule)
+        return verdict;
+    if (match.is_unfinished)
+        return refusal(match.rule->key, "a pattern reached its limit of work");
+    if (match.rule->denies)
+        return refusal(match.rule->key, "a rule denies it");
+    verdict.rule = match.rule;
+    verdict.needs_approval = match.rule->needs_approval;
+    verdict.key = match.rule->key;
     return verdict;
+}
+
+static void match_readings(const struct policy *policy, const struct destination *to,
+                           const struct http_request *request, struct match out[READING_COUNT])
+{
+    struct matching strict = { to, request, READING_STRICT, &request->paths[READING_STRICT],
+                               MATCH_BUDGET };
+    struct matching loose = { to, request, READING_LOOSE, &request->paths[READING_LOOSE],
+                              MATCH_BUDGET };
+    out[READING_LOOSE] = find_rule(policy, loose);
+    out[READING_STRICT] = request->scope_unescaped.len
+                              ? find_scoped_rule(policy, strict, loose, out[READING_LOOSE].rule)
+                              : find_rule(policy, strict);
 }
 
 static struct verdict apply_rules(const struct policy *policy, const struct destination *to,
@@ -234,8 +286,10 @@ static struct verdict apply_rules(const struct policy *policy, const struct dest
         return verdict;
     if (verdict.reads_path && !request->has_plain_path)
         return refusal(verdict.key, "its path hides a dot segment, or has a bad escape");
-    struct verdict strict = find_rule(policy, to, request, READING_STRICT, verdict),
-                   loose = find_rule(policy, to, request, READING_LOOSE, verdict);
+    struct match matches[READING_COUNT];
+    match_readings(policy, to, request, matches);
+    struct verdict strict = follow(matches[READING_STRICT], verdict);
+    struct verdict loose = follow(matches[READING_LOOSE], verdict);
     if (request->opens_websocket && loose.allows && loose.rule && loose.rule != strict.rule &&
         loose.rule->methods.len)
         return refusal(loose.key,

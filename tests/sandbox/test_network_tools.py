@@ -34,24 +34,24 @@ def publish_wheel(files):
         wheel.writestr("greet-1.0.dist-info/RECORD", "")
 
 
-def publish_npm(files):
-    manifest = {"name": "greet", "version": "1.0.0"}
+def publish_npm(files, name="greet"):
+    manifest = {"name": name, "version": "1.0.0"}
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
-        for name, text in (("package.json", json.dumps(manifest)), ("index.js", "from npm")):
-            member = tarfile.TarInfo(f"package/{name}")
+        for file, text in (("package.json", json.dumps(manifest)), ("index.js", "from npm")):
+            member = tarfile.TarInfo(f"package/{file}")
             member.size = len(text)
             archive.addfile(member, io.BytesIO(text.encode()))
-    write(files / "npm/greet.tgz", packed.getvalue())
+    write(files / f"npm/{name}.tgz", packed.getvalue())
     digest = base64.b64encode(hashlib.sha512(packed.getvalue()).digest()).decode()
     manifest["dist"] = {
-        "tarball": f"{PRIVATE}/files/npm/greet.tgz",
+        "tarball": f"{PRIVATE}/files/npm/{name}.tgz",
         "integrity": f"sha512-{digest}",
     }
     write(
-        files / "npm/greet",
+        files / "npm" / name.replace("/", "%2F"),
         json.dumps(
-            {"name": "greet", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": manifest}}
+            {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": manifest}}
         ),
     )
 
@@ -82,6 +82,7 @@ def published(lab):
     write(files / "a.txt", "hello")
     for publish in (publish_wheel, publish_npm, publish_deb):
         publish(files)
+    publish_npm(files, "@acme/greet")
     lab.commit("readme", "from git")
 
 
@@ -142,3 +143,16 @@ def test_it_works_through_the_gateway(guest, lab, published, name):
 def test_the_server_refuses_a_guest_that_has_no_rule(guest, published):
     guest.follow({"private.lab.test": [{}]})
     assert guest.fetch(f"{PRIVATE}/files/a.txt").status == 401
+
+
+def test_npm_gets_a_credential_for_one_scope(guest, lab, published):
+    scope = {"match": {"path": {"startsWith": "/files/npm/@acme/"}}}
+    guest.follow({"private.lab.test": [scope | INJECT, {"deny": True}]})
+    install = f"npm install -s --no-audit --no-update-notifier --registry {PRIVATE}/files/npm/"
+    script = f"cd $(mktemp -d) && {install} @acme/greet && cat node_modules/@acme/greet/index.js"
+    assert guest.box.sh(script) == "from npm"
+    assert guest.fetch(f"{PRIVATE}/files/npm/@other%2fgreet").status == 403
+    assert [event["target"] for event in lab.seen("head")] == [
+        "/files/npm/@acme%2Fgreet",
+        "/files/npm/@acme/greet.tgz",
+    ]

@@ -67,7 +67,7 @@ static void a_guarded_port_takes_no_bare_address_and_no_unread_name(void **state
 }
 
 /* "refused", or whose rule it follows and whether it is held. */
-static const char *outcome(const char *own, const char *ceiling)
+static const char *outcome_of(const char *head, const char *own, const char *ceiling)
 {
     static char result[32];
     auto_policy struct policy *policy = policy_under(own, ceiling);
@@ -75,7 +75,7 @@ static const char *outcome(const char *own, const char *ceiling)
     auto_with(http_request_free) struct http_request request = { 0 };
     struct destination to = destination_of("a.test", 443, PUBLIC);
     assert_true(http_feed(&reader, HTTP_A_REQUEST,
-                          span_of("POST / HTTP/1.1\r\nHost: a.test\r\n\r\n"), 99, NULL) > 0);
+                          span_of(head), 99, NULL) > 0);
     assert_int_equal(http_request_read(&request, &reader.head, &(struct error){ 0 }), 0);
     struct verdict verdict = decide(policy, &to, &request);
     snprintf(result, sizeof(result), "%s%s",
@@ -85,6 +85,24 @@ static const char *outcome(const char *own, const char *ceiling)
                                         : "operator",
              verdict.needs_approval ? " held" : "");
     return result;
+}
+
+static const char *outcome(const char *own, const char *ceiling)
+{
+    return outcome_of("POST / HTTP/1.1\r\nHost: a.test\r\n\r\n", own, ceiling);
+}
+
+#define IN_SCOPE(action) "{'match':{'path':{'startsWith':'/@acme/'}}," action "}"
+
+static void an_escaped_scope_sheds_no_rule_of_the_operators(void **state)
+{
+    static const char head[] = "PUT /@acme%2fui HTTP/1.1\r\nHost: a.test\r\n\r\n";
+    static const char own[] = RULES(IN_SCOPE("'transform':[{'headers':{'authorization':'mine'}}]"));
+    assert_string_equal(outcome_of(head, own, ALL), "tenant");
+    assert_string_equal(outcome_of(head, own, RULES(IN_SCOPE("'deny':true"))), "refused");
+    assert_string_equal(outcome_of(head, own, RULES(IN_SCOPE("'approval':true"))), "tenant held");
+    assert_string_equal(outcome_of(head, ALL, RULES(IN_SCOPE("'approval':false") ",{'deny':true}")),
+                        "operator");
 }
 
 static void the_operators_rules_win(void **state)
@@ -131,6 +149,7 @@ int main(void)
         cmocka_unit_test(only_the_operator_opens_what_is_not_public),
         cmocka_unit_test(a_guarded_port_takes_no_bare_address_and_no_unread_name),
         cmocka_unit_test(the_operators_rules_win),
+        cmocka_unit_test(an_escaped_scope_sheds_no_rule_of_the_operators),
         cmocka_unit_test(each_limit_is_the_lower),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -235,6 +235,60 @@ static void a_request_with_two_readings_is_refused(void **state)
     assert_string_equal(outcome(path, "GET /c%2Fd", ""), "none");
 }
 
+#define RULES(rules) "{'allow':{'a.b.test':[" rules "]}}"
+#define PATH(kind, text) "'match':{'path':{'" kind "':'" text "'}}"
+#define SCOPE PATH("startsWith", "/@acme/")
+
+static void a_rule_for_an_npm_scope_matches_its_escaped_slash(void **state)
+{
+    static const char only_scope[] = RULES("{" SCOPE "},{'deny':true}");
+    static const char *const cases[][3] = {
+        { only_scope, "GET /@acme%2fui", "[0]" },
+        { only_scope, "GET /@acme%2Fui/1.0.0", "[0]" },
+        { only_scope, "GET /@acme/ui/-/ui-1.0.0.tgz", "[0]" },
+        { only_scope, "GET /@acme-evil%2fui", "denies" },
+        { RULES("{" PATH("exact", "/npm/@acme/ui") "}"), "GET /npm/@acme%2fui", "[0]" },
+        { RULES("{" PATH("regex", "^/@acme/[a-z]+$") "}"), "GET /@acme%2fui", "[0]" },
+        { RULES("{" PATH("exact", "/@acme%2fui") "}"), "GET /@acme%2fui", "[0]" },
+        { RULES("{" SCOPE ",'approval':true}"), "PUT /@acme%2fui", "[0]" },
+        { RULES("{" SCOPE ",'deny':true}"), "GET /@acme%2fui", "denies" },
+        { RULES("{" SCOPE ",'deny':true}"), "GET /@other%2fui", "none" },
+        { RULES("{" SCOPE "},{" PATH("startsWith", "/@") ",'deny':true}"), "GET /@acme%2fui",
+          "[0]" },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++)
+        assert_contains(outcome(cases[i][0], cases[i][1], ""), cases[i][2]);
+}
+
+static void no_other_escaped_slash_passes_for_a_scopes(void **state)
+{
+    static const char *const requests[] = {
+        "GET /@acme%2f..",     "GET /@acme%2f%2e%2e/x", "GET /@acme%2f..%2fx", "GET /@acme%2f",
+        "GET /@acme%2fa%2fb",  "GET /@acme%252fui",     "GET /@acme%5cui",     "GET /@acme%2fui;x",
+        "GET /@acme%2fui/../x", "GET /@ACME%2fui",      "GET /@acme;x%2fui",   "GET /%2f@acme%2fui",
+    };
+    for (size_t i = 0; i < ARRAY_LEN(requests); i++) {
+        const char *result = outcome(RULES("{" SCOPE "},{'deny':true}"), requests[i], "");
+        assert_true(strstr(result, "denies") || strstr(result, "dot segment"));
+    }
+    /* A server that decodes it would see one segment more than the rule allows. */
+    static const char one_segment[] = RULES("{" PATH("regex", "^/u/[^/]+$") "},{'deny':true}");
+    assert_contains(outcome(one_segment, "GET /u/@me", ""), "[0]");
+    assert_contains(outcome(one_segment, "GET /u/@me%2fkeys", ""), "denies");
+}
+
+static void a_rule_that_stops_the_escaped_path_still_does(void **state)
+{
+    static const char *const cases[][2] = {
+        { RULES("{" PATH("regex", "%2F") ",'deny':true},{" SCOPE "}"), "denies" },
+        { RULES("{" SCOPE "},{" PATH("regex", "%2F") ",'deny':true}"), "denies" },
+        { RULES("{" PATH("regex", "^/@acme%2f") ",'deny':true}"), "denies" },
+        { RULES("{" SCOPE "},{" PATH("regex", "^/[^/]+$") ",'approval':true}"), "two ways" },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++)
+        assert_contains(outcome(cases[i][0], "GET /@acme%2fui", ""), cases[i][1]);
+}
+
 static void case_and_a_final_slash_dodge_no_rule(void **state)
 {
     static const char *const policies[] = { ONE_RULE("{'path':{'exact':'/a/b'}}"),
@@ -303,6 +357,9 @@ int main(void)
         cmocka_unit_test(every_hint_admits_what_was_refused),
         cmocka_unit_test(a_narrow_entry_comes_first_and_sheds_no_rule),
         cmocka_unit_test(a_request_with_two_readings_is_refused),
+        cmocka_unit_test(a_rule_for_an_npm_scope_matches_its_escaped_slash),
+        cmocka_unit_test(no_other_escaped_slash_passes_for_a_scopes),
+        cmocka_unit_test(a_rule_that_stops_the_escaped_path_still_does),
         cmocka_unit_test(case_and_a_final_slash_dodge_no_rule),
         cmocka_unit_test(a_key_that_a_pattern_finds_cannot_be_repeated_either),
         cmocka_unit_test(a_rule_for_reading_opens_no_websocket),
