@@ -2,9 +2,8 @@
 #pragma once
 
 #include "gateway/connection.h"
+#include "gateway/inflater.h"
 #include "gateway/websocket.h"
-
-#include <zlib.h>
 
 struct exchange {
     struct http_reader request;
@@ -27,9 +26,8 @@ struct exchange {
         struct http_reader reader;
         bool has_sent_head, is_chunked, closes;
         struct mask mask;
-        bool is_compressed, is_inside_member;
-        z_stream inflater;
-        struct buf compressed;
+        bool is_compressed;
+        struct inflater inflater;
     } response;
 
     struct websocket websocket;

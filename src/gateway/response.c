@@ -5,17 +5,11 @@
 
 #include <inttypes.h>
 
-enum {
-    INFLATE_BYTES = 64 * 1024,
-    /* To zlib, this means a header of either gzip's kind or its own. */
-    ANY_HEADER = 32
-};
-
 static void on_body(void *owner, struct span bytes)
 {
     struct response *response = owner;
     if (response->is_compressed)
-        buf_add_span(&response->compressed, bytes);
+        buf_add_span(&response->inflater.input, bytes);
     else
         mask_add(&response->mask, bytes);
 }
@@ -32,11 +26,9 @@ void response_start(struct guest_connection *connection)
 
 void response_free(struct response *response)
 {
-    if (response->is_compressed)
-        inflateEnd(&response->inflater);
+    inflater_free(&response->inflater);
     http_reader_free(&response->reader);
     mask_free(&response->mask);
-    buf_free(&response->compressed);
 }
 
 /* It was asked not to compress, but a server may have the thing in no other form. */
@@ -50,8 +42,9 @@ static int choose_decoder(struct response *response, struct error *err)
         return 0;
     if (count > 1 || head->status == 206 || !http_name_among(coding, "gzip x-gzip deflate"))
         return fail(err, -ENOTSUP, "it is compressed in a way that hides any secret in it");
-    response->is_compressed = inflateInit2(&response->inflater, MAX_WBITS + ANY_HEADER) == Z_OK;
-    return response->is_compressed ? 0 : fail_memory(err);
+    response->is_compressed = true;
+    response->inflater.may_be_raw = span_is_caseless(coding, "deflate");
+    return 0;
 }
 
 static void add_framing(struct exchange *exchange, struct buf *out)
@@ -116,26 +109,14 @@ static int pass_head(struct guest_connection *connection, struct error *err)
     return 1;
 }
 
-/* One slice at a time, since a few bytes can stand for gigabytes. Returns 1 if it may have more. */
+/* Returns 1 if it may have more. */
 static int decompress(struct response *response, struct error *err)
 {
-    static char plain[INFLATE_BYTES];
-    z_stream *inflater = &response->inflater;
-    if (!response->compressed.len && !response->is_inside_member)
-        return 0;
-    inflater->next_in = (Bytef *)response->compressed.data;
-    inflater->avail_in = (uInt)response->compressed.len;
-    inflater->next_out = (Bytef *)plain;
-    inflater->avail_out = sizeof(plain);
-    int rc = inflate(inflater, Z_SYNC_FLUSH);
-    buf_drop_front(&response->compressed, response->compressed.len - inflater->avail_in);
-    mask_add(&response->mask, (struct span){ plain, sizeof(plain) - inflater->avail_out });
-    response->is_inside_member = rc != Z_STREAM_END;
-    if (rc == Z_STREAM_END)
-        rc = inflateReset(inflater);
-    if (rc != Z_OK && rc != Z_BUF_ERROR)
-        return fail(err, -EBADMSG, "its compression is bad");
-    return rc == Z_OK;
+    struct span plain;
+    int rc = inflater_read(&response->inflater, &plain, err);
+    if (plain.len)
+        mask_add(&response->mask, plain);
+    return rc;
 }
 
 static int send_masked(struct guest_connection *connection, bool is_last, struct error *err)
@@ -143,7 +124,7 @@ static int send_masked(struct guest_connection *connection, bool is_last, struct
     struct response *response = &connection->exchange->response;
     struct span bytes =
         mask_release(&response->mask, is_last ? 0 : mask_undecided(&response->mask));
-    if (response->mask.text.failed || response->compressed.failed)
+    if (response->mask.text.failed)
         return fail_memory(err);
     log_masking(connection, &response->mask);
     side_write_body(&connection->guest, bytes, response->is_chunked, is_last);
@@ -164,8 +145,7 @@ int response_pass(struct guest_connection *connection, struct error *err)
         }
         rc = decompress(response, err);
         if (rc == 0 && reader->is_complete)
-            return response->is_inside_member ? fail(err, -EBADMSG, "it was cut short")
-                                              : send_masked(connection, true, err);
+            return inflater_is_whole(&response->inflater) ? send_masked(connection, true, err) : fail(err, -EBADMSG, "it was cut short");
         if (rc == 0)
             rc = side_read_http(&connection->upstream->side, reader, err);
         if (rc > 0 && response->has_sent_head)

@@ -6,7 +6,6 @@ That is a socket, on which each byte asks for a socket of this network.
 
 import base64
 import contextlib
-import gzip
 import hashlib
 import http.server
 import json
@@ -20,6 +19,7 @@ import sys
 import threading
 import time
 import urllib.parse
+import zlib
 from pathlib import Path
 
 FOLDER = Path(sys.argv[1])
@@ -67,6 +67,12 @@ def frame(first, payload):
     size = len(payload)
     length = bytes([size]) if size < 126 else struct.pack(">BQ", 127, size)
     return bytes([first]) + length + payload
+
+
+def dripped(text):
+    for byte in text:
+        time.sleep(0.003)
+        yield bytes([byte])
 
 
 class Web(http.server.BaseHTTPRequestHandler):
@@ -129,12 +135,7 @@ class Web(http.server.BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = serve
 
     def route_drip(self):
-        def bytes_of(text):
-            for byte in text:
-                time.sleep(0.003)
-                yield bytes([byte])
-
-        self.answer(bytes_of(b"<" + self.token + b">"))
+        self.answer(dripped(b"<" + self.token + b">"))
 
     def route_packed(self):
         """Compresses if it is allowed to, or with `always` whatever it was told."""
@@ -142,8 +143,12 @@ class Web(http.server.BaseHTTPRequestHandler):
         coding = self.options.get("always") or self.headers.get("accept-encoding", "identity")
         if coding == "identity":
             self.answer(body)
-        else:
-            self.answer(gzip.compress(body), content_encoding=coding)
+            return
+        window_bits = {"gzip": 31, "zlib": 15, "raw": -15}[self.options.get("format", "gzip")]
+        packed = zlib.compress(body, int(self.options.get("level", 9)), window_bits)
+        packed = packed[: int(self.options.get("cut", len(packed)))]
+        packed += self.options.get("trailer", "").encode()
+        self.answer(dripped(packed) if "drip" in self.options else packed, content_encoding=coding)
 
     def route_raw(self):
         self.wfile.write(self.options["text"].encode().replace(b"TOKEN", self.token))

@@ -223,6 +223,26 @@ def test_an_echo_is_masked(guest, url):
     assert TOKEN.encode() not in everything
 
 
+@pytest.mark.parametrize(
+    "form", ["zlib", "zlib&drip=1", "gzip", "raw", "raw&drip=1", "raw&level=0", "raw&trailer=1234"]
+)
+def test_deflate_is_unpacked_and_masked_with_any_header_or_none(guest, form):
+    guest.follow({"api.lab.test": [INJECT]})
+    wire = guest.open(API)
+    for zeros in (0, 70000):
+        url = f"{API}/packed?always=deflate&zeros={zeros}&format={form}"
+        response = guest.fetch(url, wire=wire)
+        assert response.text == f"<Bearer {MASKED}>" + "\0" * zeros
+        assert not response.getheader("content-encoding")
+
+
+@pytest.mark.parametrize("damage", ["cut=1", "cut=-2", "trailer=TOOLONG"])
+def test_damaged_deflate_does_not_look_whole(guest, damage):
+    guest.follow({"api.lab.test": [INJECT]})
+    with pytest.raises((GuestError, http.client.IncompleteRead)):
+        guest.fetch(f"{API}/packed?always=deflate&format=raw&{damage}")
+
+
 def test_a_basic_password_is_masked_decoded_too(guest):
     encoded = base64.b64encode(b"git:" + TOKEN.encode()).decode()
     guest.follow({"api.lab.test": [setting(f"Basic {encoded}")]})
