@@ -16,19 +16,26 @@ enum {
 /* The text of each file, with its NUL. A file that cannot be read is one root fewer. */
 static struct buf roots;
 
-static void add_file(int folder_fd, const char *name)
+static void add_text(int fd)
 {
-    auto_close int fd = openat(folder_fd, name, O_RDONLY | O_CLOEXEC);
     auto_buf struct buf text = { 0 };
     struct error ignored;
     /* A distribution's folder repeats its file. */
-    if (fd >= 0 && file_read_fd(fd, name, MAX_ROOTS_BYTES, &text, &ignored) == 0 && text.len &&
+    if (file_read_fd(fd, "roots", MAX_ROOTS_BYTES, &text, &ignored) == 0 && text.len &&
         !memmem(buf_span(&roots).data, roots.len, text.data, text.len))
         buf_add(&roots, text.data, text.len + 1);
 }
 
+static void add_file(int folder_fd, const char *name)
+{
+    auto_close int fd = openat(folder_fd, name, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0)
+        add_text(fd);
+}
+
 void trust_read_roots(void)
 {
+    add_text(STDIN_FILENO);
     add_file(AT_FDCWD, setting(X509_get_default_cert_file_env()) ?: X509_get_default_cert_file());
     auto_free char *folders =
         strdup(setting(X509_get_default_cert_dir_env()) ?: X509_get_default_cert_dir());

@@ -1,4 +1,7 @@
-/* Verifying real servers, by the roots in OpenSSL's default file and folders. */
+/*
+ * Verifying real servers, by the roots in OpenSSL's default file and folders, and by the
+ * operator's, which the supervisor gives as standard input.
+ */
 #pragma once
 
 #include "policy/host.h"

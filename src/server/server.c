@@ -9,6 +9,7 @@
 #include "base/open_files.h"
 #include "base/thread_pool.h"
 #include "base/time.h"
+#include "sandbox/network_authorities.h"
 #include "server/listener.h"
 #include "server/port_proxy.h"
 #include "server/reload.h"
@@ -154,6 +155,12 @@ static int open_service(struct error *err)
         return rc;
 
     rc = toolset_load(server.service, settings->tools, err);
+    if (rc < 0)
+        return rc;
+
+    /* So that the operator hears of a bad file before a tenant does. */
+    auto_buf struct buf authorities = { 0 };
+    rc = network_read_authorities(&authorities, err);
     if (rc < 0)
         return rc;
     return maintenance_claim_home(server.service, err);

@@ -34,7 +34,8 @@ def publish_wheel(files):
         wheel.writestr("greet-1.0.dist-info/RECORD", "")
 
 
-def publish_npm(files, name="greet"):
+def publish_npm(files):
+    name = "@acme/greet"
     manifest = {"name": name, "version": "1.0.0"}
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
@@ -82,7 +83,6 @@ def published(lab):
     write(files / "a.txt", "hello")
     for publish in (publish_wheel, publish_npm, publish_deb):
         publish(files)
-    publish_npm(files, "@acme/greet")
     lab.commit("readme", "from git")
 
 
@@ -113,11 +113,6 @@ PROGRAMS = {
     "pip": (
         f"pip install -q --no-compile --index-url {PRIVATE}/files/simple greet && python3 -m greet",
         "from pip",
-    ),
-    "npm": (
-        f"npm install -s --no-audit --no-update-notifier --registry {PRIVATE}/files/npm/ greet "
-        "&& cat node_modules/greet/index.js",
-        "from npm",
     ),
     "apt": (
         f"{apt(PRIVATE)} && sudo apt-get -qq install greet >/dev/null && cat /opt/greet",

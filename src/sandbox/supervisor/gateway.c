@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "channel/message.h"
 #include "sandbox/network_log.h"
+#include "sandbox/supervisor/authorities.h"
 #include "sandbox/supervisor/egress.h"
 #include "sandbox/vmm/host.h"
 
@@ -210,6 +211,9 @@ static void on_gone(void *owner)
 static int spawn(int egress_fd, struct error *err)
 {
     static const struct peer_handler handler = { on_reports, .on_gone = on_gone };
+    auto_close int authorities_fd = authorities_open(err);
+    if (authorities_fd < 0)
+        return authorities_fd;
     int ends[2];
     if ((gateway.errors_fd = memfd_create("errors", MFD_CLOEXEC)) < 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
@@ -222,7 +226,8 @@ static int spawn(int egress_fd, struct error *err)
         if (setting(passed[i]))
             words_add(&environment, "%s=%s", passed[i], setting(passed[i]));
     int fds[GATEWAY_FD_COUNT] = {
-        -1, -1, gateway.errors_fd, [GATEWAY_CONTROL] = their_fd, [GATEWAY_EGRESS] = egress_fd
+        authorities_fd, -1,
+        gateway.errors_fd, [GATEWAY_CONTROL] = their_fd, [GATEWAY_EGRESS] = egress_fd
     };
     char *argv[] = { "cordon-gateway", (char *)supervisor.id, NULL };
     struct launch launch = { NULL, argv, words_finish(&environment), fds, ARRAY_LEN(fds), SIGKILL };

@@ -1,4 +1,5 @@
 /* Replacing the policy. A gateway that does not confirm a new one is not left with the old. */
+#include "sandbox/supervisor/authorities.h"
 #include "sandbox/supervisor/egress.h"
 #include "sandbox/vmm/host.h"
 
@@ -66,7 +67,12 @@ bool policy_change_on_applied(struct reader *in)
     guest_trusts_gateway = true;
     if (supervisor.is_paused)
         guest_wake();
-    guest_ask(REQUEST_TRUST, in->rest, on_trusted, NULL);
+    /* The operator's too, since the guest itself verifies a server that has no rules. */
+    auto_buf struct buf certificates = { 0 };
+    buf_add_span(&certificates, in->rest);
+    buf_add_span(&certificates, authorities_text());
+    guest_ask(REQUEST_TRUST, certificates.failed ? in->rest : buf_span(&certificates), on_trusted,
+              NULL);
     return true;
 }
 
@@ -104,8 +110,14 @@ static int begin(const struct policy_order *order, struct span folder, struct sp
     if (context->environment.failed || !(context->folder = span_copy(folder)))
         return fail_memory(err);
     int rc = policy_parse_under(order->text, order->ceiling, &context->policy, err);
+    if (rc < 0)
+        return rc;
     /* A gateway that starts later denies all by itself. */
-    if (rc < 0 || (policy_allows_nothing(context->policy) && !egress.has_started_gateway))
+    if (policy_allows_nothing(context->policy))
+        return egress.has_started_gateway ? gateway_start(err) : 0;
+
+    rc = authorities_check(err);
+    if (rc < 0)
         return rc;
     return gateway_start(err);
 }
