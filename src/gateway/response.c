@@ -145,7 +145,8 @@ int response_pass(struct guest_connection *connection, struct error *err)
         }
         rc = decompress(response, err);
         if (rc == 0 && reader->is_complete)
-            return inflater_is_whole(&response->inflater) ? send_masked(connection, true, err) : fail(err, -EBADMSG, "it was cut short");
+            return inflater_is_whole(&response->inflater) ? send_masked(connection, true, err)
+                                                          : fail(err, -EBADMSG, "it was cut short");
         if (rc == 0)
             rc = side_read_http(&connection->upstream->side, reader, err);
         if (rc > 0 && response->has_sent_head)

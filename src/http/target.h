@@ -38,7 +38,8 @@ struct http_request {
     bool has_plain_path;     /* path_read() took it. */
     bool opens_websocket;
     struct buf paths[READING_COUNT];
-    /* The strict path with the slash after an npm scope as "/" and as "%2f". Empty if it has none. */
+    /* The strict path with the slash after an npm scope as "/" and as "%2f". Empty if it has none.
+     */
     struct buf scope_unescaped, scope_lower_case;
     struct buf parameters; /* Decoded, as struct http_field. */
     struct buf decoded;

@@ -188,7 +188,8 @@ static int match_rule(struct matching *matching, const struct rule *rule)
         has_method |= match_method(matching, method);
     if (!has_method)
         return 0;
-    int rc = matcher_test(&rule->path, matching->reading, buf_span(matching->path), &matching->budget);
+    int rc =
+        matcher_test(&rule->path, matching->reading, buf_span(matching->path), &matching->budget);
     if (rc > 0)
         rc = match_pairs(matching, &rule->query, &request->parameters);
     return rc > 0 ? match_pairs(matching, &rule->headers, &request->head->fields) : rc;

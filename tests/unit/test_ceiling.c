@@ -74,8 +74,7 @@ static const char *outcome_of(const char *head, const char *own, const char *cei
     auto_with(http_reader_free) struct http_reader reader = { 0 };
     auto_with(http_request_free) struct http_request request = { 0 };
     struct destination to = destination_of("a.test", 443, PUBLIC);
-    assert_true(http_feed(&reader, HTTP_A_REQUEST,
-                          span_of(head), 99, NULL) > 0);
+    assert_true(http_feed(&reader, HTTP_A_REQUEST, span_of(head), 99, NULL) > 0);
     assert_int_equal(http_request_read(&request, &reader.head, &(struct error){ 0 }), 0);
     struct verdict verdict = decide(policy, &to, &request);
     snprintf(result, sizeof(result), "%s%s",

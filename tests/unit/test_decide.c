@@ -263,9 +263,10 @@ static void a_rule_for_an_npm_scope_matches_its_escaped_slash(void **state)
 static void no_other_escaped_slash_passes_for_a_scopes(void **state)
 {
     static const char *const requests[] = {
-        "GET /@acme%2f..",     "GET /@acme%2f%2e%2e/x", "GET /@acme%2f..%2fx", "GET /@acme%2f",
-        "GET /@acme%2fa%2fb",  "GET /@acme%252fui",     "GET /@acme%5cui",     "GET /@acme%2fui;x",
-        "GET /@acme%2fui/../x", "GET /@ACME%2fui",      "GET /@acme;x%2fui",   "GET /%2f@acme%2fui",
+        "GET /@acme%2f..", "GET /@acme%2f%2e%2e/x", "GET /@acme%2f..%2fx",
+        "GET /@acme%2f",   "GET /@acme%2fa%2fb",    "GET /@acme%252fui",
+        "GET /@acme%5cui", "GET /@acme%2fui;x",     "GET /@acme%2fui/../x",
+        "GET /@ACME%2fui", "GET /@acme;x%2fui",     "GET /%2f@acme%2fui",
     };
     for (size_t i = 0; i < ARRAY_LEN(requests); i++) {
         const char *result = outcome(RULES("{" SCOPE "},{'deny':true}"), requests[i], "");
