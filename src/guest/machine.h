@@ -22,6 +22,9 @@ int machine_set_clock(uint64_t wall_us, struct error *err);
 /* Makes the root an overlay of the disk on the image, or without an image the disk itself. */
 int root_mount(bool has_image, struct error *err);
 
+/* Creates the folder if it is missing. False unless it is now a folder that would hide nothing. */
+bool root_make_mount_point(const char *path);
+
 /* Gives free space back to the host, and leaves the disk whole and unchanging until root_thaw(). */
 int root_freeze(struct error *err);
 void root_thaw(void);

@@ -1,14 +1,26 @@
 /* The guest's pid 1. It is no guard: the host assumes that it has been replaced. */
 #include "guest/machine.h"
+#include "guest/modules.h"
 #include "protocol/agent.h"
 
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 
-int main(void)
+static int load_module(char **argv)
 {
     struct error err;
+    if (modules_load(argv, &err) == 0)
+        return 0;
+    fprintf(stderr, "modprobe: %s\n", err.message);
+    return 1;
+}
+
+int main(int argc, char **argv)
+{
+    struct error err;
+    if (modules_is_loader(argc, argv))
+        return load_module(argv);
     if (getpid() != 1) {
         fputs("cordon-agent runs only as the first process of a guest\n", stderr);
         return 2;

@@ -7,14 +7,23 @@
 
 #include <event2/event.h>
 
+#define GUEST_ADDRESS_V6                                                                           \
+    {                                                                                              \
+        0xfd, 0x00, 0xc0, 0xd0, [15] = 1                                                           \
+    }
+
 enum {
-    /* On loopback, for TCP and for DNS over UDP. Nothing listens on the next. */
+    /* On loopback and the guest's address, for TCP and for DNS over UDP. Nothing listens on the
+     * next. */
     RELAY_PORT = 15001,
     DEAD_END_PORT
 };
 
 /* redirect.c: routes all that would leave the guest to the relay. It needs no disk. */
 int redirect_install(struct error *err);
+
+/* The same for what comes from a container's network. It needs modules that load on demand. */
+int redirect_containers(struct error *err);
 
 /* relay.c: carries that to the gateway. Nothing is sent until a program asks. */
 int relay_start(struct event_base *loop, struct error *err);

@@ -6,6 +6,11 @@
  *       oif dummy0 udp dport 53 redirect to :15001
  *       oif dummy0 meta l4proto udp redirect to :15002 } }
  *
+ * A container's packets do not pass that hook. For them, the chain "in" has the same three rules:
+ *
+ *   chain in { type nat hook prerouting priority -100
+ *       meta pkttype host fib daddr oif dummy0 meta l4proto tcp dnat to 198.18.0.1:15001 … }
+ *
  * This is no guard. Without it, packets go to the dummy, which drops them.
  */
 #include "guest/machine.h"
@@ -16,16 +21,29 @@
 #include <net/if.h>
 #include <netinet/in.h>
 
+#include <linux/if_packet.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/rtnetlink.h>
 
 #define TABLE "relay"
-#define CHAIN "out"
+#define DEVICE "dummy0"
 
 enum {
     NAT_PRIORITY = -100
+};
+
+static const uint8_t address_v6[16] = GUEST_ADDRESS_V6;
+
+static const struct diversion {
+    uint8_t protocol;
+    uint16_t from_port, to_port;
+} diversions[] = {
+    { IPPROTO_TCP, 0, RELAY_PORT },
+    { IPPROTO_UDP, DNS_PORT, RELAY_PORT },
+    /* So that a program that tries QUIC is told at once, and goes on to TCP. */
+    { IPPROTO_UDP, 0, DEAD_END_PORT },
 };
 
 static void add_route(struct buf *out, uint32_t device, uint8_t family, const void *address,
@@ -45,12 +63,11 @@ static void add_route(struct buf *out, uint32_t device, uint8_t family, const vo
 
 static int route_to(uint32_t device)
 {
-    static const uint8_t v6[16] = { 0xfd, 0x00, 0xc0, 0xd0, [15] = 1 };
     auto_buf struct buf messages = { 0 };
     struct ifinfomsg link = { .ifi_index = (int)device, .ifi_flags = IFF_UP, .ifi_change = IFF_UP };
     netlink_end(&messages, netlink_begin(&messages, RTM_NEWLINK, 0, &link, sizeof(link)));
     add_route(&messages, device, AF_INET, &(uint32_t){ htonl(GUEST_ADDRESS) }, sizeof(uint32_t));
-    add_route(&messages, device, AF_INET6, v6, sizeof(v6));
+    add_route(&messages, device, AF_INET6, address_v6, sizeof(address_v6));
     return netlink_send(NETLINK_ROUTE, &messages);
 }
 
@@ -111,36 +128,83 @@ static void add_meta_test(struct buf *out, uint32_t key, const void *value, size
     add_comparison(out, value, len);
 }
 
-static void add_rule(struct buf *out, uint32_t device, uint8_t protocol, uint16_t from_port,
-                     uint16_t to_port)
+static void add_value(struct buf *out, uint32_t to_register, const void *value, size_t len)
 {
-    size_t start = begin_object(out, NFT_MSG_NEWRULE);
-    netlink_add_text(out, NFTA_RULE_TABLE, TABLE);
-    netlink_add_text(out, NFTA_RULE_CHAIN, CHAIN);
-    size_t list = netlink_nest(out, NFTA_RULE_EXPRESSIONS);
-    add_meta_test(out, NFT_META_OIF, &device, sizeof(device));
-    add_meta_test(out, NFT_META_L4PROTO, &protocol, sizeof(protocol));
-    if (from_port) {
+    add_expression(out, (struct expression){ "immediate",
+                                             { { NFTA_IMMEDIATE_DREG, to_register } },
+                                             NFTA_IMMEDIATE_DATA,
+                                             value,
+                                             len });
+}
+
+/* Tests the protocol and the port, and leaves the new port in the first register. */
+static void add_diversion(struct buf *out, const struct diversion *diversion)
+{
+    add_meta_test(out, NFT_META_L4PROTO, &diversion->protocol, sizeof(diversion->protocol));
+    if (diversion->from_port) {
         add_expression(out,
                        (struct expression){ "payload",
                                             { { NFTA_PAYLOAD_DREG, NFT_REG_1 },
                                               { NFTA_PAYLOAD_BASE, NFT_PAYLOAD_TRANSPORT_HEADER },
                                               { NFTA_PAYLOAD_OFFSET, sizeof(uint16_t) },
                                               { NFTA_PAYLOAD_LEN, sizeof(uint16_t) } } });
-        add_comparison(out, &(uint16_t){ htons(from_port) }, sizeof(uint16_t));
+        add_comparison(out, &(uint16_t){ htons(diversion->from_port) }, sizeof(uint16_t));
     }
-    add_expression(out, (struct expression){ "immediate",
-                                             { { NFTA_IMMEDIATE_DREG, NFT_REG_1 } },
-                                             NFTA_IMMEDIATE_DATA,
-                                             &(uint16_t){ htons(to_port) },
-                                             sizeof(uint16_t) });
+    add_value(out, NFT_REG_1, &(uint16_t){ htons(diversion->to_port) }, sizeof(uint16_t));
+}
+
+static void add_own_traffic(struct buf *out, uint32_t device, const struct diversion *diversion)
+{
+    add_meta_test(out, NFT_META_OIF, &device, sizeof(device));
+    add_diversion(out, diversion);
     add_expression(out,
                    (struct expression){ "redir", { { NFTA_REDIR_REG_PROTO_MIN, NFT_REG_1 } } });
+}
+
+/* It passes over a packet of the other family. */
+static void add_translation(struct buf *out, uint32_t family, const void *address, size_t len)
+{
+    add_value(out, NFT_REG_2, address, len);
+    add_expression(out, (struct expression){ "nat",
+                                             { { NFTA_NAT_TYPE, NFT_NAT_DNAT },
+                                               { NFTA_NAT_FAMILY, family },
+                                               { NFTA_NAT_REG_ADDR_MIN, NFT_REG_2 },
+                                               { NFTA_NAT_REG_PROTO_MIN, NFT_REG_1 } } });
+}
+
+static void add_containers_traffic(struct buf *out, uint32_t device,
+                                   const struct diversion *diversion)
+{
+    add_meta_test(out, NFT_META_PKTTYPE, &(uint8_t){ PACKET_HOST }, sizeof(uint8_t));
+    add_expression(out, (struct expression){ "fib",
+                                             { { NFTA_FIB_DREG, NFT_REG_1 },
+                                               { NFTA_FIB_RESULT, NFT_FIB_RESULT_OIF },
+                                               { NFTA_FIB_FLAGS, NFTA_FIB_F_DADDR } } });
+    add_comparison(out, &device, sizeof(device));
+    add_diversion(out, diversion);
+    add_translation(out, NFPROTO_IPV4, &(uint32_t){ htonl(GUEST_ADDRESS) }, sizeof(uint32_t));
+    add_translation(out, NFPROTO_IPV6, address_v6, sizeof(address_v6));
+}
+
+struct chain {
+    const char *name;
+    uint32_t hook;
+    void (*add_expressions)(struct buf *out, uint32_t device, const struct diversion *diversion);
+};
+
+static void add_rule(struct buf *out, const struct chain *chain, uint32_t device,
+                     const struct diversion *diversion)
+{
+    size_t start = begin_object(out, NFT_MSG_NEWRULE);
+    netlink_add_text(out, NFTA_RULE_TABLE, TABLE);
+    netlink_add_text(out, NFTA_RULE_CHAIN, chain->name);
+    size_t list = netlink_nest(out, NFTA_RULE_EXPRESSIONS);
+    chain->add_expressions(out, device, diversion);
     netlink_unnest(out, list);
     netlink_end(out, start);
 }
 
-static int redirect_from(uint32_t device)
+static int install_chain(const struct chain *chain, uint32_t device)
 {
     auto_buf struct buf out = { 0 };
     add_batch_mark(&out, NFNL_MSG_BATCH_BEGIN);
@@ -150,31 +214,38 @@ static int redirect_from(uint32_t device)
 
     start = begin_object(&out, NFT_MSG_NEWCHAIN);
     netlink_add_text(&out, NFTA_CHAIN_TABLE, TABLE);
-    netlink_add_text(&out, NFTA_CHAIN_NAME, CHAIN);
+    netlink_add_text(&out, NFTA_CHAIN_NAME, chain->name);
     netlink_add_text(&out, NFTA_CHAIN_TYPE, "nat");
     size_t hook = netlink_nest(&out, NFTA_CHAIN_HOOK);
-    netlink_add_big_u32(&out, NFTA_HOOK_HOOKNUM, NF_INET_LOCAL_OUT);
+    netlink_add_big_u32(&out, NFTA_HOOK_HOOKNUM, chain->hook);
     netlink_add_big_u32(&out, NFTA_HOOK_PRIORITY, (uint32_t)NAT_PRIORITY);
     netlink_unnest(&out, hook);
     netlink_end(&out, start);
 
-    add_rule(&out, device, IPPROTO_TCP, 0, RELAY_PORT);
-    add_rule(&out, device, IPPROTO_UDP, DNS_PORT, RELAY_PORT);
-    /* So that a program that tries QUIC is told at once, and goes on to TCP. */
-    add_rule(&out, device, IPPROTO_UDP, 0, DEAD_END_PORT);
+    for (size_t i = 0; i < ARRAY_LEN(diversions); i++)
+        add_rule(&out, chain, device, &diversions[i]);
     add_batch_mark(&out, NFNL_MSG_BATCH_END);
     return netlink_send(NETLINK_NETFILTER, &out);
 }
 
 int redirect_install(struct error *err)
 {
+    static const struct chain chain = { "out", NF_INET_LOCAL_OUT, add_own_traffic };
     int rc = machine_load_modules("/modules/network", err);
     if (rc < 0)
         return rc;
-    uint32_t device = if_nametoindex("dummy0");
+    uint32_t device = if_nametoindex(DEVICE);
     rc = device ? route_to(device) : -errno;
     if (rc < 0)
         return fail_errno(err, rc, "set the default route");
-    rc = redirect_from(device);
+    rc = install_chain(&chain, device);
     return rc < 0 ? fail_errno(err, rc, "redirect connections to the relay") : 0;
+}
+
+int redirect_containers(struct error *err)
+{
+    static const struct chain chain = { "in", NF_INET_PRE_ROUTING, add_containers_traffic };
+    uint32_t device = if_nametoindex(DEVICE);
+    int rc = device ? install_chain(&chain, device) : -errno;
+    return rc < 0 ? fail_errno(err, rc, "redirect containers' connections to the relay") : 0;
 }

@@ -24,7 +24,7 @@ union endpoint {
 static struct {
     struct event_base *loop;
     struct port port;
-    struct event *listeners[4];
+    struct event *listeners[8];
     struct channel *channel;
     struct channel_link *link;
     size_t stream_count;
@@ -154,8 +154,11 @@ static bool find_destination(int fd, int family, union endpoint *out)
     if (getsockopt(fd, family == AF_INET ? SOL_IP : SOL_IPV6, ORIGINAL_DESTINATION, out, &len) < 0)
         return false;
     /* One that was made to the relay's own port was going nowhere else. */
-    return family == AF_INET ? out->v4.sin_addr.s_addr != htonl(INADDR_LOOPBACK)
-                             : !IN6_IS_ADDR_LOOPBACK(&out->v6.sin6_addr);
+    union endpoint own = { 0 };
+    if (getsockname(fd, &own.any, &len) < 0)
+        return false;
+    return family == AF_INET ? out->v4.sin_addr.s_addr != own.v4.sin_addr.s_addr
+                             : !IN6_ARE_ADDR_EQUAL(&out->v6.sin6_addr, &own.v6.sin6_addr);
 }
 
 static void on_connection(int listen_fd, short events, void *data)
@@ -255,6 +258,9 @@ static int start_listening(void)
     const union endpoint addresses[] = {
         { .v4 = { AF_INET, htons(RELAY_PORT), { htonl(INADDR_LOOPBACK) } } },
         { .v6 = { AF_INET6, htons(RELAY_PORT), .sin6_addr = IN6ADDR_LOOPBACK_INIT } },
+        /* For containers, which have a loopback of their own. */
+        { .v4 = { AF_INET, htons(RELAY_PORT), { htonl(GUEST_ADDRESS) } } },
+        { .v6 = { AF_INET6, htons(RELAY_PORT), .sin6_addr.s6_addr = GUEST_ADDRESS_V6 } },
     };
     for (size_t i = 0; i < ARRAY_LEN(relay.listeners); i++) {
         struct event **listener = &relay.listeners[i];

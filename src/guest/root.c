@@ -1,5 +1,8 @@
 /* Mounts and freezes the guest's root file system. */
+#include "base/folder.h"
 #include "guest/machine.h"
+#include "guest/vercel_folder.h"
+#include "protocol/agent.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -12,6 +15,8 @@
 /* The host attaches them in this order. */
 #define IMAGE_DEVICE "/dev/vda"
 #define DISK_DEVICE "/dev/vdb"
+
+#define DOCKER_FOLDER "/var/lib/docker"
 
 /* No path leads to the disk's own file system once the overlay is the root. */
 static int disk_fd = -1;
@@ -36,6 +41,29 @@ static int mount_overlay(struct error *err)
     return rc < 0 ? fail_errno(err, rc, "its disk does not mount over its image") : 0;
 }
 
+bool root_make_mount_point(const char *path)
+{
+    if (mkdir(path, 0755) == 0)
+        return true;
+    if (errno == ENOENT)
+        return folder_create_parents(path, 0755) == 0 && mkdir(path, 0755) == 0;
+    struct stat info;
+    if (lstat(path, &info) < 0 || !S_ISDIR(info.st_mode))
+        return false;
+    auto_listing DIR *listing = folder_list(AT_FDCWD, path);
+    return listing && !folder_next(listing);
+}
+
+/* Docker's storage driver is an overlay, which cannot keep its files on another overlay. */
+static void mount_docker_storage(void)
+{
+    if (!root_make_mount_point(DOCKER_FOLDER))
+        return;
+    mkdirat(disk_fd, "docker", 0710);
+    auto_close int tree_fd = open_tree(disk_fd, "docker", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    move_mount(tree_fd, "", AT_FDCWD, DOCKER_FOLDER, MOVE_MOUNT_F_EMPTY_PATH);
+}
+
 int root_mount(bool has_image, struct error *err)
 {
     const char *disk = has_image ? "/disk" : "/new";
@@ -57,6 +85,17 @@ int root_mount(bool has_image, struct error *err)
     }
     if (chdir("/new") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
         return fail_errno(err, -errno, "enter its root");
+    /* So that what is mounted in the workspace appears under both of its names. */
+    if (mount(NULL, "/", NULL, MS_SHARED, NULL) < 0)
+        return fail_errno(err, -errno, "share its root's mounts");
+
+    /* An image that is still to be unpacked may bring either folder. */
+    if (has_image || access(GUEST_WORKSPACE, F_OK) == 0)
+        vercel_folder_mount();
+    if (has_image) {
+        vercel_folder_follow();
+        mount_docker_storage();
+    }
     return 0;
 }
 
