@@ -3,7 +3,7 @@
 import tarfile
 
 import pytest
-from test_images import own, root_tarball  # noqa: F401
+from test_images import root_tarball
 
 IS_REAL = "test -d /vercel/sandbox && ! test -L /vercel/sandbox"
 
@@ -32,7 +32,7 @@ def test_both_names_of_the_workspace_have_the_same_files(cordon):
     ],
     ids=["nothing", "a link", "files of its own"],
 )
-def test_any_image_gets_the_folder_and_loses_no_file(own, entry, found):  # noqa: F811
+def test_any_image_gets_the_folder_and_loses_no_file(own, entry, found):
     stored = ("var/lib/docker/stored", b"", {})
     own.ok("image", "import", "tiny", "-", stdin=root_tarball(entry, stored))
     script = f"{IS_REAL} && : >new && echo /vercel/sandbox/* /var/lib/docker/*"
@@ -47,7 +47,7 @@ def test_dockers_folder_is_on_the_disk_itself(cordon):
     assert box.sh("ls /var/lib/docker", "--user", "root") == "kept"
 
 
-def test_a_module_is_loaded_at_its_first_use_whatever_the_image(own):  # noqa: F811
+def test_a_module_is_loaded_at_its_first_use_whatever_the_image(own):
     own.ok("image", "import", "tiny", "-", stdin=root_tarball())
     loaded = "for m in fuse tun bridge; do test -d /sys/module/$m && printf $m,; done; echo ."
     script = f"{loaded}; : </dev/fuse; {loaded}; : </dev/net/tun; {loaded}"
