@@ -135,7 +135,7 @@ int disk_report_bad(const struct context *context, const struct sandbox_row *row
 int sandbox_create(const struct context *context, const struct sandbox_spec *spec, bool is_scratch,
                    struct sandbox *out, struct error *err);
 
-/* ---- lifecycle.c. All of these need the lock. ----------------------------------------------- */
+/* ---- starting.c. All of these need the lock. ------------------------------------------------ */
 
 /* Stores its row, with a session that is to start, if the quotas have room for that. */
 int session_admit(const struct context *context, struct sandbox *sandbox, bool is_new,
@@ -151,6 +151,11 @@ int session_begin(const struct context *context, struct sandbox *sandbox, const 
 /* Stores a running session's timeout and routes, under its sandbox's epoch. */
 int session_save(const struct context *context, struct sandbox *sandbox, struct error *err);
 
+/* Returns 1 if it was not running. */
+int sandbox_start(const struct context *context, struct sandbox *sandbox, struct error *err);
+
+/* ---- stopping.c. All of these need the lock. ------------------------------------------------ */
+
 /* ERR_FILES_LOST if it has stopped, now or earlier, without writing all of its files. */
 int sandbox_stop_machine(const struct context *context, const struct sandbox_row *row,
                          struct error *err);
@@ -158,9 +163,6 @@ int sandbox_stop_machine(const struct context *context, const struct sandbox_row
 /* The same for a disk that is to go. */
 int sandbox_abandon_machine(const struct context *context, const struct sandbox_row *row,
                             struct error *err);
-
-/* Returns 1 if it was not running. */
-int sandbox_start(const struct context *context, struct sandbox *sandbox, struct error *err);
 
 /*
  * Returns 1 for a stop by an upgrade or a suspension, and for a restart that failed. Its owner did
