@@ -43,6 +43,8 @@ sdk/node/dist/index.js: sdk/node/src/index.ts $(shell find sdk/node/src) sdk/nod
 	@$(with_node) tsc -p sdk/node >&2
 	@$(with_node) tsc -p sdk/node/src/ai --noCheck >&2
 	@$(with_node) $(bundle) sdk/node/src/ai/index.ts --tsconfig=sdk/node/tsconfig.json --outfile=$(@D)/ai.js
+	@$(with_node) $(bundle) sdk/node/src/vercel/index.ts --outfile=$(@D)/vercel.js
+	@$(with_node) $(bundle) sdk/node/src/vercel/loader.ts --outfile=$(@D)/vercel-loader.js
 	@$(with_node) $(bundle) $< --outfile=$@
 
 sdk/node/native/cordon.node: build/cordon.node build/cordon-worker

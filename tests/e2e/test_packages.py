@@ -145,6 +145,21 @@ def test_the_packages_need_only_libc_and_name_no_path_of_this_machine(hosts):
         assert str(ROOT).encode() not in module.read_bytes()
 
 
+def test_the_tarball_has_the_hook_for_vercels_clients(hosts, tmp_path):
+    node, program = hosts["node"][:2]
+    client = tmp_path / "client"
+    (client / "dist").mkdir(parents=True)
+    (client / "package.json").write_text('{"name": "@vercel/sandbox", "type": "module"}')
+    (client / "dist/session.js").write_text(
+        "export class Session { routes = [{ port: 80, url: 'http://ours' }]; domain() {} }"
+    )
+    source = (
+        f"import('{client}/dist/session.js').then(m => console.log(new m.Session().domain(80)))"
+    )
+    words = ["--import", "@cordon/sdk/vercel", "--eval", source]
+    assert output_of(node, *words, cwd=program.parent) == "http://ours\n"
+
+
 def test_a_typed_program_compiles_against_the_tarball(hosts):
     folder = hosts["node"][1].parent
     shutil.copy(ROOT / "tests/programs/uses_sdk.mts", folder)

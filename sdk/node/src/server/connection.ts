@@ -1,6 +1,7 @@
 import type { ServerOptions } from "./types.js";
 
 const VERCEL_BASES = ["https://api.vercel.com/", "https://vercel.com/api/"];
+const MAX_REDIRECTS = 20;
 
 /** The server has refused a request. */
 export class ServerError extends Error {
@@ -17,11 +18,41 @@ export class ServerError extends Error {
   }
 }
 
-export function settle(options: ServerOptions): { base: string; key: string; fetch: typeof fetch } {
+interface Connection {
+  base: string;
+  key: string;
+  fetch: typeof fetch;
+}
+
+/** It ends with a slash. */
+export function serverUrl(options: ServerOptions): URL {
+  const url = new URL(options.url ?? (process.env.CORDON_URL || "http://127.0.0.1:7070"));
+  return new URL(url.href.replace(/\/*$/, "/"));
+}
+
+export function settle(options: ServerOptions): Connection {
   const key = (options.key ?? process.env.CORDON_KEY)?.trim();
   if (!key) throw new TypeError("Give a key, or set CORDON_KEY: `cordon key create` makes one.");
-  const url = new URL(options.url ?? (process.env.CORDON_URL || "http://127.0.0.1:7070"));
-  return { base: url.href.replace(/\/*$/, "/"), key, fetch: options.fetch ?? fetch };
+  return { base: serverUrl(options).href, key, fetch: options.fetch ?? fetch };
+}
+
+/** Follows only the redirects with which the server prolongs a wait: those to the same route. */
+export async function fetchWithinServer(
+  server: Connection,
+  target: string,
+  init?: RequestInit,
+): Promise<Response> {
+  let url = server.base + target;
+  for (let count = 0; count <= MAX_REDIRECTS; count++) {
+    const response = await server.fetch(url, { ...init, redirect: "manual" });
+    const location = response.headers.get("location");
+    if (location === null || response.status < 300 || response.status > 399) return response;
+
+    await response.body?.cancel();
+    if (response.status !== 307 || !location.startsWith("?")) break;
+    url = new URL(location, url).href;
+  }
+  throw new TypeError(`${server.base} has redirected a request: give the server's own address.`);
 }
 
 /**
@@ -43,7 +74,7 @@ export function vercelOptions(options: ServerOptions = {}): {
       const url = String(input);
       const theirs = VERCEL_BASES.find((base) => url.startsWith(base));
       if (!theirs) throw new TypeError(`This fetch is only for the sandbox API, not for ${url}`);
-      return server.fetch(server.base + url.slice(theirs.length), { ...init, redirect: "error" });
+      return fetchWithinServer(server, url.slice(theirs.length), init);
     },
   };
 }
