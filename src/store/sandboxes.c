@@ -35,6 +35,7 @@ static const struct record_table sandboxes = {
         NUMBER(sandbox_row, kept_expiry_ms),
         NUMBER(sandbox_row, evicts),
         NUMBER(sandbox_row, is_persistent),
+        NUMBER(sandbox_row, is_disposable),
         NUMBER(sandbox_row, needs_restore),
         NUMBER(sandbox_row, is_active),
         NUMBER(sandbox_row, stored_bytes),
@@ -193,6 +194,13 @@ int sandbox_rows_list_active(struct cordon_store *store, const char *tenant, str
 {
     return records_select(store, &sandboxes, out, err, "WHERE is_active AND ? IN ('', tenant)", "t",
                           span_of(tenant));
+}
+
+int sandbox_rows_list_disposable(struct cordon_store *store, struct buf *out, struct error *err)
+{
+    const char *filter = "INDEXED BY sandboxes_disposable WHERE is_disposable AND NOT is_active"
+                         " AND tenant IN (SELECT name FROM tenants WHERE NOT suspended_ms)";
+    return records_select(store, &sandboxes, out, err, filter, "");
 }
 
 int sandbox_row_read_policy(struct cordon_store *store, const char *id, struct buf *out,

@@ -40,6 +40,7 @@ struct sandbox_row {
     /* For its snapshots. Zero is no expiry, and no count. */
     uint64_t expiry_ms, keep_count, kept_expiry_ms, evicts;
     uint64_t is_persistent;
+    uint64_t is_disposable; /* It is removed once it has stopped. */
 
     uint64_t needs_restore; /* Its next start is from its current snapshot. */
     uint64_t is_active;     /* From the admission of a start until the clean-up after its stop. */
@@ -104,6 +105,9 @@ int sandbox_rows_list_ids(struct cordon_store *store, const char *tenant, struct
 /* Those of one tenant, or with NULL all. */
 int sandbox_rows_list_active(struct cordon_store *store, const char *tenant, struct buf *out,
                              struct error *err);
+
+/* The disposable ones that have stopped, unless their tenant is suspended. */
+int sandbox_rows_list_disposable(struct cordon_store *store, struct buf *out, struct error *err);
 
 /* Each is sealed, or empty. Set one in the same transaction as a sandbox_row_update(). */
 int sandbox_row_read_policy(struct cordon_store *store, const char *id, struct buf *out,

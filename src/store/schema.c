@@ -329,7 +329,12 @@ const char *const migrations[SCHEMA_VERSION] = {
 
     "CREATE TABLE restores (restored_ms INTEGER PRIMARY KEY, backup_ms INTEGER NOT NULL) STRICT;"
     "CREATE TABLE restored_runs (run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,"
-    "  restored_ms INTEGER NOT NULL) STRICT;",
+    "  restored_ms INTEGER NOT NULL) STRICT;"
+
+    "ALTER TABLE sessions ADD COLUMN image_name TEXT;"
+    "UPDATE sessions SET image_name = (SELECT image_name FROM sandboxes WHERE id = sandbox);"
+    "ALTER TABLE sandboxes ADD COLUMN is_disposable INTEGER NOT NULL DEFAULT 0;"
+    "CREATE INDEX sandboxes_disposable ON sandboxes (id) WHERE is_disposable AND NOT is_active;",
 };
 
 /* A handle is a prefix and then, in base64, its ledger's id, a count and a signature. */

@@ -7,7 +7,8 @@
 struct session_row {
     char id[OBJECT_ID_SIZE], tenant[NAME_SIZE];
     char sandbox[NAME_SIZE], sandbox_name[SANDBOX_NAME_SIZE];
-    char snapshot[ID_SIZE];  /* That it started from. */
+    char image_name[IMAGE_NAME_SIZE]; /* Once it has started. */
+    char snapshot[ID_SIZE];           /* That it started from. */
     char routes[PORTS_SIZE]; /* "GUEST:HOST " for each port that is on the host's loopback. */
     char stop_reason[sizeof(struct error)];
     uint64_t vcpus, memory_bytes, timeout_ms;
@@ -20,7 +21,7 @@ struct session_row {
 
 int session_row_add(struct cordon_store *store, const struct session_row *row, struct error *err);
 
-/* Stores its start, its timeout and its routes. ERR_NOT_RUNNING if it has stopped. */
+/* Stores its start, image, timeout and routes. ERR_NOT_RUNNING if it has stopped. */
 int session_row_update(struct cordon_store *store, const struct session_row *row,
                        struct error *err);
 

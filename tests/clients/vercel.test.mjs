@@ -48,6 +48,24 @@ test("commands: waiting", async () => {
   await assert.rejects(sandbox.runCommand("nothing"), status(400, /cannot run nothing/));
 });
 
+test("commands: sudo", async () => {
+  const variables = async (sudo) => {
+    const done = await sandbox.runCommand({ cmd: "env", args: ["-u", "x"], sudo });
+    const lines = (await done.stdout()).trim().split("\n");
+    return Object.fromEntries(lines.map((line) => line.split(/=(.*)/)));
+  };
+  const [usual, root] = [await variables(false), await variables(true)];
+  assert.deepEqual(
+    [root.HOME, root.USER, root.PATH, root.A, root.SUDO_COMMAND],
+    ["/root", "root", usual.PATH, "sandbox's", "env -u x"],
+  );
+  assert.equal(
+    [root.SUDO_USER, root.SUDO_UID, root.SUDO_GID].join("\n"),
+    await sh(sandbox, "id -un; id -u; id -g"),
+  );
+  assert.equal(usual.SUDO_USER, undefined);
+});
+
 test("commands: detached, with logs, stdin and kill", async () => {
   const cat = await sandbox.runCommand({ cmd: "cat", detached: true, stdin: true });
   const logs = cat.logs();
@@ -236,7 +254,7 @@ test("git and tarball sources", async () => {
   };
   const cloned = await Sandbox.create({ ...cordon, source });
   assert.equal(
-    await sh(cloned, "cat version; git remote get-url origin"),
+    await sh(cloned, "cd git; cat version; git remote get-url origin"),
     "oldhttps://private.lab.test/git",
   );
   assert.doesNotMatch(await sh(cloned, STATUS_OF), /200/);
@@ -260,7 +278,7 @@ test("what is not supported says so", async () => {
   );
   await assert.rejects(Sandbox.create({ ...cordon, region: "sfo1" }), status(400, /only region/));
   await assert.rejects(
-    Sandbox.create({ ...cordon, image: "team/app:latest" }),
-    status(400, /no registry/),
+    Sandbox.create({ ...cordon, image: "vercel/sandbox/arch:latest" }),
+    status(400, /of Vercel's images, there are universal/),
   );
 });

@@ -36,7 +36,7 @@ def sh(box, script, **options):
 
 
 def test_commands(box):
-    assert sh(box, "echo $A $B; cat version", env={"B": "b"}) == "a b\nnew"
+    assert sh(box, "echo $A $B; cat git/version", env={"B": "b"}) == "a b\nnew"
     assert sh(box, "sort", input="b\na\n") == "a\nb"
     cat = box.create_process("cat", stdin=subprocess.PIPE)
     cat.stdin.write(b"ping\n")
@@ -70,7 +70,7 @@ def test_the_terminal(box):
 
 def test_ports(box):
     box.create_process("python3", ["-um", "http.server", "3000"]).stdout.readline()
-    assert urllib.request.urlopen(f"{box.routes[0].url}/version").read() == b"new"
+    assert urllib.request.urlopen(f"{box.routes[0].url}/git/version").read() == b"new"
 
 
 def test_network_policy(box):

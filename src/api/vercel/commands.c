@@ -3,6 +3,7 @@
 
 #include "base/base64.h"
 #include "base/json.h"
+#include "base/text.h"
 #include "base/time.h"
 
 #include <limits.h>
@@ -11,15 +12,20 @@
 #define ID_PREFIX "cmd_"
 
 enum {
-    FEED_RETRY_MS = 10
+    FEED_RETRY_MS = 10,
+    MAX_SUDO_COMMAND_BYTES = 4096
 };
 
 int command_start(struct request *r, const struct sandbox *sandbox, struct command_request *command,
                   struct exec *out)
 {
+    /* Vercel's runtimes have this built-in as a program too, and the `sandbox` command needs it. */
+    static const char shell[] = "sh\0-c\0command \"$@\"";
+    if (span_is(buf_span(&command->program), "command"))
+        buf_add(&command->words, shell, sizeof(shell));
     strings_add(&command->words, buf_span(&command->program).data);
     buf_add_span(&command->words, buf_span(&command->arguments));
-    if (command->words.failed)
+    if (command->words.failed || command->environment.failed)
         return fail_memory(&r->err);
 
     struct start *start = &command->spec.start;
@@ -58,6 +64,7 @@ static void add_command(struct buf *out, const char *session, const struct detai
     buf_add_char(out, ']');
     json_add_span_member(out, "cwd", folder.len ? folder : span_of(GUEST_WORKSPACE));
     json_add_text_member(out, "sessionId", session);
+    json_add_text_member(out, "sandboxId", session);
     json_add_count_member(out, "startedAt", command->started_ms);
     if (command->ended_ms) {
         json_add_count_member(out, "exitCode", command_exit_code(command->ending, command->value));
@@ -101,11 +108,31 @@ static const struct member command_members[] = {
     { 0 },
 };
 
+/* What sudo would tell it. These come first, so that its own variables can replace them. */
+static void add_sudo_variables(struct command_request *command)
+{
+    struct buf variables = { 0 };
+    buf_printf(&variables, "SUDO_COMMAND=%s", buf_span(&command->program).data);
+    struct span arguments = buf_span(&command->arguments);
+    for (const char *word; (word = strings_next(&arguments));)
+        buf_printf(&variables, " %s", word);
+    buf_truncate(&variables, utf8_cut(buf_span(&variables), MAX_SUDO_COMMAND_BYTES).len);
+    buf_add_char(&variables, '\0');
+
+    strings_add(&variables, "SUDO_USER=sandbox");
+    buf_printf(&variables, "SUDO_UID=%d%cSUDO_GID=%d%c", GUEST_UID, '\0', GUEST_UID, '\0');
+    buf_add_span(&variables, buf_span(&command->environment));
+    buf_free(&command->environment);
+    command->environment = variables;
+}
+
 static int start(struct request *r, const struct sandbox *sandbox, struct command_body *body,
                  struct exec *exec, struct details *out)
 {
     struct exec_spec *spec = &body->command.spec;
     spec->start.user = span_of(body->is_root ? "root" : "");
+    if (body->is_root)
+        add_sudo_variables(&body->command);
     spec->flags = body->waits ? START_SURVIVES : START_DETACHED;
     spec->flags |= body->is_fed ? START_FED : 0;
 

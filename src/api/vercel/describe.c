@@ -1,4 +1,5 @@
 /* Sandboxes, sessions and snapshots, in Vercel's wire format. */
+#include "api/vercel/images.h"
 #include "api/vercel/vercel.h"
 #include "base/json.h"
 #include "base/time.h"
@@ -71,6 +72,8 @@ int describe_session(struct request *r, const struct session_row *session, const
     open_object(out, key);
     json_add_text_member(out, "id", session->id);
     json_add_text_member(out, "sourceSandboxName", session->sandbox_name);
+    json_add_text_member(out, "runtime", session->image_name);
+    json_add_count_member(out, "interactivePort", INTERACTIVE_PORT);
     add_state(out, session);
     json_add_count_member(out, "vcpus", session->vcpus);
     json_add_count_member(out, "memory", session->memory_bytes >> 20);
@@ -123,6 +126,8 @@ int describe_sandbox(struct request *r, const struct sandbox *sandbox, const cha
     add_state(out, &sandbox->session);
     json_add_raw_member(out, "persistent", span_of(row->is_persistent ? "true" : "false"));
     json_add_text_member(out, "image", sandbox->row.image_name);
+    if (image_is_runtime(row->image_name))
+        json_add_text_member(out, "runtime", row->image_name);
     json_add_count_member(out, "vcpus", sandbox->row.vcpus);
     json_add_count_member(out, "memory", sandbox->row.memory_bytes >> 20);
     json_add_count_member(out, "timeout", sandbox->row.lifetime_ms);
@@ -180,6 +185,7 @@ void describe_snapshot(const struct snapshot_row *snapshot, const char *status, 
     open_object(out, key);
     add_snapshot_id(out, "id", snapshot->id);
     json_add_text_member(out, "sourceSessionId", snapshot->session);
+    json_add_text_member(out, "sourceSandboxId", snapshot->session);
     json_add_text_member(out, "region", REGION);
     json_add_text_member(out, "status", status);
     json_add_text_member(out, "creationMethod", "manual");
@@ -191,13 +197,19 @@ void describe_snapshot(const struct snapshot_row *snapshot, const char *status, 
     buf_add_char(out, '}');
 }
 
+const char *session_key(const struct request *r)
+{
+    return request_is_v1(r) ? "sandbox" : "session";
+}
+
 int reply_sandbox(struct request *r, const struct sandbox *sandbox, unsigned parts)
 {
     auto_buf struct buf json = { 0 };
     open_object(&json, NULL);
-    int rc = parts & WITH_SANDBOX ? describe_sandbox(r, sandbox, "sandbox", &json) : 0;
+    bool has_sandbox = parts & WITH_SANDBOX && !request_is_v1(r);
+    int rc = has_sandbox ? describe_sandbox(r, sandbox, "sandbox", &json) : 0;
     if (rc == 0 && parts & WITH_SESSION)
-        rc = describe_session(r, &sandbox->session, "session", &json);
+        rc = describe_session(r, &sandbox->session, session_key(r), &json);
     if (parts & WITH_ROUTES)
         describe_routes(r->server->ports_url, sandbox, &json);
     json_add_flag_member(&json, "resumed", parts & WAS_RESUMED);

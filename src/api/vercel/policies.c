@@ -1,4 +1,4 @@
-/* Network policies, between Vercel's two forms and ours. What it sends is a subset of ours. */
+/* Network policies, between Vercel's forms and ours. What it sends is a subset of ours. */
 #include "api/vercel/vercel.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -6,6 +6,10 @@
 int policy_decode(const struct field *field, struct document *out, struct error *err)
 {
     struct field mode = field_of(field, "mode");
+    if (text_among(mode.json, "\"custom\" \"default-deny\""))
+        return policy_decode_old(field, out, err);
+    if (span_is(mode.json, "\"default-allow\""))
+        mode.json = span_of(POLICY_ALLOW_ALL);
     if (mode.json.len && (!text_among(mode.json, POLICY_ALLOW_ALL " " POLICY_DENY_ALL) ||
                           field_check_object(field, "mode", err) < 0))
         return fail(err, ERR_INVALID,

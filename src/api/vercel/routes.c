@@ -3,6 +3,12 @@
 #include "api/vercel/vercel.h"
 
 #define SESSION SESSIONS_PATH "/{sessionId}"
+#define V1_SANDBOX V1_PATH "/{sessionId}"
+
+bool request_is_v1(const struct request *r)
+{
+    return route_is_under(r, V1_PATH);
+}
 
 static int refuse_tree(struct request *r)
 {
@@ -50,6 +56,26 @@ static const struct route routes[] = {
     { "DELETE", "/v2/sandboxes/{name}", MAY_WORK, delete_sandbox },
     { "POST", "/v2/sandboxes/{name}/fork", MAY_WORK, fork_sandbox },
     { "GET", "/v2/sandboxes/{name}/network-log", MAY_READ, get_network_log },
+
+    { "GET", V1_PATH "/snapshots", MAY_READ, get_v1_snapshots },
+    { "GET", V1_PATH "/snapshots/{snapshotId}", MAY_READ, get_snapshot },
+    { "DELETE", V1_PATH "/snapshots/{snapshotId}", MAY_WORK, delete_snapshot },
+    { "POST", V1_PATH, MAY_WORK, post_v1_sandbox },
+    { "GET", V1_PATH, MAY_READ, get_v1_sandboxes },
+    { "GET", V1_SANDBOX, MAY_READ, get_session },
+    { "POST", V1_SANDBOX "/stop", MAY_READ, stop_session },
+    { "POST", V1_SANDBOX "/extend-timeout", MAY_WORK, extend_session },
+    { "POST", V1_SANDBOX "/network-policy", MAY_WORK, post_network_policy },
+    { "POST", V1_SANDBOX "/snapshot", MAY_WORK, post_snapshot },
+    { "POST", V1_SANDBOX "/cmd", MAY_WORK, post_command },
+    { "GET", V1_SANDBOX "/cmd/{cmdId}", MAY_READ, get_command },
+    { "GET", V1_SANDBOX "/cmd/{cmdId}/logs", MAY_READ, get_command_logs },
+    /* Python's client has the first, and JavaScript's the second. */
+    { "POST", V1_SANDBOX "/cmd/{cmdId}/kill", MAY_WORK, kill_command },
+    { "POST", V1_SANDBOX "/{cmdId}/kill", MAY_WORK, kill_command },
+    { "POST", V1_SANDBOX "/fs/write", MAY_WORK, write_files },
+    { "POST", V1_SANDBOX "/fs/read", MAY_WORK, read_file },
+    { "POST", V1_SANDBOX "/fs/mkdir", MAY_WORK, make_folder },
     { 0 },
 };
 

@@ -1,5 +1,7 @@
 /* The routes that create a sandbox, or name one. */
+#include "api/api.h"
 #include "api/dispatch.h"
+#include "api/vercel/images.h"
 #include "api/vercel/settings.h"
 #include "base/json.h"
 
@@ -7,24 +9,54 @@ enum {
     MAX_LOG_ENTRIES = 1000
 };
 
-int post_sandbox(struct request *r)
+static int create(struct request *r, struct sandbox_settings *settings)
 {
-    auto_settings struct sandbox_settings settings = { 0 };
-    int rc = settings_read(r, "name image source", &settings);
-    if (rc < 0)
-        return rc;
+    /* Each version of the API does here as it does at Vercel. */
+    bool is_v3 = route_is_under(r, "/v3/sandboxes");
+    settings->source.has_own_folder = is_v3 && !settings->runtime[0];
+    if (settings->is_interactive && !is_v3) {
+        buf_add(&settings->ports, &(uint16_t){ INTERACTIVE_PORT }, sizeof(uint16_t));
+        settings->spec.ports = &settings->ports;
+    }
+    if (settings->ports.failed)
+        return fail_memory(&r->err);
 
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
-    rc = sandboxes_create(r->service, &r->caller, &settings.spec, &sandbox, &r->err);
+    int rc = sandboxes_create(r->service, &r->caller, &settings->spec, &sandbox, &r->err);
     if (rc < 0)
         return rc;
     return reply_sandbox(r, &sandbox, WITH_ALL);
 }
 
+int post_sandbox(struct request *r)
+{
+    auto_settings struct sandbox_settings settings = { 0 };
+    int rc = settings_read(r, "name image runtime __runtime __interactive source", &settings);
+    if (rc < 0)
+        return rc;
+    return create(r, &settings);
+}
+
+/* Version 1 can neither resume a sandbox nor delete one. */
+int post_v1_sandbox(struct request *r)
+{
+    auto_settings struct sandbox_settings settings = { 0 };
+    int rc = settings_read(r, "image runtime __runtime __interactive source", &settings);
+    if (rc < 0)
+        return rc;
+
+    struct sandbox_spec *spec = &settings.spec;
+    spec->is_persistent = &settings.is_persistent;
+    spec->is_disposable = true;
+    if (!spec->image && !spec->snapshot)
+        spec->image = DEFAULT_RUNTIME;
+    return create(r, &settings);
+}
+
 int fork_sandbox(struct request *r)
 {
     auto_settings struct sandbox_settings settings = { 0 };
-    int rc = settings_read(r, "name image", &settings);
+    int rc = settings_read(r, "name image runtime", &settings);
     if (rc < 0)
         return rc;
 

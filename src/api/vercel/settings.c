@@ -1,8 +1,8 @@
 #include "api/vercel/settings.h"
 
+#include "api/vercel/images.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "image/build.h"
 
 #define ABSENT UINT64_MAX
 
@@ -23,7 +23,6 @@ static const struct {
     { "failoverRegions", "the only region is \"" REGION "\"" },
     { "credentials", "use a rule of networkPolicy that sets a header" },
     { "expiryNotificationLeadTime", "no notice is sent before a timeout" },
-    { "runtime", "give an image: the default has Node and Python" },
 };
 
 static bool asks_nothing(const struct field *field)
@@ -74,10 +73,19 @@ static int read_image(const struct field *value, const struct member *member, vo
 {
     struct sandbox_settings *out = place;
     int rc = field_copy(value, out->image, sizeof(out->image), err);
-    /* Vercel's default, under the name that its documents give it. */
-    bool is_default = span_starts(span_of(out->image), "vercel/sandbox/universal");
-    out->spec.image = is_default ? DEFAULT_IMAGE : out->image;
-    return rc;
+    if (rc < 0)
+        return rc;
+    return image_for_name(out->image, &out->spec.image, err);
+}
+
+static int read_runtime(const struct field *value, const struct member *member, void *place,
+                        struct error *err)
+{
+    struct sandbox_settings *out = place;
+    int rc = field_copy(value, out->runtime, sizeof(out->runtime), err);
+    if (rc < 0)
+        return rc;
+    return image_for_runtime(out->runtime, &out->spec.image, err);
 }
 
 static int read_snapshot(const struct field *value, const struct member *member, void *place,
@@ -259,6 +267,10 @@ static int read_source(const struct field *value, const struct member *member, v
 static const struct member route_members[] = {
     { "name", read_name },
     { "image", read_image },
+    { "runtime", read_runtime },
+    /* From @cordon/sdk/vercel, for the clients that would drop the one above. */
+    { "__runtime", read_runtime },
+    { "__interactive", FLAG_AT(struct sandbox_settings, is_interactive) },
     { "source", read_source },
     { "currentSnapshotId", read_snapshot },
 };
@@ -293,9 +305,14 @@ int settings_read(struct request *r, const char *more_keys, struct sandbox_setti
     out->source.wait = request_await;
     out->source.wait_data = r;
     rc = members_read(REQUEST_BODY(r), members, out, &r->err);
+    if (rc < 0)
+        return rc;
+    if (out->image[0] && out->runtime[0])
+        return fail(&r->err, ERR_INVALID, "give either runtime or image");
+
     if (out->snapshot_expiry_ms != ABSENT)
         out->spec.snapshot_expiry_ms = &out->snapshot_expiry_ms;
-    return rc;
+    return 0;
 }
 
 void settings_free(struct sandbox_settings *settings)

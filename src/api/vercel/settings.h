@@ -12,8 +12,8 @@ enum {
 /* A spec, and all that it points to. It must not move. */
 struct sandbox_settings {
     struct sandbox_spec spec;
-    char name[SANDBOX_NAME_SIZE], image[256], snapshot[64];
-    bool is_persistent;
+    char name[SANDBOX_NAME_SIZE], image[256], runtime[64], snapshot[64];
+    bool is_persistent, is_interactive;
     uint64_t snapshot_expiry_ms, kept_expiry_ms;
     struct snapshot_retention retention;
     struct buf ports, tags, environment;

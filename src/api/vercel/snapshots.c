@@ -26,7 +26,7 @@ int post_snapshot(struct request *r)
     auto_buf struct buf json = { 0 };
     buf_add_char(&json, '{');
     describe_snapshot(&snapshot, "created", "snapshot", &json);
-    rc = describe_session(r, &sandbox.session, "session", &json);
+    rc = describe_session(r, &sandbox.session, session_key(r), &json);
     if (rc < 0)
         return rc;
     buf_add_char(&json, '}');

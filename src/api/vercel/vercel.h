@@ -6,14 +6,25 @@
 
 #define REGION "local"
 #define SESSIONS_PATH "/v2/sandboxes/sessions"
+/* What version 1 calls a sandbox is a session, and has that session's id. */
+#define V1_PATH "/v1/sandboxes"
+
+enum {
+    /* Older clients run a terminal server of their own on it. Later ones only ask that it be named.
+     */
+    INTERACTIVE_PORT = 26661
+};
 
 handler_fn post_sandbox, fork_sandbox, get_sandboxes, get_sandbox, patch_sandbox, delete_sandbox;
+handler_fn post_v1_sandbox, get_v1_sandboxes, get_v1_snapshots;
 handler_fn get_network_log;
 handler_fn get_sessions, get_session, stop_session, extend_session, post_network_policy;
 handler_fn post_snapshot, get_snapshots, get_snapshot, delete_snapshot;
 handler_fn post_command, get_commands, get_command, get_command_logs, kill_command, post_stdin;
 handler_fn write_files, read_file, make_folder;
 handler_fn post_terminal, open_terminal;
+
+bool request_is_v1(const struct request *r);
 
 /* ---- sessions.c ----------------------------------------------------------------------------- */
 
@@ -44,11 +55,17 @@ enum {
     WAS_RESUMED = 1 << 3
 };
 
+/* What an answer calls the session. Version 1 has only that, and calls it the sandbox. */
+const char *session_key(const struct request *r);
+
 int reply_sandbox(struct request *r, const struct sandbox *sandbox, unsigned parts);
 
 /* ---- policies.c ----------------------------------------------------------------------------- */
 
 int policy_decode(const struct field *field, struct document *out, struct error *err);
+
+/* old_policies.c, for a policy that has a mode and lists. */
+int policy_decode_old(const struct field *field, struct document *out, struct error *err);
 
 /* Adds the member `networkPolicy`, with no header's value. */
 int policy_describe(struct request *r, const char *sandbox, struct buf *out);

@@ -230,6 +230,9 @@ void scratch_sweep(const struct context *context);
 bool machine_pool_take(struct service *service, const char *image_digest, const struct boot *boot,
                        struct machine *out);
 
+/* disposal.c */
+int sandboxes_dispose_of_stopped(const struct context *context, struct error *err);
+
 /* monitor.c: a child that now supervises a sandbox. */
 void monitor_reap_later(pid_t pid);
 

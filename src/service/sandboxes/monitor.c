@@ -102,7 +102,7 @@ static int check_all(struct service *service, struct error *err)
     buf_each(&rows, const struct sandbox_row, row)
         if (row->tenant[0] && check(&context, row, err) < 0)
             log_message("error", "sandbox", row->id, err->message);
-    return 0;
+    return sandboxes_dispose_of_stopped(&context, err);
 }
 
 static void *run_thread(void *service)

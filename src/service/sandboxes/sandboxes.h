@@ -52,6 +52,7 @@ struct sandbox_ref {
 /* A repository or a tarball, which the guest fetches into its workspace. */
 struct sandbox_source {
     bool is_git;
+    bool has_own_folder; /* A repository goes into a folder of its name. */
     struct span url, revision;
     const struct span *credentials; /* "USER:PASSWORD". With NULL, those in the URL. */
     uint64_t depth;
@@ -83,6 +84,7 @@ struct sandbox_spec {
     const struct buf *environment; /* Each NAME=VALUE, with a NUL after it. */
     const struct document *policy;
 
+    bool is_disposable; /* It has one session, and a server removes it after that. */
     bool stays_stopped; /* Only for a fork. */
 };
 

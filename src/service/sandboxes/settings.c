@@ -80,7 +80,7 @@ int sandbox_assign_ids(struct sandbox_row *row, const char *tenant, const char *
     COPY_TEXT(row->name, name ?: row->id);
     row->disk[0] = row->session[0] = row->snapshot[0] = row->stop_reason[0] = '\0';
     row->epoch = row->stored_bytes = row->cpu_ms = row->peak_memory_bytes = 0;
-    row->needs_restore = row->has_lost_writes = false;
+    row->needs_restore = row->has_lost_writes = row->is_disposable = false;
     row->created_ms = row->updated_ms = wall_ms();
     return 0;
 }
@@ -183,6 +183,7 @@ int sandbox_apply_spec(const struct context *context, const struct sandbox_spec 
         COPY_TEXT(row->vmm, spec->vmm);
     if (spec->is_persistent)
         row->is_persistent = *spec->is_persistent;
+    row->is_disposable = (row->is_disposable || spec->is_disposable) && !row->is_persistent;
     set_retention(spec, row);
     if (spec->environment && spec->environment->len > MAX_ENVIRONMENT_BYTES)
         return fail(err, ERR_INVALID, "the variables exceed %d bytes", MAX_ENVIRONMENT_BYTES);

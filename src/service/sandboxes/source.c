@@ -18,6 +18,7 @@ enum {
 /* A revision is a branch, a tag or a commit, and git has no one command for all three. */
 static const char git_script[] =
     "export GIT_TERMINAL_PROMPT=0; url=$1 depth=${2:+--depth=$2} revision=$3\n"
+    "mkdir -p \"./$4\" && cd \"./$4\" || exit\n"
     "if [ -z \"$revision\" ]; then exec git clone -q $depth -- \"$url\" .; fi\n"
     "if git clone -q $depth --branch=\"$revision\" -- \"$url\" . 2>/dev/null; then exit; fi\n"
     "if [ -n \"$depth\" ] && git init -q && git remote add origin \"$url\" &&\n"
@@ -77,6 +78,21 @@ static void write_policy(const struct location *location, struct buf *out)
     out->failed |= location->url.failed || location->credentials.failed;
 }
 
+/* The last part of the URL's path without ".git", as git names a clone. */
+static struct span repository_name(struct span url)
+{
+    struct span name = span_of(""), part;
+    for (struct span rest = { url.data, strcspn(url.data, "?#") }; rest.len;) {
+        span_cut(&rest, '/', &part);
+        if (part.len && !text_among(part, ". .. .git"))
+            name = part;
+    }
+
+    struct span stem = { name.data, name.len - MIN(name.len, strlen(".git")) };
+    bool has_suffix = span_is(span_skip(name, stem.len), ".git");
+    return has_suffix && !text_among(stem, ". ..") ? stem : name;
+}
+
 int fetch_prepare(const struct sandbox_source *source, struct fetch *out, struct error *err)
 {
     auto_with(location_free) struct location location = { 0 };
@@ -100,6 +116,8 @@ int fetch_prepare(const struct sandbox_source *source, struct fetch *out, struct
     buf_printf(&out->arguments, "%.0u%c", (unsigned)source->depth, '\0');
     buf_printf(&out->arguments, "%.*s%c", SPAN_ARGS(source->revision), '\0');
     struct span url = buf_span(&location.url);
+    struct span folder = source->has_own_folder ? repository_name(url) : span_of("");
+    buf_printf(&out->arguments, "%.*s%c", SPAN_ARGS(folder), '\0');
     command_text_add(&out->audited_url, (struct span){ url.data, strcspn(url.data, "?#") },
                      span_of(""));
     write_policy(&location, &out->policy.text);
