@@ -49,3 +49,18 @@ int file_read_text(const char *path, size_t max_bytes, struct buf *out, struct e
     buf_drop_front(out, out->len - text_skip_bom(buf_span(out)).len);
     return 0;
 }
+
+int file_read_lines(const char *path, size_t max_bytes, struct buf *out, struct error *err)
+{
+    auto_buf struct buf text = { 0 };
+    int rc = file_read_text(path, max_bytes, &text, err);
+    if (rc < 0)
+        return rc;
+
+    const char *start = buf_span(&text).data;
+    bool has_line_feeds = strchr(start, '\n');
+    for (const char *c = start; *c; c++)
+        if (c[0] != '\r' || c[1] != '\n')
+            buf_add_char(out, (char)(*c == '\r' && !has_line_feeds ? '\n' : *c));
+    return out->failed ? fail_memory(err) : 0;
+}

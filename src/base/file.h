@@ -10,3 +10,6 @@ int file_read_fd(int fd, const char *name, size_t max_bytes, struct buf *out, st
 
 /* The same, but it drops a BOM, and refuses a file that is too long or is not UTF-8 text. */
 int file_read_text(const char *path, size_t max_bytes, struct buf *out, struct error *err);
+
+/* The same, with a line feed for each CRLF, or for each CR in a file that has no line feed. */
+int file_read_lines(const char *path, size_t max_bytes, struct buf *out, struct error *err);

@@ -1,15 +1,18 @@
+/* SHA-256, in hex. */
 #pragma once
 
 #include "base/buf.h"
 #include "base/id.h"
-#include "base/text.h"
 
-#include <openssl/sha.h>
+void digest_of(struct span bytes, char out[DIGEST_SIZE]);
 
-/* SHA-256, in hex. */
-static inline void digest_of(struct span bytes, char out[DIGEST_SIZE])
-{
-    uint8_t sum[SHA256_DIGEST_LENGTH];
-    SHA256((const uint8_t *)bytes.data, bytes.len, sum);
-    hex_encode(out, sum, sizeof(sum));
-}
+/* For bytes that come in pieces. */
+struct digester {
+    struct evp_md_ctx_st *hash; /* NULL after a failure. */
+};
+
+struct digester digester_new(void);
+void digester_add(struct digester *digester, struct span bytes);
+
+/* Frees it. False if memory ran out at any point. */
+bool digester_finish(struct digester *digester, char out[DIGEST_SIZE]);

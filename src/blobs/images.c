@@ -159,9 +159,12 @@ int image_remove(const struct paths *paths, const char *name, struct error *err)
 {
     struct image image;
     int rc = image_find(paths, name, &image, err);
-    if (rc == 0 && unlinkat(paths->names_fd, name, 0) < 0)
+    if (rc < 0)
+        return rc;
+    if (unlinkat(paths->names_fd, name, 0) < 0)
         return fail_errno(err, -errno, "cannot remove image %s", name);
-    return rc;
+    origins_release_image(paths, image.digest);
+    return 0;
 }
 
 int image_pins_hold(const struct paths *paths, struct error *err)

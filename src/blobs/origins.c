@@ -25,6 +25,7 @@ static const struct member members[] = {
     { "stamp", CHARS_AT(struct origin, stamp) },
     { "image", CHARS_AT(struct origin, image), .is_required = true },
     { "kept", NUMBER_AT(struct origin, is_kept, 0, 1) },
+    { "built", NUMBER_AT(struct origin, is_built, 0, 1) },
     { "shared", NUMBER_AT(struct origin, is_shared, 0, 1) },
     { 0 },
 };
@@ -88,6 +89,37 @@ int origins_list(const struct paths *paths, struct buf *out, struct error *err)
     return listing && !out->failed ? 0 : fail(err, -EIO, "cannot list the images");
 }
 
+int origins_find_image(const struct paths *paths, const char *source, bool is_built,
+                       char image[DIGEST_SIZE], struct error *err)
+{
+    auto_close int hold_fd = images_hold(paths, err);
+    if (hold_fd < 0)
+        return hold_fd;
+
+    auto_buf struct buf origins = { 0 };
+    int rc = origins_list(paths, &origins, err);
+    if (rc < 0)
+        return rc;
+
+    buf_each(&origins, const struct origin, origin) {
+        if (strcmp(origin->source, source) == 0 && origin->is_built == is_built) {
+            memcpy(image, origin->image, DIGEST_SIZE);
+            return take_fd(&hold_fd);
+        }
+    }
+    return ERR_NOT_FOUND;
+}
+
+void origins_release_image(const struct paths *paths, const char *image)
+{
+    auto_buf struct buf origins = { 0 };
+    struct error ignored;
+    origins_list(paths, &origins, &ignored);
+    buf_each(&origins, const struct origin, origin)
+        if (!origin->is_kept && strcmp(origin->image, image) == 0)
+            origin_remove(paths, origin->reference, &ignored);
+}
+
 static void encode(const struct origin *origin, struct buf *json)
 {
     buf_add_str(json, "{\"v\":" FORMAT_VERSION);
@@ -96,6 +128,7 @@ static void encode(const struct origin *origin, struct buf *json)
     json_add_text_member(json, "stamp", origin->stamp);
     json_add_text_member(json, "image", origin->image);
     json_add_count_member(json, "kept", origin->is_kept);
+    json_add_count_member(json, "built", origin->is_built);
     json_add_count_member(json, "shared", origin->is_shared);
     buf_add_str(json, "}\n");
 }
@@ -140,7 +173,7 @@ int origin_describe(const struct paths *paths, const struct origin *origin, stru
     if (rc < 0)
         return rc;
 
-    COPY_TEXT(out->source, origin->source);
+    COPY_TEXT(out->source, origin->is_built ? "" : origin->source);
     out->is_shared = origin->is_shared;
     return 0;
 }

@@ -8,10 +8,11 @@
 
 struct origin {
     char reference[IMAGE_NAME_SIZE];
-    char source[DIGEST_SIZE]; /* The digest of its manifest or its index. */
+    char source[DIGEST_SIZE]; /* The digest of its manifest or its index, or of a build's inputs. */
     char stamp[DIGEST_SIZE];  /* For a path, that of the files that were read. */
     char image[DIGEST_SIZE];
     uint64_t is_kept;   /* The operator has asked for it, so it stays while it is unused. */
+    uint64_t is_built;  /* From a Dockerfile. */
     uint64_t is_shared; /* Tenants may use it. */
 };
 
@@ -20,6 +21,14 @@ bool origin_find(const struct paths *paths, const char *reference, struct origin
 
 /* An array of struct origin. */
 int origins_list(const struct paths *paths, struct buf *out, struct error *err);
+
+/* The image that any origin has for this source. Returns what images_hold() does, or ERR_NOT_FOUND.
+ */
+int origins_find_image(const struct paths *paths, const char *source, bool is_built,
+                       char image[DIGEST_SIZE], struct error *err);
+
+/* Removes those that only a use or a build has left for this image. */
+void origins_release_image(const struct paths *paths, const char *image);
 
 /* Call it with the descriptor of image_store() or images_hold() still open. */
 int origin_write(const struct paths *paths, const struct origin *origin, struct error *err);

@@ -4,7 +4,7 @@
 #include "sandbox/vmm/vmm.h"
 #include "service/sandboxes/sandboxes.h"
 
-static int add_variable(void *settings, const char *value, struct error *err)
+int options_add_variable(void *settings, const char *value, struct error *err)
 {
     struct options *options = settings;
     const char *equals = strchr(value, '='), *text = equals ? value : getenv(value);
@@ -26,9 +26,11 @@ const struct flag size_flags[] = {
 };
 
 const struct flag process_flags[] = {
-    { "--env", "NAME[=VALUE]", "Set a variable, or pass one on", 0, add_variable },
-    { "--user", "USER[:GID]", "Run as this name or number (default 1000)", OPTION(user) },
-    { "--workdir", "DIR", "Run in this folder (default " GUEST_WORKSPACE ")", OPTION(folder) },
+    { "--env", "NAME[=VALUE]", "Set a variable, or pass one on", 0, options_add_variable },
+    { "--user", "USER[:GROUP]", "Run as this name or number (default the image's, or 1000)",
+      OPTION(user) },
+    { "--workdir", "DIR", "Run in this folder (default the image's, or " GUEST_WORKSPACE ")",
+      OPTION(folder) },
     { 0 },
 };
 

@@ -20,7 +20,7 @@ struct options {
     const char *tenant, *role, *label, *value, *webhook, *no_webhook, *no_policy, *no_sandboxes;
     const char *to, *by, *csv, *grace;
     const char *tools, *no_elicitation, *orphan, *prune;
-    const char *tag, *shared;
+    const char *tag, *shared, *file, *target, *no_cache;
     struct tenant quotas;
     uint64_t vcpus, memory_bytes, disk_bytes, max_bytes;
     uint64_t timeout_ms, lifetime_ms, idle_ms, max_age_ms, ttl_ms, keep_count;
@@ -31,6 +31,9 @@ struct options {
 #define OPTION(field) offsetof(struct options, field)
 
 extern const struct flag size_flags[], process_flags[], json_flags[];
+
+/* For a flag's `apply`: adds NAME=VALUE to `environment`. A bare name has this process's value. */
+int options_add_variable(void *options, const char *value, struct error *err);
 
 struct action {
     const char *name, *summary;

@@ -21,7 +21,7 @@ struct flag {
 struct syntax {
     const char *command;
     const char *usage;
-    const struct flag *flags[4]; /* Each list ends at a NULL name. */
+    const struct flag *flags[5]; /* Each list ends at a NULL name. */
     /* For flags_parse_operands(). A command is the next operand and every word after it. */
     size_t min_operands, max_operands;
     bool takes_command;

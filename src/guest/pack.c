@@ -3,6 +3,11 @@
 #include "guest/unpack.h"
 
 #include <stdio.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#define IMAGE_DEVICE "/dev/vda"
+#define IMAGE_MOUNT "/run/cordon-image"
 
 static int cannot_pack(struct archive *failed, struct archive_entry *entry, struct error *err)
 {
@@ -49,14 +54,23 @@ static int pack_entries(struct archive *disk, struct archive *tar,
     return 0;
 }
 
+/* The image alone has nothing that this machine's start has added. */
+static int mount_image(struct error *err)
+{
+    mkdir(IMAGE_MOUNT, 0700);
+    if (mount(IMAGE_DEVICE, IMAGE_MOUNT, "ext4", MS_RDONLY, NULL) < 0)
+        return fail_errno(err, -errno, "cannot mount the image");
+    return 0;
+}
+
 /* The process ends after this, so nothing is freed. */
 int pack_root(const char *folder, struct error *err)
 {
-    int rc = folder ? 0 : unpack_hide_kernel_mounts(err);
+    int rc = folder ? 0 : mount_image(err);
     if (rc < 0)
         return rc;
-    if (folder && chdir(folder) < 0)
-        return fail_errno(err, -errno, "cannot enter %.300s", folder);
+    if (chdir(folder ?: IMAGE_MOUNT) < 0)
+        return fail_errno(err, -errno, "cannot enter the files to pack");
 
     struct archive *disk = archive_read_disk_new(), *tar = archive_write_new();
     struct archive_entry_linkresolver *links = archive_entry_linkresolver_new();

@@ -63,8 +63,8 @@ static int enter_folder(struct span chosen, struct error *err)
 static int prepare(const struct start *start, const int streams[3], struct error *err)
 {
     int rc = take_streams(start, streams, err);
-    /* Between two layers, the accounts and the folders can be anything. */
-    if (rc < 0 || start->task == TASK_UNPACK_LAYER)
+    /* These run as root, whatever the accounts and the folders are. */
+    if (rc < 0 || start->task == TASK_UNPACK_LAYER || start->task == TASK_PACK_ROOT)
         return rc;
 
     const struct image_settings *image = image_settings();

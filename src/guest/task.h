@@ -22,7 +22,7 @@ int unpack_files(bool keeps_modes, struct error *err);
 /* layer.c: TASK_UNPACK_LAYER. */
 int layer_unpack(struct span arguments, struct error *err);
 
-/* pack.c: writes a tarball to standard output. A NULL folder is the root, as its disks have it. */
+/* pack.c: writes a tarball to standard output. A NULL folder stands for the image. */
 int pack_root(const char *folder, struct error *err);
 
 /* files.c */

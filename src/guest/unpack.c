@@ -190,7 +190,8 @@ int unpack_files(bool keeps_modes, struct error *err)
 
 int unpack_hide_kernel_mounts(struct error *err)
 {
-    if (chdir("/") < 0 || unshare(CLONE_NEWNS) < 0)
+    if (chdir("/") < 0 || unshare(CLONE_NEWNS) < 0 ||
+        mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return fail_errno(err, -errno, "hide the kernel's file systems");
     for (size_t i = 0; i < ARRAY_LEN(kernel_mounts); i++)
         umount2(kernel_mounts[i], MNT_DETACH);

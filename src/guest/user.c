@@ -189,8 +189,5 @@ int user_create_default(struct error *err)
         rc = append_line("/etc/hosts", 0644, "127.0.0.1 localhost sandbox\n::1 localhost", err);
     if (rc == 0)
         rc = create_folder("/tmp", 0, 01777, err);
-    /* Programs that were written for Vercel's sandboxes name this folder. */
-    if (rc == 0 && mkdir("/vercel", 0755) == 0 && symlink(GUEST_WORKSPACE, "/vercel/sandbox") < 0)
-        rc = fail_errno(err, -errno, "create /vercel/sandbox");
     return rc < 0 ? rc : create_folder(GUEST_WORKSPACE, GUEST_UID, 0755, err);
 }

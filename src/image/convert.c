@@ -10,8 +10,6 @@
 #include <inttypes.h>
 
 enum {
-    /* For all the layers together. */
-    CONVERSION_TIMEOUT_MS = 2 * 60 * 60 * 1000,
     FINISH_TIMEOUT_MS = 2 * 60 * 1000,
     MAX_REPORT_BYTES = 64
 };
@@ -79,7 +77,7 @@ static int unpack_layers(const struct machine *machine, const struct conversion 
 {
     uint64_t max_bytes = FREE_UNPACKED_BYTES + MAX_EXPANSION * conversion->packed_bytes;
     struct allowance left = { MIN(max_bytes, MAX_UNPACKED_BYTES), MAX_IMAGE_ENTRIES,
-                              monotonic_us() / 1000 + CONVERSION_TIMEOUT_MS };
+                              monotonic_us() / 1000 + IMAGE_TRANSFER_TIMEOUT_MS };
     for (size_t i = 0; i < conversion->layer_count; i++) {
         auto_close int fd = conversion->open_layer(conversion->data, i, err);
         if (fd < 0)

@@ -206,8 +206,8 @@ static void keep_only_blobs(int folder_fd)
             folder_remove(folder_fd, name);
 }
 
-static int copy_layout(const struct remote *remote, int folder_fd, progress_fn *on_progress,
-                       struct error *err)
+static int copy_image(const struct remote *remote, enum copy_form form, int folder_fd,
+                      progress_fn *on_progress, struct error *err)
 {
     struct copy_progress copy = { folder_fd, on_progress, .max_bytes = MAX_DOWNLOAD_BYTES };
     keep_only_blobs(folder_fd);
@@ -220,7 +220,7 @@ static int copy_layout(const struct remote *remote, int folder_fd, progress_fn *
         copy.max_bytes *= 2;
     copy.changed_us = copy.reported_us = monotonic_us();
     struct skopeo_source source = source_of(remote, folder_fd);
-    rc = skopeo_copy(&source, watch_copy, &copy, err);
+    rc = skopeo_copy(&source, form, watch_copy, &copy, err);
     if (rc < 0 || remote->reference.kind == REFERENCE_REGISTRY)
         return rc;
 
@@ -230,6 +230,12 @@ static int copy_layout(const struct remote *remote, int folder_fd, progress_fn *
     if (rc == 0 && strcmp(stamp, remote->stamp) != 0)
         return fail(err, ERR_SOURCE_FAILED, "it changed while it was being read");
     return rc;
+}
+
+int download_unchanged(const struct remote *remote, int folder_fd, progress_fn *on_progress,
+                       struct error *err)
+{
+    return copy_image(remote, COPY_UNCHANGED, folder_fd, on_progress, err);
 }
 
 int download_open_blob(const struct download *download, const char *digest, struct error *err)
@@ -277,7 +283,7 @@ int download_run(const struct paths *paths, const struct remote *remote, progres
         return fail_errno(err, fd, "cannot create a folder in the cache");
     download->folder_fd = fd;
 
-    int rc = copy_layout(remote, download->folder_fd, on_progress, err);
+    int rc = copy_image(remote, COPY_AS_LAYOUT, download->folder_fd, on_progress, err);
     if (rc < 0)
         return rc;
 

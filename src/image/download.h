@@ -25,6 +25,10 @@ int remote_open(const struct reference *reference, struct remote *out, struct er
 
 int remote_resolve(const struct paths *paths, struct remote *remote, struct error *err);
 
+/* Fetches it into an empty folder, in the form of skopeo's `dir:` transport. */
+int download_unchanged(const struct remote *remote, int folder_fd, progress_fn *on_progress,
+                       struct error *err);
+
 struct download {
     char digest[DIGEST_SIZE];
     int lock_fd, folder_fd;

@@ -14,6 +14,8 @@ enum {
     MAX_EXPANSION = 50,
     MAX_LAYERS = 256,
     MAX_IMAGE_ENTRIES = 1000000,
+    /* For each pass of a whole image into a guest or out of one. */
+    IMAGE_TRANSFER_TIMEOUT_MS = 2 * 60 * 60 * 1000,
     /* A manifest, an index or a configuration. */
     MAX_DOCUMENT_BYTES = 4 * 1024 * 1024
 };

@@ -174,13 +174,14 @@ int skopeo_read_config(const struct skopeo_source *source, struct buf *out, stru
     return inspect(source, "inspect --raw --config", out, err);
 }
 
-int skopeo_copy(const struct skopeo_source *source, copy_watcher *watch, void *data,
-                struct error *err)
+int skopeo_copy(const struct skopeo_source *source, enum copy_form form, copy_watcher *watch,
+                void *data, struct error *err)
 {
     auto_words struct words words = { 0 };
     add_start(&words, "copy --quiet --retry-times 3 --remove-signatures "
                       "--dest-oci-accept-uncompressed-layers");
     add_source(&words, source, "--src-tls-verify");
-    words_add(&words, "oci:" FOLDER_PATH ":image");
+    words_add(&words, "%s",
+              form == COPY_AS_LAYOUT ? "oci:" FOLDER_PATH ":image" : "dir:" FOLDER_PATH);
     return run(&words, source, -1, watch, data, err);
 }

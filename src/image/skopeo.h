@@ -12,7 +12,7 @@ struct skopeo_source {
     const struct reference *reference; /* Its kind is not REFERENCE_PATH. */
     const char *digest;                /* For a registry, this manifest and not the tag's. */
     int path_fd;                       /* For all others. */
-    int folder_fd;                     /* Gets its temporary files, and a copy's OCI layout. */
+    int folder_fd;                     /* Gets its temporary files, and a copy. */
 };
 
 int skopeo_read_manifest(const struct skopeo_source *source, struct buf *out, struct error *err);
@@ -21,6 +21,10 @@ int skopeo_read_config(const struct skopeo_source *source, struct buf *out, stru
 /* It is called several times a second, and an error ends the copy. */
 typedef int copy_watcher(void *data, struct error *err);
 
-/* It does not fetch a blob that the folder has already. */
-int skopeo_copy(const struct skopeo_source *source, copy_watcher *watch, void *data,
-                struct error *err);
+enum copy_form {
+    COPY_AS_LAYOUT, /* It does not fetch a blob that the folder has already. */
+    COPY_UNCHANGED /* Into an empty folder, as `dir:`. A layout drops Docker's ONBUILD and SHELL. */
+};
+
+int skopeo_copy(const struct skopeo_source *source, enum copy_form form, copy_watcher *watch,
+                void *data, struct error *err);

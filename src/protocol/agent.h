@@ -105,7 +105,7 @@ enum task {
      */
     TASK_UNPACK_LAYER,
     TASK_FINISH_IMAGE, /* After the last layer. Its input becomes IMAGE_SETTINGS_FILE */
-    TASK_PACK_ROOT,    /* Prints a tarball of the root, or of the folder that its argument names */
+    TASK_PACK_ROOT,    /* Prints a tarball of the image, or of the folder that its argument names */
     TASK_END
 };
 

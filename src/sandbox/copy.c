@@ -3,7 +3,6 @@
 #include "base/io.h"
 #include "sandbox/files.h"
 #include "tree/guest_links.h"
-#include "tree/tree.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -28,9 +27,9 @@ static void *run_half(void *data)
     const struct copy *copy = half->copy;
     struct tree_pipe pipe = tree_pipe(half->fd);
     struct tree_destination to = { copy->destination, half->name, false, copy->max_bytes };
-    half->rc = copy->is_outward
-                   ? tree_receive(&pipe.stream, &to, &half->err)
-                   : tree_send(copy->source, &pipe.stream, copy->on_warning, &half->err);
+    half->rc = copy->is_outward ? tree_receive(&pipe.stream, &to, &half->err)
+                                : tree_send_some(copy->source, &copy->choice, &pipe.stream,
+                                                 copy->on_warning, &half->err);
     close_fd(&half->fd);
     return NULL;
 }

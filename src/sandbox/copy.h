@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sandbox/machine.h"
+#include "tree/tree.h"
 
 struct copy {
     const char *source, *destination;
@@ -9,6 +10,7 @@ struct copy {
     const char *user;   /* Who owns a copy in the guest. NULL for the default. */
     uint64_t max_bytes; /* Of a copy out. */
     void (*on_warning)(const char *line);
+    struct tree_choice choice; /* Of a copy in. */
 };
 
 int copy_run(const struct machine *machine, const struct copy *copy, struct error *err);

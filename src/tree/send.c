@@ -11,6 +11,7 @@
 struct tree_sender {
     struct tree_stream *stream;
     void (*on_warning)(const char *line);
+    const struct tree_choice *choice;
     struct buf path;
     size_t top_len;
     void *linked_files;
@@ -35,8 +36,9 @@ static int send_entry(struct tree_sender *sender, enum tree_entry type, const st
     auto_buf struct buf body = { 0 };
     if (info) {
         buf_add_u32(&body, info->st_mode & ALLPERMS);
-        buf_add_u64(&body, (uint64_t)MAX(info->st_mtim.tv_sec, 0) * 1000000000 +
-                               (uint64_t)info->st_mtim.tv_nsec);
+        uint64_t changed_ns =
+            (uint64_t)MAX(info->st_mtim.tv_sec, 0) * 1000000000 + (uint64_t)info->st_mtim.tv_nsec;
+        buf_add_u64(&body, sender->choice->omits_times ? 0 : changed_ns);
         buf_add_u64(&body, type == TREE_FILE ? (uint64_t)info->st_size : 0);
         buf_add_field(&body, span_of(name));
         buf_add_field(&body, span_of(target));
@@ -106,6 +108,11 @@ static int send_folder(struct tree_sender *sender, int *fd, const struct stat *i
 
 static int send_any(struct tree_sender *sender, int folder_fd, const char *name, unsigned depth)
 {
+    const struct tree_choice *choice = sender->choice;
+    if (depth && choice->skips &&
+        choice->skips(choice->data, folder_fd, name, sender->path.data + sender->top_len + 1))
+        return 0;
+
     struct stat info;
     if (fstatat(folder_fd, name, &info, depth ? AT_SYMLINK_NOFOLLOW : 0) < 0)
         return cannot_read(sender, -errno);
@@ -133,15 +140,21 @@ static int send_any(struct tree_sender *sender, int folder_fd, const char *name,
     return send_file(sender, fd, &info, sent_name);
 }
 
-int tree_send(const char *path, struct tree_stream *stream, void (*on_warning)(const char *line),
-              struct error *err)
+int tree_send_some(const char *path, const struct tree_choice *choice, struct tree_stream *stream,
+                   void (*on_warning)(const char *line), struct error *err)
 {
-    struct tree_sender sender = { stream, on_warning, .top_len = strlen(path), .err = err };
+    struct tree_sender sender = { stream, on_warning, choice, .top_len = strlen(path), .err = err };
     buf_add_str(&sender.path, path);
     int rc = sender.path.failed ? fail_memory(err) : send_any(&sender, AT_FDCWD, path, 0);
     tdestroy(sender.linked_files, free);
     buf_free(&sender.path);
     return rc;
+}
+
+int tree_send(const char *path, struct tree_stream *stream, void (*on_warning)(const char *line),
+              struct error *err)
+{
+    return tree_send_some(path, &(struct tree_choice){ 0 }, stream, on_warning, err);
 }
 
 char *tree_source_name(const char *path)

@@ -53,6 +53,17 @@ struct tree_pipe tree_pipe(int fd);
 int tree_send(const char *path, struct tree_stream *stream, void (*on_warning)(const char *line),
               struct error *err);
 
+/* Zero sends all. */
+struct tree_choice {
+    /* `name` is in that folder, and `path` leads to it from the top. */
+    bool (*skips)(const void *data, int folder_fd, const char *name, const char *path);
+    const void *data;
+    bool omits_times;
+};
+
+int tree_send_some(const char *path, const struct tree_choice *choice, struct tree_stream *stream,
+                   void (*on_warning)(const char *line), struct error *err);
+
 struct tree_destination {
     const char *path;
     /* If `path` is a folder, the copy goes into it under this name. With ".", it is merged. */

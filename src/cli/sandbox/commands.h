@@ -17,6 +17,13 @@ int parse_ports(const char *text, uint32_t *host_port, uint32_t *guest_port, str
 int options_describe_machine(const struct options *options, struct document *policy,
                              struct machine_spec *out, struct error *err);
 
+/* dockerfile.c */
+extern const struct flag dockerfile_flags[];
+
+/* Whether the operand of `cordon image build` is a folder, and not the name of an image. */
+bool options_name_dockerfile(const struct options *options);
+int dockerfile_build(struct service *service, const struct options *options, struct error *err);
+
 /* orphans.c: says so if there are disks or snapshots that the store knows nothing of. */
 void notify_of_orphans(struct service *service);
 

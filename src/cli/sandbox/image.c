@@ -29,18 +29,17 @@ static int add_packages(void *settings, const char *value, struct error *err)
 /* A shell would take a carriage return for part of a word, and miss a #! that is not first. */
 static int read_script(const char *path, struct buf *script, struct error *err)
 {
-    auto_buf struct buf text = { 0 };
-    int rc = file_read_text(path, MAX_SCRIPT_BYTES, &text, err);
+    int rc = file_read_lines(path, MAX_SCRIPT_BYTES, script, err);
     if (rc < 0)
         return rc;
-    const char *start = buf_span(&text).data, *first = start + strspn(start, " \t\r\n");
-    if (!*first)
+
+    const char *start = buf_span(script).data;
+    size_t blanks = strspn(start, " \t\r\n");
+    if (!start[blanks])
         return fail(err, ERR_INVALID, "%s is empty", path);
-    bool has_line_feeds = strchr(start, '\n');
-    for (const char *c = span_starts(span_of(first), "#!") ? first : start; *c; c++)
-        if (c[0] != '\r' || c[1] != '\n')
-            buf_add_char(script, (char)(*c == '\r' && !has_line_feeds ? '\n' : *c));
-    return script->failed ? fail_memory(err) : 0;
+    if (span_starts(span_of(start + blanks), "#!"))
+        buf_drop_front(script, blanks);
+    return 0;
 }
 
 /* `spec` says where its files come from. The flags give the rest. */
@@ -80,6 +79,9 @@ static int build_and_print(struct service *service, const struct options *option
 
 static int build(struct service *service, struct options *options, struct error *err)
 {
+    if (options_name_dockerfile(options))
+        return dockerfile_build(service, options, err);
+
     struct image_spec spec = { options->operands.words[0], -1, options->from,
                                buf_span(&options->packages) };
     return build_and_print(service, options, spec, err);
@@ -87,8 +89,8 @@ static int build(struct service *service, struct options *options, struct error 
 
 static const struct flag script_flags[] = {
     { "--setup", "FILE", "Then run this script, as root in a sandbox", OPTION(setup) },
-    { "--timeout", "TIME", "Give up on the script after this (default 30m)", OPTION(timeout_ms),
-      .parse = parse_duration_ms },
+    { "--timeout", "TIME", "Give up after this (default 30m, or 2h for a Dockerfile)",
+      OPTION(timeout_ms), .parse = parse_duration_ms },
     { 0 },
 };
 
@@ -100,10 +102,10 @@ static const struct flag build_flags[] = {
 
 static const struct action build_action = {
     "build",
-    "Build an image with more packages or a script, or renew base or full",
+    "Build an image from a Dockerfile, packages or a script, or renew a standard one",
     { "image build",
-      "NAME [OPTION]...",
-      { build_flags, script_flags, policy_flags, size_flags },
+      "FOLDER|NAME [OPTION]...",
+      { dockerfile_flags, build_flags, script_flags, policy_flags, size_flags },
       1,
       1 },
     build

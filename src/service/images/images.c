@@ -80,7 +80,7 @@ int images_remove(struct service *service, const struct caller *caller, const ch
 
     struct image image;
     struct reference reference;
-    bool is_pulled = find(&context, name, &image, err) == 0 && image.source[0];
+    bool is_pulled = find(&context, name, &image, err) == 0 && is_reference(image.name);
     if (!is_pulled && !is_reference(name))
         return image_remove(context.paths, name, err);
 
@@ -93,6 +93,13 @@ int images_remove(struct service *service, const struct caller *caller, const ch
 static int ensure_for_operator(const struct context *context, const char *name, struct image *out,
                                struct error *err)
 {
+    /* These two are what a build prints, and what it is listed as. */
+    if (is_digest(name))
+        return image_describe(context->paths, name, name, out, err);
+    struct origin origin;
+    if (origin_find(context->paths, name, &origin) && origin.is_built)
+        return origin_describe(context->paths, &origin, out, err);
+
     if (!is_reference(name)) {
         int rc = find(context, name, out, err);
         if (rc != ERR_NOT_FOUND)

@@ -5,28 +5,6 @@
 #include "service/context.h"
 #include "service/images/build.h"
 
-/* Returns what image_store() does, or ERR_NOT_FOUND. */
-static int find_converted(const struct paths *paths, const char *source, char image[DIGEST_SIZE],
-                          struct error *err)
-{
-    auto_close int hold_fd = images_hold(paths, err);
-    if (hold_fd < 0)
-        return hold_fd;
-
-    auto_buf struct buf origins = { 0 };
-    int rc = origins_list(paths, &origins, err);
-    if (rc < 0)
-        return rc;
-
-    buf_each(&origins, const struct origin, origin) {
-        if (strcmp(origin->source, source) == 0) {
-            memcpy(image, origin->image, DIGEST_SIZE);
-            return take_fd(&hold_fd);
-        }
-    }
-    return ERR_NOT_FOUND;
-}
-
 /* Another attempt would end in the same way, so its layers are not worth keeping. */
 static bool is_final(int code)
 {
@@ -67,7 +45,7 @@ static int update_origin(const struct context *context, struct remote *remote,
     if (rc < 0)
         return rc;
 
-    auto_close int hold_fd = find_converted(paths, remote->digest, origin->image, err);
+    auto_close int hold_fd = origins_find_image(paths, remote->digest, false, origin->image, err);
     if (hold_fd == ERR_NOT_FOUND)
         hold_fd = fetch_and_convert(context, remote, &download, origin->image, err);
     if (hold_fd < 0)
@@ -77,6 +55,7 @@ static int update_origin(const struct context *context, struct remote *remote,
     origin_find(paths, remote->reference.text, &earlier);
     origin->is_kept |= earlier.is_kept;
     origin->is_shared |= earlier.is_shared;
+    origin->is_built = false;
     COPY_TEXT(origin->reference, remote->reference.text);
     COPY_TEXT(origin->source, remote->digest);
     COPY_TEXT(origin->stamp, remote->stamp);

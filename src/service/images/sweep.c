@@ -1,6 +1,7 @@
 /* Collecting unused images. A sandbox or a snapshot has a pin of its own, and so needs none. */
 #include "base/folder.h"
 #include "blobs/origins.h"
+#include "image/builder.h"
 #include "image/download.h"
 #include "service/context.h"
 #include "service/images/images.h"
@@ -48,5 +49,6 @@ void images_sweep(const struct context *context)
 {
     origins_sweep(context->paths);
     downloads_sweep(context->paths);
+    builders_sweep(context->paths);
     sweep_unnamed(context->paths);
 }

@@ -1,0 +1,341 @@
+#include "image/builder.h"
+
+#include "base/folder.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "blobs/digest.h"
+#include "blobs/locks.h"
+#include "blobs/sparse.h"
+#include "image/export.h"
+#include "image/limits.h"
+#include "image/manifest.h"
+#include "sandbox/copy.h"
+#include "sandbox/files.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+/* The one folder of a guest that is no overlay, and so can hold buildah's own overlays. */
+#define STORAGE "/var/lib/docker"
+#define BUILDAH "buildah --root " STORAGE "/buildah --storage-driver overlay "
+#define WORK "/build"
+#define RESULT "localhost/result"
+
+/* A step sees these under /dev, which is part of no layer. */
+#define TRUST_FOLDER "/dev/shm/cordon"
+#define TRUST_BUNDLE TRUST_FOLDER "/ca-certificates.crt"
+#define APT_SETTINGS TRUST_FOLDER "/apt.conf"
+
+#define CACHE_DISK_BYTES (UINT64_C(128) << 30)
+#define MAX_CACHE_BYTES (UINT64_C(20) << 30)
+
+enum {
+    CACHE_UNUSED_SECONDS = 14 * 86400
+};
+
+/* Its RUN --mount=type=cache folders are among its temporary files. */
+static const char environment[] = "TMPDIR=" STORAGE;
+
+static const char *const trust_variables[][2] = {
+    { "SSL_CERT_FILE", TRUST_BUNDLE },       { "CURL_CA_BUNDLE", TRUST_BUNDLE },
+    { "REQUESTS_CA_BUNDLE", TRUST_BUNDLE },  { "PIP_CERT", TRUST_BUNDLE },
+    { "GIT_SSL_CAINFO", TRUST_BUNDLE },      { "CARGO_HTTP_CAINFO", TRUST_BUNDLE },
+    { "NODE_EXTRA_CA_CERTS", TRUST_BUNDLE }, { "APT_CONFIG", APT_SETTINGS },
+};
+
+static struct start start_of(const struct words *words)
+{
+    return (struct start){ TASK_PROGRAM, .user = span_of("root"), .folder = span_of("/"),
+                           .arguments = buf_span(&words->text),
+                           .environment = { environment, sizeof(environment) } };
+}
+
+static int keep_output(void *output, struct span bytes, struct error *err)
+{
+    if (((struct buf *)output)->len + bytes.len > MAX_DOCUMENT_BYTES)
+        return fail(err, ERR_GUEST_FAILED, "the builder's answer is too long");
+    buf_add_span(output, bytes);
+    return 0;
+}
+
+/* `line` has space-separated words, and `last` may add one that can be any text. */
+static int ask(const struct builder *builder, const char *line, const char *last,
+               struct buf *output, struct error *err)
+{
+    auto_words struct words words = { 0 };
+    words_add_all(&words, line);
+    if (last)
+        words_add(&words, "%s", last);
+    if (words.text.failed)
+        return fail_memory(err);
+
+    struct start start = start_of(&words);
+    struct transfer transfer = { .write = output ? keep_output : NULL,
+                                 .data = output,
+                                 .timeout_ms = IMAGE_TRANSFER_TIMEOUT_MS };
+    int rc = transfer_run(&builder->machine, &start, &transfer, err);
+    if (rc < 0)
+        return fail(err, ERR_GUEST_FAILED, "in the builder: %s", err->message);
+    if (!output)
+        return 0;
+
+    buf_truncate(output, text_trim_end(buf_span(output)).len);
+    return output->failed ? fail_memory(err) : 0;
+}
+
+/* On a copy, because buildah does not sync its layers: after a crash they could be empty. */
+static int open_disk(struct builder *builder, struct boot *boot, struct error *err)
+{
+    int folder_fd = builder->paths->builds_fd;
+    auto_close int fd = openat(folder_fd, builder->cache_name, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0 && sparse_stored_bytes(fd) <= MAX_CACHE_BYTES)
+        return draft_copy(fd, folder_fd, &builder->disk, err);
+
+    boot->format_bytes = CACHE_DISK_BYTES;
+    return draft_create(folder_fd, &builder->disk, err);
+}
+
+int builder_start(const struct paths *paths, const char *image, const char *folder,
+                  struct boot size, struct builder *out, struct error *err)
+{
+    auto_buf struct buf identity = { 0 };
+    buf_printf(&identity, "%s %s", image, folder);
+    if (identity.failed)
+        return fail_memory(err);
+
+    out->paths = paths;
+    digest_of(buf_span(&identity), out->cache_name);
+    int rc = open_disk(out, &size, err);
+    if (rc < 0)
+        return rc;
+
+    rc = machine_boot(paths, &out->disk, image, size, &out->machine, err);
+    /* A cache that is broken must not fail the next build too. */
+    if (rc == 0)
+        rc = ask(out, "mkdir -p " WORK, NULL, NULL, err);
+    if (rc < 0) {
+        machine_end(&out->machine);
+        unlinkat(paths->builds_fd, out->cache_name, 0);
+    }
+    return rc;
+}
+
+static int save_cache(struct builder *builder, struct error *err)
+{
+    int rc = ask(builder, "rm -rf " WORK, NULL, NULL, err);
+    if (rc < 0)
+        return rc;
+
+    auto_close int freeze_fd = machine_freeze(&builder->machine, err);
+    machine_end(&builder->machine);
+    if (freeze_fd < 0)
+        return freeze_fd;
+
+    int folder_fd = builder->paths->builds_fd;
+    if (fsync(builder->disk.fd) < 0 ||
+        renameat(folder_fd, draft_name(builder->disk.id).text, folder_fd, builder->cache_name) < 0)
+        return fail_errno(err, -errno, "cannot keep the cache");
+    return 0;
+}
+
+void builder_end(struct builder *builder)
+{
+    struct error ignored;
+    if (builder->machine.pid)
+        save_cache(builder, &ignored);
+    machine_end(&builder->machine);
+    if (builder->paths)
+        draft_discard(builder->paths->builds_fd, &builder->disk);
+}
+
+struct base_name builder_base_name(const char *digest)
+{
+    struct base_name name;
+    snprintf(name.text, sizeof(name.text), "localhost/base:%.*s", DIGEST_SIZE - 1, digest);
+    return name;
+}
+
+int builder_has_base(const struct builder *builder, const char *digest, struct error *err)
+{
+    auto_buf struct buf tags = { 0 };
+    int rc = ask(builder, BUILDAH "images --format {{.Tag}}", NULL, &tags, err);
+    return rc < 0 ? rc : strstr(buf_span(&tags).data, digest) != NULL;
+}
+
+static void ignore_warning(const char *line)
+{
+}
+
+int builder_add_base(const struct builder *builder, const char *digest, int folder_fd,
+                     struct error *err)
+{
+    char source[32];
+    snprintf(source, sizeof(source), "/proc/self/fd/%d", folder_fd);
+    struct copy copy = { source, WORK "/base", .user = "root", .on_warning = ignore_warning };
+    int rc = copy_run(&builder->machine, &copy, err);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf id = { 0 };
+    rc = ask(builder, BUILDAH "pull --quiet dir:" WORK "/base", NULL, &id, err);
+    if (rc < 0)
+        return rc;
+    if (!is_digest(buf_span(&id).data))
+        return fail(err, ERR_GUEST_FAILED, "the builder gave no id for an image");
+
+    char line[sizeof(BUILDAH) + DIGEST_SIZE + 16];
+    snprintf(line, sizeof(line), BUILDAH "tag %s", id.data);
+    rc = ask(builder, line, builder_base_name(digest).text, NULL, err);
+    if (rc < 0)
+        return rc;
+    return ask(builder, "rm -rf " WORK "/base", NULL, NULL, err);
+}
+
+static int write_text(const struct builder *builder, const char *path, struct span text,
+                      struct error *err)
+{
+    struct transfer transfer = { { text }, .timeout_ms = IMAGE_TRANSFER_TIMEOUT_MS };
+    return files_write(&builder->machine, path, NULL, &transfer, err);
+}
+
+static int share_trust(const struct builder *builder, struct error *err)
+{
+    int rc = write_text(builder, APT_SETTINGS,
+                        span_of("Acquire::https::CaInfo \"" TRUST_BUNDLE "\";\n"), err);
+    if (rc < 0)
+        return rc;
+    return ask(builder, "cp /etc/ssl/certs/ca-certificates.crt " TRUST_BUNDLE, NULL, NULL, err);
+}
+
+static int send_inputs(const struct builder *builder, const struct builder_job *job,
+                       struct error *err)
+{
+    int rc =
+        build_context_send(job->context, &builder->machine, WORK "/context", job->on_progress, err);
+    if (rc < 0)
+        return rc;
+
+    rc = write_text(builder, WORK "/Dockerfile", job->dockerfile.text, err);
+    if (rc < 0)
+        return rc;
+
+    rc = job->policy->len ? machine_set_policy(&builder->machine, job->policy, err) : 0;
+    if (rc < 0)
+        return rc;
+    return job->trusts_gateway ? share_trust(builder, err) : 0;
+}
+
+/* The machine is the boundary, so a step needs only a chroot. Docker's format has SHELL. */
+static void add_build_words(const struct builder_job *job, struct words *words)
+{
+    words_add_all(words, BUILDAH "build --layers --format docker --isolation chroot --pull=never "
+                                 "--force-rm --identity-label=false --ignorefile /dev/null "
+                                 "--file " WORK "/Dockerfile --tag " RESULT);
+    for (struct span rest = job->dockerfile.arguments; rest.len;)
+        words_add(words, "--build-arg=%s", strings_next(&rest));
+    if (job->dockerfile.target)
+        words_add(words, "--target=%s", job->dockerfile.target);
+    if (job->skips_cache)
+        words_add(words, "--no-cache");
+    if (job->trusts_gateway)
+        words_add(words, "--volume=" TRUST_FOLDER ":" TRUST_FOLDER ":ro");
+    for (size_t i = 0; job->trusts_gateway && i < ARRAY_LEN(trust_variables); i++)
+        words_add(words, "--env=%s=%s", trust_variables[i][0], trust_variables[i][1]);
+    words_add(words, WORK "/context");
+}
+
+static int run_steps(const struct builder *builder, const struct builder_job *job,
+                     struct error *err)
+{
+    auto_words struct words words = { 0 };
+    add_build_words(job, &words);
+    if (words.text.failed)
+        return fail_memory(err);
+
+    auto_exec struct exec exec = NO_EXEC;
+    struct exec_spec spec = { start_of(&words), job->timeout_ms };
+    int rc =
+        exec_run(&builder->machine, &spec, &(struct exec_input){ 0 }, &job->handler, &exec, err);
+    if (rc < 0)
+        return rc;
+    if (exec.ending == ENDING_TIMED_OUT)
+        return fail(err, ERR_GUEST_FAILED, "the build timed out (see --timeout)");
+    if (exec.ending == ENDING_OUT_OF_MEMORY)
+        return fail(err, ERR_GUEST_FAILED, "the build ran out of memory (see --memory)");
+    if (ending_exit_code(exec.ending, exec.value))
+        return fail(err, ERR_GUEST_FAILED, "the build failed");
+    return 0;
+}
+
+/* Without the variables that were only for the steps. One that the Dockerfile has set stays. */
+static int read_settings(const struct builder *builder, struct buf *out, struct error *err)
+{
+    auto_buf struct buf config = { 0 };
+    int rc =
+        ask(builder, BUILDAH "inspect --type image --format {{.Config}}", RESULT, &config, err);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf all = { 0 };
+    rc = config_parse(buf_span(&config), &all, err);
+    if (rc < 0)
+        return rc;
+
+    for (struct span rest = buf_span(&all); rest.len;) {
+        const char *record = strings_next(&rest);
+        if (!strstr(record, "=" TRUST_FOLDER "/"))
+            strings_add(out, record);
+    }
+    return out->failed ? fail_memory(err) : 0;
+}
+
+static int export_files(const struct builder *builder, int layer_fd, struct error *err)
+{
+    auto_buf struct buf container = { 0 };
+    int rc = ask(builder, BUILDAH "from --pull=never", RESULT, &container, err);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf folder = { 0 };
+    rc = ask(builder, BUILDAH "mount", buf_span(&container).data, &folder, err);
+    if (rc < 0)
+        return rc;
+
+    char digest[DIGEST_SIZE];
+    rc = export_layer(&builder->machine, buf_span(&folder).data, layer_fd, digest, err);
+    if (rc < 0)
+        return rc;
+    return ask(builder, BUILDAH "rm --all", NULL, NULL, err);
+}
+
+int builder_run(const struct builder *builder, const struct builder_job *job, int layer_fd,
+                struct buf *settings, struct error *err)
+{
+    int rc = send_inputs(builder, job, err);
+    if (rc < 0)
+        return rc;
+
+    rc = run_steps(builder, job, err);
+    if (rc < 0)
+        return rc;
+
+    rc = read_settings(builder, settings, err);
+    if (rc < 0)
+        return rc;
+
+    job->on_progress("storing the image...");
+    return export_files(builder, layer_fd, err);
+}
+
+void builders_sweep(const struct paths *paths)
+{
+    auto_listing DIR *listing = folder_list(paths->builds_fd, ".");
+    for (const char *name; (name = folder_next(listing));) {
+        if (is_digest(name) && !file_is_older(paths->builds_fd, name, CACHE_UNUSED_SECONDS))
+            continue;
+
+        auto_close int fd = openat(paths->builds_fd, name, O_RDONLY | O_CLOEXEC);
+        if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+            folder_remove(paths->builds_fd, name);
+    }
+}

@@ -1,0 +1,62 @@
+/*
+ * A machine in which buildah runs a Dockerfile. Its disk is the cache of the steps.
+ *
+ * A step can take over this machine, and so change that cache. Each cache therefore serves the
+ * builds of one folder only. All that comes out of the machine is a stranger's bytes.
+ */
+#pragma once
+
+#include "blobs/images.h"
+#include "image/build_context.h"
+#include "image/dockerfile.h"
+#include "sandbox/exec.h"
+
+struct builder {
+    const struct paths *paths;
+    char cache_name[DIGEST_SIZE];
+    struct locked_file disk;
+    struct machine machine;
+};
+
+#define NO_BUILDER ((struct builder){ .disk = NO_LOCKED_FILE, .machine = NO_MACHINE })
+
+/* `image` is the digest of one that has buildah. `folder` is the context's absolute path. */
+int builder_start(const struct paths *paths, const char *image, const char *folder,
+                  struct boot size, struct builder *out, struct error *err);
+
+/* It keeps the cache if the guest can still write that out. Otherwise the earlier one stays. */
+void builder_end(struct builder *builder);
+
+#define auto_builder auto_with(builder_end)
+
+/* What a Dockerfile calls an image that has been added with this digest. */
+struct base_name {
+    char text[sizeof("localhost/base:") + DIGEST_SIZE];
+};
+
+struct base_name builder_base_name(const char *digest);
+
+/* Returns 1 or 0. */
+int builder_has_base(const struct builder *builder, const char *digest, struct error *err);
+
+/* The folder has the image in the form of skopeo's `dir:` transport. */
+int builder_add_base(const struct builder *builder, const char *digest, int folder_fd,
+                     struct error *err);
+
+struct builder_job {
+    struct dockerfile dockerfile; /* It names each image as builder_base_name() does. */
+    const struct build_context *context;
+    const struct buf *policy; /* From network_prepare(). Empty for no network. */
+    bool trusts_gateway;      /* Whether the gateway may answer a step's TLS itself. */
+    bool skips_cache;
+    uint64_t timeout_ms;
+    struct exec_handler handler;
+    progress_fn *on_progress;
+};
+
+/* Runs the steps. Writes the files that result to `layer_fd`, and adds their settings. */
+int builder_run(const struct builder *builder, const struct builder_job *job, int layer_fd,
+                struct buf *settings, struct error *err);
+
+/* Removes the caches that have long been unused, and what crashes have left. */
+void builders_sweep(const struct paths *paths);

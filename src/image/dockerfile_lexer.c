@@ -1,0 +1,118 @@
+#include "image/dockerfile_lexer.h"
+
+#include "base/text.h"
+
+#include <ctype.h>
+
+static struct span take_line(struct dockerfile_lexer *lexer)
+{
+    struct span line;
+    span_cut(&lexer->rest, '\n', &line);
+    lexer->line++;
+    return line;
+}
+
+struct dockerfile_lexer dockerfile_lexer_new(struct span text)
+{
+    struct dockerfile_lexer lexer = { text, 1, '\\' };
+    /* The directives end at the first line that is not "# NAME=VALUE". */
+    for (struct dockerfile_lexer ahead = lexer; ahead.rest.len;) {
+        struct span value = text_trim(take_line(&ahead)), name;
+        if (!span_starts(value, "#") || !span_cut(&value, '=', &name))
+            break;
+        if (span_is_caseless(text_trim(span_skip(name, 1)), "escape") &&
+            span_is(text_trim(value), "`"))
+            lexer.escape = '`';
+    }
+    return lexer;
+}
+
+/* A quote that an earlier line has left open is in `quote`. */
+static void split_line(struct span line, char escape, char *quote, struct buf *words)
+{
+    struct span word = { line.data, 0 };
+    for (size_t i = 0; i <= line.len; i++) {
+        if (i == line.len || (!*quote && isspace((uint8_t)line.data[i]))) {
+            word.len = (size_t)(line.data + i - word.data);
+            if (word.len)
+                buf_add(words, &word, sizeof(word));
+            word.data = line.data + MIN(i + 1, line.len);
+            continue;
+        }
+
+        char c = line.data[i];
+        if (c == escape && *quote != '\'' && i + 1 < line.len)
+            i++;
+        else if (c == *quote)
+            *quote = '\0';
+        else if (!*quote && (c == '"' || c == '\''))
+            *quote = c;
+    }
+}
+
+/* A word such as <<EOF, 3<<-"EOF" or <<'EOF'. */
+static bool read_here_marker(struct span word, struct span *name, bool *strips_tabs)
+{
+    while (word.len && isdigit((uint8_t)word.data[0]))
+        word = span_skip(word, 1);
+    if (!span_starts(word, "<<"))
+        return false;
+
+    *strips_tabs = span_starts(word, "<<-");
+    *name = span_skip(word, *strips_tabs ? 3 : 2);
+    if (name->len >= 2 && strchr("\"'", name->data[0]))
+        *name = (struct span){ name->data + 1, name->len - 2 };
+    return name->len && !memchr(name->data, '<', name->len);
+}
+
+static void skip_here_document(struct dockerfile_lexer *lexer, struct span name, bool strips_tabs)
+{
+    while (lexer->rest.len) {
+        struct span line = take_line(lexer);
+        while (strips_tabs && span_starts(line, "\t"))
+            line = span_skip(line, 1);
+        if (span_equal(line, name))
+            return;
+    }
+}
+
+static bool can_have_here_documents(struct span keyword)
+{
+    return span_is_caseless(keyword, "RUN") || span_is_caseless(keyword, "COPY") ||
+           span_is_caseless(keyword, "ADD") || span_is_caseless(keyword, "ONBUILD");
+}
+
+static void skip_here_documents(struct dockerfile_lexer *lexer, const struct buf *words)
+{
+    if (!words->len || !can_have_here_documents(*buf_items(words, struct span)))
+        return;
+
+    buf_each(words, const struct span, word) {
+        struct span name;
+        bool strips_tabs;
+        if (read_here_marker(*word, &name, &strips_tabs))
+            skip_here_document(lexer, name, strips_tabs);
+    }
+}
+
+size_t dockerfile_next_instruction(struct dockerfile_lexer *lexer, struct buf *words)
+{
+    size_t first_line = 0;
+    char quote = '\0';
+    buf_truncate(words, 0);
+    while (lexer->rest.len) {
+        size_t number = lexer->line;
+        struct span line = text_trim(take_line(lexer));
+        if (!line.len || line.data[0] == '#')
+            continue;
+
+        first_line = first_line ?: number;
+        bool goes_on = line.data[line.len - 1] == lexer->escape;
+        line.len -= goes_on;
+        split_line(line, lexer->escape, &quote, words);
+        if (!goes_on && words->len)
+            break;
+    }
+    skip_here_documents(lexer, words);
+    return words->len ? first_line : 0;
+}

@@ -1,0 +1,20 @@
+/* Splits a Dockerfile into instructions, and those into words. */
+#pragma once
+
+#include "base/buf.h"
+
+struct dockerfile_lexer {
+    struct span rest;
+    size_t line; /* Where `rest` starts, from 1. */
+    char escape;
+};
+
+/* It reads the parser directives, of which one can change the escape character. */
+struct dockerfile_lexer dockerfile_lexer_new(struct span text);
+
+/*
+ * Takes the next instruction, over all of its lines, and passes over its here-documents. `words`
+ * becomes an array of struct span, which point into the text. Returns its first line, or 0 at the
+ * end.
+ */
+size_t dockerfile_next_instruction(struct dockerfile_lexer *lexer, struct buf *words);

@@ -1,0 +1,144 @@
+#include "service/images/bases.h"
+
+#include "base/folder.h"
+#include "blobs/locks.h"
+#include "blobs/origins.h"
+#include "image/export.h"
+#include "service/context.h"
+#include "service/images/build.h"
+
+void bases_free(struct buf *bases)
+{
+    buf_each(bases, struct base, base)
+        remote_close(&base->remote);
+    buf_free(bases);
+}
+
+/* As with Docker, what has that name here comes before a registry's. Returns 1 if there is one. */
+static int resolve_own(const struct context *context, struct base *base, struct error *err)
+{
+    struct image image;
+    if (!image_is_standard(base->name) && image_find(context->paths, base->name, &image, err) < 0)
+        return 0;
+
+    int rc = image_ensure(context, base->name, &image, err);
+    if (rc < 0)
+        return rc;
+    COPY_TEXT(base->digest, image.digest);
+    return 1;
+}
+
+/* A Dockerfile may be a stranger's, so it cannot name a path on this host. */
+static int resolve(const struct context *context, struct base *base, struct error *err)
+{
+    int rc = resolve_own(context, base, err);
+    if (rc != 0)
+        return MIN(rc, 0);
+
+    struct reference reference;
+    rc = reference_parse_registry(base->name, &reference, err);
+    if (rc < 0)
+        return rc;
+
+    struct origin origin;
+    if (origin_find(context->paths, reference.text, &origin) && origin.is_built) {
+        COPY_TEXT(base->digest, origin.image);
+        return 0;
+    }
+
+    base->is_remote = true;
+    rc = remote_open(&reference, &base->remote, err);
+    if (rc == 0)
+        rc = remote_resolve(context->paths, &base->remote, err);
+    if (rc < 0)
+        return fail(err, rc, "cannot pull %.160s: %s", reference.text, err->message);
+    COPY_TEXT(base->digest, base->remote.digest);
+    return 0;
+}
+
+static int find_or_add(const struct context *context, struct buf *bases, const char *name,
+                       struct base_name *out, struct error *err)
+{
+    buf_each(bases, const struct base, base) {
+        if (strcmp(base->name, name) == 0) {
+            *out = builder_base_name(base->digest);
+            return 0;
+        }
+    }
+
+    if (!buf_reserve(bases, sizeof(struct base)))
+        return fail_memory(err);
+    struct base base = { .remote = NO_REMOTE };
+    COPY_TEXT(base.name, name);
+    int rc = resolve(context, &base, err);
+    buf_add(bases, &base, sizeof(base));
+    *out = builder_base_name(base.digest);
+    return rc;
+}
+
+int bases_resolve(const struct context *context, const struct dockerfile *dockerfile,
+                  struct buf *bases, struct buf *pinned_text, struct error *err)
+{
+    auto_buf struct buf uses = { 0 };
+    int rc = dockerfile_find_images(dockerfile, &uses, err);
+    if (rc < 0)
+        return rc;
+
+    size_t copied = 0;
+    buf_each(&uses, const struct image_use, use) {
+        struct base_name name;
+        rc = find_or_add(context, bases, use->name, &name, err);
+        if (rc < 0)
+            return fail(err, rc, "line %zu: %s", use->line, err->message);
+
+        buf_add(pinned_text, dockerfile->text.data + copied, use->offset - copied);
+        buf_add_str(pinned_text, name.text);
+        copied = use->offset + use->len;
+    }
+    buf_add_span(pinned_text, span_skip(dockerfile->text, copied));
+    return pinned_text->failed ? fail_memory(err) : 0;
+}
+
+static int fetch_into(const struct context *context, const struct base *base, int folder_fd,
+                      struct error *err)
+{
+    if (base->is_remote)
+        return download_unchanged(&base->remote, folder_fd, image_progress(context), err);
+    return export_image(context->paths, base->digest, folder_fd, err);
+}
+
+static int load(const struct context *context, const struct base *base,
+                const struct builder *builder, struct error *err)
+{
+    char notice[IMAGE_NAME_SIZE + 128], id[ID_SIZE];
+    snprintf(notice, sizeof(notice), "loading %s as %s", base->name,
+             builder_base_name(base->digest).text);
+    image_progress(context)(notice);
+
+    int rc = id_new(id, err);
+    if (rc < 0)
+        return rc;
+
+    auto_close int folder_fd = lock_folder(context->paths->builds_fd, id, err);
+    if (folder_fd < 0)
+        return folder_fd;
+
+    rc = fetch_into(context, base, folder_fd, err);
+    if (rc == 0)
+        rc = builder_add_base(builder, base->digest, folder_fd, err);
+    folder_remove(context->paths->builds_fd, id);
+    return rc < 0 ? fail(err, rc, "cannot load %.160s: %s", base->name, err->message) : 0;
+}
+
+int bases_load(const struct context *context, const struct buf *bases,
+               const struct builder *builder, struct error *err)
+{
+    buf_each(bases, const struct base, base) {
+        int rc = builder_has_base(builder, base->digest, err);
+        if (rc == 0)
+            rc = load(context, base, builder, err);
+        if (rc < 0)
+            return rc;
+    }
+    return 0;
+}
