@@ -42,7 +42,7 @@ test("commands: waiting", async () => {
     [done.exitCode, await done.stdout(), await done.stderr()],
     [3, "sandbox's own /tmp 0\n", "e\n"],
   );
-  assert.equal(await sh(sandbox, "cd /vercel/sandbox && pwd -P"), sandbox.cwd);
+  assert.equal(await sh(sandbox, `[ /vercel/sandbox -ef ${sandbox.cwd} ] && pwd`), sandbox.cwd);
   assert.equal(await sh(sandbox, "printf '\\xe2\\x82'; sleep 0.1; printf '\\xac\\xff'"), "€\ufffd");
   assert.equal((await sandbox.runCommand("sleep", ["60"], { timeoutMs: 200 })).exitCode, 137);
   await assert.rejects(sandbox.runCommand("nothing"), status(400, /cannot run nothing/));

@@ -64,7 +64,7 @@ test("1.x: snapshots, lists, and nothing left after a stop", async () => {
   const { snapshotId, sourceSandboxId } = await first.snapshot();
   assert.deepEqual([first.status, sourceSandboxId], ["stopped", first.sandboxId]);
   const second = await v1.Sandbox.create({ source: { type: "snapshot", snapshotId } });
-  assert.equal(await sh(second, "cat made/note"), "é");
+  const cat = await second.runCommand("cat", ["made/note"]);
   assert.equal((await second.stop({ blocking: true })).status, "stopped");
 
   const list = async (query) => (await v1.Sandbox.list({ limit: 1, ...query })).json;
@@ -81,6 +81,7 @@ test("1.x: snapshots, lists, and nothing left after a stop", async () => {
   assert.deepEqual(since.pagination, { count: 1, next: null, prev: null });
 
   while ((await v2.Sandbox.list()).sandboxes.length) await setTimeout(50);
+  assert.equal(await cat.stdout(), "é");
   assert.equal((await v1.Sandbox.get({ sandboxId: second.sandboxId })).status, "stopped");
   assert.equal((await v1.Snapshot.list()).json.snapshots[0].id, snapshotId);
   await (await v1.Snapshot.get({ snapshotId })).delete();

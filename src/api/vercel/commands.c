@@ -5,6 +5,8 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "protocol/saved_commands.h"
+#include "service/sandboxes/session_commands.h"
 
 #include <limits.h>
 #include <signal.h>
@@ -135,6 +137,7 @@ static int start(struct request *r, const struct sandbox *sandbox, struct comman
         add_sudo_variables(&body->command);
     spec->flags = body->waits ? START_SURVIVES : START_DETACHED;
     spec->flags |= body->is_fed ? START_FED : 0;
+    spec->flags |= START_SAVED;
 
     uint64_t started_ms = wall_ms();
     int rc = command_start(r, sandbox, &body->command, exec);
@@ -198,9 +201,14 @@ int post_command(struct request *r)
     return body.waits ? start_and_follow(r, &sandbox, &body) : start_detached(r, &sandbox, &body);
 }
 
-static int find_command(struct request *r, struct sandbox *sandbox, uint32_t *id)
+static int open_commands(struct request *r, struct session_commands *out)
 {
-    int rc = session_connect(r, sandbox);
+    return session_commands_open(r->service, &r->caller, r->parameters[0], out, &r->err);
+}
+
+static int find_command(struct request *r, struct session_commands *commands, uint32_t *id)
+{
+    int rc = open_commands(r, commands);
     if (rc < 0)
         return rc;
 
@@ -211,6 +219,15 @@ static int find_command(struct request *r, struct sandbox *sandbox, uint32_t *id
         return fail(&r->err, ERR_NOT_FOUND, "there is no command \"%s\"", text.data);
     *id = (uint32_t)number;
     return 0;
+}
+
+/* The same, for a request that needs the session to be running. */
+static int find_live_command(struct request *r, struct session_commands *commands, uint32_t *id)
+{
+    int rc = find_command(r, commands, id);
+    if (rc == 0 && commands->saved_fd >= 0)
+        return fail(&r->err, ERR_NOT_RUNNING, "the session has stopped");
+    return rc;
 }
 
 struct description {
@@ -227,12 +244,12 @@ static void on_command(void *data, const struct details *command)
 }
 
 /* Adds that command's object, or with an id of zero each one's. */
-static int describe_commands(struct request *r, const struct sandbox *sandbox, uint32_t id,
+static int describe_commands(struct request *r, const struct session_commands *source, uint32_t id,
                              struct buf *out)
 {
-    struct description description = { sandbox };
+    struct description description = { &source->sandbox };
     struct exec_query query = { id, .visit = on_command, &description };
-    int rc = commands_describe(&r->caller, &sandbox->machine, &query, &r->err);
+    int rc = session_commands_describe(&r->caller, source, &query, &r->err);
     auto_buf struct buf commands = description.commands;
     if (rc < 0)
         return rc;
@@ -245,12 +262,12 @@ static int describe_commands(struct request *r, const struct sandbox *sandbox, u
 }
 
 /* `fed_bytes` may be NULL. */
-static int reply_command(struct request *r, const struct sandbox *sandbox, uint32_t id,
+static int reply_command(struct request *r, const struct session_commands *commands, uint32_t id,
                          const uint64_t *fed_bytes)
 {
     auto_buf struct buf json = { 0 };
     buf_add_str(&json, "{\"command\":");
-    int rc = describe_commands(r, sandbox, id, &json);
+    int rc = describe_commands(r, commands, id, &json);
     if (rc < 0)
         return rc;
 
@@ -260,8 +277,30 @@ static int reply_command(struct request *r, const struct sandbox *sandbox, uint3
     return reply_json(r, 200, &json);
 }
 
-static int await_end(struct request *r, const struct sandbox *sandbox, uint32_t id)
+static void note_end(void *has_ended, const struct details *command)
 {
+    *(bool *)has_ended = command->ended_ms;
+}
+
+/* One that the stop has cut off has no exit code, now or later. */
+static int reply_saved_end(struct request *r, const struct session_commands *commands, uint32_t id)
+{
+    bool has_ended = false;
+    struct exec_query query = { id, .visit = note_end, .data = &has_ended };
+    int rc = session_commands_describe(&r->caller, commands, &query, &r->err);
+    if (rc < 0)
+        return rc;
+    if (!has_ended)
+        return fail(&r->err, ERR_NOT_RUNNING, "the session has stopped");
+    return reply_command(r, commands, id, NULL);
+}
+
+static int await_end(struct request *r, const struct session_commands *commands, uint32_t id)
+{
+    if (commands->saved_fd >= 0)
+        return reply_saved_end(r, commands, id);
+
+    const struct sandbox *sandbox = &commands->sandbox;
     struct command_answer *stream;
     int rc = command_stream_begin(r, COMMAND_END, sandbox, &stream);
     if (rc < 0)
@@ -278,53 +317,44 @@ int get_command(struct request *r)
     if (rc < 0)
         return rc;
 
-    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    auto_session_commands struct session_commands commands = NO_SESSION_COMMANDS;
     uint32_t id;
-    rc = find_command(r, &sandbox, &id);
+    rc = find_command(r, &commands, &id);
     if (rc < 0)
         return rc;
-    return waits ? await_end(r, &sandbox, id) : reply_command(r, &sandbox, id, NULL);
+    return waits ? await_end(r, &commands, id) : reply_command(r, &commands, id, NULL);
 }
 
 int get_commands(struct request *r)
 {
-    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
-    int rc = session_connect(r, &sandbox);
+    auto_session_commands struct session_commands commands = NO_SESSION_COMMANDS;
+    int rc = open_commands(r, &commands);
     if (rc < 0)
         return rc;
 
     auto_buf struct buf json = { 0 };
     buf_add_str(&json, "{\"commands\":[");
-    rc = describe_commands(r, &sandbox, 0, &json);
+    rc = describe_commands(r, &commands, 0, &json);
     if (rc < 0)
         return rc;
     buf_add_str(&json, "]}");
     return reply_json(r, 200, &json);
 }
 
-static int attach(struct request *r, const struct machine *machine, uint32_t id, struct exec *out)
-{
-    /* A command that is silent gives no first event to show that it exists. */
-    int rc = commands_describe(&r->caller, machine, &(struct exec_query){ id }, &r->err);
-    if (rc < 0)
-        return rc;
-    return commands_attach(&r->caller, machine, id, true, out, &r->err);
-}
-
 int get_command_logs(struct request *r)
 {
-    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    auto_session_commands struct session_commands commands = NO_SESSION_COMMANDS;
     uint32_t id;
-    int rc = find_command(r, &sandbox, &id);
+    int rc = find_command(r, &commands, &id);
     if (rc < 0)
         return rc;
 
     struct command_answer *stream;
-    rc = command_stream_begin(r, COMMAND_LOGS, &sandbox, &stream);
+    rc = command_stream_begin(r, COMMAND_LOGS, &commands.sandbox, &stream);
     if (rc < 0)
         return rc;
 
-    rc = attach(r, &sandbox.machine, id, &stream->exec);
+    rc = session_commands_attach(&r->caller, &commands, id, &stream->exec, &r->err);
     if (rc < 0)
         return rc;
 
@@ -344,16 +374,16 @@ int kill_command(struct request *r)
     if (rc < 0)
         return rc;
 
-    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    auto_session_commands struct session_commands commands = NO_SESSION_COMMANDS;
     uint32_t id;
-    rc = find_command(r, &sandbox, &id);
+    rc = find_live_command(r, &commands, &id);
     if (rc < 0)
         return rc;
 
-    rc = commands_signal(&r->caller, &sandbox.machine, id, (int)number, &r->err);
+    rc = commands_signal(&r->caller, &commands.sandbox.machine, id, (int)number, &r->err);
     if (rc < 0)
         return rc;
-    return reply_command(r, &sandbox, id, NULL);
+    return reply_command(r, &commands, id, NULL);
 }
 
 struct stdin_body {
@@ -405,15 +435,15 @@ int post_stdin(struct request *r)
     if (rc < 0)
         return rc;
 
-    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    auto_session_commands struct session_commands commands = NO_SESSION_COMMANDS;
     struct feed feed = { 0, body.offset, body.closes, buf_span(&body.bytes) };
-    rc = find_command(r, &sandbox, &feed.id);
+    rc = find_live_command(r, &commands, &feed.id);
     if (rc < 0)
         return rc;
 
     uint64_t fed_bytes = 0;
-    rc = feed_when_ready(r, &sandbox.machine, &feed, &fed_bytes);
+    rc = feed_when_ready(r, &commands.sandbox.machine, &feed, &fed_bytes);
     if (rc < 0)
         return rc;
-    return reply_command(r, &sandbox, feed.id, &fed_bytes);
+    return reply_command(r, &commands, feed.id, &fed_bytes);
 }

@@ -210,8 +210,10 @@ int command_stream_begin(struct request *r, enum command_stream_kind kind,
     stream->heartbeat_us = monotonic_us() + kinds[kind].first_heartbeat_us;
     if (kind == COMMAND_END)
         plan_redirect(r, stream);
-    stream->machine.folder_fd = fcntl(sandbox->machine.folder_fd, F_DUPFD_CLOEXEC, 0);
-    if (stream->machine.folder_fd < 0)
+    /* A session that has stopped has no machine. */
+    int folder_fd = sandbox->machine.folder_fd;
+    stream->machine.folder_fd = folder_fd < 0 ? -1 : fcntl(folder_fd, F_DUPFD_CLOEXEC, 0);
+    if (folder_fd >= 0 && stream->machine.folder_fd < 0)
         return fail_errno(&r->err, -errno, "cannot follow the command");
     *out = stream;
     return 0;

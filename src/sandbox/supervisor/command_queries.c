@@ -3,13 +3,18 @@
 
 #include <inttypes.h>
 
-void command_describe(const struct kept_command *command, struct supervisor_client *client)
+void command_encode_details(const struct kept_command *command, struct buf *out)
 {
-    auto_buf struct buf body = { 0 };
-    details_encode(&body,
+    details_encode(out,
                    &(struct details){ command->id, command->exit[0], command->exit[1],
                                       command->started_ms, command->ended_ms,
                                       buf_span(&command->folder), buf_span(&command->arguments) });
+}
+
+void command_describe(const struct kept_command *command, struct supervisor_client *client)
+{
+    auto_buf struct buf body = { 0 };
+    command_encode_details(command, &body);
     client_answer(client, ANSWER_DETAILS, buf_span(&body));
 }
 

@@ -356,6 +356,7 @@ bool commands_know(uint32_t id)
 
 void commands_abandon(void)
 {
+    commands_save();
     for (struct kept_command *command = TAILQ_FIRST(&commands), *next; command; command = next) {
         next = TAILQ_NEXT(command, link);
         call_close(command->call);

@@ -28,4 +28,8 @@ struct kept_command *command_find(uint32_t id, struct supervisor_client *client)
 /* Finishes the client once the command has ended, which may be now. */
 void command_watch(struct kept_command *command, struct supervisor_client *client);
 
+void command_encode_details(const struct kept_command *command, struct buf *out);
 void command_describe(const struct kept_command *command, struct supervisor_client *client);
+
+/* saving.c: for the machine's end. If that fails, they end with the machine. */
+void commands_save(void);

@@ -117,6 +117,19 @@ void output_log_replay(const struct output_log *log, struct supervisor_client *c
     send_pieces(client, tail_of(log));
 }
 
+/* A piece has the form of a message. */
+void output_log_encode(const struct output_log *log, struct buf *out)
+{
+    buf_add_span(out, buf_span(&log->head));
+    if (log->dropped.all_bytes) {
+        buf_add_u8(out, ANSWER_CUT);
+        buf_add_u32(out, 2 * sizeof(uint64_t));
+        buf_add_u64(out, log->dropped.all_bytes);
+        buf_add_u64(out, log->dropped.stderr_bytes);
+    }
+    buf_add_span(out, tail_of(log));
+}
+
 void output_log_catch_up(const struct output_log *log, struct supervisor_client *client)
 {
     struct output_count missed = client->missed, at_hand = log->in_tail;

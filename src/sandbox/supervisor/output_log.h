@@ -26,7 +26,10 @@ size_t output_log_size(const struct output_log *log);
 /* Sends it all, with an ANSWER_CUT in place of what was dropped. */
 void output_log_replay(const struct output_log *log, struct supervisor_client *client);
 
-/* The same for only the latest output, which the client has missed. */
+/* Adds the messages that such a replay sends. */
+void output_log_encode(const struct output_log *log, struct buf *out);
+
+/* A replay of only the latest output, which the client has missed. */
 void output_log_catch_up(const struct output_log *log, struct supervisor_client *client);
 
 void output_count_add(struct output_count *count, enum answer type, size_t len);

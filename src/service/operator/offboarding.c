@@ -1,6 +1,7 @@
 #include "service/operator/offboarding.h"
 
 #include "base/time.h"
+#include "blobs/command_logs.h"
 #include "service/operator/each_tenant.h"
 #include "service/runs/scheduler.h"
 #include "service/sandboxes/sandboxes.h"
@@ -151,6 +152,8 @@ static int erase(const struct context *context, struct tenant *tenant, struct er
     int rc = remove_sandboxes(context, tenant->name, err);
     if (rc < 0)
         return rc;
+
+    command_logs_remove(context->paths, tenant->name, NULL);
 
     /* Before its sessions go. */
     rc = usage_meter_sessions(context, tenant->name, err);

@@ -1,6 +1,7 @@
 #include "service/operator/retention.h"
 
 #include "base/time.h"
+#include "blobs/command_logs.h"
 #include "sandbox/network_log.h"
 #include "service/operator/each_tenant.h"
 #include "service/sandboxes/upkeep.h"
@@ -123,5 +124,12 @@ static int prune_logs_of(const struct context *context, struct tenant *tenant, v
 
 int retention_prune_logs(struct service *service, struct error *err)
 {
+    auto_context struct context context = { 0 };
+    int rc = context_open_own(&context, service, err);
+    if (rc < 0)
+        return rc;
+
+    command_logs_sweep(context.paths);
+    context_close(&context);
     return tenants_visit_each(service, prune_logs_of, NULL, err);
 }

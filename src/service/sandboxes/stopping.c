@@ -3,6 +3,7 @@
  * quotas count every machine, whatever crashes.
  */
 #include "base/time.h"
+#include "blobs/command_logs.h"
 #include "blobs/locks.h"
 #include "blobs/sparse.h"
 #include "sandbox/disk.h"
@@ -145,6 +146,10 @@ int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, str
 
     if (!row->is_persistent && disk_is_labelled_persistent(context, row))
         row->is_persistent = true;
+    if (row->tenant[0] && row->is_active) {
+        struct command_log_name log = { row->tenant, row->id, row->session };
+        command_log_keep(context->paths, row->disk, log);
+    }
     if (!row->is_persistent && row->is_active)
         rc = discard_unless_spared(context, row, was_charged, err);
     if (rc < 0)
@@ -231,6 +236,7 @@ int sandbox_remove(const struct context *context, const struct sandbox_row *row,
 
     struct log_name log = network_log_name(row->id, "");
     network_log_remove(context->paths->logs_fd, &log);
+    command_log_remove_new(context->paths, row->disk);
     return 0;
 }
 
@@ -275,6 +281,8 @@ int sandboxes_remove(struct service *service, const struct caller *caller, const
     if (rc < 0)
         return rc;
 
+    if (row.tenant[0])
+        command_logs_remove(context.paths, row.tenant, row.id);
     rc = sandbox_audit(&context, &row, "sandbox.delete", NULL, err);
     sweep(&context);
     return rc;
