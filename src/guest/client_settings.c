@@ -15,6 +15,8 @@
 #define RESOLVER_FILE "/etc/resolv.conf"
 /* Here, a bundle that is rebuilt gets it again. */
 #define AUTHORITY_FILE "/usr/local/share/ca-certificates/cordon.crt"
+/* Chromium reads no bundle and no variable. */
+#define CHROMIUM_POLICY_FILE "/etc/chromium/policies/managed/cordon.json"
 
 enum {
     MAX_BUNDLE_BYTES = 8 * 1024 * 1024
@@ -64,8 +66,29 @@ void settings_name_resolver(bool replaces)
         replace_file(RESOLVER_FILE, span_of("nameserver " RESOLVER_TEXT "\n"));
 }
 
+/* Its policy lists each certificate as PEM does between the marks, but on one line. */
+static void write_chromium_policy(struct span certificates)
+{
+    auto_buf struct buf policy = { 0 };
+    buf_add_str(&policy, "{\"CACertificates\": [");
+    const char *separator = "";
+    for (struct span line; span_cut(&certificates, '\n', &line);) {
+        if (span_starts(line, "-----BEGIN")) {
+            buf_printf(&policy, "%s\"", separator);
+            separator = ", ";
+        } else {
+            buf_add_span(&policy, span_starts(line, "-----END") ? span_of("\"") : line);
+        }
+    }
+    buf_add_str(&policy, "]}\n");
+    if (!policy.failed)
+        replace_file(CHROMIUM_POLICY_FILE, buf_span(&policy));
+}
+
 void settings_trust(struct span certificate)
 {
+    write_chromium_policy(certificate);
+
     const char *path = bundles[0];
     for (size_t i = ARRAY_LEN(bundles); i-- > 0;)
         if (access(bundles[i], F_OK) == 0)

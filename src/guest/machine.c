@@ -43,6 +43,8 @@ static const char *const links[][2] = {
 static const char *const settings[][2] = {
     { "/proc/sys/kernel/hostname", "sandbox" },
     { "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0" },
+    /* Otherwise no mapping can exceed the memory, and Chromium's V8 reserves 512 MiB for code. */
+    { "/proc/sys/vm/overcommit_memory", "1" },
     { "/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids" },
 };
 

@@ -196,3 +196,9 @@ def test_an_idle_sandbox_stops_and_a_busy_one_does_not(cordon):
     box.sh("sleep 4; echo finished >>note", "--detach")
     wait_for(lambda: box.row().get("stopReason") == "it was idle")
     assert box.sh("cat note; pgrep sleep || true") == "unsynced\nfinished"
+
+
+def test_a_program_can_reserve_more_than_the_machine_has(cordon):
+    """As Chromium does, whose pages never load otherwise."""
+    script = "import mmap; print(len(mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE)))"
+    assert cordon.ok("exec", "--", "python3", "-c", script) == str(1 << 30)

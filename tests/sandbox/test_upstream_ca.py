@@ -1,5 +1,6 @@
 """The operator's private authority, which the host's own roots do not have."""
 
+import json
 import subprocess
 
 import pytest
@@ -36,6 +37,9 @@ def test_both_the_gateway_and_the_guest_trust_it_for_as_long_as_it_is_there(insi
     assert lab.headers_seen("authorization") == [f"Bearer {TOKEN}"]
     assert box.sh(f"node -e \"fetch('{PASSED}').then(r => console.log(r.status))\"") == "200"
     assert box("grep -q PRIVATE $SSL_CERT_FILE $NODE_EXTRA_CA_CERTS").returncode == 1
+    policy = json.loads(box.sh("cat /etc/chromium/policies/managed/cordon.json"))
+    _gateways, operators = policy["CACertificates"]
+    assert operators == "".join(certificate.splitlines()[1:-1])
 
     box.do("stop")
     inside.authorities.unlink()
