@@ -5,19 +5,19 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-struct record {
+struct saved_record {
     struct details details; /* It borrows from `storage`. */
     struct buf storage;
     off_t output_start, end;
 };
 
-static void record_free(struct record *record)
+static void record_free(struct saved_record *record)
 {
     buf_free(&record->storage);
 }
 
 /* Goes on to the record after this one, or from all zeros to the first. False at the end. */
-static bool read_next(int fd, struct record *record)
+static bool read_next(int fd, struct saved_record *record)
 {
     char header[SAVED_HEADER_BYTES];
     if (pread(fd, header, sizeof(header), record->end) != sizeof(header))
@@ -42,7 +42,7 @@ static bool read_next(int fd, struct record *record)
     return details_decode(&(struct reader){ { bytes, details_len } }, &record->details);
 }
 
-static int find(int fd, uint32_t id, struct record *out, struct error *err)
+static int find(int fd, uint32_t id, struct saved_record *out, struct error *err)
 {
     while (read_next(fd, out))
         if (out->details.id == id)
@@ -54,7 +54,7 @@ static int find(int fd, uint32_t id, struct record *out, struct error *err)
 
 int saved_commands_describe(int fd, const struct exec_query *query, struct error *err)
 {
-    auto_with(record_free) struct record record = { 0 };
+    auto_with(record_free) struct saved_record record = { 0 };
     if (!query->id) {
         while (read_next(fd, &record))
             query->visit(query->data, &record.details);
@@ -69,7 +69,7 @@ int saved_commands_describe(int fd, const struct exec_query *query, struct error
 
 int saved_commands_attach(int fd, uint32_t id, struct exec *out, struct error *err)
 {
-    auto_with(record_free) struct record record = { 0 };
+    auto_with(record_free) struct saved_record record = { 0 };
     int rc = find(fd, id, &record, err);
     if (rc < 0)
         return rc;
