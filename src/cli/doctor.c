@@ -7,7 +7,7 @@
 #include "sandbox/vmm/host.h"
 #include "sandbox/vmm/probe.h"
 #include "sandbox/vmm/user.h"
-#include "service/images/images.h"
+#include "service/images/build.h"
 #include "service/sandboxes/machines.h"
 #include "service/sandboxes/orphans.h"
 #include "service/sandboxes/sandboxes.h"
@@ -142,6 +142,27 @@ static enum verdict check_boot(struct service *service, struct error *note)
     return finding(note, WORKS, "a guest boots and mounts its disk");
 }
 
+/* Finds the first standard image that is not as this version would build it. */
+static enum verdict check_standard_images(struct service *service, struct error *note)
+{
+    auto_buf struct buf images = { 0 };
+    if (images_list(service, cli_caller(), &images, note) < 0)
+        return BROKEN;
+    buf_each(&images, const struct image, image) {
+        enum standard_state state = images_standard_state(service, image);
+        if (state == STANDARD_OUTDATED)
+            return finding(note, LIMITED,
+                           "%s is from another version of Cordon: run cordon image build %s",
+                           image->name, image->name);
+        if (state == STANDARD_LACKS_UV)
+            return finding(note, LIMITED,
+                           "%s lacks uv: reach conda-forge or set CORDON_CONDA_MIRROR, and run "
+                           "cordon image build %s",
+                           image->name, image->name);
+    }
+    return WORKS;
+}
+
 static enum verdict check_images(struct service *service, struct error *note)
 {
     struct image image;
@@ -152,6 +173,12 @@ static enum verdict check_images(struct service *service, struct error *note)
         return finding(note, BROKEN, "%s: run cordon image build " DEFAULT_IMAGE, note->message);
     if (bootstrap_check(note) < 0)
         return has_default ? LIMITED : BROKEN;
+    if (conda_check(note) < 0)
+        return LIMITED;
+
+    enum verdict verdict = service ? check_standard_images(service, note) : WORKS;
+    if (verdict != WORKS)
+        return verdict;
     return finding(note, WORKS, DEFAULT_IMAGE " %s",
                    has_default ? "is built" : "will be built on first use");
 }

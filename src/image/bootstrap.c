@@ -2,6 +2,7 @@
 
 #include "base/locate.h"
 #include "base/process.h"
+#include "protocol/agent.h"
 
 #include <fcntl.h>
 #include <pwd.h>
@@ -9,23 +10,39 @@
 #include <stdio.h>
 
 #define SUITE "bookworm"
-#define BASE_PACKAGES                                                                              \
-    "bash,ca-certificates,curl,git,nodejs,npm,procps,python3,python3-pip,python3-venv,sudo"
 
-static const struct {
-    const char *name, *packages;
-} built_in[] = {
-    { "base", BASE_PACKAGES },
-    { "full", BASE_PACKAGES ",gcc,golang-go,libc6-dev,make" },
+const char bootstrap_settings[] =
+    /* mmdebstrap copies these from the host, whose names are none of a guest's business. */
+    "rm -f etc/resolv.conf etc/hostname\n"
+    /* That was for the build. In a sandbox, an installed package must outlast a crash. */
+    "sed -i /force-unsafe-io/d etc/dpkg/dpkg.cfg.d/99mmdebstrap\n"
+    /* Debian's pip would insist on a virtual environment, and a sandbox already is one. */
+    "printf '[global]\\nbreak-system-packages = true\\nroot-user-action = ignore\\n' "
+    ">etc/pip.conf\n"
+    /* Debian's node-gyp works only with Debian's Python, which a venv would hide. */
+    "echo python=/usr/bin/python3 >etc/npmrc\n"
+    /* By these, programs trust the gateway. */
+    "mkdir -p etc/sudoers.d\n"
+    "echo 'Defaults env_keep += \"SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT "
+    "GIT_SSL_CAINFO AWS_CA_BUNDLE CARGO_HTTP_CAINFO NODE_EXTRA_CA_CERTS DENO_CERT\"' "
+    ">etc/sudoers.d/trust\n"
+    "chmod 440 etc/sudoers.d/trust\n"
+    /* For `pip install --user` and `uv tool install`. It is last, so it hides nothing from root. */
+    "mkdir -p etc/cordon\n"
+    "printf 'env=PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:%s\\0' "
+    "/home/sandbox/.local/bin >." IMAGE_SETTINGS_FILE "\n"
+    "echo 'PATH=$PATH:$HOME/.local/bin' >etc/profile.d/local-bin.sh\n";
+
+static const char *const excluded_paths[] = {
+    "/usr/share/man/*",
+    "/usr/share/locale/*",
+    "/usr/share/doc/*",
+    /* With it, `uv pip install --system` refuses. */
+    "/usr/lib/python3*/EXTERNALLY-MANAGED",
+    /* 55 MB that no extension needs. */
+    "/usr/bin/*lto-dump*",
+    "/usr/lib/*/libpython3*.a",
 };
-
-const char *bootstrap_packages(const char *image)
-{
-    for (size_t i = 0; i < ARRAY_LEN(built_in); i++)
-        if (strcmp(image, built_in[i].name) == 0)
-            return built_in[i].packages;
-    return NULL;
-}
 
 /* mmdebstrap would also take a path, and install that file with its scripts. */
 int bootstrap_check_package(const char *name, struct error *err)
@@ -82,7 +99,7 @@ static void *read_log(void *data)
         struct span text = span_of(line);
         /* Its steps end in dots. Of its errors, the first is the cause. */
         if (span_starts(text, "I: ") && strstr(line, "...") && !strchr(line, '/'))
-            bootstrap->on_progress(line + 3);
+            build_progress_report(bootstrap->progress, "%s", line + 3);
         if ((span_starts(text, "E: ") || span_starts(text, "Err:")) && !bootstrap->complaint[0])
             snprintf(bootstrap->complaint, sizeof(bootstrap->complaint), "%.250s", line);
     }
@@ -93,23 +110,20 @@ static void *read_log(void *data)
 static void add_words(struct words *words, const char *packages)
 {
     words_add_all(words, "mmdebstrap --mode=unshare --variant=minbase --format=tar "
-                         "--dpkgopt=path-exclude=/usr/share/man/* "
-                         "--dpkgopt=path-exclude=/usr/share/locale/* "
-                         "--dpkgopt=path-exclude=/usr/share/doc/* "
-                         "--dpkgopt=path-include=/usr/share/doc/*/copyright");
+                         "--dpkgopt=force-unsafe-io");
+    for (size_t i = 0; i < ARRAY_LEN(excluded_paths); i++)
+        words_add(words, "--dpkgopt=path-exclude=%s", excluded_paths[i]);
+    words_add_all(words, "--dpkgopt=path-include=/usr/share/doc/*/copyright");
     words_add(words, "--include=%s", packages);
-    /* It copies these from the host, whose names are none of a guest's business. */
-    words_add(words, "--customize-hook=rm -f \"$1/etc/resolv.conf\" \"$1/etc/hostname\"");
-    /* Debian's pip would insist on a virtual environment, and a sandbox already is one. */
-    words_add(words, "--customize-hook=printf '[global]\\nbreak-system-packages = true\\n' "
-                     ">\"$1/etc/pip.conf\"");
+    /* In the chroot, so that no link of a package's leads a write out of it. */
+    words_add(words, "--customize-hook=chroot \"$1\" sh -e <<'END'\n%sEND", bootstrap_settings);
     words_add_all(words, "-- " SUITE " -");
     if (setting("CORDON_DEBIAN_MIRROR"))
         words_add(words, "%s", setting("CORDON_DEBIAN_MIRROR"));
 }
 
 int bootstrap_start(struct bootstrap *bootstrap, const char *packages,
-                    void (*on_progress)(const char *text), struct error *err)
+                    struct build_progress progress, struct error *err)
 {
     auto_free char *program = NULL;
     int rc = bootstrap_check(err);
@@ -126,7 +140,7 @@ int bootstrap_start(struct bootstrap *bootstrap, const char *packages,
     if (rc < 0)
         return fail_errno(err, rc, "cannot start mmdebstrap");
 
-    *bootstrap = (struct bootstrap){ .log_fd = log_fd, .on_progress = on_progress };
+    *bootstrap = (struct bootstrap){ .log_fd = log_fd, .progress = progress };
     rc = pthread_create(&bootstrap->reader, NULL, read_log, bootstrap);
     if (rc != 0)
         return fail_errno(err, -rc, "cannot start a thread");

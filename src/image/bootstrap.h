@@ -3,11 +3,12 @@
 
 #include "base/buf.h"
 #include "base/error.h"
+#include "image/build_progress.h"
 
 #include <pthread.h>
 
-/* The comma-separated packages of an image that Cordon can build by itself, or NULL. */
-const char *bootstrap_packages(const char *image);
+/* The shell script that adjusts the new root once its packages are in. */
+extern const char bootstrap_settings[];
 
 int bootstrap_check_package(const char *name, struct error *err);
 
@@ -18,12 +19,12 @@ struct bootstrap {
     pid_t pid;
     int tarball_fd, log_fd;
     pthread_t reader;
-    void (*on_progress)(const char *text);
+    struct build_progress progress;
     char complaint[256];
 };
 
 int bootstrap_start(struct bootstrap *bootstrap, const char *packages,
-                    void (*on_progress)(const char *text), struct error *err);
+                    struct build_progress progress, struct error *err);
 
 /* Stops it, if it has not ended. Returns an error only for a failure of its own. */
 int bootstrap_finish(struct bootstrap *bootstrap, struct error *err);

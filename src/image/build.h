@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blobs/images.h"
+#include "image/standard.h"
 #include "sandbox/exec.h"
 
 struct recipe {
@@ -10,6 +11,9 @@ struct recipe {
     int tarball_fd;
     const char *packages;
     const char *from_digest;
+    /* Then it gets what this standard image adds, if that is not NULL. */
+    const struct standard_image *standard;
+    bool parent_lacks_uv;
     /* Then this script runs as root, if there is one. */
     struct span script;
     uint64_t script_timeout_ms;
@@ -17,6 +21,7 @@ struct recipe {
     const struct buf *policy; /* From network_prepare(), for the script. Empty for no network. */
     uint64_t vcpus, memory_bytes;
     void (*on_progress)(const char *text);
+    int progress_fd; /* Unless zero, as in struct build_progress. */
 };
 
 /* `machine_id` gets the id of the machine that did the work, under which its network log is. */

@@ -95,6 +95,15 @@ def test_files_arguments_and_input_stay_data(server):
     assert outcome(run) == ("RE", 3, None, "Exited with error status 3")
 
 
+def test_a_program_cannot_plant_a_command_that_root_then_runs(server):
+    script = "IFS=:; for folder in $PATH; do [ ! -w $folder ] || echo $folder; done"
+    assert execute(server, script)["run"]["output"] == ""
+    assert server.cordon.ok("exec", "bash", "-c", script).split() == [
+        "/usr/local/sbin",
+        "/usr/local/bin",
+    ]
+
+
 def test_limits(server):
     hog = "printf -v a %40000000s; printf %262144s; kill -SEGV $$"
     jobs = [

@@ -1,10 +1,7 @@
 #include "service/images/build.h"
 
 #include "base/log.h"
-#include "blobs/locks.h"
-#include "image/bootstrap.h"
 #include "sandbox/network.h"
-#include "sandbox/vmm/host.h"
 #include "service/context.h"
 
 static void log_progress(const char *text)
@@ -16,50 +13,42 @@ static struct recipe recipe_new(const struct context *context, const char *name)
 {
     return (struct recipe){ .name = name,
                             .tarball_fd = -1,
-                            .packages = bootstrap_packages(name),
                             .vcpus = DEFAULT_VCPUS,
                             .memory_bytes = DEFAULT_MEMORY_BYTES,
                             .on_progress = context->service->settings.on_notice ?: log_progress };
 }
 
-bool image_is_standard(const char *name)
+struct recipe image_recipe_standard(const struct context *context,
+                                    const struct standard_image *standard)
 {
-    return bootstrap_packages(name);
+    struct recipe recipe = recipe_new(context, standard->name);
+    recipe.standard = standard;
+    recipe.packages = standard->debian_packages;
+    return recipe;
 }
 
-int image_build_standard(const struct context *context, const char *name, struct image *out,
-                         struct error *err)
+/* NULL unless it is base or full. */
+static const struct standard_image *find_debian_image(const char *name)
 {
-    const struct paths *paths = context->paths;
-    struct recipe recipe = recipe_new(context, name);
-    char notice[160], machine_id[ID_SIZE];
-    snprintf(notice, sizeof(notice), "building image %s, which takes a few minutes, once", name);
-    recipe.on_progress(notice);
-
-    auto_close int lock_fd = lock_name(paths->cache_fd, name, host_deadline_us(LOCK_PATIENCE),
-                                       context->service->settings.on_notice, err);
-    if (lock_fd < 0)
-        return lock_fd;
-    if (image_find(paths, name, out, err) == 0)
-        return 0;
-
-    int rc = image_build(paths, &recipe, machine_id, err);
-    if (rc == 0)
-        rc = image_find(paths, name, out, err);
-    /* The caller is not to blame. */
-    return error_is_public(rc) ? ERR_INTERNAL : rc;
+    const struct standard_image *standard = standard_find(name);
+    return standard && standard->debian_packages ? standard : NULL;
 }
 
+static bool has_changes(const struct image_spec *spec)
+{
+    return spec->tarball_fd >= 0 || spec->packages.len || spec->script.len;
+}
+
+/* An operator's image may take the name of any other standard one, as it could in 0.1.0. */
 static int check_spec(const struct image_spec *spec, struct error *err)
 {
-    bool is_own = bootstrap_packages(spec->name);
-    bool has_changes = spec->tarball_fd >= 0 || spec->packages.len || spec->script.len;
-    if (is_own && (has_changes || spec->from))
+    bool is_renewal = standard_find(spec->name) && !has_changes(spec) && !spec->from;
+    if (!is_renewal && find_debian_image(spec->name))
         return fail(err, ERR_INVALID, "%s is one of Cordon's own images: choose another name",
                     spec->name);
-    if (!is_own && !has_changes)
+    if (!is_renewal && !has_changes(spec))
         return fail(err, ERR_INVALID, "give --package or --setup, or there is nothing to build");
-    if (spec->packages.len && !bootstrap_packages(spec->from ?: DEFAULT_IMAGE))
+    if (spec->packages.len && !find_debian_image(spec->from ?: DEFAULT_IMAGE))
         return fail(err, ERR_INVALID, "--package works only from base or full");
     return name_check(spec->name, err);
 }
@@ -98,12 +87,13 @@ static int plan_files(const struct context *context, const struct image_spec *sp
     struct recipe *recipe = &plan->recipe;
     recipe->tarball_fd = spec->tarball_fd;
     if (spec->packages.len) {
-        buf_add_str(&plan->packages, bootstrap_packages(spec->from ?: DEFAULT_IMAGE));
+        recipe->standard = find_debian_image(spec->from ?: DEFAULT_IMAGE);
+        buf_add_str(&plan->packages, recipe->standard->debian_packages);
         buf_add_span(&plan->packages, spec->packages);
         recipe->packages = plan->packages.data;
         return plan->packages.failed ? fail_memory(err) : 0;
     }
-    if (recipe->tarball_fd >= 0 || recipe->packages)
+    if (recipe->tarball_fd >= 0 || recipe->standard)
         return 0;
     recipe->from_digest = plan->parent.digest;
     return image_ensure(context, spec->from, &plan->parent, err);
@@ -123,6 +113,8 @@ int images_build(struct service *service, const struct caller *caller,
         return rc;
 
     auto_with(plan_free) struct image_plan plan = { recipe_new(&context, spec->name) };
+    if (!has_changes(spec))
+        plan.recipe = image_recipe_standard(&context, standard_find(spec->name));
     rc = plan_script(spec, &plan, err);
     if (rc < 0)
         return rc;
@@ -135,7 +127,10 @@ int images_build(struct service *service, const struct caller *caller,
     if (rc < 0)
         return rc;
 
-    rc = image_build(context.paths, &plan.recipe, machine_id, err);
+    if (has_changes(spec))
+        rc = image_build(context.paths, &plan.recipe, machine_id, err);
+    else
+        rc = image_rebuild_standard(&context, &plan.recipe, err);
     if (rc < 0)
         return rc;
     return image_find(context.paths, spec->name, out, err);
