@@ -11,7 +11,8 @@ static const struct record_table snapshots = {
     { TEXT(snapshot_row, id), TEXT(snapshot_row, sandbox), TEXT(snapshot_row, tenant),
       TEXT(snapshot_row, session), TEXT(snapshot_row, image), TEXT(snapshot_row, image_name),
       NUMBER(snapshot_row, disk_bytes), NUMBER(snapshot_row, stored_bytes),
-      NUMBER(snapshot_row, created_ms), NUMBER(snapshot_row, expires_ms) }
+      NUMBER(snapshot_row, created_ms), NUMBER(snapshot_row, expires_ms),
+      NUMBER(snapshot_row, is_automatic), NUMBER(snapshot_row, is_spare) }
 };
 
 static int name_missing(int rc, const char *id, struct error *err)
@@ -32,11 +33,36 @@ int snapshot_row_add(struct cordon_store *store, const struct snapshot_row *row,
     return database_do(store, err, inherit, "t", span_of(row->id));
 }
 
+int snapshot_row_keep(struct cordon_store *store, const char *id, struct error *err)
+{
+    const char *sql = "UPDATE snapshots SET is_spare = 0 WHERE id = ? AND is_spare";
+    return database_do(store, err, sql, "t", span_of(id));
+}
+
+int snapshot_rows_drop_spares(struct cordon_store *store, const char *tenant, uint64_t room_bytes,
+                              struct error *err)
+{
+    const char *sql =
+        "DELETE FROM snapshots WHERE id IN (SELECT id FROM (SELECT id, sum(stored_bytes) OVER"
+        " (ORDER BY id IN (SELECT snapshot FROM sandboxes WHERE tenant = ?1 AND snapshot NOT NULL)"
+        " DESC, rowid DESC) AS total FROM snapshots WHERE tenant = ?1 AND is_spare)"
+        " WHERE total > ?2) AND " IS_NO_ORIGIN;
+    return database_change(store, err, sql, "ti", span_of(tenant), room_bytes);
+}
+
+int snapshot_rows_evict_spares(struct cordon_store *store, const char *sandbox, uint64_t keep_count,
+                               struct error *err)
+{
+    const char *sql = "UPDATE snapshots SET expires_ms = 0 WHERE is_spare AND id IN (SELECT id FROM"
+                      " snapshots WHERE sandbox = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)";
+    return database_do(store, err, sql, "ti", span_of(sandbox), keep_count);
+}
+
 int snapshot_rows_evict(struct cordon_store *store, const char *sandbox, uint64_t keep_count,
                         struct error *err)
 {
     const char *sql = "UPDATE snapshots SET expires_ms = 0 WHERE id IN (SELECT id FROM snapshots"
-                      " WHERE sandbox = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)";
+                      " WHERE sandbox = ? AND NOT is_spare ORDER BY rowid DESC LIMIT -1 OFFSET ?)";
     return database_do(store, err, sql, "ti", span_of(sandbox), keep_count);
 }
 

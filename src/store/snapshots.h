@@ -11,12 +11,25 @@ struct snapshot_row {
     char image[DIGEST_SIZE], image_name[IMAGE_NAME_SIZE];
     uint64_t disk_bytes, stored_bytes;
     uint64_t created_ms, expires_ms;
+    uint64_t is_automatic; /* It was taken at a stop. */
+    uint64_t is_spare;     /* The same, and nobody has used it. It is not charged for. */
 };
 
 /* In the caller's transaction. It gets the policy of its sandbox. */
 int snapshot_row_add(struct cordon_store *store, const struct snapshot_row *row, struct error *err);
 
-/* Expires all but a sandbox's last few. */
+/* It is a spare no longer. Nothing changes for one that is none, or does not exist. */
+int snapshot_row_keep(struct cordon_store *store, const char *id, struct error *err);
+
+/* Removes the spares that do not fit the room, and returns how many. Current ones go last. */
+int snapshot_rows_drop_spares(struct cordon_store *store, const char *tenant, uint64_t room_bytes,
+                              struct error *err);
+
+/* Expires the spares that are not among a sandbox's last few snapshots. */
+int snapshot_rows_evict_spares(struct cordon_store *store, const char *sandbox, uint64_t keep_count,
+                               struct error *err);
+
+/* Expires all but the last few of a sandbox's other snapshots. */
 int snapshot_rows_evict(struct cordon_store *store, const char *sandbox, uint64_t keep_count,
                         struct error *err);
 

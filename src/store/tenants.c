@@ -175,7 +175,8 @@ int tenant_row_read_usage(struct cordon_store *store, const char *name, bool has
         return rc;
 
     const char *stored =
-        "SELECT (SELECT total(stored_bytes) FROM snapshots WHERE tenant = ?1 AND expires_ms > ?2) +"
+        "SELECT (SELECT total(stored_bytes) FROM snapshots WHERE tenant = ?1 AND expires_ms > ?2"
+        " AND NOT is_spare) +"
         " (SELECT total(run_bytes) FROM counters WHERE tenant = ?1) +"
         " (SELECT total(stored_bytes) FROM sandboxes WHERE tenant = ?1 AND NOT is_active)";
     row = database_prepare(store, stored, "ti", span_of(name), wall_ms());

@@ -186,7 +186,8 @@ test("extending the timeout, stopping, usage and automatic resume", async () => 
   const before = sandbox.expiresAt;
   await sandbox.extendTimeout(5000);
   assert.equal(sandbox.expiresAt - before, 5000);
-  await sandbox.stop();
+  const { snapshot } = await sandbox.stop();
+  assert.equal(sandbox.currentSnapshotId, snapshot.id);
   assert.equal(sandbox.status, "stopped");
   const { ingress, egress } = sandbox.networkTransfer;
   assert.ok(sandbox.activeCpuUsageMs > 0 && ingress > 500 && egress > 500);
@@ -237,10 +238,10 @@ test("forks, snapshots, lists and deleting", async () => {
   await assert.rejects(Sandbox.get({ ...cordon, name: "second" }), status(404));
   assert.deepEqual(
     (await Snapshot.list(cordon)).snapshots.map((it) => it.id),
-    [snapshot.snapshotId],
+    [snapshot.snapshotId, sandbox.currentSnapshotId],
   );
   await (await Snapshot.get({ ...cordon, snapshotId: snapshot.snapshotId })).delete();
-  assert.deepEqual((await Snapshot.list(cordon)).snapshots, []);
+  assert.equal((await Snapshot.list(cordon)).snapshots.length, 1);
 });
 
 test("git and tarball sources", async () => {

@@ -237,7 +237,8 @@ def test_a_server_with_a_store_from_before_a_sandbox_was_to_be_kept(cordon, mome
         server.keys = keys
         unsettled = "SELECT 1 FROM sandboxes WHERE is_active"
         wait_for(lambda: not run_sql(cordon.home / "cordon.db", unsettled))
-        assert len(orphans(cordon)) == (moment != "not persistent")
+        disks = [orphan for orphan in orphans(cordon) if orphan["kind"] == "disk"]
+        assert len(disks) == (moment != "not persistent")
         cordon.ok("sandbox", "adopt", "--all")
         answer = server.get("/v2/sandboxes/dev?resume=true")
         assert run_in(server, answer, "cat note") == "kept"

@@ -38,7 +38,9 @@ def test_a_stop_a_snapshot_and_a_fork_that_cannot_write_the_files(server):
     assert (session["status"], session["filesMayBeLost"]) == ("stopped", True)
 
     box.resume()
-    assert "filesMayBeLost" not in box.post("/stop")["session"]
+    stopped = box.post("/stop")
+    assert "filesMayBeLost" not in stopped["session"]
+    server.ok("DELETE", f"/v2/sandboxes/snapshots/{stopped['snapshot']['id']}")
 
     box.resume()
     break_disk(box)

@@ -188,13 +188,25 @@ void describe_snapshot(const struct snapshot_row *snapshot, const char *status, 
     json_add_text_member(out, "sourceSandboxId", snapshot->session);
     json_add_text_member(out, "region", REGION);
     json_add_text_member(out, "status", status);
-    json_add_text_member(out, "creationMethod", "manual");
+    json_add_text_member(out, "creationMethod", snapshot->is_automatic ? "automatic" : "manual");
     json_add_count_member(out, "sizeBytes", snapshot->stored_bytes);
     add_time(out, "createdAt", snapshot->created_ms);
     add_time(out, "updatedAt", snapshot->created_ms);
     add_time(out, "expiresAt",
              snapshot->expires_ms < snapshot->created_ms + CENTURY_MS ? snapshot->expires_ms : 0);
     buf_add_char(out, '}');
+}
+
+/* The current snapshot, if it has the files with which this session ended. */
+static int add_sessions_snapshot(struct request *r, const struct sandbox *sandbox, struct buf *out)
+{
+    char id[sizeof(SNAPSHOT_PREFIX) + ID_SIZE];
+    snprintf(id, sizeof(id), SNAPSHOT_PREFIX "%s", sandbox->row.snapshot);
+    struct snapshot_row snapshot;
+    int rc = snapshots_get(r->service, &r->caller, id, &snapshot, &r->err);
+    if (rc == 0 && strcmp(snapshot.session, sandbox->session.id) == 0)
+        describe_snapshot(&snapshot, "created", "snapshot", out);
+    return rc == ERR_NOT_FOUND ? 0 : rc;
 }
 
 const char *session_key(const struct request *r)
@@ -210,6 +222,8 @@ int reply_sandbox(struct request *r, const struct sandbox *sandbox, unsigned par
     int rc = has_sandbox ? describe_sandbox(r, sandbox, "sandbox", &json) : 0;
     if (rc == 0 && parts & WITH_SESSION)
         rc = describe_session(r, &sandbox->session, session_key(r), &json);
+    if (rc == 0 && has_sandbox && parts & WITH_SNAPSHOT)
+        rc = add_sessions_snapshot(r, sandbox, &json);
     if (parts & WITH_ROUTES)
         describe_routes(r->server->ports_url, sandbox, &json);
     json_add_flag_member(&json, "resumed", parts & WAS_RESUMED);

@@ -75,7 +75,8 @@ int stop_session(struct request *r)
         return rc;
 
     bool is_latest = strcmp(sandbox.row.session, sandbox.session.id) == 0;
-    return reply_sandbox(r, &sandbox, is_latest ? WITH_SANDBOX | WITH_SESSION : WITH_SESSION);
+    unsigned more_parts = is_latest ? WITH_SANDBOX | WITH_SNAPSHOT : 0;
+    return reply_sandbox(r, &sandbox, WITH_SESSION | more_parts);
 }
 
 int extend_session(struct request *r)

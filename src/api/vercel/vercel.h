@@ -52,7 +52,8 @@ enum {
     WITH_SESSION = 1 << 1,
     WITH_ROUTES = 1 << 2,
     WITH_ALL = WITH_SANDBOX | WITH_SESSION | WITH_ROUTES,
-    WAS_RESUMED = 1 << 3
+    WAS_RESUMED = 1 << 3,
+    WITH_SNAPSHOT = 1 << 4
 };
 
 /* What an answer calls the session. Version 1 has only that, and calls it the sandbox. */

@@ -193,13 +193,20 @@ bool ports_find(const char *ports, uint32_t guest_port, uint32_t *host_port);
 int snapshot_find(const struct context *context, const char *id, struct snapshot_row *out,
                   struct error *err);
 
-/* The same, for this sandbox to start from. If its files leave their tenant, that is audited. */
+/* The same, for this sandbox to start from. If its files leave their tenant, that is audited.
+ * It is a spare no longer. */
 int snapshot_find_origin(const struct context *context, const char *id,
                          const struct sandbox_row *row, struct snapshot_row *out,
                          struct error *err);
 
 /* ERR_SNAPSHOT_GONE unless a sandbox that has lost its files can start from this one. */
 int snapshot_check_restorable(const struct context *context, const char *id, struct error *err);
+
+/* For a sandbox that has stopped. It becomes the row's current snapshot. */
+int snapshot_take_spare(const struct context *context, struct sandbox_row *row, struct error *err);
+
+/* spare_snapshots.c, for a tenant's that has stopped and been measured. Save the row afterwards. */
+void spare_snapshots_renew(const struct context *context, struct sandbox_row *row);
 
 /* source.c */
 struct fetch {

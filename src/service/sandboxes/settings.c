@@ -207,7 +207,7 @@ static int plan_update(const struct context *context, const struct sandbox_spec 
         return rc;
 
     struct snapshot_row snapshot;
-    rc = snapshot_find(context, spec->snapshot, &snapshot, err);
+    rc = snapshot_find_origin(context, spec->snapshot, row, &snapshot, err);
     if (rc < 0)
         return rc;
     COPY_TEXT(row->snapshot, snapshot.id);
@@ -225,6 +225,9 @@ static int store_update(const struct context *context, struct sandbox *sandbox,
 
     sandbox->row.updated_ms = wall_ms();
     rc = sandbox_save_with_secrets(context, &sandbox->row, NULL, environment, err);
+    /* From now on it starts from its current snapshot, so that must not be dropped. */
+    if (rc == 0 && !sandbox->row.is_persistent)
+        rc = snapshot_row_keep(context->store, sandbox->row.snapshot, err);
     if (rc == 0 && is_running)
         rc = session_row_update(context->store, &sandbox->session, err);
     if (rc < 0)

@@ -6,6 +6,10 @@
 
 #include <fcntl.h>
 
+enum {
+    DEFAULT_SPARE_COUNT = 3
+};
+
 int snapshot_find(const struct context *context, const char *id, struct snapshot_row *out,
                   struct error *err)
 {
@@ -34,6 +38,8 @@ int snapshot_find_origin(const struct context *context, const char *id,
                          const struct sandbox_row *row, struct snapshot_row *out, struct error *err)
 {
     int rc = snapshot_find(context, id, out, err);
+    if (rc == 0 && out->is_spare)
+        rc = snapshot_row_keep(context->store, out->id, err);
     if (rc < 0 || strcmp(out->tenant, row->tenant) == 0)
         return rc;
     return audit(context, out, "snapshot.copy", err);
@@ -64,6 +70,16 @@ static void describe(const struct sandbox_row *row, const struct locked_file *fi
     COPY_TEXT(out->image_name, row->image_name);
 }
 
+/* Not for a spare, which nobody asked for, and which must not displace one that somebody did. */
+static int evict_and_audit(const struct context *context, const struct sandbox_row *row,
+                           const struct snapshot_row *snapshot, struct error *err)
+{
+    int rc = snapshot_rows_evict(context->store, row->id, sandbox_keep_count(row), err);
+    if (rc < 0)
+        return rc;
+    return sandbox_audit(context, row, "sandbox.snapshot", snapshot->id, err);
+}
+
 /* The sandbox's row is saved too, so that a stale owner adds no snapshot, and evicts none. */
 static int store_snapshot(const struct context *context, struct sandbox_row *row,
                           const struct snapshot_row *snapshot, struct error *err)
@@ -81,24 +97,25 @@ static int store_snapshot(const struct context *context, struct sandbox_row *row
     if (rc < 0)
         return rc;
 
-    rc = snapshot_rows_evict(context->store, row->id, sandbox_keep_count(row), err);
-    if (rc < 0)
-        return rc;
-
-    rc = sandbox_audit(context, row, "sandbox.snapshot", snapshot->id, err);
+    uint64_t spare_count = row->keep_count ? sandbox_keep_count(row) : DEFAULT_SPARE_COUNT;
+    rc = snapshot_rows_evict_spares(context->store, row->id, spare_count, err);
+    if (rc == 0 && !snapshot->is_spare)
+        rc = evict_and_audit(context, row, snapshot, err);
     if (rc < 0)
         return rc;
     return store_commit(&transaction, err);
 }
 
-static int take(const struct context *context, struct sandbox *sandbox, struct snapshot_spec spec,
-                struct snapshot_row *out, struct error *err)
+static int take(const struct context *context, struct sandbox_row *sandbox,
+                struct snapshot_spec spec, bool is_spare, struct snapshot_row *out,
+                struct error *err)
 {
-    struct sandbox_row row = sandbox->row;
+    struct sandbox_row row = *sandbox;
     struct locked_file file = NO_LOCKED_FILE;
     int rc = disk_copy(context, &row, context->paths->snapshots_fd, &file, err);
     if (rc == 0) {
         describe(&row, &file, spec.expiry_ms, out);
+        out->is_automatic = out->is_spare = is_spare;
         if (spec.ends_session) {
             COPY_TEXT(row.snapshot, out->id);
             row.needs_restore = false;
@@ -106,9 +123,15 @@ static int take(const struct context *context, struct sandbox *sandbox, struct s
         rc = store_snapshot(context, &row, out, err);
     }
     if (rc == 0)
-        sandbox->row = row;
+        *sandbox = row;
     draft_settle(context, context->paths->snapshots_fd, &file);
     return rc;
+}
+
+int snapshot_take_spare(const struct context *context, struct sandbox_row *row, struct error *err)
+{
+    struct snapshot_row taken;
+    return take(context, row, (struct snapshot_spec){ .ends_session = true }, true, &taken, err);
 }
 
 static int stop_and_take(const struct context *context, struct sandbox *sandbox,
@@ -128,7 +151,7 @@ static int stop_and_take(const struct context *context, struct sandbox *sandbox,
     if (rc == ERR_FILES_LOST)
         error_format(err, 0, "no snapshot was made: %s", err->message);
     else
-        rc = take(context, sandbox, spec, out, err);
+        rc = take(context, &sandbox->row, spec, false, out, err);
     if (rc == 0)
         return sandbox_clean_up(context, sandbox, err);
 
@@ -177,7 +200,7 @@ int snapshots_create(struct service *service, const struct caller *caller, struc
     if (spec.ends_session)
         rc = stop_and_take(&context, sandbox, spec, out, err);
     else
-        rc = take(&context, sandbox, spec, out, err);
+        rc = take(&context, &sandbox->row, spec, false, out, err);
     if (load.snapshot_bytes)
         quota_return(caller->tenant.name, load);
     return rc;

@@ -149,6 +149,7 @@ int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, str
     if (row->tenant[0] && row->is_active) {
         struct command_log_name log = { row->tenant, row->id, row->session };
         command_log_keep(context->paths, row->disk, log);
+        spare_snapshots_renew(context, row);
     }
     if (!row->is_persistent && row->is_active)
         rc = discard_unless_spared(context, row, was_charged, err);
