@@ -72,3 +72,26 @@ def test_those_snapshots_take_only_the_room_that_the_quota_has_left(server):
 def test_a_timeout_takes_one_too(server):
     box = server.create(timeout=1000)
     wait_for(lambda: "currentSnapshotId" in box.get()["sandbox"])
+
+
+def test_what_a_fork_starts_from(server):
+    def forked(box):
+        fork = box.fork()
+        files = fork.sh("ls")
+        server.ok("DELETE", fork.path)
+        return files.split()
+
+    box = server.create()
+    box.sh("touch saved")
+    assert forked(box) == []
+
+    snapshot = box.post("/stop")["snapshot"]["id"]
+    child = box.fork()
+    assert forked(child) == ["saved"]
+
+    box.resume()
+    box.sh("touch unsaved")
+    assert forked(box) == ["saved"]
+
+    server.ok("DELETE", f"/v2/sandboxes/snapshots/{snapshot}")
+    assert forked(box) == ["saved", "unsaved"]

@@ -36,7 +36,7 @@ static const struct document *policy_of(const struct creation *creation)
 static int choose_image(struct creation *creation, struct error *err)
 {
     struct sandbox_row *row = &creation->sandbox->row;
-    if (row->origin[0] || creation->copies_parent)
+    if (row->origin[0] || creation->parent)
         return 0;
 
     struct image image;
@@ -300,13 +300,15 @@ static int inherit(struct creation *creation, struct sandbox *parent, struct err
     if (rc < 0)
         return rc;
 
-    creation->copies_parent = !caller_tenant(context->caller) ||
-                              (row->is_persistent && !row->needs_restore) ||
-                              sandbox_find_machine(context, parent, err) == 0;
-    if (creation->copies_parent)
-        return 0;
-    start_from(&creation->sandbox->row, row->snapshot);
-    return snapshot_check_restorable(context, row->snapshot, err);
+    int origin = fork_choose_origin(context, parent, err);
+    creation->copies_parent = origin == FORK_FROM_DISK;
+    if (origin != FORK_FROM_SNAPSHOT)
+        return MIN(origin, 0);
+
+    /* One that is not persistent starts from the snapshot each time. */
+    struct sandbox_row *fork = &creation->sandbox->row;
+    start_from(fork, row->snapshot);
+    return fork->is_persistent ? 0 : snapshot_row_keep(context->store, row->snapshot, err);
 }
 
 int sandboxes_fork(struct service *service, const struct caller *caller, const char *name,

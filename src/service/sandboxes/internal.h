@@ -208,6 +208,16 @@ int snapshot_take_spare(const struct context *context, struct sandbox_row *row, 
 /* spare_snapshots.c, for a tenant's that has stopped and been measured. Save the row afterwards. */
 void spare_snapshots_renew(const struct context *context, struct sandbox_row *row);
 
+/* fork_origin.c */
+enum fork_origin {
+    FORK_FROM_DISK,
+    FORK_FROM_SNAPSHOT, /* The parent's current one. */
+    FORK_FROM_IMAGE
+};
+
+/* Returns one of those. */
+int fork_choose_origin(const struct context *context, struct sandbox *parent, struct error *err);
+
 /* source.c */
 struct fetch {
     struct buf arguments; /* Of the command that does it. */

@@ -92,7 +92,7 @@ struct sandbox_spec {
 int sandboxes_create(struct service *service, const struct caller *caller,
                      const struct sandbox_spec *spec, struct sandbox *out, struct error *err);
 
-/* Another with the same files, settings, policy and age. */
+/* Another with the same settings and policy. fork_origin.c says which files it gets. */
 int sandboxes_fork(struct service *service, const struct caller *caller, const char *name,
                    const struct sandbox_spec *spec, struct sandbox *out, struct error *err);
 
