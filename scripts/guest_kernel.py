@@ -26,7 +26,7 @@ ALWAYS_LOADED = f"{MODULES['modules']} {MODULES['modules/network']}".split()
 # The kernel asks the agent for these. Those that they depend on are added.
 ON_DEMAND = (
     "fuse loop tun veth bridge br_netfilter nf_conntrack_netlink "
-    # For the agent's own rules for containers, and for those of nft and iptables-nft.
+    # For nft and iptables-nft.
     "nft_fib_inet nft_nat nft_masq nft_ct nft_compat nft_reject_inet "
     "xt_addrtype xt_comment xt_conntrack xt_mark xt_MASQUERADE xt_multiport xt_nat xt_REDIRECT "
     "xt_tcpudp ipt_REJECT ip6t_REJECT "

@@ -19,7 +19,7 @@ static int load_module(char **argv)
 int main(int argc, char **argv)
 {
     struct error err;
-    if (modules_is_loader(argc, argv))
+    if (modules_is_loader(argv))
         return load_module(argv);
     if (getpid() != 1) {
         fputs("cordon-agent runs only as the first process of a guest\n", stderr);

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/folder.h"
 #include "base/io.h"
-#include "guest/network.h"
+#include "guest/containers.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -90,10 +90,9 @@ int modules_offer(struct error *err)
     return create_devices(err);
 }
 
-/* The kernel's words are: LOADER -q -- NAME */
-bool modules_is_loader(int argc, char **argv)
+bool modules_is_loader(char **argv)
 {
-    return argc == 4 && span_is(span_of(strrchr(argv[0], '/')), "/" LOADER);
+    return argv[0] && span_is(span_of(strrchr(argv[0], '/')), "/" LOADER);
 }
 
 static bool is_loaded(struct span module)
@@ -126,7 +125,7 @@ static int load_module(struct span module, struct error *err)
     if (syscall(SYS_init_module, image.data, image.len, "") < 0)
         return errno == EEXIST ? 0 : fail_errno(err, -errno, "load %s", path);
     /* Only from now on can a container have a network of its own. */
-    return span_is(module, "veth") ? redirect_containers(err) : 0;
+    return span_is(module, "veth") ? containers_connect(err) : 0;
 }
 
 static int load_all(struct span modules, struct error *err)
@@ -140,18 +139,9 @@ static int load_all(struct span modules, struct error *err)
     return 0;
 }
 
-int modules_load(char **argv, struct error *err)
+static int load_by_name(struct span index, const char *wanted, struct error *err)
 {
-    const char *wanted = argv[3];
-    *strrchr(argv[0], '/') = '\0';
-    if (chdir(argv[0]) < 0)
-        return fail_errno(err, -errno, "enter the modules' folder");
-    auto_buf struct buf index = { 0 };
-    int rc = file_read(INDEX, MAX_INDEX_BYTES, &index, err);
-    if (rc < 0)
-        return rc;
-
-    for (struct span rest = buf_span(&index), line, name; span_cut(&rest, '\n', &line);) {
+    for (struct span line, name; span_cut(&index, '\n', &line);) {
         char pattern[128];
         span_cut(&line, ' ', &name);
         snprintf(pattern, sizeof(pattern), "%.*s", SPAN_ARGS(name));
@@ -159,4 +149,18 @@ int modules_load(char **argv, struct error *err)
             return load_all(line, err);
     }
     return fail(err, -ENOENT, "the sandbox's kernel has no module %.100s", wanted);
+}
+
+/* The kernel's words are "-q -- NAME". iptables runs it too, with "NAME -q". */
+int modules_load(char **argv, struct error *err)
+{
+    *strrchr(argv[0], '/') = '\0';
+    if (chdir(argv[0]) < 0)
+        return fail_errno(err, -errno, "enter the modules' folder");
+    auto_buf struct buf index = { 0 };
+    int rc = file_read(INDEX, MAX_INDEX_BYTES, &index, err);
+    for (char **word = argv + 1; rc == 0 && *word; word++)
+        if (**word != '-')
+            rc = load_by_name(buf_span(&index), *word, err);
+    return rc;
 }

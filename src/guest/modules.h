@@ -10,7 +10,7 @@
 int modules_offer(struct error *err);
 
 /* Whether the program was started as that. */
-bool modules_is_loader(int argc, char **argv);
+bool modules_is_loader(char **argv);
 
 /* The loader's main(). */
 int modules_load(char **argv, struct error *err);

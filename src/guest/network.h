@@ -7,14 +7,8 @@
 
 #include <event2/event.h>
 
-#define GUEST_ADDRESS_V6                                                                           \
-    {                                                                                              \
-        0xfd, 0x00, 0xc0, 0xd0, [15] = 1                                                           \
-    }
-
 enum {
-    /* On loopback and the guest's address, for TCP and for DNS over UDP. Nothing listens on the
-     * next. */
+    /* On loopback, for TCP and for DNS over UDP. Nothing listens on the next. */
     RELAY_PORT = 15001,
     DEAD_END_PORT
 };
@@ -22,8 +16,9 @@ enum {
 /* redirect.c: routes all that would leave the guest to the relay. It needs no disk. */
 int redirect_install(struct error *err);
 
-/* The same for what comes from a container's network. It needs modules that load on demand. */
-int redirect_containers(struct error *err);
+/* For guest/containers.h: each makes a device the default route. Each returns a negative errno. */
+int redirect_leaving(const char *device_name);
+int redirect_arriving(const char *device_name);
 
 /* relay.c: carries that to the gateway. Nothing is sent until a program asks. */
 int relay_start(struct event_base *loop, struct error *err);

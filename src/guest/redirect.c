@@ -6,10 +6,7 @@
  *       oif dummy0 udp dport 53 redirect to :15001
  *       oif dummy0 meta l4proto udp redirect to :15002 } }
  *
- * A container's packets do not pass that hook. For them, the chain "in" has the same three rules:
- *
- *   chain in { type nat hook prerouting priority -100
- *       meta pkttype host fib daddr oif dummy0 meta l4proto tcp dnat to 198.18.0.1:15001 … }
+ * In the relay's namespace for containers, a prerouting chain has the same rules for iif.
  *
  * This is no guard. Without it, packets go to the dummy, which drops them.
  */
@@ -21,20 +18,24 @@
 #include <net/if.h>
 #include <netinet/in.h>
 
-#include <linux/if_packet.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/rtnetlink.h>
 
 #define TABLE "relay"
-#define DEVICE "dummy0"
 
 enum {
     NAT_PRIORITY = -100
 };
 
-static const uint8_t address_v6[16] = GUEST_ADDRESS_V6;
+struct addresses {
+    uint32_t v4;
+    uint8_t v6[16];
+};
+
+static const struct addresses guests = { GUEST_ADDRESS, { 0xfd, 0x00, 0xc0, 0xd0, [15] = 1 } };
+static const struct addresses relays = { RELAY_ADDRESS, { 0xfd, 0x00, 0xc0, 0xd0, [15] = 3 } };
 
 static const struct diversion {
     uint8_t protocol;
@@ -46,28 +47,39 @@ static const struct diversion {
     { IPPROTO_UDP, 0, DEAD_END_PORT },
 };
 
-static void add_route(struct buf *out, uint32_t device, uint8_t family, const void *address,
-                      size_t len)
+static void add_address(struct buf *out, uint32_t device, uint8_t family, const void *address,
+                        size_t len)
 {
     struct ifaddrmsg own = { family, (uint8_t)(8 * len), IFA_F_NODAD, .ifa_index = device };
     size_t start = netlink_begin(out, RTM_NEWADDR, NLM_F_CREATE, &own, sizeof(own));
     netlink_add(out, IFA_LOCAL, address, len);
     netlink_end(out, start);
+}
 
+static void add_default_route(struct buf *out, uint32_t device, uint8_t family)
+{
     struct rtmsg route = { family, .rtm_table = RT_TABLE_MAIN, .rtm_protocol = RTPROT_BOOT,
                            .rtm_type = RTN_UNICAST };
-    start = netlink_begin(out, RTM_NEWROUTE, NLM_F_CREATE, &route, sizeof(route));
+    size_t start =
+        netlink_begin(out, RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE, &route, sizeof(route));
     netlink_add(out, RTA_OIF, &device, sizeof(device));
     netlink_end(out, start);
 }
 
-static int route_to(uint32_t device)
+/* `own` may be NULL. */
+static int route_to(uint32_t device, const struct addresses *own)
 {
     auto_buf struct buf messages = { 0 };
-    struct ifinfomsg link = { .ifi_index = (int)device, .ifi_flags = IFF_UP, .ifi_change = IFF_UP };
+    struct ifinfomsg link = { .ifi_index = (int)device,
+                              .ifi_flags = IFF_UP | IFF_NOARP,
+                              .ifi_change = IFF_UP | IFF_NOARP };
     netlink_end(&messages, netlink_begin(&messages, RTM_NEWLINK, 0, &link, sizeof(link)));
-    add_route(&messages, device, AF_INET, &(uint32_t){ htonl(GUEST_ADDRESS) }, sizeof(uint32_t));
-    add_route(&messages, device, AF_INET6, address_v6, sizeof(address_v6));
+    if (own) {
+        add_address(&messages, device, AF_INET, &(uint32_t){ htonl(own->v4) }, sizeof(own->v4));
+        add_address(&messages, device, AF_INET6, own->v6, sizeof(own->v6));
+    }
+    add_default_route(&messages, device, AF_INET);
+    add_default_route(&messages, device, AF_INET6);
     return netlink_send(NETLINK_ROUTE, &messages);
 }
 
@@ -128,18 +140,22 @@ static void add_meta_test(struct buf *out, uint32_t key, const void *value, size
     add_comparison(out, value, len);
 }
 
-static void add_value(struct buf *out, uint32_t to_register, const void *value, size_t len)
-{
-    add_expression(out, (struct expression){ "immediate",
-                                             { { NFTA_IMMEDIATE_DREG, to_register } },
-                                             NFTA_IMMEDIATE_DATA,
-                                             value,
-                                             len });
-}
+struct chain {
+    const char *name;
+    uint32_t hook, device_key;
+};
 
-/* Tests the protocol and the port, and leaves the new port in the first register. */
-static void add_diversion(struct buf *out, const struct diversion *diversion)
+static const struct chain leaving = { "out", NF_INET_LOCAL_OUT, NFT_META_OIF };
+static const struct chain arriving = { "in", NF_INET_PRE_ROUTING, NFT_META_IIF };
+
+static void add_rule(struct buf *out, const struct chain *chain, uint32_t device,
+                     const struct diversion *diversion)
 {
+    size_t start = begin_object(out, NFT_MSG_NEWRULE);
+    netlink_add_text(out, NFTA_RULE_TABLE, TABLE);
+    netlink_add_text(out, NFTA_RULE_CHAIN, chain->name);
+    size_t list = netlink_nest(out, NFTA_RULE_EXPRESSIONS);
+    add_meta_test(out, chain->device_key, &device, sizeof(device));
     add_meta_test(out, NFT_META_L4PROTO, &diversion->protocol, sizeof(diversion->protocol));
     if (diversion->from_port) {
         add_expression(out,
@@ -150,56 +166,13 @@ static void add_diversion(struct buf *out, const struct diversion *diversion)
                                               { NFTA_PAYLOAD_LEN, sizeof(uint16_t) } } });
         add_comparison(out, &(uint16_t){ htons(diversion->from_port) }, sizeof(uint16_t));
     }
-    add_value(out, NFT_REG_1, &(uint16_t){ htons(diversion->to_port) }, sizeof(uint16_t));
-}
-
-static void add_own_traffic(struct buf *out, uint32_t device, const struct diversion *diversion)
-{
-    add_meta_test(out, NFT_META_OIF, &device, sizeof(device));
-    add_diversion(out, diversion);
+    add_expression(out, (struct expression){ "immediate",
+                                             { { NFTA_IMMEDIATE_DREG, NFT_REG_1 } },
+                                             NFTA_IMMEDIATE_DATA,
+                                             &(uint16_t){ htons(diversion->to_port) },
+                                             sizeof(uint16_t) });
     add_expression(out,
                    (struct expression){ "redir", { { NFTA_REDIR_REG_PROTO_MIN, NFT_REG_1 } } });
-}
-
-/* It passes over a packet of the other family. */
-static void add_translation(struct buf *out, uint32_t family, const void *address, size_t len)
-{
-    add_value(out, NFT_REG_2, address, len);
-    add_expression(out, (struct expression){ "nat",
-                                             { { NFTA_NAT_TYPE, NFT_NAT_DNAT },
-                                               { NFTA_NAT_FAMILY, family },
-                                               { NFTA_NAT_REG_ADDR_MIN, NFT_REG_2 },
-                                               { NFTA_NAT_REG_PROTO_MIN, NFT_REG_1 } } });
-}
-
-static void add_containers_traffic(struct buf *out, uint32_t device,
-                                   const struct diversion *diversion)
-{
-    add_meta_test(out, NFT_META_PKTTYPE, &(uint8_t){ PACKET_HOST }, sizeof(uint8_t));
-    add_expression(out, (struct expression){ "fib",
-                                             { { NFTA_FIB_DREG, NFT_REG_1 },
-                                               { NFTA_FIB_RESULT, NFT_FIB_RESULT_OIF },
-                                               { NFTA_FIB_FLAGS, NFTA_FIB_F_DADDR } } });
-    add_comparison(out, &device, sizeof(device));
-    add_diversion(out, diversion);
-    add_translation(out, NFPROTO_IPV4, &(uint32_t){ htonl(GUEST_ADDRESS) }, sizeof(uint32_t));
-    add_translation(out, NFPROTO_IPV6, address_v6, sizeof(address_v6));
-}
-
-struct chain {
-    const char *name;
-    uint32_t hook;
-    void (*add_expressions)(struct buf *out, uint32_t device, const struct diversion *diversion);
-};
-
-static void add_rule(struct buf *out, const struct chain *chain, uint32_t device,
-                     const struct diversion *diversion)
-{
-    size_t start = begin_object(out, NFT_MSG_NEWRULE);
-    netlink_add_text(out, NFTA_RULE_TABLE, TABLE);
-    netlink_add_text(out, NFTA_RULE_CHAIN, chain->name);
-    size_t list = netlink_nest(out, NFTA_RULE_EXPRESSIONS);
-    chain->add_expressions(out, device, diversion);
     netlink_unnest(out, list);
     netlink_end(out, start);
 }
@@ -228,24 +201,28 @@ static int install_chain(const struct chain *chain, uint32_t device)
     return netlink_send(NETLINK_NETFILTER, &out);
 }
 
+static int redirect(const char *device_name, const struct chain *chain, const struct addresses *own)
+{
+    uint32_t device = if_nametoindex(device_name);
+    int rc = device ? install_chain(chain, device) : -errno;
+    return rc < 0 ? rc : route_to(device, own);
+}
+
 int redirect_install(struct error *err)
 {
-    static const struct chain chain = { "out", NF_INET_LOCAL_OUT, add_own_traffic };
     int rc = machine_load_modules("/modules/network", err);
     if (rc < 0)
         return rc;
-    uint32_t device = if_nametoindex(DEVICE);
-    rc = device ? route_to(device) : -errno;
-    if (rc < 0)
-        return fail_errno(err, rc, "set the default route");
-    rc = install_chain(&chain, device);
+    rc = redirect("dummy0", &leaving, &guests);
     return rc < 0 ? fail_errno(err, rc, "redirect connections to the relay") : 0;
 }
 
-int redirect_containers(struct error *err)
+int redirect_leaving(const char *device_name)
 {
-    static const struct chain chain = { "in", NF_INET_PRE_ROUTING, add_containers_traffic };
-    uint32_t device = if_nametoindex(DEVICE);
-    int rc = device ? install_chain(&chain, device) : -errno;
-    return rc < 0 ? fail_errno(err, rc, "redirect containers' connections to the relay") : 0;
+    return redirect(device_name, &leaving, NULL);
+}
+
+int redirect_arriving(const char *device_name)
+{
+    return redirect(device_name, &arriving, &relays);
 }

@@ -1,6 +1,7 @@
 /* Each connection that the kernel has redirected, and each DNS query, becomes a stream. */
 #include "base/reader.h"
 #include "channel/peer.h"
+#include "guest/containers.h"
 #include "guest/network.h"
 #include "guest/port.h"
 #include "protocol/egress.h"
@@ -236,13 +237,31 @@ static void on_dns_query(int fd, short events, void *data)
     stream_own(received.stream, &handler, take_pointer(&query));
 }
 
-static int open_listener(const union endpoint *address, bool is_tcp, struct event **out)
+struct listen_place {
+    union endpoint address;
+    bool is_for_containers;
+};
+
+static int open_socket(const struct listen_place *place, bool is_tcp)
 {
-    int type = is_tcp ? SOCK_STREAM : SOCK_DGRAM;
-    auto_close int fd = socket(address->any.sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int family = place->address.any.sa_family;
+    int type = (is_tcp ? SOCK_STREAM : SOCK_DGRAM) | SOCK_NONBLOCK | SOCK_CLOEXEC;
+    if (place->is_for_containers)
+        return containers_open_socket(family, type);
+    int fd = socket(family, type, 0);
+    return fd < 0 ? -errno : fd;
+}
+
+static int open_listener(const struct listen_place *place, bool is_tcp, struct event **out)
+{
+    auto_close int fd = open_socket(place, is_tcp);
+    if (fd < 0)
+        return fd;
     /* Connections from before a reconnection may linger on the port. */
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ is_tcp }, sizeof(int));
-    if (fd < 0 || bind(fd, &address->any, sizeof(*address)) < 0 ||
+    if (place->address.any.sa_family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 1 }, sizeof(int));
+    if (bind(fd, &place->address.any, sizeof(place->address)) < 0 ||
         (is_tcp && listen(fd, SOMAXCONN) < 0))
         return -errno;
     *out = event_new(relay.loop, fd, EV_READ | EV_PERSIST, is_tcp ? on_connection : on_dns_query,
@@ -255,16 +274,15 @@ static int open_listener(const union endpoint *address, bool is_tcp, struct even
 
 static int start_listening(void)
 {
-    const union endpoint addresses[] = {
-        { .v4 = { AF_INET, htons(RELAY_PORT), { htonl(INADDR_LOOPBACK) } } },
-        { .v6 = { AF_INET6, htons(RELAY_PORT), .sin6_addr = IN6ADDR_LOOPBACK_INIT } },
-        /* For containers, which have a loopback of their own. */
-        { .v4 = { AF_INET, htons(RELAY_PORT), { htonl(GUEST_ADDRESS) } } },
-        { .v6 = { AF_INET6, htons(RELAY_PORT), .sin6_addr.s6_addr = GUEST_ADDRESS_V6 } },
+    const struct listen_place places[] = {
+        { { .v4 = { AF_INET, htons(RELAY_PORT), { htonl(INADDR_LOOPBACK) } } } },
+        { { .v6 = { AF_INET6, htons(RELAY_PORT), .sin6_addr = IN6ADDR_LOOPBACK_INIT } } },
+        { { .v4 = { AF_INET, htons(RELAY_PORT) } }, .is_for_containers = true },
+        { { .v6 = { AF_INET6, htons(RELAY_PORT) } }, .is_for_containers = true },
     };
     for (size_t i = 0; i < ARRAY_LEN(relay.listeners); i++) {
         struct event **listener = &relay.listeners[i];
-        int rc = *listener ? 0 : open_listener(&addresses[i / 2], i % 2, listener);
+        int rc = *listener ? 0 : open_listener(&places[i / 2], i % 2, listener);
         if (rc < 0)
             return rc;
         if (event_add(*listener, NULL) < 0)
@@ -281,13 +299,16 @@ static void on_connect(void)
 
 int relay_start(struct event_base *loop, struct error *err)
 {
+    int rc = containers_create_namespace(err);
+    if (rc < 0)
+        return rc;
     int fd = port_open(EGRESS_PORT_NAME, EGRESS_VSOCK_PORT, err);
     if (fd < 0)
         return fd;
     relay.loop = loop;
     relay.port =
         (struct port){ EGRESS_PORT_NAME, EGRESS_VSOCK_PORT, on_disconnect, on_connect, fd };
-    int rc = start_listening();
+    rc = start_listening();
     if (rc < 0)
         return fail_errno(err, rc, "open the relay's port");
     return port_watch(loop, &relay.port, err);

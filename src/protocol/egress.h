@@ -12,6 +12,7 @@
 #define GUEST_ADDRESS UINT32_C(0xc6120001)    /* 198.18.0.1 */
 #define RESOLVER_ADDRESS UINT32_C(0xc6120002) /* The gateway, for DNS as it goes over TCP. */
 #define RESOLVER_TEXT "198.18.0.2"
+#define RELAY_ADDRESS UINT32_C(0xc6120003) /* Only inside the guest, for containers. */
 #define FIRST_STAND_IN UINT32_C(0xc6120100)
 #define STAND_IN_COUNT (UINT32_C(0xc613ff00) - FIRST_STAND_IN)
 

@@ -45,6 +45,7 @@ def test_an_ordinary_user_mounts_with_fuse(box):
 
 def test_the_images_modprobe_loads_what_the_kernel_has(box):
     assert box.sh("sudo modprobe -a overlay br_netfilter && ls -d /proc/sys/net/bridge")
+    assert "-P PREROUTING ACCEPT" in box.sh("sudo iptables-legacy -t nat -S")
     assert box("sudo modprobe btrfs").returncode == 1
 
 
@@ -67,6 +68,13 @@ def test_docker_keeps_its_files_and_its_containers_pass_the_gateway(box, lab):
     as_root(f"docker run --rm --net own busybox wget -qO- 'http://[{SIX}]:8080/'")
     assert [event["address"] for event in lab.seen("connection")] == [LISTED, LISTED, SIX]
     assert "other.lab.test" in box.do("network")
+
+    as_root("docker network create --internal closed")
+    script = f"timeout 10 wget http://{UNLISTED}:8081/ 2>&1; echo $?"
+    assert as_root(f"docker run --rm --net closed busybox sh -c '({script})'").endswith("143")
+    assert ":8081" not in box.do("network")
+    assert MASKED in box.sh("curl -fsS https://api.lab.test/")
+    lab.forget()
 
     # The image's own curl, with the guest's bundle.
     mounts = "-v /usr:/usr:ro -v /usr/lib:/lib:ro -v /usr/lib64:/lib64:ro -v /etc/ssl:/etc/ssl:ro"
