@@ -36,6 +36,8 @@ static void add_file(int folder_fd, const char *name)
 void trust_read_roots(void)
 {
     add_text(STDIN_FILENO);
+    /* The jail gets no file that it does not need, and standard output is /dev/null. */
+    dup2(STDOUT_FILENO, STDIN_FILENO);
     add_file(AT_FDCWD, setting(X509_get_default_cert_file_env()) ?: X509_get_default_cert_file());
     auto_free char *folders =
         strdup(setting(X509_get_default_cert_dir_env()) ?: X509_get_default_cert_dir());
