@@ -233,7 +233,7 @@ def test_compiled_languages_follow_the_full_image(server, cache):
 
         full.unlink()
         full.symlink_to(full.with_name("base").readlink())
-        assert "c" not in versions(server)
+        assert versions(server)["c"].startswith("12.")
 
 
 def test_go_and_c(server):

@@ -163,7 +163,7 @@ static void *renew(void *data)
     if (rc < 0) {
         error_format(&err, 0, "it stays as it was, because its renewal failed: %.400s",
                      err.message);
-        log_message("error", "image", renewal->standard->name, err.message);
+        log_message("warn", "image", renewal->standard->name, err.message);
     } else {
         log_message("info", "image", renewal->standard->name,
                     "new sandboxes get the renewed image");
