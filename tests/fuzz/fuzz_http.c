@@ -3,11 +3,25 @@
 #include "http/target.h"
 #include "support/http_feed.h"
 
+/* With its scope's slash unescaped, it is still in normal form, and loosely the same path. */
+static void check_scope(const struct http_request *request)
+{
+    struct span unescaped = buf_span(&request->scope_unescaped);
+    struct buf again[READING_COUNT] = { 0 };
+    must(path_read(unescaped, again));
+    must(span_equal(buf_span(&again[READING_STRICT]), unescaped));
+    must(span_equal(buf_span(&again[READING_LOOSE]), buf_span(&request->paths[READING_LOOSE])));
+    for (size_t i = 0; i < READING_COUNT; i++)
+        buf_free(&again[i]);
+}
+
 static void check_request(const struct http_head *head)
 {
     auto_with(http_request_free) struct http_request request = { 0 };
     if (http_request_read(&request, head, &(struct error){ 0 }) < 0 || !request.has_plain_path)
         return;
+    if (request.scope_unescaped.len)
+        check_scope(&request);
     const struct buf *normal = &request.paths[READING_STRICT];
     struct buf again[READING_COUNT] = { 0 };
     must(!strstr(normal->data, "//") && !strstr(normal->data, "/../"));
