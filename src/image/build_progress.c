@@ -8,13 +8,13 @@
 #include <sys/stat.h>
 
 /* In the file, each step takes exactly this much, so a reader never gets half of one. */
-struct step {
+struct build_step {
     char text[512];
 };
 
 void build_progress_report(struct build_progress progress, const char *format, ...)
 {
-    struct step step = { 0 };
+    struct build_step step = { 0 };
     va_list args;
     va_start(args, format);
     vsnprintf(step.text, sizeof(step.text), format, args);
@@ -44,7 +44,7 @@ void build_progress_follow(struct build_progress progress, off_t *offset)
     if (fstat(progress.fd, &info) == 0 && info.st_size < *offset)
         *offset = 0;
 
-    struct step step;
+    struct build_step step;
     while (pread(progress.fd, &step, sizeof(step), *offset) == sizeof(step)) {
         step.text[sizeof(step.text) - 1] = '\0';
         progress.on_step(step.text);

@@ -17,7 +17,7 @@ enum {
     MAX_COMPLAINT_BYTES = 200
 };
 
-struct download {
+struct conda_file {
     const struct conda_package *package;
     struct buf bytes;
 };
@@ -38,7 +38,7 @@ int conda_check(struct error *err)
 
 void conda_downloads_free(struct conda_downloads *downloads)
 {
-    buf_each(&downloads->items, struct download, download)
+    buf_each(&downloads->items, struct conda_file, download)
         buf_free(&download->bytes);
     buf_free(&downloads->items);
 }
@@ -96,7 +96,7 @@ static int fetch(const struct conda_package *package, struct buf *out, struct er
     return fail(err, ERR_TRANSFER_FAILED, "%.*s", SPAN_ARGS(first));
 }
 
-static int check_hash(const struct download *download, struct error *err)
+static int check_hash(const struct conda_file *download, struct error *err)
 {
     uint8_t sum[SHA256_DIGEST_LENGTH];
     char hex[DIGEST_SIZE];
@@ -112,7 +112,7 @@ static int check_hash(const struct download *download, struct error *err)
 int conda_download(struct conda_downloads *downloads, const struct conda_package *package,
                    struct error *err)
 {
-    struct download download = { package };
+    struct conda_file download = { package };
     int rc = fetch(package, &download.bytes, err);
     if (rc == 0)
         rc = check_hash(&download, err);
@@ -135,7 +135,7 @@ int conda_download(struct conda_downloads *downloads, const struct conda_package
 int conda_copy_in(const struct conda_downloads *downloads, const struct machine *machine,
                   struct error *err)
 {
-    buf_each(&downloads->items, const struct download, download) {
+    buf_each(&downloads->items, const struct conda_file, download) {
         char path[256];
         snprintf(path, sizeof(path), CONDA_GUEST_FOLDER "/%s", download->package->file);
         struct transfer transfer = { .input.bytes = buf_span(&download->bytes) };

@@ -92,7 +92,7 @@ const struct standard_image *standard_find(const char *name)
  * The host writes this in the image's first sector, which ext4 leaves to a boot loader. So it goes
  * wherever the file goes, and the digest covers it.
  */
-struct mark {
+struct standard_mark {
     char name[NAME_SIZE];
     char recipe[DIGEST_SIZE]; /* The hash of all that went into the image. */
     char lacks_uv;
@@ -124,7 +124,7 @@ static bool hash_recipe(const struct standard_image *standard, char out[DIGEST_S
 int standard_mark(int disk_fd, const struct standard_image *standard, bool lacks_uv,
                   struct error *err)
 {
-    struct mark mark = { 0 };
+    struct standard_mark mark = { 0 };
     if (standard) {
         COPY_TEXT(mark.name, standard->name);
         mark.lacks_uv = (char)lacks_uv;
@@ -143,7 +143,7 @@ enum standard_state standard_state(const struct paths *paths, const struct image
         return STANDARD_OTHER;
 
     struct error ignored;
-    struct mark mark;
+    struct standard_mark mark;
     char recipe[DIGEST_SIZE];
     auto_close int fd = image_open(paths, image->digest, &ignored);
     if (fd < 0 || pread(fd, &mark, sizeof(mark), 0) != sizeof(mark) ||

@@ -127,25 +127,26 @@ int image_rebuild_standard(const struct context *context, const struct recipe *r
 }
 
 /* An image that this process has found outdated. It is kept, so a server tries only once. */
-struct renewal {
+struct image_renewal {
     struct service *service;
     const struct standard_image *standard;
-    struct renewal *next;
+    struct image_renewal *next;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct renewal *renewals;
+static struct image_renewal *renewals;
 
 /* NULL if there is one already. */
-static struct renewal *renewal_add(struct service *service, const struct standard_image *standard)
+static struct image_renewal *renewal_add(struct service *service,
+                                         const struct standard_image *standard)
 {
     pthread_mutex_lock(&lock);
     bool is_known = false;
-    for (const struct renewal *known = renewals; known; known = known->next)
+    for (const struct image_renewal *known = renewals; known; known = known->next)
         is_known |= known->standard == standard;
-    struct renewal *renewal = is_known ? NULL : malloc(sizeof(*renewal));
+    struct image_renewal *renewal = is_known ? NULL : malloc(sizeof(*renewal));
     if (renewal) {
-        *renewal = (struct renewal){ service, standard, renewals };
+        *renewal = (struct image_renewal){ service, standard, renewals };
         renewals = renewal;
     }
     pthread_mutex_unlock(&lock);
@@ -154,7 +155,7 @@ static struct renewal *renewal_add(struct service *service, const struct standar
 
 static void *renew(void *data)
 {
-    const struct renewal *renewal = data;
+    const struct image_renewal *renewal = data;
     auto_context struct context context = { 0 };
     struct error err;
     int rc = context_open_own(&context, renewal->service, &err);
@@ -177,7 +178,7 @@ void image_renew_if_outdated(const struct context *context, const struct image *
         return;
 
     const struct standard_image *standard = standard_find(image->name);
-    struct renewal *renewal = renewal_add(context->service, standard);
+    struct image_renewal *renewal = renewal_add(context->service, standard);
     if (!renewal)
         return;
 
