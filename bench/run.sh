@@ -15,6 +15,8 @@ section "C" build/cordon-bench
 section "Intl and the web's globals" build/cordon-bench-globals
 section "Sandboxes" env CORDON_HOME=build/bench/home CORDON_CACHE=build/bench/cache \
     build/cordon-bench-sandbox
+section "Images" env CORDON_HOME=build/bench/home CORDON_CACHE=build/bench/cache \
+    PYTHONPATH=tests/sandbox .deps/venv/bin/python bench/images/measure.py
 section "Gateway" bench/gateway/run.sh
 rm -rf build/bench/served && mkdir -p build/bench/served
 section "Server" env CORDON_HOME=build/bench/served CORDON_CACHE="$PWD/build/bench/cache" \

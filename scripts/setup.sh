@@ -26,7 +26,7 @@ fi
 case $mode in
 package) packages=$build_packages ;;
 build) packages="$build_packages $command_packages" ;;
-bench) packages="$build_packages $command_packages busybox-static iproute2 openssl umoci" ;;
+bench) packages="$build_packages $command_packages iproute2 openssl umoci" ;;
 test) packages="$build_packages $command_packages $test_packages" ;;
 released) packages="$build_packages $command_packages $released_packages" ;;
 *)
@@ -200,3 +200,4 @@ step build_sqlite scripts/build_sqlite.sh
 [ "$mode" != test ] || ! $has_sandboxes || step fetch_registry scripts/setup.sh
 [ "$mode" != bench ] || step install_peers scripts/requirements.txt bench/peers/*
 [ "$mode" != bench ] || ! $has_sandboxes || step fetch_nginx scripts/setup.sh
+[ "$mode" != bench ] || ! $has_sandboxes || step fetch_registry scripts/setup.sh

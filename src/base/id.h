@@ -11,6 +11,7 @@ enum {
     OBJECT_ID_SIZE = 4 + 24 + 1, /* Such as "key_" and hex digits. */
     NAME_SIZE = 63 + 1,
     IMAGE_NAME_SIZE = 383 + 1, /* It may be a reference, with a tag and a digest. */
+    IMAGE_FOLDER_SIZE = 511 + 1,
     DIGEST_SIZE = 64 + 1
 };
 

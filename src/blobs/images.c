@@ -79,6 +79,28 @@ int image_open(const struct paths *paths, const char *digest, struct error *err)
     return fd < 0 ? fail_errno(err, -errno, "its image %.12s does not open", digest) : fd;
 }
 
+enum {
+    /* In the second sector, which ext4 leaves to a boot loader. */
+    FOLDER_OFFSET = 512
+};
+
+int image_write_folder(int disk_fd, const char *folder, struct error *err)
+{
+    char sector[IMAGE_FOLDER_SIZE] = "";
+    COPY_TEXT(sector, folder);
+    if (pwrite(disk_fd, sector, sizeof(sector), FOLDER_OFFSET) != sizeof(sector))
+        return fail_errno(err, -errno, "cannot write the new image");
+    return 0;
+}
+
+void image_read_folder(const struct paths *paths, const char *digest, char out[IMAGE_FOLDER_SIZE])
+{
+    struct error ignored;
+    auto_close int fd = image_open(paths, digest, &ignored);
+    bool is_read = pread(fd, out, IMAGE_FOLDER_SIZE, FOLDER_OFFSET) == IMAGE_FOLDER_SIZE;
+    out[is_read ? IMAGE_FOLDER_SIZE - 1 : 0] = '\0';
+}
+
 int image_verify(const struct paths *paths, const struct image *image, struct error *err)
 {
     char digest[DIGEST_SIZE];

@@ -29,6 +29,12 @@ int image_files_list(const struct paths *paths, struct buf *out, struct error *e
 /* Returns a descriptor, from the cache or from the pins. */
 int image_open(const struct paths *paths, const char *digest, struct error *err);
 
+/* Notes its WORKDIR on the disk of a new image, where the host can read that. It may be empty. */
+int image_write_folder(int disk_fd, const char *folder, struct error *err);
+
+/* Empty unless it has one. It is any text, since a later build may have written there. */
+void image_read_folder(const struct paths *paths, const char *digest, char out[IMAGE_FOLDER_SIZE]);
+
 /* -EBADMSG if its contents are not what its digest says. */
 int image_verify(const struct paths *paths, const struct image *image, struct error *err);
 

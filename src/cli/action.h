@@ -20,7 +20,7 @@ struct options {
     const char *tenant, *role, *label, *value, *webhook, *no_webhook, *no_policy, *no_sandboxes;
     const char *to, *by, *csv, *grace;
     const char *tools, *no_elicitation, *orphan, *prune;
-    const char *tag, *shared, *file, *target, *no_cache;
+    const char *tag, *shared, *file, *target, *no_cache, *default_policy, *no_default_policy;
     struct tenant quotas;
     uint64_t vcpus, memory_bytes, disk_bytes, max_bytes;
     uint64_t timeout_ms, lifetime_ms, idle_ms, max_age_ms, ttl_ms, keep_count;

@@ -72,6 +72,8 @@ static int prepare(const struct start *start, const int streams[3], struct error
     if (!user)
         return fail_memory(err);
     clearenv();
+    if (span_starts(start->environment, SUDO_COMMAND))
+        user_export_as_sudoer(image->user);
     rc = user_become(user, start->task != TASK_PROGRAM && start->task != TASK_SCRIPT, err);
     if (rc < 0)
         return rc;

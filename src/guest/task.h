@@ -35,6 +35,9 @@ int folder_make(const char *path, bool makes_parents, struct error *err);
  */
 int user_become(const char *user, bool keeps_capabilities, struct error *err);
 
+/* Sets SUDO_USER, SUDO_UID and SUDO_GID to that user's. */
+void user_export_as_sudoer(const char *user);
+
 /* Whether /etc/passwd has this name or number. */
 bool user_is_listed(const char *name);
 

@@ -118,6 +118,26 @@ int user_give(const char *path, const char *user, struct error *err)
     return 0;
 }
 
+static void export_number(const char *name, uint32_t number)
+{
+    char text[16];
+    snprintf(text, sizeof(text), "%u", number);
+    setenv(name, text, 1);
+}
+
+void user_export_as_sudoer(const char *user)
+{
+    auto_free char *copy = strdup(user);
+    struct passwd account;
+    struct error ignored;
+    if (!copy || find_account(copy, &account, &ignored) < 0)
+        return;
+
+    setenv("SUDO_USER", account.pw_name, 1);
+    export_number("SUDO_UID", account.pw_uid);
+    export_number("SUDO_GID", account.pw_gid);
+}
+
 int user_become(const char *user, bool keeps_capabilities, struct error *err)
 {
     auto_free char *copy = strdup(user);

@@ -1,7 +1,7 @@
 #include "image/builder.h"
 
 #include "base/folder.h"
-#include "base/process.h"
+#include "base/helpers.h"
 #include "base/text.h"
 #include "blobs/digest.h"
 #include "blobs/locks.h"
@@ -26,10 +26,11 @@
 #define TRUST_BUNDLE TRUST_FOLDER "/ca-certificates.crt"
 #define APT_SETTINGS TRUST_FOLDER "/apt.conf"
 
-#define CACHE_DISK_BYTES (UINT64_C(128) << 30)
-#define MAX_CACHE_BYTES (UINT64_C(20) << 30)
+#define CACHE_DISK_BYTES (UINT64_C(64) << 30)
 
 enum {
+    /* A cache's name starts with its owner's digest, and goes on with its image's. */
+    OWNER_MARK_LEN = 48,
     CACHE_UNUSED_SECONDS = 14 * 86400
 };
 
@@ -88,28 +89,29 @@ static int open_disk(struct builder *builder, struct boot *boot, struct error *e
 {
     int folder_fd = builder->paths->builds_fd;
     auto_close int fd = openat(folder_fd, builder->cache_name, O_RDONLY | O_CLOEXEC);
-    if (fd >= 0 && sparse_stored_bytes(fd) <= MAX_CACHE_BYTES)
+    uint64_t wanted_bytes = disk_bytes_for_room(builder->room_bytes, CACHE_DISK_BYTES);
+    /* One that is half full starts afresh, and so does one that a larger quota has outgrown. */
+    if (fd >= 0 && sparse_stored_bytes(fd) <= MIN(sparse_size(fd), wanted_bytes) / 2 &&
+        sparse_size(fd) >= wanted_bytes / 2)
         return draft_copy(fd, folder_fd, &builder->disk, err);
 
-    boot->format_bytes = CACHE_DISK_BYTES;
+    boot->format_bytes = wanted_bytes;
     return draft_create(folder_fd, &builder->disk, err);
 }
 
-int builder_start(const struct paths *paths, const char *image, const char *folder,
-                  struct boot size, struct builder *out, struct error *err)
+int builder_start(const struct paths *paths, const struct builder_spec *spec, struct builder *out,
+                  struct error *err)
 {
-    auto_buf struct buf identity = { 0 };
-    buf_printf(&identity, "%s %s", image, folder);
-    if (identity.failed)
-        return fail_memory(err);
-
     out->paths = paths;
-    digest_of(buf_span(&identity), out->cache_name);
+    out->room_bytes = spec->room_bytes;
+    digest_of(span_of(spec->owner), out->cache_name);
+    memcpy(out->cache_name + OWNER_MARK_LEN, spec->image, DIGEST_SIZE - 1 - OWNER_MARK_LEN);
+    struct boot size = spec->size;
     int rc = open_disk(out, &size, err);
     if (rc < 0)
         return rc;
 
-    rc = machine_boot(paths, &out->disk, image, size, &out->machine, err);
+    rc = machine_boot(paths, &out->disk, spec->image, size, &out->machine, err);
     /* A cache that is broken must not fail the next build too. */
     if (rc == 0)
         rc = ask(out, "mkdir -p " WORK, NULL, NULL, err);
@@ -169,9 +171,8 @@ static void ignore_warning(const char *line)
 int builder_add_base(const struct builder *builder, const char *digest, int folder_fd,
                      struct error *err)
 {
-    char source[32];
-    snprintf(source, sizeof(source), "/proc/self/fd/%d", folder_fd);
-    struct copy copy = { source, WORK "/base", .user = "root", .on_warning = ignore_warning };
+    struct own_fd_path source = own_fd_path(folder_fd);
+    struct copy copy = { source.text, WORK "/base", .user = "root", .on_warning = ignore_warning };
     int rc = copy_run(&builder->machine, &copy, err);
     if (rc < 0)
         return rc;
@@ -302,7 +303,9 @@ static int export_files(const struct builder *builder, int layer_fd, struct erro
         return rc;
 
     char digest[DIGEST_SIZE];
-    rc = export_layer(&builder->machine, buf_span(&folder).data, layer_fd, digest, err);
+    rc = export_layer(&builder->machine, buf_span(&folder).data,
+                      disk_bytes_for_room(builder->room_bytes, MAX_UNPACKED_BYTES), layer_fd,
+                      digest, err);
     if (rc < 0)
         return rc;
     return ask(builder, BUILDAH "rm --all", NULL, NULL, err);
@@ -325,6 +328,16 @@ int builder_run(const struct builder *builder, const struct builder_job *job, in
 
     job->on_progress("storing the image...");
     return export_files(builder, layer_fd, err);
+}
+
+void builders_remove_caches(const struct paths *paths, const char *owner)
+{
+    char mark[DIGEST_SIZE];
+    digest_of(span_of(owner), mark);
+    auto_listing DIR *listing = folder_list(paths->builds_fd, ".");
+    for (const char *name; (name = folder_next(listing));)
+        if (strncmp(name, mark, OWNER_MARK_LEN) == 0)
+            unlinkat(paths->builds_fd, name, 0);
 }
 
 void builders_sweep(const struct paths *paths)

@@ -2,7 +2,7 @@
  * A machine in which buildah runs a Dockerfile. Its disk is the cache of the steps.
  *
  * A step can take over this machine, and so change that cache. Each cache therefore serves the
- * builds of one folder only. All that comes out of the machine is a stranger's bytes.
+ * builds of one folder or one tenant. All that comes out of the machine is a stranger's bytes.
  */
 #pragma once
 
@@ -14,15 +14,22 @@
 struct builder {
     const struct paths *paths;
     char cache_name[DIGEST_SIZE];
+    uint64_t room_bytes;
     struct locked_file disk;
     struct machine machine;
 };
 
 #define NO_BUILDER ((struct builder){ .disk = NO_LOCKED_FILE, .machine = NO_MACHINE })
 
-/* `image` is the digest of one that has buildah. `folder` is the context's absolute path. */
-int builder_start(const struct paths *paths, const char *image, const char *folder,
-                  struct boot size, struct builder *out, struct error *err);
+struct builder_spec {
+    const char *image; /* The digest of one that has buildah. */
+    const char *owner; /* Of the cache: a folder's absolute path, or a tenant. */
+    struct boot size;
+    uint64_t room_bytes; /* As in struct conversion. */
+};
+
+int builder_start(const struct paths *paths, const struct builder_spec *spec, struct builder *out,
+                  struct error *err);
 
 /* It keeps the cache if the guest can still write that out. Otherwise the earlier one stays. */
 void builder_end(struct builder *builder);
@@ -57,6 +64,8 @@ struct builder_job {
 /* Runs the steps. Writes the files that result to `layer_fd`, and adds their settings. */
 int builder_run(const struct builder *builder, const struct builder_job *job, int layer_fd,
                 struct buf *settings, struct error *err);
+
+void builders_remove_caches(const struct paths *paths, const char *owner);
 
 /* Removes the caches that have long been unused, and what crashes have left. */
 void builders_sweep(const struct paths *paths);

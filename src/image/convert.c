@@ -100,7 +100,8 @@ static int fill_disk(const struct paths *paths, const struct conversion *convers
                      const struct locked_file *disk, struct error *err)
 {
     auto_machine struct machine machine = NO_MACHINE;
-    struct boot boot = { DEFAULT_VCPUS, DEFAULT_MEMORY_BYTES, IMAGE_DISK_BYTES };
+    struct boot boot = { DEFAULT_VCPUS, DEFAULT_MEMORY_BYTES,
+                         disk_bytes_for_room(conversion->room_bytes, IMAGE_DISK_BYTES) };
     int rc = machine_boot(paths, disk, NULL, boot, &machine, err);
     if (rc < 0)
         return rc;
@@ -120,6 +121,14 @@ static int fill_disk(const struct paths *paths, const struct conversion *convers
     return MIN(freeze_fd, 0);
 }
 
+static const char *folder_of(struct span settings)
+{
+    for (const char *record; (record = strings_next(&settings));)
+        if (span_starts(span_of(record), "workdir="))
+            return record + strlen("workdir=");
+    return "";
+}
+
 int image_convert(const struct paths *paths, const struct conversion *conversion,
                   char digest[DIGEST_SIZE], struct error *err)
 {
@@ -129,6 +138,8 @@ int image_convert(const struct paths *paths, const struct conversion *conversion
         return rc;
 
     rc = fill_disk(paths, conversion, &disk, err);
+    if (rc == 0)
+        rc = image_write_folder(disk.fd, folder_of(conversion->settings), err);
     if (rc == 0)
         rc = image_store(paths, disk.fd, digest, err);
     draft_discard(paths->disks_fd, &disk);

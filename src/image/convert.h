@@ -6,6 +6,7 @@
 struct conversion {
     size_t layer_count;
     uint64_t packed_bytes; /* Of all the layers, as they are stored. */
+    uint64_t room_bytes;   /* What a tenant's quota leaves for it. Zero for no such limit. */
     int (*open_layer)(const void *data, size_t index, struct error *err);
     const void *data;
     struct span settings; /* From config_parse(). */

@@ -53,6 +53,12 @@ static int add_need(struct scan *scan, const struct need *need, struct error *er
     return scan->needs.failed ? fail_memory(err) : 0;
 }
 
+static struct image_use use_of(const struct scan *scan, struct span word)
+{
+    return (struct image_use){ (size_t)(word.data - scan->dockerfile->text.data), word.len,
+                               scan->line };
+}
+
 /* `word` names an earlier stage or an image, for the latest stage. */
 static int add_source(struct scan *scan, struct span word, struct error *err)
 {
@@ -67,8 +73,7 @@ static int add_source(struct scan *scan, struct span word, struct error *err)
 
     struct need need = { .stage = scan->stage_count - 1 };
     need.first = need.last = find_stage(scan, need.stage, buf_span(&name).data);
-    need.use = (struct image_use){ (size_t)(word.data - scan->dockerfile->text.data), word.len,
-                                   scan->line };
+    need.use = use_of(scan, word);
     COPY_SPAN(need.use.name, buf_span(&name));
     return add_need(scan, &need, err);
 }
@@ -127,6 +132,13 @@ static int scan_flag(struct scan *scan, struct span flag, struct error *err)
 {
     if (span_starts(flag, "--from="))
         return add_copy_source(scan, span_skip(flag, strlen("--from=")), err);
+    /* It changes only what BuildKit can take from its cache, and buildah 1.39 refuses it. */
+    if (text_among(flag, "--link --link=true --link=false")) {
+        struct image_use use = use_of(scan, flag);
+        use.is_dropped = true;
+        return add_need(scan, &(struct need){ scan->stage_count - 1, NO_STAGE, NO_STAGE, use },
+                        err);
+    }
     if (!span_starts(flag, "--mount="))
         return 0;
 

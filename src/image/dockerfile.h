@@ -13,11 +13,12 @@ enum {
     MAX_IMAGE_USES = 1024
 };
 
-/* An image in a FROM, a COPY --from or a RUN --mount. */
+/* An image in a FROM, a COPY --from or a RUN --mount, or else a flag that is to be left out. */
 struct image_use {
     size_t offset, len;         /* Of its name as it is written. */
     size_t line;                /* From 1. */
     char name[IMAGE_NAME_SIZE]; /* With its variables replaced. */
+    bool is_dropped;
 };
 
 struct dockerfile {

@@ -10,7 +10,9 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/openat2.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #define INDEX_FILE "index.json"
 #define BLOBS_FOLDER "blobs"
@@ -61,7 +63,8 @@ int remote_open(const struct reference *reference, struct remote *out, struct er
 static struct skopeo_source source_of(const struct remote *remote, int folder_fd)
 {
     const char *digest = remote->digest[0] ? remote->digest : NULL;
-    return (struct skopeo_source){ &remote->reference, digest, remote->path_fd, folder_fd };
+    return (struct skopeo_source){ &remote->reference, digest, remote->path_fd, folder_fd,
+                                   remote->fetcher };
 }
 
 /* A file of `docker save` can be both kinds of archive, and skopeo reads Docker's in place. */
@@ -156,6 +159,9 @@ static int preview(const struct remote *remote, int folder_fd, uint64_t *total_b
         return rc;
     buf_each(&manifest.layers, const struct descriptor, layer)
         *total_bytes += layer->size_bytes;
+    if (remote->fetcher && *total_bytes > remote->fetcher->max_bytes)
+        return fail(err, ERR_OVER_QUOTA, "the tenant has no room for its %" PRIu64 " bytes",
+                    *total_bytes);
     if (!is_registry)
         return 0;
 
@@ -221,7 +227,7 @@ static int copy_image(const struct remote *remote, enum copy_form form, int fold
     copy.changed_us = copy.reported_us = monotonic_us();
     struct skopeo_source source = source_of(remote, folder_fd);
     rc = skopeo_copy(&source, form, watch_copy, &copy, err);
-    if (rc < 0 || remote->reference.kind == REFERENCE_REGISTRY)
+    if (rc < 0 || remote->path_fd < 0)
         return rc;
 
     /* Or other layers would be known by this digest from now on. */
@@ -238,14 +244,22 @@ int download_unchanged(const struct remote *remote, int folder_fd, progress_fn *
     return copy_image(remote, COPY_UNCHANGED, folder_fd, on_progress, err);
 }
 
+/* A fetcher may have made any link. */
+static int open_file(const struct download *download, const char *path, struct error *err)
+{
+    struct open_how how = { O_RDONLY | O_CLOEXEC,
+                            .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS };
+    int fd = (int)syscall(SYS_openat2, download->folder_fd, path, &how, sizeof(how));
+    if (fd < 0 && errno == ENOENT)
+        return fail(err, ERR_UNSUPPORTED, "it does not hold its own %s", path);
+    return fd < 0 ? fail_errno(err, -errno, "cannot open its %s", path) : fd;
+}
+
 int download_open_blob(const struct download *download, const char *digest, struct error *err)
 {
     char path[sizeof(BLOBS_FOLDER "/sha256/") + DIGEST_SIZE];
     snprintf(path, sizeof(path), BLOBS_FOLDER "/sha256/%s", digest);
-    int fd = openat(download->folder_fd, path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 && errno == ENOENT)
-        return fail(err, ERR_UNSUPPORTED, "it does not hold its own blob %.12s", digest);
-    return fd < 0 ? fail_errno(err, -errno, "cannot open its blob %.12s", digest) : fd;
+    return open_file(download, path, err);
 }
 
 static int read_blob(const struct download *download, const char *digest, struct buf *out,
@@ -258,8 +272,8 @@ static int read_blob(const struct download *download, const char *digest, struct
 static int read_own_manifest(struct download *download, struct error *err)
 {
     auto_buf struct buf index = { 0 };
-    auto_close int fd = openat(download->folder_fd, INDEX_FILE, O_RDONLY | O_CLOEXEC);
-    int rc = file_read_fd(fd, INDEX_FILE, MAX_DOCUMENT_BYTES, &index, err);
+    auto_close int fd = open_file(download, INDEX_FILE, err);
+    int rc = fd < 0 ? fd : file_read_fd(fd, INDEX_FILE, MAX_DOCUMENT_BYTES, &index, err);
     if (rc < 0)
         return rc;
 
@@ -278,7 +292,9 @@ static int read_own_manifest(struct download *download, struct error *err)
 int download_run(const struct paths *paths, const struct remote *remote, progress_fn *on_progress,
                  struct download *download, struct error *err)
 {
-    int fd = folder_ensure(paths->downloads_fd, download->digest);
+    int fd = download->folder_fd;
+    if (fd < 0)
+        fd = folder_ensure(paths->downloads_fd, download->digest);
     if (fd < 0)
         return fail_errno(err, fd, "cannot create a folder in the cache");
     download->folder_fd = fd;

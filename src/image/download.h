@@ -2,12 +2,14 @@
 #pragma once
 
 #include "blobs/images.h"
+#include "image/fetcher.h"
 #include "image/manifest.h"
 #include "image/reference.h"
 
 /* What a reference stands for at one moment. */
 struct remote {
-    struct reference reference; /* Its kind is not REFERENCE_PATH. */
+    struct reference reference;
+    const struct fetcher *fetcher; /* For a tenant's. Its path is then FETCHER_ARCHIVE. */
     int path_fd;
     char stamp[DIGEST_SIZE];  /* For a path: it changes when the files do. */
     char digest[DIGEST_SIZE]; /* Of its manifest or its index, once it is resolved. */
@@ -48,7 +50,7 @@ void download_close(struct download *download);
 int download_lock(const struct paths *paths, const char *digest, progress_fn *on_progress,
                   struct download *out, struct error *err);
 
-/* It fetches only the layers that an earlier attempt did not finish. */
+/* It fetches only the layers that an earlier attempt did not finish, unless it has a folder. */
 int download_run(const struct paths *paths, const struct remote *remote, progress_fn *on_progress,
                  struct download *download, struct error *err);
 

@@ -14,7 +14,7 @@
 
 struct layer_sink {
     int fd;
-    uint64_t bytes;
+    uint64_t bytes, max_bytes;
     struct digester digester;
 };
 
@@ -22,22 +22,22 @@ static int store_bytes(void *data, struct span bytes, struct error *err)
 {
     struct layer_sink *sink = data;
     sink->bytes += bytes.len;
-    if (sink->bytes > MAX_UNPACKED_BYTES)
+    if (sink->bytes > sink->max_bytes)
         return fail(err, ERR_TOO_LARGE, "its files are over %" PRIu64 " GiB",
-                    MAX_UNPACKED_BYTES >> 30);
+                    sink->max_bytes >> 30);
 
     digester_add(&sink->digester, bytes);
     int rc = io_write(sink->fd, bytes);
     return rc < 0 ? fail_errno(err, rc, "cannot store a layer") : 0;
 }
 
-int export_layer(const struct machine *machine, const char *folder, int fd,
+int export_layer(const struct machine *machine, const char *folder, uint64_t max_bytes, int fd,
                  char digest[DIGEST_SIZE], struct error *err)
 {
     struct start start = { TASK_PACK_ROOT };
     if (folder)
         start.arguments = (struct span){ folder, strlen(folder) + 1 };
-    struct layer_sink sink = { fd, 0, digester_new() };
+    struct layer_sink sink = { fd, 0, max_bytes, digester_new() };
     struct transfer transfer = { .write = store_bytes,
                                  .data = &sink,
                                  .timeout_ms = IMAGE_TRANSFER_TIMEOUT_MS };
@@ -154,7 +154,7 @@ int export_image(const struct paths *paths, const char *image, int folder_fd, st
         return fd;
 
     char layer[DIGEST_SIZE];
-    rc = export_layer(&machine, NULL, fd, layer, err);
+    rc = export_layer(&machine, NULL, IMAGE_DISK_BYTES, fd, layer, err);
     if (rc < 0)
         return rc;
     if (renameat(folder_fd, LAYER_DRAFT, folder_fd, layer) < 0)

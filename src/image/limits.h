@@ -10,6 +10,17 @@
 /* An image may unpack to this much, and MAX_EXPANSION times the size of its layers on top. */
 #define FREE_UNPACKED_BYTES (UINT64_C(1) << 30)
 
+/* A disk that a tenant fills is no larger than its quota has room for, and this on top. */
+#define SPARE_DISK_BYTES (UINT64_C(4) << 30)
+
+/* With no `room_bytes`, there is no quota. */
+static inline uint64_t disk_bytes_for_room(uint64_t room_bytes, uint64_t max_bytes)
+{
+    uint64_t whole_mib = room_bytes >> 20 << 20;
+    return room_bytes && whole_mib + SPARE_DISK_BYTES < max_bytes ? whole_mib + SPARE_DISK_BYTES
+                                                                  : max_bytes;
+}
+
 enum {
     MAX_EXPANSION = 50,
     MAX_LAYERS = 256,

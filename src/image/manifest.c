@@ -6,7 +6,6 @@
 #include "protocol/agent.h"
 
 #include <inttypes.h>
-#include <limits.h>
 
 #define DIGEST_PREFIX "sha256:"
 #define GUEST_OS "linux"
@@ -163,7 +162,7 @@ int index_find_entry(struct span json, struct descriptor *out, struct error *err
 }
 
 struct container {
-    char user[MAX_USER_BYTES], folder[PATH_MAX];
+    char user[MAX_USER_BYTES], folder[IMAGE_FOLDER_SIZE - 1];
     struct buf environment;
 };
 
@@ -177,7 +176,7 @@ static const struct member container_members[] = {
 /* As in a container, the user is root unless the image names another. */
 static void add_settings(const struct container *container, struct buf *out)
 {
-    buf_printf(out, "user=%s%c", container->user[0] ? container->user : "root", '\0');
+    buf_printf(out, "user=%s%c", container->user[0] ? container->user : "0", '\0');
     if (container->folder[0])
         buf_printf(out, "workdir=%s%s%c", container->folder[0] == '/' ? "" : "/", container->folder,
                    '\0');

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "image/limits.h"
+#include "sandbox/exec.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -30,18 +31,23 @@ static const char *const transports[] = {
     [REFERENCE_OCI_ARCHIVE] = "oci-archive",
 };
 
+#define LOG_IN "log in with docker login or skopeo login", "pull it with its registry in logins"
+
 static const struct {
-    const char *sign, *advice;
+    const char *sign, *for_operator, *for_tenant;
 } advice[] = {
-    { "unauthorized", "log in with docker login or skopeo login" },
-    { "authentication required", "log in with docker login or skopeo login" },
-    { "access to the resource is denied", "check its name, or log in with docker login" },
-    { "manifest unknown", "check its name and its tag" },
+    { "unauthorized", LOG_IN },
+    { "authentication required", LOG_IN },
+    { "access to the resource is denied", LOG_IN },
+    { "manifest unknown", "check its name and its tag", "check its name and its tag" },
+    { "pinging container registry", "check the registry's address",
+      "check the registry's address, and that the tenant's ceiling allows it" },
 };
 
-static void add_start(struct words *words, const char *command)
+static void add_start(struct words *words, const struct skopeo_source *source, const char *command)
 {
-    words_add_all(words, "skopeo --override-os linux --override-arch amd64 --tmpdir " FOLDER_PATH);
+    words_add_all(words, "skopeo --override-os linux --override-arch amd64 --tmpdir");
+    words_add(words, "%s", source->fetcher ? "/tmp" : FOLDER_PATH);
     words_add_all(words, command);
 }
 
@@ -50,8 +56,9 @@ static void add_source(struct words *words, const struct skopeo_source *source,
 {
     const struct reference *reference = source->reference;
     if (reference->kind != REFERENCE_REGISTRY) {
-        words_add(words, "%s:" SOURCE_PATH "%s%s", transports[reference->kind],
-                  reference->tag[0] ? ":" : "", reference->tag);
+        words_add(words, "%s:%s%s%s", transports[reference->kind],
+                  source->fetcher ? FETCHER_ARCHIVE : SOURCE_PATH, reference->tag[0] ? ":" : "",
+                  reference->tag);
         return;
     }
 
@@ -70,18 +77,14 @@ static int read_from_start(int fd, size_t max_bytes, struct buf *out, struct err
 }
 
 /* Its last line is like: time="…" level=fatal msg="what it was doing: … \"quoted\": the cause" */
-static int explain(int log_fd, int exit_code, struct error *err)
+static int explain(const struct skopeo_source *source, struct span log, int exit_code,
+                   struct error *err)
 {
     static const char start[] = "level=fatal msg=\"";
-    auto_buf struct buf log = { 0 };
-    int rc = read_from_start(log_fd, MAX_LOG_BYTES, &log, err);
-    if (rc < 0)
-        return rc;
-
-    const char *fatal = strstr(buf_span(&log).data, start);
+    const char *fatal = strstr(log.data, start);
     if (!fatal)
         return fail(err, ERR_INTERNAL, "skopeo failed with exit code %d: %.*s", exit_code,
-                    SPAN_ARGS(text_trim(buf_span(&log))));
+                    SPAN_ARGS(text_trim(log)));
 
     auto_buf struct buf words = { 0 };
     for (const char *c = fatal + strlen(start); *c && *c != '"'; c++) {
@@ -96,7 +99,8 @@ static int explain(int log_fd, int exit_code, struct error *err)
         cause = strstr(cause, ": ") + 2;
     for (size_t i = 0; i < ARRAY_LEN(advice); i++)
         if (strstr(cause, advice[i].sign))
-            return fail(err, ERR_SOURCE_FAILED, "%.220s (%s)", cause, advice[i].advice);
+            return fail(err, ERR_SOURCE_FAILED, "%.220s (%s)", cause,
+                        source->fetcher ? advice[i].for_tenant : advice[i].for_operator);
     return fail(err, ERR_SOURCE_FAILED, "%.220s", cause);
 }
 
@@ -114,25 +118,84 @@ static int await_exit(pid_t pid, copy_watcher *watch, void *data, struct error *
     return rc < 0 ? rc : exit_code;
 }
 
-static int run(struct words *words, const struct skopeo_source *source, int output_fd,
-               copy_watcher *watch, void *data, struct error *err)
+struct skopeo_output {
+    struct buf answer, log;
+};
+
+static void output_free(struct skopeo_output *output)
+{
+    buf_free(&output->answer);
+    buf_free(&output->log);
+}
+
+/* Returns its exit code. */
+static int run_on_host(struct words *words, const struct skopeo_source *source, copy_watcher *watch,
+                       void *data, struct skopeo_output *output, struct error *err)
 {
     auto_free char *program = NULL;
     if (locate_program("skopeo", &program) < 0)
         return fail(err, ERR_UNSUPPORTED, "that needs skopeo: sudo apt-get install skopeo");
 
+    auto_close int answer_fd = memfd_create("skopeo's answer", MFD_CLOEXEC);
     auto_close int log_fd = memfd_create("skopeo's log", MFD_CLOEXEC);
-    if (log_fd < 0)
+    if (answer_fd < 0 || log_fd < 0)
         return fail_errno(err, -errno, "cannot start skopeo");
 
-    int fds[] = { -1, output_fd, log_fd, source->path_fd, source->folder_fd };
+    int fds[] = { -1, answer_fd, log_fd, source->path_fd, source->folder_fd };
     struct launch launch = { program, words_finish(words), environ, fds, ARRAY_LEN(fds), SIGKILL };
     pid_t pid = process_spawn(&launch, err);
     if (pid < 0)
         return pid;
 
     int exit_code = await_exit(pid, watch, data, err);
-    return exit_code > 0 ? explain(log_fd, exit_code, err) : exit_code;
+    if (exit_code < 0)
+        return exit_code;
+
+    int rc = exit_code ? read_from_start(log_fd, MAX_LOG_BYTES, &output->log, err)
+                       : read_from_start(answer_fd, MAX_DOCUMENT_BYTES, &output->answer, err);
+    return rc < 0 ? rc : exit_code;
+}
+
+static int keep_output(void *data, const struct exec_event *event, struct error *err)
+{
+    struct skopeo_output *output = data;
+    if (event->type == EXEC_STDERR && output->log.len < MAX_LOG_BYTES)
+        buf_add_span(&output->log, event->bytes);
+    if (event->type == EXEC_STDOUT && output->answer.len <= MAX_DOCUMENT_BYTES)
+        buf_add_span(&output->answer, event->bytes);
+    return output->answer.failed ? fail_memory(err) : 0;
+}
+
+/* Returns its exit code. Its job has a deadline. */
+static int run_in_fetcher(const struct words *words, const struct fetcher *fetcher,
+                          struct skopeo_output *output, struct error *err)
+{
+    static const char environment[] = "REGISTRY_AUTH_FILE=" FETCHER_LOGINS;
+    if (words->text.failed)
+        return fail_memory(err);
+
+    auto_exec struct exec exec = NO_EXEC;
+    struct exec_spec spec = { { TASK_PROGRAM, .arguments = buf_span(&words->text),
+                                .environment = { environment, sizeof(environment) } } };
+    struct exec_handler handler = { keep_output, .data = output };
+    int rc = exec_run(&fetcher->machine, &spec, &(struct exec_input){ 0 }, &handler, &exec, err);
+    return rc < 0 ? rc : ending_exit_code(exec.ending, exec.value);
+}
+
+/* `answer` may be NULL. */
+static int run(struct words *words, const struct skopeo_source *source, copy_watcher *watch,
+               void *data, struct buf *answer, struct error *err)
+{
+    auto_with(output_free) struct skopeo_output output = { 0 };
+    int exit_code = source->fetcher ? run_in_fetcher(words, source->fetcher, &output, err)
+                                    : run_on_host(words, source, watch, data, &output, err);
+    if (exit_code)
+        return exit_code < 0 ? exit_code : explain(source, buf_span(&output.log), exit_code, err);
+    if (!answer)
+        return 0;
+
+    buf_add_span(answer, buf_span(&output.answer));
+    return answer->failed ? fail_memory(err) : 0;
 }
 
 static int watch_deadline(void *deadline_us, struct error *err)
@@ -146,22 +209,14 @@ static int watch_deadline(void *deadline_us, struct error *err)
 static int inspect(const struct skopeo_source *source, const char *command, struct buf *out,
                    struct error *err)
 {
-    auto_close int output_fd = memfd_create("skopeo's output", MFD_CLOEXEC);
-    if (output_fd < 0)
-        return fail_errno(err, -errno, "cannot start skopeo");
-
     auto_words struct words words = { 0 };
-    add_start(&words, command);
+    add_start(&words, source, command);
     add_source(&words, source, "--tls-verify");
     /* A large archive can take any time to read. */
     uint64_t deadline_us = NEVER;
     if (source->reference->kind == REFERENCE_REGISTRY)
         deadline_us = monotonic_us() + REGISTRY_ANSWER_SECONDS * UINT64_C(1000000);
-
-    int rc = run(&words, source, output_fd, watch_deadline, &deadline_us, err);
-    if (rc < 0)
-        return rc;
-    return read_from_start(output_fd, MAX_DOCUMENT_BYTES, out, err);
+    return run(&words, source, watch_deadline, &deadline_us, out, err);
 }
 
 int skopeo_read_manifest(const struct skopeo_source *source, struct buf *out, struct error *err)
@@ -178,10 +233,14 @@ int skopeo_copy(const struct skopeo_source *source, enum copy_form form, copy_wa
                 void *data, struct error *err)
 {
     auto_words struct words words = { 0 };
-    add_start(&words, "copy --quiet --retry-times 3 --remove-signatures "
-                      "--dest-oci-accept-uncompressed-layers");
+    add_start(&words, source,
+              "copy --quiet --retry-times 3 --remove-signatures "
+              "--dest-oci-accept-uncompressed-layers");
     add_source(&words, source, "--src-tls-verify");
-    words_add(&words, "%s",
-              form == COPY_AS_LAYOUT ? "oci:" FOLDER_PATH ":image" : "dir:" FOLDER_PATH);
-    return run(&words, source, -1, watch, data, err);
+    const char *folder = source->fetcher ? FETCHER_FOLDER : FOLDER_PATH;
+    words_add(&words, form == COPY_AS_LAYOUT ? "oci:%s:image" : "dir:%s", folder);
+    int rc = run(&words, source, watch, data, NULL, err);
+    if (rc < 0 || !source->fetcher)
+        return rc;
+    return fetcher_take_files(source->fetcher, source->folder_fd, err);
 }

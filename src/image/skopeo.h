@@ -1,11 +1,12 @@
 /*
  * skopeo speaks to registries, reads the operator's credentials, chooses from an index, and checks
- * each blob against its digest. It runs with this process's network and environment, so only the
- * operator's references come here.
+ * each blob against its digest. For the operator it runs on the host, with this process's network
+ * and environment. For a tenant it runs in a fetcher.
  */
 #pragma once
 
 #include "base/buf.h"
+#include "image/fetcher.h"
 #include "image/reference.h"
 
 struct skopeo_source {
@@ -13,12 +14,13 @@ struct skopeo_source {
     const char *digest;                /* For a registry, this manifest and not the tag's. */
     int path_fd;                       /* For all others. */
     int folder_fd;                     /* Gets its temporary files, and a copy. */
+    const struct fetcher *fetcher;     /* NULL for the host. */
 };
 
 int skopeo_read_manifest(const struct skopeo_source *source, struct buf *out, struct error *err);
 int skopeo_read_config(const struct skopeo_source *source, struct buf *out, struct error *err);
 
-/* It is called several times a second, and an error ends the copy. */
+/* On the host it is called several times a second, and an error ends the copy. */
 typedef int copy_watcher(void *data, struct error *err);
 
 enum copy_form {

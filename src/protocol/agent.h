@@ -29,6 +29,8 @@
 #define GUEST_WORKSPACE "/workspace"
 /* Strings, each with its NUL: env=NAME=VALUE, user=USER and workdir=FOLDER. Stored in images. */
 #define IMAGE_SETTINGS_FILE "/etc/cordon/image"
+/* A command whose variables start so is told that the image's default user has called sudo. */
+#define SUDO_COMMAND "SUDO_COMMAND="
 /* For TASK_WRITE_FILES: an entry with DEFAULT_FILE_MODE leaves an existing file's mode as it is. */
 #define KEEP_MODES "keep-modes"
 

@@ -6,8 +6,5 @@
 #pragma once
 
 enum {
-    /* One more of enum start_flag: the command is to be in that file. */
-    START_SAVED = 1 << 7,
-
     SAVED_HEADER_BYTES = 8
 };

@@ -84,8 +84,9 @@ enum ask {
 
 enum start_flag {
     START_DETACHED = 1 << 0,
-    START_FED = 1 << 1,     /* Its input comes by ASK_FEED. */
-    START_SURVIVES = 1 << 2 /* If its starter leaves, it goes on as a detached one. */
+    START_FED = 1 << 1,      /* Its input comes by ASK_FEED. */
+    START_SURVIVES = 1 << 2, /* If its starter leaves, it goes on as a detached one. */
+    START_SAVED = 1 << 3     /* It is to be in the file of saved_commands.h. */
 };
 
 enum answer {

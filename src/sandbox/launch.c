@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
@@ -238,9 +239,23 @@ static struct usage close_lease(const struct machine *machine)
     return usage;
 }
 
+static struct {
+    atomic_uint_fast64_t cpu_ms, ingress_bytes, egress_bytes;
+} ended;
+
+struct usage machine_sum_ended_usage(void)
+{
+    return (struct usage){ .cpu_ms = ended.cpu_ms,
+                           .ingress_bytes = ended.ingress_bytes,
+                           .egress_bytes = ended.egress_bytes };
+}
+
 struct usage machine_end_with_usage(struct machine *machine)
 {
     struct usage usage = machine->pid ? close_lease(machine) : (struct usage){ 0 };
+    ended.cpu_ms += usage.cpu_ms;
+    ended.ingress_bytes += usage.ingress_bytes;
+    ended.egress_bytes += usage.egress_bytes;
     machine_detach(machine);
     close_fd(&machine->folder_fd);
     return usage;

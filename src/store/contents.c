@@ -35,12 +35,14 @@ static bool read_file(sqlite3_stmt *row, bool only_lasting, struct named_file *f
 int contents_list_files(struct cordon_store *store, bool only_lasting, struct buf *out,
                         struct error *err)
 {
-    const char *sql = "WITH listed AS (SELECT * FROM sandboxes WHERE disk IS NOT NULL AND"
-                      " (NOT ? OR (" IS_LASTING_SANDBOX ")))"
-                      " SELECT '" DISKS_FOLDER "', disk, id, disk_bytes FROM listed"
-                      " UNION SELECT '" SNAPSHOTS_FOLDER "', id, '', disk_bytes FROM snapshots"
-                      " UNION SELECT '" PINS_FOLDER "', image, '', 0 FROM listed"
-                      " UNION SELECT '" PINS_FOLDER "', image, '', 0 FROM snapshots ORDER BY 1, 2";
+    const char *sql =
+        "WITH listed AS (SELECT * FROM sandboxes WHERE disk IS NOT NULL AND"
+        " (NOT ? OR (" IS_LASTING_SANDBOX ")))"
+        " SELECT '" DISKS_FOLDER "', disk, id, disk_bytes FROM listed"
+        " UNION SELECT '" SNAPSHOTS_FOLDER "', id, '', disk_bytes FROM snapshots"
+        " UNION SELECT '" PINS_FOLDER "', image, '', 0 FROM listed"
+        " UNION SELECT '" PINS_FOLDER "', image, '', 0 FROM images WHERE image NOTNULL"
+        " UNION SELECT '" PINS_FOLDER "', image, '', 0 FROM snapshots ORDER BY 1, 2";
     auto_statement sqlite3_stmt *row = database_prepare(store, sql, "i", (int64_t)only_lasting);
     int rc;
     while ((rc = database_step(store, row, err)) == 1) {
@@ -60,6 +62,7 @@ int contents_visit_sealed(struct cordon_store *store, sealed_value_fn *visit, vo
         "SELECT * FROM (SELECT 'the policy of sandbox ' || id, policy AS sealed FROM sandboxes"
         " UNION ALL SELECT 'the environment of sandbox ' || id, environment FROM sandboxes"
         " UNION ALL SELECT 'the policy of snapshot ' || id, policy FROM snapshots"
+        " UNION ALL SELECT 'the default policy of tenant ' || name, default_policy FROM tenants"
         " UNION ALL SELECT 'the ceiling of tenant ' || name, policy FROM tenants)"
         " WHERE length(sealed) > 0";
     auto_statement sqlite3_stmt *row = database_prepare(store, sql, "");

@@ -341,7 +341,24 @@ const char *const migrations[SCHEMA_VERSION] = {
     "ALTER TABLE sessions ADD COLUMN image_name TEXT;"
     "UPDATE sessions SET image_name = (SELECT image_name FROM sandboxes WHERE id = sandbox);"
     "ALTER TABLE sandboxes ADD COLUMN is_disposable INTEGER NOT NULL DEFAULT 0;"
-    "CREATE INDEX sandboxes_disposable ON sandboxes (id) WHERE is_disposable AND NOT is_active;",
+    "CREATE INDEX sandboxes_disposable ON sandboxes (id) WHERE is_disposable AND NOT is_active;"
+
+    "ALTER TABLE sessions ADD COLUMN folder TEXT;"
+    "ALTER TABLE tenants ADD COLUMN default_policy BLOB;"
+    "CREATE TABLE images (id TEXT PRIMARY KEY NOT NULL, tenant TEXT NOT NULL REFERENCES tenants,"
+    "  name TEXT NOT NULL, kind TEXT NOT NULL, state TEXT NOT NULL, error TEXT, source TEXT,"
+    "  image TEXT, memory_bytes INTEGER NOT NULL, stored_bytes INTEGER NOT NULL, is_kept INTEGER"
+    "  NOT NULL, is_stopping INTEGER NOT NULL, created_ms INTEGER NOT NULL, ended_ms INTEGER NOT"
+    "  NULL, used_ms INTEGER NOT NULL, log_bytes INTEGER NOT NULL DEFAULT 0, log BLOB) STRICT;"
+    "CREATE INDEX images_by_name ON images (tenant, name);"
+    "CREATE INDEX images_by_image ON images (image);"
+    "CREATE INDEX images_running ON images (tenant) WHERE state = 'running';"
+    "CREATE TRIGGER image_is_metered AFTER UPDATE OF stored_bytes ON images WHEN new.stored_bytes"
+    "  != old.stored_bytes BEGIN INSERT INTO storage_changes VALUES (new.tenant, " NOW_MS ","
+    "  new.stored_bytes - old.stored_bytes); END;"
+    "CREATE TRIGGER image_is_deleted AFTER DELETE ON images WHEN old.image IS NOT NULL BEGIN"
+    "  INSERT OR IGNORE INTO deletions VALUES ('images', old.image);"
+    "  INSERT INTO storage_changes VALUES (old.tenant, " NOW_MS ", -old.stored_bytes); END;",
 };
 
 /* A handle is a prefix and then, in base64, its ledger's id, a count and a signature. */

@@ -10,6 +10,7 @@ static const struct record_table sessions = { "sessions",
                                                 TEXT(session_row, sandbox),
                                                 TEXT(session_row, sandbox_name),
                                                 TEXT(session_row, image_name),
+                                                TEXT(session_row, folder),
                                                 TEXT(session_row, snapshot),
                                                 TEXT(session_row, routes),
                                                 TEXT(session_row, stop_reason),
@@ -36,10 +37,11 @@ int session_row_add(struct cordon_store *store, const struct session_row *row, s
 int session_row_update(struct cordon_store *store, const struct session_row *row, struct error *err)
 {
     const char *sql =
-        "UPDATE sessions SET started_ms = ?, timeout_ms = ?, routes = ?, image_name = ?"
+        "UPDATE sessions SET started_ms = ?, timeout_ms = ?, routes = ?, image_name = ?, folder = ?"
         " WHERE id = ? AND stopped_ms = 0";
-    int count = database_change(store, err, sql, "iittt", row->started_ms, row->timeout_ms,
-                                span_of(row->routes), span_of(row->image_name), span_of(row->id));
+    int count = database_change(store, err, sql, "iitttt", row->started_ms, row->timeout_ms,
+                                span_of(row->routes), span_of(row->image_name),
+                                span_of(row->folder), span_of(row->id));
     return count ? MIN(count, 0) : fail(err, ERR_NOT_RUNNING, "the sandbox has stopped");
 }
 

@@ -8,6 +8,7 @@ struct session_row {
     char id[OBJECT_ID_SIZE], tenant[NAME_SIZE];
     char sandbox[NAME_SIZE], sandbox_name[SANDBOX_NAME_SIZE];
     char image_name[IMAGE_NAME_SIZE]; /* Once it has started. */
+    char folder[IMAGE_FOLDER_SIZE];   /* The same: that image's WORKDIR, if it has one. */
     char snapshot[ID_SIZE];           /* That it started from. */
     char routes[PORTS_SIZE]; /* "GUEST:HOST " for each port that is on the host's loopback. */
     char stop_reason[sizeof(struct error)];

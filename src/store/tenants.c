@@ -105,9 +105,9 @@ int tenant_row_resume(struct cordon_store *store, const char *name, struct error
 
 int tenant_row_mark_removed(struct cordon_store *store, const char *name, struct error *err)
 {
-    const char *sql =
-        "UPDATE tenants SET removed_ms = ?, policy = NULL, webhook_url = NULL, webhook_salt = NULL"
-        " WHERE name = ? AND suspended_ms AND NOT removed_ms";
+    const char *sql = "UPDATE tenants SET removed_ms = ?, policy = NULL, default_policy = NULL,"
+                      " webhook_url = NULL, webhook_salt = NULL WHERE name = ? AND suspended_ms "
+                      "AND NOT removed_ms";
     return database_change(store, err, sql, "it", wall_ms(), span_of(name));
 }
 
@@ -120,7 +120,7 @@ int tenant_rows_erase(struct cordon_store *store, const char *name, struct error
 {
     static const char *const statements[] = {
         ERASE_SOME("keys"),      ERASE_SOME("approvals"), ERASE_SOME("runs"),
-        ERASE_SOME("snapshots"), ERASE_SOME("sessions"),
+        ERASE_SOME("snapshots"), ERASE_SOME("sessions"),  ERASE_SOME("images"),
     };
     int count = 0;
     for (size_t i = 0; count == 0 && i < ARRAY_LEN(statements); i++)
@@ -151,6 +151,20 @@ int tenant_row_read_policy(struct cordon_store *store, const char *name, struct 
     return name_missing(database_read_bytes(store, sql, name, out, err), name, err);
 }
 
+int tenant_row_set_default_policy(struct cordon_store *store, const char *name, struct span policy,
+                                  struct error *err)
+{
+    return database_do(store, err, "UPDATE tenants SET default_policy = ? WHERE name = ?", "bt",
+                       policy, span_of(name));
+}
+
+int tenant_row_read_default_policy(struct cordon_store *store, const char *name, struct buf *out,
+                                   struct error *err)
+{
+    const char *sql = "SELECT default_policy FROM tenants WHERE name = ?";
+    return name_missing(database_read_bytes(store, sql, name, out, err), name, err);
+}
+
 int tenant_row_find(struct cordon_store *store, const char *name, struct tenant *out,
                     struct error *err)
 {
@@ -166,7 +180,9 @@ int tenant_row_read_usage(struct cordon_store *store, const char *name, bool has
                           struct stored_usage *out, struct error *err)
 {
     const char *running =
-        "SELECT count(*), total(memory_bytes) FROM sessions WHERE tenant = ? AND stopped_ms = 0";
+        "SELECT count(*), total(memory_bytes) FROM"
+        " (SELECT memory_bytes FROM sessions WHERE tenant = ?1 AND stopped_ms = 0 UNION ALL"
+        " SELECT memory_bytes FROM images WHERE tenant = ?1 AND state = 'running')";
     *out = (struct stored_usage){ 0 };
     sqlite3_stmt *row = database_prepare(store, running, "t", span_of(name));
     uint64_t *numbers[] = { &out->running_count, &out->memory_bytes, NULL };
@@ -177,6 +193,7 @@ int tenant_row_read_usage(struct cordon_store *store, const char *name, bool has
     const char *stored =
         "SELECT (SELECT total(stored_bytes) FROM snapshots WHERE tenant = ?1 AND expires_ms > ?2"
         " AND NOT is_spare) +"
+        " (SELECT total(stored_bytes) FROM images WHERE tenant = ?1) +"
         " (SELECT total(run_bytes) FROM counters WHERE tenant = ?1) +"
         " (SELECT total(stored_bytes) FROM sandboxes WHERE tenant = ?1 AND NOT is_active)";
     row = database_prepare(store, stored, "ti", span_of(name), wall_ms());

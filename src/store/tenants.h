@@ -47,6 +47,12 @@ int tenant_row_set_policy(struct cordon_store *store, const char *name, struct s
 int tenant_row_read_policy(struct cordon_store *store, const char *name, struct buf *out,
                            struct error *err);
 
+/* The same for the policy of a sandbox that is given none. */
+int tenant_row_set_default_policy(struct cordon_store *store, const char *name, struct span policy,
+                                  struct error *err);
+int tenant_row_read_default_policy(struct cordon_store *store, const char *name, struct buf *out,
+                                   struct error *err);
+
 int tenant_row_find(struct cordon_store *store, const char *name, struct tenant *out,
                     struct error *err);
 int tenant_rows_list(struct cordon_store *store, struct buf *out, struct error *err);
@@ -54,7 +60,7 @@ int tenant_rows_list(struct cordon_store *store, struct buf *out, struct error *
 /* What the store says that a tenant is using. */
 struct stored_usage {
     uint64_t running_count, memory_bytes;
-    uint64_t snapshot_bytes; /* With runs and stopped sandboxes. It takes longer to find. */
+    uint64_t snapshot_bytes; /* With runs, images and stopped sandboxes. It is slower to find. */
 };
 
 int tenant_row_read_usage(struct cordon_store *store, const char *name, bool has_snapshots,

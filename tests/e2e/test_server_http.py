@@ -163,6 +163,8 @@ def test_schemathesis(server, tmp_path):
     # It would revoke the key that it is using, and wait for a person.
     skipped = ["--exclude-operation-id=revokeKey", "--exclude-operation-id=rotateKey"]
     server.cli("tenant", "set", "fuzzed", "--approval-time", "1s")
+    # On a host with KVM, it would pull whatever references it makes up.
+    server.cli("tenant", "set", "fuzzed", "--no-sandboxes")
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,"
     checks += "response_headers_conformance,response_schema_conformance,"
     checks += "ignored_auth,unsupported_method"

@@ -319,6 +319,13 @@ def own(cordon, cache):
     return cordon
 
 
+@pytest.fixture(scope="session")
+def builder(cache, tmp_path_factory):
+    """Has the image that pulls and builds, which needs the mirror and so cannot be made in the lab."""
+    cordon = Cordon(SANITIZED / "cordon", tmp_path_factory.mktemp("builder"), cache)
+    cordon.ok("exec", "--image", "cordon-builder", "buildah", "--version")
+
+
 @pytest.fixture(scope="module")
 def box(module_cordon):
     """One running sandbox, for the tests of a file to share."""

@@ -100,34 +100,42 @@ def free_port():
         return listener.getsockname()[1]
 
 
-class Registry:
+class RegistryProcess:
+    def __init__(self, settings, file, prefix=()):
+        file.write_text(json.dumps(settings))
+        log = file.with_suffix(".log")
+        with open(log, "w") as output:
+            words = [*prefix, DEPS / "registry/usr/bin/docker-registry", "serve", file]
+            self.process = subprocess.Popen(words, stdout=output, stderr=output)
+        wait_for(lambda: "listening on" in log.read_text())
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Registry(RegistryProcess):
     def __init__(self, folder, needs_login=False):
-        self.folder, self.port = folder, free_port()
-        self.host = f"127.0.0.1:{self.port}"
-        settings = {
+        self.folder, self.host = folder, f"127.0.0.1:{free_port()}"
+        self.settings = {
             "version": "0.1",
             "storage": {"filesystem": {"rootdirectory": str(folder / "storage")}},
             "http": {"addr": self.host},
         }
         if needs_login:
-            (folder / "passwords").write_text(PASSWORD_FILE)
-            settings["auth"] = {"htpasswd": {"realm": "test", "path": str(folder / "passwords")}}
-        (folder / "settings.yml").write_text(json.dumps(settings))
+            passwords = folder / "passwords"
+            passwords.write_text(PASSWORD_FILE)
+            self.settings["auth"] = {"htpasswd": {"realm": "test", "path": str(passwords)}}
         self.write_credentials(folder / "docker")
-        with open(folder / "log", "w") as log:
-            program = DEPS / "registry/usr/bin/docker-registry"
-            self.process = subprocess.Popen(
-                [program, "serve", folder / "settings.yml"], stdout=log, stderr=log
-            )
-        wait_for(self.is_listening)
+        super().__init__(self.settings, folder / "settings.yml")
 
-    def is_listening(self):
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", self.port)) == 0
-
-    def close(self):
-        self.process.kill()
-        self.process.wait()
+    def serve_in(self, lab, port):
+        """The same images, over TLS."""
+        tls = {"certificate": str(lab.folder / "server.pem"), "key": str(lab.folder / "server.key")}
+        settings = self.settings | {"http": {"addr": f":{port}", "tls": tls}}
+        twin = RegistryProcess(settings, self.folder / "lab.yml", lab.entrance())
+        twin.host = f"registry.lab.test:{port}"
+        return twin
 
     def write_credentials(self, folder, login=LOGIN):
         """As `docker login` does."""

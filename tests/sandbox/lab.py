@@ -90,11 +90,14 @@ class Lab:
         self.line.close()
         self.process.communicate()
 
+    def entrance(self):
+        """The words that run a command inside."""
+        as_user = [] if self.is_root else ["--user", "--preserve-credentials"]
+        return ["nsenter", f"--target={self.process.pid}", "--net", "--mount", *as_user]
+
     def admit(self, cordon):
         """From now on its commands run inside."""
-        as_user = [] if self.is_root else ["--user", "--preserve-credentials"]
-        enter = ["nsenter", f"--target={self.process.pid}", "--net", "--mount", *as_user]
-        cordon.prefix = [*enter, "env", f"--chdir={cordon.folder}", *cordon.prefix]
+        cordon.prefix = [*self.entrance(), "env", f"--chdir={cordon.folder}", *cordon.prefix]
         cordon.env = {k: v for k, v in cordon.env.items() if not k.endswith("_proxy")} | {
             "SSL_CERT_FILE": str(self.folder / "authority.pem"),
             "TOKEN": TOKEN,

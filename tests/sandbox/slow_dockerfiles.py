@@ -4,9 +4,10 @@ import contextlib
 import json
 import mmap
 import os
+import re
+from pathlib import Path
 
 import pytest
-from conftest import SANITIZED, Cordon
 from containers import Registry, busybox, run
 from lab import INJECT, TOKEN, policy_text
 
@@ -29,7 +30,7 @@ END
 
 FROM ${REGISTRY}/busybox:${TAG}
 COPY --from=first /greeting /here /once /
-COPY --chown=7 . /app
+COPY --link --chown=7 . /app
 ENV MODE="a b"
 WORKDIR /app
 USER 7
@@ -43,12 +44,6 @@ def registry(tmp_path_factory):
     started.push("busybox:1", [busybox()], "--config.env=PATH=/bin")
     yield started
     started.close()
-
-
-@pytest.fixture(scope="module")
-def builder(cache, tmp_path_factory):
-    cordon = Cordon(SANITIZED / "cordon", tmp_path_factory.mktemp("builder"), cache)
-    cordon.ok("exec", "--image", "cordon-builder", "buildah", "--version")
 
 
 @pytest.fixture
@@ -156,14 +151,19 @@ def test_an_earlier_build_is_a_base(user, registry):
 
 
 def test_a_brokered_credential_enters_no_layer(user, lab, cache):
+    libraries = re.findall(r"(/\S+) \(", run("ldd", "/usr/bin/curl").decode())
+    files = [
+        (path, Path(path).read_bytes(), {"mode": 0o755}) for path in [*libraries, "/usr/bin/curl"]
+    ]
+    user.ok("image", "import", "with-curl", "-", stdin=busybox(*files))
     lab.admit(user)
     lab.forget()
     (user.folder / "policy.json").write_text(policy_text({"api.lab.test": [INJECT]}))
-    user.write({"Dockerfile": "FROM base\nRUN curl -fsS https://api.lab.test/echo >/answer\n"})
+    user.write({"Dockerfile": "FROM with-curl\nRUN curl -fsS https://api.lab.test/echo >/answer\n"})
     image, log = user.build("--policy", "policy.json")
     assert lab.headers_seen("authorization") == [f"Bearer {TOKEN}"]
     assert "authorization" in user.sh(image, "cat /answer")
-    leftovers = "env | grep /dev/shm; ls /usr/local/share/ca-certificates; true"
+    leftovers = "env | busybox grep /dev/shm; find /usr /etc -name '*.crt'"
     assert user.sh(image, leftovers) == ""
 
     stored = [cache / "v1/images" / image, *(cache / "v1/builds").iterdir()]

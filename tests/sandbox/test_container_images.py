@@ -22,6 +22,7 @@ from containers import (
     tarball,
     write_layout,
 )
+from lab import INJECT
 from served import ServedLab
 from waiting import wait_for
 
@@ -204,6 +205,8 @@ def test_a_tag_is_converted_once_and_a_sandbox_keeps_its_digest(user, registry, 
     user.ok("image", "rm", f"{reference}@sha256:{first}")
     assert image not in user.images()
     assert user.ok("sandbox", "exec", "old", "cat", "/version") == "1"
+    user.ok("sandbox", "reset", "old", "--image", reference)
+    assert user.ok("sandbox", "exec", "old", "cat", "/version") == "2"
 
 
 def test_an_interrupted_pull_keeps_the_layers_that_it_has(user, registry, front):
@@ -382,18 +385,71 @@ def test_only_unused_images_that_nobody_asked_for_are_collected(user, registry):
 
 
 def test_tenants_get_only_what_the_operator_shares(user, registry, lab):
-    reference = registry.push("team/shared:1", versioned("1"))
+    settings = ("--config.user=app", "--config.workingdir=/srv")
+    reference = registry.push("team/shared:1", [busybox(*ACCOUNTS)], *settings)
     layout = make_layout(user.folder / "layout", versioned("2"))
-    user.ok("image", "pull", reference)
+    digest = user.ok("image", "pull", reference)
+    # With this in place of the image that has skopeo, a tenant's own pull fails at once.
+    (user.cache / "names/cordon-builder").symlink_to(digest)
     outside = user.prefix
     with ServedLab(lab, user) as server:
-        for image in (reference, str(layout), f"oci:{layout}"):
-            response = server.request("POST", "/v3/sandboxes", {"image": image})
-            assert response.status == 400 and "has shared" in response.text
+
+        def refusal(image):
+            return server.refusal("POST", "/v3/sandboxes", {"image": image})
+
+        assert "400 source_failed" in refusal(reference)
+        assert [job["status"] for job in server.get("/v1/images")["images"]] == ["failed"]
+        assert "400 unsupported" in refusal(digest)
+        for path in (str(layout), f"oci:{layout}"):
+            assert "is not an image reference" in refusal(path)
 
         inside, user.prefix = user.prefix, outside
         user.ok("image", "pull", reference, "--shared")
         user.prefix = inside
-        answer = server.ok("POST", "/v3/sandboxes", {"image": reference})
-        assert answer["sandbox"]["image"] == reference
+        sandbox = server.create(image=reference)
+        assert sandbox.answer["sandbox"]["image"] == reference
+        assert sandbox.answer["session"]["cwd"] == "/srv"
+        script = "echo $SUDO_USER $SUDO_UID $(id -u) $PWD"
+        assert sandbox.sh(script, command="sh", sudo=True) == "app 1234 0 /srv"
         server.clear()
+
+
+def test_a_tenants_jobs_are_refused_before_they_start(server):
+    def upload(kind, settings, body=b"x", **whose):
+        headers = {"Cordon-Image": json.dumps(settings)} if settings else {}
+        return server.refusal("POST", f"/v1/image-{kind}s", body, headers=headers, **whose)
+
+    secret = {"allow": {"api.lab.test": [INJECT]}}
+    assert "Cordon-Image" in upload("build", None)
+    assert "403" in upload("build", {"name": "a"}, role="approver")
+    assert "own images" in upload("import", {"name": "base"})
+    assert "must be a tarball" in upload("import", {"name": "a"}, b"")
+    for file in ("/etc/passwd", "a/../../b"):
+        assert "within the upload" in upload("build", {"name": "a", "file": file})
+    assert "policy is refused" in upload("build", {"name": "a", "networkPolicy": secret})
+    assert "not an image reference" in server.refusal("POST", "/v1/images", {"reference": "./a"})
+    server.cli("tenant", "set", "small", "--snapshot-bytes", "10")
+    assert "429 quota_exceeded" in upload("import", {"name": "a"}, b"x" * 11, tenant="small")
+    server.cli("tenant", "set", "small", "--memory", "2G")
+    assert "of memory" in upload("build", {"name": "a"}, tenant="small")
+    assert (
+        server.get("/v1/images")["images"]
+        == server.get("/v1/images", tenant="small")["images"]
+        == []
+    )
+
+
+def test_a_tenants_default_policy(server):
+    def reaches(sandbox):
+        return sandbox.sh("curl -s -o /dev/null -w %{http_code} http://api.lab.test/") == "200"
+
+    file = server.cordon.folder / "default.json"
+    file.write_text(json.dumps({"allow": {"api.lab.test": [INJECT]}}))
+    refusal = server.cordon.refusal("tenant", "set", "acme", "--default-policy", file, code=2)
+    assert "policy is refused" in refusal
+    file.write_text(json.dumps({"allow": ["api.lab.test"]}))
+    server.cli("tenant", "set", "acme", "--default-policy", file)
+    earlier = server.create()
+    assert not reaches(server.create(networkPolicy={"mode": "deny-all"}))
+    server.cli("tenant", "set", "acme", "--no-default-policy")
+    assert reaches(earlier) and not reaches(server.create())

@@ -121,7 +121,7 @@ static void test_the_images_of_a_dockerfile(void **state)
         { "FROM a\nRUN <<A cat <<-'B'\nFROM b\nA\nFROM c\n\tB\nCOPY --from=d . .", "a=a d=d " },
         { "FROM a\nRUN echo \"x <<A\" $((1 << 2)) <<<y\nCOPY --from=b . .", "a=a b=b " },
         { "FROM a AS One\nFROM b\nFROM one", "a=a " },
-        { "FROM a\nFROM b\nFROM scratch\nCOPY --link --from=1 . .", "b=b " },
+        { "FROM a\nFROM b\nFROM scratch\nCOPY --link --from=1 . .", "b=b --link= " },
         { "FROM a AS x\nFROM b\nRUN --mount=from=x --mount=type=bind,from=c,target=/c y",
           "a=a b=b c=c " },
         { "FROM a\nFROM b\nARG S=0\nCOPY --from=$S . .", "a=a b=b " },

@@ -6,7 +6,7 @@
 #define SECONDS(name, min, max, words)                                                             \
     "\"" name "\":{\"type\":\"integer\",\"minimum\":" #min ",\"maximum\":" #max                    \
     ",\"description\":\"" words "\"}"
-#define PATH STRING("path", "Absolute, or relative to " GUEST_WORKSPACE)
+#define PATH STRING("path", "Absolute, or relative to where commands start")
 #define SANDBOX_NAME                                                                               \
     STRING("sandbox", "A name of your choice, for a sandbox apart from the usual one. Give the "   \
                       "same in each call.")

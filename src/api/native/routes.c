@@ -1,4 +1,5 @@
-/* Cordon's own API: runs, approvals and a tenant's keys, with the page and the health check. */
+/* Cordon's own API: runs, approvals, images and a tenant's keys, with the page and the health
+ * check. */
 #include "api/api.h"
 #include "api/native/native.h"
 
@@ -23,6 +24,14 @@ static const struct route routes[] = {
     { "GET", "/v1/runs/{runId}", MAY_READ, get_run },
     { "GET", "/v1/runs/{runId}/events", MAY_READ, get_run_events },
     { "POST", "/v1/runs/{runId}/cancel", MAY_READ, cancel_run },
+
+    { "POST", "/v1/images", MAY_WORK, pull_image },
+    { "POST", "/v1/image-imports", MAY_WORK, import_image },
+    { "POST", "/v1/image-builds", MAY_WORK, build_image },
+    { "GET", "/v1/images", MAY_READ, get_images },
+    { "GET", "/v1/images/{imageId}", MAY_READ, get_image },
+    { "GET", "/v1/images/{imageId}/log", MAY_READ, get_image_log },
+    { "DELETE", "/v1/images/{imageId}", MAY_WORK, delete_image },
 
     { "GET", "/v1/approvals", MAY_READ, get_approvals },
     { "GET", "/v1/approvals/{approvalId}", MAY_READ, get_approval },

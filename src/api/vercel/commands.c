@@ -32,7 +32,8 @@ int command_start(struct request *r, const struct sandbox *sandbox, struct comma
 
     struct start *start = &command->spec.start;
     start->arguments = buf_span(&command->words);
-    start->folder = buf_span(&command->folder);
+    start->folder =
+        command->folder.len ? buf_span(&command->folder) : span_of(sandbox->session.folder);
     start->environment = buf_span(&command->environment);
     return commands_start(r->service, &r->caller, &sandbox->machine, command->spec, out, &r->err);
 }
@@ -110,19 +111,17 @@ static const struct member command_members[] = {
     { 0 },
 };
 
-/* What sudo would tell it. These come first, so that its own variables can replace them. */
+/* The agent adds who has called sudo. These come first, so that its own can replace them. */
 static void add_sudo_variables(struct command_request *command)
 {
     struct buf variables = { 0 };
-    buf_printf(&variables, "SUDO_COMMAND=%s", buf_span(&command->program).data);
+    buf_printf(&variables, SUDO_COMMAND "%s", buf_span(&command->program).data);
     struct span arguments = buf_span(&command->arguments);
     for (const char *word; (word = strings_next(&arguments));)
         buf_printf(&variables, " %s", word);
     buf_truncate(&variables, utf8_cut(buf_span(&variables), MAX_SUDO_COMMAND_BYTES).len);
     buf_add_char(&variables, '\0');
 
-    strings_add(&variables, "SUDO_USER=sandbox");
-    buf_printf(&variables, "SUDO_UID=%d%cSUDO_GID=%d%c", GUEST_UID, '\0', GUEST_UID, '\0');
     buf_add_span(&variables, buf_span(&command->environment));
     buf_free(&command->environment);
     command->environment = variables;

@@ -37,7 +37,7 @@ static void add_state(struct buf *out, const struct session_row *session)
 {
     json_add_text_member(out, "status", status_of(session));
     json_add_text_member(out, "region", REGION);
-    json_add_text_member(out, "cwd", GUEST_WORKSPACE);
+    json_add_text_member(out, "cwd", session->folder[0] ? session->folder : GUEST_WORKSPACE);
 }
 
 static uint64_t changed_ms(const struct session_row *session)

@@ -1,9 +1,13 @@
-/* cordon-service VERSION MACHINE: the service, for that machine's supervisor. */
+/*
+ * cordon-service VERSION MACHINE: the service, for that machine's supervisor.
+ * cordon-service image-job TENANT ID: one of a server's jobs.
+ */
 #include "base/text.h"
 #include "base/time.h"
 #include "channel/message.h"
 #include "protocol/service.h"
 #include "service/approvals/approvals.h"
+#include "service/images/jobs.h"
 #include "service/sandboxes/machines.h"
 
 #include <signal.h>
@@ -153,13 +157,16 @@ static int open_for_version(const char *version, struct service **out, struct er
 
 int main(int argc, char **argv)
 {
+    prctl(PR_SET_NAME, "cordon-service");
+    signal(SIGPIPE, SIG_IGN);
+    if (argc == 4 && strcmp(argv[1], IMAGE_JOB_COMMAND) == 0)
+        return image_job_main(argv[2], argv[3]);
+
     char machine[ID_SIZE];
     if (argc != 3 || !id_parse(argv[2], "", machine)) {
         fputs("cordon-service is for a supervisor to start\n", stderr);
         return 2;
     }
-    prctl(PR_SET_NAME, "cordon-service");
-    signal(SIGPIPE, SIG_IGN);
     /* A stop of the whole system signals it too, while it is to record its machine's end. */
     signal(SIGTERM, SIG_IGN);
 

@@ -13,7 +13,7 @@ static const struct flag quota_flags[] = {
       .parse = parse_positive },
     { "--memory", "SIZE", "Memory of all those (default 8G)", OPTION(quotas.max_memory_bytes),
       .parse = parse_size_bytes },
-    { "--snapshot-bytes", "SIZE", "Snapshots, stopped sandboxes and runs (default 50G)",
+    { "--snapshot-bytes", "SIZE", "Snapshots, stopped sandboxes, images and runs (default 50G)",
       OPTION(quotas.max_snapshot_bytes), .parse = parse_size_bytes },
     { "--audit-bytes", "SIZE", "Its audit log (default 10G)", OPTION(quotas.max_audit_bytes),
       .parse = parse_size_bytes },
@@ -38,6 +38,9 @@ static const struct flag other_flags[] = {
     { "--no-sandboxes", NULL, "Allow it only runs, until --sandboxes", OPTION(no_sandboxes) },
     { "--policy", "FILE", "The network policy that its own can only narrow", OPTION(policy) },
     { "--no-policy", NULL, "Go back to public addresses only", OPTION(no_policy) },
+    { "--default-policy", "FILE", "The policy of a sandbox that is given none",
+      OPTION(default_policy) },
+    { "--no-default-policy", NULL, "Go back to deny-all for those", OPTION(no_default_policy) },
     { "--webhook", "URL", "Announce new approvals here, and print a new secret", OPTION(webhook) },
     { "--no-webhook", NULL, "Announce them no more", OPTION(no_webhook) },
     { 0 },
@@ -63,6 +66,7 @@ static void describe_change(const struct options *options, struct buf *out)
 static int check_options(const struct options *options, struct error *err)
 {
     if ((options->policy && options->no_policy) ||
+        (options->default_policy && options->no_default_policy) ||
         (options->quotas.max_sandboxes && options->no_sandboxes) ||
         (options->webhook && options->no_webhook))
         return fail(err, ERR_INVALID, "a flag and its --no- form do not go together");
@@ -82,12 +86,19 @@ static int set(struct service *service, struct options *options, struct error *e
     if (rc < 0)
         return rc;
 
+    auto_document struct document default_policy = { 0 };
+    rc = options->default_policy ? document_read(options->default_policy, &default_policy, err) : 0;
+    if (rc < 0)
+        return rc;
+
     auto_buf struct buf detail = { 0 };
     describe_change(options, &detail);
     struct tenant_change change = {
         .quotas = options->quotas,
         .allows_no_sandboxes = options->no_sandboxes,
         .ceiling = options->policy || options->no_policy ? &ceiling : NULL,
+        .default_policy =
+            options->default_policy || options->no_default_policy ? &default_policy : NULL,
         .webhook_url = options->no_webhook ? "" : options->webhook,
         .detail = detail.len ? detail.data + 1 : NULL,
     };

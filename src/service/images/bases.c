@@ -2,7 +2,6 @@
 
 #include "base/folder.h"
 #include "blobs/locks.h"
-#include "blobs/origins.h"
 #include "image/export.h"
 #include "service/context.h"
 #include "service/images/build.h"
@@ -14,16 +13,25 @@ void bases_free(struct buf *bases)
     buf_free(bases);
 }
 
+/* A pulled image is fetched again, since the builder needs its layers as its maker left them. */
+static bool is_to_be_fetched(const struct context *context, const struct image *image)
+{
+    bool is_pulled = image->source[0];
+    /* A tenant may have no way to the registry of one that the operator has shared. */
+    return is_pulled && (caller_may(context->caller, MAY_OPERATE) || !image->is_shared);
+}
+
 /* As with Docker, what has that name here comes before a registry's. Returns 1 if there is one. */
 static int resolve_own(const struct context *context, struct base *base, struct error *err)
 {
     struct image image;
-    if (!image_is_standard(base->name) && image_find(context->paths, base->name, &image, err) < 0)
+    int rc = image_is_standard(base->name) ? image_ensure(context, base->name, &image, err)
+                                           : image_look_up(context, base->name, &image, err);
+    if (rc < 0)
+        return rc == ERR_NOT_FOUND ? 0 : rc;
+    if (is_to_be_fetched(context, &image))
         return 0;
 
-    int rc = image_ensure(context, base->name, &image, err);
-    if (rc < 0)
-        return rc;
     COPY_TEXT(base->digest, image.digest);
     return 1;
 }
@@ -35,29 +43,26 @@ static int resolve(const struct context *context, struct base *base, struct erro
     if (rc != 0)
         return MIN(rc, 0);
 
-    struct reference reference;
-    rc = reference_parse_registry(base->name, &reference, err);
+    rc = base->remote.fetcher ? 0 : caller_check(context->caller, MAY_OPERATE, err);
     if (rc < 0)
         return rc;
 
-    struct origin origin;
-    if (origin_find(context->paths, reference.text, &origin) && origin.is_built) {
-        COPY_TEXT(base->digest, origin.image);
-        return 0;
-    }
+    struct reference *reference = &base->remote.reference;
+    rc = reference_parse_registry(base->name, reference, err);
+    if (rc < 0)
+        return rc;
 
     base->is_remote = true;
-    rc = remote_open(&reference, &base->remote, err);
-    if (rc == 0)
-        rc = remote_resolve(context->paths, &base->remote, err);
+    rc = remote_resolve(context->paths, &base->remote, err);
     if (rc < 0)
-        return fail(err, rc, "cannot pull %.160s: %s", reference.text, err->message);
+        return fail(err, rc, "cannot pull %.160s: %s", reference->text, err->message);
     COPY_TEXT(base->digest, base->remote.digest);
     return 0;
 }
 
-static int find_or_add(const struct context *context, struct buf *bases, const char *name,
-                       struct base_name *out, struct error *err)
+static int find_or_add(const struct context *context, const struct fetcher *fetcher,
+                       struct buf *bases, const char *name, struct base_name *out,
+                       struct error *err)
 {
     buf_each(bases, const struct base, base) {
         if (strcmp(base->name, name) == 0) {
@@ -69,6 +74,7 @@ static int find_or_add(const struct context *context, struct buf *bases, const c
     if (!buf_reserve(bases, sizeof(struct base)))
         return fail_memory(err);
     struct base base = { .remote = NO_REMOTE };
+    base.remote.fetcher = fetcher;
     COPY_TEXT(base.name, name);
     int rc = resolve(context, &base, err);
     buf_add(bases, &base, sizeof(base));
@@ -76,8 +82,9 @@ static int find_or_add(const struct context *context, struct buf *bases, const c
     return rc;
 }
 
-int bases_resolve(const struct context *context, const struct dockerfile *dockerfile,
-                  struct buf *bases, struct buf *pinned_text, struct error *err)
+int bases_resolve(const struct context *context, const struct fetcher *fetcher,
+                  const struct dockerfile *dockerfile, struct buf *bases, struct buf *pinned_text,
+                  struct error *err)
 {
     auto_buf struct buf uses = { 0 };
     int rc = dockerfile_find_images(dockerfile, &uses, err);
@@ -86,8 +93,8 @@ int bases_resolve(const struct context *context, const struct dockerfile *docker
 
     size_t copied = 0;
     buf_each(&uses, const struct image_use, use) {
-        struct base_name name;
-        rc = find_or_add(context, bases, use->name, &name, err);
+        struct base_name name = { "" };
+        rc = use->is_dropped ? 0 : find_or_add(context, fetcher, bases, use->name, &name, err);
         if (rc < 0)
             return fail(err, rc, "line %zu: %s", use->line, err->message);
 

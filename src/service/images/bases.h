@@ -17,10 +17,12 @@ void bases_free(struct buf *bases);
 
 /*
  * Finds what each name stands for now. `pinned_text` gets the Dockerfile with the builder's names
- * for those in their place, so it changes whenever one of the images does.
+ * for those in their place, so it changes whenever one of the images does. A tenant needs a
+ * fetcher.
  */
-int bases_resolve(const struct context *context, const struct dockerfile *dockerfile,
-                  struct buf *bases, struct buf *pinned_text, struct error *err);
+int bases_resolve(const struct context *context, const struct fetcher *fetcher,
+                  const struct dockerfile *dockerfile, struct buf *bases, struct buf *pinned_text,
+                  struct error *err);
 
 /* Gives the builder those that its cache lacks. */
 int bases_load(const struct context *context, const struct buf *bases,

@@ -4,6 +4,7 @@
 #include "blobs/origins.h"
 #include "service/context.h"
 #include "service/images/build.h"
+#include "service/images/jobs.h"
 #include "service/images/pull.h"
 #include "store/deletions.h"
 
@@ -13,14 +14,23 @@ static bool may_see(const struct context *context, const struct image *image)
     return image->is_shared || caller_may(context->caller, MAY_OPERATE);
 }
 
-/* By its name, or by a registry's reference that has been pulled. */
-static int find(const struct context *context, const char *name, struct image *out,
-                struct error *err)
+static int find_tenants_own(const struct context *context, const char *name, struct image *out,
+                            struct error *err)
 {
-    int rc = image_find(context->paths, name, out, err);
-    if (rc == 0)
-        return 0;
+    struct image_row row;
+    int rc = tenant_image_find(context, name, &row, err);
+    if (rc < 0)
+        return rc;
 
+    *out = (struct image){ .stored_bytes = row.stored_bytes, .created_ms = row.ended_ms };
+    COPY_TEXT(out->name, row.name);
+    COPY_TEXT(out->digest, row.image);
+    COPY_TEXT(out->source, strcmp(row.kind, "pull") == 0 ? row.source : "");
+    return 0;
+}
+
+static bool find_by_reference(const struct context *context, const char *name, struct image *out)
+{
     struct reference reference;
     struct origin origin;
     struct image image;
@@ -28,9 +38,21 @@ static int find(const struct context *context, const char *name, struct image *o
     if (reference_parse_registry(name, &reference, &ignored) < 0 ||
         !origin_find(context->paths, reference.text, &origin) ||
         origin_describe(context->paths, &origin, &image, &ignored) < 0 || !may_see(context, &image))
-        return rc;
+        return false;
     *out = image;
-    return 0;
+    return true;
+}
+
+int image_look_up(const struct context *context, const char *name, struct image *out,
+                  struct error *err)
+{
+    bool may_be_own = caller_has_quotas(context->caller) && !image_is_standard(name);
+    int rc = may_be_own ? find_tenants_own(context, name, out, err) : ERR_NOT_FOUND;
+    if (rc != ERR_NOT_FOUND)
+        return rc;
+    if (image_find(context->paths, name, out, err) == 0 || find_by_reference(context, name, out))
+        return 0;
+    return fail(err, ERR_NOT_FOUND, "there is no image \"%.200s\" (see cordon image ls)", name);
 }
 
 int images_find(struct service *service, const struct caller *caller, const char *name,
@@ -40,7 +62,7 @@ int images_find(struct service *service, const struct caller *caller, const char
     int rc = context_open(&context, service, caller, MAY_READ, err);
     if (rc < 0)
         return rc;
-    return find(&context, name, out, err);
+    return image_look_up(&context, name, out, err);
 }
 
 int images_list(struct service *service, const struct caller *caller, struct buf *out,
@@ -80,7 +102,7 @@ int images_remove(struct service *service, const struct caller *caller, const ch
 
     struct image image;
     struct reference reference;
-    bool is_pulled = find(&context, name, &image, err) == 0 && is_reference(image.name);
+    bool is_pulled = image_look_up(&context, name, &image, err) == 0 && is_reference(image.name);
     if (!is_pulled && !is_reference(name))
         return image_remove(context.paths, name, err);
 
@@ -101,7 +123,9 @@ static int ensure_for_operator(const struct context *context, const char *name, 
         return origin_describe(context->paths, &origin, out, err);
 
     if (!is_reference(name)) {
-        int rc = find(context, name, out, err);
+        int rc = name_check(name, err);
+        if (rc == 0)
+            rc = image_look_up(context, name, out, err);
         if (rc != ERR_NOT_FOUND)
             return rc;
         return fail(err, rc,
@@ -128,13 +152,23 @@ int image_ensure(const struct context *context, const char *name, struct image *
     if (caller_may(context->caller, MAY_OPERATE))
         return ensure_for_operator(context, name, out, err);
 
-    int rc = find(context, name, out, err);
-    if (error_is_public(rc))
+    int rc = image_look_up(context, name, out, err);
+    if (rc == ERR_NOT_FOUND)
         return fail(err, ERR_UNSUPPORTED,
-                    "there is no image \"%.200s\": there are the standard ones, such as base, and "
-                    "those that the operator has shared",
+                    "there is no image \"%.200s\": give a standard one such as base, the tenant's "
+                    "own, one that the operator has shared, or a registry's with its tag",
                     name);
     return rc;
+}
+
+int image_pull_for_tenant(const struct context *context, const char *name, struct error *err)
+{
+    if (!name || !is_reference(name) || !caller_has_quotas(context->caller))
+        return 0;
+
+    struct image image;
+    int rc = image_look_up(context, name, &image, err);
+    return rc == ERR_NOT_FOUND ? image_job_pull_and_wait(context, name, err) : rc;
 }
 
 int image_check_new_name(const char *name, struct error *err)

@@ -1,4 +1,4 @@
-/* Images. Every tenant can use those that have a name, and the references that are shared. */
+/* Images. Every tenant can use the operator's that have a name or are shared. */
 #pragma once
 
 #include "blobs/images.h"
@@ -29,6 +29,13 @@ int images_remove(struct service *service, const struct caller *caller, const ch
  */
 int image_ensure(const struct context *context, const char *name, struct image *out,
                  struct error *err);
+
+/* Among those that the caller may use and that are there: its tenant's come first. */
+int image_look_up(const struct context *context, const char *name, struct image *out,
+                  struct error *err);
+
+/* Pulls a tenant's reference if it is missing. That takes a sandbox of its quota while it lasts. */
+int image_pull_for_tenant(const struct context *context, const char *name, struct error *err);
 
 /* Refuses what is no name, and those of Cordon's own images. */
 int image_check_new_name(const char *name, struct error *err);

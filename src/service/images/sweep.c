@@ -4,7 +4,7 @@
 #include "image/builder.h"
 #include "image/download.h"
 #include "service/context.h"
-#include "service/images/images.h"
+#include "service/images/jobs.h"
 
 #include <sys/file.h>
 
@@ -47,6 +47,7 @@ static void sweep_unnamed(const struct paths *paths)
 
 void images_sweep(const struct context *context)
 {
+    tenant_images_sweep(context);
     origins_sweep(context->paths);
     downloads_sweep(context->paths);
     builders_sweep(context->paths);

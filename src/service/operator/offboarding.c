@@ -2,6 +2,7 @@
 
 #include "base/time.h"
 #include "blobs/command_logs.h"
+#include "service/images/jobs.h"
 #include "service/operator/each_tenant.h"
 #include "service/runs/scheduler.h"
 #include "service/sandboxes/sandboxes.h"
@@ -168,6 +169,7 @@ static int erase(const struct context *context, struct tenant *tenant, struct er
 
     if (has_erased)
         sweep_deleted(context);
+    tenant_images_remove_cache(context, tenant->name);
     return 0;
 }
 

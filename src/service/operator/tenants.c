@@ -53,6 +53,25 @@ static int store_ceiling(const struct context *context, const struct tenant_chan
     return tenant_row_set_policy(context->store, change->quotas.name, buf_span(&sealed), err);
 }
 
+/* It is the tenant's own from then on, so it can have no more than the tenant could write. */
+static int store_default_policy(const struct context *context, const struct tenant_change *change,
+                                struct error *err)
+{
+    struct caller as_tenant = { ROLE_AGENT, change->quotas };
+    struct context of_tenant = *context;
+    of_tenant.caller = &as_tenant;
+    int rc = policy_check(&of_tenant, change->default_policy, err);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf sealed = { 0 };
+    rc = document_seal(change->default_policy, &sealed, err);
+    if (rc < 0)
+        return rc;
+    return tenant_row_set_default_policy(context->store, change->quotas.name, buf_span(&sealed),
+                                         err);
+}
+
 static int store_webhook(const struct context *context, const struct tenant_change *change,
                          struct buf *secret, struct error *err)
 {
@@ -84,6 +103,8 @@ static int store_change(const struct context *context, const struct tenant_chang
         rc = store_webhook(context, change, secret, err);
     if (rc == 0 && change->ceiling)
         rc = store_ceiling(context, change, err);
+    if (rc == 0 && change->default_policy)
+        rc = store_default_policy(context, change, err);
     if (rc < 0)
         return rc;
 

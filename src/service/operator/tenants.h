@@ -9,9 +9,10 @@
 struct tenant_change {
     struct tenant quotas; /* With its name. */
     bool allows_no_sandboxes;
-    const struct document *ceiling; /* One that is zero removes it. */
-    const char *webhook_url;        /* An empty one removes it. */
-    const char *detail;             /* For the audit log. */
+    const struct document *ceiling;        /* One that is zero removes it. */
+    const struct document *default_policy; /* The same. */
+    const char *webhook_url;               /* An empty one removes it. */
+    const char *detail;                    /* For the audit log. */
 };
 
 /*

@@ -7,6 +7,7 @@
 #include "blobs/locks.h"
 #include "service/images/images.h"
 #include "service/sandboxes/internal.h"
+#include "service/tenants/tenants.h"
 #include "store/deletions.h"
 
 /* What the steps of one creation share. */
@@ -259,6 +260,16 @@ static int describe_new(struct creation *creation, const char *name, struct erro
     return policy_check(context, creation->spec->policy, err);
 }
 
+/* One that comes from a snapshot has the snapshot's. */
+static int choose_default_policy(struct creation *creation, struct error *err)
+{
+    const struct context *context = creation->context;
+    const char *tenant = caller_tenant(context->caller);
+    if (!tenant || creation->spec->policy || creation->spec->snapshot)
+        return 0;
+    return tenant_load_default_policy(context->store, tenant, &creation->inherited_policy, err);
+}
+
 int sandbox_create(const struct context *context, const struct sandbox_spec *spec, bool is_scratch,
                    struct sandbox *out, struct error *err)
 {
@@ -272,6 +283,10 @@ int sandbox_create(const struct context *context, const struct sandbox_spec *spe
         rc = fetch_prepare(spec->source, &creation.fetch, err);
     if (rc == 0 && is_scratch)
         rc = policy_mirror_ceiling(context, &creation.inherited_policy, err);
+    else if (rc == 0)
+        rc = choose_default_policy(&creation, err);
+    if (rc == 0)
+        rc = image_pull_for_tenant(context, spec->image, err);
     if (rc < 0)
         return rc;
 

@@ -6,6 +6,7 @@
  */
 #include "base/folder.h"
 #include "blobs/sparse.h"
+#include "service/images/images.h"
 #include "service/sandboxes/internal.h"
 
 #include <fcntl.h>
@@ -123,7 +124,7 @@ static int find_chosen(const struct context *context, const char *chosen, struct
             return 0;
         }
     }
-    return image_find(context->paths, chosen, out, err);
+    return image_look_up(context, chosen, out, err);
 }
 
 int orphan_find_image(const struct context *context, const struct orphan *orphan,

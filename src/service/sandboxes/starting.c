@@ -148,6 +148,7 @@ int session_begin(const struct context *context, struct sandbox *sandbox, const 
     row->updated_ms = sandbox->session.started_ms = wall_ms();
     COPY_TEXT(row->session, sandbox->session.id);
     COPY_TEXT(sandbox->session.image_name, row->image_name);
+    image_read_folder(context->paths, row->image, sandbox->session.folder);
     rc = store_beginning(context, sandbox, action, detail, err);
     if (rc < 0)
         return rc;

@@ -8,6 +8,7 @@
 #include "blobs/sparse.h"
 #include "sandbox/disk.h"
 #include "sandbox/network_log.h"
+#include "service/images/images.h"
 #include "service/sandboxes/internal.h"
 
 int sandbox_stop_machine(const struct context *context, const struct sandbox_row *row,
@@ -302,7 +303,7 @@ static int choose_origin(const struct context *context, const char *snapshot_id,
         return rc;
 
     struct image image;
-    rc = image_find(context->paths, image_name, &image, err);
+    rc = image_ensure(context, image_name, &image, err);
     if (rc < 0)
         return rc;
     COPY_TEXT(row->image, image.digest);

@@ -60,6 +60,21 @@ void tenant_announce_new(const struct context *context, const char *name)
     context_notify(context, notice);
 }
 
+int tenant_load_default_policy(struct cordon_store *store, const char *tenant, struct document *out,
+                               struct error *err)
+{
+    auto_buf struct buf sealed = { 0 };
+    int rc = tenant_row_read_default_policy(store, tenant, &sealed, err);
+    if (rc < 0)
+        return rc;
+
+    rc = document_unseal(buf_span(&sealed), out, err);
+    if (rc < 0)
+        return fail(err, rc, "the default policy of tenant %s cannot be read: %s", tenant,
+                    err->message);
+    return 0;
+}
+
 int tenant_load_ceiling(struct cordon_store *store, const char *tenant, struct document *out,
                         struct error *err)
 {

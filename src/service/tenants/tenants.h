@@ -52,6 +52,11 @@ int tenant_find_present(struct cordon_store *store, const char *name, struct ten
 struct context;
 void tenant_announce_new(const struct context *context, const char *name);
 
+/* For a new sandbox or a build that is given none. It stays zero unless the operator has set one.
+ */
+int tenant_load_default_policy(struct cordon_store *store, const char *tenant, struct document *out,
+                               struct error *err);
+
 /* As tenants_read_ceiling(). Returns 1 if the operator has given one. */
 int tenant_load_ceiling(struct cordon_store *store, const char *tenant, struct document *out,
                         struct error *err);

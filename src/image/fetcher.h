@@ -1,0 +1,45 @@
+/*
+ * A machine that does for a tenant what the host does for the operator: it talks to registries and
+ * opens archives. Its only network is its gateway, so no reference, redirect or token server can
+ * lead past the tenant's ceiling. No step of a Dockerfile runs here, so none sees a password.
+ */
+#pragma once
+
+#include "sandbox/machine.h"
+
+#define FETCHER_ARCHIVE "/workspace/archive"
+#define FETCHER_FOLDER "/workspace/image"
+#define FETCHER_LOGINS "/run/logins.json"
+
+struct fetcher {
+    struct machine machine;
+    uint64_t max_bytes; /* Of all that it hands the host at once. */
+};
+
+#define NO_FETCHER ((struct fetcher){ NO_MACHINE })
+
+struct fetcher_spec {
+    const char *image;        /* The digest of one that has skopeo. */
+    const struct buf *policy; /* From network_prepare(). */
+    struct span logins;       /* In the form of Docker's config.json, or empty. */
+    uint64_t max_bytes;
+};
+
+int fetcher_start(const struct paths *paths, const struct fetcher_spec *spec, struct fetcher *out,
+                  struct error *err);
+
+static inline void fetcher_end(struct fetcher *fetcher)
+{
+    machine_end(&fetcher->machine);
+}
+
+#define auto_fetcher auto_with(fetcher_end)
+
+/* The file becomes FETCHER_ARCHIVE. */
+int fetcher_put_archive(const struct fetcher *fetcher, int fd, struct error *err);
+
+/* Moves what is in FETCHER_FOLDER to the host's folder. Any of it may be a link. */
+int fetcher_take_files(const struct fetcher *fetcher, int folder_fd, struct error *err);
+
+/* Gives the host's folder the files of a tarball, plain or with gzip. */
+int fetcher_unpack(const struct fetcher *fetcher, int tarball_fd, int folder_fd, struct error *err);
