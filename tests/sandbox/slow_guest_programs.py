@@ -10,7 +10,8 @@ from lab import INJECT, LISTED, MASKED, SIX, TOKEN, UNLISTED, policy_text
 pytestmark = pytest.mark.deadline(1800)
 
 PACKAGES = "bindfs,busybox-static,chromium,docker.io,fuse3,kmod"
-ALLOW = {"api.lab.test": [INJECT], "open.lab.test": [], f"[{SIX}]:8080": []}
+ALLOW = {"api.lab.test": [INJECT], "open.lab.test:*": [], f"[{SIX}]:8080": []}
+LOAD = "chromium --headless --dump-dom"
 START_DOCKER = """dockerd >/var/log/dockerd.log 2>&1 &
 until grep -q 'API listen' /var/log/dockerd.log; do kill -0 $! || exit 1; sleep 1; done"""
 IMPORT_BUSYBOX = """mkdir -p root/bin && cp /bin/busybox root/bin &&
@@ -92,14 +93,13 @@ def test_docker_keeps_its_files_and_its_containers_pass_the_gateway(box, lab):
     assert as_root(f"docker run --rm -v data:/data busybox sh -c '{script}'") == "a"
 
 
-def test_chromium_loads_a_page_with_a_credential_and_still_refuses_an_impostor(box, lab):
-    def load(url):
-        return box.sh(f"chromium --headless --dump-dom {url}")
-
-    assert f"Bearer {MASKED}" in load("https://api.lab.test/page")
+def test_chromium_loads_pages_with_and_without_a_credential(box, lab):
+    assert f"Bearer {MASKED}" in box.sh(f"{LOAD} https://api.lab.test/page")
     assert set(lab.headers_seen("authorization")) == {f"Bearer {TOKEN}"}
-    assert '"target": "/passed"' in load("https://open.lab.test/passed")
+    assert '"target": "/passed"' in box.sh(f"{LOAD} https://open.lab.test/passed")
 
-    policy = policy_text({"open.lab.test:9443": []}).encode()
-    box.cordon.ok("sandbox", "policy", "box", "-", stdin=policy)
-    assert "ERR_CERT_AUTHORITY_INVALID" in load("https://open.lab.test:9443/")
+
+def test_chromium_still_refuses_an_impostor(box, lab):
+    done = box(f"{LOAD} https://open.lab.test:9443/")
+    assert "ERR_CERT_AUTHORITY_INVALID" in done.stderr, done.stderr[-2500:]
+    assert lab.seen("connection") and lab.seen("request") == []
