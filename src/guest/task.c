@@ -6,6 +6,7 @@
 #include "base/process.h"
 #include "guest/image_settings.h"
 #include "guest/network.h"
+#include "guest/vercel_folder.h"
 #include "tree/tree.h"
 
 #include <fcntl.h>
@@ -114,6 +115,9 @@ static void print_line(const char *line)
 static int run_script(struct error *err)
 {
     static const char path[] = "/run/setup";
+    /* A root that has just been unpacked had no workspace when it was mounted. */
+    vercel_folder_mount();
+
     auto_buf struct buf script = { 0 };
     int rc = file_read("-", SIZE_MAX - 1, &script, err);
     if (rc < 0)

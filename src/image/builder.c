@@ -17,7 +17,8 @@
 
 /* The one folder of a guest that is no overlay, and so can hold buildah's own overlays. */
 #define STORAGE "/var/lib/docker"
-#define BUILDAH "buildah --root " STORAGE "/buildah --storage-driver overlay "
+/* It pipes each layer between processes, and every switch empties an emulator's caches. */
+#define BUILDAH "chrt --batch 0 buildah --root " STORAGE "/buildah --storage-driver overlay "
 #define WORK "/build"
 #define RESULT "localhost/result"
 

@@ -79,9 +79,8 @@ static int read_archive_manifest(struct remote *remote, int folder_fd, struct er
     remote->reference.kind = REFERENCE_OCI_ARCHIVE;
     rc = skopeo_read_manifest(&source, &remote->manifest, err);
     if (rc == ERR_SOURCE_FAILED && strstr(err->message, INDEX_FILE))
-        return fail(err, ERR_INVALID,
-                    "it is neither from `docker save` nor an OCI archive (for a tarball of files, "
-                    "use `cordon image import`)");
+        return fail(err, ERR_INVALID, "it is neither from `docker save` nor an OCI archive%s",
+                    remote->fetcher ? "" : " (for a tarball of files, use `cordon image import`)");
     return rc;
 }
 

@@ -13,7 +13,8 @@ static int run(const struct fetcher *fetcher, const char *line, int input_fd, st
     if (words.text.failed)
         return fail_memory(err);
 
-    struct start start = { TASK_PROGRAM, .arguments = buf_span(&words.text) };
+    struct start start = { TASK_PROGRAM, .user = span_of("root"),
+                           .arguments = buf_span(&words.text) };
     struct transfer transfer = { .input = { .has_fd = input_fd >= 0, .fd = input_fd },
                                  .timeout_ms = IMAGE_TRANSFER_TIMEOUT_MS };
     return transfer_run(&fetcher->machine, &start, &transfer, err);

@@ -39,6 +39,11 @@ static const struct {
     { "unauthorized", LOG_IN },
     { "authentication required", LOG_IN },
     { "access to the resource is denied", LOG_IN },
+    /* It gives root any folder that an OCI archive has no entry for. */
+    { "operation not permitted",
+      "unpack an OCI archive with tar and give its folder, or give a tarball of files to cordon "
+      "image import",
+      "it is no archive of an image" },
     { "manifest unknown", "check its name and its tag", "check its name and its tag" },
     { "pinging container registry", "check the registry's address",
       "check the registry's address, and that the tenant's ceiling allows it" },
@@ -175,7 +180,8 @@ static int run_in_fetcher(const struct words *words, const struct fetcher *fetch
         return fail_memory(err);
 
     auto_exec struct exec exec = NO_EXEC;
-    struct exec_spec spec = { { TASK_PROGRAM, .arguments = buf_span(&words->text),
+    struct exec_spec spec = { { TASK_PROGRAM, .user = span_of("root"),
+                                .arguments = buf_span(&words->text),
                                 .environment = { environment, sizeof(environment) } } };
     struct exec_handler handler = { keep_output, .data = output };
     int rc = exec_run(&fetcher->machine, &spec, &(struct exec_input){ 0 }, &handler, &exec, err);

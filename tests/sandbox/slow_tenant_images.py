@@ -202,7 +202,7 @@ def test_a_build(server, registries, lab):
     settings["networkPolicy"] = {"allow": ["api.lab.test"]}
     built = finish(server, upload(server, "build", gzip.compress(tarball(*files)), **settings))
     assert built["status"] == "ready" and "STEP 4/4" in built["log"], built
-    assert [request["path"] for request in lab.seen("request")] == ["/built"]
+    assert [request["target"] for request in lab.seen("request")] == ["/built"]
     sandbox = server.create(image="team/built:1")
     assert sh(sandbox, "cat word; test -e a.env || echo ignored").split() == ["given", "ignored"]
 
