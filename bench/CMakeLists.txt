@@ -16,7 +16,7 @@ add_dependencies(cordon-bench-globals cordon-worker cordon-bench-worker)
 
 if(guest_kernel)
   add_executable(bare-guest sandbox/bare_guest.c ../src/guest/machine.c ../src/guest/port.c
-                 ../src/guest/root.c)
+                 ../src/guest/root.c ../src/guest/vercel_folder.c)
   target_link_libraries(bare-guest PRIVATE guest_support)
   add_initrd(bare-initrd bare-guest)
 

@@ -3,7 +3,6 @@
 #include "base/folder.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "guest/modules.h"
 #include "guest/port.h"
 #include "protocol/agent.h"
 
@@ -113,9 +112,6 @@ int machine_set_up(struct error *err)
     if (rc < 0)
         return rc;
     rc = load_device_drivers(err);
-    if (rc < 0)
-        return rc;
-    rc = modules_offer(err);
     if (rc < 0)
         return rc;
     rc = raise_loopback(err);

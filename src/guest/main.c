@@ -30,7 +30,7 @@ int main(int argc, char **argv)
     mallopt(M_MMAP_THRESHOLD, 2 * MAX_REQUEST_BYTES);
     mallopt(M_TRIM_THRESHOLD, 8 * MAX_REQUEST_BYTES);
     int port_fd = machine_set_up(&err);
-    if (port_fd >= 0)
+    if (port_fd >= 0 && modules_offer(&err) == 0)
         requests_serve(port_fd, &err);
     /* The kernel panics at this, and the host reports the console's last words. */
     fprintf(stderr, "cordon-agent: %s\n", err.message);
