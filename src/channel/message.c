@@ -54,6 +54,21 @@ bool message_add(struct evbuffer *output, uint8_t type, struct span body)
     return evbuffer_commit_space(output, &room, 1) == 0;
 }
 
+bool message_add_reference(struct evbuffer *output, uint8_t type, struct span body,
+                           evbuffer_ref_cleanup_cb release, void *data)
+{
+    char header[MESSAGE_HEADER_BYTES];
+    header_write(header, type, body.len);
+    auto_bytes struct evbuffer *message = evbuffer_new();
+    if (!message || evbuffer_add(message, header, sizeof(header)) < 0 ||
+        evbuffer_add_reference(message, body.data, body.len, release, data) < 0)
+        return false;
+
+    /* It only moves pointers, so it cannot leave half a message. */
+    evbuffer_add_buffer(output, message);
+    return true;
+}
+
 ssize_t message_add_read(struct evbuffer *output, uint8_t type, int fd, size_t max_bytes)
 {
     struct evbuffer_iovec room;

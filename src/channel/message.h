@@ -24,6 +24,10 @@ void message_drop(struct evbuffer *input, const struct message *message);
 /* Adds all of the message, or returns false and adds nothing. */
 bool message_add(struct evbuffer *output, uint8_t type, struct span body);
 
+/* The same without a copy. Unless it fails, it calls `release` once nothing needs the body. */
+bool message_add_reference(struct evbuffer *output, uint8_t type, struct span body,
+                           evbuffer_ref_cleanup_cb release, void *data);
+
 /* Adds a message whose body is one read() from `fd`, and returns as read() does. */
 ssize_t message_add_read(struct evbuffer *output, uint8_t type, int fd, size_t max_bytes);
 

@@ -189,6 +189,22 @@ static void on_stream_close(void *owner)
     forwarder_release(forwarder);
 }
 
+/*
+ * A copy is slow in an emulated guest, so most bytes are sent from where they are. The channel
+ * keeps the last window of what it has sent, so those that end a slot are copied, or the slot
+ * would never be free.
+ */
+static bool add_shared_output(struct shared_pipe *pipe, struct evbuffer *output, struct span bytes)
+{
+    void *loan = shared_pipe_borrow(pipe, STREAM_WINDOW_BYTES);
+    if (!loan)
+        return message_add(output, REPLY_STDOUT, bytes);
+    if (message_add_reference(output, REPLY_STDOUT, bytes, shared_pipe_return, loan))
+        return true;
+    shared_pipe_return(bytes.data, bytes.len, loan);
+    return false;
+}
+
 static ssize_t read_output(struct forwarder *forwarder, size_t index)
 {
     static char dropped[16384];
@@ -200,7 +216,7 @@ static ssize_t read_output(struct forwarder *forwarder, size_t index)
         return message_add_read(output, index ? REPLY_STDERR : REPLY_STDOUT, fd, MAX_OUTPUT_BYTES);
     struct span bytes;
     ssize_t count = shared_pipe_read(forwarder->output_pipe, MAX_OUTPUT_BYTES, &bytes);
-    return count > 0 && !message_add(output, REPLY_STDOUT, bytes) ? 0 : count;
+    return count > 0 && !add_shared_output(forwarder->output_pipe, output, bytes) ? 0 : count;
 }
 
 /* Returns how much it passed on. */

@@ -12,6 +12,11 @@ enum {
     MIN_DIRECT_BYTES = 128 * 1024
 };
 
+struct slot_loans {
+    struct shared_pipe *shared;
+    size_t count;
+};
+
 struct shared_pipe {
     struct tree_stream stream; /* First, so that each leads to the other. */
     char *slots;
@@ -19,6 +24,10 @@ struct shared_pipe {
     size_t slot, at; /* Where this side is. */
     size_t len;      /* For the reader: of that slot, or zero if it has none. */
     size_t lent;     /* For the writer: how many slots the reader has. */
+    /* For the reader. The writer gets a slot back only when nothing points into it. */
+    size_t emptied; /* How many slots it has read and not given back. */
+    struct slot_loans loans[SLOT_COUNT];
+    bool is_freed;
 };
 
 struct shared_pipe *shared_pipe_new(void)
@@ -39,8 +48,14 @@ void shared_pipe_use_socket(struct shared_pipe *shared, int fd)
 
 void shared_pipe_free(struct shared_pipe *shared)
 {
-    if (shared)
-        munmap(shared->slots, SLOT_COUNT * SLOT_BYTES);
+    if (!shared)
+        return;
+
+    shared->is_freed = true;
+    for (size_t i = 0; i < SLOT_COUNT; i++)
+        if (shared->loans[i].count)
+            return;
+    munmap(shared->slots, SLOT_COUNT * SLOT_BYTES);
     free(shared);
 }
 
@@ -100,20 +115,49 @@ ssize_t shared_pipe_write(struct shared_pipe *shared, struct span bytes)
     return rc < 0 && !done ? -1 : (ssize_t)done;
 }
 
+/* A writer that has left needs no acknowledgement, and its last slots are still to be read. */
+static void give_back_slots(struct shared_pipe *shared)
+{
+    for (; shared->emptied; shared->emptied--) {
+        size_t oldest = (shared->slot + SLOT_COUNT - shared->emptied) % SLOT_COUNT;
+        if (shared->loans[oldest].count)
+            return;
+        io_write(shared->fd, span_of("."));
+    }
+}
+
 ssize_t shared_pipe_read(struct shared_pipe *shared, size_t max_bytes, struct span *bytes)
 {
     if (shared->len && shared->at == shared->len) {
         next_slot(shared);
-        /* A writer that has left needs no acknowledgement, and its last slots are still to be read.
-         */
-        io_write(shared->fd, span_of("."));
+        shared->emptied++;
     }
+    give_back_slots(shared);
     ssize_t count = shared->len ? 1 : read(shared->fd, &shared->len, sizeof(shared->len));
     if (count <= 0)
         return count;
     *bytes = (struct span){ here(shared), MIN(max_bytes, shared->len - shared->at) };
     shared->at += bytes->len;
     return (ssize_t)bytes->len;
+}
+
+void *shared_pipe_borrow(struct shared_pipe *shared, size_t min_following_bytes)
+{
+    if (shared->len - shared->at < min_following_bytes)
+        return NULL;
+
+    struct slot_loans *loans = &shared->loans[shared->slot];
+    loans->shared = shared;
+    loans->count++;
+    return loans;
+}
+
+void shared_pipe_return(const void *bytes, size_t len, void *loan)
+{
+    struct slot_loans *loans = loan;
+    loans->count--;
+    if (loans->shared->is_freed)
+        shared_pipe_free(loans->shared);
 }
 
 static int stream_write(struct tree_stream *stream, struct span bytes)

@@ -25,6 +25,15 @@ int shared_pipe_flush(struct shared_pipe *shared);
 /* As read(), but it lends up to `max_bytes` until the next call. */
 ssize_t shared_pipe_read(struct shared_pipe *shared, size_t max_bytes, struct span *bytes);
 
+/*
+ * Keeps the bytes of the last read until shared_pipe_return(), even past shared_pipe_free(). A read
+ * after that lets the writer go on. NULL if fewer bytes than this follow them without the writer.
+ */
+void *shared_pipe_borrow(struct shared_pipe *shared, size_t min_following_bytes);
+
+/* It has the form of an evbuffer's callback. */
+void shared_pipe_return(const void *bytes, size_t len, void *loan);
+
 /* For the copy's process, whose socket blocks. The second waits until all has been read. */
 struct tree_stream *shared_pipe_stream(struct shared_pipe *shared);
 int shared_pipe_finish(struct shared_pipe *shared);
