@@ -14,8 +14,8 @@ if(guest_kernel)
   set(guest_packages libacl1-dev libarchive-dev libevent-dev libnghttp2-dev libzstd-dev zlib1g-dev)
   # An image is made of Debian's packages, whose keys Ubuntu does not have by default.
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
-      "bubblewrap (>= 0.9), ca-certificates, debian-archive-keyring, e2fsprogs, mmdebstrap, \
-mount, qemu-system-x86 (>= 1:7.2), skopeo, uidmap")
+      "bubblewrap (>= 0.9), ca-certificates, curl, debian-archive-keyring, e2fsprogs, \
+mmdebstrap, mount, qemu-system-x86 (>= 1:7.2), skopeo, uidmap")
 endif()
 if(NOT llhttp_FOUND)
   install(FILES "${CORDON_LLHTTP_SOURCE}/LICENSE" DESTINATION share/doc/cordon/third-party

@@ -8,7 +8,7 @@ build_packages="build-essential ca-certificates cmake file ninja-build pkg-confi
     python3-dev python3-venv libevent-dev libicu-dev libjansson-dev libpcre2-dev libseccomp-dev
     libssl-dev libtree-sitter-dev"
 command_packages="libarchive-dev libcurl4-openssl-dev libidn2-dev libnghttp2-dev libwslay-dev"
-sandbox_packages="bubblewrap cpio e2fsprogs libacl1-dev libc-ares-dev libldns-dev libzstd-dev
+sandbox_packages="bubblewrap cpio curl e2fsprogs libacl1-dev libc-ares-dev libldns-dev libzstd-dev
     lz4 mmdebstrap mount qemu-system-x86 skopeo uidmap zlib1g-dev"
 test_packages="busybox-static chromium clang clang-format clang-tidy fonts-dejavu-core git iproute2
     libclang-rt-dev libcmocka-dev llvm man-db musl-tools openssl systemd umoci zstd"

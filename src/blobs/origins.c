@@ -31,13 +31,13 @@ static const struct member members[] = {
 };
 
 /* A reference can be longer than the name of a file. */
-struct file_name {
+struct origin_file {
     char text[DIGEST_SIZE];
 };
 
-static struct file_name file_name(const char *reference)
+static struct origin_file file_name(const char *reference)
 {
-    struct file_name name;
+    struct origin_file name;
     digest_of(span_of(reference), name.text);
     return name;
 }
@@ -69,7 +69,7 @@ static int read_file(const struct paths *paths, const char *name, struct origin 
 
 bool origin_find(const struct paths *paths, const char *reference, struct origin *out)
 {
-    struct file_name name = file_name(reference);
+    struct origin_file name = file_name(reference);
     struct error ignored;
     utimensat(paths->origins_fd, name.text, NULL, 0);
     return read_file(paths, name.text, out, &ignored) > 0;

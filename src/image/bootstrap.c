@@ -9,7 +9,7 @@
 #include <signal.h>
 #include <stdio.h>
 
-#define SUITE "bookworm"
+#define USUAL_SUITE "bookworm"
 
 const char bootstrap_settings[] =
     /* mmdebstrap copies these from the host, whose names are none of a guest's business. */
@@ -107,7 +107,7 @@ static void *read_log(void *data)
     return NULL;
 }
 
-static void add_words(struct words *words, const char *packages)
+static void add_words(struct words *words, const char *suite, const char *packages)
 {
     words_add_all(words, "mmdebstrap --mode=unshare --variant=minbase --format=tar "
                          "--dpkgopt=force-unsafe-io");
@@ -117,12 +117,14 @@ static void add_words(struct words *words, const char *packages)
     words_add(words, "--include=%s", packages);
     /* In the chroot, so that no link of a package's leads a write out of it. */
     words_add(words, "--customize-hook=chroot \"$1\" sh -e <<'END'\n%sEND", bootstrap_settings);
-    words_add_all(words, "-- " SUITE " -");
+    words_add(words, "--");
+    words_add(words, "%s", suite);
+    words_add(words, "-");
     if (setting("CORDON_DEBIAN_MIRROR"))
         words_add(words, "%s", setting("CORDON_DEBIAN_MIRROR"));
 }
 
-int bootstrap_start(struct bootstrap *bootstrap, const char *packages,
+int bootstrap_start(struct bootstrap *bootstrap, const char *suite, const char *packages,
                     struct build_progress progress, struct error *err)
 {
     auto_free char *program = NULL;
@@ -146,7 +148,7 @@ int bootstrap_start(struct bootstrap *bootstrap, const char *packages,
         return fail_errno(err, -rc, "cannot start a thread");
     take_fd(&log_fd);
     auto_words struct words words = { 0 };
-    add_words(&words, packages);
+    add_words(&words, suite ?: USUAL_SUITE, packages);
     int fds[] = { -1, their_tarball_fd, their_log_fd };
     bootstrap->pid = process_spawn(
         &(struct launch){ program, words_finish(&words), environ, fds, ARRAY_LEN(fds), SIGTERM },

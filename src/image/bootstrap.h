@@ -23,7 +23,8 @@ struct bootstrap {
     char complaint[256];
 };
 
-int bootstrap_start(struct bootstrap *bootstrap, const char *packages,
+/* With a NULL `suite`, it is Debian 12. */
+int bootstrap_start(struct bootstrap *bootstrap, const char *suite, const char *packages,
                     struct build_progress progress, struct error *err);
 
 /* Stops it, if it has not ended. Returns an error only for a failure of its own. */

@@ -1,10 +1,9 @@
 #include "image/build.h"
 
 #include "image/bootstrap.h"
+#include "image/limits.h"
 #include "sandbox/files.h"
 #include "sandbox/vmm/host.h"
-
-#define IMAGE_BYTES (UINT64_C(32) << 30)
 
 enum {
     /* For a standard image's script, in units of the host's patience. */
@@ -27,7 +26,8 @@ static int install_packages(const struct machine *machine, const struct recipe *
                             struct error *err)
 {
     struct bootstrap bootstrap;
-    int rc = bootstrap_start(&bootstrap, recipe->packages, progress_of(recipe), err);
+    int rc = bootstrap_start(&bootstrap, recipe->standard->debian_suite, recipe->packages,
+                             progress_of(recipe), err);
     if (rc < 0)
         return rc;
 
@@ -133,7 +133,7 @@ static int fill_disk(const struct paths *paths, const struct recipe *recipe,
 {
     auto_machine struct machine machine = NO_MACHINE;
     struct boot boot = { recipe->vcpus, recipe->memory_bytes };
-    boot.format_bytes = starts_empty(recipe) ? IMAGE_BYTES : 0;
+    boot.format_bytes = starts_empty(recipe) ? IMAGE_DISK_BYTES : 0;
     int rc = machine_boot(paths, disk, NULL, boot, &machine, err);
     if (rc < 0)
         return rc;

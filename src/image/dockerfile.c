@@ -20,7 +20,7 @@ struct need {
     struct image_use use;
 };
 
-struct scan {
+struct dockerfile_scan {
     const struct dockerfile *dockerfile;
     char escape;
     size_t line;
@@ -30,13 +30,13 @@ struct scan {
     struct buf needs;
 };
 
-static void scan_free(struct scan *scan)
+static void scan_free(struct dockerfile_scan *scan)
 {
     buf_free(&scan->variables);
     buf_free(&scan->needs);
 }
 
-static size_t find_stage(const struct scan *scan, size_t count, const char *name)
+static size_t find_stage(const struct dockerfile_scan *scan, size_t count, const char *name)
 {
     for (size_t i = count; i-- > 0;)
         if (scan->stage_names[i].len && span_is_caseless(scan->stage_names[i], name))
@@ -44,7 +44,7 @@ static size_t find_stage(const struct scan *scan, size_t count, const char *name
     return NO_STAGE;
 }
 
-static int add_need(struct scan *scan, const struct need *need, struct error *err)
+static int add_need(struct dockerfile_scan *scan, const struct need *need, struct error *err)
 {
     if (buf_count(&scan->needs, struct need) == MAX_IMAGE_USES)
         return fail(err, ERR_TOO_LARGE, "it reads images and stages more than %d times",
@@ -53,14 +53,14 @@ static int add_need(struct scan *scan, const struct need *need, struct error *er
     return scan->needs.failed ? fail_memory(err) : 0;
 }
 
-static struct image_use use_of(const struct scan *scan, struct span word)
+static struct image_use use_of(const struct dockerfile_scan *scan, struct span word)
 {
     return (struct image_use){ (size_t)(word.data - scan->dockerfile->text.data), word.len,
                                scan->line };
 }
 
 /* `word` names an earlier stage or an image, for the latest stage. */
-static int add_source(struct scan *scan, struct span word, struct error *err)
+static int add_source(struct dockerfile_scan *scan, struct span word, struct error *err)
 {
     auto_buf struct buf name = { 0 };
     int rc = dockerfile_expand(buf_span(&scan->variables), scan->escape, word, &name, err);
@@ -79,7 +79,7 @@ static int add_source(struct scan *scan, struct span word, struct error *err)
 }
 
 /* The value of a --from, which can also be a stage's number, or use that stage's own ARGs. */
-static int add_copy_source(struct scan *scan, struct span word, struct error *err)
+static int add_copy_source(struct dockerfile_scan *scan, struct span word, struct error *err)
 {
     size_t stage = scan->stage_count - 1;
     uint64_t number;
@@ -90,7 +90,8 @@ static int add_copy_source(struct scan *scan, struct span word, struct error *er
     return add_source(scan, word, err);
 }
 
-static int scan_from(struct scan *scan, const struct span *words, size_t count, struct error *err)
+static int scan_from(struct dockerfile_scan *scan, const struct span *words, size_t count,
+                     struct error *err)
 {
     while (count && span_starts(words[0], "--")) {
         words++;
@@ -106,7 +107,7 @@ static int scan_from(struct scan *scan, const struct span *words, size_t count, 
     return add_source(scan, words[0], err);
 }
 
-static int scan_argument(struct scan *scan, struct span word, struct error *err)
+static int scan_argument(struct dockerfile_scan *scan, struct span word, struct error *err)
 {
     struct span name;
     bool has_default = span_cut(&word, '=', &name);
@@ -128,7 +129,7 @@ static int scan_argument(struct scan *scan, struct span word, struct error *err)
     return scan->variables.failed ? fail_memory(err) : 0;
 }
 
-static int scan_flag(struct scan *scan, struct span flag, struct error *err)
+static int scan_flag(struct dockerfile_scan *scan, struct span flag, struct error *err)
 {
     if (span_starts(flag, "--from="))
         return add_copy_source(scan, span_skip(flag, strlen("--from=")), err);
@@ -150,7 +151,7 @@ static int scan_flag(struct scan *scan, struct span flag, struct error *err)
     return 0;
 }
 
-static int scan_instruction(struct scan *scan, const struct span *words, size_t count,
+static int scan_instruction(struct dockerfile_scan *scan, const struct span *words, size_t count,
                             struct error *err)
 {
     if (span_is_caseless(words[0], "FROM"))
@@ -172,7 +173,7 @@ static int scan_instruction(struct scan *scan, const struct span *words, size_t 
     return rc;
 }
 
-static int scan_all(struct scan *scan, struct error *err)
+static int scan_all(struct dockerfile_scan *scan, struct error *err)
 {
     struct dockerfile_lexer lexer = dockerfile_lexer_new(scan->dockerfile->text);
     scan->escape = lexer.escape;
@@ -192,7 +193,7 @@ static int scan_all(struct scan *scan, struct error *err)
 
 int dockerfile_find_images(const struct dockerfile *dockerfile, struct buf *out, struct error *err)
 {
-    auto_with(scan_free) struct scan scan = { dockerfile };
+    auto_with(scan_free) struct dockerfile_scan scan = { dockerfile };
     int rc = scan_all(&scan, err);
     if (rc < 0)
         return rc;

@@ -4,10 +4,8 @@
  */
 #include "image/standard.h"
 
-#include "base/text.h"
+#include "blobs/digest.h"
 #include "image/bootstrap.h"
-
-#include <openssl/sha.h>
 
 #define BASE_PACKAGES                                                                              \
     "acl,bash,bzip2,ca-certificates,curl,file,g++,gcc,git,jq,less,libc6-dev,make,nodejs,npm,"      \
@@ -70,6 +68,8 @@ static const char python_script[] = INSTALL_INTO("/opt/python") //
     "sep=\".\")')\n"
     "setfacl -RP -m g:staff:rwX,d:g:staff:rwX $prefix\n" SHARE_USR_LOCAL;
 
+static const struct conda_package no_conda_packages[1];
+
 static const struct standard_image standard_images[] = {
     { DEFAULT_IMAGE, BASE_PACKAGES, NULL, conda_uv, base_script },
     { "full", BASE_PACKAGES ",golang-go", NULL, conda_uv, base_script },
@@ -78,6 +78,9 @@ static const struct standard_image standard_images[] = {
     { "node26", NULL, conda_micromamba, conda_node26, node_script },
     { "python3.13", NULL, conda_micromamba, conda_python3_13, python_script },
     { "python3.14", NULL, conda_micromamba, conda_python3_14, python_script },
+    /* Debian 12's buildah has no here-documents. Without netavark, it does not start. */
+    { BUILDER_IMAGE, "buildah,ca-certificates,netavark,skopeo", NULL, no_conda_packages,
+      "buildah --version", "trixie" },
 };
 
 const struct standard_image *standard_find(const char *name)
@@ -102,6 +105,7 @@ static void describe(const struct standard_image *standard, struct buf *out)
 {
     strings_add(out, standard->debian_packages ?: "");
     strings_add(out, standard->script);
+    buf_add_str(out, standard->debian_suite ?: "");
     for (const struct conda_package *package = standard->conda_packages; package->file; package++)
         strings_add(out, package->sha256);
 }
@@ -114,11 +118,8 @@ static bool hash_recipe(const struct standard_image *standard, char out[DIGEST_S
         describe(standard_find(DEFAULT_IMAGE), &text);
     describe(standard, &text);
 
-    uint8_t sum[SHA256_DIGEST_LENGTH];
-    if (text.failed || !SHA256((const uint8_t *)text.data, text.len, sum))
-        return false;
-    hex_encode(out, sum, sizeof(sum));
-    return true;
+    digest_of(buf_span(&text), out);
+    return !text.failed;
 }
 
 int standard_mark(int disk_fd, const struct standard_image *standard, bool lacks_uv,

@@ -11,7 +11,11 @@ struct standard_image {
     /* These are copied in, and then the script runs as root, in bash and with no network. */
     const struct conda_package *installer, *conda_packages;
     const char *script;
+    const char *debian_suite; /* NULL for the usual one. */
 };
+
+/* It has buildah and skopeo. */
+#define BUILDER_IMAGE "cordon-builder"
 
 /* NULL if no standard image has that name. */
 const struct standard_image *standard_find(const char *name);

@@ -130,7 +130,8 @@ class Cordon:
             "UBSAN_OPTIONS": findings,
         }
         programs = ("CORDON_FIRECRACKER", "CORDON_QEMU")
-        for name in ("http_proxy", "https_proxy", "CORDON_DEBIAN_MIRROR", *programs):
+        mirrors = ("CORDON_DEBIAN_MIRROR", "CORDON_CONDA_MIRROR")
+        for name in ("http_proxy", "https_proxy", *mirrors, *programs):
             if name in os.environ:
                 self.env[name] = os.environ[name]
         if VMM != "qemu":

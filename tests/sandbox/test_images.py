@@ -170,14 +170,15 @@ def test_what_cannot_be_built(own, words, message):
 def test_what_mmdebstrap_is_asked_for_and_what_it_answers(own):
     """A stand-in, because a real run takes minutes: test_first_use.py has that."""
     tool = own.folder / "mmdebstrap"
-    (own.folder / "root.tar").write_bytes(root_tarball())
+    bash = ("bin/bash", b"#!/bin/sh\n", {"mode": 0o755})
+    (own.folder / "root.tar").write_bytes(root_tarball(bash))
     tool.write_text(
         f'#!/bin/sh\ncd {own.folder}; echo "$*" >asked\n'
         'case "$*" in *nemo*) echo "E: Unable to locate package nemo" >&2; exit 25;; esac\n'
         "cat root.tar\n"
     )
     tool.chmod(0o755)
-    env = {"PATH": f"{own.folder}:{own.env['PATH']}"}
+    env = {"PATH": f"{own.folder}:{own.env['PATH']}", "CORDON_CONDA_MIRROR": "file:///missing"}
     own.ok("image", "build", "more", "--from", "full", "--package", "jq,g++", env=env)
     packages = re.search(r"--include=(\S+)", (own.folder / "asked").read_text())[1].split(",")
     assert {"jq", "g++", "gcc", "golang-go", "nodejs", "sudo"} <= set(packages)

@@ -7,6 +7,7 @@ import threading
 import pytest
 from serving import Server
 from test_images import root_tarball
+from waiting import wait_for
 
 
 class Mirror(http.server.BaseHTTPRequestHandler):
@@ -115,3 +116,48 @@ def test_an_operators_image_keeps_its_name_and_an_old_standard_one_is_found(own)
         "limited",
         "base is from another version of Cordon: run cordon image build base",
     )
+
+
+@pytest.fixture
+def outdated(own):
+    """Its base is outdated. The next one comes from a stand-in, once the file `go` exists."""
+    own.ok("image", "import", "old", "-", stdin=root_tarball(("etc/v", b"old\n", {})))
+    (own.cache / "names/old").rename(own.cache / "names/base")
+    bash = ("bin/bash", b"#!/bin/sh\n", {"mode": 0o755})
+    (own.folder / "root.tar").write_bytes(root_tarball(("etc/v", b"new\n", {}), bash))
+    tool = own.folder / "mmdebstrap"
+    tool.write_text(f"#!/bin/sh\ncd {own.folder}; until [ -e go ]; do sleep .1; done; cat root.tar")
+    tool.chmod(0o755)
+    own.env["PATH"] = f"{own.folder}:{own.env['PATH']}"
+    own.env["CORDON_CONDA_MIRROR"] = "file:///missing"
+    return own
+
+
+READ_VERSION = ("sh", "-c", "read v </etc/v; echo $v")
+
+
+def test_a_command_uses_an_outdated_image_and_says_so(outdated):
+    done = outdated("exec", *READ_VERSION)
+    assert done.stdout == b"old\n" and "renew it with cordon image build base" in done.stderr
+    (outdated.folder / "go").touch()
+    assert "image base will lack uv" in outdated("image", "build", "base").stderr
+    done = outdated("exec", *READ_VERSION)
+    assert (done.stdout, done.stderr) == (b"new\n", "")
+    assert image_check(outdated)[1].startswith("base lacks uv")
+
+
+def test_a_server_renews_an_outdated_image_and_nobody_waits(outdated):
+    def version(answer):
+        command = {"command": "sh", "args": READ_VERSION[1:], "wait": True, "logs": True}
+        path = f"/v2/sandboxes/sessions/{answer['session']['id']}/cmd"
+        return "".join(line.get("data", "") for line in server.ok("POST", path, command))
+
+    with Server(outdated, "--allow-emulation", "--pool", "0") as server:
+        before = [server.ok("POST", "/v3/sandboxes", {}) for _ in range(2)]
+        assert len(server.log(event="image", level="warn")) == 1
+        (outdated.folder / "go").touch()
+        wait_for(lambda: server.log(message="new sandboxes get the renewed image"))
+        boxes = [*before, server.ok("POST", "/v3/sandboxes", {})]
+        assert [version(box) for box in boxes] == ["old\n", "old\n", "new\n"]
+        for box in boxes:
+            server.ok("DELETE", f"/v2/sandboxes/{box['sandbox']['name']}")

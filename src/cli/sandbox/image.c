@@ -176,7 +176,8 @@ static int list(struct service *service, struct options *options, struct error *
         if (options->verify && images_verify(service, image, err) < 0)
             rc = complain(err->message, EXIT_FAILED);
     }
-    return table_print(&table, "there are no images: base and full are built on first use") ?: rc;
+    return table_print(&table, "there are no images: the standard ones are built on first use")
+               ?: rc;
 }
 
 static const struct flag ls_flags[] = {

@@ -1,13 +1,7 @@
 #include "service/images/build.h"
 
-#include "base/log.h"
 #include "sandbox/network.h"
 #include "service/context.h"
-
-static void log_progress(const char *text)
-{
-    log_message("info", "image", NULL, text);
-}
 
 static struct recipe recipe_new(const struct context *context, const char *name)
 {
@@ -15,7 +9,7 @@ static struct recipe recipe_new(const struct context *context, const char *name)
                             .tarball_fd = -1,
                             .vcpus = DEFAULT_VCPUS,
                             .memory_bytes = DEFAULT_MEMORY_BYTES,
-                            .on_progress = context->service->settings.on_notice ?: log_progress };
+                            .on_progress = image_progress(context) };
 }
 
 struct recipe image_recipe_standard(const struct context *context,
@@ -27,7 +21,7 @@ struct recipe image_recipe_standard(const struct context *context,
     return recipe;
 }
 
-/* NULL unless it is base or full. */
+/* NULL unless it is made of Debian's packages, as base and full are. */
 static const struct standard_image *find_debian_image(const char *name)
 {
     const struct standard_image *standard = standard_find(name);

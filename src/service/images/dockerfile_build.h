@@ -3,10 +3,9 @@
 
 #include "image/build_context.h"
 #include "image/fetcher.h"
+#include "image/standard.h"
 #include "service/images/dockerfile.h"
 
-/* The standard image that has buildah and skopeo. */
-#define BUILDER_IMAGE "cordon-builder"
 #define BUILD_MEMORY_BYTES (UINT64_C(2) << 30)
 
 struct dockerfile_build {

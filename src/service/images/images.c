@@ -147,6 +147,8 @@ int image_ensure(const struct context *context, const char *name, struct image *
     name = name ?: DEFAULT_IMAGE;
     if (image_is_standard(name)) {
         int rc = image_find(context->paths, name, out, err);
+        if (rc == 0)
+            image_renew_if_outdated(context, out);
         return rc == ERR_NOT_FOUND ? image_build_standard(context, name, out, err) : rc;
     }
     if (caller_may(context->caller, MAY_OPERATE))
