@@ -322,7 +322,7 @@ def own(cordon, cache):
 
 @pytest.fixture(scope="session")
 def builder(cache, tmp_path_factory):
-    """Has the image that pulls and builds, which needs the mirror and so cannot be made in the lab."""
+    """Builds the image that pulls and builds. That needs the mirror, which the lab lacks."""
     cordon = Cordon(SANITIZED / "cordon", tmp_path_factory.mktemp("builder"), cache)
     cordon.ok("exec", "--image", "cordon-builder", "buildah", "--version")
 

@@ -143,7 +143,8 @@ def test_dockers_onbuild_is_run(user, registry):
 
 
 def test_an_earlier_build_is_a_base(user, registry):
-    steps = "ENV KEPT=yes\nWORKDIR /srv\nRUN echo a >file; busybox ln file twin; busybox chmod 4755 file\n"
+    steps = "ENV KEPT=yes\nWORKDIR /srv\n"
+    steps += "RUN echo a >file; busybox ln file twin; busybox chmod 4755 file\n"
     user.write({"Dockerfile": f"FROM {registry.host}/busybox:1\n{steps}"})
     user.build("-t", "parent:1")
     user.write({"Dockerfile": "FROM parent:1\nRUN echo $KEPT >own\n"})

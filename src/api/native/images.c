@@ -15,13 +15,13 @@ enum {
     MAX_LOGIN_BYTES = 16 * 1024
 };
 
-struct image_settings {
+struct job_settings {
     struct buf name, logins, file, target, arguments;
     struct field policy;
     bool skips_cache;
 };
 
-static void settings_free(struct image_settings *settings)
+static void settings_free(struct job_settings *settings)
 {
     buf_free(&settings->name);
     buf_free(&settings->logins);
@@ -72,11 +72,11 @@ static int read_logins(const struct field *value, const struct member *member, v
 
 #define NAME_MEMBER(key)                                                                           \
     {                                                                                              \
-        key, TEXT_AT(struct image_settings, name, IMAGE_NAME_SIZE - 1), .is_required = true        \
+        key, TEXT_AT(struct job_settings, name, IMAGE_NAME_SIZE - 1), .is_required = true          \
     }
 #define LOGINS_MEMBER                                                                              \
     {                                                                                              \
-        "logins", read_logins, offsetof(struct image_settings, logins)                             \
+        "logins", read_logins, offsetof(struct job_settings, logins)                               \
     }
 
 static const struct member pull_members[] = { NAME_MEMBER("reference"), LOGINS_MEMBER, { 0 } };
@@ -84,11 +84,11 @@ static const struct member import_members[] = { NAME_MEMBER("name"), { 0 } };
 static const struct member build_members[] = {
     NAME_MEMBER("name"),
     LOGINS_MEMBER,
-    { "file", TEXT_AT(struct image_settings, file, MAX_PATH_BYTES) },
-    { "target", TEXT_AT(struct image_settings, target, MAX_PATH_BYTES) },
-    { "args", VARIABLES_AT(struct image_settings, arguments, SMALL_BODY_BYTES) },
-    { "noCache", FLAG_AT(struct image_settings, skips_cache) },
-    { "networkPolicy", FIELD_AT(struct image_settings, policy) },
+    { "file", TEXT_AT(struct job_settings, file, MAX_PATH_BYTES) },
+    { "target", TEXT_AT(struct job_settings, target, MAX_PATH_BYTES) },
+    { "args", VARIABLES_AT(struct job_settings, arguments, SMALL_BODY_BYTES) },
+    { "noCache", FLAG_AT(struct job_settings, skips_cache) },
+    { "networkPolicy", FIELD_AT(struct job_settings, policy) },
     { 0 },
 };
 
@@ -123,7 +123,7 @@ static int read_upload(void *request, struct span *bytes)
     return request_read(request, bytes);
 }
 
-static int start(struct request *r, enum image_job_kind kind, const struct image_settings *settings)
+static int start(struct request *r, enum image_job_kind kind, const struct job_settings *settings)
 {
     struct image_job_spec spec = { .kind = (uint8_t)kind,
                                    .name = buf_span(&settings->name),
@@ -144,7 +144,7 @@ static int start(struct request *r, enum image_job_kind kind, const struct image
 
 int pull_image(struct request *r)
 {
-    auto_with(settings_free) struct image_settings settings = { 0 };
+    auto_with(settings_free) struct job_settings settings = { 0 };
     int rc = request_read_members(r, SMALL_BODY_BYTES, pull_members, &settings);
     if (rc < 0)
         return rc;
@@ -161,7 +161,7 @@ static int start_with_upload(struct request *r, enum image_job_kind kind,
     if (value_check_plain(json.json, MAX_SETTINGS_DEPTH, &r->err) < 0)
         return fail(&r->err, ERR_INVALID, "Cordon-Image is not JSON: %s", r->err.message);
 
-    auto_with(settings_free) struct image_settings settings = { 0 };
+    auto_with(settings_free) struct job_settings settings = { 0 };
     int rc = members_read(&json, members, &settings, &r->err);
     if (rc < 0)
         return rc;

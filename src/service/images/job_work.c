@@ -5,9 +5,9 @@
 #include "image/convert.h"
 #include "image/limits.h"
 #include "sandbox/network.h"
+#include "service/context.h"
 #include "service/images/dockerfile_build.h"
 #include "service/images/jobs.h"
-#include "service/sandboxes/upkeep.h"
 #include "service/tenants/tenants.h"
 
 #include <limits.h>

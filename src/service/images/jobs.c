@@ -7,8 +7,8 @@
 #include "blobs/locks.h"
 #include "image/limits.h"
 #include "image/reference.h"
+#include "service/context.h"
 #include "service/images/dockerfile_build.h"
-#include "service/sandboxes/upkeep.h"
 #include "service/tenants/tenants.h"
 
 #include <inttypes.h>
@@ -45,7 +45,9 @@ static int check_build(const struct context *context, const struct image_job_spe
 
     auto_document struct document policy = { 0 };
     buf_add_span(&policy.text, spec->policy);
-    return policy.text.failed ? fail_memory(err) : policy_check(context, &policy, err);
+    if (policy.text.failed)
+        return fail_memory(err);
+    return tenant_check_policy(context->store, context->caller->tenant.name, &policy, err);
 }
 
 static int name_row(const struct image_job_spec *spec, struct image_row *row, struct error *err)

@@ -2,8 +2,8 @@
 #include "base/time.h"
 #include "image/builder.h"
 #include "image/reference.h"
+#include "service/context.h"
 #include "service/images/jobs.h"
-#include "service/sandboxes/upkeep.h"
 
 enum {
     /* So that most starts write nothing. */
@@ -130,10 +130,7 @@ int tenant_images_remove(struct service *service, const struct caller *caller, c
     if (lock_fd < 0)
         return lock_fd;
 
-    rc = remove_row(&context, id, out, err);
-    if (rc == 0)
-        sweep_deleted(&context);
-    return rc;
+    return remove_row(&context, id, out, err);
 }
 
 void tenant_images_sweep(const struct context *context)

@@ -57,10 +57,7 @@ static int store_ceiling(const struct context *context, const struct tenant_chan
 static int store_default_policy(const struct context *context, const struct tenant_change *change,
                                 struct error *err)
 {
-    struct caller as_tenant = { ROLE_AGENT, change->quotas };
-    struct context of_tenant = *context;
-    of_tenant.caller = &as_tenant;
-    int rc = policy_check(&of_tenant, change->default_policy, err);
+    int rc = tenant_check_policy(context->store, change->quotas.name, change->default_policy, err);
     if (rc < 0)
         return rc;
 

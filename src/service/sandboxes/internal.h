@@ -78,6 +78,9 @@ uint64_t sandbox_snapshot_ttl_ms(const struct sandbox_row *row);
 int policy_load(const struct context *context, const char *id, bool is_snapshot,
                 struct document *out, struct error *err);
 
+/* Refuses what a tenant may not ask for. */
+int policy_check(const struct context *context, const struct document *policy, struct error *err);
+
 /* As network_prepare(), under the ceiling of the sandbox's tenant. */
 int policy_prepare(const struct context *context, const struct sandbox_row *row,
                    const struct document *policy, struct buf *request, struct error *err);

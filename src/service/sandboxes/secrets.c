@@ -23,21 +23,7 @@ int policy_load(const struct context *context, const char *id, bool is_snapshot,
 int policy_check(const struct context *context, const struct document *document, struct error *err)
 {
     const char *tenant = caller_tenant(context->caller);
-    if (!tenant)
-        return 0;
-
-    auto_document struct document ceiling = { 0 };
-    int rc = tenant_load_ceiling(context->store, tenant, &ceiling, err);
-    if (rc < 0)
-        return rc;
-
-    auto_policy struct policy *policy = NULL;
-    rc = policy_parse_under(document_text(document), buf_span(&ceiling.text), &policy, err);
-    if (rc == 0)
-        rc = policy_check_subnets(policy, err);
-    if (rc == ERR_INVALID)
-        return fail(err, rc, "the network policy is refused: %s", err->message);
-    return rc;
+    return tenant ? tenant_check_policy(context->store, tenant, document, err) : 0;
 }
 
 /* The ceiling is added here, so that no way of starting a tenant's sandbox can leave it out. */

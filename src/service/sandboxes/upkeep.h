@@ -1,11 +1,7 @@
-/* What the rest of the service needs of sandboxes, mostly when it changes their tenant. */
+/* What the rest of the service does to sandboxes when it changes or removes their tenant. */
 #pragma once
 
-#include "policy/document.h"
 #include "service/context.h"
-
-/* Refuses what the caller's tenant may not ask for. */
-int policy_check(const struct context *context, const struct document *policy, struct error *err);
 
 /* Applies its policy again, if it is running, under its ceiling as that is now. */
 int policy_renew(const struct context *context, const char *id, struct error *err);

@@ -177,3 +177,20 @@ int tenants_authorize(struct service *service, const struct caller *caller,
         return rc;
     return fail(err, ERR_FORBIDDEN, "a key with the role %s may not do this", caller->key.role);
 }
+
+int tenant_check_policy(struct cordon_store *store, const char *tenant,
+                        const struct document *document, struct error *err)
+{
+    auto_document struct document ceiling = { 0 };
+    int rc = tenant_load_ceiling(store, tenant, &ceiling, err);
+    if (rc < 0)
+        return rc;
+
+    auto_policy struct policy *policy = NULL;
+    rc = policy_parse_under(document_text(document), buf_span(&ceiling.text), &policy, err);
+    if (rc == 0)
+        rc = policy_check_subnets(policy, err);
+    if (rc == ERR_INVALID)
+        return fail(err, rc, "the network policy is refused: %s", err->message);
+    return rc;
+}

@@ -60,3 +60,7 @@ int tenant_load_default_policy(struct cordon_store *store, const char *tenant, s
 /* As tenants_read_ceiling(). Returns 1 if the operator has given one. */
 int tenant_load_ceiling(struct cordon_store *store, const char *tenant, struct document *out,
                         struct error *err);
+
+/* Refuses what the tenant may not ask for. */
+int tenant_check_policy(struct cordon_store *store, const char *tenant,
+                        const struct document *document, struct error *err);
