@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from containers import Registry, run, tarball
+from containers import Registry, run, tarball  # type: ignore[import-not-found]
 
 ROOT = Path(__file__).resolve().parents[2]
 CORDON = ROOT / "build/cordon"
@@ -69,8 +69,8 @@ def measure_memory(registry: Registry) -> bool:
     )
     reference = registry.push("large", layers)
     peak, start = 0, time.monotonic()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([CORDON, "image", "pull", reference], **quiet) as pull:
+    words = [str(CORDON), "image", "pull", reference]
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as pull:
         while pull.poll() is None:
             peak = max(peak, resident_bytes(str(pull.pid)))
             time.sleep(0.02)
