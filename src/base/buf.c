@@ -143,3 +143,12 @@ void buf_add_field(struct buf *buf, struct span span)
     buf_add_u32(buf, (uint32_t)span.len);
     buf_add_span(buf, span);
 }
+
+const char *strings_find_value(struct span variables, struct span name)
+{
+    const char *value = NULL;
+    for (const char *variable; (variable = strings_next(&variables));)
+        if (strncmp(variable, name.data, name.len) == 0 && variable[name.len] == '=')
+            value = variable + name.len + 1;
+    return value;
+}

@@ -116,6 +116,9 @@ static inline const char *strings_next(struct span *strings)
     return first;
 }
 
+/* The last value of that name in a list of NAME=VALUE strings, or NULL. */
+const char *strings_find_value(struct span variables, struct span name);
+
 /* Little-endian integers and length-prefixed fields, as struct reader takes them apart. */
 void buf_add_u8(struct buf *buf, uint8_t value);
 void buf_add_u32(struct buf *buf, uint32_t value);

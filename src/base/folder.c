@@ -54,6 +54,10 @@ int folder_remove(int parent_fd, const char *name)
     if (errno != EISDIR)
         return -errno;
 
+    /* Only root can empty a folder that is not writable. */
+    if (fchmodat(parent_fd, name, 0700, 0) < 0)
+        return -errno;
+
     auto_listing DIR *listing = folder_list(parent_fd, name);
     for (const char *child; (child = folder_next(listing));)
         folder_remove(dirfd(listing), child);

@@ -25,18 +25,16 @@ static int write_file(const char *path, const struct buf *text, struct error *er
 }
 
 /* As in a container, a number that has no account gets root's group. Images rely on that. */
-static int write_settings(const struct image_settings *settings, struct buf *user,
-                          struct error *err)
+static int write_settings(struct span given, const struct image_settings *settings,
+                          struct buf *user, struct error *err)
 {
-    const char *given = settings->user;
-    bool lacks_group = !strchr(given, ':') && !user_is_listed(given);
-    buf_printf(user, "%s%s", given, lacks_group ? ":0" : "");
+    bool lacks_group = !strchr(settings->user, ':') && !user_is_listed(settings->user);
+    buf_printf(user, "%s%s", settings->user, lacks_group ? ":0" : "");
 
     auto_buf struct buf text = { 0 };
-    buf_printf(&text, "user=%s%c", buf_span(user).data, '\0');
-    buf_printf(&text, "workdir=%s%c", settings->folder, '\0');
-    for (struct span rest = buf_span(&settings->environment); rest.len;)
-        buf_printf(&text, "env=%s%c", strings_next(&rest), '\0');
+    buf_add_span(&text, given);
+    if (lacks_group)
+        buf_printf(&text, "user=%s%c", buf_span(user).data, '\0');
     return user->failed ? fail_memory(err) : write_file(IMAGE_SETTINGS_FILE, &text, err);
 }
 
@@ -92,10 +90,10 @@ static int set_run_folder_aside(struct error *err)
     return 0;
 }
 
-static int add_files(const struct image_settings *settings, struct error *err)
+static int add_files(struct span text, const struct image_settings *settings, struct error *err)
 {
     auto_buf struct buf user = { 0 };
-    int rc = write_settings(settings, &user, err);
+    int rc = write_settings(text, settings, &user, err);
     if (rc < 0)
         return rc;
 
@@ -131,7 +129,8 @@ int image_finish(struct error *err)
         return rc;
 
     struct image_settings settings = image_settings_parse(buf_span(&text));
-    rc = settings.environment.failed ? fail_memory(err) : add_files(&settings, err);
+    rc =
+        settings.environment.failed ? fail_memory(err) : add_files(buf_span(&text), &settings, err);
     buf_free(&settings.environment);
     return rc;
 }

@@ -111,7 +111,7 @@ static int scan_argument(struct dockerfile_scan *scan, struct span word, struct 
 {
     struct span name;
     bool has_default = span_cut(&word, '=', &name);
-    const char *given = dockerfile_find_variable(scan->dockerfile->arguments, name);
+    const char *given = strings_find_value(scan->dockerfile->arguments, name);
     if (!given && !has_default)
         return 0;
 

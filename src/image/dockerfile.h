@@ -32,9 +32,6 @@ int dockerfile_find_images(const struct dockerfile *dockerfile, struct buf *out,
 
 /* ---- dockerfile_variables.c ----------------------------------------------------------------- */
 
-/* The last value of that name among NAME=VALUE strings, or NULL. */
-const char *dockerfile_find_variable(struct span variables, struct span name);
-
 /* Adds a word without its quotes, and with each $NAME and ${NAME:-…} replaced. */
 int dockerfile_expand(struct span variables, char escape, struct span word, struct buf *out,
                       struct error *err);

@@ -13,15 +13,6 @@ struct expansion {
     struct error *err;
 };
 
-const char *dockerfile_find_variable(struct span variables, struct span name)
-{
-    const char *value = NULL;
-    for (const char *variable; (variable = strings_next(&variables));)
-        if (strncmp(variable, name.data, name.len) == 0 && variable[name.len] == '=')
-            value = variable + name.len + 1;
-    return value;
-}
-
 static bool accept(struct expansion *expansion, char c)
 {
     if (!expansion->rest.len || expansion->rest.data[0] != c)
@@ -46,7 +37,7 @@ static int expand(struct expansion *expansion, unsigned depth, struct buf *out);
 static int expand_braces(struct expansion *expansion, unsigned depth, struct buf *out)
 {
     struct span name = take_name(expansion);
-    const char *value = dockerfile_find_variable(expansion->variables, name);
+    const char *value = strings_find_value(expansion->variables, name);
     if (accept(expansion, '}')) {
         buf_add_str(out, value ?: "");
         return 0;
@@ -77,7 +68,7 @@ static int expand_variable(struct expansion *expansion, unsigned depth, struct b
         return expand_braces(expansion, depth, out);
 
     struct span name = take_name(expansion);
-    const char *value = name.len ? dockerfile_find_variable(expansion->variables, name) : "$";
+    const char *value = name.len ? strings_find_value(expansion->variables, name) : "$";
     buf_add_str(out, value ?: "");
     return 0;
 }

@@ -1,24 +1,14 @@
 #include "image/dockerignore.h"
 
 #include "base/text.h"
-
-#include <regex.h>
+#include "image/glob.h"
 
 #define WILDCARDS "*?[\\"
-
-struct ignore_pattern {
-    regex_t *regex;
-    char *literal_start; /* All before its first wildcard. */
-    bool is_exception;
-};
+#define EXCEPTION '!'
+#define EXCLUSION '-'
 
 void dockerignore_free(struct dockerignore *ignore)
 {
-    buf_each(&ignore->patterns, struct ignore_pattern, pattern) {
-        regfree(pattern->regex);
-        free(pattern->regex);
-        free(pattern->literal_start);
-    }
     buf_free(&ignore->patterns);
 }
 
@@ -36,66 +26,6 @@ static void add_clean_path(struct buf *out, struct span path)
     }
 }
 
-static void add_literal(struct buf *regex, char c)
-{
-    if (strchr(".+()|{}$^*?[\\", c))
-        buf_add_char(regex, '\\');
-    buf_add_char(regex, c);
-}
-
-/* Returns what follows the part of the pattern that it has translated. */
-static const char *translate_next(const char *pattern, struct buf *regex)
-{
-    static const struct {
-        const char *wildcard, *regex;
-    } wildcards[] = {
-        { "**/", "(.*/)?" },
-        { "**", ".*" },
-        { "*", "[^/]*" },
-        { "?", "[^/\x80-\xbf][\x80-\xbf]*" }, /* One character of UTF-8. */
-    };
-    for (size_t i = 0; i < ARRAY_LEN(wildcards); i++) {
-        if (span_starts(span_of(pattern), wildcards[i].wildcard)) {
-            buf_add_str(regex, wildcards[i].regex);
-            return pattern + strlen(wildcards[i].wildcard);
-        }
-    }
-
-    if (pattern[0] == '[') {
-        size_t len = strcspn(pattern, "]");
-        len += pattern[len] == ']';
-        buf_add(regex, pattern, len);
-        return pattern + len;
-    }
-    pattern += pattern[0] == '\\' && pattern[1];
-    add_literal(regex, pattern[0]);
-    return pattern + 1;
-}
-
-static int add_pattern(struct dockerignore *ignore, const char *text, bool is_exception,
-                       struct error *err)
-{
-    auto_buf struct buf source = { 0 };
-    buf_add_char(&source, '^');
-    for (const char *rest = text; *rest;)
-        rest = translate_next(rest, &source);
-    /* What matches a folder matches all that it holds. */
-    buf_add_str(&source, "(/|$)");
-
-    auto_free regex_t *regex = malloc(sizeof(*regex));
-    auto_free char *literal_start = strndup(text, strcspn(text, WILDCARDS));
-    if (source.failed || !regex || !literal_start ||
-        !buf_reserve(&ignore->patterns, sizeof(struct ignore_pattern)))
-        return fail_memory(err);
-    if (regcomp(regex, source.data, REG_EXTENDED | REG_NOSUB) != 0)
-        return fail(err, ERR_INVALID, "\"%.200s\" is not a pattern", text);
-
-    struct ignore_pattern pattern = { take_pointer(&regex), take_pointer(&literal_start),
-                                      is_exception };
-    buf_add(&ignore->patterns, &pattern, sizeof(pattern));
-    return 0;
-}
-
 static int parse_line(struct dockerignore *ignore, struct span line, struct error *err)
 {
     if (span_starts(line, "#"))
@@ -109,7 +39,14 @@ static int parse_line(struct dockerignore *ignore, struct span line, struct erro
     add_clean_path(&path, text_trim(span_skip(line, is_exception)));
     if (path.failed)
         return fail_memory(err);
-    return path.len ? add_pattern(ignore, path.data, is_exception, err) : 0;
+    if (!path.len)
+        return 0;
+    if (!glob_is_valid(path.data))
+        return fail(err, ERR_INVALID, "\"%.200s\" is not a pattern", path.data);
+
+    buf_add_char(&ignore->patterns, is_exception ? EXCEPTION : EXCLUSION);
+    strings_add(&ignore->patterns, path.data);
+    return ignore->patterns.failed ? fail_memory(err) : 0;
 }
 
 int dockerignore_parse(struct span text, struct dockerignore *out, struct error *err)
@@ -124,21 +61,26 @@ int dockerignore_parse(struct span text, struct dockerignore *out, struct error 
     return 0;
 }
 
-/* The last pattern that matches decides. */
+/* The last pattern that matches decides. In doubt, a file stays on the host. */
 bool dockerignore_excludes(const struct dockerignore *ignore, const char *path)
 {
-    const struct ignore_pattern *patterns = buf_items(&ignore->patterns, struct ignore_pattern);
-    for (size_t i = buf_count(&ignore->patterns, struct ignore_pattern); i-- > 0;)
-        if (regexec(patterns[i].regex, path, 0, NULL, 0) == 0)
-            return !patterns[i].is_exception;
-    return false;
+    auto_buf struct buf scratch = { 0 };
+    bool is_excluded = false;
+    struct span patterns = buf_span(&ignore->patterns);
+    for (const char *pattern; (pattern = strings_next(&patterns));) {
+        bool would_change = is_excluded == (pattern[0] == EXCEPTION);
+        if (would_change && glob_matches_within(pattern + 1, span_of(path), &scratch))
+            is_excluded = !is_excluded;
+    }
+    return is_excluded || scratch.failed;
 }
 
 bool dockerignore_may_except_within(const struct dockerignore *ignore, const char *folder)
 {
-    buf_each(&ignore->patterns, const struct ignore_pattern, pattern) {
-        size_t common = MIN(strlen(pattern->literal_start), strlen(folder));
-        if (pattern->is_exception && strncmp(pattern->literal_start, folder, common) == 0)
+    struct span patterns = buf_span(&ignore->patterns);
+    for (const char *pattern; (pattern = strings_next(&patterns));) {
+        size_t common = MIN(strcspn(pattern + 1, WILDCARDS), strlen(folder));
+        if (pattern[0] == EXCEPTION && strncmp(pattern + 1, folder, common) == 0)
             return true;
     }
     return false;

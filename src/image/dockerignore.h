@@ -5,13 +5,13 @@
 #include "base/error.h"
 
 enum {
-    MAX_DOCKERIGNORE_BYTES = 256 * 1024,
+    MAX_DOCKERIGNORE_BYTES = 64 * 1024,
     MAX_IGNORE_PATTERN_BYTES = 1024
 };
 
 /* Zero ignores nothing. */
 struct dockerignore {
-    struct buf patterns;
+    struct buf patterns; /* Strings, each after a character that says if it is an exception. */
 };
 
 void dockerignore_free(struct dockerignore *ignore);

@@ -173,19 +173,16 @@ static int preview(const struct remote *remote, int folder_fd, uint64_t *total_b
 }
 
 struct copy_progress {
-    int folder_fd;
     progress_fn *on_progress;
     uint64_t total_bytes; /* As its manifest says, or zero. */
-    uint64_t max_bytes, stored_bytes;
+    uint64_t stored_bytes;
     uint64_t changed_us, reported_us;
 };
 
-static int watch_copy(void *data, struct error *err)
+static int watch_copy(void *data, uint64_t stored_bytes, struct error *err)
 {
     struct copy_progress *copy = data;
-    uint64_t now_us = monotonic_us(), stored_bytes = folder_count_bytes(copy->folder_fd, ".");
-    if (stored_bytes > copy->max_bytes)
-        return fail(err, ERR_TOO_LARGE, "its layers are larger than they may be");
+    uint64_t now_us = monotonic_us();
     if (stored_bytes != copy->stored_bytes)
         copy->changed_us = now_us;
     copy->stored_bytes = stored_bytes;
@@ -214,15 +211,12 @@ static void keep_only_blobs(int folder_fd)
 static int copy_image(const struct remote *remote, enum copy_form form, int folder_fd,
                       progress_fn *on_progress, struct error *err)
 {
-    struct copy_progress copy = { folder_fd, on_progress, .max_bytes = MAX_DOWNLOAD_BYTES };
+    struct copy_progress copy = { on_progress };
     keep_only_blobs(folder_fd);
     int rc = preview(remote, folder_fd, &copy.total_bytes, err);
     if (rc < 0)
         return rc;
 
-    /* skopeo first unpacks an archive that it cannot read in place. */
-    if (remote->reference.kind != REFERENCE_REGISTRY)
-        copy.max_bytes *= 2;
     copy.changed_us = copy.reported_us = monotonic_us();
     struct skopeo_source source = source_of(remote, folder_fd);
     rc = skopeo_copy(&source, form, watch_copy, &copy, err);

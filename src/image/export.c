@@ -68,7 +68,7 @@ static int read_settings(const struct machine *machine, struct buf *out, struct 
 static void add_config(struct buf *json, struct span settings, const char *layer)
 {
     auto_buf struct buf environment = { 0 };
-    struct span user = span_of(""), folder = span_of("");
+    struct span user = span_of(""), folder = user, shell = user, triggers = user;
     buf_add_char(&environment, '[');
     for (struct span value, key; settings.len;) {
         span_cut(&settings, '\0', &value);
@@ -77,6 +77,10 @@ static void add_config(struct buf *json, struct span settings, const char *layer
             user = value;
         } else if (span_is(key, "workdir")) {
             folder = value;
+        } else if (span_is(key, "shell")) {
+            shell = value;
+        } else if (span_is(key, "onbuild")) {
+            triggers = value;
         } else if (span_is(key, "env")) {
             json_add_separator(&environment);
             json_add_string(&environment, value);
@@ -87,6 +91,8 @@ static void add_config(struct buf *json, struct span settings, const char *layer
     buf_add_str(json, "{\"architecture\":\"amd64\",\"os\":\"linux\",\"config\":{");
     json_add_span_member(json, "User", user);
     json_add_span_member(json, "WorkingDir", folder);
+    json_add_raw_member(json, "Shell", shell);
+    json_add_raw_member(json, "OnBuild", triggers);
     json_add_raw_member(json, "Env", buf_span(&environment));
     buf_printf(json, "},\"rootfs\":{\"type\":\"layers\",\"diff_ids\":[\"sha256:%s\"]},", layer);
     buf_add_str(json, "\"history\":[{\"created\":\"1970-01-01T00:00:00Z\"}]}");
@@ -96,7 +102,7 @@ static void add_config(struct buf *json, struct span settings, const char *layer
 static void add_descriptor(struct buf *json, const char *kind, const char *digest, uint64_t bytes)
 {
     buf_printf(json,
-               "{\"mediaType\":\"application/vnd.oci.image.%s\",\"digest\":\"sha256:%s\","
+               "{\"mediaType\":\"application/vnd.docker.%s\",\"digest\":\"sha256:%s\","
                "\"size\":%" PRIu64 "}",
                kind, digest, bytes);
 }
@@ -128,15 +134,17 @@ static int write_documents(int folder_fd, struct span settings, const char *laye
         return rc;
 
     auto_buf struct buf manifest = { 0 };
-    buf_add_str(&manifest, "{\"schemaVersion\":2,\"config\":");
-    add_descriptor(&manifest, "config.v1+json", config_digest, config.len);
+    buf_add_str(&manifest, "{\"schemaVersion\":2,\"mediaType\":"
+                           "\"application/vnd.docker.distribution.manifest.v2+json\",\"config\":");
+    add_descriptor(&manifest, "container.image.v1+json", config_digest, config.len);
     buf_add_str(&manifest, ",\"layers\":[");
-    add_descriptor(&manifest, "layer.v1.tar", layer, layer_bytes);
+    add_descriptor(&manifest, "image.rootfs.diff.tar", layer, layer_bytes);
     buf_add_str(&manifest, "]}");
     return write_file(folder_fd, "manifest.json", &manifest, err);
 }
 
-int export_image(const struct paths *paths, const char *image, int folder_fd, struct error *err)
+int export_image(const struct paths *paths, const char *image, uint64_t max_bytes, int folder_fd,
+                 struct error *err)
 {
     auto_machine struct machine machine = NO_MACHINE;
     struct boot boot = { DEFAULT_VCPUS, DEFAULT_MEMORY_BYTES, DEFAULT_DISK_BYTES };
@@ -154,7 +162,7 @@ int export_image(const struct paths *paths, const char *image, int folder_fd, st
         return fd;
 
     char layer[DIGEST_SIZE];
-    rc = export_layer(&machine, NULL, IMAGE_DISK_BYTES, fd, layer, err);
+    rc = export_layer(&machine, NULL, max_bytes, fd, layer, err);
     if (rc < 0)
         return rc;
     if (renameat(folder_fd, LAYER_DRAFT, folder_fd, layer) < 0)

@@ -9,4 +9,5 @@ int export_layer(const struct machine *machine, const char *folder, uint64_t max
                  char digest[DIGEST_SIZE], struct error *err);
 
 /* Writes one of Cordon's images into an empty folder, in the form of skopeo's `dir:` transport. */
-int export_image(const struct paths *paths, const char *image, int folder_fd, struct error *err);
+int export_image(const struct paths *paths, const char *image, uint64_t max_bytes, int folder_fd,
+                 struct error *err);

@@ -1,6 +1,7 @@
 #include "image/fetcher.h"
 
 #include "base/helpers.h"
+#include "blobs/sparse.h"
 #include "image/limits.h"
 #include "sandbox/copy.h"
 #include "sandbox/files.h"
@@ -23,11 +24,18 @@ static int run(const struct fetcher *fetcher, const char *line, int input_fd, st
 int fetcher_start(const struct paths *paths, const struct fetcher_spec *spec, struct fetcher *out,
                   struct error *err)
 {
-    /* An archive, what skopeo unpacks of that, and the copy. */
-    uint64_t disk_bytes = disk_bytes_for_room(3 * spec->max_bytes, UINT64_MAX);
-    struct boot boot = { DEFAULT_VCPUS, DEFAULT_MEMORY_BYTES, disk_bytes };
+    uint64_t needed_bytes = spec->max_bytes;
+    if (spec->archive_bytes)
+        needed_bytes += spec->archive_bytes + spec->max_bytes;
+    out->paths = paths;
     out->max_bytes = spec->max_bytes;
-    int rc = machine_boot(paths, NULL, spec->image, boot, &out->machine, err);
+    int rc = draft_create(paths->disks_fd, &out->disk, err);
+    if (rc < 0)
+        return rc;
+
+    struct boot boot = { DEFAULT_VCPUS, DEFAULT_MEMORY_BYTES,
+                         disk_bytes_for_room(needed_bytes, UINT64_MAX) };
+    rc = machine_boot(paths, &out->disk, spec->image, boot, &out->machine, err);
     if (rc < 0)
         return rc;
 
@@ -40,6 +48,18 @@ int fetcher_start(const struct paths *paths, const struct fetcher_spec *spec, st
     if (rc < 0)
         return rc;
     return run(out, "mkdir " FETCHER_FOLDER, -1, err);
+}
+
+void fetcher_end(struct fetcher *fetcher)
+{
+    machine_end(&fetcher->machine);
+    if (fetcher->paths)
+        draft_discard(fetcher->paths->disks_fd, &fetcher->disk);
+}
+
+uint64_t fetcher_stored_bytes(const struct fetcher *fetcher)
+{
+    return sparse_stored_bytes(fetcher->disk.fd);
 }
 
 int fetcher_put_archive(const struct fetcher *fetcher, int fd, struct error *err)

@@ -13,27 +13,28 @@
 
 struct fetcher {
     struct machine machine;
+    const struct paths *paths;
+    struct locked_file disk;
     uint64_t max_bytes; /* Of all that it hands the host at once. */
 };
 
-#define NO_FETCHER ((struct fetcher){ NO_MACHINE })
+#define NO_FETCHER ((struct fetcher){ NO_MACHINE, NULL, NO_LOCKED_FILE })
 
 struct fetcher_spec {
     const char *image;        /* The digest of one that has skopeo. */
     const struct buf *policy; /* From network_prepare(). */
     struct span logins;       /* In the form of Docker's config.json, or empty. */
     uint64_t max_bytes;
+    uint64_t archive_bytes; /* Of one that it is to be given, and may have to unpack. */
 };
 
 int fetcher_start(const struct paths *paths, const struct fetcher_spec *spec, struct fetcher *out,
                   struct error *err);
 
-static inline void fetcher_end(struct fetcher *fetcher)
-{
-    machine_end(&fetcher->machine);
-}
+void fetcher_end(struct fetcher *fetcher);
 
-#define auto_fetcher auto_with(fetcher_end)
+/* What its disk holds, which lags a little behind what it has written. */
+uint64_t fetcher_stored_bytes(const struct fetcher *fetcher);
 
 /* The file becomes FETCHER_ARCHIVE. */
 int fetcher_put_archive(const struct fetcher *fetcher, int fd, struct error *err);

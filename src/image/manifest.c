@@ -164,11 +164,14 @@ int index_find_entry(struct span json, struct descriptor *out, struct error *err
 struct container {
     char user[MAX_USER_BYTES], folder[IMAGE_FOLDER_SIZE - 1];
     struct buf environment;
+    struct field shell, triggers; /* Only for a Dockerfile that starts from it. */
 };
 
 static const struct member container_members[] = {
     { "User", CHARS_AT(struct container, user) },
     { "WorkingDir", CHARS_AT(struct container, folder) },
+    { "Shell", FIELD_AT(struct container, shell) },
+    { "OnBuild", FIELD_AT(struct container, triggers) },
     { "Env", STRINGS_AT(struct container, environment, MAX_IMAGE_SETTINGS_BYTES) },
     { 0 },
 };
@@ -177,9 +180,16 @@ static const struct member container_members[] = {
 static void add_settings(const struct container *container, struct buf *out)
 {
     buf_printf(out, "user=%s%c", container->user[0] ? container->user : "0", '\0');
-    if (container->folder[0])
-        buf_printf(out, "workdir=%s%s%c", container->folder[0] == '/' ? "" : "/", container->folder,
+    struct span folder = span_of(container->folder);
+    while (folder.len > 1 && folder.data[folder.len - 1] == '/')
+        folder.len--;
+    if (folder.len)
+        buf_printf(out, "workdir=%s%.*s%c", span_starts(folder, "/") ? "" : "/", SPAN_ARGS(folder),
                    '\0');
+    if (field_is_array(&container->shell))
+        buf_printf(out, "shell=%.*s%c", SPAN_ARGS(container->shell.json), '\0');
+    if (field_is_array(&container->triggers))
+        buf_printf(out, "onbuild=%.*s%c", SPAN_ARGS(container->triggers.json), '\0');
     for (struct span rest = buf_span(&container->environment); rest.len;) {
         const char *variable = strings_next(&rest);
         if (variable[0] != '=' && strchr(variable, '='))

@@ -1,6 +1,7 @@
 #include "image/skopeo.h"
 
 #include "base/file.h"
+#include "base/folder.h"
 #include "base/io.h"
 #include "base/locate.h"
 #include "base/process.h"
@@ -21,6 +22,8 @@
 
 enum {
     WATCH_INTERVAL_US = 200000,
+    /* For the manifest, and a guest's own writes. */
+    STORED_SLACK_BYTES = 64 * 1024 * 1024,
     REGISTRY_ANSWER_SECONDS = 120,
     MAX_LOG_BYTES = 64 * 1024
 };
@@ -109,13 +112,60 @@ static int explain(const struct skopeo_source *source, struct span log, int exit
     return fail(err, ERR_SOURCE_FAILED, "%.220s", cause);
 }
 
+/* One run of skopeo. */
+struct skopeo_run {
+    const struct skopeo_source *source;
+    copy_watcher *watch;
+    void *data;
+    uint64_t bytes_before; /* That a fetcher held at the start. */
+    struct buf answer, log;
+    struct error *err;
+};
+
+static void run_free(struct skopeo_run *run)
+{
+    buf_free(&run->answer);
+    buf_free(&run->log);
+}
+
+static uint64_t count_stored_bytes(const struct skopeo_run *run)
+{
+    const struct skopeo_source *source = run->source;
+    if (!source->fetcher)
+        return folder_count_bytes(source->folder_fd, ".");
+    uint64_t bytes = fetcher_stored_bytes(source->fetcher);
+    return bytes - MIN(bytes, run->bytes_before);
+}
+
+/* skopeo first unpacks an archive that it cannot read in place, even to tell its manifest. */
+static uint64_t max_stored_bytes(const struct skopeo_source *source)
+{
+    uint64_t bytes = source->fetcher ? source->fetcher->max_bytes : MAX_DOWNLOAD_BYTES;
+    return (source->reference->kind == REFERENCE_REGISTRY ? 1 : 2) * bytes + STORED_SLACK_BYTES;
+}
+
+/* Waits until `fd` is readable, for as long as skopeo may go on. */
+static int await_readable(void *data, int fd)
+{
+    struct skopeo_run *run = data;
+    while (io_wait(fd, POLLIN, monotonic_us() + WATCH_INTERVAL_US) == -ETIMEDOUT) {
+        uint64_t stored_bytes = count_stored_bytes(run);
+        if (stored_bytes > max_stored_bytes(run->source))
+            return fail(run->err, ERR_TOO_LARGE, "its layers are larger than they may be");
+
+        int rc = run->watch(run->data, stored_bytes, run->err);
+        if (rc < 0)
+            return rc;
+    }
+    return 0;
+}
+
 /* It has ended, whatever this returns. */
-static int await_exit(pid_t pid, copy_watcher *watch, void *data, struct error *err)
+static int await_exit(struct skopeo_run *run, pid_t pid)
 {
     auto_close int pid_fd = pidfd_open(pid, 0);
-    int rc = pid_fd < 0 ? fail_errno(err, -errno, "cannot watch skopeo") : 0;
-    while (rc == 0 && io_wait(pid_fd, POLLIN, monotonic_us() + WATCH_INTERVAL_US) == -ETIMEDOUT)
-        rc = watch(data, err);
+    int rc = pid_fd < 0 ? fail_errno(run->err, -errno, "cannot watch skopeo")
+                        : await_readable(run, pid_fd);
     if (rc < 0)
         kill(pid, SIGKILL);
 
@@ -123,20 +173,10 @@ static int await_exit(pid_t pid, copy_watcher *watch, void *data, struct error *
     return rc < 0 ? rc : exit_code;
 }
 
-struct skopeo_output {
-    struct buf answer, log;
-};
-
-static void output_free(struct skopeo_output *output)
-{
-    buf_free(&output->answer);
-    buf_free(&output->log);
-}
-
 /* Returns its exit code. */
-static int run_on_host(struct words *words, const struct skopeo_source *source, copy_watcher *watch,
-                       void *data, struct skopeo_output *output, struct error *err)
+static int run_on_host(struct words *words, struct skopeo_run *run, struct error *err)
 {
+    const struct skopeo_source *source = run->source;
     auto_free char *program = NULL;
     if (locate_program("skopeo", &program) < 0)
         return fail(err, ERR_UNSUPPORTED, "that needs skopeo: sudo apt-get install skopeo");
@@ -152,29 +192,30 @@ static int run_on_host(struct words *words, const struct skopeo_source *source, 
     if (pid < 0)
         return pid;
 
-    int exit_code = await_exit(pid, watch, data, err);
+    int exit_code = await_exit(run, pid);
     if (exit_code < 0)
         return exit_code;
 
-    int rc = exit_code ? read_from_start(log_fd, MAX_LOG_BYTES, &output->log, err)
-                       : read_from_start(answer_fd, MAX_DOCUMENT_BYTES, &output->answer, err);
+    int rc = exit_code ? read_from_start(log_fd, MAX_LOG_BYTES, &run->log, err)
+                       : read_from_start(answer_fd, MAX_DOCUMENT_BYTES, &run->answer, err);
     return rc < 0 ? rc : exit_code;
 }
 
 static int keep_output(void *data, const struct exec_event *event, struct error *err)
 {
-    struct skopeo_output *output = data;
-    if (event->type == EXEC_STDERR && output->log.len < MAX_LOG_BYTES)
-        buf_add_span(&output->log, event->bytes);
-    if (event->type == EXEC_STDOUT && output->answer.len <= MAX_DOCUMENT_BYTES)
-        buf_add_span(&output->answer, event->bytes);
-    return output->answer.failed ? fail_memory(err) : 0;
+    struct skopeo_run *run = data;
+    if (event->type == EXEC_STDERR && run->log.len < MAX_LOG_BYTES)
+        buf_add_span(&run->log, event->bytes);
+    if (event->type == EXEC_STDOUT && run->answer.len <= MAX_DOCUMENT_BYTES)
+        buf_add_span(&run->answer, event->bytes);
+    return run->answer.failed ? fail_memory(err) : 0;
 }
 
-/* Returns its exit code. Its job has a deadline. */
-static int run_in_fetcher(const struct words *words, const struct fetcher *fetcher,
-                          struct skopeo_output *output, struct error *err)
+/* Returns its exit code. */
+static int run_in_fetcher(const struct words *words, struct skopeo_run *run, struct error *err)
 {
+    const struct fetcher *fetcher = run->source->fetcher;
+    run->bytes_before = fetcher_stored_bytes(fetcher);
     static const char environment[] = "REGISTRY_AUTH_FILE=" FETCHER_LOGINS;
     if (words->text.failed)
         return fail_memory(err);
@@ -183,18 +224,18 @@ static int run_in_fetcher(const struct words *words, const struct fetcher *fetch
     struct exec_spec spec = { { TASK_PROGRAM, .user = span_of("root"),
                                 .arguments = buf_span(&words->text),
                                 .environment = { environment, sizeof(environment) } } };
-    struct exec_handler handler = { keep_output, .data = output };
+    struct exec_handler handler = { keep_output, await_readable, run };
     int rc = exec_run(&fetcher->machine, &spec, &(struct exec_input){ 0 }, &handler, &exec, err);
     return rc < 0 ? rc : ending_exit_code(exec.ending, exec.value);
 }
 
 /* `answer` may be NULL. */
-static int run(struct words *words, const struct skopeo_source *source, copy_watcher *watch,
-               void *data, struct buf *answer, struct error *err)
+static int run_skopeo(struct words *words, const struct skopeo_source *source, copy_watcher *watch,
+                      void *data, struct buf *answer, struct error *err)
 {
-    auto_with(output_free) struct skopeo_output output = { 0 };
-    int exit_code = source->fetcher ? run_in_fetcher(words, source->fetcher, &output, err)
-                                    : run_on_host(words, source, watch, data, &output, err);
+    auto_with(run_free) struct skopeo_run output = { source, watch, data, .err = err };
+    int exit_code =
+        source->fetcher ? run_in_fetcher(words, &output, err) : run_on_host(words, &output, err);
     if (exit_code)
         return exit_code < 0 ? exit_code : explain(source, buf_span(&output.log), exit_code, err);
     if (!answer)
@@ -204,7 +245,7 @@ static int run(struct words *words, const struct skopeo_source *source, copy_wat
     return answer->failed ? fail_memory(err) : 0;
 }
 
-static int watch_deadline(void *deadline_us, struct error *err)
+static int watch_deadline(void *deadline_us, uint64_t stored_bytes, struct error *err)
 {
     if (monotonic_us() < *(const uint64_t *)deadline_us)
         return 0;
@@ -222,7 +263,7 @@ static int inspect(const struct skopeo_source *source, const char *command, stru
     uint64_t deadline_us = NEVER;
     if (source->reference->kind == REFERENCE_REGISTRY)
         deadline_us = monotonic_us() + REGISTRY_ANSWER_SECONDS * UINT64_C(1000000);
-    return run(&words, source, watch_deadline, &deadline_us, out, err);
+    return run_skopeo(&words, source, watch_deadline, &deadline_us, out, err);
 }
 
 int skopeo_read_manifest(const struct skopeo_source *source, struct buf *out, struct error *err)
@@ -245,7 +286,7 @@ int skopeo_copy(const struct skopeo_source *source, enum copy_form form, copy_wa
     add_source(&words, source, "--src-tls-verify");
     const char *folder = source->fetcher ? FETCHER_FOLDER : FOLDER_PATH;
     words_add(&words, form == COPY_AS_LAYOUT ? "oci:%s:image" : "dir:%s", folder);
-    int rc = run(&words, source, watch, data, NULL, err);
+    int rc = run_skopeo(&words, source, watch, data, NULL, err);
     if (rc < 0 || !source->fetcher)
         return rc;
     return fetcher_take_files(source->fetcher, source->folder_fd, err);

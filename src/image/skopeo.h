@@ -20,8 +20,8 @@ struct skopeo_source {
 int skopeo_read_manifest(const struct skopeo_source *source, struct buf *out, struct error *err);
 int skopeo_read_config(const struct skopeo_source *source, struct buf *out, struct error *err);
 
-/* On the host it is called several times a second, and an error ends the copy. */
-typedef int copy_watcher(void *data, struct error *err);
+/* It is called several times a second with how much has been stored, and an error ends skopeo. */
+typedef int copy_watcher(void *data, uint64_t stored_bytes, struct error *err);
 
 enum copy_form {
     COPY_AS_LAYOUT, /* It does not fetch a blob that the folder has already. */

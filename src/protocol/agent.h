@@ -27,7 +27,7 @@
 #define RESET_PORT_NAME "reset"
 #define RESET_MARKER_START '#'
 #define GUEST_WORKSPACE "/workspace"
-/* Strings, each with its NUL: env=NAME=VALUE, user=USER and workdir=FOLDER. Stored in images. */
+/* Strings, each with its NUL, such as env=NAME=VALUE. docs/internals/formats.md has the rest. */
 #define IMAGE_SETTINGS_FILE "/etc/cordon/image"
 /* A command whose variables start so is told that the image's default user has called sudo. */
 #define SUDO_COMMAND "SUDO_COMMAND="

@@ -67,6 +67,16 @@ static void add_program(struct words *words, const char *variable)
         words_add(words, "%s=%s%s%s", variable, folder ?: "", folder ? "/" : "", name);
 }
 
+void machine_add_path_settings(struct words *words, const struct paths *paths)
+{
+    words_add(words, "CORDON_HOME=%s", paths->home);
+    words_add(words, "CORDON_CACHE=%s", paths->cache);
+    add_program(words, "CORDON_QEMU");
+    add_program(words, "CORDON_FIRECRACKER");
+    add_paths(words, "SSL_CERT_DIR");
+    add_paths(words, "SSL_CERT_FILE");
+}
+
 /* It reads a guest's bytes for hours, so it inherits no secret of its starter's, and no folder. */
 static void add_environment(struct words *words, const struct paths *paths, const char *vmm)
 {
@@ -74,16 +84,11 @@ static void add_environment(struct words *words, const struct paths *paths, cons
         "PATH",         "CORDON_ACCEL", "CORDON_CGROUP", "CORDON_COLD_BOOT", "CORDON_GUEST_TIMEOUT",
         "ASAN_OPTIONS", "UBSAN_OPTIONS"
     };
-    words_add(words, "CORDON_HOME=%s", paths->home);
-    words_add(words, "CORDON_CACHE=%s", paths->cache);
+    machine_add_path_settings(words, paths);
     words_add(words, "CORDON_VMM=%s", vmm && vmm[0] ? vmm : span_of(setting("CORDON_VMM")).data);
     for (size_t i = 0; i < ARRAY_LEN(passed); i++)
         if (setting(passed[i]))
             words_add(words, "%s=%s", passed[i], setting(passed[i]));
-    add_program(words, "CORDON_QEMU");
-    add_program(words, "CORDON_FIRECRACKER");
-    add_paths(words, "SSL_CERT_DIR");
-    add_paths(words, "SSL_CERT_FILE");
 }
 
 /* Starts the supervisor's program, and adds to `fds` the helpers of this version. */

@@ -43,6 +43,10 @@ int machine_check_size(uint64_t vcpus, uint64_t memory_bytes, uint64_t disk_byte
 int machine_launch(const struct paths *paths, const struct locked_file *disk, int image_fd,
                    const struct boot *boot, struct machine *out, struct error *err);
 
+/* For a process that starts in another folder: the variables that hold paths, made absolute. */
+struct words;
+void machine_add_path_settings(struct words *words, const struct paths *paths);
+
 /* Waits for the boot, which makes `lease_fd` readable. ERR_BAD_DISK if the disk is to blame. */
 int machine_await(const struct machine *machine, struct error *err);
 

@@ -54,7 +54,7 @@ int image_row_find(struct cordon_store *store, const char *tenant, const char *i
 {
     struct image_row row;
     int rc = records_find(store, &images, "id", span_of(id), &row, err);
-    if (rc == ERR_NOT_FOUND || (rc == 0 && strcmp(row.tenant, tenant) != 0))
+    if (rc == ERR_NOT_FOUND || (rc == 0 && tenant && strcmp(row.tenant, tenant) != 0))
         return fail(err, ERR_NOT_FOUND, "there is no image \"%.100s\"", id);
     if (rc == 0)
         *out = row;

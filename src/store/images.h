@@ -24,7 +24,7 @@ struct image_row {
 
 int image_row_add(struct cordon_store *store, const struct image_row *row, struct error *err);
 
-/* ERR_NOT_FOUND unless the tenant has it. */
+/* ERR_NOT_FOUND unless the tenant has it. With NULL, it can be any tenant's. */
 int image_row_find(struct cordon_store *store, const char *tenant, const char *id,
                    struct image_row *out, struct error *err);
 

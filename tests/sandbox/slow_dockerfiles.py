@@ -143,12 +143,13 @@ def test_dockers_onbuild_is_run(user, registry):
 
 
 def test_an_earlier_build_is_a_base(user, registry):
-    steps = "ENV KEPT=yes\nWORKDIR /srv\n"
+    steps = 'ENV KEPT=yes\nONBUILD ENV TRIGGERED=yes\nSHELL ["env", "BY=shell", "sh", "-c"]\n'
     steps += "RUN echo a >file; busybox ln file twin; busybox chmod 4755 file\n"
     user.write({"Dockerfile": f"FROM {registry.host}/busybox:1\n{steps}"})
     user.build("-t", "parent:1")
-    user.write({"Dockerfile": "FROM parent:1\nRUN echo $KEPT >own\n"})
-    assert user.sh(user.build()[0], "cat own; stat -c '%h %a' twin").split() == ["yes", "2", "4755"]
+    user.write({"Dockerfile": "FROM parent:1\nRUN echo $KEPT $TRIGGERED $BY >own\n"})
+    output = user.sh(user.build()[0], "cat /own; stat -c '%h %a' /twin")
+    assert output.split() == ["yes", "yes", "shell", "2", "4755"]
 
 
 def test_a_brokered_credential_enters_no_layer(user, lab, cache):

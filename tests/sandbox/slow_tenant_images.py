@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,8 @@ def server(cordon, lab, builder):
     lab.forget()
     cordon.home.mkdir(mode=0o700)
     shutil.copy(lab.folder / "authority.pem", cordon.home / "upstream-ca.pem")
+    # A job starts in another folder.
+    cordon.prefix += ["env", "CORDON_HOME=home"]
     with ServedLab(lab, cordon) as server:
         server.limit(CEILING)
         yield server
@@ -212,6 +215,26 @@ def test_a_build(server, registries, lab):
     assert (again["digest"], "STEP" in again["log"]) == (built["digest"], False)
     assert len(server.get("/v1/images")["images"]) == 1
     assert server.usage()["activeCpuMs"] > 1000
+
+
+def test_a_steps_held_request_is_its_tenants(server, registries, lab):
+    dockerfile = f"FROM {registries[0]}/app:1\nRUN wget -q http://api.lab.test/held\n"
+    policy = {"allow": {"api.lab.test": [{"approval": True}]}}
+    context = tarball(("Dockerfile", dockerfile.encode()))
+    job = upload(server, "build", context, name="held", networkPolicy=policy)
+    (approval,) = wait_for(lambda: server.get("/v1/approvals")["approvals"], seconds=600)
+    assert job["id"] in json.dumps(approval) and lab.seen("request") == []
+    server.decide(approval)
+    assert finish(server, job)["status"] == "ready"
+
+
+def test_an_archive_that_outgrows_the_quota_is_cut_off(server):
+    entry = tarfile.TarInfo("zeros")
+    entry.size = 3 << 30
+    bomb = gzip.compress(entry.tobuf()) + gzip.compress(bytes(1 << 20)) * (3 << 10)
+    server.cli("tenant", "set", "acme", "--snapshot-bytes", "8M")
+    error = finish(server, upload(server, "import", bomb, name="bomb"))["error"]
+    assert "larger than they may be" in error
 
 
 def test_a_build_reads_nothing_of_the_host(server):

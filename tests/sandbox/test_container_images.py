@@ -9,6 +9,7 @@ import threading
 import time
 
 import pytest
+from conftest import Cordon, as_ordinary_user, shared_folder
 from containers import (
     FOLDER,
     Front,
@@ -137,7 +138,7 @@ def test_layers_are_applied_as_a_container_runtime_applies_them(user, registry, 
         (".wh.proc",),
         ("sys", b"not a folder"),
     )
-    settings = ["--config.user=app:staff", "--config.workingdir=/srv/app"]
+    settings = ["--config.user=app:staff", "--config.workingdir=/srv/app/"]
     settings += ["--config.env=PATH=/opt/it's:/bin", "--config.env=GREETING=a b=c"]
     reference = registry.push("team/layers:1.2", [busybox(), lower, upper], *settings)
 
@@ -382,6 +383,16 @@ def test_only_unused_images_that_nobody_asked_for_are_collected(user, registry):
     user.ok("image", "rm", kept)
     assert user.images() == []
     assert user.ok("sandbox", "exec", "old", "cat", "/version") == "1"
+
+
+def test_what_a_job_has_left_is_swept_whatever_its_modes(installed):
+    with shared_folder() as folder:
+        user = Cordon(installed / "bin/cordon", folder, folder / "cache", as_ordinary_user(folder))
+        user.listing("image", "ls")
+        script = "mkdir -p $0/a/b; touch $0/a/b/file; chmod 555 $0/a/b; chmod 0 $0/a"
+        run(*user.prefix, "sh", "-c", script, folder / "cache/v1/builds/left")
+        user.listing("image", "ls")
+        assert os.listdir(folder / "cache/v1/builds") == []
 
 
 def test_tenants_get_only_what_the_operator_shares(user, registry, lab):

@@ -5,6 +5,7 @@
 #include "base/time.h"
 #include "service/context.h"
 #include "store/audit.h"
+#include "store/images.h"
 #include "store/runs.h"
 
 enum {
@@ -249,6 +250,14 @@ int approvals_hold_request(struct service *service, struct approval request, cha
         request.tenant = span_of(sandbox.tenant);
         request.sandbox = span_of(sandbox.name);
     }
+
+    /* A job's machines go by its id. */
+    struct image_row job;
+    rc = image_row_find(context.store, NULL, sandbox_id, &job, err);
+    if (rc < 0 && rc != ERR_NOT_FOUND)
+        return rc;
+    if (rc == 0)
+        request.tenant = span_of(job.tenant);
 
     rc = request.tenant.len ? check_unanswered(context.store, request.machine, err) : 0;
     if (rc < 0)

@@ -3,6 +3,7 @@
 #include "base/folder.h"
 #include "blobs/locks.h"
 #include "image/export.h"
+#include "image/limits.h"
 #include "service/context.h"
 #include "service/images/build.h"
 
@@ -106,12 +107,14 @@ int bases_resolve(const struct context *context, const struct fetcher *fetcher,
     return pinned_text->failed ? fail_memory(err) : 0;
 }
 
-static int fetch_into(const struct context *context, const struct base *base, int folder_fd,
-                      struct error *err)
+static int fetch_into(const struct context *context, const struct base *base,
+                      const struct builder *builder, int folder_fd, struct error *err)
 {
     if (base->is_remote)
         return download_unchanged(&base->remote, folder_fd, image_progress(context), err);
-    return export_image(context->paths, base->digest, folder_fd, err);
+
+    uint64_t max_bytes = disk_bytes_for_room(builder->room_bytes, IMAGE_DISK_BYTES);
+    return export_image(context->paths, base->digest, max_bytes, folder_fd, err);
 }
 
 static int load(const struct context *context, const struct base *base,
@@ -130,7 +133,7 @@ static int load(const struct context *context, const struct base *base,
     if (folder_fd < 0)
         return folder_fd;
 
-    rc = fetch_into(context, base, folder_fd, err);
+    rc = fetch_into(context, base, builder, folder_fd, err);
     if (rc == 0)
         rc = builder_add_base(builder, base->digest, folder_fd, err);
     folder_remove(context->paths->builds_fd, id);

@@ -97,7 +97,7 @@ static int prepare_network(struct dockerfile_build *build, struct error *err)
     /* Otherwise every connection is passed on as it is, and the image's own roots decide. */
     build->trusts_gateway =
         policy_has_guards(policy) || (policy->ceiling && policy_has_guards(policy->ceiling));
-    rc = network_prepare(own, &ceiling, NULL, &build->policy, err);
+    rc = network_prepare(own, &ceiling, build->job, &build->policy, err);
     /* Its message may quote the ceiling. */
     return tenant && rc < 0 ? ERR_INTERNAL : rc;
 }

@@ -12,6 +12,7 @@ struct dockerfile_build {
     const struct context *context;
     const struct dockerfile_spec *spec;
     /* Only a tenant's has these. */
+    const char *job;
     const struct fetcher *fetcher;
     uint64_t room_bytes;
 

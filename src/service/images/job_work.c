@@ -23,7 +23,8 @@ struct work_state {
 };
 
 /* It may reach all that the ceiling allows, as the fetch of a sandbox's source may. */
-static int prepare_network(const struct context *context, struct buf *request, struct error *err)
+static int prepare_network(const struct context *context, const char *job, struct buf *request,
+                           struct error *err)
 {
     auto_document struct document ceiling = { 0 };
     auto_document struct document widest = { 0 };
@@ -34,14 +35,14 @@ static int prepare_network(const struct context *context, struct buf *request, s
     rc = document_mirror(&ceiling, &widest, err);
     if (rc < 0)
         return rc;
-    return network_prepare(&widest, &ceiling, NULL, request, err);
+    return network_prepare(&widest, &ceiling, job, request, err);
 }
 
 static int start_fetcher(struct work_state *state, struct error *err)
 {
     const struct context *context = state->context;
     auto_buf struct buf policy = { 0 };
-    int rc = prepare_network(context, &policy, err);
+    int rc = prepare_network(context, state->row->id, &policy, err);
     if (rc < 0)
         return rc;
 
@@ -52,6 +53,8 @@ static int start_fetcher(struct work_state *state, struct error *err)
 
     struct fetcher_spec spec = { image.digest, &policy, state->spec->logins,
                                  MIN(state->room_bytes, MAX_DOWNLOAD_BYTES) };
+    if (state->spec->kind == JOB_IMPORT)
+        spec.archive_bytes = sparse_size(JOB_FD_UPLOAD);
     return fetcher_start(context->paths, &spec, &state->fetcher, err);
 }
 
@@ -144,8 +147,8 @@ static int build(struct work_state *state, struct error *err)
                                     .skips_cache = job->skips_cache,
                                     .policy = policy.text.len ? &policy : NULL,
                                     .handler = { keep_output, .data = state } };
-    auto_dockerfile_build struct dockerfile_build build = { state->context, &spec, &state->fetcher,
-                                                            state->room_bytes };
+    auto_dockerfile_build struct dockerfile_build build = { state->context, &spec, state->row->id,
+                                                            &state->fetcher, state->room_bytes };
     rc = dockerfile_build_prepare(&build, err);
     if (rc < 0)
         return rc;

@@ -221,9 +221,20 @@ static int store_spec(const struct image_job_spec *spec, struct error *err)
     return take_fd(&fd);
 }
 
-/* It gets this process's environment, from which the ceiling's values come. */
-static int spawn(const struct image_job_spec *spec, const struct image_row *row, int upload_fd,
-                 int lock_fd, struct error *err)
+/* It gets all of this process's, from which the ceiling's values come. */
+static void add_environment(const struct paths *paths, struct words *out)
+{
+    machine_add_path_settings(out, paths);
+    size_t paths_len = out->text.len;
+    for (char **variable = environ; *variable; variable++) {
+        struct span name = { *variable, strcspn(*variable, "=") };
+        if (!strings_find_value((struct span){ out->text.data, paths_len }, name))
+            words_add(out, "%s", *variable);
+    }
+}
+
+static int spawn(const struct paths *paths, const struct image_job_spec *spec,
+                 const struct image_row *row, int upload_fd, int lock_fd, struct error *err)
 {
     auto_close int spec_fd = store_spec(spec, err);
     if (spec_fd < 0)
@@ -238,10 +249,13 @@ static int spawn(const struct image_job_spec *spec, const struct image_row *row,
         fds[JOB_FD_FIRST_HELPER + helper] = fd;
     }
 
+    auto_words struct words environment = { 0 };
+    add_environment(paths, &environment);
     char *argv[] = { "cordon-service", IMAGE_JOB_COMMAND, (char *)row->tenant, (char *)row->id,
                      NULL };
-    pid_t pid = helper_spawn(HELPER_SERVICE,
-                             (struct launch){ NULL, argv, environ, fds, ARRAY_LEN(fds) }, err);
+    pid_t pid = helper_spawn(
+        HELPER_SERVICE,
+        (struct launch){ NULL, argv, words_finish(&environment), fds, ARRAY_LEN(fds) }, err);
     if (pid < 0)
         return pid;
     /* It forks at once, so that nobody has to wait for the job itself. */
@@ -269,7 +283,8 @@ static int start(const struct context *context, const struct image_job_spec *spe
         return MIN(rc, 0);
 
     auto_close int upload_fd = upload ? store_upload(context, upload, err) : -1;
-    rc = upload && upload_fd < 0 ? upload_fd : spawn(spec, row, upload_fd, lock_fd, err);
+    rc = upload && upload_fd < 0 ? upload_fd
+                                 : spawn(context->paths, spec, row, upload_fd, lock_fd, err);
     struct error ignored;
     if (rc < 0)
         image_row_remove(context->store, row->id, &ignored);
