@@ -181,6 +181,10 @@ static int scan_all(struct dockerfile_scan *scan, struct error *err)
 
     auto_buf struct buf words = { 0 };
     while ((scan->line = dockerfile_next_instruction(&lexer, &words)) && !words.failed) {
+        if (lexer.is_cut_short)
+            return fail(err, ERR_INVALID,
+                        "line %zu: its here-document has no line with only its marker", scan->line);
+
         int rc = scan_instruction(scan, buf_items(&words, struct span),
                                   buf_count(&words, struct span), err);
         if (rc < 0)

@@ -74,6 +74,7 @@ static void skip_here_document(struct dockerfile_lexer *lexer, struct span name,
         if (span_equal(line, name))
             return;
     }
+    lexer->is_cut_short = true;
 }
 
 static bool can_have_here_documents(struct span keyword)

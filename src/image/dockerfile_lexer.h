@@ -7,6 +7,7 @@ struct dockerfile_lexer {
     struct span rest;
     size_t line; /* Where `rest` starts, from 1. */
     char escape;
+    bool is_cut_short; /* The text has ended inside a here-document. */
 };
 
 /* It reads the parser directives, of which one can change the escape character. */

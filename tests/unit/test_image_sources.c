@@ -132,6 +132,8 @@ static void test_the_images_of_a_dockerfile(void **state)
         { "ARG E=\nFROM ${E:-a}${E-b}${E:+c}${E+d}-$TARGETARCH",
           "${E:-a}${E-b}${E:+c}${E+d}-$TARGETARCH=ad-amd64 " },
         { "ARG A=${B%.*}\nFROM a", "a=a " },
+        { "FROM a\nRUN <<E\nE \nFROM b",
+          "line 2: its here-document has no line with only its marker" },
         { "", "it has no FROM" },
         { "# c\nRUN x", "line 2: only ARG can come before the first FROM" },
         { "FROM a b", "line 1: write FROM IMAGE, or FROM IMAGE AS NAME" },
