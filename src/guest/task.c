@@ -47,6 +47,14 @@ static void export_all(struct span variables)
         putenv((char *)variable);
 }
 
+static bool is_from_sudo(struct span variables)
+{
+    for (const char *variable; (variable = strings_next(&variables));)
+        if (span_starts(span_of(variable), SUDO_COMMAND))
+            return true;
+    return false;
+}
+
 /* If the default folder has been deleted, commands still run, so that it can be put back. */
 static int enter_folder(struct span chosen, struct error *err)
 {
@@ -73,7 +81,7 @@ static int prepare(const struct start *start, const int streams[3], struct error
     if (!user)
         return fail_memory(err);
     clearenv();
-    if (span_starts(start->environment, SUDO_COMMAND))
+    if (is_from_sudo(start->environment))
         user_export_as_sudoer(image->user);
     rc = user_become(user, start->task != TASK_PROGRAM && start->task != TASK_SCRIPT, err);
     if (rc < 0)

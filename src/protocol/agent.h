@@ -29,7 +29,7 @@
 #define GUEST_WORKSPACE "/workspace"
 /* Strings, each with its NUL, such as env=NAME=VALUE. docs/internals/formats.md has the rest. */
 #define IMAGE_SETTINGS_FILE "/etc/cordon/image"
-/* A command whose variables start so is told that the image's default user has called sudo. */
+/* A command that has this variable is told that the image's default user has called sudo. */
 #define SUDO_COMMAND "SUDO_COMMAND="
 /* For TASK_WRITE_FILES: an entry with DEFAULT_FILE_MODE leaves an existing file's mode as it is. */
 #define KEEP_MODES "keep-modes"
