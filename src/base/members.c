@@ -17,7 +17,9 @@ int members_refuse_unknown(const struct field *value, const struct member *membe
 {
     auto_buf struct buf keys = { 0 };
     for (const struct member *member = members; member->key; member++)
-        buf_printf(&keys, "%s%s", keys.len ? " " : "", member->key);
+        /* Two underscores mark a key that only a client library sends. */
+        if (!span_starts(span_of(member->key), "__"))
+            buf_printf(&keys, "%s%s", keys.len ? " " : "", member->key);
     return field_refuse(value, err, "is not a known key (here they are: %s)", buf_span(&keys).data);
 }
 

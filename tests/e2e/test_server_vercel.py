@@ -4,6 +4,7 @@ import json
 
 CREATE, FORK = ("POST", "/v2/sandboxes"), ("POST", "/v2/sandboxes/a/fork")
 UPDATE = ("PATCH", "/v2/sandboxes/a")
+ONLY_CREATE = "name image runtime source"
 USUAL = "ports timeout resources persistent networkPolicy env tags snapshotExpiration"
 
 
@@ -15,9 +16,9 @@ def test_each_route_takes_its_own_keys(serve):
             return response.status, json.load(response)["error"]["message"]
 
     for route, body, words in [
-        (CREATE, {"colour": None}, f"here they are: name image source {USUAL} keepLastSnapshots)"),
+        (CREATE, {"colour": None}, f"here they are: {ONLY_CREATE} {USUAL} keepLastSnapshots)"),
         (CREATE, {"currentSnapshotId": "a"}, "currentSnapshotId is not a known key"),
-        (FORK, {"source": {}}, "source is not a known key (here they are: name image ports"),
+        (FORK, {"source": {}}, "source is not a known key (here they are: name image runtime ports"),
         (UPDATE, {"name": "b"}, "name is not a known key (here they are: currentSnapshotId ports"),
         (CREATE, {"region": "iad1"}, "region is not supported"),
         (CREATE, {"timeout": 1}, "timeout must be a whole number"),
