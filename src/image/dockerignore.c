@@ -79,8 +79,11 @@ bool dockerignore_may_except_within(const struct dockerignore *ignore, const cha
 {
     struct span patterns = buf_span(&ignore->patterns);
     for (const char *pattern; (pattern = strings_next(&patterns));) {
-        size_t common = MIN(strcspn(pattern + 1, WILDCARDS), strlen(folder));
-        if (pattern[0] == EXCEPTION && strncmp(pattern + 1, folder, common) == 0)
+        if (pattern[0] != EXCEPTION)
+            continue;
+
+        struct span literal = { pattern + 1, strcspn(pattern + 1, WILDCARDS) };
+        if (memcmp(literal.data, folder, MIN(literal.len, strlen(folder))) == 0)
             return true;
     }
     return false;

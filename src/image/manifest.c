@@ -78,7 +78,7 @@ static int read_layers(struct field rest, struct buf *out, struct error *err)
 {
     uint64_t total_bytes = 0;
     for (struct field item; field_next_item(&rest, &item);) {
-        struct descriptor layer;
+        struct descriptor layer = { 0 };
         int rc = read_descriptor(&item, &layer, err);
         if (rc < 0)
             return rc;
