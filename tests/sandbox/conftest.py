@@ -320,6 +320,20 @@ def own(cordon, cache):
     return cordon
 
 
+@contextlib.contextmanager
+def base_standing_in(cache, *images):
+    """Each is `base` under another name, so that none has to be built."""
+    names = cache / "v1/names"
+    links = [names / name for name in images if not (names / name).is_symlink()]
+    for link in links:
+        link.symlink_to((names / "base").readlink())
+    try:
+        yield
+    finally:
+        for link in links:
+            link.unlink()
+
+
 @pytest.fixture(scope="session")
 def builder(cache, tmp_path_factory):
     """Builds the image that pulls and builds. That needs the mirror, which the lab lacks."""

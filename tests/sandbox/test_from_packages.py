@@ -366,7 +366,8 @@ def test_the_end_of_its_lifetime_is_no_commands_timeout(sdk, sandbox, refusal):
         ({"allow": "example.test"}, "allow must be an array"),
         ({"policy": {"alow": []}}, "alow"),
         ({"env": {"A": 1}}, "env.A must be a string"),
-        ({"image": "../up"}, "name"),
+        ({"image": "../up"}, "cannot open the image"),
+        ({"image": "a/../up"}, "not an image reference"),
     ],
 )
 def test_wrong_settings_are_refused(sdk, refusal, settings, words):

@@ -132,7 +132,7 @@ def test_a_set_up_script_runs_in_a_guest_and_as_people_save_it(cordon):
     done = cordon("image", "build", "custom", "--setup", "setup.sh")
     assert done.returncode == 0 and "building as 0\n" in done.stderr and not place.exists()
     script = f"cat {place}/made; ls /run; git --version >/dev/null"
-    assert cordon.ok("exec", "--image", "custom", "sh", "-c", script) == "café"
+    assert cordon.ok("exec", "--image", "custom", "sh", "-c", script) == "café\nmodprobe.d"
     cordon.ok("image", "rm", "custom")
 
 

@@ -151,7 +151,7 @@ def test_a_new_host_attaches_by_id_and_may_ask_what_the_agent_does_not_know(modu
     finally:
         os.kill(supervisor, signal.SIGHUP)
         os.kill(supervisor, signal.SIGCONT)
-    assert struct.pack(">HI", 0xF0C0, 1) in bodies[0]
+    assert struct.pack(">HI", 0xF0C0, 2) in bodies[0]
     assert bodies[1].startswith(b"\4\6\0\0\0later\n")
     assert bodies[3][0] == 2 and bodies[3].endswith(b"does not know request 200")
     assert bodies[5] == b"\1\0\0\0\0"
@@ -185,7 +185,7 @@ def check_relay_reconnects(cordon):
 @pytest.mark.parametrize(
     ("answer", "message"),
     [
-        ("os.write(control, marker + settings(99))", "speaks version 99, and only 1 to 1 are"),
+        ("os.write(control, marker + settings(99))", "speaks version 99, and only 1 to 2 are"),
         ("os.write(control, marker + b'garbage!' * 512)", "garbage on its channel"),
         ("while True: os.write(control, b'#' * 32768)", "did not accept a new connection"),
     ],

@@ -10,7 +10,7 @@ import termios
 import threading
 
 import pytest
-from conftest import ROOT
+from conftest import ROOT, base_standing_in
 from lab import TOKEN
 
 NODE, OLDEST_NODE = ROOT / ".deps/node22/bin/node", ROOT / ".deps/node/bin/node"
@@ -20,14 +20,8 @@ RUNTIMES = ("node22", "node24", "node26", "python3.13", "python3.14")
 
 @pytest.fixture(scope="module", autouse=True)
 def runtimes(cache):
-    """Each is `base` under another name, so that none has to be built."""
-    names = cache / "v1/names"
-    links = [names / name for name in RUNTIMES if not (names / name).is_symlink()]
-    for link in links:
-        link.symlink_to(os.readlink(names / "base"))
-    yield
-    for link in links:
-        link.unlink()
+    with base_standing_in(cache, *RUNTIMES):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +110,7 @@ def test_the_folder_of_a_repository(server, commit):
     box = server.create(source={"type": "git", "url": "https://open.lab.test/git/my.app.git/"})
     assert box.sh("ls; cat my.app/version").split() == ["my.app", "new"]
     source = {"type": "git", "url": "https://open.lab.test/git"}
-    assert server.create(source=source, runtime="node22").sh("ls") == "version"
+    assert server.create(source=source, runtime="node22").sh("cat version") == "new"
 
 
 def type_into_command(server, version, *words, **env):

@@ -12,7 +12,7 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import MIB, children, is_alive, peak_mib, wait_for
+from conftest import MIB, base_standing_in, children, is_alive, peak_mib, wait_for
 from served import ServedLab, ServedSandbox
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
@@ -57,10 +57,18 @@ def body_for(path):
     return {"duration": 1000} if path.endswith("/extend-timeout") else None
 
 
-def test_another_tenant_gets_404_on_every_route(server):
+def failed_pull(server, cache):
+    with base_standing_in(cache, "cordon-builder"):
+        job = server.ok("POST", "/v1/images", {"reference": "open.lab.test/none:1"})
+        wait_for(lambda: server.get(f"/v1/images/{job['id']}")["status"] == "failed")
+    return job["id"]
+
+
+def test_another_tenant_gets_404_on_every_route(server, cache):
     stopped, box = server.create(), server.create(name="mine")
     run = server.run("await pay()")
     ids = {
+        "imageId": failed_pull(server, cache),
         "keyId": server.ok("POST", "/v1/keys", {"role": "agent"}, role="admin")["id"],
         "runId": run["id"],
         "approvalId": run["approvals"][0]["id"],
