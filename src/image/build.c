@@ -5,8 +5,6 @@
 #include "sandbox/files.h"
 #include "sandbox/vmm/host.h"
 
-#include <assert.h>
-
 enum {
     /* For a standard image's script, in units of the host's patience. */
     SCRIPT_PATIENCE = 20
@@ -27,9 +25,8 @@ static int unpack(const struct machine *machine, int tarball_fd, struct error *e
 static int install_packages(const struct machine *machine, const struct recipe *recipe,
                             struct error *err)
 {
-    assert(recipe->standard);
     struct bootstrap bootstrap;
-    int rc = bootstrap_start(&bootstrap, recipe->standard->debian_suite, recipe->packages,
+    int rc = bootstrap_start(&bootstrap, recipe->debian_suite, recipe->packages,
                              progress_of(recipe), err);
     if (rc < 0)
         return rc;

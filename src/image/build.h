@@ -9,7 +9,7 @@ struct recipe {
     const char *name;
     /* Its files are the first of these that it has: a tarball's, Debian's, or another image's. */
     int tarball_fd;
-    const char *packages; /* Only with `standard`, which names their release. */
+    const char *debian_suite, *packages;
     const char *from_digest;
     /* Then it gets what this standard image adds, if that is not NULL. */
     const struct standard_image *standard;

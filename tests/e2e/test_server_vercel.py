@@ -18,7 +18,11 @@ def test_each_route_takes_its_own_keys(serve):
     for route, body, words in [
         (CREATE, {"colour": None}, f"here they are: {ONLY_CREATE} {USUAL} keepLastSnapshots)"),
         (CREATE, {"currentSnapshotId": "a"}, "currentSnapshotId is not a known key"),
-        (FORK, {"source": {}}, "source is not a known key (here they are: name image runtime ports"),
+        (
+            FORK,
+            {"source": {}},
+            "source is not a known key (here they are: name image runtime ports",
+        ),
         (UPDATE, {"name": "b"}, "name is not a known key (here they are: currentSnapshotId ports"),
         (CREATE, {"region": "iad1"}, "region is not supported"),
         (CREATE, {"timeout": 1}, "timeout must be a whole number"),

@@ -17,6 +17,7 @@ struct recipe image_recipe_standard(const struct context *context,
 {
     struct recipe recipe = recipe_new(context, standard->name);
     recipe.standard = standard;
+    recipe.debian_suite = standard->debian_suite;
     recipe.packages = standard->debian_packages;
     return recipe;
 }
@@ -82,6 +83,7 @@ static int plan_files(const struct context *context, const struct image_spec *sp
     recipe->tarball_fd = spec->tarball_fd;
     if (spec->packages.len) {
         recipe->standard = find_debian_image(spec->from ?: DEFAULT_IMAGE);
+        recipe->debian_suite = recipe->standard->debian_suite;
         buf_add_str(&plan->packages, recipe->standard->debian_packages);
         buf_add_span(&plan->packages, spec->packages);
         recipe->packages = plan->packages.data;
