@@ -136,7 +136,7 @@ static int parse_path(struct span path, struct span tag, const char *prefix,
     auto_free char *given = span_copy(path);
     auto_free char *absolute = given ? realpath(given, NULL) : NULL;
     if (!absolute)
-        return fail(err, ERR_NOT_FOUND, "cannot open the image %.*s: %s", SPAN_ARGS(path),
+        return fail(err, ERR_INVALID, "cannot open the image %.*s: %s", SPAN_ARGS(path),
                     strerror(errno));
 
     struct reference reference = { kind };
