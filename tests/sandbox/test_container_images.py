@@ -298,11 +298,11 @@ def test_what_is_no_image(user, registry):
         (f"{registry.host}/missing", "check its name and its tag"),
         ("./files.tar", "cordon image import"),
         ("./empty", "not an OCI layout"),
-        ("./missing", "No such file"),
         ("./chart", "no container image"),
         ("./many", "more than 256 layers"),
     ]:
         assert message in pull_failure(user, reference)
+    assert "No such file" in user.refusal("image", "pull", "./missing", code=2)
     assert "not an image reference" in user.refusal("image", "pull", "Team/App", code=2)
     assert "with its tag" in user.refusal("exec", "--image", "ubuntu", "true", code=125)
 
