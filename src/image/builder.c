@@ -233,8 +233,9 @@ static void add_build_words(const struct builder_job *job, struct words *words)
     words_add_all(words, BUILDAH "build --layers --format docker --isolation chroot --pull=never "
                                  "--force-rm --identity-label=false --ignorefile /dev/null "
                                  "--file " WORK "/Dockerfile --tag " RESULT);
-    for (struct span rest = job->dockerfile.arguments; rest.len;)
-        words_add(words, "--build-arg=%s", strings_next(&rest));
+    struct span arguments = job->dockerfile.arguments;
+    for (const char *argument; (argument = strings_next(&arguments));)
+        words_add(words, "--build-arg=%s", argument);
     if (job->dockerfile.target)
         words_add(words, "--target=%s", job->dockerfile.target);
     if (job->skips_cache)
