@@ -176,8 +176,9 @@ static int list(struct service *service, struct options *options, struct error *
         if (options->verify && images_verify(service, image, err) < 0)
             rc = complain(err->message, EXIT_FAILED);
     }
-    return table_print(&table, "there are no images: the standard ones are built on first use")
-               ?: rc;
+    int print_status =
+        table_print(&table, "there are no images: the standard ones are built on first use");
+    return print_status ? print_status : rc;
 }
 
 static const struct flag ls_flags[] = {
