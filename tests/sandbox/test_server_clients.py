@@ -110,7 +110,10 @@ def test_the_folder_of_a_repository(server, commit):
     box = server.create(source={"type": "git", "url": "https://open.lab.test/git/my.app.git/"})
     assert box.sh("ls; cat my.app/version").split() == ["my.app", "new"]
     source = {"type": "git", "url": "https://open.lab.test/git"}
-    assert server.create(source=source, runtime="node22").sh("cat version") == "new"
+    box = server.create(source=source, runtime="node22")
+    # Other tests commit to the same repository.
+    committed = sorted(path.name for path in (server.lab.folder / "repository").glob("[!.]*"))
+    assert box.sh("ls; cat version").split() == [*committed, "new"]
 
 
 def type_into_command(server, version, *words, **env):
