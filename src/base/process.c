@@ -104,6 +104,31 @@ pid_t process_spawn(const struct launch *launch, struct error *err)
     return fail_errno(err, code, "cannot start %s", launch->path);
 }
 
+pid_t process_spawn_piped(struct launch launch, int *stdout_fd, int *stderr_fd, struct error *err)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno(err, -errno, "cannot start %s", launch.path);
+    auto_close int our_stdout_fd = ends[0];
+    auto_close int their_stdout_fd = ends[1];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno(err, -errno, "cannot start %s", launch.path);
+    auto_close int our_stderr_fd = ends[0];
+    auto_close int their_stderr_fd = ends[1];
+
+    int fds[] = { -1, their_stdout_fd, their_stderr_fd };
+    launch.fds = fds;
+    launch.fd_count = ARRAY_LEN(fds);
+    pid_t pid = process_spawn(&launch, err);
+    if (pid < 0)
+        return pid;
+
+    *stdout_fd = take_fd(&our_stdout_fd);
+    *stderr_fd = take_fd(&our_stderr_fd);
+    return pid;
+}
+
 int process_wait(pid_t pid)
 {
     int status;

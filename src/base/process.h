@@ -28,6 +28,9 @@ struct launch {
 /* Returns its pid. It starts in the root folder, with its own session and default signals. */
 pid_t process_spawn(const struct launch *launch, struct error *err);
 
+/* The same with no input, and a pipe for each of its two outputs in place of `launch.fds`. */
+pid_t process_spawn_piped(struct launch launch, int *stdout_fd, int *stderr_fd, struct error *err);
+
 /* Returns the exit code, or 128 plus the signal. */
 int process_wait(pid_t pid);
 

@@ -4,7 +4,6 @@
 #include "base/process.h"
 #include "protocol/agent.h"
 
-#include <fcntl.h>
 #include <pwd.h>
 #include <signal.h>
 #include <stdio.h>
@@ -131,34 +130,28 @@ int bootstrap_start(struct bootstrap *bootstrap, const char *suite, const char *
     int rc = bootstrap_check(err);
     if (rc < 0)
         return rc;
-    int tarball[2] = { -1, -1 }, log[2] = { -1, -1 };
+
     rc = locate_program("mmdebstrap", &program);
-    if (rc == 0 && (pipe2(tarball, O_CLOEXEC) < 0 || pipe2(log, O_CLOEXEC) < 0))
-        rc = -errno;
-    auto_close int tarball_fd = tarball[0];
-    auto_close int log_fd = log[0];
-    auto_close int their_tarball_fd = tarball[1];
-    auto_close int their_log_fd = log[1];
     if (rc < 0)
         return fail_errno(err, rc, "cannot start mmdebstrap");
 
-    *bootstrap = (struct bootstrap){ .log_fd = log_fd, .progress = progress };
-    rc = pthread_create(&bootstrap->reader, NULL, read_log, bootstrap);
-    if (rc != 0)
-        return fail_errno(err, -rc, "cannot start a thread");
-    take_fd(&log_fd);
     auto_words struct words words = { 0 };
     add_words(&words, suite ?: USUAL_SUITE, packages);
-    int fds[] = { -1, their_tarball_fd, their_log_fd };
-    bootstrap->pid = process_spawn(
-        &(struct launch){ program, words_finish(&words), environ, fds, ARRAY_LEN(fds), SIGTERM },
-        err);
-    close_fd(&their_log_fd);
+    struct launch launch = { program, words_finish(&words), environ, .death_signal = SIGTERM };
+    *bootstrap = (struct bootstrap){ .progress = progress };
+    bootstrap->pid = process_spawn_piped(launch, &bootstrap->tarball_fd, &bootstrap->log_fd, err);
     if (bootstrap->pid < 0)
-        pthread_join(bootstrap->reader, NULL);
-    else
-        bootstrap->tarball_fd = take_fd(&tarball_fd);
-    return MIN(bootstrap->pid, 0);
+        return bootstrap->pid;
+
+    rc = pthread_create(&bootstrap->reader, NULL, read_log, bootstrap);
+    if (rc == 0)
+        return 0;
+
+    kill(bootstrap->pid, SIGTERM);
+    close_fd(&bootstrap->tarball_fd);
+    close_fd(&bootstrap->log_fd);
+    process_wait(bootstrap->pid);
+    return fail_errno(err, -rc, "cannot start a thread");
 }
 
 int bootstrap_finish(struct bootstrap *bootstrap, struct error *err)

@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "sandbox/files.h"
 
-#include <fcntl.h>
 #include <openssl/sha.h>
 #include <signal.h>
 
@@ -63,26 +62,15 @@ static int fetch(const struct conda_package *package, struct buf *out, struct er
     if (rc < 0)
         return rc;
 
-    int body[2] = { -1, -1 }, log[2] = { -1, -1 };
-    if (pipe2(body, O_CLOEXEC) < 0 || pipe2(log, O_CLOEXEC) < 0)
-        rc = -errno;
-    auto_close int body_fd = body[0];
-    auto_close int log_fd = log[0];
-    auto_close int their_body_fd = body[1];
-    auto_close int their_log_fd = log[1];
-    if (rc < 0)
-        return fail_errno(err, rc, "cannot start curl");
-
     auto_words struct words words = { 0 };
     add_words(&words, package);
-    int fds[] = { -1, their_body_fd, their_log_fd };
-    pid_t pid = process_spawn(
-        &(struct launch){ curl, words_finish(&words), environ, fds, ARRAY_LEN(fds), SIGKILL }, err);
+    auto_close int body_fd = -1;
+    auto_close int log_fd = -1;
+    struct launch launch = { curl, words_finish(&words), environ, .death_signal = SIGKILL };
+    pid_t pid = process_spawn_piped(launch, &body_fd, &log_fd, err);
     if (pid < 0)
         return pid;
 
-    close_fd(&their_body_fd);
-    close_fd(&their_log_fd);
     rc = file_read_fd(body_fd, package->file, package->bytes, out, err);
     close_fd(&body_fd);
     int exit_code = process_wait(pid);
