@@ -1,10 +1,8 @@
 #include "image/builder.h"
 
-#include "base/folder.h"
 #include "base/helpers.h"
 #include "base/text.h"
 #include "blobs/digest.h"
-#include "blobs/locks.h"
 #include "blobs/sparse.h"
 #include "image/export.h"
 #include "image/limits.h"
@@ -13,7 +11,6 @@
 #include "sandbox/files.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 
 /* The one folder of a guest that is no overlay, and so can hold buildah's own overlays. */
 #define STORAGE "/var/lib/docker"
@@ -28,12 +25,6 @@
 #define APT_SETTINGS TRUST_FOLDER "/apt.conf"
 
 #define CACHE_DISK_BYTES (UINT64_C(64) << 30)
-
-enum {
-    /* A cache's name starts with its owner's digest, and goes on with its image's. */
-    OWNER_MARK_LEN = 48,
-    CACHE_UNUSED_SECONDS = 14 * 86400
-};
 
 /* Its RUN --mount=type=cache folders are among its temporary files. */
 static const char environment[] = "TMPDIR=" STORAGE;
@@ -89,7 +80,7 @@ static int ask(const struct builder *builder, const char *line, const char *last
 static int open_disk(struct builder *builder, struct boot *boot, struct error *err)
 {
     int folder_fd = builder->paths->builds_fd;
-    auto_close int fd = openat(folder_fd, builder->cache_name, O_RDONLY | O_CLOEXEC);
+    auto_close int fd = openat(folder_fd, builder->cache.text, O_RDONLY | O_CLOEXEC);
     uint64_t wanted_bytes = disk_bytes_for_room(builder->room_bytes, CACHE_DISK_BYTES);
     /* One that is half full starts afresh, and so does one that a larger quota has outgrown. */
     if (fd >= 0 && sparse_stored_bytes(fd) <= MIN(sparse_size(fd), wanted_bytes) / 2 &&
@@ -105,8 +96,7 @@ int builder_start(const struct paths *paths, const struct builder_spec *spec, st
 {
     out->paths = paths;
     out->room_bytes = spec->room_bytes;
-    digest_of(span_of(spec->owner), out->cache_name);
-    memcpy(out->cache_name + OWNER_MARK_LEN, spec->image, DIGEST_SIZE - 1 - OWNER_MARK_LEN);
+    out->cache = cache_name(spec->owner, spec->image, "the steps");
     struct boot size = spec->size;
     int rc = open_disk(out, &size, err);
     if (rc < 0)
@@ -118,7 +108,7 @@ int builder_start(const struct paths *paths, const struct builder_spec *spec, st
         rc = ask(out, "mkdir -p " WORK, NULL, NULL, err);
     if (rc < 0) {
         machine_end(&out->machine);
-        unlinkat(paths->builds_fd, out->cache_name, 0);
+        unlinkat(paths->builds_fd, out->cache.text, 0);
     }
     return rc;
 }
@@ -136,7 +126,7 @@ static int save_cache(struct builder *builder, struct error *err)
 
     int folder_fd = builder->paths->builds_fd;
     if (fsync(builder->disk.fd) < 0 ||
-        renameat(folder_fd, draft_name(builder->disk.id).text, folder_fd, builder->cache_name) < 0)
+        renameat(folder_fd, draft_name(builder->disk.id).text, folder_fd, builder->cache.text) < 0)
         return fail_errno(err, -errno, "cannot keep the cache");
     return 0;
 }
@@ -330,27 +320,4 @@ int builder_run(const struct builder *builder, const struct builder_job *job, in
 
     job->on_progress("storing the image...");
     return export_files(builder, layer_fd, err);
-}
-
-void builders_remove_caches(const struct paths *paths, const char *owner)
-{
-    char mark[DIGEST_SIZE];
-    digest_of(span_of(owner), mark);
-    auto_listing DIR *listing = folder_list(paths->builds_fd, ".");
-    for (const char *name; (name = folder_next(listing));)
-        if (strncmp(name, mark, OWNER_MARK_LEN) == 0)
-            unlinkat(paths->builds_fd, name, 0);
-}
-
-void builders_sweep(const struct paths *paths)
-{
-    auto_listing DIR *listing = folder_list(paths->builds_fd, ".");
-    for (const char *name; (name = folder_next(listing));) {
-        if (is_digest(name) && !file_is_older(paths->builds_fd, name, CACHE_UNUSED_SECONDS))
-            continue;
-
-        auto_close int fd = openat(paths->builds_fd, name, O_RDONLY | O_CLOEXEC);
-        if (flock(fd, LOCK_EX | LOCK_NB) == 0)
-            folder_remove(paths->builds_fd, name);
-    }
 }

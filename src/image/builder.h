@@ -8,12 +8,13 @@
 
 #include "blobs/images.h"
 #include "image/build_context.h"
+#include "image/caches.h"
 #include "image/dockerfile.h"
 #include "sandbox/exec.h"
 
 struct builder {
     const struct paths *paths;
-    char cache_name[DIGEST_SIZE];
+    struct cache_name cache;
     uint64_t room_bytes;
     struct locked_file disk;
     struct machine machine;
@@ -23,7 +24,7 @@ struct builder {
 
 struct builder_spec {
     const char *image; /* The digest of one that has buildah. */
-    const char *owner; /* Of the cache: a folder's absolute path, or a tenant. */
+    const char *owner; /* Of the cache. */
     struct boot size;
     uint64_t room_bytes; /* As in struct conversion. */
 };
@@ -64,8 +65,3 @@ struct builder_job {
 /* Runs the steps. Writes the files that result to `layer_fd`, and adds their settings. */
 int builder_run(const struct builder *builder, const struct builder_job *job, int layer_fd,
                 struct buf *settings, struct error *err);
-
-void builders_remove_caches(const struct paths *paths, const char *owner);
-
-/* Removes the caches that have long been unused, and what crashes have left. */
-void builders_sweep(const struct paths *paths);

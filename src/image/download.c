@@ -307,6 +307,12 @@ int download_run(const struct paths *paths, const struct remote *remote, progres
     return config_parse(buf_span(&config), &download->settings, err);
 }
 
+bool download_failure_is_final(int code)
+{
+    return code == ERR_INVALID || code == ERR_UNSUPPORTED || code == ERR_TOO_LARGE ||
+           code == ERR_OVER_QUOTA;
+}
+
 void download_discard(const struct paths *paths, struct download *download)
 {
     close_fd(&download->folder_fd);

@@ -57,6 +57,9 @@ int download_run(const struct paths *paths, const struct remote *remote, progres
 /* Returns a descriptor. */
 int download_open_blob(const struct download *download, const char *digest, struct error *err);
 
+/* Whether another attempt would end in the same way, so that its layers are not worth keeping. */
+bool download_failure_is_final(int code);
+
 /* Removes its blobs. */
 void download_discard(const struct paths *paths, struct download *download);
 

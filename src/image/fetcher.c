@@ -6,38 +6,84 @@
 #include "sandbox/copy.h"
 #include "sandbox/files.h"
 
-/* `line` has space-separated words. A negative `input_fd` is none. */
-static int run(const struct fetcher *fetcher, const char *line, int input_fd, struct error *err)
+#include <fcntl.h>
+#include <sys/file.h>
+
+/* skopeo gives a blob its name once that is whole and synced. The tag may have moved meanwhile. */
+static const char resume_script[] =
+    "cd " FETCHER_FOLDER "\n"
+    "[ \"$(cat ../digest)\" = \"$0\" ] || rm -rf blobs\n"
+    "find . -mindepth 1 -maxdepth 1 ! -name blobs -exec rm -rf {} +\n"
+    "echo \"$0\" >../digest\n"
+    "sync\n";
+
+/* A negative `input_fd` is none. */
+static int run_words(const struct fetcher *fetcher, const struct words *words, int input_fd,
+                     struct error *err)
 {
-    auto_words struct words words = { 0 };
-    words_add_all(&words, line);
-    if (words.text.failed)
+    if (words->text.failed)
         return fail_memory(err);
 
     struct start start = { TASK_PROGRAM, .user = span_of("root"),
-                           .arguments = buf_span(&words.text) };
+                           .arguments = buf_span(&words->text) };
     struct transfer transfer = { .input = { .has_fd = input_fd >= 0, .fd = input_fd },
                                  .timeout_ms = IMAGE_TRANSFER_TIMEOUT_MS };
     return transfer_run(&fetcher->machine, &start, &transfer, err);
 }
 
-int fetcher_start(const struct paths *paths, const struct fetcher_spec *spec, struct fetcher *out,
-                  struct error *err)
+/* `line` has space-separated words. */
+static int run(const struct fetcher *fetcher, const char *line, int input_fd, struct error *err)
 {
+    auto_words struct words words = { 0 };
+    words_add_all(&words, line);
+    return run_words(fetcher, &words, input_fd, err);
+}
+
+/* Returns it, locked, unless another job is using it or a larger quota has outgrown it. */
+static int claim_cache(const struct fetcher *fetcher)
+{
+    auto_close int fd = openat(fetcher->paths->builds_fd, fetcher->cache.text, O_RDWR | O_CLOEXEC);
+    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0)
+        return -1;
+    if (sparse_size(fd) >= fetcher->max_bytes + SPARE_DISK_BYTES / 2)
+        return take_fd(&fd);
+
+    unlinkat(fetcher->paths->builds_fd, fetcher->cache.text, 0);
+    return -1;
+}
+
+static int open_disk(struct fetcher *fetcher, const struct fetcher_spec *spec, struct boot *boot,
+                     struct error *err)
+{
+    fetcher->disk.fd = claim_cache(fetcher);
+    fetcher->keeps_layers = fetcher->disk.fd >= 0;
+    if (fetcher->keeps_layers)
+        return id_new(fetcher->disk.id, err);
+
     uint64_t needed_bytes = spec->max_bytes;
     if (spec->archive_bytes)
         needed_bytes += spec->archive_bytes + spec->max_bytes;
+    boot->format_bytes = disk_bytes_for_room(needed_bytes, UINT64_MAX);
+    return draft_create(fetcher->paths->builds_fd, &fetcher->disk, err);
+}
+
+int fetcher_start(const struct paths *paths, const struct fetcher_spec *spec, struct fetcher *out,
+                  struct error *err)
+{
     out->paths = paths;
     out->max_bytes = spec->max_bytes;
-    int rc = draft_create(paths->disks_fd, &out->disk, err);
+    out->cache = spec->cache;
+    struct boot boot = { DEFAULT_VCPUS, DEFAULT_MEMORY_BYTES };
+    int rc = open_disk(out, spec, &boot, err);
     if (rc < 0)
         return rc;
 
-    struct boot boot = { DEFAULT_VCPUS, DEFAULT_MEMORY_BYTES,
-                         disk_bytes_for_room(needed_bytes, UINT64_MAX) };
     rc = machine_boot(paths, &out->disk, spec->image, boot, &out->machine, err);
-    if (rc < 0)
+    if (rc < 0) {
+        /* A cache that is broken must not fail the next pull too. */
+        fetcher_drop_layers(out);
         return rc;
+    }
 
     rc = machine_set_policy(&out->machine, spec->policy, err);
     if (rc < 0)
@@ -47,14 +93,46 @@ int fetcher_start(const struct paths *paths, const struct fetcher_spec *spec, st
     rc = files_write(&out->machine, FETCHER_LOGINS, NULL, &transfer, err);
     if (rc < 0)
         return rc;
-    return run(out, "mkdir " FETCHER_FOLDER, -1, err);
+    return run(out, "mkdir -p " FETCHER_FOLDER, -1, err);
 }
 
 void fetcher_end(struct fetcher *fetcher)
 {
+    /* So that the names of the last layers reach the disk. */
+    struct error ignored;
+    if (fetcher->keeps_layers && fetcher->machine.pid)
+        run(fetcher, "sync", -1, &ignored);
     machine_end(&fetcher->machine);
     if (fetcher->paths)
-        draft_discard(fetcher->paths->disks_fd, &fetcher->disk);
+        draft_discard(fetcher->paths->builds_fd, &fetcher->disk);
+}
+
+int fetcher_keep_layers(struct fetcher *fetcher, const char *digest, struct error *err)
+{
+    auto_words struct words words = { 0 };
+    words_add_all(&words, "sh -ec");
+    words_add(&words, "%s", resume_script);
+    words_add(&words, "%s", digest);
+    int rc = run_words(fetcher, &words, -1, err);
+    if (rc < 0) {
+        fetcher_drop_layers(fetcher);
+        return rc;
+    }
+
+    /* Where the link fails, as when another job has made its own, this pull cannot be resumed. */
+    int folder_fd = fetcher->paths->builds_fd;
+    struct draft_name draft = draft_name(fetcher->disk.id);
+    if (!fetcher->keeps_layers)
+        fetcher->keeps_layers =
+            linkat(folder_fd, draft.text, folder_fd, fetcher->cache.text, 0) == 0;
+    return 0;
+}
+
+void fetcher_drop_layers(struct fetcher *fetcher)
+{
+    if (fetcher->keeps_layers)
+        unlinkat(fetcher->paths->builds_fd, fetcher->cache.text, 0);
+    fetcher->keeps_layers = false;
 }
 
 uint64_t fetcher_stored_bytes(const struct fetcher *fetcher)
@@ -77,7 +155,7 @@ int fetcher_take_files(const struct fetcher *fetcher, int folder_fd, struct erro
     struct copy copy = { FETCHER_FOLDER "/.", destination.text, .is_outward = true,
                          .max_bytes = fetcher->max_bytes, .on_warning = ignore_warning };
     int rc = copy_run(&fetcher->machine, &copy, err);
-    if (rc < 0)
+    if (rc < 0 || fetcher->keeps_layers)
         return rc;
     return run(fetcher, "find " FETCHER_FOLDER " -mindepth 1 -delete", -1, err);
 }

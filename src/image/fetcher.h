@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "image/caches.h"
 #include "sandbox/machine.h"
 
 #define FETCHER_ARCHIVE "/workspace/archive"
@@ -16,6 +17,8 @@ struct fetcher {
     const struct paths *paths;
     struct locked_file disk;
     uint64_t max_bytes; /* Of all that it hands the host at once. */
+    struct cache_name cache;
+    bool keeps_layers; /* Its disk has that name too, and so outlasts it. */
 };
 
 #define NO_FETCHER ((struct fetcher){ NO_MACHINE, NULL, NO_LOCKED_FILE })
@@ -25,7 +28,8 @@ struct fetcher_spec {
     const struct buf *policy; /* From network_prepare(). */
     struct span logins;       /* In the form of Docker's config.json, or empty. */
     uint64_t max_bytes;
-    uint64_t archive_bytes; /* Of one that it is to be given, and may have to unpack. */
+    uint64_t archive_bytes;  /* Of one that it is to be given, and may have to unpack. */
+    struct cache_name cache; /* For a pull. If a disk has that name, it starts on that. */
 };
 
 int fetcher_start(const struct paths *paths, const struct fetcher_spec *spec, struct fetcher *out,
@@ -33,13 +37,23 @@ int fetcher_start(const struct paths *paths, const struct fetcher_spec *spec, st
 
 void fetcher_end(struct fetcher *fetcher);
 
+/*
+ * Before it fetches the image with this digest. FETCHER_FOLDER then has the whole layers that an
+ * earlier attempt got, and its disk stays as the cache until fetcher_drop_layers().
+ */
+int fetcher_keep_layers(struct fetcher *fetcher, const char *digest, struct error *err);
+
+/* For a pull that needs no other attempt. The fetcher may have ended. */
+void fetcher_drop_layers(struct fetcher *fetcher);
+
 /* What its disk holds, which lags a little behind what it has written. */
 uint64_t fetcher_stored_bytes(const struct fetcher *fetcher);
 
 /* The file becomes FETCHER_ARCHIVE. */
 int fetcher_put_archive(const struct fetcher *fetcher, int fd, struct error *err);
 
-/* Moves what is in FETCHER_FOLDER to the host's folder. Any of it may be a link. */
+/* Moves what is in FETCHER_FOLDER to the host's folder, or copies layers that it keeps. Any of it
+ * may be a link. */
 int fetcher_take_files(const struct fetcher *fetcher, int folder_fd, struct error *err);
 
 /* Gives the host's folder the files of a tarball, plain or with gzip. */

@@ -5,13 +5,13 @@
 #include "blobs/images.h"
 #include "blobs/locks.h"
 #include "sandbox/connection.h"
+#include "sandbox/tally.h"
 #include "sandbox/vmm/host.h"
 #include "sandbox/vmm/vmm.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
@@ -224,7 +224,11 @@ int machine_boot(const struct paths *paths, const struct locked_file *disk, cons
     int rc = machine_launch(paths, disk, image_fd, &boot, out, err);
     if (rc < 0)
         return rc;
-    return machine_await(out, err);
+
+    rc = machine_await(out, err);
+    if (rc < 0)
+        return rc;
+    return tally_add_machine(out->id, err);
 }
 
 /* The supervisor ends its machine when the lease closes, and then says what that has used. */
@@ -244,23 +248,13 @@ static struct usage close_lease(const struct machine *machine)
     return usage;
 }
 
-static struct {
-    atomic_uint_fast64_t cpu_ms, ingress_bytes, egress_bytes;
-} ended;
-
-struct usage machine_sum_ended_usage(void)
-{
-    return (struct usage){ .cpu_ms = ended.cpu_ms,
-                           .ingress_bytes = ended.ingress_bytes,
-                           .egress_bytes = ended.egress_bytes };
-}
-
 struct usage machine_end_with_usage(struct machine *machine)
 {
-    struct usage usage = machine->pid ? close_lease(machine) : (struct usage){ 0 };
-    ended.cpu_ms += usage.cpu_ms;
-    ended.ingress_bytes += usage.ingress_bytes;
-    ended.egress_bytes += usage.egress_bytes;
+    struct usage usage = { 0 };
+    if (machine->pid) {
+        usage = close_lease(machine);
+        tally_end_machine(machine->id, usage);
+    }
     machine_detach(machine);
     close_fd(&machine->folder_fd);
     return usage;

@@ -58,9 +58,6 @@ int machine_boot(const struct paths *paths, const struct locked_file *disk, cons
 void machine_end(struct machine *machine);
 struct usage machine_end_with_usage(struct machine *machine);
 
-/* The CPU time and the traffic of all that this process has ended. */
-struct usage machine_sum_ended_usage(void);
-
 #define auto_machine auto_with(machine_end)
 
 /* Gives up the lease of one that keeps running. Returns its supervisor, for the caller to reap. */

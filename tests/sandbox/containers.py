@@ -1,6 +1,7 @@
 """Container images that umoci and crane make, and Debian's registry on loopback to serve them."""
 
 import base64
+import contextlib
 import hashlib
 import http.client
 import http.server
@@ -134,7 +135,7 @@ class Registry(RegistryProcess):
         tls = {"certificate": str(lab.folder / "server.pem"), "key": str(lab.folder / "server.key")}
         settings = self.settings | {"http": {"addr": f":{port}", "tls": tls}}
         twin = RegistryProcess(settings, self.folder / "lab.yml", lab.entrance())
-        twin.host = f"registry.lab.test:{port}"
+        twin.host, twin.filler = f"registry.lab.test:{port}", self
         return twin
 
     def write_credentials(self, folder, login=LOGIN):
@@ -156,6 +157,19 @@ class Registry(RegistryProcess):
 
     def digest(self, reference):
         return self.crane("digest", reference).removeprefix("sha256:")
+
+    @contextlib.contextmanager
+    def without(self, *digests):
+        """Meanwhile, it answers 404 for those blobs."""
+        blobs = self.folder / "storage/docker/registry/v2/blobs/sha256"
+        files = [blobs / digest[7:9] / digest[7:] / "data" for digest in digests]
+        for file in files:
+            file.rename(file.with_name("hidden"))
+        try:
+            yield
+        finally:
+            for file in files:
+                file.with_name("hidden").rename(file)
 
     def layers(self, reference):
         return [

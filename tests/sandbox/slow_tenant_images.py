@@ -20,16 +20,21 @@ CEILING = {"*.lab.test:*": []}
 
 
 @pytest.fixture(scope="module")
-def registries(lab, tmp_path_factory):
+def served_registries(lab, tmp_path_factory):
     """One without a login and one with. Each is filled on loopback, and served again in the lab."""
     started = []
     for port, needs_login in ((5443, False), (5444, True)):
         filler = Registry(tmp_path_factory.mktemp("registry"), needs_login)
         filler.push("app:1", [busybox(("version", b"1"))], "--config.workingdir=/srv")
         started += [filler, filler.serve_in(lab, port)]
-    yield [registry.host for registry in started[1::2]]
+    yield started[1::2]
     for registry in started:
         registry.close()
+
+
+@pytest.fixture
+def registries(served_registries):
+    return [registry.host for registry in served_registries]
 
 
 @pytest.fixture
@@ -166,6 +171,81 @@ def test_a_job_ends_when_it_may_not_go_on(server, registries):
     os.kill(jobs()[job["id"]], signal.SIGKILL)
     assert "cut off" in finish(server, job)["error"]
     wait_for(lambda: not server.cordon.supervisors())
+
+
+def builds_folder(server):
+    return Path(server.cordon.env["CORDON_CACHE"]) / "v1/builds"
+
+
+def caches(server):
+    return {file for file in builds_folder(server).iterdir() if len(file.name) == 64}
+
+
+def push_two_layers(registry, name, version):
+    """Returns its reference in the lab, and its layers."""
+    layers = [busybox(("name", name.encode())), tarball(("version", version))]
+    direct = registry.filler.push(name, layers)
+    return f"{registry.host}/{name}", registry.filler.layers(direct)
+
+
+def test_a_failed_pull_keeps_its_layers_for_its_tenant(server, served_registries):
+    registry = served_registries[0]
+    reference, (first, second) = push_two_layers(registry, "failed:1", b"3")
+    server.limit(CEILING, tenant="other")
+    before = caches(server)
+    with registry.filler.without(second):
+        assert pull(server, reference)["status"] == "failed"
+    with registry.filler.without(first):
+        assert pull(server, reference)["status"] == "ready"
+        assert caches(server) == before
+        assert pull(server, reference, tenant="other")["status"] == "failed"
+    assert sh(server.create(image=reference), "cat /version") == "3"
+
+
+def test_a_killed_pull_keeps_its_layers(server, served_registries):
+    registry = served_registries[0]
+    reference, layers = push_two_layers(registry, "killed:1", b"4")
+    job = server.ok("POST", "/v1/images", {"reference": reference})
+    wait_for((builds_folder(server) / job["id"] / "files/index.json").exists, seconds=600)
+    os.kill(jobs()[job["id"]], signal.SIGKILL)
+    assert "cut off" in finish(server, job)["error"]
+    wait_for(lambda: not server.cordon.supervisors())
+    with registry.filler.without(*layers):
+        assert pull(server, reference)["status"] == "ready"
+    assert sh(server.create(image=reference), "cat /version") == "4"
+
+
+def test_a_cache_has_only_the_room_that_the_quota_leaves(server, served_registries):
+    registry = served_registries[0]
+    reference, (_, second) = push_two_layers(registry, "trimmed:1", b"5")
+    before = caches(server)
+    with registry.filler.without(second):
+        assert pull(server, reference)["status"] == "failed"
+    (cache,) = caches(server) - before
+    assert server.get("/v1/tenant")["usage"]["snapshotBytes"] == 0
+
+    server.cli("sandbox", "ls")
+    assert cache.exists()
+    server.cli("tenant", "set", "acme", "--snapshot-bytes", cache.stat().st_blocks * 512 - 1)
+    server.cli("sandbox", "ls")
+    assert not cache.exists()
+
+
+@pytest.mark.parametrize("ending", ["cancel", "kill"])
+def test_a_job_that_is_ended_early_is_billed(server, registries, lab, ending):
+    step = "wget -q http://api.lab.test/started; while :; do :; done"
+    context = tarball(("Dockerfile", f"FROM {registries[0]}/app:1\nRUN {step}\n".encode()))
+    job = upload(server, "build", context, name="spins", networkPolicy={"allow": ["api.lab.test"]})
+    wait_for(lambda: lab.seen("request"), seconds=600)
+    at_start = server.usage()["activeCpuMs"]
+    if ending == "cancel":
+        server.ok("DELETE", f"/v1/images/{job['id']}")
+    else:
+        wait_for(lambda: server.usage()["activeCpuMs"] > at_start + 5000, seconds=120)
+        os.kill(jobs()[job["id"]], signal.SIGKILL)
+    usage = server.usage()
+    assert usage["activeCpuMs"] > at_start
+    assert usage["ingressBytes"] > len(gzip.compress(busybox())) / 2
 
 
 def test_an_import_counts_against_the_quota_and_is_backed_up(server, tmp_path):

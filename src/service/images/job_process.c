@@ -1,13 +1,13 @@
 /*
- * The process of one job. One thread does the work. Another stores its log, and ends the process
- * if the job is to go no further.
+ * The process of one job. One thread does the work. Another stores its log and its usage, and ends
+ * the process if the job is to go no further.
  */
 #include "base/file.h"
 #include "base/helpers.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "sandbox/machine.h"
+#include "sandbox/tally.h"
 #include "service/context.h"
 #include "service/images/jobs.h"
 #include "service/tenants/quotas.h"
@@ -19,10 +19,16 @@ enum {
     MAX_SPEC_BYTES = 1024 * 1024,
     MAX_LOG_BYTES = 128 * 1024,
     WATCH_EVERY_US = 250000,
-    STORE_LOG_EVERY_US = 1000000
+    STORE_LOG_EVERY_US = 1000000,
+    METER_EVERY_MS = 10000
 };
 
 #define MAX_JOB_MS (UINT64_C(3) * 60 * 60 * 1000)
+
+struct job_reading {
+    uint64_t time_ms;
+    struct usage usage;
+};
 
 static struct {
     struct service *service;
@@ -34,9 +40,10 @@ static struct {
     struct buf log;
     uint64_t log_bytes;
 
-    /* Whoever stores a log or an end has this, and whoever ends the process keeps it. */
+    /* Whoever stores anything has this, and whoever ends the process keeps it. */
     pthread_mutex_t store_lock;
     uint64_t stored_log_bytes;
+    struct job_reading metered; /* The last that is in the tenant's usage. */
 } job = { .log_lock = PTHREAD_MUTEX_INITIALIZER, .store_lock = PTHREAD_MUTEX_INITIALIZER };
 
 static void add_to_log(struct span bytes)
@@ -72,13 +79,26 @@ static void store_log(const struct context *context)
 
 static int add_usage(struct cordon_store *store, void *data, struct error *err)
 {
-    struct period period = { job.row.created_ms, MAX(wall_ms(), job.row.created_ms) };
-    struct usage usage = machine_sum_ended_usage();
-    struct usage_amounts amounts = { .cpu_us = usage.cpu_ms * 1000,
-                                     .memory_mib_ms = usage_mib_ms(job.row.memory_bytes, period),
-                                     .ingress_bytes = usage.ingress_bytes,
-                                     .egress_bytes = usage.egress_bytes };
+    const struct job_reading *now = data, *last = &job.metered;
+    struct period period = { last->time_ms, now->time_ms };
+    struct usage_amounts amounts = {
+        .cpu_us = (now->usage.cpu_ms - last->usage.cpu_ms) * 1000,
+        .memory_mib_ms = usage_mib_ms(job.row.memory_bytes, period),
+        .ingress_bytes = now->usage.ingress_bytes - last->usage.ingress_bytes,
+        .egress_bytes = now->usage.egress_bytes - last->usage.egress_bytes,
+    };
     return usage_rows_add(store, job.row.tenant, period, &amounts, err);
+}
+
+/* With the store's lock. What fails to be stored is part of the next reading. */
+static void meter(const struct context *context)
+{
+    struct job_reading now = { MAX(wall_ms(), job.metered.time_ms), tally_read(context->paths) };
+    struct error err;
+    if (context_write(context, add_usage, &now, &err) < 0)
+        log_message("error", "metering", job.row.tenant, err.message);
+    else
+        job.metered = now;
 }
 
 /* With the store's lock. `code` and `why` are for a job that has failed. */
@@ -87,8 +107,8 @@ static _Noreturn void end(const struct context *context, int code, const struct 
     struct error err;
     if (code < 0 && !error_is_public(code))
         log_message("error", "image", job.row.id, why->message);
-    if (context_write(context, add_usage, NULL, &err) < 0)
-        log_message("error", "metering", job.row.tenant, err.message);
+    meter(context);
+    tenant_images_trim_caches(context, &job.caller.tenant);
 
     const char *reason =
         error_is_public(code) ? why->message : "the server has failed: see its log";
@@ -135,6 +155,8 @@ static void *watch(void *data)
         }
         if (rc < 0)
             end(&context, rc, &err);
+        if (wall_ms() >= job.metered.time_ms + METER_EVERY_MS)
+            meter(&context);
         pthread_mutex_unlock(&job.store_lock);
     }
 }
@@ -222,6 +244,8 @@ int image_job_main(const char *tenant, const char *id)
         _exit(1);
     }
 
+    tally_start();
+    job.metered.time_ms = job.row.created_ms;
     struct image_row row = job.row;
     int rc = work(&context, &row, &err);
     pthread_mutex_lock(&job.store_lock);

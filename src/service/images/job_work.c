@@ -55,6 +55,8 @@ static int start_fetcher(struct work_state *state, struct error *err)
                                  MIN(state->room_bytes, MAX_DOWNLOAD_BYTES) };
     if (state->spec->kind == JOB_IMPORT)
         spec.archive_bytes = sparse_size(JOB_FD_UPLOAD);
+    if (state->spec->kind == JOB_PULL)
+        spec.cache = cache_name(state->row->tenant, image.digest, state->row->name);
     return fetcher_start(context->paths, &spec, &state->fetcher, err);
 }
 
@@ -75,9 +77,14 @@ static int fetch_and_convert(struct work_state *state, const struct remote *remo
                              struct error *err)
 {
     const struct context *context = state->context;
+    bool can_resume = state->spec->kind == JOB_PULL;
+    int rc = can_resume ? fetcher_keep_layers(&state->fetcher, remote->digest, err) : 0;
+    if (rc < 0)
+        return rc;
+
     auto_download struct download download = NO_DOWNLOAD;
     download.folder_fd = dup(state->folder_fd);
-    int rc = download_run(context->paths, remote, image_progress(context), &download, err);
+    rc = download_run(context->paths, remote, image_progress(context), &download, err);
     if (rc < 0)
         return rc;
 
@@ -104,7 +111,11 @@ static int pull(struct work_state *state, struct error *err)
 
     COPY_TEXT(state->row->source, remote.digest);
     rc = reuse_image(state, err);
-    return rc == ERR_NOT_FOUND ? fetch_and_convert(state, &remote, err) : rc;
+    if (rc == ERR_NOT_FOUND)
+        rc = fetch_and_convert(state, &remote, err);
+    if (rc >= 0 || download_failure_is_final(rc))
+        fetcher_drop_layers(&state->fetcher);
+    return rc;
 }
 
 static int keep_output(void *data, const struct exec_event *event, struct error *err)

@@ -90,8 +90,12 @@ int tenant_image_find(const struct context *context, const char *name, struct im
 /* Fails the jobs whose processes have gone, and removes what has long been unused. */
 void tenant_images_sweep(const struct context *context);
 
-/* For a tenant that is removed: the cache of its builds. */
-void tenant_images_remove_cache(const struct context *context, const char *tenant);
+/* Its caches have only the room that the rest leaves in its quota, so they never cause a refusal.
+ */
+void tenant_images_trim_caches(const struct context *context, const struct tenant *tenant);
+
+/* For a tenant that is removed. */
+void tenant_images_remove_caches(const struct context *context, const char *tenant);
 
 /* job_work.c: fills in the row's source and image. Returns what keeps that from being swept. */
 int image_job_work(const struct context *context, const struct image_job_spec *spec,

@@ -1,9 +1,10 @@
 /* Finding, listing and removing a tenant's own images. */
 #include "base/time.h"
-#include "image/builder.h"
+#include "image/caches.h"
 #include "image/reference.h"
 #include "service/context.h"
 #include "service/images/jobs.h"
+#include "service/tenants/quotas.h"
 
 enum {
     /* So that most starts write nothing. */
@@ -133,6 +134,17 @@ int tenant_images_remove(struct service *service, const struct caller *caller, c
     return remove_row(&context, id, out, err);
 }
 
+void tenant_images_trim_caches(const struct context *context, const struct tenant *tenant)
+{
+    uint64_t cached_bytes = caches_count_bytes(context->paths, tenant->name);
+    struct load load;
+    struct error ignored;
+    if (!cached_bytes || quota_read_load(context->store, tenant->name, true, &load, &ignored) < 0)
+        return;
+    if (load.snapshot_bytes + cached_bytes > tenant->max_snapshot_bytes)
+        caches_remove(context->paths, tenant->name);
+}
+
 void tenant_images_sweep(const struct context *context)
 {
     auto_buf struct buf rows = { 0 };
@@ -141,9 +153,14 @@ void tenant_images_sweep(const struct context *context)
     buf_each(&rows, struct image_row, row)
         image_job_reconcile(context, row, &ignored);
     image_rows_prune(context->store, &ignored);
+
+    auto_buf struct buf tenants = { 0 };
+    tenant_rows_list(context->store, &tenants, &ignored);
+    buf_each(&tenants, const struct tenant, tenant)
+        tenant_images_trim_caches(context, tenant);
 }
 
-void tenant_images_remove_cache(const struct context *context, const char *tenant)
+void tenant_images_remove_caches(const struct context *context, const char *tenant)
 {
-    builders_remove_caches(context->paths, tenant);
+    caches_remove(context->paths, tenant);
 }

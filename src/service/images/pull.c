@@ -5,12 +5,6 @@
 #include "service/context.h"
 #include "service/images/build.h"
 
-/* Another attempt would end in the same way, so its layers are not worth keeping. */
-static bool is_final(int code)
-{
-    return code == ERR_INVALID || code == ERR_UNSUPPORTED || code == ERR_TOO_LARGE;
-}
-
 /* Returns what image_store() does. */
 static int fetch_and_convert(const struct context *context, const struct remote *remote,
                              struct download *download, char image[DIGEST_SIZE], struct error *err)
@@ -26,7 +20,7 @@ static int fetch_and_convert(const struct context *context, const struct remote 
         struct conversion conversion = conversion_of_download(download, on_progress);
         rc = image_convert(context->paths, &conversion, image, err);
     }
-    if (rc >= 0 || is_final(rc))
+    if (rc >= 0 || download_failure_is_final(rc))
         download_discard(context->paths, download);
     return rc;
 }

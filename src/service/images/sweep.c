@@ -1,7 +1,7 @@
 /* Collecting unused images. A sandbox or a snapshot has a pin of its own, and so needs none. */
 #include "base/folder.h"
 #include "blobs/origins.h"
-#include "image/builder.h"
+#include "image/caches.h"
 #include "image/download.h"
 #include "service/context.h"
 #include "service/images/jobs.h"
@@ -50,6 +50,6 @@ void images_sweep(const struct context *context)
     tenant_images_sweep(context);
     origins_sweep(context->paths);
     downloads_sweep(context->paths);
-    builders_sweep(context->paths);
+    caches_sweep(context->paths);
     sweep_unnamed(context->paths);
 }
