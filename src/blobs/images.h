@@ -14,6 +14,7 @@ struct image {
     uint64_t stored_bytes, created_ms;
     char source[DIGEST_SIZE]; /* If its name is a reference, the digest that that stood for. */
     bool is_shared;           /* Whether tenants may use it by this name. */
+    bool is_tenants; /* It is the caller's own, and so counts against that tenant's quota. */
 };
 
 /* The image with this digest, under any name. ERR_NOT_FOUND if the cache lacks it. */

@@ -11,8 +11,6 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#define PROFILE_FOLDER "/etc/profile.d"
-
 static int write_file(const char *path, const struct buf *text, struct error *err)
 {
     folder_create_parents(path, 0755);
@@ -59,7 +57,7 @@ static int keep_path_in_login_shells(const struct image_settings *settings, stru
             buf_add_char(&script, *c);
     }
     buf_add_str(&script, "'\n");
-    return write_file(PROFILE_FOLDER "/00-cordon-image.sh", &script, err);
+    return write_file(IMAGE_PROFILE_FILE, &script, err);
 }
 
 /* A user who does not exist is reported by each command, since `--user` can choose another. */
@@ -114,7 +112,7 @@ static int add_files(struct span text, const struct image_settings *settings, st
         return rc;
 
     settings_name_resolver(true);
-    return user_create_default(err);
+    return user_prepare_image(err);
 }
 
 int image_finish(struct error *err)

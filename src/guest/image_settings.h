@@ -23,3 +23,7 @@ struct image_settings image_settings_parse(struct span text);
 
 /* A tmpfs covers /run, so what an image has there is kept here. */
 #define IMAGE_RUN_FOLDER "/etc/cordon/run"
+
+/* It gives login shells the image's PATH. */
+#define PROFILE_FOLDER "/etc/profile.d"
+#define IMAGE_PROFILE_FILE PROFILE_FOLDER "/00-cordon-image.sh"

@@ -1,7 +1,9 @@
 /* Writes a root file system as a tarball that can be a layer. */
+#include "guest/image_settings.h"
 #include "guest/task.h"
 #include "guest/unpack.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -31,6 +33,19 @@ static int pack_entry(struct archive *disk, struct archive_entry *entry, struct 
     return count < 0 ? cannot_pack(disk, entry, err) : 0;
 }
 
+/* Undoes what image_finish() has done for sandboxes alone. False for an entry to leave out. */
+static bool restore_path(struct archive_entry *entry)
+{
+    struct span path = span_of(archive_entry_pathname(entry));
+    if (span_starts(path, "." IMAGE_RUN_FOLDER "/")) {
+        char restored[PATH_MAX];
+        snprintf(restored, sizeof(restored), "./run%s", path.data + strlen("." IMAGE_RUN_FOLDER));
+        archive_entry_copy_pathname(entry, restored);
+        return true;
+    }
+    return !span_is(path, "." IMAGE_RUN_FOLDER) && !span_is(path, "." IMAGE_PROFILE_FILE);
+}
+
 static int pack_entries(struct archive *disk, struct archive *tar,
                         struct archive_entry_linkresolver *links, struct error *err)
 {
@@ -39,7 +54,7 @@ static int pack_entries(struct archive *disk, struct archive *tar,
     while ((status = archive_read_next_header(disk, &entry)) == ARCHIVE_OK ||
            status == ARCHIVE_WARN) {
         archive_read_disk_descend(disk);
-        if (archive_entry_filetype(entry) == AE_IFSOCK)
+        if (archive_entry_filetype(entry) == AE_IFSOCK || !restore_path(entry))
             continue;
 
         archive_entry_linkify(links, &entry, &unused);

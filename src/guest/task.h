@@ -46,3 +46,6 @@ int user_give(const char *path, const char *user, struct error *err);
 
 /* Adds to an image what it lacks of the default user: account, folders and sudo. */
 int user_create_default(struct error *err);
+
+/* The same without the account, for a container image: a Dockerfile may go on to add its own. */
+int user_prepare_image(struct error *err);

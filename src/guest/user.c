@@ -200,14 +200,18 @@ static int create_account(struct error *err)
     return rc < 0 ? rc : create_folder("/home/sandbox", GUEST_UID, 0755, err);
 }
 
-int user_create_default(struct error *err)
+int user_prepare_image(struct error *err)
 {
-    int rc = find_user("1000") ? 0 : create_account(err);
-    if (rc == 0)
-        rc = append_line("/etc/sudoers.d/cordon", 0440, "#1000 ALL=(ALL:ALL) NOPASSWD: ALL", err);
+    int rc = append_line("/etc/sudoers.d/cordon", 0440, "#1000 ALL=(ALL:ALL) NOPASSWD: ALL", err);
     if (rc == 0)
         rc = append_line("/etc/hosts", 0644, "127.0.0.1 localhost sandbox\n::1 localhost", err);
     if (rc == 0)
         rc = create_folder("/tmp", 0, 01777, err);
     return rc < 0 ? rc : create_folder(GUEST_WORKSPACE, GUEST_UID, 0755, err);
+}
+
+int user_create_default(struct error *err)
+{
+    int rc = find_user("1000") ? 0 : create_account(err);
+    return rc < 0 ? rc : user_prepare_image(err);
 }

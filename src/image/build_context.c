@@ -74,10 +74,6 @@ static int hash_file(struct tree_stream *stream, int fd, uint64_t len)
     return 0;
 }
 
-static void ignore_warning(const char *line)
-{
-}
-
 int build_context_digest(const struct build_context *context, char digest[DIGEST_SIZE],
                          struct error *err)
 {
@@ -88,7 +84,7 @@ int build_context_digest(const struct build_context *context, char digest[DIGEST
     struct hashing_stream hashing = { { .write = hash_bytes, .write_file = hash_file },
                                       digester_new() };
     struct tree_choice choice = { skips, &context->ignore, .omits_times = true };
-    rc = tree_send_some(context->folder, &choice, &hashing.stream, ignore_warning, err);
+    rc = tree_send_some(context->folder, &choice, &hashing.stream, NULL, err);
     bool has_digest = digester_finish(&hashing.digester, digest);
     if (rc == -EFBIG)
         return fail(err, ERR_TOO_LARGE,

@@ -17,6 +17,7 @@
 /* It pipes each layer between processes, and every switch empties an emulator's caches. */
 #define BUILDAH "chrt --batch 0 buildah --root " STORAGE "/buildah --storage-driver overlay "
 #define WORK "/build"
+#define TRUSTING_RUNTIME WORK "/crun"
 #define RESULT "localhost/result"
 
 /* A step sees these under /dev, which is part of no layer. */
@@ -155,15 +156,11 @@ int builder_has_base(const struct builder *builder, const char *digest, struct e
     return rc < 0 ? rc : strstr(buf_span(&tags).data, digest) != NULL;
 }
 
-static void ignore_warning(const char *line)
-{
-}
-
 int builder_add_base(const struct builder *builder, const char *digest, int folder_fd,
                      struct error *err)
 {
     struct own_fd_path source = own_fd_path(folder_fd);
-    struct copy copy = { source.text, WORK "/base", .user = "root", .on_warning = ignore_warning };
+    struct copy copy = { source.text, WORK "/base", .user = "root" };
     int rc = copy_run(&builder->machine, &copy, err);
     if (rc < 0)
         return rc;
@@ -190,10 +187,32 @@ static int write_text(const struct builder *builder, const char *path, struct sp
     return files_write(&builder->machine, path, NULL, &transfer, err);
 }
 
+/*
+ * buildah's own --env would also go into the image, in place of what its base has set. This adds
+ * the variables to a step's configuration, in which "cwd" follows the end of "env".
+ */
+static int write_trusting_runtime(const struct builder *builder, struct error *err)
+{
+    auto_buf struct buf script = { 0 };
+    buf_add_str(&script, "#!/bin/sh -e\ncase \" $* \" in *\" create \"*) sed -i 's|],\"cwd\":|");
+    for (size_t i = 0; i < ARRAY_LEN(trust_variables); i++)
+        buf_printf(&script, ",\"%s=%s\"", trust_variables[i][0], trust_variables[i][1]);
+    buf_add_str(&script, "&|' config.json; esac\nexec crun \"$@\"\n");
+    if (script.failed)
+        return fail_memory(err);
+
+    struct transfer transfer = { { buf_span(&script) }, .timeout_ms = IMAGE_TRANSFER_TIMEOUT_MS };
+    return files_write(&builder->machine, TRUSTING_RUNTIME, &(uint64_t){ 0755 }, &transfer, err);
+}
+
 static int share_trust(const struct builder *builder, struct error *err)
 {
     int rc = write_text(builder, APT_SETTINGS,
                         span_of("Acquire::https::CaInfo \"" TRUST_BUNDLE "\";\n"), err);
+    if (rc < 0)
+        return rc;
+
+    rc = write_trusting_runtime(builder, err);
     if (rc < 0)
         return rc;
     return ask(builder, "cp /etc/ssl/certs/ca-certificates.crt " TRUST_BUNDLE, NULL, NULL, err);
@@ -217,12 +236,20 @@ static int send_inputs(const struct builder *builder, const struct builder_job *
     return job->trusts_gateway ? share_trust(builder, err) : 0;
 }
 
-/* The machine is the boundary, so a step needs only a chroot. Docker's format has SHELL. */
+/*
+ * As under Docker, each step has namespaces of its own, so what it starts ends with it, and it has
+ * Docker's capabilities. The machine is the boundary, so it needs no seccomp filter and no cgroup.
+ * Docker's format has SHELL.
+ */
 static void add_build_words(const struct builder_job *job, struct words *words)
 {
-    words_add_all(words, BUILDAH "build --layers --format docker --isolation chroot --pull=never "
-                                 "--force-rm --identity-label=false --ignorefile /dev/null "
+    words_add_all(words, BUILDAH "build --layers --format docker --pull=never --force-rm "
+                                 "--identity-label=false --ignorefile /dev/null "
+                                 "--isolation oci --network host --security-opt seccomp=unconfined "
+                                 "--runtime-flag cgroup-manager=disabled "
+                                 "--cap-add AUDIT_WRITE,MKNOD,NET_RAW "
                                  "--file " WORK "/Dockerfile --tag " RESULT);
+    words_add(words, "--runtime=%s", job->trusts_gateway ? TRUSTING_RUNTIME : "crun");
     struct span arguments = job->dockerfile.arguments;
     for (const char *argument; (argument = strings_next(&arguments));)
         words_add(words, "--build-arg=%s", argument);
@@ -232,8 +259,6 @@ static void add_build_words(const struct builder_job *job, struct words *words)
         words_add(words, "--no-cache");
     if (job->trusts_gateway)
         words_add(words, "--volume=" TRUST_FOLDER ":" TRUST_FOLDER ":ro");
-    for (size_t i = 0; job->trusts_gateway && i < ARRAY_LEN(trust_variables); i++)
-        words_add(words, "--env=%s=%s", trust_variables[i][0], trust_variables[i][1]);
     words_add(words, WORK "/context");
 }
 
@@ -260,7 +285,6 @@ static int run_steps(const struct builder *builder, const struct builder_job *jo
     return 0;
 }
 
-/* Without the variables that were only for the steps. One that the Dockerfile has set stays. */
 static int read_settings(const struct builder *builder, struct buf *out, struct error *err)
 {
     auto_buf struct buf config = { 0 };
@@ -268,18 +292,7 @@ static int read_settings(const struct builder *builder, struct buf *out, struct 
         ask(builder, BUILDAH "inspect --type image --format {{.Config}}", RESULT, &config, err);
     if (rc < 0)
         return rc;
-
-    auto_buf struct buf all = { 0 };
-    rc = config_parse(buf_span(&config), &all, err);
-    if (rc < 0)
-        return rc;
-
-    for (struct span rest = buf_span(&all); rest.len;) {
-        const char *record = strings_next(&rest);
-        if (!strstr(record, "=" TRUST_FOLDER "/"))
-            strings_add(out, record);
-    }
-    return out->failed ? fail_memory(err) : 0;
+    return config_parse(buf_span(&config), out, err);
 }
 
 static int export_files(const struct builder *builder, int layer_fd, struct error *err)

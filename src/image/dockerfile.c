@@ -1,6 +1,7 @@
 #include "image/dockerfile.h"
 
 #include "base/text.h"
+#include "blobs/digest.h"
 #include "image/dockerfile_lexer.h"
 
 #define NO_STAGE SIZE_MAX
@@ -13,11 +14,11 @@ static const char platform_variables[] =
     "TARGETPLATFORM=linux/amd64\0TARGETOS=linux\0TARGETARCH=amd64\0"
     "BUILDPLATFORM=linux/amd64\0BUILDOS=linux\0BUILDARCH=amd64";
 
-/* That a stage reads an image, or the earlier stages from `first` to `last`. */
+/* That a stage needs an edit, or reads the earlier stages from `first` to `last`. */
 struct need {
     size_t stage;
-    size_t first, last; /* NO_STAGE for an image. */
-    struct image_use use;
+    size_t first, last; /* NO_STAGE for an edit. */
+    struct dockerfile_edit edit;
 };
 
 struct dockerfile_scan {
@@ -26,6 +27,7 @@ struct dockerfile_scan {
     size_t line;
     struct buf variables; /* The ARGs before the first FROM. */
     struct span stage_names[MAX_STAGES];
+    bool may_add_urls[MAX_STAGES];
     size_t stage_count;
     struct buf needs;
 };
@@ -46,17 +48,26 @@ static size_t find_stage(const struct dockerfile_scan *scan, size_t count, const
 
 static int add_need(struct dockerfile_scan *scan, const struct need *need, struct error *err)
 {
-    if (buf_count(&scan->needs, struct need) == MAX_IMAGE_USES)
-        return fail(err, ERR_TOO_LARGE, "it reads images and stages more than %d times",
-                    MAX_IMAGE_USES);
+    if (buf_count(&scan->needs, struct need) == MAX_DOCKERFILE_EDITS)
+        return fail(err, ERR_TOO_LARGE,
+                    "it has too many images, stages and here-documents to read (over %d)",
+                    MAX_DOCKERFILE_EDITS);
     buf_add(&scan->needs, need, sizeof(*need));
     return scan->needs.failed ? fail_memory(err) : 0;
 }
 
-static struct image_use use_of(const struct dockerfile_scan *scan, struct span word)
+static struct dockerfile_edit edit_of(const struct dockerfile_scan *scan, struct span part)
 {
-    return (struct image_use){ (size_t)(word.data - scan->dockerfile->text.data), word.len,
-                               scan->line };
+    return (struct dockerfile_edit){ (size_t)(part.data - scan->dockerfile->text.data), part.len,
+                                     scan->line };
+}
+
+static int replace(struct dockerfile_scan *scan, struct span part, const char *text,
+                   struct error *err)
+{
+    struct need need = { scan->stage_count - 1, NO_STAGE, NO_STAGE, edit_of(scan, part) };
+    COPY_TEXT(need.edit.text, text);
+    return add_need(scan, &need, err);
 }
 
 /* `word` names an earlier stage or an image, for the latest stage. */
@@ -73,8 +84,9 @@ static int add_source(struct dockerfile_scan *scan, struct span word, struct err
 
     struct need need = { .stage = scan->stage_count - 1 };
     need.first = need.last = find_stage(scan, need.stage, buf_span(&name).data);
-    need.use = use_of(scan, word);
-    COPY_SPAN(need.use.name, buf_span(&name));
+    need.edit = edit_of(scan, word);
+    need.edit.is_image = true;
+    COPY_SPAN(need.edit.text, buf_span(&name));
     return add_need(scan, &need, err);
 }
 
@@ -134,21 +146,49 @@ static int scan_flag(struct dockerfile_scan *scan, struct span flag, struct erro
     if (span_starts(flag, "--from="))
         return add_copy_source(scan, span_skip(flag, strlen("--from=")), err);
     /* It changes only what BuildKit can take from its cache, and buildah 1.39 refuses it. */
-    if (text_among(flag, "--link --link=true --link=false")) {
-        struct image_use use = use_of(scan, flag);
-        use.is_dropped = true;
-        return add_need(scan, &(struct need){ scan->stage_count - 1, NO_STAGE, NO_STAGE, use },
-                        err);
-    }
+    if (text_among(flag, "--link --link=true --link=false"))
+        return replace(scan, flag, "", err);
     if (!span_starts(flag, "--mount="))
         return 0;
 
     for (struct span rest = span_skip(flag, strlen("--mount=")), option; rest.len;) {
+        rest = dockerfile_skip_break(rest, scan->escape);
         span_cut(&rest, ',', &option);
         if (span_starts(option, "from="))
             return add_copy_source(scan, span_skip(option, strlen("from=")), err);
     }
     return 0;
+}
+
+/* An ADD with a checksum has only one possible content. A variable could hold a URL. */
+static bool may_add_url(const struct span *words, size_t count)
+{
+    bool has_url = false;
+    for (size_t i = 1; i + 1 < count; i++) {
+        struct span word = words[i];
+        if (span_starts(word, "--checksum="))
+            return false;
+        if (!span_starts(word, "--"))
+            has_url |= memchr(word.data, ':', word.len) || memchr(word.data, '$', word.len);
+    }
+    /* In the form of JSON, all its paths can be one word. */
+    return has_url || span_starts(words[count - 1], "[");
+}
+
+/*
+ * Once an ARG has a value, buildah 1.39 looks a RUN up in its cache without its here-documents. So
+ * their digest becomes part of the first one's name.
+ */
+static int rename_here_document(struct dockerfile_scan *scan, const struct dockerfile_lexer *lexer,
+                                struct error *err)
+{
+    char digest[DIGEST_SIZE], suffix[sizeof("_0123456789abcdef")];
+    digest_of(lexer->here_documents, digest);
+    snprintf(suffix, sizeof(suffix), "_%.16s", digest);
+    int rc = replace(scan, span_skip(lexer->first_marker, lexer->first_marker.len), suffix, err);
+    if (rc < 0)
+        return rc;
+    return replace(scan, span_skip(lexer->first_end, lexer->first_end.len), suffix, err);
 }
 
 static int scan_instruction(struct dockerfile_scan *scan, const struct span *words, size_t count,
@@ -160,6 +200,9 @@ static int scan_instruction(struct dockerfile_scan *scan, const struct span *wor
     bool is_argument = span_is_caseless(words[0], "ARG");
     if (!scan->stage_count && !is_argument)
         return fail(err, ERR_INVALID, "only ARG can come before the first FROM");
+
+    if (span_is_caseless(words[0], "ADD") && may_add_url(words, count))
+        scan->may_add_urls[scan->stage_count - 1] = true;
 
     int rc = 0;
     for (size_t i = 1; rc == 0 && i < count; i++) {
@@ -185,8 +228,10 @@ static int scan_all(struct dockerfile_scan *scan, struct error *err)
             return fail(err, ERR_INVALID,
                         "line %zu: its here-document has no line with only its marker", scan->line);
 
-        int rc = scan_instruction(scan, buf_items(&words, struct span),
-                                  buf_count(&words, struct span), err);
+        const struct span *all = buf_items(&words, struct span);
+        int rc = scan_instruction(scan, all, buf_count(&words, struct span), err);
+        if (rc == 0 && lexer.here_documents.len && span_is_caseless(all[0], "RUN"))
+            rc = rename_here_document(scan, &lexer, err);
         if (rc < 0)
             return fail(err, rc, "line %zu: %s", scan->line, err->message);
     }
@@ -195,7 +240,8 @@ static int scan_all(struct dockerfile_scan *scan, struct error *err)
     return scan->stage_count ? 0 : fail(err, ERR_INVALID, "it has no FROM");
 }
 
-int dockerfile_find_images(const struct dockerfile *dockerfile, struct buf *out, struct error *err)
+int dockerfile_plan(const struct dockerfile *dockerfile, struct dockerfile_plan *out,
+                    struct error *err)
 {
     auto_with(scan_free) struct dockerfile_scan scan = { dockerfile };
     int rc = scan_all(&scan, err);
@@ -217,8 +263,15 @@ int dockerfile_find_images(const struct dockerfile *dockerfile, struct buf *out,
             is_needed[stage] |= is_needed[need->stage];
     }
 
+    for (size_t stage = 0; stage <= target; stage++)
+        out->may_add_urls |= is_needed[stage] && scan.may_add_urls[stage];
     buf_each(&scan.needs, const struct need, need)
         if (need->first == NO_STAGE && is_needed[need->stage])
-            buf_add(out, &need->use, sizeof(need->use));
-    return out->failed ? fail_memory(err) : 0;
+            buf_add(&out->edits, &need->edit, sizeof(need->edit));
+    return out->edits.failed ? fail_memory(err) : 0;
+}
+
+void dockerfile_plan_free(struct dockerfile_plan *plan)
+{
+    buf_free(&plan->edits);
 }

@@ -10,15 +10,23 @@
 enum {
     MAX_DOCKERFILE_BYTES = 1024 * 1024,
     MAX_STAGES = 256,
-    MAX_IMAGE_USES = 1024
+    MAX_DOCKERFILE_EDITS = 1024
 };
 
-/* An image in a FROM, a COPY --from or a RUN --mount, or else a flag that is to be left out. */
-struct image_use {
-    size_t offset, len;         /* Of its name as it is written. */
-    size_t line;                /* From 1. */
-    char name[IMAGE_NAME_SIZE]; /* With its variables replaced. */
-    bool is_dropped;
+/* A part of the text that buildah is to get in another form. */
+struct dockerfile_edit {
+    size_t offset, len;
+    size_t line; /* From 1. */
+    /* With `is_image`, the name in a FROM, a COPY --from or a RUN --mount, with its variables
+     * replaced. Otherwise what takes the part's place. */
+    char text[IMAGE_NAME_SIZE];
+    bool is_image;
+};
+
+/* Of the stages that the target needs. */
+struct dockerfile_plan {
+    struct buf edits;  /* An array of struct dockerfile_edit, in order. */
+    bool may_add_urls; /* Then its own text and files do not decide the result. */
 };
 
 struct dockerfile {
@@ -27,8 +35,12 @@ struct dockerfile {
     const char *target;    /* The stage to build, or NULL for the last. */
 };
 
-/* An array of struct image_use, in order, for the stages that the target needs. */
-int dockerfile_find_images(const struct dockerfile *dockerfile, struct buf *out, struct error *err);
+int dockerfile_plan(const struct dockerfile *dockerfile, struct dockerfile_plan *out,
+                    struct error *err);
+
+void dockerfile_plan_free(struct dockerfile_plan *plan);
+
+#define auto_dockerfile_plan auto_with(dockerfile_plan_free)
 
 /* ---- dockerfile_variables.c ----------------------------------------------------------------- */
 

@@ -1,4 +1,5 @@
 #include "image/dockerfile.h"
+#include "image/dockerfile_lexer.h"
 
 #include <ctype.h>
 
@@ -78,6 +79,12 @@ static int expand(struct expansion *expansion, unsigned depth, struct buf *out)
 {
     char quote = '\0';
     while (expansion->rest.len) {
+        struct span after_break = dockerfile_skip_break(expansion->rest, expansion->escape);
+        if (after_break.len < expansion->rest.len) {
+            expansion->rest = after_break;
+            continue;
+        }
+
         char c = expansion->rest.data[0];
         accept(expansion, c);
         if (depth && !quote && c == '}')

@@ -133,11 +133,13 @@ int download_lock(const struct paths *paths, const char *digest, progress_fn *on
     return MIN(fd, 0);
 }
 
-/* Refuses what it can before any layer is fetched. */
-static int preview(const struct remote *remote, int folder_fd, uint64_t *total_bytes,
-                   struct error *err)
+/* Refuses what it can before any layer is fetched. `digest` gets that of the manifest that it read.
+ */
+static int preview(const struct remote *remote, int folder_fd, char digest[DIGEST_SIZE],
+                   uint64_t *total_bytes, struct error *err)
 {
     struct skopeo_source source = source_of(remote, folder_fd);
+    memcpy(digest, remote->digest, DIGEST_SIZE);
     bool is_registry = remote->reference.kind == REFERENCE_REGISTRY;
     struct descriptor entry;
     int is_index = index_find_entry(buf_span(&remote->manifest), &entry, err);
@@ -146,7 +148,8 @@ static int preview(const struct remote *remote, int folder_fd, uint64_t *total_b
 
     auto_buf struct buf inner = { 0 };
     if (is_index) {
-        source.digest = entry.digest;
+        memcpy(digest, entry.digest, DIGEST_SIZE);
+        source.digest = digest;
         int rc = skopeo_read_manifest(&source, &inner, err);
         if (rc < 0)
             return rc;
@@ -213,12 +216,15 @@ static int copy_image(const struct remote *remote, enum copy_form form, int fold
 {
     struct copy_progress copy = { on_progress };
     keep_only_blobs(folder_fd);
-    int rc = preview(remote, folder_fd, &copy.total_bytes, err);
+    char digest[DIGEST_SIZE];
+    int rc = preview(remote, folder_fd, digest, &copy.total_bytes, err);
     if (rc < 0)
         return rc;
 
     copy.changed_us = copy.reported_us = monotonic_us();
     struct skopeo_source source = source_of(remote, folder_fd);
+    /* Left to itself, skopeo could choose another entry of an index. */
+    source.digest = digest;
     rc = skopeo_copy(&source, form, watch_copy, &copy, err);
     if (rc < 0 || remote->path_fd < 0)
         return rc;

@@ -145,15 +145,11 @@ int fetcher_put_archive(const struct fetcher *fetcher, int fd, struct error *err
     return run(fetcher, "dd bs=1M status=none of=" FETCHER_ARCHIVE, fd, err);
 }
 
-static void ignore_warning(const char *line)
-{
-}
-
 int fetcher_take_files(const struct fetcher *fetcher, int folder_fd, struct error *err)
 {
     struct own_fd_path destination = own_fd_path(folder_fd);
     struct copy copy = { FETCHER_FOLDER "/.", destination.text, .is_outward = true,
-                         .max_bytes = fetcher->max_bytes, .on_warning = ignore_warning };
+                         .max_bytes = fetcher->max_bytes };
     int rc = copy_run(&fetcher->machine, &copy, err);
     if (rc < 0 || fetcher->keeps_layers)
         return rc;

@@ -17,12 +17,13 @@ enum {
 };
 
 struct platform {
-    char os[32], architecture[32];
+    char os[32], architecture[32], variant[32];
 };
 
 static const struct member platform_members[] = {
     { "os", CHARS_AT(struct platform, os) },
     { "architecture", CHARS_AT(struct platform, architecture) },
+    { "variant", CHARS_AT(struct platform, variant) },
     { 0 },
 };
 
@@ -31,6 +32,15 @@ static bool suits_guest(const struct platform *platform)
 {
     return (!platform->os[0] || strcmp(platform->os, GUEST_OS) == 0) &&
            (!platform->architecture[0] || strcmp(platform->architecture, GUEST_ARCHITECTURE) == 0);
+}
+
+/* An entry that names the guest's platform beats one for newer processors, or for any platform. */
+static int rank_for_guest(const struct platform *platform)
+{
+    if (!suits_guest(platform))
+        return 0;
+    bool is_plain = !platform->variant[0] || strcmp(platform->variant, "v1") == 0;
+    return platform->architecture[0] && is_plain ? 2 : 1;
 }
 
 static int refuse_platforms(const char *platforms, struct error *err)
@@ -143,22 +153,25 @@ int index_find_entry(struct span json, struct descriptor *out, struct error *err
     if (!field_is_array(&rest))
         return 0;
 
+    int best_rank = 0;
     auto_buf struct buf others = { 0 };
     for (struct field entry; field_next_item(&rest, &entry);) {
         struct platform platform = { 0 };
         rc = members_read_known(MEMBER(&entry, "platform"), platform_members, &platform, err);
         if (rc < 0)
             return rc;
-        if (suits_guest(&platform)) {
+        if (rank_for_guest(&platform) > best_rank) {
+            best_rank = rank_for_guest(&platform);
             rc = read_descriptor(&entry, out, err);
-            return rc < 0 ? rc : 1;
         }
+        if (rc < 0)
+            return rc;
         /* BuildKit lists its attestations so. */
         if (strcmp(platform.os, "unknown") != 0)
             buf_printf(&others, "%s%s/%s", others.len ? ", " : "", platform.os,
                        platform.architecture);
     }
-    return refuse_platforms(others.len ? others.data : "no platform", err);
+    return best_rank ? 1 : refuse_platforms(others.len ? others.data : "no platform", err);
 }
 
 struct container {

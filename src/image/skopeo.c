@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "image/docker_login.h"
 #include "image/limits.h"
 #include "sandbox/exec.h"
 
@@ -16,9 +17,10 @@
 #include <sys/mman.h>
 #include <sys/pidfd.h>
 
-/* It gets both as descriptors, since it would cut a path at a colon. */
+/* It gets these as descriptors, since it would cut a path at a colon. */
 #define SOURCE_PATH "/proc/self/fd/3"
 #define FOLDER_PATH "/proc/self/fd/4"
+#define LOGIN_PATH "/proc/self/fd/5"
 
 enum {
     WATCH_INTERVAL_US = 200000,
@@ -173,6 +175,23 @@ static int await_exit(struct skopeo_run *run, pid_t pid)
     return rc < 0 ? rc : exit_code;
 }
 
+/* Gives skopeo the login that it cannot find by itself, if there is one. */
+static int add_stored_login(struct words *words, const struct reference *reference, int *login_fd,
+                            struct error *err)
+{
+    auto_buf struct buf login = { 0 };
+    int rc = reference->kind == REFERENCE_REGISTRY ? docker_login_find(reference, &login, err) : 0;
+    if (rc < 0 || !login.len)
+        return rc;
+
+    *login_fd = memfd_create("skopeo's login", MFD_CLOEXEC);
+    rc = *login_fd < 0 ? -errno : io_write(*login_fd, buf_span(&login));
+    if (rc < 0)
+        return fail_errno(err, rc, "cannot start skopeo");
+    words_add(words, "--authfile=" LOGIN_PATH);
+    return 0;
+}
+
 /* Returns its exit code. */
 static int run_on_host(struct words *words, struct skopeo_run *run, struct error *err)
 {
@@ -186,7 +205,12 @@ static int run_on_host(struct words *words, struct skopeo_run *run, struct error
     if (answer_fd < 0 || log_fd < 0)
         return fail_errno(err, -errno, "cannot start skopeo");
 
-    int fds[] = { -1, answer_fd, log_fd, source->path_fd, source->folder_fd };
+    auto_close int login_fd = -1;
+    int rc = add_stored_login(words, source->reference, &login_fd, err);
+    if (rc < 0)
+        return rc;
+
+    int fds[] = { -1, answer_fd, log_fd, source->path_fd, source->folder_fd, login_fd };
     struct launch launch = { program, words_finish(words), environ, fds, ARRAY_LEN(fds), SIGKILL };
     pid_t pid = process_spawn(&launch, err);
     if (pid < 0)
@@ -196,8 +220,8 @@ static int run_on_host(struct words *words, struct skopeo_run *run, struct error
     if (exit_code < 0)
         return exit_code;
 
-    int rc = exit_code ? read_from_start(log_fd, MAX_LOG_BYTES, &run->log, err)
-                       : read_from_start(answer_fd, MAX_DOCUMENT_BYTES, &run->answer, err);
+    rc = exit_code ? read_from_start(log_fd, MAX_LOG_BYTES, &run->log, err)
+                   : read_from_start(answer_fd, MAX_DOCUMENT_BYTES, &run->answer, err);
     return rc < 0 ? rc : exit_code;
 }
 

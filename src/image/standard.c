@@ -73,14 +73,15 @@ static const struct conda_package no_conda_packages[1];
 static const struct standard_image standard_images[] = {
     { DEFAULT_IMAGE, BASE_PACKAGES, NULL, conda_uv, base_script },
     { "full", BASE_PACKAGES ",golang-go", NULL, conda_uv, base_script },
-    { "node22", NULL, conda_micromamba, conda_node22, node_script },
-    { "node24", NULL, conda_micromamba, conda_node24, node_script },
-    { "node26", NULL, conda_micromamba, conda_node26, node_script },
-    { "python3.13", NULL, conda_micromamba, conda_python3_13, python_script },
-    { "python3.14", NULL, conda_micromamba, conda_python3_14, python_script },
+    { "node22", NULL, conda_micromamba, conda_node22, node_script, DEFAULT_IMAGE },
+    { "node24", NULL, conda_micromamba, conda_node24, node_script, DEFAULT_IMAGE },
+    { "node26", NULL, conda_micromamba, conda_node26, node_script, DEFAULT_IMAGE },
+    { "python3.13", NULL, conda_micromamba, conda_python3_13, python_script, DEFAULT_IMAGE },
+    { "python3.14", NULL, conda_micromamba, conda_python3_14, python_script, DEFAULT_IMAGE },
+    { "universal", NULL, conda_micromamba, conda_node24, node_script, "python3.14" },
     /* Debian 12's buildah has no here-documents. Without netavark, it does not start. */
-    { BUILDER_IMAGE, "buildah,ca-certificates,netavark,skopeo", NULL, no_conda_packages,
-      "buildah --version", "trixie" },
+    { BUILDER_IMAGE, "buildah,ca-certificates,crun,netavark,skopeo", NULL, no_conda_packages,
+      "buildah --version", .debian_suite = "trixie" },
 };
 
 const struct standard_image *standard_find(const char *name)
@@ -103,6 +104,8 @@ struct standard_mark {
 
 static void describe(const struct standard_image *standard, struct buf *out)
 {
+    if (standard->parent)
+        describe(standard_find(standard->parent), out);
     strings_add(out, standard->debian_packages ?: "");
     strings_add(out, standard->script);
     buf_add_str(out, standard->debian_suite ?: "");
@@ -114,8 +117,6 @@ static bool hash_recipe(const struct standard_image *standard, char out[DIGEST_S
 {
     auto_buf struct buf text = { 0 };
     strings_add(&text, bootstrap_settings);
-    if (!standard->debian_packages)
-        describe(standard_find(DEFAULT_IMAGE), &text);
     describe(standard, &text);
 
     digest_of(buf_span(&text), out);

@@ -6,11 +6,12 @@
 
 struct standard_image {
     const char *name;
-    /* Debian's, separated by commas. With NULL, it starts from the files of DEFAULT_IMAGE. */
+    /* Debian's, separated by commas. With NULL, it starts from the files of `parent`. */
     const char *debian_packages;
     /* These are copied in, and then the script runs as root, in bash and with no network. */
     const struct conda_package *installer, *conda_packages;
     const char *script;
+    const char *parent;
     const char *debian_suite; /* NULL for the usual one. */
 };
 

@@ -7,6 +7,10 @@
 #define FAILURE_KEPT_MS (7 * DAY_MS)
 #define UNUSED_KEPT_MS (30 * DAY_MS)
 #define IS_RUNNING "state = '" IMAGE_RUNNING "'"
+#define IS_REMOVED "state = '" IMAGE_REMOVED "'"
+#define IS_NEEDED                                                                                  \
+    "(EXISTS (SELECT 1 FROM sandboxes WHERE image = images.image AND tenant = images.tenant) OR"   \
+    " EXISTS (SELECT 1 FROM snapshots WHERE image = images.image AND tenant = images.tenant))"
 
 enum {
     MAX_KEPT_FAILURES = 50
@@ -54,7 +58,9 @@ int image_row_find(struct cordon_store *store, const char *tenant, const char *i
 {
     struct image_row row;
     int rc = records_find(store, &images, "id", span_of(id), &row, err);
-    if (rc == ERR_NOT_FOUND || (rc == 0 && tenant && strcmp(row.tenant, tenant) != 0))
+    bool is_hidden = rc == 0 && ((tenant && strcmp(row.tenant, tenant) != 0) ||
+                                 strcmp(row.state, IMAGE_REMOVED) == 0);
+    if (rc == ERR_NOT_FOUND || is_hidden)
         return fail(err, ERR_NOT_FOUND, "there is no image \"%.100s\"", id);
     if (rc == 0)
         *out = row;
@@ -80,8 +86,8 @@ int image_rows_list(struct cordon_store *store, const char *tenant, struct page 
 {
     const struct span values[4] = { span_of(tenant), span_of(""), span_of(""), span_of("") };
     page.is_ascending = false;
-    return records_select_page(store, &images, "tenant = ?1", values, CURSOR_OF_TIME("created_ms"),
-                               page, out, err);
+    return records_select_page(store, &images, "tenant = ?1 AND NOT " IS_REMOVED, values,
+                               CURSOR_OF_TIME("created_ms"), page, out, err);
 }
 
 int image_rows_list_running(struct cordon_store *store, struct buf *out, struct error *err)
@@ -92,8 +98,8 @@ int image_rows_list_running(struct cordon_store *store, struct buf *out, struct 
 int image_rows_count(struct cordon_store *store, const char *tenant, uint64_t *count,
                      struct error *err)
 {
-    const char *sql =
-        "SELECT count(*) FROM images WHERE tenant = ? AND state != '" IMAGE_FAILED "'";
+    const char *sql = "SELECT count(*) FROM images WHERE tenant = ? AND state != '" IMAGE_FAILED
+                      "' AND NOT " IS_REMOVED;
     sqlite3_stmt *row = database_prepare(store, sql, "t", span_of(tenant));
     return database_read_numbers(store, row, (uint64_t *[]){ count, NULL }, err);
 }
@@ -108,10 +114,14 @@ int image_row_finish(struct cordon_store *store, const struct image_row *row, st
     if (is_updated <= 0)
         return is_updated;
 
-    const char *replace = "DELETE FROM images WHERE tenant = ? AND name = ? AND id != ? AND"
-                          " state = '" IMAGE_READY "'";
+    const char *replace = "UPDATE images SET " IS_REMOVED " WHERE tenant = ? AND name = ? AND"
+                          " id != ? AND state = '" IMAGE_READY "'";
     int rc = database_do(store, err, replace, "ttt", span_of(row->tenant), span_of(row->name),
                          span_of(row->id));
+    if (rc < 0)
+        return rc;
+
+    rc = image_rows_release(store, err);
     return rc < 0 ? rc : 1;
 }
 
@@ -136,14 +146,42 @@ int image_row_note_use(struct cordon_store *store, const char *id, bool keeps, s
 
 int image_row_remove(struct cordon_store *store, const char *id, struct error *err)
 {
-    return database_do(store, err, "DELETE FROM images WHERE id = ?", "t", span_of(id));
+    const char *sql = "UPDATE images SET " IS_REMOVED ", log = NULL WHERE id = ?";
+    int rc = database_do(store, err, sql, "t", span_of(id));
+    if (rc < 0)
+        return rc;
+    return image_rows_release(store, err);
+}
+
+/* One file counts once, so a removed row also gives way to another that has the same. */
+#define IS_RELEASED                                                                                \
+    " FROM images WHERE " IS_REMOVED " AND (NOT " IS_NEEDED " OR EXISTS (SELECT 1 FROM images AS"  \
+    " twin WHERE twin.tenant = images.tenant AND twin.image = images.image AND"                    \
+    " (twin.state = '" IMAGE_READY "' OR twin.rowid > images.rowid)))"
+
+int image_rows_release(struct cordon_store *store, struct error *err)
+{
+    /* Most often there are none, and then this takes no write lock. */
+    int rc = database_do(store, err, "SELECT 1" IS_RELEASED, "");
+    if (rc <= 0)
+        return rc;
+    return database_do(store, err, "DELETE" IS_RELEASED, "");
+}
+
+int image_rows_check_counted(struct cordon_store *store, const char *tenant, const char *digest,
+                             struct error *err)
+{
+    const char *sql = "SELECT 1 FROM images WHERE tenant = ? AND image = ?";
+    int rc = database_do(store, err, sql, "tt", span_of(tenant), span_of(digest));
+    if (rc == 0)
+        return fail(err, ERR_TRY_AGAIN, "its image has just been removed or replaced");
+    return MIN(rc, 0);
 }
 
 /* Time stands still for a tenant that is suspended. */
 #define IS_STALE                                                                                   \
     " FROM images WHERE (state = '" IMAGE_FAILED "' AND ended_ms < ?1 OR"                          \
-    " state = '" IMAGE_READY "' AND NOT is_kept AND used_ms < ?2 AND NOT EXISTS"                   \
-    " (SELECT 1 FROM sandboxes WHERE image = images.image AND tenant = images.tenant))"            \
+    " state = '" IMAGE_READY "' AND NOT is_kept AND used_ms < ?2 AND NOT " IS_NEEDED ")"           \
     " AND NOT EXISTS (SELECT 1 FROM tenants WHERE name = images.tenant AND suspended_ms)"
 
 int image_rows_prune(struct cordon_store *store, struct error *err)

@@ -7,6 +7,8 @@
 #define IMAGE_RUNNING "running"
 #define IMAGE_READY "ready"
 #define IMAGE_FAILED "failed"
+/* Removed or replaced. It is in no list, but counts while a sandbox or a snapshot needs it. */
+#define IMAGE_REMOVED "removed"
 
 struct image_row {
     char id[OBJECT_ID_SIZE], tenant[NAME_SIZE], name[IMAGE_NAME_SIZE];
@@ -57,6 +59,13 @@ int image_row_ask_to_stop(struct cordon_store *store, const char *id, struct err
 int image_row_note_use(struct cordon_store *store, const char *id, bool keeps, struct error *err);
 
 int image_row_remove(struct cordon_store *store, const char *id, struct error *err);
+
+/* Deletes the removed ones that no longer count. */
+int image_rows_release(struct cordon_store *store, struct error *err);
+
+/* ERR_TRY_AGAIN unless some row counts the image with this digest against the tenant's quota. */
+int image_rows_check_counted(struct cordon_store *store, const char *tenant, const char *digest,
+                             struct error *err);
 
 /* Removes old failures, and those that are neither kept nor used. */
 int image_rows_prune(struct cordon_store *store, struct error *err);

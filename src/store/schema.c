@@ -353,6 +353,7 @@ const char *const migrations[SCHEMA_VERSION] = {
     "CREATE INDEX images_by_name ON images (tenant, name);"
     "CREATE INDEX images_by_image ON images (image);"
     "CREATE INDEX images_running ON images (tenant) WHERE state = 'running';"
+    "CREATE INDEX images_removed ON images (tenant) WHERE state = 'removed';"
     "CREATE TRIGGER image_is_metered AFTER UPDATE OF stored_bytes ON images WHEN new.stored_bytes"
     "  != old.stored_bytes BEGIN INSERT INTO storage_changes VALUES (new.tenant, " NOW_MS ","
     "  new.stored_bytes - old.stored_bytes); END;"

@@ -127,7 +127,8 @@ static int send_any(struct tree_sender *sender, int folder_fd, const char *name,
             return fail(sender->err, -EINVAL, "%.300s is neither a file nor a folder", name);
         error_format(sender->err, 0, "skipped %.300s, which is not a file, a folder or a link",
                      sender->path.data);
-        sender->on_warning(sender->err->message);
+        if (sender->on_warning)
+            sender->on_warning(sender->err->message);
         return 0;
     }
     auto_close int fd =

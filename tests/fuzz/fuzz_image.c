@@ -34,12 +34,12 @@ static void try_documents(struct span json)
 
 static void try_dockerfile(struct span text)
 {
-    auto_buf struct buf uses = { 0 };
-    dockerfile_find_images(&(struct dockerfile){ text }, &uses, &(struct error){ 0 });
+    auto_dockerfile_plan struct dockerfile_plan plan = { 0 };
+    dockerfile_plan(&(struct dockerfile){ text }, &plan, &(struct error){ 0 });
     size_t end = 0;
-    buf_each(&uses, const struct image_use, use) {
-        must(use->offset >= end);
-        end = use->offset + use->len;
+    buf_each(&plan.edits, const struct dockerfile_edit, edit) {
+        must(edit->offset >= end);
+        end = edit->offset + edit->len;
     }
     must(end <= text.len);
 }

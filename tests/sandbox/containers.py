@@ -185,6 +185,8 @@ class Front(http.server.ThreadingHTTPServer):
         self.registry, self.paths = registry, []
         self.host = f"127.0.0.1:{self.server_port}"
         self.alter = lambda path, body: body
+        # With a login, it asks for a token as Docker Hub does, and gives one for that login.
+        self.login = None
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def close(self):
@@ -209,19 +211,33 @@ class Relay(http.server.BaseHTTPRequestHandler):
             self.request.recv(65536)
             self.request.sendall(b"HTTP/1.0 400 Bad Request\r\n\r\n")
 
+    def reply(self, status, body, headers):
+        self.send_response(status)
+        for name, value in (headers | {"content-length": len(body)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def ask_for_token(self):
+        basic = "Basic " + base64.b64encode(self.server.login.encode()).decode()
+        if self.path.startswith("/token?") and self.headers["authorization"] == basic:
+            return self.reply(200, b'{"token": "granted"}', {})
+        challenge = f'Bearer realm="http://{self.server.host}/token",service="front"'
+        return self.reply(401, b"{}", {"www-authenticate": challenge})
+
     def do_GET(self):
         self.server.paths.append(self.path)
+        if self.server.login and self.headers["authorization"] != "Bearer granted":
+            return self.ask_for_token()
         upstream = http.client.HTTPConnection(self.server.registry.host)
         accepted = ", ".join(self.headers.get_all("accept", ["*/*"]))
         upstream.request("GET", self.path, headers={"accept": accepted})
         response = upstream.getresponse()
         body = self.server.alter(self.path, response.read())
         upstream.close()
-        self.send_response(response.status)
-        self.send_header("content-type", response.getheader("content-type"))
-        self.send_header("content-length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+        return self.reply(
+            response.status, body, {"content-type": response.getheader("content-type")}
+        )
 
     def log_message(self, *words):
         pass

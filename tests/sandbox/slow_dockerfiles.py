@@ -145,11 +145,58 @@ def test_dockers_onbuild_is_run(user, registry):
 def test_an_earlier_build_is_a_base(user, registry):
     steps = 'ENV KEPT=yes\nONBUILD ENV TRIGGERED=yes\nSHELL ["env", "BY=shell", "sh", "-c"]\n'
     steps += "RUN echo a >file; busybox ln file twin; busybox chmod 4755 file\n"
+    steps += "RUN mkdir -p /run/server /etc/profile.d; echo root:x:0:0::/: >/etc/passwd\n"
     user.write({"Dockerfile": f"FROM {registry.host}/busybox:1\n{steps}"})
-    user.build("-t", "parent:1")
-    user.write({"Dockerfile": "FROM parent:1\nRUN echo $KEPT $TRIGGERED $BY >own\n"})
+    user.build("-t", "parent")
+    step = "echo $KEPT $TRIGGERED $BY $(cat /etc/passwd; find /run/* /etc/profile.d/ -name '*.sh'"
+    step += " -o -name server) >own"
+    user.write({"Dockerfile": f"FROM parent:latest\nRUN {step}\n"})
     output = user.sh(user.build()[0], "cat /own; stat -c '%h %a' /twin")
-    assert output.split() == ["yes", "yes", "shell", "2", "4755"]
+    assert output.split() == ["yes", "yes", "shell", "root:x:0:0::/:", "/run/server", "2", "4755"]
+
+
+def test_an_edited_here_document_is_run_again(user, registry):
+    for word in ("one", "two"):
+        step = f"RUN <<EOF\necho {word} >/f\nEOF\nRUN cat <<'A' >>/f\n${word}\nA\n"
+        user.write({"Dockerfile": f"FROM {registry.host}/busybox:1\nARG V=1\n{step}"})
+        assert user.sh(user.build()[0], "cat /f").split() == [word, f"${word}"]
+
+
+def test_mounts_and_what_a_step_leaves_running(user, registry):
+    start = f"FROM {registry.host}/busybox:1"
+    steps = [
+        f"{start} AS first\nRUN echo mounted >/file\n{start}",
+        "RUN --mount=type=bind,\\\nfrom=first,target=/first --mount=type=cache,target=/cache \\",
+        "    cp /first/file /cache; busybox setsid busybox sleep 1000 &",
+        "RUN --mount=type=cache,target=/cache cp /cache/file /; busybox ps | busybox grep 100[0] || echo alone >>/file",
+    ]
+    user.write({"Dockerfile": "\n".join(steps)})
+    assert user.sh(user.build()[0], "cat /file").split() == ["mounted", "alone"]
+
+
+def test_the_network_of_steps(user, lab):
+    user.ok("image", "import", "small", "-", stdin=busybox())
+    lab.admit(user)
+    lab.forget()
+    (lab.folder / "files").mkdir(exist_ok=True)
+    (user.folder / "policy.json").write_text(policy_text({"api.lab.test": []}))
+    steps = "RUN wget -q http://api.lab.test/open\n"
+    steps += "RUN --network=none ! wget -q http://api.lab.test/closed\n"
+    steps += "ADD http://api.lab.test/files/added /added\n"
+    user.write({"Dockerfile": f"FROM small\n{steps}"})
+    for text in ("one", "two"):
+        (lab.folder / "files/added").write_text(text)
+        assert user.sh(user.build("--policy", "policy.json")[0], "cat /added") == text
+    asked = [request["target"] for request in lab.seen("request")]
+    assert asked.count("/open") == 1 and "/closed" not in asked
+
+
+def test_the_log_comes_while_a_step_runs(user, registry):
+    step = "RUN echo started; busybox sleep 1000"
+    user.write({"Dockerfile": f"FROM {registry.host}/busybox:1\n{step}\n"})
+    with user.start("image", "build", "./app") as build:
+        assert b"started\n" in build.stderr
+        build.terminate()
 
 
 def test_a_brokered_credential_enters_no_layer(user, lab, cache):
@@ -161,12 +208,15 @@ def test_a_brokered_credential_enters_no_layer(user, lab, cache):
     lab.admit(user)
     lab.forget()
     (user.folder / "policy.json").write_text(policy_text({"api.lab.test": [INJECT]}))
-    user.write({"Dockerfile": "FROM with-curl\nRUN curl -fsS https://api.lab.test/echo >/answer\n"})
+    steps = "FROM with-curl AS own\nENV CURL_CA_BUNDLE=/own.pem\n"
+    steps += "FROM own\nRUN curl -fsS https://api.lab.test/echo >/answer\n"
+    user.write({"Dockerfile": steps})
     image, log = user.build("--policy", "policy.json")
     assert lab.headers_seen("authorization") == [f"Bearer {TOKEN}"]
     assert "authorization" in user.sh(image, "cat /answer")
     leftovers = "env | busybox grep /dev/shm; find /usr /etc -name '*.crt'"
     assert user.sh(image, leftovers) == ""
+    assert user.sh(image, "echo $CURL_CA_BUNDLE") == "/own.pem"
 
     stored = [cache / "v1/images" / image, *(cache / "v1/builds").iterdir()]
     assert TOKEN not in log

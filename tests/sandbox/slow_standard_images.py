@@ -17,6 +17,7 @@ IMAGES = {
     "node26": (26, "3.11"),
     "python3.13": (18, "3.13"),
     "python3.14": (18, "3.14"),
+    "universal": (24, "3.14"),
 }
 ROOT_USER = ("--user", "root")
 PASSED_ON = ("CORDON_CONDA_MIRROR", "SSL_CERT_FILE", "no_proxy")

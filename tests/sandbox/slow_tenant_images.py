@@ -1,10 +1,12 @@
 """Tenants' pulls, imports and builds. Their registry is in the lab, with TLS and a login."""
 
+import contextlib
 import gzip
 import json
 import os
 import shutil
 import signal
+import sqlite3
 import tarfile
 from pathlib import Path
 
@@ -113,6 +115,41 @@ def test_a_sandbox_pulls_its_image_for_its_tenant_alone(server, registries):
     assert [file.name for file in server.cordon.files("images")] == [image["digest"]]
     actions = [entry["action"] for entry in server.audit()]
     assert actions.count("image.pull") == 2 and "image.delete" in actions
+
+
+def test_a_removed_image_counts_once_until_nothing_needs_it(server, registries):
+    def counted():
+        return query(server.cordon.home, "SELECT total(stored_bytes) FROM images")[0][0]
+
+    reference = f"{registries[0]}/app:1"
+    sandbox = server.create(image=reference)
+    image = pull(server, reference)
+    assert counted() == image["storedBytes"]
+    server.ok("DELETE", f"/v1/images/{image['id']}")
+    assert "404" in server.refusal("GET", f"/v1/images/{image['id']}")
+    assert server.get("/v1/tenant")["usage"]["snapshotBytes"] == image["storedBytes"]
+
+    session = sandbox.answer["session"]["id"]
+    snapshot = server.ok("POST", f"/v2/sandboxes/sessions/{session}/snapshot", {})["snapshot"]
+    server.ok("DELETE", f"/v2/sandboxes/{sandbox.answer['sandbox']['name']}")
+    assert counted() == image["storedBytes"]
+    server.ok("DELETE", f"/v2/sandboxes/snapshots/{snapshot['id']}")
+    assert counted() == 0 and server.cordon.files("images") == []
+
+
+def test_an_image_that_only_a_sandbox_asked_for_is_collected(server, registries):
+    def images_after(days):
+        change = f"UPDATE images SET used_ms = created_ms - {days} * 86400000"
+        with contextlib.closing(sqlite3.connect(server.cordon.home / "cordon.db")) as database:
+            database.executescript(change)
+        server.cli("sandbox", "ls")
+        return server.get("/v1/images")["images"]
+
+    server.create(image=f"{registries[0]}/app:1")
+    assert images_after(31)
+    server.clear()
+    assert images_after(29)
+    assert not images_after(31) and server.cordon.files("images") == []
 
 
 def test_a_reference_cannot_reach_a_private_address(server, registries):

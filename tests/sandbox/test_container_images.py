@@ -114,6 +114,8 @@ def test_layers_are_applied_as_a_container_runtime_applies_them(user, registry, 
         ("u/first", b"shared\n"),
         ("u/second", hard_link("u/first")),
         ("run/server", FOLDER | {"uid": 1234}),
+        ("etc/profile", b"PATH=/bin; for file in /etc/profile.d/*; do . $file; done"),
+        ("etc/profile.d", FOLDER),
     )
     upper = tarball(
         ("t/.wh.gone",),
@@ -166,6 +168,8 @@ def test_layers_are_applied_as_a_container_runtime_applies_them(user, registry, 
     assert sh('echo "$PATH|$GREETING|$HOME"; pwd; id -G; touch a /workspace/a /run/server/a') == [
         *("/opt/it's:/bin|a b=c|/home/app", "/srv/app", "50 29")
     ]
+    assert sh("sh -lc 'echo $PATH'") == ["/opt/it's:/bin"]
+    assert sh("cat /etc/passwd") == ACCOUNTS[0][1].decode().splitlines()
     flags = ("--user", "root", "--env", "GREETING=mine", "--workdir", "/t")
     assert sh("echo $GREETING; pwd; id -u; test -d /sys/kernel", *flags) == ["mine", "/t", "0"]
     assert user.downloads() == []
@@ -246,6 +250,46 @@ def test_an_index_gives_the_guests_platform(user, registry):
     assert user.version(both) == "amd"
 
 
+def test_the_entry_of_an_index_that_is_checked_is_the_one_that_is_fetched(user, registry, front):
+    names = ("any", "v3", "plain")
+    images = {name: registry.push(f"ranked:{name}", versioned(name)) for name in names}
+    index = f"{registry.host}/ranked:index"
+    registry.crane("index", "append", *(f"-m={image}" for image in images.values()), "-t", index)
+
+    def describe(path, body):
+        if not path.endswith("/manifests/index"):
+            return body
+        document = json.loads(body)
+        del document["manifests"][0]["platform"]
+        document["manifests"][1]["platform"]["variant"] = "v3"
+        return json.dumps(document).encode()
+
+    # The registry lacks the altered index, so only a fetch by its entry's digest can work.
+    front.alter = describe
+    assert user.version(front.before(index)) == "plain"
+
+
+def test_a_token_server_and_a_login_in_dockers_credential_store(user, registry, front):
+    reference = front.before(registry.push("stored", versioned("1")))
+    front.login = "alice:sésame"
+    (user.folder / ".docker").mkdir()
+    config = {"auths": {front.host: {}}, "credsStore": "test"}
+    (user.folder / ".docker/config.json").write_text(json.dumps(config))
+    assert "docker-credential-test, which is not in PATH" in pull_failure(user, reference)
+
+    user.env["PATH"] += f":{user.folder}"
+    helper = user.folder / "docker-credential-test"
+    helper.touch(0o755)
+    helper.write_text("#!/bin/sh\necho credentials not found in native keychain; exit 1")
+    assert "log in with docker login" in pull_failure(user, reference)
+    helper.write_text("#!/bin/sh\necho the store is locked; exit 1")
+    assert "the store is locked" in pull_failure(user, reference)
+
+    answer = json.dumps({"Username": "alice", "Secret": "sésame"})
+    helper.write_text(f"#!/bin/sh\n[ \"$1 $(cat)\" = 'get {front.host}' ] && echo '{answer}'")
+    assert user.version(reference) == "1"
+
+
 def test_dockers_own_format_and_zstd(user, registry):
     direct = registry.push("formats:oci", versioned("1"))
     for tag, flags in (("docker", "--format=v2s2"), ("zstd", "--dest-compress-format=zstd")):
@@ -267,7 +311,7 @@ def test_a_registry_that_needs_a_login(user, locked_registry):
     assert "log in with docker login" in pull_failure(user, reference)
     locked_registry.write_credentials(user.folder / ".docker")
     user.ok("image", "pull", reference, "--tag", "private")
-    assert user.version("private") == "1"
+    assert user.version("private") == user.version("private:latest") == "1"
 
 
 def test_layouts_and_archives(user, registry):
@@ -383,6 +427,11 @@ def test_only_unused_images_that_nobody_asked_for_are_collected(user, registry):
     user.ok("image", "rm", kept)
     assert user.images() == []
     assert user.ok("sandbox", "exec", "old", "cat", "/version") == "1"
+
+    snapshot = user.ok("sandbox", "snapshot", "old")
+    user.ok("sandbox", "rm", "old")
+    user.create("new", "--from", snapshot)
+    assert user.ok("sandbox", "exec", "new", "cat", "/version") == "1"
 
 
 def test_what_a_job_has_left_is_swept_whatever_its_modes(installed):

@@ -20,7 +20,7 @@ RUNTIMES = ("node22", "node24", "node26", "python3.13", "python3.14")
 
 @pytest.fixture(scope="module", autouse=True)
 def runtimes(cache):
-    with base_standing_in(cache, *RUNTIMES):
+    with base_standing_in(cache, *RUNTIMES, "universal"):
         yield
 
 
@@ -65,13 +65,18 @@ def test_python(server, commit):
         ({"runtime": "python"}, "python3.13"),
         ({"image": "vercel/sandbox/node:22"}, "node22"),
         ({"image": "vcr.vercel.com/vercel/sandbox/python:3.14"}, "python3.14"),
-        ({"image": "vercel/sandbox/universal:latest"}, "base"),
+        ({"image": "vercel/sandbox/universal:latest"}, "universal"),
     ],
 )
 def test_the_image_for_a_name(server, settings, image):
     answer = server.create(**settings).answer
     assert answer["sandbox"]["image"] == answer["session"]["runtime"] == image
     assert answer["sandbox"].get("runtime") == (image if image in RUNTIMES else None)
+
+
+def test_the_image_of_a_client_that_names_none(server):
+    answers = [server.ok("POST", f"/{version}/sandboxes", {}) for version in ("v2", "v3")]
+    assert [answer["sandbox"]["image"] for answer in answers] == ["node24", "base"]
 
 
 @pytest.mark.parametrize(

@@ -100,13 +100,14 @@ static void check_images(const char *text, const char *target, const char *expec
 {
     static const char arguments[] = "GIVEN=given\0UNDECLARED=x";
     struct dockerfile dockerfile = { span_of(text), { arguments, sizeof(arguments) }, target };
-    auto_buf struct buf uses = { 0 };
+    auto_dockerfile_plan struct dockerfile_plan plan = { 0 };
     auto_buf struct buf found = { 0 };
     struct error err;
-    if (dockerfile_find_images(&dockerfile, &uses, &err) < 0)
+    if (dockerfile_plan(&dockerfile, &plan, &err) < 0)
         buf_add_str(&found, err.message);
-    buf_each(&uses, const struct image_use, use)
-        buf_printf(&found, "%.*s=%s ", (int)use->len, text + use->offset, use->name);
+    buf_each(&plan.edits, const struct dockerfile_edit, edit)
+        if (edit->len)
+            buf_printf(&found, "%.*s=%s ", (int)edit->len, text + edit->offset, edit->text);
     assert_string_equal(buf_span(&found).data, expected);
 }
 
@@ -126,6 +127,10 @@ static void test_the_images_of_a_dockerfile(void **state)
           "a=a b=b c=c " },
         { "FROM a\nFROM b\nARG S=0\nCOPY --from=$S . .", "a=a b=b " },
         { "FROM a\nRUN tool --from=b", "a=a " },
+        { "FROM a AS x\nFROM b\nRUN --mount=type=bind,\\ \n# c\nfrom=x,\\\ntarget=/c y",
+          "a=a b=b " },
+        { "FROM a\\\n:1\\\n AS x", "a\\\n:1=a:1 " },
+        { "FROM a\nRUN cat <<\\E\nFROM b\nE", "a=a " },
         { "FROM node AS node", "node=node " },
         { "ARG A=\"a\" B=${A}b\nARG GIVEN=no\nFROM $B:$GIVEN$UNDECLARED",
           "$B:$GIVEN$UNDECLARED=ab:given " },
@@ -143,6 +148,48 @@ static void test_the_images_of_a_dockerfile(void **state)
         check_images(cases[i][0], NULL, cases[i][1]);
     check_images("FROM a AS one\nFROM b", "one", "a=a ");
     check_images("FROM a AS one", "two", "it has no stage \"two\"");
+}
+
+static struct dockerfile_plan plan_of(const char *text)
+{
+    struct dockerfile dockerfile = { span_of(text) };
+    struct dockerfile_plan plan = { 0 };
+    assert_int_equal(dockerfile_plan(&dockerfile, &plan, &(struct error){ 0 }), 0);
+    return plan;
+}
+
+static void test_a_here_document_is_named_after_its_contents(void **state)
+{
+    static const char text[] = "FROM scratch\nRUN a <<-'A' <<B\none\n\tA\ntwo\nB\n";
+    auto_dockerfile_plan struct dockerfile_plan plan = plan_of(text);
+    auto_dockerfile_plan struct dockerfile_plan other =
+        plan_of("FROM scratch\nRUN a <<-'A' <<B\none\n\tA\ntoo\nB\n");
+    const struct dockerfile_edit *edits = buf_items(&plan.edits, struct dockerfile_edit);
+    assert_int_equal(buf_count(&plan.edits, struct dockerfile_edit), 2);
+    assert_ptr_equal(text + edits[0].offset, strstr(text, "' <<B"));
+    assert_ptr_equal(text + edits[1].offset, strstr(text, "\ntwo"));
+    assert_string_equal(edits[0].text, edits[1].text);
+    assert_string_not_equal(edits[0].text, buf_items(&other.edits, struct dockerfile_edit)->text);
+}
+
+static void test_which_dockerfiles_may_add_urls(void **state)
+{
+    static const struct {
+        const char *text;
+        bool may_add_urls;
+    } cases[] = {
+        { "FROM a\nADD https://a/b /c", true },
+        { "FROM a\nadd --keep-git-dir git@a:b.git /c", true },
+        { "FROM a\nADD $SOURCE /c", true },
+        { "FROM a\nADD [\"https://a/b\",\"/c\"]", true },
+        { "FROM a\nADD --checksum=sha256:0 https://a/b /c", false },
+        { "FROM a\nADD --chown=1:1 b.tar $HOME", false },
+        { "FROM a\nADD https://a/b /c\nFROM b", false },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        auto_dockerfile_plan struct dockerfile_plan plan = plan_of(cases[i].text);
+        assert_int_equal(plan.may_add_urls, cases[i].may_add_urls);
+    }
 }
 
 static void test_what_a_dockerignore_excludes(void **state)
@@ -190,6 +237,8 @@ int main(void)
         cmocka_unit_test(test_only_loopback_does_without_tls),
         cmocka_unit_test(test_a_manifests_limits),
         cmocka_unit_test(test_the_images_of_a_dockerfile),
+        cmocka_unit_test(test_a_here_document_is_named_after_its_contents),
+        cmocka_unit_test(test_which_dockerfiles_may_add_urls),
         cmocka_unit_test(test_what_a_dockerignore_excludes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

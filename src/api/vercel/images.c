@@ -1,7 +1,6 @@
 #include "api/vercel/images.h"
 
 #include "base/buf.h"
-#include "image/build.h"
 
 #define REGISTRY "vcr.vercel.com/"
 #define STOCK_PREFIX "vercel/sandbox/"
@@ -39,7 +38,7 @@ static int find_stock_image(struct span name, const char **out, struct error *er
 {
     if (span_is(name, "universal") || span_starts(name, "universal:") ||
         span_starts(name, "universal@")) {
-        *out = DEFAULT_IMAGE;
+        *out = "universal";
         return 0;
     }
 

@@ -49,7 +49,7 @@ static const struct route routes[] = {
     { "DELETE", "/v2/sandboxes/snapshots/{snapshotId}", MAY_WORK, delete_snapshot },
 
     { "POST", "/v3/sandboxes", MAY_WORK, post_sandbox },
-    { "POST", "/v2/sandboxes", MAY_WORK, post_sandbox },
+    { "POST", "/v2/sandboxes", MAY_WORK, post_v2_sandbox },
     { "GET", "/v2/sandboxes", MAY_READ, get_sandboxes },
     { "GET", "/v2/sandboxes/{name}", MAY_READ, get_sandbox },
     { "PATCH", "/v2/sandboxes/{name}", MAY_WORK, patch_sandbox },

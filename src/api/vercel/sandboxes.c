@@ -28,29 +28,45 @@ static int create(struct request *r, struct sandbox_settings *settings)
     return reply_sandbox(r, &sandbox, WITH_ALL);
 }
 
+#define CREATE_MEMBERS "image runtime __runtime __interactive source"
+
 int post_sandbox(struct request *r)
 {
     auto_settings struct sandbox_settings settings = { 0 };
-    int rc = settings_read(r, "name image runtime __runtime __interactive source", &settings);
+    int rc = settings_read(r, "name " CREATE_MEMBERS, &settings);
     if (rc < 0)
         return rc;
     return create(r, &settings);
+}
+
+/* Versions 1 and 2 promise this runtime, and leave it to the server. */
+static int create_with_runtime(struct request *r, struct sandbox_settings *settings)
+{
+    if (!settings->spec.image && !settings->spec.snapshot)
+        settings->spec.image = DEFAULT_RUNTIME;
+    return create(r, settings);
+}
+
+int post_v2_sandbox(struct request *r)
+{
+    auto_settings struct sandbox_settings settings = { 0 };
+    int rc = settings_read(r, "name " CREATE_MEMBERS, &settings);
+    if (rc < 0)
+        return rc;
+    return create_with_runtime(r, &settings);
 }
 
 /* Version 1 can neither resume a sandbox nor delete one. */
 int post_v1_sandbox(struct request *r)
 {
     auto_settings struct sandbox_settings settings = { 0 };
-    int rc = settings_read(r, "image runtime __runtime __interactive source", &settings);
+    int rc = settings_read(r, CREATE_MEMBERS, &settings);
     if (rc < 0)
         return rc;
 
-    struct sandbox_spec *spec = &settings.spec;
-    spec->is_persistent = &settings.is_persistent;
-    spec->is_disposable = true;
-    if (!spec->image && !spec->snapshot)
-        spec->image = DEFAULT_RUNTIME;
-    return create(r, &settings);
+    settings.spec.is_persistent = &settings.is_persistent;
+    settings.spec.is_disposable = true;
+    return create_with_runtime(r, &settings);
 }
 
 int fork_sandbox(struct request *r)

@@ -16,7 +16,7 @@ enum {
 };
 
 handler_fn post_sandbox, fork_sandbox, get_sandboxes, get_sandbox, patch_sandbox, delete_sandbox;
-handler_fn post_v1_sandbox, get_v1_sandboxes, get_v1_snapshots;
+handler_fn post_v2_sandbox, post_v1_sandbox, get_v1_sandboxes, get_v1_snapshots;
 handler_fn get_network_log;
 handler_fn get_sessions, get_session, stop_session, extend_session, post_network_policy;
 handler_fn post_snapshot, get_snapshots, get_snapshot, delete_snapshot;

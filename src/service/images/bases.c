@@ -83,27 +83,22 @@ static int find_or_add(const struct context *context, const struct fetcher *fetc
     return rc;
 }
 
-int bases_resolve(const struct context *context, const struct fetcher *fetcher,
-                  const struct dockerfile *dockerfile, struct buf *bases, struct buf *pinned_text,
+int bases_resolve(const struct context *context, const struct fetcher *fetcher, struct span text,
+                  const struct dockerfile_plan *plan, struct buf *bases, struct buf *pinned_text,
                   struct error *err)
 {
-    auto_buf struct buf uses = { 0 };
-    int rc = dockerfile_find_images(dockerfile, &uses, err);
-    if (rc < 0)
-        return rc;
-
     size_t copied = 0;
-    buf_each(&uses, const struct image_use, use) {
-        struct base_name name = { "" };
-        rc = use->is_dropped ? 0 : find_or_add(context, fetcher, bases, use->name, &name, err);
+    buf_each(&plan->edits, const struct dockerfile_edit, edit) {
+        struct base_name name;
+        int rc = edit->is_image ? find_or_add(context, fetcher, bases, edit->text, &name, err) : 0;
         if (rc < 0)
-            return fail(err, rc, "line %zu: %s", use->line, err->message);
+            return fail(err, rc, "line %zu: %s", edit->line, err->message);
 
-        buf_add(pinned_text, dockerfile->text.data + copied, use->offset - copied);
-        buf_add_str(pinned_text, name.text);
-        copied = use->offset + use->len;
+        buf_add(pinned_text, text.data + copied, edit->offset - copied);
+        buf_add_str(pinned_text, edit->is_image ? name.text : edit->text);
+        copied = edit->offset + edit->len;
     }
-    buf_add_span(pinned_text, span_skip(dockerfile->text, copied));
+    buf_add_span(pinned_text, span_skip(text, copied));
     return pinned_text->failed ? fail_memory(err) : 0;
 }
 

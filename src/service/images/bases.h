@@ -20,8 +20,8 @@ void bases_free(struct buf *bases);
  * for those in their place, so it changes whenever one of the images does. A tenant needs a
  * fetcher.
  */
-int bases_resolve(const struct context *context, const struct fetcher *fetcher,
-                  const struct dockerfile *dockerfile, struct buf *bases, struct buf *pinned_text,
+int bases_resolve(const struct context *context, const struct fetcher *fetcher, struct span text,
+                  const struct dockerfile_plan *plan, struct buf *bases, struct buf *pinned_text,
                   struct error *err);
 
 /* Gives the builder those that its cache lacks. */

@@ -71,7 +71,7 @@ static int produce(struct dockerfile_build *build, struct origin *origin, char m
         return lock_fd;
 
     auto_close int hold_fd =
-        build->spec->skips_cache ? ERR_NOT_FOUND : find_earlier_result(build, origin, err);
+        build->may_reuse_result ? find_earlier_result(build, origin, err) : ERR_NOT_FOUND;
     if (hold_fd == ERR_NOT_FOUND)
         hold_fd = dockerfile_build_run(build, origin->image, machine_id, err);
     if (hold_fd < 0)

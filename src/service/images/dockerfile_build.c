@@ -145,10 +145,15 @@ int dockerfile_build_prepare(struct dockerfile_build *build, struct error *err)
 
     const struct dockerfile_spec *spec = build->spec;
     struct dockerfile dockerfile = { buf_span(&build->text), spec->arguments, spec->target };
-    rc = bases_resolve(build->context, build->fetcher, &dockerfile, &build->bases,
-                       &build->pinned_text, err);
+    auto_dockerfile_plan struct dockerfile_plan plan = { 0 };
+    rc = dockerfile_plan(&dockerfile, &plan, err);
+    if (rc == 0)
+        rc = bases_resolve(build->context, build->fetcher, dockerfile.text, &plan, &build->bases,
+                           &build->pinned_text, err);
     if (rc < 0)
         return fail(err, rc, "%.100s: %s", build->path.data, err->message);
+
+    build->may_reuse_result = !spec->skips_cache && !plan.may_add_urls;
     return digest_inputs(build, build->inputs, err);
 }
 

@@ -18,6 +18,7 @@ struct dockerfile_build {
 
     /* The rest is from dockerfile_build_prepare(). */
     char inputs[DIGEST_SIZE];      /* The digest of all that decides the result. */
+    bool may_reuse_result;         /* Of an earlier build with the same inputs. */
     char *folder;                  /* Absolute. */
     struct buf path, text;         /* Of the Dockerfile. */
     struct buf bases, pinned_text; /* From bases_resolve(). */

@@ -22,7 +22,9 @@ static int find_tenants_own(const struct context *context, const char *name, str
     if (rc < 0)
         return rc;
 
-    *out = (struct image){ .stored_bytes = row.stored_bytes, .created_ms = row.ended_ms };
+    *out = (struct image){ .stored_bytes = row.stored_bytes,
+                           .created_ms = row.ended_ms,
+                           .is_tenants = true };
     COPY_TEXT(out->name, row.name);
     COPY_TEXT(out->digest, row.image);
     COPY_TEXT(out->source, strcmp(row.kind, "pull") == 0 ? row.source : "");
@@ -43,8 +45,8 @@ static bool find_by_reference(const struct context *context, const char *name, s
     return true;
 }
 
-int image_look_up(const struct context *context, const char *name, struct image *out,
-                  struct error *err)
+static int find_as_spelt(const struct context *context, const char *name, struct image *out,
+                         struct error *err)
 {
     bool may_be_own = caller_has_quotas(context->caller) && !image_is_standard(name);
     int rc = may_be_own ? find_tenants_own(context, name, out, err) : ERR_NOT_FOUND;
@@ -53,6 +55,23 @@ int image_look_up(const struct context *context, const char *name, struct image 
     if (image_find(context->paths, name, out, err) == 0 || find_by_reference(context, name, out))
         return 0;
     return fail(err, ERR_NOT_FOUND, "there is no image \"%.200s\" (see cordon image ls)", name);
+}
+
+/* As with Docker, NAME:latest is NAME. Otherwise Docker Hub's image of that name would run. */
+int image_look_up(const struct context *context, const char *name, struct image *out,
+                  struct error *err)
+{
+    int rc = find_as_spelt(context, name, out, err);
+    struct span tag = span_of(name), stem;
+    if (rc != ERR_NOT_FOUND || !span_cut(&tag, ':', &stem) || !span_is(tag, "latest"))
+        return rc;
+
+    char bare[IMAGE_NAME_SIZE];
+    struct error ignored;
+    COPY_SPAN(bare, stem);
+    if (is_reference(bare) || image_is_standard(bare))
+        return rc;
+    return find_as_spelt(context, bare, out, &ignored) == 0 ? 0 : rc;
 }
 
 int images_find(struct service *service, const struct caller *caller, const char *name,
@@ -133,6 +152,9 @@ static int ensure_for_operator(const struct context *context, const char *name, 
                     "image of Docker Hub with its tag",
                     name, name);
     }
+
+    if (image_look_up(context, name, out, err) == 0)
+        return 0;
 
     struct reference reference;
     int rc = reference_parse(name, &reference, err);

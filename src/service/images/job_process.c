@@ -94,6 +94,8 @@ static int add_usage(struct cordon_store *store, void *data, struct error *err)
 static void meter(const struct context *context)
 {
     struct job_reading now = { MAX(wall_ms(), job.metered.time_ms), tally_read(context->paths) };
+    /* A tenant's files choose this too, as a .dockerignore that is slow to match does. */
+    now.usage.cpu_ms += clock_us(CLOCK_PROCESS_CPUTIME_ID) / 1000;
     struct error err;
     if (context_write(context, add_usage, &now, &err) < 0)
         log_message("error", "metering", job.row.tenant, err.message);

@@ -165,7 +165,7 @@ static int build(struct work_state *state, struct error *err)
         return rc;
 
     COPY_TEXT(state->row->source, build.inputs);
-    rc = job->skips_cache ? ERR_NOT_FOUND : reuse_image(state, err);
+    rc = build.may_reuse_result ? reuse_image(state, err) : ERR_NOT_FOUND;
     if (rc != ERR_NOT_FOUND)
         return rc;
 

@@ -1,5 +1,4 @@
-/* When a standard image is built: on first use, on request, and after an upgrade has outdated it.
- */
+/* When a standard image is built: on first use, on request, and once it is outdated. */
 #include "base/log.h"
 #include "base/thread_pool.h"
 #include "base/time.h"
@@ -76,21 +75,22 @@ static int build_in_turn(const struct context *context, struct recipe recipe,
     return rc;
 }
 
-/* One that starts from the default image needs that as this version makes it. */
+/* One that starts from another needs that as this version makes it. */
 static int build(const struct context *context, struct recipe recipe, enum occasion occasion,
                  struct error *err)
 {
-    if (recipe.packages)
+    const char *parent_name = recipe.standard->parent;
+    if (!parent_name)
         return build_in_turn(context, recipe, occasion, err);
 
-    struct recipe of_parent = image_recipe_standard(context, standard_find(DEFAULT_IMAGE));
-    bool needs_parent = is_due(context, DEFAULT_IMAGE, IF_OUTDATED);
-    int rc = needs_parent ? build_in_turn(context, of_parent, IF_OUTDATED, err) : 0;
+    struct recipe of_parent = image_recipe_standard(context, standard_find(parent_name));
+    bool needs_parent = is_due(context, parent_name, IF_OUTDATED);
+    int rc = needs_parent ? build(context, of_parent, IF_OUTDATED, err) : 0;
     if (rc < 0)
         return rc;
 
     struct image parent;
-    rc = image_find(context->paths, DEFAULT_IMAGE, &parent, err);
+    rc = image_find(context->paths, parent_name, &parent, err);
     if (rc < 0)
         return rc;
 

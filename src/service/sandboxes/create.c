@@ -9,6 +9,7 @@
 #include "service/sandboxes/internal.h"
 #include "service/tenants/tenants.h"
 #include "store/deletions.h"
+#include "store/images.h"
 
 /* What the steps of one creation share. */
 struct creation {
@@ -46,7 +47,14 @@ static int choose_image(struct creation *creation, struct error *err)
         return rc;
     COPY_TEXT(row->image, image.digest);
     COPY_TEXT(row->image_name, image.name);
-    return 0;
+    if (!image.is_tenants)
+        return 0;
+
+    /* From here on it counts against the quota, even if the tenant removes it during the boot. */
+    rc = sandbox_save(creation->context, row, err);
+    if (rc < 0)
+        return rc;
+    return image_rows_check_counted(creation->context->store, row->tenant, row->image, err);
 }
 
 static int create_disk(struct creation *creation, struct error *err)

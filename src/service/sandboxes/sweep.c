@@ -8,6 +8,7 @@
 #include "service/sandboxes/internal.h"
 #include "store/approvals.h"
 #include "store/deletions.h"
+#include "store/images.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -108,6 +109,8 @@ static void sweep_deleted_pins(const struct context *context)
 
 void sweep_deleted(const struct context *context)
 {
+    struct error ignored;
+    image_rows_release(context->store, &ignored);
     sweep_deleted_files(context, DISKS_FOLDER, context->paths->disks_fd);
     sweep_deleted_files(context, SNAPSHOTS_FOLDER, context->paths->snapshots_fd);
     sweep_deleted_pins(context);
