@@ -146,7 +146,7 @@ def test_an_image_that_only_a_sandbox_asked_for_is_collected(server, registries)
         return server.get("/v1/images")["images"]
 
     server.create(image=f"{registries[0]}/app:1")
-    assert images_after(31)
+    assert images_after(31) and images_after(0)
     server.clear()
     assert images_after(29)
     assert not images_after(31) and server.cordon.files("images") == []

@@ -429,7 +429,7 @@ def test_only_unused_images_that_nobody_asked_for_are_collected(user, registry):
     assert user.ok("sandbox", "exec", "old", "cat", "/version") == "1"
 
     snapshot = user.ok("sandbox", "snapshot", "old")
-    user.ok("sandbox", "rm", "old")
+    user.ok("sandbox", "rm", "old", "--keep-snapshots")
     user.create("new", "--from", snapshot)
     assert user.ok("sandbox", "exec", "new", "cat", "/version") == "1"
 
