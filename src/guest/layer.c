@@ -98,8 +98,11 @@ static int resolve_folder(struct layer *layer, struct span folder, struct error 
     char real[PATH_MAX];
     if (!realpath(layer->folder.data, real)) {
         folder_create_parents(layer->folder.data, 0755);
-        if (!realpath(layer->folder.data, real))
-            return fail_errno(err, -errno, "cannot unpack into %.300s", layer->folder.data);
+        if (!realpath(layer->folder.data, real)) {
+            int rc = fail_errno(err, -errno, "cannot unpack into %.300s", layer->folder.data);
+            buf_truncate(&layer->folder, 0);
+            return rc;
+        }
     }
     buf_truncate(&layer->real_folder, 0);
     buf_add_str(&layer->real_folder, strcmp(real, "/") == 0 ? "" : real);
@@ -139,7 +142,8 @@ static bool is_kernel_mount(const char *path)
     return false;
 }
 
-/* Two folders merge. Anything else replaces what is there, even a link to a folder. */
+/* Two folders merge. Anything else replaces what is there, even a link to a folder. Returns what
+ * unpack_in_place() does. */
 static int apply_file(struct layer *layer, struct archive_entry *entry, struct span name,
                       struct error *err)
 {
@@ -163,7 +167,7 @@ static int apply_file(struct layer *layer, struct archive_entry *entry, struct s
 
     archive_entry_copy_pathname(entry, path.data);
     int rc = unpack_in_place(layer->tar, entry, layer->disk, err);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
     return mark_own(layer, buf_span(&path), err);
 }
@@ -183,18 +187,20 @@ static int apply_entry(struct layer *layer, struct archive_entry *entry, struct 
         return 0;
 
     int rc = resolve_folder(layer, (struct span){ path.data, path.len - name.len }, err);
+    bool is_whiteout = span_starts(name, WHITEOUT);
+    /* umoci hides the old contents of a folder after it has replaced that with a file. */
+    if (rc == -ENOTDIR && is_whiteout)
+        return 0;
     if (rc < 0)
         return rc;
-    if (span_starts(name, WHITEOUT))
-        return apply_whiteout(layer, name, err);
-    return apply_file(layer, entry, name, err);
+    return is_whiteout ? apply_whiteout(layer, name, err) : apply_file(layer, entry, name, err);
 }
 
 /* By its header, so that a huge file is refused before any of it is read. */
 static int count_entry(struct layer *layer, struct archive_entry *entry, struct error *err)
 {
     if (!layer->entries_left)
-        return fail(err, -EFBIG, "it has more files than an image may have");
+        return fail(err, -EFBIG, "it has more files than this image may have");
     layer->entries_left--;
 
     uint64_t read_bytes = (uint64_t)archive_filter_bytes(layer->tar, 0);
@@ -206,7 +212,8 @@ static int count_entry(struct layer *layer, struct archive_entry *entry, struct 
     return 0;
 }
 
-/* Some tools write no end marker. The layer's digest has shown that it is whole. */
+/* Some tools write no end marker, and no padding after the last file. The layer's digest has shown
+ * that it is whole. */
 static int apply_entries(struct layer *layer, struct error *err)
 {
     struct archive_entry *entry;
@@ -220,6 +227,10 @@ static int apply_entries(struct layer *layer, struct error *err)
         rc = apply_entry(layer, entry, err);
         if (rc < 0)
             return rc;
+        if (rc == UNPACK_LACKS_PADDING) {
+            status = ARCHIVE_EOF;
+            break;
+        }
     }
     if (status != ARCHIVE_EOF)
         return fail(err, -EIO, "it is damaged: %s", archive_error_string(layer->tar) ?: "");

@@ -21,10 +21,11 @@ enum purpose {
 
 /*
  * Returns the side that failed, or NULL. A warning is about an attribute, such as an owner, but
- * archive_read_extract() would report an entry that it could not create as one too.
+ * archive_read_extract() would report an entry that it could not create as one too. `end` follows
+ * how far into the entry it has written.
  */
 static struct archive *unpack_entry(struct archive *tar, struct archive_entry *entry,
-                                    struct archive *disk)
+                                    struct archive *disk, la_int64_t *end)
 {
     if (archive_write_header(disk, entry) < ARCHIVE_WARN)
         return disk;
@@ -32,10 +33,12 @@ static struct archive *unpack_entry(struct archive *tar, struct archive_entry *e
     size_t len;
     la_int64_t offset;
     int rc;
-    while ((rc = archive_read_data_block(tar, &bytes, &len, &offset)) == ARCHIVE_OK)
+    while ((rc = archive_read_data_block(tar, &bytes, &len, &offset)) == ARCHIVE_OK) {
         if (archive_entry_size(entry) > 0 &&
             archive_write_data_block(disk, bytes, len, offset) != ARCHIVE_OK)
             return disk;
+        *end = offset + (la_int64_t)len;
+    }
     if (rc != ARCHIVE_EOF)
         return tar;
     return archive_write_finish_entry(disk) < ARCHIVE_WARN ? disk : NULL;
@@ -55,7 +58,11 @@ static int cannot_write(int cause, const char *path, struct error *err)
 int unpack_in_place(struct archive *tar, struct archive_entry *entry, struct archive *disk,
                     struct error *err)
 {
-    struct archive *failed = unpack_entry(tar, entry, disk);
+    la_int64_t end = 0;
+    struct archive *failed = unpack_entry(tar, entry, disk, &end);
+    if (failed == tar && end > 0 && end == archive_entry_size(entry))
+        return UNPACK_LACKS_PADDING;
+
     const char *path = archive_entry_pathname(entry) ?: "";
     /* The library's own words for this are "Write failed". */
     if (failed == disk && archive_errno(disk) == ENOSPC)
@@ -78,7 +85,7 @@ static int unpack_whole(struct archive *tar, struct archive_entry *entry, struct
         return fail_memory(err);
 
     archive_entry_copy_pathname(entry, spare.data);
-    struct archive *failed = unpack_entry(tar, entry, disk);
+    struct archive *failed = unpack_entry(tar, entry, disk, &(la_int64_t){ 0 });
     int rc = 0;
     if (failed == disk && archive_errno(disk) > 0)
         rc = cannot_write(archive_errno(disk), path, err);
@@ -155,6 +162,8 @@ static int unpack_entries(struct archive *tar, struct archive *disk, enum purpos
         if (purpose != MAKE_ROOT)
             name_entry(entry);
         rc = place_entry(tar, entry, disk, purpose, err);
+        if (rc == UNPACK_LACKS_PADDING)
+            return fail(err, -EIO, "the tarball is cut short: it lacks its end marker");
         if (rc < 0)
             return rc;
     }

@@ -24,6 +24,7 @@
 #define TRUST_FOLDER "/dev/shm/cordon"
 #define TRUST_BUNDLE TRUST_FOLDER "/ca-certificates.crt"
 #define APT_SETTINGS TRUST_FOLDER "/apt.conf"
+#define WGET_SETTINGS TRUST_FOLDER "/wgetrc"
 
 #define CACHE_DISK_BYTES (UINT64_C(64) << 30)
 
@@ -31,10 +32,17 @@
 static const char environment[] = "TMPDIR=" STORAGE;
 
 static const char *const trust_variables[][2] = {
-    { "SSL_CERT_FILE", TRUST_BUNDLE },       { "CURL_CA_BUNDLE", TRUST_BUNDLE },
-    { "REQUESTS_CA_BUNDLE", TRUST_BUNDLE },  { "PIP_CERT", TRUST_BUNDLE },
-    { "GIT_SSL_CAINFO", TRUST_BUNDLE },      { "CARGO_HTTP_CAINFO", TRUST_BUNDLE },
-    { "NODE_EXTRA_CA_CERTS", TRUST_BUNDLE }, { "APT_CONFIG", APT_SETTINGS },
+    { "SSL_CERT_FILE", TRUST_BUNDLE },
+    { "CURL_CA_BUNDLE", TRUST_BUNDLE },
+    { "REQUESTS_CA_BUNDLE", TRUST_BUNDLE },
+    { "PIP_CERT", TRUST_BUNDLE },
+    { "GIT_SSL_CAINFO", TRUST_BUNDLE },
+    { "CARGO_HTTP_CAINFO", TRUST_BUNDLE },
+    { "NODE_EXTRA_CA_CERTS", TRUST_BUNDLE },
+    { "AWS_CA_BUNDLE", TRUST_BUNDLE },
+    { "DENO_CERT", TRUST_BUNDLE },
+    { "APT_CONFIG", APT_SETTINGS },
+    { "WGETRC", WGET_SETTINGS },
 };
 
 static struct start start_of(const struct words *words)
@@ -212,6 +220,10 @@ static int share_trust(const struct builder *builder, struct error *err)
     if (rc < 0)
         return rc;
 
+    rc = write_text(builder, WGET_SETTINGS, span_of("ca_certificate = " TRUST_BUNDLE "\n"), err);
+    if (rc < 0)
+        return rc;
+
     rc = write_trusting_runtime(builder, err);
     if (rc < 0)
         return rc;
@@ -233,7 +245,7 @@ static int send_inputs(const struct builder *builder, const struct builder_job *
     rc = job->policy->len ? machine_set_policy(&builder->machine, job->policy, err) : 0;
     if (rc < 0)
         return rc;
-    return job->trusts_gateway ? share_trust(builder, err) : 0;
+    return job->shares_trust ? share_trust(builder, err) : 0;
 }
 
 /*
@@ -249,7 +261,7 @@ static void add_build_words(const struct builder_job *job, struct words *words)
                                  "--runtime-flag cgroup-manager=disabled "
                                  "--cap-add AUDIT_WRITE,MKNOD,NET_RAW "
                                  "--file " WORK "/Dockerfile --tag " RESULT);
-    words_add(words, "--runtime=%s", job->trusts_gateway ? TRUSTING_RUNTIME : "crun");
+    words_add(words, "--runtime=%s", job->shares_trust ? TRUSTING_RUNTIME : "crun");
     struct span arguments = job->dockerfile.arguments;
     for (const char *argument; (argument = strings_next(&arguments));)
         words_add(words, "--build-arg=%s", argument);
@@ -257,7 +269,7 @@ static void add_build_words(const struct builder_job *job, struct words *words)
         words_add(words, "--target=%s", job->dockerfile.target);
     if (job->skips_cache)
         words_add(words, "--no-cache");
-    if (job->trusts_gateway)
+    if (job->shares_trust)
         words_add(words, "--volume=" TRUST_FOLDER ":" TRUST_FOLDER ":ro");
     words_add(words, WORK "/context");
 }

@@ -55,7 +55,7 @@ struct builder_job {
     struct dockerfile dockerfile; /* It names each image as builder_base_name() does. */
     const struct build_context *context;
     const struct buf *policy; /* From network_prepare(). Empty for no network. */
-    bool trusts_gateway;      /* Whether the gateway may answer a step's TLS itself. */
+    bool shares_trust;        /* Whether steps need the gateway's or the operator's authority. */
     bool skips_cache;
     uint64_t timeout_ms;
     struct exec_handler handler;

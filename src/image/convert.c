@@ -76,7 +76,9 @@ static int unpack_layers(const struct machine *machine, const struct conversion 
                          struct error *err)
 {
     uint64_t max_bytes = FREE_UNPACKED_BYTES + MAX_EXPANSION * conversion->packed_bytes;
-    struct allowance left = { MIN(max_bytes, MAX_UNPACKED_BYTES), MAX_IMAGE_ENTRIES,
+    uint64_t max_entries = FREE_ENTRIES + conversion->packed_bytes / PACKED_BYTES_PER_ENTRY;
+    struct allowance left = { MIN(max_bytes, MAX_UNPACKED_BYTES),
+                              MIN(max_entries, (uint64_t)MAX_IMAGE_ENTRIES),
                               monotonic_us() / 1000 + IMAGE_TRANSFER_TIMEOUT_MS };
     for (size_t i = 0; i < conversion->layer_count; i++) {
         auto_close int fd = conversion->open_layer(conversion->data, i, err);

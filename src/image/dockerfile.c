@@ -87,7 +87,14 @@ static int add_source(struct dockerfile_scan *scan, struct span word, struct err
     need.edit = edit_of(scan, word);
     need.edit.is_image = true;
     COPY_SPAN(need.edit.text, buf_span(&name));
-    return add_need(scan, &need, err);
+    rc = add_need(scan, &need, err);
+    if (rc < 0 || need.first == NO_STAGE ||
+        span_equal(scan->stage_names[need.first], buf_span(&name)))
+        return rc;
+
+    /* Docker ignores the case of a stage's name, and buildah does not. */
+    COPY_SPAN(need.edit.text, scan->stage_names[need.first]);
+    return replace(scan, word, need.edit.text, err);
 }
 
 /* The value of a --from, which can also be a stage's number, or use that stage's own ARGs. */
@@ -191,9 +198,25 @@ static int rename_here_document(struct dockerfile_scan *scan, const struct docke
     return replace(scan, span_skip(lexer->first_end, lexer->first_end.len), suffix, err);
 }
 
+static bool is_instruction(struct span word)
+{
+    static const char *const instructions[] = { "ADD",         "ARG",    "CMD",        "COPY",
+                                                "ENTRYPOINT",  "ENV",    "EXPOSE",     "FROM",
+                                                "HEALTHCHECK", "LABEL",  "MAINTAINER", "ONBUILD",
+                                                "RUN",         "SHELL",  "STOPSIGNAL", "USER",
+                                                "VOLUME",      "WORKDIR" };
+    for (size_t i = 0; i < ARRAY_LEN(instructions); i++)
+        if (span_is_caseless(word, instructions[i]))
+            return true;
+    return false;
+}
+
 static int scan_instruction(struct dockerfile_scan *scan, const struct span *words, size_t count,
                             struct error *err)
 {
+    if (!is_instruction(words[0]))
+        return fail(err, ERR_INVALID, "%.*s is no instruction", (int)MIN(words[0].len, (size_t)40),
+                    words[0].data);
     if (span_is_caseless(words[0], "FROM"))
         return scan_from(scan, words + 1, count - 1, err);
 
@@ -263,6 +286,7 @@ int dockerfile_plan(const struct dockerfile *dockerfile, struct dockerfile_plan 
             is_needed[stage] |= is_needed[need->stage];
     }
 
+    out->target = scan.stage_names[target];
     for (size_t stage = 0; stage <= target; stage++)
         out->may_add_urls |= is_needed[stage] && scan.may_add_urls[stage];
     buf_each(&scan.needs, const struct need, need)

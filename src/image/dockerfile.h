@@ -25,8 +25,9 @@ struct dockerfile_edit {
 
 /* Of the stages that the target needs. */
 struct dockerfile_plan {
-    struct buf edits;  /* An array of struct dockerfile_edit, in order. */
-    bool may_add_urls; /* Then its own text and files do not decide the result. */
+    struct buf edits;   /* An array of struct dockerfile_edit, in order. */
+    struct span target; /* The name that its FROM gives it. */
+    bool may_add_urls;  /* Then its own text and files do not decide the result. */
 };
 
 struct dockerfile {

@@ -5,6 +5,7 @@
 #include "base/time.h"
 #include "blobs/digest.h"
 #include "blobs/locks.h"
+#include "image/gunzip.h"
 #include "image/limits.h"
 #include "image/skopeo.h"
 
@@ -26,6 +27,7 @@ enum {
 void remote_close(struct remote *remote)
 {
     close_fd(&remote->path_fd);
+    close_fd(&remote->unzipped_fd);
     buf_free(&remote->manifest);
 }
 
@@ -63,7 +65,8 @@ int remote_open(const struct reference *reference, struct remote *out, struct er
 static struct skopeo_source source_of(const struct remote *remote, int folder_fd)
 {
     const char *digest = remote->digest[0] ? remote->digest : NULL;
-    return (struct skopeo_source){ &remote->reference, digest, remote->path_fd, folder_fd,
+    int path_fd = remote->unzipped_fd >= 0 ? remote->unzipped_fd : remote->path_fd;
+    return (struct skopeo_source){ &remote->reference, digest, path_fd, folder_fd,
                                    remote->fetcher };
 }
 
@@ -84,6 +87,22 @@ static int read_archive_manifest(struct remote *remote, int folder_fd, struct er
     return rc;
 }
 
+static int read_manifest(struct remote *remote, int folder_fd, struct error *err)
+{
+    /* The skopeo of Debian 12 misreads what `docker save | gzip` writes. */
+    if (remote->path_fd >= 0 && is_gzipped(remote->path_fd)) {
+        int fd = gunzip(remote->path_fd, folder_fd, err);
+        if (fd < 0)
+            return fd;
+        remote->unzipped_fd = fd;
+    }
+
+    if (remote->reference.kind == REFERENCE_PATH)
+        return read_archive_manifest(remote, folder_fd, err);
+    struct skopeo_source source = source_of(remote, folder_fd);
+    return skopeo_read_manifest(&source, &remote->manifest, err);
+}
+
 int remote_resolve(const struct paths *paths, struct remote *remote, struct error *err)
 {
     char id[ID_SIZE];
@@ -95,11 +114,7 @@ int remote_resolve(const struct paths *paths, struct remote *remote, struct erro
     if (folder_fd < 0)
         return fail_errno(err, folder_fd, "cannot create a folder in the cache");
 
-    struct skopeo_source source = source_of(remote, folder_fd);
-    if (remote->reference.kind == REFERENCE_PATH)
-        rc = read_archive_manifest(remote, folder_fd, err);
-    else
-        rc = skopeo_read_manifest(&source, &remote->manifest, err);
+    rc = read_manifest(remote, folder_fd, err);
     folder_remove(paths->downloads_fd, id);
     if (rc < 0)
         return rc;

@@ -24,7 +24,11 @@ static inline uint64_t disk_bytes_for_room(uint64_t room_bytes, uint64_t max_byt
 enum {
     MAX_EXPANSION = 50,
     MAX_LAYERS = 256,
+    /* Files, folders and links. Below the most, it may have the free ones and one for each so many
+     * bytes of its layers. */
     MAX_IMAGE_ENTRIES = 1000000,
+    FREE_ENTRIES = 20000,
+    PACKED_BYTES_PER_ENTRY = 64,
     /* For each pass of a whole image into a guest or out of one. */
     IMAGE_TRANSFER_TIMEOUT_MS = 2 * 60 * 60 * 1000,
     /* A manifest, an index or a configuration. */

@@ -10,6 +10,7 @@
 #include "image/docker_login.h"
 #include "image/limits.h"
 #include "sandbox/exec.h"
+#include "sandbox/network_authorities.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -21,6 +22,7 @@
 #define SOURCE_PATH "/proc/self/fd/3"
 #define FOLDER_PATH "/proc/self/fd/4"
 #define LOGIN_PATH "/proc/self/fd/5"
+#define AUTHORITIES_PATH "/proc/self/fd/6"
 
 enum {
     WATCH_INTERVAL_US = 200000,
@@ -36,7 +38,12 @@ static const char *const transports[] = {
     [REFERENCE_OCI_ARCHIVE] = "oci-archive",
 };
 
-#define LOG_IN "log in with docker login or skopeo login", "pull it with its registry in logins"
+#define LOG_IN                                                                                     \
+    "log in with docker login or skopeo login", "give a valid login for its registry in logins"
+#define NEEDS_TLS                                                                                  \
+    "a registry needs TLS, unless it is on this host's loopback", "a registry needs TLS"
+#define CHOOSE_ONE                                                                                 \
+    "choose one, as in oci:FOLDER:TAG or docker-archive:FILE:NAME", "upload one image"
 
 static const struct {
     const char *sign, *for_operator, *for_tenant;
@@ -44,6 +51,14 @@ static const struct {
     { "unauthorized", LOG_IN },
     { "authentication required", LOG_IN },
     { "access to the resource is denied", LOG_IN },
+    { "unknown authority", "add its authority to " AUTHORITIES_FILE,
+      "the operator can add its authority to " AUTHORITIES_FILE },
+    { "HTTP response to HTTPS client", NEEDS_TLS },
+    { "does not look like a TLS handshake", NEEDS_TLS },
+    { "more than one image", CHOOSE_ONE },
+    { "expected 1 item", CHOOSE_ONE },
+    { "dial tcp 127.", "check the registry's address",
+      "a tenant cannot reach the server's loopback" },
     /* It gives root any folder that an OCI archive has no entry for. */
     { "operation not permitted",
       "unpack an OCI archive with tar and give its folder, or give a tarball of files to cordon "
@@ -105,6 +120,9 @@ static int explain(const struct skopeo_source *source, struct span log, int exit
 
     /* The cause is at the end. */
     const char *cause = buf_span(&words).data;
+    /* It says this of any image that it cannot open. */
+    if (span_starts(span_of(cause), "Error parsing image name") && strstr(cause, "\": "))
+        cause = strstr(cause, "\": ") + strlen("\": ");
     while (strlen(cause) > 220 && strstr(cause, ": "))
         cause = strstr(cause, ": ") + 2;
     for (size_t i = 0; i < ARRAY_LEN(advice); i++)
@@ -175,21 +193,44 @@ static int await_exit(struct skopeo_run *run, pid_t pid)
     return rc < 0 ? rc : exit_code;
 }
 
+static int store_in_memory(const struct buf *text, int *fd, struct error *err)
+{
+    if (text->failed)
+        return fail_memory(err);
+
+    *fd = memfd_create("for skopeo", MFD_CLOEXEC);
+    int rc = *fd < 0 ? -errno : io_write(*fd, buf_span(text));
+    return rc < 0 ? fail_errno(err, rc, "cannot start skopeo") : 0;
+}
+
 /* Gives skopeo the login that it cannot find by itself, if there is one. */
 static int add_stored_login(struct words *words, const struct reference *reference, int *login_fd,
                             struct error *err)
 {
     auto_buf struct buf login = { 0 };
-    int rc = reference->kind == REFERENCE_REGISTRY ? docker_login_find(reference, &login, err) : 0;
+    int rc = docker_login_find(reference, &login, err);
     if (rc < 0 || !login.len)
         return rc;
 
-    *login_fd = memfd_create("skopeo's login", MFD_CLOEXEC);
-    rc = *login_fd < 0 ? -errno : io_write(*login_fd, buf_span(&login));
-    if (rc < 0)
-        return fail_errno(err, rc, "cannot start skopeo");
     words_add(words, "--authfile=" LOGIN_PATH);
-    return 0;
+    return store_in_memory(&login, login_fd, err);
+}
+
+/* Go reads the system's folder of roots as well as this file, which has those of the operator. */
+static int add_authorities(struct words *environment, int *authorities_fd, struct error *err)
+{
+    auto_buf struct buf pem = { 0 };
+    int rc = network_read_authorities(&pem, err);
+    if (rc < 0 || !pem.len)
+        return rc;
+
+    const char *chosen = setting("SSL_CERT_FILE");
+    rc = chosen ? file_read(chosen, MAX_DOCUMENT_BYTES, &pem, err) : 0;
+    if (rc < 0)
+        return rc;
+
+    words_add(environment, "SSL_CERT_FILE=" AUTHORITIES_PATH);
+    return store_in_memory(&pem, authorities_fd, err);
 }
 
 /* Returns its exit code. */
@@ -205,13 +246,23 @@ static int run_on_host(struct words *words, struct skopeo_run *run, struct error
     if (answer_fd < 0 || log_fd < 0)
         return fail_errno(err, -errno, "cannot start skopeo");
 
+    auto_words struct words environment = { 0 };
     auto_close int login_fd = -1;
-    int rc = add_stored_login(words, source->reference, &login_fd, err);
+    auto_close int authorities_fd = -1;
+    bool is_registry = source->reference->kind == REFERENCE_REGISTRY;
+    int rc = is_registry ? add_stored_login(words, source->reference, &login_fd, err) : 0;
+    if (rc == 0 && is_registry)
+        rc = add_authorities(&environment, &authorities_fd, err);
     if (rc < 0)
         return rc;
 
-    int fds[] = { -1, answer_fd, log_fd, source->path_fd, source->folder_fd, login_fd };
-    struct launch launch = { program, words_finish(words), environ, fds, ARRAY_LEN(fds), SIGKILL };
+    /* Of two variables with one name, Go takes the first. */
+    for (char **variable = environ; *variable; variable++)
+        words_add(&environment, "%s", *variable);
+    int fds[] = { -1,       answer_fd,     log_fd, source->path_fd, source->folder_fd,
+                  login_fd, authorities_fd };
+    struct launch launch = { program, words_finish(words), words_finish(&environment),
+                             fds,     ARRAY_LEN(fds),      SIGKILL };
     pid_t pid = process_spawn(&launch, err);
     if (pid < 0)
         return pid;

@@ -5,6 +5,7 @@ import json
 import mmap
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -90,7 +91,7 @@ def test_stages_arguments_ignored_files_and_the_cache(user, registry):
     assert user.sh("app", "cat main.py") == "changed"
     assert user.sh(second, "cat /once") == user.sh(first, "cat /once")
 
-    stage, log = user.build("--target", "first", "--no-cache", *flags)
+    stage, log = user.build("--target", "FIRST", "--no-cache", *flags)
     assert "\nran the first step\n" in log
     assert user.sh(stage, "test -e /app || id -u") == "0"
 
@@ -158,14 +159,15 @@ def test_an_earlier_build_is_a_base(user, registry):
 def test_an_edited_here_document_is_run_again(user, registry):
     for word in ("one", "two"):
         step = f"RUN <<EOF\necho {word} >/f\nEOF\nRUN cat <<'A' >>/f\n${word}\nA\n"
+        step += "RUN <<B\n#!/bin/sh\necho script >>/f\nB\n"
         user.write({"Dockerfile": f"FROM {registry.host}/busybox:1\nARG V=1\n{step}"})
-        assert user.sh(user.build()[0], "cat /f").split() == [word, f"${word}"]
+        assert user.sh(user.build()[0], "cat /f").split() == [word, f"${word}", "script"]
 
 
 def test_mounts_and_what_a_step_leaves_running(user, registry):
     start = f"FROM {registry.host}/busybox:1"
     steps = [
-        f"{start} AS first\nRUN echo mounted >/file\n{start}",
+        f"{start} AS First\nRUN echo mounted >/file\n{start}",
         "RUN --mount=type=bind,\\\nfrom=first,target=/first --mount=type=cache,target=/cache \\",
         "    cp /first/file /cache; busybox setsid busybox sleep 1000 &",
         "RUN --mount=type=cache,target=/cache cp /cache/file /; busybox ps | busybox grep 100[0] || echo alone >>/file",
@@ -199,12 +201,25 @@ def test_the_log_comes_while_a_step_runs(user, registry):
         build.terminate()
 
 
+def import_with(user, program):
+    libraries = re.findall(r"(/\S+) \(", run("ldd", f"/usr/bin/{program}").decode())
+    paths = [*libraries, f"/usr/bin/{program}"]
+    files = [(path, Path(path).read_bytes(), {"mode": 0o755}) for path in paths]
+    user.ok("image", "import", f"with-{program}", "-", stdin=busybox(*files))
+
+
+def test_steps_trust_the_private_authority_under_a_policy_without_rules(user, lab):
+    import_with(user, "wget")
+    lab.admit(user)
+    shutil.copy(lab.folder / "authority.pem", user.home / "upstream-ca.pem")
+    (user.folder / "policy.json").write_text(policy_text({"api.lab.test": []}))
+    step = "RUN /usr/bin/wget -O /answer https://api.lab.test/echo"
+    user.write({"Dockerfile": f"FROM with-wget\n{step}\n"})
+    assert "Wget" in user.sh(user.build("--policy", "policy.json")[0], "cat /answer")
+
+
 def test_a_brokered_credential_enters_no_layer(user, lab, cache):
-    libraries = re.findall(r"(/\S+) \(", run("ldd", "/usr/bin/curl").decode())
-    files = [
-        (path, Path(path).read_bytes(), {"mode": 0o755}) for path in [*libraries, "/usr/bin/curl"]
-    ]
-    user.ok("image", "import", "with-curl", "-", stdin=busybox(*files))
+    import_with(user, "curl")
     lab.admit(user)
     lab.forget()
     (user.folder / "policy.json").write_text(policy_text({"api.lab.test": [INJECT]}))

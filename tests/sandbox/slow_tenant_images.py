@@ -334,6 +334,19 @@ def test_a_build(server, registries, lab):
     assert server.usage()["activeCpuMs"] > 1000
 
 
+def test_a_failed_job_names_what_was_blocked(server, registries):
+    dockerfile = f"FROM {registries[0]}/app:1\nRUN wget -q http://no.lab.test/\n"
+    context = tarball(("Dockerfile", dockerfile.encode()))
+    job = upload(server, "build", context, name="a", networkPolicy={"allow": ["api.lab.test"]})
+    assert (
+        "networkPolicy or the tenant's ceiling has blocked no.lab.test"
+        in finish(server, job)["log"]
+    )
+    server.limit({"api.lab.test": []})
+    log = pull(server, f"{registries[0]}/app:1")["log"]
+    assert "the tenant's ceiling has blocked registry.lab.test" in log
+
+
 def test_a_steps_held_request_is_its_tenants(server, registries, lab):
     dockerfile = f"FROM {registries[0]}/app:1\nRUN wget -q http://api.lab.test/held\n"
     policy = {"allow": {"api.lab.test": [{"approval": True}]}}

@@ -1,7 +1,9 @@
 """Images from registries, layouts and archives."""
 
+import contextlib
 import json
 import os
+import shutil
 import signal
 import struct
 import tarfile
@@ -317,7 +319,7 @@ def test_a_registry_that_needs_a_login(user, locked_registry):
 def test_layouts_and_archives(user, registry):
     layout = make_layout(user.folder / "layout", versioned("1"), tag="one")
     make_layout(layout, versioned("2"), tag="two")
-    assert "more than one image" in pull_failure(user, "./layout")
+    assert "as in oci:FOLDER:TAG" in pull_failure(user, "./layout")
     assert user.version("oci:layout:two") == "2"
     make_layout(layout, versioned("3"), tag="two")
     assert user.version("oci:layout:two") == "3"
@@ -325,6 +327,10 @@ def test_layouts_and_archives(user, registry):
     # crane writes what `docker save` does.
     registry.crane("pull", registry.push("saved", versioned("4")), user.folder / "a:b.tar")
     assert user.version("./a:b.tar") == "4"
+    run("gzip", user.folder / "a:b.tar")
+    assert user.version("./a:b.tar.gz") == "4"
+    os.truncate(user.folder / "a:b.tar.gz", 1000)
+    assert "gzip is damaged" in user.refusal("image", "pull", "./a:b.tar.gz")
     run("skopeo", "--insecure-policy", "copy", f"oci:{layout}:two", f"oci-archive:{layout}.tar")
     user.ok("image", "pull", "layout.tar")
     assert user.version("./layout.tar") == "3"
@@ -378,19 +384,51 @@ def bomb():
     return run("zstd", input=entry.tobuf()) + run("zstd", input=bytes(1 << 20)) * (3 << 10)
 
 
+def many_entries():
+    return run("zstd", input=tarfile.TarInfo(".").tobuf() * 1_000_000)
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (bomb, "layer 1: at zeros it unpacks to more than this image may"),
+        (many_entries, "layer 1: it has more files than this image may have"),
+        (lambda: tarball(("file", b"x" * 600))[:1100], "cannot unpack /file"),
         (lambda: b"just some text\n" * 100, "layer 1: it is not a tarball"),
         (lambda: tarball(("etc/.wh...",)), "names no file"),
     ],
-    ids=["bomb", "text", "whiteout of the parent"],
+    ids=["bomb", "many entries", "cut short", "text", "whiteout of the parent"],
 )
 def test_a_bad_layer(user, make, message):
     write_layout(user.folder / "bad", [make()])
     assert message in pull_failure(user, "./bad")
     assert user.downloads() == []
+
+
+def test_layers_as_umoci_inserts_and_repacks_them(user):
+    layout = make_layout(user.folder / "layout", [busybox(("was-folder/a",), ("was-folder/b",))])
+    image, bundle = f"{layout}:latest", user.folder / "bundle"
+    run("umoci", "unpack", "--rootless", "--image", image, bundle)
+    shutil.rmtree(bundle / "rootfs/was-folder")
+    (bundle / "rootfs/was-folder").write_text("file\n")
+    run("umoci", "repack", "--image", image, bundle)
+    (user.folder / "last").write_text("inserted")
+    (user.folder / "last").chmod(0o751)
+    run("umoci", "insert", "--rootless", "--image", image, user.folder / "last", "/last")
+    shown = user.ok(
+        "exec", "--image", layout, "sh", "-c", "stat -c %a /last; cat /was-folder /last"
+    )
+    assert shown.split() == ["751", "file", "inserted"]
+
+
+def test_a_registry_of_a_private_authority(user, registry, lab):
+    registry.push("company", versioned("1"))
+    with contextlib.closing(registry.serve_in(lab, 5445)) as twin:
+        lab.admit(user)
+        user.env.pop("SSL_CERT_FILE", None)
+        assert "add its authority to upstream-ca.pem" in pull_failure(user, f"{twin.host}/company")
+        shutil.copy(lab.folder / "authority.pem", user.home / "upstream-ca.pem")
+        assert user.version(f"{twin.host}/company") == "1"
 
 
 def test_a_hostile_layer_reaches_only_its_own_image(user):
@@ -471,6 +509,8 @@ def test_tenants_get_only_what_the_operator_shares(user, registry, lab):
         assert sandbox.answer["session"]["cwd"] == "/srv"
         script = "echo $SUDO_USER $SUDO_UID $(id -u) $PWD"
         assert sandbox.sh(script, command="sh", sudo=True) == "app 1234 0 /srv"
+        order = {"image": reference, "source": {"type": "git", "url": "https://open.lab.test/a"}}
+        assert "the image needs git" in server.refusal("POST", "/v3/sandboxes", order)
         server.clear()
 
 

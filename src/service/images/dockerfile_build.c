@@ -5,6 +5,7 @@
 #include "blobs/sparse.h"
 #include "image/convert.h"
 #include "sandbox/network.h"
+#include "sandbox/network_authorities.h"
 #include "service/context.h"
 #include "service/images/bases.h"
 #include "service/tenants/tenants.h"
@@ -94,9 +95,14 @@ static int prepare_network(struct dockerfile_build *build, struct error *err)
     if (rc < 0 || policy_allows_nothing(policy))
         return rc;
 
+    auto_buf struct buf authorities = { 0 };
+    rc = network_read_authorities(&authorities, err);
+    if (rc < 0)
+        return rc;
+
     /* Otherwise every connection is passed on as it is, and the image's own roots decide. */
-    build->trusts_gateway =
-        policy_has_guards(policy) || (policy->ceiling && policy_has_guards(policy->ceiling));
+    build->shares_trust = authorities.len || policy_has_guards(policy) ||
+                          (policy->ceiling && policy_has_guards(policy->ceiling));
     rc = network_prepare(own, &ceiling, build->job, &build->policy, err);
     /* Its message may quote the ceiling. */
     return tenant && rc < 0 ? ERR_INTERNAL : rc;
@@ -153,6 +159,7 @@ int dockerfile_build_prepare(struct dockerfile_build *build, struct error *err)
     if (rc < 0)
         return fail(err, rc, "%.100s: %s", build->path.data, err->message);
 
+    COPY_SPAN(build->target, plan.target);
     build->may_reuse_result = !spec->skips_cache && !plan.may_add_urls;
     return digest_inputs(build, build->inputs, err);
 }
@@ -181,10 +188,11 @@ static int run_builder(const struct dockerfile_build *build, int layer_fd, struc
         return rc;
 
     struct builder_job job = {
-        .dockerfile = { buf_span(&build->pinned_text), spec->arguments, spec->target },
+        .dockerfile = { buf_span(&build->pinned_text), spec->arguments,
+                        spec->target ? build->target : NULL },
         .context = &build->files,
         .policy = &build->policy,
-        .trusts_gateway = build->trusts_gateway,
+        .shares_trust = build->shares_trust,
         .skips_cache = spec->skips_cache,
         .timeout_ms = spec->timeout_ms,
         .handler = spec->handler,

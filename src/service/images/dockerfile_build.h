@@ -19,13 +19,14 @@ struct dockerfile_build {
     /* The rest is from dockerfile_build_prepare(). */
     char inputs[DIGEST_SIZE];      /* The digest of all that decides the result. */
     bool may_reuse_result;         /* Of an earlier build with the same inputs. */
+    char target[IMAGE_NAME_SIZE];  /* As the Dockerfile spells it. */
     char *folder;                  /* Absolute. */
     struct buf path, text;         /* Of the Dockerfile. */
     struct buf bases, pinned_text; /* From bases_resolve(). */
     struct build_context files;
     struct boot size;
     struct buf policy;
-    bool trusts_gateway;
+    bool shares_trust;
 };
 
 void dockerfile_build_free(struct dockerfile_build *build);

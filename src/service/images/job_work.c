@@ -170,7 +170,10 @@ static int build(struct work_state *state, struct error *err)
         return rc;
 
     char machine_id[ID_SIZE] = "";
-    return dockerfile_build_run(&build, state->row->image, machine_id, err);
+    rc = dockerfile_build_run(&build, state->row->image, machine_id, err);
+    if (rc < 0 && machine_id[0])
+        job_report_blocked(state->context, machine_id, "its networkPolicy or the tenant's ceiling");
+    return rc;
 }
 
 static int make_image(struct work_state *state, struct error *err)
@@ -185,8 +188,10 @@ static int make_image(struct work_state *state, struct error *err)
         return error_is_public(rc) ? ERR_INTERNAL : rc;
 
     auto_close int hold_fd = state->spec->kind == JOB_BUILD ? build(state, err) : pull(state, err);
-    if (hold_fd < 0)
+    if (hold_fd < 0) {
+        job_report_blocked(state->context, state->fetcher.machine.id, "the tenant's ceiling");
         return hold_fd;
+    }
 
     auto_close int fd = image_open(state->context->paths, state->row->image, err);
     if (fd < 0)

@@ -100,3 +100,6 @@ void tenant_images_remove_caches(const struct context *context, const char *tena
 /* job_work.c: fills in the row's source and image. Returns what keeps that from being swept. */
 int image_job_work(const struct context *context, const struct image_job_spec *spec,
                    void (*on_output)(struct span bytes), struct image_row *row, struct error *err);
+
+/* job_blocked.c: adds to the job's log the hosts that one of its machines was refused. */
+void job_report_blocked(const struct context *context, const char *machine, const char *by_what);

@@ -12,6 +12,7 @@
 
 enum {
     KEPT_ERROR_BYTES = 400,
+    EXIT_NOT_FOUND = 127,
     FETCH_MS = 10 * 60 * 1000
 };
 
@@ -193,6 +194,8 @@ int fetch_run(const struct context *context, const struct sandbox *sandbox,
     struct span why = text_trim(buf_span(&words));
     if (exec.ending == ENDING_TIMED_OUT)
         why = span_of("it took too long");
+    else if (ending_exit_code(exec.ending, exec.value) == EXIT_NOT_FOUND)
+        why = span_of("the image needs git for a repository, and curl and tar for a tarball");
     else if (was_unauthorized(why) && fetch->has_credentials)
         why = span_of("its server has refused the username or the password");
     else if (was_unauthorized(why))
