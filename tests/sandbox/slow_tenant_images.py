@@ -338,13 +338,21 @@ def test_a_failed_job_names_what_was_blocked(server, registries):
     dockerfile = f"FROM {registries[0]}/app:1\nRUN wget -q http://no.lab.test/\n"
     context = tarball(("Dockerfile", dockerfile.encode()))
     job = upload(server, "build", context, name="a", networkPolicy={"allow": ["api.lab.test"]})
-    assert (
-        "networkPolicy or the tenant's ceiling has blocked no.lab.test"
-        in finish(server, job)["log"]
-    )
+    assert "has blocked no.lab.test" in finish(server, job)["log"]
     server.limit({"api.lab.test": []})
     log = pull(server, f"{registries[0]}/app:1")["log"]
     assert "the tenant's ceiling has blocked registry.lab.test" in log
+
+    def logged_jobs():
+        server.cli("sandbox", "ls")
+        return {file.name.split(".")[0] for file in server.cordon.files("logs")}
+
+    before = logged_jobs()
+    server.ok("DELETE", f"/v1/images/{job['id']}")
+    assert len(before) == 2 and logged_jobs() == before - {job["id"]}
+    server.cli("tenant", "suspend", "acme")
+    server.cli("tenant", "rm", "acme")
+    assert server.cordon.files("logs") == []
 
 
 def test_a_steps_held_request_is_its_tenants(server, registries, lab):

@@ -170,10 +170,7 @@ static int build(struct work_state *state, struct error *err)
         return rc;
 
     char machine_id[ID_SIZE] = "";
-    rc = dockerfile_build_run(&build, state->row->image, machine_id, err);
-    if (rc < 0 && machine_id[0])
-        job_report_blocked(state->context, machine_id, "its networkPolicy or the tenant's ceiling");
-    return rc;
+    return dockerfile_build_run(&build, state->row->image, machine_id, err);
 }
 
 static int make_image(struct work_state *state, struct error *err)
@@ -188,10 +185,8 @@ static int make_image(struct work_state *state, struct error *err)
         return error_is_public(rc) ? ERR_INTERNAL : rc;
 
     auto_close int hold_fd = state->spec->kind == JOB_BUILD ? build(state, err) : pull(state, err);
-    if (hold_fd < 0) {
-        job_report_blocked(state->context, state->fetcher.machine.id, "the tenant's ceiling");
+    if (hold_fd < 0)
         return hold_fd;
-    }
 
     auto_close int fd = image_open(state->context->paths, state->row->image, err);
     if (fd < 0)
@@ -215,6 +210,8 @@ int image_job_work(const struct context *context, const struct image_job_spec *s
     struct work_state state = { context, spec, on_output, row, 0, NO_FETCHER, folder_fd };
     int rc = make_image(&state, err);
     fetcher_end(&state.fetcher);
+    if (rc < 0)
+        job_report_blocked(context, row->id);
     folder_remove(context->paths->builds_fd, row->id);
     return rc;
 }

@@ -82,7 +82,7 @@ static int describe(const struct context *context, const struct image_job_spec *
     COPY_TEXT(row->state, IMAGE_RUNNING);
     row->memory_bytes = kinds[spec->kind].memory_bytes;
     row->created_ms = row->used_ms = wall_ms();
-    return object_id_new("img", row->id, err);
+    return object_id_new(JOB_ID_PREFIX, row->id, err);
 }
 
 static int check_quotas(const struct context *context, struct error *err)

@@ -56,6 +56,7 @@ int image_job_main(const char *tenant, const char *id);
 /* ---- For the service itself ----------------------------------------------------------------- */
 
 #define IMAGE_JOB_COMMAND "image-job"
+#define JOB_ID_PREFIX "img"
 
 /* A job's descriptors. The helpers follow, in the order of their enum. */
 enum {
@@ -94,12 +95,15 @@ void tenant_images_sweep(const struct context *context);
  */
 void tenant_images_trim_caches(const struct context *context, const struct tenant *tenant);
 
-/* For a tenant that is removed. */
-void tenant_images_remove_caches(const struct context *context, const char *tenant);
+/* For a tenant whose rows have been removed: its caches, and the network logs of its jobs. */
+void tenant_images_remove_files(const struct context *context, const char *tenant);
 
 /* job_work.c: fills in the row's source and image. Returns what keeps that from being swept. */
 int image_job_work(const struct context *context, const struct image_job_spec *spec,
                    void (*on_output)(struct span bytes), struct image_row *row, struct error *err);
 
-/* job_blocked.c: adds to the job's log the hosts that one of its machines was refused. */
-void job_report_blocked(const struct context *context, const char *machine, const char *by_what);
+/* job_network_log.c: adds to the job's own log the hosts that its machines were refused. */
+void job_report_blocked(const struct context *context, const char *id);
+
+/* Removes those that are a week old, and those of jobs that have been removed. */
+void job_network_logs_sweep(const struct context *context);

@@ -153,6 +153,7 @@ void tenant_images_sweep(const struct context *context)
     buf_each(&rows, struct image_row, row)
         image_job_reconcile(context, row, &ignored);
     image_rows_prune(context->store, &ignored);
+    job_network_logs_sweep(context);
 
     auto_buf struct buf tenants = { 0 };
     tenant_rows_list(context->store, &tenants, &ignored);
@@ -160,7 +161,8 @@ void tenant_images_sweep(const struct context *context)
         tenant_images_trim_caches(context, tenant);
 }
 
-void tenant_images_remove_caches(const struct context *context, const char *tenant)
+void tenant_images_remove_files(const struct context *context, const char *tenant)
 {
     caches_remove(context->paths, tenant);
+    job_network_logs_sweep(context);
 }

@@ -169,7 +169,7 @@ static int erase(const struct context *context, struct tenant *tenant, struct er
 
     if (has_erased)
         sweep_deleted(context);
-    tenant_images_remove_caches(context, tenant->name);
+    tenant_images_remove_files(context, tenant->name);
     return 0;
 }
 
