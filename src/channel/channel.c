@@ -124,6 +124,31 @@ static ssize_t choose_frame_size(nghttp2_session *http2, uint8_t type, int32_t n
     return MAX_FRAME_BYTES; /* nghttp2 cuts this down to the windows and the peer's limit. */
 }
 
+/* A frame that ends inside a piece of the buffer has that piece copied, which a guest is slow at.
+ */
+static size_t choose_frame_end(struct evbuffer *output, size_t room)
+{
+    struct evbuffer_iovec pieces[8];
+    int count = MIN(evbuffer_peek(output, (ssize_t)room, NULL, pieces, ARRAY_LEN(pieces)),
+                    (int)ARRAY_LEN(pieces));
+    size_t len = 0, end = room;
+    for (int i = 0; i < count && len + pieces[i].iov_len <= room; i++) {
+        len += pieces[i].iov_len;
+        if (pieces[i].iov_len >= MIN_SHARED_BYTES)
+            end = len;
+    }
+    return end;
+}
+
+/* Then the peer has had over half of it, and so widens it once it has taken that in. */
+static bool is_window_nearly_spent(nghttp2_session *http2, int32_t number)
+{
+    uint32_t whole =
+        nghttp2_session_get_remote_settings(http2, NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE);
+    return whole == STREAM_WINDOW_BYTES &&
+           nghttp2_session_get_stream_remote_window_size(http2, number) < MAX_FRAME_BYTES / 2;
+}
+
 static ssize_t offer_data(nghttp2_session *http2, int32_t number, uint8_t *unused, size_t room,
                           uint32_t *flags, nghttp2_data_source *source, void *channel)
 {
@@ -131,10 +156,13 @@ static ssize_t offer_data(nghttp2_session *http2, int32_t number, uint8_t *unuse
     size_t waiting = evbuffer_get_length(stream->output);
     if (stream->is_attaching || (!waiting && !stream->ended))
         return NGHTTP2_ERR_DEFERRED;
+    /* The window's last bytes would cut a piece too. */
+    if (waiting > room && is_window_nearly_spent(http2, number))
+        return NGHTTP2_ERR_DEFERRED;
     *flags |= NGHTTP2_DATA_FLAG_NO_COPY;
     if (stream->ended && waiting <= room)
         *flags |= NGHTTP2_DATA_FLAG_EOF;
-    return (ssize_t)MIN(waiting, room);
+    return (ssize_t)(waiting <= room ? waiting : choose_frame_end(stream->output, room));
 }
 
 /* A few bytes are copied, because moving their buffer would hold far more memory than they count
@@ -296,6 +324,8 @@ static int on_frame(nghttp2_session *http2, const nghttp2_frame *frame, void *da
     if (type == NGHTTP2_HEADERS && on_headers_frame(channel, &frame->headers) != 0)
         return NGHTTP2_ERR_CALLBACK_FAILURE;
     struct stream *stream = nghttp2_session_get_stream_user_data(http2, frame->hd.stream_id);
+    if (stream && type == NGHTTP2_WINDOW_UPDATE)
+        resume_output(stream);
     bool ends = (type == NGHTTP2_DATA || type == NGHTTP2_HEADERS) &&
                 frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
     /* The end is sent again on each connection. */

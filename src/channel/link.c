@@ -1,6 +1,10 @@
 #include "channel/link.h"
 
+#include <sys/uio.h>
+
 enum {
+    PORT_WRITE_BYTES = 32 * 1024,
+    MAX_WRITE_PARTS = 64,
     READ_BYTES = 256 * 1024,
     /* Several times what a socket and a virtio queue can hold. */
     MAX_STALE_BYTES = 16 * 1024 * 1024,
@@ -44,6 +48,28 @@ static void on_readable(int fd, short events, void *data)
         report_fault(link, rc, err.message);
 }
 
+/* As evbuffer_write(), but in parts that a virtio port takes whole, since a writev() ends at the
+ * first that is cut short. */
+static int write_output(struct evbuffer *output, int fd)
+{
+    struct evbuffer_iovec pieces[MAX_WRITE_PARTS];
+    struct iovec parts[MAX_WRITE_PARTS];
+    int piece_count =
+        MIN(evbuffer_peek(output, -1, NULL, pieces, MAX_WRITE_PARTS), MAX_WRITE_PARTS);
+    int count = 0;
+    for (int i = 0; i < piece_count; i++) {
+        for (size_t done = 0; done < pieces[i].iov_len && count < MAX_WRITE_PARTS; count++) {
+            parts[count] =
+                (struct iovec){ (char *)pieces[i].iov_base + done,
+                                MIN(pieces[i].iov_len - done, (size_t)PORT_WRITE_BYTES) };
+            done += parts[count].iov_len;
+        }
+    }
+
+    ssize_t len = writev(fd, parts, count);
+    return len < 0 ? -1 : evbuffer_drain(output, (size_t)len);
+}
+
 static void on_writable(int fd, short events, void *data)
 {
     struct channel_link *link = data;
@@ -57,7 +83,7 @@ static void on_writable(int fd, short events, void *data)
         }
         if (!evbuffer_get_length(output))
             return;
-        if (evbuffer_write(output, link->fd) < 0)
+        if (write_output(output, link->fd) < 0)
             break;
     }
     if (errno != EAGAIN || event_add(link->writable, NULL) < 0)

@@ -191,8 +191,8 @@ static void on_stream_close(void *owner)
 
 /*
  * A copy is slow in an emulated guest, so most bytes are sent from where they are. The channel
- * keeps the last window of what it has sent, so those that end a slot are copied, or the slot
- * would never be free.
+ * keeps the last window of what it has sent, so those that no window is sure to follow are copied,
+ * or their slot would never be free.
  */
 static bool add_shared_output(struct shared_pipe *pipe, struct evbuffer *output, struct span bytes)
 {

@@ -12,6 +12,12 @@ enum {
     MIN_DIRECT_BYTES = 128 * 1024
 };
 
+/* What the writer sends for each slot. */
+struct slot_notice {
+    size_t len;
+    size_t promised; /* The next slot will have at least this much, unless the copy fails. */
+};
+
 struct slot_loans {
     struct shared_pipe *shared;
     size_t count;
@@ -23,6 +29,7 @@ struct shared_pipe {
     int fd;
     size_t slot, at; /* Where this side is. */
     size_t len;      /* For the reader: of that slot, or zero if it has none. */
+    size_t promised; /* With the last slot that was handed over. */
     size_t lent;     /* For the writer: how many slots the reader has. */
     /* For the reader. The writer gets a slot back only when nothing points into it. */
     size_t emptied; /* How many slots it has read and not given back. */
@@ -82,20 +89,25 @@ static int reclaim(struct shared_pipe *shared, size_t max_lent)
     return 0;
 }
 
-int shared_pipe_flush(struct shared_pipe *shared)
+static int hand_over(struct shared_pipe *shared, size_t promised)
 {
-    size_t len = shared->at;
-    if (!len)
-        return 0;
+    struct slot_notice notice = { shared->at, promised };
+    shared->promised = promised;
     shared->lent++;
     next_slot(shared);
-    return io_write(shared->fd, (struct span){ (const char *)&len, sizeof(len) });
+    return io_write(shared->fd, (struct span){ (const char *)&notice, sizeof(notice) });
 }
 
-static int commit(struct shared_pipe *shared, size_t len)
+int shared_pipe_flush(struct shared_pipe *shared)
+{
+    return shared->at ? hand_over(shared, 0) : 0;
+}
+
+/* `following` is how much more is known to come before any flush. */
+static int commit(struct shared_pipe *shared, size_t len, uint64_t following)
 {
     shared->at += len;
-    return shared->at == SLOT_BYTES ? shared_pipe_flush(shared) : 0;
+    return shared->at == SLOT_BYTES ? hand_over(shared, MIN(following, (uint64_t)SLOT_BYTES)) : 0;
 }
 
 ssize_t shared_pipe_write(struct shared_pipe *shared, struct span bytes)
@@ -109,7 +121,7 @@ ssize_t shared_pipe_write(struct shared_pipe *shared, struct span bytes)
         size_t len = MIN(bytes.len - done, SLOT_BYTES - shared->at);
         memcpy(here(shared), bytes.data + done, len);
         done += len;
-        rc = commit(shared, len);
+        rc = commit(shared, len, 0);
     }
     errno = -rc;
     return rc < 0 && !done ? -1 : (ssize_t)done;
@@ -133,9 +145,14 @@ ssize_t shared_pipe_read(struct shared_pipe *shared, size_t max_bytes, struct sp
         shared->emptied++;
     }
     give_back_slots(shared);
-    ssize_t count = shared->len ? 1 : read(shared->fd, &shared->len, sizeof(shared->len));
-    if (count <= 0)
-        return count;
+    if (!shared->len) {
+        struct slot_notice notice;
+        ssize_t count = read(shared->fd, &notice, sizeof(notice));
+        if (count <= 0)
+            return count;
+        shared->len = notice.len;
+        shared->promised = notice.promised;
+    }
     *bytes = (struct span){ here(shared), MIN(max_bytes, shared->len - shared->at) };
     shared->at += bytes->len;
     return (ssize_t)bytes->len;
@@ -143,7 +160,7 @@ ssize_t shared_pipe_read(struct shared_pipe *shared, size_t max_bytes, struct sp
 
 void *shared_pipe_borrow(struct shared_pipe *shared, size_t min_following_bytes)
 {
-    if (shared->len - shared->at < min_following_bytes)
+    if (shared->len - shared->at + shared->promised < min_following_bytes)
         return NULL;
 
     struct slot_loans *loans = &shared->loans[shared->slot];
@@ -199,7 +216,7 @@ static int fill_from(struct shared_pipe *shared, int fd, uint64_t len)
         if (count <= 0)
             return count ? -errno : -ENODATA;
         len -= (uint64_t)count;
-        rc = commit(shared, (size_t)count);
+        rc = commit(shared, (size_t)count, len);
         if (rc < 0)
             return rc;
     }
@@ -254,8 +271,10 @@ struct tree_stream *shared_pipe_stream(struct shared_pipe *shared)
 
 int shared_pipe_finish(struct shared_pipe *shared)
 {
+    /* Then the reader would keep the last slot for ever, in wait of what was promised. */
+    bool has_broken_promise = shared->at < shared->promised;
     int rc = shared_pipe_flush(shared);
     if (rc < 0)
         return rc;
-    return reclaim(shared, 0);
+    return has_broken_promise ? -ENODATA : reclaim(shared, 0);
 }

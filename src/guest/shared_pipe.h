@@ -27,7 +27,8 @@ ssize_t shared_pipe_read(struct shared_pipe *shared, size_t max_bytes, struct sp
 
 /*
  * Keeps the bytes of the last read until shared_pipe_return(), even past shared_pipe_free(). A read
- * after that lets the writer go on. NULL if fewer bytes than this follow them without the writer.
+ * after that lets the writer go on. NULL unless at least so many bytes will follow them before the
+ * writer needs their slot again.
  */
 void *shared_pipe_borrow(struct shared_pipe *shared, size_t min_following_bytes);
 

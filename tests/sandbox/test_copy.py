@@ -6,6 +6,7 @@ import stat
 
 import pytest
 from conftest import MIB
+from waiting import wait_for
 
 
 def describe(top):
@@ -184,3 +185,22 @@ def test_a_private_file_stays_private_under_a_hard_link(box, cp, tmp_path, priva
     box.sh(f"mkdir twins-{private}; install -m 600 /dev/null twins-{private}/{private}")
     assert cp(f"{tmp_path}/.", f"box:twins-{private}").returncode == 0
     assert box.sh(f"stat -c %a:%h twins-{private}/*").split() == ["600:2", "600:2"]
+
+
+@pytest.mark.parametrize("tail", [0, 1, MIB - 4096, MIB, MIB + 1])
+def test_a_large_file_comes_out_whatever_its_last_slot_holds(box, cp, tmp_path, tail):
+    """The guest passes a file on in slots of 4 MiB, and keeps the last MiB that it has sent."""
+    contents = os.urandom(12 * MIB + tail)
+    (tmp_path / "in").write_bytes(contents)
+    assert cp(tmp_path / "in", "box:large").returncode == 0
+    assert cp("box:large", tmp_path / "out").returncode == 0
+    assert (tmp_path / "out").read_bytes() == contents
+
+
+def test_a_file_that_shrinks_ends_its_copy_out(box, tmp_path):
+    box.sh("truncate -s 900M shrinks")
+    with box.cordon.start("sandbox", "cp", "box:shrinks", tmp_path) as copy:
+        wait_for(lambda: any(path.stat().st_size > 8 * MIB for path in tmp_path.iterdir()))
+        box.sh("truncate -s 0 shrinks")
+        assert b"shrank during the copy" in copy.communicate()[1]
+    assert copy.returncode == 1 and list(tmp_path.iterdir()) == []
