@@ -13,9 +13,11 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <linux/openat2.h>
 #include <search.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #define WHITEOUT ".wh."
 #define OPAQUE_WHITEOUT ".wh..wh..opq"
@@ -98,11 +100,8 @@ static int resolve_folder(struct layer *layer, struct span folder, struct error 
     char real[PATH_MAX];
     if (!realpath(layer->folder.data, real)) {
         folder_create_parents(layer->folder.data, 0755);
-        if (!realpath(layer->folder.data, real)) {
-            int rc = fail_errno(err, -errno, "cannot unpack into %.300s", layer->folder.data);
-            buf_truncate(&layer->folder, 0);
-            return rc;
-        }
+        if (!realpath(layer->folder.data, real))
+            return fail_errno(err, -errno, "cannot unpack into %.300s", layer->folder.data);
     }
     buf_truncate(&layer->real_folder, 0);
     buf_add_str(&layer->real_folder, strcmp(real, "/") == 0 ? "" : real);
@@ -172,6 +171,13 @@ static int apply_file(struct layer *layer, struct archive_entry *entry, struct s
     return mark_own(layer, buf_span(&path), err);
 }
 
+static bool leads_through_non_folder(const char *path)
+{
+    struct open_how how = { O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS };
+    auto_close int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how));
+    return fd < 0 && (errno == ELOOP || errno == ENOTDIR);
+}
+
 static int apply_entry(struct layer *layer, struct archive_entry *entry, struct error *err)
 {
     auto_buf struct buf path = { 0 };
@@ -186,11 +192,12 @@ static int apply_entry(struct layer *layer, struct archive_entry *entry, struct 
     if (names_no_child(name))
         return 0;
 
-    int rc = resolve_folder(layer, (struct span){ path.data, path.len - name.len }, err);
+    /* umoci hides the old contents of a folder after it has replaced that with a file or a link. */
     bool is_whiteout = span_starts(name, WHITEOUT);
-    /* umoci hides the old contents of a folder after it has replaced that with a file. */
-    if (rc == -ENOTDIR && is_whiteout)
+    if (is_whiteout && leads_through_non_folder(path.data))
         return 0;
+
+    int rc = resolve_folder(layer, (struct span){ path.data, path.len - name.len }, err);
     if (rc < 0)
         return rc;
     return is_whiteout ? apply_whiteout(layer, name, err) : apply_file(layer, entry, name, err);

@@ -31,19 +31,14 @@
 /* Its RUN --mount=type=cache folders are among its temporary files. */
 static const char environment[] = "TMPDIR=" STORAGE;
 
-static const char *const trust_variables[][2] = {
-    { "SSL_CERT_FILE", TRUST_BUNDLE },
-    { "CURL_CA_BUNDLE", TRUST_BUNDLE },
-    { "REQUESTS_CA_BUNDLE", TRUST_BUNDLE },
-    { "PIP_CERT", TRUST_BUNDLE },
-    { "GIT_SSL_CAINFO", TRUST_BUNDLE },
-    { "CARGO_HTTP_CAINFO", TRUST_BUNDLE },
-    { "NODE_EXTRA_CA_CERTS", TRUST_BUNDLE },
-    { "AWS_CA_BUNDLE", TRUST_BUNDLE },
-    { "DENO_CERT", TRUST_BUNDLE },
-    { "APT_CONFIG", APT_SETTINGS },
-    { "WGETRC", WGET_SETTINGS },
+/* As in a sandbox, these override an image's own. */
+static const char *const bundle_variables[] = {
+    "SSL_CERT_FILE",     "CURL_CA_BUNDLE",      "REQUESTS_CA_BUNDLE", "PIP_CERT",  "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO", "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE",      "DENO_CERT",
 };
+
+/* These give way to an image's own, whose files can hold other settings. */
+#define SETTINGS_VARIABLES "\"APT_CONFIG=" APT_SETTINGS "\",\"WGETRC=" WGET_SETTINGS "\""
 
 static struct start start_of(const struct words *words)
 {
@@ -91,9 +86,9 @@ static int open_disk(struct builder *builder, struct boot *boot, struct error *e
     int folder_fd = builder->paths->builds_fd;
     auto_close int fd = openat(folder_fd, builder->cache.text, O_RDONLY | O_CLOEXEC);
     uint64_t wanted_bytes = disk_bytes_for_room(builder->room_bytes, CACHE_DISK_BYTES);
-    /* One that is half full starts afresh, and so does one that a larger quota has outgrown. */
+    /* One that is half full starts afresh, and so does one whose size no longer suits the quota. */
     if (fd >= 0 && sparse_stored_bytes(fd) <= MIN(sparse_size(fd), wanted_bytes) / 2 &&
-        sparse_size(fd) >= wanted_bytes / 2)
+        sparse_size(fd) >= wanted_bytes / 2 && sparse_size(fd) <= 2 * wanted_bytes)
         return draft_copy(fd, folder_fd, &builder->disk, err);
 
     boot->format_bytes = wanted_bytes;
@@ -197,14 +192,16 @@ static int write_text(const struct builder *builder, const char *path, struct sp
 
 /*
  * buildah's own --env would also go into the image, in place of what its base has set. This adds
- * the variables to a step's configuration, in which "cwd" follows the end of "env".
+ * the variables to a step's configuration, in which "cwd" follows the end of "env". Of two with one
+ * name, crun takes the last.
  */
 static int write_trusting_runtime(const struct builder *builder, struct error *err)
 {
     auto_buf struct buf script = { 0 };
-    buf_add_str(&script, "#!/bin/sh -e\ncase \" $* \" in *\" create \"*) sed -i 's|],\"cwd\":|");
-    for (size_t i = 0; i < ARRAY_LEN(trust_variables); i++)
-        buf_printf(&script, ",\"%s=%s\"", trust_variables[i][0], trust_variables[i][1]);
+    buf_add_str(&script, "#!/bin/sh -e\ncase \" $* \" in *\" create \"*) sed -i '");
+    buf_add_str(&script, "s|\"env\":\\[|&" SETTINGS_VARIABLES ",|; s|],\"cwd\":|");
+    for (size_t i = 0; i < ARRAY_LEN(bundle_variables); i++)
+        buf_printf(&script, ",\"%s=" TRUST_BUNDLE "\"", bundle_variables[i]);
     buf_add_str(&script, "&|' config.json; esac\nexec crun \"$@\"\n");
     if (script.failed)
         return fail_memory(err);

@@ -224,7 +224,8 @@ static int scan_instruction(struct dockerfile_scan *scan, const struct span *wor
     if (!scan->stage_count && !is_argument)
         return fail(err, ERR_INVALID, "only ARG can come before the first FROM");
 
-    if (span_is_caseless(words[0], "ADD") && may_add_url(words, count))
+    size_t verb = count > 1 && span_is_caseless(words[0], "ONBUILD");
+    if (span_is_caseless(words[verb], "ADD") && may_add_url(words + verb, count - verb))
         scan->may_add_urls[scan->stage_count - 1] = true;
 
     int rc = 0;

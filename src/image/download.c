@@ -80,6 +80,8 @@ static int read_archive_manifest(struct remote *remote, int folder_fd, struct er
         return rc;
 
     remote->reference.kind = REFERENCE_OCI_ARCHIVE;
+    source.path_fd = remote->path_fd;
+    close_fd(&remote->unzipped_fd);
     rc = skopeo_read_manifest(&source, &remote->manifest, err);
     if (rc == ERR_SOURCE_FAILED && strstr(err->message, INDEX_FILE))
         return fail(err, ERR_INVALID, "it is neither from `docker save` nor an OCI archive%s",
@@ -90,7 +92,8 @@ static int read_archive_manifest(struct remote *remote, int folder_fd, struct er
 static int read_manifest(struct remote *remote, int folder_fd, struct error *err)
 {
     /* The skopeo of Debian 12 misreads what `docker save | gzip` writes. */
-    if (remote->path_fd >= 0 && is_gzipped(remote->path_fd)) {
+    bool may_be_dockers = remote->path_fd >= 0 && remote->reference.kind != REFERENCE_OCI_ARCHIVE;
+    if (may_be_dockers && is_gzipped(remote->path_fd)) {
         int fd = gunzip(remote->path_fd, folder_fd, err);
         if (fd < 0)
             return fd;

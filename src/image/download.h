@@ -11,7 +11,7 @@ struct remote {
     struct reference reference;
     const struct fetcher *fetcher; /* For a tenant's. Its path is then FETCHER_ARCHIVE. */
     int path_fd;
-    int unzipped_fd;          /* Stands in for an archive with gzip, once it is resolved. */
+    int unzipped_fd;          /* Stands in for a gzipped `docker save`, once it is resolved. */
     char stamp[DIGEST_SIZE];  /* For a path: it changes when the files do. */
     char digest[DIGEST_SIZE]; /* Of its manifest or its index, once it is resolved. */
     struct buf manifest;

@@ -39,13 +39,16 @@ static int run(const struct fetcher *fetcher, const char *line, int input_fd, st
     return run_words(fetcher, &words, input_fd, err);
 }
 
-/* Returns it, locked, unless another job is using it or a larger quota has outgrown it. */
+/* Returns it, locked, unless another job is using it or the room in the quota has changed too much.
+ */
 static int claim_cache(const struct fetcher *fetcher)
 {
     auto_close int fd = openat(fetcher->paths->builds_fd, fetcher->cache.text, O_RDWR | O_CLOEXEC);
     if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0)
         return -1;
-    if (sparse_size(fd) >= fetcher->max_bytes + SPARE_DISK_BYTES / 2)
+    uint64_t wanted_bytes = fetcher->max_bytes + SPARE_DISK_BYTES;
+    if (sparse_size(fd) >= wanted_bytes - SPARE_DISK_BYTES / 2 &&
+        sparse_size(fd) <= 2 * wanted_bytes)
         return take_fd(&fd);
 
     unlinkat(fetcher->paths->builds_fd, fetcher->cache.text, 0);

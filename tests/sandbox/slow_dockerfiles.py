@@ -223,8 +223,8 @@ def test_a_brokered_credential_enters_no_layer(user, lab, cache):
     lab.admit(user)
     lab.forget()
     (user.folder / "policy.json").write_text(policy_text({"api.lab.test": [INJECT]}))
-    steps = "FROM with-curl AS own\nENV CURL_CA_BUNDLE=/own.pem\n"
-    steps += "FROM own\nRUN curl -fsS https://api.lab.test/echo >/answer\n"
+    steps = "FROM with-curl AS own\nENV CURL_CA_BUNDLE=/own.pem WGETRC=/own\n"
+    steps += "FROM own\nRUN test $WGETRC = /own && curl -fsS https://api.lab.test/echo >/answer\n"
     user.write({"Dockerfile": steps})
     image, log = user.build("--policy", "policy.json")
     assert lab.headers_seen("authorization") == [f"Bearer {TOKEN}"]

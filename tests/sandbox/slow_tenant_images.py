@@ -268,6 +268,19 @@ def test_a_cache_has_only_the_room_that_the_quota_leaves(server, served_registri
     assert not cache.exists()
 
 
+def test_a_cache_from_a_larger_quota_is_not_built_on(server, registries):
+    def build(step):
+        dockerfile = f"FROM {registries[0]}/app:1\nRUN echo first\nRUN {step}\n"
+        context = tarball(("Dockerfile", dockerfile.encode()))
+        return finish(server, upload(server, "build", context, name="a"))["log"]
+
+    build("echo one")
+    assert "Using cache" in build("echo two")
+    server.cli("tenant", "set", "acme", "--snapshot-bytes", "1G")
+    log = build("echo three")
+    assert "\nthree\n" in log and "Using cache" not in log
+
+
 @pytest.mark.parametrize("ending", ["cancel", "kill"])
 def test_a_job_that_is_ended_early_is_billed(server, registries, lab, ending):
     step = "wget -q http://api.lab.test/started; while :; do :; done"

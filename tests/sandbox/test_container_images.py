@@ -334,6 +334,11 @@ def test_layouts_and_archives(user, registry):
     run("skopeo", "--insecure-policy", "copy", f"oci:{layout}:two", f"oci-archive:{layout}.tar")
     user.ok("image", "pull", "layout.tar")
     assert user.version("./layout.tar") == "3"
+    for version, prefix in (("5", "./"), ("6", "oci-archive:")):
+        make_layout(layout, versioned(version), tag="two")
+        run("skopeo", "--insecure-policy", "copy", f"oci:{layout}:two", f"oci-archive:{layout}.tar")
+        run("gzip", "--force", f"{layout}.tar")
+        assert user.version(f"{prefix}layout.tar.gz") == version
     assert user.downloads() == []
 
 
@@ -406,19 +411,22 @@ def test_a_bad_layer(user, make, message):
 
 
 def test_layers_as_umoci_inserts_and_repacks_them(user):
-    layout = make_layout(user.folder / "layout", [busybox(("was-folder/a",), ("was-folder/b",))])
+    files = [("was-folder/a",), ("now-link/a",), ("target/a", b"kept\n")]
+    layout = make_layout(user.folder / "layout", [busybox(*files)])
     image, bundle = f"{layout}:latest", user.folder / "bundle"
     run("umoci", "unpack", "--rootless", "--image", image, bundle)
     shutil.rmtree(bundle / "rootfs/was-folder")
     (bundle / "rootfs/was-folder").write_text("file\n")
+    shutil.rmtree(bundle / "rootfs/now-link")
+    (bundle / "rootfs/now-link").symlink_to("target")
     run("umoci", "repack", "--image", image, bundle)
     (user.folder / "last").write_text("inserted")
     (user.folder / "last").chmod(0o751)
     run("umoci", "insert", "--rootless", "--image", image, user.folder / "last", "/last")
     shown = user.ok(
-        "exec", "--image", layout, "sh", "-c", "stat -c %a /last; cat /was-folder /last"
+        "exec", "--image", layout, "sh", "-c", "stat -c %a /last; cat /was-folder /now-link/a /last"
     )
-    assert shown.split() == ["751", "file", "inserted"]
+    assert shown.split() == ["751", "file", "kept", "inserted"]
 
 
 def test_a_registry_of_a_private_authority(user, registry, lab):

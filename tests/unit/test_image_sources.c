@@ -183,6 +183,7 @@ static void test_which_dockerfiles_may_add_urls(void **state)
         { "FROM a\nADD https://a/b /c", true },
         { "FROM a\nadd --keep-git-dir git@a:b.git /c", true },
         { "FROM a\nADD $SOURCE /c", true },
+        { "FROM a AS x\nONBUILD ADD https://a/b /c\nFROM x", true },
         { "FROM a\nADD [\"https://a/b\",\"/c\"]", true },
         { "FROM a\nADD --checksum=sha256:0 https://a/b /c", false },
         { "FROM a\nADD --chown=1:1 b.tar $HOME", false },
