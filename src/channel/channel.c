@@ -124,8 +124,7 @@ static ssize_t choose_frame_size(nghttp2_session *http2, uint8_t type, int32_t n
     return MAX_FRAME_BYTES; /* nghttp2 cuts this down to the windows and the peer's limit. */
 }
 
-/* A frame that ends inside a piece of the buffer has that piece copied, which a guest is slow at.
- */
+/* A frame that ends inside a piece of the buffer has that copied, which a guest is slow at. */
 static size_t choose_frame_end(struct evbuffer *output, size_t room)
 {
     struct evbuffer_iovec pieces[8];

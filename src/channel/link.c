@@ -48,8 +48,7 @@ static void on_readable(int fd, short events, void *data)
         report_fault(link, rc, err.message);
 }
 
-/* As evbuffer_write(), but in parts that a virtio port takes whole, since a writev() ends at the
- * first that is cut short. */
+/* In parts that a virtio port takes whole, since a writev() ends at one that is cut short. */
 static int write_output(struct evbuffer *output, int fd)
 {
     struct evbuffer_iovec pieces[MAX_WRITE_PARTS];

@@ -141,8 +141,10 @@ static bool is_kernel_mount(const char *path)
     return false;
 }
 
-/* Two folders merge. Anything else replaces what is there, even a link to a folder. Returns what
- * unpack_in_place() does. */
+/*
+ * Two folders merge. Anything else replaces what is there, even a link to a folder. Returns what
+ * unpack_in_place() does.
+ */
 static int apply_file(struct layer *layer, struct archive_entry *entry, struct span name,
                       struct error *err)
 {
@@ -219,8 +221,7 @@ static int count_entry(struct layer *layer, struct archive_entry *entry, struct 
     return 0;
 }
 
-/* Some tools write no end marker, and no padding after the last file. The layer's digest has shown
- * that it is whole. */
+/* Some tools write no end marker or last padding. The layer's digest has shown it to be whole. */
 static int apply_entries(struct layer *layer, struct error *err)
 {
     struct archive_entry *entry;

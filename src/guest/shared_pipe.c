@@ -271,7 +271,7 @@ struct tree_stream *shared_pipe_stream(struct shared_pipe *shared)
 
 int shared_pipe_finish(struct shared_pipe *shared)
 {
-    /* Then the reader would keep the last slot for ever, in wait of what was promised. */
+    /* Then the reader would keep the last slot for ever, waiting for what was promised. */
     bool has_broken_promise = shared->at < shared->promised;
     int rc = shared_pipe_flush(shared);
     if (rc < 0)

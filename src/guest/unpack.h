@@ -16,7 +16,9 @@ enum {
 /* Enters the root, where this process then sees the disk's own /dev, /proc, /sys and /run. */
 int unpack_hide_kernel_mounts(struct error *err);
 
-/* Writes the entry that `from` has just read, with its contents. Returns UNPACK_LACKS_PADDING if
- * the tarball ends with their last byte. */
+/*
+ * Writes the entry that `from` has just read, with its contents. Returns UNPACK_LACKS_PADDING if
+ * the tarball ends with their last byte.
+ */
 int unpack_in_place(struct archive *from, struct archive_entry *entry, struct archive *disk,
                     struct error *err);

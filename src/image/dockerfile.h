@@ -17,10 +17,9 @@ enum {
 struct dockerfile_edit {
     size_t offset, len;
     size_t line; /* From 1. */
-    /* With `is_image`, the name in a FROM, a COPY --from or a RUN --mount, with its variables
-     * replaced. Otherwise what takes the part's place. */
+    /* What takes its place, or else the name of an image, with its variables replaced. */
     char text[IMAGE_NAME_SIZE];
-    bool is_image;
+    bool is_image; /* It is in a FROM, a COPY --from or a RUN --mount. */
 };
 
 /* Of the stages that the target needs. */

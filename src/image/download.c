@@ -151,8 +151,7 @@ int download_lock(const struct paths *paths, const char *digest, progress_fn *on
     return MIN(fd, 0);
 }
 
-/* Refuses what it can before any layer is fetched. `digest` gets that of the manifest that it read.
- */
+/* Refuses what it can before any layer is fetched. It gives the digest of the manifest. */
 static int preview(const struct remote *remote, int folder_fd, char digest[DIGEST_SIZE],
                    uint64_t *total_bytes, struct error *err)
 {

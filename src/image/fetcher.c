@@ -39,8 +39,7 @@ static int run(const struct fetcher *fetcher, const char *line, int input_fd, st
     return run_words(fetcher, &words, input_fd, err);
 }
 
-/* Returns it, locked, unless another job is using it or the room in the quota has changed too much.
- */
+/* Returns it, locked, unless another job has it or its size no longer suits the quota. */
 static int claim_cache(const struct fetcher *fetcher)
 {
     auto_close int fd = openat(fetcher->paths->builds_fd, fetcher->cache.text, O_RDWR | O_CLOEXEC);

@@ -52,8 +52,7 @@ uint64_t fetcher_stored_bytes(const struct fetcher *fetcher);
 /* The file becomes FETCHER_ARCHIVE. */
 int fetcher_put_archive(const struct fetcher *fetcher, int fd, struct error *err);
 
-/* Moves what is in FETCHER_FOLDER to the host's folder, or copies layers that it keeps. Any of it
- * may be a link. */
+/* Hands over what is in FETCHER_FOLDER, and empties that unless it keeps layers. Beware links. */
 int fetcher_take_files(const struct fetcher *fetcher, int folder_fd, struct error *err);
 
 /* Gives the host's folder the files of a tarball, plain or with gzip. */

@@ -24,8 +24,7 @@ static inline uint64_t disk_bytes_for_room(uint64_t room_bytes, uint64_t max_byt
 enum {
     MAX_EXPANSION = 50,
     MAX_LAYERS = 256,
-    /* Files, folders and links. Below the most, it may have the free ones and one for each so many
-     * bytes of its layers. */
+    /* Files, folders and links. Past the free ones, each needs so many bytes of layers. */
     MAX_IMAGE_ENTRIES = 1000000,
     FREE_ENTRIES = 20000,
     PACKED_BYTES_PER_ENTRY = 64,

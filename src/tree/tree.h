@@ -49,8 +49,7 @@ struct tree_pipe {
 
 struct tree_pipe tree_pipe(int fd);
 
-/* Follows `path` itself if it is a link. It skips sockets, pipes and devices, and tells any
- * `on_warning`. */
+/* Follows `path` itself if it is a link. It skips sockets, pipes and devices, and can warn. */
 int tree_send(const char *path, struct tree_stream *stream, void (*on_warning)(const char *line),
               struct error *err);
 

@@ -39,8 +39,7 @@ static void note_entry(const json_t *entry, void *data)
     }
 }
 
-/* Only names that a guest has asked for. The gateway's reasons can describe the operator's network.
- */
+/* Only their names, since the gateway's reasons can describe the operator's network. */
 void job_report_blocked(const struct context *context, const char *id)
 {
     struct blocked_hosts hosts = { 0 };

@@ -91,8 +91,7 @@ int tenant_image_find(const struct context *context, const char *name, struct im
 /* Fails the jobs whose processes have gone, and removes what has long been unused. */
 void tenant_images_sweep(const struct context *context);
 
-/* Its caches have only the room that the rest leaves in its quota, so they never cause a refusal.
- */
+/* Its caches have only the room that is left in its quota, so they never cause a refusal. */
 void tenant_images_trim_caches(const struct context *context, const struct tenant *tenant);
 
 /* For a tenant whose rows have been removed: its caches, and the network logs of its jobs. */
