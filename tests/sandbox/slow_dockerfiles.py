@@ -170,7 +170,8 @@ def test_mounts_and_what_a_step_leaves_running(user, registry):
         f"{start} AS First\nRUN echo mounted >/file\n{start}",
         "RUN --mount=type=bind,\\\nfrom=first,target=/first --mount=type=cache,target=/cache \\",
         "    cp /first/file /cache; busybox setsid busybox sleep 1000 &",
-        "RUN --mount=type=cache,target=/cache cp /cache/file /; busybox ps | busybox grep 100[0] || echo alone >>/file",
+        "RUN --mount=type=cache,target=/cache cp /cache/file /",
+        "RUN busybox ps | busybox grep 100[0] || echo alone >>/file",
     ]
     user.write({"Dockerfile": "\n".join(steps)})
     assert user.sh(user.build()[0], "cat /file").split() == ["mounted", "alone"]
