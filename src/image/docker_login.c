@@ -2,16 +2,15 @@
 
 #include "base/base64.h"
 #include "base/file.h"
-#include "base/io.h"
 #include "base/json.h"
 #include "base/locate.h"
 #include "base/members.h"
+#include "base/memory_file.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/value_check.h"
 
 #include <signal.h>
-#include <sys/mman.h>
 
 #define HUB_REGISTRY "docker.io"
 #define HUB_SERVER "https://index.docker.io/v1/"
@@ -59,13 +58,12 @@ static int ask_helper(const char *helper, const char *server, struct buf *answer
         return fail(err, ERR_SOURCE_FAILED,
                     "Docker's config.json has its login in %s, which is not in PATH", helper);
 
-    auto_close int question_fd = memfd_create("a registry", MFD_CLOEXEC);
-    auto_close int answer_fd = memfd_create("a login", MFD_CLOEXEC);
-    int rc = question_fd < 0 || answer_fd < 0 ? -errno : io_write(question_fd, span_of(server));
+    auto_close int question_fd = memory_file_of("a registry", span_of(server));
+    auto_close int answer_fd = memory_file_of("a login", span_of(""));
+    int rc = MIN(question_fd, answer_fd);
     if (rc < 0)
         return fail_errno(err, rc, "cannot start %s", helper);
 
-    lseek(question_fd, 0, SEEK_SET);
     int fds[] = { question_fd, answer_fd, STDERR_FILENO };
     char *argv[] = { program, "get", NULL };
     pid_t pid = process_spawn(

@@ -4,6 +4,7 @@
 #include "base/folder.h"
 #include "base/io.h"
 #include "base/locate.h"
+#include "base/memory_file.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/time.h"
@@ -198,9 +199,8 @@ static int store_in_memory(const struct buf *text, int *fd, struct error *err)
     if (text->failed)
         return fail_memory(err);
 
-    *fd = memfd_create("for skopeo", MFD_CLOEXEC);
-    int rc = *fd < 0 ? -errno : io_write(*fd, buf_span(text));
-    return rc < 0 ? fail_errno(err, rc, "cannot start skopeo") : 0;
+    *fd = memory_file_of("for skopeo", buf_span(text));
+    return *fd < 0 ? fail_errno(err, *fd, "cannot start skopeo") : 0;
 }
 
 /* Gives skopeo the login that it cannot find by itself, if there is one. */

@@ -1,10 +1,9 @@
 #include "sandbox/supervisor/authorities.h"
 
-#include "base/io.h"
+#include "base/memory_file.h"
 #include "sandbox/network_authorities.h"
 
 #include <errno.h>
-#include <sys/mman.h>
 
 static struct {
     bool has_read;
@@ -40,9 +39,6 @@ struct span authorities_text(void)
 
 int authorities_open(struct error *err)
 {
-    auto_close int fd = memfd_create("authorities", MFD_CLOEXEC);
-    int rc = fd < 0 ? -errno : io_write(fd, authorities_text());
-    if (rc == 0 && lseek(fd, 0, SEEK_SET) < 0)
-        rc = -errno;
-    return rc < 0 ? fail_errno(err, rc, "cannot start a gateway") : take_fd(&fd);
+    int fd = memory_file_of("authorities", authorities_text());
+    return fd < 0 ? fail_errno(err, fd, "cannot start a gateway") : fd;
 }

@@ -1,7 +1,7 @@
 /* Writing a backup. Its checksums come last, so an archive that has them is whole. */
 #include "base/folder.h"
 #include "base/home.h"
-#include "base/io.h"
+#include "base/memory_file.h"
 #include "base/open_files.h"
 #include "base/time.h"
 #include "blobs/output_file.h"
@@ -17,7 +17,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 struct backup_writer {
@@ -61,10 +60,9 @@ static int add_file(struct backup_writer *writer, const char *name, int fd, stru
 static int add_bytes(struct backup_writer *writer, const char *name, struct span bytes,
                      struct error *err)
 {
-    auto_close int fd = memfd_create(name, MFD_CLOEXEC);
-    int rc = fd < 0 ? -errno : io_write(fd, bytes);
-    if (rc < 0)
-        return fail_errno(err, rc, "cannot write %s", name);
+    auto_close int fd = memory_file_of(name, bytes);
+    if (fd < 0)
+        return fail_errno(err, fd, "cannot write %s", name);
     return add_file(writer, name, fd, err);
 }
 

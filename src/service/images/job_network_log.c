@@ -7,7 +7,6 @@
 
 enum {
     MAX_REPORTED_HOSTS = 10,
-    ID_DIGITS = 24,
     KEPT_SECONDS = 7 * 86400
 };
 
@@ -57,7 +56,7 @@ void job_report_blocked(const struct context *context, const char *id)
 static bool is_garbage(const struct context *context, const char *file)
 {
     struct span id = { file, strcspn(file, ".") };
-    if (!span_starts(id, JOB_ID_PREFIX "_") || id.len != sizeof(JOB_ID_PREFIX) + ID_DIGITS)
+    if (!span_starts(id, JOB_ID_PREFIX "_") || id.len != OBJECT_ID_SIZE - 1)
         return false;
 
     char text[OBJECT_ID_SIZE];

@@ -3,6 +3,7 @@
 
 #include "base/helpers.h"
 #include "base/io.h"
+#include "base/memory_file.h"
 #include "base/time.h"
 #include "blobs/locks.h"
 #include "image/limits.h"
@@ -12,7 +13,6 @@
 #include "service/tenants/tenants.h"
 
 #include <inttypes.h>
-#include <sys/mman.h>
 
 enum {
     MAX_TENANT_IMAGES = 500,
@@ -213,12 +213,8 @@ static int store_spec(const struct image_job_spec *spec, struct error *err)
     if (bytes.failed)
         return fail_memory(err);
 
-    auto_close int fd = memfd_create("image job", MFD_CLOEXEC);
-    int rc = fd < 0 ? -errno : io_write(fd, buf_span(&bytes));
-    if (rc < 0)
-        return fail_errno(err, rc, "cannot start a job");
-    lseek(fd, 0, SEEK_SET);
-    return take_fd(&fd);
+    int fd = memory_file_of("image job", buf_span(&bytes));
+    return fd < 0 ? fail_errno(err, fd, "cannot start a job") : fd;
 }
 
 /* It gets all of this process's, from which the ceiling's values come. */
