@@ -8,9 +8,25 @@ set(CORDON_GUEST_KERNEL "${PROJECT_SOURCE_DIR}/.deps/kernel" CACHE PATH
 file(GLOB guest_kernel CONFIGURE_DEPENDS "${CORDON_GUEST_KERNEL}/vmlinux")
 include(cmake/Gateway.cmake)
 
+# QEMU loads this, so it is never sanitized. The supervisor carries it, to copy into each jail.
+add_library(preload MODULE src/preload/memory.c)
+target_include_directories(preload PRIVATE src)
+target_compile_options(preload PRIVATE -fno-sanitize=all)
+target_link_options(preload PRIVATE -fno-sanitize=all -s)
+set(preload_file "${PROJECT_BINARY_DIR}/libpreload.so")
+file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/preload_library.c" CONTENT [[
+__asm__(".pushsection .rodata; .globl preload_library, preload_library_end;"
+        ".hidden preload_library, preload_library_end;"
+        "preload_library: .incbin \"@preload_file@\"; preload_library_end: .popsection");
+]] @ONLY)
+set_source_files_properties("${PROJECT_BINARY_DIR}/preload_library.c" PROPERTIES
+                            OBJECT_DEPENDS "${preload_file}")
+
 sources_in(tree_sources tree)
 sources_in(sandbox_sources blobs image sandbox sandbox/vmm)
-add_library(sandbox STATIC ${sandbox_sources} ${tree_sources})
+add_library(sandbox STATIC ${sandbox_sources} ${tree_sources}
+            "${PROJECT_BINARY_DIR}/preload_library.c")
+add_dependencies(sandbox preload)
 target_link_libraries(sandbox PUBLIC channel policy seccomp_static PkgConfig::crypto)
 
 # Without a guest's kernel the commands are still there, and say what is missing.

@@ -30,7 +30,7 @@ ROWS = {
     ),
     "base": ("src/base", "include"),
 }
-JAILED = ("src/worker", "src/guest", "src/gateway")
+JAILED = ("src/worker", "src/guest", "src/gateway", "src/preload")
 ROWS_FOR_JAILED = ("protocols", "base")
 # These reach the state and the machines only through the service.
 FRONT_ENDS = ("src/api", "src/cli", "src/server")

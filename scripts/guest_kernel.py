@@ -17,8 +17,9 @@ MODULES = {
     "modules": "virtio_ring virtio virtio_mmio virtio_blk virtio_console overlay",
     "modules/network": "dummy libcrc32c nfnetlink nf_defrag_ipv4 nf_defrag_ipv6 nf_conntrack "
     "nf_nat nf_tables nft_chain_nat nft_redir",
-    # By the number of a virtio device that only Firecracker's machines have.
+    # By the number of a virtio device that only some machines have.
     "modules/0x0004": "virtio-rng",
+    "modules/0x0005": "virtio_balloon",
     "modules/0x0013": "vsock vmw_vsock_virtio_transport_common vmw_vsock_virtio_transport",
     "for-tests": "vsock vmw_vsock_virtio_transport_common vsock_loopback",
 }

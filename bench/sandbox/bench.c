@@ -51,7 +51,7 @@ static void launch(struct machine *machine)
     check(machine_launch(&paths, NULL, image_fd, &usual, machine, &error), &error);
 }
 
-static void await_and_run(const struct machine *machine)
+static void await_and_run(struct machine *machine)
 {
     check(machine_await(machine, &error), &error);
     RUN(machine, "true");

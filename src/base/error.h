@@ -41,6 +41,7 @@ enum error_code {
     ERR_FILES_LOST, /* The guest stopped before it had written all of its files. */
     ERR_SNAPSHOT_GONE,
     ERR_SNAPSHOT_IN_USE,
+    ERR_VOLUME_IN_USE,
     ERR_SOURCE_FAILED,
     ERR_POLICY_REFUSED,
     ERR_NO_GATEWAY,

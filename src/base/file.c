@@ -1,9 +1,11 @@
 #include "base/file.h"
 
+#include "base/helpers.h"
 #include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 
 enum {
     READ_BYTES = 64 * 1024
@@ -63,4 +65,17 @@ int file_read_lines(const char *path, size_t max_bytes, struct buf *out, struct 
         if (c[0] != '\r' || c[1] != '\n')
             buf_add_char(out, (char)(*c == '\r' && !has_line_feeds ? '\n' : *c));
     return out->failed ? fail_memory(err) : 0;
+}
+
+bool file_is_same(int fd, int other_fd)
+{
+    struct stat one, other;
+    return fstat(fd, &one) == 0 && fstat(other_fd, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
+int file_link(int fd, int folder_fd, const char *name)
+{
+    int rc = linkat(AT_FDCWD, own_fd_path(fd).text, folder_fd, name, AT_SYMLINK_FOLLOW);
+    return rc < 0 ? -errno : 0;
 }

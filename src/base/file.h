@@ -13,3 +13,9 @@ int file_read_text(const char *path, size_t max_bytes, struct buf *out, struct e
 
 /* The same, with a line feed for each CRLF, or for each CR in a file that has no line feed. */
 int file_read_lines(const char *path, size_t max_bytes, struct buf *out, struct error *err);
+
+/* Whether both descriptors are open, and of one file. */
+bool file_is_same(int fd, int other_fd);
+
+/* Gives an open file one more name. Returns a negative errno. */
+int file_link(int fd, int folder_fd, const char *name);

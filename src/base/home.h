@@ -11,10 +11,13 @@ int home_find_cache(char **path, struct error *err);
 /* The store's file in that home. */
 int home_find_store(char **path, struct error *err);
 
-/* Folders in that home. The store names the first three in its record of deletions. */
+/* Folders in that home. The store names the first four in its record of deletions. */
 #define DISKS_FOLDER "disks"
 #define SNAPSHOTS_FOLDER "snapshots"
 #define PINS_FOLDER "images"
+#define VOLUMES_FOLDER "volumes"
+#define BASES_FOLDER "bases"
+#define MEMORY_FOLDER "memory"
 #define LABELS_FOLDER "labels"
 #define LOGS_FOLDER "logs"
 #define RUN_FOLDER "run"

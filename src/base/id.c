@@ -51,3 +51,16 @@ int name_check(const char *name, struct error *err)
             name);
     return 0;
 }
+
+int long_name_check(const char *name, struct error *err)
+{
+    static const char allowed[] =
+        "-_.abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+    size_t len = strlen(name);
+    if (!len || len >= LONG_NAME_SIZE || name[0] == '.' || strspn(name, allowed) != len)
+        return fail(err, ERR_INVALID,
+                    "a name has up to %d ASCII letters, digits, dashes, underscores and dots, and "
+                    "starts with no dot",
+                    LONG_NAME_SIZE - 1);
+    return 0;
+}

@@ -10,6 +10,7 @@ enum {
     ID_SIZE = 16 + 1,
     OBJECT_ID_SIZE = 4 + 24 + 1, /* Such as "key_" and hex digits. */
     NAME_SIZE = 63 + 1,
+    LONG_NAME_SIZE = 128 + 1,
     IMAGE_NAME_SIZE = 383 + 1, /* It may be a reference, with a tag and a digest. */
     IMAGE_FOLDER_SIZE = 511 + 1,
     DIGEST_SIZE = 64 + 1
@@ -32,3 +33,6 @@ bool is_digest(const char *name);
 
 /* Names of sandboxes, images and tenants are safe as file names and on a terminal. */
 int name_check(const char *name, struct error *err);
+
+/* The same for one that is no file's, and can be twice as long. */
+int long_name_check(const char *name, struct error *err);

@@ -55,6 +55,25 @@ int io_read(int fd, void *out, size_t len, uint64_t deadline_us)
     return 0;
 }
 
+int io_write_at(int fd, struct span bytes, uint64_t offset)
+{
+    for (size_t done = 0; done < bytes.len;) {
+        ssize_t count = pwrite(fd, bytes.data + done, bytes.len - done, (off_t)(offset + done));
+        if (count < 0)
+            return -errno;
+        done += (size_t)count;
+    }
+    return 0;
+}
+
+int io_read_at(int fd, void *out, size_t len, uint64_t offset)
+{
+    ssize_t count = pread(fd, out, len, (off_t)offset);
+    if (count < 0)
+        return -errno;
+    return (size_t)count == len ? 0 : -EIO;
+}
+
 int io_write_setting(int folder_fd, const char *name, const char *format, ...)
 {
     char text[128];

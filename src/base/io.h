@@ -11,6 +11,10 @@ int io_write(int fd, struct span bytes);
 /* Reads exactly `len` bytes. -EPIPE if the input ends before them. */
 int io_read(int fd, void *out, size_t len, uint64_t deadline_us);
 
+/* The same two at an offset in a file. Reading gives -EIO if that is too short. */
+int io_write_at(int fd, struct span bytes, uint64_t offset);
+int io_read_at(int fd, void *out, size_t len, uint64_t offset);
+
 /* For the kernel's small files. Reading ends the text with a NUL, and cuts what does not fit. */
 int io_write_setting(int folder_fd, const char *name, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

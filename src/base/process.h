@@ -7,7 +7,7 @@
 #include <sys/types.h>
 
 enum {
-    MAX_LAUNCH_FDS = 16
+    MAX_LAUNCH_FDS = 32
 };
 
 struct launch {

@@ -59,3 +59,25 @@ static inline bool read_field(struct reader *in, struct span *out)
     uint32_t len;
     return read_u32(in, &len) && read_span(in, len, out);
 }
+
+/* The same, but it adds the bytes to a buffer. */
+static inline bool read_field_into(struct reader *in, struct buf *out)
+{
+    struct span bytes;
+    if (!read_field(in, &bytes))
+        return false;
+
+    buf_add_span(out, bytes);
+    return !out->failed;
+}
+
+/* A u8 that is false or true. */
+static inline bool read_bool(struct reader *in, bool *out)
+{
+    uint8_t value;
+    if (!read_u8(in, &value))
+        return false;
+
+    *out = value;
+    return true;
+}

@@ -29,6 +29,14 @@ int stored_file_open(int folder_fd, const char *id, int flags)
     return fd < 0 ? -errno : fd;
 }
 
+/* The draft first, since that may be renamed in between. */
+bool stored_file_is_gone(int folder_fd, const char *id)
+{
+    if (faccessat(folder_fd, draft_name(id).text, F_OK, 0) == 0 || errno != ENOENT)
+        return false;
+    return faccessat(folder_fd, id, F_OK, 0) < 0 && errno == ENOENT;
+}
+
 int draft_create(int folder_fd, struct locked_file *out, struct error *err)
 {
     for (;;) {

@@ -43,5 +43,8 @@ void draft_discard(int folder_fd, struct locked_file *draft);
 /* Opens the file that a row names, whose creator may not have got to rename it. */
 int stored_file_open(int folder_fd, const char *id, int flags);
 
+/* Whether there is certainly neither a file with this id nor a draft of one. */
+bool stored_file_is_gone(int folder_fd, const char *id);
+
 /* Makes sure that a power cut leaves the file and its name. */
 int file_sync(int fd, int folder_fd, struct error *err);

@@ -50,7 +50,8 @@ static int open_root(int (*find)(char **path, struct error *err), char **absolut
 
 int paths_open_home(struct paths *paths, struct error *err)
 {
-    *paths = (struct paths){ NULL, NULL, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1 };
+    *paths = (struct paths){ NULL, NULL, -1, -1, -1, -1, -1, -1, -1, -1,
+                             -1,   -1,   -1, -1, -1, -1, -1, -1, -1 };
     paths->home_fd = open_root(home_find, &paths->home, err);
     return MIN(paths->home_fd, 0);
 }
@@ -74,6 +75,9 @@ int paths_open(struct paths *paths, struct error *err)
     } folders[] = {
         { &paths->home_fd, home, DISKS_FOLDER, &paths->disks_fd },
         { &paths->home_fd, home, SNAPSHOTS_FOLDER, &paths->snapshots_fd },
+        { &paths->home_fd, home, VOLUMES_FOLDER, &paths->volumes_fd },
+        { &paths->home_fd, home, BASES_FOLDER, &paths->bases_fd },
+        { &paths->home_fd, home, MEMORY_FOLDER, &paths->memory_fd },
         { &paths->home_fd, home, PINS_FOLDER, &paths->pins_fd },
         { &paths->home_fd, home, RUN_FOLDER, &paths->run_fd },
         { &paths->home_fd, home, LOGS_FOLDER, &paths->logs_fd },
@@ -96,10 +100,12 @@ void paths_close(struct paths *paths)
 {
     free(take_pointer(&paths->home));
     free(take_pointer(&paths->cache));
-    int *fds[] = { &paths->home_fd,      &paths->disks_fd, &paths->snapshots_fd, &paths->pins_fd,
-                   &paths->run_fd,       &paths->cache_fd, &paths->images_fd,    &paths->names_fd,
-                   &paths->templates_fd, &paths->logs_fd,  &paths->labels_fd,    &paths->origins_fd,
-                   &paths->downloads_fd, &paths->builds_fd };
+    int *fds[] = { &paths->home_fd,      &paths->disks_fd,  &paths->snapshots_fd,
+                   &paths->pins_fd,      &paths->run_fd,    &paths->cache_fd,
+                   &paths->images_fd,    &paths->names_fd,  &paths->templates_fd,
+                   &paths->logs_fd,      &paths->labels_fd, &paths->origins_fd,
+                   &paths->downloads_fd, &paths->builds_fd, &paths->volumes_fd,
+                   &paths->bases_fd,     &paths->memory_fd };
     for (size_t i = 0; i < ARRAY_LEN(fds); i++)
         close_fd(fds[i]);
 }

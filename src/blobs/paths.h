@@ -7,9 +7,11 @@
 struct paths {
     char *home, *cache; /* Absolute. */
     int home_fd;
-    int disks_fd, snapshots_fd;
-    int pins_fd; /* The images that rows name, so that emptying the cache costs no sandbox. */
-    int run_fd;  /* A folder for each running machine, with the name of its disk. */
+    int disks_fd, snapshots_fd, volumes_fd;
+    int bases_fd;  /* See layers.h. */
+    int memory_fd; /* See memory_images.h. */
+    int pins_fd;   /* The images that rows name, so that emptying the cache costs no sandbox. */
+    int run_fd;    /* A folder for each running machine, with the name of its disk. */
     int logs_fd, labels_fd;
     int cache_fd;
     int images_fd, names_fd, origins_fd, templates_fd;

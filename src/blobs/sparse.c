@@ -1,5 +1,6 @@
 #include "blobs/sparse.h"
 
+#include "base/io.h"
 #include "base/text.h"
 
 #include <endian.h>
@@ -7,7 +8,6 @@
 #include <linux/fs.h>
 #include <openssl/evp.h>
 #include <sys/ioctl.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 enum {
@@ -17,9 +17,9 @@ enum {
 
 typedef int visit_fn(void *data, uint64_t offset, struct span bytes);
 
-static bool is_zero(const char *bytes, size_t len)
+bool sparse_is_zero(struct span bytes)
 {
-    return !bytes[0] && memcmp(bytes, bytes + 1, len - 1) == 0;
+    return !bytes.data[0] && memcmp(bytes.data, bytes.data + 1, bytes.len - 1) == 0;
 }
 
 static int visit_chunk(struct span chunk, uint64_t offset, visit_fn *visit, void *data)
@@ -27,7 +27,8 @@ static int visit_chunk(struct span chunk, uint64_t offset, visit_fn *visit, void
     int rc = 0;
     for (size_t start = 0, end; rc == 0 && start < chunk.len; start = end + BLOCK_BYTES) {
         for (end = start; end < chunk.len; end += BLOCK_BYTES)
-            if (is_zero(chunk.data + end, MIN(chunk.len - end, (size_t)BLOCK_BYTES)))
+            if (sparse_is_zero(
+                    (struct span){ chunk.data + end, MIN(chunk.len - end, (size_t)BLOCK_BYTES) }))
                 break;
         if (end > start)
             rc = visit(data, offset + start,
@@ -58,41 +59,14 @@ static int walk(int fd, uint64_t offset, uint64_t end, visit_fn *visit, void *da
     return rc;
 }
 
-struct target {
-    int fd;
-    uint64_t shift;
-};
-
-static int write_run(void *data, uint64_t offset, struct span bytes)
+static int write_run(void *fd, uint64_t offset, struct span bytes)
 {
-    const struct target *target = data;
-    for (size_t done = 0; done < bytes.len;) {
-        ssize_t count = pwrite(target->fd, bytes.data + done, bytes.len - done,
-                               (off_t)(offset + target->shift + done));
-        if (count < 0)
-            return -errno;
-        done += (size_t)count;
-    }
-    return 0;
+    return io_write_at(*(const int *)fd, bytes, offset);
 }
 
-int sparse_copy_range(int from_fd, uint64_t from, uint64_t len, int to_fd, uint64_t to)
+int sparse_write(int fd, uint64_t offset, struct span bytes)
 {
-    return walk(from_fd, from, from + len, write_run, &(struct target){ to_fd, to - from });
-}
-
-int sparse_copy_stored(int from_fd, uint64_t from, uint64_t len, int to_fd)
-{
-    off_t start = (off_t)from, end = (off_t)(from + len), at = start;
-    while ((at = lseek(from_fd, at, SEEK_DATA)) >= 0 && at < end) {
-        off_t hole = lseek(from_fd, at, SEEK_HOLE);
-        if (hole < 0 || lseek(to_fd, at - start, SEEK_SET) < 0)
-            return -errno;
-        ssize_t count = sendfile(to_fd, from_fd, &at, (size_t)(MIN(hole, end) - at));
-        if (count <= 0)
-            return count ? -errno : -EIO;
-    }
-    return (at < 0 && errno != ENXIO) || lseek(to_fd, 0, SEEK_SET) < 0 ? -errno : 0;
+    return visit_chunk(bytes, offset, write_run, &fd);
 }
 
 bool sparse_share(int from_fd, int to_fd)
@@ -107,7 +81,7 @@ int sparse_copy(int from_fd, int to_fd)
         return 0;
     if (fstat(from_fd, &info) < 0 || ftruncate(to_fd, info.st_size) < 0)
         return -errno;
-    return sparse_copy_range(from_fd, 0, (uint64_t)info.st_size, to_fd, 0);
+    return walk(from_fd, 0, (uint64_t)info.st_size, write_run, &to_fd);
 }
 
 static int hash_run(void *hash, uint64_t offset, struct span bytes)

@@ -10,11 +10,11 @@ bool sparse_share(int from_fd, int to_fd);
 /* Makes the empty `to_fd` a copy: a reflink if the file system can, or else what is not zero. */
 int sparse_copy(int from_fd, int to_fd);
 
-/* Copies what is not zero among `len` bytes. The holes must already be in `to_fd`. */
-int sparse_copy_range(int from_fd, uint64_t from, uint64_t len, int to_fd, uint64_t to);
+/* Writes the blocks among `bytes` that are not zero, to a part of the file that is a hole. */
+int sparse_write(int fd, uint64_t offset, struct span bytes);
 
-/* The same to the start of `to_fd`, for a file with no zeros worth looking for: half the work. */
-int sparse_copy_stored(int from_fd, uint64_t from, uint64_t len, int to_fd);
+/* For at least one byte. */
+bool sparse_is_zero(struct span bytes);
 
 /* The SHA-256 that names an image, which does not depend on where its holes are. */
 int sparse_digest(int fd, char digest[DIGEST_SIZE]);

@@ -571,6 +571,33 @@ struct stream *channel_open(struct channel *channel)
     return channel_open_with_id(channel, 0);
 }
 
+void stream_encode(const struct stream *stream, struct buf *out)
+{
+    buf_add_u64(out, stream->id);
+    buf_add_u64(out, stream->sent_bytes);
+    buf_add_u64(out, stream->received_bytes);
+    buf_add_u8(out, stream->ended);
+    buf_add_u8(out, stream->peer_ended);
+    bytes_encode(stream->replay, out);
+    bytes_encode(stream->output, out);
+}
+
+struct stream *stream_decode(struct channel *channel, struct reader *in)
+{
+    uint64_t id;
+    struct stream *stream = read_u64(in, &id) && id ? stream_new(channel, id) : NULL;
+    if (!stream)
+        return NULL;
+
+    if (read_u64(in, &stream->sent_bytes) && read_u64(in, &stream->received_bytes) &&
+        read_bool(in, &stream->ended) && read_bool(in, &stream->peer_ended) &&
+        bytes_decode(in, stream->replay) && bytes_decode(in, stream->output))
+        return stream;
+
+    stream_free(stream);
+    return NULL;
+}
+
 void stream_own(struct stream *stream, const struct stream_handler *handler, void *owner)
 {
     stream->handler = handler;

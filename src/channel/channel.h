@@ -10,6 +10,7 @@
 
 #include "base/buf.h"
 #include "base/error.h"
+#include "base/reader.h"
 
 #include <event2/buffer.h>
 
@@ -65,6 +66,13 @@ struct stream *channel_open(struct channel *channel);
 
 /* The same, for a stream that outlives the connection unless `id` is zero. No id is used twice. */
 struct stream *channel_open_with_id(struct channel *channel, uint64_t id);
+
+/* Adds all that this side knows of a stream that has an id, for another process to go on with. */
+void stream_encode(const struct stream *stream, struct buf *out);
+
+/* It is detached until the next channel_restart(). NULL if that is malformed, or memory runs out.
+ */
+struct stream *stream_decode(struct channel *channel, struct reader *in);
 
 void stream_own(struct stream *stream, const struct stream_handler *handler, void *owner);
 

@@ -115,3 +115,20 @@ int message_receive(int fd, size_t max_bytes, uint64_t deadline_us, struct buf *
     out->body = buf_span(storage);
     return 0;
 }
+
+void bytes_encode(struct evbuffer *buffer, struct buf *out)
+{
+    size_t len = evbuffer_get_length(buffer);
+    buf_add_u32(out, (uint32_t)len);
+    char *room = buf_reserve(out, len);
+    if (room && evbuffer_copyout(buffer, room, len) == (ssize_t)len)
+        buf_commit(out, len);
+    else
+        out->failed = true;
+}
+
+bool bytes_decode(struct reader *in, struct evbuffer *buffer)
+{
+    struct span bytes;
+    return read_field(in, &bytes) && evbuffer_add(buffer, bytes.data, bytes.len) == 0;
+}

@@ -36,6 +36,10 @@ int message_send(int fd, uint8_t type, struct span body);
 int message_receive(int fd, size_t max_bytes, uint64_t deadline_us, struct buf *storage,
                     struct message *out);
 
+/* A buffer's contents as a field, and back. */
+void bytes_encode(struct evbuffer *buffer, struct buf *out);
+bool bytes_decode(struct reader *in, struct evbuffer *buffer);
+
 static inline void bytes_free(struct evbuffer **buffer)
 {
     if (*buffer)

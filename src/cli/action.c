@@ -45,6 +45,7 @@ static void options_free(struct options *options)
     buf_free(&options->copies);
     buf_free(&options->ports);
     buf_free(&options->packages);
+    buf_free(&options->mounts);
     buf_free(&options->allowed);
 }
 

@@ -21,11 +21,13 @@ struct options {
     const char *to, *by, *csv, *grace;
     const char *tools, *no_elicitation, *orphan, *prune;
     const char *tag, *shared, *file, *target, *no_cache, *default_policy, *no_default_policy;
+    const char *live, *auto_pause, *start, *ready;
     struct tenant quotas;
     uint64_t vcpus, memory_bytes, disk_bytes, max_bytes;
     uint64_t timeout_ms, lifetime_ms, idle_ms, max_age_ms, ttl_ms, keep_count;
     uint64_t after, limit;
     struct buf environment, copies, ports, packages, allowed; /* Strings, each with its NUL. */
+    struct buf mounts;                                        /* Of struct volume_mount. */
 };
 
 #define OPTION(field) offsetof(struct options, field)

@@ -25,6 +25,7 @@ int command_runs(char **words);
 int command_exec(char **words);
 int command_sandbox(char **words);
 int command_image(char **words);
+int command_volume(char **words);
 int command_approvals(char **words);
 int command_serve(char **words);
 int command_mcp(char **words);

@@ -71,7 +71,38 @@ static int choose_protocol(SSL *tls, const uint8_t **chosen, uint8_t *len, const
                : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-int certificates_create_ca(struct error *err)
+int certificates_prepare(struct error *err)
+{
+    if (!(leaf_key = EVP_EC_gen("P-256")) || !(context = SSL_CTX_new(TLS_server_method())))
+        return fail(err, -EIO, "cannot prepare to serve TLS");
+
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    SSL_CTX_set_options(context,
+                        SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET | SSL_OP_IGNORE_UNEXPECTED_EOF);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_num_tickets(context, 0);
+    SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
+    return 0;
+}
+
+static bool encode_ca(struct buf *out)
+{
+    uint8_t *key = NULL;
+    int key_len = i2d_PrivateKey(authority_key, &key);
+    BIO *text = BIO_new(BIO_s_mem());
+    BUF_MEM *pem;
+    bool is_encoded =
+        key_len > 0 && text && PEM_write_bio_X509(text, authority) && BIO_get_mem_ptr(text, &pem);
+    if (is_encoded) {
+        buf_add_field(out, (struct span){ (const char *)key, (size_t)key_len });
+        buf_add_field(out, (struct span){ pem->data, pem->length });
+    }
+    OPENSSL_free(key);
+    BIO_free(text);
+    return is_encoded && !out->failed;
+}
+
+int certificates_create_ca(struct buf *report, struct error *err)
 {
     static const struct extension extensions[] = {
         { NID_basic_constraints, "critical,CA:TRUE,pathlen:0" },
@@ -86,28 +117,22 @@ int certificates_create_ca(struct error *err)
         hex_encode(name + strlen(name), random, sizeof(random));
         authority_key = EVP_EC_gen("P-256");
     }
-    if (!authority_key || !(leaf_key = EVP_EC_gen("P-256")) ||
-        !(authority = issue(authority_key, name, AUTHORITY_DAYS, extensions)) ||
-        !(context = SSL_CTX_new(TLS_server_method())))
+    if (!authority_key || !(authority = issue(authority_key, name, AUTHORITY_DAYS, extensions)) ||
+        !encode_ca(report))
         return fail(err, -EIO, "cannot create a certificate authority");
-    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
-    SSL_CTX_set_options(context,
-                        SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET | SSL_OP_IGNORE_UNEXPECTED_EOF);
-    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-    SSL_CTX_set_num_tickets(context, 0);
-    SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
     return 0;
 }
 
-void certificates_add_ca(struct buf *pem)
+int certificates_restore_ca(struct span key, struct span certificate, struct error *err)
 {
-    BIO *text = BIO_new(BIO_s_mem());
-    BUF_MEM *written;
-    if (text && PEM_write_bio_X509(text, authority) && BIO_get_mem_ptr(text, &written))
-        buf_add(pem, written->data, written->length);
-    else
-        pem->failed = true;
+    const uint8_t *der = (const uint8_t *)key.data;
+    BIO *text = BIO_new_mem_buf(certificate.data, (int)certificate.len);
+    authority_key = d2i_PrivateKey(EVP_PKEY_EC, NULL, &der, (long)key.len);
+    authority = text ? PEM_read_bio_X509(text, NULL, NULL, NULL) : NULL;
     BIO_free(text);
+    if (!authority_key || !authority)
+        return fail(err, -EIO, "cannot read the guest's certificate authority");
+    return 0;
 }
 
 SSL *certificates_impersonate(const struct host *host)

@@ -6,8 +6,6 @@
 #include <ldns/ldns.h>
 
 enum {
-    /* Past this the oldest is forgotten, and its address leads nowhere. */
-    KEPT_NAMES = 8192,
     TTL_SECONDS = 10
 };
 
@@ -18,18 +16,39 @@ static struct stand_in {
 static uint64_t given_count;
 
 /* Zero if memory has run out. */
-static uint32_t placeholder_for(const char *name)
+static uint32_t give_next_address(const char *name)
 {
-    for (size_t i = 0; i < MIN(given_count, (uint64_t)KEPT_NAMES); i++)
-        if (strcmp(stand_ins[i].name, name) == 0)
-            return stand_ins[i].address;
     char *copy = strdup(name);
     if (!copy)
         return 0;
+
     struct stand_in *slot = &stand_ins[given_count % KEPT_NAMES];
     free(slot->name);
     *slot = (struct stand_in){ copy, FIRST_STAND_IN + (uint32_t)(given_count++ % STAND_IN_COUNT) };
     return slot->address;
+}
+
+static uint32_t placeholder_for(const char *name)
+{
+    for (size_t i = 0; i < MIN(given_count, (uint64_t)KEPT_NAMES); i++)
+        if (stand_ins[i].name && strcmp(stand_ins[i].name, name) == 0)
+            return stand_ins[i].address;
+
+    uint32_t address = give_next_address(name);
+    auto_buf struct buf report = { 0 };
+    buf_add_str(&report, name);
+    if (address)
+        report_send(REPORT_NAME, &report);
+    return address;
+}
+
+bool dns_restore(uint64_t first_number, struct span names)
+{
+    given_count = first_number;
+    for (const char *name; (name = strings_next(&names));)
+        if (!give_next_address(name))
+            return false;
+    return true;
 }
 
 const char *dns_name_of(const struct address *address)

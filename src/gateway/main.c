@@ -1,9 +1,11 @@
 /* cordon-gateway: one sandbox's only way to a network. It denies all until it gets a policy. */
+#include "base/file.h"
 #include "base/open_files.h"
 #include "base/time.h"
 #include "channel/link.h"
 #include "channel/message.h"
 #include "gateway/certificates.h"
+#include "gateway/dns.h"
 #include "gateway/exchange.h"
 #include "gateway/jail.h"
 #include "gateway/secrets.h"
@@ -78,8 +80,6 @@ static void on_policy(struct reader *in)
     int rc = apply_policy(in, &err);
     if (rc < 0)
         buf_add_str(&body, err.message);
-    else
-        certificates_add_ca(&body);
     report_send(rc < 0 ? REPORT_REFUSED : REPORT_APPLIED, &body);
 }
 
@@ -106,6 +106,40 @@ static void on_fault(void *data, int code, const char *message)
     die(err.message);
 }
 
+/* In the jail, since the gateway that reported it may have been taken over. */
+static int assume_identity(struct span bytes, struct error *err)
+{
+    struct reader in = { bytes };
+    struct span key, certificate, names;
+    uint64_t first_number;
+    if (!read_field(&in, &key) || !read_field(&in, &certificate) || !read_u64(&in, &first_number) ||
+        !read_field(&in, &names) || !dns_restore(first_number, names))
+        return fail(err, -EBADMSG, "the gateway could not take over its guest's names");
+    if (key.len)
+        return certificates_restore_ca(key, certificate, err);
+
+    auto_buf struct buf report = { 0 };
+    int rc = certificates_create_ca(&report, err);
+    if (rc == 0)
+        report_send(REPORT_AUTHORITY, &report);
+    return rc;
+}
+
+static int enter_jail(struct error *err)
+{
+    auto_buf struct buf identity = { 0 };
+    int rc = file_read_fd(GATEWAY_IDENTITY, "its identity", SIZE_MAX - 1, &identity, err);
+    close(GATEWAY_IDENTITY);
+    if (rc == 0)
+        rc = certificates_prepare(err);
+    if (rc == 0)
+        rc = jail_enter(err);
+    if (rc < 0)
+        return rc;
+
+    return assume_identity(buf_span(&identity), err);
+}
+
 static int serve(struct error *err)
 {
     if (!(gateway.loop = event_base_new()))
@@ -118,10 +152,7 @@ static int serve(struct error *err)
     rc = resolver_open(err);
     if (rc < 0)
         return rc;
-    rc = certificates_create_ca(err);
-    if (rc < 0)
-        return rc;
-    rc = jail_enter(err);
+    rc = enter_jail(err);
     if (rc < 0)
         return rc;
 

@@ -59,6 +59,17 @@ void cgroup_kill(uint32_t id)
     io_write_setting(fd, "cgroup.kill", "1");
 }
 
+void cgroups_set_frozen(bool is_frozen)
+{
+    auto_listing DIR *groups = folder_list(AT_FDCWD, GROUPS);
+    for (const struct dirent *entry; groups && (entry = readdir(groups));) {
+        if (entry->d_type != DT_DIR || entry->d_name[0] == '.')
+            continue;
+        auto_close int fd = openat(dirfd(groups), entry->d_name, O_PATH | O_CLOEXEC);
+        io_write_setting(fd, "cgroup.freeze", "%d", is_frozen);
+    }
+}
+
 uint64_t cgroup_count_oom_kills(uint32_t id)
 {
     auto_close int fd = open(path_of(id).text, O_PATH | O_CLOEXEC);

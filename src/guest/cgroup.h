@@ -16,6 +16,9 @@ pid_t cgroup_fork(uint32_t id);
 
 void cgroup_kill(uint32_t id);
 
+/* Stops all processes in any group, each before it runs another instruction of its own. */
+void cgroups_set_frozen(bool is_frozen);
+
 /* How many of its processes the OOM killer has killed. */
 uint64_t cgroup_count_oom_kills(uint32_t id);
 

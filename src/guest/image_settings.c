@@ -31,6 +31,10 @@ struct image_settings image_settings_parse(struct span text)
             settings.user = value.data;
         else if (span_is(key, "workdir"))
             settings.folder = value.data;
+        else if (span_is(key, "start"))
+            settings.start = value.data;
+        else if (span_is(key, "ready"))
+            settings.ready = value.data;
     }
     return settings;
 }

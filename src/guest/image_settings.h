@@ -6,7 +6,8 @@
 
 struct image_settings {
     const char *user, *folder;
-    struct buf environment; /* Strings, each with its NUL. */
+    const char *start, *ready; /* Scripts for sh, or NULL. */
+    struct buf environment;    /* Strings, each with its NUL. */
 };
 
 /* Cordon's defaults, until the root is mounted and for what its image does not set. */

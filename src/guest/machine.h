@@ -25,6 +25,13 @@ int root_mount(bool has_image, struct error *err);
 /* Creates the folder if it is missing. False unless it is now a folder that would hide nothing. */
 bool root_make_mount_point(const char *path);
 
-/* Gives free space back to the host, and leaves the disk whole and unchanging until root_thaw(). */
+/* `index` is its place among the machine's volumes. Returns 1 if nobody has written to it yet. */
+int root_mount_volume(uint8_t index, const char *path, bool is_read_only, struct error *err);
+
+/* The rest are for the disk and each writable volume. The second gives free space to the host. */
+int root_sync(struct error *err);
+void root_trim(void);
+
+/* Both of those, and it leaves them whole and unchanging until root_thaw(). */
 int root_freeze(struct error *err);
 void root_thaw(void);

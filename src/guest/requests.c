@@ -1,5 +1,6 @@
 /* The agent's end of the control channel: it reads each request and calls its handler. */
 #include "base/io.h"
+#include "base/text.h"
 #include "channel/message.h"
 #include "guest/cgroup.h"
 #include "guest/forwarder.h"
@@ -7,6 +8,8 @@
 #include "guest/machine.h"
 #include "guest/network.h"
 #include "guest/port.h"
+#include "guest/suspend.h"
+#include "guest/task.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -21,6 +24,7 @@ struct agent_request {
     struct evbuffer *received;
     struct reader body;
     struct span input;
+    struct buf result; /* If a handler adds to it, the reply is a RESULT. */
 };
 
 static struct event_base *loop;
@@ -39,28 +43,87 @@ static int malformed(struct error *err)
     return fail(err, -EBADMSG, "the agent got a malformed request");
 }
 
-static int on_set_up(struct agent_request *request, struct error *err)
+/* The time and a seed, with which both SET_UP and RESUME end. */
+static int renew_machine(struct reader *in, struct error *err)
 {
-    uint8_t has_image;
     uint64_t wall_us;
     struct span seed;
-    if (!read_u8(&request->body, &has_image) || !read_u64(&request->body, &wall_us) ||
-        !read_span(&request->body, GUEST_SEED_BYTES, &seed))
+    if (!read_u64(in, &wall_us) || !read_span(in, GUEST_SEED_BYTES, &seed))
         return malformed(err);
+
     int rc = machine_set_clock(wall_us, err);
     if (rc < 0)
         return rc;
-    rc = machine_reseed(seed, err);
-    if (rc < 0)
-        return rc;
-    rc = root_mount(has_image, err);
+
+    return machine_reseed(seed, err);
+}
+
+static int on_set_up(struct agent_request *request, struct error *err)
+{
+    bool has_image;
+    if (!read_bool(&request->body, &has_image))
+        return malformed(err);
+
+    int rc = renew_machine(&request->body, err);
+    if (rc == 0)
+        rc = root_mount(has_image, err);
     if (rc < 0)
         return rc;
 
     if (has_image)
         settings_name_resolver(false);
     image_settings_load();
+    buf_add_field(&request->result,
+                  utf8_cut(span_of(image_settings()->start), MAX_START_COMMAND_BYTES));
+    buf_add_field(&request->result,
+                  utf8_cut(span_of(image_settings()->ready), MAX_START_COMMAND_BYTES));
     return 0;
+}
+
+static int on_mount(struct agent_request *request, struct error *err)
+{
+    struct reader *in = &request->body;
+    uint8_t index;
+    bool is_read_only;
+    if (!read_u8(in, &index) || index >= MAX_MOUNTS || !read_bool(in, &is_read_only) ||
+        !memchr(in->rest.data, '\0', in->rest.len))
+        return malformed(err);
+
+    int is_new = root_mount_volume(index, in->rest.data, is_read_only, err);
+    struct error ignored;
+    if (is_new > 0)
+        user_give(in->rest.data, image_settings()->user, &ignored);
+    return MIN(is_new, 0);
+}
+
+static int on_suspend(struct agent_request *request, struct error *err)
+{
+    bool frees_memory;
+    if (!read_bool(&request->body, &frees_memory))
+        return malformed(err);
+
+    int rc = suspend_processes(err);
+    if (rc == 0 && frees_memory)
+        suspend_reserve_memory(&request->result);
+    return rc;
+}
+
+static int on_release_memory(struct agent_request *request, struct error *err)
+{
+    suspend_release_memory();
+    return 0;
+}
+
+static int on_resume(struct agent_request *request, struct error *err)
+{
+    bool is_copy;
+    if (!read_bool(&request->body, &is_copy))
+        return malformed(err);
+
+    int rc = renew_machine(&request->body, err);
+    if (rc == 0 && is_copy)
+        suspend_renew_identity();
+    return rc;
 }
 
 static int on_trust(struct agent_request *request, struct error *err)
@@ -136,8 +199,10 @@ static int on_wake(struct agent_request *request, struct error *err)
     uint64_t wall_us;
     if (!read_u64(&request->body, &wall_us))
         return malformed(err);
+    int rc = machine_set_clock(wall_us, err);
     root_thaw();
-    return machine_set_clock(wall_us, err);
+    suspend_end();
+    return rc;
 }
 
 static int on_shut_down(struct agent_request *request, struct error *err)
@@ -165,12 +230,17 @@ static int (*const handlers[REQUEST_TYPE_END])(struct agent_request *request, st
     [REQUEST_SHUT_DOWN] = on_shut_down,
     [REQUEST_TRUST] = on_trust,
     [REQUEST_CLOSE_DETACHED] = on_close_detached,
+    [REQUEST_SUSPEND] = on_suspend,
+    [REQUEST_RELEASE_MEMORY] = on_release_memory,
+    [REQUEST_RESUME] = on_resume,
+    [REQUEST_MOUNT] = on_mount,
 };
 
 static void request_free(void *owner)
 {
     struct agent_request *request = owner;
     bytes_free(&request->received);
+    buf_free(&request->result);
     free(request);
 }
 
@@ -204,7 +274,8 @@ static void on_request_data(void *owner, struct span bytes)
     if (rc < 0)
         reply_failure(request->stream, err.message);
     else if (rc != ANSWERS_LATER)
-        message_add(stream_output(request->stream), REPLY_DONE, span_of(""));
+        message_add(stream_output(request->stream), request->result.len ? REPLY_RESULT : REPLY_DONE,
+                    buf_span(&request->result));
     request_free(request);
 }
 

@@ -1,4 +1,4 @@
-/* Mounts and freezes the guest's root file system. */
+/* Mounts and freezes the guest's root file system, and its volumes. */
 #include "base/folder.h"
 #include "guest/machine.h"
 #include "guest/vercel_folder.h"
@@ -16,10 +16,17 @@
 #define IMAGE_DEVICE "/dev/vda"
 #define DISK_DEVICE "/dev/vdb"
 
+#define FIRST_VOLUME_DEVICE "/dev/vdc"
+#define DISK_OPTIONS "errors=remount-ro,noinit_itable,no_prefetch_block_bitmaps"
 #define DOCKER_FOLDER "/var/lib/docker"
 
 /* No path leads to the disk's own file system once the overlay is the root. */
 static int disk_fd = -1;
+static bool has_volume[MAX_MOUNTS];
+
+/* The roots of the disk and of the writable volumes. */
+static int writable_fds[1 + MAX_MOUNTS];
+static size_t writable_count;
 
 static int mount_at(const char *source, const char *path, const char *type, unsigned long flags,
                     const char *options)
@@ -67,11 +74,11 @@ static void mount_docker_storage(void)
 int root_mount(bool has_image, struct error *err)
 {
     const char *disk = has_image ? "/disk" : "/new";
-    int rc = mount_at(DISK_DEVICE, disk, "ext4", MS_NOATIME,
-                      "errors=remount-ro,noinit_itable,no_prefetch_block_bitmaps");
+    int rc = mount_at(DISK_DEVICE, disk, "ext4", MS_NOATIME, DISK_OPTIONS);
     if (rc < 0)
         return fail_errno(err, rc, "its disk does not mount");
     disk_fd = open(disk, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    writable_fds[writable_count++] = disk_fd;
     rc = has_image ? mount_overlay(err) : 0;
     if (rc < 0)
         return rc;
@@ -99,18 +106,60 @@ int root_mount(bool has_image, struct error *err)
     return 0;
 }
 
+int root_mount_volume(uint8_t index, const char *path, bool is_read_only, struct error *err)
+{
+    if (has_volume[index])
+        return 0;
+
+    char device[] = FIRST_VOLUME_DEVICE;
+    device[strlen(device) - 1] = (char)(device[strlen(device) - 1] + index);
+    folder_create_parents(path, 0755);
+    /* The host refuses a reader's writes, so it must not try to replay the journal. */
+    int rc = mount_at(device, path, "ext4", MS_NOATIME | MS_NODEV | (is_read_only ? MS_RDONLY : 0),
+                      is_read_only ? "noload" : DISK_OPTIONS);
+    if (rc < 0)
+        return fail_errno(err, rc, "a volume does not mount at %s", path);
+
+    has_volume[index] = true;
+    if (is_read_only)
+        return 0;
+
+    /* Only a new one has that, which would keep a database or a clone out of its root. */
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    writable_fds[writable_count++] = fd;
+    return unlinkat(fd, "lost+found", AT_REMOVEDIR) == 0;
+}
+
+int root_sync(struct error *err)
+{
+    for (size_t i = 0; i < writable_count; i++)
+        if (syncfs(writable_fds[i]) < 0)
+            return fail_errno(err, -errno, "write its files");
+    return 0;
+}
+
+/* Blocks count as free only once the journal has their release, so sync first. */
+void root_trim(void)
+{
+    for (size_t i = 0; i < writable_count; i++)
+        ioctl(writable_fds[i], FITRIM, &(struct fstrim_range){ .len = UINT64_MAX });
+}
+
 int root_freeze(struct error *err)
 {
-    /* Blocks count as free only once the journal has their release. */
-    if (syncfs(disk_fd) < 0)
-        return fail_errno(err, -errno, "write its files");
-    ioctl(disk_fd, FITRIM, &(struct fstrim_range){ .len = UINT64_MAX });
-    if (ioctl(disk_fd, FIFREEZE, 0) < 0)
-        return fail_errno(err, -errno, "freeze its disk");
+    int rc = root_sync(err);
+    if (rc < 0)
+        return rc;
+
+    root_trim();
+    for (size_t i = 0; i < writable_count; i++)
+        if (ioctl(writable_fds[i], FIFREEZE, 0) < 0)
+            return fail_errno(err, -errno, "freeze its disk");
     return 0;
 }
 
 void root_thaw(void)
 {
-    ioctl(disk_fd, FITHAW, 0);
+    for (size_t i = 0; i < writable_count; i++)
+        ioctl(writable_fds[i], FITHAW, 0);
 }

@@ -42,28 +42,41 @@ enum {
     DEFAULT_FILE_MODE = 0644,
     FIRST_COMMAND_ID = 1,
     GUEST_SEED_BYTES = 64,
+    GUEST_FRAME_BYTES = 2 * 1024 * 1024,
+    MAX_MOUNTS = 4,
     MAX_REQUEST_BYTES = 1024 * 1024,
     /* With its headers, this fills a power of two, which is what libevent allocates. */
     MAX_OUTPUT_BYTES = 128 * 1024 - 256,
     MAX_REASON_BYTES = 400,
     MAX_IMAGE_SETTINGS_BYTES = 256 * 1024,
+    MAX_START_COMMAND_BYTES = 16 * 1024, /* An image's start command, or its readiness check. */
     /* From a task. Its other failures give 1. */
     EXIT_NO_SUCH_FILE = 2
 };
 
 /* Unless it says otherwise, the reply to each is DONE or FAILED. */
 enum request_type {
-    REQUEST_SET_UP = 1, /* u8 has_image, u64 wall clock in µs, seed */
+    /* u8 has_image, u64 wall clock in µs, seed. RESULT: the image's start and ready scripts */
+    REQUEST_SET_UP = 1,
     REQUEST_PING,
     REQUEST_START,   /* u32 id, struct start. Replies: STARTED, STDOUT and STDERR, EXIT */
     REQUEST_SIGNAL,  /* u32 id, u8 signal. SIGKILL is for all that the command has started */
     REQUEST_RESIZE,  /* u32 id, u32 rows, u32 columns */
     REQUEST_CONNECT, /* u32 port. Replies: STARTED, STDOUT, STDOUT_END, DONE */
     REQUEST_FREEZE,  /* Writes everything to the disk, and holds further writes back */
-    REQUEST_WAKE,    /* u64 wall clock in µs. After any pause, and it ends a freeze */
+    REQUEST_WAKE,    /* u64 wall clock in µs. After any halt. It ends a freeze or a suspension */
     REQUEST_SHUT_DOWN,
     REQUEST_TRUST,          /* The certificate of the gateway's authority, in PEM */
     REQUEST_CLOSE_DETACHED, /* Ends what the host has not attached again, and kills its commands */
+    /*
+     * u8 frees memory. Stops all other processes, and writes everything to the disks. RESULT has a
+     * bit for each GUEST_FRAME_BYTES of its addresses, set for those that it leaves unused for now.
+     */
+    REQUEST_SUSPEND,
+    REQUEST_RELEASE_MEMORY, /* It may use those frames again, whatever they now hold */
+    REQUEST_RESUME,         /* u8 is a copy, u64 wall clock in µs, seed. After it has been saved */
+    REQUEST_MOUNT, /* u8 volume, u8 is read-only, and a path with its NUL. It may be there already
+                    */
     REQUEST_TYPE_END
 };
 
@@ -74,7 +87,8 @@ enum reply_type {
     REPLY_STDOUT,
     REPLY_STDERR,
     REPLY_STDOUT_END,
-    REPLY_EXIT, /* u8 enum ending, u8 exit code or signal */
+    REPLY_EXIT,  /* u8 enum ending, u8 exit code or signal */
+    REPLY_RESULT /* As DONE, with bytes */
 };
 
 /* They are the exit codes that shells give these cases. */

@@ -9,6 +9,12 @@
 enum gateway_fd {
     GATEWAY_CONTROL = 3,
     GATEWAY_EGRESS,
+    /*
+     * A file with what earlier gateways of this guest have reported: the two fields of an
+     * authority, which may be empty, the u64 number of the first name, and a field of names with
+     * their NULs.
+     */
+    GATEWAY_IDENTITY,
     GATEWAY_FD_COUNT
 };
 
@@ -17,6 +23,9 @@ enum {
     MAX_HELD_BODY_BYTES = 1024 * 1024,
     MAX_REPORT_BYTES = 2 * MAX_HELD_BODY_BYTES,
     MAX_HELD = 16,
+    MAX_AUTHORITY_BYTES = 4096,
+    /* Past this the oldest is forgotten, and its address leads nowhere. */
+    KEPT_NAMES = 8192,
     MAX_LOG_FIELD_BYTES = 512
 };
 
@@ -27,13 +36,15 @@ enum order {
 };
 
 enum report {
-    REPORT_APPLIED = 1, /* The certificate of its authority, in PEM */
-    REPORT_REFUSED,     /* Why the policy was not applied */
-    REPORT_DECISION,    /* u32 port, and a field for each enum log_field */
-    REPORT_NEED,        /* u32 generation of the policy, u32 source whose value has expired */
-    REPORT_HOLD,        /* u32 id, and fields for the method, the URL, the headers and the body */
-    REPORT_WITHDRAW,    /* u32 id */
-    REPORT_TRAFFIC,     /* u64 bytes to the guest and u64 from it, so far */
+    REPORT_APPLIED = 1,
+    REPORT_REFUSED,   /* Why the policy was not applied */
+    REPORT_DECISION,  /* u32 port, and a field for each enum log_field */
+    REPORT_NEED,      /* u32 generation of the policy, u32 source whose value has expired */
+    REPORT_HOLD,      /* u32 id, and fields for the method, the URL, the headers and the body */
+    REPORT_WITHDRAW,  /* u32 id */
+    REPORT_TRAFFIC,   /* u64 bytes to the guest and u64 from it, so far */
+    REPORT_AUTHORITY, /* Fields for the key of a new one in DER, and for its certificate in PEM */
+    REPORT_NAME,      /* One that has got the next stand-in address */
     REPORT_TYPE_END
 };
 

@@ -14,9 +14,11 @@
 
 /* In a machine's folder. */
 #define MACHINE_SOCKET "socket"
-#define MACHINE_TEMPLATE_LINK "template"
 /* An empty file, so that a supervisor from before the service can be found without a request. */
 #define MACHINE_SERVICE_MARK "uses-service"
+
+#define MIN_DISK_BYTES (UINT64_C(32) << 20)
+#define MAX_DISK_BYTES (UINT64_C(1) << 40)
 
 enum {
     PROTOCOL_VERSION = 2,
@@ -35,13 +37,17 @@ enum {
     /* For a command: there is none such, it takes no input, or 64 are running. */
     FAILURE_NO_COMMAND,
     FAILURE_NO_INPUT,
-    FAILURE_BUSY
+    FAILURE_BUSY,
+    /* For a start: the image's start command has failed, or a volume does not mount. */
+    FAILURE_BAD_IMAGE,
+    MOUNT_PATH_SIZE = 256
 };
 
 /*
  * The descriptors that a supervisor starts with. The lease is a socket to whoever started it,
- * which first sends a struct boot. It gets DONE or FAILED for the boot, and a struct usage in a
- * DONE at the end. When it closes, the machine ends, unless it has been told to keep running.
+ * which first sends a struct boot. It gets FAILED or a struct boot_report in a DONE for the boot,
+ * and a struct usage in a DONE at the end. When it closes, the machine ends, unless it has been
+ * told to keep running.
  */
 enum supervisor_fd {
     SUPERVISOR_LEASE = 3,
@@ -78,7 +84,10 @@ enum ask {
     ASK_FEED,     /* struct feed. DONE has u8 taken, which it is unless it must wait, and u64 fed */
     ASK_CONNECT,  /* u32 guest port. After DONE, the socket is that connection */
     ASK_UNPUBLISH, /* u32 guest port */
-    ASK_PAUSE,     /* As ASK_FREEZE, but the guest is not asked to write out its files */
+    ASK_HALT,      /* As ASK_FREEZE, but the guest is not asked to write out its files */
+    ASK_PAUSE,   /* u64 bytes that its memory may take. As ASK_STOP, and the disk has a memory image
+                  */
+    ASK_CAPTURE, /* u8 syncs, and an id with its NUL. As ASK_FREEZE, and that has a memory image */
     ASK_TYPE_END
 };
 
@@ -102,13 +111,23 @@ enum answer {
     ANSWER_DETAILS
 };
 
+struct boot_mount {
+    char volume[ID_SIZE], path[MOUNT_PATH_SIZE];
+    uint8_t is_read_only;
+};
+
 struct boot {
     uint64_t vcpus, memory_bytes;
     uint64_t
         format_bytes;  /* Unless zero, the disk is empty, and is to be formatted to this size. */
     uint8_t has_image; /* Without one the disk is the root, as when it is to become an image. */
-    uint8_t is_warm;   /* It runs one command, and then waits paused for BEGIN. */
+    uint8_t is_warm;   /* It runs one command, and then waits halted for BEGIN. */
     const char *vmm;   /* Unless NULL or empty, in place of $CORDON_VMM. It is not encoded. */
+    /* It starts the service that its image names, and with the second fails if that does. */
+    uint8_t runs_service, needs_service;
+    char tenant[NAME_SIZE]; /* Whose saved memory it may restore. Empty for the operator's. */
+    uint8_t mount_count;
+    struct boot_mount mounts[MAX_MOUNTS];
 };
 
 static inline void boot_encode(struct buf *out, const struct boot *boot)
@@ -119,6 +138,40 @@ static inline void boot_encode(struct buf *out, const struct boot *boot)
     buf_add_u64(out, boot->format_bytes);
     buf_add_u8(out, boot->has_image);
     buf_add_u8(out, boot->is_warm);
+    buf_add_u8(out, boot->runs_service);
+    buf_add_u8(out, boot->needs_service);
+    buf_add_field(out, span_of(boot->tenant));
+    buf_add_u8(out, boot->mount_count);
+    for (const struct boot_mount *mount = boot->mounts; mount < boot->mounts + boot->mount_count;
+         mount++) {
+        buf_add_field(out, span_of(mount->volume));
+        buf_add_field(out, span_of(mount->path));
+        buf_add_u8(out, mount->is_read_only);
+    }
+}
+
+static inline bool read_string_field(struct reader *in, char *out, size_t size)
+{
+    struct span text;
+    if (!read_field(in, &text) || text.len >= size)
+        return false;
+
+    memcpy(out, text.data, text.len);
+    out[text.len] = '\0';
+    return true;
+}
+
+static inline bool boot_decode_mounts(struct reader *in, struct boot *out)
+{
+    if (!read_u8(in, &out->mount_count) || out->mount_count > MAX_MOUNTS)
+        return false;
+
+    for (struct boot_mount *mount = out->mounts; mount < out->mounts + out->mount_count; mount++)
+        if (!read_string_field(in, mount->volume, sizeof(mount->volume)) ||
+            !read_string_field(in, mount->path, sizeof(mount->path)) ||
+            !read_u8(in, &mount->is_read_only))
+            return false;
+    return true;
 }
 
 /* False too if the sender has another version, as it may while Cordon is being upgraded. */
@@ -127,13 +180,44 @@ static inline bool boot_decode(struct reader *in, struct boot *out)
     uint8_t version;
     return read_u8(in, &version) && version == PROTOCOL_VERSION && read_u64(in, &out->vcpus) &&
            read_u64(in, &out->memory_bytes) && read_u64(in, &out->format_bytes) &&
-           read_u8(in, &out->has_image) && read_u8(in, &out->is_warm) && reader_done(in);
+           read_u8(in, &out->has_image) && read_u8(in, &out->is_warm) &&
+           read_u8(in, &out->runs_service) && read_u8(in, &out->needs_service) &&
+           read_string_field(in, out->tenant, sizeof(out->tenant)) && boot_decode_mounts(in, out) &&
+           reader_done(in);
+}
+
+enum boot_kind {
+    BOOTED_FROM_FILES,
+    BOOTED_WITH_SERVICE, /* The same, and its image's service is ready. */
+    BOOTED_FROM_MEMORY   /* Its processes go on at BEGIN. */
+};
+
+struct boot_report {
+    uint8_t kind;
+    struct span notices;
+    struct span memory_loss; /* Why the memory image of its disk could not be used, if so. */
+};
+
+static inline void boot_report_encode(struct buf *out, const struct boot_report *report)
+{
+    buf_add_u8(out, report->kind);
+    buf_add_field(out, report->notices);
+    buf_add_field(out, report->memory_loss);
+}
+
+static inline bool boot_report_decode(struct reader *in, struct boot_report *out)
+{
+    return read_u8(in, &out->kind) && read_field(in, &out->notices) &&
+           read_field(in, &out->memory_loss);
 }
 
 struct begin {
     uint64_t lifetime_ms, idle_ms; /* Zero is no limit. */
     uint8_t keeps_running;         /* After its launcher has gone. */
     struct span session;           /* For the record of its stop. It may be empty. */
+    uint8_t pauses;                /* At either limit it is paused, and not stopped. */
+    struct span tenant;  /* As in struct boot, which a warm machine has had without one. */
+    uint32_t holder_pid; /* Unless zero, it ends with this process. */
 };
 
 static inline void begin_encode(struct buf *out, const struct begin *begin)
@@ -142,12 +226,17 @@ static inline void begin_encode(struct buf *out, const struct begin *begin)
     buf_add_u64(out, begin->idle_ms);
     buf_add_u8(out, begin->keeps_running);
     buf_add_field(out, begin->session);
+    buf_add_u8(out, begin->pauses);
+    buf_add_u32(out, begin->holder_pid);
+    buf_add_field(out, begin->tenant);
 }
 
 static inline bool begin_decode(struct reader *in, struct begin *out)
 {
     return read_u64(in, &out->lifetime_ms) && read_u64(in, &out->idle_ms) &&
-           read_u8(in, &out->keeps_running) && read_field(in, &out->session);
+           read_u8(in, &out->keeps_running) && read_field(in, &out->session) &&
+           read_u8(in, &out->pauses) && read_u32(in, &out->holder_pid) &&
+           read_field(in, &out->tenant);
 }
 
 #define FEED_AT_END UINT64_MAX

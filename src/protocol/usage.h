@@ -25,3 +25,8 @@ static inline bool usage_decode(struct reader *in, struct usage *out)
     return read_u64(in, &out->cpu_ms) && read_u64(in, &out->peak_memory_bytes) &&
            read_u64(in, &out->ingress_bytes) && read_u64(in, &out->egress_bytes);
 }
+
+enum {
+    /* For why a machine has booted from its files, and not from its saved memory. */
+    MEMORY_LOSS_SIZE = 256
+};

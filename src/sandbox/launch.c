@@ -2,6 +2,7 @@
 #include "base/helpers.h"
 #include "base/locate.h"
 #include "base/notice.h"
+#include "base/text.h"
 #include "blobs/images.h"
 #include "blobs/locks.h"
 #include "sandbox/connection.h"
@@ -20,9 +21,8 @@ enum {
     MIB = 1024 * 1024,
     MAX_VCPUS = 32,
     MIN_MEMORY_MIB = 192,
-    MIN_DISK_MIB = 32,
     /* In units of the host's patience. A boot may wait for another's template, and save its own. */
-    BOOT_PATIENCE = 10
+    BOOT_PATIENCE = 15
 };
 
 int machine_check_size(uint64_t vcpus, uint64_t memory_bytes, uint64_t disk_bytes,
@@ -37,10 +37,16 @@ int machine_check_size(uint64_t vcpus, uint64_t memory_bytes, uint64_t disk_byte
         return fail(err, ERR_INVALID,
                     "a sandbox's memory is whole MiB, from %dM to this host's %" PRIu64 "M",
                     MIN_MEMORY_MIB, host_mib);
-    if (disk_bytes % MIB || disk_bytes / MIB < MIN_DISK_MIB || disk_bytes > MAX_DISK_BYTES)
-        return fail(err, ERR_INVALID, "a sandbox's disk is whole MiB, from %dM to %" PRIu64 "G",
-                    MIN_DISK_MIB, MAX_DISK_BYTES >> 30);
+    if (disk_bytes % MIB || disk_bytes < MIN_DISK_BYTES || disk_bytes > MAX_DISK_BYTES)
+        return fail(err, ERR_INVALID,
+                    "a sandbox's disk is whole MiB, from %" PRIu64 "M to %" PRIu64 "G",
+                    MIN_DISK_BYTES >> 20, MAX_DISK_BYTES >> 30);
     return 0;
+}
+
+bool machine_takes_layers(const char *vmm)
+{
+    return (vmm_driver_named(vmm) ?: vmm_driver())->has_layers;
 }
 
 /* A variable that lists paths, each made absolute. */
@@ -202,15 +208,19 @@ int machine_launch(const struct paths *paths, const struct locked_file *disk, in
     return rc;
 }
 
-int machine_await(const struct machine *machine, struct error *err)
+int machine_await(struct machine *machine, struct error *err)
 {
     struct supervisor_connection lease = { .fd = machine->lease_fd };
+    struct boot_report report;
     int rc = connection_receive(&lease, host_deadline_us(BOOT_PATIENCE), err);
-    if (rc == 0)
-        notice_give("%.*s", SPAN_ARGS(lease.answer.body));
+    if (rc == 0 && boot_report_decode(&(struct reader){ lease.answer.body }, &report)) {
+        notice_give("%.*s", SPAN_ARGS(report.notices));
+        machine->boot_kind = report.kind;
+        COPY_SPAN(machine->memory_loss, utf8_cut(report.memory_loss, MEMORY_LOSS_SIZE - 1));
+    }
     buf_free(&lease.storage);
     /* Any other reason is the host's, and so for the operator. */
-    return error_is_public(rc) && rc != ERR_BAD_DISK ? ERR_INTERNAL : rc;
+    return error_is_public(rc) && rc != ERR_BAD_DISK && rc != ERR_INVALID ? ERR_INTERNAL : rc;
 }
 
 int machine_boot(const struct paths *paths, const struct locked_file *disk, const char *image,

@@ -7,6 +7,11 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+enum {
+    /* In units of the host's patience: a memory may have many gigabytes. */
+    SAVE_PATIENCE = 30
+};
+
 int machine_find(const struct paths *paths, const char *id, struct machine *out, struct error *err)
 {
     auto_machine struct machine machine = NO_MACHINE;
@@ -131,9 +136,36 @@ int machine_freeze(const struct machine *machine, struct error *err)
     return ask_and_keep(machine, ASK_FREEZE, NULL, err);
 }
 
-int machine_pause(const struct machine *machine, struct error *err)
+int machine_halt(const struct machine *machine, struct error *err)
 {
-    return ask_and_keep(machine, ASK_PAUSE, NULL, err);
+    return ask_and_keep(machine, ASK_HALT, NULL, err);
+}
+
+static int ask_to_save(const struct machine *machine, enum ask type, const struct buf *body,
+                       struct error *err)
+{
+    auto_connection struct supervisor_connection connection = NO_CONNECTION;
+    int rc = connection_send(&connection, machine, type, body, err);
+    if (rc == 0)
+        rc = connection_receive(&connection, host_deadline_us(SAVE_PATIENCE), err);
+    return rc < 0 ? rc : take_fd(&connection.fd);
+}
+
+int machine_pause(const struct machine *machine, uint64_t max_bytes, struct error *err)
+{
+    auto_buf struct buf body = { 0 };
+    buf_add_u64(&body, max_bytes);
+    auto_close int fd = ask_to_save(machine, ASK_PAUSE, &body, err);
+    return MIN(fd, 0);
+}
+
+int machine_capture(const struct machine *machine, const char *copy_id, bool syncs,
+                    struct error *err)
+{
+    auto_buf struct buf body = { 0 };
+    buf_add_u8(&body, syncs);
+    strings_add(&body, copy_id);
+    return ask_to_save(machine, ASK_CAPTURE, &body, err);
 }
 
 int machine_thaw(int *freeze_fd, struct error *err)

@@ -21,6 +21,9 @@ struct machine {
     /* These two only from machine_find(). */
     bool is_emulated;
     uint8_t version; /* Of its supervisor's protocol. */
+    /* These two only from machine_await(). */
+    uint8_t boot_kind;
+    char memory_loss[MEMORY_LOSS_SIZE];
 };
 
 #define NO_MACHINE ((struct machine){ .folder_fd = -1, .lease_fd = -1 })
@@ -35,6 +38,9 @@ struct machine {
 int machine_check_size(uint64_t vcpus, uint64_t memory_bytes, uint64_t disk_bytes,
                        struct error *err);
 
+/* Whether this VMM can use a disk that has a base. An empty name is as in struct boot. */
+bool machine_takes_layers(const char *vmm);
+
 /*
  * Starts a supervisor, which shares the disk's lock, and does not wait for the boot. With no disk
  * it gets a new one, which goes with it unless a row names it. The machine ends with this process,
@@ -48,7 +54,7 @@ struct words;
 void machine_add_path_settings(struct words *words, const struct paths *paths);
 
 /* Waits for the boot, which makes `lease_fd` readable. ERR_BAD_DISK if the disk is to blame. */
-int machine_await(const struct machine *machine, struct error *err);
+int machine_await(struct machine *machine, struct error *err);
 
 /* Both of those, for the image with this digest. With NULL, the disk is the root. */
 int machine_boot(const struct paths *paths, const struct locked_file *disk, const char *image,
@@ -100,6 +106,12 @@ int machine_stop(const struct paths *paths, const char *id, struct error *err);
 int machine_abandon(const struct paths *paths, const char *id, struct error *err);
 
 /*
+ * Ends it, and leaves its disk a memory image, from which the next machine on that disk goes on.
+ * After a failure it is still running. ERR_OVER_QUOTA if its memory takes more than `max_bytes`.
+ */
+int machine_pause(const struct machine *machine, uint64_t max_bytes, struct error *err);
+
+/*
  * `request` is from network_prepare(). Once this returns, the policy is in force. It can fail with
  * ERR_POLICY_REFUSED, which leaves the old one, or with ERR_NO_GATEWAY, which leaves no network.
  */
@@ -109,7 +121,11 @@ int machine_set_policy(const struct machine *machine, const struct buf *request,
 int machine_freeze(const struct machine *machine, struct error *err);
 
 /* The same without the guest's help, so the disk is as a power cut would leave it. */
-int machine_pause(const struct machine *machine, struct error *err);
+int machine_halt(const struct machine *machine, struct error *err);
+
+/* As machine_freeze(), and it first saves the memory image that goes with a copy of the disk. */
+int machine_capture(const struct machine *machine, const char *copy_id, bool syncs,
+                    struct error *err);
 
 /* It fails if the disk has not been still all the while. */
 int machine_thaw(int *freeze_fd, struct error *err);

@@ -6,9 +6,38 @@
 #include "protocol/gateway.h"
 #include "protocol/supervisor.h"
 
-/* Only a command needs the environment, so only then does a supervisor hold it. */
+static void add_variable(struct buf *environment, const char *name)
+{
+    const char *value = getenv(name);
+    if (value)
+        buf_printf(environment, "%s=%s%c", name, value, '\0');
+}
+
+/*
+ * A supervisor holds only the variables that the policy needs: to renew a value, or to be applied
+ * again when a connection wakes the sandbox. A command may need any.
+ */
+static void list_variables(const struct policy *policy, struct buf *environment)
+{
+    static const char *const of_proxy[] = { "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY",
+                                            "CORDON_PROXY_RESOLVES" };
+    bool has_command = false;
+    buf_each(&policy->sources, const struct source, source)
+        has_command |= source->kind == SOURCE_COMMAND;
+    if (has_command) {
+        for (char **variable = environ; *variable; variable++)
+            strings_add(environment, *variable);
+        return;
+    }
+    buf_each(&policy->sources, const struct source, source)
+        if (source->kind == SOURCE_ENV)
+            add_variable(environment, source->text);
+    for (size_t i = 0; !policy_allows_nothing(policy) && i < ARRAY_LEN(of_proxy); i++)
+        add_variable(environment, of_proxy[i]);
+}
+
 static int resolve_all(const struct policy *policy, const char *folder, struct buf *values,
-                       struct buf *environment, struct error *err)
+                       struct error *err)
 {
     buf_each(&policy->sources, const struct source, source) {
         auto_buf struct buf value = { 0 };
@@ -16,9 +45,6 @@ static int resolve_all(const struct policy *policy, const char *folder, struct b
         if (rc < 0)
             return rc;
         buf_add_field(values, buf_span(&value));
-        if (source->kind == SOURCE_COMMAND && !environment->len)
-            for (char **variable = environ; *variable; variable++)
-                strings_add(environment, *variable);
     }
     return 0;
 }
@@ -36,10 +62,11 @@ int network_prepare(const struct document *document, const struct document *ceil
     struct span folder = buf_span(ceiling_text.len ? &ceiling->folder : &document->folder);
     auto_buf struct buf values = { 0 };
     auto_buf struct buf environment = { 0 };
-    rc = resolve_all(policy, folder.data, &values, &environment, err);
+    rc = resolve_all(policy, folder.data, &values, err);
     if (rc < 0)
         return rc;
 
+    list_variables(policy, &environment);
     struct policy_order order = { document_text(document),
                                   ceiling_text,
                                   span_of(""),

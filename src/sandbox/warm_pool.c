@@ -31,7 +31,7 @@ int warm_pool_new(const struct paths *paths, const char *image_digest, struct bo
         epoll_fd < 0 ? NULL : calloc(1, sizeof(*pool) + size * sizeof(struct pool_slot));
     if (!pool)
         return fail_errno(err, -errno, "cannot create a warm pool");
-    boot.has_image = boot.is_warm = true;
+    boot.has_image = boot.is_warm = boot.runs_service = boot.needs_service = true;
     *pool = (struct warm_pool){ paths, boot, take_fd(&image_fd), take_fd(&epoll_fd), size };
     for (size_t i = 0; i < size; i++)
         pool->slots[i].machine = NO_MACHINE;

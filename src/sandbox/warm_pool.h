@@ -1,5 +1,5 @@
 /*
- * Machines that have booted and run one command, and wait paused, at no cost in CPU. Each is handed
+ * Machines that have booted and run one command, and wait halted, at no cost in CPU. Each is handed
  * out once and never comes back. They end with the process that keeps the pool.
  */
 #pragma once
@@ -22,5 +22,5 @@ int warm_pool_fd(const struct warm_pool *pool);
 /* Returns how many are ready, or the error of one that has failed and is now out of the pool. */
 int warm_pool_update(struct warm_pool *pool, struct error *err);
 
-/* A paused machine, for machine_begin() to wake. ERR_TRY_AGAIN if none is ready. */
+/* A halted machine, for machine_begin() to wake. ERR_TRY_AGAIN if none is ready. */
 int warm_pool_take(struct warm_pool *pool, struct machine *out, struct error *err);

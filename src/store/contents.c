@@ -40,6 +40,7 @@ int contents_list_files(struct cordon_store *store, bool only_lasting, struct bu
         " (NOT ? OR (" IS_LASTING_SANDBOX ")))"
         " SELECT '" DISKS_FOLDER "', disk, id, disk_bytes FROM listed"
         " UNION SELECT '" SNAPSHOTS_FOLDER "', id, '', disk_bytes FROM snapshots"
+        " UNION SELECT '" VOLUMES_FOLDER "', id, '', size_bytes FROM volumes"
         " UNION SELECT '" PINS_FOLDER "', image, '', 0 FROM listed"
         " UNION SELECT '" PINS_FOLDER "', image, '', 0 FROM images WHERE image NOTNULL"
         " UNION SELECT '" PINS_FOLDER "', image, '', 0 FROM snapshots ORDER BY 1, 2";

@@ -6,9 +6,11 @@
 
 #define IS_SCRATCH_SANDBOX "name GLOB 'mcp:*'"
 
-/* SQL for a sandbox that outlasts its machine: it has been created, and is no scratch sandbox. */
+/* SQL for a sandbox that outlasts its machine: it has been created, and is not scratch or
+ * temporary. */
 #define IS_LASTING_SANDBOX                                                                         \
-    "disk IS NOT NULL AND (tenant IS NULL OR session IS NOT NULL) AND NOT " IS_SCRATCH_SANDBOX
+    "disk IS NOT NULL AND (tenant IS NULL OR session IS NOT NULL) AND NOT holder_pid"              \
+    " AND NOT " IS_SCRATCH_SANDBOX
 
 struct named_file {
     char folder[16], name[DIGEST_SIZE];
@@ -17,8 +19,8 @@ struct named_file {
 };
 
 /*
- * An array of the disks, snapshots and images that rows name, each once. ERR_DAMAGED if a row has a
- * name that Cordon would not have given, and that may therefore lead out of its folder.
+ * An array of the disks, snapshots, volumes and images that rows name, each once. ERR_DAMAGED if a
+ * row has a name that Cordon would not have given, and that may therefore lead out of its folder.
  */
 int contents_list_files(struct cordon_store *store, bool only_lasting, struct buf *out,
                         struct error *err);

@@ -9,7 +9,7 @@
 enum {
     APPLICATION_ID = 0x4344524e /* "CDRN" */,
     HANDLE_KEY_BYTES = 32,
-    SCHEMA_VERSION = 8
+    SCHEMA_VERSION = 9
 };
 
 /* Migration n takes a store from version n to n + 1. A released one never changes. */

@@ -4,6 +4,7 @@
 
 #define IS_NAMED(file)                                                                             \
     "(EXISTS (SELECT 1 FROM sandboxes WHERE disk = " file " OR image = " file ")"                  \
+    " OR EXISTS (SELECT 1 FROM volumes WHERE id = " file ")"                                       \
     " OR EXISTS (SELECT 1 FROM images WHERE image = " file ")"                                     \
     " OR EXISTS (SELECT 1 FROM snapshots WHERE id = " file " OR image = " file "))"
 

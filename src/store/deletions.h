@@ -22,7 +22,7 @@ int deletions_remove(struct cordon_store *store, const char *folder, const char 
 int deletions_list(struct cordon_store *store, const char *folder, struct buf *out,
                    struct error *err);
 
-/* Whether a row names this disk, snapshot or image: 1, 0 or an error. */
+/* Whether a row names this disk, snapshot, volume or image: 1, 0 or an error. */
 int store_needs_file(struct cordon_store *store, const char *name, struct error *err);
 
 /* The same, but a deletion counts too. */

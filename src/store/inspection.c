@@ -236,7 +236,8 @@ int store_is_unused(struct cordon_store *store, struct error *err)
 {
     const char *sql =
         "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM tenants UNION ALL SELECT 1 FROM runs"
-        " UNION ALL SELECT 1 FROM sandboxes UNION ALL SELECT 1 FROM snapshots)";
+        " UNION ALL SELECT 1 FROM sandboxes UNION ALL SELECT 1 FROM snapshots"
+        " UNION ALL SELECT 1 FROM volumes)";
     return database_do(store, err, sql, "");
 }
 

@@ -22,7 +22,7 @@ struct column {
 struct record_table {
     const char *name;
     size_t record_size;
-    struct column columns[40]; /* The first is the key. */
+    struct column columns[48]; /* The first is the key. */
 };
 
 /* ERR_EXISTS if a row has its key or another of its unique values. */

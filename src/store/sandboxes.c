@@ -36,6 +36,9 @@ static const struct record_table sandboxes = {
         NUMBER(sandbox_row, evicts),
         NUMBER(sandbox_row, is_persistent),
         NUMBER(sandbox_row, is_disposable),
+        FIXED_NUMBER(sandbox_row, holder_pid),
+        NUMBER(sandbox_row, pauses),
+        NUMBER(sandbox_row, is_paused),
         NUMBER(sandbox_row, needs_restore),
         NUMBER(sandbox_row, is_active),
         NUMBER(sandbox_row, stored_bytes),
@@ -169,7 +172,8 @@ int sandbox_rows_list(struct cordon_store *store, const char *tenant,
 
 int sandbox_rows_list_all(struct cordon_store *store, struct buf *out, struct error *err)
 {
-    return records_select(store, &sandboxes, out, err, "WHERE " IS_CREATED " ORDER BY rowid", "");
+    return records_select(store, &sandboxes, out, err,
+                          "WHERE " IS_CREATED " AND NOT holder_pid ORDER BY rowid", "");
 }
 
 int sandbox_rows_list_ids(struct cordon_store *store, const char *tenant, struct buf *ids,
@@ -199,7 +203,20 @@ int sandbox_rows_list_active(struct cordon_store *store, const char *tenant, str
 int sandbox_rows_list_disposable(struct cordon_store *store, struct buf *out, struct error *err)
 {
     const char *filter = "INDEXED BY sandboxes_disposable WHERE is_disposable AND NOT is_active"
+                         " AND NOT is_paused"
                          " AND tenant IN (SELECT name FROM tenants WHERE NOT suspended_ms)";
+    return records_select(store, &sandboxes, out, err, filter, "");
+}
+
+int sandbox_rows_list_temporary(struct cordon_store *store, struct buf *out, struct error *err)
+{
+    return records_select(store, &sandboxes, out, err, "WHERE holder_pid", "");
+}
+
+int sandbox_rows_list_paused_with_ports(struct cordon_store *store, struct buf *out,
+                                        struct error *err)
+{
+    const char *filter = "WHERE is_paused AND tenant NOT NULL AND ports NOT NULL";
     return records_select(store, &sandboxes, out, err, filter, "");
 }
 

@@ -12,7 +12,7 @@
 #include "store/store.h"
 
 enum {
-    SANDBOX_NAME_SIZE = 128 + 1,
+    SANDBOX_NAME_SIZE = LONG_NAME_SIZE,
     OWNER_SIZE = 96,
     MAX_SANDBOX_PORTS = 15,
     PORTS_SIZE = MAX_SANDBOX_PORTS * sizeof("65535:65535") + 1,
@@ -42,6 +42,9 @@ struct sandbox_row {
     uint64_t is_persistent;
     uint64_t is_disposable; /* It is removed once it has stopped. */
 
+    uint64_t holder_pid;    /* Unless zero, it is temporary, and goes with this process. */
+    uint64_t pauses;        /* When it is idle or its time is up, and does not stop. */
+    uint64_t is_paused;     /* It has no machine, and its next start is to restore its memory. */
     uint64_t needs_restore; /* Its next start is from its current snapshot. */
     uint64_t is_active;     /* From the admission of a start until the clean-up after its stop. */
     uint64_t stored_bytes;  /* As of that clean-up. */
@@ -93,7 +96,8 @@ struct sandbox_query {
     struct page page; /* A cursor is what they are ordered by, a space and an id. */
 };
 
-/* Both leave out those that are being created. The second has every tenant's, oldest first. */
+/* Both leave out those that are being created, or are temporary.
+ * The second has every tenant's, oldest first. */
 int sandbox_rows_list(struct cordon_store *store, const char *tenant,
                       const struct sandbox_query *query, struct buf *out, struct error *err);
 int sandbox_rows_list_all(struct cordon_store *store, struct buf *out, struct error *err);
@@ -108,6 +112,12 @@ int sandbox_rows_list_active(struct cordon_store *store, const char *tenant, str
 
 /* The disposable ones that have stopped, unless their tenant is suspended. */
 int sandbox_rows_list_disposable(struct cordon_store *store, struct buf *out, struct error *err);
+
+int sandbox_rows_list_temporary(struct cordon_store *store, struct buf *out, struct error *err);
+
+/* Only tenants'. */
+int sandbox_rows_list_paused_with_ports(struct cordon_store *store, struct buf *out,
+                                        struct error *err);
 
 /* Each is sealed, or empty. Set one in the same transaction as a sandbox_row_update(). */
 int sandbox_row_read_policy(struct cordon_store *store, const char *id, struct buf *out,

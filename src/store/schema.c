@@ -360,6 +360,36 @@ const char *const migrations[SCHEMA_VERSION] = {
     "CREATE TRIGGER image_is_deleted AFTER DELETE ON images WHEN old.image IS NOT NULL BEGIN"
     "  INSERT OR IGNORE INTO deletions VALUES ('images', old.image);"
     "  INSERT INTO storage_changes VALUES (old.tenant, " NOW_MS ", -old.stored_bytes); END;",
+
+    "ALTER TABLE sandboxes ADD COLUMN pauses INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD COLUMN is_paused INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD COLUMN holder_pid INTEGER NOT NULL DEFAULT 0;"
+    "CREATE INDEX sandboxes_temporary ON sandboxes (id) WHERE holder_pid;"
+    "ALTER TABLE sessions ADD COLUMN memory_loss TEXT;"
+    "ALTER TABLE snapshots ADD COLUMN vcpus INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE snapshots ADD COLUMN memory_bytes INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE snapshots ADD COLUMN is_of_service INTEGER NOT NULL DEFAULT 0;"
+    "CREATE TRIGGER service_goes_with_image AFTER UPDATE OF state ON images WHEN new.state ="
+    "  'removed' BEGIN DELETE FROM snapshots WHERE is_of_service AND tenant = new.tenant AND"
+    "  image = new.image; END;"
+    "CREATE TABLE volumes (id TEXT PRIMARY KEY NOT NULL, tenant TEXT REFERENCES tenants, name TEXT"
+    "  NOT NULL, size_bytes INTEGER NOT NULL, stored_bytes INTEGER NOT NULL, created_ms INTEGER"
+    "  NOT NULL, updated_ms INTEGER NOT NULL) STRICT;"
+    "CREATE UNIQUE INDEX volumes_by_name ON volumes (coalesce(tenant, ''), name);"
+    "CREATE INDEX volumes_by_tenant ON volumes (tenant);"
+    "CREATE TRIGGER volume_is_deleted AFTER DELETE ON volumes BEGIN"
+    "  INSERT OR IGNORE INTO deletions VALUES ('volumes', old.id); END;"
+    "CREATE TRIGGER volume_is_metered AFTER INSERT ON volumes WHEN new.tenant IS NOT NULL"
+    "  BEGIN INSERT INTO storage_changes VALUES (new.tenant, " NOW_MS ", new.stored_bytes); END;"
+    "CREATE TRIGGER volume_is_remetered AFTER UPDATE ON volumes WHEN new.tenant IS NOT NULL AND"
+    "  new.stored_bytes != old.stored_bytes BEGIN INSERT INTO storage_changes VALUES (new.tenant,"
+    "  " NOW_MS ", new.stored_bytes - old.stored_bytes); END;"
+    "CREATE TRIGGER volume_is_unmetered AFTER DELETE ON volumes WHEN old.tenant IS NOT NULL"
+    "  BEGIN INSERT INTO storage_changes VALUES (old.tenant, " NOW_MS ", -old.stored_bytes); END;"
+    "CREATE TABLE mounts (sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE, path TEXT"
+    "  NOT NULL, volume TEXT NOT NULL, is_read_only INTEGER NOT NULL, PRIMARY KEY (sandbox, path))"
+    "  STRICT, WITHOUT ROWID;"
+    "CREATE INDEX mounts_by_volume ON mounts (volume);",
 };
 
 /* A handle is a prefix and then, in base64, its ledger's id, a count and a signature. */

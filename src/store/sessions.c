@@ -14,6 +14,7 @@ static const struct record_table sessions = { "sessions",
                                                 TEXT(session_row, snapshot),
                                                 TEXT(session_row, routes),
                                                 TEXT(session_row, stop_reason),
+                                                TEXT(session_row, memory_loss),
                                                 NUMBER(session_row, vcpus),
                                                 NUMBER(session_row, memory_bytes),
                                                 NUMBER(session_row, timeout_ms),
@@ -36,12 +37,12 @@ int session_row_add(struct cordon_store *store, const struct session_row *row, s
 
 int session_row_update(struct cordon_store *store, const struct session_row *row, struct error *err)
 {
-    const char *sql =
-        "UPDATE sessions SET started_ms = ?, timeout_ms = ?, routes = ?, image_name = ?, folder = ?"
-        " WHERE id = ? AND stopped_ms = 0";
-    int count = database_change(store, err, sql, "iitttt", row->started_ms, row->timeout_ms,
+    const char *sql = "UPDATE sessions SET started_ms = ?, timeout_ms = ?, routes = ?, image_name "
+                      "= ?, folder = ?,"
+                      " memory_loss = nullif(?, '') WHERE id = ? AND stopped_ms = 0";
+    int count = database_change(store, err, sql, "iittttt", row->started_ms, row->timeout_ms,
                                 span_of(row->routes), span_of(row->image_name),
-                                span_of(row->folder), span_of(row->id));
+                                span_of(row->folder), span_of(row->memory_loss), span_of(row->id));
     return count ? MIN(count, 0) : fail(err, ERR_NOT_RUNNING, "the sandbox has stopped");
 }
 
@@ -64,10 +65,10 @@ int session_row_stop(struct cordon_store *store, const struct stop_report *end, 
     const struct usage *usage = &end->usage;
     const char *sandbox = "UPDATE sandboxes SET cpu_ms = cpu_ms + ?, stop_reason = ?,"
                           " has_lost_writes = ?, peak_memory_bytes = max(peak_memory_bytes, ?)"
-                          " WHERE disk = ? AND ? IN ('', session)";
-    int count = database_change(store, err, sandbox, "itiitt", usage->cpu_ms, end->reason,
+                          ", is_paused = is_paused OR ? WHERE disk = ? AND ? IN ('', session)";
+    int count = database_change(store, err, sandbox, "itiiitt", usage->cpu_ms, end->reason,
                                 (int64_t)end->has_lost_writes, usage->peak_memory_bytes,
-                                span_of(end->disk), end->session);
+                                (int64_t)end->is_paused, span_of(end->disk), end->session);
     if (count <= 0)
         return count;
 

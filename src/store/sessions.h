@@ -12,6 +12,7 @@ struct session_row {
     char snapshot[ID_SIZE];           /* That it started from. */
     char routes[PORTS_SIZE]; /* "GUEST:HOST " for each port that is on the host's loopback. */
     char stop_reason[sizeof(struct error)];
+    char memory_loss[MEMORY_LOSS_SIZE]; /* Why it has not begun with the memory that was saved. */
     uint64_t vcpus, memory_bytes, timeout_ms;
     uint64_t created_ms, started_ms, stopped_ms;  /* Zero for what has not happened. */
     uint64_t cpu_ms, ingress_bytes, egress_bytes; /* Once it has stopped. */
@@ -35,7 +36,7 @@ struct stop_report {
     struct span session; /* Empty if it was never told of one. */
     struct span reason;
     struct usage usage;
-    bool has_lost_writes;
+    bool has_lost_writes, is_paused;
 };
 
 /* In the caller's transaction. Nothing changes if its sandbox has gone on to another session. */

@@ -12,7 +12,9 @@ static const struct record_table snapshots = {
       TEXT(snapshot_row, session), TEXT(snapshot_row, image), TEXT(snapshot_row, image_name),
       NUMBER(snapshot_row, disk_bytes), NUMBER(snapshot_row, stored_bytes),
       NUMBER(snapshot_row, created_ms), NUMBER(snapshot_row, expires_ms),
-      NUMBER(snapshot_row, is_automatic), NUMBER(snapshot_row, is_spare) }
+      NUMBER(snapshot_row, is_automatic), NUMBER(snapshot_row, is_spare),
+      NUMBER(snapshot_row, vcpus), NUMBER(snapshot_row, memory_bytes),
+      NUMBER(snapshot_row, is_of_service) }
 };
 
 static int name_missing(int rc, const char *id, struct error *err)
@@ -98,6 +100,29 @@ int snapshot_row_find(struct cordon_store *store, const char *id, struct snapsho
     return name_missing(records_find(store, &snapshots, "id", span_of(id), out, err), id, err);
 }
 
+int snapshot_row_find_of_service(struct cordon_store *store, const struct snapshot_row *wanted,
+                                 char id[ID_SIZE], struct error *err)
+{
+    const char *filter = "WHERE image = ? AND is_of_service AND coalesce(tenant, '') = ? AND"
+                         " vcpus = ? AND memory_bytes = ? AND disk_bytes = ?";
+    auto_buf struct buf rows = { 0 };
+    int rc = records_select(store, &snapshots, &rows, err, filter, "ttiii", span_of(wanted->image),
+                            span_of(wanted->tenant), wanted->vcpus, wanted->memory_bytes,
+                            wanted->disk_bytes);
+    if (rc < 0 || !rows.len)
+        return rc;
+
+    memcpy(id, buf_items(&rows, struct snapshot_row)->id, ID_SIZE);
+    return 1;
+}
+
+int snapshot_rows_remove_of_service(struct cordon_store *store, const char *image,
+                                    struct error *err)
+{
+    const char *sql = "DELETE FROM snapshots WHERE image = ? AND is_of_service AND tenant IS NULL";
+    return database_do(store, err, sql, "t", span_of(image));
+}
+
 int snapshot_row_read_policy(struct cordon_store *store, const char *id, struct buf *out,
                              struct error *err)
 {
@@ -108,15 +133,17 @@ int snapshot_row_read_policy(struct cordon_store *store, const char *id, struct 
 int snapshot_rows_list_all(struct cordon_store *store, const char *sandbox, struct buf *out,
                            struct error *err)
 {
-    return records_select(store, &snapshots, out, err, "WHERE ?1 IN ('', sandbox) ORDER BY rowid",
-                          "t", span_of(sandbox));
+    return records_select(store, &snapshots, out, err,
+                          "WHERE ?1 IN ('', sandbox) AND NOT is_of_service ORDER BY rowid", "t",
+                          span_of(sandbox));
 }
 
 int snapshot_rows_list(struct cordon_store *store, const char *tenant, const char *sandbox,
                        struct page page, struct buf *out, struct error *err)
 {
     const char *filter =
-        "tenant = ?1 AND ?2 IN ('', sandbox) AND expires_ms > strftime('%s') * 1000";
+        "tenant = ?1 AND ?2 IN ('', sandbox) AND expires_ms > strftime('%s') * 1000"
+        " AND NOT is_of_service";
     struct span values[4] = { span_of(tenant), span_of(sandbox) };
     return records_select_page(store, &snapshots, filter, values, CURSOR_OF_TIME("created_ms"),
                                page, out, err);

@@ -10,9 +10,12 @@ struct snapshot_row {
     char tenant[NAME_SIZE], session[OBJECT_ID_SIZE];
     char image[DIGEST_SIZE], image_name[IMAGE_NAME_SIZE];
     uint64_t disk_bytes, stored_bytes;
+    uint64_t vcpus,
+        memory_bytes; /* Zero unless it is live: it was taken with its guest's memory. */
     uint64_t created_ms, expires_ms;
-    uint64_t is_automatic; /* It was taken at a stop. */
-    uint64_t is_spare;     /* The same, and nobody has used it. It is not charged for. */
+    uint64_t is_automatic;  /* It was taken at a stop. */
+    uint64_t is_spare;      /* The same, and nobody has used it. It is not charged for. */
+    uint64_t is_of_service; /* It is of an image whose service is ready. No list has it. */
 };
 
 /* In the caller's transaction. It gets the policy of its sandbox. */
@@ -41,6 +44,14 @@ int snapshot_rows_prune(struct cordon_store *store, struct error *err);
 
 int snapshot_row_find(struct cordon_store *store, const char *id, struct snapshot_row *out,
                       struct error *err);
+
+/* Returns 1, and gives its id, if one of a service has the tenant, image and sizes of `wanted`. */
+int snapshot_row_find_of_service(struct cordon_store *store, const struct snapshot_row *wanted,
+                                 char id[ID_SIZE], struct error *err);
+
+/* Removes the operator's of this image's service. */
+int snapshot_rows_remove_of_service(struct cordon_store *store, const char *image,
+                                    struct error *err);
 
 /* Sealed, or empty. */
 int snapshot_row_read_policy(struct cordon_store *store, const char *id, struct buf *out,

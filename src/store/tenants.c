@@ -121,6 +121,7 @@ int tenant_rows_erase(struct cordon_store *store, const char *name, struct error
     static const char *const statements[] = {
         ERASE_SOME("keys"),      ERASE_SOME("approvals"), ERASE_SOME("runs"),
         ERASE_SOME("snapshots"), ERASE_SOME("sessions"),  ERASE_SOME("images"),
+        ERASE_SOME("volumes"),
     };
     int count = 0;
     for (size_t i = 0; count == 0 && i < ARRAY_LEN(statements); i++)
@@ -194,6 +195,7 @@ int tenant_row_read_usage(struct cordon_store *store, const char *name, bool has
         "SELECT (SELECT total(stored_bytes) FROM snapshots WHERE tenant = ?1 AND expires_ms > ?2"
         " AND NOT is_spare) +"
         " (SELECT total(stored_bytes) FROM images WHERE tenant = ?1) +"
+        " (SELECT total(stored_bytes) FROM volumes WHERE tenant = ?1) +"
         " (SELECT total(run_bytes) FROM counters WHERE tenant = ?1) +"
         " (SELECT total(stored_bytes) FROM sandboxes WHERE tenant = ?1 AND NOT is_active)";
     row = database_prepare(store, stored, "ti", span_of(name), wall_ms());

@@ -17,6 +17,9 @@ int parse_ports(const char *text, uint32_t *host_port, uint32_t *guest_port, str
 int options_describe_machine(const struct options *options, struct document *policy,
                              struct machine_spec *out, struct error *err);
 
+/* volume.c, for a flag's `apply`: adds NAME:PATH or NAME:PATH:ro to `mounts`. */
+int options_add_mount(void *options, const char *value, struct error *err);
+
 /* dockerfile.c */
 extern const struct flag dockerfile_flags[];
 

@@ -1,4 +1,5 @@
 /* `cordon sandbox`, and those of its commands that create, copy or remove one. */
+#include "base/json.h"
 #include "base/locate.h"
 #include "cli/sandbox/commands.h"
 #include "service/sandboxes/orphans.h"
@@ -29,6 +30,8 @@ static int create(struct service *service, struct options *options, struct error
         .max_age_ms = options->max_age_ms,
         .snapshot_expiry_ms = options->ttl_ms ? &options->ttl_ms : NULL,
         .retention = &retention,
+        .pauses = options->auto_pause ? &(bool){ true } : NULL,
+        .mounts = &options->mounts,
         .policy = options_have_policy(options) ? &policy : NULL,
     };
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
@@ -42,6 +45,9 @@ static const struct flag create_flags[] = {
       .parse = parse_duration_ms },
     { "--idle-timeout", "TIME", "Stop after this long unused (default 15m)", OPTION(idle_ms),
       .parse = parse_duration_ms },
+    { "--auto-pause", NULL, "At either of those times, pause it and do not stop it",
+      OPTION(auto_pause) },
+    { "--volume", "NAME:PATH[:ro]", "Mount this volume there", .apply = options_add_mount },
     { "--max-age", "TIME", "Reset its files when they are this old", OPTION(max_age_ms),
       .parse = parse_duration_ms },
     { "--keep-last", "N", "Keep this many of its snapshots (default 10)", OPTION(keep_count),
@@ -72,10 +78,53 @@ static const struct action stop_action = { "stop",
                                            { "sandbox stop", "NAME", { NULL }, 1, 1 },
                                            stop };
 
+static int pause_sandbox(struct service *service, struct options *options, struct error *err)
+{
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    return sandboxes_pause(service, cli_caller(), BY_NAME(options->operands.words[0]), &sandbox,
+                           err);
+}
+
+static const struct action pause_action = { "pause",
+                                            "Save its processes and memory, until its next use",
+                                            { "sandbox pause", "NAME", { NULL }, 1, 1 },
+                                            pause_sandbox };
+
+static int resume(struct service *service, struct options *options, struct error *err)
+{
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    int has_started =
+        sandboxes_start(service, cli_caller(), options->operands.words[0], &sandbox, err);
+    if (has_started < 0 || !options->json)
+        return MIN(has_started, 0);
+
+    auto_buf struct buf json = { 0 };
+    const char *loss = has_started ? sandbox.session.memory_loss : "";
+    bool has_memory = !has_started || sandbox.machine.boot_kind == BOOTED_FROM_MEMORY;
+    buf_printf(&json, "{\"hasMemory\":%s,\"memoryLoss\":", has_memory ? "true" : "false");
+    if (loss[0])
+        json_add_string(&json, span_of(loss));
+    else
+        buf_add_str(&json, "null");
+    buf_add_str(&json, "}");
+    if (json.failed)
+        return fail_memory(err);
+
+    puts(json.data);
+    return 0;
+}
+
+static const struct action resume_action = {
+    "resume",
+    "Wake it if it is paused, or start it if it is stopped",
+    { "sandbox resume", "NAME [OPTION]...", { json_flags }, 1, 1 },
+    resume
+};
+
 static int snapshot(struct service *service, struct options *options, struct error *err)
 {
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
-    struct snapshot_spec spec = { options->ttl_ms };
+    struct snapshot_spec spec = { options->ttl_ms, .is_live = options->live };
     struct snapshot_row row;
     int rc = snapshots_create(service, cli_caller(), BY_NAME(options->operands.words[0]), spec,
                               &row, &sandbox, err);
@@ -85,6 +134,7 @@ static int snapshot(struct service *service, struct options *options, struct err
 }
 
 static const struct flag snapshot_flags[] = {
+    { "--live", NULL, "Save its processes and memory too", OPTION(live) },
     { "--expiry", "TIME", "Keep this one for this long", OPTION(ttl_ms),
       .parse = parse_duration_ms },
     { 0 },
@@ -100,14 +150,22 @@ static const struct action snapshot_action = {
 static int fork_sandbox(struct service *service, struct options *options, struct error *err)
 {
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
-    struct sandbox_spec spec = { options->operands.words[1], .stays_stopped = true };
+    struct sandbox_spec spec = { options->operands.words[1], .is_live = options->live,
+                                 .stays_stopped = !options->live };
     return sandboxes_fork(service, cli_caller(), options->operands.words[0], &spec, &sandbox, err);
 }
 
-static const struct action fork_action = { "fork",
-                                           "Create another with the same files and settings",
-                                           { "sandbox fork", "NAME NEW-NAME", { NULL }, 2, 2 },
-                                           fork_sandbox };
+static const struct flag fork_flags[] = {
+    { "--live", NULL, "Copy its processes and memory too, and run the copy", OPTION(live) },
+    { 0 },
+};
+
+static const struct action fork_action = {
+    "fork",
+    "Create another with the same files and settings, or also the same processes",
+    { "sandbox fork", "NAME NEW-NAME [OPTION]...", { fork_flags }, 2, 2 },
+    fork_sandbox
+};
 
 static int reset(struct service *service, struct options *options, struct error *err)
 {
@@ -172,6 +230,8 @@ int command_sandbox(char **words)
         &sandbox_logs_action,
         &sandbox_kill_action,
         &sandbox_ls_action,
+        &pause_action,
+        &resume_action,
         &stop_action,
         &snapshot_action,
         &sandbox_snapshots_action,

@@ -19,9 +19,10 @@ static void add_sandbox(struct service *service, struct table *table, const stru
     struct sandbox_usage usage = { 0 };
     struct error ignored;
     sandboxes_read_usage(service, cli_caller(), row->id, &usage, &ignored);
+    const char *idle_state = row->is_paused ? "paused" : "stopped";
     table_row(table);
     table_text(table, "NAME", "name", row->id);
-    table_text(table, "STATE", "state", usage.is_running ? "running" : "stopped");
+    table_text(table, "STATE", "state", usage.is_running ? "running" : idle_state);
     table_text(table, "TENANT", "tenant", row->tenant);
     table_text(table, "API NAME", "apiName", row->tenant[0] ? row->name : "");
     table_text(table, NULL, "accel", accelerator_of(&usage));
@@ -37,6 +38,7 @@ static void add_sandbox(struct service *service, struct table *table, const stru
                MAX(row->peak_memory_bytes, usage.now.peak_memory_bytes));
     table_duration(table, NULL, "lifetimeMs", row->lifetime_ms);
     table_duration(table, NULL, "idleTimeoutMs", row->idle_ms);
+    table_flag(table, "autoPause", row->pauses);
     table_duration(table, NULL, "maxAgeMs", row->max_age_ms);
     table_time(table, NULL, "createdAtMs", row->created_ms);
     table_time(table, NULL, "resetAtMs", row->reset_ms);
@@ -77,6 +79,8 @@ static int list_snapshots(struct service *service, struct options *options, stru
         table_text(&table, "SANDBOX", "sandbox", row->sandbox);
         table_text(&table, "TENANT", "tenant", row->tenant);
         table_text(&table, "IMAGE", "image", row->image_name);
+        table_text(&table, "HOLDS", NULL, row->memory_bytes ? "memory" : "files");
+        table_flag(&table, "live", row->memory_bytes);
         table_size(&table, "SIZE", "storedBytes", row->stored_bytes);
         table_time(&table, "CREATED", "createdAtMs", row->created_ms);
         table_time(&table, "EXPIRES", "expiresAtMs", row->expires_ms);

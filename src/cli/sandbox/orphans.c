@@ -12,10 +12,11 @@ void notify_of_orphans(struct service *service)
 
 static void add_orphan(struct table *table, const struct orphan *orphan)
 {
+    static const char *const kinds[] = { "disk", "snapshot", "volume" };
     const struct label *label = &orphan->label;
     table_row(table);
     table_text(table, "ID", "id", orphan->id);
-    table_text(table, "KIND", "kind", orphan->is_snapshot ? "snapshot" : "disk");
+    table_text(table, "KIND", "kind", kinds[orphan->kind]);
     table_text(table, "STATE", "state", orphan->is_running ? "running" : "stopped");
     table_text(table, "SANDBOX", "sandbox", label->name[0] ? label->name : label->sandbox);
     table_text(table, "TENANT", "tenant", label->tenant);
@@ -43,7 +44,7 @@ static int list_orphans(struct service *service, struct options *options, struct
 
 const struct action sandbox_orphans_action = {
     "orphans",
-    "List the disks and snapshots that the store has no record of",
+    "List the disks, snapshots and volumes that the store has no record of",
     { "sandbox orphans", "[OPTION]...", { json_flags } },
     list_orphans
 };
@@ -91,7 +92,7 @@ static const struct flag adopt_flags[] = {
 
 const struct action sandbox_adopt_action = {
     "adopt",
-    "Make an orphan a sandbox or a snapshot again",
+    "Make an orphan a sandbox, a snapshot or a volume again",
     { "sandbox adopt", "ID [NAME] | --all [OPTION]...", { adopt_flags }, 0, 2 },
     adopt
 };

@@ -1,13 +1,16 @@
 /*
  * cordon-service VERSION MACHINE: the service, for that machine's supervisor.
+ * cordon-service listen DISK: waits for a connection to a paused sandbox.
  * cordon-service image-job TENANT ID: one of a server's jobs.
  */
 #include "base/text.h"
 #include "base/time.h"
 #include "channel/message.h"
 #include "protocol/service.h"
+#include "sandbox/port_listener.h"
 #include "service/approvals/approvals.h"
 #include "service/images/jobs.h"
+#include "service/sandboxes/listeners.h"
 #include "service/sandboxes/machines.h"
 
 #include <signal.h>
@@ -167,6 +170,9 @@ int main(int argc, char **argv)
         fputs("cordon-service is for a supervisor to start\n", stderr);
         return 2;
     }
+    if (strcmp(argv[1], LISTEN_COMMAND) == 0)
+        return listener_main(machine);
+
     /* A stop of the whole system signals it too, while it is to record its machine's end. */
     signal(SIGTERM, SIG_IGN);
 

@@ -1,18 +1,24 @@
-/* Starts the VMM, from a template if it can, and sets the guest up. */
+/*
+ * Starts the guest in the first way that works: from its own saved memory, from the template of its
+ * image if its disk is new, from the template of a booted kernel, or by a cold boot.
+ */
 #include "sandbox/supervisor/boot.h"
 
+#include "base/folder.h"
 #include "base/helpers.h"
 #include "base/locate.h"
-#include "base/time.h"
 #include "sandbox/disk.h"
+#include "sandbox/supervisor/drives.h"
 #include "sandbox/supervisor/egress.h"
+#include "sandbox/supervisor/fingerprint.h"
+#include "sandbox/supervisor/start_command.h"
+#include "sandbox/supervisor/suspension.h"
+#include "sandbox/supervisor/template.h"
 #include "sandbox/vmm/cgroup.h"
 #include "sandbox/vmm/host.h"
 
-#include <fcntl.h>
+#include <errno.h>
 #include <stdio.h>
-#include <sys/random.h>
-#include <sys/stat.h>
 
 enum {
     VMM_OWN_BYTES = 256 * 1024 * 1024,
@@ -20,21 +26,24 @@ enum {
 };
 
 static struct buf notices;
+static struct error memory_loss;
+static enum boot_kind kind;
 
 void boot_add_notice(const char *text)
 {
     buf_printf(&notices, "%s%s", notices.len ? "; " : "", text);
 }
 
-struct span boot_notices(void)
+void boot_encode_report(struct buf *out)
 {
-    return buf_span(&notices);
+    boot_report_encode(
+        out, &(struct boot_report){ kind, buf_span(&notices), span_of(memory_loss.message) });
 }
 
 static int create_cgroup(int *procs_fd, struct error *err)
 {
     const struct boot *boot = &supervisor.boot;
-    /* Twice the memory: a page that a clone is first to touch appears in the template too. */
+    /* Twice the memory: a page that a guest writes may also be in the cache of its saved memory. */
     struct cgroup_limits limits = { boot->vcpus, 2 * boot->memory_bytes + VMM_OWN_BYTES,
                                     boot->vcpus + VMM_OWN_TASKS };
     char name[sizeof("cordon-") + sizeof(supervisor.name)];
@@ -42,84 +51,83 @@ static int create_cgroup(int *procs_fd, struct error *err)
     return cgroup_create(SUPERVISOR_FOLDER, name, &limits, procs_fd, err);
 }
 
-static int prepare_disks(struct error *err)
+static int configure(const struct paths *paths, struct error *err)
 {
-    const struct boot *boot = &supervisor.boot;
-    struct stat image;
-    /* See vmm/filter.c. */
-    if (boot->has_image && (fstat(SUPERVISOR_IMAGE, &image) < 0 || image.st_mode & 0222))
-        return fail(err, -EPERM, "its image's file is writable, and must have mode 0444 or less");
-    return boot->format_bytes
-               ? disk_format(SUPERVISOR_DISK, boot->format_bytes, !boot->has_image, err)
-               : 0;
-}
-
-/* The caller closes the descriptors of the kernel, the initrd and the cgroup, even on failure. */
-static int prepare(struct vmm_config *config, struct error *err)
-{
+    struct vmm_config *config = &supervisor.config;
     int rc = vmm_check(err);
     if (rc < 0)
         return rc;
+
     int has_kvm = host_uses_kvm(err);
     if (has_kvm < 0)
         return has_kvm;
-    supervisor.has_kvm = config->has_kvm = has_kvm;
 
+    config->has_kvm = has_kvm;
     config->kernel_fd = helper_open(HELPER_KERNEL, err);
     if (config->kernel_fd < 0)
         return config->kernel_fd;
+
     config->initrd_fd = helper_open(HELPER_INITRD, err);
     if (config->initrd_fd < 0)
         return config->initrd_fd;
+
     rc = create_cgroup(&config->cgroup_fd, err);
+    if (rc == 0)
+        rc = drives_open(paths, err);
     if (rc < 0)
         return rc;
-    return prepare_disks(err);
+
+    return fingerprint_take(config, &supervisor.fingerprint, err);
 }
 
-static int set_up_guest(struct error *err)
+static int set_up_guest(const struct paths *paths, struct error *err)
 {
-    int rc = guest_connect(err);
+    int rc = wake_give_up(paths, err);
+    if (rc == 0)
+        rc = guest_connect(err);
     if (rc < 0)
         return rc;
 
-    char seed[GUEST_SEED_BYTES];
-    if (getentropy(seed, sizeof(seed)) < 0)
-        return fail_errno(err, -errno, "get random bytes");
     auto_buf struct buf body = { 0 };
+    auto_buf struct buf scripts = { 0 };
     buf_add_u8(&body, supervisor.boot.has_image);
-    buf_add_u64(&body, clock_us(CLOCK_REALTIME));
-    buf_add(&body, seed, sizeof(seed));
-    return body.failed ? fail_memory(err)
-                       : guest_ask_and_wait(REQUEST_SET_UP, buf_span(&body), err);
+    rc = guest_encode_renewal(&body, err);
+    if (rc == 0)
+        rc = guest_ask_for_result(REQUEST_SET_UP, buf_span(&body), &scripts, err);
+    if (rc < 0)
+        return rc;
+
+    start_command_decode(&(struct reader){ buf_span(&scripts) });
+    return gateway_await_guest(err);
 }
 
-static int boot_cold(const struct vmm_config *config, struct error *err)
+static int boot_cold(const struct paths *paths, struct error *err)
 {
-    int rc = vmm_start(&supervisor.vmm, config, err);
+    int rc = vmm_start(&supervisor.vmm, &supervisor.config, err);
+    if (rc == 0)
+        rc = vmm_await_banner(&supervisor.vmm, err);
     if (rc < 0)
         return rc;
-    rc = vmm_await_banner(&supervisor.vmm, err);
-    if (rc < 0)
-        return rc;
-    return set_up_guest(err);
+
+    return set_up_guest(paths, err);
 }
 
-static int boot_clone(const struct paths *paths, struct vmm_config *config, char key[DIGEST_SIZE],
-                      struct error *err)
+static int boot_clone(const struct paths *paths, char key[DIGEST_SIZE], struct error *err)
 {
-    int rc = template_use(paths, config, key, err);
+    auto_with(saved_machine_close) struct saved_machine saved = NO_SAVED_MACHINE;
+    int rc = template_open(paths, key, &saved, err);
+    if (rc == 0)
+        rc = suspension_load(&saved, err);
+    if (rc == 0)
+        rc = supervisor.vmm.driver->set_halted(&supervisor.vmm, false, err);
     if (rc < 0)
         return rc;
-    rc = vmm_start(&supervisor.vmm, config, err);
-    close_fd(&config->state_fd);
-    if (rc < 0)
-        return rc;
-    return set_up_guest(err);
+
+    return set_up_guest(paths, err);
 }
 
 /* Not if the guest itself has refused its disk, or if someone has asked the machine to end. */
-static bool is_worth_booting_cold(int rc)
+static bool is_worth_another_attempt(int rc)
 {
     if (rc == -EREMOTE)
         return false;
@@ -129,30 +137,34 @@ static bool is_worth_booting_cold(int rc)
            strcmp(supervisor.reason.message, supervisor.loss.message) == 0;
 }
 
-static void discard_clone(struct vmm_config *clone)
+/* After a start that has failed with `rc`: makes room for another. False if none is wanted. */
+static bool discard_attempt(int rc)
 {
+    if (!is_worth_another_attempt(rc))
+        return false;
+
+    commands_forget();
+    gateway_forget();
     guest_disconnect();
     vmm_free(&supervisor.vmm);
-    template_release(clone);
+    saved_memory_close(&supervisor.source);
     supervisor.vmm = NO_VMM;
-    supervisor.is_ending = false;
-    supervisor.guest_is_lost = false;
+    supervisor.is_halted = supervisor.is_suspended = false;
+    supervisor.is_ending = supervisor.guest_is_lost = false;
     supervisor.loss_code = 0;
+    return true;
 }
 
 /* A bad disk can look like a bad template, so the template is blamed only if a cold boot works. */
-static int boot_clone_or_cold(const struct paths *paths, const struct vmm_config *config,
-                              struct error *err)
+static int boot_clone_or_cold(const struct paths *paths, struct error *err)
 {
-    struct vmm_config clone = *config;
     char key[DIGEST_SIZE] = "";
-    int rc = boot_clone(paths, &clone, key, err);
-    if (rc == 0 || !is_worth_booting_cold(rc))
+    int rc = boot_clone(paths, key, err);
+    if (rc == 0 || !discard_attempt(rc))
         return rc;
 
     struct error cause = *err;
-    discard_clone(&clone);
-    rc = boot_cold(config, err);
+    rc = boot_cold(paths, err);
     if (rc < 0)
         return rc;
 
@@ -163,83 +175,170 @@ static int boot_clone_or_cold(const struct paths *paths, const struct vmm_config
     return 0;
 }
 
-static int start_guest(const struct paths *paths, struct error *err)
+static bool uses_templates(void)
+{
+    return vmm_driver()->has_templates && !setting("CORDON_COLD_BOOT");
+}
+
+static int boot_from_files(const struct paths *paths, struct error *err)
 {
     const struct boot *boot = &supervisor.boot;
-    struct vmm_config config = {
-        .id = supervisor.name.text,
-        .vcpus = boot->vcpus,
-        .memory_bytes = boot->memory_bytes,
-        .cgroup_fd = -1,
-        .image_fd = boot->has_image ? SUPERVISOR_IMAGE : -1,
-        .disk_fd = SUPERVISOR_DISK,
-        .kernel_fd = -1,
-        .initrd_fd = -1,
-        .memory_fd = -1,
-        .state_fd = -1,
-    };
-    bool uses_templates = vmm_driver()->save && !setting("CORDON_COLD_BOOT");
-    int rc = prepare(&config, err);
-    if (rc == 0)
-        rc = uses_templates ? boot_clone_or_cold(paths, &config, err) : boot_cold(&config, err);
-    close_fd(&config.kernel_fd);
-    close_fd(&config.initrd_fd);
-    close_fd(&config.cgroup_fd);
-    return rc;
-}
+    int rc = boot->format_bytes
+                 ? disk_format(SUPERVISOR_DISK, boot->format_bytes, !boot->has_image, err)
+                 : 0;
+    if (rc < 0)
+        return rc;
 
-static void on_warm_up_reply(void *is_over, const struct reply *reply)
-{
-    *(bool *)is_over = reply->is_last;
-}
-
-static void on_warm_up_overdue(int fd, short events, void *data)
-{
-    supervisor_lose_guest(-ETIMEDOUT, "the guest did not finish its first command");
+    return uses_templates() ? boot_clone_or_cold(paths, err) : boot_cold(paths, err);
 }
 
 /* The first command is many times slower than the next, whether or not the image has `true`. */
+static void run_first_command(void)
+{
+    if (guest_run((struct span){ "true", sizeof("true") }, host_deadline_us(1)) == -ETIMEDOUT)
+        supervisor_lose_guest(-ETIMEDOUT, "the guest did not finish its first command");
+}
+
+/* `lock_fd` is given up as soon as others can use the template too. */
+static int restore_image_template(const struct paths *paths, const char *key, int *lock_fd,
+                                  struct error *err)
+{
+    auto_with(saved_machine_close) struct saved_machine saved = NO_SAVED_MACHINE;
+    int rc = image_template_open(paths, key, &saved, err);
+    if (rc < 0)
+        return rc;
+
+    close_fd(lock_fd);
+    rc = suspension_load(&saved, err);
+    if (rc == 0)
+        rc = suspension_restore(&saved, false, err);
+    if (rc == 0)
+        guest_wake();
+    return rc;
+}
+
+static int boot_fresh(const struct paths *paths, struct error *err)
+{
+    char key[DIGEST_SIZE];
+    auto_close int lock_fd = image_template_lock(paths, key, err);
+    if (lock_fd < 0)
+        return boot_from_files(paths, err);
+
+    int rc = restore_image_template(paths, key, &lock_fd, err);
+    if (rc == 0 || !discard_attempt(rc))
+        return rc;
+
+    folder_remove(paths->templates_fd, key);
+    if (ftruncate(SUPERVISOR_DISK, 0) < 0)
+        return fail_errno(err, -errno, "cannot create a disk");
+
+    rc = boot_from_files(paths, err);
+    /* A guest that has booted cold shares nothing with others. */
+    if (rc < 0 || lock_fd < 0 || supervisor.source.own_fd < 0)
+        return rc;
+
+    run_first_command();
+    image_template_save(paths, key);
+    return 0;
+}
+
+/* The owner of an older disk may have broken the service, and must be able to mend it. */
+static int start_service(struct error *err)
+{
+    const struct boot *boot = &supervisor.boot;
+    int rc = boot->runs_service ? start_command_run(err) : 0;
+    if (rc > 0)
+        kind = BOOTED_WITH_SERVICE;
+    if (rc >= 0 || supervisor.is_ending)
+        return MIN(rc, 0);
+
+    if (boot->needs_service)
+        supervisor_end(FAILURE_BAD_IMAGE, "%s", err->message);
+    else
+        boot_add_notice(err->message);
+    return 0;
+}
+
+static int start_guest(const struct paths *paths, struct error *err)
+{
+    const struct boot *boot = &supervisor.boot;
+    int rc = configure(paths, err);
+    if (rc < 0)
+        return rc;
+
+    rc = wake_machine(paths, &memory_loss);
+    if (rc > 0) {
+        kind = BOOTED_FROM_MEMORY;
+        memory_loss.message[0] = '\0';
+        return 0;
+    }
+    /* Whatever a restored guest has said, its files may still boot. */
+    if (rc < 0 && !discard_attempt(0))
+        return fail(err, rc, "%s", memory_loss.message);
+
+    bool is_fresh = boot->format_bytes && boot->has_image && uses_templates();
+    rc = is_fresh ? boot_fresh(paths, err) : boot_from_files(paths, err);
+    if (rc < 0)
+        return rc;
+
+    return start_service(err);
+}
+
 static void warm_up(void)
 {
-    static bool is_over;
-    auto_buf struct buf body = { 0 };
-    buf_add_u32(&body, 0);
-    start_encode(&body, &(struct start){ .arguments = { "true", sizeof("true") } });
-    struct event *deadline = timer_new(on_warm_up_overdue, NULL);
-    timer_set(deadline, host_patience_ms());
-    if (call_open(supervisor.channel, REQUEST_START, buf_span(&body), on_warm_up_reply, NULL,
-                  &is_over))
-        while (!is_over && !supervisor.guest_is_lost)
-            event_base_loop(supervisor.loop, EVLOOP_ONCE);
-    event_free(deadline);
-
-    /* So is the first waking. */
+    run_first_command();
+    /* The first waking is slow too. */
     struct error ignored;
     guest_wake();
     if (guest_ask_and_wait(REQUEST_PING, span_of(""), &ignored) == 0)
-        guest_pause();
+        guest_halt();
+}
+
+static void finish_boot(void)
+{
+    struct vmm_config *config = &supervisor.config;
+    close_fd(&config->kernel_fd);
+    close_fd(&config->initrd_fd);
+    close_fd(&config->cgroup_fd);
+    if (supervisor.is_ending)
+        return;
+
+    struct error err;
+    if (drives_mount_volumes(&err) < 0)
+        supervisor_end(FAILURE_BAD_IMAGE, "%s", err.message);
+    else if (supervisor.boot.is_warm)
+        warm_up();
 }
 
 bool boot_machine(void)
 {
+    const struct boot *boot = &supervisor.boot;
+    supervisor.source = NO_SAVED_MEMORY;
+    supervisor.config = (struct vmm_config){
+        .id = supervisor.name.text,
+        .vcpus = boot->vcpus,
+        .memory_bytes = boot->memory_bytes,
+        .cgroup_fd = -1,
+        .drives = { [0 ... DRIVE_COUNT - 1] = NO_DRIVE },
+        .kernel_fd = -1,
+        .initrd_fd = -1,
+        .state_fd = -1,
+    };
     auto_paths struct paths paths;
     struct error err;
     int rc = paths_open(&paths, &err);
-    if (rc == 0)
-        rc = start_guest(&paths, &err);
     egress.logs_fd = take_fd(&paths.logs_fd);
     if (rc == 0)
-        rc = gateway_await_guest(&err);
-    if (rc == 0 && supervisor.boot.is_warm)
-        warm_up();
-    if (rc == 0)
+        rc = start_guest(&paths, &err);
+    if (rc == 0) {
+        finish_boot();
         return !supervisor.is_ending;
-
+    }
     supervisor_end(FAILURE_OURS, "%s", err.message);
     /* A disk can also be bad enough to crash or hang the guest that mounts it. */
     bool is_guests_doing =
         rc == -EREMOTE || supervisor.loss_code == -EPIPE || supervisor.loss_code == -ETIMEDOUT;
-    if (supervisor.link && is_guests_doing && !supervisor.boot.format_bytes)
+    if (supervisor.link && is_guests_doing && !boot->format_bytes)
         supervisor.failure = FAILURE_BAD_DISK;
     return false;
 }

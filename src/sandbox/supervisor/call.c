@@ -25,6 +25,8 @@ struct agent_call {
     void *owner;
 };
 
+static uint64_t last_request_id = UINT32_MAX;
+
 static bool decode_nothing(struct reader *in, struct reply *out)
 {
     return reader_done(in);
@@ -56,6 +58,7 @@ static const struct agent_rule {
     bool (*decode)(struct reader *in, struct reply *out);
 } rules[] = {
     { REPLY_DONE, ASKED | HALF_CLOSED, OVER, decode_nothing },
+    { REPLY_RESULT, ASKED, OVER, decode_output },
     { REPLY_FAILED, ANY, OVER, decode_failure },
     { REPLY_STARTED, STARTING, RUNNING, decode_nothing },
     { REPLY_STDOUT, RUNNING, RUNNING, decode_output },
@@ -134,6 +137,8 @@ static void on_close(void *owner)
     call_close(call);
 }
 
+static const struct stream_handler handler = { on_data, on_end, on_room, on_close };
+
 static enum state first_state(enum request_type type)
 {
     if (type == REQUEST_START)
@@ -144,18 +149,16 @@ static enum state first_state(enum request_type type)
 /* See protocol/agent.h. */
 static uint64_t choose_stream_id(enum request_type type, struct span body)
 {
-    static uint64_t last_id = UINT32_MAX;
     uint32_t command_id;
     if (type == REQUEST_START && read_u32(&(struct reader){ body }, &command_id))
         return command_id;
-    return type == REQUEST_CONNECT ? 0 : ++last_id;
+    return type == REQUEST_CONNECT ? 0 : ++last_request_id;
 }
 
 struct agent_call *call_open(struct channel *channel, enum request_type type, struct span body,
                              void (*on_reply)(void *owner, const struct reply *reply),
                              void (*on_more_room)(void *owner), void *owner)
 {
-    static const struct stream_handler handler = { on_data, on_end, on_room, on_close };
     struct agent_call *call = malloc(sizeof(*call));
     if (!call)
         return NULL;
@@ -179,4 +182,41 @@ struct agent_call *call_open(struct channel *channel, enum request_type type, st
 struct stream *call_stream(const struct agent_call *call)
 {
     return call->stream;
+}
+
+void calls_encode(struct buf *out)
+{
+    buf_add_u64(out, last_request_id);
+}
+
+bool calls_decode(struct reader *in)
+{
+    return read_u64(in, &last_request_id);
+}
+
+void call_encode(const struct agent_call *call, struct buf *out)
+{
+    buf_add_u8(out, (uint8_t)call->state);
+    bytes_encode(call->input, out);
+    stream_encode(call->stream, out);
+}
+
+struct agent_call *call_decode(struct channel *channel, struct reader *in,
+                               void (*on_reply)(void *owner, const struct reply *reply),
+                               void (*on_more_room)(void *owner), void *owner)
+{
+    uint8_t state;
+    struct agent_call *call = read_u8(in, &state) ? malloc(sizeof(*call)) : NULL;
+    if (!call)
+        return NULL;
+
+    *call =
+        (struct agent_call){ NULL, evbuffer_new(), state, false, on_reply, on_more_room, owner };
+    if (!call->input || !bytes_decode(in, call->input) ||
+        !(call->stream = stream_decode(channel, in))) {
+        call_close(call);
+        return NULL;
+    }
+    stream_own(call->stream, &handler, call);
+    return call;
 }

@@ -27,3 +27,11 @@ struct stream *call_stream(const struct agent_call *call);
 
 /* It copes with NULL, and may be called from `on_reply`. */
 void call_close(struct agent_call *call);
+
+/* For a guest that is saved: what all calls share, and then each that is to go on afterwards. */
+void calls_encode(struct buf *out);
+bool calls_decode(struct reader *in);
+void call_encode(const struct agent_call *call, struct buf *out);
+struct agent_call *call_decode(struct channel *channel, struct reader *in,
+                               void (*on_reply)(void *owner, const struct reply *reply),
+                               void (*on_room)(void *owner), void *owner);

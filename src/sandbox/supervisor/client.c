@@ -3,6 +3,8 @@
 #include "base/time.h"
 #include "channel/message.h"
 #include "sandbox/machine_folder.h"
+#include "sandbox/supervisor/clocks.h"
+#include "sandbox/supervisor/pausing.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -17,6 +19,7 @@ enum {
 static LIST_HEAD(, supervisor_client) clients;
 static size_t client_count;
 static struct event *listener;
+static bool are_deferred;
 /* Cleared if a message's handler frees this client. */
 static struct supervisor_client *serving;
 
@@ -34,13 +37,13 @@ static bool is_activity(const struct message *request)
 static void client_free(struct supervisor_client *client)
 {
     if (client->is_active)
-        supervisor_end_activity();
+        clocks_end_activity(ACTIVITY_CLIENT);
     if (serving == client)
         serving = NULL;
     LIST_REMOVE(client, link);
     bytes_free(&client->input);
     free(client);
-    if (client_count-- == MAX_CLIENTS && listener)
+    if (client_count-- == MAX_CLIENTS && listener && !are_deferred)
         event_add(listener, NULL);
 }
 
@@ -86,7 +89,7 @@ static bool on_begin(struct supervisor_client *client, struct reader *in)
     if (!begin_decode(in, &begin))
         return false;
     /* The channel keeps its order, so the clock is right before any command starts. */
-    if (supervisor.is_paused)
+    if (supervisor.is_halted || supervisor.is_suspended)
         guest_wake();
     supervisor_begin(&begin);
     client_done(client);
@@ -99,13 +102,17 @@ struct client_waiter {
     void (*on_done)(struct supervisor_client *client);
 };
 
+static bool holds_guest(const struct supervisor_client *client)
+{
+    return client->asked == ASK_FREEZE || client->asked == ASK_HALT;
+}
+
 static void on_waiter_gone(struct supervisor_client *client)
 {
     struct client_waiter *waiter = client->data;
     if (waiter)
         waiter->client = NULL;
-    bool holds_guest = client->asked == ASK_FREEZE || client->asked == ASK_PAUSE;
-    if (holds_guest && (supervisor.keeps_running || !supervisor.is_ending))
+    if (holds_guest(client) && (supervisor.keeps_running || !supervisor.is_ending))
         guest_wake();
 }
 
@@ -151,10 +158,10 @@ static bool on_command_control(struct supervisor_client *client, struct reader *
     return true;
 }
 
-/* The pause is what counts: a hostile guest need not honour its freeze. */
+/* The halt is what counts: a hostile guest need not honour its freeze. */
 static void on_frozen(struct supervisor_client *client)
 {
-    guest_pause();
+    guest_halt();
     if (!supervisor.is_ending)
         client_answer(client, ANSWER_DONE, span_of(""));
 }
@@ -173,7 +180,7 @@ static bool on_freeze(struct supervisor_client *client, struct reader *in)
     return true;
 }
 
-static bool on_pause(struct supervisor_client *client, struct reader *in)
+static bool on_halt(struct supervisor_client *client, struct reader *in)
 {
     client->role = &copier_role;
     on_frozen(client);
@@ -210,7 +217,9 @@ static bool (*const handlers[ASK_TYPE_END])(struct supervisor_client *client, st
     [ASK_FEED] = commands_feed,
     [ASK_CONNECT] = ports_connect,
     [ASK_UNPUBLISH] = ports_unpublish,
-    [ASK_PAUSE] = on_pause,
+    [ASK_HALT] = on_halt,
+    [ASK_PAUSE] = pausing_on_pause,
+    [ASK_CAPTURE] = pausing_on_capture,
 };
 
 static void handle(struct supervisor_client *client, const struct message *message)
@@ -226,7 +235,7 @@ static void handle(struct supervisor_client *client, const struct message *messa
     client->asked = message->type;
     client->is_active = is_activity(message);
     if (client->is_active)
-        supervisor_begin_activity();
+        clocks_begin_activity(ACTIVITY_CLIENT);
     if (supervisor.is_ending)
         return;
     if (message->type >= ARRAY_LEN(handlers) || !handlers[message->type] ||
@@ -288,7 +297,7 @@ static void on_connection(int listen_fd, short events, void *data)
     supervisor.last_connection_us = monotonic_us();
     auto_buf struct buf hello = { 0 };
     buf_add_u8(&hello, PROTOCOL_VERSION);
-    buf_add_u8(&hello, supervisor.has_kvm);
+    buf_add_u8(&hello, supervisor.config.has_kvm);
     buf_add_field(&hello, span_of(supervisor.name.text));
     client_answer(take_pointer(&client), ANSWER_HELLO, buf_span(&hello));
 }
@@ -314,6 +323,29 @@ void clients_announce(enum answer type, struct span body)
             client_answer(client, type, body);
 }
 
+void clients_defer(bool is_deferred)
+{
+    are_deferred = is_deferred;
+    if (is_deferred)
+        event_del(listener);
+    else if (client_count < MAX_CLIENTS)
+        event_add(listener, NULL);
+
+    struct supervisor_client *client;
+    LIST_FOREACH(client, &clients, link)
+        if (!client->asked)
+            peer_pause(client->peer, is_deferred);
+}
+
+bool clients_hold_guest(void)
+{
+    const struct supervisor_client *client;
+    LIST_FOREACH(client, &clients, link)
+        if (holds_guest(client))
+            return true;
+    return false;
+}
+
 void clients_detach(void)
 {
     event_close(&listener);
@@ -326,8 +358,14 @@ void clients_report_end(void)
 {
     for (struct supervisor_client *client = LIST_FIRST(&clients), *next; client; client = next) {
         next = LIST_NEXT(client, link);
-        if (client->asked == ASK_STOP && !supervisor.has_lost_writes)
+        bool is_served = client->asked == ASK_PAUSE
+                             ? supervisor.is_paused
+                             : client->asked == ASK_STOP && !supervisor.has_lost_writes;
+        if (is_served)
             client_done(client);
+        else if (supervisor.is_paused)
+            client_fail(client, supervisor.failure, "%s: its commands go on when it wakes",
+                        supervisor.reason.message);
         else
             client_fail(client, supervisor.failure, "the sandbox ended: %s",
                         supervisor.reason.message);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "channel/peer.h"
+#include "sandbox/port_listener.h"
 #include "sandbox/supervisor/supervisor.h"
 
 #include <sys/queue.h>
@@ -37,6 +38,12 @@ int clients_listen(struct error *err);
 /* To each one that is running a command, unless it has long stopped reading. */
 void clients_announce(enum answer type, struct span body);
 
+/* While they are deferred, no client is accepted, and none can begin to ask. */
+void clients_defer(bool is_deferred);
+
+/* Whether one has asked for the guest's disk to be kept still. */
+bool clients_hold_guest(void);
+
 /* Takes no more clients, and detaches those that there are from whatever serves them. */
 void clients_detach(void);
 
@@ -71,6 +78,18 @@ bool commands_know(uint32_t id);
 
 /* For the machine's end, and after clients_detach(). */
 void commands_abandon(void);
+
+/* For a start that has failed, before another. */
+void commands_forget(void);
+
+/* While they are deferred, connections wait in the kernel's queue. */
+void ports_defer(bool is_deferred);
+
+/* It lends their sockets. */
+void ports_list(struct port_list *out);
+
+/* Publishes a port on a socket that is listening already, and takes that. */
+int ports_adopt(const struct listed_port *listed, struct error *err);
 
 /* Closes a published port with its connections, or with zero all of them. */
 void ports_close(uint32_t guest_port);

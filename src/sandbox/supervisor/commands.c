@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "base/time.h"
+#include "sandbox/supervisor/clocks.h"
 #include "sandbox/vmm/host.h"
 
 #include <signal.h>
@@ -15,7 +16,7 @@ enum {
     MAX_RUNNING = 64,
     MAX_REMEMBERED = 1024,
     MAX_ALL_LOGS_BYTES = 32 * 1024 * 1024,
-    /* More than a whole log, and than a guest can have on its way when it is paused or killed. */
+    /* More than a whole log, and than a guest can have on its way when it is halted or killed. */
     MAX_BEHIND_BYTES = 2 * MAX_LOG_BYTES,
     /* In units of the host's patience: the guest may have megabytes of small files in hand. */
     TASK_PATIENCE = 5,
@@ -24,7 +25,7 @@ enum {
 
 struct command_list commands = TAILQ_HEAD_INITIALIZER(commands);
 static size_t running_count, remembered_count, all_logs_bytes;
-static uint32_t last_id;
+uint32_t commands_last_id;
 
 static void drop_log(struct kept_command *command)
 {
@@ -97,6 +98,26 @@ static void send_exit(const struct kept_command *command, struct supervisor_clie
                   (struct span){ (const char *)command->exit, sizeof(command->exit) });
 }
 
+static void count_as_ended(const struct kept_command *command)
+{
+    running_count--;
+    if (!command->is_service)
+        clocks_end_activity(ACTIVITY_COMMAND);
+}
+
+static void count_as_running(const struct kept_command *command)
+{
+    running_count++;
+    if (!command->is_service)
+        clocks_begin_activity(ACTIVITY_COMMAND);
+}
+
+static void set_timeout(struct kept_command *command, uint64_t ms)
+{
+    command->deadline_us = time_add(monotonic_us(), MIN(ms, NEVER / 1000) * 1000);
+    timer_set(command->timer, ms);
+}
+
 static void finish(struct kept_command *command, const struct reply *reply)
 {
     command->call = NULL;
@@ -106,8 +127,7 @@ static void finish(struct kept_command *command, const struct reply *reply)
     command->exit[1] = reply->value;
     event_del(command->timer);
     event_del(command->stall_timer);
-    running_count--;
-    supervisor_end_activity();
+    count_as_ended(command);
     for (struct supervisor_client *client = LIST_FIRST(&command->watchers), *next; client;
          client = next) {
         next = LIST_NEXT(client, watching);
@@ -151,7 +171,7 @@ static void on_stall(int fd, short events, void *data)
     bool awaits_host = command->has_started &&
                        (is_blocked_by_client(command) ||
                         !(command->has_all_input || stream_is_full(call_stream(command->call))));
-    if (awaits_host || supervisor.is_paused) {
+    if (awaits_host || supervisor.is_halted) {
         timer_set(command->stall_timer, host_patience_ms());
         return;
     }
@@ -187,7 +207,7 @@ static void kill_tree(const struct kept_command *command)
 static void on_timeout(int fd, short events, void *data)
 {
     struct kept_command *command = data;
-    if (command->timed_out && !supervisor.is_paused) {
+    if (command->timed_out && !supervisor.is_halted) {
         static const char reason[] = "a command outlived its timeout, and could not be killed";
         supervisor_end(FAILURE_TIMED_OUT, reason);
         supervisor_lose_guest(-ETIMEDOUT, reason);
@@ -196,7 +216,7 @@ static void on_timeout(int fd, short events, void *data)
     command->timed_out = true;
     kill_tree(command);
     regulate_output(command);
-    timer_set(command->timer, host_patience_ms());
+    set_timeout(command, host_patience_ms());
 }
 
 static void on_input_room(void *owner)
@@ -216,12 +236,16 @@ static void on_input(struct supervisor_client *client, struct span bytes)
     peer_pause(client->peer, stream_is_full(stream));
 }
 
-static void on_input_end(struct supervisor_client *client)
+static void end_input(struct kept_command *command)
 {
-    struct kept_command *command = client->data;
     command->has_all_input = true;
     note_progress(command);
     stream_end(call_stream(command->call));
+}
+
+static void on_input_end(struct supervisor_client *client)
+{
+    end_input(client->data);
 }
 
 static void on_output_room(struct supervisor_client *client)
@@ -262,14 +286,21 @@ void command_watch(struct kept_command *command, struct supervisor_client *clien
         send_exit(command, client);
 }
 
-struct kept_command *command_find(uint32_t id, struct supervisor_client *client)
+struct kept_command *command_with_id(uint32_t id)
 {
     struct kept_command *command;
     TAILQ_FOREACH(command, &commands, link)
         if (command->id == id && command->is_program)
             return command;
-    client_fail(client, FAILURE_NO_COMMAND, "there is no command %u", id);
     return NULL;
+}
+
+struct kept_command *command_find(uint32_t id, struct supervisor_client *client)
+{
+    struct kept_command *command = command_with_id(id);
+    if (!command)
+        client_fail(client, FAILURE_NO_COMMAND, "there is no command %u", id);
+    return command;
 }
 
 static void forget_oldest(void)
@@ -282,30 +313,49 @@ static void forget_oldest(void)
         forget(command);
 }
 
-static struct kept_command *command_new(const struct start *start)
+void command_remember(struct kept_command *command)
+{
+    if (remembered_count >= MAX_REMEMBERED)
+        forget_oldest();
+    command->timer = timer_new(on_timeout, command);
+    command->stall_timer = timer_new(on_stall, command);
+    TAILQ_INSERT_TAIL(&commands, command, link);
+    remembered_count++;
+    all_logs_bytes += output_log_size(&command->log);
+}
+
+bool command_resume(struct kept_command *command, uint64_t timeout_ms, struct reader *in)
+{
+    command->call = call_decode(supervisor.channel, in, on_reply, on_input_room, command);
+    if (!command->call)
+        return false;
+
+    count_as_running(command);
+    if (timeout_ms)
+        set_timeout(command, timeout_ms);
+    return true;
+}
+
+static struct kept_command *command_new(const struct start *start, bool is_service)
 {
     auto_buf struct buf body = { 0 };
-    buf_add_u32(&body, last_id + 1);
+    buf_add_u32(&body, commands_last_id + 1);
     start_encode(&body, start);
     auto_free struct kept_command *command = calloc(1, sizeof(*command));
     if (!command || body.failed ||
         !(command->call = call_open(supervisor.channel, REQUEST_START, buf_span(&body), on_reply,
                                     on_input_room, command)))
         return NULL;
-    command->id = ++last_id;
+    command->id = ++commands_last_id;
     command->started_ms = wall_ms();
     command->is_program = start->task == TASK_PROGRAM;
     command->is_script = start->task == TASK_SCRIPT;
-    command->timer = timer_new(on_timeout, command);
-    command->stall_timer = timer_new(on_stall, command);
-    timer_set(command->stall_timer, host_patience_ms());
+    command->is_service = is_service;
     buf_add_span(&command->arguments, utf8_cut(start->arguments, MAX_KEPT_TEXT_BYTES));
     buf_add_span(&command->folder, utf8_cut(start->folder, MAX_KEPT_TEXT_BYTES));
-    TAILQ_INSERT_TAIL(&commands, command, link);
-    running_count++;
-    supervisor_begin_activity();
-    if (++remembered_count > MAX_REMEMBERED)
-        forget_oldest();
+    command_remember(command);
+    timer_set(command->stall_timer, host_patience_ms());
+    count_as_running(command);
     return take_pointer(&command);
 }
 
@@ -319,17 +369,28 @@ bool commands_start(struct supervisor_client *client, struct reader *in)
     if (running_count >= MAX_RUNNING)
         return client_fail(client, FAILURE_BUSY,
                            "the sandbox is running %d commands, which is the limit", MAX_RUNNING);
-    struct kept_command *command = command_new(&start);
+    struct kept_command *command = command_new(&start, false);
     if (!command)
         return client_fail(client, FAILURE_OURS, "out of memory");
     command->flags = flags;
     command->starter = client;
     watch(command, client, flags & START_DETACHED ? &watcher_role : &starter_role);
     if (flags & START_DETACHED && !(flags & START_FED))
-        stream_end(call_stream(command->call));
+        end_input(command);
     if (timeout_ms)
-        timer_set(command->timer, timeout_ms);
+        set_timeout(command, timeout_ms);
     return true;
+}
+
+uint32_t commands_start_service(struct span arguments)
+{
+    struct kept_command *command = command_new(&(struct start){ .arguments = arguments }, true);
+    if (!command)
+        return 0;
+
+    command->flags = START_DETACHED | START_SAVED;
+    end_input(command);
+    return command->id;
 }
 
 bool commands_attach(struct supervisor_client *client, struct reader *in)
@@ -351,15 +412,23 @@ bool commands_attach(struct supervisor_client *client, struct reader *in)
 
 bool commands_know(uint32_t id)
 {
-    return id > 0 && id <= last_id;
+    return id > 0 && id <= commands_last_id;
+}
+
+void commands_forget(void)
+{
+    for (struct kept_command *command = TAILQ_FIRST(&commands), *next; command; command = next) {
+        next = TAILQ_NEXT(command, link);
+        if (command->call)
+            count_as_ended(command);
+        call_close(command->call);
+        forget(command);
+    }
+    commands_last_id = 0;
 }
 
 void commands_abandon(void)
 {
     commands_save();
-    for (struct kept_command *command = TAILQ_FIRST(&commands), *next; command; command = next) {
-        next = TAILQ_NEXT(command, link);
-        call_close(command->call);
-        forget(command);
-    }
+    commands_forget();
 }

@@ -39,13 +39,31 @@ void gateway_kill(const char *reason);
 /* For the machine's end. What the gateway has reported so far is still logged. */
 void gateway_stop(void);
 
+/* For a start that has failed, before another. No gateway has had a policy by then. */
+void gateway_forget(void);
+
 /* Logs what is not a decision of the gateway's. */
 void gateway_log(const char *reason);
+
+/* gateway_identity.c: returns the file for GATEWAY_IDENTITY. */
+int gateway_identity_open(struct error *err);
+bool gateway_identity_has_authority(void);
+
+/* Gives the body of a REQUEST_TRUST. False if the guest has had the same already. */
+bool gateway_identity_update_trust(struct span *certificates);
+
+void gateway_identity_encode(struct buf *out);
+bool gateway_identity_decode(struct reader *in);
 
 /*
  * Each serves one enum report, and returns false if that is malformed or out of turn. The others
  * forget what was under way, for a gateway that has ended.
  */
+
+/* gateway_identity.c */
+bool gateway_identity_on_authority(struct reader *in);
+bool gateway_identity_on_name(struct reader *in);
+void gateway_identity_forget(void);
 
 /* policy_change.c */
 bool policy_change_on_applied(struct reader *in);
@@ -60,3 +78,4 @@ void renewals_abandon(void);
 bool held_on_hold(struct reader *in);
 bool held_on_withdraw(struct reader *in);
 void held_abandon(void);
+bool held_is_any_waiting(void);

@@ -92,6 +92,8 @@ static void on_reports(void *owner, struct span bytes)
         [REPORT_HOLD] = held_on_hold,
         [REPORT_WITHDRAW] = held_on_withdraw,
         [REPORT_TRAFFIC] = on_traffic,
+        [REPORT_AUTHORITY] = gateway_identity_on_authority,
+        [REPORT_NAME] = gateway_identity_on_name,
     };
     struct message report;
     int rc = evbuffer_add(gateway.input, bytes.data, bytes.len);
@@ -151,7 +153,7 @@ static void on_handshake_done(void *data, int code)
 
 static void on_reconnect_overdue(int fd, short events, void *data)
 {
-    if (supervisor.is_paused || gateway.pid)
+    if (supervisor.is_halted || gateway.pid)
         timer_set(gateway.reconnect_deadline, host_patience_ms());
     else
         on_handshake_done(NULL, -ETIMEDOUT);
@@ -214,6 +216,10 @@ static int spawn(int egress_fd, struct error *err)
     auto_close int authorities_fd = authorities_open(err);
     if (authorities_fd < 0)
         return authorities_fd;
+    auto_close int identity_fd = gateway_identity_open(err);
+    if (identity_fd < 0)
+        return identity_fd;
+
     int ends[2];
     if ((gateway.errors_fd = memfd_create("errors", MFD_CLOEXEC)) < 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
@@ -225,10 +231,12 @@ static int spawn(int egress_fd, struct error *err)
     for (size_t i = 0; i < ARRAY_LEN(passed); i++)
         if (setting(passed[i]))
             words_add(&environment, "%s=%s", passed[i], setting(passed[i]));
-    int fds[GATEWAY_FD_COUNT] = {
-        authorities_fd, -1,
-        gateway.errors_fd, [GATEWAY_CONTROL] = their_fd, [GATEWAY_EGRESS] = egress_fd
-    };
+    int fds[GATEWAY_FD_COUNT] = { authorities_fd,
+                                  -1,
+                                  gateway.errors_fd,
+                                  [GATEWAY_CONTROL] = their_fd,
+                                  [GATEWAY_EGRESS] = egress_fd,
+                                  [GATEWAY_IDENTITY] = identity_fd };
     char *argv[] = { "cordon-gateway", (char *)supervisor.id, NULL };
     struct launch launch = { NULL, argv, words_finish(&environment), fds, ARRAY_LEN(fds), SIGKILL };
     pid_t pid = helper_spawn(HELPER_GATEWAY, launch, err);
@@ -274,6 +282,13 @@ void gateway_order(enum order type, const struct buf *body)
         gateway_kill("it stopped reading its orders");
     else if (output && (body->failed || !message_add(output, (uint8_t)type, buf_span(body))))
         gateway_kill("its supervisor ran out of memory");
+}
+
+void gateway_forget(void)
+{
+    gateway_stop();
+    gateway_identity_forget();
+    gateway.is_killed = egress.has_started_gateway = false;
 }
 
 void gateway_stop(void)

@@ -3,6 +3,8 @@
 #include "sandbox/supervisor/supervisor.h"
 #include "sandbox/vmm/host.h"
 
+#include <sys/random.h>
+
 struct pending_request {
     struct event *deadline;
     void (*on_reply)(void *owner, const struct reply *reply);
@@ -15,7 +17,7 @@ static struct handshake *handshake;
 static void on_overdue(int fd, short events, void *data)
 {
     const struct pending_request *request = data;
-    if (supervisor.is_paused)
+    if (supervisor.is_halted)
         timer_set(request->deadline, host_patience_ms());
     else
         supervisor_lose_guest(-ETIMEDOUT, "the guest stopped answering");
@@ -44,28 +46,75 @@ void guest_ask(enum request_type type, struct span body,
 
 struct wait {
     int rc;
+    struct buf *result;
     struct error *err;
 };
 
 static void on_awaited(void *owner, const struct reply *reply)
 {
     struct wait *wait = owner;
-    wait->rc =
-        reply->type == REPLY_DONE ? 0 : fail(wait->err, -EREMOTE, "%.*s", SPAN_ARGS(reply->bytes));
+    wait->rc = 0;
+    if (reply->type == REPLY_FAILED)
+        wait->rc = fail(wait->err, -EREMOTE, "%.*s", SPAN_ARGS(reply->bytes));
+    else if (wait->result)
+        buf_add_span(wait->result, reply->bytes);
 }
 
-int guest_ask_and_wait(enum request_type type, struct span body, struct error *err)
+int guest_ask_for_result(enum request_type type, struct span body, struct buf *result,
+                         struct error *err)
 {
-    struct wait wait = { 1, err };
+    struct wait wait = { 1, result, err };
     guest_ask(type, body, on_awaited, &wait);
     while (wait.rc > 0 && !supervisor.guest_is_lost)
         event_base_loop(supervisor.loop, EVLOOP_ONCE);
     return wait.rc > 0 ? fail(err, -EPIPE, "%s", supervisor.loss.message) : wait.rc;
 }
 
+int guest_ask_and_wait(enum request_type type, struct span body, struct error *err)
+{
+    return guest_ask_for_result(type, body, NULL, err);
+}
+
+static void on_run_reply(void *outcome, const struct reply *reply)
+{
+    bool has_succeeded = reply->type == REPLY_EXIT && reply->kind == ENDING_EXITED && !reply->value;
+    if (reply->is_last)
+        *(int *)outcome = has_succeeded ? 0 : -EREMOTE;
+}
+
+int guest_run(struct span arguments, uint64_t deadline_us)
+{
+    auto_buf struct buf body = { 0 };
+    buf_add_u32(&body, 0);
+    start_encode(&body, &(struct start){ .arguments = arguments });
+    int outcome = -ETIMEDOUT;
+    struct agent_call *call =
+        call_open(supervisor.channel, REQUEST_START, buf_span(&body), on_run_reply, NULL, &outcome);
+    if (!call)
+        return -ENOMEM;
+
+    stream_end(call_stream(call));
+    while (outcome == -ETIMEDOUT && !supervisor.is_ending && monotonic_us() < deadline_us)
+        supervisor_run_once(deadline_us);
+    if (outcome == -ETIMEDOUT)
+        call_close(call);
+    return outcome;
+}
+
+int guest_encode_renewal(struct buf *out, struct error *err)
+{
+    char seed[GUEST_SEED_BYTES];
+    if (getentropy(seed, sizeof(seed)) < 0)
+        return fail_errno(err, -errno, "get random bytes");
+
+    buf_add_u64(out, clock_us(CLOCK_REALTIME));
+    buf_add(out, seed, sizeof(seed));
+    return out->failed ? fail_memory(err) : 0;
+}
+
 static void on_pong(void *owner, const struct reply *reply)
 {
-    if (!supervisor.is_paused)
+    if (!supervisor.is_halted)
         timer_set(heartbeat, host_patience_ms() / 4);
 }
 
@@ -74,21 +123,21 @@ static void on_heartbeat(int fd, short events, void *data)
     guest_ask(REQUEST_PING, span_of(""), on_pong, NULL);
 }
 
-static void set_paused(bool paused)
+static void set_halted(bool halted)
 {
     struct error err;
-    if (paused == supervisor.is_paused)
+    if (halted == supervisor.is_halted)
         return;
-    int rc = supervisor.vmm.driver->set_paused(&supervisor.vmm, paused, &err);
+    int rc = supervisor.vmm.driver->set_halted(&supervisor.vmm, halted, &err);
     if (rc < 0)
         supervisor_lose_guest(rc, err.message);
-    supervisor.is_paused = paused;
+    supervisor.is_halted = halted;
 }
 
-void guest_pause(void)
+void guest_halt(void)
 {
     event_del(heartbeat);
-    set_paused(true);
+    set_halted(true);
 }
 
 static void on_woken(void *owner, const struct reply *reply)
@@ -100,7 +149,8 @@ static void on_woken(void *owner, const struct reply *reply)
 
 void guest_wake(void)
 {
-    set_paused(false);
+    set_halted(false);
+    supervisor.is_suspended = false;
     uint64_t wall_us = htole64(clock_us(CLOCK_REALTIME));
     guest_ask(REQUEST_WAKE, (struct span){ (const char *)&wall_us, sizeof(wall_us) }, on_woken,
               NULL);
@@ -170,7 +220,12 @@ void guest_reconnect(void)
     guest_ask(REQUEST_CLOSE_DETACHED, span_of(""), NULL, NULL);
 }
 
-int guest_connect(struct error *err)
+bool guest_is_reconnecting(void)
+{
+    return handshake;
+}
+
+int guest_watch(struct error *err)
 {
     struct vmm *vmm = &supervisor.vmm;
     int fds[] = { vmm->monitor_fd, vmm->console_fd, vmm->jail.output_fd };
@@ -181,11 +236,20 @@ int guest_connect(struct error *err)
             return fail_memory(err);
     }
     supervisor.channel = channel_new_versioned(NULL, OLDEST_AGENT_VERSION, AGENT_VERSION);
-    if (!supervisor.channel || !open_link())
+    if (!supervisor.channel)
         return fail_memory(err);
     heartbeat = timer_new(on_heartbeat, NULL);
     on_pong(NULL, NULL);
     return 0;
+}
+
+int guest_connect(struct error *err)
+{
+    int rc = guest_watch(err);
+    if (rc < 0)
+        return rc;
+
+    return open_link() ? 0 : fail_memory(err);
 }
 
 void guest_disconnect(void)

@@ -61,15 +61,20 @@ static void look(struct held *held)
     release(held);
 }
 
+bool held_is_any_waiting(void)
+{
+    for (size_t i = 0; i < MAX_HELD; i++)
+        if (waiting[i].number)
+            return true;
+    return false;
+}
+
 static void on_timer(int fd, short events, void *data)
 {
-    bool is_any_held = false;
-    for (size_t i = 0; i < MAX_HELD; i++) {
+    for (size_t i = 0; i < MAX_HELD; i++)
         if (waiting[i].number)
             look(&waiting[i]);
-        is_any_held |= waiting[i].number != 0;
-    }
-    if (is_any_held)
+    if (held_is_any_waiting())
         timer_set(timer, LOOK_EVERY_MS);
     else
         service_client_stop();

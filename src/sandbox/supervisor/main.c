@@ -7,7 +7,10 @@
 #include "channel/message.h"
 #include "sandbox/machine_folder.h"
 #include "sandbox/supervisor/boot.h"
+#include "sandbox/supervisor/clocks.h"
+#include "sandbox/supervisor/drives.h"
 #include "sandbox/supervisor/egress.h"
+#include "sandbox/supervisor/pausing.h"
 #include "sandbox/supervisor/service_client.h"
 #include "sandbox/vmm/host.h"
 #include "sandbox/vmm/probe.h"
@@ -19,19 +22,15 @@
 #include <sys/resource.h>
 
 enum {
-    /* Long enough for a client that has just connected to say what it wants. */
-    IDLE_GRACE_MS = 250,
     /* For its clients, the connections to its ports, and the logs of its commands. */
     NEEDED_FILES = 1024
 };
 
 struct supervisor supervisor;
 
-static struct event *lifetime_timer, *idle_timer, *lease, *signals[3];
+static struct event *wake_up_timer, *lease, *signals[3];
 static bool has_booted;
 static char session[OBJECT_ID_SIZE];
-static uint64_t idle_timeout_ms, idle_since_us;
-static size_t activity_count;
 
 struct event *timer_new(event_callback_fn callback, void *data)
 {
@@ -60,6 +59,12 @@ void supervisor_end(uint8_t failure, const char *format, ...)
     va_end(args);
 }
 
+void supervisor_end_paused(const char *reason)
+{
+    supervisor.is_paused = true;
+    supervisor_end(FAILURE_OURS, "%s", reason);
+}
+
 void supervisor_lose_guest(int code, const char *message)
 {
     if (!supervisor.guest_is_lost) {
@@ -80,43 +85,24 @@ struct usage supervisor_usage(void)
     return usage;
 }
 
-static void on_lifetime(int fd, short events, void *data)
-{
-    supervisor_end(FAILURE_TIMED_OUT, "it reached the end of its lifetime");
-}
-
-static void on_idle(int fd, short events, void *data)
-{
-    /* Only once, or a steady stream of listings would put it off for ever. */
-    uint64_t now_us = monotonic_us();
-    bool is_first_look = (now_us - idle_since_us) / 1000 < idle_timeout_ms + IDLE_GRACE_MS / 2;
-    if (is_first_look && now_us - supervisor.last_connection_us < IDLE_GRACE_MS * 1000)
-        timer_set(idle_timer, IDLE_GRACE_MS);
-    else
-        supervisor_end(FAILURE_TIMED_OUT, "it was idle");
-}
-
-void supervisor_begin_activity(void)
-{
-    activity_count++;
-    event_del(idle_timer);
-}
-
-void supervisor_end_activity(void)
-{
-    if (--activity_count || !idle_timeout_ms)
-        return;
-    idle_since_us = monotonic_us();
-    timer_set(idle_timer, idle_timeout_ms);
-}
-
 void supervisor_begin(const struct begin *begin)
 {
     supervisor.keeps_running = begin->keeps_running;
     COPY_SPAN(session, begin->session);
-    idle_timeout_ms = begin->idle_ms;
-    if (begin->lifetime_ms)
-        timer_set(lifetime_timer, begin->lifetime_ms);
+    if (begin->tenant.len)
+        COPY_SPAN(supervisor.boot.tenant, begin->tenant);
+    clocks_begin(begin);
+}
+
+static void on_wake_up(int fd, short events, void *data)
+{
+}
+
+void supervisor_run_once(uint64_t deadline_us)
+{
+    timer_set(wake_up_timer, (deadline_us - MIN(deadline_us, monotonic_us())) / 1000 + 1);
+    event_base_loop(supervisor.loop, EVLOOP_ONCE);
+    event_del(wake_up_timer);
 }
 
 static void on_lease_closed(int fd, short events, void *data)
@@ -153,8 +139,8 @@ static bool set_up(void)
     supervisor.vmm = NO_VMM;
     if (!(supervisor.loop = event_base_new()))
         return false;
-    lifetime_timer = timer_new(on_lifetime, NULL);
-    idle_timer = timer_new(on_idle, NULL);
+    wake_up_timer = timer_new(on_wake_up, NULL);
+    clocks_create();
     lease = event_new(supervisor.loop, SUPERVISOR_LEASE, EV_READ, on_lease_closed, NULL);
     signals[0] = evsignal_new(supervisor.loop, SIGTERM, on_signal, NULL);
     signals[1] = evsignal_new(supervisor.loop, SIGINT, on_signal, NULL);
@@ -176,19 +162,36 @@ static void write_files(void)
     error_format(reason, 0, "%.450s" LOST_WRITES_NOTE, reason->message);
 }
 
+/* If this fails, nothing listens on them until the sandbox wakes in another way. */
+static void leave_ports_listening(void)
+{
+    struct port_list ports;
+    ports_list(&ports);
+    auto_paths struct paths paths;
+    struct error ignored;
+    if (paths_open(&paths, &ignored) < 0 || !ports.count)
+        return;
+
+    auto_close int fd = openat(paths.memory_fd, supervisor.id, O_PATH | O_CLOEXEC);
+    port_listener_start(fd, supervisor.id, &ports, buf_span(&egress.context.environment), &ignored);
+}
+
 static void stop_machine(void)
 {
     clients_detach();
     commands_abandon();
+    if (supervisor.is_paused)
+        leave_ports_listening();
     ports_close(0);
     gateway_stop();
     /* Now, so that it is ready by the time that the VMM has gone. */
     struct error ignored;
     service_client_start(&ignored);
-    if (supervisor.keeps_running)
+    if (supervisor.keeps_running && !supervisor.is_paused)
         write_files();
     guest_disconnect();
     vmm_free(&supervisor.vmm);
+    drives_release_volumes();
 }
 
 /* If this fails, the next sweep does the rest. The disk's lock goes last, to mark the end. */
@@ -237,6 +240,13 @@ static void inherit_helpers(void)
     helper_inherit(HELPER_INITRD, SUPERVISOR_INITRD);
 }
 
+static void report_boot(void)
+{
+    auto_buf struct buf report = { 0 };
+    boot_encode_report(&report);
+    message_send(SUPERVISOR_LEASE, ANSWER_DONE, buf_span(&report));
+}
+
 static int print_probe(void)
 {
     auto_buf struct buf version = { 0 };
@@ -268,9 +278,11 @@ int main(int argc, char **argv)
         supervisor_end(FAILURE_OURS, "%s", err.message);
     has_booted = !supervisor.is_ending;
     if (has_booted)
-        message_send(SUPERVISOR_LEASE, ANSWER_DONE, boot_notices());
-    while (!supervisor.is_ending)
+        report_boot();
+    while (!supervisor.is_ending) {
         event_base_dispatch(supervisor.loop);
+        pausing_serve();
+    }
     stop_machine();
     clean_up();
     send_last_answers();

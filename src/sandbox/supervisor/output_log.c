@@ -144,3 +144,29 @@ void output_log_catch_up(const struct output_log *log, struct supervisor_client 
     send_pieces(client, in.rest);
     client->missed = (struct output_count){ 0 };
 }
+
+void output_log_add_last_words(const struct output_log *log, size_t max_bytes, struct buf *out)
+{
+    struct reader in = { log->tail.len ? tail_of(log) : buf_span(&log->head) };
+    for (struct piece piece; read_piece(&in, &piece);) {
+        buf_add_span(out, piece.bytes);
+        buf_drop_front(out, out->len - MIN(out->len, max_bytes));
+    }
+}
+
+void output_log_save(const struct output_log *log, struct buf *out)
+{
+    buf_add_field(out, buf_span(&log->head));
+    buf_add_field(out, tail_of(log));
+    buf_add_u64(out, log->in_tail.all_bytes);
+    buf_add_u64(out, log->in_tail.stderr_bytes);
+    buf_add_u64(out, log->dropped.all_bytes);
+    buf_add_u64(out, log->dropped.stderr_bytes);
+}
+
+bool output_log_load(struct reader *in, struct output_log *out)
+{
+    return read_field_into(in, &out->head) && read_field_into(in, &out->tail) &&
+           read_u64(in, &out->in_tail.all_bytes) && read_u64(in, &out->in_tail.stderr_bytes) &&
+           read_u64(in, &out->dropped.all_bytes) && read_u64(in, &out->dropped.stderr_bytes);
+}

@@ -32,4 +32,11 @@ void output_log_encode(const struct output_log *log, struct buf *out);
 /* A replay of only the latest output, which the client has missed. */
 void output_log_catch_up(const struct output_log *log, struct supervisor_client *client);
 
+/* Adds up to so many of the last bytes of output. */
+void output_log_add_last_words(const struct output_log *log, size_t max_bytes, struct buf *out);
+
+/* The log itself, for another process to go on with. */
+void output_log_save(const struct output_log *log, struct buf *out);
+bool output_log_load(struct reader *in, struct output_log *out);
+
 void output_count_add(struct output_count *count, enum answer type, size_t len);

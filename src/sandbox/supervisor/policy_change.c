@@ -3,17 +3,11 @@
 #include "sandbox/supervisor/egress.h"
 #include "sandbox/vmm/host.h"
 
-enum {
-    MAX_CERTIFICATE_BYTES = 4096
-};
-
 static struct {
     struct supervisor_client *client; /* NULL if it has left. */
     struct policy_context next;       /* Until the gateway has answered. */
     struct event *deadline;
 } change;
-
-static bool guest_trusts_gateway;
 
 static void context_free(struct policy_context *context)
 {
@@ -56,23 +50,19 @@ static void on_trusted(void *owner, const struct reply *reply)
 
 bool policy_change_on_applied(struct reader *in)
 {
-    if (!change.next.policy || in->rest.len > MAX_CERTIFICATE_BYTES)
+    if (!change.next.policy)
         return false;
     commit_change();
     /* With any policy that allows something, so that a running program trusts later rules too. */
-    if (guest_trusts_gateway || policy_allows_nothing(egress.context.policy)) {
+    struct span certificates;
+    if (policy_allows_nothing(egress.context.policy) ||
+        !gateway_identity_update_trust(&certificates)) {
         finish(0, NULL);
         return true;
     }
-    guest_trusts_gateway = true;
-    if (supervisor.is_paused)
+    if (supervisor.is_halted)
         guest_wake();
-    /* The operator's too, since the guest itself verifies a server that has no rules. */
-    auto_buf struct buf certificates = { 0 };
-    buf_add_span(&certificates, in->rest);
-    buf_add_span(&certificates, authorities_text());
-    guest_ask(REQUEST_TRUST, certificates.failed ? in->rest : buf_span(&certificates), on_trusted,
-              NULL);
+    guest_ask(REQUEST_TRUST, certificates, on_trusted, NULL);
     return true;
 }
 

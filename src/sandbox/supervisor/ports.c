@@ -1,18 +1,18 @@
 /* A guest's port on the host's loopback. Each connection is a stream, so no packet is passed on. */
 #include "channel/message.h"
 #include "sandbox/supervisor/client.h"
+#include "sandbox/supervisor/clocks.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
 enum {
-    MAX_PORTS = 16,
     MAX_CONNECTIONS = 128
 };
 
 struct published_port {
     struct event *listener; /* NULL for a free slot. */
-    uint32_t guest_port;
+    uint32_t host_port, guest_port;
 };
 
 struct port_connection {
@@ -23,15 +23,16 @@ struct port_connection {
     bool is_by_request; /* It came by ASK_CONNECT, and so is told when it is open. */
 };
 
-static struct published_port ports[MAX_PORTS];
+static struct published_port ports[MAX_PUBLISHED_PORTS];
 static size_t connection_count;
+static bool are_deferred;
 static LIST_HEAD(, port_connection) connections;
 
 /* Past the limit, new connections wait in the kernel's queue. */
 static void regulate_listeners(void)
 {
-    for (size_t i = 0; i < MAX_PORTS; i++)
-        if (ports[i].listener && connection_count < MAX_CONNECTIONS)
+    for (size_t i = 0; i < MAX_PUBLISHED_PORTS; i++)
+        if (ports[i].listener && connection_count < MAX_CONNECTIONS && !are_deferred)
             event_add(ports[i].listener, NULL);
         else if (ports[i].listener)
             event_del(ports[i].listener);
@@ -45,7 +46,7 @@ static void connection_free(void *owner)
     free(connection);
     connection_count--;
     regulate_listeners();
-    supervisor_end_activity();
+    clocks_end_activity(ACTIVITY_CLIENT);
 }
 
 static void connection_abort(struct port_connection *connection)
@@ -117,7 +118,7 @@ static void connection_open(struct port_connection *connection, uint32_t guest_p
     LIST_INSERT_HEAD(&connections, connection, link);
     connection_count++;
     regulate_listeners();
-    supervisor_begin_activity();
+    clocks_begin_activity(ACTIVITY_CLIENT);
     uint32_t body = htole32(connection->guest_port = guest_port);
     connection->call = call_open(supervisor.channel, REQUEST_CONNECT,
                                  (struct span){ (const char *)&body, sizeof(body) }, on_reply,
@@ -154,45 +155,75 @@ bool ports_connect(struct supervisor_client *client, struct reader *in)
     return true;
 }
 
-static int listen_on(uint32_t *number)
+void ports_defer(bool is_deferred)
 {
-    struct sockaddr_in address = { AF_INET, htons((uint16_t)*number), { htonl(INADDR_LOOPBACK) } };
-    auto_close int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
-        bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0 ||
-        getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }) < 0)
-        return -errno;
-    *number = ntohs(address.sin_port);
-    return take_fd(&fd);
+    are_deferred = is_deferred;
+    regulate_listeners();
+}
+
+void ports_list(struct port_list *out)
+{
+    out->count = 0;
+    for (const struct published_port *port = ports; port < ports + MAX_PUBLISHED_PORTS; port++)
+        if (port->listener)
+            out->ports[out->count++] = (struct listed_port){ port->host_port, port->guest_port,
+                                                             event_get_fd(port->listener) };
+}
+
+int ports_adopt(const struct listed_port *listed, struct error *err)
+{
+    auto_close int fd = listed->fd;
+    if (fd < 0)
+        return fail_errno(err, fd, "cannot listen on 127.0.0.1:%u", listed->host_port);
+
+    struct published_port *port = ports;
+    while (port < ports + MAX_PUBLISHED_PORTS && port->listener)
+        port++;
+    if (port == ports + MAX_PUBLISHED_PORTS)
+        return fail(err, ERR_OVER_QUOTA, "the sandbox has %d published ports, which is the limit",
+                    MAX_PUBLISHED_PORTS);
+
+    port->listener = event_new(supervisor.loop, fd, EV_READ | EV_PERSIST, on_accept, port);
+    if (!port->listener)
+        return fail_memory(err);
+
+    take_fd(&fd);
+    port->host_port = listed->host_port;
+    port->guest_port = listed->guest_port;
+    regulate_listeners();
+    return 0;
+}
+
+/* As it is after a wake. */
+static bool is_published(const struct listed_port *wanted)
+{
+    for (const struct published_port *port = ports; port < ports + MAX_PUBLISHED_PORTS; port++)
+        if (port->listener && port->host_port == wanted->host_port &&
+            port->guest_port == wanted->guest_port)
+            return true;
+    return false;
 }
 
 bool ports_publish(struct supervisor_client *client, struct reader *in)
 {
-    uint32_t host_port, guest_port;
-    if (!read_u32(in, &host_port) || !read_u32(in, &guest_port))
+    struct listed_port wanted;
+    if (!read_u32(in, &wanted.host_port) || !read_u32(in, &wanted.guest_port))
         return false;
-    struct published_port *port = ports;
-    while (port < ports + MAX_PORTS && port->listener)
-        port++;
-    if (port == ports + MAX_PORTS)
-        return client_fail(client, FAILURE_OURS,
-                           "the sandbox has %d published ports, which is the limit", MAX_PORTS);
-    auto_close int fd = listen_on(&host_port);
-    if (fd < 0 ||
-        !(port->listener = event_new(supervisor.loop, fd, EV_READ | EV_PERSIST, on_accept, port)))
-        return client_fail(client, FAILURE_OURS, "cannot listen on 127.0.0.1:%u: %s", host_port,
-                           strerror(fd < 0 ? -fd : ENOMEM));
-    take_fd(&fd);
-    port->guest_port = guest_port;
-    regulate_listeners();
-    uint32_t body = htole32(host_port);
+
+    struct error err;
+    if (!is_published(&wanted)) {
+        wanted.fd = port_listen(&wanted.host_port);
+        if (ports_adopt(&wanted, &err) < 0)
+            return client_fail(client, FAILURE_OURS, "%s", err.message);
+    }
+    uint32_t body = htole32(wanted.host_port);
     client_finish(client, ANSWER_DONE, (struct span){ (const char *)&body, sizeof(body) });
     return true;
 }
 
 void ports_close(uint32_t guest_port)
 {
-    for (struct published_port *port = ports; port < ports + MAX_PORTS; port++) {
+    for (struct published_port *port = ports; port < ports + MAX_PUBLISHED_PORTS; port++) {
         if (!guest_port || port->guest_port == guest_port)
             event_close(&port->listener);
     }

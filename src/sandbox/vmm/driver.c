@@ -3,6 +3,7 @@
 #include "base/locate.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "blobs/layers.h"
 #include "blobs/sparse.h"
 #include "sandbox/vmm/host.h"
 #include "sandbox/vmm/vmm.h"
@@ -66,10 +67,28 @@ int vmm_ask_version(const struct vmm_driver *driver, struct buf *version, struct
     return rc;
 }
 
+uint64_t vmm_memory_span(const struct vmm_config *config)
+{
+    uint64_t chunk_bytes = memory_chunk_bytes(config->memory_bytes);
+    return (config->memory_bytes + chunk_bytes - 1) / chunk_bytes * chunk_bytes;
+}
+
+static uint64_t largest_file_bytes(const struct vmm_config *config)
+{
+    uint64_t largest = config->kernel_fd < 0 ? 0 : MIN_FILE_LIMIT_BYTES;
+    for (const struct vmm_drive *drive = config->drives; drive < config->drives + DRIVE_COUNT;
+         drive++) {
+        if (drive->base_fd >= 0)
+            largest = MAX(largest, layer_max_bytes(sparse_size(drive->base_fd)));
+        else if (!drive->is_read_only)
+            largest = MAX(largest, sparse_size(drive->fd));
+    }
+    return largest;
+}
+
 struct jail_plan vmm_plan(const struct vmm_config *config, const char *program,
                           const struct words *arguments)
 {
-    uint64_t disk_bytes = sparse_size(config->disk_fd);
     return (struct jail_plan){
         .id = config->id,
         .program = program,
@@ -78,8 +97,7 @@ struct jail_plan vmm_plan(const struct vmm_config *config, const char *program,
         .initrd_fd = config->initrd_fd,
         .cgroup_fd = config->cgroup_fd,
         .has_kvm = config->has_kvm,
-        .max_file_bytes =
-            config->kernel_fd < 0 ? disk_bytes : MAX(disk_bytes, (uint64_t)MIN_FILE_LIMIT_BYTES),
+        .max_file_bytes = largest_file_bytes(config),
     };
 }
 

@@ -74,7 +74,7 @@ static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error 
     /* With no option about seccomp, it adds its own filters. */
     words_add_all(&arguments,
                   "--api-sock " JAIL_SOCKETS "/" API_SOCKET " --id " ID " --level Error");
-    int fds[] = { config->image_fd, config->disk_fd };
+    int fds[] = { config->drives[DRIVE_IMAGE].fd, config->drives[DRIVE_DISK].fd };
     struct jail_plan plan = vmm_plan(config, program, &arguments);
     plan.fds = fds;
     plan.fd_count = ARRAY_LEN(fds);
@@ -123,7 +123,7 @@ static int mask_cpu(struct vmm *vmm, const struct vmm_config *config, struct err
 static int configure(struct vmm *vmm, const struct vmm_config *config, struct error *err)
 {
     char image[32] = JAIL_KERNEL;
-    if (config->image_fd >= 0)
+    if (config->drives[DRIVE_IMAGE].fd >= 0)
         snprintf(image, sizeof(image), "/proc/self/fd/%d", FD_IMAGE);
     int rc = api_put(vmm, "/machine-config", err,
                      "{\"vcpu_count\":%" PRIu64 ",\"mem_size_mib\":%" PRIu64 ",\"smt\":false}",
@@ -141,7 +141,7 @@ static int configure(struct vmm *vmm, const struct vmm_config *config, struct er
     rc = add_drive(vmm, "image", image, true, err);
     if (rc < 0)
         return rc;
-    rc = add_disk(vmm, config->disk_fd, err);
+    rc = add_disk(vmm, config->drives[DRIVE_DISK].fd, err);
     if (rc < 0)
         return rc;
     rc = api_put(vmm, "/entropy", err, "{}");
@@ -197,14 +197,14 @@ static bool has_stopped(pid_t pid)
  * By signal, which its filters provide for, and not through the API: after a resume from there,
  * 1.16.0 and 1.16.1 never deliver another byte to the guest's vsock.
  */
-static int firecracker_set_paused(struct vmm *vmm, bool paused, struct error *err)
+static int firecracker_set_halted(struct vmm *vmm, bool halted, struct error *err)
 {
     uint64_t deadline_us = host_deadline_us(1);
-    if (pidfd_send_signal(vmm->jail.pidfd, paused ? SIGSTOP : SIGCONT, NULL, 0) < 0)
+    if (pidfd_send_signal(vmm->jail.pidfd, halted ? SIGSTOP : SIGCONT, NULL, 0) < 0)
         return fail(err, -EPIPE, "Firecracker has ended");
     int rc = 0;
-    while (rc == 0 && paused && !has_stopped(vmm->jail.pid))
-        rc = vmm_wait_to_retry(vmm, POLL_EVERY_US, deadline_us, "pause", err);
+    while (rc == 0 && halted && !has_stopped(vmm->jail.pid))
+        rc = vmm_wait_to_retry(vmm, POLL_EVERY_US, deadline_us, "halt", err);
     return rc;
 }
 
@@ -286,7 +286,7 @@ const struct vmm_driver firecracker_driver = {
     .needs_kvm = true,
     .locate = firecracker_locate,
     .start = firecracker_start,
-    .set_paused = firecracker_set_paused,
+    .set_halted = firecracker_set_halted,
     .reconnect = firecracker_reconnect,
     .check = firecracker_check,
     .probe = firecracker_probe,

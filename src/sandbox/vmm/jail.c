@@ -1,6 +1,6 @@
 /*
  * Assume that the guest has taken over its VMM. That process then has new namespaces of every
- * kind, no capabilities, no environment, the filter, and a read-only root with the system's
+ * kind, no capabilities, no variable of ours, the filter, and a read-only root with the system's
  * libraries. Its disks and channels are descriptors, so no folder of the user's is in reach.
  *
  * Root becomes nobody first: a user namespace that root makes still owns root's files.
@@ -22,6 +22,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/pidfd.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -29,6 +30,7 @@
 #include <sys/wait.h>
 
 #define NAME_PREFIX "cordon-vmm-"
+#define PRELOADED_LIBRARY "/preload.so"
 
 enum {
     FD_INFO = 3,
@@ -36,7 +38,9 @@ enum {
     FD_KERNEL,
     FD_INITRD,
     MAX_OPEN_FILES = 512,
-    STRAY_WAIT_US = 2000000
+    STRAY_WAIT_US = 2000000,
+    /* PR_SET_MEMORY_MERGE, from Linux 6.4. */
+    SET_MEMORY_MERGE = 67
 };
 
 static int find_bubblewrap(char **path, struct error *err)
@@ -81,6 +85,11 @@ static void add_words(struct words *words, const struct jail_plan *plan)
         words_add_all(words, "--size 4096 --tmpfs " JAIL_SOCKETS);
     if (plan->kernel_fd >= 0)
         words_add_all(words, "--ro-bind-data 5 " JAIL_KERNEL " --ro-bind-data 6 " JAIL_INITRD);
+    if (plan->preloaded_fd) {
+        words_add(words, "--ro-bind-data");
+        words_add(words, "%d", plan->preloaded_fd);
+        words_add_all(words, PRELOADED_LIBRARY " --setenv LD_PRELOAD " PRELOADED_LIBRARY);
+    }
     words_add_all(words, "--remount-ro / --argv0");
     words_add(words, NAME_PREFIX "%s", plan->id);
     words_add(words, "%s", plan->program);
@@ -119,6 +128,10 @@ static int confine(const void *data)
     if ((plan->cgroup_fd >= 0 && write(plan->cgroup_fd, "0", 1) < 0) || set_limit(RLIMIT_CORE, 0) ||
         set_limit(RLIMIT_FSIZE, plan->max_file_bytes) || set_limit(RLIMIT_NOFILE, MAX_OPEN_FILES))
         return -errno;
+    /* The time of a write to a merged page would tell a guest what another has in its memory. */
+    prctl(SET_MEMORY_MERGE, 0, 0, 0, 0);
+    /* One touch would take 2 MiB, and none of that could be shared or given back. */
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     /* When the host runs short of memory, a sandbox goes before anything else does. */
     io_write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "500");
     return vmm_user_become(plan->has_kvm ? KVM_DEVICE : NULL);

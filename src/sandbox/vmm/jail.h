@@ -22,6 +22,7 @@ struct jail_plan {
     const int *fds;
     size_t fd_count;
     int kernel_fd, initrd_fd; /* Copied in, unless negative. */
+    int preloaded_fd; /* Unless zero, which of its descriptors is a library for it to load first. */
     int cgroup_fd;
     bool has_kvm;
     uint64_t max_file_bytes;

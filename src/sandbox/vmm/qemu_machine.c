@@ -68,7 +68,7 @@ void qemu_add_machine(struct words *words, bool has_kvm, uint64_t vcpus, uint64_
                       bool boots)
 {
     words_add_all(words, "-nodefaults -no-user-config -display none -no-reboot "
-                         "-M microvm,acpi=on,pit=on,pic=on,rtc=on "
+                         "-M microvm,acpi=on,pit=on,pic=on,rtc=on,mem-merge=off "
                          "-global virtio-mmio.force-legacy=false");
     words_add_all(words, has_kvm ? "-accel kvm -cpu " KVM_CPU
                                  : "-accel tcg,tb-size=128 -cpu " EMULATED_CPU);

@@ -2,7 +2,7 @@
  * The state passes through a socket, which every QEMU takes. A plain file would need `fd:` before
  * QEMU 8.2 and `file:` from 11.1 on.
  *
- * The memory is shared with the file that backs it, so only the devices are left to migrate.
+ * QEMU takes the memory for a shared file's, so only the devices are left to migrate.
  */
 #include "sandbox/vmm/qemu_migration.h"
 
@@ -52,7 +52,7 @@ static int send_some(struct state_transfer *transfer, struct error *err)
     char bytes[CHUNK_BYTES];
     ssize_t count = pread(transfer->file_fd, bytes, sizeof(bytes), transfer->offset);
     if (count < 0)
-        return fail_errno(err, -errno, "cannot read a template's state");
+        return fail_errno(err, -errno, "cannot read the devices' state");
     if (count > 0)
         count = send(transfer->socket_fd, bytes, (size_t)count, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (count < 0 && errno == EAGAIN)

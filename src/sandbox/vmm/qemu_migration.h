@@ -1,4 +1,4 @@
-/* Moves the state of a paused guest's devices between QEMU and a file. */
+/* Moves the state of a halted guest's devices between QEMU and a file. */
 #pragma once
 
 #include "sandbox/vmm/vmm.h"

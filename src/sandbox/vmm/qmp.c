@@ -31,7 +31,7 @@ int qmp_interpret(struct span text, struct error *err)
     if (span_is(event, "MIGRATION") && span_is(status, "completed"))
         return QMP_MIGRATED;
     if (span_is(event, "MIGRATION") && span_is(status, "failed"))
-        return fail(err, -EIO, "QEMU could not save or load a template");
+        return fail(err, -EIO, "QEMU could not save or load the state of its devices");
     if (!span_is(event, "BLOCK_IO_ERROR") || strcmp(text_at(data, "action"), "stop") != 0)
         return QMP_NOTHING;
     if (json_is_true(json_object_get(data, "nospace")))

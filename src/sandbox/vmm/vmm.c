@@ -15,8 +15,7 @@ enum {
     EXIT_WAIT_US = 1000000
 };
 
-/* NULL if there is none of that name. */
-static const struct vmm_driver *find_driver(const char *name)
+const struct vmm_driver *vmm_driver_named(const char *name)
 {
     if (strcmp(name, qemu_driver.name) == 0)
         return &qemu_driver;
@@ -25,7 +24,7 @@ static const struct vmm_driver *find_driver(const char *name)
 
 const struct vmm_driver *vmm_driver(void)
 {
-    return find_driver(span_of(setting("CORDON_VMM")).data) ?: &qemu_driver;
+    return vmm_driver_named(span_of(setting("CORDON_VMM")).data) ?: &qemu_driver;
 }
 
 /* With CORDON_ACCEL=tcg, any VMM is tried without /dev/kvm, and has the last word itself. */
@@ -34,7 +33,7 @@ int vmm_check(struct error *err)
     const struct vmm_driver *driver = vmm_driver();
     auto_free char *program = NULL;
     struct error why;
-    if (setting("CORDON_VMM") && !find_driver(setting("CORDON_VMM")))
+    if (setting("CORDON_VMM") && !vmm_driver_named(setting("CORDON_VMM")))
         return fail(err, ERR_INVALID, "CORDON_VMM must be qemu or firecracker");
     int rc = driver->needs_kvm ? driver->locate(&program, err) : 0;
     if (!driver->needs_kvm || span_is(span_of(setting("CORDON_ACCEL")), "tcg") ||
@@ -46,7 +45,7 @@ int vmm_check(struct error *err)
 
 int vmm_choose(void *unused, const char *name, struct error *err)
 {
-    if (!find_driver(name))
+    if (!vmm_driver_named(name))
         return fail(err, ERR_INVALID, "\"%.100s\" is neither qemu nor firecracker", name);
     return setenv("CORDON_VMM", name, true) < 0 ? fail_memory(err) : 0;
 }
@@ -138,8 +137,8 @@ void vmm_explain_end(struct vmm *vmm, struct error *err)
 void vmm_free(struct vmm *vmm)
 {
     jail_stop(&vmm->jail);
-    int *fds[] = { &vmm->jail.output_fd, &vmm->control_fd, &vmm->egress_fd,
-                   &vmm->console_fd,     &vmm->monitor_fd, &vmm->reset_fd };
+    int *fds[] = { &vmm->jail.output_fd, &vmm->control_fd, &vmm->egress_fd, &vmm->console_fd,
+                   &vmm->monitor_fd,     &vmm->reset_fd,   &vmm->memory_fd };
     for (size_t i = 0; i < ARRAY_LEN(fds); i++)
         close_fd(fds[i]);
     buf_free(&vmm->monitor_input);

@@ -2,22 +2,43 @@
 #pragma once
 
 #include "sandbox/vmm/jail.h"
+#include "sandbox/vmm/saved_memory.h"
+
+/* One that has no file is a blank of the largest size. */
+struct vmm_drive {
+    int fd;
+    int base_fd; /* Unless negative, `fd` is a layer over this: see blobs/layers.h. */
+    bool is_read_only;
+};
+
+#define NO_DRIVE ((struct vmm_drive){ -1, -1 })
+
+/* In the order in which the guest finds them. */
+enum drive_slot {
+    DRIVE_IMAGE,
+    DRIVE_DISK,
+    DRIVE_FIRST_VOLUME,
+    DRIVE_COUNT = DRIVE_FIRST_VOLUME + MAX_MOUNTS
+};
 
 struct vmm_config {
     const char *id;
     bool has_kvm;
     uint64_t vcpus, memory_bytes;
     int cgroup_fd;
-    /* The guest's first and second disks. A negative one is a blank of the largest size. */
-    int image_fd, disk_fd;
+    struct vmm_drive drives[DRIVE_COUNT];
     /* A cold boot has these. */
     int kernel_fd, initrd_fd;
-    /* The guest's memory: to fill for a template in a cold boot, or else to start from. */
-    int memory_fd;
-    int state_fd; /* What save() wrote, to start from. */
+    /* Any other start has these two, from save_memory() and save_devices(). */
+    const struct saved_memory *memory;
+    int state_fd;
 };
 
-#define MAX_DISK_BYTES (UINT64_C(1) << 40)
+/* The size of the memory that is saved, which is whole chunks. */
+uint64_t vmm_memory_span(const struct vmm_config *config);
+
+/* What a VMM leaves to its devices, among the addresses of the guest's memory. */
+#define GUEST_ADDRESS_GAP_BYTES (UINT64_C(1) << 30)
 
 /* The guest's kernel is no boundary, so it skips the hardening that only costs time. */
 #define GUEST_KERNEL_LINE                                                                          \
@@ -38,18 +59,24 @@ struct vmm_driver {
     const char *name;
     const char *variable; /* It may name the program. */
     bool needs_kvm;
+    /* Whether it takes a disk that is a layer, and a saved memory that has a base. */
+    bool has_layers;
+    bool has_templates; /* Whether a guest that was saved with blank drives can get real ones. */
     int (*locate)(char **program, struct error *err);
-    /* Leaves the guest running, with the descriptors of `vmm` set. */
+    /* Sets the descriptors of `vmm`. It leaves a cold guest running, and a restored one halted. */
     int (*start)(struct vmm *vmm, const struct vmm_config *config, struct error *err);
-    int (*set_paused)(struct vmm *vmm, bool paused, struct error *err);
+    int (*set_halted)(struct vmm *vmm, bool halted, struct error *err);
     /*
      * Begins a new connection to a port that nothing is using, without waiting. It may replace the
      * port's descriptor in `vmm`. A handshake with these texts on that descriptor completes it.
      */
     int (*reconnect)(struct vmm *vmm, enum vmm_port port, struct handshake_texts *texts,
                      struct error *err);
-    /* Pauses, and writes all but the memory. NULL for a VMM that has no templates. */
-    int (*save)(struct vmm *vmm, int state_fd, struct error *err);
+    /* For a halted guest: all but its memory, and then that. NULL for a VMM that cannot. */
+    int (*save_devices)(struct vmm *vmm, int state_fd, struct error *err);
+    int (*save_memory)(struct vmm *vmm, struct memory_writer *writer, struct error *err);
+    /* May be NULL. Gives the host the memory at these addresses, which the guest is not using. */
+    int (*discard_memory)(struct vmm *vmm, uint64_t address, uint64_t len, struct error *err);
     /* For when `monitor_fd` is readable. It fails if the machine cannot go on. */
     int (*check)(struct vmm *vmm, struct error *err);
     /* Runs the VMM in the jail without a guest, and gives its version. */
@@ -59,6 +86,9 @@ struct vmm_driver {
 };
 
 extern const struct vmm_driver qemu_driver, firecracker_driver;
+
+/* NULL if there is none of that name. */
+const struct vmm_driver *vmm_driver_named(const char *name);
 
 /* The one that $CORDON_VMM names, or else QEMU's. vmm_check() refuses an unknown name. */
 const struct vmm_driver *vmm_driver(void);
@@ -74,6 +104,7 @@ struct vmm {
     struct jail jail;
     int control_fd, egress_fd, console_fd, monitor_fd; /* None of them blocks. */
     int reset_fd;                                      /* Only with serial ports. */
+    int memory_fd; /* The driver's own way to the guest's memory. */
     struct buf monitor_input;
     struct buf console, output; /* Only the last of each. */
 };
@@ -84,7 +115,8 @@ struct vmm {
                    .egress_fd = -1,                                                                \
                    .console_fd = -1,                                                               \
                    .monitor_fd = -1,                                                               \
-                   .reset_fd = -1 })
+                   .reset_fd = -1,                                                                 \
+                   .memory_fd = -1 })
 
 /* `vmm` needs vmm_free() whatever this returns. */
 int vmm_start(struct vmm *vmm, const struct vmm_config *config, struct error *err);

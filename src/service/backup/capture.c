@@ -19,8 +19,10 @@ enum {
 
 static void close_files(struct buf *files)
 {
-    buf_each(files, struct captured_file, file)
+    buf_each(files, struct captured_file, file) {
         close_fd(&file->fd);
+        close_fd(&file->base_fd);
+    }
     buf_free(files);
 }
 
@@ -37,21 +39,24 @@ static int compare_files(const void *left, const void *right)
 }
 
 /* An earlier reading has opened most of them, so each next one is over sooner. */
-static int open_file(const struct context *context, const struct named_file *named,
-                     const struct buf *earlier)
+static struct captured_file open_file(const struct context *context, const struct named_file *named,
+                                      const struct buf *earlier)
 {
     struct captured_file *found = NULL;
     if (earlier->len)
         found = bsearch(named, earlier->data, buf_count(earlier, struct captured_file),
                         sizeof(*found), compare_files);
     if (found && found->fd >= 0)
-        return take_fd(&found->fd);
+        return (struct captured_file){ *named, take_fd(&found->fd), take_fd(&found->base_fd) };
 
     struct error ignored;
-    int fd = row_file_open(context->paths->home_fd, named);
-    if (fd == -ENOENT && strcmp(named->folder, PINS_FOLDER) == 0)
-        return image_open(context->paths, named->name, &ignored);
-    return fd;
+    struct captured_file file = { *named };
+    file.base_fd = row_file_open_base(context->paths->home_fd, named);
+    bool has_base_failed = file.base_fd < 0 && file.base_fd != -ENOENT;
+    file.fd = has_base_failed ? file.base_fd : row_file_open(context->paths->home_fd, named);
+    if (file.fd == -ENOENT && strcmp(named->folder, PINS_FOLDER) == 0)
+        file.fd = image_open(context->paths, named->name, &ignored);
+    return file;
 }
 
 static bool was_listed(const struct named_file *named, const struct buf *earlier)
@@ -76,7 +81,7 @@ static int open_files(const struct context *context, struct buf *files, struct e
         return fail_memory(err);
 
     buf_each(&names, const struct named_file, named) {
-        struct captured_file file = { *named, open_file(context, named, &earlier) };
+        struct captured_file file = open_file(context, named, &earlier);
         buf_add(files, &file, sizeof(file));
         if (file.fd == -ENOENT && !was_listed(named, &earlier))
             rc = fail(err, ERR_TRY_AGAIN, "files are deleted faster than they can be opened");

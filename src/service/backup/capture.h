@@ -7,6 +7,7 @@
 struct captured_file {
     struct named_file named;
     int fd; /* It keeps the file's contents, also if that is deleted. For a lost file, the error. */
+    int base_fd; /* Negative unless it is a disk that has a base. */
 };
 
 /* Such a file is left out of a backup, so that all the rest is still saved. */

@@ -1,6 +1,7 @@
 /* The checks of the files in a state folder. */
 #include "base/folder.h"
 #include "base/home.h"
+#include "blobs/layers.h"
 #include "blobs/sparse.h"
 #include "service/backup/check.h"
 #include "service/backup/format.h"
@@ -22,9 +23,9 @@ static int examine_image(int fd, const struct named_file *file, struct error *wh
 }
 
 /* Its guest can write anything to it, so nothing in it is a fault of the state folder's. */
-static int examine_disk(int fd, const struct named_file *file, struct error *why)
+static int examine_disk(struct disk_files disk, const struct named_file *file, struct error *why)
 {
-    uint64_t size = sparse_size(fd);
+    uint64_t size = disk_size(disk);
     if (size != file->size_bytes)
         return fail(why, ERR_DAMAGED, "has %" PRIu64 " bytes, and its row says %" PRIu64, size,
                     file->size_bytes);
@@ -33,6 +34,7 @@ static int examine_disk(int fd, const struct named_file *file, struct error *why
 
 static int examine(const struct checker *checker, const struct named_file *file, struct error *why)
 {
+    auto_close int base_fd = row_file_open_base(checker->home_fd, file);
     auto_close int fd = row_file_open(checker->home_fd, file);
     if (fd == -ENOENT)
         return fail(why, fd, "is missing");
@@ -43,7 +45,7 @@ static int examine(const struct checker *checker, const struct named_file *file,
     if (fstat(fd, &info) < 0 || !S_ISREG(info.st_mode))
         return fail(why, ERR_DAMAGED, "is not a regular file");
     if (strcmp(file->folder, PINS_FOLDER) != 0)
-        return examine_disk(fd, file, why);
+        return examine_disk((struct disk_files){ fd, base_fd }, file, why);
     return checker->has_verified_images ? 0 : examine_image(fd, file, why);
 }
 
@@ -104,6 +106,8 @@ static int find_orphans(const struct checker *checker, const char *folder, struc
 int check_orphans(const struct checker *checker, struct buf *faults, struct error *err)
 {
     int rc = find_orphans(checker, DISKS_FOLDER, faults, err);
+    if (rc == 0)
+        rc = find_orphans(checker, VOLUMES_FOLDER, faults, err);
     if (rc < 0)
         return rc;
     return find_orphans(checker, SNAPSHOTS_FOLDER, faults, err);
@@ -123,6 +127,9 @@ static const struct {
     { HOME_SERVER_LOCK_FILE },
     { DISKS_FOLDER, true },
     { SNAPSHOTS_FOLDER, true },
+    { VOLUMES_FOLDER, true },
+    { BASES_FOLDER, true },
+    { MEMORY_FOLDER, true },
     { LOGS_FOLDER, true },
     { LABELS_FOLDER, true },
     { PINS_FOLDER },

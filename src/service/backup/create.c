@@ -3,6 +3,7 @@
 #include "base/home.h"
 #include "base/memory_file.h"
 #include "base/open_files.h"
+#include "base/text.h"
 #include "base/time.h"
 #include "blobs/output_file.h"
 #include "blobs/sparse.h"
@@ -77,7 +78,7 @@ static int add_header(struct backup_writer *writer, const struct capture *captur
 {
     struct backup_header header = { capture->time_ms, sparse_stored_bytes(capture->store_fd) };
     buf_each(&capture->files, const struct captured_file, file)
-        header.stored_bytes += sparse_stored_bytes(file->fd);
+        header.stored_bytes += disk_stored_bytes((struct disk_files){ file->fd, file->base_fd });
     writer->progress.total_bytes = header.stored_bytes;
     progress_say(&writer->progress, "backing up %s, about %.1f MiB", writer->context->paths->home,
                  progress_mib(header.stored_bytes));
@@ -122,7 +123,7 @@ static int add_log(struct backup_writer *writer, const char *log, struct error *
     auto_close int copy_fd = service_create_unnamed_file(writer->context->service, err);
     if (copy_fd < 0)
         return copy_fd;
-    int rc = staging_copy(fd, copy_fd, err);
+    int rc = staging_copy((struct disk_files){ fd, -1 }, copy_fd, err);
     if (rc < 0)
         return fail(err, rc, "%s: %s", name, err->message);
     return add_file(writer, name, copy_fd, err);
@@ -166,11 +167,13 @@ static int copy_disk(struct backup_writer *writer, const struct captured_file *d
 
     buf_printf(&writer->lost_writes, "%s\n", disk->named.name);
     writer->changing_disks += state == DISK_CHANGING;
+    bool is_volume = !disk->named.sandbox[0];
     progress_say(&writer->progress,
                  state == DISK_CHANGING
-                     ? "sandbox %s could not be paused, so the copy of its disk may be damaged"
-                     : "the copy of sandbox %s may lack files that it had not synced",
-                 disk->named.sandbox);
+                     ? "%s %s could not be paused, so the copy of its disk may be damaged"
+                     : "the copy of %s %s may lack files that it had not synced",
+                 is_volume ? "the writer of volume" : "sandbox",
+                 is_volume ? disk->named.name : disk->named.sandbox);
     return fd;
 }
 
@@ -181,9 +184,10 @@ static int read_row_file(struct backup_writer *writer, const char *name, struct 
     if (file->fd < 0)
         return fail_errno(err, file->fd, "cannot open %s", name);
 
-    bool is_disk = strcmp(file->named.folder, DISKS_FOLDER) == 0;
-    auto_close int fd = is_disk ? copy_disk(writer, file, err) : take_fd(&file->fd);
+    bool can_change = text_among(span_of(file->named.folder), DISKS_FOLDER " " VOLUMES_FOLDER);
+    auto_close int fd = can_change ? copy_disk(writer, file, err) : take_fd(&file->fd);
     close_fd(&file->fd);
+    close_fd(&file->base_fd);
     if (fd < 0)
         return fd;
 

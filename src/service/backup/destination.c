@@ -14,10 +14,10 @@
 #define MARKER "This is no store: `cordon restore` has not finished. Run it again.\n"
 #define MARKER_DRAFT_FILE "restore.marker"
 
-static const char *const filled_folders[] = { DISKS_FOLDER, SNAPSHOTS_FOLDER, PINS_FOLDER,
-                                              LOGS_FOLDER };
+static const char *const filled_folders[] = { DISKS_FOLDER, SNAPSHOTS_FOLDER, VOLUMES_FOLDER,
+                                              PINS_FOLDER, LOGS_FOLDER };
 
-/* The last three are made by any command that starts meanwhile, before it finds the marker. */
+/* The last five are made by any command that starts meanwhile, before it finds the marker. */
 static const char *const other_entries[] = { HOME_KEY_FILE,
                                              STAGED_STORE_FILE,
                                              STAGED_STORE_FILE "-journal",
@@ -25,7 +25,9 @@ static const char *const other_entries[] = { HOME_KEY_FILE,
                                              STAGED_STORE_FILE "-shm",
                                              HOME_RESERVE_FILE,
                                              RUN_FOLDER,
-                                             LABELS_FOLDER };
+                                             LABELS_FOLDER,
+                                             BASES_FOLDER,
+                                             MEMORY_FOLDER };
 
 bool home_has_restore_marker(int home_fd)
 {

@@ -8,6 +8,7 @@
 #include "sandbox/machine.h"
 #include "sandbox/vmm/host.h"
 #include "service/backup/staging.h"
+#include "store/volumes.h"
 
 #include <sys/file.h>
 
@@ -18,7 +19,9 @@ enum {
 
 static int copy_bytes(const struct captured_file *disk, int to_fd, struct error *err)
 {
-    int rc = staging_copy(disk->fd, to_fd, err);
+    int rc = staging_copy((struct disk_files){ disk->fd, disk->base_fd }, to_fd, err);
+    if (rc < 0 && !disk->named.sandbox[0])
+        return fail(err, rc, "volume %s: %s", disk->named.name, err->message);
     if (rc < 0)
         return fail(err, rc, "the disk of sandbox %s: %s", disk->named.sandbox, err->message);
     return 0;
@@ -27,7 +30,8 @@ static int copy_bytes(const struct captured_file *disk, int to_fd, struct error 
 static int copy_stopped(const struct context *context, const struct captured_file *disk, int to_fd,
                         enum disk_state *state, struct error *err)
 {
-    if (lock_until(disk->fd, LOCK_EX, host_deadline_us(2)) < 0)
+    /* A volume's readers have the same lock. */
+    if (lock_until(disk->fd, LOCK_SH, host_deadline_us(2)) < 0)
         return ERR_TRY_AGAIN;
     int rc = copy_bytes(disk, to_fd, err);
     flock(disk->fd, LOCK_UN);
@@ -42,11 +46,11 @@ static int copy_stopped(const struct context *context, const struct captured_fil
 }
 
 /* ERR_TRY_AGAIN if the disk could not be kept still. */
-static int copy_still(const struct context *context, const struct captured_file *disk, int to_fd,
-                      enum disk_state *state, struct error *err)
+static int copy_still(const struct context *context, const struct captured_file *disk,
+                      const char *machine_id, int to_fd, enum disk_state *state, struct error *err)
 {
     auto_machine struct machine machine = NO_MACHINE;
-    int rc = machine_find(context->paths, disk->named.name, &machine, err);
+    int rc = machine_find(context->paths, machine_id, &machine, err);
     if (rc == ERR_NOT_RUNNING)
         return copy_stopped(context, disk, to_fd, state, err);
     if (rc == ERR_VERSION)
@@ -57,7 +61,7 @@ static int copy_still(const struct context *context, const struct captured_file 
     auto_close int freeze_fd = machine_freeze(&machine, err);
     *state = freeze_fd < 0 ? DISK_CRASHED : DISK_WHOLE;
     if (freeze_fd < 0)
-        freeze_fd = machine_pause(&machine, err);
+        freeze_fd = machine_halt(&machine, err);
     if (freeze_fd < 0)
         return ERR_TRY_AGAIN;
 
@@ -67,6 +71,25 @@ static int copy_still(const struct context *context, const struct captured_file 
     return machine_thaw(&freeze_fd, err) < 0 ? ERR_TRY_AGAIN : 0;
 }
 
+/* The sandbox that may be writing to it. One that has none gets names that nothing else has. */
+static int find_writer(const struct context *context, const struct named_file *file,
+                       struct volume_user *out, struct error *err)
+{
+    COPY_TEXT(out->sandbox, file->sandbox[0] ? file->sandbox : file->name);
+    COPY_TEXT(out->disk, file->name);
+    if (file->sandbox[0])
+        return 0;
+
+    struct volume_row volume;
+    auto_buf struct buf users = { 0 };
+    int rc = volume_row_find_by_id(context->store, file->name, &volume, err);
+    if (rc == 0)
+        rc = volume_rows_list_users(context->store, &volume, &users, err);
+    if (users.len && !buf_items(&users, struct volume_user)->is_read_only)
+        *out = *buf_items(&users, struct volume_user);
+    return rc == ERR_NOT_FOUND ? 0 : rc;
+}
+
 int disk_copy_for_backup(const struct context *context, const struct captured_file *disk,
                          enum disk_state *state, struct error *err)
 {
@@ -74,16 +97,21 @@ int disk_copy_for_backup(const struct context *context, const struct captured_fi
     if (fd < 0)
         return fd;
 
+    struct volume_user writer;
+    int rc = find_writer(context, &disk->named, &writer, err);
+    if (rc < 0)
+        return rc;
+
     /* Or a start would find the disk locked, and a snapshot would thaw the guest too early. */
-    auto_close int lock_fd = context_lock(context, disk->named.sandbox, err);
+    auto_close int lock_fd = context_lock(context, writer.sandbox, err);
     if (lock_fd < 0)
         return lock_fd;
 
-    int rc = ERR_TRY_AGAIN;
+    rc = ERR_TRY_AGAIN;
     for (int count = 0; rc == ERR_TRY_AGAIN && count < MAX_TRIES; count++)
-        rc = copy_still(context, disk, fd, state, err);
+        rc = copy_still(context, disk, writer.disk, fd, state, err);
 
-    /* A supervisor that is stuck, or too old to pause, must not cost everyone the backup. */
+    /* A supervisor that is stuck, or too old to halt, must not cost everyone the backup. */
     if (rc == ERR_TRY_AGAIN) {
         *state = DISK_CHANGING;
         rc = copy_bytes(disk, fd, err);

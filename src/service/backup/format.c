@@ -42,9 +42,9 @@ static const struct {
 } members[] = {
     { HEADER_MEMBER, is_empty, 4096 },           { HOME_STORE_FILE, is_empty, 16 * TIB },
     { HOME_KEY_FILE, is_empty, HOME_KEY_BYTES }, { DISKS_FOLDER "/", is_id, 16 * TIB },
-    { SNAPSHOTS_FOLDER "/", is_id, 16 * TIB },   { PINS_FOLDER "/", is_digest, 16 * TIB },
-    { LOGS_FOLDER "/", is_log_name, GIB },       { LOST_WRITES_MEMBER, is_empty, GIB / 64 },
-    { CHECKSUMS_MEMBER, is_empty, GIB / 4 },
+    { SNAPSHOTS_FOLDER "/", is_id, 16 * TIB },   { VOLUMES_FOLDER "/", is_id, 16 * TIB },
+    { PINS_FOLDER "/", is_digest, 16 * TIB },    { LOGS_FOLDER "/", is_log_name, GIB },
+    { LOST_WRITES_MEMBER, is_empty, GIB / 64 },  { CHECKSUMS_MEMBER, is_empty, GIB / 4 },
 };
 
 int member_check(const char *name, uint64_t size_bytes, struct error *err)

@@ -1,5 +1,6 @@
 #include "service/backup/row_files.h"
 
+#include "base/home.h"
 #include "blobs/drafts.h"
 
 #include <fcntl.h>
@@ -21,4 +22,14 @@ int row_file_open(int home_fd, const struct named_file *file)
     if (fd == -ENOENT)
         fd = open_with_suffix(home_fd, file, "");
     return fd;
+}
+
+int row_file_open_base(int home_fd, const struct named_file *file)
+{
+    if (strcmp(file->folder, DISKS_FOLDER) != 0)
+        return -ENOENT;
+
+    struct named_file base = *file;
+    COPY_TEXT(base.folder, BASES_FOLDER);
+    return open_with_suffix(home_fd, &base, "");
 }

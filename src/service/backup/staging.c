@@ -26,17 +26,16 @@ int staging_check_room(int fd, uint64_t bytes, struct error *err)
                 progress_mib(bytes + margin_bytes), progress_mib(free_bytes));
 }
 
-int staging_copy(int from_fd, int to_fd, struct error *err)
+int staging_copy(struct disk_files from, int to_fd, struct error *err)
 {
     if (ftruncate(to_fd, 0) < 0)
         return fail_errno(err, -errno, "cannot copy it");
-    if (sparse_share(from_fd, to_fd))
+    if (from.base_fd < 0 && sparse_share(from.fd, to_fd))
         return 0;
 
-    int rc = staging_check_room(to_fd, sparse_stored_bytes(from_fd), err);
+    int rc = staging_check_room(to_fd, disk_stored_bytes(from), err);
     if (rc < 0)
         return rc;
 
-    rc = sparse_copy(from_fd, to_fd);
-    return rc < 0 ? fail_errno(err, rc, "cannot copy it") : 0;
+    return disk_flatten(from, to_fd, err);
 }

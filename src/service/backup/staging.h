@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/error.h"
+#include "blobs/layers.h"
 
 #include <stdint.h>
 
@@ -12,4 +12,4 @@
 int staging_check_room(int fd, uint64_t bytes, struct error *err);
 
 /* Makes `to_fd` a copy, if it can share the original's blocks or has room for its own. */
-int staging_copy(int from_fd, int to_fd, struct error *err);
+int staging_copy(struct disk_files from, int to_fd, struct error *err);

@@ -231,6 +231,40 @@ static int adopt_disk(struct adoption_plan *plan, const char *chosen_name, struc
     return add_for_operator(plan, id, outcome);
 }
 
+/* With a name, it becomes the operator's. */
+static int adopt_volume(const struct adoption_plan *plan, const char *chosen_name,
+                        struct error *outcome)
+{
+    const struct orphan *orphan = &plan->orphan;
+    const struct label *label = &orphan->label;
+    struct volume_row row = { .size_bytes = orphan->disk_bytes,
+                              .stored_bytes = orphan->stored_bytes,
+                              .created_ms = label->created_ms ?: orphan->changed_ms,
+                              .updated_ms = orphan->changed_ms };
+    const char *name = label->name[0] ? label->name : orphan->id;
+    COPY_TEXT(row.id, orphan->id);
+    COPY_TEXT(row.name, chosen_name ?: name);
+    COPY_TEXT(row.tenant, chosen_name ? "" : label->tenant);
+    int rc = long_name_check(chosen_name ?: name, outcome);
+    if (rc < 0)
+        return rc;
+
+    struct tenant tenant;
+    if (row.tenant[0] && tenant_row_find(plan->context->store, row.tenant, &tenant, outcome) < 0)
+        return fail(outcome, ERR_NOT_FOUND,
+                    "%s belongs to tenant %s, whom the store lacks: run cordon key create "
+                    "--tenant %s first, or give it a name to make it your own",
+                    row.id, row.tenant, row.tenant);
+
+    rc = volume_row_add(plan->context->store, &row, outcome);
+    if (rc < 0)
+        return rc;
+
+    label_update(plan->context, row.id);
+    error_format(outcome, 0, "%s is volume %s again", row.id, row.name);
+    return 0;
+}
+
 int orphans_adopt(struct service *service, const struct caller *caller,
                   const struct adoption *adoption, struct error *outcome)
 {
@@ -243,8 +277,11 @@ int orphans_adopt(struct service *service, const struct caller *caller,
     auto_close int lock_fd = orphan_lock(&context, adoption->id, &plan.orphan, outcome);
     if (lock_fd < 0)
         return lock_fd;
-    if (plan.orphan.is_snapshot && adoption->name)
+    if (plan.orphan.kind == ORPHAN_SNAPSHOT && adoption->name)
         return fail(outcome, ERR_INVALID, "%s is a snapshot, and takes no name", adoption->id);
+
+    if (plan.orphan.kind == ORPHAN_VOLUME)
+        return adopt_volume(&plan, adoption->name, outcome);
 
     rc = orphan_find_image(&context, &plan.orphan, adoption->image, &plan.image, outcome);
     if (rc < 0)
@@ -254,7 +291,7 @@ int orphans_adopt(struct service *service, const struct caller *caller,
     if (pin_fd < 0)
         return pin_fd;
 
-    if (plan.orphan.is_snapshot)
+    if (plan.orphan.kind == ORPHAN_SNAPSHOT)
         rc = adopt_snapshot(&plan, outcome);
     else
         rc = adopt_disk(&plan, adoption->name, outcome);

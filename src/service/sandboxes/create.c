@@ -4,6 +4,7 @@
  */
 #include "base/log.h"
 #include "base/time.h"
+#include "blobs/bases.h"
 #include "blobs/locks.h"
 #include "service/images/images.h"
 #include "service/sandboxes/internal.h"
@@ -19,6 +20,7 @@ struct creation {
     const struct sandbox_row *parent; /* For a fork. */
     bool copies_parent;               /* Its files are the parent's, and not its origin's. */
     struct document inherited_policy, inherited_environment;
+    struct buf inherited_mounts;
     struct fetch fetch;
     struct locked_file disk;
 };
@@ -27,12 +29,18 @@ static void creation_free(struct creation *creation)
 {
     document_free(&creation->inherited_policy);
     document_free(&creation->inherited_environment);
+    buf_free(&creation->inherited_mounts);
     fetch_free(&creation->fetch);
 }
 
 static const struct document *policy_of(const struct creation *creation)
 {
     return creation->spec->policy ?: &creation->inherited_policy;
+}
+
+static const struct buf *mounts_of(const struct creation *creation)
+{
+    return creation->spec->mounts ?: &creation->inherited_mounts;
 }
 
 static int choose_image(struct creation *creation, struct error *err)
@@ -60,35 +68,93 @@ static int choose_image(struct creation *creation, struct error *err)
 static int create_disk(struct creation *creation, struct error *err)
 {
     const struct context *context = creation->context;
+    struct sandbox_row *row = &creation->sandbox->row;
     if (!creation->copies_parent)
-        return disk_create(context, &creation->sandbox->row, &creation->disk, err);
-    return disk_copy(context, creation->parent, context->paths->disks_fd, &creation->disk, err);
+        return disk_create_from(context, row, row->origin, &creation->disk, err);
+
+    struct disk_copy copy = { creation->parent->disk, .has_memory = creation->spec->is_live };
+    copy.kind = machine_takes_layers(row->vmm) ? COPY_AS_SHARING_DISK : COPY_AS_WHOLE_DISK;
+    row->is_paused = copy.has_memory && creation->parent->is_paused;
+    return disk_copy(context, &copy, &creation->disk, err);
 }
 
-static int boot(struct creation *creation, struct error *err)
+static int boot_copy(struct creation *creation, struct error *err)
 {
     const struct context *context = creation->context;
-    struct sandbox *sandbox = creation->sandbox;
-    struct sandbox_row *row = &sandbox->row;
-    bool is_fresh = !row->origin[0] && !creation->copies_parent;
-    struct boot size = { row->vcpus, row->memory_bytes, row->disk_bytes };
-    if (machine_pool_take(context->service, is_fresh ? row->image : "", &size, &sandbox->machine)) {
-        row->reset_ms = wall_ms();
-        if (fsync(context->paths->disks_fd) < 0)
-            return fail_errno(err, -errno, "cannot write a disk");
-        return 0;
-    }
-
+    const struct sandbox_row *row = &creation->sandbox->row;
+    context->service->metrics.other_starts++;
     int rc = create_disk(creation, err);
     if (rc < 0)
         return rc;
 
-    rc = sandbox_boot(context, sandbox, &creation->disk, err);
+    rc = sandbox_boot(context, creation->sandbox, &creation->disk, err);
     if (rc != ERR_BAD_DISK || !row->origin[0])
         return rc == ERR_BAD_DISK ? ERR_INTERNAL : rc;
     if (!caller_may(context->caller, MAY_OPERATE))
         return fail(err, rc, "the snapshot does not boot");
     return fail(err, rc, "snapshot %s does not boot: %s", row->origin, err->message);
+}
+
+/* False, with nothing left of the attempt, unless it is running with its service ready. */
+static bool boot_from_service_snapshot(struct creation *creation)
+{
+    const struct context *context = creation->context;
+    struct sandbox *sandbox = creation->sandbox;
+    char id[ID_SIZE];
+    if (!service_snapshot_find(context, &sandbox->row, id))
+        return false;
+
+    struct error ignored;
+    struct sandbox_row copy = sandbox->row;
+    int rc = disk_create_from(context, &copy, id, &creation->disk, &ignored);
+    if (rc == 0)
+        rc = sandbox_boot(context, sandbox, &creation->disk, &ignored);
+    if (rc == 0 && sandbox->machine.boot_kind == BOOTED_FROM_MEMORY)
+        return true;
+
+    machine_end(&sandbox->machine);
+    draft_settle(context, context->paths->disks_fd, &creation->disk);
+    service_snapshot_remove(context, id);
+    return false;
+}
+
+static int boot_fresh(struct creation *creation, struct error *err)
+{
+    const struct context *context = creation->context;
+    struct sandbox *sandbox = creation->sandbox;
+    const struct sandbox_row *row = &sandbox->row;
+    struct boot size = { row->vcpus, row->memory_bytes, row->disk_bytes };
+    bool has_mounts = mounts_of(creation)->len;
+    if (machine_pool_take(context->service, has_mounts ? "" : row->image, &size, &sandbox->machine))
+        return 0;
+    if (boot_from_service_snapshot(creation))
+        return 0;
+
+    int rc = sandbox_boot(context, sandbox, NULL, err);
+    if (rc == 0 && sandbox->machine.boot_kind == BOOTED_WITH_SERVICE && !has_mounts)
+        service_snapshot_take(context, sandbox);
+    return rc == ERR_BAD_DISK ? ERR_INTERNAL : rc;
+}
+
+static int boot(struct creation *creation, struct error *err)
+{
+    const struct paths *paths = creation->context->paths;
+    struct sandbox *sandbox = creation->sandbox;
+    if (sandbox->row.origin[0] || creation->copies_parent)
+        return boot_copy(creation, err);
+
+    sandbox->row.reset_ms = wall_ms();
+    int rc = boot_fresh(creation, err);
+    if (rc < 0)
+        return rc;
+
+    /* Its supervisor has made the disk, and has not synced it. */
+    auto_disk_files struct disk_files disk = NO_DISK_FILES;
+    rc = disk_files_open(paths, sandbox->machine.id, &disk, err);
+    if (rc < 0)
+        return rc;
+
+    return file_sync(disk.fd, paths->disks_fd, err);
 }
 
 /* Gives a draft its row, and with that its lasting name. */
@@ -190,9 +256,14 @@ static int reserve(const struct creation *creation, struct error *err)
     struct sandbox_row *row = &creation->sandbox->row;
     COPY_TEXT(row->owner, context->service->owner);
     row->is_active = true;
-    if (creation->spec->stays_stopped)
-        return sandbox_row_add(context->store, row, err);
-    return session_admit(context, creation->sandbox, true, err);
+    if (!creation->spec->stays_stopped)
+        return session_admit(context, creation->sandbox, mounts_of(creation), err);
+
+    int rc = sandbox_row_add(context->store, row, err);
+    if (rc < 0)
+        return rc;
+
+    return mount_rows_replace(context->store, row->id, mounts_of(creation), err);
 }
 
 /* With its lock. It reads the row again, since a save that failed may have changed it. */
@@ -247,7 +318,12 @@ static int choose_snapshot(struct creation *creation, struct error *err)
     if (rc < 0)
         return rc;
 
-    start_from(&creation->sandbox->row, snapshot.id);
+    struct sandbox_row *row = &creation->sandbox->row;
+    start_from(row, snapshot.id);
+    if (snapshot.memory_bytes) {
+        row->vcpus = spec->vcpus ?: snapshot.vcpus;
+        row->memory_bytes = spec->memory_bytes ?: snapshot.memory_bytes;
+    }
     if (spec->policy)
         return 0;
     return policy_load(creation->context, snapshot.id, true, &creation->inherited_policy, err);
@@ -258,7 +334,14 @@ static int describe_new(struct creation *creation, const char *name, struct erro
 {
     const struct context *context = creation->context;
     struct sandbox_row *row = &creation->sandbox->row;
-    int rc = sandbox_assign_ids(row, caller_tenant(context->caller), name, err);
+    char made_up[OBJECT_ID_SIZE];
+    bool is_temporary = creation->spec->is_temporary;
+    int rc = is_temporary ? object_id_new("tmp", made_up, err) : 0;
+    if (rc == 0)
+        rc = sandbox_assign_ids(row, caller_tenant(context->caller),
+                                is_temporary && !name ? made_up : name, err);
+    if (rc == 0 && is_temporary)
+        rc = temporary_hold(context, row, err);
     if (rc < 0)
         return rc;
 
@@ -313,17 +396,43 @@ int sandboxes_create(struct service *service, const struct caller *caller,
     return sandbox_create(&context, spec, false, out, err);
 }
 
+/* Its memory has their files open, so a live fork needs the same ones, and can only read them. */
+static int inherit_mounts(struct creation *creation, struct error *err)
+{
+    const struct sandbox_row *parent = creation->parent;
+    struct buf *mounts = &creation->inherited_mounts;
+    /* The operator's fork of a tenant's sandbox could not find them by their names. */
+    bool is_same_tenant = strcmp(parent->tenant, creation->sandbox->row.tenant) == 0;
+    int rc =
+        is_same_tenant ? mount_rows_list(creation->context->store, parent->id, mounts, err) : 0;
+    if (rc < 0 || !creation->spec->is_live)
+        return rc;
+    if (mounts->len && creation->spec->mounts)
+        return fail(err, ERR_INVALID, "a fork with memory has the mounts of its source");
+
+    buf_each(mounts, const struct volume_mount, mount)
+        if (!mount->is_read_only)
+            return fail(err, ERR_VOLUME_IN_USE,
+                        "sandbox %s writes to volume %s, which can have one writer, so it cannot "
+                        "be forked with its memory",
+                        parent->name, mount->volume);
+    return 0;
+}
+
 static int inherit(struct creation *creation, struct sandbox *parent, struct error *err)
 {
     const struct context *context = creation->context;
     const struct sandbox_row *row = &parent->row;
     int rc = policy_load(context, row->id, false, &creation->inherited_policy, err);
-    if (rc == 0 && caller_tenant(context->caller))
+    if (rc == 0 && strcmp(row->tenant, creation->sandbox->row.tenant) == 0)
         rc = environment_load(context, row->id, &creation->inherited_environment, err);
+    if (rc == 0)
+        rc = inherit_mounts(creation, err);
     if (rc < 0)
         return rc;
 
-    int origin = fork_choose_origin(context, parent, err);
+    int origin = creation->spec->is_live ? fork_choose_live_origin(context, parent, err)
+                                         : fork_choose_origin(context, parent, err);
     creation->copies_parent = origin == FORK_FROM_DISK;
     if (origin != FORK_FROM_SNAPSHOT)
         return MIN(origin, 0);
@@ -354,6 +463,12 @@ int sandboxes_fork(struct service *service, const struct caller *caller, const c
     auto_with(creation_free) struct creation creation = { &context, spec, out, &parent.row,
                                                           .disk = NO_LOCKED_FILE };
     out->row = parent.row;
+    /* A change of its size may still be waiting for its next start. */
+    if (spec->is_live && (session_is_running(&parent.session) || parent.row.is_paused) &&
+        parent.session.vcpus) {
+        out->row.vcpus = parent.session.vcpus;
+        out->row.memory_bytes = parent.session.memory_bytes;
+    }
     rc = describe_new(&creation, spec->name, err);
     if (rc < 0)
         return rc;

@@ -1,95 +1,21 @@
 /* Keeping sandboxes' disks and their rows in agreement. blobs/drafts.h has the rules. */
-#include "base/time.h"
-#include "sandbox/disk.h"
+#include "blobs/bases.h"
+#include "blobs/sparse.h"
 #include "service/images/images.h"
 #include "service/sandboxes/internal.h"
 #include "store/deletions.h"
 
 #include <fcntl.h>
 
-static int create_empty(const struct context *context, const struct sandbox_row *row,
-                        struct locked_file *out, struct error *err)
+/* Less is not worth a copy of the disk. */
+#define MIN_HIDDEN_BYTES (UINT64_C(16) << 20)
+
+uint64_t disk_measure(const struct context *context, const char *id)
 {
-    int rc = draft_create(context->paths->disks_fd, out, err);
-    if (rc < 0)
-        return rc;
-
-    rc = disk_format(out->fd, row->disk_bytes, false, err);
-    if (rc < 0)
-        return rc;
-    return file_sync(out->fd, context->paths->disks_fd, err);
-}
-
-static int create_from_origin(const struct context *context, struct sandbox_row *row,
-                              struct locked_file *out, struct error *err)
-{
-    struct snapshot_row snapshot;
-    int rc = snapshot_row_find(context->store, row->origin, &snapshot, err);
-    if (rc < 0)
-        return rc;
-    COPY_TEXT(row->image, snapshot.image);
-    COPY_TEXT(row->image_name, snapshot.image_name);
-    row->disk_bytes = snapshot.disk_bytes;
-
-    auto_close int fd = stored_file_open(context->paths->snapshots_fd, snapshot.id, O_RDONLY);
-    if (fd < 0)
-        return fail_errno(err, fd, "snapshot %s does not open", snapshot.id);
-    return draft_copy(fd, context->paths->disks_fd, out, err);
-}
-
-int disk_create(const struct context *context, struct sandbox_row *row, struct locked_file *out,
-                struct error *err)
-{
-    row->reset_ms = wall_ms();
-    if (row->origin[0])
-        return create_from_origin(context, row, out, err);
-    return create_empty(context, row, out, err);
-}
-
-static int copy_stopped(const struct context *context, const char *disk_id, int folder_fd,
-                        struct locked_file *out, struct error *err)
-{
-    struct locked_file disk = NO_LOCKED_FILE;
-    int rc = disk_lock(context->paths, disk_id, &disk, err);
-    if (rc < 0)
-        return rc;
-    auto_close int fd = disk.fd;
-
-    /* Again, since its supervisor may only just have ended. */
-    struct sandbox_row row;
-    struct error loss;
-    if (sandbox_row_find_by_disk(context->store, disk_id, &row, &loss) == 0 &&
-        row.has_lost_writes) {
-        error_format(&loss, 0, "the sandbox had already ended: %s", row.stop_reason);
-        context_notify(context, loss.message);
-    }
-    return draft_copy(fd, folder_fd, out, err);
-}
-
-int disk_copy(const struct context *context, const struct sandbox_row *row, int folder_fd,
-              struct locked_file *out, struct error *err)
-{
-    auto_machine struct machine machine = NO_MACHINE;
-    int rc = machine_find(context->paths, row->disk, &machine, err);
-    if (rc == ERR_NOT_RUNNING)
-        return copy_stopped(context, row->disk, folder_fd, out, err);
-    if (rc < 0)
-        return rc;
-
-    auto_close int freeze_fd = machine_freeze(&machine, err);
-    if (freeze_fd == ERR_GUEST_FAILED || freeze_fd == ERR_MACHINE_LOST)
-        return fail(err, ERR_FILES_LOST, "its files could not be saved: %s", err->message);
-    if (freeze_fd < 0)
-        return as_internal_error(freeze_fd);
-
-    auto_close int fd = stored_file_open(context->paths->disks_fd, row->disk, O_RDONLY);
-    if (fd < 0)
-        return fail_errno(err, fd, "its disk does not open");
-
-    rc = draft_copy(fd, folder_fd, out, err);
-    if (rc < 0)
-        return rc;
-    return as_internal_error(machine_thaw(&freeze_fd, err));
+    auto_disk_files struct disk_files disk = NO_DISK_FILES;
+    struct error ignored;
+    disk_files_open(context->paths, id, &disk, &ignored);
+    return disk_stored_bytes(disk);
 }
 
 static int replace_disk(const struct context *context, struct sandbox_row *row,
@@ -111,7 +37,38 @@ int disk_reset(const struct context *context, struct sandbox_row *row, struct er
 {
     struct sandbox_row changed = *row;
     struct locked_file disk = NO_LOCKED_FILE;
-    int rc = disk_create(context, &changed, &disk, err);
+    int rc = disk_create_from(context, &changed, changed.origin, &disk, err);
+    if (rc == 0)
+        rc = replace_disk(context, &changed, disk.id, err);
+    if (rc == 0)
+        *row = changed;
+    draft_settle(context, context->paths->disks_fd, &disk);
+    sweep_deleted(context);
+    return rc;
+}
+
+static bool is_flattening_due(const struct context *context, const struct sandbox_row *row)
+{
+    auto_disk_files struct disk_files disk = NO_DISK_FILES;
+    struct error ignored;
+    if (disk_files_open(context->paths, row->disk, &disk, &ignored) < 0 || disk.base_fd < 0)
+        return false;
+    if (!machine_takes_layers(row->vmm))
+        return true;
+
+    uint64_t hidden_bytes;
+    return !row->is_paused && layer_measure_hidden(disk, &hidden_bytes, &ignored) == 0 &&
+           hidden_bytes > MAX(sparse_stored_bytes(disk.base_fd) / 2, MIN_HIDDEN_BYTES);
+}
+
+int disk_flatten_if_due(const struct context *context, struct sandbox_row *row, struct error *err)
+{
+    if (!is_flattening_due(context, row))
+        return 0;
+
+    struct sandbox_row changed = *row;
+    struct locked_file disk = NO_LOCKED_FILE;
+    int rc = disk_copy(context, &(struct disk_copy){ row->disk, COPY_AS_WHOLE_DISK }, &disk, err);
     if (rc == 0)
         rc = replace_disk(context, &changed, disk.id, err);
     if (rc == 0)
@@ -169,6 +126,13 @@ static void describe_snapshot(const struct snapshot_row *row, struct label *out)
     COPY_TEXT(out->tenant, row->tenant);
 }
 
+static void describe_volume(const struct volume_row *row, struct label *out)
+{
+    *out = (struct label){ .created_ms = row->created_ms };
+    COPY_TEXT(out->tenant, row->tenant);
+    COPY_TEXT(out->name, row->name);
+}
+
 static int describe_file(void *store, const char *id, struct label *out)
 {
     struct error ignored;
@@ -183,6 +147,13 @@ static int describe_file(void *store, const char *id, struct label *out)
     rc = snapshot_row_find(store, id, &snapshot, &ignored);
     if (rc == 0)
         describe_snapshot(&snapshot, out);
+    if (rc != ERR_NOT_FOUND)
+        return rc;
+
+    struct volume_row volume;
+    rc = volume_row_find_by_id(store, id, &volume, &ignored);
+    if (rc == 0)
+        describe_volume(&volume, out);
     return rc;
 }
 
@@ -204,7 +175,7 @@ static bool report_orphaned_disk(const struct context *context, const char *id, 
     struct error ignored;
     orphans_find_all(context, &orphans, &ignored);
     buf_each(&orphans, const struct orphan, orphan) {
-        if (orphan->is_snapshot || strcmp(orphan->label.sandbox, id) != 0)
+        if (orphan->kind != ORPHAN_DISK || strcmp(orphan->label.sandbox, id) != 0)
             continue;
         error_format(err, 0,
                      "the store names a disk for sandbox %s that has gone, and has no record of "

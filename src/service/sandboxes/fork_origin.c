@@ -44,3 +44,11 @@ int fork_choose_origin(const struct context *context, struct sandbox *parent, st
         return choose_for_running(context, parent, err);
     return choose_for_stopped(context, &parent->row, err);
 }
+
+int fork_choose_live_origin(const struct context *context, struct sandbox *parent,
+                            struct error *err)
+{
+    if (sandbox_find_machine(context, parent, err) == 0 || sandbox_is_paused(context, &parent->row))
+        return FORK_FROM_DISK;
+    return fork_choose_origin(context, parent, err);
+}

@@ -41,6 +41,10 @@ int sandbox_load(const struct context *context, const char *id, struct sandbox *
 /* ERR_NOT_RUNNING unless it has a machine, and that is of the session that it has. */
 int sandbox_find_machine(const struct context *context, struct sandbox *sandbox, struct error *err);
 
+/* ERR_NOT_FOUND unless it is within the caller's reach. */
+int sandbox_find_by_id(const struct context *context, const char *id, struct sandbox_row *out,
+                       struct error *err);
+
 /* An empty id for a NULL name. */
 int sandbox_find_id(const struct context *context, const char *name, char id[NAME_SIZE],
                     struct error *err);
@@ -101,17 +105,38 @@ int sandbox_save_with_secrets(const struct context *context, struct sandbox_row 
                               const struct document *policy, const struct buf *environment,
                               struct error *err);
 
+/* ---- disk_copies.c. Each gives a draft, which needs settling even after a failure. ---------- */
+
+/* With the files of that snapshot, or for an empty id with none. The row gets what it then has. */
+int disk_create_from(const struct context *context, struct sandbox_row *row, const char *snapshot,
+                     struct locked_file *out, struct error *err);
+
+struct disk_copy {
+    const char *disk;
+    enum {
+        COPY_AS_SNAPSHOT,
+        COPY_AS_WHOLE_DISK,
+        COPY_AS_SHARING_DISK
+    } kind;
+    bool has_memory; /* If it is running or paused, the copy gets a memory image. */
+};
+
+/* While the disk is still: locked, or else frozen. */
+int disk_copy(const struct context *context, const struct disk_copy *copy, struct locked_file *out,
+              struct error *err);
+
 /* ---- disks.c -------------------------------------------------------------------------------- */
 
-/* A draft with the files of its origin, or else an empty one. The row gets what it then has. */
-int disk_create(const struct context *context, struct sandbox_row *row, struct locked_file *out,
-                struct error *err);
+/* What it takes on the host, with its base and without its memory image. */
+uint64_t disk_measure(const struct context *context, const char *id);
 
-/* Copies its disk to a draft in that folder while it is still: locked, or else frozen. */
-int disk_copy(const struct context *context, const struct sandbox_row *row, int folder_fd,
-              struct locked_file *out, struct error *err);
+/*
+ * For a stopped sandbox whose disk has a base: gives it a whole one, if its VMM needs that, or if
+ * most of the base is of no more use to it.
+ */
+int disk_flatten_if_due(const struct context *context, struct sandbox_row *row, struct error *err);
 
-/* Stops it, and gives it a disk from disk_create() in place of its own. */
+/* Stops it, and gives it a disk with the files of its origin in place of its own. */
 int disk_reset(const struct context *context, struct sandbox_row *row, struct error *err);
 
 /* Closes it. If it is a draft, it is kept if a row names it by now, and removed if none does. */
@@ -137,10 +162,14 @@ int sandbox_create(const struct context *context, const struct sandbox_spec *spe
 
 /* ---- starting.c. All of these need the lock. ------------------------------------------------ */
 
-/* Stores its row, with a session that is to start, if the quotas have room for that. */
-int session_admit(const struct context *context, struct sandbox *sandbox, bool is_new,
-                  struct error *err);
+/*
+ * Stores its row, with a session that is to start, if the quotas and its volumes have room for
+ * that. `new_mounts` is NULL unless the row is new.
+ */
+int session_admit(const struct context *context, struct sandbox *sandbox,
+                  const struct buf *new_mounts, struct error *err);
 
+/* With NULL it gets a new disk, and then fails if its image's service does. */
 int sandbox_boot(const struct context *context, struct sandbox *sandbox,
                  const struct locked_file *disk, struct error *err);
 
@@ -177,10 +206,38 @@ int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, str
 int sandbox_remove(const struct context *context, const struct sandbox_row *row,
                    bool keeps_snapshots, struct error *err);
 
+/* The same for one whose machine has gone, or is the caller. */
+int sandbox_remove_stopped(const struct context *context, const struct sandbox_row *row,
+                           bool keeps_snapshots, struct error *err);
+
+/* ---- pausing.c. All but the first and the last need the lock. ------------------------------- */
+
+/* Also if its row does not say so yet. */
+bool sandbox_is_paused(const struct context *context, const struct sandbox_row *row);
+
+/* Gives its machine. ERR_NOT_RUNNING if it is stopped. */
+int sandbox_wake_if_paused(const struct context *context, struct sandbox *sandbox,
+                           struct error *err);
+
+/* For the clean-up: notes a memory image in its row, and drops one that exceeds the quota. */
+int pause_settle(const struct context *context, struct sandbox_row *row, struct error *err);
+
+/* For one that has just booted: notes in its session if that was to be from its memory. */
+void pause_report_loss(const struct context *context, struct sandbox *sandbox);
+
+/* Turns one that is paused into one that is stopped. */
+int pause_give_up(const struct context *context, struct sandbox *sandbox, struct error *err);
+
+/* As sandbox_wake_if_paused(), for a connection to one of its ports. It needs only the row. */
+int pause_end_for_port(const struct context *own, struct sandbox *sandbox, struct error *err);
+
 /* ---- The rest ------------------------------------------------------------------------------- */
 
 /* ports.c: makes its session's ports those of its row. */
 int ports_publish_all(const struct context *context, struct sandbox *sandbox, struct error *err);
+
+/* For a wake: publishes the routes that its session has carried over, or else forgets them. */
+void ports_confirm(struct sandbox *sandbox);
 
 /* Whether it runs without its ports on the loopback, because the operator's command started it. */
 bool ports_are_missing(const struct context *context, const struct sandbox *sandbox);
@@ -208,6 +265,20 @@ int snapshot_take_spare(const struct context *context, struct sandbox_row *row, 
 /* spare_snapshots.c, for a tenant's that has stopped and been measured. Save the row afterwards. */
 void spare_snapshots_renew(const struct context *context, struct sandbox_row *row);
 
+/* service_snapshots.c: whether a new sandbox can begin as a copy, with its image's service ready.
+ */
+bool service_snapshot_find(const struct context *context, const struct sandbox_row *row,
+                           char id[ID_SIZE]);
+
+/* From a new machine that has no policy yet. A failure only leaves the next start slow. */
+void service_snapshot_take(const struct context *context, const struct sandbox *sandbox);
+void service_snapshot_remove(const struct context *context, const char *id);
+
+/* temporary.c: makes this process the holder of a new sandbox. */
+int temporary_hold(const struct context *context, struct sandbox_row *row, struct error *err);
+bool temporary_is_abandoned(const struct context *context, const struct sandbox_row *row);
+void temporary_sweep(const struct context *context);
+
 /* fork_origin.c */
 enum fork_origin {
     FORK_FROM_DISK,
@@ -217,6 +288,10 @@ enum fork_origin {
 
 /* Returns one of those. */
 int fork_choose_origin(const struct context *context, struct sandbox *parent, struct error *err);
+
+/* The same for a fork that is to have its memory, if there is any. */
+int fork_choose_live_origin(const struct context *context, struct sandbox *parent,
+                            struct error *err);
 
 /* source.c */
 struct fetch {
@@ -274,7 +349,10 @@ bool orphan_owns_log(const struct context *context, const struct orphan *orphan)
 
 static inline int orphan_folder_fd(const struct context *context, const struct orphan *orphan)
 {
-    return orphan->is_snapshot ? context->paths->snapshots_fd : context->paths->disks_fd;
+    if (orphan->kind == ORPHAN_VOLUME)
+        return context->paths->volumes_fd;
+    return orphan->kind == ORPHAN_SNAPSHOT ? context->paths->snapshots_fd
+                                           : context->paths->disks_fd;
 }
 
 /* orphan_image.c. `chosen` is NULL, or an image's name or the start of its digest. */

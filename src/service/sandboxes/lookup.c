@@ -159,6 +159,13 @@ int sandboxes_get(struct service *service, const struct caller *caller, struct s
     return sandbox_find(&context, ref, out, err);
 }
 
+static int wake(const struct context *context, struct sandbox_ref ref, struct sandbox *out,
+                struct error *err)
+{
+    auto_close int lock_fd = lock_and_read(context, ref, out, err);
+    return lock_fd < 0 ? lock_fd : sandbox_wake_if_paused(context, out, err);
+}
+
 int sandboxes_connect(struct service *service, const struct caller *caller, struct sandbox_ref ref,
                       struct sandbox *out, struct error *err)
 {
@@ -172,6 +179,11 @@ int sandboxes_connect(struct service *service, const struct caller *caller, stru
         return rc;
 
     rc = sandbox_find_machine(&context, out, err);
+    bool is_paused = rc == ERR_NOT_RUNNING && sandbox_is_paused(&context, &out->row);
+    if (is_paused && ref.name && caller_may(caller, MAY_WORK))
+        return wake(&context, ref, out, err);
+    if (is_paused)
+        return fail(err, rc, "sandbox %s is paused", out->row.name);
     if (machine_has_ended(&out->machine, rc))
         return fail(err, ERR_NOT_RUNNING, "sandbox %s is stopped, and its commands went with it",
                     out->row.name);
@@ -220,9 +232,8 @@ int sandboxes_list_sessions(struct service *service, const struct caller *caller
     return session_rows_list(context.store, caller->tenant.name, name ? id : NULL, page, out, err);
 }
 
-/* ERR_NOT_FOUND unless it is within the caller's reach. */
-static int find_by_id(const struct context *context, const char *id, struct sandbox_row *out,
-                      struct error *err)
+int sandbox_find_by_id(const struct context *context, const char *id, struct sandbox_row *out,
+                       struct error *err)
 {
     const char *tenant = caller_tenant(context->caller);
     int rc = sandbox_row_find(context->store, id, out, err);
@@ -240,7 +251,7 @@ int sandboxes_read_usage(struct service *service, const struct caller *caller, c
         return rc;
 
     struct sandbox_row row;
-    rc = find_by_id(&context, id, &row, err);
+    rc = sandbox_find_by_id(&context, id, &row, err);
     if (rc < 0)
         return rc;
 
@@ -263,7 +274,7 @@ int sandboxes_read_policy(struct service *service, const struct caller *caller, 
         return rc;
 
     struct sandbox_row row;
-    rc = find_by_id(&context, id, &row, err);
+    rc = sandbox_find_by_id(&context, id, &row, err);
     if (rc < 0)
         return rc;
     return policy_load(&context, id, false, out, err);

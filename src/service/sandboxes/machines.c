@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/time.h"
+#include "blobs/memory_images.h"
 #include "sandbox/network.h"
 #include "sandbox/network_log.h"
 #include "sandbox/vmm/host.h"
@@ -13,7 +14,9 @@ static struct boot size_of(const struct machine_spec *spec)
 {
     return (struct boot){ .vcpus = spec->vcpus ?: DEFAULT_VCPUS,
                           .memory_bytes = spec->memory_bytes ?: DEFAULT_MEMORY_BYTES,
-                          .format_bytes = spec->disk_bytes ?: DEFAULT_DISK_BYTES };
+                          .format_bytes = spec->disk_bytes ?: DEFAULT_DISK_BYTES,
+                          .runs_service = true,
+                          .needs_service = true };
 }
 
 static int prepare(const struct machine_spec *spec, struct buf *policy, struct error *err)
@@ -103,7 +106,7 @@ int machines_boot(struct service *service, const struct caller *caller,
         out->started_ms = wall_ms();
     if (rc == 0 && policy.len)
         rc = machine_set_policy(&out->machine, &policy, err);
-    return as_internal_error(rc);
+    return rc == ERR_INVALID ? rc : as_internal_error(rc);
 }
 
 static int add_usage(struct cordon_store *store, void *data, struct error *err)
@@ -167,22 +170,27 @@ int machines_read_network_log(struct service *service, const struct caller *call
                             err);
 }
 
-static int store_end(struct cordon_store *store, const struct stop_report *end, struct error *err)
+static int store_end(const struct context *context, struct stop_report end, struct error *err)
 {
     /* Most machines are temporary, and for those this takes no write lock. */
     struct sandbox_row row;
-    int rc = sandbox_row_find_by_disk(store, end->disk, &row, err);
+    int rc = sandbox_row_find_by_disk(context->store, end.disk, &row, err);
     if (rc < 0)
         return rc == ERR_NOT_FOUND ? 0 : rc;
 
+    if (temporary_is_abandoned(context, &row)) {
+        rc = sandbox_remove_stopped(context, &row, true, err);
+        sweep_deleted(context);
+        return rc;
+    }
     auto_transaction struct transaction transaction = { 0 };
-    rc = store_begin(store, &transaction, err);
+    end.is_paused = memory_image_exists(context->paths, end.disk);
+    rc = store_begin(context->store, &transaction, err);
+    if (rc == 0)
+        rc = session_row_stop(context->store, &end, err);
     if (rc < 0)
         return rc;
 
-    rc = session_row_stop(store, end, err);
-    if (rc < 0)
-        return rc;
     return store_commit(&transaction, err);
 }
 
@@ -193,7 +201,7 @@ int machines_record_end(struct service *service, const struct stop_report *end, 
     if (rc < 0)
         return rc;
 
-    rc = store_end(context.store, end, err);
+    rc = store_end(&context, *end, err);
     draft_settle_by_id(&context, context.paths->disks_fd, end->disk);
     return rc;
 }

@@ -4,6 +4,7 @@
 #include "blobs/locks.h"
 #include "service/sandboxes/background.h"
 #include "service/sandboxes/internal.h"
+#include "service/sandboxes/listeners.h"
 
 #include <sys/wait.h>
 
@@ -121,7 +122,10 @@ bool monitor_start(struct service *service)
     /* Before the first request, which might start a command in a sandbox that has to stop. */
     auto_context struct context context = { 0 };
     struct error ignored;
-    if (context_open_own(&context, service, &ignored) == 0)
+    if (context_open_own(&context, service, &ignored) == 0) {
         upgrade_take_over(&context);
+        if (!service->host_refusal.message[0])
+            listeners_restore(&context);
+    }
     return thread_spawn(run_thread, service);
 }

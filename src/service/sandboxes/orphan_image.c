@@ -5,6 +5,7 @@
  * ambiguous, which is for the operator to settle.
  */
 #include "base/folder.h"
+#include "blobs/layers.h"
 #include "blobs/sparse.h"
 #include "service/images/images.h"
 #include "service/sandboxes/internal.h"
@@ -50,8 +51,8 @@ static int list_candidates(const struct context *context, struct buf *out, struc
 }
 
 /* Returns 1 if the disk has the image's UUID. */
-static int has_uuid_of(const struct context *context, int disk_fd, const struct image *image,
-                       struct error *err)
+static int has_uuid_of(const struct context *context, struct disk_files disk,
+                       const struct image *image, struct error *err)
 {
     char uuid[UUID_BYTES];
     auto_close int fd = image_open(context->paths, image->digest, err);
@@ -59,7 +60,10 @@ static int has_uuid_of(const struct context *context, int disk_fd, const struct 
         return fd;
     if (pread(fd, uuid, sizeof(uuid), UUID_OFFSET) != sizeof(uuid))
         return 0;
-    int rc = sparse_contains(disk_fd, (struct span){ uuid, sizeof(uuid) });
+    struct span mark = { uuid, sizeof(uuid) };
+    int rc = sparse_contains(disk.fd, mark);
+    if (rc == 0 && disk.base_fd >= 0)
+        rc = sparse_contains(disk.base_fd, mark);
     return rc < 0 ? fail_errno(err, rc, "cannot read the disk") : rc;
 }
 
@@ -69,8 +73,9 @@ static int keep_marked(const struct context *context, const struct orphan *orpha
     auto_close int fd = openat(orphan_folder_fd(context, orphan), orphan->id, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return fail_errno(err, -errno, "%s does not open", orphan->id);
+    auto_close int base_fd = openat(context->paths->bases_fd, orphan->id, O_RDONLY | O_CLOEXEC);
     buf_each(candidates, const struct image, image) {
-        int rc = has_uuid_of(context, fd, image, err);
+        int rc = has_uuid_of(context, (struct disk_files){ fd, base_fd }, image, err);
         if (rc < 0)
             return rc;
         if (rc > 0)

@@ -7,14 +7,15 @@
 
 static const char *folder_name(const struct orphan *orphan)
 {
-    return orphan->is_snapshot ? SNAPSHOTS_FOLDER : DISKS_FOLDER;
+    static const char *const names[] = { DISKS_FOLDER, SNAPSHOTS_FOLDER, VOLUMES_FOLDER };
+    return names[orphan->kind];
 }
 
 /* Returns 1 if this entry of the folder is an orphan. */
-static int examine(const struct context *context, const char *name, bool is_snapshot,
+static int examine(const struct context *context, const char *name, enum orphan_kind kind,
                    struct orphan *out, struct error *err)
 {
-    struct orphan orphan = { .is_snapshot = is_snapshot };
+    struct orphan orphan = { .kind = kind };
     if (!id_parse(name, "", orphan.id))
         return 0;
     int rc = store_knows_file(context->store, folder_name(&orphan), orphan.id, err);
@@ -26,6 +27,9 @@ static int examine(const struct context *context, const char *name, bool is_snap
     if (fstatat(orphan_folder_fd(context, &orphan), orphan.id, &info, 0) < 0)
         return errno == ENOENT ? 0 : fail_errno(err, -errno, "cannot examine %s", orphan.id);
     orphan.disk_bytes = (uint64_t)info.st_size;
+    struct stat base;
+    if (kind == ORPHAN_DISK && fstatat(context->paths->bases_fd, orphan.id, &base, 0) == 0)
+        orphan.disk_bytes = (uint64_t)base.st_size;
     orphan.stored_bytes = (uint64_t)info.st_blocks * 512;
     orphan.changed_ms =
         (uint64_t)info.st_mtim.tv_sec * 1000 + (uint64_t)info.st_mtim.tv_nsec / 1000000;
@@ -35,37 +39,37 @@ static int examine(const struct context *context, const char *name, bool is_snap
     return 1;
 }
 
-static int list_folder(const struct context *context, bool is_snapshot, struct buf *out,
+static int list_folder(const struct context *context, enum orphan_kind kind, struct buf *out,
                        struct error *err)
 {
     auto_listing DIR *listing =
-        folder_list(is_snapshot ? context->paths->snapshots_fd : context->paths->disks_fd, ".");
+        folder_list(orphan_folder_fd(context, &(struct orphan){ .kind = kind }), ".");
     for (const char *name; listing && (name = folder_next(listing));) {
         struct orphan orphan;
-        int rc = examine(context, name, is_snapshot, &orphan, err);
+        int rc = examine(context, name, kind, &orphan, err);
         if (rc < 0)
             return rc;
         if (rc > 0)
             buf_add(out, &orphan, sizeof(orphan));
     }
     if (!listing || errno)
-        return fail_errno(err, -errno, "cannot list the disks and snapshots");
+        return fail_errno(err, -errno, "cannot list the disks, snapshots and volumes");
     return out->failed ? fail_memory(err) : 0;
 }
 
 static int compare(const void *left, const void *right)
 {
     const struct orphan *a = left, *b = right;
-    if (a->is_snapshot != b->is_snapshot)
-        return a->is_snapshot - b->is_snapshot;
+    if (a->kind != b->kind)
+        return (int)a->kind - (int)b->kind;
     return (a->changed_ms > b->changed_ms) - (a->changed_ms < b->changed_ms);
 }
 
 int orphans_find_all(const struct context *context, struct buf *out, struct error *err)
 {
-    int rc = list_folder(context, false, out, err);
-    if (rc == 0)
-        rc = list_folder(context, true, out, err);
+    int rc = 0;
+    for (enum orphan_kind kind = 0; rc == 0 && kind < ORPHAN_KIND_COUNT; kind++)
+        rc = list_folder(context, kind, out, err);
     if (rc == 0 && out->len)
         qsort(out->data, buf_count(out, struct orphan), sizeof(struct orphan), compare);
     return rc;
@@ -81,9 +85,9 @@ int orphan_lock(const struct context *context, const char *id, struct orphan *ou
     if (lock_fd < 0)
         return lock_fd;
 
-    int rc = examine(context, id, false, out, err);
-    if (rc == 0)
-        rc = examine(context, id, true, out, err);
+    int rc = 0;
+    for (enum orphan_kind kind = 0; rc == 0 && kind < ORPHAN_KIND_COUNT; kind++)
+        rc = examine(context, id, kind, out, err);
     if (rc == 0)
         return fail(err, ERR_NOT_FOUND,
                     "there is no orphan \"%.100s\" (see cordon sandbox orphans)", id);
@@ -107,16 +111,20 @@ int orphans_summarise(struct service *service, const struct caller *caller, stru
     if (rc < 0)
         return rc;
 
-    int disks = 0, snapshots = 0;
-    buf_each(&orphans, const struct orphan, orphan) {
-        disks += !orphan->is_snapshot;
-        snapshots += orphan->is_snapshot;
-    }
+    int counts[ORPHAN_KIND_COUNT] = { 0 };
+    buf_each(&orphans, const struct orphan, orphan)
+        counts[orphan->kind]++;
+
+    int disks = counts[ORPHAN_DISK], snapshots = counts[ORPHAN_SNAPSHOT];
+    char volumes[32] = "";
+    if (counts[ORPHAN_VOLUME])
+        snprintf(volumes, sizeof(volumes), ", %d volume%s", counts[ORPHAN_VOLUME],
+                 counts[ORPHAN_VOLUME] == 1 ? "" : "s");
     error_format(notice, 0,
-                 "the store has no record of %d disk%s and %d snapshot%s, which are kept: see "
+                 "the store has no record of %d disk%s%s and %d snapshot%s, which are kept: see "
                  "cordon sandbox orphans",
-                 disks, disks == 1 ? "" : "s", snapshots, snapshots == 1 ? "" : "s");
-    return disks + snapshots;
+                 disks, disks == 1 ? "" : "s", volumes, snapshots, snapshots == 1 ? "" : "s");
+    return (int)buf_count(&orphans, struct orphan);
 }
 
 bool orphan_owns_log(const struct context *context, const struct orphan *orphan)
@@ -124,7 +132,7 @@ bool orphan_owns_log(const struct context *context, const struct orphan *orphan)
     struct sandbox_row other;
     struct error ignored;
     const char *name = orphan->label.sandbox;
-    return !orphan->is_snapshot && name_check(name, &ignored) == 0 &&
+    return orphan->kind == ORPHAN_DISK && name_check(name, &ignored) == 0 &&
            sandbox_row_find(context->store, name, &other, &ignored) == ERR_NOT_FOUND;
 }
 

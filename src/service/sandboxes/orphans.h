@@ -1,21 +1,30 @@
 /*
- * An orphan is a disk or a snapshot that the store knows nothing of, as when the store has been
- * lost or restored from a backup. It stays, with its image and its log, until the operator decides.
+ * An orphan is a disk, a snapshot or a volume that the store knows nothing of, as when the store
+ * has been lost or restored from a backup. It stays, with its image and its log, until the operator
+ * decides.
  */
 #pragma once
 
 #include "blobs/labels.h"
 #include "service/service.h"
 
+enum orphan_kind {
+    ORPHAN_DISK,
+    ORPHAN_SNAPSHOT,
+    ORPHAN_VOLUME,
+    ORPHAN_KIND_COUNT
+};
+
 struct orphan {
     char id[ID_SIZE];
-    bool is_snapshot, is_running;
+    enum orphan_kind kind;
+    bool is_running;
     uint64_t disk_bytes, stored_bytes, changed_ms;
     bool has_label;
     struct label label; /* All zero without one. */
 };
 
-/* An array: the disks and then the snapshots, each oldest first. */
+/* An array: by their kinds, and then oldest first. */
 int orphans_list(struct service *service, const struct caller *caller, struct buf *out,
                  struct error *err);
 
@@ -28,7 +37,7 @@ int orphans_remove(struct service *service, const struct caller *caller, const c
 
 struct adoption {
     const char *id;
-    const char *name;  /* For a disk. NULL for the one that it had, or else its id. */
+    const char *name;  /* Not for a snapshot. NULL for the one that it had, or else its id. */
     const char *image; /* NULL to have it found. */
 };
 

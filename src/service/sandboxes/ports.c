@@ -1,4 +1,5 @@
 /* A sandbox's published ports. */
+#include "base/log.h"
 #include "service/sandboxes/internal.h"
 
 bool ports_next(struct span *rest, uint32_t *guest_port, uint32_t *host_port)
@@ -36,6 +37,24 @@ static int unpublish_unwanted(const struct sandbox *sandbox, struct error *err)
     return rc;
 }
 
+static void add_route(char routes[PORTS_SIZE], uint32_t guest_port, uint32_t host_port)
+{
+    snprintf(strchr(routes, '\0'), sizeof("65535:65535 "), "%u:%u ", (uint16_t)guest_port,
+             (uint16_t)host_port);
+}
+
+/* Another program may have taken one of the host's ports meanwhile. */
+void ports_confirm(struct sandbox *sandbox)
+{
+    char routes[PORTS_SIZE] = "";
+    struct span earlier = span_of(sandbox->session.routes);
+    struct error ignored;
+    for (uint32_t guest_port, host_port; ports_next(&earlier, &guest_port, &host_port);)
+        if (host_port && machine_publish(&sandbox->machine, &host_port, guest_port, &ignored) == 0)
+            add_route(routes, guest_port, host_port);
+    COPY_TEXT(sandbox->session.routes, routes);
+}
+
 int ports_publish_all(const struct context *context, struct sandbox *sandbox, struct error *err)
 {
     char routes[PORTS_SIZE] = "";
@@ -46,8 +65,7 @@ int ports_publish_all(const struct context *context, struct sandbox *sandbox, st
         ports_find(sandbox->session.routes, guest_port, &host_port);
         if (!host_port && context->service->settings.publishes_on_loopback)
             rc = machine_publish(&sandbox->machine, &host_port, guest_port, err);
-        snprintf(strchr(routes, '\0'), sizeof("65535:65535 "), "%u:%u ", (uint16_t)guest_port,
-                 (uint16_t)host_port);
+        add_route(routes, guest_port, host_port);
     }
     COPY_TEXT(sandbox->session.routes, routes);
     return rc;
@@ -109,8 +127,16 @@ int sandboxes_connect_port(struct service *service, struct span route_key, uint3
     rc = admission_begin_port(out->tenant, &out->admission, err);
     if (rc < 0)
         return rc;
-    if (sandbox_find_machine(&context, &sandbox, err) < 0)
-        return fail(err, ERR_NOT_RUNNING, "the sandbox has stopped");
+    rc = sandbox_find_machine(&context, &sandbox, err);
+    bool is_paused = rc < 0 && sandbox_is_paused(&context, &sandbox.row);
+    if (is_paused)
+        rc = pause_end_for_port(&context, &sandbox, err);
+    if (rc < 0 && is_paused)
+        log_message("warn", "sandbox", sandbox.row.id, err->message);
+    if (rc < 0)
+        return fail(err, ERR_NOT_RUNNING,
+                    is_paused ? "the sandbox is paused, and could not be woken"
+                              : "the sandbox has stopped");
 
     context_close(&context);
     out->fd = machine_connect(&sandbox.machine, port, err);

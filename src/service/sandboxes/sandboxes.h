@@ -12,6 +12,7 @@
 #include "service/tenants/admission.h"
 #include "store/sessions.h"
 #include "store/snapshots.h"
+#include "store/volumes.h"
 
 #include <jansson.h>
 
@@ -76,14 +77,18 @@ struct sandbox_spec {
     uint64_t vcpus, memory_bytes, disk_bytes;
     uint64_t lifetime_ms, idle_ms, max_age_ms;
     const bool *is_persistent;
+    const bool *pauses; /* When it is idle or its time is up, it is paused and not stopped. */
     const uint64_t *snapshot_expiry_ms; /* Zero is no expiry. */
     const struct snapshot_retention *retention;
 
     const struct buf *ports;       /* Of uint16_t. */
     const struct buf *tags;        /* Each key and then its value, with a NUL after each. */
     const struct buf *environment; /* Each NAME=VALUE, with a NUL after it. */
+    const struct buf *mounts;      /* Of struct volume_mount. */
     const struct document *policy;
-
+    /* The operator's only. It is not listed, goes with this process, and needs no name. */
+    bool is_temporary;
+    bool is_live;       /* A fork gets its source's memory too, and with that its processes. */
     bool is_disposable; /* It has one session, and a server removes it after that. */
     bool stays_stopped; /* Only for a fork. */
 };
@@ -99,11 +104,11 @@ int sandboxes_fork(struct service *service, const struct caller *caller, const c
 int sandboxes_get(struct service *service, const struct caller *caller, struct sandbox_ref ref,
                   struct sandbox *out, struct error *err);
 
-/* The same with its machine, or else ERR_NOT_RUNNING. */
+/* The same with its machine, or else ERR_NOT_RUNNING. By its name, one that is paused is woken. */
 int sandboxes_connect(struct service *service, const struct caller *caller, struct sandbox_ref ref,
                       struct sandbox *out, struct error *err);
 
-/* The same, but it is started if need be, and then this returns 1. */
+/* The same, but it is started if need be, and then this returns 1. See `session.memory_loss`. */
 int sandboxes_start(struct service *service, const struct caller *caller, const char *name,
                     struct sandbox *out, struct error *err);
 
@@ -120,7 +125,15 @@ int sandboxes_set_policy(struct service *service, const struct caller *caller,
 int sandboxes_extend(struct service *service, const struct caller *caller, struct sandbox_ref ref,
                      uint64_t more_ms, struct sandbox *out, struct error *err);
 
-/* ERR_FILES_LOST if it has stopped, now or earlier, without writing all of its files. */
+/*
+ * Ends its session, and keeps its memory for the next. It succeeds for one that is paused already,
+ * and gives ERR_NOT_RUNNING for one that is stopped. After any other failure it is still running.
+ */
+int sandboxes_pause(struct service *service, const struct caller *caller, struct sandbox_ref ref,
+                    struct sandbox *out, struct error *err);
+
+/* One that is paused loses its memory. ERR_FILES_LOST if it has stopped, now or earlier, without
+ * writing all of its files. */
 int sandboxes_stop(struct service *service, const struct caller *caller, struct sandbox_ref ref,
                    struct sandbox *out, struct error *err);
 
@@ -192,6 +205,7 @@ void port_socket_close(struct port_socket *socket);
 struct snapshot_spec {
     uint64_t expiry_ms; /* Zero for the sandbox's own. */
     bool ends_session;  /* It is stopped first, and this becomes its current snapshot. */
+    bool is_live;       /* It has the memory too. Not together with the former. */
 };
 
 /* ERR_FILES_LOST if the guest cannot write its files. */

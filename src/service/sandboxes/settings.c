@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "service/sandboxes/internal.h"
+#include "service/sandboxes/mounts.h"
 
 #include <inttypes.h>
 
@@ -34,22 +35,9 @@ struct sandbox_row sandbox_defaults(const struct caller *caller)
     return row;
 }
 
-static int check_tenants_name(const char *name, struct error *err)
-{
-    static const char allowed[] =
-        "-_.abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
-    size_t len = strlen(name);
-    if (!len || len >= SANDBOX_NAME_SIZE || name[0] == '.' || strspn(name, allowed) != len)
-        return fail(err, ERR_INVALID,
-                    "a name has up to %d ASCII letters, digits, dashes, underscores and dots, and "
-                    "starts with no dot",
-                    SANDBOX_NAME_SIZE - 1);
-    return 0;
-}
-
 static int assign_tenants_ids(struct sandbox_row *row, const char *name, struct error *err)
 {
-    int rc = name ? check_tenants_name(name, err) : 0;
+    int rc = name ? long_name_check(name, err) : 0;
     if (rc < 0)
         return rc;
 
@@ -80,7 +68,8 @@ int sandbox_assign_ids(struct sandbox_row *row, const char *tenant, const char *
     COPY_TEXT(row->name, name ?: row->id);
     row->disk[0] = row->session[0] = row->snapshot[0] = row->stop_reason[0] = '\0';
     row->epoch = row->stored_bytes = row->cpu_ms = row->peak_memory_bytes = 0;
-    row->needs_restore = row->has_lost_writes = row->is_disposable = false;
+    row->needs_restore = row->has_lost_writes = row->is_disposable = row->is_paused = false;
+    row->holder_pid = 0;
     row->created_ms = row->updated_ms = wall_ms();
     return 0;
 }
@@ -183,6 +172,8 @@ int sandbox_apply_spec(const struct context *context, const struct sandbox_spec 
         COPY_TEXT(row->vmm, spec->vmm);
     if (spec->is_persistent)
         row->is_persistent = *spec->is_persistent;
+    if (spec->pauses)
+        row->pauses = *spec->pauses;
     row->is_disposable = (row->is_disposable || spec->is_disposable) && !row->is_persistent;
     set_retention(spec, row);
     if (spec->environment && spec->environment->len > MAX_ENVIRONMENT_BYTES)
@@ -193,6 +184,8 @@ int sandbox_apply_spec(const struct context *context, const struct sandbox_spec 
         rc = set_ports(spec->ports, row, err);
     if (rc == 0 && spec->tags)
         rc = set_tags(spec->tags, row, err);
+    if (rc == 0 && spec->mounts)
+        rc = mounts_check(context, row, spec->mounts, err);
     return rc;
 }
 
@@ -216,7 +209,7 @@ static int plan_update(const struct context *context, const struct sandbox_spec 
 }
 
 static int store_update(const struct context *context, struct sandbox *sandbox,
-                        const struct buf *environment, bool is_running, struct error *err)
+                        const struct sandbox_spec *spec, bool is_running, struct error *err)
 {
     auto_transaction struct transaction transaction = { 0 };
     int rc = store_begin(context->store, &transaction, err);
@@ -224,7 +217,9 @@ static int store_update(const struct context *context, struct sandbox *sandbox,
         return rc;
 
     sandbox->row.updated_ms = wall_ms();
-    rc = sandbox_save_with_secrets(context, &sandbox->row, NULL, environment, err);
+    rc = sandbox_save_with_secrets(context, &sandbox->row, NULL, spec->environment, err);
+    if (rc == 0 && spec->mounts)
+        rc = mount_rows_replace(context->store, sandbox->row.id, spec->mounts, err);
     /* From now on it starts from its current snapshot, so that must not be dropped. */
     if (rc == 0 && !sandbox->row.is_persistent)
         rc = snapshot_row_keep(context->store, sandbox->row.snapshot, err);
@@ -242,6 +237,10 @@ static int store_update(const struct context *context, struct sandbox *sandbox,
 static int update(const struct context *context, const struct sandbox_spec *spec,
                   struct sandbox *sandbox, bool is_running, struct error *err)
 {
+    /* They are also the record of which volumes it is using. */
+    if (spec->mounts && (is_running || sandbox->row.is_paused))
+        return fail(err, ERR_INVALID, "a sandbox's mounts can change only while it is stopped");
+
     struct sandbox_row changed = sandbox->row;
     int rc = plan_update(context, spec, &changed, err);
     if (rc == 0 && spec->policy)
@@ -257,7 +256,7 @@ static int update(const struct context *context, const struct sandbox_spec *spec
     if (rc < 0)
         return as_stopped_if_ended(&sandbox->machine, rc);
 
-    rc = store_update(context, sandbox, spec->environment, is_running, err);
+    rc = store_update(context, sandbox, spec, is_running, err);
     if (rc == 0)
         label_update(context, sandbox->row.disk);
     return rc;

@@ -1,5 +1,6 @@
-/* Snapshots of a sandbox's files. */
+/* Snapshots of a sandbox's files, and for a live one of its memory too. */
 #include "base/time.h"
+#include "blobs/memory_images.h"
 #include "blobs/sparse.h"
 #include "service/sandboxes/internal.h"
 #include "service/tenants/quotas.h"
@@ -19,6 +20,8 @@ int snapshot_find(const struct context *context, const char *id, struct snapshot
     if (has_prefix || !tenant)
         rc = snapshot_row_find(context->store, has_prefix ? id + strlen(SNAPSHOT_PREFIX) : id, out,
                                err);
+    if (rc == 0 && out->is_of_service)
+        rc = ERR_NOT_FOUND;
     if (rc == 0 && tenant && (strcmp(out->tenant, tenant) != 0 || out->expires_ms <= wall_ms()))
         rc = ERR_NOT_FOUND;
     if (rc == ERR_NOT_FOUND)
@@ -106,25 +109,57 @@ static int store_snapshot(const struct context *context, struct sandbox_row *row
     return store_commit(&transaction, err);
 }
 
+/* Its size is known only now. The room stays taken until the caller returns it. */
+static int add_memory(const struct context *context, const struct sandbox_row *row,
+                      struct snapshot_row *snapshot, struct load *taken, struct error *err)
+{
+    struct session_row session;
+    int rc = session_row_find(context->store, row->tenant, row->session, &session, err);
+    if (rc < 0)
+        return rc;
+
+    struct load load = { .snapshot_bytes =
+                             memory_image_stored_bytes(context->paths, snapshot->id) };
+    snapshot->vcpus = session.vcpus;
+    snapshot->memory_bytes = session.memory_bytes;
+    snapshot->stored_bytes += load.snapshot_bytes;
+    if (!caller_has_quotas(context->caller))
+        return 0;
+
+    rc = quota_admit(context->store, &context->caller->tenant, load, err);
+    if (rc == 0)
+        *taken = load;
+    return rc;
+}
+
 static int take(const struct context *context, struct sandbox_row *sandbox,
                 struct snapshot_spec spec, bool is_spare, struct snapshot_row *out,
                 struct error *err)
 {
     struct sandbox_row row = *sandbox;
     struct locked_file file = NO_LOCKED_FILE;
-    int rc = disk_copy(context, &row, context->paths->snapshots_fd, &file, err);
+    struct load taken = { 0 };
+    struct disk_copy copy = { row.disk, COPY_AS_SNAPSHOT, spec.is_live };
+    int rc = disk_copy(context, &copy, &file, err);
     if (rc == 0) {
         describe(&row, &file, spec.expiry_ms, out);
         out->is_automatic = out->is_spare = is_spare;
-        if (spec.ends_session) {
-            COPY_TEXT(row.snapshot, out->id);
-            row.needs_restore = false;
-        }
-        rc = store_snapshot(context, &row, out, err);
     }
+    if (rc == 0 && memory_image_exists(context->paths, file.id))
+        rc = add_memory(context, &row, out, &taken, err);
+    if (rc == 0 && spec.ends_session) {
+        COPY_TEXT(row.snapshot, out->id);
+        row.needs_restore = false;
+    }
+    if (rc == 0)
+        rc = store_snapshot(context, &row, out, err);
+    if (taken.snapshot_bytes)
+        quota_return(row.tenant, taken);
     if (rc == 0)
         *sandbox = row;
     draft_settle(context, context->paths->snapshots_fd, &file);
+    if (rc < 0)
+        sweep_deleted(context);
     return rc;
 }
 
@@ -167,11 +202,23 @@ static int reserve_room(const struct context *context, const struct sandbox_row 
     if (!caller_has_quotas(context->caller))
         return 0;
 
-    auto_close int fd = openat(context->paths->disks_fd, row->disk, O_RDONLY | O_CLOEXEC);
-    struct load load = { .snapshot_bytes = MAX(sparse_stored_bytes(fd), UINT64_C(1)) };
+    struct load load = { .snapshot_bytes = MAX(disk_measure(context, row->disk), UINT64_C(1)) };
     int rc = quota_admit(context->store, &context->caller->tenant, load, err);
     if (rc == 0)
         *taken = load;
+    return rc;
+}
+
+/* A volume goes on changing, and the memory would hold what it was. */
+static int check_live(const struct context *context, const struct sandbox_row *row,
+                      struct error *err)
+{
+    auto_buf struct buf mounts = { 0 };
+    int rc = mount_rows_list(context->store, row->id, &mounts, err);
+    if (rc == 0 && mounts.len)
+        return fail(err, ERR_INVALID,
+                    "a snapshot cannot have the memory of a sandbox that mounts a volume: take "
+                    "one of its files only");
     return rc;
 }
 
@@ -189,6 +236,8 @@ int snapshots_create(struct service *service, const struct caller *caller, struc
         return lock_fd;
 
     rc = ref.session ? sandbox_find_machine(&context, sandbox, err) : 0;
+    if (rc == 0 && spec.is_live)
+        rc = check_live(&context, &sandbox->row, err);
     if (rc < 0)
         return rc;
 

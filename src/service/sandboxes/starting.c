@@ -5,6 +5,7 @@
 #include "base/time.h"
 #include "sandbox/disk.h"
 #include "service/sandboxes/internal.h"
+#include "service/sandboxes/mounts.h"
 #include "service/tenants/quotas.h"
 
 #include <inttypes.h>
@@ -22,8 +23,8 @@ static int check_quotas(const struct context *context, struct load asked, struct
     return caller_has_quotas(caller) ? quota_check(context->store, &caller->tenant, asked, err) : 0;
 }
 
-static int store_admission(const struct context *context, struct sandbox *sandbox, bool is_new,
-                           struct error *err)
+static int store_admission(const struct context *context, struct sandbox *sandbox,
+                           const struct buf *new_mounts, struct error *err)
 {
     auto_transaction struct transaction transaction = { 0 };
     int rc = store_begin(context->store, &transaction, err);
@@ -35,14 +36,18 @@ static int store_admission(const struct context *context, struct sandbox *sandbo
     if (rc < 0)
         return rc;
 
-    if (is_new)
+    if (new_mounts)
         rc = sandbox_row_add(context->store, &sandbox->row, err);
     else
         rc = sandbox_save(context, &sandbox->row, err);
+    if (rc == 0 && new_mounts)
+        rc = mount_rows_replace(context->store, sandbox->row.id, new_mounts, err);
     if (rc < 0)
         return rc;
 
     rc = session_row_add(context->store, &sandbox->session, err);
+    if (rc == 0)
+        rc = mounts_claim(context, &sandbox->row, err);
     if (rc < 0)
         return rc;
 
@@ -53,8 +58,16 @@ static int store_admission(const struct context *context, struct sandbox *sandbo
     return store_commit(&transaction, err);
 }
 
-int session_admit(const struct context *context, struct sandbox *sandbox, bool is_new,
-                  struct error *err)
+/* A change of its size waits for a start that is no wake. */
+static void carry_over(const struct session_row *paused, struct session_row *next)
+{
+    next->vcpus = paused->vcpus;
+    next->memory_bytes = paused->memory_bytes;
+    COPY_TEXT(next->routes, paused->routes);
+}
+
+int session_admit(const struct context *context, struct sandbox *sandbox,
+                  const struct buf *new_mounts, struct error *err)
 {
     struct sandbox_row *row = &sandbox->row;
     struct session_row *session = &sandbox->session;
@@ -62,10 +75,14 @@ int session_admit(const struct context *context, struct sandbox *sandbox, bool i
     if (rc < 0)
         return rc;
 
+    struct session_row earlier = *session;
     *session = (struct session_row){ .vcpus = row->vcpus,
                                      .memory_bytes = row->memory_bytes,
                                      .timeout_ms = session_timeout_ms(context->caller, row),
                                      .created_ms = wall_ms() };
+    bool is_on_same_disk = earlier.created_ms && row->reset_ms <= earlier.stopped_ms;
+    if (row->is_paused && is_on_same_disk && !row->needs_restore)
+        carry_over(&earlier, session);
     COPY_TEXT(session->tenant, row->tenant);
     COPY_TEXT(session->sandbox, row->id);
     COPY_TEXT(session->sandbox_name, row->name);
@@ -75,7 +92,7 @@ int session_admit(const struct context *context, struct sandbox *sandbox, bool i
         return rc;
 
     row->is_active = true;
-    rc = store_admission(context, sandbox, is_new, err);
+    rc = store_admission(context, sandbox, new_mounts, err);
     if (rc < 0)
         return rc;
 
@@ -87,7 +104,17 @@ int sandbox_boot(const struct context *context, struct sandbox *sandbox,
                  const struct locked_file *disk, struct error *err)
 {
     const struct sandbox_row *row = &sandbox->row;
-    struct boot boot = { row->vcpus, row->memory_bytes, .vmm = row->vmm };
+    struct boot boot = { sandbox->session.vcpus,
+                         sandbox->session.memory_bytes,
+                         .format_bytes = disk ? 0 : row->disk_bytes,
+                         .vmm = row->vmm,
+                         .runs_service = true,
+                         .needs_service = !disk };
+    COPY_TEXT(boot.tenant, row->tenant);
+    int rc = mounts_prepare(context, row, &boot, err);
+    if (rc < 0)
+        return rc;
+
     return machine_boot(context->paths, disk, row->image, boot, &sandbox->machine, err);
 }
 
@@ -129,7 +156,10 @@ static int set_clocks(const struct sandbox *sandbox, struct error *err)
     struct begin begin = { .lifetime_ms = time_left_ms(sandbox),
                            .idle_ms = sandbox->row.idle_ms,
                            .keeps_running = true,
-                           .session = span_of(sandbox->session.id) };
+                           .session = span_of(sandbox->session.id),
+                           .pauses = sandbox->row.pauses != 0,
+                           .tenant = span_of(sandbox->row.tenant),
+                           .holder_pid = (uint32_t)sandbox->row.holder_pid };
     return machine_begin(&sandbox->machine, &begin, err);
 }
 
@@ -137,6 +167,7 @@ int session_begin(const struct context *context, struct sandbox *sandbox, const 
                   const char *detail, struct error *err)
 {
     struct sandbox_row *row = &sandbox->row;
+    ports_confirm(sandbox);
     int rc = ports_publish_all(context, sandbox, err);
     if (rc < 0)
         return as_internal_error(rc);
@@ -144,7 +175,8 @@ int session_begin(const struct context *context, struct sandbox *sandbox, const 
     /* A tenant cannot reset it, so it need not keep its origin from being deleted. */
     if (row->tenant[0])
         row->origin[0] = '\0';
-    row->needs_restore = false;
+    pause_report_loss(context, sandbox);
+    row->needs_restore = row->is_paused = false;
     row->updated_ms = sandbox->session.started_ms = wall_ms();
     COPY_TEXT(row->session, sandbox->session.id);
     COPY_TEXT(sandbox->session.image_name, row->image_name);
@@ -197,9 +229,11 @@ static int start_session(const struct context *context, struct sandbox *sandbox,
     if (row->needs_restore)
         memcpy(row->origin, row->snapshot, sizeof(row->origin));
 
-    rc = session_admit(context, sandbox, false, err);
+    rc = session_admit(context, sandbox, NULL, err);
     if (rc == 0 && row->needs_restore)
         rc = disk_reset(context, row, err);
+    if (rc == 0)
+        rc = disk_flatten_if_due(context, row, err);
     if (rc < 0)
         return rc;
 

@@ -5,11 +5,12 @@
 #include "base/time.h"
 #include "blobs/command_logs.h"
 #include "blobs/locks.h"
-#include "blobs/sparse.h"
+#include "blobs/memory_images.h"
 #include "sandbox/disk.h"
 #include "sandbox/network_log.h"
 #include "service/images/images.h"
 #include "service/sandboxes/internal.h"
+#include "service/sandboxes/mounts.h"
 
 int sandbox_stop_machine(const struct context *context, const struct sandbox_row *row,
                          struct error *err)
@@ -37,7 +38,8 @@ static int measure_disk(const struct context *context, struct sandbox_row *row, 
 {
     struct locked_file disk = NO_LOCKED_FILE;
     int rc = disk_lock(context->paths, row->disk, &disk, err);
-    row->stored_bytes = rc == 0 ? sparse_stored_bytes(disk.fd) : 0;
+    row->stored_bytes = rc == 0 ? disk_measure(context, row->disk) : 0;
+    row->stored_bytes += memory_image_stored_bytes(context->paths, row->disk);
     close_fd(&disk.fd);
 
     /* Or the logs of a tenant's stopped sandboxes could fill the host's disk. */
@@ -125,6 +127,25 @@ static int discard_unless_spared(const struct context *context, struct sandbox_r
     return 0;
 }
 
+/* For one that has stopped and not paused, and whose files are whole and are kept. */
+static void compact_disk(const struct context *context, struct sandbox_row *row)
+{
+    struct error ignored;
+    struct sandbox_row stopped;
+    if (row->is_persistent && sandbox_row_find(context->store, row->id, &stopped, &ignored) == 0 &&
+        !stopped.has_lost_writes && disk_flatten_if_due(context, row, &ignored) == 0)
+        measure_disk(context, row, &ignored);
+}
+
+static int keep_or_discard_files(const struct context *context, struct sandbox_row *row,
+                                 bool was_charged, struct error *err)
+{
+    compact_disk(context, row);
+    if (row->tenant[0])
+        spare_snapshots_renew(context, row);
+    return row->is_persistent ? 0 : discard_unless_spared(context, row, was_charged, err);
+}
+
 int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, struct error *err)
 {
     struct sandbox_row *row = &sandbox->row;
@@ -142,6 +163,11 @@ int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, str
         return rc;
 
     rc = session_rows_close(context->store, row, err);
+    mounts_measure(context, row);
+    if (rc == 0)
+        rc = pause_settle(context, row, err);
+    if (rc == 0 && row->is_paused)
+        rc = measure_disk(context, row, err);
     if (rc < 0)
         return rc;
 
@@ -150,10 +176,9 @@ int sandbox_clean_up(const struct context *context, struct sandbox *sandbox, str
     if (row->tenant[0] && row->is_active) {
         struct command_log_name log = { row->tenant, row->id, row->session };
         command_log_keep(context->paths, row->disk, log);
-        spare_snapshots_renew(context, row);
     }
-    if (!row->is_persistent && row->is_active)
-        rc = discard_unless_spared(context, row, was_charged, err);
+    if (row->is_active && !row->is_paused)
+        rc = keep_or_discard_files(context, row, was_charged, err);
     if (rc < 0)
         return rc;
 
@@ -191,6 +216,15 @@ static int stop_session(const struct context *context, struct sandbox *sandbox, 
     return 0;
 }
 
+static int stop_paused(const struct context *context, struct sandbox *sandbox, struct error *err)
+{
+    int rc = sandbox_audit(context, &sandbox->row, "sandbox.stop", NULL, err);
+    if (rc < 0)
+        return rc;
+
+    return pause_give_up(context, sandbox, err);
+}
+
 int sandboxes_stop(struct service *service, const struct caller *caller, struct sandbox_ref ref,
                    struct sandbox *out, struct error *err)
 {
@@ -209,6 +243,10 @@ int sandboxes_stop(struct service *service, const struct caller *caller, struct 
         return rc;
 
     rc = ref.name ? stop_by_name(&context, out, err) : stop_session(&context, out, err);
+    /* Afterwards, since it may have paused by itself just now. */
+    bool is_latest = strcmp(out->row.session, out->session.id) == 0;
+    if (is_latest && sandbox_is_paused(&context, &out->row))
+        return stop_paused(&context, out, err);
     if (rc < 0 || !sandbox_is_scratch(&out->row))
         return rc;
 
@@ -232,7 +270,14 @@ int sandbox_remove(const struct context *context, const struct sandbox_row *row,
     if (rc < 0)
         return rc;
 
-    rc = sandbox_row_remove(context->store, row, keeps_snapshots, err);
+    return sandbox_remove_stopped(context, row, keeps_snapshots, err);
+}
+
+int sandbox_remove_stopped(const struct context *context, const struct sandbox_row *row,
+                           bool keeps_snapshots, struct error *err)
+{
+    mounts_measure(context, row);
+    int rc = sandbox_row_remove(context->store, row, keeps_snapshots, err);
     if (rc < 0 || !row->disk[0])
         return rc;
 

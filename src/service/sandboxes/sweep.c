@@ -1,5 +1,7 @@
 /* Removing what crashes have left, what has been deleted and what has expired. */
 #include "base/folder.h"
+#include "blobs/bases.h"
+#include "blobs/memory_images.h"
 #include "sandbox/machine_folder.h"
 #include "sandbox/network_log.h"
 #include "sandbox/vmm/jail.h"
@@ -11,6 +13,7 @@
 #include "store/images.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -83,7 +86,8 @@ static void sweep_deleted_files(const struct context *context, const char *folde
 static bool may_be_needed(const struct buf *orphans, const char *digest)
 {
     buf_each(orphans, const struct orphan, orphan)
-        if (!orphan->has_label || strcmp(orphan->label.image, digest) == 0)
+        if (orphan->kind != ORPHAN_VOLUME &&
+            (!orphan->has_label || strcmp(orphan->label.image, digest) == 0))
             return true;
     return false;
 }
@@ -113,7 +117,10 @@ void sweep_deleted(const struct context *context)
     image_rows_release(context->store, &ignored);
     sweep_deleted_files(context, DISKS_FOLDER, context->paths->disks_fd);
     sweep_deleted_files(context, SNAPSHOTS_FOLDER, context->paths->snapshots_fd);
+    sweep_deleted_files(context, VOLUMES_FOLDER, context->paths->volumes_fd);
     sweep_deleted_pins(context);
+    memory_images_sweep(context->paths);
+    bases_sweep(context->paths);
 }
 
 static bool is_draft(const struct paths *paths, const char *name)
@@ -122,9 +129,17 @@ static bool is_draft(const struct paths *paths, const char *name)
     return id_parse(name, DRAFT_SUFFIX, id);
 }
 
+static bool has_lost_image(const struct paths *paths, const char *name)
+{
+    char link[NAME_MAX + sizeof("/" TEMPLATE_IMAGE_LINK)];
+    snprintf(link, sizeof(link), "%s/" TEMPLATE_IMAGE_LINK, name);
+    return faccessat(paths->templates_fd, link, F_OK, AT_SYMLINK_NOFOLLOW) == 0 &&
+           faccessat(paths->templates_fd, link, F_OK, 0) < 0;
+}
+
 static bool is_unused_template(const struct paths *paths, const char *name)
 {
-    return strlen(name) != DIGEST_SIZE - 1 ||
+    return strlen(name) != DIGEST_SIZE - 1 || has_lost_image(paths, name) ||
            file_is_older(paths->templates_fd, name, TEMPLATE_UNUSED_SECONDS);
 }
 
@@ -137,7 +152,7 @@ static void sweep_shared(const struct context *context, int folder_fd,
         return;
     for (const char *name; (name = folder_next(listing));)
         if (is_garbage(context->paths, name))
-            unlinkat(folder_fd, name, 0);
+            folder_remove(folder_fd, name);
 }
 
 static void sweep_unfinished(const struct context *context)
@@ -156,9 +171,11 @@ void sweep(const struct context *context)
     sweep_machines(context);
     sweep_unfinished(context);
     scratch_sweep(context);
+    temporary_sweep(context);
     snapshot_rows_prune(context->store, &ignored);
     sweep_files(context, context->paths->disks_fd);
     sweep_files(context, context->paths->snapshots_fd);
+    sweep_files(context, context->paths->volumes_fd);
     sweep_deleted(context);
     sweep_shared(context, context->paths->pins_fd, is_draft);
     images_sweep(context);

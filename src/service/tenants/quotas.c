@@ -21,7 +21,7 @@ static int check(const struct tenant *tenant, struct load sum, struct load more,
         { more.memory_bytes, sum.memory_bytes, tenant->max_memory_bytes, NULL,
           "bytes of memory in all" },
         { more.snapshot_bytes, sum.snapshot_bytes, tenant->max_snapshot_bytes, NULL,
-          "bytes of snapshots, stopped sandboxes, images and stored runs" },
+          "bytes of snapshots, stopped sandboxes, volumes, images and stored runs" },
     };
     for (size_t i = 0; i < ARRAY_LEN(quotas); i++)
         if (quotas[i].more && quotas[i].sum > quotas[i].max)
