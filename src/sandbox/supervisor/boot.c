@@ -27,7 +27,7 @@ enum {
 
 static struct buf notices;
 static struct error memory_loss;
-static enum boot_kind kind;
+static uint8_t kind = BOOTED_FROM_FILES;
 
 void boot_add_notice(const char *text)
 {

@@ -71,15 +71,9 @@ static int copy_blocks(const struct context *context, const struct disk_copy *co
     return disk_flatten(disk, draft->fd, err);
 }
 
-static int copy_stopped(const struct context *context, const struct disk_copy *copy,
-                        const struct locked_file *draft, struct error *err)
+static int copy_locked(const struct context *context, const struct disk_copy *copy,
+                       const struct locked_file *draft, struct error *err)
 {
-    struct locked_file disk = NO_LOCKED_FILE;
-    int rc = disk_lock(context->paths, copy->disk, &disk, err);
-    if (rc < 0)
-        return rc;
-
-    auto_close int lock_fd = disk.fd;
     /* Again, since its supervisor may only just have ended. */
     struct sandbox_row row;
     struct error loss;
@@ -88,11 +82,22 @@ static int copy_stopped(const struct context *context, const struct disk_copy *c
         error_format(&loss, 0, "the sandbox had already ended: %s", row.stop_reason);
         context_notify(context, loss.message);
     }
-    rc = copy_blocks(context, copy, draft, err);
+    int rc = copy_blocks(context, copy, draft, err);
     if (rc < 0 || !copy->has_memory || !memory_image_exists(context->paths, copy->disk))
         return rc;
 
     return memory_image_copy(context->paths, copy->disk, draft->id, true, err);
+}
+
+static int copy_stopped(const struct context *context, const struct disk_copy *copy,
+                        const struct locked_file *draft, struct error *err)
+{
+    struct locked_file disk = NO_LOCKED_FILE;
+    int rc = disk_lock(context->paths, copy->disk, &disk, err);
+    if (rc == 0)
+        rc = copy_locked(context, copy, draft, err);
+    close_fd(&disk.fd);
+    return rc;
 }
 
 static int copy_running(const struct context *context, const struct disk_copy *copy,
