@@ -112,6 +112,24 @@ static int run_script(const struct machine *machine, const struct recipe *recipe
     return 0;
 }
 
+/* Of two settings of one name, the last counts. */
+static int add_start_command(const struct machine *machine, const struct recipe *recipe,
+                             struct error *err)
+{
+    static const char arguments[] =
+        "sh\0-c\0mkdir -p \"${0%/*}\" && cat >>\"$0\"\0" IMAGE_SETTINGS_FILE;
+    auto_buf struct buf settings = { 0 };
+    buf_printf(&settings, "start=%s%c", recipe->start, '\0');
+    buf_printf(&settings, "ready=%s%c", recipe->ready ?: "", '\0');
+    if (settings.failed)
+        return fail_memory(err);
+
+    struct start start = { .user = span_of("root"), .arguments = { arguments, sizeof(arguments) } };
+    struct transfer transfer = { .input = { buf_span(&settings) } };
+    int rc = transfer_run(machine, &start, &transfer, err);
+    return rc < 0 ? fail(err, rc, "its start command cannot be stored: %s", err->message) : 0;
+}
+
 static bool starts_empty(const struct recipe *recipe)
 {
     return recipe->tarball_fd >= 0 || recipe->packages;
@@ -146,6 +164,8 @@ static int fill_disk(const struct paths *paths, const struct recipe *recipe,
         rc = install_standard(&machine, recipe, downloads, err);
     if (rc == 0 && recipe->script.len)
         rc = run_script(&machine, recipe, err);
+    if (rc == 0 && recipe->start)
+        rc = add_start_command(&machine, recipe, err);
     if (rc < 0)
         return rc;
 

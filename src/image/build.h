@@ -18,7 +18,8 @@ struct recipe {
     struct span script;
     uint64_t script_timeout_ms;
     struct exec_handler script_handler;
-    const struct buf *policy; /* From network_prepare(), for the script. Empty for no network. */
+    const struct buf *policy;  /* From network_prepare(), for the script. Empty for no network. */
+    const char *start, *ready; /* Unless the first is NULL, they replace any that it has. */
     uint64_t vcpus, memory_bytes;
     void (*on_progress)(const char *text);
     int progress_fd; /* Unless zero, as in struct build_progress. */

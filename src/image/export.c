@@ -5,6 +5,7 @@
 #include "blobs/digest.h"
 #include "blobs/sparse.h"
 #include "image/limits.h"
+#include "image/manifest.h"
 #include "sandbox/files.h"
 
 #include <fcntl.h>
@@ -69,6 +70,7 @@ static void add_config(struct buf *json, struct span settings, const char *layer
 {
     auto_buf struct buf environment = { 0 };
     struct span user = span_of(""), folder = user, shell = user, triggers = user;
+    struct span start = user, ready = user;
     buf_add_char(&environment, '[');
     for (struct span value, key; settings.len;) {
         span_cut(&settings, '\0', &value);
@@ -81,6 +83,10 @@ static void add_config(struct buf *json, struct span settings, const char *layer
             shell = value;
         } else if (span_is(key, "onbuild")) {
             triggers = value;
+        } else if (span_is(key, "start")) {
+            start = value;
+        } else if (span_is(key, "ready")) {
+            ready = value;
         } else if (span_is(key, "env")) {
             json_add_separator(&environment);
             json_add_string(&environment, value);
@@ -94,6 +100,12 @@ static void add_config(struct buf *json, struct span settings, const char *layer
     json_add_raw_member(json, "Shell", shell);
     json_add_raw_member(json, "OnBuild", triggers);
     json_add_raw_member(json, "Env", buf_span(&environment));
+    if (start.len) {
+        buf_add_str(json, ",\"Labels\":{");
+        json_add_span_member(json, START_LABEL, start);
+        json_add_span_member(json, READY_LABEL, ready);
+        buf_add_char(json, '}');
+    }
     buf_printf(json, "},\"rootfs\":{\"type\":\"layers\",\"diff_ids\":[\"sha256:%s\"]},", layer);
     buf_add_str(json, "\"history\":[{\"created\":\"1970-01-01T00:00:00Z\"}]}");
     json->failed |= environment.failed;

@@ -178,6 +178,14 @@ struct container {
     char user[MAX_USER_BYTES], folder[IMAGE_FOLDER_SIZE - 1];
     struct buf environment;
     struct field shell, triggers; /* Only for a Dockerfile that starts from it. */
+    struct field labels;
+    struct buf start, ready;
+};
+
+static const struct member label_members[] = {
+    { START_LABEL, TEXT_AT(struct container, start, MAX_START_COMMAND_BYTES) },
+    { READY_LABEL, TEXT_AT(struct container, ready, MAX_START_COMMAND_BYTES) },
+    { 0 },
 };
 
 static const struct member container_members[] = {
@@ -185,6 +193,7 @@ static const struct member container_members[] = {
     { "WorkingDir", CHARS_AT(struct container, folder) },
     { "Shell", FIELD_AT(struct container, shell) },
     { "OnBuild", FIELD_AT(struct container, triggers) },
+    { "Labels", FIELD_AT(struct container, labels) },
     { "Env", STRINGS_AT(struct container, environment, MAX_IMAGE_SETTINGS_BYTES) },
     { 0 },
 };
@@ -203,6 +212,9 @@ static void add_settings(const struct container *container, struct buf *out)
         buf_printf(out, "shell=%.*s%c", SPAN_ARGS(container->shell.json), '\0');
     if (field_is_array(&container->triggers))
         buf_printf(out, "onbuild=%.*s%c", SPAN_ARGS(container->triggers.json), '\0');
+    if (container->start.len)
+        buf_printf(out, "start=%s%cready=%s%c", container->start.data, '\0',
+                   buf_span(&container->ready).data, '\0');
     for (struct span rest = buf_span(&container->environment); rest.len;) {
         const char *variable = strings_next(&rest);
         if (variable[0] != '=' && strchr(variable, '='))
@@ -229,9 +241,13 @@ int config_parse(struct span json, struct buf *settings, struct error *err)
 
     struct container container = { 0 };
     rc = members_read_known(MEMBER(&document, "config"), container_members, &container, err);
+    if (rc == 0 && field_is_object(&container.labels))
+        rc = members_read_known(&container.labels, label_members, &container, err);
     if (rc == 0)
         add_settings(&container, settings);
     buf_free(&container.environment);
+    buf_free(&container.start);
+    buf_free(&container.ready);
     if (rc < 0)
         return rc;
     if (settings->len > MAX_IMAGE_SETTINGS_BYTES)

@@ -29,3 +29,7 @@ int index_find_entry(struct span json, struct descriptor *out, struct error *err
 
 /* Adds its ENV, USER and WORKDIR as IMAGE_SETTINGS_FILE has them. It refuses another platform. */
 int config_parse(struct span json, struct buf *settings, struct error *err);
+
+/* The labels of a configuration that name a start command, and its readiness check. */
+#define START_LABEL "cordon.start"
+#define READY_LABEL "cordon.ready"

@@ -3,6 +3,7 @@
 #include "base/locate.h"
 #include "cli/sandbox/commands.h"
 
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -12,6 +13,10 @@
 
 /* SIGQUIT is left alone, as the way to give up on a command that ignores the others. */
 static const int forwarded[] = { SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGWINCH };
+
+enum {
+    FEED_AGAIN_MS = 20
+};
 
 struct attachment {
     struct screen screen;
@@ -141,6 +146,55 @@ static int run_attached(struct attachment *attachment, const struct exec_spec *s
                           &handler, exec, err);
     detach(attachment);
     return rc;
+}
+
+/* A supervisor takes each piece whole, or else asks for it again. */
+static void *forward_input(void *data)
+{
+    const struct attachment *attachment = data;
+    char bytes[16 * 1024];
+    struct error ignored;
+    struct feed feed = { attachment->id, FEED_AT_END };
+    for (int rc = 0; rc == 0 && !feed.closes;) {
+        ssize_t count = read(STDIN_FILENO, bytes, sizeof(bytes));
+        /* A terminal that has gone is no end of the command's input. */
+        if (count < 0 || (count == 0 && attachment->screen.is_raw))
+            break;
+
+        /* Only a read is cancelled, so that nothing is left half done. */
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+        feed.bytes = (struct span){ bytes, (size_t)count };
+        feed.closes = count == 0;
+        while ((rc = commands_feed(cli_caller(), attachment->machine, &feed, &(uint64_t){ 0 },
+                                   &ignored)) == ERR_TRY_AGAIN)
+            poll(NULL, 0, FEED_AGAIN_MS);
+        pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+    }
+    return NULL;
+}
+
+int attach_again(struct service *service, const struct machine *machine, uint32_t id, bool is_raw,
+                 struct error *err)
+{
+    auto_exec struct exec exec = NO_EXEC;
+    int rc = commands_attach(cli_caller(), machine, id, true, &exec, err);
+    if (rc < 0)
+        return rc;
+
+    struct attachment attachment = { { .is_raw = is_raw }, service, machine, id };
+    struct error ignored;
+    pthread_t feeder;
+    attach(&attachment);
+    if (is_raw)
+        commands_resize(cli_caller(), machine, id, terminal_size(), &ignored);
+    bool is_feeding = pthread_create(&feeder, NULL, forward_input, &attachment) == 0;
+    rc = exec_follow(&exec, &(struct exec_handler){ screen_show, .data = &attachment.screen }, err);
+    if (is_feeding) {
+        pthread_cancel(feeder);
+        pthread_join(feeder, NULL);
+    }
+    detach(&attachment);
+    return report(&exec, rc, err);
 }
 
 int attach_run(struct service *service, const struct machine *machine,

@@ -31,6 +31,10 @@ int dockerfile_build(struct service *service, const struct options *options, str
     if (options->from || options->packages.len || options->setup)
         return fail(err, ERR_INVALID,
                     "--from, --package and --setup need a NAME, and do not go with a Dockerfile");
+    if (options->start || options->ready)
+        return fail(err, ERR_INVALID,
+                    "a Dockerfile names those with LABEL cordon.start=\"COMMAND\" "
+                    "cordon.ready=\"COMMAND\"");
 
     auto_document struct document policy = { 0 };
     int rc = options_read_policy(options, &policy, err);

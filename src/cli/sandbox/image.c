@@ -64,6 +64,8 @@ static int build_and_print(struct service *service, const struct options *option
     spec.script_timeout_ms = options->timeout_ms ?: DEFAULT_SCRIPT_TIMEOUT_MS;
     spec.script_handler = (struct exec_handler){ screen_show, .data = &screen };
     spec.policy = options_have_policy(options) ? &policy : NULL;
+    spec.start = options->start;
+    spec.ready = options->ready;
     spec.vcpus = options->vcpus;
     spec.memory_bytes = options->memory_bytes;
 
@@ -89,6 +91,8 @@ static int build(struct service *service, struct options *options, struct error 
 
 static const struct flag script_flags[] = {
     { "--setup", "FILE", "Then run this script, as root in a sandbox", OPTION(setup) },
+    { "--start", "COMMAND", "Begin each of its sandboxes with this running", OPTION(start) },
+    { "--ready", "COMMAND", "And with this check of it having succeeded", OPTION(ready) },
     { "--timeout", "TIME", "Give up after this (default 30m, or 2h for a Dockerfile)",
       OPTION(timeout_ms), .parse = parse_duration_ms },
     { 0 },

@@ -108,6 +108,30 @@ const struct action sandbox_logs_action = {
     true
 };
 
+static int attach_to_command(struct service *service, struct options *options, struct error *err)
+{
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    uint32_t id;
+    int rc = find_command(service, options, &sandbox, &id, err);
+    if (rc < 0)
+        return rc;
+
+    return attach_again(service, &sandbox.machine, id, options->tty, err);
+}
+
+static const struct flag attach_flags[] = {
+    { "--tty", NULL, "The command has a terminal, as a shell has", OPTION(tty) },
+    { 0 },
+};
+
+const struct action sandbox_attach_action = {
+    "attach",
+    "Go on with a command or a shell after a pause",
+    { "sandbox attach", "NAME ID [OPTION]...", { attach_flags }, 2, 2 },
+    attach_to_command,
+    true
+};
+
 static int parse_signal(const char *text, struct error *err)
 {
     const char *name = strncasecmp(text, "SIG", 3) == 0 ? text + 3 : text;

@@ -228,6 +228,7 @@ int command_sandbox(char **words)
         &sandbox_network_action,
         &sandbox_ps_action,
         &sandbox_logs_action,
+        &sandbox_attach_action,
         &sandbox_kill_action,
         &sandbox_ls_action,
         &pause_action,

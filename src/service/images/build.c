@@ -31,7 +31,7 @@ static const struct standard_image *find_debian_image(const char *name)
 
 static bool has_changes(const struct image_spec *spec)
 {
-    return spec->tarball_fd >= 0 || spec->packages.len || spec->script.len;
+    return spec->tarball_fd >= 0 || spec->packages.len || spec->script.len || spec->start;
 }
 
 /* An operator's image may take the name of any other standard one, as it could in 0.1.0. */
@@ -42,7 +42,8 @@ static int check_spec(const struct image_spec *spec, struct error *err)
         return fail(err, ERR_INVALID, "%s is one of Cordon's own images: choose another name",
                     spec->name);
     if (!is_renewal && !has_changes(spec))
-        return fail(err, ERR_INVALID, "give --package or --setup, or there is nothing to build");
+        return fail(err, ERR_INVALID,
+                    "give --package, --setup or --start, or there is nothing to build");
     if (spec->packages.len && !find_debian_image(spec->from ?: DEFAULT_IMAGE))
         return fail(err, ERR_INVALID, "--package works only from base or full");
     return name_check(spec->name, err);
@@ -64,6 +65,15 @@ static void plan_free(struct image_plan *plan)
 static int plan_script(const struct image_spec *spec, struct image_plan *plan, struct error *err)
 {
     struct recipe *recipe = &plan->recipe;
+    if (spec->ready && !spec->start)
+        return fail(err, ERR_INVALID, "a readiness check needs a start command");
+    if (span_of(spec->start).len > MAX_START_COMMAND_BYTES ||
+        span_of(spec->ready).len > MAX_START_COMMAND_BYTES)
+        return fail(err, ERR_INVALID, "a start command or a readiness check has up to %d bytes",
+                    MAX_START_COMMAND_BYTES);
+
+    recipe->start = spec->start;
+    recipe->ready = spec->ready;
     recipe->script = spec->script;
     recipe->script_timeout_ms = spec->script_timeout_ms;
     recipe->script_handler = spec->script_handler;

@@ -13,6 +13,7 @@ struct image_spec {
     struct span script;
     uint64_t script_timeout_ms;
     struct exec_handler script_handler;
+    const char *start, *ready;     /* Its start command and readiness check. Either may be NULL. */
     const struct document *policy; /* For the script. It may be NULL. */
     uint64_t vcpus, memory_bytes;  /* Zero for the default. */
 };

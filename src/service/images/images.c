@@ -7,6 +7,7 @@
 #include "service/images/jobs.h"
 #include "service/images/pull.h"
 #include "store/deletions.h"
+#include "store/snapshots.h"
 
 /* To a tenant, what the operator has pulled and not shared is missing. */
 static bool may_see(const struct context *context, const struct image *image)
@@ -115,13 +116,19 @@ int images_remove(struct service *service, const struct caller *caller, const ch
     if (rc < 0)
         return rc;
 
+    struct image image;
+    struct error ignored;
+    bool is_known = image_look_up(&context, name, &image, &ignored) == 0;
+    rc = is_known ? snapshot_rows_remove_of_service(context.store, image.digest, err) : 0;
+    if (rc < 0)
+        return rc;
+
     /* As it is listed, since a path may have gone. */
     if (is_reference(name) && origin_remove(context.paths, name, err) == 0)
         return 0;
 
-    struct image image;
     struct reference reference;
-    bool is_pulled = image_look_up(&context, name, &image, err) == 0 && is_reference(image.name);
+    bool is_pulled = is_known && is_reference(image.name);
     if (!is_pulled && !is_reference(name))
         return image_remove(context.paths, name, err);
 
