@@ -17,6 +17,8 @@ MODULES = {
     "modules": "virtio_ring virtio virtio_mmio virtio_blk virtio_console overlay",
     "modules/network": "dummy libcrc32c nfnetlink nf_defrag_ipv4 nf_defrag_ipv6 nf_conntrack "
     "nf_nat nf_tables nft_chain_nat nft_redir",
+    # For a machine that has its image in a window of its memory.
+    "modules/window": "libnvdimm nd_btt nd_pmem nd_e820 dm-mod",
     # By the number of a virtio device that only some machines have.
     "modules/0x0004": "virtio-rng",
     "modules/0x0005": "virtio_balloon",

@@ -21,7 +21,7 @@ int main(void)
     static char piece[PIECE_BYTES];
     struct error err;
     int fd = machine_set_up(&err);
-    if (fd < 0 || root_mount(true, &err) < 0 || !run_true() || fcntl(fd, F_SETFL, 0) < 0)
+    if (fd < 0 || root_mount(true, false, &err) < 0 || !run_true() || fcntl(fd, F_SETFL, 0) < 0)
         return 1;
     int rc = io_write(fd, span_of("."));
     while (rc == 0) {

@@ -22,7 +22,8 @@ enum {
     MAX_IDLE_MIB = 48
 };
 
-static const struct boot usual = { DEFAULT_VCPUS, DEFAULT_MEMORY_BYTES, DEFAULT_DISK_BYTES, true };
+static const struct boot usual = { DEFAULT_VCPUS, DEFAULT_MEMORY_BYTES, DEFAULT_DISK_BYTES, true,
+                                   .shares_image = true };
 static struct paths paths;
 static struct image image;
 static struct error error;

@@ -20,7 +20,7 @@ int machine_reseed(struct span seed, struct error *err);
 int machine_set_clock(uint64_t wall_us, struct error *err);
 
 /* Makes the root an overlay of the disk on the image, or without an image the disk itself. */
-int root_mount(bool has_image, struct error *err);
+int root_mount(bool has_image, bool has_window, struct error *err);
 
 /* Creates the folder if it is missing. False unless it is now a folder that would hide nothing. */
 bool root_make_mount_point(const char *path);

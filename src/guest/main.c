@@ -1,4 +1,5 @@
 /* The guest's pid 1. It is no guard: the host assumes that it has been replaced. */
+#include "guest/image_window.h"
 #include "guest/machine.h"
 #include "guest/modules.h"
 #include "protocol/agent.h"
@@ -30,7 +31,7 @@ int main(int argc, char **argv)
     mallopt(M_MMAP_THRESHOLD, 2 * MAX_REQUEST_BYTES);
     mallopt(M_TRIM_THRESHOLD, 8 * MAX_REQUEST_BYTES);
     int port_fd = machine_set_up(&err);
-    if (port_fd >= 0 && modules_offer(&err) == 0)
+    if (port_fd >= 0 && image_window_prepare(&err) == 0 && modules_offer(&err) == 0)
         requests_serve(port_fd, &err);
     /* The kernel panics at this, and the host reports the console's last words. */
     fprintf(stderr, "cordon-agent: %s\n", err.message);

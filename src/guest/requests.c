@@ -5,6 +5,7 @@
 #include "guest/cgroup.h"
 #include "guest/forwarder.h"
 #include "guest/image_settings.h"
+#include "guest/image_window.h"
 #include "guest/machine.h"
 #include "guest/network.h"
 #include "guest/port.h"
@@ -66,7 +67,7 @@ static int on_set_up(struct agent_request *request, struct error *err)
 
     int rc = renew_machine(&request->body, err);
     if (rc == 0)
-        rc = root_mount(has_image, err);
+        rc = root_mount(has_image, image_window_assemble(&request->body), err);
     if (rc < 0)
         return rc;
 

@@ -1,5 +1,6 @@
 /* Mounts and freezes the guest's root file system, and its volumes. */
 #include "base/folder.h"
+#include "guest/image_window.h"
 #include "guest/machine.h"
 #include "guest/vercel_folder.h"
 #include "protocol/agent.h"
@@ -35,9 +36,13 @@ static int mount_at(const char *source, const char *path, const char *type, unsi
     return mount(source, path, type, flags, options) < 0 ? -errno : 0;
 }
 
-static int mount_overlay(struct error *err)
+static int mount_overlay(bool has_window, struct error *err)
 {
-    int rc = mount_at(IMAGE_DEVICE, "/image", "ext4", MS_RDONLY, NULL);
+    int rc =
+        has_window ? mount_at(IMAGE_WINDOW_DEVICE, "/image", "ext4", MS_RDONLY, "dax") : -ENODEV;
+    /* Not every file system that ext4 mounts can be used in place. */
+    if (rc < 0)
+        rc = mount_at(IMAGE_DEVICE, "/image", "ext4", MS_RDONLY, NULL);
     if (rc < 0)
         return fail_errno(err, rc, "its image does not mount");
     mkdir("/disk/files", 0755);
@@ -71,7 +76,7 @@ static void mount_docker_storage(void)
     move_mount(tree_fd, "", AT_FDCWD, DOCKER_FOLDER, MOVE_MOUNT_F_EMPTY_PATH);
 }
 
-int root_mount(bool has_image, struct error *err)
+int root_mount(bool has_image, bool has_window, struct error *err)
 {
     const char *disk = has_image ? "/disk" : "/new";
     int rc = mount_at(DISK_DEVICE, disk, "ext4", MS_NOATIME, DISK_OPTIONS);
@@ -79,7 +84,7 @@ int root_mount(bool has_image, struct error *err)
         return fail_errno(err, rc, "its disk does not mount");
     disk_fd = open(disk, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     writable_fds[writable_count++] = disk_fd;
-    rc = has_image ? mount_overlay(err) : 0;
+    rc = has_image ? mount_overlay(has_window, err) : 0;
     if (rc < 0)
         return rc;
 

@@ -164,11 +164,11 @@ static bool start_serving(void)
 static bool apply_mapping(const struct memory_mapping *mapping)
 {
     int protection = mapping->is_window ? PROT_READ : PROT_READ | PROT_WRITE;
+    int flags = MAP_FIXED | MAP_PRIVATE | MAP_NORESERVE | (mapping->fd < 0 ? MAP_ANONYMOUS : 0);
     memset(backings + mapping->offset / layout.chunk_bytes,
            mapping->is_window ? BACKED_BY_WINDOW : BACKED_BY_FILE,
            mapping->len / layout.chunk_bytes);
-    return map(memory + mapping->offset, mapping->len, protection,
-               MAP_FIXED | MAP_PRIVATE | MAP_NORESERVE, mapping->fd,
+    return map(memory + mapping->offset, mapping->len, protection, flags, mapping->fd,
                mapping->file_offset) != MAP_FAILED;
 }
 
@@ -188,6 +188,7 @@ static bool apply_layout(void *address, size_t len)
     close(MEMORY_LAYOUT_FD);
     close(MEMORY_OWN_FD);
     close(MEMORY_BASE_FD);
+    close(MEMORY_IMAGE_FD);
     return true;
 }
 

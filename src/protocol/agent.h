@@ -56,7 +56,11 @@ enum {
 
 /* Unless it says otherwise, the reply to each is DONE or FAILED. */
 enum request_type {
-    /* u8 has_image, u64 wall clock in µs, seed. RESULT: the image's start and ready scripts */
+    /*
+     * u8 has_image, u64 wall clock in µs, seed, and the image's window: u64 sizes of that, of its
+     * zeros and of the image, a u32 count, and u64 offset and length for each extent. RESULT has
+     * fields for the image's start command and its readiness check.
+     */
     REQUEST_SET_UP = 1,
     REQUEST_PING,
     REQUEST_START,   /* u32 id, struct start. Replies: STARTED, STDOUT and STDERR, EXIT */

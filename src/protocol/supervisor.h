@@ -125,6 +125,7 @@ struct boot {
     const char *vmm;   /* Unless NULL or empty, in place of $CORDON_VMM. It is not encoded. */
     /* It starts the service that its image names, and with the second fails if that does. */
     uint8_t runs_service, needs_service;
+    uint8_t shares_image;   /* It may map the same pages of its image as other machines do. */
     char tenant[NAME_SIZE]; /* Whose saved memory it may restore. Empty for the operator's. */
     uint8_t mount_count;
     struct boot_mount mounts[MAX_MOUNTS];
@@ -140,6 +141,7 @@ static inline void boot_encode(struct buf *out, const struct boot *boot)
     buf_add_u8(out, boot->is_warm);
     buf_add_u8(out, boot->runs_service);
     buf_add_u8(out, boot->needs_service);
+    buf_add_u8(out, boot->shares_image);
     buf_add_field(out, span_of(boot->tenant));
     buf_add_u8(out, boot->mount_count);
     for (const struct boot_mount *mount = boot->mounts; mount < boot->mounts + boot->mount_count;
@@ -182,6 +184,7 @@ static inline bool boot_decode(struct reader *in, struct boot *out)
            read_u64(in, &out->memory_bytes) && read_u64(in, &out->format_bytes) &&
            read_u8(in, &out->has_image) && read_u8(in, &out->is_warm) &&
            read_u8(in, &out->runs_service) && read_u8(in, &out->needs_service) &&
+           read_u8(in, &out->shares_image) &&
            read_string_field(in, out->tenant, sizeof(out->tenant)) && boot_decode_mounts(in, out) &&
            reader_done(in);
 }

@@ -16,9 +16,10 @@ enum vmm_memory_fd {
     /* A struct memory_layout, and then a struct memory_mapping for each part that is not zero. */
     MEMORY_LAYOUT_FD,
     MEMORY_SOCKET_FD,
-    /* The files of a saved memory, read-only. The library closes them. */
+    /* The files of a saved memory and the image, read-only. The library closes them. */
     MEMORY_OWN_FD,
     MEMORY_BASE_FD,
+    MEMORY_IMAGE_FD,
     MEMORY_FD_END
 };
 
@@ -34,7 +35,7 @@ struct memory_layout {
 /* Whole chunks, which are mapped copy-on-write. */
 struct memory_mapping {
     uint64_t offset, len, file_offset;
-    int32_t fd;
+    int32_t fd; /* Negative for zeros. */
     /* It is no memory of the guest's own, but a read-only view of a file. It is never sent. */
     int32_t is_window;
 };

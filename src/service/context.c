@@ -99,3 +99,8 @@ int context_check_host(const struct context *context, bool tells_of_emulation, s
     }
     return 0;
 }
+
+bool service_shares_images(const struct service *service, const char *tenant)
+{
+    return service->settings.shares_images || (tenant && !tenant[0]);
+}

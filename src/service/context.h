@@ -73,5 +73,12 @@ int context_lock(const struct context *context, const char *name, struct error *
 /* Fails unless this host may boot a machine. A person is told if that will be emulated. */
 int context_check_host(const struct context *context, bool tells_of_emulation, struct error *err);
 
+/*
+ * Whether a machine of this tenant may map the host's cache of its image. A guest can tell by
+ * timing which of such pages others are using, so by default only the operator's do. NULL is any
+ * tenant.
+ */
+bool service_shares_images(const struct service *service, const char *tenant);
+
 /* Sleeps. False once the shutdown has begun. */
 bool service_sleep(const struct service *service, uint64_t ms);

@@ -17,6 +17,7 @@ struct service_settings {
     /* For a person at a terminal. Without it, the service writes to the server's log. */
     void (*on_notice)(const char *text);
     bool publishes_on_loopback; /* Each of a sandbox's ports then gets one of the host's. */
+    bool shares_images;         /* Between tenants too. See service_shares_images(). */
     bool is_only_for_runs;      /* It then needs no cache, and takes no call about a sandbox. */
 };
 

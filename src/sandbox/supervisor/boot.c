@@ -51,6 +51,15 @@ static int create_cgroup(int *procs_fd, struct error *err)
     return cgroup_create(SUPERVISOR_FOLDER, name, &limits, procs_fd, err);
 }
 
+static void plan_window(void)
+{
+    const struct boot *boot = &supervisor.boot;
+    struct image_window *window = &supervisor.config.window;
+    image_window_free(window);
+    if (boot->has_image && boot->shares_image && vmm_driver()->has_windows)
+        image_window_plan(SUPERVISOR_IMAGE, boot->memory_bytes, window);
+}
+
 static int configure(const struct paths *paths, struct error *err)
 {
     struct vmm_config *config = &supervisor.config;
@@ -77,6 +86,7 @@ static int configure(const struct paths *paths, struct error *err)
     if (rc < 0)
         return rc;
 
+    plan_window();
     return fingerprint_take(config, &supervisor.fingerprint, err);
 }
 
@@ -92,6 +102,7 @@ static int set_up_guest(const struct paths *paths, struct error *err)
     auto_buf struct buf scripts = { 0 };
     buf_add_u8(&body, supervisor.boot.has_image);
     rc = guest_encode_renewal(&body, err);
+    image_window_encode(&supervisor.config.window, &body);
     if (rc == 0)
         rc = guest_ask_for_result(REQUEST_SET_UP, buf_span(&body), &scripts, err);
     if (rc < 0)
@@ -101,8 +112,10 @@ static int set_up_guest(const struct paths *paths, struct error *err)
     return gateway_await_guest(err);
 }
 
+/* It is the last resort, so it depends on as little as it can, and has no window. */
 static int boot_cold(const struct paths *paths, struct error *err)
 {
+    image_window_free(&supervisor.config.window);
     int rc = vmm_start(&supervisor.vmm, &supervisor.config, err);
     if (rc == 0)
         rc = vmm_await_banner(&supervisor.vmm, err);
@@ -148,6 +161,7 @@ static bool discard_attempt(int rc)
     guest_disconnect();
     vmm_free(&supervisor.vmm);
     saved_memory_close(&supervisor.source);
+    plan_window();
     supervisor.vmm = NO_VMM;
     supervisor.is_halted = supervisor.is_suspended = false;
     supervisor.is_ending = supervisor.guest_is_lost = false;

@@ -1,7 +1,8 @@
 /*
  * The state's file has fields for the fingerprint, the tenant, the places of the chunks, the
- * devices and the supervisor, and then the SHA-256 of those. The fingerprint names this build, so
- * no other reads any further. No VMM gets this file, which has the key of the gateway's authority.
+ * devices and the supervisor, then the window, and the SHA-256 of those. The fingerprint names this
+ * build, so no other reads any further. No VMM gets this file, which has the key of the gateway's
+ * authority.
  */
 #include "sandbox/supervisor/saved_machine.h"
 
@@ -23,6 +24,7 @@ enum {
 void saved_machine_close(struct saved_machine *saved)
 {
     saved_memory_close(&saved->memory);
+    image_window_free(&saved->window);
     buf_free(&saved->state);
 }
 
@@ -53,7 +55,8 @@ static int decode_state(struct saved_machine *saved, const char *tenant, struct 
     if (rc < 0)
         return rc;
     if (!read_field(&in, &owner) || !read_field(&in, &places) ||
-        !read_field(&in, &saved->devices) || !read_field(&in, &saved->supervisor))
+        !read_field(&in, &saved->devices) || !read_field(&in, &saved->supervisor) ||
+        !image_window_decode(&in, &saved->window))
         return refuse_damaged(err);
     if (!span_is(owner, tenant))
         return fail(err, ERR_FORBIDDEN, "it was saved for another tenant");
@@ -77,7 +80,9 @@ int saved_machine_open(int folder_fd, const char *tenant, struct saved_machine *
 
     out->memory.own_fd = openat(folder_fd, MEMORY_OWN_FILE, O_RDONLY | O_CLOEXEC);
     out->memory.base_fd = openat(folder_fd, MEMORY_BASE_FILE, O_RDONLY | O_CLOEXEC);
-    if (!saved_memory_fits(&out->memory, vmm_memory_span(&supervisor.config)))
+    struct vmm_config config = { .memory_bytes = supervisor.config.memory_bytes,
+                                 .window = out->window };
+    if (!saved_memory_fits(&out->memory, vmm_memory_span(&config)))
         return refuse_damaged(err);
     return 0;
 }
@@ -166,6 +171,7 @@ int saved_machine_finish(const struct save_plan *plan, const struct saved_machin
     buf_add_field(&state, buf_span(&saved->memory.places));
     buf_add_field(&state, saved->devices);
     buf_add_field(&state, supervisor_state);
+    image_window_encode(&supervisor.config.window, &state);
 
     uint8_t sum[SHA256_DIGEST_LENGTH];
     if (state.failed || !SHA256((const uint8_t *)state.data, state.len, sum))

@@ -6,6 +6,7 @@
 
 struct saved_machine {
     struct saved_memory memory;
+    struct image_window window; /* Another copy of its image may have its holes elsewhere. */
     struct buf state;
     /* These borrow from that. Only a VMM interprets the first. */
     struct span devices, supervisor;

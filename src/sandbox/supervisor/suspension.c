@@ -80,6 +80,12 @@ int suspension_load(struct saved_machine *saved, struct error *err)
     saved_memory_close(&supervisor.source);
     supervisor.source = saved->memory;
     saved->memory = NO_SAVED_MEMORY;
+    /* A guest that has not been set up has yet to learn what is in its window. */
+    if (saved->supervisor.len) {
+        image_window_free(&supervisor.config.window);
+        supervisor.config.window = saved->window;
+        saved->window = (struct image_window){ 0 };
+    }
 
     auto_close int state_fd = memory_file_of("devices", saved->devices);
     if (state_fd < 0)

@@ -33,6 +33,7 @@ int template_lock(const struct paths *paths, struct span facts, char key[DIGEST_
     auto_buf struct buf all = { 0 };
     buf_add_span(&all, buf_span(&supervisor.fingerprint));
     strings_add(&all, boot_id);
+    buf_add_u64(&all, supervisor.config.window.size_bytes);
     buf_add_span(&all, facts);
 
     uint8_t sum[SHA256_DIGEST_LENGTH];

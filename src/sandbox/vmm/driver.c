@@ -69,8 +69,9 @@ int vmm_ask_version(const struct vmm_driver *driver, struct buf *version, struct
 
 uint64_t vmm_memory_span(const struct vmm_config *config)
 {
-    uint64_t chunk_bytes = memory_chunk_bytes(config->memory_bytes);
-    return (config->memory_bytes + chunk_bytes - 1) / chunk_bytes * chunk_bytes;
+    uint64_t size_bytes = config->memory_bytes + config->window.size_bytes;
+    uint64_t chunk_bytes = memory_chunk_bytes(size_bytes);
+    return (size_bytes + chunk_bytes - 1) / chunk_bytes * chunk_bytes;
 }
 
 static uint64_t largest_file_bytes(const struct vmm_config *config)

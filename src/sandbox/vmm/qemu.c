@@ -82,10 +82,23 @@ static void add_drive(struct words *words, const struct vmm_drive *drive, int sl
     words_add(words, "virtio-blk-device,drive=drive%d", slot);
 }
 
+/* Linux takes such a range for persistent memory only if it has found a PCI bus. That is empty. */
+static void add_window_arguments(struct words *words, const struct vmm_config *config, bool boots)
+{
+    /* The kernel's command line is the last word so far. */
+    if (boots) {
+        buf_truncate(&words->text, words->text.len - 1);
+        words_add(words, " memmap=%" PRIu64 "!%" PRIu64, config->window.size_bytes, WINDOW_ADDRESS);
+    }
+    words_add_all(words, "-M pcie=on");
+}
+
 static void add_arguments(struct words *words, const struct vmm_config *config)
 {
     bool boots = config->kernel_fd >= 0;
     qemu_add_machine(words, config->has_kvm, config->vcpus, vmm_memory_span(config), boots);
+    if (config->window.size_bytes)
+        add_window_arguments(words, config, boots);
     words_add_all(words, "-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,"
                          "resourcecontrol=deny");
     add_option(words, "-chardev", "socket,id=monitor,fd=%d", FD_MONITOR);
@@ -188,6 +201,7 @@ static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error 
     fds[MEMORY_PLACEHOLDER_FD] = files.placeholder_fd;
     fds[MEMORY_LAYOUT_FD] = files.layout_fd;
     fds[MEMORY_SOCKET_FD] = memory_fd;
+    fds[MEMORY_IMAGE_FD] = config->drives[DRIVE_IMAGE].fd;
     if (config->memory) {
         fds[MEMORY_OWN_FD] = config->memory->own_fd;
         fds[MEMORY_BASE_FD] = config->memory->base_fd;
@@ -246,6 +260,7 @@ const struct vmm_driver qemu_driver = {
     .name = "qemu",
     .variable = "CORDON_QEMU",
     .has_layers = true,
+    .has_windows = true,
     .has_templates = true,
     .locate = qemu_locate,
     .start = qemu_start,

@@ -38,6 +38,24 @@ static void add_mappings(struct buf *layout, const struct saved_memory *memory,
     }
 }
 
+static void add_window(struct buf *layout, const struct vmm_config *config)
+{
+    const struct image_window *window = &config->window;
+    struct memory_mapping zeros = { WINDOW_ADDRESS, window->size_bytes, .fd = -1,
+                                    .is_window = true };
+    if (window->size_bytes)
+        buf_add(layout, &zeros, sizeof(zeros));
+    if (config->drives[DRIVE_IMAGE].fd < 0)
+        return;
+
+    uint64_t offset = WINDOW_ADDRESS + window->zero_bytes;
+    buf_each(&window->extents, const struct image_extent, extent) {
+        struct memory_mapping data = { offset, extent->len, extent->offset, MEMORY_IMAGE_FD, true };
+        buf_add(layout, &data, sizeof(data));
+        offset += extent->len;
+    }
+}
+
 int qemu_memory_prepare(const struct vmm_config *config, struct memory_files *out,
                         struct error *err)
 {
@@ -47,6 +65,7 @@ int qemu_memory_prepare(const struct vmm_config *config, struct memory_files *ou
     buf_add(&layout, &head, sizeof(head));
     if (config->memory)
         add_mappings(&layout, config->memory, head.chunk_bytes);
+    add_window(&layout, config);
     if (layout.failed)
         return fail_memory(err);
 

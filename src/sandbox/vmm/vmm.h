@@ -1,6 +1,7 @@
 /* A virtual machine monitor in its jail, and the interface that each kind of VMM fills. */
 #pragma once
 
+#include "sandbox/vmm/image_window.h"
 #include "sandbox/vmm/jail.h"
 #include "sandbox/vmm/saved_memory.h"
 
@@ -27,6 +28,7 @@ struct vmm_config {
     uint64_t vcpus, memory_bytes;
     int cgroup_fd;
     struct vmm_drive drives[DRIVE_COUNT];
+    struct image_window window;
     /* A cold boot has these. */
     int kernel_fd, initrd_fd;
     /* Any other start has these two, from save_memory() and save_devices(). */
@@ -34,7 +36,7 @@ struct vmm_config {
     int state_fd;
 };
 
-/* The size of the memory that is saved, which is whole chunks. */
+/* The size of the memory that is saved, which is whole chunks, and has room for the window. */
 uint64_t vmm_memory_span(const struct vmm_config *config);
 
 /* What a VMM leaves to its devices, among the addresses of the guest's memory. */
@@ -61,6 +63,7 @@ struct vmm_driver {
     bool needs_kvm;
     /* Whether it takes a disk that is a layer, and a saved memory that has a base. */
     bool has_layers;
+    bool has_windows;
     bool has_templates; /* Whether a guest that was saved with blank drives can get real ones. */
     int (*locate)(char **program, struct error *err);
     /* Sets the descriptors of `vmm`. It leaves a cold guest running, and a restored one halted. */

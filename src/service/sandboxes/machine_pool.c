@@ -33,7 +33,9 @@ static int keep_filled(struct service *service, struct error *err)
     if (rc < 0 || !digest[0] || monotonic_us() < fill_from_us)
         return rc;
 
-    rc = pool ? 0 : warm_pool_new(&service->paths, digest, warm_size, pool_size, &pool, err);
+    struct boot boot = warm_size;
+    boot.shares_image = service_shares_images(service, NULL);
+    rc = pool ? 0 : warm_pool_new(&service->paths, digest, boot, pool_size, &pool, err);
     if (rc < 0)
         return rc;
     return warm_pool_fill(pool, err);

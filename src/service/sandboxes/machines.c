@@ -60,10 +60,11 @@ static int admit(const struct context *context, const struct machine_spec *spec,
     return rc;
 }
 
-static int boot(struct service *service, const struct machine_spec *spec, const char *digest,
-                struct machine *out, struct error *err)
+static int boot(struct service *service, const char *tenant, const struct machine_spec *spec,
+                const char *digest, struct machine *out, struct error *err)
 {
     struct boot size = size_of(spec);
+    size.shares_image = service_shares_images(service, tenant);
     bool is_warm = machine_pool_take(service, digest, &size, out);
     int rc = 0;
     if (!is_warm)
@@ -101,7 +102,7 @@ int machines_boot(struct service *service, const struct caller *caller,
         return rc;
 
     context_close(&context);
-    rc = boot(service, spec, out->image.digest, &out->machine, err);
+    rc = boot(service, caller->tenant.name, spec, out->image.digest, &out->machine, err);
     if (rc == 0)
         out->started_ms = wall_ms();
     if (rc == 0 && policy.len)

@@ -110,6 +110,7 @@ int sandbox_boot(const struct context *context, struct sandbox *sandbox,
                          .vmm = row->vmm,
                          .runs_service = true,
                          .needs_service = !disk };
+    boot.shares_image = service_shares_images(context->service, row->tenant);
     COPY_TEXT(boot.tenant, row->tenant);
     int rc = mounts_prepare(context, row, &boot, err);
     if (rc < 0)
