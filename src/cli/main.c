@@ -1,13 +1,11 @@
-/* `cordon`: finds the command, and has what all commands use to speak to a person. */
+/* `cordon`: finds the command. */
 #include "base/startup.h"
-#include "base/text.h"
 #include "cli/action.h"
 #include "cli/cli.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
 
 static const struct {
@@ -33,33 +31,6 @@ static const struct {
     { "check", command_backup, "Verify the state folder, and change nothing" },
     { "doctor", command_doctor, "Say what works on this host, and how to mend the rest" },
 };
-
-void say(const char *format, ...)
-{
-    char *text;
-    va_list args;
-    va_start(args, format);
-    int len = vasprintf(&text, format, args);
-    va_end(args);
-    if (len < 0)
-        return;
-    auto_buf struct buf visible = { 0 };
-    text_add_visible(&visible, (struct span){ text, (size_t)len }, true);
-    fputs(buf_span(&visible).data, stderr);
-    free(text);
-}
-
-void say_warnings(const struct buf *lines)
-{
-    for (struct span rest = buf_span(lines), line; span_cut(&rest, '\n', &line);)
-        say("cordon: %.*s\n", SPAN_ARGS(line));
-}
-
-int complain(const char *message, int exit_code)
-{
-    say("cordon: %s\n", message);
-    return exit_code;
-}
 
 static void print_help(FILE *out)
 {

@@ -32,12 +32,6 @@ static const char *read_answer(char **line, size_t *size)
     return *line + strspn(*line, " \t");
 }
 
-bool answer_means(struct span answer, const char *word)
-{
-    return answer.len && answer.len <= strlen(word) &&
-           strncasecmp(answer.data, word, answer.len) == 0;
-}
-
 static int ask(const struct cordon_call_info *call, struct buf *resolutions, struct error *err)
 {
     static const char *const questions[][2] = {

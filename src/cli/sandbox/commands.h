@@ -50,3 +50,4 @@ int policy_print(const struct document *policy, struct error *err);
 
 /* network_log.c: what a temporary machine was refused, and the --allow that would admit that. */
 void summarise_blocked(struct service *service, const char *machine);
+void summarise_blocked_in_sandbox(struct service *service, const char *name);

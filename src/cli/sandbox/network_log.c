@@ -111,6 +111,15 @@ static void note_entry(const json_t *entry, void *data)
     summary->has_more = true;
 }
 
+static void say_summary(struct summary *summary)
+{
+    for (size_t i = 0; i < MAX_SUMMARY_LINES; i++) {
+        if (summary->lines[i].len)
+            notify(summary->lines[i].data);
+        buf_free(&summary->lines[i]);
+    }
+}
+
 void summarise_blocked(struct service *service, const char *machine)
 {
     struct log_name name = network_log_name("", machine);
@@ -118,11 +127,20 @@ void summarise_blocked(struct service *service, const char *machine)
     struct error err;
     if (machines_read_network_log(service, cli_caller(), machine, note_entry, &summary, &err) < 0)
         notify(err.message);
-    for (size_t i = 0; i < MAX_SUMMARY_LINES; i++) {
-        if (summary.lines[i].len)
-            notify(summary.lines[i].data);
-        buf_free(&summary.lines[i]);
-    }
+    say_summary(&summary);
     if (summary.has_more)
         say("cordon: there is more in %s/logs/%s\n", service_home(service), name.text);
+}
+
+void summarise_blocked_in_sandbox(struct service *service, const char *name)
+{
+    struct summary summary = { 0 };
+    struct error err;
+    int rc = sandboxes_read_network_log(service, cli_caller(), name, (struct log_query){ 0 },
+                                        note_entry, &summary, &err);
+    if (rc < 0 && rc != ERR_NOT_FOUND)
+        notify(err.message);
+    say_summary(&summary);
+    if (summary.has_more)
+        notify("more than that was blocked");
 }
