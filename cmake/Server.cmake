@@ -60,8 +60,11 @@ add_library(api STATIC ${api_sources} ${adapter_sources} "${PROJECT_BINARY_DIR}/
             "${PROJECT_BINARY_DIR}/embedded.c")
 target_link_libraries(api PUBLIC service PkgConfig::ssl "${wslay_library}")
 
-sources_in(server_sources server)
-add_executable(cordon-server ${server_sources} src/cli/server/main.c src/cli/flags.c)
+sources_in(server_sources server cli/server)
+# A package's server gives the notices that the command gives.
+set(notice_sources src/cli/action.c src/cli/say.c src/cli/table.c src/cli/sandbox/held_prompt.c
+    src/cli/sandbox/network_log.c)
+add_executable(cordon-server ${server_sources} ${notice_sources} src/cli/flags.c)
 target_link_libraries(cordon-server PRIVATE api script)
 
 # Only this program refers to blobs/tar.c, and so only it loads libarchive.

@@ -23,6 +23,8 @@ struct api {
     const char *prefix;            /* Errors under this path are its own, even with no route. */
     handler_fn *screen;            /* It sees every request before the routes do, and may refuse. */
     void (*add_error_members)(struct buf *json, const char *message);
+    /* The paths, with a NULL after the last, under which a private server has its routes. */
+    const char *const *private_paths;
     bool takes_key_in_url; /* Which a client sends as Basic authorization. */
 };
 

@@ -6,11 +6,20 @@
 
 #include <netinet/in.h>
 
+/* The one program that a private server serves. Any thread may call its functions. */
+struct private_program {
+    const struct caller *caller; /* Of every request. */
+    void (*on_temporary)(const char *sandbox);
+    void (*on_held)(const char *approval);
+};
+
 /* What all of a server's requests share. */
 struct server {
     struct service *service;
     const char *ports_url; /* NULL unless published ports are on subdomains. */
     uint64_t patience_ms;  /* For a client that is slow to send, or to read. */
+    /* Unless NULL, only the operator can connect, and needs no key. */
+    const struct private_program *program;
 };
 
 struct connection {

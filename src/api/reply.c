@@ -113,16 +113,14 @@ static void add_error(struct buf *out, const struct api *api, const char *code, 
 
 void reply_failure(struct request *r, int error)
 {
-    static const struct status internal = { ERR_INTERNAL, 500, "internal_error",
-                                            "the server failed: its log says why" };
-    const struct status *status = request_status(r, error) ?: &internal;
+    struct status status = request_explain(r, error);
     spool_clear(&r->stream.spool);
-    if (status->http_status == 429)
+    if (status.http_status == 429)
         buf_add_str(&r->headers, "Retry-After: 1\r\n");
 
     auto_buf struct buf json = { 0 };
-    add_error(&json, r->api, status->code, status->message ?: r->err.message);
-    if (r->status || reply_json(r, status->http_status, &json) < 0)
+    add_error(&json, r->api, status.code, status.message);
+    if (r->status || reply_json(r, status.http_status, &json) < 0)
         r->connection->closes = true;
 }
 

@@ -58,6 +58,9 @@ typedef int handler_fn(struct request *r);
 /* NULL for an error that is the server's own, whose message is only for the log. */
 const struct status *request_status(const struct request *r, int error);
 
+/* What its client is told of any error, with a message. */
+struct status request_explain(const struct request *r, int error);
+
 /* Parses its target, into `view`. */
 int request_read_target(struct request *r);
 

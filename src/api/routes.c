@@ -76,10 +76,21 @@ static int find_method(struct request *r, const struct route *first)
     return refuse(r, 405, "method_not_allowed", "this route takes %s", buf_span(&methods).data);
 }
 
+static bool is_served(const struct request *r, const struct api *api)
+{
+    for (const char *const *path = api->private_paths; path && *path; path++)
+        if (route_is_under(r, *path))
+            return true;
+    return !r->server->program;
+}
+
 int route_find(struct request *r)
 {
     for (const struct api *const *each = apis; *each; each++) {
         const struct api *api = *each;
+        if (!is_served(r, api))
+            continue;
+
         int rc = api->screen ? api->screen(r) : 0;
         if (rc < 0)
             return rc;

@@ -35,3 +35,15 @@ const struct status *request_status(const struct request *r, int error)
     const struct status *own = r->api ? find_status(r->api->statuses, error) : NULL;
     return own ?: find_status(common, error);
 }
+
+struct status request_explain(const struct request *r, int error)
+{
+    static const struct status internal = { ERR_INTERNAL, 500, "internal_error",
+                                            "the server failed: its log says why" };
+    const struct status *known = request_status(r, error);
+    struct status status = known ? *known : internal;
+    /* A private server has no log, and nothing to keep from its operator. */
+    if (!status.message || r->server->program)
+        status.message = r->err.message;
+    return status;
+}

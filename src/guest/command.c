@@ -61,7 +61,8 @@ static bool open_pipes(struct forwarder *forwarder, int streams[3], enum task ta
                                                : open_pipe(&streams[0], &forwarder->input.fd);
     if (!has_input)
         return false;
-    if (task == TASK_UNPACK_ROOT || task == TASK_UNPACK_LAYER || task == TASK_WRITE_FILES)
+    if (task == TASK_UNPACK_ROOT || task == TASK_UNPACK_LAYER || task == TASK_WRITE_FILES ||
+        task == TASK_WRITE_FILE)
         fcntl(streams[0], F_SETPIPE_SZ, MAX_PIPE_BYTES);
     bool has_output =
         task == TASK_SEND_TREE

@@ -144,6 +144,33 @@ static int run_script(struct error *err)
     return fail_errno(err, -errno, "cannot run the script's interpreter");
 }
 
+/* `second` is its second argument, or NULL. */
+static int run_on_path(enum task task, const char *path, const char *second, struct error *err)
+{
+    switch (task) {
+    case TASK_WRITE_FILES:
+        return unpack_files(strcmp(path, KEEP_MODES) == 0, err);
+    case TASK_READ_FILE:
+        return file_print(path, err);
+    case TASK_WRITE_FILE:
+        return file_write(path, second, err);
+    case TASK_DESCRIBE_FILE:
+        return file_describe(path, err);
+    case TASK_MAKE_FOLDER:
+        return folder_make(path, second, err);
+    case TASK_LIST_FOLDER:
+        return folder_describe(path, err);
+    case TASK_WATCH_FOLDER:
+        return folder_watch(path, second, err);
+    case TASK_REMOVE:
+        return file_remove(path, second, err);
+    case TASK_RENAME:
+        return file_rename(path, second ?: "", err);
+    default:
+        return fail(err, -ENOSYS, "the agent has no task %d", task);
+    }
+}
+
 static int run_built_in(enum task task, struct span arguments, struct shared_pipe *shared,
                         struct error *err)
 {
@@ -165,12 +192,8 @@ static int run_built_in(enum task task, struct span arguments, struct shared_pip
     if (task == TASK_PACK_ROOT)
         return pack_root(strings_next(&arguments), err);
     const char *path = strings_next(&arguments) ?: "";
-    if (task == TASK_WRITE_FILES)
-        return unpack_files(strcmp(path, KEEP_MODES) == 0, err);
-    if (task == TASK_READ_FILE)
-        return file_print(path, err);
-    if (task == TASK_MAKE_FOLDER)
-        return folder_make(path, arguments.len, err);
+    if (task != TASK_SEND_TREE && task != TASK_RECEIVE_TREE)
+        return run_on_path(task, path, strings_next(&arguments), err);
     shared_pipe_use_socket(shared, task == TASK_SEND_TREE ? STDOUT_FILENO : STDIN_FILENO);
     if (task == TASK_SEND_TREE) {
         int rc = tree_send(path, shared_pipe_stream(shared), print_line, err);

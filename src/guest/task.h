@@ -27,7 +27,16 @@ int pack_root(const char *folder, struct error *err);
 
 /* files.c */
 int file_print(const char *path, struct error *err);
+int file_write(const char *path, const char *mode, struct error *err);
+int file_describe(const char *path, struct error *err);
+int file_remove(const char *path, bool is_recursive, struct error *err);
+int file_rename(const char *from, const char *to, struct error *err);
 int folder_make(const char *path, bool makes_parents, struct error *err);
+int folder_describe(const char *path, struct error *err);
+int record_print(const struct buf *record, struct error *err);
+
+/* watch.c */
+int folder_watch(const char *path, bool is_recursive, struct error *err);
 
 /*
  * user.c: becomes "NAME" or "UID", with an optional ":GROUP", and sets HOME, USER and SHELL to

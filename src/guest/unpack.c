@@ -3,6 +3,7 @@
 
 #include "guest/machine.h"
 #include "guest/task.h"
+#include "protocol/files.h"
 
 #include <sched.h>
 #include <stdio.h>
@@ -80,7 +81,7 @@ static int unpack_whole(struct archive *tar, struct archive_entry *entry, struct
     const char *slash = strrchr(path, '/');
     auto_buf struct buf spare = { 0 };
     buf_add(&spare, path, slash ? (size_t)(slash + 1 - path) : 0);
-    buf_printf(&spare, ".cordon-%08x%08x", arc4random(), arc4random());
+    buf_printf(&spare, UNFINISHED_FILE_PREFIX "%08x%08x", arc4random(), arc4random());
     if (spare.failed)
         return fail_memory(err);
 

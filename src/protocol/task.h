@@ -20,6 +20,16 @@ enum task {
     TASK_UNPACK_LAYER,
     TASK_FINISH_IMAGE, /* After the last layer. Its input becomes IMAGE_SETTINGS_FILE */
     TASK_PACK_ROOT,    /* Prints a tarball of the image, or of the folder that its argument names */
+    TASK_WRITE_FILE,   /* Its input becomes a file. Arguments: the path, and any mode in octal */
+    TASK_DESCRIBE_FILE, /* Argument: the path. It prints a struct file_entry of files.h */
+    TASK_LIST_FOLDER,   /* The same for each entry of that folder, in order of name */
+    /*
+     * Prints each struct file_change, until its input ends. Arguments: the folder, and any second
+     * one to watch the folders beneath it too.
+     */
+    TASK_WATCH_FOLDER,
+    TASK_REMOVE, /* Arguments: the path, and any second one to remove what it holds too */
+    TASK_RENAME, /* Arguments: the old path and the new one */
     TASK_END
 };
 

@@ -5,6 +5,7 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/socket.h>
 
 void exec_close(struct exec *exec)
@@ -12,8 +13,8 @@ void exec_close(struct exec *exec)
     connection_close(&exec->connection);
 }
 
-static int ask_to_start(const struct machine *machine, const struct exec_spec *spec,
-                        struct exec *out, struct error *err)
+int exec_ask_to_start(const struct machine *machine, const struct exec_spec *spec, struct exec *out,
+                      struct error *err)
 {
     auto_buf struct buf body = { 0 };
     buf_add_u8(&body, spec->flags);
@@ -37,6 +38,16 @@ static bool send_input(int fd, struct span bytes)
 static void end_input(int fd)
 {
     message_send(fd, ASK_END, span_of(""));
+}
+
+static bool is_readable(int fd)
+{
+    return poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, 0) > 0;
+}
+
+bool exec_has_event(const struct exec *exec)
+{
+    return is_readable(exec->connection.fd);
 }
 
 int exec_next(struct exec *exec, struct exec_event *out, struct error *err)
@@ -83,7 +94,7 @@ int exec_next(struct exec *exec, struct exec_event *out, struct error *err)
 int exec_start(const struct machine *machine, const struct exec_spec *spec, struct exec *out,
                struct error *err)
 {
-    int rc = ask_to_start(machine, spec, out, err);
+    int rc = exec_ask_to_start(machine, spec, out, err);
     if (rc == 0 && !(spec->flags & START_FED))
         end_input(out->connection.fd);
     for (struct exec_event event; rc == 0 && !out->id;)
@@ -137,11 +148,6 @@ static int handle_events(struct exec *exec, const struct exec_handler *handler,
 int exec_follow(struct exec *exec, const struct exec_handler *handler, struct error *err)
 {
     return handle_events(exec, handler, NULL, err);
-}
-
-static bool is_readable(int fd)
-{
-    return poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, 0) > 0;
 }
 
 /* It sends the input on a thread, so that neither direction waits for the other. */
@@ -236,7 +242,7 @@ int exec_run(const struct machine *machine, const struct exec_spec *spec,
              const struct exec_input *input, const struct exec_handler *handler, struct exec *out,
              struct error *err)
 {
-    int rc = ask_to_start(machine, spec, out, err);
+    int rc = exec_ask_to_start(machine, spec, out, err);
     if (rc < 0)
         return rc;
     if (input->has_fd || input->bytes.len)
@@ -297,6 +303,16 @@ int exec_signal(const struct machine *machine, uint32_t id, int signal_number, s
     buf_add_u32(&body, id);
     buf_add_u8(&body, (uint8_t)signal_number);
     return connection_tell(machine, ASK_SIGNAL, &body, err);
+}
+
+void exec_kill_unawaited(const struct machine *machine, uint32_t id)
+{
+    auto_connection struct supervisor_connection connection = NO_CONNECTION;
+    auto_buf struct buf body = { 0 };
+    struct error ignored;
+    buf_add_u32(&body, id);
+    buf_add_u8(&body, SIGKILL);
+    connection_send(&connection, machine, ASK_SIGNAL, &body, &ignored);
 }
 
 int exec_resize(const struct machine *machine, uint32_t id, struct terminal_size size,

@@ -43,12 +43,19 @@ struct exec_event {
 int exec_start(const struct machine *machine, const struct exec_spec *spec, struct exec *out,
                struct error *err);
 
+/* The same without the wait, and with its input left open. */
+int exec_ask_to_start(const struct machine *machine, const struct exec_spec *spec, struct exec *out,
+                      struct error *err);
+
 /* For the output so far of a command that has started, and with `follows` up to its end. */
 int exec_attach(const struct machine *machine, uint32_t id, bool follows, struct exec *out,
                 struct error *err);
 
 /* Waits for the next event, which makes `connection.fd` readable. */
 int exec_next(struct exec *exec, struct exec_event *out, struct error *err);
+
+/* Whether that would return at once. */
+bool exec_has_event(const struct exec *exec);
 
 /* Where a command's input comes from. Zero is no input. */
 struct exec_input {
@@ -99,6 +106,9 @@ int exec_query_receive(struct exec *exec, const struct exec_query *query, struct
 int exec_signal(const struct machine *machine, uint32_t id, int signal_number, struct error *err);
 int exec_resize(const struct machine *machine, uint32_t id, struct terminal_size size,
                 struct error *err);
+
+/* With SIGKILL, for a caller that may not wait for a guest. */
+void exec_kill_unawaited(const struct machine *machine, uint32_t id);
 
 /* ERR_TRY_AGAIN, having given none, if it must wait. ERR_NO_INPUT if it takes none. */
 int exec_feed(const struct machine *machine, const struct feed *feed, uint64_t *fed_bytes,

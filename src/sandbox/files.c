@@ -1,15 +1,12 @@
 #include "sandbox/files.h"
 
 #include "base/text.h"
-#include "base/time.h"
+#include "sandbox/file_records.h"
 
-#include <tar.h>
+#include <stdio.h>
 
 enum {
-    MAX_LINE_BYTES = 4096,
-    TAR_BLOCK_BYTES = 512,
-    /* In GNU's tar format, an entry of this type holds the next one's name. */
-    TAR_LONG_NAME = 'L'
+    MAX_LINE_BYTES = 4096
 };
 
 static const struct span keep_modes = { KEEP_MODES, sizeof(KEEP_MODES) };
@@ -58,6 +55,17 @@ static int read_input(void *data, struct span *bytes)
     return transfer->input.read(transfer->data, bytes);
 }
 
+int task_explain_failure(const struct exec *exec, struct span last_words, struct error *err)
+{
+    int exit_code = ending_exit_code(exec->ending, exec->value);
+    int rc = exit_code == EXIT_NO_SUCH_FILE ? ERR_NOT_FOUND : ERR_FILE_FAILED;
+    if (exec->ending == ENDING_TIMED_OUT)
+        return fail(err, rc, "it took too long");
+    if (!last_words.len)
+        return fail(err, rc, "the guest gave up, with exit code %d", exit_code);
+    return fail(err, rc, "%.*s", SPAN_ARGS(text_trim_end(last_words)));
+}
+
 int transfer_run(const struct machine *machine, const struct start *start,
                  const struct transfer *transfer, struct error *err)
 {
@@ -77,60 +85,45 @@ int transfer_run(const struct machine *machine, const struct start *start,
         return rc;
     }
 
-    rc = exit_code == EXIT_NO_SUCH_FILE ? ERR_NOT_FOUND : ERR_FILE_FAILED;
-    if (exec.ending == ENDING_TIMED_OUT)
-        return fail(err, rc, "it took too long");
-    if (!line.len)
-        return fail(err, rc, "the guest gave up, with exit code %d", exit_code);
-    return fail(err, rc, "%.*s", SPAN_ARGS(text_trim_end(buf_span(&line))));
+    return task_explain_failure(&exec, buf_span(&line), err);
+}
+
+static int file_task_add_arguments(struct file_task task, struct buf *out, struct error *err)
+{
+    strings_add(out, task.path);
+    if (task.second)
+        strings_add(out, task.second);
+    return out->failed ? fail_memory(err) : 0;
+}
+
+int files_run_task(const struct machine *machine, struct file_task task,
+                   const struct transfer *transfer, struct error *err)
+{
+    auto_buf struct buf arguments = { 0 };
+    int rc = file_task_add_arguments(task, &arguments, err);
+    if (rc < 0)
+        return rc;
+
+    struct start start = { (uint8_t)task.type, .arguments = buf_span(&arguments) };
+    return transfer_run(machine, &start, transfer, err);
 }
 
 int files_read(const struct machine *machine, const char *path, const struct transfer *transfer,
                struct error *err)
 {
-    struct start start = { TASK_READ_FILE, .arguments = { path, strlen(path) + 1 } };
-    return transfer_run(machine, &start, transfer, err);
-}
-
-static void add_tar_header(struct buf *out, char type, uint64_t mode, size_t size)
-{
-    struct {
-        char name[100], mode[8], owner[16], size[12], time[12], checksum[8], type, link[100];
-        char magic[8], rest[247];
-    } header = { "-", .checksum = "        ", .type = type, .magic = "ustar  " };
-    snprintf(header.mode, sizeof(header.mode), "%o", (unsigned)mode & 0777);
-    snprintf(header.size, sizeof(header.size), "%o", (unsigned)size);
-    snprintf(header.time, sizeof(header.time), "%o", (unsigned)(wall_ms() / 1000));
-    unsigned sum = 0;
-    for (size_t i = 0; i < sizeof(header); i++)
-        sum += ((const unsigned char *)&header)[i];
-    snprintf(header.checksum, sizeof(header.checksum), "%06o", sum);
-    buf_add(out, &header, sizeof(header));
-}
-
-static void add_tar_entry(struct buf *out, char type, uint64_t mode, struct span content)
-{
-    static const char zeros[TAR_BLOCK_BYTES];
-    add_tar_header(out, type, mode, content.len);
-    buf_add_span(out, content);
-    buf_add(out, zeros, -content.len % TAR_BLOCK_BYTES);
+    return files_run_task(machine, (struct file_task){ TASK_READ_FILE, path }, transfer, err);
 }
 
 int files_write(const struct machine *machine, const char *path, const uint64_t *mode,
                 const struct transfer *transfer, struct error *err)
 {
-    static const char end[2 * TAR_BLOCK_BYTES];
-    auto_buf struct buf tarball = { 0 };
-    add_tar_entry(&tarball, TAR_LONG_NAME, 0, (struct span){ path, strlen(path) + 1 });
-    add_tar_entry(&tarball, REGTYPE, mode ? *mode : DEFAULT_FILE_MODE, transfer->input.bytes);
-    buf_add(&tarball, end, sizeof(end));
-    if (tarball.failed)
-        return fail_memory(err);
+    if (!path[0] || path[strlen(path) - 1] == '/')
+        return fail(err, ERR_INVALID, "%.300s is the path of a folder", path);
 
-    struct start start = { TASK_WRITE_FILES, .arguments = mode ? span_of("") : keep_modes };
-    struct transfer of_tarball = *transfer;
-    of_tarball.input.bytes = buf_span(&tarball);
-    return transfer_run(machine, &start, &of_tarball, err);
+    char octal[8];
+    snprintf(octal, sizeof(octal), "%o", mode ? (unsigned)*mode & 0777 : 0);
+    struct file_task task = { TASK_WRITE_FILE, path, mode ? octal : NULL };
+    return files_run_task(machine, task, transfer, err);
 }
 
 int files_unpack(const struct machine *machine, struct span folder, const struct transfer *transfer,
@@ -140,16 +133,65 @@ int files_unpack(const struct machine *machine, struct span folder, const struct
     return transfer_run(machine, &start, transfer, err);
 }
 
-int files_make_folder(const struct machine *machine, const char *path, bool makes_parents,
-                      const struct transfer *transfer, struct error *err)
+struct entry_reader {
+    const struct transfer *transfer;
+    file_entry_fn *visit;
+    struct file_records records;
+    size_t room_bytes, room_count;
+};
+
+static int read_entries(void *data, struct span bytes, struct error *err)
+{
+    struct entry_reader *reader = data;
+    if (bytes.len > reader->room_bytes)
+        return fail(err, ERR_TOO_LARGE, "the listing exceeds %d bytes", MAX_LISTING_BYTES);
+    reader->room_bytes -= bytes.len;
+
+    int rc = file_records_add(&reader->records, bytes, err);
+    while (rc == 0) {
+        struct file_entry entry;
+        rc = file_records_take_entry(&reader->records, &entry, err);
+        if (rc <= 0)
+            return rc;
+        if (!reader->room_count--)
+            return fail(err, ERR_FILE_FAILED, "the guest has described more than one file");
+        rc = reader->visit(reader->transfer->data, &entry, err);
+    }
+    return rc;
+}
+
+static int await_entries(void *data, int fd)
+{
+    const struct transfer *transfer = ((struct entry_reader *)data)->transfer;
+    return transfer->wait ? transfer->wait(transfer->data, fd) : 0;
+}
+
+int files_describe(const struct machine *machine, struct file_task task, file_entry_fn *visit,
+                   const struct transfer *transfer, struct error *err)
+{
+    bool wants_one = task.type == TASK_DESCRIBE_FILE;
+    struct entry_reader reader = { transfer, visit, .room_bytes = MAX_LISTING_BYTES,
+                                   .room_count = wants_one ? 1 : SIZE_MAX };
+    struct transfer of_records = { .write = read_entries,
+                                   .wait = await_entries,
+                                   .data = &reader,
+                                   .timeout_ms = transfer->timeout_ms };
+    int rc = files_run_task(machine, task, &of_records, err);
+    file_records_free(&reader.records);
+    if (rc == 0 && wants_one && reader.room_count)
+        return fail(err, ERR_FILE_FAILED, "the guest has described no file");
+    return rc;
+}
+
+int files_start_task(const struct machine *machine, struct file_task task, struct exec *out,
+                     struct error *err)
 {
     auto_buf struct buf arguments = { 0 };
-    strings_add(&arguments, path);
-    if (makes_parents)
-        strings_add(&arguments, "parents");
-    if (arguments.failed)
-        return fail_memory(err);
+    int rc = file_task_add_arguments(task, &arguments, err);
+    if (rc < 0)
+        return rc;
 
-    struct start start = { TASK_MAKE_FOLDER, .arguments = buf_span(&arguments) };
-    return transfer_run(machine, &start, transfer, err);
+    /* Its input stays open, so its supervisor does not take its silence for a stall. */
+    struct exec_spec spec = { { (uint8_t)task.type, .arguments = buf_span(&arguments) } };
+    return exec_ask_to_start(machine, &spec, out, err);
 }

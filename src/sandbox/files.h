@@ -4,7 +4,12 @@
  */
 #pragma once
 
+#include "protocol/files.h"
 #include "sandbox/exec.h"
+
+enum {
+    MAX_LISTING_BYTES = 16 * 1024 * 1024
+};
 
 /* The host's end of a transfer. Any part may be zero. */
 struct transfer {
@@ -20,6 +25,23 @@ struct transfer {
 int transfer_run(const struct machine *machine, const struct start *start,
                  const struct transfer *transfer, struct error *err);
 
+/* The error for one that has ended in any other way. */
+int task_explain_failure(const struct exec *exec, struct span last_words, struct error *err);
+
+/* One of the agent's tasks on a path. */
+struct file_task {
+    enum task type;
+    const char *path;
+    const char *second; /* Its second argument, or NULL. */
+};
+
+int files_run_task(const struct machine *machine, struct file_task task,
+                   const struct transfer *transfer, struct error *err);
+
+/* For one that lasts until `out` is closed. It does not wait for the guest. */
+int files_start_task(const struct machine *machine, struct file_task task, struct exec *out,
+                     struct error *err);
+
 int files_read(const struct machine *machine, const char *path, const struct transfer *transfer,
                struct error *err);
 
@@ -31,5 +53,8 @@ int files_write(const struct machine *machine, const char *path, const uint64_t 
 int files_unpack(const struct machine *machine, struct span folder, const struct transfer *transfer,
                  struct error *err);
 
-int files_make_folder(const struct machine *machine, const char *path, bool makes_parents,
-                      const struct transfer *transfer, struct error *err);
+typedef int file_entry_fn(void *data, const struct file_entry *entry, struct error *err);
+
+/* For TASK_DESCRIBE_FILE and TASK_LIST_FOLDER. `visit` gets the transfer's data. */
+int files_describe(const struct machine *machine, struct file_task task, file_entry_fn *visit,
+                   const struct transfer *transfer, struct error *err);

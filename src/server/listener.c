@@ -289,17 +289,23 @@ static int describe_socket(struct listener *listener, int fd)
     return 0;
 }
 
+int listener_accept_on(struct listener *listener, struct event_base *loop, int fd,
+                       struct error *err)
+{
+    returns = returns ?: mailbox_new(loop);
+    listener->event = event_new(loop, fd, EV_READ | EV_PERSIST, on_connection, listener);
+    if (!returns || !listener->event || event_add(listener->event, NULL) < 0)
+        return fail_memory(err);
+    return 0;
+}
+
 int listener_adopt(struct listener *listener, struct event_base *loop, int fd, struct error *err)
 {
     int rc = describe_socket(listener, fd);
     if (rc < 0)
         return fail_errno(err, rc, "cannot listen on that socket");
 
-    returns = returns ?: mailbox_new(loop);
-    listener->event = event_new(loop, fd, EV_READ | EV_PERSIST, on_connection, listener);
-    if (!returns || !listener->event || event_add(listener->event, NULL) < 0)
-        return fail_memory(err);
-    return 0;
+    return listener_accept_on(listener, loop, fd, err);
 }
 
 int listener_open(struct listener *listener, struct event_base *loop, const char *address,

@@ -23,6 +23,10 @@ int listener_open(struct listener *listener, struct event_base *loop, const char
 /* The same for a socket that is listening already, and does not block. */
 int listener_adopt(struct listener *listener, struct event_base *loop, int fd, struct error *err);
 
+/* The same for one that has no address to give, such as a Unix socket. */
+int listener_accept_on(struct listener *listener, struct event_base *loop, int fd,
+                       struct error *err);
+
 /* For all listeners together. Beyond that, a new connection replaces the one longest idle. */
 void listeners_limit(size_t connection_count);
 

@@ -28,8 +28,6 @@ enum {
     FEW_DESCRIPTORS = 16384,
     /* The first that a service manager passes on. */
     ACTIVATED_FD = 3,
-    /* Before the loop looks for new requests again. */
-    STREAM_EVENTS_AT_ONCE = 8,
     /* By default each thread would get a heap of its own, and keep it. */
     HEAP_COUNT = 2,
     /* Or each commit gives pages back, and the next asks for them again. Upkeep trims the heap. */
@@ -215,25 +213,11 @@ static int watch_signals(struct error *err)
     return stop_timer ? 0 : fail_memory(err);
 }
 
-static int create_loop(struct error *err)
-{
-    struct event_config *config = event_config_new();
-    if (!config)
-        return fail_memory(err);
-
-    event_config_set_max_dispatch_interval(config, NULL, STREAM_EVENTS_AT_ONCE, PRIORITY_COUNT - 1);
-    loop = event_base_new_with_config(config);
-    event_config_free(config);
-    if (!loop || event_base_priority_init(loop, PRIORITY_COUNT) < 0)
-        return fail_errno(err, -errno, "cannot start");
-    return 0;
-}
-
 static int start(struct error *err)
 {
     int activated_fd = take_activated_socket();
     prepare_process();
-    int rc = create_loop(err);
+    int rc = streams_create_loop(&loop, err);
     if (rc < 0)
         return rc;
 

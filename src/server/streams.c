@@ -12,6 +12,10 @@
 #include <poll.h>
 
 enum {
+    /* Of the loop. Streams have the last, so that many that wake together delay no new request. */
+    PRIORITY_COUNT = 3,
+    /* Before the loop looks for new requests again. */
+    STREAM_EVENTS_AT_ONCE = 8,
     /* While its clients have left this much unread, a queue's streams make no more. */
     MAX_UNSENT_BYTES = 8 * 1024 * 1024,
     MAX_UNSENT_LARGE_BYTES = 1024 * 1024,
@@ -292,6 +296,20 @@ static void on_check_time(int fd, short events, void *data)
         last = stream->key;
     }
     lapsed_keys_find(service, &keys, returns, on_key_lapsed);
+}
+
+int streams_create_loop(struct event_base **out, struct error *err)
+{
+    struct event_config *config = event_config_new();
+    if (!config)
+        return fail_memory(err);
+
+    event_config_set_max_dispatch_interval(config, NULL, STREAM_EVENTS_AT_ONCE, PRIORITY_COUNT - 1);
+    *out = event_base_new_with_config(config);
+    event_config_free(config);
+    if (!*out || event_base_priority_init(*out, PRIORITY_COUNT) < 0)
+        return fail_errno(err, -errno, "cannot start");
+    return 0;
 }
 
 int streams_set_up(struct event_base *own_loop, struct service *own_service, struct error *err)

@@ -10,10 +10,8 @@
 
 struct event_base;
 
-enum {
-    /* Of the loop. Streams have the last, so that many that wake together delay no new request. */
-    PRIORITY_COUNT = 3
-};
+/* A loop in which streams give way to new requests. */
+int streams_create_loop(struct event_base **out, struct error *err);
 
 int streams_set_up(struct event_base *loop, struct service *service, struct error *err);
 

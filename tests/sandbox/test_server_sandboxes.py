@@ -17,6 +17,7 @@ from served import ServedLab, ServedSandbox
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+NATIVE = "/v1/native/sandboxes"
 DOMAIN = "ports.test:7071"
 SERVER_FLAGS = (
     "--tools",
@@ -76,13 +77,14 @@ def test_another_tenant_gets_404_on_every_route(server, cache):
         "name": box.name,
         "sessionId": box.answer["session"]["id"],
         "cmdId": box.start("true").rpartition("/")[2],
+        "commandId": server.ok("POST", f"{NATIVE}/mine/commands", {"command": ["true"]})["id"],
     }
     other = {"tenant": "other", "role": "admin"}
     routes = [(m, p) for m, p, roles in server.routes() if roles != ["anyone"]]
     named = [(method, path.format_map(ids)) for method, path in routes if "{" in path]
     for method, path in named:
         said = server.refusal(method, path, body_for(path), **other)
-        assert said.startswith("404 not_found"), (method, path)
+        assert re.match("404 (sandbox_)?not_found", said), (method, path)
     for path in (path for method, path in routes if method == "GET" and "{" not in path):
         text = server.request("GET", f"{path}?teamId=acme&project=acme", **other).text
         assert not any(it in text for it in ids.values()), path
@@ -91,18 +93,25 @@ def test_another_tenant_gets_404_on_every_route(server, cache):
     assert server.get(f"/v1/approvals?runId={run['id']}", **other)["approvals"] == []
     source = {"source": {"type": "snapshot", "snapshotId": ids["snapshotId"]}}
     assert server.refusal("POST", "/v3/sandboxes", source, **other).startswith("404")
+    assert server.refusal("POST", NATIVE, {"snapshot": ids["snapshotId"]}, **other).startswith(
+        "404"
+    )
     theirs = server.create("other", name="mine")
     assert server.refusal(
         "PATCH", theirs.path, {"currentSnapshotId": ids["snapshotId"]}, **other
     ).startswith("404")
 
     # The owner finds each, so those were not 404 for another reason.
+    deleted = set()
     for method, path in sorted(
-        named, key=lambda it: (it[0] == "DELETE", it[1].endswith(("/stop", "/snapshot")))
+        named, key=lambda it: (it[0] == "DELETE", it[1].endswith(("/stop", "/snapshot", "/pause")))
     ):
         said = server.request(method, path, body_for(path), role="admin").text
-        is_deleted = method == "DELETE" and path.startswith("/v1/sandboxes/snapshots")
+        # Several APIs can delete the same thing.
+        is_deleted = any(it in path for it in deleted)
         assert "not_found" not in said or "the command has ended" in said or is_deleted, path
+        if method == "DELETE":
+            deleted |= {path.rpartition("/")[2]} & set(ids.values())
 
 
 def test_after_a_crash_sandboxes_and_their_commands_are_still_there(server):

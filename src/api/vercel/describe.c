@@ -154,25 +154,20 @@ int describe_sandbox(struct request *r, const struct sandbox *sandbox, const cha
     return rc;
 }
 
-static void describe_routes(const char *base, const struct sandbox *sandbox, struct buf *out)
+static void describe_routes(const struct server *server, const struct sandbox *sandbox,
+                            struct buf *out)
 {
     struct span rest =
         span_of(session_is_running(&sandbox->session) ? sandbox->session.routes : "");
     json_add_raw_member(out, "routes", span_of("["));
     for (uint32_t guest_port, host_port; ports_next(&rest, &guest_port, &host_port);) {
-        char subdomain[64], url[URL_SIZE];
-        snprintf(subdomain, sizeof(subdomain), "%u-%s", guest_port, sandbox->row.route_key);
-        if (base)
-            snprintf(url, sizeof(url), "%.*s//%s.%s", (int)strcspn(base, "/"), base, subdomain,
-                     strchr(base, '/') + 2);
-        else if (host_port)
-            snprintf(url, sizeof(url), "http://127.0.0.1:%u", host_port);
-        else
+        struct port_address address;
+        if (!port_find_address(server, &sandbox->row, guest_port, host_port, &address))
             continue;
         json_add_separator(out);
         open_object(out, NULL);
-        json_add_text_member(out, "url", url);
-        json_add_text_member(out, "subdomain", subdomain);
+        json_add_text_member(out, "url", address.url);
+        json_add_text_member(out, "subdomain", address.subdomain);
         json_add_count_member(out, "port", guest_port);
         buf_add_char(out, '}');
     }
@@ -225,7 +220,7 @@ int reply_sandbox(struct request *r, const struct sandbox *sandbox, unsigned par
     if (rc == 0 && has_sandbox && parts & WITH_SNAPSHOT)
         rc = add_sessions_snapshot(r, sandbox, &json);
     if (parts & WITH_ROUTES)
-        describe_routes(r->server->ports_url, sandbox, &json);
+        describe_routes(r->server, sandbox, &json);
     json_add_flag_member(&json, "resumed", parts & WAS_RESUMED);
     buf_add_char(&json, '}');
     return rc < 0 ? rc : reply_json(r, 200, &json);

@@ -3,29 +3,6 @@
 
 #include <limits.h>
 
-enum {
-    /* A guest that neither reads nor ends holds a thread until then. */
-    TRANSFER_MS = 3600 * 1000
-};
-
-static int transfer(struct request *r, const struct sandbox *sandbox, struct file_request *request)
-{
-    request->transfer.wait = request_await;
-    request->transfer.data = r;
-    request->transfer.timeout_ms = TRANSFER_MS;
-    return commands_transfer(r->service, &r->caller, &sandbox->machine, request, &r->err);
-}
-
-static int reply_empty(struct request *r)
-{
-    return reply(r, 200, JSON_TYPE, span_of("{}\n"));
-}
-
-static int read_body(void *request, struct span *bytes)
-{
-    return request_read(request, bytes);
-}
-
 /* A client that is still sending may not read an answer, and an archive can end before its body. */
 static int drop_body(struct request *r)
 {
@@ -44,9 +21,10 @@ static int unpack_body(struct request *r)
     if (rc < 0)
         return rc;
 
-    struct file_request request = { FILE_UNPACK, span_of(""), .transfer.input.read = read_body };
+    struct file_request request = { FILE_UNPACK, span_of(""),
+                                    .transfer.input.read = transfer_read_body };
     http_find(r->head, "x-cwd", &request.path);
-    return transfer(r, &sandbox, &request);
+    return request_transfer(r, &sandbox, &request);
 }
 
 int write_files(struct request *r)
@@ -86,14 +64,6 @@ static int connect_with_path(struct request *r, const struct member *members,
     return rc;
 }
 
-static int send_bytes(void *request, struct span bytes, struct error *err)
-{
-    struct request *r = request;
-    if (!r->status)
-        reply_begin(r, "application/octet-stream");
-    return reply_piece(r, bytes);
-}
-
 int read_file(struct request *r)
 {
     static const struct member members[] = {
@@ -107,16 +77,8 @@ int read_file(struct request *r)
     if (rc < 0)
         return rc;
 
-    struct file_request request = { FILE_READ, span_of(body.joined), .transfer.write = send_bytes };
-    rc = transfer(r, &sandbox, &request);
-    if (rc < 0)
-        return rc;
-
-    /* An empty file has sent no head yet. */
-    rc = send_bytes(r, span_of(""), &r->err);
-    if (rc < 0)
-        return rc;
-    return reply_end(r);
+    struct file_request request = { FILE_READ, span_of(body.joined) };
+    return reply_with_transfer(r, &sandbox, &request);
 }
 
 int make_folder(struct request *r)
@@ -134,8 +96,8 @@ int make_folder(struct request *r)
         return rc;
 
     struct file_request request = { FILE_MAKE_FOLDER, span_of(body.joined),
-                                    .makes_parents = body.makes_parents };
-    rc = transfer(r, &sandbox, &request);
+                                    .is_recursive = body.makes_parents };
+    rc = request_transfer(r, &sandbox, &request);
     if (rc < 0)
         return rc;
     return reply_empty(r);

@@ -6,7 +6,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <poll.h>
 
 enum {
     /* fetch() follows 20 redirects, and waits 5 minutes for a head. A proxy may wait only one. */
@@ -80,11 +79,6 @@ static int send_end(struct request *r, struct command_answer *stream)
     return reply_end_with(r, &json);
 }
 
-static bool has_news(const struct command_answer *stream)
-{
-    return poll(&(struct pollfd){ stream->exec.connection.fd, POLLIN, 0 }, 1, 0) > 0;
-}
-
 /* It sends `filler` now and then, so that nothing between takes the stream for dead. */
 static int await_news(struct request *r, struct command_answer *stream, const char *filler)
 {
@@ -101,7 +95,7 @@ static int await_news(struct request *r, struct command_answer *stream, const ch
 static int step_through_output(struct request *r, void *state)
 {
     struct command_answer *stream = state;
-    if (!has_news(stream))
+    if (!exec_has_event(&stream->exec))
         return await_news(r, stream, "\n");
 
     struct exec_event event;
@@ -157,9 +151,9 @@ static int step_to_end(struct request *r, void *state)
     struct command_answer *stream = state;
     if (stream->next_redirect && monotonic_us() >= stream->heartbeat_us)
         return redirect(r, stream);
-    if (stream->next_redirect && !has_news(stream))
+    if (stream->next_redirect && !exec_has_event(&stream->exec))
         return request_stream_wait(r, stream->exec.connection.fd, stream->heartbeat_us);
-    if (!has_news(stream))
+    if (!exec_has_event(&stream->exec))
         return await_news(r, stream, " ");
 
     struct ended_command ended = { stream->session };

@@ -1,8 +1,6 @@
 /* The routes of sessions. */
 #include "api/vercel/settings.h"
 
-#include <inttypes.h>
-
 int session_connect(struct request *r, struct sandbox *out)
 {
     return sandboxes_connect(r->service, &r->caller, BY_SESSION(r->parameters[0]), out, &r->err);
@@ -26,13 +24,6 @@ int listing_begin_by_name(struct request *r, const char *key, struct listing *li
         return fail(&r->err, ERR_NOT_FOUND, "there is no sandbox of that name");
     *name = span_copy(given);
     return *name ? 0 : fail_memory(&r->err);
-}
-
-bool listing_admit_at(struct listing *listing, uint64_t time_ms, const char *id)
-{
-    char cursor[PARAMETER_SIZE];
-    snprintf(cursor, sizeof(cursor), "%020" PRIu64 " %s", time_ms, id);
-    return listing_admit(listing, span_of(cursor));
 }
 
 int get_sessions(struct request *r)

@@ -100,17 +100,8 @@ static int read_ports(const struct field *value, const struct member *member, vo
                       struct error *err)
 {
     struct sandbox_settings *out = place;
-    struct field rest = *value, item;
     out->spec.ports = &out->ports;
-    int rc = field_check_array(value, err);
-    while (rc == 0 && field_next_item(&rest, &item)) {
-        uint64_t port = 0;
-        rc = field_require(&item, err);
-        if (rc == 0)
-            rc = field_number(&item, 1, UINT16_MAX, &port, err);
-        buf_add(&out->ports, &(uint16_t){ (uint16_t)port }, sizeof(uint16_t));
-    }
-    return out->ports.failed ? fail_memory(err) : rc;
+    return field_ports(value, &out->ports, err);
 }
 
 static int read_resources(const struct field *value, const struct member *member, void *place,

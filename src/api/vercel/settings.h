@@ -3,10 +3,6 @@
 
 #include "api/vercel/vercel.h"
 
-enum {
-    MAX_SETTINGS_BYTES = 1024 * 1024
-};
-
 #define MAX_EXPIRY_MS (CENTURY_MS / 10)
 
 /* A spec, and all that it points to. It must not move. */

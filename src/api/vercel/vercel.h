@@ -1,8 +1,7 @@
 /* What the routes of Vercel's Sandbox API share. */
 #pragma once
 
-#include "api/reply.h"
-#include "service/sandboxes/sandboxes.h"
+#include "api/sandbox_parts.h"
 
 #define REGION "local"
 #define SESSIONS_PATH "/v2/sandboxes/sessions"
@@ -34,9 +33,6 @@ int session_connect(struct request *r, struct sandbox *out);
 /* For the sessions or the snapshots of the query's `name`. That is NULL, or else to be freed. */
 int listing_begin_by_name(struct request *r, const char *key, struct listing *listing,
                           struct page *page, char **name);
-
-/* listing_admit(), for a list that is ordered by a time. */
-bool listing_admit_at(struct listing *listing, uint64_t time_ms, const char *id);
 
 /* ---- describe.c. Each adds a member, or with a NULL key an item. ---------------------------- */
 

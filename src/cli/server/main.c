@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/flags.h"
+#include "cli/server/private.h"
 #include "sandbox/vmm/vmm.h"
 #include "server/server.h"
 
@@ -19,7 +20,7 @@ enum {
 
 struct choices {
     struct server_settings settings;
-    const char *allows_emulation, *prints_routes;
+    const char *allows_emulation, *prints_routes, *is_private;
 };
 
 #define SETTING(field) offsetof(struct choices, settings.field)
@@ -53,6 +54,8 @@ static const struct flag flags[] = {
       .parse = parse_duration_ms },
     { "--routes", NULL, "Print each route with its roles, and exit",
       offsetof(struct choices, prints_routes) },
+    { "--private", NULL, "For the packages: serve one program's sandboxes",
+      offsetof(struct choices, is_private) },
     { 0 },
 };
 
@@ -81,6 +84,8 @@ int main(int argc, char **argv)
     choices.settings.allows_emulation = choices.allows_emulation;
     if (rc == 0 && choices.prints_routes)
         routes_print();
+    else if (rc == 0 && choices.is_private)
+        rc = serve_privately(&err);
     else if (rc == 0)
         rc = serve(choices.settings, &err);
     if (rc < 0) {

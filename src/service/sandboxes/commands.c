@@ -203,20 +203,52 @@ int commands_feed(const struct caller *caller, const struct machine *machine,
     return as_stopped_if_ended(machine, exec_feed(machine, feed, fed_bytes, err));
 }
 
+static const struct {
+    enum task task;
+    const char *audited_as;
+} file_actions[] = {
+    [FILE_READ] = { TASK_READ_FILE, "files.read" },
+    [FILE_WRITE] = { TASK_WRITE_FILE, "files.write" },
+    [FILE_UNPACK] = { TASK_WRITE_FILES, "files.write" },
+    [FILE_MAKE_FOLDER] = { TASK_MAKE_FOLDER, "files.write" },
+    [FILE_WRITE_BY_COMMAND] = { TASK_PROGRAM, "files.write" },
+    [FILE_DESCRIBE] = { TASK_DESCRIBE_FILE, "files.read" },
+    [FILE_LIST] = { TASK_LIST_FOLDER, "files.read" },
+    [FILE_REMOVE] = { TASK_REMOVE, "files.remove" },
+    [FILE_RENAME] = { TASK_RENAME, "files.rename" },
+    [FILE_SEND_TREE] = { TASK_SEND_TREE, "files.read" },
+    [FILE_RECEIVE_TREE] = { TASK_RECEIVE_TREE, "files.write" },
+};
+
+static int receive_tree(const struct machine *machine, const struct file_request *request,
+                        struct error *err)
+{
+    auto_free char *name = tree_source_name(request->other);
+    if (!name)
+        return fail_memory(err);
+
+    struct file_task task = { TASK_RECEIVE_TREE, request->path.data, name };
+    return files_run_task(machine, task, &request->transfer, err);
+}
+
 static int transfer_files(const struct machine *machine, const struct file_request *request,
                           struct error *err)
 {
     const struct transfer *transfer = &request->transfer;
-    const char *path = request->path.data;
+    struct file_task task = { file_actions[request->action].task, request->path.data,
+                              request->is_recursive ? "recursive" : request->other };
     switch (request->action) {
-    case FILE_READ:
-        return files_read(machine, path, transfer, err);
     case FILE_WRITE:
-        return files_write(machine, path, request->mode, transfer, err);
-    case FILE_MAKE_FOLDER:
-        return files_make_folder(machine, path, request->makes_parents, transfer, err);
-    default:
+        return files_write(machine, task.path, request->mode, transfer, err);
+    case FILE_WRITE_BY_COMMAND:
         return transfer_run(machine, request->command, transfer, err);
+    case FILE_DESCRIBE:
+    case FILE_LIST:
+        return files_describe(machine, task, request->visit, transfer, err);
+    case FILE_RECEIVE_TREE:
+        return receive_tree(machine, request, err);
+    default:
+        return files_run_task(machine, task, transfer, err);
     }
 }
 
@@ -275,8 +307,14 @@ int commands_transfer(struct service *service, const struct caller *caller,
                       const struct machine *machine, const struct file_request *request,
                       struct error *err)
 {
-    struct machine_use use = { request->action == FILE_READ ? "files.read" : "files.write",
-                               utf8_cut(request->path, MAX_AUDITED_PATH_BYTES) };
+    auto_buf struct buf paths = { 0 };
+    buf_add_span(&paths, utf8_cut(request->path, MAX_AUDITED_PATH_BYTES));
+    if (request->action == FILE_RENAME)
+        add_setting(&paths, "to", span_of(request->other));
+    if (paths.failed)
+        return fail_memory(err);
+
+    struct machine_use use = { file_actions[request->action].audited_as, buf_span(&paths) };
     int rc = begin_use(service, caller, machine, use, err);
     if (rc < 0)
         return rc;
@@ -286,6 +324,19 @@ int commands_transfer(struct service *service, const struct caller *caller,
     else
         rc = transfer_files(machine, request, err);
     return as_stopped_if_ended(machine, rc);
+}
+
+int commands_watch(struct service *service, const struct caller *caller,
+                   const struct machine *machine, const char *path, bool is_recursive,
+                   struct exec *out, struct error *err)
+{
+    struct machine_use use = { "files.watch", utf8_cut(span_of(path), MAX_AUDITED_PATH_BYTES) };
+    int rc = begin_use(service, caller, machine, use, err);
+    if (rc < 0)
+        return rc;
+
+    struct file_task task = { TASK_WATCH_FOLDER, path, is_recursive ? "recursive" : NULL };
+    return as_stopped_if_ended(machine, files_start_task(machine, task, out, err));
 }
 
 static int begin_operators_use(struct service *service, const struct caller *caller,

@@ -41,22 +41,36 @@ enum file_action {
     FILE_WRITE,
     FILE_UNPACK,
     FILE_MAKE_FOLDER,
-    FILE_WRITE_BY_COMMAND
+    FILE_WRITE_BY_COMMAND,
+    FILE_DESCRIBE,
+    FILE_LIST,
+    FILE_REMOVE,
+    FILE_RENAME,
+    /* These two move a stream of tree/tree.h, which the host does not read. */
+    FILE_SEND_TREE,
+    FILE_RECEIVE_TREE
 };
 
 struct file_request {
     enum file_action action;
     struct span path;     /* With a NUL after it, except for FILE_UNPACK. */
     const uint64_t *mode; /* For FILE_WRITE. */
-    bool makes_parents;   /* For FILE_MAKE_FOLDER. */
-    const struct start
-        *command; /* For FILE_WRITE_BY_COMMAND. Its path is only for the audit log. */
+    bool is_recursive;    /* For FILE_MAKE_FOLDER and FILE_REMOVE. */
+    const char *other;    /* For FILE_RENAME the new path, and for FILE_RECEIVE_TREE the source. */
+    file_entry_fn *visit; /* For FILE_DESCRIBE and FILE_LIST. It gets the transfer's data. */
+    /* For FILE_WRITE_BY_COMMAND, whose path is only for the audit log. */
+    const struct start *command;
     struct transfer transfer;
 };
 
 int commands_transfer(struct service *service, const struct caller *caller,
                       const struct machine *machine, const struct file_request *request,
                       struct error *err);
+
+/* Starts TASK_WATCH_FOLDER, which ends once `out` is closed. */
+int commands_watch(struct service *service, const struct caller *caller,
+                   const struct machine *machine, const char *path, bool is_recursive,
+                   struct exec *out, struct error *err);
 
 /* These two reach the host's files and ports, so they are only for the operator. */
 int commands_copy(struct service *service, const struct caller *caller,

@@ -1,0 +1,255 @@
+/* The routes that create a sandbox, or name one. */
+#include "api/native/sandboxes.h"
+
+#include "base/json.h"
+#include "sandbox/vmm/host.h"
+
+static int as_missing_sandbox(struct request *r, int rc)
+{
+    return rc == ERR_NOT_FOUND ? refuse(r, 404, "sandbox_not_found", "%s", r->err.message) : rc;
+}
+
+int find_sandbox(struct request *r, struct sandbox *out)
+{
+    int rc = sandboxes_get(r->service, &r->caller, BY_NAME(r->parameters[0]), out, &r->err);
+    return as_missing_sandbox(r, rc);
+}
+
+int connect_sandbox(struct request *r, struct sandbox *out)
+{
+    int rc = sandboxes_connect(r->service, &r->caller, BY_NAME(r->parameters[0]), out, &r->err);
+    return as_missing_sandbox(r, rc);
+}
+
+bool listing_admit_for(const struct request *r, struct listing *listing, uint64_t time_ms,
+                       const char *id)
+{
+    if (caller_tenant(&r->caller))
+        return listing_admit_at(listing, time_ms, id);
+    listing->count++;
+    json_add_separator(&listing->json);
+    return true;
+}
+
+static const char *status_of(const struct sandbox *sandbox)
+{
+    return session_is_running(&sandbox->session) ? "running" : "stopped";
+}
+
+static void add_ports(const struct request *r, const struct sandbox *sandbox, struct buf *out)
+{
+    bool is_running = session_is_running(&sandbox->session);
+    struct span rest = span_of(is_running ? sandbox->session.routes : sandbox->row.ports);
+    json_add_raw_member(out, "ports", span_of("["));
+    for (uint32_t guest_port, host_port; ports_next(&rest, &guest_port, &host_port);) {
+        struct port_address address;
+        json_add_separator(out);
+        buf_add_char(out, '{');
+        json_add_count_member(out, "port", guest_port);
+        if (port_find_address(r->server, &sandbox->row, guest_port, host_port, &address))
+            json_add_text_member(out, "url", address.url);
+        buf_add_char(out, '}');
+    }
+    buf_add_char(out, ']');
+}
+
+/* It leaves the object open. */
+static int add_sandbox(struct request *r, const struct sandbox *sandbox, struct buf *out)
+{
+    const struct sandbox_row *row = &sandbox->row;
+    const struct session_row *session = &sandbox->session;
+    buf_add_char(out, '{');
+    json_add_text_member(out, "name", row->name);
+    json_add_text_member(out, "status", status_of(sandbox));
+    json_add_text_member(out, "image", row->image_name);
+    json_add_count_member(out, "cpus", row->vcpus);
+    json_add_count_member(out, "memoryBytes", row->memory_bytes);
+    json_add_count_member(out, "diskBytes", row->disk_bytes);
+    json_add_count_member(out, "createdAtMs", row->created_ms);
+    if (session_is_running(session))
+        json_add_count_member(out, "expiresAtMs", session->started_ms + session->timeout_ms);
+    json_add_span_member(out, "stopReason", span_of(session->stop_reason));
+    add_ports(r, sandbox, out);
+    return 0;
+}
+
+/* Why it is no security boundary, if it is none. Only the operator is told of the host. */
+static int add_emulation(struct request *r, const struct sandbox *sandbox, struct buf *out)
+{
+    struct sandbox_usage usage;
+    int rc = sandboxes_read_usage(r->service, &r->caller, sandbox->row.id, &usage, &r->err);
+    if (rc < 0)
+        return rc;
+
+    struct error reason;
+    bool lacks_kvm = host_uses_kvm(&reason) <= 0;
+    if (!lacks_kvm || !caller_may(&r->caller, MAY_OPERATE))
+        error_format(&reason, 0, "it was started without hardware virtualisation");
+    if (usage.is_running ? usage.is_emulated : lacks_kvm)
+        json_add_text_member(out, "emulation", reason.message);
+    return 0;
+}
+
+static int reply_with_sandbox(struct request *r, unsigned status, const struct sandbox *sandbox)
+{
+    auto_buf struct buf json = { 0 };
+    int rc = add_sandbox(r, sandbox, &json);
+    if (rc < 0)
+        return rc;
+
+    rc = add_emulation(r, sandbox, &json);
+    if (rc < 0)
+        return rc;
+    buf_add_char(&json, '}');
+    return reply_json(r, status, &json);
+}
+
+static int reply_with_new(struct request *r, const struct sandbox_spec *spec,
+                          const struct sandbox *sandbox)
+{
+    return reply_with_sandbox(r, 201, sandbox);
+}
+
+int create_sandbox(struct request *r)
+{
+    auto_native_settings struct native_settings settings = { 0 };
+    int rc = native_settings_read(r, "name image snapshot cpus memoryBytes diskBytes", &settings);
+    if (rc < 0)
+        return rc;
+
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    rc = sandboxes_create(r->service, &r->caller, &settings.spec, &sandbox, &r->err);
+    if (rc < 0)
+        return rc;
+    return reply_with_new(r, &settings.spec, &sandbox);
+}
+
+int copy_sandbox(struct request *r)
+{
+    auto_sandbox struct sandbox parent = NO_SANDBOX;
+    int rc = find_sandbox(r, &parent);
+    if (rc < 0)
+        return rc;
+
+    auto_native_settings struct native_settings settings = { 0 };
+    rc = native_settings_read(r, "name filesOnly", &settings);
+    if (rc < 0)
+        return rc;
+
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    rc =
+        sandboxes_fork(r->service, &r->caller, r->parameters[0], &settings.spec, &sandbox, &r->err);
+    if (rc < 0)
+        return rc;
+    return reply_with_new(r, &settings.spec, &sandbox);
+}
+
+int list_sandboxes(struct request *r)
+{
+    auto_listing struct listing listing = { 0 };
+    struct sandbox_query query = { 0 };
+    int rc = query_refuse_others(r, "limit cursor");
+    if (rc < 0)
+        return rc;
+
+    rc = listing_begin(r, "sandboxes", &listing, &query.page);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf sandboxes = { 0 };
+    query.page.is_ascending = true;
+    rc = sandboxes_list(r->service, &r->caller, &query, &sandboxes, &r->err);
+    buf_each(&sandboxes, const struct sandbox, sandbox) {
+        const struct sandbox_row *row = &sandbox->row;
+        bool is_own = strcmp(row->tenant, r->caller.tenant.name) == 0;
+        if (rc < 0 || !is_own || !listing_admit_for(r, &listing, row->created_ms, row->id))
+            continue;
+        rc = add_sandbox(r, sandbox, &listing.json);
+        buf_add_char(&listing.json, '}');
+    }
+    if (rc < 0)
+        return rc;
+    return reply_listing(r, &listing);
+}
+
+int show_sandbox(struct request *r)
+{
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    int rc = find_sandbox(r, &sandbox);
+    if (rc < 0)
+        return rc;
+    return reply_with_sandbox(r, 200, &sandbox);
+}
+
+int update_sandbox(struct request *r)
+{
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    int rc = find_sandbox(r, &sandbox);
+    if (rc < 0)
+        return rc;
+
+    auto_native_settings struct native_settings settings = { 0 };
+    rc = native_settings_read(r, "", &settings);
+    if (rc < 0)
+        return rc;
+
+    rc = sandboxes_update(r->service, &r->caller, r->parameters[0], &settings.spec, &sandbox,
+                          &r->err);
+    if (rc < 0)
+        return rc;
+    return reply_with_sandbox(r, 200, &sandbox);
+}
+
+int remove_sandbox(struct request *r)
+{
+    struct removal_spec spec = { .keeps_snapshots = true };
+    int rc = sandboxes_remove(r->service, &r->caller, r->parameters[0], spec, &r->err);
+    if (rc < 0)
+        return as_missing_sandbox(r, rc);
+    return reply_empty(r);
+}
+
+int resume_sandbox(struct request *r)
+{
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    int rc = find_sandbox(r, &sandbox);
+    if (rc < 0)
+        return rc;
+
+    rc = sandboxes_start(r->service, &r->caller, r->parameters[0], &sandbox, &r->err);
+    if (rc < 0)
+        return rc;
+    return reply_with_sandbox(r, 200, &sandbox);
+}
+
+int stop_sandbox(struct request *r)
+{
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    int rc = sandboxes_stop(r->service, &r->caller, BY_NAME(r->parameters[0]), &sandbox, &r->err);
+    if (rc < 0)
+        return as_missing_sandbox(r, rc);
+    return show_sandbox(r);
+}
+
+int extend_sandbox(struct request *r)
+{
+    static const struct member members[] = {
+        { "durationMs", member_read_number, .min = 1, .max = CENTURY_MS, .is_required = true },
+        { 0 },
+    };
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    int rc = find_sandbox(r, &sandbox);
+    if (rc < 0)
+        return rc;
+
+    uint64_t more_ms = 0;
+    rc = request_read_members(r, SMALL_BODY_BYTES, members, &more_ms);
+    if (rc < 0)
+        return rc;
+
+    rc = sandboxes_extend(r->service, &r->caller, BY_NAME(r->parameters[0]), more_ms, &sandbox,
+                          &r->err);
+    if (rc < 0)
+        return rc;
+    return reply_with_sandbox(r, 200, &sandbox);
+}
