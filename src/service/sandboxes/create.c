@@ -431,8 +431,9 @@ static int inherit(struct creation *creation, struct sandbox *parent, struct err
     if (rc < 0)
         return rc;
 
-    int origin = creation->spec->is_live ? fork_choose_live_origin(context, parent, err)
-                                         : fork_choose_origin(context, parent, err);
+    bool is_as_now = creation->spec->is_live || creation->spec->copies_disk;
+    int origin = is_as_now ? fork_choose_live_origin(context, parent, err)
+                           : fork_choose_origin(context, parent, err);
     creation->copies_parent = origin == FORK_FROM_DISK;
     if (origin != FORK_FROM_SNAPSHOT)
         return MIN(origin, 0);

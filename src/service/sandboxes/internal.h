@@ -244,8 +244,6 @@ bool ports_are_missing(const struct context *context, const struct sandbox *sand
 int ports_publish_missing(const struct context *context, struct sandbox *sandbox,
                           struct error *err);
 
-bool ports_find(const char *ports, uint32_t guest_port, uint32_t *host_port);
-
 /* snapshots.c */
 int snapshot_find(const struct context *context, const char *id, struct snapshot_row *out,
                   struct error *err);

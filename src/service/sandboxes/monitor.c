@@ -22,7 +22,7 @@ void monitor_reap_later(pid_t pid)
     pthread_mutex_unlock(&lock);
 }
 
-static void reap_children(void)
+void monitor_reap_children(void)
 {
     size_t count = 0;
     pthread_mutex_lock(&lock);
@@ -110,7 +110,7 @@ static void *run_thread(void *service)
 {
     struct error err;
     do {
-        reap_children();
+        monitor_reap_children();
         if (check_all(service, &err) < 0)
             log_message("error", "sandbox", NULL, err.message);
     } while (service_sleep(service, POLL_EVERY_MS));

@@ -89,6 +89,7 @@ struct sandbox_spec {
     /* The operator's only. It is not listed, goes with this process, and needs no name. */
     bool is_temporary;
     bool is_live;       /* A fork gets its source's memory too, and with that its processes. */
+    bool copies_disk;   /* A fork gets its source's files as they are now, also without that. */
     bool is_disposable; /* It has one session, and a server removes it after that. */
     bool stays_stopped; /* Only for a fork. */
 };
@@ -185,6 +186,7 @@ void sandboxes_sweep(struct service *service);
 
 /* Takes the first of a sandbox's ports, or of a session's routes. */
 bool ports_next(struct span *rest, uint32_t *guest_port, uint32_t *host_port);
+bool ports_find(const char *ports, uint32_t guest_port, uint32_t *host_port);
 
 /* A connection to a published port. It counts against its tenant's quota until it is closed. */
 struct port_socket {
