@@ -1,6 +1,8 @@
 # Each package is one module that holds the library, with the worker beside it. OpenSSL goes in
 # too, and hidden: a slim image has none, and Node exports an OpenSSL of its own.
-add_library(bridge OBJECT bridge/bridge.c bridge/context.c bridge/draft.c bridge/events.c bridge/openssl.c)
+sources_in(tree_sources tree)
+add_library(bridge OBJECT bridge/bridge.c bridge/context.c bridge/draft.c bridge/events.c
+            bridge/host_copy.c bridge/openssl.c ${tree_sources})
 target_include_directories(bridge PUBLIC .)
 
 function(add_package_module target component folder)
@@ -21,8 +23,8 @@ endfunction()
 if(NOT SKBUILD)
   set(CORDON_NODE_INCLUDE "${PROJECT_SOURCE_DIR}/.deps/node/include/node" CACHE PATH "Holds node_api.h")
   find_path(uv_include uv.h HINTS "${CORDON_NODE_INCLUDE}" "${CORDON_NODE_INCLUDE}/..")
-  add_package_module(node-addon node native node/addon/addon.c node/addon/channel.c node/addon/schemas.c
-                     node/addon/tokens.c $<TARGET_OBJECTS:schema_objects>)
+  add_package_module(node-addon node native node/addon/addon.c node/addon/channel.c node/addon/copies.c
+                     node/addon/schemas.c node/addon/tokens.c $<TARGET_OBJECTS:schema_objects>)
   find_library(pcre2_archive libpcre2-8.a REQUIRED)
   target_link_libraries(node-addon PRIVATE "${pcre2_archive}")
   install(FILES /usr/share/doc/libpcre2-dev/copyright DESTINATION native/third-party RENAME libpcre2-dev

@@ -1,5 +1,9 @@
 #include "api/sandbox_parts.h"
 
+#include "base/json.h"
+#include "base/text.h"
+#include "service/volumes/volumes.h"
+
 #include <inttypes.h>
 
 int field_ports(const struct field *value, struct buf *out, struct error *err)
@@ -29,11 +33,66 @@ bool port_find_address(const struct server *server, const struct sandbox_row *ro
     return base || host_port;
 }
 
+int field_mounts(const struct field *value, mount_reader *read_one, struct buf *out,
+                 struct error *err)
+{
+    auto_buf struct buf path = { 0 };
+    struct field rest = *value, item;
+    int rc = field_check_object(value, NULL, err);
+    while (rc == 0 && field_next_member(&rest, &path, &item)) {
+        struct volume_mount mount = { 0 };
+        if (path.len >= sizeof(mount.path) || !text_is_plain(buf_span(&path)))
+            return field_refuse(value, err, "has a path that is not text of up to %zu bytes",
+                                sizeof(mount.path) - 1);
+        if (buf_count(out, struct volume_mount) == MAX_MOUNTS)
+            return field_refuse(value, err, "has more than %d", MAX_MOUNTS);
+
+        COPY_SPAN(mount.path, buf_span(&path));
+        rc = read_one(&item, &mount, err);
+        buf_add(out, &mount, sizeof(mount));
+    }
+    return out->failed || path.failed ? fail_memory(err) : rc;
+}
+
+int mounts_describe(struct request *r, const char *sandbox, const char *key,
+                    void (*add_one)(const struct volume_mount *mount, struct buf *out),
+                    struct buf *out)
+{
+    auto_buf struct buf mounts = { 0 };
+    int rc = volumes_read_mounts(r->service, &r->caller, sandbox, &mounts, &r->err);
+    /* One that has been removed has none. */
+    if (rc < 0 && rc != ERR_NOT_FOUND)
+        return rc;
+
+    json_add_raw_member(out, key, span_of("{"));
+    buf_each(&mounts, const struct volume_mount, mount) {
+        json_add_separator(out);
+        json_add_string(out, span_of(mount->path));
+        buf_add_str(out, ":{");
+        add_one(mount, out);
+        buf_add_char(out, '}');
+    }
+    buf_add_char(out, '}');
+    return 0;
+}
+
+struct list_cursor cursor_of_text(const char *text, const char *id)
+{
+    struct list_cursor cursor;
+    snprintf(cursor.text, sizeof(cursor.text), "%s %s", text, id);
+    return cursor;
+}
+
+struct list_cursor cursor_of_time(uint64_t time_ms, const char *id)
+{
+    struct list_cursor cursor;
+    snprintf(cursor.text, sizeof(cursor.text), "%020" PRIu64 " %s", time_ms, id);
+    return cursor;
+}
+
 bool listing_admit_at(struct listing *listing, uint64_t time_ms, const char *id)
 {
-    char cursor[PARAMETER_SIZE];
-    snprintf(cursor, sizeof(cursor), "%020" PRIu64 " %s", time_ms, id);
-    return listing_admit(listing, span_of(cursor));
+    return listing_admit(listing, span_of(cursor_of_time(time_ms, id).text));
 }
 
 int request_transfer(struct request *r, const struct sandbox *sandbox, struct file_request *request)

@@ -5,9 +5,11 @@
 #include "sandbox/machine_folder.h"
 #include "server/listener.h"
 #include "server/streams.h"
+#include "service/sandboxes/background.h"
 
 #include <event2/event.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/pidfd.h>
 
 enum {
@@ -63,6 +65,19 @@ static int watch_program(struct event_base *loop, struct error *err)
     return 0;
 }
 
+static void on_child_ended(int number, short events, void *data)
+{
+    monitor_reap_children();
+}
+
+/* Each pause ends a supervisor. */
+static int watch_children(struct event_base *loop, struct error *err)
+{
+    static struct event *watcher;
+    watcher = evsignal_new(loop, SIGCHLD, on_child_ended, NULL);
+    return watcher && event_add(watcher, NULL) == 0 ? 0 : fail_memory(err);
+}
+
 int private_server_run(struct service *service, const struct private_program *program,
                        struct error *err)
 {
@@ -81,6 +96,10 @@ int private_server_run(struct service *service, const struct private_program *pr
         return rc;
 
     rc = watch_program(loop, err);
+    if (rc < 0)
+        return rc;
+
+    rc = watch_children(loop, err);
     if (rc < 0)
         return rc;
 

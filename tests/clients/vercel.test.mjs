@@ -9,7 +9,7 @@ import {
   Sandbox,
   Snapshot,
 } from "../../.deps/clients/node_modules/@vercel/sandbox/dist/index.js";
-import { vercelOptions } from "../../sdk/node/dist/index.js";
+import { Sandbox as CordonSandbox, vercelOptions } from "../../sdk/node/dist/index.js";
 
 const cordon = vercelOptions();
 const sh = async (sandbox, script) =>
@@ -268,15 +268,47 @@ test("git and tarball sources", async () => {
   await unpacked.delete();
 });
 
+test("drives", async () => {
+  const drive = await Drive.getOrCreate({ ...cordon, name: "cache", maxSize: 100_000_000 });
+  assert.equal(drive.maxSize, 96 << 20);
+  const writer = await Sandbox.create({ ...cordon, mounts: { "/data": drive } });
+  await sh(writer, "echo kept >/data/note");
+  const again = await Drive.getOrCreate({ ...cordon, name: "cache" });
+  assert.deepEqual([again.driveId, again.currentSandboxName], [drive.driveId, writer.name]);
+  const mounts = { "/seen": drive.snapshot() };
+  await assert.rejects(Sandbox.create({ ...cordon, mounts }), status(409, /one writer/));
+  await assert.rejects(drive.delete(), status(409, /is using/));
+  await assert.rejects(drive.fork({ name: "copy" }), status(400, /cannot be forked/));
+
+  await writer.stop();
+  await writer.update({ mounts });
+  assert.deepEqual(writer.mounts, mounts);
+  assert.match(await sh(writer, "cat /seen/note; touch /seen/note"), /^kept\n.*Read-only/);
+  await writer.delete();
+
+  const other = await Drive.getOrCreate({ ...cordon, name: "a-later-one" });
+  const names = async (query) =>
+    (await (await Drive.list({ ...cordon, limit: 1, ...query })).toArray()).map(({ name }) => name);
+  assert.deepEqual(await names({ sortOrder: "asc" }), ["cache", "a-later-one"]);
+  assert.deepEqual(await names({ sortBy: "name", sortOrder: "asc" }), ["a-later-one", "cache"]);
+  assert.deepEqual(await names({ sortBy: "name", namePrefix: "ca" }), ["cache"]);
+  await Promise.all([drive.delete(), other.delete()]);
+  const successor = await Drive.getOrCreate({ ...cordon, name: "cache" });
+  await assert.rejects(drive.delete(), status(404));
+  await successor.delete();
+});
+
+test("a paused sandbox shows as stopped, and resuming wakes it", async () => {
+  const paused = await Sandbox.create(cordon);
+  await sh(paused, "echo kept >/dev/shm/memory");
+  await (await CordonSandbox.connect(paused.name, { url: process.env.CORDON_URL })).pause();
+  const seen = await Sandbox.get({ ...cordon, name: paused.name, resume: false });
+  assert.equal(seen.status, "stopped");
+  assert.equal(await sh(paused, "cat /dev/shm/memory"), "kept");
+  await paused.delete();
+});
+
 test("what is not supported says so", async () => {
-  await assert.rejects(
-    Drive.getOrCreate({ ...cordon, name: "cache" }),
-    status(400, /drives are not supported/),
-  );
-  await assert.rejects(
-    Sandbox.create({ ...cordon, mounts: { "/data": { drive: "cache", mode: "snapshot" } } }),
-    status(400, /no drives/),
-  );
   await assert.rejects(Sandbox.create({ ...cordon, region: "sfo1" }), status(400, /only region/));
   await assert.rejects(
     Sandbox.create({ ...cordon, image: "vercel/sandbox/arch:latest" }),

@@ -104,8 +104,19 @@ def test_lifecycle(client, box):
     assert len(list(client.query_sessions(name="first", page_size=1))) == 2
 
 
+def test_drives(client):
+    drive, is_new = client.get_or_create_drive(name="cache")
+    assert is_new and not client.get_or_create_drive(name="cache")[1]
+    with client.create_sandbox(mounts={"/data": drive}) as writer:
+        writer.fs.write_text("/data/note", "kept")
+        assert client.get_drive(name_or_id=drive.id).current_sandbox_name == writer.name
+    with client.create_sandbox(mounts={"/data": vercel.DriveMount(drive, "snapshot")}) as reader:
+        assert reader.fs.read_text("/data/note") == "kept"
+    assert [each.name for each in client.query_drives()] == ["cache"]
+    client.delete_drive(name="cache")
+    assert list(client.query_drives()) == []
+
+
 def test_what_is_not_supported_says_so(client):
-    with pytest.raises(vercel.SandboxApiError, match="drives are not supported"):
-        client.get_or_create_drive(name="cache")
     with pytest.raises(vercel.SandboxApiError, match="networkId is not supported"):
         client.create_sandbox(network_id="network_1")

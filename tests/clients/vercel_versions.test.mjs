@@ -113,3 +113,12 @@ for (const [version, { Sandbox }, runtime] of [
     );
   });
 }
+
+test("3.x: drives", async () => {
+  const drive = await v3.Drive.getOrCreate({ name: "old" });
+  const sandbox = await v3.Sandbox.create({ mounts: { "/data": drive } });
+  assert.equal(await sh(sandbox, "mountpoint /data"), "/data is a mountpoint");
+  await sandbox.delete();
+  await drive.delete();
+  assert.deepEqual((await v3.Drive.list()).drives, []);
+});

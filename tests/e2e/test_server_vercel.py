@@ -16,7 +16,11 @@ def test_each_route_takes_its_own_keys(serve):
             return response.status, json.load(response)["error"]["message"]
 
     for route, body, words in [
-        (CREATE, {"colour": None}, f"here they are: {ONLY_CREATE} {USUAL} keepLastSnapshots)"),
+        (
+            CREATE,
+            {"colour": None},
+            f"here they are: {ONLY_CREATE} {USUAL} keepLastSnapshots mounts)",
+        ),
         (CREATE, {"currentSnapshotId": "a"}, "currentSnapshotId is not a known key"),
         (
             FORK,

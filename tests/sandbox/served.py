@@ -39,6 +39,8 @@ class ServedLab(Server):
             response = self.request("DELETE", path, tenant=tenant)
             assert response.status < 300 or response.status == 404, response.text
         wait_for(lambda: not self.stored_sandboxes())
+        for tenant, name in query(self.cordon.home, "SELECT tenant, name FROM volumes"):
+            self.ok("DELETE", f"/v1/volumes/{name}", tenant=tenant)
 
     def inside(self, *words, **env):
         """Runs a client in the lab."""

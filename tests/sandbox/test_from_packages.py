@@ -1,10 +1,13 @@
-"""Sandboxes from the Node and Python packages, and the two commands that they drive."""
+"""Sandboxes from the Node and Python packages.
+
+Each language has one suite, which runs here and against a server. The rest of this file is about
+what only a sandbox on this machine has.
+"""
 
 import asyncio
 import contextlib
 import importlib
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -15,6 +18,7 @@ from unittest import mock
 
 import pytest
 from conftest import ACCEL, MIB, RELEASE, ROOT, read_proc, wait_for
+from served import ServedLab
 
 NODE = ROOT / ".deps/node/bin/node"
 # It holds a lock for as long as it lives.
@@ -33,7 +37,8 @@ def apps(tmp_path_factory):
         install = ["cmake", "--install", RELEASE, "--component", component, "--prefix", prefix]
         subprocess.run(install, check=True, capture_output=True)
     shutil.copytree(ROOT / "examples/sandbox", folder, dirs_exist_ok=True)
-    shutil.copy(Path(__file__).with_name("packages.mjs"), folder)
+    for suite in ("packages.mjs", "packages.py"):
+        shutil.copy(Path(__file__).with_name(suite), folder)
     return folder
 
 
@@ -65,8 +70,32 @@ def test_the_examples(release, apps, name):
     assert release.leftovers() == []
 
 
-def test_the_node_package(release, apps):
-    assert "# fail 0" in output_of(release, apps / "packages.mjs")[0]
+@pytest.mark.parametrize("place", ["here", "served"])
+@pytest.mark.parametrize("language", ["node", "python"])
+def test_the_suite(request, lab, apps, language, place):
+    # Python's suite starts a private server for each test, which is slow under the sanitizers.
+    cordon = request.getfixturevalue(
+        "release" if (language, place) == ("python", "here") else "cordon"
+    )
+    words = {
+        "node": [NODE, "--test-reporter=spec", apps / "packages.mjs"],
+        "python": [sys.executable, "-m", "pytest", "--tb=short", apps / "packages.py"],
+    }[language]
+    lab.forget()
+    env = {"CORDON_PROGRAM": str(cordon.program), "HOST_ONLY": "private"}
+    env["HOME"] = str(cordon.folder)
+    with contextlib.ExitStack() as stack:
+        if place == "here":
+            env |= lab.admit(cordon).env
+        else:
+            server = stack.enter_context(ServedLab(lab, cordon))
+            stack.callback(server.clear)
+            env |= {"SERVER": server.url, "CORDON_KEY": server.key()}
+            env |= {"APPROVER_KEY": server.key("approver"), "CORDON_PROGRAM": "/nowhere"}
+        done = subprocess.run([*cordon.prefix, *words], env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    targets = {request["target"] for request in lab.seen("request")}
+    assert targets == {"/approved"}
 
 
 DOOMED = {
@@ -133,65 +162,6 @@ def refusal(sdk):
     return refusal
 
 
-def test_a_command_gets_its_words_input_folder_user_and_variables(sandbox):
-    text = 'cat; echo "$1" $A $B $HOST_ONLY $PWD $USER; echo cordon: no >&2; exit 125'
-    done = sandbox.exec(
-        ["sh", "-c", text, "sh", "--help $(id)"],
-        stdin=b"\xff\n",
-        env={"B": "3"},
-        cwd=Path("/etc"),
-        user="root",
-    )
-    assert done.stdout_bytes == b"\xff\n--help $(id) 1 3 /etc root\n"
-    assert (done.exit_code, done.stderr, done.timed_out) == (125, "cordon: no\n", False)
-
-
-def test_a_guests_failure_is_not_cordons(sandbox, refusal):
-    for code in (124, 127):
-        done = sandbox.exec(["sh", "-c", f"exit {code}"])
-        assert (done.exit_code, done.timed_out) == (code, False)
-    done = sandbox.exec(["sleep", "999"], timeout_ms=50)
-    assert (done.exit_code, done.timed_out) == (124, True)
-    with refusal("NOT_FOUND", "cannot run --help"):
-        sandbox.exec(["--help"])
-    with refusal("REFUSED", "cannot enter /nowhere"):
-        sandbox.exec(["true"], cwd="/nowhere")
-
-
-def test_only_the_oom_killer_counts_as_running_out_of_memory(sandbox):
-    hog = "dd if=/dev/zero of=/dev/null count=1 ibs=300M obs=310M; exit $?"
-    ends = [sandbox.exec(["sh", "-c", script]) for script in (hog, "kill -9 $$")]
-    assert [(end.exit_code, end.out_of_memory) for end in ends] == [(137, True), (137, False)]
-
-
-def test_wrong_requests_are_refused(sandbox, refusal):
-    with refusal("INVALID", "names no program"):
-        sandbox.exec([])
-    with refusal("INVALID", "has a NUL"):
-        sandbox.exec(["echo", "a\0b"])
-    with refusal("INVALID", "not the name of a variable"):
-        sandbox.exec(["true"], env={"A=B": "c"})
-    with refusal("INVALID", "exceed"):
-        sandbox.exec(["true", *["x" * 100_000] * 11])
-
-
-def test_output_is_bounded_while_input_goes_unread(sandbox):
-    flood = ["sh", "-c", "head -c 2000000 /dev/zero; printf end; echo whole >&2"]
-    done = sandbox.exec(flood, stdin=bytes(8 << 20), max_output_bytes=1 << 20)
-    half = 1 << 19
-    note = f"\n[… {2000003 - 2 * half} of 2000003 bytes are cut here …]\n".encode()
-    assert done.stdout_bytes == bytes(half) + note + bytes(half - 3) + b"end"
-    assert (done.stderr, done.truncated, done.stdout_total_bytes) == ("whole\n", True, 2000003)
-
-
-def test_a_file_that_is_written_over_keeps_its_mode(sdk, sandbox):
-    sandbox.write_file("tool", "", mode=0o750)
-    sandbox.write_file("tool", "echo one")
-    source = 'await sandbox.writeFile("tool", "stat -c %a tool")'
-    sdk.run(source, host_functions={"sandbox": sandbox.host_functions()})
-    assert sandbox.exec(["./tool"]).stdout == "750\n"
-
-
 def test_a_command_whose_sandbox_ends_keeps_its_output(sdk, sandbox):
     async def main():
         async with sdk.AsyncSandbox() as other:
@@ -204,24 +174,6 @@ def test_a_command_whose_sandbox_ends_keeps_its_output(sdk, sandbox):
         asyncio.run(main())
     error = caught.value
     assert (error.code, error.stdout, error.stderr) == ("SANDBOX_ENDED", "out\n", "err\n")
-
-
-def test_files_and_folders(sandbox, refusal, tmp_path):
-    sandbox.write_file("-a:b/é", "héllo", mode=0o700)
-    sandbox.write_file("-a:b/empty", b"")
-    assert sandbox.read_text("-a:b/é", max_bytes=6) == "héllo"
-    with refusal("TOO_LARGE", "larger than 5 bytes"):
-        sandbox.read_file("-a:b/é", max_bytes=5)
-    with refusal("REFUSED", "not a regular file"):
-        sandbox.read_file("/dev/zero")
-    with refusal("REFUSED", "Is a directory"):
-        sandbox.write_file("-a:b", "")
-    sandbox.copy_out("-a:b", tmp_path / "c:d")
-    assert (tmp_path / "c:d/é").stat().st_mode & 0o777 == 0o700
-    with refusal("TOO_LARGE", "limit"):
-        sandbox.copy_out("-a:b", tmp_path / "small", max_bytes=1)
-    sandbox.copy_in(tmp_path / "c:d", "back")
-    assert sandbox.read_file("back/empty") == b""
 
 
 def test_the_policy_is_in_force(sandbox):
@@ -244,7 +196,7 @@ def test_secrets_are_in_no_listing_or_file(sdk, sandbox, secret, module_cordon):
         return listing
 
     listing = asyncio.run(look())
-    assert b"sandbox\0call\0" in listing
+    assert b"cordon-server\0--private\0" in listing
     assert secret.encode() not in listing
     found = subprocess.run(
         ["grep", "-rlD", "skip", "--exclude-dir=disks", secret, module_cordon.home]
@@ -252,43 +204,6 @@ def test_secrets_are_in_no_listing_or_file(sdk, sandbox, secret, module_cordon):
     assert found.returncode == 1
     # The cancelled run took its command along.
     assert sandbox.exec(["flock", "-w", "60", "held", "true"]).exit_code == 0
-
-
-def test_a_script_works_within_the_applications_limits(sdk, sandbox):
-    source = """
-        await sandbox.writeFile("s", "abc");
-        const done = await sandbox.exec(["cat", "s", "-"], { stdin: "def" });
-        const missing = await sandbox.readFile(input).catch((error) => error.code);
-        const large = await sandbox.readFile("/etc/passwd").catch((error) => error.code);
-        return [done, await sandbox.readFile("s", "bytes"), missing, large];"""
-    functions = {"sandbox": sandbox.host_functions(max_output_bytes=5, max_file_bytes=3)}
-    cut = "abc\n[… 1 of 6 bytes are cut here …]\nef"
-    done = {"exitCode": 0, "stdout": cut, "stderr": "", "truncated": True}
-    assert sdk.run(source, input=__file__, host_functions=functions).value == [
-        done | {"timedOut": False, "outOfMemory": False},
-        b"abc",
-        "SANDBOX_NOT_FOUND",
-        "SANDBOX_TOO_LARGE",
-    ]
-
-
-def test_a_script_cannot_corrupt_a_file_by_taking_it_for_text(sdk, sandbox):
-    source = """
-        const refusal = (error) => error.code + " " + error.message;
-        await sandbox.writeFile("latin", Uint8Array.of(0x63, 0xe9));
-        const read = await sandbox.readFile("latin").catch(refusal);
-        const written = await sandbox.writeFile("latin", "😀"[0]).catch(refusal);
-        const piped = await sandbox.exec(["tee", "latin"], { stdin: "😀"[1] }).catch(refusal);
-        await sandbox.writeFile("latin", await sandbox.readFile("latin", "bytes"));
-        await sandbox.writeFile("text", input);
-        return [read, written, piped, await sandbox.readFile("text")];"""
-    given = "\ufeff😀\ufffd\0"
-    functions = {"sandbox": sandbox.host_functions()}
-    read, written, piped, text = sdk.run(source, input=given, host_functions=functions).value
-    assert re.match(r'SANDBOX_INVALID .*not UTF-8.*readFile\(path, "bytes"\)', read)
-    assert re.match("SANDBOX_INVALID .*lone surrogate", written)
-    assert (piped, text) == (written, given)
-    assert sandbox.read_file("latin") == b"c\xe9"
 
 
 def test_a_write_to_a_full_disk_keeps_the_old_file_and_leaves_no_other(
@@ -306,26 +221,6 @@ def test_a_write_to_a_full_disk_keeps_the_old_file_and_leaves_no_other(
         assert small.exec(["sh", "-c", "ls -A; cat old"]).stdout == "old\nwhole"
         small.write_file("old", large[: 8 * MIB])
         assert small.read_file("old") == large[: 8 * MIB]
-
-
-def test_a_write_goes_through_a_link_and_replaces_no_device(sandbox, refusal):
-    sandbox.exec(["sh", "-c", "mkdir linked; touch linked/file; ln -s linked/file link"])
-    sandbox.write_file("link", "through")
-    assert sandbox.read_text("linked/file") == "through"
-    with refusal("REFUSED", "/dev/full is not a regular file"):
-        sandbox.write_file("/dev/full", "text")
-    assert sandbox.exec(["test", "-c", "/dev/full"]).exit_code == 0
-
-
-def test_a_blocking_runs_timeout_stops_its_command(sdk, sandbox):
-    with pytest.raises(sdk.RunTimeoutError):
-        sdk.run(
-            "await sandbox.exec(input)",
-            input=["flock", "held", "sleep", "infinity"],
-            host_functions={"sandbox": sandbox.host_functions(timeout_ms=10**9)},
-            limits=sdk.Limits(timeout_ms=500),
-        )
-    assert sandbox.exec(["flock", "-w", "60", "held", "true"]).exit_code == 0
 
 
 def test_on_asyncio(sdk, sandbox, refusal, module_cordon):

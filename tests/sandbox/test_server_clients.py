@@ -41,11 +41,11 @@ def check_suite(server, name, count, *words, **env):
 
 
 def test_node(server, commit):
-    check_suite(server, "vercel.test.mjs", 11, NODE, TOKEN=TOKEN, COMMIT=commit)
+    check_suite(server, "vercel.test.mjs", 13, NODE, TOKEN=TOKEN, COMMIT=commit)
 
 
 def test_each_version_and_the_tools_on_them(server, commit):
-    check_suite(server, "vercel_versions.test.mjs", 8, NODE, *HOOK)
+    check_suite(server, "vercel_versions.test.mjs", 9, NODE, *HOOK)
 
 
 @pytest.mark.parametrize(("node", "count"), [(NODE, 13), (OLDEST_NODE, 11)], ids=["22", "20"])
@@ -56,7 +56,7 @@ def test_the_hook(server, node, count):
 def test_python(server, commit):
     words = [sys.executable, "-m", "pytest", "--tb=short", ROOT / "tests/clients/vercel_python.py"]
     done = subprocess.run(**server.inside(*words))
-    assert done.returncode == 0 and "7 passed" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and "8 passed" in done.stdout, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(

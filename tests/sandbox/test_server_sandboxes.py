@@ -75,6 +75,8 @@ def test_another_tenant_gets_404_on_every_route(server, cache):
         "approvalId": run["approvals"][0]["id"],
         "snapshotId": stopped.post("/snapshot")["snapshot"]["id"],
         "name": box.name,
+        "volumeName": server.ok("POST", "/v1/volumes", {"name": "stored"})["name"],
+        "driveName": server.ok("POST", "/v1/drives/driven")["drive"]["id"],
         "sessionId": box.answer["session"]["id"],
         "cmdId": box.start("true").rpartition("/")[2],
         "commandId": server.ok("POST", f"{NATIVE}/mine/commands", {"command": ["true"]})["id"],
@@ -84,6 +86,10 @@ def test_another_tenant_gets_404_on_every_route(server, cache):
     named = [(method, path.format_map(ids)) for method, path in routes if "{" in path]
     for method, path in named:
         said = server.refusal(method, path, body_for(path), **other)
+        # This one would create a drive of the tenant's own, but an id is no name.
+        if method == "POST" and path.endswith(ids["driveName"]):
+            assert said.startswith("400 bad_request: a name has")
+            continue
         assert re.match("404 (sandbox_)?not_found", said), (method, path)
     for path in (path for method, path in routes if method == "GET" and "{" not in path):
         text = server.request("GET", f"{path}?teamId=acme&project=acme", **other).text
@@ -96,6 +102,7 @@ def test_another_tenant_gets_404_on_every_route(server, cache):
     assert server.refusal("POST", NATIVE, {"snapshot": ids["snapshotId"]}, **other).startswith(
         "404"
     )
+    assert server.refusal("POST", NATIVE, {"volumes": {"/v": "stored"}}, **other).startswith("404")
     theirs = server.create("other", name="mine")
     assert server.refusal(
         "PATCH", theirs.path, {"currentSnapshotId": ids["snapshotId"]}, **other

@@ -103,6 +103,7 @@ NAPI_MODULE_INIT()
         { "describe", .method = tokens_describe },
         { "declare", .method = schemas_declare },
         { "check", .method = schemas_check },
+        { "startCopy", .method = copies_start },
         { "limitsJson", .value = limits_json(env) },
         { "transportSecret", .value = js_buffer(env, (struct span){ secret, sizeof(secret) }) },
     };

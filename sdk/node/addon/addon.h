@@ -36,3 +36,5 @@ napi_value schemas_check(napi_env env, napi_callback_info info);
 napi_value tokens_seal(napi_env env, napi_callback_info info);
 napi_value tokens_unseal(napi_env env, napi_callback_info info);
 napi_value tokens_describe(napi_env env, napi_callback_info info);
+
+napi_value copies_start(napi_env env, napi_callback_info info);

@@ -18,9 +18,11 @@ export {
 export { idempotent, requireApproval } from "./marks.js";
 export { isRunInterruptedResult } from "./result.js";
 export { createRunner, run, setMaxWorkers } from "./runner.js";
+export type { SandboxCommand } from "./sandbox/command.js";
 export { SandboxError } from "./sandbox/error.js";
 export { Sandbox } from "./sandbox/sandbox.js";
 export type * from "./sandbox/types.js";
+export type { SandboxWatcher } from "./sandbox/watch.js";
 export { Client } from "./server/client.js";
 export { ServerError, vercelOptions } from "./server/connection.js";
 export type * from "./server/types.js";

@@ -28,6 +28,14 @@ interface Native {
   /** What is wrong with the input, or "". It throws if the schema cannot be enforced. */
   check(schemaJson: string, inputJson: string): string;
 
+  /** As sdk/bridge/host_copy.h describes it. */
+  startCopy(
+    source: string,
+    destination: string,
+    isOutward: boolean,
+    maxBytes: number,
+  ): { streamFd: number; resultFd: number };
+
   limitsJson: string;
 }
 
@@ -36,9 +44,18 @@ const require = createRequire(import.meta.url);
 /** An import would load everything that this module exports lazily: a tenth of a first run. */
 export const util: typeof import("node:util") = require("node:util");
 
-/** Only sandboxes need it, and loading it would add a third to a first run. */
-export function childProcess(): typeof import("node:child_process") {
-  return require("node:child_process");
+interface BuiltIns {
+  "node:child_process": typeof import("node:child_process");
+  "node:http": typeof import("node:http");
+  "node:https": typeof import("node:https");
+  "node:net": typeof import("node:net");
+  "node:os": typeof import("node:os");
+  "node:timers/promises": typeof import("node:timers/promises");
+}
+
+/** Only sandboxes need these, and loading even the first would add a third to a first run. */
+export function builtIn<NAME extends keyof BuiltIns>(name: NAME): BuiltIns[NAME] {
+  return require(name);
 }
 
 function load(): Native {

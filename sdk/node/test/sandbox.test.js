@@ -1,6 +1,8 @@
 // What needs no guest. tests/sandbox/packages.mjs has the rest.
 import assert from "node:assert/strict";
-import { readFileSync, writeFileSync } from "node:fs";
+import { once } from "node:events";
+import { writeFileSync } from "node:fs";
+import { createServer } from "node:http";
 import { join } from "node:path";
 import { test } from "node:test";
 import { run, Sandbox } from "@cordon/sdk";
@@ -12,11 +14,36 @@ function programOf(script) {
   return program;
 }
 
-/** It holds nothing, keeps the last request, and fails each call as a broken host would. */
-const program = programOf(`
-  if [ $2 = hold ]; then echo '{"machine":"m","home":"/","bytes":0}'; exec cat >/dev/null; fi
-  cat >$0.request
-  echo '{"error":{"code":"SANDBOX_FAILED","message":"/home/private is full"},"bytes":0}'`);
+const refusal = (status, code, message) => (response) =>
+  response
+    .writeHead(status, { "content-type": "application/json" })
+    .end(JSON.stringify({ error: { code, message } }));
+
+const lines = (events) => events.map((event) => `${JSON.stringify(event)}\n`).join("");
+
+/** The connection breaks after these events. */
+const cutAfter =
+  (...events) =>
+  (response) =>
+    response.write(lines(events), () => response.destroy());
+
+/** It creates any sandbox. Other requests get these answers in turn, and the last from then on. */
+async function standIn(t, ...answers) {
+  const requests = [];
+  const server = createServer(async (request, response) => {
+    const body = Buffer.concat(await request.toArray()).toString();
+    if (request.url === "/v1/native/sandboxes") return response.end('{"name":"m"}');
+    requests.push({ url: request.url, body });
+    (answers[requests.length - 1] ?? answers.at(-1))(response);
+  });
+  const socket = join(temporaryFolder(), "socket");
+  await once(server.listen(socket), "listening");
+  t.after(() => server.close());
+  const program = programOf(`echo '${JSON.stringify({ socket })}'; exec cat >/dev/null`);
+  const sandbox = await Sandbox.create({ program });
+  t.after(() => sandbox.close());
+  return { sandbox, program, requests };
+}
 
 test("a command that is missing or too old says how to get it", async () => {
   for (const program of ["/nowhere/cordon", "cordon-is-not-here", programOf("exit 2")]) {
@@ -29,7 +56,7 @@ test("a command that is missing or too old says how to get it", async () => {
 });
 
 test("a reply that is cut short is a failure", async () => {
-  const program = programOf(`printf '{"bytes":9}\\nshort'`);
+  const program = programOf(`printf '{"socket":'`);
   await assert.rejects(Sandbox.create({ program }), { code: "SANDBOX_FAILED" });
 });
 
@@ -38,7 +65,8 @@ test("an abort ends a start", async () => {
   await assert.rejects(Sandbox.create(options), { name: "TimeoutError" });
 });
 
-test("a sandbox that is never closed lets the process end", async () => {
+test("a sandbox that is never closed lets the process end", async (t) => {
+  const { program } = await standIn(t);
   const { stdout } = await inChild(
     `await sdk.Sandbox.create(${JSON.stringify({ program })}); console.log("made")`,
   );
@@ -46,8 +74,8 @@ test("a sandbox that is never closed lets the process end", async () => {
 });
 
 test("a script's arguments are checked, and the host's failures kept from it", async (t) => {
-  const sandbox = await Sandbox.create({ program });
-  t.after(() => sandbox.close());
+  const full = refusal(500, "internal_error", "/home/private is full");
+  const { sandbox, requests } = await standIn(t, full);
   const hostFunctions = { sandbox: sandbox.hostFunctions({ timeoutMs: 1000, maxFileBytes: 3 }) };
   const failure = async (call) => {
     const source = `return await sandbox.${call}.catch((e) => e.code + " " + e.message)`;
@@ -74,9 +102,68 @@ test("a script's arguments are checked, and the host's failures kept from it", a
   const source = 'await sandbox.exec(["ls"], { timeoutMs: 1000 }).catch(() => {})';
   const [lost] = (await run({ source, hostFunctions })).interruptions;
   assert.deepEqual([lost.kind, lost.payload.cause], ["unknown-outcome", "/home/private is full"]);
-  const sent = JSON.parse(readFileSync(`${program}.request`).subarray(5)).exec;
-  assert.deepEqual([sent.command, sent.timeoutMs, sent.maxOutputBytes], [["ls"], 1000, 256 << 10]);
+  const sent = requests.map(({ body }) => JSON.parse(body));
+  assert.deepEqual(
+    sent.map(({ command, timeoutMs }) => [command, timeoutMs]),
+    [[["ls"], 1000]],
+  );
 
   assert.throws(() => sandbox.hostFunctions({ requireApproval: ["exce"] }), TypeError);
   assert.throws(() => sandbox.hostFunctions({ requiresApproval: true }), TypeError);
+});
+
+test("a request is repeated only if its rate was refused", async (t) => {
+  const said = { event: "stdout", data: btoa("half") };
+  const answers = [refusal(429, "rate_limited", "slower"), cutAfter(said), (it) => it.destroy()];
+  const { sandbox, requests } = await standIn(t, ...answers, refusal(429, "quota_exceeded", "no"));
+  await assert.rejects(sandbox.exec(["pay"]), { code: "SANDBOX_FAILED", stdout: "half" });
+  await assert.rejects(sandbox.spawn(["pay"]), { code: "SANDBOX_FAILED" });
+  await assert.rejects(sandbox.spawn(["pay"]), { code: "SANDBOX_REFUSED" });
+  assert.equal(requests.length, 4);
+});
+
+test("a wait goes on where its connection broke", async (t) => {
+  const { sandbox, requests } = await standIn(
+    t,
+    cutAfter(
+      { event: "stdout", data: btoa("on") },
+      { event: "gap", stdoutBytes: 0, stderrBytes: 7 },
+    ),
+    refusal(503, "stopping", "the server is stopping"),
+    (it) =>
+      it.end(
+        lines([
+          { event: "stdout", data: btoa("ce") },
+          { event: "exit", exitCode: 0 },
+        ]),
+      ),
+  );
+  const { stdout, stderrTotalBytes, truncated } = await sandbox.command("1-1").wait();
+  assert.deepEqual([stdout, stderrTotalBytes, truncated], ["once", 7, true]);
+  assert.match(requests[2].url, /\?stdoutOffset=2&stderrOffset=7$/);
+});
+
+test("a file that is cut short never passes for whole", async (t) => {
+  const status = (status) => (response) => response.end(JSON.stringify({ status }));
+  const { sandbox } = await standIn(
+    t,
+    cutAfter(1),
+    status("running"),
+    cutAfter(1),
+    status("paused"),
+  );
+  await assert.rejects(sandbox.readFile("a"), { code: "SANDBOX_REFUSED" });
+  await assert.rejects(sandbox.readFile("a"), { code: "SANDBOX_ENDED" });
+});
+
+test("only a url chooses a server", async () => {
+  await assert.rejects(Sandbox.create({ key: "k" }), { code: "SANDBOX_INVALID" });
+  await assert.rejects(Sandbox.list({ url: "ftp://a.test", key: "k" }), {
+    code: "SANDBOX_INVALID",
+  });
+  const server = createServer();
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const url = `http://127.0.0.1:${server.address().port}`;
+  await once(server.close(), "close");
+  await assert.rejects(Sandbox.create({ url, key: "k" }), { code: "SANDBOX_UNAVAILABLE" });
 });

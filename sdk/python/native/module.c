@@ -3,6 +3,7 @@
 #include <Python.h>
 
 #include "bridge/bridge.h"
+#include "bridge/host_copy.h"
 
 #include <pthread.h>
 
@@ -158,6 +159,23 @@ static PyObject *object_disown(PyObject *object, PyObject *unused)
     return object_close(object, NULL);
 }
 
+static PyObject *start_copy(PyObject *module, PyObject *arguments)
+{
+    struct host_copy_spec spec;
+    int is_outward;
+    unsigned long long max_bytes;
+    if (!PyArg_ParseTuple(arguments, "yypK", &spec.source, &spec.destination, &is_outward,
+                          &max_bytes))
+        return NULL;
+
+    struct host_copy_fds fds;
+    struct error err;
+    spec.is_outward = is_outward;
+    spec.max_bytes = max_bytes;
+    int rc = host_copy_start(&spec, &fds, &err);
+    return rc < 0 ? raise_os_error(rc, &err) : Py_BuildValue("ii", fds.stream_fd, fds.result_fd);
+}
+
 static void before_fork(void)
 {
     pthread_rwlock_wrlock(&fork_lock);
@@ -191,7 +209,11 @@ static PyType_Slot slots[] = {
 static PyType_Spec type_spec = { "cordon._native.Bridge", sizeof(struct bridge_object), 0,
                                  Py_TPFLAGS_DEFAULT, slots };
 
-static PyMethodDef functions[] = { { "pack", pack, METH_VARARGS, NULL }, { 0 } };
+static PyMethodDef functions[] = {
+    { "pack", pack, METH_VARARGS, NULL },
+    { "start_copy", start_copy, METH_VARARGS, NULL },
+    { 0 },
+};
 
 static PyModuleDef definition = { PyModuleDef_HEAD_INIT, "cordon._native", NULL, -1, functions };
 

@@ -46,6 +46,7 @@ static const struct route routes[] = {
     { "GET", SANDBOX, MAY_READ, show_sandbox },
     { "PATCH", SANDBOX, MAY_WORK, update_sandbox },
     { "DELETE", SANDBOX, MAY_WORK, remove_sandbox },
+    { "POST", SANDBOX "/pause", MAY_WORK, pause_sandbox },
     { "POST", SANDBOX "/resume", MAY_WORK, resume_sandbox },
     { "POST", SANDBOX "/stop", MAY_READ, stop_sandbox },
     { "POST", SANDBOX "/extend", MAY_WORK, extend_sandbox },
@@ -76,6 +77,11 @@ static const struct route routes[] = {
     { "GET", SANDBOX "/snapshots", MAY_READ, list_snapshots },
     { "GET", "/v1/snapshots", MAY_READ, list_snapshots },
     { "DELETE", "/v1/snapshots/{snapshotId}", MAY_WORK, remove_snapshot },
+
+    { "POST", "/v1/volumes", MAY_WORK, create_volume },
+    { "GET", "/v1/volumes", MAY_READ, list_volumes },
+    { "GET", "/v1/volumes/{volumeName}", MAY_READ, show_volume },
+    { "DELETE", "/v1/volumes/{volumeName}", MAY_WORK, remove_volume },
     { 0 },
 };
 
@@ -90,7 +96,7 @@ static const struct status statuses[] = {
     { ERR_GUEST_FAILED, 400, "guest_failed" },
     { ERR_FILE_FAILED, 400, "file_error" },
     { ERR_EXISTS, 409, "already_exists" },
-    { ERR_BUSY, 409, "in_use" },
+    { ERR_VOLUME_IN_USE, 409, "in_use" },
     { ERR_SNAPSHOT_IN_USE, 409, "in_use" },
     { ERR_BAD_DISK, 409, "sandbox_broken" },
     { ERR_FILES_LOST, 409, "files_not_saved" },

@@ -30,6 +30,34 @@ static int read_ports(const struct field *value, const struct member *member, vo
     return field_ports(value, &out->ports, err);
 }
 
+static int read_pausing(const struct field *value, const struct member *member, void *place,
+                        struct error *err)
+{
+    struct native_settings *out = place;
+    out->spec.pauses = &out->pauses;
+    return field_flag(value, &out->pauses, err);
+}
+
+static int read_mount(const struct field *value, struct volume_mount *out, struct error *err)
+{
+    static const struct member members[] = {
+        { "name", CHARS_AT(struct volume_mount, volume), .is_required = true },
+        { "readOnly", FLAG_AT(struct volume_mount, is_read_only) },
+        { 0 },
+    };
+    if (field_is_string(value))
+        return field_copy(value, out->volume, sizeof(out->volume), err);
+    return members_read(value, members, out, err);
+}
+
+static int read_volumes(const struct field *value, const struct member *member, void *place,
+                        struct error *err)
+{
+    struct native_settings *out = place;
+    out->spec.mounts = &out->mounts;
+    return field_mounts(value, read_mount, &out->mounts, err);
+}
+
 static int read_policy(const struct field *value, const struct member *member, void *place,
                        struct error *err)
 {
@@ -62,7 +90,9 @@ static const struct member usual_members[] = {
     { "lifetimeMs", SETTING(NUMBER, spec.lifetime_ms, 1, MAX_JSON_NUMBER) },
     { "idleMs", SETTING(NUMBER, spec.idle_ms, 1, CENTURY_MS) },
     { "env", read_environment, .max = MAX_ENVIRONMENT_BYTES },
+    { "autoPause", read_pausing },
     { "ports", read_ports },
+    { "volumes", read_volumes },
     { "allow", read_allowed, .max = MAX_SETTINGS_BYTES },
     { "policy", read_policy },
     { 0 },

@@ -2,6 +2,7 @@
 #include "api/native/sandboxes.h"
 
 #include "base/json.h"
+#include "base/text.h"
 #include "sandbox/vmm/host.h"
 
 static int as_missing_sandbox(struct request *r, int rc)
@@ -15,17 +16,31 @@ int find_sandbox(struct request *r, struct sandbox *out)
     return as_missing_sandbox(r, rc);
 }
 
+/* In a header, since any request may be the one that wakes it. */
+static void tell_of_memory_loss(struct request *r, const struct session_row *session)
+{
+    if (!session->memory_loss[0] || !session_is_running(session))
+        return;
+    buf_printf(&r->headers, "Cordon-Memory-Loss: %s ", session->id);
+    text_add_visible(&r->headers, span_of(session->memory_loss), false);
+    buf_add_str(&r->headers, "\r\n");
+}
+
 int connect_sandbox(struct request *r, struct sandbox *out)
 {
     int rc = sandboxes_connect(r->service, &r->caller, BY_NAME(r->parameters[0]), out, &r->err);
+    if (rc == 0)
+        tell_of_memory_loss(r, &out->session);
     return as_missing_sandbox(r, rc);
 }
 
-bool listing_admit_for(const struct request *r, struct listing *listing, uint64_t time_ms,
-                       const char *id)
+bool listing_admit_own(const struct request *r, struct listing *listing, const char *tenant,
+                       struct list_cursor cursor)
 {
     if (caller_tenant(&r->caller))
-        return listing_admit_at(listing, time_ms, id);
+        return listing_admit(listing, span_of(cursor.text));
+    if (tenant[0])
+        return false;
     listing->count++;
     json_add_separator(&listing->json);
     return true;
@@ -33,15 +48,24 @@ bool listing_admit_for(const struct request *r, struct listing *listing, uint64_
 
 static const char *status_of(const struct sandbox *sandbox)
 {
-    return session_is_running(&sandbox->session) ? "running" : "stopped";
+    if (session_is_running(&sandbox->session))
+        return "running";
+    return sandbox->row.is_paused ? "paused" : "stopped";
+}
+
+static void add_mount(const struct volume_mount *mount, struct buf *out)
+{
+    json_add_text_member(out, "name", mount->volume);
+    json_add_raw_member(out, "readOnly", span_of(mount->is_read_only ? "true" : "false"));
 }
 
 static void add_ports(const struct request *r, const struct sandbox *sandbox, struct buf *out)
 {
-    bool is_running = session_is_running(&sandbox->session);
-    struct span rest = span_of(is_running ? sandbox->session.routes : sandbox->row.ports);
+    bool has_routes = session_is_running(&sandbox->session) || sandbox->row.is_paused;
+    struct span rest = span_of(sandbox->row.ports);
     json_add_raw_member(out, "ports", span_of("["));
     for (uint32_t guest_port, host_port; ports_next(&rest, &guest_port, &host_port);) {
+        ports_find(has_routes ? sandbox->session.routes : "", guest_port, &host_port);
         struct port_address address;
         json_add_separator(out);
         buf_add_char(out, '{');
@@ -69,8 +93,9 @@ static int add_sandbox(struct request *r, const struct sandbox *sandbox, struct 
     if (session_is_running(session))
         json_add_count_member(out, "expiresAtMs", session->started_ms + session->timeout_ms);
     json_add_span_member(out, "stopReason", span_of(session->stop_reason));
+    json_add_span_member(out, "memoryLoss", span_of(session->memory_loss));
     add_ports(r, sandbox, out);
-    return 0;
+    return mounts_describe(r, row->id, "volumes", add_mount, out);
 }
 
 /* Why it is no security boundary, if it is none. Only the operator is told of the host. */
@@ -101,12 +126,32 @@ static int reply_with_sandbox(struct request *r, unsigned status, const struct s
     if (rc < 0)
         return rc;
     buf_add_char(&json, '}');
+    tell_of_memory_loss(r, &sandbox->session);
     return reply_json(r, status, &json);
 }
 
-static int reply_with_new(struct request *r, const struct sandbox_spec *spec,
-                          const struct sandbox *sandbox)
+/* One with a name lasts, and by default pauses. Any other is only for its creator. */
+static void choose_life(const struct request *r, struct native_settings *settings)
 {
+    struct sandbox_spec *spec = &settings->spec;
+    if (!spec->pauses)
+        settings->pauses = spec->name;
+    spec->pauses = &settings->pauses;
+    if (r->server->program) {
+        spec->is_temporary = !spec->name;
+        if (spec->is_temporary && !spec->idle_ms)
+            spec->idle_ms = CENTURY_MS;
+        return;
+    }
+    settings->is_persistent = spec->name;
+    spec->is_persistent = &settings->is_persistent;
+    spec->is_disposable = !spec->name;
+}
+
+static int reply_with_new(struct request *r, const struct sandbox *sandbox)
+{
+    if (sandbox->row.holder_pid)
+        r->server->program->on_temporary(sandbox->row.name);
     return reply_with_sandbox(r, 201, sandbox);
 }
 
@@ -118,10 +163,11 @@ int create_sandbox(struct request *r)
         return rc;
 
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    choose_life(r, &settings);
     rc = sandboxes_create(r->service, &r->caller, &settings.spec, &sandbox, &r->err);
     if (rc < 0)
         return rc;
-    return reply_with_new(r, &settings.spec, &sandbox);
+    return reply_with_new(r, &sandbox);
 }
 
 int copy_sandbox(struct request *r)
@@ -137,11 +183,14 @@ int copy_sandbox(struct request *r)
         return rc;
 
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    choose_life(r, &settings);
+    settings.spec.is_live = !settings.is_files_only;
+    settings.spec.copies_disk = true;
     rc =
         sandboxes_fork(r->service, &r->caller, r->parameters[0], &settings.spec, &sandbox, &r->err);
     if (rc < 0)
         return rc;
-    return reply_with_new(r, &settings.spec, &sandbox);
+    return reply_with_new(r, &sandbox);
 }
 
 int list_sandboxes(struct request *r)
@@ -161,8 +210,8 @@ int list_sandboxes(struct request *r)
     rc = sandboxes_list(r->service, &r->caller, &query, &sandboxes, &r->err);
     buf_each(&sandboxes, const struct sandbox, sandbox) {
         const struct sandbox_row *row = &sandbox->row;
-        bool is_own = strcmp(row->tenant, r->caller.tenant.name) == 0;
-        if (rc < 0 || !is_own || !listing_admit_for(r, &listing, row->created_ms, row->id))
+        struct list_cursor cursor = cursor_of_time(row->created_ms, row->id);
+        if (rc < 0 || !listing_admit_own(r, &listing, row->tenant, cursor))
             continue;
         rc = add_sandbox(r, sandbox, &listing.json);
         buf_add_char(&listing.json, '}');
@@ -207,6 +256,15 @@ int remove_sandbox(struct request *r)
     if (rc < 0)
         return as_missing_sandbox(r, rc);
     return reply_empty(r);
+}
+
+int pause_sandbox(struct request *r)
+{
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    int rc = sandboxes_pause(r->service, &r->caller, BY_NAME(r->parameters[0]), &sandbox, &r->err);
+    if (rc < 0)
+        return as_missing_sandbox(r, rc);
+    return reply_with_sandbox(r, 200, &sandbox);
 }
 
 int resume_sandbox(struct request *r)

@@ -6,12 +6,10 @@
 /* /v1/sandboxes is Vercel's. */
 #define SANDBOXES_PATH "/v1/native/sandboxes"
 
-/* The largest whole number that JSON carries exactly. */
-#define MAX_JSON_NUMBER ((UINT64_C(1) << 53) - 1)
-
 handler_fn create_sandbox, list_sandboxes, show_sandbox, update_sandbox, remove_sandbox;
-handler_fn resume_sandbox, stop_sandbox, extend_sandbox, copy_sandbox;
+handler_fn pause_sandbox, resume_sandbox, stop_sandbox, extend_sandbox, copy_sandbox;
 handler_fn create_snapshot, list_snapshots, remove_snapshot;
+handler_fn create_volume, list_volumes, show_volume, remove_volume;
 handler_fn run_command, spawn_command, list_commands, show_command, follow_command, feed_command,
     signal_command, resize_command;
 handler_fn download_file, upload_file, remove_file, show_file, rename_file, list_folder,
@@ -25,9 +23,9 @@ int find_sandbox(struct request *r, struct sandbox *out);
 /* With its machine. It wakes one that is paused. */
 int connect_sandbox(struct request *r, struct sandbox *out);
 
-/* listing_admit_at(), but the operator's lists have no pages. */
-bool listing_admit_for(const struct request *r, struct listing *listing, uint64_t time_ms,
-                       const char *id);
+/* listing_admit(), for an item of this tenant. The operator gets only its own, and has no pages. */
+bool listing_admit_own(const struct request *r, struct listing *listing, const char *tenant,
+                       struct list_cursor cursor);
 
 /* ---- sandbox_settings.c --------------------------------------------------------------------- */
 
@@ -35,7 +33,7 @@ bool listing_admit_for(const struct request *r, struct listing *listing, uint64_
 struct native_settings {
     struct sandbox_spec spec;
     char name[SANDBOX_NAME_SIZE], image[IMAGE_NAME_SIZE], snapshot[64];
-    bool pauses, is_files_only;
+    bool pauses, is_persistent, is_files_only;
     struct buf environment, ports, allowed, mounts;
     struct document policy;
 };

@@ -9,6 +9,7 @@ static void add_snapshot(const struct request *r, const struct snapshot_row *sna
     const char *prefix = caller_tenant(&r->caller) ? SNAPSHOT_PREFIX : "";
     buf_printf(out, "{\"id\":\"%s%s\"", prefix, snapshot->id);
     json_add_text_member(out, "image", snapshot->image_name);
+    json_add_raw_member(out, "hasMemory", span_of(snapshot->memory_bytes ? "true" : "false"));
     json_add_count_member(out, "storedBytes", snapshot->stored_bytes);
     json_add_count_member(out, "createdAtMs", snapshot->created_ms);
     json_add_count_member(out, "expiresAtMs", snapshot->expires_ms);
@@ -37,7 +38,7 @@ int create_snapshot(struct request *r)
     if (rc < 0)
         return rc;
 
-    struct snapshot_spec spec = { .expiry_ms = body.ttl_ms };
+    struct snapshot_spec spec = { .expiry_ms = body.ttl_ms, .is_live = !body.is_files_only };
     struct snapshot_row snapshot;
     rc = snapshots_create(r->service, &r->caller, BY_NAME(r->parameters[0]), spec, &snapshot,
                           &sandbox, &r->err);
@@ -71,8 +72,8 @@ int list_snapshots(struct request *r)
         return rc;
 
     buf_each(&snapshots, const struct snapshot_row, snapshot) {
-        bool is_own = strcmp(snapshot->tenant, r->caller.tenant.name) == 0;
-        if (is_own && listing_admit_for(r, &listing, snapshot->created_ms, snapshot->id))
+        struct list_cursor cursor = cursor_of_time(snapshot->created_ms, snapshot->id);
+        if (listing_admit_own(r, &listing, snapshot->tenant, cursor))
             add_snapshot(r, snapshot, &listing.json);
     }
     return reply_listing(r, &listing);

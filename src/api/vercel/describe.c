@@ -84,6 +84,7 @@ int describe_session(struct request *r, const struct session_row *session, const
     add_time(out, "startedAt", session->started_ms);
     add_time(out, "stoppedAt", session->stopped_ms);
     json_add_span_member(out, "stopReason", span_of(session->stop_reason));
+    json_add_span_member(out, "memoryLoss", span_of(session->memory_loss));
     json_add_flag_member(out, "filesMayBeLost", session->has_lost_writes);
     add_snapshot_id(out, "sourceSnapshotId", session->snapshot);
     json_add_count_member(out, "duration", duration_ms(session));
@@ -114,6 +115,12 @@ static int add_totals(struct request *r, const struct sandbox *sandbox, struct b
     json_add_count_member(out, "peakMemoryBytes",
                           MAX(sandbox->row.peak_memory_bytes, now.peak_memory_bytes));
     return rc;
+}
+
+static void add_mount(const struct volume_mount *mount, struct buf *out)
+{
+    json_add_text_member(out, "drive", mount->volume);
+    json_add_text_member(out, "mode", mount->is_read_only ? "snapshot" : "read-write");
 }
 
 int describe_sandbox(struct request *r, const struct sandbox *sandbox, const char *key,
@@ -148,6 +155,8 @@ int describe_sandbox(struct request *r, const struct sandbox *sandbox, const cha
         json_add_raw_member(out, "deleteEvicted", span_of(row->evicts ? "true}" : "false}"));
     }
     int rc = add_totals(r, sandbox, out);
+    if (rc == 0)
+        rc = mounts_describe(r, row->id, "mounts", add_mount, out);
     if (rc == 0)
         rc = policy_describe(r, row->id, out);
     buf_add_char(out, '}');

@@ -15,14 +15,6 @@ static int refuse_tree(struct request *r)
     return fail(&r->err, ERR_UNSUPPORTED, "snapshots have no tree, since each is whole: list them");
 }
 
-static int refuse_drives(struct request *r)
-{
-    if (route_is_under(r, "/v1/drives") || route_is_under(r, "/v2/sandboxes/drives"))
-        return fail(&r->err, ERR_UNSUPPORTED,
-                    "drives are not supported: use snapshots, or write files");
-    return 0;
-}
-
 static const struct route routes[] = {
     { "GET", SESSIONS_PATH, MAY_READ, get_sessions },
     { "GET", SESSION, MAY_READ, get_session },
@@ -47,6 +39,17 @@ static const struct route routes[] = {
     { "GET", "/v2/sandboxes/snapshots/tree", MAY_READ, refuse_tree },
     { "GET", "/v2/sandboxes/snapshots/{snapshotId}", MAY_READ, get_snapshot },
     { "DELETE", "/v2/sandboxes/snapshots/{snapshotId}", MAY_WORK, delete_snapshot },
+
+    { "GET", "/v1/drives", MAY_READ, get_drives },
+    { "GET", "/v1/drives/{driveName}", MAY_READ, get_drive },
+    { "POST", "/v1/drives/{driveName}", MAY_WORK, post_drive },
+    { "DELETE", "/v1/drives/{driveName}", MAY_WORK, delete_drive },
+    { "POST", "/v1/drives/{driveName}/fork", MAY_WORK, fork_drive },
+    { "GET", "/v2/sandboxes/drives", MAY_READ, get_drives },
+    { "GET", "/v2/sandboxes/drives/{driveName}", MAY_READ, get_drive },
+    { "POST", "/v2/sandboxes/drives/{driveName}", MAY_WORK, post_drive },
+    { "DELETE", "/v2/sandboxes/drives/{driveName}", MAY_WORK, delete_drive },
+    { "POST", "/v2/sandboxes/drives/{driveName}/fork", MAY_WORK, fork_drive },
 
     { "POST", "/v3/sandboxes", MAY_WORK, post_sandbox },
     { "POST", "/v2/sandboxes", MAY_WORK, post_v2_sandbox },
@@ -93,6 +96,7 @@ static const struct status statuses[] = {
     { ERR_BAD_DISK, 409, "sandbox_broken" },
     { ERR_FILES_LOST, 409, "files_not_saved" },
     { ERR_SNAPSHOT_IN_USE, 409, "snapshot_in_use" },
+    { ERR_VOLUME_IN_USE, 409, "drive_in_use" },
     { ERR_NOT_RUNNING, 410, "sandbox_stopped",
       "the session has stopped: get its sandbox with resume=true" },
     { ERR_SNAPSHOT_GONE, 410, "snapshot_not_found" },
@@ -100,4 +104,4 @@ static const struct status statuses[] = {
     { 0 },
 };
 
-const struct api vercel_api = { routes, statuses, .screen = refuse_drives };
+const struct api vercel_api = { routes, statuses };

@@ -139,10 +139,8 @@ static bool admit(struct listing *listing, const struct sandbox *sandbox, enum s
     if (order == SANDBOXES_BY_STATUS_TIME)
         return listing_admit_at(listing, MAX(session->started_ms, session->stopped_ms), row->id);
 
-    char cursor[SANDBOX_NAME_SIZE + NAME_SIZE];
-    snprintf(cursor, sizeof(cursor), "%s %s",
-             order == SANDBOXES_BY_NAME ? row->name : row->snapshot, row->id);
-    return listing_admit(listing, span_of(cursor));
+    const char *text = order == SANDBOXES_BY_NAME ? row->name : row->snapshot;
+    return listing_admit(listing, span_of(cursor_of_text(text, row->id).text));
 }
 
 int get_sandboxes(struct request *r)

@@ -17,7 +17,6 @@ enum {
 static const struct {
     const char *key, *reason;
 } unsupported[] = {
-    { "mounts", "there are no drives: use snapshots, or write files" },
     { "networkId", "there are no private networks: the operator lists private ranges" },
     { "region", "the only region is \"" REGION "\"" },
     { "failoverRegions", "the only region is \"" REGION "\"" },
@@ -102,6 +101,31 @@ static int read_ports(const struct field *value, const struct member *member, vo
     struct sandbox_settings *out = place;
     out->spec.ports = &out->ports;
     return field_ports(value, &out->ports, err);
+}
+
+static int read_mount(const struct field *value, struct volume_mount *out, struct error *err)
+{
+    struct drive_mount {
+        char drive[sizeof(out->volume)];
+        int mode;
+    } mount = { 0 };
+    static const struct member members[] = {
+        { "drive", CHARS_AT(struct drive_mount, drive), .is_required = true },
+        { "mode", CHOICE_AT(struct drive_mount, mode, 0, "read-write read-only snapshot") },
+        { 0 },
+    };
+    int rc = members_read(value, members, &mount, err);
+    COPY_TEXT(out->volume, mount.drive);
+    out->is_read_only = mount.mode != 0;
+    return rc;
+}
+
+static int read_mounts(const struct field *value, const struct member *member, void *place,
+                       struct error *err)
+{
+    struct sandbox_settings *out = place;
+    out->spec.mounts = &out->mounts;
+    return field_mounts(value, read_mount, &out->mounts, err);
 }
 
 static int read_resources(const struct field *value, const struct member *member, void *place,
@@ -277,6 +301,7 @@ static const struct member usual_members[] = {
     { "snapshotExpiration",
       NUMBER_AT(struct sandbox_settings, snapshot_expiry_ms, 0, MAX_EXPIRY_MS) },
     { "keepLastSnapshots", read_retention, .takes_null = true },
+    { "mounts", read_mounts },
 };
 
 int settings_read(struct request *r, const char *more_keys, struct sandbox_settings *out)
@@ -308,9 +333,9 @@ int settings_read(struct request *r, const char *more_keys, struct sandbox_setti
 
 void settings_free(struct sandbox_settings *settings)
 {
-    struct buf *buffers[] = { &settings->ports,   &settings->tags,     &settings->environment,
-                              &settings->url,     &settings->revision, &settings->username,
-                              &settings->password };
+    struct buf *buffers[] = { &settings->ports,    &settings->tags,     &settings->environment,
+                              &settings->url,      &settings->revision, &settings->username,
+                              &settings->password, &settings->mounts };
     for (size_t i = 0; i < ARRAY_LEN(buffers); i++)
         buf_free(buffers[i]);
     document_free(&settings->policy);

@@ -12,7 +12,7 @@ struct sandbox_settings {
     bool is_persistent, is_interactive;
     uint64_t snapshot_expiry_ms, kept_expiry_ms;
     struct snapshot_retention retention;
-    struct buf ports, tags, environment;
+    struct buf ports, tags, environment, mounts;
     struct document policy;
     struct sandbox_source source;
     struct buf url, revision, username, password;

@@ -19,6 +19,7 @@ handler_fn post_v2_sandbox, post_v1_sandbox, get_v1_sandboxes, get_v1_snapshots;
 handler_fn get_network_log;
 handler_fn get_sessions, get_session, stop_session, extend_session, post_network_policy;
 handler_fn post_snapshot, get_snapshots, get_snapshot, delete_snapshot;
+handler_fn get_drives, get_drive, post_drive, delete_drive, fork_drive;
 handler_fn post_command, get_commands, get_command, get_command_logs, kill_command, post_stdin;
 handler_fn write_files, read_file, make_folder;
 handler_fn post_terminal, open_terminal;

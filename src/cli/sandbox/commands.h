@@ -8,8 +8,7 @@
 extern const struct action sandbox_exec_action, sandbox_shell_action, sandbox_logs_action,
     sandbox_attach_action, sandbox_kill_action, sandbox_cp_action, sandbox_publish_action,
     sandbox_ls_action, sandbox_ps_action, sandbox_snapshots_action, sandbox_policy_action,
-    sandbox_network_action, sandbox_orphans_action, sandbox_adopt_action, sandbox_hold_action,
-    sandbox_call_action;
+    sandbox_network_action, sandbox_orphans_action, sandbox_adopt_action;
 
 /* inside.c: "GUEST" or "HOST:GUEST". */
 int parse_ports(const char *text, uint32_t *host_port, uint32_t *guest_port, struct error *err);

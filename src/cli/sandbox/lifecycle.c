@@ -241,8 +241,6 @@ int command_sandbox(char **words)
         &rm_action,
         &sandbox_orphans_action,
         &sandbox_adopt_action,
-        &sandbox_hold_action,
-        &sandbox_call_action,
         NULL,
     };
     return actions_dispatch("sandbox", actions, words);

@@ -33,7 +33,7 @@ static int look_under_lock(const struct context *context, struct sandbox *sandbo
     rc = find_machine(context, sandbox, err);
     if (rc != ERR_NOT_RUNNING)
         return rc;
-    if (is_ending)
+    if (is_ending || sandbox_is_paused(context, &sandbox->row))
         return refuse_for_now(err);
 
     const char *reason = sandbox->session.stop_reason;
@@ -105,7 +105,9 @@ int command_id_check(const struct caller *caller, const struct sandbox *sandbox,
     if (id.started_ms < sandbox->row.created_ms || id.started_ms >= sandbox->session.started_ms)
         return refuse_id(command_id_format(id).text, err);
 
-    return fail(err, ERR_MACHINE_LOST, "the command is gone, since the sandbox has restarted");
+    const char *reason = sandbox->session.memory_loss;
+    return fail(err, ERR_MACHINE_LOST, "the command is gone, since the sandbox has restarted%s%s",
+                reason[0] ? ": " : "", reason);
 }
 
 struct sandbox_follower follower_new(struct service *service, const struct caller *caller,

@@ -14,3 +14,18 @@ export class SandboxError extends Error {
     Object.defineProperties(this, { stdout: { value: stdout }, stderr: { value: stderr } });
   }
 }
+
+/** A message may quote a guest, and is likely to reach a terminal. */
+export function visible(text: string): string {
+  return text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (hidden) => {
+    return `\\u{${hidden.codePointAt(0)?.toString(16)}}`;
+  });
+}
+
+/** An answer stopped short, so what became of its request is not known. */
+export class CutShortError extends SandboxError {
+  constructor(cause: unknown) {
+    const reason = cause instanceof Error ? `: ${cause.message}` : "";
+    super(`The connection to Cordon broke${reason}.`, "SANDBOX_FAILED");
+  }
+}

@@ -5,38 +5,160 @@ export interface SandboxCallOptions {
   abortSignal?: AbortSignal | undefined;
 }
 
-export interface SandboxOptions extends SandboxCallOptions {
+/** Where a sandbox is. Without `url`, on this machine. */
+export interface SandboxHostOptions extends SandboxCallOptions {
+  /** The address of a `cordon serve`. */
+  url?: string | undefined;
+  /** For that server. Default $CORDON_KEY. */
+  key?: string | undefined;
+  /** The `cordon` command. Default $CORDON_PROGRAM, or else the one on $PATH. */
+  program?: string | undefined;
+}
+
+/** What can change later too. */
+export interface SandboxSettings extends SandboxCallOptions {
+  /** It ends this long after each start or wake. Default 24 hours, or on a server 5 minutes. */
+  lifetimeMs?: number | undefined;
+  /** It ends once it has been idle for this long. */
+  idleMs?: number | undefined;
+  /** Whether it then pauses, or stops. By default only one with a name pauses. */
+  autoPause?: boolean | undefined;
+  /** For every command. No other variable crosses. */
+  env?: Record<string, string> | undefined;
+  /** Hosts that it may reach, beside those of `policy`. Without either it has no network. */
+  allow?: readonly string[] | undefined;
+  policy?: SandboxPolicy | undefined;
+  /** The guest's ports that are published. `url(port)` gives each one's address. */
+  ports?: readonly number[] | undefined;
+  /** By the path at which each is mounted. */
+  volumes?: Record<string, string | { name: string; readOnly?: boolean | undefined }> | undefined;
+}
+
+export interface SandboxOptions extends SandboxSettings, SandboxHostOptions {
+  /** With one, it outlives this program, and `Sandbox.connect()` finds it again. */
+  name?: string | undefined;
   /** Default "base", whose first use builds it. */
   image?: string | undefined;
+  /** The id of a snapshot, in place of an image. */
+  snapshot?: string | undefined;
   /** Default 1. */
   cpus?: number | undefined;
   /** In whole MiB. Default 512 MiB. */
   memoryBytes?: number | undefined;
   /** In whole MiB. Default 8 GiB, of which only what is written takes room. */
   diskBytes?: number | undefined;
-  /** The sandbox ends this long after its start. Default 24 hours. */
-  lifetimeMs?: number | undefined;
-  /** For every command. No other variable crosses. */
-  env?: Record<string, string> | undefined;
-  /** Hosts that it may reach, beside those of `policy`. Without either it has no network. */
-  allow?: readonly string[] | undefined;
-  policy?: SandboxPolicy | undefined;
-  /** The `cordon` command. Default $CORDON_PROGRAM, or else the one on $PATH. */
-  program?: string | undefined;
 }
 
-export interface SandboxExecOptions extends SandboxCallOptions {
-  stdin?: string | Uint8Array | undefined;
+export interface SandboxForkOptions extends SandboxSettings {
+  name?: string | undefined;
+  /** The fork then boots afresh, without the processes. */
+  filesOnly?: boolean | undefined;
+}
+
+export interface SandboxSnapshotOptions extends SandboxCallOptions {
+  filesOnly?: boolean | undefined;
+  /** Default 30 days. */
+  ttlMs?: number | undefined;
+}
+
+export interface SandboxInfo {
+  name: string;
+  status: "running" | "paused" | "stopped";
+  image: string;
+  cpus: number;
+  memoryBytes: number;
+  diskBytes: number;
+  createdAtMs: number;
+  /** The end of its lifetime, while it runs. */
+  expiresAtMs?: number;
+  stopReason?: string;
+  /** Why its latest wake had only its files, and not its processes. */
+  memoryLoss?: string;
+  /** Why it is no security boundary. Lists leave this out. */
+  emulation?: string;
+  ports: { port: number; url?: string }[];
+  volumes: Record<string, { name: string; readOnly: boolean }>;
+}
+
+export interface SnapshotInfo {
+  id: string;
+  image: string;
+  hasMemory: boolean;
+  storedBytes: number;
+  createdAtMs: number;
+  expiresAtMs: number;
+}
+
+export interface VolumeOptions extends SandboxHostOptions {
+  /** In whole MiB. Only what is written takes room. */
+  sizeBytes?: number | undefined;
+}
+
+export interface VolumeInfo {
+  name: string;
+  sizeBytes: number;
+  storedBytes: number;
+  createdAtMs: number;
+}
+
+export interface SandboxCommandOptions extends SandboxCallOptions {
   /** Over the sandbox's. */
   env?: Record<string, string> | undefined;
   /** Default /workspace. */
   cwd?: string | undefined;
   /** A name or a number. Default "1000", who has sudo. */
   user?: string | undefined;
-  /** Kills the command and all that it started. Default 5 minutes. */
+  /** Kills the command and all that it started. Default 5 minutes, or in the background none. */
   timeoutMs?: number | undefined;
+}
+
+export interface SandboxOutput {
+  stream: "stdout" | "stderr";
+  data: Uint8Array;
+  /** The same as UTF-8. A character that is split comes whole, with its last byte. */
+  text: string;
+  /** Unless zero, so many bytes were not kept here, and `data` is empty. */
+  missingBytes: number;
+}
+
+export interface SandboxResultOptions extends SandboxCallOptions {
   /** Kept of each stream, half from each end. Default 16 MiB, and at most 256 MiB. */
   maxOutputBytes?: number | undefined;
+  /** Gets all the output as it comes. No more is read until its promise has settled. */
+  onOutput?: ((output: SandboxOutput) => unknown) | undefined;
+}
+
+export interface SandboxExecOptions extends SandboxCommandOptions, SandboxResultOptions {
+  stdin?: string | Uint8Array | undefined;
+}
+
+export interface SandboxSpawnOptions extends SandboxCommandOptions {
+  /** Keeps its input open for `write()`. By default that is empty. */
+  stdin?: boolean | undefined;
+}
+
+export interface SandboxTerminalSize {
+  rows: number;
+  columns: number;
+}
+
+/** The size is 24 by 80 unless given. */
+export interface SandboxTerminalOptions
+  extends SandboxCommandOptions,
+    Partial<SandboxTerminalSize> {
+  command?: readonly string[] | undefined;
+}
+
+export interface SandboxCommandInfo {
+  id: string;
+  /** Up to 8 KiB of it. Empty for a terminal's login shell. */
+  command: string[];
+  startedAtMs: number;
+  /** These only once it has ended. */
+  endedAtMs?: number;
+  exitCode?: number;
+  timedOut?: true;
+  outOfMemory?: true;
 }
 
 export interface SandboxExecResult {
@@ -67,6 +189,35 @@ export interface SandboxWriteOptions extends SandboxCallOptions {
   mode?: number | undefined;
 }
 
+export interface SandboxTreeOptions extends SandboxCallOptions {
+  /** With all that is beneath it. */
+  recursive?: boolean | undefined;
+}
+
+export interface SandboxFileInfo {
+  name: string;
+  type: "file" | "directory" | "symlink" | "other";
+  sizeBytes: number;
+  /** Its permissions, such as 0o644. */
+  mode: number;
+  uid: number;
+  gid: number;
+  modifiedAtMs: number;
+  /** A link's. */
+  target?: string;
+}
+
+export interface SandboxFileChange {
+  /** After "missed", any file may have changed. A rename is a removal and a creation. */
+  type: "created" | "modified" | "removed" | "missed";
+  /** From the folder that is watched. */
+  path: string;
+}
+
+export interface SandboxDecisionOptions extends SandboxCallOptions {
+  note?: string | undefined;
+}
+
 export type SandboxFunctionName = "exec" | "readFile" | "writeFile";
 
 /** What a script may do. It can lower the timeout, and change nothing else. */
@@ -85,6 +236,8 @@ export type SandboxErrorCode =
   | "SANDBOX_UNAVAILABLE"
   | "SANDBOX_INVALID"
   | "SANDBOX_NOT_FOUND"
+  | "SANDBOX_EXISTS"
+  | "SANDBOX_FORBIDDEN"
   | "SANDBOX_REFUSED"
   | "SANDBOX_TOO_LARGE"
   | "SANDBOX_ENDED"

@@ -7,6 +7,11 @@ ALL_EVENTS: int
 def pack(*fields: str | bytes | None) -> bytes:
     """Commands, as sdk/bridge/bridge.h lists them. Packed ones can be joined."""
 
+def start_copy(
+    source: bytes, destination: bytes, is_outward: bool, max_bytes: int, /
+) -> tuple[int, int]:
+    """The stream's descriptor and the result's, as sdk/bridge/host_copy.h describes them."""
+
 @final
 class Bridge:
     """For one thread at a time. Each method that can wait releases the GIL."""

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+import functools
+from collections.abc import Callable, Collection, Coroutine, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from . import _sandbox_calls as calls
-from ._context import require_approval
+from ._context import get_context, require_approval
 from ._errors import HostFunctionError, OutcomeUnknownError
 from ._options import HostFunction
-from ._sandbox_calls import Request
-from ._sandbox_pipe import Reply, SandboxError, in_camel_case
+from ._sandbox_types import SandboxError, bytes_of, in_camel_case
+from ._sandbox_waiting import block
+
+if TYPE_CHECKING:
+    from ._sandbox_async import AsyncSandbox
+
+Call: TypeAlias = Callable[..., Coroutine[Any, Any, Any]]
 
 
 def check(is_right: bool, problem: str) -> None:
@@ -24,15 +29,10 @@ def is_text(value: object) -> bool:
     return isinstance(value, str)
 
 
-def describe_ending(reply: Reply) -> dict[str, Any]:
-    members = vars(calls.decode_ending(reply)).items()
-    return in_camel_case({name: value for name, value in members if not name.endswith("_bytes")})
-
-
-def decode_text(reply: Reply) -> str:
+def decode_text(content: bytes) -> str:
     """Strictly, since a script that wrote U+FFFD back would corrupt the file."""
     try:
-        return reply.body.decode()
+        return content.decode()
     except UnicodeDecodeError:
         problem = 'The file is not UTF-8 text. Read it with readFile(path, "bytes").'
         raise HostFunctionError(problem, "SANDBOX_INVALID") from None
@@ -53,6 +53,22 @@ def telling_script() -> Iterator[None]:
         raise HostFunctionError(message, error.code) from error
 
 
+def awaiting(call: Call) -> HostFunction:
+    async def function(*arguments: object) -> Any:
+        with telling_script():
+            return await call(*arguments)
+
+    return function
+
+
+def blocking_until_run_ends(call: Call) -> HostFunction:
+    def function(*arguments: object) -> Any:
+        with telling_script():
+            return block(call(*arguments), get_context()._is_over)
+
+    return function
+
+
 @dataclass(frozen=True)
 class Offer:
     """Its methods take a script's arguments, of which JavaScript ignores any that are spare."""
@@ -66,7 +82,9 @@ class Offer:
             if type(value) is not int or value <= 0:
                 raise ValueError(f"{name} must be a positive integer")
 
-    def exec(self, command: Any = None, options: Any = None, *_: object) -> Request[Any]:
+    async def exec(
+        self, sandbox: AsyncSandbox, command: Any = None, options: Any = None, *_: object
+    ) -> Any:
         check(
             isinstance(command, list) and all(map(is_text, command)),
             'The command must be an array of strings, like ["sh", "-c", "ls"].',
@@ -90,7 +108,7 @@ class Offer:
             type(timeout_ms) is int and timeout_ms <= self.timeout_ms,
             f"timeoutMs must be a number up to {self.timeout_ms}.",
         )
-        request: Request[Any] = calls.exec(
+        result = await sandbox.exec(
             command,
             stdin=stdin,
             cwd=cwd,
@@ -98,33 +116,42 @@ class Offer:
             timeout_ms=timeout_ms,
             max_output_bytes=self.max_output_bytes,
         )
-        return replace(request, decode=describe_ending)
+        members = vars(result).items()
+        return in_camel_case(
+            {name: value for name, value in members if not name.endswith("_bytes")}
+        )
 
-    def read_file(self, path: Any = None, encoding: Any = None, *_: object) -> Request[Any]:
+    async def read_file(
+        self, sandbox: AsyncSandbox, path: Any = None, encoding: Any = None, *_: object
+    ) -> Any:
         check(is_text(path), "The path must be a string.")
         check(encoding in (None, "utf8", "bytes"), 'The encoding must be "utf8" or "bytes".')
-        request: Request[Any] = calls.read_file(path, max_bytes=self.max_file_bytes)
-        return request if encoding == "bytes" else replace(request, decode=decode_text)
+        content = await sandbox.read_file(path, max_bytes=self.max_file_bytes)
+        return content if encoding == "bytes" else decode_text(content)
 
-    def write_file(self, path: Any = None, data: Any = None, *_: object) -> Request[Any]:
+    async def write_file(
+        self, sandbox: AsyncSandbox, path: Any = None, data: Any = None, *_: object
+    ) -> None:
         check(is_text(path), "The path must be a string.")
         check(isinstance(data, str | bytes), "The data must be a string or a Uint8Array.")
-        request = calls.write_file(path, data)
-        if len(request.data) > self.max_file_bytes:
+        content = bytes_of(data)
+        if len(content) > self.max_file_bytes:
             problem = f"The file is larger than {self.max_file_bytes} bytes."
             raise HostFunctionError(problem, "SANDBOX_TOO_LARGE")
-        return request
+        await sandbox.write_file(path, content)
 
     def group(
         self,
-        bind: Callable[[Callable[..., Request[Any]]], HostFunction],
+        sandbox: AsyncSandbox,
+        bind: Callable[[Call], HostFunction],
         wanted: bool | Collection[str],
     ) -> dict[str, HostFunction]:
-        group = {
-            "exec": bind(self.exec),
-            "readFile": bind(self.read_file),
-            "writeFile": bind(self.write_file),
+        calls: dict[str, Call] = {
+            "exec": self.exec,
+            "readFile": self.read_file,
+            "writeFile": self.write_file,
         }
+        group = {name: bind(functools.partial(call, sandbox)) for name, call in calls.items()}
         for name in list(group) if wanted is True else () if wanted is False else wanted:
             if name not in group:
                 raise ValueError(f"require_approval is a bool, or a list from {', '.join(group)}")
