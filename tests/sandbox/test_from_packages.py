@@ -7,7 +7,9 @@ what only a sandbox on this machine has.
 import asyncio
 import contextlib
 import importlib
+import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -17,8 +19,10 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from conftest import ACCEL, MIB, RELEASE, ROOT, read_proc, wait_for
+from conftest import ACCEL, IS_ROOT, MIB, RELEASE, ROOT, USER, read_proc, wait_for
+from lab import make_certificate
 from served import ServedLab
+from serving import Server
 
 NODE = ROOT / ".deps/node/bin/node"
 # It holds a lock for as long as it lives.
@@ -98,6 +102,90 @@ def test_the_suite(request, lab, apps, language, place):
     assert targets == {"/approved"}
 
 
+# Each prints a line when it wants the test to act, and waits for one when it needs that done.
+SURVIVORS = {
+    "survivor.mjs": """
+        import { once } from "node:events";
+        import { Sandbox } from "@cordon/sdk";
+        process.on("warning", ({ code }) => code === "CORDON_MEMORY_LOSS" && console.log("warned"));
+        const sandbox = await Sandbox.create({ url: process.env.CORDON_URL });
+        const command = await sandbox.spawn(["sh", "-c", "echo one; cat"], { stdin: true });
+        const waiting = command.wait({ onOutput: ({ text }) => console.log(text.trim()) });
+        await once(process.stdin, "data");
+        await command.write("two");
+        await command.closeStdin();
+        await waiting;
+        await sandbox.pause();
+        console.log("paused");
+        await once(process.stdin, "data");
+        await sandbox.exec(["true"]);
+        await command.wait().catch(({ code }) => console.log(code, sandbox.memoryLoss));
+        await sandbox.close();
+        process.exit();""",
+    "survivor.py": """if True:
+        import cordon, os, threading, warnings
+        say = lambda *words: print(*words, flush=True)
+        with cordon.Sandbox(url=os.environ["CORDON_URL"]) as sandbox:
+            warnings.showwarning = lambda _, kind, *__: say("warned")
+            command = sandbox.spawn(["sh", "-c", "echo one; cat"], stdin=True)
+            on_output = {"on_output": lambda output: say(output.text.strip())}
+            (waiting := threading.Thread(target=command.wait, kwargs=on_output)).start()
+            input()
+            command.write("two")
+            command.close_stdin()
+            waiting.join()
+            sandbox.pause()
+            say("paused")
+            input()
+            sandbox.exec(["true"])
+            try:
+                command.wait()
+            except cordon.SandboxError as error:
+                say(error.code, sandbox.memory_loss)""",
+}
+
+
+@pytest.mark.parametrize("name", SURVIVORS)
+def test_over_tls_a_wait_outlasts_the_server_and_lost_memory_is_told(release, apps, name):
+    (apps / name).write_text(SURVIVORS[name])
+    make_certificate(release.folder, "own", "-addext", "subjectAltName=IP:127.0.0.1")
+    tls = ("--tls-cert", "own.pem", "--tls-key", "own.key")
+    with Server(release, "--allow-emulation", "--pool", "0", *tls) as server:
+        release.env |= {"CORDON_URL": server.url, "CORDON_KEY": server.key()}
+        with start_app(release, apps / name) as distrustful:
+            assert re.search(
+                "cannot be reached.*self.signed certificate", distrustful.communicate()[1]
+            )
+
+        release.env |= dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), "own.pem")
+        with start_app(release, apps / name) as app:
+            assert app.stdout.readline() == "one\n"
+            server.kill()
+            server.start()
+            print(file=app.stdin, flush=True)
+            assert [app.stdout.readline() for _ in range(2)] == ["two\n", "paused\n"]
+            for image in release.files("memory"):
+                shutil.rmtree(image)
+            stdout, stderr = app.communicate("\n")
+        assert stdout == "warned\nSANDBOX_ENDED its saved memory has gone\n", stderr
+
+
+def test_a_private_server_has_only_sandboxes_and_only_for_its_user(release):
+    with release.start("serve", "--private") as server:
+        socket = json.loads(server.stdout.readline())["socket"]
+
+        def status(path, **whose):
+            words = ["curl", "-so", os.devnull, "-w", "%{http_code}", "--unix-socket", socket]
+            words += ["--noproxy", "*", f"http://localhost{path}"]
+            return subprocess.run(words, capture_output=True, text=True, **whose).stdout
+
+        paths = ("/v1/native/sandboxes", "/v1/keys", "/v2/sandboxes", "/")
+        assert [status(path) for path in paths] == ["200", "404", "404", "404"]
+        assert not IS_ROOT or status(paths[0], user=USER) == "000"
+        assert list(release.home.glob("socket*")) == []
+        assert server.communicate(timeout=60) == (b"", b"")
+
+
 DOOMED = {
     "doomed.mjs": """
         import { Sandbox } from "@cordon/sdk";
@@ -120,7 +208,7 @@ def test_a_sandbox_ends_with_a_program_that_is_killed(release, apps, name):
     (apps / name).write_text(DOOMED[name])
     with start_app(release, apps / name) as app:
         assert app.stdout.readline() == "\n"
-        assert len(release.files("disks")) == 1
+        assert len(release.files("disks")) == 1 and release.listing("sandbox", "ls") == []
         app.send_signal(signal.SIGKILL)
         wait_for(lambda: not release.leftovers())
 

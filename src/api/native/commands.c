@@ -159,6 +159,20 @@ static const struct member start_members[] = {
     { 0 },
 };
 
+/* After a pause it may go on, so its caller must not take it for one that has ended. */
+static int explain_lost_start(struct request *r)
+{
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    struct error ignored;
+    int rc =
+        sandboxes_connect_if_awake(r->service, &r->caller, r->parameters[0], &sandbox, &ignored);
+    if (rc == ERR_NOT_RUNNING)
+        return rc;
+    return refuse(r, 409, "start_interrupted",
+                  "the sandbox paused or ended as the command was starting: its list of commands "
+                  "shows whether it did");
+}
+
 static int start(struct request *r, uint8_t flags, struct command_follower *out)
 {
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
@@ -183,7 +197,8 @@ static int start(struct request *r, uint8_t flags, struct command_follower *out)
                               flags };
     if (body.has_input || body.terminal.rows)
         spec.flags |= START_FED;
-    return command_follower_start(out, &sandbox, spec, &r->err);
+    rc = command_follower_start(out, &sandbox, spec, &r->err);
+    return rc == ERR_NOT_RUNNING ? explain_lost_start(r) : rc;
 }
 
 /* The command gets no further than its client reads, and ends if that leaves. */

@@ -1,6 +1,7 @@
 // Requests to the API of sandboxes, on a server or on this program's private one.
 import type { ClientRequest, IncomingMessage } from "node:http";
 import { resolve } from "node:path";
+import type { TLSSocket } from "node:tls";
 import { builtIn } from "../native.js";
 import { settle } from "../server/connection.js";
 import { checkNoOthers, checkText, invalid } from "./checks.js";
@@ -274,7 +275,12 @@ export class Connection {
       const request = this.#begin(method, target, call.abortSignal);
       this.#requests.add(request);
       request.on("close", () => this.#requests.delete(request));
-      request.on("error", (cause) => failed(this.#explain(cause, call)));
+      request.on("error", (cause: NodeJS.ErrnoException) => {
+        // Nothing is sent to a server whose certificate is refused.
+        const distrust = (request.socket as TLSSocket | null)?.authorizationError;
+        if (distrust && String(distrust) === cause.code) cause.syscall = "connect";
+        failed(this.#explain(cause, call));
+      });
       request.on("response", (message) => {
         // Its reader gets any error too.
         message.on("error", () => {});

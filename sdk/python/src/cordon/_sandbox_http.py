@@ -54,6 +54,7 @@ async def connect_by_name(host: str, port: int) -> socket.socket:
 class Exchange:
     def __init__(self, wire: socket.socket) -> None:
         self.wire = wire
+        self.owner = os.getpid()
         self.received = bytearray()
         self.status = 0
         self.headers: dict[str, str] = {}
@@ -82,8 +83,10 @@ class Exchange:
 
     def cut(self) -> None:
         """Any thread may call this. Unlike a close, it wakes whoever waits."""
-        with contextlib.suppress(OSError):
-            socket.socket.shutdown(self.wire, socket.SHUT_RDWR)
+        # A fork that ends must leave its parent's connections alone.
+        if self.owner == os.getpid():
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(self.wire, socket.SHUT_RDWR)
 
     def close(self) -> None:
         self.wire.close()
