@@ -84,6 +84,11 @@ bool label_exists(const struct paths *paths, const char *id)
     return fstatat(paths->labels_fd, file_name(id).text, &info, 0) == 0 && info.st_size > 0;
 }
 
+static bool is_of_volume(const struct label *label)
+{
+    return label->name[0] && !label->sandbox[0] && !label->image[0];
+}
+
 bool label_read(const struct paths *paths, const char *id, struct label *out)
 {
     auto_buf struct buf text = { 0 };
@@ -97,7 +102,8 @@ bool label_read(const struct paths *paths, const char *id, struct label *out)
     struct label label = { 0 };
     bool is_valid = value_check_plain(json.json, 1, &ignored) == 0 &&
                     members_read_known(&json, members, &label, &ignored) == 0 &&
-                    span_is(field_of(&json, "v").json, FORMAT_VERSION) && is_digest(label.image);
+                    span_is(field_of(&json, "v").json, FORMAT_VERSION) &&
+                    (is_digest(label.image) || is_of_volume(&label));
     if (is_valid)
         *out = label;
     return is_valid;

@@ -1,6 +1,6 @@
 /*
- * A label says what a disk or a snapshot is, outside the store, so that the file can be adopted
- * if the store loses its row. It holds no policy and no secret.
+ * A label says what a disk, a snapshot or a volume is, outside the store, so that the file can be
+ * adopted if the store loses its row. It holds no policy and no secret.
  */
 #pragma once
 

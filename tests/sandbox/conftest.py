@@ -186,7 +186,7 @@ class Cordon:
         return sorted((self.home / folder).glob("*"))
 
     def leftovers(self):
-        folders = ("run", "disks", "snapshots", "images", "labels")
+        folders = ("run", "disks", "snapshots", "images", "labels", "bases", "memory", "volumes")
         return self.supervisors() + [path for folder in folders for path in self.files(folder)]
 
     def findings(self):
@@ -201,6 +201,8 @@ class Cordon:
                 self.ok("sandbox", "rm", sandbox["name"])
             for snapshot in self.listing("sandbox", "snapshots"):
                 self.ok("sandbox", "rm", "--snapshot", snapshot["id"])
+            for volume in self.listing("volume", "ls"):
+                self.ok("volume", "rm", volume["id"])
             wait_for(lambda: not self.supervisors())
             assert self.findings() == []
             assert self.leftovers() == []

@@ -180,6 +180,16 @@ def test_a_full_disk_on_the_host(small_disk):
     assert Sandbox(cordon, "back").sh("cat note") == "one"
 
 
+@only_on_qemu
+def test_a_pause_that_finds_the_disk_full_leaves_it_running(small_disk):
+    box = small_disk.create("large")
+    box.sh("sleep 1d >/dev/null 2>&1 &")
+    for words in (["pause", "large"], ["fork", "large", "twin", "--live"]):
+        assert "No space left" in small_disk.refusal("sandbox", *words)
+        assert small_disk.files("memory") == [] and box.row()["state"] == "running"
+        assert box.sh("echo on >note; sync; pgrep -c sleep") == "1"
+
+
 def test_a_backup_does_not_take_the_last_of_the_hosts_disk(small_disk):
     box = small_disk.create("large")
     box.sh("yes | head -c 25M >big")

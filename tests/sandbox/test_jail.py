@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 from conftest import ACCEL, RELEASE, VMM, only_on_qemu, read_proc, shared_folder, status, vmm_of
+
+OWN_VARIABLES = {b"PWD=/", b"LD_PRELOAD=/preload.so", b""}
 
 
 @pytest.fixture(
@@ -29,7 +32,7 @@ def test_the_real_vmm_has_nothing(anyone):
     filters = int(facts["Seccomp_filters"]) - int(status(supervisor)["Seccomp_filters"])
     assert filters == 1 + is_real
     assert b"SECRET" not in read_proc(supervisor, "environ")
-    assert not is_real or read_proc(vmm, "environ") == b"PWD=/\0"
+    assert not is_real or set(read_proc(vmm, "environ").split(b"\0")) <= OWN_VARIABLES
     for kind in ("user", "pid", "net", "mnt", "ipc", "uts", "cgroup"):
         assert os.readlink(f"/proc/{vmm}/ns/{kind}") != os.readlink(f"/proc/{supervisor}/ns/{kind}")
     assert [line.split()[0] for line in read_proc(vmm, "net/dev").splitlines()[2:]] == [b"lo:"]
@@ -39,16 +42,18 @@ def test_the_real_vmm_has_nothing(anyone):
     if VMM == "qemu" and top not in shown:
         assert os.listdir(f"/proc/{vmm}/root/{top}") == [below]
     shown.add(top)
+    shown.add("preload.so")
     if VMM == "firecracker":
         shown |= {"kernel", "initrd", "cordon-vmm-sockets"}
     assert not is_real or set(os.listdir(f"/proc/{vmm}/root")) <= shown
     assert ACCEL != "kvm" or os.listdir(f"/proc/{vmm}/root/dev") == ["kvm"]
 
     if VMM == "qemu":
-        # The copy of the template that every clone maps.
-        (link,) = (anyone.home / "run").glob("*/template")
-        with link.open("r+b", buffering=0) as memory, pytest.raises(PermissionError):
-            memory.write(b"x")
+        # Other machines map these too, so it has them privately, and could not open them to write.
+        maps = [line.split() for line in read_proc(vmm, "maps").decode().splitlines()]
+        shared = [each for each in maps if re.search(r"/(templates|images)/", each[-1])]
+        assert shared and {each[1][3] for each in shared} == {"p"}
+        assert not any(os.stat(each[-1]).st_mode & 0o222 for each in shared)
     box.do("rm")
 
 

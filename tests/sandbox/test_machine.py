@@ -88,7 +88,9 @@ def test_twenty_clones_share_one_template_and_no_randomness(release):
     words = [process.stdout.readline() for process in processes for _ in range(2)]
     assert len(set(words)) == 40
     maps = [read_proc(vmm_of(pid), "maps").decode() for pid in release.supervisors()]
-    inodes = [re.search(r"(\d+) +/memfd:[0-9a-f]{64}", text)[1] for text in maps]
+    inodes = [
+        re.search(r"(\d+) +\S+/templates/[0-9a-f]{64}/(?:base|memory)", text)[1] for text in maps
+    ]
     assert len(inodes) == 20 and len(set(inodes)) == 1
     answers = [p.communicate(b"%d\n" % n)[0] for n, p in enumerate(processes)]
     assert answers == [b"%d\n" % n for n in range(20)]
@@ -116,26 +118,31 @@ def test_a_bad_template_means_a_cold_boot_and_a_second_means_a_pause(release, ca
     before = set(templates.glob("*"))
 
     def start():
-        """What it has to say, and the templates that it leaves."""
+        """What it has to say, and the templates that it leaves: a kernel's, and then its image's."""
         done = release("exec", "--memory", "200M", "echo", "works")
         assert (done.returncode, done.stdout) == (0, b"works\n"), done
-        return done.stderr, set(templates.glob("?" * 64)) - set(templates.glob("failed-*")) - before
+        left = set(templates.glob("?" * 64)) - set(templates.glob("failed-*")) - before
+        return done.stderr, sorted(left, key=lambda folder: (folder / "image").is_symlink())
 
-    said, (template,) = start()
+    def empty(file, size):
+        file.chmod(0o600)
+        os.truncate(file, 0)
+        os.truncate(file, size)
+
+    said, both = start()
+    kernels, images = both
     assert said == ""
-    # QEMU refuses a part of a state.
-    os.truncate(template, 200 * MIB + 100)
+    # An image's is only made again.
+    empty(images / "state", 100)
+    assert start() == ("", both) and (images / "state").stat().st_size > 100
+
+    empty(kernels / "memory", 100)
     said, left = start()
     assert "booted cold, since no template could be restored" in said and not left
-    assert start() == ("", {template})
+    assert start() == ("", both)
 
-    # It takes a whole one, but a guest with no memory then dies.
-    with template.open("r+b") as file:
-        file.seek(200 * MIB)
-        state = file.read()
-        file.truncate(0)
-        file.seek(200 * MIB)
-        file.write(state)
+    # QEMU takes one that is whole, but a guest with no memory then dies.
+    empty(kernels / "memory", (kernels / "memory").stat().st_size)
     said, left = start()
     assert "booted cold" in said and "none is tried" not in said and not left
     said, left = start()
@@ -143,7 +150,7 @@ def test_a_bad_template_means_a_cold_boot_and_a_second_means_a_pause(release, ca
 
     (note,) = set(templates.glob("failed-*")) - before
     os.utime(note, (time.time() - 3700,) * 2)
-    assert start() == ("", {template})
+    assert start() == ("", both)
 
 
 def test_the_warm_pool(cordon):

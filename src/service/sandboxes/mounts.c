@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "blobs/locks.h"
 #include "blobs/sparse.h"
 #include "sandbox/machine.h"
 #include "service/sandboxes/internal.h"
@@ -77,6 +78,42 @@ static int find_mounted(const struct context *context, const struct sandbox_row 
                     "the sandbox mounts volume %s, which has been removed: create it again",
                     mount->volume);
     return rc;
+}
+
+/* Whoever is starting it holds its lock. */
+static void clean_up_if_dead(const struct context *context, const char *id)
+{
+    struct error ignored;
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
+    auto_close int lock_fd = lock_name_try(context->paths->home_fd, id, &ignored);
+    if (lock_fd < 0 || sandbox_load(context, id, &sandbox, &ignored) < 0)
+        return;
+
+    if (sandbox.row.is_active && !machine_is_alive(context->paths, sandbox.row.disk))
+        sandbox_clean_up(context, &sandbox, &ignored);
+}
+
+void volume_release_from_dead(const struct context *context, const char *tenant, const char *name)
+{
+    struct error ignored;
+    struct volume_row volume;
+    auto_buf struct buf users = { 0 };
+    if (volume_row_find(context->store, tenant, name, &volume, &ignored) == 0)
+        volume_rows_list_users(context->store, &volume, &users, &ignored);
+    buf_each(&users, const struct volume_user, user)
+        clean_up_if_dead(context, user->sandbox);
+}
+
+void mounts_release_from_dead(const struct context *context, const struct sandbox_row *row,
+                              const struct buf *new_mounts)
+{
+    struct error ignored;
+    auto_buf struct buf stored = { 0 };
+    if (!new_mounts)
+        mount_rows_list(context->store, row->id, &stored, &ignored);
+    const struct buf *mounts = new_mounts ?: &stored;
+    buf_each(mounts, const struct volume_mount, mount)
+        volume_release_from_dead(context, row->tenant, mount->volume);
 }
 
 static int claim(const struct context *context, const struct sandbox_row *row,

@@ -9,6 +9,13 @@
 int mounts_check(const struct context *context, const struct sandbox_row *row,
                  const struct buf *mounts, struct error *err);
 
+/* Ends the session of each sandbox that has this volume, if its machine has gone. */
+void volume_release_from_dead(const struct context *context, const char *tenant, const char *name);
+
+/* The same for each of its volumes. `new_mounts` is NULL unless the row is new. */
+void mounts_release_from_dead(const struct context *context, const struct sandbox_row *row,
+                              const struct buf *new_mounts);
+
 /* In the transaction that has added its session: ERR_VOLUME_IN_USE if another is in its way. */
 int mounts_claim(const struct context *context, const struct sandbox_row *row, struct error *err);
 

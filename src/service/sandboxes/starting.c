@@ -91,6 +91,7 @@ int session_admit(const struct context *context, struct sandbox *sandbox,
     if (rc < 0)
         return rc;
 
+    mounts_release_from_dead(context, row, new_mounts);
     row->is_active = true;
     rc = store_admission(context, sandbox, new_mounts, err);
     if (rc < 0)

@@ -175,7 +175,12 @@ int volumes_remove(struct service *service, const struct caller *caller, const c
     auto_context struct context context = { 0 };
     int rc = context_open(&context, service, caller, MAY_WORK, err);
     if (rc == 0)
-        rc = remove_unused(&context, name, out, err);
+        rc = find(&context, name, out, err);
+    if (rc < 0)
+        return rc;
+
+    volume_release_from_dead(&context, out->tenant, out->name);
+    rc = remove_unused(&context, name, out, err);
     if (rc < 0)
         return rc;
 
