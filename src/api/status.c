@@ -40,10 +40,11 @@ struct status request_explain(const struct request *r, int error)
 {
     static const struct status internal = { ERR_INTERNAL, 500, "internal_error",
                                             "the server failed: its log says why" };
+    /* A private server has no log, and nothing to keep from its operator. */
+    bool tells_all = r->server->program;
     const struct status *known = request_status(r, error);
     struct status status = known ? *known : internal;
-    /* A private server has no log, and nothing to keep from its operator. */
-    if (!status.message || r->server->program)
+    if (!status.message || tells_all)
         status.message = r->err.message;
     return status;
 }
