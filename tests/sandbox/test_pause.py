@@ -308,7 +308,8 @@ def test_freed_memory_goes_back_to_the_host_and_is_not_saved(release):
     # Nor is what was freed just now, or the cache of a large file.
     box.sh(f"{fill}; cp /dev/shm/big big; rm /dev/shm/big")
     box.do("pause")
-    assert stored_mib(release.home / "memory") < 130
+    # The kernel uses about 110 MiB by then, and free pages between its own are saved too.
+    assert stored_mib(release.home / "memory") < 190
     assert box.sh("tr -d x <big | wc -c") == "0"
 
 
