@@ -15,6 +15,9 @@ section "C" build/cordon-bench
 section "Intl and the web's globals" build/cordon-bench-globals
 section "Sandboxes" env CORDON_HOME=build/bench/home CORDON_CACHE=build/bench/cache \
     build/cordon-bench-sandbox
+rm -rf build/bench/live
+section "Pauses and forks" env CORDON_HOME=build/bench/live CORDON_CACHE=build/bench/cache \
+    .deps/venv/bin/python bench/live/measure.py
 section "Images" env CORDON_HOME=build/bench/home CORDON_CACHE=build/bench/cache \
     PYTHONPATH=tests/sandbox .deps/venv/bin/python bench/images/measure.py
 section "Gateway" bench/gateway/run.sh

@@ -19,7 +19,7 @@ enum {
     COPY_ROUNDS = 5,
     CROWD = 20,
     SETTLE_SECONDS = 3,
-    MAX_IDLE_MIB = 48
+    MAX_IDLE_MIB = 20
 };
 
 static const struct boot usual = { DEFAULT_VCPUS, DEFAULT_MEMORY_BYTES, DEFAULT_DISK_BYTES, true,
@@ -111,8 +111,8 @@ static void measure_starts(void)
            pooled_ms = samples_percentile(&pooled, 50);
     printf("Until `true` has finished, medians of %d\n", BOOT_ROUNDS);
     printf("  bare cold boot   %7.1f ms\n", cold_ms);
-    printf("  from a template  %7.1f ms  %5.1fx  target 4x: %s\n", cloned_ms, cold_ms / cloned_ms,
-           judge(cold_ms >= 4 * cloned_ms));
+    printf("  from a template  %7.1f ms  %5.1fx  target 15x: %s\n", cloned_ms, cold_ms / cloned_ms,
+           judge(cold_ms >= 15 * cloned_ms));
     printf("  from the pool    %7.1f ms  %5.1fx  target 50x: %s\n", pooled_ms, cold_ms / pooled_ms,
            judge(cold_ms >= 50 * pooled_ms));
 }
@@ -195,7 +195,8 @@ static double pss_mib(pid_t pid)
     return mib;
 }
 
-static void measure_crowd(size_t count)
+/* Returns the PSS of each. */
+static double measure_crowd(size_t count)
 {
     struct machine machines[CROWD];
     double start_ms = now_ms(), mib = 0;
@@ -211,16 +212,17 @@ static void measure_crowd(size_t count)
         RUN(&machines[i], "true");
         machine_end(&machines[i]);
     }
-    printf(
-        "  %2zu at once  all ran `true` within %5.0f ms, then %4.1f MiB PSS each  target %d: %s\n",
-        count, ms, mib, MAX_IDLE_MIB, judge(mib <= MAX_IDLE_MIB));
+    printf("  %2zu at once  all ran `true` within %5.0f ms, then %4.1f MiB PSS each\n", count, ms,
+           mib);
+    return mib;
 }
 
 static void measure_memory(void)
 {
     puts("Idle, over the supervisor, bubblewrap and QEMU");
     measure_crowd(1);
-    measure_crowd(CROWD);
+    bool is_met = measure_crowd(CROWD) < MAX_IDLE_MIB;
+    printf("  target %d MiB for %d: %s\n", MAX_IDLE_MIB, CROWD, judge(is_met));
 }
 
 /* An argument names the one part to run. */

@@ -147,7 +147,8 @@ static void prepare_process(void)
 static int open_service(struct error *err)
 {
     server = (struct server){ NULL, settings->ports_url, settings->patience_ms };
-    struct service_settings service = { .publishes_on_loopback = !settings->ports_url };
+    struct service_settings service = { .publishes_on_loopback = !settings->ports_url,
+                                        .shares_images = settings->shares_images };
     int rc = service_open(&service, &server.service, err);
     if (rc < 0)
         return rc;

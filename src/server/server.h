@@ -14,7 +14,7 @@ struct server_settings {
     const char *listen, *ports_listen, *ports_url, *metrics_listen;
     const char *certificate, *private_key;
     const char *tools;
-    bool allows_emulation;
+    bool allows_emulation, shares_images;
     uint64_t pool_size;
     uint64_t patience_ms; /* For a client that is slow to send, or to read. */
     uint64_t grace_ms;

@@ -20,7 +20,7 @@ enum {
 
 struct choices {
     struct server_settings settings;
-    const char *allows_emulation, *prints_routes, *is_private;
+    const char *allows_emulation, *shares_images, *prints_routes, *is_private;
 };
 
 #define SETTING(field) offsetof(struct choices, settings.field)
@@ -39,6 +39,8 @@ static const struct flag flags[] = {
     { "--tools", "FILE", "Give runs these host functions", SETTING(tools) },
     { "--allow-emulation", NULL, "Serve sandboxes even without hardware virtualisation",
       offsetof(struct choices, allows_emulation) },
+    { "--share-images", NULL, "Let tenants' guests share an image's pages in memory",
+      offsetof(struct choices, shares_images) },
     { "--vmm", "NAME", "qemu (the default), or the experimental firecracker", 0, vmm_choose },
     { "--tls-cert", "FILE", "Speak TLS, with this chain of certificates", SETTING(certificate) },
     { "--tls-key", "FILE", "The private key for that", SETTING(private_key) },
@@ -82,6 +84,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     int rc = flags_parse(&syntax, argv + (argc > 0), &choices, NULL, &err);
     choices.settings.allows_emulation = choices.allows_emulation;
+    choices.settings.shares_images = choices.shares_images;
     if (rc == 0 && choices.prints_routes)
         routes_print();
     else if (rc == 0 && choices.is_private)
