@@ -10,6 +10,7 @@ struct policy_context {
     struct policy *policy;
     char *folder;
     struct buf environment;
+    struct buf order; /* The body of its ORDER_POLICY. */
 };
 
 struct egress {
@@ -32,6 +33,12 @@ void gateway_order(enum order type, const struct buf *body);
  */
 void gateway_reconnect(void);
 bool gateway_is_reconnecting(void);
+
+/*
+ * For a connection that is lost already, while no policy is being applied. The next gateway has the
+ * same policy and authority, and no held request.
+ */
+void gateway_replace(void);
 
 /* For good: it is never started again, so the guest has no network until its next start. */
 void gateway_kill(const char *reason);
@@ -69,6 +76,7 @@ void gateway_identity_forget(void);
 bool policy_change_on_applied(struct reader *in);
 bool policy_change_on_refused(struct reader *in);
 void policy_change_abandon(const char *reason);
+void policy_change_repeat(void); /* Gives the current policy to a gateway's successor. */
 
 /* renewal.c. Renewals are also abandoned when the policy changes. */
 bool renewal_on_need(struct reader *in);

@@ -148,6 +148,8 @@ static void on_handshake_done(void *data, int code)
     if (egress.has_started_gateway) {
         error_format(&gateway.end, 0, "the guest's relay did not accept a new connection");
         note_end();
+    } else if (egress.context.policy) {
+        policy_change_repeat();
     }
 }
 
@@ -179,9 +181,14 @@ bool gateway_is_reconnecting(void)
 
 void gateway_reconnect(void)
 {
+    if (!egress.context.policy && !egress.is_changing_policy)
+        gateway_replace();
+}
+
+void gateway_replace(void)
+{
     bool has_ended = egress.has_started_gateway && (!gateway.pid || gateway.is_killed);
-    if (has_ended || egress.context.policy || egress.is_changing_policy ||
-        gateway_is_reconnecting())
+    if (has_ended || gateway_is_reconnecting())
         return;
     event_clear(&gateway.first_byte);
     gateway.reconnect_deadline = timer_new(on_reconnect_overdue, NULL);
@@ -202,10 +209,10 @@ static void on_gone(void *owner)
     bytes_free(&gateway.input);
     if (gateway_is_reconnecting()) {
         start_handshake();
-        return;
+    } else {
+        note_end();
+        policy_change_abandon(gateway.end.message);
     }
-    note_end();
-    policy_change_abandon(gateway.end.message);
     renewals_abandon();
     held_abandon();
 }

@@ -14,6 +14,7 @@ static void context_free(struct policy_context *context)
     policy_free(context->policy);
     free(context->folder);
     buf_free(&context->environment);
+    buf_free(&context->order);
     *context = (struct policy_context){ 0 };
 }
 
@@ -30,6 +31,8 @@ static void finish(uint8_t failure, const char *reason)
     clear_change();
     if (client && failure)
         client_fail(client, failure, "%s", reason);
+    else if (failure)
+        gateway_log(reason);
     else if (client)
         client_done(client);
 }
@@ -92,14 +95,19 @@ static void on_client_gone(struct supervisor_client *client)
     change.client = NULL;
 }
 
-static int begin(const struct policy_order *order, struct span folder, struct span environment,
-                 struct error *err)
+static int begin(struct span body, struct span folder, struct span environment, struct error *err)
 {
     struct policy_context *context = &change.next;
+    buf_add_span(&context->order, body);
     buf_add_span(&context->environment, environment);
-    if (context->environment.failed || !(context->folder = span_copy(folder)))
+    context->folder = span_copy(folder);
+    if (context->order.failed || context->environment.failed || !context->folder)
         return fail_memory(err);
-    int rc = policy_parse_under(order->text, order->ceiling, &context->policy, err);
+
+    struct policy_order order;
+    if (!policy_order_decode(&(struct reader){ body }, &order))
+        return fail(err, -EBADMSG, "the policy's order is malformed");
+    int rc = policy_parse_under(order.text, order.ceiling, &context->policy, err);
     if (rc < 0)
         return rc;
     /* A gateway that starts later denies all by itself. */
@@ -110,6 +118,24 @@ static int begin(const struct policy_order *order, struct span folder, struct sp
     if (rc < 0)
         return rc;
     return gateway_start(err);
+}
+
+static void apply(struct span body, struct span folder, struct span environment)
+{
+    struct error err;
+    egress.is_changing_policy = true;
+    int rc = begin(body, folder, environment, &err);
+    if (rc < 0) {
+        finish(rc == -EPIPE ? FAILURE_NO_GATEWAY : FAILURE_REFUSED, err.message);
+        return;
+    }
+    if (!egress.has_started_gateway) {
+        finish(0, NULL);
+        return;
+    }
+    gateway_order(ORDER_POLICY, &change.next.order);
+    change.deadline = timer_new(on_overdue, NULL);
+    timer_set(change.deadline, host_patience_ms());
 }
 
 bool policy_change_start(struct supervisor_client *client, struct reader *in)
@@ -126,23 +152,14 @@ bool policy_change_start(struct supervisor_client *client, struct reader *in)
         return client_fail(client, FAILURE_REFUSED,
                            "the sandbox's network is reconnecting: try again");
     COPY_SPAN(egress.sandbox, sandbox);
-    egress.is_changing_policy = true;
     change.client = client;
     client->role = &role;
-    struct error err;
-    int rc = begin(&order, folder, environment, &err);
-    if (rc < 0) {
-        finish(rc == -EPIPE ? FAILURE_NO_GATEWAY : FAILURE_REFUSED, err.message);
-        return true;
-    }
-    if (!egress.has_started_gateway) {
-        finish(0, NULL);
-        return true;
-    }
-    auto_buf struct buf body = { 0 };
-    buf_add_span(&body, in->rest);
-    gateway_order(ORDER_POLICY, &body);
-    change.deadline = timer_new(on_overdue, NULL);
-    timer_set(change.deadline, host_patience_ms());
+    apply(in->rest, folder, environment);
     return true;
+}
+
+void policy_change_repeat(void)
+{
+    const struct policy_context *current = &egress.context;
+    apply(buf_span(&current->order), span_of(current->folder), buf_span(&current->environment));
 }
