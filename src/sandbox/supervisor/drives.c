@@ -29,7 +29,9 @@ static int open_volume(const struct paths *paths, size_t index, struct error *er
 
     struct vmm_drive *drive = &supervisor.config.drives[DRIVE_FIRST_VOLUME + index];
     drive->is_read_only = mount->is_read_only;
-    if (fchmod(fd, mount->is_read_only ? 0400 : 0600) == 0)
+    /* Another reader's VMM may be about to open it, as the user nobody. */
+    struct stat info;
+    if (fstat(fd, &info) == 0 && fchmod(fd, mount->is_read_only ? info.st_mode & 0404 : 0600) == 0)
         drive->fd =
             open(own_fd_path(fd).text, (mount->is_read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC);
     if (drive->fd < 0)

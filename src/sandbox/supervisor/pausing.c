@@ -158,6 +158,17 @@ static int write_copy(int folder_fd, struct error *err)
     return finish_image(&plan, &saved, err);
 }
 
+/* The new connections are complete only once the guest runs again. */
+static void reconnect_reset_ports(void)
+{
+    if (!supervisor.vmm.has_reset_ports || supervisor.guest_is_lost)
+        return;
+
+    supervisor.vmm.has_reset_ports = false;
+    guest_reconnect();
+    gateway_replace();
+}
+
 /* On success the guest is halted, and otherwise it goes on. */
 static int save_as(const char *id, uint64_t max_bytes, struct error *err)
 {
@@ -173,6 +184,8 @@ static int save_as(const char *id, uint64_t max_bytes, struct error *err)
         rc = is_pause ? write_paused(folder_fd, max_bytes, err) : write_copy(folder_fd, err);
     if (rc == 0 && fsync(paths.memory_fd) < 0)
         rc = fail_errno(err, -errno, "cannot write the memory");
+    if (rc < 0 || !is_pause)
+        reconnect_reset_ports();
     if (rc == 0)
         return 0;
 

@@ -30,16 +30,31 @@ static int discard_frames(struct span frames, struct error *err)
     return 0;
 }
 
+/* Frames that the VMM leaves out only as it saves must stay unused, so they wait for the wake. */
+static int give_up_frames(struct buf *frames, struct error *err)
+{
+    struct vmm *vmm = &supervisor.vmm;
+    if (!vmm->driver->discard_memory) {
+        buf_free(&vmm->unused_frames);
+        vmm->unused_frames = *frames;
+        *frames = (struct buf){ 0 };
+        return 0;
+    }
+    int rc = discard_frames(buf_span(frames), err);
+    if (rc < 0 || !frames->len)
+        return rc;
+
+    return guest_ask_and_wait(REQUEST_RELEASE_MEMORY, span_of(""), err);
+}
+
 int suspension_begin(bool frees_memory, struct error *err)
 {
     auto_buf struct buf frames = { 0 };
     char wants_frames = frees_memory;
     supervisor.is_suspended = true;
     int rc = guest_ask_for_result(REQUEST_SUSPEND, (struct span){ &wants_frames, 1 }, &frames, err);
-    if (rc == 0 && supervisor.vmm.driver->discard_memory)
-        rc = discard_frames(buf_span(&frames), err);
-    if (rc == 0 && frames.len)
-        rc = guest_ask_and_wait(REQUEST_RELEASE_MEMORY, span_of(""), err);
+    if (rc == 0)
+        rc = give_up_frames(&frames, err);
     if (rc < 0)
         return rc;
 

@@ -141,6 +141,9 @@ void vmm_free(struct vmm *vmm)
                    &vmm->monitor_fd,     &vmm->reset_fd,   &vmm->memory_fd };
     for (size_t i = 0; i < ARRAY_LEN(fds); i++)
         close_fd(fds[i]);
+    if (vmm->driver_state)
+        vmm->driver->free_state(take_pointer(&vmm->driver_state));
+    buf_free(&vmm->unused_frames);
     buf_free(&vmm->monitor_input);
     buf_free(&vmm->console);
     buf_free(&vmm->output);

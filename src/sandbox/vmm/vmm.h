@@ -86,6 +86,8 @@ struct vmm_driver {
     int (*probe)(struct buf *version, struct error *err);
     /* May be NULL. False if it has nothing of its own to say of this failure. */
     bool (*explain_exit)(const struct vmm *vmm, int code, struct error *err);
+    /* May be NULL. Frees a `driver_state` that is not NULL. */
+    void (*free_state)(void *state);
 };
 
 extern const struct vmm_driver qemu_driver, firecracker_driver;
@@ -108,6 +110,11 @@ struct vmm {
     int control_fd, egress_fd, console_fd, monitor_fd; /* None of them blocks. */
     int reset_fd;                                      /* Only with serial ports. */
     int memory_fd; /* The driver's own way to the guest's memory. */
+    void *driver_state;
+    /* Set by a save_devices() after which the guest needs a new connection to each port. */
+    bool has_reset_ports;
+    /* Without discard_memory(): the frames of REQUEST_SUSPEND, for save_memory() to leave out. */
+    struct buf unused_frames;
     struct buf monitor_input;
     struct buf console, output; /* Only the last of each. */
 };
