@@ -91,10 +91,12 @@ if(NOT CORDON_SANITIZE)
                    ../src/sandbox/vmm/cgroup.c ../src/sandbox/vmm/machine_name.c)
     target_link_libraries(probe-delegation PRIVATE guest_support)
 
-    add_executable(stand-in-firecracker firecracker/api.c ../src/sandbox/vmm/qemu_machine.c)
+    add_executable(stand-in-firecracker firecracker/api.c firecracker/emulator.c
+                   firecracker/requests.c ../src/sandbox/vmm/qemu_machine.c)
     target_link_libraries(stand-in-firecracker PRIVATE base PkgConfig::jansson)
-    add_library(vsock-device MODULE firecracker/queues.c firecracker/vsock.c)
-    target_link_libraries(vsock-device PRIVATE base)
+    add_library(vsock-device MODULE firecracker/memory.c firecracker/monitor.c firecracker/queues.c
+                firecracker/requests.c firecracker/running.c firecracker/vsock.c)
+    target_link_libraries(vsock-device PRIVATE base PkgConfig::jansson)
     set_target_properties(vsock-device PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
     add_executable(probe-vsock firecracker/probe_vsock.c ../src/guest/machine.c ../src/guest/port.c)
     target_link_libraries(probe-vsock PRIVATE guest_support)

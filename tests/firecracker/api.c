@@ -2,21 +2,18 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "firecracker/stand_in.h"
-#include "sandbox/vmm/qemu_machine.h"
 
 #include <ctype.h>
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <sys/un.h>
-
-#define QEMU "/usr/bin/qemu-system-x86_64"
 
 enum {
     MAX_VCPUS = 32,
@@ -25,16 +22,13 @@ enum {
     MAX_ID_BYTES = 64
 };
 
-static const char *fault = "", *id = "anonymous-instance";
-static json_error_t problem;
-static json_int_t vcpus = 1, memory_mib = 128, cid;
+static const char *id = "anonymous-instance";
 static const char *kernel, *initrd, *kernel_line;
-static int drive_count;
-static bool has_entropy, hides_vmx, hides_svm;
+static bool has_entropy, hides_vmx, hides_svm, is_started, has_tried_to_load;
 
-static bool shows(const char *name)
+static const char *version(void)
 {
-    return strcmp(fault, name) == 0;
+    return machine.fault[0] == 'v' ? machine.fault : "v1.16.1";
 }
 
 static int listen_at(const char *path)
@@ -46,19 +40,18 @@ static int listen_at(const char *path)
                                                                                             : fd;
 }
 
-/* With JSON_STRICT, a member that the format leaves out is an error, as it is for Firecracker. */
-#define unpack(body, ...) (json_unpack_ex(body, &problem, JSON_STRICT, __VA_ARGS__) == 0)
-
-/* Each returns why it refuses, or NULL. */
 static const char *put_machine(json_t *body, const char *rest)
 {
     int has_smt = false;
+    json_int_t vcpus, memory_mib;
     if (!unpack(body, "{sIsIs?b}", "vcpu_count", &vcpus, "mem_size_mib", &memory_mib, "smt",
                 &has_smt))
         return problem.text;
-    return vcpus < 1 || vcpus > MAX_VCPUS || (has_smt && vcpus > 1 && vcpus % 2) || memory_mib < 1
-               ? "the size is not valid"
-               : NULL;
+    if (vcpus < 1 || vcpus > MAX_VCPUS || (has_smt && vcpus > 1 && vcpus % 2) || memory_mib < 1)
+        return "the size is not valid";
+    machine.vcpus = vcpus;
+    machine.memory_mib = memory_mib;
+    return NULL;
 }
 
 /* Of the leaves, it has those that KVM offers on every host. */
@@ -101,6 +94,13 @@ static const char *put_boot_source(json_t *body, const char *rest)
                : NULL;
 }
 
+static const char *open_drive(int index)
+{
+    const struct drive *drive = &machine.drives[index];
+    auto_close int fd = open(drive->path, (drive->is_read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC);
+    return fd < 0 || dup2(fd, FD_FIRST_DRIVE + index) < 0 ? strerror(errno) : NULL;
+}
+
 static const char *put_drive(json_t *body, const char *name)
 {
     const char *drive_id, *path, *cache = "Unsafe";
@@ -110,12 +110,19 @@ static const char *put_drive(json_t *body, const char *name)
         return problem.text;
     if (strcmp(drive_id, name) != 0 || !text_among(span_of(cache), "Unsafe Writeback"))
         return "drive_id is not the path's, or cache_type is unknown";
-    if (is_root || drive_count > 1 || is_read_only != !drive_count)
-        return "there is to be a read-only image and then a writable disk, and no root device";
+    if (shows("refuses") && strcmp(name, "disk") == 0)
+        return "Unable to create the block device \033[2J";
+    int index = machine.drive_count;
+    if (is_root || index == MAX_DRIVES || (index < 2 && is_read_only != !index))
+        return "a read-only image and a writable disk are to come first, and no root device";
     if (!is_read_only && strcmp(cache, "Writeback") != 0)
         return "the guest's flushes would be dropped";
-    auto_close int fd = open(path, (is_read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC);
-    return fd < 0 || dup2(fd, FD_IMAGE + drive_count++) < 0 ? strerror(errno) : NULL;
+
+    snprintf(machine.drives[index].path, PATH_SIZE, "%s", path);
+    machine.drives[index].is_read_only = is_read_only;
+    const char *refusal = open_drive(index);
+    machine.drive_count += !refusal;
+    return refusal;
 }
 
 /* As Firecracker does for each of the next two devices. Its timers are for rate limits. */
@@ -136,14 +143,75 @@ static const char *put_entropy(json_t *body, const char *rest)
     return (has_entropy = unpack(body, "{}")) ? make_ring() : problem.text;
 }
 
+static const char *open_vsock(void)
+{
+    auto_close int fd = machine.cid < MIN_CID ? -1 : listen_at(machine.vsock_path);
+    return fd < 0 || dup2(fd, FD_VSOCK_LISTENER) < 0 ? "guest_cid or uds_path is not valid"
+                                                     : make_ring();
+}
+
 static const char *put_vsock(json_t *body, const char *rest)
 {
     const char *path;
-    if (!unpack(body, "{sIss}", "guest_cid", &cid, "uds_path", &path))
+    if (!unpack(body, "{sIss}", "guest_cid", &machine.cid, "uds_path", &path))
         return problem.text;
-    auto_close int fd = cid < MIN_CID ? -1 : listen_at(path);
-    return fd < 0 || dup2(fd, FD_VSOCK_LISTENER) < 0 ? "guest_cid or uds_path is not valid"
-                                                     : make_ring();
+    snprintf(machine.vsock_path, PATH_SIZE, "%s", path);
+    return open_vsock();
+}
+
+static const char *put_balloon(json_t *body, const char *rest)
+{
+    json_int_t amount_mib;
+    int deflates, reports = false;
+    if (!unpack(body, "{sIsbs?b}", "amount_mib", &amount_mib, "deflate_on_oom", &deflates,
+                "free_page_reporting", &reports))
+        return problem.text;
+    if (json_object_get(body, "free_page_reporting") && strverscmp(version(), "v1.14") < 0)
+        return "unknown field `free_page_reporting`";
+    if (amount_mib)
+        return "the guest would not have all of its memory";
+    machine.has_balloon = true;
+    machine.reports_free_pages = reports;
+    return NULL;
+}
+
+static const char *open_snapshot(const char *state_path, const char *memory_path)
+{
+    auto_close int state_fd = open(state_path, O_RDONLY | O_CLOEXEC);
+    auto_close int memory_fd = state_fd < 0 ? -1 : open(memory_path, O_RDONLY | O_CLOEXEC);
+    struct stat memory;
+    if (memory_fd < 0 || fstat(memory_fd, &memory) < 0)
+        return strerror(errno);
+    if (shows("unloaded") || io_read_at(state_fd, &machine, sizeof(machine), 0) < 0 ||
+        memcmp(machine.magic, MACHINE_MAGIC, sizeof(machine.magic)) != 0)
+        return "Failed to load snapshot state from file";
+    if (memory.st_size < machine.memory_mib << 20)
+        return "the memory's file is too small";
+
+    auto_close int writable_fd = open(memory_path, O_WRONLY | O_CLOEXEC);
+    if (writable_fd >= 0)
+        return "the memory's file could be changed";
+    dup2(state_fd, FD_MACHINE);
+    dup2(memory_fd, FD_LOADED_MEMORY);
+    return NULL;
+}
+
+/* It has neither the deprecated fields, nor the backend that would need a connection. */
+static const char *put_load(json_t *body, const char *rest)
+{
+    const char *state_path, *type, *memory_path;
+    int resumes = false;
+    if (!unpack(body, "{sss{ssss}s?b}", "snapshot_path", &state_path, "mem_backend", "backend_type",
+                &type, "backend_path", &memory_path, "resume_vm", &resumes))
+        return problem.text;
+    if (strcmp(type, "File") != 0 || resumes)
+        return "the backend is to be File, and the guest is to stay paused";
+
+    has_tried_to_load = true;
+    const char *refusal = open_snapshot(state_path, memory_path);
+    for (int i = 0; !refusal && i < machine.drive_count; i++)
+        refusal = open_drive(i);
+    return refusal ?: open_vsock();
 }
 
 static const char *put_action(json_t *body, const char *rest)
@@ -153,107 +221,37 @@ static const char *put_action(json_t *body, const char *rest)
         return problem.text;
     if (strcmp(type, "InstanceStart") != 0)
         return "that action needs a running machine";
-    if (!kernel || drive_count < 2 || !has_entropy || cid < MIN_CID)
+    if (!kernel || machine.drive_count < 2 || !has_entropy || machine.cid < MIN_CID)
         return "a boot source, both drives, entropy and vsock come before InstanceStart";
     if (!hides_vmx || !hides_svm)
         return "the guest would have nested virtualisation";
-    return shows("needs-kvm") && access("/dev/kvm", F_OK) < 0
-               ? "Kvm error: No such file or directory"
-               : NULL;
+    if (shows("needs-kvm") && access("/dev/kvm", F_OK) < 0)
+        return "Kvm error: No such file or directory";
+    is_started = true;
+    return NULL;
 }
 
-/* So there is no network interface and no metadata service. */
-static const struct {
-    const char *start;
-    const char *(*put)(json_t *body, const char *rest);
-} routes[] = {
-    { "/machine-config", put_machine },  { "/cpu-config", put_cpu_config },
-    { "/boot-source", put_boot_source }, { "/drives/", put_drive },
-    { "/entropy", put_entropy },         { "/vsock", put_vsock },
-    { "/actions", put_action },
+/* So there is no network interface and no metadata service. Only a first call may be a load. */
+static const struct route routes[] = {
+    { "PUT /snapshot/load", put_load },    { "PUT /machine-config", put_machine },
+    { "PUT /cpu-config", put_cpu_config }, { "PUT /boot-source", put_boot_source },
+    { "PUT /drives/", put_drive },         { "PUT /balloon", put_balloon },
+    { "PUT /entropy", put_entropy },       { "PUT /vsock", put_vsock },
+    { "PUT /actions", put_action },        { NULL },
 };
 
-static const char *judge(const char *method, const char *path, json_t *body)
+/* The library answers a load that has come this far, once QEMU has the state. */
+static void serve_until_start(void)
 {
-    if (shows("refuses") && span_starts(span_of(path), "/drives/disk"))
-        return "Unable to create the block device \033[2J";
-    for (size_t i = 0; strcmp(method, "PUT") == 0 && i < ARRAY_LEN(routes); i++) {
-        const char *start = routes[i].start;
-        if (start[strlen(start) - 1] == '/' ? span_starts(span_of(path), start)
-                                            : strcmp(path, start) == 0)
-            return routes[i].put(body, path + strlen(start));
+    for (bool is_configured = false; !is_started;) {
+        const char *refusal = request_serve(routes + is_configured);
+        if (has_tried_to_load && !refusal)
+            return;
+        request_answer(refusal);
+        if (has_tried_to_load)
+            exit(1);
+        is_configured |= !refusal;
     }
-    return "Invalid request method and/or path";
-}
-
-/* Its status line has a space and no words after the code. */
-static void answer(int fd, const char *refusal)
-{
-    json_auto_t *reason = json_pack("{ss?}", "fault_message", refusal);
-    auto_free char *body = json_dumps(reason, 0);
-    dprintf(fd, "HTTP/1.1 %d \r\nServer: Firecracker API\r\nConnection: keep-alive\r\n",
-            refusal ? 400 : 204);
-    if (refusal)
-        dprintf(fd, "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s", strlen(body),
-                body);
-    else
-        dprintf(fd, "\r\n");
-}
-
-/* Returns whether the machine is to start. */
-static bool serve_request(FILE *in)
-{
-    char line[512], method[8], path[128], text[4096];
-    size_t len = 0;
-    if (!fgets(line, sizeof(line), in) || sscanf(line, "%7s %127s", method, path) != 2 ||
-        !strstr(line, " HTTP/1.1\r\n"))
-        errx(1, "there is no request");
-    while (fgets(line, sizeof(line), in) && strcmp(line, "\r\n") != 0)
-        if (strncasecmp(line, "content-length:", strlen("content-length:")) == 0)
-            len = strtoul(strchr(line, ':') + 1, NULL, 10);
-    if (len > sizeof(text) || fread(text, 1, len, in) != len)
-        errx(1, "the body is cut");
-    while (shows("hangs"))
-        sleep(1);
-    while (shows("floods"))
-        dprintf(fileno(in), "HTTP/1.1 100 %01000d", 0);
-    /* It is never freed, since the settings point into it. */
-    const char *refusal = judge(method, path, json_loadb(text, len, JSON_REJECT_DUPLICATES, NULL));
-    answer(fileno(in), refusal);
-    return !refusal && strcmp(path, "/actions") == 0;
-}
-
-static _Noreturn void boot(void)
-{
-    auto_words struct words words = { 0 };
-    auto_words struct words environment = { 0 };
-    words_add(&words, "firecracker");
-    qemu_add_machine(&words, false, (uint64_t)vcpus, (uint64_t)memory_mib << 20, true);
-    /* The last -append counts. Of the first it keeps what emulation needs. */
-    auto_free char *emulated =
-        strdup(memmem(words.text.data, words.text.len, " norandmaps", strlen(" norandmaps")));
-    words_add(&words, "-append");
-    words_add(&words, "%s%s pci=off virtio_mmio.device=4K@0xc0001000:5%s", kernel_line, emulated,
-              shows("panics") ? " rdinit=/missing" : "");
-    char options[1024];
-    snprintf(options, sizeof(options),
-             "-kernel %s -initrd %s -chardev stdio,id=console,signal=off -serial chardev:console "
-             "-object memory-backend-file,id=ram,size=%lldM,mem-path=/proc/self/fd/%d,share=on -M "
-             "memory-backend=ram "
-             "-add-fd fd=%d,set=1 -drive "
-             "id=a,if=none,format=raw,file=/dev/fdset/1,file.locking=off,readonly=on "
-             "-device virtio-blk-device,drive=a "
-             "-add-fd fd=%d,set=2 -drive "
-             "id=b,if=none,format=raw,file=/dev/fdset/2,file.locking=off,auto-read-only=off "
-             "-device virtio-blk-device,drive=b,werror=report,discard=off,write-zeroes=off "
-             "-chardev socket,id=vsock,fd=%d -device vhost-user-vsock-device,chardev=vsock -device "
-             "virtio-rng-device",
-             kernel, initrd, memory_mib, FD_MEMORY, FD_IMAGE, FD_DISK, FD_DEVICE_FOR_QEMU);
-    words_add_all(&words, options);
-    words_add(&environment, "LD_PRELOAD=/vsock-device.so");
-    words_add(&environment, CID_VARIABLE "=%lld", cid);
-    execve(QEMU, words_finish(&words), words_finish(&environment));
-    err(1, QEMU);
 }
 
 /* Its log goes to stdout, and ends with the same two lines whatever has happened. */
@@ -293,11 +291,11 @@ int main(int argc, char **argv)
     static char self[256];
     const char *socket_path = NULL;
     if (readlink("/proc/self/exe", self, sizeof(self) - 1) > 0 && strchr(strrchr(self, '/'), '-'))
-        fault = strchr(strrchr(self, '/'), '-') + 1;
+        snprintf(machine.fault, sizeof(machine.fault), "%s", strchr(strrchr(self, '/'), '-') + 1);
     while (shows("stalls"))
         sleep(1);
     if (argc == 2 && strcmp(argv[1], "--version") == 0)
-        return printf("Firecracker %s\n\n", fault[0] == 'v' ? fault : "v1.16.1") < 0;
+        return printf("Firecracker %s\n\n", version()) < 0;
     /* Among those that it refuses are --no-seccomp and --seccomp-filter. */
     for (char **word = argv + 1; *word; word += 2) {
         if (word[1] && strcmp(*word, "--api-sock") == 0)
@@ -308,12 +306,9 @@ int main(int argc, char **argv)
             errx(153, "%s is not for Cordon to give", *word);
     }
     int listener = socket_path ? listen_at(socket_path) : -1;
-    /* Without SOCK_CLOEXEC, so that the connection stays open while the machine runs. */
-    FILE *in = listener < 0 ? NULL : fdopen(accept4(listener, NULL, NULL, 0), "r");
-    if (!in)
+    if (listener < 0 || dup2(accept4(listener, NULL, NULL, SOCK_CLOEXEC), FD_API) < 0)
         err(1, "the API's socket");
-    while (!serve_request(in))
-        ;
+    serve_until_start();
     fail_to_boot();
-    boot();
+    emulator_become(kernel, initrd, kernel_line);
 }

@@ -8,7 +8,7 @@ import sys
 words = sys.argv[1:]
 if "--api-sock" in words:
     ends = socket.socketpair()
-    # Shared memory that has a descriptor, and yet no file's limit on its size.
+    # What QEMU takes for a file of any size. The stand-in maps other memory in its place.
     memory = os.open("/dev/zero", os.O_RDWR)
     # As stand_in.h numbers them.
     for number, fd in enumerate([*(end.fileno() for end in ends), memory], 100):

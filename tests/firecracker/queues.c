@@ -1,123 +1,133 @@
-/* It runs inside QEMU, whose addresses are therefore its own. */
+/*
+ * It answers QEMU's calls to the kernel's vhost device, since QEMU can save that one and not the
+ * one of vhost-user. It runs inside QEMU, whose addresses are therefore its own.
+ */
 #include "firecracker/stand_in.h"
 
 #include <err.h>
+#include <fcntl.h>
 #include <pthread.h>
+#include <stdarg.h>
 #include <sys/eventfd.h>
-#include <sys/socket.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
 
-#include <linux/vhost_types.h>
+#include <linux/vhost.h>
 #include <linux/virtio_config.h>
 
-enum request {
-    GET_FEATURES = 1,
-    SET_MEM_TABLE = 5,
-    SET_VRING_NUM = 8,
-    SET_VRING_ADDR,
-    GET_VRING_BASE = 11,
-    SET_VRING_KICK,
-    SET_VRING_CALL,
-    GET_PROTOCOL_FEATURES = 15,
-    GET_CONFIG = 24
-};
-
 enum {
-    IS_REPLY = 0x5,
-    HAS_PROTOCOL_FEATURES = 1 << 30,
-    HAS_CONFIG = 1 << 9,
     MAX_REGIONS = 8
 };
 
-struct memory {
-    uint32_t count, padding;
-    struct vhost_memory_region regions[MAX_REGIONS];
-};
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool is_running;
 
-static struct memory memory;
+static struct {
+    uint32_t count;
+    struct vhost_memory_region regions[MAX_REGIONS];
+} memory;
+
 static struct queue {
     struct vring ring;
     uint16_t next;
     int kick_fd, call_fd;
 } queues[] = { { .kick_fd = -1, .call_fd = -1 }, { .kick_fd = -1, .call_fd = -1 } };
 
+void queues_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void queues_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
 static void *pointer(uint64_t address)
 {
     return (void *)address;
 }
 
-static void replace_fd(int *place, int *fd)
+static void replace_fd(int *place, const struct vhost_vring_file *file)
 {
     close_fd(place);
-    *place = take_fd(fd);
+    *place = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
 }
 
-void queues_serve_request(uint64_t guest_cid)
+static void set_memory(const struct vhost_memory *table)
 {
-    struct {
-        uint32_t request, flags, size;
-    } head;
-    union {
-        uint64_t number;
-        struct vhost_vring_state state;
-        struct vhost_vring_addr addresses;
-        struct memory memory;
-        uint32_t config[5]; /* Its offset, size and flags, and then the CID. */
-    } body = { 0 };
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(MAX_REGIONS * sizeof(int))];
-    } control = { .room = { 0 } };
-    struct msghdr message = { .msg_iov = &(struct iovec){ &head, sizeof(head) },
-                              .msg_iovlen = 1,
-                              .msg_control = &control,
-                              .msg_controllen = sizeof(control) };
-    if (recvmsg(FD_DEVICE, &message, MSG_WAITALL) != sizeof(head) || head.size > sizeof(body) ||
-        (head.size && recv(FD_DEVICE, &body, head.size, MSG_WAITALL) != head.size))
-        pthread_exit(NULL); /* QEMU is ending. */
-    auto_close int fd = -1;
-    if (control.header.cmsg_len)
-        memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
-    struct queue *queue = &queues[body.state.index & 1];
-    switch (head.request) {
-    case GET_FEATURES:
-    case GET_PROTOCOL_FEATURES:
-        body.number = head.request == GET_FEATURES
-                          ? UINT64_C(1) << VIRTIO_F_VERSION_1 | HAS_PROTOCOL_FEATURES
-                          : HAS_CONFIG;
-        head.size = sizeof(body.number);
+    memory.count = MIN(table->nregions, (uint32_t)MAX_REGIONS);
+    memcpy(memory.regions, table->regions, memory.count * sizeof(memory.regions[0]));
+}
+
+static void set_addresses(struct vring *ring, const struct vhost_vring_addr *addresses)
+{
+    ring->desc = pointer(addresses->desc_user_addr);
+    ring->avail = pointer(addresses->avail_user_addr);
+    ring->used = pointer(addresses->used_user_addr);
+}
+
+/* The argument of each call about a queue starts with its index. */
+static struct queue *queue_of(const void *argument)
+{
+    return &queues[*(const unsigned *)argument & 1];
+}
+
+static void serve_call(uint32_t request, void *argument)
+{
+    struct vhost_vring_state *state = argument;
+    switch (request) {
+    case VHOST_GET_FEATURES:
+        /* QEMU wants the second to save a guest, though one that is paused writes nothing. */
+        *(uint64_t *)argument = UINT64_C(1) << VIRTIO_F_VERSION_1 | 1 << VHOST_F_LOG_ALL;
         break;
-    case GET_CONFIG:
-        body.config[3] = (uint32_t)guest_cid;
+    case VHOST_SET_MEM_TABLE:
+        set_memory(argument);
         break;
-    case GET_VRING_BASE:
-        close_fd(&queue->kick_fd);
+    case VHOST_SET_VRING_NUM:
+        queue_of(argument)->ring.num = state->num;
         break;
-    case SET_MEM_TABLE:
-        memory = body.memory;
-        return;
-    case SET_VRING_NUM:
-        queue->ring.num = body.state.num;
-        return;
-    case SET_VRING_ADDR:
-        queue->ring.desc = pointer(body.addresses.desc_user_addr);
-        queue->ring.avail = pointer(body.addresses.avail_user_addr);
-        queue->ring.used = pointer(body.addresses.used_user_addr);
-        return;
-    case SET_VRING_KICK:
-    case SET_VRING_CALL:
-        replace_fd(head.request == SET_VRING_KICK ? &queue->kick_fd : &queue->call_fd, &fd);
-        return;
+    case VHOST_SET_VRING_BASE:
+        queue_of(argument)->next = (uint16_t)state->num;
+        break;
+    case VHOST_GET_VRING_BASE:
+        state->num = queue_of(argument)->next;
+        break;
+    case VHOST_SET_VRING_ADDR:
+        set_addresses(&queue_of(argument)->ring, argument);
+        break;
+    case VHOST_SET_VRING_KICK:
+        replace_fd(&queue_of(argument)->kick_fd, argument);
+        break;
+    case VHOST_SET_VRING_CALL:
+        replace_fd(&queue_of(argument)->call_fd, argument);
+        break;
+    case VHOST_VSOCK_SET_RUNNING:
+        is_running = *(const int *)argument;
+        break;
     default:
-        return;
+        break;
     }
-    head.flags = IS_REPLY;
-    if (send(FD_DEVICE, &head, sizeof(head), 0) < 0 || send(FD_DEVICE, &body, head.size, 0) < 0)
-        err(1, "vhost-user");
+}
+
+EXPORTED int ioctl(int fd, unsigned long request, ...)
+{
+    va_list args;
+    va_start(args, request);
+    void *argument = va_arg(args, void *);
+    va_end(args);
+    if (fd != FD_VHOST)
+        return (int)syscall(SYS_ioctl, fd, request, argument);
+
+    queues_lock();
+    serve_call((uint32_t)request, argument);
+    queues_unlock();
+    return eventfd_write(FD_VHOST, 1);
 }
 
 int queue_kick_fd(enum queue_index index)
 {
-    return queues[index].kick_fd;
+    return is_running ? queues[index].kick_fd : -1;
 }
 
 static char *bytes_of(const struct vring_desc *part)
@@ -132,7 +142,7 @@ static char *bytes_of(const struct vring_desc *part)
 static const struct vring_desc *first_part(const struct queue *queue)
 {
     const struct vring *ring = &queue->ring;
-    if (queue->kick_fd < 0 || __atomic_load_n(&ring->avail->idx, __ATOMIC_ACQUIRE) == queue->next)
+    if (!is_running || __atomic_load_n(&ring->avail->idx, __ATOMIC_ACQUIRE) == queue->next)
         return NULL;
     return &ring->desc[ring->avail->ring[queue->next % ring->num]];
 }

@@ -5,8 +5,6 @@
 #include <err.h>
 #include <errno.h>
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -16,7 +14,7 @@
 enum {
     MAX_CONNECTIONS = 8,
     HOST_CID = 2,
-    FIRST_HOST_PORT = 1 << 30,
+    PROBE_PORT = 9999, /* Nothing listens on it, and no connection has it. */
     CREDIT_BYTES = 64 * 1024,
     MIN_LINE_BYTES = sizeof("CONNECT 0\n") - 1
 };
@@ -26,7 +24,8 @@ static struct connection {
         FREE,
         GREETING,
         REQUESTED,
-        OPEN
+        OPEN,
+        FORGOTTEN /* The guest has ended it, and the host does not know. */
     } state;
     int fd;
     uint32_t host_port, guest_port;
@@ -34,14 +33,13 @@ static struct connection {
     struct buf unwritten;
 } connections[MAX_CONNECTIONS];
 
-static uint64_t guest_cid;
-static uint32_t next_port = FIRST_HOST_PORT;
+static bool awaits_reset;
 static struct buf notices; /* Of struct virtio_vsock_hdr, for when the guest has a buffer. */
 
 static struct virtio_vsock_hdr header_for(const struct connection *it, uint16_t op)
 {
     return (struct virtio_vsock_hdr){ HOST_CID,
-                                      guest_cid,
+                                      (uint64_t)machine.cid,
                                       it->host_port,
                                       it->guest_port,
                                       .type = VIRTIO_VSOCK_TYPE_STREAM,
@@ -82,7 +80,7 @@ static void read_greeting(struct connection *it)
 
 static size_t room_for(const struct connection *it)
 {
-    size_t room = notices.len ? 0 : queue_room();
+    size_t room = notices.len || awaits_reset ? 0 : queue_room();
     return room ? MIN(room - sizeof(struct virtio_vsock_hdr),
                       it->guest_room - (it->sent - it->guest_taken))
                 : 0;
@@ -120,9 +118,10 @@ static void take_packet(struct span packet)
 {
     struct virtio_vsock_hdr header;
     memcpy(&header, packet.data, sizeof(header));
+    awaits_reset &= header.dst_port != PROBE_PORT;
     struct connection *it = connections;
     while (it < connections + MAX_CONNECTIONS &&
-           (it->host_port != header.dst_port || it->state < REQUESTED))
+           (it->host_port != header.dst_port || (it->state != REQUESTED && it->state != OPEN)))
         it++;
     /* For a connection that the guest starts, Firecracker finds no socket. */
     if (it == connections + MAX_CONNECTIONS) {
@@ -154,7 +153,7 @@ static void accept_one(void)
     int fd = accept4(FD_VSOCK_LISTENER, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0 || it->state != FREE)
         errx(1, "Cordon needs only two connections");
-    *it = (struct connection){ GREETING, fd, next_port++ };
+    *it = (struct connection){ GREETING, fd, machine.next_host_port++ };
 }
 
 static void turn(struct buf *packet)
@@ -165,24 +164,32 @@ static void turn(struct buf *packet)
         FIRST_KICK,
         COUNT = FIRST_KICK + 2
     };
+    bool accepts = queue_kick_fd(FROM_GUEST) >= 0 && !awaits_reset;
     /* As in Firecracker, a connection waits unaccepted until the guest's driver is there. */
-    struct pollfd fds[COUNT] = { [DEVICE] = { FD_DEVICE, POLLIN },
-                                 { queue_kick_fd(FROM_GUEST) < 0 ? -1 : FD_VSOCK_LISTENER, POLLIN },
+    struct pollfd fds[COUNT] = { [DEVICE] = { FD_VHOST, POLLIN },
+                                 { accepts ? FD_VSOCK_LISTENER : -1, POLLIN },
                                  { queue_kick_fd(TO_GUEST), POLLIN },
                                  { queue_kick_fd(FROM_GUEST), POLLIN } };
     for (size_t i = 0; i < MAX_CONNECTIONS; i++) {
         const struct connection *it = &connections[i];
-        bool reads = it->state == GREETING || (it->state == OPEN && room_for(it));
+        bool reads =
+            it->state == GREETING || it->state == FORGOTTEN || (it->state == OPEN && room_for(it));
         fds[i].events = (short)((reads ? POLLIN : 0) | (it->unwritten.len ? POLLOUT : 0));
         fds[i].fd = fds[i].events ? it->fd : -1;
     }
+    queues_unlock();
     poll(fds, COUNT, -1);
+    queues_lock();
+    /* The other descriptors may have changed meanwhile. */
+    bool has_changed = eventfd_read(FD_VHOST, &(eventfd_t){ 0 }) == 0;
+    for (size_t i = 0; has_changed && i < COUNT; i++)
+        fds[i].revents = 0;
     for (size_t i = FIRST_KICK; i < COUNT; i++)
         if (fds[i].revents)
             eventfd_read(fds[i].fd, &(eventfd_t){ 0 });
-    if (fds[DEVICE].revents)
-        queues_serve_request(guest_cid);
     for (size_t i = 0; i < MAX_CONNECTIONS; i++) {
+        if (fds[i].revents && connections[i].state == FORGOTTEN)
+            drop(&connections[i]);
         if (fds[i].revents && connections[i].state == GREETING)
             read_greeting(&connections[i]);
         if (fds[i].revents && connections[i].unwritten.len)
@@ -198,22 +205,39 @@ static void turn(struct buf *packet)
         queue_give((struct span){ notices.data, sizeof(struct virtio_vsock_hdr) });
 }
 
-static void *serve(void *unused)
+void vsock_serve(void)
 {
+    queues_lock();
     for (struct buf packet = { 0 };;)
         turn(&packet);
-    return NULL;
 }
 
-/* QEMU wants every signal for itself. */
-__attribute__((constructor)) static void start(void)
+/* The queue of events is QEMU's, so each connection gets a reset of its own instead. */
+void vsock_reset(void)
 {
-    pthread_t thread;
-    sigset_t all, before;
-    guest_cid = strtoull(getenv(CID_VARIABLE) ?: "", NULL, 10);
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    if (pthread_create(&thread, NULL, serve, NULL) != 0)
-        errx(1, "cannot start the vsock device");
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    queues_lock();
+    for (struct connection *it = connections; it < connections + MAX_CONNECTIONS; it++) {
+        if (it->state != OPEN)
+            continue;
+        notify(it, VIRTIO_VSOCK_OP_RST);
+        it->state = FORGOTTEN;
+    }
+    queues_unlock();
+}
+
+void vsock_hold(void)
+{
+    queues_lock();
+    awaits_reset = true;
+    queues_unlock();
+}
+
+/* A guest that has refused a later connection has also seen the reset. */
+void vsock_release_after_reset(void)
+{
+    queues_lock();
+    notify(&(struct connection){ .host_port = PROBE_PORT, .guest_port = PROBE_PORT },
+           VIRTIO_VSOCK_OP_REQUEST);
+    queues_unlock();
+    eventfd_write(FD_VHOST, 1);
 }

@@ -13,13 +13,16 @@ import signal
 import socket
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 from conftest import (
+    MIB,
     RELEASE,
     ROOT,
     SANITIZED,
     Cordon,
+    Sandbox,
     as_ordinary_user,
     read_proc,
     shared_folder,
@@ -32,7 +35,18 @@ from lab import policy_text
 from served import ServedLab
 from test_reconnect import check_relay_reconnects, reconnect_while
 
-PROGRAMS = ("bash", "cat", "head", "ls", "sync", "true")
+PROGRAMS = ("bash", "cat", "head", "ls", "mount", "rm", "sleep", "sync", "true")
+
+REQUEST = "printf 'GET / HTTP/1.1\\r\\nHost: {0}\\r\\n\\r\\n'"
+FETCH = "exec 3<>/dev/tcp/{0}/80 && " + REQUEST + " >&3 && head -1 <&3"
+# Its secret is only in its memory. It writes that to `answer` each time that `question` appears.
+KEEPER = """
+secret=$RANDOM$RANDOM; echo $secret
+while sleep 0.1; do if [ -e question ]; then rm question; echo again; echo $secret >answer; fi; done
+"""
+ASK = """
+: >answer; : >question; for _ in {1..300}; do [ -s answer ] && break; sleep 0.1; done; cat answer
+"""
 
 
 def use(cordon, fault=None):
@@ -41,6 +55,31 @@ def use(cordon, fault=None):
         program = shutil.copy(stand_in() / "firecracker", stand_in() / f"firecracker-{fault}")
         cordon.env["CORDON_FIRECRACKER"] = str(program)
     return cordon
+
+
+def start_keeper(box):
+    """Gives the command's id, and its secret."""
+    command = box.sh(KEEPER, "--detach")
+    return command, wait_for(lambda: box.do("logs", command))
+
+
+def resume(box):
+    return json.loads(box.do("resume", "--json"))
+
+
+def only_vmm(cordon):
+    (supervisor,) = wait_for(lambda: len(all := cordon.supervisors()) == 1 and all)
+    return vmm_of(supervisor)
+
+
+def scratch_blocks(vmm):
+    files = [it for it in Path(f"/proc/{vmm}/fd").iterdir() if "scratch" in os.readlink(it)]
+    assert files
+    return sum(file.stat().st_blocks for file in files)
+
+
+def modes(paths):
+    return [path.stat().st_mode & 0o777 for path in paths]
 
 
 @pytest.fixture(scope="module")
@@ -68,11 +107,12 @@ def test_contract_a_sandbox_has_its_machine_its_jail_and_its_gateway(cordon, lab
     flags = ("--cpus", "2", "--memory", "320M", "--policy", "policy.json")
     box = cordon.create("box", "--vmm", "firecracker", *flags)
 
-    # The image, the disk, vsock and entropy.
+    # The image, the disk, entropy, the balloon and vsock.
     assert sorted(box.sh("cat /sys/bus/virtio/devices/*/device").split()) == [
         "0x0002",
         "0x0002",
         "0x0004",
+        "0x0005",
         "0x0013",
     ]
     facts = (
@@ -86,10 +126,8 @@ def test_contract_a_sandbox_has_its_machine_its_jail_and_its_gateway(cordon, lab
     data = os.urandom(3_000_000)
     done = box("cat >kept; cat kept; exit 3", stdin=data)
     assert (done.returncode, done.stdout == data) == (3, True)
-    request = "printf 'GET / HTTP/1.1\\r\\nHost: {0}\\r\\n\\r\\n'"
-    fetch = "exec 3<>/dev/tcp/{0}/80 && " + request + " >&3 && head -1 <&3"
-    assert box.sh(fetch.format("api.lab.test")) == "HTTP/1.1 200 OK"
-    assert box(fetch.format("other.lab.test")).returncode == 1
+    assert box.sh(FETCH.format("api.lab.test")) == "HTTP/1.1 200 OK"
+    assert box(FETCH.format("other.lab.test")).returncode == 1
 
     (supervisor,) = cordon.supervisors()
     vmm = vmm_of(supervisor)
@@ -100,7 +138,7 @@ def test_contract_a_sandbox_has_its_machine_its_jail_and_its_gateway(cordon, lab
     )
     for kind in ("user", "pid", "net", "mnt", "ipc", "uts", "cgroup"):
         assert os.readlink(f"/proc/{vmm}/ns/{kind}") != os.readlink(f"/proc/{supervisor}/ns/{kind}")
-    assert [path.stat().st_mode & 0o777 for path in cordon.files("disks")] == [0o600]
+    assert modes(cordon.files("disks")) == [0o600]
 
     # The agent takes a new connection on its vsock, in the middle of a transfer too.
     done, _ = reconnect_while(cordon, lambda: box("cat; exit 3", stdin=data))
@@ -116,10 +154,133 @@ def test_contract_a_sandbox_has_its_machine_its_jail_and_its_gateway(cordon, lab
     assert [it.row().get("vmm") for it in (box, on_qemu)] == ["firecracker", None]
 
     on_qemu.do("stop")
-    (supervisor,) = wait_for(lambda: len(all := cordon.supervisors()) == 1 and all)
-    os.kill(vmm_of(supervisor), signal.SIGKILL)
+    os.kill(only_vmm(cordon), signal.SIGKILL)
     wait_for(lambda: not cordon.supervisors())
     assert "SIGKILL" in box.row()["stopReason"]
+
+
+def test_contract_a_pause_keeps_processes_and_logs_but_no_freed_memory(cordon):
+    box = use(cordon).create("box", "--memory", "512M")
+    command, secret = start_keeper(box)
+
+    def resident_mib():
+        return int(status(only_vmm(cordon))["RssAnon"].split()[0]) // 1024
+
+    fill = (
+        "printf -v x %1000000s; echo \"$x\" >mb; cat $(printf 'mb %.0s' {1..150}) >/dev/shm/filler"
+    )
+    box.sh(fill)
+    full_mib = resident_mib()
+    box.sh("rm /dev/shm/filler")
+    wait_for(lambda: resident_mib() < full_mib - 64)
+
+    # The guest has had no time to report these pages.
+    box.sh(f"{fill}; rm /dev/shm/filler")
+    for turn in (1, 2):
+        box.do("pause")
+        wait_for(lambda: not cordon.supervisors())
+        (memory,) = cordon.home.glob("memory/*/memory")
+        assert memory.stat().st_size == 512 * MIB and memory.stat().st_blocks * 512 < 150 * MIB
+        assert resume(box) == {"hasMemory": True, "memoryLoss": None}
+        assert box.sh(ASK) == secret
+        assert box.do("logs", command).split() == [secret] + ["again"] * turn
+    assert scratch_blocks(only_vmm(cordon)) == 0 and modes(cordon.files("disks")) == [0o600]
+
+
+def test_contract_a_live_fork_has_its_own_randomness_and_its_source_goes_on(cordon, lab):
+    use(lab.admit(cordon))
+    (cordon.folder / "policy.json").write_text(policy_text(["api.lab.test"]))
+    box = cordon.create("box", "--memory", "256M", "--policy", "policy.json")
+    _, secret = start_keeper(box)
+    vmm = only_vmm(cordon)
+    with box.start("cat") as attached:
+        box.do("fork", "child", "--live")
+        assert attached.communicate(b"still here")[0] == b"still here"
+    assert scratch_blocks(vmm) == 0
+
+    child = Sandbox(cordon, "child")
+    random = "cat /proc/sys/kernel/random/uuid"
+    assert box.sh(random) != child.sh(random)
+    child.sh("echo >mine")
+    assert box("ls mine").returncode == 2
+    for each in (box, child):
+        assert each.sh(ASK) == secret
+        assert each.sh(FETCH.format("api.lab.test")) == "HTTP/1.1 200 OK"
+        assert each(FETCH.format("other.lab.test")).returncode == 1
+
+    child.do("rm")
+    snapshot = box.do("snapshot", "--live")
+    box.do("stop")
+    assert cordon.create("later", "--from", snapshot).sh(ASK) == secret
+    # Others may use this memory, so no VMM could open it to write.
+    assert not any(mode & 0o222 for mode in modes(cordon.home.glob("memory/*/memory")))
+    assert modes([cordon.home / "memory"]) == [0o700]
+
+    # A guest without volumes cannot be given one with its memory.
+    Sandbox(cordon, "later").do("rm")
+    cordon.ok("volume", "create", "data", "--size", "64M")
+    done = cordon("sandbox", "create", "mounts", "--from", snapshot, "--volume", "data:/data")
+    assert "other disks or volumes, which Firecracker cannot change" in done.stderr
+    assert Sandbox(cordon, "mounts").sh("echo new >/data/file; cat /data/file answer").split() == [
+        "new",
+        secret,
+    ]
+    Sandbox(cordon, "mounts").do("rm")
+    cordon.ok("volume", "rm", "data")
+
+
+def test_contract_a_volume_is_written_and_then_read(cordon):
+    use(cordon)
+    for name in ("first", "second"):
+        cordon.ok("volume", "create", name, "--size", "64M")
+    writer = cordon.create("writer", "--volume", "first:/one", "--volume", "second:/two")
+    writer.sh("echo 1 >/one/file; echo 2 >/two/file")
+    assert modes(cordon.files("volumes")) == [0o600, 0o600]
+    writer.do("rm")
+
+    box = cordon.create("box", "--volume", "first:/one", "--volume", "second:/two:ro")
+    assert box.sh("cat /one/file /two/file /sys/block/vd[cd]/ro").split() == ["1", "2", "0", "1"]
+    box.do("pause")
+    assert resume(box) == {"hasMemory": True, "memoryLoss": None}
+    assert box.sh("echo 3 >/one/file; sync; cat /one/file /two/file").split() == ["3", "2"]
+    assert box("mount -o remount,rw /two && echo >/two/file", "--user", "root").returncode != 0
+    assert sorted(mode & 0o222 for mode in modes(cordon.files("volumes"))) == [0, 0o200]
+    box.do("rm")
+    for name in ("first", "second"):
+        cordon.ok("volume", "rm", name)
+
+
+def test_contract_memory_that_it_cannot_load_is_dropped_and_the_caller_is_told(cordon):
+    cordon.env["CORDON_COLD_BOOT"] = "1"
+    box = cordon.create("box", "--memory", "256M")
+    box.sh("echo kept >file")
+    box.do("pause")
+    use(cordon, "unloaded")
+    assert resume(box) == {"hasMemory": False, "memoryLoss": "it was saved with another VMM"}
+    assert box.sh("ls /dev/vsock; cat file; echo later >file").split() == ["/dev/vsock", "kept"]
+
+    box.do("pause")
+    assert "refused PUT /snapshot/load with 400: Failed to load" in resume(box)["memoryLoss"]
+    assert box.sh("cat file") == "later"
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("unsaved", "refused PUT /snapshot/create with 400: Cannot write memory file"),
+        ("bloats", "state is empty, or exceeds 10000000 bytes"),
+        ("v1.13.1", "needs Firecracker 1.16.1 or later, and this is Firecracker v1.13.1"),
+    ],
+)
+def test_contract_a_guest_goes_on_after_a_failed_save(cordon, fault, words):
+    box = use(cordon, fault).create("box", "--memory", "256M")
+    _, secret = start_keeper(box)
+    assert words in cordon.refusal("sandbox", "pause", "box")
+    assert box.sh(ASK) == secret and cordon.files("memory") == []
+    if fault == "v1.13.1":
+        assert "0x0005" not in box.sh("cat /sys/bus/virtio/devices/*/device")
+    else:
+        assert scratch_blocks(only_vmm(cordon)) == 0
 
 
 def test_contract_the_relay_takes_a_new_connection(cordon, lab):
@@ -193,7 +354,9 @@ def test_contract_a_failure_to_find_it_or_kvm_is_named(cordon):
 def test_contract_one_that_is_taken_over_can_do_little(cordon):
     probe = shutil.copy(RELEASE / "probe-vmm", stand_in())
     env = {"CORDON_VMM": "firecracker", "CORDON_FIRECRACKER": os.path.relpath(probe, cordon.folder)}
-    report = cordon.refusal("exec", "--disk", "256M", "true", env=env, code=125)
+    # No file of its can outgrow the larger of these.
+    sizes = ("--disk", "256M", "--memory", "256M")
+    report = cordon.refusal("exec", *sizes, "true", env=env, code=125)
     assert report.endswith("allowed: read-image write-disk socket listen (of 26)\n")
 
 
@@ -206,12 +369,20 @@ def test_contract_the_stand_in_refuses_what_the_documents_do(tmp_path):
         "is_root_device": False,
         "is_read_only": True,
     }
+    load = {"snapshot_path": "s", "mem_backend": {"backend_type": "File", "backend_path": "m"}}
     calls = [
         ("/actions", {"action_type": "InstanceStart"}, 400),
+        ("/snapshot/create", {"snapshot_path": "s", "mem_file_path": "m"}, 400),
+        ("/snapshot/load", {"snapshot_path": "s"}, 400),
+        ("/snapshot/load", load | {"mem_file_path": "m"}, 400),
         ("/machine-config", {"vcpu_count": 1}, 400),
         ("/machine-config", {"vcpu_count": 1, "mem_size_mib": 64, "memory": 1}, 400),
         ("/machine-config", {"vcpu_count": 33, "mem_size_mib": 64}, 400),
         ("/machine-config", {"vcpu_count": 3, "mem_size_mib": 64}, 204),
+        # It is too late for that now. A load that it had tried would have ended it.
+        ("/snapshot/load", load, 400),
+        ("/balloon", {"amount_mib": 0}, 400),
+        ("/balloon", {"amount_mib": 0, "deflate_on_oom": False, "free_page_reporting": True}, 204),
         ("/boot-source", {"kernel_image_path": __file__, "boot_args": "reboot=k"}, 400),
         ("/drives/b", drive, 400),
         ("/drives/a", drive | {"is_read_only": False}, 400),

@@ -7,11 +7,14 @@
  */
 #include "base/folder.h"
 #include "base/io.h"
+#include "base/memory_file.h"
 #include "base/text.h"
 #include "channel/link.h"
 #include "protocol/egress.h"
 #include "sandbox/vmm/firecracker_api.h"
 #include "sandbox/vmm/firecracker_cpu.h"
+#include "sandbox/vmm/firecracker_drives.h"
+#include "sandbox/vmm/firecracker_snapshot.h"
 #include "sandbox/vmm/host.h"
 #include "sandbox/vmm/kvm.h"
 
@@ -20,10 +23,9 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/pidfd.h>
-#include <sys/stat.h>
 
 #define OLDEST_VERSION "1.12"
-#define VERSION_PREFIX "Firecracker v"
+#define OLDEST_REPORTING_VERSION "1.14"
 #define ID "cordon"
 
 /* Firecracker ends at a reset through the keyboard controller, and has little else of one. */
@@ -31,8 +33,6 @@
     GUEST_KERNEL_LINE " reboot=k i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
 
 enum {
-    FD_IMAGE = JAIL_FIRST_FD,
-    FD_DISK,
     GUEST_CID = 3,
     POLL_EVERY_US = 1000,
     EXIT_BAD_SYSCALL = 148,
@@ -51,12 +51,25 @@ static int firecracker_probe(struct buf *version, struct error *err)
         return rc;
     const char *text = buf_span(version).data;
     if (!span_starts(buf_span(version), VERSION_PREFIX "1.") ||
-        strverscmp(text, VERSION_PREFIX OLDEST_VERSION) < 0)
+        !FIRECRACKER_IS_AT_LEAST(version, OLDEST_VERSION))
         return fail(err, -ENOTSUP,
                     "this version of Firecracker is not supported: Cordon needs " OLDEST_VERSION
                     " or a later 1.x, and it says \"%.100s\"",
                     text);
     return 0;
+}
+
+/* `fds` gets what Firecracker has, each at its number. */
+static void list_fds(const struct firecracker *it, const struct vmm_config *config, int blank_fd,
+                     int fds[FIRECRACKER_FD_END])
+{
+    for (int slot = 0; slot < DRIVE_COUNT; slot++) {
+        int fd = config->drives[slot].fd;
+        fds[FD_FIRST_DRIVE + slot] = fd < 0 ? blank_fd : fd;
+    }
+    fds[FD_SCRATCH_STATE] = it->scratch_state_fd;
+    fds[FD_SCRATCH_MEMORY] = it->scratch_memory_fd;
+    fds[FD_SAVED_MEMORY] = config->memory ? config->memory->own_fd : -1;
 }
 
 static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error *err)
@@ -74,36 +87,23 @@ static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error 
     /* With no option about seccomp, it adds its own filters. */
     words_add_all(&arguments,
                   "--api-sock " JAIL_SOCKETS "/" API_SOCKET " --id " ID " --level Error");
-    int fds[] = { config->drives[DRIVE_IMAGE].fd, config->drives[DRIVE_DISK].fd };
+    static const char sector[512];
+    auto_close int blank_fd = memory_file_of("blank", (struct span){ sector, sizeof(sector) });
+    if (blank_fd < 0)
+        return fail_errno(err, blank_fd, "cannot start Firecracker");
+
+    const struct firecracker *it = vmm->driver_state;
+    int fds[FIRECRACKER_FD_END];
+    list_fds(it, config, blank_fd, fds);
     struct jail_plan plan = vmm_plan(config, program, &arguments);
-    plan.fds = fds;
-    plan.fd_count = ARRAY_LEN(fds);
+    plan.fds = fds + JAIL_FIRST_FD;
+    plan.fd_count = FIRECRACKER_FD_END - JAIL_FIRST_FD;
+    /* The limit holds for a file in memory too. */
+    if (it->scratch_memory_fd >= 0)
+        plan.max_file_bytes = MAX(plan.max_file_bytes, vmm_memory_span(config));
     plan.stdout_fd = &console_fd;
     plan.is_firecracker = true;
     return jail_start(&vmm->jail, &plan, err);
-}
-
-/* The default cache would drop the guest's flushes, on which a snapshot and a clean stop rely. */
-static int add_drive(struct vmm *vmm, const char *name, const char *path, bool is_read_only,
-                     struct error *err)
-{
-    char route[32];
-    snprintf(route, sizeof(route), "/drives/%s", name);
-    return api_put(vmm, route, err,
-                   "{\"drive_id\":\"%s\",\"path_on_host\":\"%s\",\"is_root_device\":false,"
-                   "\"is_read_only\":%s,\"cache_type\":\"Writeback\"}",
-                   name, path, is_read_only ? "true" : "false");
-}
-
-/* Root's VMM is nobody, who may open the disk only for this moment. Its folder stays closed. */
-static int add_disk(struct vmm *vmm, int disk_fd, struct error *err)
-{
-    char path[32];
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", FD_DISK);
-    if (geteuid() == 0 && fchmod(disk_fd, 0606) < 0)
-        return fail_errno(err, -errno, "cannot give Firecracker its disk");
-    int rc = add_drive(vmm, "disk", path, false, err);
-    return fchmod(disk_fd, 0600) < 0 ? fail_errno(err, -errno, "cannot protect its disk") : rc;
 }
 
 static int mask_cpu(struct vmm *vmm, const struct vmm_config *config, struct error *err)
@@ -119,15 +119,21 @@ static int mask_cpu(struct vmm *vmm, const struct vmm_config *config, struct err
     return api_put(vmm, "/cpu-config", err, "%s", body.data);
 }
 
-/* The guest finds its disks in this order. Without an image, any file will do to keep the place. */
+/* It is never inflated. The guest only reports through it the pages that it has freed. */
+static int add_balloon(struct vmm *vmm, struct error *err)
+{
+    const struct firecracker *it = vmm->driver_state;
+    if (!FIRECRACKER_IS_AT_LEAST(&it->version, OLDEST_REPORTING_VERSION))
+        return 0;
+    return api_put(vmm, "/balloon", err,
+                   "{\"amount_mib\":0,\"deflate_on_oom\":false,\"free_page_reporting\":true}");
+}
+
 static int configure(struct vmm *vmm, const struct vmm_config *config, struct error *err)
 {
-    char image[32] = JAIL_KERNEL;
-    if (config->drives[DRIVE_IMAGE].fd >= 0)
-        snprintf(image, sizeof(image), "/proc/self/fd/%d", FD_IMAGE);
     int rc = api_put(vmm, "/machine-config", err,
                      "{\"vcpu_count\":%" PRIu64 ",\"mem_size_mib\":%" PRIu64 ",\"smt\":false}",
-                     config->vcpus, config->memory_bytes >> 20);
+                     config->vcpus, vmm_memory_span(config) >> 20);
     if (rc < 0)
         return rc;
     rc = mask_cpu(vmm, config, err);
@@ -138,10 +144,10 @@ static int configure(struct vmm *vmm, const struct vmm_config *config, struct er
                  JAIL_KERNEL, JAIL_INITRD, KERNEL_LINE);
     if (rc < 0)
         return rc;
-    rc = add_drive(vmm, "image", image, true, err);
+    rc = firecracker_add_drives(vmm, config, err);
     if (rc < 0)
         return rc;
-    rc = add_disk(vmm, config->drives[DRIVE_DISK].fd, err);
+    rc = add_balloon(vmm, err);
     if (rc < 0)
         return rc;
     rc = api_put(vmm, "/entropy", err, "{}");
@@ -151,22 +157,20 @@ static int configure(struct vmm *vmm, const struct vmm_config *config, struct er
                    JAIL_SOCKETS "/" VSOCK_SOCKET);
 }
 
-static int firecracker_start(struct vmm *vmm, const struct vmm_config *config, struct error *err)
+/* Firecracker opens its drives during either. */
+static int configure_or_load(struct vmm *vmm, const struct vmm_config *config, struct error *err)
 {
-    auto_buf struct buf version = { 0 };
-    int rc = firecracker_probe(&version, err);
-    if (rc < 0)
-        return rc;
-    rc = spawn(vmm, config, err);
-    if (rc < 0)
-        return rc;
-    rc = api_open(vmm, err);
-    if (rc < 0)
-        return rc;
-    rc = configure(vmm, config, err);
-    if (rc < 0)
-        return rc;
-    rc = api_put(vmm, "/actions", err, "{\"action_type\":\"InstanceStart\"}");
+    int rc = firecracker_unlock_drives(config, err);
+    if (rc == 0)
+        rc = config->memory ? firecracker_load(vmm, err) : configure(vmm, config, err);
+
+    int lock_rc = firecracker_lock_drives(config, err);
+    return lock_rc < 0 ? lock_rc : rc;
+}
+
+static int boot(struct vmm *vmm, const struct vmm_config *config, struct error *err)
+{
+    int rc = api_put(vmm, "/actions", err, "{\"action_type\":\"InstanceStart\"}");
     if (rc == -EIO && !config->has_kvm)
         return fail(err, rc, "Firecracker needs KVM, and gets none while CORDON_ACCEL is tcg: %s",
                     err->message);
@@ -176,6 +180,40 @@ static int firecracker_start(struct vmm *vmm, const struct vmm_config *config, s
     if (rc < 0)
         return rc;
     return vsock_connect(vmm, EGRESS_VSOCK_PORT, &vmm->egress_fd, err);
+}
+
+static int firecracker_start(struct vmm *vmm, const struct vmm_config *config, struct error *err)
+{
+    struct firecracker *it = vmm->driver_state = malloc(sizeof(*it));
+    if (!it)
+        return fail_memory(err);
+    *it = (struct firecracker){ .scratch_state_fd = -1, .scratch_memory_fd = -1 };
+
+    int rc = firecracker_probe(&it->version, err);
+    if (rc < 0)
+        return rc;
+    rc = firecracker_prepare_snapshots(it, config, err);
+    if (rc < 0)
+        return rc;
+    rc = spawn(vmm, config, err);
+    if (rc < 0)
+        return rc;
+    rc = api_open(vmm, err);
+    if (rc < 0)
+        return rc;
+    rc = configure_or_load(vmm, config, err);
+    if (rc < 0 || config->memory)
+        return rc;
+    return boot(vmm, config, err);
+}
+
+static void firecracker_free_state(void *state)
+{
+    auto_free struct firecracker *it = state;
+    buf_free(&it->version);
+    buf_free(&it->drives);
+    close_fd(&it->scratch_state_fd);
+    close_fd(&it->scratch_memory_fd);
 }
 
 /* A thread chooses its own name, so its state is what follows the last bracket. */
@@ -194,11 +232,15 @@ static bool has_stopped(pid_t pid)
 }
 
 /*
- * By signal, which its filters provide for, and not through the API: after a resume from there,
- * 1.16.0 and 1.16.1 never deliver another byte to the guest's vsock.
+ * By signal, which its filters provide for, and not through the API: after a pause from there with
+ * no snapshot, 1.16.0 and 1.16.1 never deliver another byte to the guest's vsock.
  */
 static int firecracker_set_halted(struct vmm *vmm, bool halted, struct error *err)
 {
+    const struct firecracker *it = vmm->driver_state;
+    if (it->is_paused)
+        return halted ? 0 : firecracker_resume(vmm, err);
+
     uint64_t deadline_us = host_deadline_us(1);
     if (pidfd_send_signal(vmm->jail.pidfd, halted ? SIGSTOP : SIGCONT, NULL, 0) < 0)
         return fail(err, -EPIPE, "Firecracker has ended");
@@ -288,7 +330,10 @@ const struct vmm_driver firecracker_driver = {
     .start = firecracker_start,
     .set_halted = firecracker_set_halted,
     .reconnect = firecracker_reconnect,
+    .save_devices = firecracker_save_devices,
+    .save_memory = firecracker_save_memory,
     .check = firecracker_check,
     .probe = firecracker_probe,
     .explain_exit = firecracker_explain_exit,
+    .free_state = firecracker_free_state,
 };

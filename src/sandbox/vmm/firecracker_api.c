@@ -53,10 +53,10 @@ static void keep_body(void *body, struct span bytes)
     buf_add_span(body, bytes);
 }
 
-static int read_answer(struct vmm *vmm, struct http_reader *reader, struct error *err)
+static int read_answer(struct vmm *vmm, struct http_reader *reader, uint64_t deadline_us,
+                       struct error *err)
 {
     char bytes[MAX_RESPONSE_BYTES];
-    uint64_t deadline_us = host_deadline_us(1);
     size_t len = 0, taken = 0;
     while (!reader->is_complete) {
         if (taken == sizeof(bytes))
@@ -77,35 +77,49 @@ static int read_answer(struct vmm *vmm, struct http_reader *reader, struct error
     return 0;
 }
 
-int api_put(struct vmm *vmm, const char *route, struct error *err, const char *format, ...)
+static int call(struct vmm *vmm, const char *method, const char *route, const char *body,
+                unsigned patience, struct error *err)
+{
+    auto_buf struct buf text = { 0 };
+    auto_buf struct buf answer = { 0 };
+    auto_with(http_reader_free) struct http_reader reader = { 0 };
+    buf_printf(&text,
+               "%s %s HTTP/1.1\r\nHost: localhost\r\nAccept: application/json\r\n"
+               "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s",
+               method, route, strlen(body), body);
+    if (text.failed)
+        return fail_memory(err);
+    http_reader_start(&reader, HTTP_A_RESPONSE, keep_body, &answer);
+    /* If this fails, so does the reading. */
+    io_send_fd(vmm->monitor_fd, buf_span(&text), -1);
+    int rc = read_answer(vmm, &reader, host_deadline_us(patience), err);
+    if (rc < 0)
+        return fail(err, rc, "Firecracker failed at %s %s: %s", method, route, err->message);
+    if (reader.head.status == HTTP_NO_CONTENT)
+        return 0;
+    json_auto_t *fault = json_loadb(buf_span(&answer).data, answer.len, 0, NULL);
+    const char *reason = json_string_value(json_object_get(fault, "fault_message"));
+    return fail(
+        err, -EIO, "Firecracker refused %s %s with %u: %.*s", method, route, reader.head.status,
+        SPAN_ARGS(utf8_cut(span_of(reason ?: "it gave no reason"), MAX_REASON_SHOWN_BYTES)));
+}
+
+int api_put_slow(struct vmm *vmm, const char *route, unsigned patience, struct error *err,
+                 const char *format, ...)
 {
     char body[1024];
     va_list args;
     va_start(args, format);
     int len = vsnprintf(body, sizeof(body), format, args);
     va_end(args);
-    auto_buf struct buf text = { .failed = (size_t)len >= sizeof(body) };
-    auto_buf struct buf answer = { 0 };
-    auto_with(http_reader_free) struct http_reader reader = { 0 };
-    buf_printf(&text,
-               "PUT %s HTTP/1.1\r\nHost: localhost\r\nAccept: application/json\r\n"
-               "Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%s",
-               route, len, body);
-    if (text.failed)
+    if ((size_t)len >= sizeof(body))
         return fail_memory(err);
-    http_reader_start(&reader, HTTP_A_RESPONSE, keep_body, &answer);
-    /* If this fails, so does the reading. */
-    io_send_fd(vmm->monitor_fd, buf_span(&text), -1);
-    int rc = read_answer(vmm, &reader, err);
-    if (rc < 0)
-        return fail(err, rc, "Firecracker failed at PUT %s: %s", route, err->message);
-    if (reader.head.status == HTTP_NO_CONTENT)
-        return 0;
-    json_auto_t *fault = json_loadb(buf_span(&answer).data, answer.len, 0, NULL);
-    const char *reason = json_string_value(json_object_get(fault, "fault_message"));
-    return fail(
-        err, -EIO, "Firecracker refused PUT %s with %u: %.*s", route, reader.head.status,
-        SPAN_ARGS(utf8_cut(span_of(reason ?: "it gave no reason"), MAX_REASON_SHOWN_BYTES)));
+    return call(vmm, "PUT", route, body, patience, err);
+}
+
+int api_patch(struct vmm *vmm, const char *route, const char *body, struct error *err)
+{
+    return call(vmm, "PATCH", route, body, 1, err);
 }
 
 /* A byte at a time, since the guest's own follow at once. -EPIPE if nothing listens there yet. */
