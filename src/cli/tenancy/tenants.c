@@ -13,7 +13,7 @@ static const struct flag quota_flags[] = {
       .parse = parse_positive },
     { "--memory", "SIZE", "Memory of all those (default 8G)", OPTION(quotas.max_memory_bytes),
       .parse = parse_size_bytes },
-    { "--snapshot-bytes", "SIZE", "Snapshots, stopped sandboxes, images and runs (default 50G)",
+    { "--snapshot-bytes", "SIZE", "All that it stores while nothing runs (default 50G)",
       OPTION(quotas.max_snapshot_bytes), .parse = parse_size_bytes },
     { "--audit-bytes", "SIZE", "Its audit log (default 10G)", OPTION(quotas.max_audit_bytes),
       .parse = parse_size_bytes },
