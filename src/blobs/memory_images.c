@@ -1,10 +1,12 @@
 #include "blobs/memory_images.h"
 
+#include "base/file.h"
 #include "base/folder.h"
 #include "base/helpers.h"
 #include "base/io.h"
 #include "base/time.h"
 #include "blobs/drafts.h"
+#include "blobs/fingerprints.h"
 #include "blobs/locks.h"
 
 #include <errno.h>
@@ -17,7 +19,8 @@
 #include <sys/un.h>
 
 enum {
-    LISTENER_END_US = 2000000
+    LISTENER_END_US = 2000000,
+    MAX_DESCRIPTION_BYTES = 64 * 1024
 };
 
 /* The state is last, since it completes a copy. */
@@ -63,6 +66,30 @@ int memory_image_add_file(int folder_fd, const char *name, struct span bytes, bo
     if (rc == 0 && renameat(folder_fd, draft, folder_fd, name) < 0)
         rc = -errno;
     return rc < 0 ? fail_errno(err, rc, "cannot write the memory") : 0;
+}
+
+void memory_image_describe_disk(int disk_fd, struct buf *out)
+{
+    fingerprint_add_file(out, "state of its disk", disk_fd, "");
+}
+
+int memory_image_check_disks(const struct paths *paths, const char *id, const struct buf *current,
+                             struct error *err)
+{
+    auto_close int folder_fd = open_image(paths, id);
+    auto_close int fd = openat(folder_fd, MEMORY_DISKS_FILE, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 && errno == ENOENT)
+        return 0;
+
+    auto_buf struct buf saved = { 0 };
+    int rc = file_read_fd(fd, "the state of its disks", MAX_DESCRIPTION_BYTES, &saved, err);
+    if (rc < 0)
+        return rc;
+    if (current->failed)
+        return fail_memory(err);
+
+    rc = fingerprint_compare(buf_span(&saved), buf_span(current), err);
+    return rc < 0 ? rc : 1;
 }
 
 static int link_file(int from_fd, int to_fd, const char *name, bool syncs)

@@ -37,6 +37,16 @@ int memory_image_begin(int parent_fd, const char *name, struct error *err);
 int memory_image_add_file(int folder_fd, const char *name, struct span bytes, bool syncs,
                           struct error *err);
 
+/* The first string in a pause's file of disks. */
+void memory_image_describe_disk(int disk_fd, struct buf *out);
+
+/*
+ * Returns 1 if the image is a pause's, and its file of disks starts with `current`. Returns 0 if it
+ * is a copy, whose disk was made with it.
+ */
+int memory_image_check_disks(const struct paths *paths, const char *id, const struct buf *current,
+                             struct error *err);
+
 /* Gives one to another disk or snapshot. With `syncs`, the copy outlasts a power cut. */
 int memory_image_copy(const struct paths *paths, const char *from, const char *to, bool syncs,
                       struct error *err);

@@ -9,8 +9,12 @@
 #include <openssl/evp.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 enum {
+    /* For what others write meanwhile. A small file system keeps a tenth of itself. */
+    MARGIN_BYTES = 1024 * 1024 * 1024,
+    MARGIN_DIVISOR = 10,
     BLOCK_BYTES = 4096,
     CHUNK_BYTES = 64 * BLOCK_BYTES
 };
@@ -130,4 +134,16 @@ uint64_t sparse_stored_bytes(int fd)
 {
     struct stat info;
     return fstat(fd, &info) < 0 ? 0 : (uint64_t)info.st_blocks * 512;
+}
+
+uint64_t sparse_room_bytes(int fd)
+{
+    struct statvfs space;
+    if (fstatvfs(fd, &space) < 0)
+        return 0;
+
+    uint64_t free_bytes = space.f_bavail * space.f_frsize;
+    uint64_t margin_bytes =
+        MIN(space.f_blocks * space.f_frsize / MARGIN_DIVISOR, (uint64_t)MARGIN_BYTES);
+    return free_bytes - MIN(free_bytes, margin_bytes);
 }

@@ -24,3 +24,6 @@ int sparse_contains(int fd, struct span bytes);
 
 uint64_t sparse_size(int fd);
 uint64_t sparse_stored_bytes(int fd);
+
+/* What can be added to its file system, and still leave room for the store and running guests. */
+uint64_t sparse_room_bytes(int fd);

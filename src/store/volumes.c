@@ -125,3 +125,21 @@ int mount_rows_replace(struct cordon_store *store, const char *sandbox, const st
     }
     return 0;
 }
+
+int mount_rows_sum_room(struct cordon_store *store, const char *tenant, uint64_t free_bytes,
+                        uint64_t *out, struct error *err)
+{
+    const char *sql =
+        "SELECT coalesce(sum(max(disk_bytes - ?2, 0) + (SELECT coalesce(sum(size_bytes), 0)"
+        " FROM mounts JOIN volumes ON volumes.name = volume AND volumes.tenant = ?1"
+        " WHERE sandbox = sandboxes.id AND NOT is_read_only)), 0)"
+        " FROM sandboxes WHERE tenant = ?1 AND is_active";
+    auto_statement sqlite3_stmt *row =
+        database_prepare(store, sql, "ti", span_of(tenant), (int64_t)free_bytes);
+    int rc = database_step(store, row, err);
+    if (rc < 0)
+        return rc;
+
+    *out = (uint64_t)database_number(row, 0);
+    return 0;
+}

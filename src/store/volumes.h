@@ -60,3 +60,10 @@ int mount_rows_list(struct cordon_store *store, const char *sandbox, struct buf 
 /* In the caller's transaction. */
 int mount_rows_replace(struct cordon_store *store, const char *sandbox, const struct buf *mounts,
                        struct error *err);
+
+/*
+ * Over a tenant's sandboxes that are active: the sizes of the volumes that they write to, and what
+ * each one's disk has beyond `free_bytes`.
+ */
+int mount_rows_sum_room(struct cordon_store *store, const char *tenant, uint64_t free_bytes,
+                        uint64_t *out, struct error *err);

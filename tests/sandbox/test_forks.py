@@ -1,6 +1,9 @@
 """Forks and snapshots that have memory, and disks that share their blocks."""
 
+import os
+import shutil
 import subprocess
+import time
 
 import pytest
 from conftest import Cordon, Sandbox, only_on_qemu, wait_for
@@ -158,6 +161,39 @@ def with_base(own, cache):
     (own.cache / "images" / digest).hardlink_to(cache / "v1/images" / digest)
     (own.cache / "names/base").symlink_to(digest)
     return own
+
+
+@only_on_qemu
+def test_a_template_has_nothing_of_a_volume_or_a_gateway(with_base):
+    """The first command in a new machine is the image's own `true`."""
+    cordon, templates = with_base, with_base.cache / "templates"
+
+    def templates_from(name, script, *flags):
+        setup = f"printf '#!/bin/sh\\n{script}\\n' >/usr/local/bin/true; chmod +x /usr/local/bin/true"
+        (cordon.folder / "setup.sh").write_text(setup)
+        digest = cordon.ok("image", "build", name, "--setup", "setup.sh")
+        cordon.create(name, "--image", name, *flags).do("rm")
+        return sum(link.readlink().name == digest for link in templates.glob("*/image"))
+
+    cordon.ok("volume", "create", "data")
+    assert templates_from("plain", ": plain") == 1
+    assert templates_from("mounting", ": mounting", "--volume", "data:/data") == 0
+    assert templates_from("calling", "getent hosts api.lab.test") == 0
+    assert templates_from("filling", "head -c 140M /dev/urandom >big") == 0
+
+
+@only_on_qemu
+def test_the_least_recent_templates_make_room(with_base):
+    cordon, templates = with_base, with_base.cache / "templates"
+    templates.unlink()
+    for name, age_seconds in (("a", 200), ("b", 100)):
+        (folder := templates / (name * 64)).mkdir(parents=True)
+        with (folder / "memory").open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, 2100 << 20)
+        os.utime(folder, (time.time() - age_seconds,) * 2)
+    cordon.ok("exec", "true")
+    assert [(templates / (name * 64)).exists() for name in "ab"] == [False, True]
+    shutil.rmtree(templates)
 
 
 def test_an_images_service_is_up_in_each_of_its_sandboxes(with_base):

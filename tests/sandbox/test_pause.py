@@ -107,8 +107,9 @@ def test_a_kill_during_a_pause_leaves_the_old_state_or_the_new(release):
     span = time.monotonic() - began
     outcomes = set()
     for turn in range(12):
-        before = change(box)
+        synced = sums(box)
         box.sh("sync")
+        before = change(box)
         (supervisor,) = release.supervisors()
         victims = [os.pidfd_open(pid) for pid in (supervisor, vmm_of(supervisor))]
         with release.start("sandbox", "pause", "victim") as pausing:
@@ -125,10 +126,10 @@ def test_a_kill_during_a_pause_leaves_the_old_state_or_the_new(release):
         wait_for(lambda: box("true").returncode == 0)
         outcomes.add(survived := has_keeper(box))
         assert survived or not was_paused
-        assert box.sh("md5sum <file")[:32] == before[-32:]
         if survived:
             assert sums(box) == before
         else:
+            assert box.sh("md5sum <file")[:32] in (synced[-32:], before[-32:])
             box.sh("rm /tmp/ask /tmp/answer")
             start_keeper(box)
     assert outcomes == {True, False}
@@ -268,6 +269,14 @@ def test_memory_that_cannot_be_restored_costs_no_file_and_is_reported(release):
 
     box.do("pause")
     assert json.loads(box.do("resume", "--json")) == {"hasMemory": True, "memoryLoss": None}
+
+    # Nor does a copy get a memory that its disk no longer fits.
+    box.sh("sleep 1d >/dev/null 2>&1 &")
+    box.do("pause")
+    touch_disk(*release.files("memory"))
+    done = release("sandbox", "fork", "lossy", "twin", "--live")
+    assert "files and no memory: it was saved with another state of its disk" in done.stderr
+    assert release("sandbox", "exec", "twin", "pgrep", "sleep").returncode == 1
 
 
 @only_on_qemu

@@ -86,12 +86,16 @@ def test_volumes_are_a_tenants_own_and_count_against_its_quota(server, set_quota
     assert server.refusal("DELETE", "/v1/volumes/v", tenant="other").startswith("404")
 
     box = Box(server, "writer", volumes={"/data": "v"})
+    server.ok("POST", "/v1/volumes", {"name": "w"})
+    for settings in ({"volumes": {"/data": "w"}}, {"diskBytes": (8 << 30) + (1 << 20)}):
+        assert "larger than the tenant's quota" in server.refusal("POST", SANDBOXES, settings)
+    Box(server, "reader", volumes={"/data": {"name": "w", "readOnly": True}}).do("stop")
     box.sh("head -c 50M /dev/urandom >/data/file")
     box.do("stop")
     set_quota("45M")
     assert "quota" in server.refusal("POST", SANDBOXES, {"name": "more"})
     server.ok("DELETE", "/v1/volumes/v")
-    Box(server, "more")
+    Box(server, "more", diskBytes=(8 << 30) + (45 << 20))
 
 
 def test_no_machine_is_given_another_tenants_memory(server):

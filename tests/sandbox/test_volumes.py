@@ -104,3 +104,14 @@ def test_a_volume_is_in_a_backup_and_outlives_its_store(cordon):
     assert [row["kind"] for row in cordon.listing("sandbox", "orphans")] == ["volume"] * 2
     cordon.ok("sandbox", "adopt", "--all")
     assert cordon.create("next", "--volume", "inner:/v:ro").sh("cat /v/note") == "unsynced"
+
+
+def test_a_reset_to_a_live_snapshot_takes_no_volume(cordon):
+    cordon.ok("volume", "create", "data")
+    snapshot = cordon.create("plain").do("snapshot", "--live")
+    idle = cordon.create("idle", "--volume", "data:/data")
+    idle.do("stop")
+    cordon.create("busy", "--volume", "data:/data")
+    assert "only the files" in cordon("sandbox", "reset", "idle", "--to", snapshot).stderr
+    assert (idle.row()["state"], volume(cordon)["writer"]) == ("stopped", "busy")
+    idle.do("rm")

@@ -250,6 +250,9 @@ static int boot_fresh(const struct paths *paths, struct error *err)
     /* A guest that has booted cold shares nothing with others. */
     if (rc < 0 || lock_fd < 0 || supervisor.source.own_fd < 0)
         return rc;
+    /* The image's programs could read a volume, and leave its bytes for other tenants. */
+    if (supervisor.boot.mount_count)
+        return 0;
 
     run_first_command();
     image_template_save(paths, key);
@@ -273,6 +276,16 @@ static int start_service(struct error *err)
     return 0;
 }
 
+/* Any other cause may quote the VMM, and is for the server's log. */
+static void hide_host_fault(int rc)
+{
+    if (rc == ERR_VERSION || rc == ERR_DAMAGED || rc == ERR_FORBIDDEN)
+        return;
+
+    boot_add_notice(memory_loss.message);
+    error_format(&memory_loss, 0, "it could not be restored");
+}
+
 static int start_guest(const struct paths *paths, struct error *err)
 {
     const struct boot *boot = &supervisor.boot;
@@ -286,6 +299,8 @@ static int start_guest(const struct paths *paths, struct error *err)
         memory_loss.message[0] = '\0';
         return 0;
     }
+    if (rc < 0 && boot->tenant[0])
+        hide_host_fault(rc);
     /* Whatever a restored guest has said, its files may still boot. */
     if (rc < 0 && !discard_attempt(0))
         return fail(err, rc, "%s", memory_loss.message);

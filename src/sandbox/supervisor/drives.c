@@ -2,8 +2,9 @@
 
 #include "base/helpers.h"
 #include "blobs/bases.h"
+#include "blobs/fingerprints.h"
 #include "blobs/locks.h"
-#include "sandbox/supervisor/fingerprint.h"
+#include "blobs/memory_images.h"
 #include "sandbox/supervisor/supervisor.h"
 #include "sandbox/vmm/host.h"
 
@@ -93,7 +94,7 @@ int drives_sync(struct error *err)
 
 void drives_describe(struct buf *out)
 {
-    fingerprint_add_file(out, "state of its disk", SUPERVISOR_DISK, "");
+    memory_image_describe_disk(SUPERVISOR_DISK, out);
     for (size_t i = 0; i < MAX_MOUNTS; i++) {
         const struct boot_mount *mount = &supervisor.boot.mounts[i];
         buf_printf(out, "set of volumes=%s %d %s%c", mount->volume, mount->is_read_only,

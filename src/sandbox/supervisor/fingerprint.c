@@ -2,20 +2,10 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <sys/stat.h>
 
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
-
-/* Not its device or inode, which may differ after a restart or in a copy of the state folder. */
-void fingerprint_add_file(struct buf *out, const char *name, int fd, const char *path)
-{
-    struct stat info = { 0 };
-    fstatat(fd, path, &info, AT_EMPTY_PATH);
-    buf_printf(out, "%s=%jd %jd.%ld%c", name, info.st_size, info.st_mtim.tv_sec,
-               info.st_mtim.tv_nsec, '\0');
-}
 
 /* Its model, its features, and its name, which has the rate of its clock. */
 static void add_cpu(struct buf *out)
@@ -50,16 +40,4 @@ int fingerprint_take(const struct vmm_config *config, struct buf *out, struct er
     buf_printf(out, "number of vCPUs=%" PRIu64 "%c", config->vcpus, '\0');
     buf_printf(out, "size of memory=%" PRIu64 "%c", config->memory_bytes, '\0');
     return out->failed ? fail_memory(err) : 0;
-}
-
-int fingerprint_compare(struct span saved, struct span current, struct error *err)
-{
-    for (const char *fact; (fact = strings_next(&current));) {
-        struct span earlier, name, value = span_of(fact);
-        span_cut(&saved, '\0', &earlier);
-        span_cut(&value, '=', &name);
-        if (!span_is(earlier, fact))
-            return fail(err, ERR_VERSION, "it was saved with another %.*s", SPAN_ARGS(name));
-    }
-    return 0;
 }

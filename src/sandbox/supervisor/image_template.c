@@ -6,7 +6,7 @@
 #include "base/helpers.h"
 #include "blobs/memory_images.h"
 #include "blobs/sparse.h"
-#include "sandbox/supervisor/fingerprint.h"
+#include "sandbox/supervisor/egress.h"
 #include "sandbox/supervisor/supervisor.h"
 #include "sandbox/supervisor/suspension.h"
 #include "sandbox/supervisor/template.h"
@@ -17,6 +17,12 @@
 #include <limits.h>
 
 #define DISK_FILE "disk"
+
+enum {
+    /* For its disk, and for its own memory. Its first command is the image's, and may do anything.
+     */
+    MAX_PART_BYTES = 128 * 1024 * 1024
+};
 
 /* An image's name is its digest. */
 static void find_image(char path[PATH_MAX])
@@ -70,7 +76,12 @@ static int add_disk_and_link(int folder_fd, struct error *err)
 
 static int save_halted(int folder_fd, struct error *err)
 {
-    struct save_plan plan = { folder_fd, "", supervisor.source.own_fd, UINT64_MAX };
+    /* Each copy would have the key of that gateway's authority. */
+    if (egress.has_started_gateway || sparse_stored_bytes(SUPERVISOR_DISK) > MAX_PART_BYTES)
+        return fail(err, -ECANCELED, "the image's first command has done too much");
+
+    struct save_plan plan = { folder_fd, "", supervisor.source.own_fd, MAX_PART_BYTES,
+                              .may_fill_disk = true };
     auto_with(saved_machine_close) struct saved_machine saved = NO_SAVED_MACHINE;
     int rc = saved_machine_write(&supervisor.vmm, &plan, &saved, err);
     if (rc == 0)
@@ -87,7 +98,7 @@ static int save_halted(int folder_fd, struct error *err)
 void image_template_save(const struct paths *paths, const char *key)
 {
     struct error ignored;
-    auto_close int folder_fd = memory_image_begin(paths->templates_fd, key, &ignored);
+    auto_close int folder_fd = template_begin(paths, key, &ignored);
     if (folder_fd < 0)
         return;
 

@@ -175,7 +175,10 @@ static int save_as(const char *id, uint64_t max_bytes, struct error *err)
     bool is_pause = strcmp(id, supervisor.id) == 0;
     auto_paths struct paths paths;
     int rc = paths_open(&paths, err);
-    auto_close int folder_fd = rc < 0 ? rc : memory_image_begin(paths.memory_fd, id, err);
+    if (rc < 0)
+        return rc;
+
+    auto_close int folder_fd = memory_image_begin(paths.memory_fd, id, err);
     if (folder_fd < 0)
         return folder_fd;
 
@@ -226,6 +229,9 @@ static void pause_by_itself(void)
         supervisor_end_paused(err.message);
     } else if (wanted.must_end) {
         supervisor_end(FAILURE_TIMED_OUT, "%s, and could not be paused: %s", reason, err.message);
+    } else {
+        error_format(&err, 0, "%s, and could not be paused: %s", reason, err.message);
+        gateway_log(err.message);
     }
 }
 

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/memory_file.h"
 #include "blobs/memory_images.h"
+#include "blobs/sparse.h"
 #include "sandbox/supervisor/fingerprint.h"
 #include "sandbox/supervisor/supervisor.h"
 
@@ -106,18 +107,23 @@ static int write_devices(struct vmm *vmm, struct saved_machine *out, struct erro
 static int write_memory(struct vmm *vmm, const struct save_plan *plan, uint64_t max_bytes,
                         struct saved_memory *out, struct error *err)
 {
+    /* Other guests stop when the disk is full, and a cache is not worth that. */
+    uint64_t room_bytes = plan->may_fill_disk ? UINT64_MAX : sparse_room_bytes(out->own_fd);
     auto_with(memory_writer_free) struct memory_writer writer = {
         .out = out,
         .source = &supervisor.source,
         .size_bytes = vmm_memory_span(&supervisor.config),
-        .max_bytes = max_bytes,
+        .max_bytes = MIN(max_bytes, room_bytes),
         .will_be_synced = plan->syncs,
     };
     int rc = memory_writer_begin(&writer, err);
     if (rc < 0)
         return rc;
 
-    return vmm->driver->save_memory(vmm, &writer, err);
+    rc = vmm->driver->save_memory(vmm, &writer, err);
+    if (rc == -EDQUOT && room_bytes < max_bytes)
+        return fail_errno(err, -ENOSPC, "cannot write the memory");
+    return rc;
 }
 
 static int write_own_memory(struct vmm *vmm, const struct save_plan *plan, struct saved_memory *out,

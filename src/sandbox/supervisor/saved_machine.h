@@ -26,6 +26,7 @@ struct save_plan {
     uint64_t max_own_bytes;
     bool gives_up_base; /* Beyond that limit it is written whole, and does not fail with -EDQUOT. */
     bool syncs;
+    bool may_fill_disk; /* For a template, which is small and without which every start is slow. */
 };
 
 /* Writes the memory of a halted guest, and gives what saved_machine_finish() then needs. */

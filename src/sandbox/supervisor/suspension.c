@@ -1,9 +1,11 @@
 #include "sandbox/supervisor/suspension.h"
 
 #include "base/memory_file.h"
+#include "base/time.h"
 #include "sandbox/supervisor/commands.h"
 #include "sandbox/supervisor/egress.h"
 #include "sandbox/supervisor/start_command.h"
+#include "sandbox/vmm/host.h"
 
 static bool has_frame(struct span frames, uint64_t index)
 {
@@ -16,7 +18,8 @@ static int discard_frames(struct span frames, struct error *err)
     struct vmm *vmm = &supervisor.vmm;
     uint64_t last_address = GUEST_ADDRESS_GAP_BYTES + vmm_memory_span(&supervisor.config);
     uint64_t count = MIN(8 * (uint64_t)frames.len, last_address / GUEST_FRAME_BYTES);
-    for (uint64_t first = 0, end; first < count; first = end + 1) {
+    uint64_t deadline_us = host_deadline_us(1);
+    for (uint64_t first = 0, end; first < count && monotonic_us() < deadline_us; first = end + 1) {
         for (end = first; end < count && has_frame(frames, end); end++)
             ;
         if (end == first)

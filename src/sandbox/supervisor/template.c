@@ -11,10 +11,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <openssl/sha.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+
+#define MAX_TEMPLATES_BYTES (UINT64_C(4) << 30)
 
 enum {
     FAILURE_KEPT_SECONDS = 3600
@@ -77,7 +80,7 @@ static int boot_and_save(int folder_fd, struct error *err)
     if (rc < 0)
         return rc;
 
-    struct save_plan plan = { folder_fd, "", -1, UINT64_MAX };
+    struct save_plan plan = { folder_fd, "", -1, UINT64_MAX, .may_fill_disk = true };
     auto_with(saved_machine_close) struct saved_machine saved = NO_SAVED_MACHINE;
     rc = saved_machine_write(&vmm, &plan, &saved, err);
     if (rc < 0)
@@ -86,10 +89,52 @@ static int boot_and_save(int folder_fd, struct error *err)
     return saved_machine_finish(&plan, &saved, span_of(""), err);
 }
 
+static uint64_t measure_template(const struct paths *paths, const char *name)
+{
+    auto_listing DIR *files = folder_list(paths->templates_fd, name);
+    uint64_t bytes = 0;
+    struct stat info;
+    for (const char *file; (file = folder_next(files));)
+        if (fstatat(dirfd(files), file, &info, AT_SYMLINK_NOFOLLOW) == 0)
+            bytes += (uint64_t)info.st_blocks * 512;
+    return bytes;
+}
+
+/* Returns what they all take, counting what they share in full. */
+static uint64_t find_least_recent(const struct paths *paths, char oldest[NAME_MAX + 1])
+{
+    auto_listing DIR *listing = folder_list(paths->templates_fd, ".");
+    uint64_t total_bytes = 0;
+    time_t oldest_time = INT64_MAX;
+    struct stat info;
+    for (const char *name; (name = folder_next(listing));) {
+        if (fstatat(paths->templates_fd, name, &info, 0) < 0 || !S_ISDIR(info.st_mode))
+            continue;
+        total_bytes += measure_template(paths, name);
+        if (info.st_mtime >= oldest_time)
+            continue;
+        oldest_time = info.st_mtime;
+        snprintf(oldest, NAME_MAX + 1, "%s", name);
+    }
+    return total_bytes;
+}
+
+/* Tenants choose their sizes and images, and no quota counts templates. */
+int template_begin(const struct paths *paths, const char *key, struct error *err)
+{
+    char oldest[NAME_MAX + 1];
+    while (find_least_recent(paths, oldest) > MAX_TEMPLATES_BYTES) {
+        folder_remove(paths->templates_fd, oldest);
+        if (faccessat(paths->templates_fd, oldest, F_OK, 0) == 0)
+            return fail(err, -EIO, "the cache has too many templates, and one cannot be removed");
+    }
+    return memory_image_begin(paths->templates_fd, key, err);
+}
+
 /* Returns its folder. */
 static int build(const struct paths *paths, const char *key, struct error *err)
 {
-    auto_close int folder_fd = memory_image_begin(paths->templates_fd, key, err);
+    auto_close int folder_fd = template_begin(paths, key, err);
     if (folder_fd < 0)
         return folder_fd;
 

@@ -23,6 +23,9 @@ void template_reject(const struct paths *paths, const char *key, const char *rea
 int template_lock(const struct paths *paths, struct span facts, char key[DIGEST_SIZE],
                   struct error *err);
 
+/* With that lock: returns an empty folder for it, and first removes old ones if they are many. */
+int template_begin(const struct paths *paths, const char *key, struct error *err);
+
 /* Returns the folder of one that exists, which then counts as used, or else -ENOENT. */
 int template_find(const struct paths *paths, const char *key);
 
@@ -34,5 +37,8 @@ int image_template_lock(const struct paths *paths, char key[DIGEST_SIZE], struct
 int image_template_open(const struct paths *paths, const char *key, struct saved_machine *out,
                         struct error *err);
 
-/* Saves this machine, which has just been set up from a template. It goes on either way. */
+/*
+ * Saves this machine, which has just been set up from a template and has no volume. It goes on
+ * either way.
+ */
 void image_template_save(const struct paths *paths, const char *key);

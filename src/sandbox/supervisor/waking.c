@@ -1,43 +1,16 @@
 /* A memory image is used once. It is removed before its guest runs, since the disk then changes. */
-#include "base/file.h"
 #include "blobs/memory_images.h"
 #include "sandbox/supervisor/boot.h"
 #include "sandbox/supervisor/drives.h"
-#include "sandbox/supervisor/fingerprint.h"
 #include "sandbox/supervisor/pausing.h"
 #include "sandbox/supervisor/suspension.h"
 
 #include <errno.h>
 #include <fcntl.h>
 
-enum {
-    MAX_DESCRIPTION_BYTES = 64 * 1024
-};
-
 static int open_own_image(const struct paths *paths)
 {
     return openat(paths->memory_fd, supervisor.id, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-}
-
-/* Returns 1 if the image is a pause's, and 0 if it is a copy, whose disk was made with it. */
-static int check_disks(int folder_fd, struct error *err)
-{
-    auto_close int fd = openat(folder_fd, MEMORY_DISKS_FILE, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 && errno == ENOENT)
-        return 0;
-
-    auto_buf struct buf saved = { 0 };
-    int rc = file_read_fd(fd, "the state of its disks", MAX_DESCRIPTION_BYTES, &saved, err);
-    if (rc < 0)
-        return rc;
-
-    auto_buf struct buf current = { 0 };
-    drives_describe(&current);
-    if (current.failed)
-        return fail_memory(err);
-
-    rc = fingerprint_compare(buf_span(&saved), buf_span(&current), err);
-    return rc < 0 ? rc : 1;
 }
 
 int wake_give_up(const struct paths *paths, struct error *err)
@@ -64,7 +37,12 @@ int wake_machine(const struct paths *paths, struct error *err)
     auto_close int folder_fd = open_own_image(paths);
     auto_with(saved_machine_close) struct saved_machine saved = NO_SAVED_MACHINE;
     int rc = saved_machine_open(folder_fd, supervisor.boot.tenant, &saved, err);
-    int is_own = rc < 0 ? rc : check_disks(folder_fd, err);
+    if (rc < 0)
+        return rc;
+
+    auto_buf struct buf disks = { 0 };
+    drives_describe(&disks);
+    int is_own = memory_image_check_disks(paths, supervisor.id, &disks, err);
     if (is_own < 0)
         return is_own;
 

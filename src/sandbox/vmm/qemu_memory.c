@@ -103,9 +103,9 @@ int qemu_memory_confirm(struct vmm *vmm, struct error *err)
 }
 
 /* After a failure, nobody could tell where the next answer starts. */
-static int receive(struct vmm *vmm, void *out, size_t len, struct error *err)
+static int receive(struct vmm *vmm, void *out, size_t len, uint64_t deadline_us, struct error *err)
 {
-    int rc = io_read(vmm->memory_fd, out, len, host_deadline_us(1));
+    int rc = io_read(vmm->memory_fd, out, len, deadline_us);
     if (rc == 0)
         return 0;
 
@@ -133,7 +133,7 @@ int qemu_discard_memory(struct vmm *vmm, uint64_t address, uint64_t len, struct 
     if (rc < 0)
         return rc;
 
-    return receive(vmm, &(char){ 0 }, 1, err);
+    return receive(vmm, &(char){ 0 }, 1, host_deadline_us(1), err);
 }
 
 /* How many chunks from `first` on come in one batch. */
@@ -157,6 +157,8 @@ static int receive_chunks(struct vmm *vmm, struct span states, struct memory_wri
         close_fd(&vmm->memory_fd);
         return fail_memory(err);
     }
+    /* For all of it, since the machine's clocks do not run meanwhile. */
+    uint64_t deadline_us = host_deadline_us(2 + (unsigned)(writer->size_bytes >> 30));
     int write_rc = 0;
     for (size_t i = 0; i < states.len; i++) {
         if (states.data[i] == CHUNK_IS_UNCHANGED && write_rc == 0)
@@ -166,7 +168,7 @@ static int receive_chunks(struct vmm *vmm, struct span states, struct memory_wri
 
         size_t count = count_batch(states, i, chunk_bytes);
         struct span bytes = { batch, count * chunk_bytes };
-        int rc = receive(vmm, batch, bytes.len, err);
+        int rc = receive(vmm, batch, bytes.len, deadline_us, err);
         if (rc < 0)
             return rc;
         if (write_rc == 0)
@@ -184,7 +186,7 @@ int qemu_save_memory(struct vmm *vmm, struct memory_writer *writer, struct error
 
     char states[MAX_MEMORY_CHUNKS];
     size_t count = writer->out->places.len;
-    rc = receive(vmm, states, count, err);
+    rc = receive(vmm, states, count, host_deadline_us(1), err);
     if (rc < 0)
         return rc;
 

@@ -114,7 +114,9 @@ static bool boot_from_service_snapshot(struct creation *creation)
 
     machine_end(&sandbox->machine);
     draft_settle(context, context->paths->disks_fd, &creation->disk);
-    service_snapshot_remove(context, id);
+    /* Otherwise a volume may be to blame. */
+    if (!mounts_of(creation)->len)
+        service_snapshot_remove(context, id);
     return false;
 }
 
@@ -320,6 +322,7 @@ static int choose_snapshot(struct creation *creation, struct error *err)
 
     struct sandbox_row *row = &creation->sandbox->row;
     start_from(row, snapshot.id);
+    row->disk_bytes = snapshot.disk_bytes;
     if (snapshot.memory_bytes) {
         row->vcpus = spec->vcpus ?: snapshot.vcpus;
         row->memory_bytes = spec->memory_bytes ?: snapshot.memory_bytes;

@@ -71,6 +71,18 @@ static int copy_blocks(const struct context *context, const struct disk_copy *co
     return disk_flatten(disk, draft->fd, err);
 }
 
+/* For a disk that is locked. */
+static int check_saved_memory(const struct context *context, const char *id, struct error *err)
+{
+    if (!memory_image_exists(context->paths, id))
+        return fail(err, ERR_NOT_RUNNING, "the sandbox is neither running nor paused");
+
+    auto_close int fd = stored_file_open(context->paths->disks_fd, id, O_PATH);
+    auto_buf struct buf disk = { 0 };
+    memory_image_describe_disk(fd, &disk);
+    return memory_image_check_disks(context->paths, id, &disk, err);
+}
+
 static int copy_locked(const struct context *context, const struct disk_copy *copy,
                        const struct locked_file *draft, struct error *err)
 {
@@ -83,10 +95,14 @@ static int copy_locked(const struct context *context, const struct disk_copy *co
         context_notify(context, loss.message);
     }
     int rc = copy_blocks(context, copy, draft, err);
-    if (rc < 0 || !copy->has_memory || !memory_image_exists(context->paths, copy->disk))
+    if (rc < 0 || !copy->has_memory)
         return rc;
+    if (check_saved_memory(context, copy->disk, &loss) >= 0)
+        return memory_image_copy(context->paths, copy->disk, draft->id, true, err);
 
-    return memory_image_copy(context->paths, copy->disk, draft->id, true, err);
+    error_format(&loss, 0, "the copy has files and no memory: %s", loss.message);
+    context_notify(context, loss.message);
+    return 0;
 }
 
 static int copy_stopped(const struct context *context, const struct disk_copy *copy,

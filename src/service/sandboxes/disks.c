@@ -1,9 +1,11 @@
 /* Keeping sandboxes' disks and their rows in agreement. blobs/drafts.h has the rules. */
 #include "blobs/bases.h"
+#include "blobs/memory_images.h"
 #include "blobs/sparse.h"
 #include "service/images/images.h"
 #include "service/sandboxes/internal.h"
 #include "store/deletions.h"
+#include "store/volumes.h"
 
 #include <fcntl.h>
 
@@ -33,11 +35,27 @@ static int replace_disk(const struct context *context, struct sandbox_row *row,
     return sandbox_save(context, row, err);
 }
 
+/* Memory would make it paused, and so a user of its volumes, which others may have by now. */
+static int drop_memory_if_mounting(const struct context *context, struct sandbox_row *row,
+                                   const char *disk, struct error *err)
+{
+    auto_buf struct buf mounts = { 0 };
+    int rc = mount_rows_list(context->store, row->id, &mounts, err);
+    if (rc < 0 || !mounts.len || !row->is_paused)
+        return rc;
+
+    context_notify(context, "a sandbox that has volumes gets only the files of that snapshot");
+    row->is_paused = false;
+    return memory_image_remove(context->paths, disk, err);
+}
+
 int disk_reset(const struct context *context, struct sandbox_row *row, struct error *err)
 {
     struct sandbox_row changed = *row;
     struct locked_file disk = NO_LOCKED_FILE;
     int rc = disk_create_from(context, &changed, changed.origin, &disk, err);
+    if (rc == 0)
+        rc = drop_memory_if_mounting(context, &changed, disk.id, err);
     if (rc == 0)
         rc = replace_disk(context, &changed, disk.id, err);
     if (rc == 0)
@@ -57,7 +75,9 @@ static bool is_flattening_due(const struct context *context, const struct sandbo
         return true;
 
     uint64_t hidden_bytes;
-    return !row->is_paused && layer_measure_hidden(disk, &hidden_bytes, &ignored) == 0 &&
+    bool has_room = disk_stored_bytes(disk) <= sparse_room_bytes(disk.fd);
+    return has_room && !row->is_paused &&
+           layer_measure_hidden(disk, &hidden_bytes, &ignored) == 0 &&
            hidden_bytes > MAX(sparse_stored_bytes(disk.base_fd) / 2, MIN_HIDDEN_BYTES);
 }
 
@@ -75,7 +95,8 @@ int disk_flatten_if_due(const struct context *context, struct sandbox_row *row, 
         *row = changed;
     draft_settle(context, context->paths->disks_fd, &disk);
     sweep_deleted(context);
-    return rc;
+    /* It was then only to save space, and the layer still serves. */
+    return machine_takes_layers(row->vmm) ? 0 : rc;
 }
 
 void draft_settle_by_id(const struct context *context, int folder_fd, const char *id)

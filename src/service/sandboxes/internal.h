@@ -229,7 +229,7 @@ void pause_report_loss(const struct context *context, struct sandbox *sandbox);
 int pause_give_up(const struct context *context, struct sandbox *sandbox, struct error *err);
 
 /* As sandbox_wake_if_paused(), for a connection to one of its ports. It needs only the row. */
-int pause_end_for_port(const struct context *own, struct sandbox *sandbox, struct error *err);
+int sandbox_wake_for_port(const struct context *own, struct sandbox *sandbox, struct error *err);
 
 /* ---- The rest ------------------------------------------------------------------------------- */
 

@@ -4,6 +4,7 @@
 #include "base/process.h"
 #include "sandbox/network_log.h"
 #include "sandbox/port_listener.h"
+#include "sandbox/vmm/host.h"
 #include "service/sandboxes/internal.h"
 
 #include <fcntl.h>
@@ -45,7 +46,7 @@ static int wake(const char *disk, struct error *err)
     if (rc < 0)
         return rc;
 
-    rc = pause_end_for_port(&context, &sandbox, err);
+    rc = sandbox_wake_for_port(&context, &sandbox, err);
     if (rc < 0)
         log_failure(&context, &sandbox.row, err);
     return rc;
@@ -125,6 +126,10 @@ int listener_main(const char *disk)
         if (name && !getenv(name))
             putenv((char *)variable);
     }
+    /* If KVM fails later, nobody would be there to allow emulation. */
+    if (host_uses_kvm(&err) > 0)
+        setenv("CORDON_ACCEL", "kvm", true);
+
     struct port_list list;
     port_list_read(LISTENER_FOLDER, &list);
     for (size_t i = 0; i < list.count; i++) {
@@ -157,6 +162,9 @@ void listeners_restore(const struct context *context)
 {
     auto_buf struct buf rows = { 0 };
     struct error ignored;
+    if (context_check_host(context, false, &ignored) < 0)
+        return;
+
     sandbox_rows_list_paused_with_ports(context->store, &rows, &ignored);
     buf_each(&rows, const struct sandbox_row, row)
         restore_listener(context, row);

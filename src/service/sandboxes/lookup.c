@@ -32,6 +32,8 @@ int sandbox_audit(const struct context *context, const struct sandbox_row *row, 
 
 int sandbox_save(const struct context *context, struct sandbox_row *row, struct error *err)
 {
+    /* Its supervisor takes no lock, and may have paused it since the row was read. */
+    row->is_paused = sandbox_is_paused(context, row);
     return sandbox_row_update(context->store, row, context->service->owner, err);
 }
 

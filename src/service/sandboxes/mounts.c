@@ -182,7 +182,9 @@ static int recover(const struct context *context, const struct sandbox_row *row,
     COPY_TEXT(boot.mounts[0].volume, volume->id);
     auto_machine struct machine machine = NO_MACHINE;
     int rc = machine_boot(context->paths, NULL, NULL, boot, &machine, err);
-    auto_close int freeze_fd = rc < 0 ? rc : machine_freeze(&machine, err);
+    if (rc == 0)
+        rc = machine_freeze(&machine, err);
+    auto_close int freeze_fd = rc;
     /* While it is frozen, so that it does not open the journal again. */
     machine_end(&machine);
     if (freeze_fd < 0)

@@ -5,6 +5,7 @@
 #include "blobs/bases.h"
 #include "blobs/memory_images.h"
 #include "service/sandboxes/internal.h"
+#include "service/sandboxes/mounts.h"
 #include "service/tenants/quotas.h"
 
 #include <fcntl.h>
@@ -87,6 +88,7 @@ int pause_give_up(const struct context *context, struct sandbox *sandbox, struct
 
 static int pause_running(const struct context *context, struct sandbox *sandbox, struct error *err)
 {
+    mounts_measure(context, &sandbox->row);
     uint64_t room_bytes;
     int rc = measure_room(context, &sandbox->row, &room_bytes, err);
     if (rc == 0)
@@ -130,6 +132,9 @@ int sandboxes_pause(struct service *service, const struct caller *caller, struct
         return rc;
     if (!is_latest || !out->row.is_paused)
         return fail(err, ERR_NOT_RUNNING, "%s", cause.message);
+    /* What the guest wrote out for the pause has taken the last of the room. */
+    if (strcmp(out->row.stop_reason, OVER_QUOTA_REASON) == 0)
+        return fail(err, ERR_OVER_QUOTA, "the sandbox has kept only its files: " OVER_QUOTA_REASON);
     return 0;
 }
 
@@ -142,7 +147,7 @@ static int caller_for_port(const struct context *context, const struct sandbox_r
     return row->tenant[0] ? tenant_row_find(context->store, row->tenant, &out->tenant, err) : 0;
 }
 
-int pause_end_for_port(const struct context *own, struct sandbox *sandbox, struct error *err)
+int sandbox_wake_for_port(const struct context *own, struct sandbox *sandbox, struct error *err)
 {
     struct caller caller;
     int rc = caller_for_port(own, &sandbox->row, &caller, err);

@@ -130,7 +130,7 @@ int sandboxes_connect_port(struct service *service, struct span route_key, uint3
     rc = sandbox_find_machine(&context, &sandbox, err);
     bool is_paused = rc < 0 && sandbox_is_paused(&context, &sandbox.row);
     if (is_paused)
-        rc = pause_end_for_port(&context, &sandbox, err);
+        rc = sandbox_wake_for_port(&context, &sandbox, err);
     if (rc < 0 && is_paused)
         log_message("warn", "sandbox", sandbox.row.id, err->message);
     if (rc < 0)

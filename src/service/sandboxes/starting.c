@@ -23,6 +23,24 @@ static int check_quotas(const struct context *context, struct load asked, struct
     return caller_has_quotas(caller) ? quota_check(context->store, &caller->tenant, asked, err) : 0;
 }
 
+/* What a running sandbox writes is charged only at its stop, so its room to write has a limit too.
+ */
+static int check_room_to_grow(const struct context *context, struct error *err)
+{
+    if (!caller_has_quotas(context->caller))
+        return 0;
+
+    const struct tenant *tenant = &context->caller->tenant;
+    uint64_t bytes;
+    int rc = mount_rows_sum_room(context->store, tenant->name, DEFAULT_DISK_BYTES, &bytes, err);
+    if (rc < 0 || bytes <= tenant->max_snapshot_bytes)
+        return rc;
+    return fail(err, ERR_OVER_QUOTA,
+                "the volumes that running sandboxes write to, and their disks beyond %" PRIu64
+                " GiB each, would be larger than the tenant's quota of %" PRIu64 " bytes",
+                DEFAULT_DISK_BYTES >> 30, tenant->max_snapshot_bytes);
+}
+
 static int store_admission(const struct context *context, struct sandbox *sandbox,
                            const struct buf *new_mounts, struct error *err)
 {
@@ -48,6 +66,8 @@ static int store_admission(const struct context *context, struct sandbox *sandbo
     rc = session_row_add(context->store, &sandbox->session, err);
     if (rc == 0)
         rc = mounts_claim(context, &sandbox->row, err);
+    if (rc == 0)
+        rc = check_room_to_grow(context, err);
     if (rc < 0)
         return rc;
 
@@ -222,6 +242,20 @@ static int boot_again(const struct context *context, struct sandbox *sandbox, st
     return as_internal_error(machine_set_policy(&sandbox->machine, &request, err));
 }
 
+static int restore_current_snapshot(const struct context *context, struct sandbox *sandbox,
+                                    struct error *err)
+{
+    if (sandbox->row.is_paused)
+        COPY_TEXT(sandbox->session.memory_loss, "it was given another current snapshot");
+
+    int rc = disk_reset(context, &sandbox->row, err);
+    if (rc < 0)
+        return rc;
+
+    /* That snapshot's disk may be larger. */
+    return check_room_to_grow(context, err);
+}
+
 static int start_session(const struct context *context, struct sandbox *sandbox, struct error *err)
 {
     struct sandbox_row *row = &sandbox->row;
@@ -233,7 +267,7 @@ static int start_session(const struct context *context, struct sandbox *sandbox,
 
     rc = session_admit(context, sandbox, NULL, err);
     if (rc == 0 && row->needs_restore)
-        rc = disk_reset(context, row, err);
+        rc = restore_current_snapshot(context, sandbox, err);
     if (rc == 0)
         rc = disk_flatten_if_due(context, row, err);
     if (rc < 0)
