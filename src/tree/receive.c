@@ -207,7 +207,11 @@ static int receive_leaf(struct receiver *receiver, int folder_fd, const char *na
     /* A guest's link also gets a temporary name, so that it is marked before it can be followed. */
     if (is_taken || (entry->type == TREE_SYMLINK && !receiver->to->trusts_sender)) {
         char temporary[32];
-        snprintf(temporary, sizeof(temporary), ".cordon-%08x%08x", arc4random(), arc4random());
+        /* Not arc4random(), since the packages have this too, and run on glibc 2.34. */
+        uint32_t random[2] = { 0 };
+        if (getentropy(random, sizeof(random)) < 0)
+            return cannot_write(receiver, -errno, name);
+        snprintf(temporary, sizeof(temporary), ".cordon-%08x%08x", random[0], random[1]);
         struct item replacement = *entry;
         replacement.mode = replacement_mode(folder_fd, name, entry->mode);
         rc = create_leaf(receiver, folder_fd, temporary, &replacement);
