@@ -25,7 +25,7 @@ async function feed(connection: Connection, path: string, bytes: Uint8Array, cal
   } while (start < bytes.length);
 }
 
-/** The events of a command that lasts only as long as they are read. */
+/** @internal The events of a command that lasts only as long as they are read. */
 export async function* runCommand(
   connection: Connection,
   sandboxPath: string,
@@ -107,11 +107,13 @@ export class SandboxCommand {
 
   /** SIGKILL ends all that it has started. Any other signal goes to its process group. */
   async kill(
-    signal: NodeJS.Signals | number = "SIGKILL",
+    signal: `SIG${string}` | number = "SIGKILL",
     { abortSignal }: SandboxCallOptions = {},
   ): Promise<void> {
     const number =
-      typeof signal === "number" ? signal : builtIn("node:os").constants.signals[signal];
+      typeof signal === "number"
+        ? signal
+        : builtIn("node:os").constants.signals[signal as NodeJS.Signals];
     if (typeof number !== "number") throw invalid(`${signal} is not a signal.`);
     const json = { signal: number };
     await this.#connection.json("POST", `${this.#path}/signal`, { json, abortSignal });
