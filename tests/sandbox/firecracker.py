@@ -261,6 +261,11 @@ def test_contract_memory_that_it_cannot_load_is_dropped_and_the_caller_is_told(c
 
     box.do("pause")
     assert "refused PUT /snapshot/load with 400: Failed to load" in resume(box)["memoryLoss"]
+
+    box.do("pause")
+    (memory,) = cordon.home.glob("memory/*/memory")
+    memory.chmod(0o600)
+    assert "its saved memory is writable" in resume(box)["memoryLoss"]
     assert box.sh("cat file") == "later"
 
 
@@ -300,10 +305,16 @@ def test_contract_the_warm_pool_holds_its_machines_still(cordon, lab):
         server.clear()
 
 
-def test_contract_an_ordinary_user_can_use_it(installed):
+def test_contract_an_ordinary_user_can_use_it(installed, cache):
     with shared_folder() as folder:
         user = Cordon(installed / "bin/cordon", folder, folder / "cache", as_ordinary_user(folder))
         done = use(user)("doctor", "--json")
+        subprocess.run(["cp", "-R", "--sparse=always", cache, folder], check=True)
+        owner = "{0.st_uid}:{0.st_gid}".format(folder.stat())
+        subprocess.run(["chown", "-R", owner, folder / "cache"], check=True)
+        box = user.create("box", "--memory", "256M")
+        box.do("pause")
+        assert resume(box)["hasMemory"]
         user.tidy()
     checks = {row["name"]: row for row in json.loads(done.stdout)["checks"]}
     results = [checks[name]["result"] for name in ("qemu", "firecracker", "jail", "boot")]
