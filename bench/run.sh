@@ -17,7 +17,7 @@ section "Sandboxes" env CORDON_HOME=build/bench/home CORDON_CACHE=build/bench/ca
     build/cordon-bench-sandbox
 rm -rf build/bench/live
 section "Pauses and forks" env CORDON_HOME=build/bench/live CORDON_CACHE=build/bench/cache \
-    .deps/venv/bin/python bench/live/measure.py
+    .deps/venv/bin/python bench/live/pauses.py
 section "Images" env CORDON_HOME=build/bench/home CORDON_CACHE=build/bench/cache \
     PYTHONPATH=tests/sandbox .deps/venv/bin/python bench/images/measure.py
 section "Gateway" bench/gateway/run.sh

@@ -2,7 +2,7 @@
 
 from conftest import read_proc, vmm_of, wait_for
 
-# For each line on a pipe, it answers with its checksum, having changed its data if the line says so.
+# For each line on a pipe it answers with its checksum, after changing its data if told to.
 KEEPER = """
 import hashlib, os, sys
 data = bytearray(os.urandom(int(sys.argv[1]) << 20))

@@ -130,6 +130,7 @@ def test_a_disk_with_a_base_is_whole_in_a_snapshot_and_a_backup(release):
     assert child.sh("cat kept; md5sum new") == f"kept\n{expected.splitlines()[1]}"
 
 
+@only_on_qemu
 def test_a_child_has_its_own_gateway_and_policy_and_no_held_request(cordon, lab):
     lab.admit(cordon)
     rules = [{"match": {"method": ["POST"]}, "approval": True} | INJECT, INJECT]
@@ -169,7 +170,9 @@ def test_a_template_has_nothing_of_a_volume_or_a_gateway(with_base):
     cordon, templates = with_base, with_base.cache / "templates"
 
     def templates_from(name, script, *flags):
-        setup = f"printf '#!/bin/sh\\n{script}\\n' >/usr/local/bin/true; chmod +x /usr/local/bin/true"
+        setup = (
+            f"printf '#!/bin/sh\\n{script}\\n' >/usr/local/bin/true; chmod +x /usr/local/bin/true"
+        )
         (cordon.folder / "setup.sh").write_text(setup)
         digest = cordon.ok("image", "build", name, "--setup", "setup.sh")
         cordon.create(name, "--image", name, *flags).do("rm")

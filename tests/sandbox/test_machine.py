@@ -118,7 +118,7 @@ def test_a_bad_template_means_a_cold_boot_and_a_second_means_a_pause(release, ca
     before = set(templates.glob("*"))
 
     def start():
-        """What it has to say, and the templates that it leaves: a kernel's, and then its image's."""
+        """What it has to say, and the templates that it leaves: a kernel's and an image's."""
         done = release("exec", "--memory", "200M", "echo", "works")
         assert (done.returncode, done.stdout) == (0, b"works\n"), done
         left = set(templates.glob("?" * 64)) - set(templates.glob("failed-*")) - before

@@ -23,14 +23,17 @@ import http.client, socket, ssl, sys
 context = ssl.create_default_context()
 socket.gethostbyname("other.lab.test")
 address = socket.gethostbyname("api.lab.test")
-old = socket.create_connection((address, 443)); old = context.wrap_socket(old, server_hostname="api.lab.test")
+def connect():
+    wire = socket.create_connection((address, 443))
+    return context.wrap_socket(wire, server_hostname="api.lab.test")
+old = connect()
 print("ready")
 for line in sys.stdin:
     try: print("old:", old.recv(1))
     except OSError as error: print("old: reset")
     try:
         wire = http.client.HTTPSConnection("api.lab.test")
-        wire.sock = context.wrap_socket(socket.create_connection((address, 443)), server_hostname="api.lab.test")
+        wire.sock = connect()
         wire.request("GET", "/"); print("new:", wire.getresponse().status)
     except OSError as error: print("new: refused")
 """

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from conftest import Cordon, Sandbox, only_on_qemu, wait_for
+from conftest import VMM, Cordon, Sandbox, only_on_qemu, wait_for
 
 
 def volume(cordon):
@@ -32,7 +32,8 @@ def test_one_writer_or_many_readers(cordon):
     assert "files only" in cordon.refusal("sandbox", "snapshot", "writer", "--live", code=2)
     writer.sh("echo two >>/mnt/deep/data/note")
     writer.do("stop")
-    assert volume(cordon)["storedBytes"] < 16 << 20
+    # Firecracker's disks never shrink.
+    assert VMM != "qemu" or volume(cordon)["storedBytes"] < 16 << 20
 
     reader = cordon.create("reader", "--volume", "data:/data:ro")
     reader.do("fork", "twin", "--live")

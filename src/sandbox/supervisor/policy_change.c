@@ -41,6 +41,9 @@ static void commit_change(void)
 {
     renewals_abandon();
     context_free(&egress.context);
+    /* It has the secrets, and is kept only where a gateway may need a successor. */
+    if (!vmm_driver()->save_resets_ports)
+        buf_free(&change.next.order);
     egress.context = change.next;
     change.next = (struct policy_context){ 0 };
     clear_change();

@@ -53,7 +53,7 @@ static int give_up_frames(struct buf *frames, struct error *err)
 int suspension_begin(bool frees_memory, struct error *err)
 {
     auto_buf struct buf frames = { 0 };
-    char wants_frames = frees_memory;
+    const char wants_frames = frees_memory ? '\1' : '\0';
     supervisor.is_suspended = true;
     int rc = guest_ask_for_result(REQUEST_SUSPEND, (struct span){ &wants_frames, 1 }, &frames, err);
     if (rc == 0)

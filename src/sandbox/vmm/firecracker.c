@@ -60,15 +60,15 @@ static int firecracker_probe(struct buf *version, struct error *err)
 }
 
 /* `fds` gets what Firecracker has, each at its number. */
-static void list_fds(const struct firecracker *it, const struct vmm_config *config, int blank_fd,
-                     int fds[FIRECRACKER_FD_END])
+static void list_fds(const struct firecracker *firecracker, const struct vmm_config *config,
+                     int blank_fd, int fds[FIRECRACKER_FD_END])
 {
     for (int slot = 0; slot < DRIVE_COUNT; slot++) {
         int fd = config->drives[slot].fd;
         fds[FD_FIRST_DRIVE + slot] = fd < 0 ? blank_fd : fd;
     }
-    fds[FD_SCRATCH_STATE] = it->scratch_state_fd;
-    fds[FD_SCRATCH_MEMORY] = it->scratch_memory_fd;
+    fds[FD_SCRATCH_STATE] = firecracker->scratch_state_fd;
+    fds[FD_SCRATCH_MEMORY] = firecracker->scratch_memory_fd;
     fds[FD_SAVED_MEMORY] = config->memory ? config->memory->own_fd : -1;
 }
 
@@ -92,14 +92,14 @@ static int spawn(struct vmm *vmm, const struct vmm_config *config, struct error 
     if (blank_fd < 0)
         return fail_errno(err, blank_fd, "cannot start Firecracker");
 
-    const struct firecracker *it = vmm->driver_state;
+    const struct firecracker *firecracker = vmm->driver_state;
     int fds[FIRECRACKER_FD_END];
-    list_fds(it, config, blank_fd, fds);
+    list_fds(firecracker, config, blank_fd, fds);
     struct jail_plan plan = vmm_plan(config, program, &arguments);
     plan.fds = fds + JAIL_FIRST_FD;
     plan.fd_count = FIRECRACKER_FD_END - JAIL_FIRST_FD;
     /* The limit holds for a file in memory too. */
-    if (it->scratch_memory_fd >= 0)
+    if (firecracker->scratch_memory_fd >= 0)
         plan.max_file_bytes = MAX(plan.max_file_bytes, vmm_memory_span(config));
     plan.stdout_fd = &console_fd;
     plan.is_firecracker = true;
@@ -122,8 +122,8 @@ static int mask_cpu(struct vmm *vmm, const struct vmm_config *config, struct err
 /* It is never inflated. The guest only reports through it the pages that it has freed. */
 static int add_balloon(struct vmm *vmm, struct error *err)
 {
-    const struct firecracker *it = vmm->driver_state;
-    if (!FIRECRACKER_IS_AT_LEAST(&it->version, OLDEST_REPORTING_VERSION))
+    const struct firecracker *firecracker = vmm->driver_state;
+    if (!FIRECRACKER_IS_AT_LEAST(&firecracker->version, OLDEST_REPORTING_VERSION))
         return 0;
     return api_put(vmm, "/balloon", err,
                    "{\"amount_mib\":0,\"deflate_on_oom\":false,\"free_page_reporting\":true}");
@@ -184,15 +184,15 @@ static int boot(struct vmm *vmm, const struct vmm_config *config, struct error *
 
 static int firecracker_start(struct vmm *vmm, const struct vmm_config *config, struct error *err)
 {
-    struct firecracker *it = vmm->driver_state = malloc(sizeof(*it));
-    if (!it)
+    struct firecracker *firecracker = vmm->driver_state = malloc(sizeof(*firecracker));
+    if (!firecracker)
         return fail_memory(err);
-    *it = (struct firecracker){ .scratch_state_fd = -1, .scratch_memory_fd = -1 };
+    *firecracker = (struct firecracker){ .scratch_state_fd = -1, .scratch_memory_fd = -1 };
 
-    int rc = firecracker_probe(&it->version, err);
+    int rc = firecracker_probe(&firecracker->version, err);
     if (rc < 0)
         return rc;
-    rc = firecracker_prepare_snapshots(it, config, err);
+    rc = firecracker_prepare_snapshots(firecracker, config, err);
     if (rc < 0)
         return rc;
     rc = spawn(vmm, config, err);
@@ -209,11 +209,11 @@ static int firecracker_start(struct vmm *vmm, const struct vmm_config *config, s
 
 static void firecracker_free_state(void *state)
 {
-    auto_free struct firecracker *it = state;
-    buf_free(&it->version);
-    buf_free(&it->drives);
-    close_fd(&it->scratch_state_fd);
-    close_fd(&it->scratch_memory_fd);
+    auto_free struct firecracker *firecracker = state;
+    buf_free(&firecracker->version);
+    buf_free(&firecracker->drives);
+    close_fd(&firecracker->scratch_state_fd);
+    close_fd(&firecracker->scratch_memory_fd);
 }
 
 /* A thread chooses its own name, so its state is what follows the last bracket. */
@@ -237,8 +237,8 @@ static bool has_stopped(pid_t pid)
  */
 static int firecracker_set_halted(struct vmm *vmm, bool halted, struct error *err)
 {
-    const struct firecracker *it = vmm->driver_state;
-    if (it->is_paused)
+    const struct firecracker *firecracker = vmm->driver_state;
+    if (firecracker->is_paused)
         return halted ? 0 : firecracker_resume(vmm, err);
 
     uint64_t deadline_us = host_deadline_us(1);
@@ -326,6 +326,7 @@ const struct vmm_driver firecracker_driver = {
     .name = "firecracker",
     .variable = "CORDON_FIRECRACKER",
     .needs_kvm = true,
+    .save_resets_ports = true,
     .locate = firecracker_locate,
     .start = firecracker_start,
     .set_halted = firecracker_set_halted,

@@ -35,14 +35,14 @@ enum {
     GUEST_SECTION_BYTES = 128 * 1024 * 1024
 };
 
-static int check_version(const struct firecracker *it, struct error *err)
+static int check_version(const struct firecracker *firecracker, struct error *err)
 {
-    if (FIRECRACKER_IS_AT_LEAST(&it->version, OLDEST_SAVING_VERSION))
+    if (FIRECRACKER_IS_AT_LEAST(&firecracker->version, OLDEST_SAVING_VERSION))
         return 0;
     return fail(err, ERR_UNSUPPORTED,
                 "saving a guest's memory needs Firecracker " OLDEST_SAVING_VERSION
                 " or later, and this is %.100s",
-                it->version.data);
+                firecracker->version.data);
 }
 
 /* Firecracker leaves alone the size of a file that has the right one. */
@@ -55,18 +55,19 @@ static int create_scratch_memory(uint64_t size_bytes)
     return take_fd(&fd);
 }
 
-static int empty_scratch(struct firecracker *it, struct error *err)
+static int empty_scratch(struct firecracker *firecracker, struct error *err)
 {
     int mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
-    it->holds_memory = false;
-    if (fallocate(it->scratch_memory_fd, mode, 0, (off_t)sparse_size(it->scratch_memory_fd)) < 0 ||
-        ftruncate(it->scratch_state_fd, 0) < 0)
+    firecracker->holds_memory = false;
+    if (fallocate(firecracker->scratch_memory_fd, mode, 0,
+                  (off_t)sparse_size(firecracker->scratch_memory_fd)) < 0 ||
+        ftruncate(firecracker->scratch_state_fd, 0) < 0)
         return fail_errno(err, -errno, "cannot empty Firecracker's scratch files");
     return 0;
 }
 
 /* The guest would go on believing in the drives that it had. */
-static int unpack_devices(const struct firecracker *it, int state_fd, struct error *err)
+static int unpack_devices(const struct firecracker *firecracker, int state_fd, struct error *err)
 {
     auto_buf struct buf saved = { 0 };
     int rc = file_read_fd(state_fd, "the guest's devices", MAX_DESCRIPTION_BYTES + MAX_STATE_BYTES,
@@ -78,28 +79,28 @@ static int unpack_devices(const struct firecracker *it, int state_fd, struct err
     struct span drives;
     if (!read_field(&in, &drives))
         return fail(err, ERR_DAMAGED, "its devices are damaged");
-    if (!span_equal(drives, buf_span(&it->drives)))
+    if (!span_equal(drives, buf_span(&firecracker->drives)))
         return fail(err, ERR_UNSUPPORTED,
                     "it was saved with other disks or volumes, which Firecracker cannot change");
 
-    rc = io_write_at(it->scratch_state_fd, in.rest, 0);
+    rc = io_write_at(firecracker->scratch_state_fd, in.rest, 0);
     return rc < 0 ? fail_errno(err, rc, "cannot load the guest's devices") : 0;
 }
 
-int firecracker_prepare_snapshots(struct firecracker *it, const struct vmm_config *config,
+int firecracker_prepare_snapshots(struct firecracker *firecracker, const struct vmm_config *config,
                                   struct error *err)
 {
-    int rc = check_version(it, err);
+    int rc = check_version(firecracker, err);
     if (rc < 0)
         return config->memory ? rc : 0;
 
-    firecracker_describe_drives(config, &it->drives);
-    if (it->drives.failed)
+    firecracker_describe_drives(config, &firecracker->drives);
+    if (firecracker->drives.failed)
         return fail_memory(err);
 
-    it->scratch_state_fd = memory_file_of("scratch-state", span_of(""));
-    it->scratch_memory_fd = create_scratch_memory(vmm_memory_span(config));
-    rc = MIN(it->scratch_state_fd, it->scratch_memory_fd);
+    firecracker->scratch_state_fd = memory_file_of("scratch-state", span_of(""));
+    firecracker->scratch_memory_fd = create_scratch_memory(vmm_memory_span(config));
+    rc = MIN(firecracker->scratch_state_fd, firecracker->scratch_memory_fd);
     if (rc < 0)
         return fail_errno(err, rc, "cannot start Firecracker");
     if (!config->memory)
@@ -111,13 +112,13 @@ int firecracker_prepare_snapshots(struct firecracker *it, const struct vmm_confi
     if (rc < 0)
         return rc;
 
-    return unpack_devices(it, config->state_fd, err);
+    return unpack_devices(firecracker, config->state_fd, err);
 }
 
 /* It maps the memory copy-on-write, opens each drive by its old path, and binds its vsock anew. */
 int firecracker_load(struct vmm *vmm, struct error *err)
 {
-    struct firecracker *it = vmm->driver_state;
+    struct firecracker *firecracker = vmm->driver_state;
     int rc = api_put(vmm, "/snapshot/load", err,
                      "{\"snapshot_path\":\"" FD_PATH "\",\"mem_backend\":{\"backend_type\":"
                      "\"File\",\"backend_path\":\"" FD_PATH "\"},\"resume_vm\":false}",
@@ -125,8 +126,8 @@ int firecracker_load(struct vmm *vmm, struct error *err)
     if (rc < 0)
         return rc;
 
-    it->is_paused = true;
-    return empty_scratch(it, err);
+    firecracker->is_paused = true;
+    return empty_scratch(firecracker, err);
 }
 
 /*
@@ -135,7 +136,7 @@ int firecracker_load(struct vmm *vmm, struct error *err)
  */
 static int create_snapshot(struct vmm *vmm, struct error *err)
 {
-    struct firecracker *it = vmm->driver_state;
+    struct firecracker *firecracker = vmm->driver_state;
     /* The guest runs again for a moment, but its processes are frozen. */
     if (pidfd_send_signal(vmm->jail.pidfd, SIGCONT, NULL, 0) < 0)
         return fail(err, -EPIPE, "Firecracker has ended");
@@ -144,28 +145,28 @@ static int create_snapshot(struct vmm *vmm, struct error *err)
     if (rc < 0)
         return rc;
 
-    it->is_paused = vmm->has_reset_ports = true;
-    unsigned patience = 1 + (unsigned)(sparse_size(it->scratch_memory_fd) >> 30);
+    firecracker->is_paused = vmm->has_reset_ports = true;
+    unsigned patience = 1 + (unsigned)(sparse_size(firecracker->scratch_memory_fd) >> 30);
     return api_put_slow(vmm, "/snapshot/create", patience, err,
                         "{\"snapshot_type\":\"Full\",\"snapshot_path\":\"" FD_PATH
                         "\",\"mem_file_path\":\"" FD_PATH "\"}",
                         FD_SCRATCH_STATE, FD_SCRATCH_MEMORY);
 }
 
-static int pack_devices(const struct firecracker *it, int state_fd, struct error *err)
+static int pack_devices(const struct firecracker *firecracker, int state_fd, struct error *err)
 {
-    uint64_t len = sparse_size(it->scratch_state_fd);
+    uint64_t len = sparse_size(firecracker->scratch_state_fd);
     if (!len || len > MAX_STATE_BYTES)
         return fail(err, -EPROTO, "Firecracker's state is empty, or exceeds %d bytes",
                     MAX_STATE_BYTES);
 
     auto_buf struct buf saved = { 0 };
-    buf_add_field(&saved, buf_span(&it->drives));
+    buf_add_field(&saved, buf_span(&firecracker->drives));
     char *state = buf_reserve(&saved, len);
     if (!state)
         return fail_memory(err);
 
-    int rc = io_read_at(it->scratch_state_fd, state, len, 0);
+    int rc = io_read_at(firecracker->scratch_state_fd, state, len, 0);
     if (rc < 0)
         return fail_errno(err, rc, "cannot read Firecracker's state");
 
@@ -176,8 +177,8 @@ static int pack_devices(const struct firecracker *it, int state_fd, struct error
 
 int firecracker_save_devices(struct vmm *vmm, int state_fd, struct error *err)
 {
-    struct firecracker *it = vmm->driver_state;
-    int rc = check_version(it, err);
+    struct firecracker *firecracker = vmm->driver_state;
+    int rc = check_version(firecracker, err);
     if (rc < 0)
         return rc;
 
@@ -185,8 +186,8 @@ int firecracker_save_devices(struct vmm *vmm, int state_fd, struct error *err)
     if (rc < 0)
         return rc;
 
-    it->holds_memory = true;
-    return pack_devices(it, state_fd, err);
+    firecracker->holds_memory = true;
+    return pack_devices(firecracker, state_fd, err);
 }
 
 /* Firecracker has moved its gap before, so high frames count only if the list ends as expected. */
@@ -235,25 +236,26 @@ static int copy_used_memory(int fd, struct span frames, struct memory_writer *wr
 
 int firecracker_save_memory(struct vmm *vmm, struct memory_writer *writer, struct error *err)
 {
-    struct firecracker *it = vmm->driver_state;
-    if (!it->holds_memory)
+    struct firecracker *firecracker = vmm->driver_state;
+    if (!firecracker->holds_memory)
         return fail(err, -EINVAL, "Firecracker has no snapshot of the guest's memory");
 
-    int rc = copy_used_memory(it->scratch_memory_fd, buf_span(&vmm->unused_frames), writer, err);
+    int rc = copy_used_memory(firecracker->scratch_memory_fd, buf_span(&vmm->unused_frames), writer,
+                              err);
     if (rc < 0)
         return rc;
 
-    return empty_scratch(it, err);
+    return empty_scratch(firecracker, err);
 }
 
 int firecracker_resume(struct vmm *vmm, struct error *err)
 {
-    struct firecracker *it = vmm->driver_state;
+    struct firecracker *firecracker = vmm->driver_state;
     /* A save that has failed leaves them full. */
-    int rc = empty_scratch(it, err);
+    int rc = empty_scratch(firecracker, err);
     if (rc < 0)
         return rc;
 
-    it->is_paused = false;
+    firecracker->is_paused = false;
     return api_patch(vmm, "/vm", "{\"state\":\"Resumed\"}", err);
 }

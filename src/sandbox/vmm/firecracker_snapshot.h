@@ -4,7 +4,7 @@
 #include "sandbox/vmm/firecracker_state.h"
 
 /* Before the jail starts. A version that cannot save gets no scratch files. */
-int firecracker_prepare_snapshots(struct firecracker *it, const struct vmm_config *config,
+int firecracker_prepare_snapshots(struct firecracker *firecracker, const struct vmm_config *config,
                                   struct error *err);
 
 /* As the first call to its API. It leaves the guest paused. */

@@ -64,6 +64,7 @@ struct vmm_driver {
     /* Whether it takes a disk that is a layer, and a saved memory that has a base. */
     bool has_layers;
     bool has_windows;
+    bool save_resets_ports; /* Also in the guest that goes on. */
     bool has_templates; /* Whether a guest that was saved with blank drives can get real ones. */
     int (*locate)(char **program, struct error *err);
     /* Sets the descriptors of `vmm`. It leaves a cold guest running, and a restored one halted. */
