@@ -40,6 +40,8 @@ enum {
     FAILURE_BUSY,
     /* For a start: the image's start command has failed, or a volume does not mount. */
     FAILURE_BAD_IMAGE,
+    /* The machine has ended before the request was read, so that has had no effect. */
+    FAILURE_UNREAD,
     MOUNT_PATH_SIZE = 256
 };
 
@@ -72,7 +74,7 @@ enum ask {
     ASK_START, /* u8 enum start_flag, u64 timeout in ms, struct start. INPUT and END may follow */
     ASK_INPUT,
     ASK_END,
-    ASK_ATTACH,       /* u32 id, u8 follows */
+    ASK_ATTACH,       /* u32 id, u8 enum attach_mode */
     ASK_SIGNAL,       /* As REQUEST_SIGNAL */
     ASK_RESIZE,       /* As REQUEST_RESIZE */
     ASK_PUBLISH = 10, /* u32 host port or 0, u32 guest port. DONE has the u32 host port */
@@ -95,14 +97,22 @@ enum start_flag {
     START_DETACHED = 1 << 0,
     START_FED = 1 << 1,      /* Its input comes by ASK_FEED. */
     START_SURVIVES = 1 << 2, /* If its starter leaves, it goes on as a detached one. */
-    START_SAVED = 1 << 3     /* It is to be in the file of saved_commands.h. */
+    START_SAVED = 1 << 3,    /* It is to be in the file of saved_commands.h. */
+    /* Only in a saved machine: its output waits a while for its starter to come back. */
+    START_AWAITS_STARTER = 1 << 4
+};
+
+enum attach_mode {
+    ATTACH_SO_FAR,
+    ATTACH_TO_END,
+    ATTACH_AS_STARTER /* The same, and the command waits for this client, if it has no starter. */
 };
 
 enum answer {
     ANSWER_HELLO = 1, /* u8 version, u8 uses KVM, and from some a field: its machine_name() */
     ANSWER_DONE,
     ANSWER_FAILED,  /* u8 failure, text */
-    ANSWER_STARTED, /* u32 id */
+    ANSWER_STARTED, /* u32 id, and from some the u64 time of its start */
     ANSWER_STDOUT,
     ANSWER_STDERR,
     ANSWER_CUT,  /* u64 bytes of output that are missing here, and from some u64 of them stderr's */

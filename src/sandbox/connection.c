@@ -11,7 +11,7 @@ static int read_failure(struct supervisor_connection *connection, struct error *
         [FAILURE_BAD_DISK] = ERR_BAD_DISK,     [FAILURE_REFUSED] = ERR_POLICY_REFUSED,
         [FAILURE_NO_GATEWAY] = ERR_NO_GATEWAY, [FAILURE_NO_COMMAND] = ERR_NOT_FOUND,
         [FAILURE_NO_INPUT] = ERR_NO_INPUT,     [FAILURE_BUSY] = ERR_OVER_QUOTA,
-        [FAILURE_BAD_IMAGE] = ERR_INVALID,
+        [FAILURE_BAD_IMAGE] = ERR_INVALID,     [FAILURE_UNREAD] = ERR_NOT_RUNNING,
     };
     struct reader in = { connection->answer.body };
     uint8_t failure = FAILURE_OURS;

@@ -63,6 +63,7 @@ int exec_next(struct exec *exec, struct exec_event *out, struct error *err)
     case ANSWER_STARTED:
         out->type = EXEC_STARTED;
         read_u32(&in, &exec->id);
+        read_u64(&in, &exec->started_ms);
         break;
     case ANSWER_STDOUT:
         *out = (struct exec_event){ .type = EXEC_STDOUT, .bytes = in.rest };
@@ -102,12 +103,19 @@ int exec_start(const struct machine *machine, const struct exec_spec *spec, stru
     return rc;
 }
 
-int exec_attach(const struct machine *machine, uint32_t id, bool follows, struct exec *out,
+bool exec_went_unread(const struct exec *exec)
+{
+    const struct message *answer = &exec->connection.answer;
+    bool is_refused = answer->type == ANSWER_FAILED && answer->body.len;
+    return !exec->connection.version || (is_refused && answer->body.data[0] == FAILURE_UNREAD);
+}
+
+int exec_attach(const struct machine *machine, uint32_t id, enum attach_mode mode, struct exec *out,
                 struct error *err)
 {
     auto_buf struct buf body = { 0 };
     buf_add_u32(&body, id);
-    buf_add_u8(&body, follows);
+    buf_add_u8(&body, (uint8_t)mode);
     out->id = id;
     return connection_send(&out->connection, machine, ASK_ATTACH, &body, err);
 }

@@ -13,6 +13,7 @@ struct exec_spec {
 struct exec {
     struct supervisor_connection connection;
     uint32_t id;           /* Once it has started. */
+    uint64_t started_ms;   /* The same, but zero from an older supervisor. */
     uint8_t ending, value; /* Once it has ended: an enum ending, and its exit code or signal. */
 };
 
@@ -47,8 +48,11 @@ int exec_start(const struct machine *machine, const struct exec_spec *spec, stru
 int exec_ask_to_start(const struct machine *machine, const struct exec_spec *spec, struct exec *out,
                       struct error *err);
 
-/* For the output so far of a command that has started, and with `follows` up to its end. */
-int exec_attach(const struct machine *machine, uint32_t id, bool follows, struct exec *out,
+/* After a start has failed: whether no supervisor has read it, so that it is safe to repeat. */
+bool exec_went_unread(const struct exec *exec);
+
+/* For the output of a command that has started. */
+int exec_attach(const struct machine *machine, uint32_t id, enum attach_mode mode, struct exec *out,
                 struct error *err);
 
 /* Waits for the next event, which makes `connection.fd` readable. */

@@ -537,6 +537,41 @@ def test_waits_outlast_a_pause_and_do_not_end_it(sandbox, folder):
     assert sandbox.memory_loss is None
 
 
+@blocking_only
+def test_a_slow_reader_loses_nothing_of_a_flood_to_a_pause(sandbox):
+    pieces, is_far = [], threading.Event()
+
+    def read(output):
+        pieces.append(output.data)
+        if sum(map(len, pieces)) > 5 * MIB:
+            is_far.set()
+        time.sleep(len(output.data) / (20 * MIB))
+
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(sh, sandbox, "head -c 30000000 /dev/zero", on_output=read)
+        is_far.wait()
+        sandbox.pause()
+        sandbox.resume()
+        done.result()
+    assert sum(map(len, pieces)) == 30000000
+
+
+@blocking_only
+def test_commands_that_race_with_pauses_each_run_once(sandbox, folder):
+    def pause_often():
+        for _ in range(10):
+            sandbox.pause()
+            sandbox.resume()
+            time.sleep(0.05)
+
+    with ThreadPoolExecutor() as pool:
+        pausing, counts = pool.submit(pause_often), []
+        while not pausing.done():
+            counts.append(int(sh(sandbox, "echo >>runs; wc -l <runs", cwd=folder)))
+        pausing.result()
+    assert counts == list(range(1, len(counts) + 1)) != []
+
+
 def test_forks_and_snapshots(sandbox, kind, folder):
     sandbox.write_file(f"{folder}/file", "kept")
     command = sandbox.spawn(["sh", "-c", "read word; echo $word"], stdin=True)

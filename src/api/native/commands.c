@@ -11,6 +11,7 @@ enum {
     /* Escapes can make text six times as long. */
     MAX_COMMAND_BODY_BYTES = 8 * MAX_ASK_BYTES,
     MAX_FED_BYTES = 128 * 1024,
+    MAX_START_TRIES = 5,
     FEED_RETRY_US = 10000,
     DEFAULT_EXEC_TIMEOUT_MS = 5 * 60 * 1000
 };
@@ -173,6 +174,26 @@ static int explain_lost_start(struct request *r)
                   "shows whether it did");
 }
 
+/* A start that comes during a pause goes unread, and then wakes the sandbox as a later one would.
+ */
+static int start_despite_pause(struct request *r, struct sandbox *sandbox, struct exec_spec spec,
+                               struct command_follower *out)
+{
+    for (int count = 1;; count++) {
+        int rc = command_follower_start(out, sandbox, spec, &r->err);
+        if (rc != ERR_NOT_RUNNING)
+            return rc;
+        if (!exec_went_unread(&out->follower.exec))
+            return explain_lost_start(r);
+        if (count == MAX_START_TRIES)
+            return rc;
+
+        rc = connect_sandbox(r, sandbox);
+        if (rc < 0)
+            return rc;
+    }
+}
+
 static int start(struct request *r, uint8_t flags, struct command_follower *out)
 {
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
@@ -197,8 +218,7 @@ static int start(struct request *r, uint8_t flags, struct command_follower *out)
                               flags };
     if (body.has_input || body.terminal.rows)
         spec.flags |= START_FED;
-    rc = command_follower_start(out, &sandbox, spec, &r->err);
-    return rc == ERR_NOT_RUNNING ? explain_lost_start(r) : rc;
+    return start_despite_pause(r, &sandbox, spec, out);
 }
 
 /* The command gets no further than its client reads, and ends if that leaves. */

@@ -363,6 +363,8 @@ void clients_report_end(void)
                              : client->asked == ASK_STOP && !supervisor.has_lost_writes;
         if (is_served)
             client_done(client);
+        else if (supervisor.is_paused && !client->asked)
+            client_fail(client, FAILURE_UNREAD, "%s", supervisor.reason.message);
         else if (supervisor.is_paused)
             client_fail(client, supervisor.failure, "%s: its commands go on when it wakes",
                         supervisor.reason.message);

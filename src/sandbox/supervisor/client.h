@@ -73,6 +73,9 @@ bool ports_unpublish(struct supervisor_client *client, struct reader *in);
 bool ports_connect(struct supervisor_client *client, struct reader *in);
 bool policy_change_start(struct supervisor_client *client, struct reader *in);
 
+/* For a pause: those that the guest has yet to start go on too, so their starters need the ids. */
+void commands_announce_starting(void);
+
 /* Whether a command ever had this id. */
 bool commands_know(uint32_t id);
 

@@ -16,6 +16,8 @@ static void encode_command(const struct kept_command *command, struct buf *out)
 {
     /* It has lost its starter, so any client may give it the rest of its input. */
     uint8_t flags = command->flags | START_SURVIVES | (command->has_all_input ? 0 : START_FED);
+    if (command->starter && !(flags & START_DETACHED))
+        flags |= START_AWAITS_STARTER;
     buf_add_u32(out, command->id);
     buf_add_u8(out, flags);
     buf_add_u64(out, command->started_ms);

@@ -20,6 +20,7 @@ enum {
     MAX_BEHIND_BYTES = 2 * MAX_LOG_BYTES,
     /* In units of the host's patience: the guest may have megabytes of small files in hand. */
     TASK_PATIENCE = 5,
+    AWAIT_STARTER_MS = 10000,
     MAX_KEPT_TEXT_BYTES = 8192
 };
 
@@ -63,7 +64,8 @@ static void log_output(struct kept_command *command, enum answer type, struct sp
 
 static bool is_blocked_by_client(const struct kept_command *command)
 {
-    return command->starter && peer_is_full(command->starter->peer) && !command->timed_out;
+    bool is_full = command->starter && peer_is_full(command->starter->peer);
+    return (is_full || command->flags & START_AWAITS_STARTER) && !command->timed_out;
 }
 
 static void regulate_output(struct kept_command *command)
@@ -143,21 +145,39 @@ static void finish(struct kept_command *command, const struct reply *reply)
 
 static void announce(struct kept_command *command)
 {
-    uint32_t id = htole32(command->id);
     struct supervisor_client *starter = command->starter;
     if (!starter)
         return;
-    client_answer(starter, ANSWER_STARTED, (struct span){ (const char *)&id, sizeof(id) });
+
+    auto_buf struct buf body = { 0 };
+    buf_add_u32(&body, command->id);
+    buf_add_u64(&body, command->started_ms);
+    client_answer(starter, ANSWER_STARTED, buf_span(&body));
     if (command->flags & START_DETACHED) {
         LIST_REMOVE(starter, watching);
         client_done(take_pointer(&command->starter));
     }
 }
 
+void commands_announce_starting(void)
+{
+    struct kept_command *command;
+    TAILQ_FOREACH(command, &commands, link)
+        if (command->is_program && !command->has_started)
+            announce(command);
+}
+
+static void stop_awaiting_starter(struct kept_command *command)
+{
+    command->flags &= (uint8_t)~START_AWAITS_STARTER;
+    event_del(command->stall_timer);
+    regulate_output(command);
+}
+
 /* A program may be silent for as long as it likes once it has started, but a copy may not. */
 static void note_progress(struct kept_command *command)
 {
-    if (!command->has_started)
+    if (!command->has_started || command->flags & START_AWAITS_STARTER)
         return;
     if (command->is_program || command->is_script)
         event_del(command->stall_timer);
@@ -168,6 +188,11 @@ static void note_progress(struct kept_command *command)
 static void on_stall(int fd, short events, void *data)
 {
     struct kept_command *command = data;
+    if (command->flags & START_AWAITS_STARTER) {
+        stop_awaiting_starter(command);
+        return;
+    }
+
     bool awaits_host = command->has_started &&
                        (is_blocked_by_client(command) ||
                         !(command->has_all_input || stream_is_full(call_stream(command->call))));
@@ -333,6 +358,9 @@ bool command_resume(struct kept_command *command, uint64_t timeout_ms, struct re
     count_as_running(command);
     if (timeout_ms)
         set_timeout(command, timeout_ms);
+    if (command->flags & START_AWAITS_STARTER)
+        timer_set(command->stall_timer, AWAIT_STARTER_MS);
+    regulate_output(command);
     return true;
 }
 
@@ -396,17 +424,22 @@ uint32_t commands_start_service(struct span arguments)
 bool commands_attach(struct supervisor_client *client, struct reader *in)
 {
     uint32_t id;
-    uint8_t follows;
-    if (!read_u32(in, &id) || !read_u8(in, &follows))
+    uint8_t mode;
+    if (!read_u32(in, &id) || !read_u8(in, &mode))
         return false;
     struct kept_command *command = command_find(id, client);
     if (!command)
         return true;
     output_log_replay(&command->log, client);
-    if (follows)
+    if (mode == ATTACH_AS_STARTER && command->call && !command->starter) {
+        command->starter = client;
+        watch(command, client, &starter_role);
+        stop_awaiting_starter(command);
+    } else if (mode != ATTACH_SO_FAR) {
         command_watch(command, client);
-    else
+    } else {
         client_done(client);
+    }
     return true;
 }
 

@@ -62,6 +62,7 @@ void supervisor_end(uint8_t failure, const char *format, ...)
 void supervisor_end_paused(const char *reason)
 {
     supervisor.is_paused = true;
+    commands_announce_starting();
     supervisor_end(FAILURE_OURS, "%s", reason);
 }
 

@@ -143,7 +143,18 @@ int commands_attach(const struct caller *caller, const struct machine *machine, 
     int rc = check_role(caller, machine, MAY_READ, err);
     if (rc < 0)
         return rc;
-    return as_stopped_if_ended(machine, exec_attach(machine, id, follows, out, err));
+
+    enum attach_mode mode = follows ? ATTACH_TO_END : ATTACH_SO_FAR;
+    return as_stopped_if_ended(machine, exec_attach(machine, id, mode, out, err));
+}
+
+int commands_take_over(const struct caller *caller, const struct machine *machine, uint32_t id,
+                       struct exec *out, struct error *err)
+{
+    int rc = check_role(caller, machine, MAY_WORK, err);
+    if (rc < 0)
+        return rc;
+    return as_stopped_if_ended(machine, exec_attach(machine, id, ATTACH_AS_STARTER, out, err));
 }
 
 int commands_next(const struct machine *machine, struct exec *exec, struct exec_event *out,

@@ -21,6 +21,9 @@ int commands_run(struct service *service, const struct caller *caller,
 
 int commands_attach(const struct caller *caller, const struct machine *machine, uint32_t id,
                     bool follows, struct exec *out, struct error *err);
+/* For its starter, after a wake. The command again gets no further than that reads. */
+int commands_take_over(const struct caller *caller, const struct machine *machine, uint32_t id,
+                       struct exec *out, struct error *err);
 int commands_next(const struct machine *machine, struct exec *exec, struct exec_event *out,
                   struct error *err);
 int commands_describe(const struct caller *caller, const struct machine *machine,

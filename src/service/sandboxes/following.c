@@ -179,7 +179,10 @@ int command_follower_start(struct command_follower *command, struct sandbox *san
         return rc;
 
     command->id.number = follower->exec.id;
+    command->id.started_ms = follower->exec.started_ms;
     command->owns_command = !(spec.flags & START_DETACHED);
+    if (command->id.started_ms)
+        return 0;
     return read_start(follower->caller, &follower->machine, command->id.number,
                       &command->id.started_ms, err);
 }
@@ -196,8 +199,12 @@ static int attach(struct command_follower *command, struct error *err)
 
     /* Its supervisor begins again with the first byte. */
     command->received_bytes[0] = command->received_bytes[1] = 0;
-    rc = commands_attach(follower->caller, &follower->machine, command->id.number, true,
-                         &follower->exec, err);
+    uint32_t number = command->id.number;
+    if (command->owns_command)
+        rc = commands_take_over(follower->caller, &follower->machine, number, &follower->exec, err);
+    else
+        rc = commands_attach(follower->caller, &follower->machine, number, true, &follower->exec,
+                             err);
     return excuse_end(follower, rc);
 }
 
@@ -246,7 +253,7 @@ int command_follower_next(struct command_follower *command, struct exec_event *o
 
 void command_follower_close(struct command_follower *command)
 {
-    /* A supervisor does this for a command's starter, but after a wake it has none. */
+    /* A supervisor does this for a command's starter, but not after a wake. */
     if (command->owns_command && command->follower.machine.folder_fd >= 0)
         exec_kill_unawaited(&command->follower.machine, command->id.number);
     detach(&command->follower);
