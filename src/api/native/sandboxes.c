@@ -5,6 +5,11 @@
 #include "base/text.h"
 #include "sandbox/vmm/host.h"
 
+enum {
+    /* As for any other sandbox that the operator names. */
+    NAMED_IDLE_MS = 15 * 60 * 1000
+};
+
 static int as_missing_sandbox(struct request *r, int rc)
 {
     return rc == ERR_NOT_FOUND ? refuse(r, 404, "sandbox_not_found", "%s", r->err.message) : rc;
@@ -170,6 +175,23 @@ int create_sandbox(struct request *r)
     return reply_with_new(r, &sandbox);
 }
 
+/* The service leaves out the ports of the operator's forks, and copies any idle time. */
+static int inherit_settings(struct request *r, const struct sandbox_row *parent,
+                            struct native_settings *settings)
+{
+    struct sandbox_spec *spec = &settings->spec;
+    if (parent->holder_pid && parent->idle_ms == CENTURY_MS && !spec->idle_ms)
+        spec->idle_ms = NAMED_IDLE_MS;
+    if (spec->ports)
+        return 0;
+
+    struct span rest = span_of(parent->ports);
+    for (uint32_t guest_port, host_port; ports_next(&rest, &guest_port, &host_port);)
+        buf_add(&settings->ports, &(uint16_t){ (uint16_t)guest_port }, sizeof(uint16_t));
+    spec->ports = &settings->ports;
+    return settings->ports.failed ? fail_memory(&r->err) : 0;
+}
+
 int copy_sandbox(struct request *r)
 {
     auto_sandbox struct sandbox parent = NO_SANDBOX;
@@ -182,8 +204,12 @@ int copy_sandbox(struct request *r)
     if (rc < 0)
         return rc;
 
-    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
     choose_life(r, &settings);
+    rc = inherit_settings(r, &parent.row, &settings);
+    if (rc < 0)
+        return rc;
+
+    auto_sandbox struct sandbox sandbox = NO_SANDBOX;
     settings.spec.is_live = !settings.is_files_only;
     settings.spec.copies_disk = true;
     rc =
@@ -283,7 +309,17 @@ int resume_sandbox(struct request *r)
 int stop_sandbox(struct request *r)
 {
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
-    int rc = sandboxes_stop(r->service, &r->caller, BY_NAME(r->parameters[0]), &sandbox, &r->err);
+    int rc = find_sandbox(r, &sandbox);
+    if (rc < 0)
+        return rc;
+
+    /* An approver cannot remove a sandbox, and must still be able to halt one. */
+    if (sandbox.row.is_disposable && caller_may(&r->caller, MAY_WORK))
+        return fail(&r->err, ERR_INVALID,
+                    "this sandbox was given no name, so a stop would remove it with its files: "
+                    "pause() keeps them, and close() or destroy() removes it");
+
+    rc = sandboxes_stop(r->service, &r->caller, BY_NAME(r->parameters[0]), &sandbox, &r->err);
     if (rc < 0)
         return as_missing_sandbox(r, rc);
     return show_sandbox(r);
