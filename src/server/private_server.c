@@ -1,6 +1,7 @@
 #include "server/private_server.h"
 
 #include "api/dispatch.h"
+#include "base/time.h"
 #include "protocol/supervisor.h"
 #include "sandbox/machine_folder.h"
 #include "server/listener.h"
@@ -14,7 +15,8 @@
 
 enum {
     /* Its program may be stopped in a debugger, or feed a file from something slow. */
-    PATIENCE_MS = 24 * 3600 * 1000
+    PATIENCE_MS = 24 * 3600 * 1000,
+    MAX_ENDING_US = 5000000
 };
 
 static int listen_in(const char *folder, int *path_fd)
@@ -78,6 +80,16 @@ static int watch_children(struct event_base *loop, struct error *err)
     return watcher && event_add(watcher, NULL) == 0 ? 0 : fail_memory(err);
 }
 
+/* After a wake, only the release of its stream kills the command of an exec. */
+static void end_streams(struct event_base *loop)
+{
+    uint64_t until_us = monotonic_us() + MAX_ENDING_US;
+    while (streams_are_awaited() && monotonic_us() < until_us) {
+        streams_cut_all();
+        event_base_loop(loop, EVLOOP_ONCE);
+    }
+}
+
 int private_server_run(struct service *service, const struct private_program *program,
                        struct error *err)
 {
@@ -114,5 +126,6 @@ int private_server_run(struct service *service, const struct private_program *pr
 
     dprintf(STDOUT_FILENO, "{\"socket\":\"/proc/%d/fd/%d\"}\n", getpid(), path_fd);
     event_base_dispatch(loop);
+    end_streams(loop);
     return 0;
 }

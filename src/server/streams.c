@@ -333,6 +333,13 @@ void streams_begin_stop(void)
         cut_if_stopping(stream);
 }
 
+void streams_cut_all(void)
+{
+    struct parked_stream *stream;
+    TAILQ_FOREACH(stream, &streams, all)
+        cut(stream, ERR_CALLER_GONE, "the client has gone");
+}
+
 bool streams_are_awaited(void)
 {
     const struct parked_stream *stream;

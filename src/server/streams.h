@@ -21,5 +21,8 @@ void streams_adopt(struct connection *connection, struct work *on_end);
 /* Ends those that a stop ends. */
 void streams_begin_stop(void);
 
+/* Ends each as if its client had gone. The loop must go on for that to happen. */
+void streams_cut_all(void);
+
 /* Whether a stop has any left to wait for. */
 bool streams_are_awaited(void);
