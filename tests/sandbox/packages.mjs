@@ -376,6 +376,43 @@ test("a fork and a snapshot have the processes, unless only files are wanted", a
   await again.destroy();
 });
 
+test("a watch reports a pause, and a lifetime can be extended", async () => {
+  const watcher = await sandbox.watch("watched");
+  await sandbox.pause();
+  const { expiresAtMs } = await sandbox.resume();
+  assert.equal((await sandbox.extend(1000)).expiresAtMs, expiresAtMs + 1000);
+  const seen = [];
+  for await (const { type } of watcher) {
+    if (seen.push(type) === 2) break;
+    await sandbox.mkdir("watched/later");
+  }
+  assert.deepEqual(seen, ["missed", "created"]);
+});
+
+test("calls under way wake a sandbox that pauses by itself", async (t) => {
+  const short = await Sandbox.create({ ...where, name: "short", lifetimeMs: 1000 });
+  t.after(() => short.destroy());
+  assert.equal((await short.exec(["sh", "-c", "echo 1; sleep 1.2; echo 2"])).stdout, "1\n2\n");
+  const command = await short.spawn(["sh", "-c", "sleep 1.2; wc -c; sleep 1.2"], { stdin: true });
+  await command.write(new Uint8Array(3 << 20));
+  await command.closeStdin();
+  assert.equal(Number((await command.wait()).stdout), 3 << 20);
+  await short.update({ lifetimeMs: 600_000, idleMs: 300, autoPause: false });
+  await short.pause();
+  assert.equal((await command.wait()).exitCode, 0);
+  while ((await short.info()).status === "running") await sleep(50);
+  assert.equal((await short.info()).status, "stopped");
+});
+
+test("a silent server fails a wait", async (t) => {
+  const command = await sandbox.spawn(["sh", "-c", "sleep 999"]);
+  // Its seconds pass so fast that no heartbeat comes in time.
+  const every = setInterval;
+  t.mock.method(globalThis, "setInterval", (tick) => every(tick, 1));
+  await refused(command.wait(), "FAILED", /sent nothing/);
+  await command.kill();
+});
+
 test("a volume outlives its sandboxes", async () => {
   await Sandbox.createVolume("data", { ...where, sizeBytes: 64 << 20 });
   const writer = await Sandbox.create({ ...where, volumes: { "/data": "data" } });

@@ -205,6 +205,23 @@ def test_a_background_command_takes_input_and_is_found_again(sandbox, kind):
             sandbox.command(wrong).kill()
 
 
+def test_the_writes_of_one_object_do_not_mix(sandbox):
+    command = sandbox.spawn(["tr", "-s", "ab"], stdin=True)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(command.write, ["a" * MIB, "b" * MIB]))
+    command.close_stdin()
+    assert command.wait().stdout in ("ab", "ba")
+
+
+def test_a_silent_server_fails_a_wait(sandbox, monkeypatch):
+    command = sandbox.spawn(["sleep", "999"])
+    with monkeypatch.context() as patch, refusal("FAILED", "sent nothing"):
+        # Less than the time between two heartbeats.
+        patch.setattr("cordon._sandbox_connection.MAX_SILENT_SECONDS", 0.2)
+        command.wait()
+    command.kill()
+
+
 def test_signals(sandbox):
     script = "trap 'echo caught' TERM; echo set; while :; do sleep 1 & wait; done"
     command = sandbox.spawn(["sh", "-c", script])
@@ -348,6 +365,27 @@ def test_watching_a_folder(sandbox, folder):
             list(shallow)
 
 
+def test_a_watcher_can_be_closed_under_its_reader(sandbox, folder):
+    with ThreadPoolExecutor() as pool, sandbox.watch(folder) as watcher:
+        reading = pool.submit(list, watcher)
+        time.sleep(0.1)
+    assert reading.result() == []
+
+
+@blocking_only
+def test_a_watcher_outlasts_a_wait_that_is_cancelled(folder):
+    async def main():
+        sandbox = await cordon.AsyncSandbox.connect("shared", **WHERE)
+        async with sandbox, await sandbox.watch(folder) as watcher:
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(anext(watcher), 0.05)
+            assert await anext(watcher) == cordon.FileChange("missed", "")
+            await sandbox.mkdir(f"{folder}/new")
+            assert await anext(watcher) == cordon.FileChange("created", "new")
+
+    asyncio.run(main())
+
+
 def test_a_copy_follows_no_link_that_a_guest_has_made(sandbox, folder, tmp_path):
     (tmp_path / "private").mkdir()
     (tmp_path / "private/secret").write_text("secret")
@@ -482,12 +520,18 @@ def test_names(sandbox, kind):
     assert sandbox.extend(1000).expires_at_ms == before + 1000
 
 
-def test_closing_ends_what_is_under_way(sandbox):
+@pytest.mark.parametrize(
+    ("kind", "pauses"), [("blocking", False), ("asyncio", True)], indirect=["kind"]
+)
+def test_closing_ends_what_is_under_way(sandbox, pauses):
     began = threading.Event()
     script = "flock held sh -c 'echo out; sleep 999'"
     with ThreadPoolExecutor() as pool:
         running = pool.submit(sh, sandbox, script, on_output=lambda _: began.set())
         began.wait()
+        if pauses:
+            sandbox.pause()
+            sandbox.resume()
         sandbox.close()
         with refusal("ENDED", "closed") as caught:
             running.result()
@@ -607,6 +651,33 @@ def test_a_volume_outlives_its_sandboxes(kind):
             reader.write_file("/seen/note", "")
     kind.remove_volume("data", **WHERE)
     assert kind.list_volumes(**WHERE) == []
+
+
+@blocking_only
+def test_calls_under_way_wake_one_that_pauses_by_itself(kind):
+    with kind(name="short", lifetime_ms=1000, **WHERE) as sandbox:
+        try:
+            assert sh(sandbox, "echo one; sleep 1.2; echo two") == "one\ntwo\n"
+            command = sandbox.spawn(["sh", "-c", "sleep 1.2; wc -c; sleep 1.2"], stdin=True)
+            command.write(bytes(3 * MIB))
+            command.close_stdin()
+            assert int(command.wait().stdout) == 3 * MIB
+            sandbox.pause()
+            assert command.wait().exit_code == 0
+        finally:
+            sandbox.destroy()
+
+
+@blocking_only
+def test_one_without_a_name_loses_no_files_to_a_stop_and_its_forks_have_its_ports(kind):
+    with kind(ports=[3000], **WHERE) as sandbox:
+        with sandbox.fork() as child:
+            assert child.url(3000) != sandbox.url(3000)
+        sandbox.write_file("note", "kept")
+        with refusal("INVALID", "no name") if SERVER else contextlib.nullcontext():
+            sandbox.stop()
+        sandbox.resume()
+        assert sandbox.read_text("note") == "kept"
 
 
 @blocking_only

@@ -170,6 +170,19 @@ def test_over_tls_a_wait_outlasts_the_server_and_lost_memory_is_told(release, ap
         assert stdout == "warned\nSANDBOX_ENDED its saved memory has gone\n", stderr
 
 
+def test_an_exec_whose_wake_is_refused_fails_and_names_its_command(sdk, sandbox, refusal, release):
+    with Server(release, "--allow-emulation", "--pool", "0") as server:
+        where = {"url": server.url, "key": server.key()}
+        with (
+            sdk.Sandbox(name="short", lifetime_ms=2000, **where) as short,
+            refusal("ENDED", r"paused under command 1-\d+, and was not woken"),
+        ):
+            short.exec(
+                ["sh", "-c", "echo; sleep 999"],
+                on_output=lambda _: server.cli("tenant", "set", "acme", "--memory", "256M"),
+            )
+
+
 def test_a_private_server_has_only_sandboxes_and_only_for_its_user(release):
     with release.start("serve", "--private") as server:
         socket = json.loads(server.stdout.readline())["socket"]

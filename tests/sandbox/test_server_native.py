@@ -25,7 +25,7 @@ def next_event(response):
     return event
 
 
-def test_waits_hold_no_thread_wake_nothing_and_end_with_their_key(server, path):
+def test_waits_hold_no_thread_outlast_a_pause_and_end_with_their_key(server, path):
     command = server.ok("POST", f"{path}/commands", {"command": ["cat"], "stdin": True})["id"]
     key = server.ok("POST", "/v1/keys", {"role": "agent"}, role="admin")
     tails = (f"commands/{command}/output", "changes?path=.", "held-requests?follow=true")
@@ -35,6 +35,8 @@ def test_waits_hold_no_thread_wake_nothing_and_end_with_their_key(server, path):
 
     server.ok("POST", f"{path}/pause")
     assert server.refusal("GET", f"{path}/commands", role="approver").startswith("410")
+    server.open("GET", f"{path}/{tails[0]}", role="approver").close()
+    server.open("GET", f"{path}/{tails[0]}?wake=false").close()
     assert server.get(path)["status"] == "paused"
     assert server.ok("POST", f"{path}/commands/{command}/input", b"said") == [{"event": "end"}]
     assert base64.b64decode(next_event(waits[0])["data"]) == b"said"
@@ -64,6 +66,7 @@ def test_one_without_a_name_goes_once_it_has_stopped_but_not_at_a_pause(server):
     server.ok("POST", f"{path}/fork", {"name": "lasting"})
     server.ok("POST", f"{SANDBOXES}/lasting/stop")
     assert server.ok("POST", f"{path}/resume")["status"] == "running"
-    assert server.ok("POST", f"{path}/stop")["status"] == "stopped"
+    assert server.refusal("POST", f"{path}/stop").startswith("400")
+    assert server.ok("POST", f"{path}/stop", role="approver")["status"] == "stopped"
     wait_for(lambda: server.stored_sandboxes() == [("acme", "lasting")])
     assert server.ok("POST", f"{SANDBOXES}/lasting/resume")["status"] == "running"

@@ -16,6 +16,17 @@ enum {
     DEFAULT_EXEC_TIMEOUT_MS = 5 * 60 * 1000
 };
 
+/* A wake is too slow for a step, so the client is told to ask for it. The stream goes on. */
+static int tell_of_pause(struct request *r, struct sandbox_follower *follower, struct command_id id)
+{
+    if (!follower_take_pause(follower) || !caller_may(&r->caller, MAY_WORK))
+        return 0;
+
+    struct buf event = event_begin("paused");
+    json_add_text_member(&event, "id", command_id_format(id).text);
+    return event_send(r, &event);
+}
+
 /* ---- Output --------------------------------------------------------------------------------- */
 
 struct output_stream {
@@ -60,6 +71,8 @@ static int step_through_output(struct request *r, void *state)
     const struct exec *exec = &stream->command.follower.exec;
     struct exec_event event;
     int rc = command_follower_next(&stream->command, &event, &r->err);
+    if (rc == 0)
+        rc = tell_of_pause(r, &stream->command.follower, stream->command.id);
     if (rc < 0)
         return event_send_failure(r, rc);
     if (rc == 0)
@@ -98,8 +111,16 @@ static int begin_output(struct request *r, enum stream_at_stop at_stop,
 
 int follow_command(struct request *r)
 {
+    bool wakes = true;
+    int rc = query_flag(r, "wake", &wakes);
+    if (rc < 0)
+        return rc;
+
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
-    int rc = find_sandbox(r, &sandbox);
+    if (wakes && caller_may(&r->caller, MAY_WORK))
+        rc = connect_sandbox(r, &sandbox);
+    else
+        rc = find_sandbox(r, &sandbox);
     if (rc < 0)
         return rc;
 
@@ -108,7 +129,7 @@ int follow_command(struct request *r)
     if (rc < 0)
         return rc;
 
-    rc = query_refuse_others(r, "stdoutOffset stderrOffset");
+    rc = query_refuse_others(r, "stdoutOffset stderrOffset wake");
     if (rc == 0)
         rc = query_number(r, "stdoutOffset", 0, MAX_JSON_NUMBER, &command->given_bytes[0]);
     if (rc == 0)
@@ -377,6 +398,8 @@ static int step_to_feed(struct request *r, void *state)
 {
     struct input_stream *stream = state;
     int rc = command_feeder_try(&stream->feeder, &r->err);
+    if (rc == 0)
+        rc = tell_of_pause(r, &stream->feeder.follower, stream->feeder.id);
     if (rc < 0)
         return event_send_failure(r, rc);
 

@@ -141,6 +141,22 @@ static int excuse_end(struct sandbox_follower *follower, int rc)
     return 0;
 }
 
+static void note_pause(struct sandbox_follower *follower, const struct session_row *session)
+{
+    bool is_unasked = strstr(session->stop_reason, ", and was paused");
+    if (!is_unasked || strcmp(follower->paused_session, session->id) == 0)
+        return;
+    COPY_TEXT(follower->paused_session, session->id);
+    follower->has_new_pause = true;
+}
+
+bool follower_take_pause(struct sandbox_follower *follower)
+{
+    bool is_new = follower->has_new_pause;
+    follower->has_new_pause = false;
+    return is_new;
+}
+
 /* Returns 1 if it has the machine, in which that command is known unless `id` is NULL. */
 static int reconnect(struct sandbox_follower *follower, const struct command_id *id,
                      struct error *err)
@@ -148,8 +164,12 @@ static int reconnect(struct sandbox_follower *follower, const struct command_id 
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
     int rc = sandboxes_connect_if_awake(follower->service, follower->caller, follower->sandbox,
                                         &sandbox, err);
+    if (rc == ERR_TRY_AGAIN) {
+        note_pause(follower, &sandbox.session);
+        return 0;
+    }
     if (rc < 0)
-        return rc == ERR_TRY_AGAIN ? 0 : rc;
+        return rc;
 
     rc = id ? command_id_check(follower->caller, &sandbox, *id, err) : 0;
     if (rc < 0)
@@ -253,28 +273,47 @@ int command_follower_next(struct command_follower *command, struct exec_event *o
 
 void command_follower_close(struct command_follower *command)
 {
+    /* It may have woken since the last look. */
+    struct error ignored;
+    if (command->owns_command && command->follower.machine.folder_fd < 0)
+        reconnect(&command->follower, &command->id, &ignored);
+
     /* A supervisor does this for a command's starter, but not after a wake. */
     if (command->owns_command && command->follower.machine.folder_fd >= 0)
         exec_kill_unawaited(&command->follower.machine, command->id.number);
     detach(&command->follower);
 }
 
+/* Only the count of the bytes that the command has had tells whether those that were cut off came.
+ */
+static int settle_cut(struct command_feeder *feeder, uint64_t fed_bytes, struct error *err)
+{
+    if (fed_bytes == feeder->offset + feeder->bytes.len)
+        buf_free(&feeder->bytes);
+    if (fed_bytes == feeder->offset || !feeder->bytes.len)
+        return 0;
+    return fail(err, ERR_STALE_EPOCH,
+                "a pause cut this write off, and another writer has written since: the command may "
+                "or may not have its bytes");
+}
+
 static int feed(struct command_feeder *feeder, struct error *err)
 {
     const struct sandbox_follower *follower = &feeder->follower;
     struct feed feed = { feeder->id.number, FEED_AT_END };
-    int rc = 0;
-    if (!feeder->was_cut_off)
-        rc = commands_feed(follower->caller, &follower->machine, &feed, &feeder->offset, err);
+    uint64_t fed_bytes;
+    int rc = commands_feed(follower->caller, &follower->machine, &feed, &fed_bytes, err);
+    if (rc == 0 && feeder->was_cut_off)
+        rc = settle_cut(feeder, fed_bytes, err);
     if (rc < 0)
         return rc;
 
-    /* An offset is safe to repeat, but would overlap with the bytes of another writer. */
-    feed.offset = feeder->was_cut_off ? feeder->offset : FEED_AT_END;
+    /* At the end, since at an offset they could overlap with the bytes of another writer. */
+    feeder->offset = fed_bytes;
     feed.closes = feeder->closes;
     feed.bytes = buf_span(&feeder->bytes);
-    rc = commands_feed(follower->caller, &follower->machine, &feed, &(uint64_t){ 0 }, err);
-    feeder->was_cut_off |= rc == ERR_NOT_RUNNING;
+    rc = commands_feed(follower->caller, &follower->machine, &feed, &fed_bytes, err);
+    feeder->was_cut_off = rc == ERR_NOT_RUNNING;
     return rc;
 }
 

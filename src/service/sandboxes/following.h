@@ -42,10 +42,17 @@ struct sandbox_follower {
     char sandbox[SANDBOX_NAME_SIZE];
     struct machine machine;
     struct exec exec; /* Its `connection.fd` is what to wait for, unless that is negative. */
+    /* The last session that it saw end in a pause for which nobody had asked, and if that is new.
+     */
+    char paused_session[OBJECT_ID_SIZE];
+    bool has_new_pause;
 };
 
 struct sandbox_follower follower_new(struct service *service, const struct caller *caller,
                                      const char *sandbox);
+
+/* True once for each time that the sandbox has paused by itself, as when its time was up. */
+bool follower_take_pause(struct sandbox_follower *follower);
 
 /* ---- A command's output --------------------------------------------------------------------- */
 
@@ -80,7 +87,10 @@ struct command_feeder {
     uint64_t offset;
 };
 
-/* Returns 1 once the command has the bytes, which it gets only once, or 0 to be asked again. */
+/*
+ * Returns 1 once the command has the bytes, which it gets only once, or 0 to be asked again.
+ * ERR_STALE_EPOCH if a pause and another writer leave it unknown whether it has them.
+ */
 int command_feeder_try(struct command_feeder *feeder, struct error *err);
 void command_feeder_close(struct command_feeder *feeder);
 

@@ -1,7 +1,7 @@
 import { builtIn } from "../native.js";
 import { bytesOf, checkNoOthers, invalid } from "./checks.js";
 import { type Call, type Connection, type Event, segment } from "./connection.js";
-import { SandboxError } from "./error.js";
+import { CutShortError, SandboxError } from "./error.js";
 import { OutputKeeper, outputOf, STREAMS } from "./output.js";
 import { follow } from "./reconnect.js";
 import type {
@@ -14,6 +14,25 @@ import type {
 } from "./types.js";
 
 const MAX_FED_BYTES = 128 << 10;
+const MAX_WAKE_TRIES = 3;
+
+/** For a sandbox that has paused by itself. Unlike `resume()`, this starts none that has stopped. */
+async function wake(connection: Connection, path: string, event: Event, { abortSignal }: Call) {
+  for (let count = 1; ; count++) {
+    try {
+      return void (await connection.json("GET", path, { abortSignal }));
+    } catch (error) {
+      if (!(error instanceof SandboxError)) throw error;
+      // It may have paused again before it could answer.
+      if (error.code === "SANDBOX_ENDED" && count < MAX_WAKE_TRIES) continue;
+      const isUnknown = error.code === "SANDBOX_FAILED" || error.code === "SANDBOX_UNAVAILABLE";
+      throw new SandboxError(
+        `The sandbox paused under command ${event.id}, and was not woken: ${error.message}`,
+        isUnknown ? "SANDBOX_FAILED" : "SANDBOX_ENDED",
+      );
+    }
+  }
+}
 
 async function feed(connection: Connection, path: string, bytes: Uint8Array, call: Call) {
   let start = 0;
@@ -21,7 +40,13 @@ async function feed(connection: Connection, path: string, bytes: Uint8Array, cal
     const body = bytes.subarray(start, start + MAX_FED_BYTES);
     start += MAX_FED_BYTES;
     const query = { ...call.query, close: start >= bytes.length && call.query?.close };
-    await (await connection.send("POST", `${path}/input`, { ...call, query, body })).allEvents();
+    const answer = await connection.send("POST", `${path}/input`, { ...call, query, body });
+    let isTaken = false;
+    for await (const event of answer.events()) {
+      if (event.event === "paused") await wake(connection, path, event, call);
+      isTaken = event.event === "end";
+    }
+    if (!isTaken) throw new CutShortError(undefined);
   } while (start < bytes.length);
 }
 
@@ -47,8 +72,10 @@ export async function* runCommand(
 
   try {
     for await (const event of answer.events()) {
+      const path = `${sandboxPath}/commands/${event.id}`;
+      if (event.event === "paused") await wake(connection, path, event, call);
       if (event.event === "started" && input.length) {
-        feed(connection, `${sandboxPath}/commands/${event.id}`, input, {
+        feed(connection, path, input, {
           query: { close: true, wake: false },
           codes: { input_closed: "SANDBOX_ENDED" },
           abortSignal: feeding.signal,
@@ -132,7 +159,10 @@ export class SandboxCommand {
   async *#events(abortSignal: AbortSignal | undefined): AsyncGenerator<Event, void> {
     const query = { stdoutOffset: 0, stderrOffset: 0 };
     const path = `${this.#path}/output`;
-    for await (const event of follow(this.#connection, path, () => ({ query, abortSignal }))) {
+    const callNow = (isFirst: boolean) => ({ query: { ...query, wake: isFirst }, abortSignal });
+    for await (const event of follow(this.#connection, path, callNow)) {
+      if (event.event === "paused")
+        await wake(this.#connection, this.#path, event, { abortSignal });
       for (const stream of STREAMS) {
         const data = event.event === stream ? String(event.data) : "";
         const missingBytes = Number(event[`${stream}Bytes`] ?? 0);

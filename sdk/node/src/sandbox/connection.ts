@@ -11,6 +11,8 @@ import type { SandboxErrorCode, SandboxHostOptions } from "./types.js";
 
 const MAX_RATE_RETRIES = 30;
 const RETRY_MS = 1000;
+/** Six of the server's heartbeats. */
+const MAX_SILENT_SECONDS = 90;
 
 /** Any other code of the server's is SANDBOX_FAILED, which leaves the outcome unknown. */
 const CODES: Partial<Record<SandboxErrorCode, string[]>> = {
@@ -121,10 +123,32 @@ export class Answer {
     return Buffer.concat(chunks).toString();
   }
 
+  /** Only the time spent waiting counts. It goes by ticks, since this process may be stopped too. */
+  async *#chunksInTime(): AsyncGenerator<Buffer, void> {
+    let [silentSeconds, isWaiting] = [0, true];
+    const timer = setInterval(() => {
+      if (isWaiting && ++silentSeconds === MAX_SILENT_SECONDS) this.close();
+    }, 1000).unref();
+    this.message.once("close", () => clearInterval(timer));
+    try {
+      for await (const chunk of this.chunks()) {
+        [silentSeconds, isWaiting] = [0, false];
+        yield chunk;
+        isWaiting = true;
+      }
+    } catch (error) {
+      if (silentSeconds < MAX_SILENT_SECONDS) throw error;
+      const problem = `Cordon has sent nothing for ${MAX_SILENT_SECONDS} seconds.`;
+      throw new SandboxError(problem, "SANDBOX_FAILED");
+    } finally {
+      clearInterval(timer);
+    }
+  }
+
   async *events(): AsyncGenerator<Event, void> {
     let rest = "";
     this.message.setEncoding("utf8");
-    for await (const chunk of this.chunks()) {
+    for await (const chunk of this.#chunksInTime()) {
       const lines = String(chunk).split("\n");
       lines[0] = rest + lines[0];
       rest = lines.pop() ?? "";

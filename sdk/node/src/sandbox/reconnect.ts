@@ -9,11 +9,11 @@ const RECONNECT_MS = 1000;
 export async function* follow(
   connection: Connection,
   path: string,
-  callNow: () => Call,
+  callNow: (isFirst: boolean) => Call,
 ): AsyncGenerator<Event, never> {
   let failures: number | undefined;
   for (;;) {
-    const call = callNow();
+    const call = callNow(failures === undefined);
     try {
       const answer = await connection.send("GET", path, call);
       failures = 0;

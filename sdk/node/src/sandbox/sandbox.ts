@@ -363,7 +363,7 @@ export class Sandbox implements AsyncDisposable {
     return this.#ask("POST", "/resume", options);
   }
 
-  /** Keeps only its files. */
+  /** Keeps only its files. A server refuses this for one without a name, which it would remove. */
   async stop(options: SandboxCallOptions = {}): Promise<SandboxInfo> {
     return this.#ask("POST", "/stop", options);
   }

@@ -344,9 +344,9 @@ class AsyncSandbox(BaseSandbox):
     async def watch(self, path: Path, *, recursive: bool = False) -> AsyncWatcher:
         """Return once the folder is being watched, so that no later change is missed."""
         request = self._on_path("GET", "/changes", path, recursive=recursive)
-        events = self._connection.follow(request)
-        await anext(events)
-        return AsyncWatcher(events)
+        watcher = AsyncWatcher(self._connection, request)
+        await anext(watcher)
+        return watcher
 
     async def copy_in(self, source: Path, destination: Path) -> None:
         """Copy a file or a folder of this machine, as `cordon sandbox cp` does."""
@@ -421,7 +421,7 @@ class AsyncSandbox(BaseSandbox):
         return sandbox_info_of(await self._ask("POST", "/resume"))
 
     async def stop(self) -> SandboxInfo:
-        """Keep only its files."""
+        """Keep only its files. A server refuses if it has no name, since it would remove it."""
         return sandbox_info_of(await self._ask("POST", "/stop"))
 
     async def snapshot(

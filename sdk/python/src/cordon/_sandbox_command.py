@@ -10,6 +10,7 @@ from ._sandbox_connection import Connection, Members, Request, segment
 from ._sandbox_output import STREAMS, OnOutput, OutputReader
 from ._sandbox_types import (
     CommandInfo,
+    CutShortError,
     Data,
     ExecResult,
     Output,
@@ -17,16 +18,46 @@ from ._sandbox_types import (
     bytes_of,
     from_json,
 )
-from ._sandbox_waiting import alongside
+from ._sandbox_waiting import Lock, alongside
 
 MAX_FED_BYTES = 128 << 10
+MAX_WAKE_TRIES = 3
+
+
+async def wake(connection: Connection, path: str, command_id: str) -> None:
+    """For a sandbox that has paused by itself. Unlike resume(), it starts none that has stopped."""
+    for count in range(1, MAX_WAKE_TRIES + 1):
+        try:
+            await connection.json(Request("GET", path))
+            return
+        except SandboxError as error:
+            # It may have paused again before it could answer.
+            if error.code == "SANDBOX_ENDED" and count < MAX_WAKE_TRIES:
+                continue
+            is_unknown = error.code in ("SANDBOX_FAILED", "SANDBOX_UNAVAILABLE")
+            problem = f"The sandbox paused under command {command_id}, and was not woken: {error}"
+            code = "SANDBOX_FAILED" if is_unknown else "SANDBOX_ENDED"
+            raise SandboxError(problem, code) from error
+
+
+async def feed_piece(connection: Connection, request: Request) -> None:
+    async with (
+        connection.send(request) as exchange,
+        contextlib.aclosing(connection.events_of(exchange, request)) as events,
+    ):
+        kind = None
+        async for event in events:
+            if (kind := event["event"]) == "paused":
+                await wake(connection, request.path.removesuffix("/input"), event["id"])
+    if kind != "end":
+        raise CutShortError
 
 
 async def feed(connection: Connection, request: Request, data: bytes, closes: bool) -> None:
     for start in range(0, max(len(data), 1), MAX_FED_BYTES):
         end = start + MAX_FED_BYTES
         query = {**request.query, "close": closes and end >= len(data)}
-        await connection.all_events(request._replace(query=query, body=data[start:end]))
+        await feed_piece(connection, request._replace(query=query, body=data[start:end]))
 
 
 async def run_command(
@@ -54,6 +85,9 @@ async def run_command(
         stack.push_async_callback(events.aclose)
         try:
             async for event in events:
+                if event["event"] == "paused":
+                    path = f"{sandbox_path}/commands/{segment(event['id'])}"
+                    await wake(connection, path, event["id"])
                 if event["event"] == "started" and data:
                     stack.enter_context(alongside(give_input(event["id"])))
                 yield event
@@ -71,6 +105,7 @@ class AsyncCommand:
         """For `sandbox.command(id)`, also in another program."""
         self._connection = connection
         self._path = f"{sandbox_path}/commands/{segment(id)}"
+        self._writing = Lock()
 
     async def info(self) -> CommandInfo:
         return from_json(CommandInfo, await self._connection.json(Request("GET", self._path)))
@@ -86,11 +121,11 @@ class AsyncCommand:
         return await OutputReader(self._events()).result(max_output_bytes, on_output)
 
     async def write(self, data: Data) -> None:
-        """Return once the sandbox has room for it."""
-        await feed(self._connection, Request("POST", f"{self._path}/input"), bytes_of(data), False)
+        """Return once the sandbox has room for it. The writes of this object do not mix."""
+        await self._feed(bytes_of(data), False)
 
     async def close_stdin(self) -> None:
-        await feed(self._connection, Request("POST", f"{self._path}/input"), b"", True)
+        await self._feed(b"", True)
 
     async def kill(self, signal: int = SIGKILL) -> None:
         """SIGKILL ends all that it has started. Any other signal goes to its process group."""
@@ -101,11 +136,18 @@ class AsyncCommand:
         members = {"rows": rows, "columns": columns}
         await self._connection.json(Request("POST", f"{self._path}/resize", members=members))
 
+    async def _feed(self, data: bytes, closes: bool) -> None:
+        async with self._writing.held():
+            await feed(self._connection, Request("POST", f"{self._path}/input"), data, closes)
+
     async def _events(self) -> AsyncGenerator[Members, None]:
-        offsets = {f"{stream}Offset": 0 for stream in STREAMS}
-        request = Request("GET", f"{self._path}/output", offsets)
-        async with contextlib.aclosing(self._connection.follow(request)) as events:
+        offsets = {f"{stream}Offset": 0 for stream in STREAMS} | {"wake": False}
+        request = Request("GET", f"{self._path}/output")
+        following = self._connection.follow(request, request._replace(query=offsets))
+        async with contextlib.aclosing(following) as events:
             async for event in events:
+                if event["event"] == "paused":
+                    await wake(self._connection, self._path, self.id)
                 for stream in STREAMS:
                     digits = event["data"].rstrip("=") if event["event"] == stream else ""
                     missing_bytes = event.get(f"{stream}Bytes", 0)

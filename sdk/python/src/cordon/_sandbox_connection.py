@@ -35,6 +35,8 @@ Members: TypeAlias = dict[str, Any]
 MAX_RATE_RETRIES = 30
 MAX_RECONNECTIONS = 60
 RETRY_SECONDS = 1
+# Six of the server's heartbeats.
+MAX_SILENT_SECONDS = 90
 
 # Any other code of the server's is SANDBOX_FAILED, which leaves the outcome unknown.
 CODES = {
@@ -123,6 +125,24 @@ class Request(NamedTuple):
         usual = (code for code, theirs in CODES.items() if given in theirs.split())
         code = self.codes.get(given) or next(usual, "SANDBOX_FAILED")
         return SandboxError(visible(said["message"]), code)
+
+
+class Cutter:
+    """Ends a follow() from any thread or task."""
+
+    def __init__(self) -> None:
+        self.exchange: Exchange | None = None
+        self.has_cut = False
+
+    def hold(self, exchange: Exchange) -> None:
+        self.exchange = exchange
+        if self.has_cut:
+            exchange.cut()
+
+    def cut(self) -> None:
+        self.has_cut = True
+        if self.exchange:
+            self.exchange.cut()
 
 
 class Connection:
@@ -231,6 +251,7 @@ class Connection:
         self, exchange: Exchange, request: Request
     ) -> AsyncGenerator[Members, None]:
         rest = b""
+        exchange.max_silent_seconds = MAX_SILENT_SECONDS
         async with contextlib.aclosing(self.pieces_of(exchange)) as pieces:
             async for piece in pieces:
                 *lines, rest = (rest + piece).split(b"\n")
@@ -266,23 +287,29 @@ class Connection:
             if not (cursor := page["pagination"]["next"]):
                 return items
 
-    async def follow(self, request: Request) -> AsyncGenerator[Members, None]:
+    async def follow(
+        self, request: Request, again: Request | None = None, cutter: Cutter | None = None
+    ) -> AsyncGenerator[Members, None]:
         """Events until their reader leaves, across a restart of the server.
 
-        The request only reads, so asking again repeats nothing. Its query may change meanwhile.
+        The request only reads, so asking again repeats nothing. `again` then takes its place, and
+        the query of that may change meanwhile.
         """
-        failures = None
-        while True:
+        failures, cutter = None, cutter or Cutter()
+        while not cutter.has_cut:
             try:
                 async with (
                     self.send(request) as exchange,
                     contextlib.aclosing(self.events_of(exchange, request)) as events,
                 ):
                     failures = 0
+                    cutter.hold(exchange)
                     async for event in events:
                         yield event
                 raise CutShortError
             except SandboxError as error:
+                if cutter.has_cut:
+                    return
                 may_pass = error.code in ("SANDBOX_FAILED", "SANDBOX_UNAVAILABLE")
                 # The server has never answered, or has said that it failed.
                 if failures is None or not (failures or isinstance(error, CutShortError)):
@@ -290,4 +317,5 @@ class Connection:
                 if not may_pass or failures == MAX_RECONNECTIONS:
                     raise
                 failures += 1
+            request = again or request
             await sleep(RETRY_SECONDS)

@@ -1,6 +1,7 @@
 """One HTTP request on a connection of its own, which no fork or thread can share by mistake.
 
-The standard library has no client that works on asyncio too. A failure here is an OSError.
+The standard library has no client that works on asyncio too. A failure here is an OSError,
+except for a silence, after which it is no use to connect again.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import ssl
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from typing import Any, TypeVar
 
+from ._sandbox_types import SandboxError
 from ._sandbox_waiting import off_the_loop, ready
 
 T = TypeVar("T")
@@ -58,6 +60,7 @@ class Exchange:
         self.received = bytearray()
         self.status = 0
         self.headers: dict[str, str] = {}
+        self.max_silent_seconds: float | None = None
 
     @classmethod
     async def on_socket(cls, path: str) -> Exchange:
@@ -91,14 +94,18 @@ class Exchange:
     def close(self) -> None:
         self.wire.close()
 
+    async def wait(self, to_write: bool = False) -> None:
+        if not await ready(self.wire.fileno(), to_write=to_write, seconds=self.max_silent_seconds):
+            raise SandboxError(f"Cordon has sent nothing for {self.max_silent_seconds} seconds.")
+
     async def once_ready(self, step: Callable[[], T], to_write: bool = False) -> T:
         while True:
             try:
                 return step()
             except BlockingIOError:
-                await ready(self.wire.fileno(), to_write=to_write)
+                await self.wait(to_write)
             except (ssl.SSLWantReadError, ssl.SSLWantWriteError) as wish:
-                await ready(self.wire.fileno(), to_write=isinstance(wish, ssl.SSLWantWriteError))
+                await self.wait(isinstance(wish, ssl.SSLWantWriteError))
 
     async def write(self, data: bytes) -> None:
         flags = 0 if isinstance(self.wire, ssl.SSLSocket) else socket.MSG_NOSIGNAL
@@ -141,7 +148,7 @@ class Exchange:
     async def take_turns(self) -> None:
         """Even if there is always more to read, other tasks run, and a cancellation is seen."""
         if not (isinstance(self.wire, ssl.SSLSocket) and self.wire.pending()):
-            await ready(self.wire.fileno())
+            await self.wait()
 
     async def read_line(self) -> str:
         while (end := self.received.find(b"\r\n")) < 0:

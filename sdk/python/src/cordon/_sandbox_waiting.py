@@ -10,7 +10,7 @@ import contextlib
 import select
 import threading
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
@@ -51,23 +51,33 @@ def block_on_each(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
         block(items.aclose())
 
 
-async def ready(fd: int, *, to_write: bool = False) -> None:
+async def ready(fd: int, *, to_write: bool = False, seconds: float | None = None) -> bool:
+    """False if it is still not ready after that long."""
+    poller = select.poll()
+    poller.register(fd, select.POLLOUT if to_write else select.POLLIN)
     if is_unwanted := blocker.get():
-        poller = select.poll()
-        poller.register(fd, select.POLLOUT if to_write else select.POLLIN)
+        step_ms = LOOK_EVERY_MS if is_unwanted is not never else seconds and seconds * 1000
+        until = None if seconds is None else time.monotonic() + seconds
         while not is_unwanted():
-            if poller.poll(None if is_unwanted is never else LOOK_EVERY_MS):
-                return
+            if poller.poll(step_ms):
+                return True
+            if until is not None and time.monotonic() >= until:
+                return False
         raise SandboxError("the run has ended")
 
     import asyncio
 
     loop, event = asyncio.get_running_loop(), asyncio.Event()
     (loop.add_writer if to_write else loop.add_reader)(fd, event.set)
+    timer = None if seconds is None else loop.call_later(seconds, event.set)
     try:
         await event.wait()
     finally:
         (loop.remove_writer if to_write else loop.remove_reader)(fd)
+        if timer:
+            timer.cancel()
+    # It may be this loop that was held up.
+    return seconds is None or bool(poller.poll(0))
 
 
 async def sleep(seconds: float) -> None:
@@ -87,6 +97,27 @@ async def off_the_loop(work: Callable[[], T]) -> T:
     import asyncio
 
     return await asyncio.to_thread(work)
+
+
+class Lock:
+    """For the threads of a blocking object, or the tasks of an asynchronous one."""
+
+    def __init__(self) -> None:
+        self.for_threads = threading.Lock()
+        self.for_tasks: contextlib.AbstractAsyncContextManager[None] | None = None
+
+    @contextlib.asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        if blocker.get():
+            with self.for_threads:
+                yield
+            return
+
+        import asyncio
+
+        self.for_tasks = self.for_tasks or asyncio.Lock()
+        async with self.for_tasks:
+            yield
 
 
 @contextlib.contextmanager
