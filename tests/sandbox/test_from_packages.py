@@ -277,6 +277,13 @@ def test_a_command_whose_sandbox_ends_keeps_its_output(sdk, sandbox):
     assert (error.code, error.stdout, error.stderr) == ("SANDBOX_ENDED", "out\n", "err\n")
 
 
+def test_a_named_fork_of_one_without_a_name_has_the_usual_idle_time(sandbox, module_cordon):
+    with sandbox.fork(name="lasting") as child:
+        listed = module_cordon.listing("sandbox", "ls")
+        child.destroy()
+    assert [each["idleTimeoutMs"] for each in listed] == [15 * 60_000]
+
+
 def test_the_policy_is_in_force(sandbox):
     done = sandbox.exec(["getent", "ahostsv4", "fixed.test", "other.test"])
     assert ("fixed.test" in done.stdout, "other.test" in done.stdout) == (True, False)
