@@ -99,7 +99,9 @@ static void give_policy(int fd)
                                                         .values = buf_span(&values) });
     auto_buf struct buf storage = { 0 };
     struct message report;
+    /* The first report is of its authority. */
     if (message_send(fd, ORDER_POLICY, buf_span(&order)) < 0 ||
+        message_receive(fd, MAX_REPORT_BYTES, NEVER, &storage, &report) < 0 ||
         message_receive(fd, MAX_REPORT_BYTES, NEVER, &storage, &report) < 0)
         errx(1, "the gateway has gone");
     if (report.type != REPORT_APPLIED)
@@ -114,7 +116,7 @@ static void start_gateway(void)
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, control) < 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, egress) < 0)
         err(1, "cannot start the gateway");
-    int fds[GATEWAY_FD_COUNT] = { -1, -1, STDERR_FILENO, control[1], egress[1] };
+    int fds[GATEWAY_FD_COUNT] = { -1, -1, STDERR_FILENO, control[1], egress[1], -1 };
     gateway_pid = spawn((char *[]){ "cordon-gateway", NULL }, fds, ARRAY_LEN(fds));
     close(control[1]);
     close(egress[1]);

@@ -110,10 +110,11 @@ static void on_fault(void *data, int code, const char *message)
 static int assume_identity(struct span bytes, struct error *err)
 {
     struct reader in = { bytes };
-    struct span key, certificate, names;
+    struct span key = { 0 }, certificate = { 0 }, names;
     uint64_t first_number;
-    if (!read_field(&in, &key) || !read_field(&in, &certificate) || !read_u64(&in, &first_number) ||
-        !read_field(&in, &names) || !dns_restore(first_number, names))
+    if (bytes.len && (!read_field(&in, &key) || !read_field(&in, &certificate) ||
+                      !read_u64(&in, &first_number) || !read_field(&in, &names) ||
+                      !dns_restore(first_number, names)))
         return fail(err, -EBADMSG, "the gateway could not take over its guest's names");
     if (key.len)
         return certificates_restore_ca(key, certificate, err);

@@ -12,7 +12,7 @@ enum gateway_fd {
     /*
      * A file with what earlier gateways of this guest have reported: the two fields of an
      * authority, which may be empty, the u64 number of the first name, and a field of names with
-     * their NULs.
+     * their NULs. An empty file stands for none.
      */
     GATEWAY_IDENTITY,
     GATEWAY_FD_COUNT

@@ -84,6 +84,11 @@ def test_killing_a_supervisor_while_its_jail_is_set_up(release, delay_ms):
     assert jails_named(machine) == []
 
 
+def is_copying(cordon, count):
+    """A snapshot's draft is empty until its guest is frozen."""
+    return sum(file.stat().st_size > 0 for file in cordon.files("snapshots")) == count
+
+
 def test_killing_the_cli_during_a_snapshot(cordon):
     box = cordon.create("frozen")
     box.sh("echo one >note")
@@ -91,7 +96,7 @@ def test_killing_the_cli_during_a_snapshot(cordon):
     (cordon.folder / "big").write_bytes(b"x" * (100 * MIB))
     cordon.ok("sandbox", "cp", "big", "frozen:")
     with cordon.start("sandbox", "snapshot", "frozen") as cli:
-        while cli.poll() is None and len(cordon.files("snapshots")) < 2:
+        while cli.poll() is None and not is_copying(cordon, 2):
             pass
         cli.send_signal(signal.SIGSTOP)
         assert len(cordon.files("snapshots")) == 2
@@ -110,7 +115,7 @@ def test_a_snapshot_fails_if_its_sandbox_ends_during_the_copy(cordon):
     (cordon.folder / "big").write_bytes(b"x" * (100 * MIB))
     cordon.ok("sandbox", "cp", "big", "brief:")
     with cordon.start("sandbox", "snapshot", "brief") as cli:
-        while cli.poll() is None and not cordon.files("snapshots"):
+        while cli.poll() is None and not is_copying(cordon, 1):
             pass
         cli.send_signal(signal.SIGSTOP)
         (supervisor,) = cordon.supervisors()
@@ -217,7 +222,7 @@ def test_a_stop_that_cannot_write_the_files_says_so(small_disk):
     box = small_disk.create("unlucky")
     # Nothing may be written before the stop: not by age, by amount, or by one disk's share.
     box.sh(
-        "set -e; echo 30 | sudo tee /sys/block/vd?/bdi/min_ratio; sudo sysctl -q"
+        "set -e; echo 30 | sudo tee /sys/block/vdb/bdi/min_ratio; sudo sysctl -q"
         " vm.dirty_writeback_centisecs=0 vm.dirty_ratio=90 vm.dirty_background_ratio=80"
     )
     box.sh("yes | head -c 60M >big")

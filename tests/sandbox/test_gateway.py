@@ -250,7 +250,7 @@ def test_a_gateway_that_has_been_taken_over_can_only_connect(lab, cordon):
 
 def test_a_gateway_that_cannot_be_jailed_does_not_run():
     ours, theirs = socket.socketpair()
-    fds = f'exec 3<&{theirs.fileno()} 4<&3; exec "$@"'
+    fds = f'exec 3<&{theirs.fileno()} 4<&3 5</dev/null; exec "$@"'
     words = [
         "bash",
         "-c",

@@ -67,10 +67,10 @@ def test_asking_for_kvm_refuses_a_sandbox_that_is_already_emulated(cordon):
 
 def test_the_guest_has_no_network_device(cordon):
     script = "ls /sys/class/net; cat /sys/bus/virtio/devices/*/device"
-    disk, serial, entropy, vsock = "0x0002", "0x0003", "0x0004", "0x0013"
+    disk, serial, entropy, balloon, vsock = "0x0002", "0x0003", "0x0004", "0x0005", "0x0013"
     seen = cordon.ok("exec", "sh", "-c", script).split()
-    others = [serial] if VMM == "qemu" else [entropy, vsock]
-    assert sorted(seen) == [disk, disk, *others, "dummy0", "lo"]
+    others = {serial} if VMM == "qemu" else {entropy, vsock}
+    assert set(seen) == {disk, balloon, *others, "dummy0", "lo"}
 
 
 PROBE = "head -c 16 /dev/urandom | od -An -tx1 | tr -d ' '; cat /proc/sys/kernel/random/boot_id"

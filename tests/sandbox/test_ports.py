@@ -53,7 +53,8 @@ def test_bytes_cross_both_ways_and_only_on_loopback(box):
     assert [a for a in listening if a.endswith(f":{address[1]:04X}")] == [
         f"0100007F:{address[1]:04X}"
     ]
-    assert "already in use" in box.cordon.refusal("sandbox", "publish", "box", f"{address[1]}:80")
+    assert "already in use" in box.cordon.refusal("sandbox", "publish", "box", f"{address[1]}:81")
+    assert box.do("publish", f"{address[1]}:80") == f"127.0.0.1:{address[1]}"
 
 
 def test_a_server_that_listens_only_on_ipv6(box):

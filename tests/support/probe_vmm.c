@@ -37,13 +37,21 @@ static void attempt_sockets(void)
     attempt("fill-sockets", pwrite(fd, "", 1, 0) < 0 ? -1 : pwrite(fd, "", 1, 8192));
 }
 
+static int first_drive_of_qemu(char **argv)
+{
+    for (; argv[0] && argv[1]; argv++)
+        if (strcmp(argv[0], "-add-fd") == 0)
+            return (int)strtol(argv[1] + strlen("fd="), NULL, 10);
+    return -1;
+}
+
 int main(int argc, char **argv)
 {
     if (strcmp(argv[1], "--version") == 0)
         return puts("Firecracker v1.16.1") < 0;
     bool is_firecracker = strcmp(argv[1], "--api-sock") == 0;
-    /* As the drivers number them. */
-    int image_fd = JAIL_FIRST_FD + (is_firecracker ? 0 : 3), disk_fd = image_fd + 1;
+    int image_fd = is_firecracker ? JAIL_FIRST_FD : first_drive_of_qemu(argv);
+    int disk_fd = image_fd + 1;
     dup2(STDERR_FILENO, STDOUT_FILENO);
     char byte, path[32];
     struct stat disk;

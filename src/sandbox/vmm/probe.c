@@ -74,11 +74,11 @@ static bool applies_policy(int control_fd)
     if (order.failed || message_send(control_fd, ORDER_POLICY, buf_span(&order)) < 0)
         return false;
 
-    /* Entries for its log may come first. */
+    /* Its authority, and entries for its log, may come first. */
     auto_buf struct buf storage = { 0 };
     struct message report = { REPORT_DECISION };
     uint64_t deadline_us = host_deadline_us(1);
-    while (report.type == REPORT_DECISION)
+    while (report.type == REPORT_DECISION || report.type == REPORT_AUTHORITY)
         if (message_receive(control_fd, MAX_REPORT_BYTES, deadline_us, &storage, &report) < 0)
             return false;
     return report.type == REPORT_APPLIED;
@@ -109,9 +109,12 @@ int probe_gateway(struct error *err)
         return fail_errno(err, -errno, "cannot start %s", program);
 
     char *argv[] = { "cordon-gateway", "probe", NULL };
-    int fds[GATEWAY_FD_COUNT] = {
-        -1, -1, words_fd, [GATEWAY_CONTROL] = their_control_fd, [GATEWAY_EGRESS] = their_egress_fd
-    };
+    int fds[GATEWAY_FD_COUNT] = { -1,
+                                  -1,
+                                  words_fd,
+                                  [GATEWAY_CONTROL] = their_control_fd,
+                                  [GATEWAY_EGRESS] = their_egress_fd,
+                                  [GATEWAY_IDENTITY] = -1 };
     struct launch launch = { program, argv, (char *[]){ NULL }, fds, ARRAY_LEN(fds), SIGKILL };
     pid_t pid = process_spawn(&launch, err);
     if (pid < 0)
