@@ -45,6 +45,25 @@ void table_text(struct table *table, const char *heading, const char *key, const
         json_add_text_member(&table->cells, key, text);
 }
 
+void table_list(struct table *table, const char *heading, const char *key, struct span strings)
+{
+    auto_buf struct buf words = { 0 };
+    if (table->json_key)
+        json_add_raw_member(&table->cells, key, span_of("["));
+    for (const char *each; (each = strings_next(&strings));) {
+        if (table->json_key) {
+            json_add_separator(&table->cells);
+            json_add_string(&table->cells, span_of(each));
+        } else {
+            buf_printf(&words, "%s%s", words.len ? " " : "", each);
+        }
+    }
+    if (table->json_key)
+        buf_add_char(&table->cells, ']');
+    else
+        add_cell(table, heading, buf_span(&words).data);
+}
+
 void table_flag(struct table *table, const char *key, bool is_set)
 {
     if (table->json_key)

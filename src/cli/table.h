@@ -25,6 +25,9 @@ void table_size(struct table *table, const char *heading, const char *key, uint6
 void table_duration(struct table *table, const char *heading, const char *key, uint64_t ms);
 void table_time(struct table *table, const char *heading, const char *key, uint64_t wall_ms);
 
+/* For strings, each with its NUL. In the JSON they are an array. */
+void table_list(struct table *table, const char *heading, const char *key, struct span strings);
+
 /* Only in the JSON, and only if it is set. */
 void table_flag(struct table *table, const char *key, bool is_set);
 

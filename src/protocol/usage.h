@@ -5,6 +5,8 @@
 
 /* Ends the reason of a stop at which the guest did not write its files. */
 #define LOST_WRITES_NOTE " (files that were not synced may be lost)"
+/* It ends the failure that a pause gives to each client. */
+#define PAUSED_NOTE ": its commands go on when it wakes"
 
 /* As the host counts them, so a guest can understate none. The first two are the VMM's. */
 struct usage {

@@ -222,6 +222,12 @@ def test_an_images_service_is_up_in_each_of_its_sandboxes(with_base):
     done = second("echo can be mended")
     assert done.stdout == b"can be mended\n" and "ended with 4: it is broken" in done.stderr
 
+    # With a volume it runs anew, and on that volume.
+    cordon.ok("volume", "create", "data")
+    mounting = cordon.create("mounting", "--image", "served", "--volume", "data:/workspace")
+    assert mounting.sh("stat -Lc %d /proc/$(pgrep -of 'sleep 1d')/cwd . | uniq | wc -l") == "1"
+    mounting.do("rm")
+
     # Where that copy's memory is of no use, a sandbox starts afresh.
     (image,) = cordon.files("memory")
     (image / "state").unlink()

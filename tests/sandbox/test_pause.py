@@ -145,7 +145,7 @@ def test_the_network_works_on_with_todays_policy_and_secrets(cordon, lab):
     first = cordon.start("sandbox", "exec", "net", "python3", "-c", CLIENT)
     assert first.stdout.readline() == b"ready\n"
     box.do("pause")
-    assert first.wait() == 125 and b"it was paused: its commands go on" in first.stderr.read()
+    assert first.wait() == 125 and b"run: cordon sandbox attach" in first.stderr.read()
 
     lab.forget()
     words = ("sandbox", "attach", "net", "1")

@@ -205,7 +205,9 @@ def test_an_agent_that_never_reconnects_gains_no_time(cordon):
     assert b"stopped answering" in stderr and command.returncode == 125
 
 
-def start_false_agent(cordon, answer, **options):
+def start_false_agent(cordon, answer, env=None):
+    """A cold boot, since a template's guest has already used some streams."""
+    options = {"env": {"CORDON_COLD_BOOT": "1", **(env or {})}}
     source = f"{FALSE_AGENT}{answer}\ntime.sleep(600)"
     command = cordon.start("exec", "--user", "root", "python3", "-c", source, **options)
     assert command.stdout.readline() == b"ready\n"

@@ -124,6 +124,13 @@ def test_a_visit_wakes_it_though_it_has_no_process(server):
     assert visit(host.replace("8000-", "8001-")).status == 404
     assert box.get()["status"] == "paused"
     assert visit(host).text == "hello\n"
+    for method, tail, body in (
+        ("POST", "/extend", {"durationMs": 1}),
+        ("PATCH", "", {"ports": []}),
+    ):
+        box.do("pause")
+        assert server.ok(method, box.path + tail, body)["status"] == "running"
+    server.ok("PATCH", box.path, {"ports": [8000]})
     box.do("stop")
     assert visit(host).status >= 400 and box.get()["status"] == "stopped"
 

@@ -37,7 +37,7 @@ def test_one_writer_or_many_readers(cordon):
 
     reader = cordon.create("reader", "--volume", "data:/data:ro")
     reader.do("fork", "twin", "--live")
-    assert volume(cordon)["readers"] == "reader twin"
+    assert volume(cordon)["readers"] == ["reader", "twin"]
     assert Sandbox(cordon, "twin").sh("cat /data/note") == "one\ntwo"
     assert "has it for reading" in cordon.refusal("sandbox", "resume", "writer")
 

@@ -256,6 +256,12 @@ int show_sandbox(struct request *r)
     return reply_with_sandbox(r, 200, &sandbox);
 }
 
+static int wake_if_paused(struct request *r, const struct sandbox_row *row)
+{
+    auto_sandbox struct sandbox woken = NO_SANDBOX;
+    return row->is_paused ? connect_sandbox(r, &woken) : 0;
+}
+
 int update_sandbox(struct request *r)
 {
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
@@ -265,6 +271,9 @@ int update_sandbox(struct request *r)
 
     auto_native_settings struct native_settings settings = { 0 };
     rc = native_settings_read(r, "", &settings);
+    /* A new port gets its address only from a machine. */
+    if (rc == 0 && settings.spec.ports)
+        rc = wake_if_paused(r, &sandbox.row);
     if (rc < 0)
         return rc;
 
@@ -338,6 +347,8 @@ int extend_sandbox(struct request *r)
 
     uint64_t more_ms = 0;
     rc = request_read_members(r, SMALL_BODY_BYTES, members, &more_ms);
+    if (rc == 0)
+        rc = wake_if_paused(r, &sandbox.row);
     if (rc < 0)
         return rc;
 

@@ -126,8 +126,12 @@ int report_ending(const struct exec *exec)
     return ending_exit_code(exec->ending, exec->value);
 }
 
-static int report(const struct exec *exec, int rc, const struct error *err)
+static int report(const struct exec *exec, int rc, const struct options *options, struct error *err)
 {
+    if (rc < 0 && exec->id && strstr(err->message, PAUSED_NOTE))
+        error_format(err, 0, "%s. To join this one again, run: cordon sandbox attach %s %u%s",
+                     err->message, options->operands.words[0], exec->id,
+                     options->tty ? " --tty" : "");
     /* As any program does whose reader has left. */
     if (rc == ERR_CALLER_GONE)
         return 128 + SIGPIPE;
@@ -173,9 +177,10 @@ static void *forward_input(void *data)
     return NULL;
 }
 
-int attach_again(struct service *service, const struct machine *machine, uint32_t id, bool is_raw,
-                 struct error *err)
+int attach_again(struct service *service, const struct machine *machine, uint32_t id,
+                 const struct options *options, struct error *err)
 {
+    bool is_raw = options->tty;
     auto_exec struct exec exec = NO_EXEC;
     int rc = commands_attach(cli_caller(), machine, id, true, &exec, err);
     if (rc < 0)
@@ -194,7 +199,7 @@ int attach_again(struct service *service, const struct machine *machine, uint32_
         pthread_join(feeder, NULL);
     }
     detach(&attachment);
-    return report(&exec, rc, err);
+    return report(&exec, rc, options, err);
 }
 
 int attach_run(struct service *service, const struct machine *machine,
@@ -227,5 +232,5 @@ int attach_run(struct service *service, const struct machine *machine,
                              : run_attached(&attachment, &spec, &exec, err);
     if (rc == 0 && options->detach)
         printf("%u\n", exec.id);
-    return report(&exec, rc, err);
+    return report(&exec, rc, options, err);
 }

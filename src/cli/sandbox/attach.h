@@ -22,8 +22,8 @@ int attach_run(struct service *service, const struct machine *machine,
                const struct options *options, struct error *err);
 
 /* The same for a command that has lost its client to a pause. Its output so far is shown first. */
-int attach_again(struct service *service, const struct machine *machine, uint32_t id, bool is_raw,
-                 struct error *err);
+int attach_again(struct service *service, const struct machine *machine, uint32_t id,
+                 const struct options *options, struct error *err);
 
 /* Says on stderr if it timed out or ran out of memory, and returns its exit code. */
 int report_ending(const struct exec *exec);

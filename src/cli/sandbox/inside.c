@@ -116,7 +116,7 @@ static int attach_to_command(struct service *service, struct options *options, s
     if (rc < 0)
         return rc;
 
-    return attach_again(service, &sandbox.machine, id, options->tty, err);
+    return attach_again(service, &sandbox.machine, id, options, err);
 }
 
 static const struct flag attach_flags[] = {

@@ -42,7 +42,8 @@ static void add_sandbox(struct service *service, struct table *table, const stru
     table_duration(table, NULL, "maxAgeMs", row->max_age_ms);
     table_time(table, NULL, "createdAtMs", row->created_ms);
     table_time(table, NULL, "resetAtMs", row->reset_ms);
-    table_text(table, "WHY STOPPED", "stopReason", usage.is_running ? "" : row->stop_reason);
+    bool has_ended = !usage.is_running && !usage.is_stopping;
+    table_text(table, "WHY STOPPED", "stopReason", has_ended ? row->stop_reason : "");
 }
 
 static int list_sandboxes(struct service *service, struct options *options, struct error *err)

@@ -54,7 +54,7 @@ static void add_volume(struct service *service, struct table *table, struct volu
                 &users, &ignored);
     buf_each(&users, const struct volume_user, user) {
         if (user->is_read_only)
-            buf_printf(&readers, "%s%s", readers.len ? " " : "", user->sandbox);
+            strings_add(&readers, user->sandbox);
         else
             writer = user->sandbox;
     }
@@ -66,7 +66,7 @@ static void add_volume(struct service *service, struct table *table, struct volu
     table_size(table, "USED", "storedBytes", row.stored_bytes);
     table_time(table, "CREATED", "createdAtMs", row.created_ms);
     table_text(table, "WRITER", "writer", writer);
-    table_text(table, "READERS", "readers", buf_span(&readers).data);
+    table_list(table, "READERS", "readers", buf_span(&readers));
 }
 
 static int list(struct service *service, struct options *options, struct error *err)

@@ -286,6 +286,14 @@ static void hide_host_fault(int rc)
     error_format(&memory_loss, 0, "it could not be restored");
 }
 
+static bool mount_volumes(void)
+{
+    struct error err;
+    if (drives_mount_volumes(&err) < 0)
+        supervisor_end(FAILURE_BAD_IMAGE, "%s", err.message);
+    return !supervisor.is_ending;
+}
+
 static int start_guest(const struct paths *paths, struct error *err)
 {
     const struct boot *boot = &supervisor.boot;
@@ -297,6 +305,7 @@ static int start_guest(const struct paths *paths, struct error *err)
     if (rc > 0) {
         kind = BOOTED_FROM_MEMORY;
         memory_loss.message[0] = '\0';
+        mount_volumes();
         return 0;
     }
     if (rc < 0 && boot->tenant[0])
@@ -310,7 +319,8 @@ static int start_guest(const struct paths *paths, struct error *err)
     if (rc < 0)
         return rc;
 
-    return start_service(err);
+    /* In this order, or a service could write to a folder that a volume then covers. */
+    return mount_volumes() ? start_service(err) : 0;
 }
 
 static void warm_up(void)
@@ -329,13 +339,7 @@ static void finish_boot(void)
     close_fd(&config->kernel_fd);
     close_fd(&config->initrd_fd);
     close_fd(&config->cgroup_fd);
-    if (supervisor.is_ending)
-        return;
-
-    struct error err;
-    if (drives_mount_volumes(&err) < 0)
-        supervisor_end(FAILURE_BAD_IMAGE, "%s", err.message);
-    else if (supervisor.boot.is_warm)
+    if (supervisor.boot.is_warm && !supervisor.is_ending)
         warm_up();
 }
 

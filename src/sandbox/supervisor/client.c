@@ -366,8 +366,7 @@ void clients_report_end(void)
         else if (supervisor.is_paused && !client->asked)
             client_fail(client, FAILURE_UNREAD, "%s", supervisor.reason.message);
         else if (supervisor.is_paused)
-            client_fail(client, supervisor.failure, "%s: its commands go on when it wakes",
-                        supervisor.reason.message);
+            client_fail(client, supervisor.failure, "%s" PAUSED_NOTE, supervisor.reason.message);
         else
             client_fail(client, supervisor.failure, "the sandbox ended: %s",
                         supervisor.reason.message);

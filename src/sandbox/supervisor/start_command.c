@@ -1,6 +1,6 @@
 /*
- * It starts before the machine has a policy, variables or volumes. So what it has done by the time
- * that it is ready depends on the image alone, and can be saved for that image's next sandbox.
+ * It starts before the machine has a policy or variables. So without volumes, what it has done by
+ * the time that it is ready depends on the image alone, and can be saved for its next sandbox.
  */
 #include "sandbox/supervisor/start_command.h"
 

@@ -114,9 +114,7 @@ static bool boot_from_service_snapshot(struct creation *creation)
 
     machine_end(&sandbox->machine);
     draft_settle(context, context->paths->disks_fd, &creation->disk);
-    /* Otherwise a volume may be to blame. */
-    if (!mounts_of(creation)->len)
-        service_snapshot_remove(context, id);
+    service_snapshot_remove(context, id);
     return false;
 }
 
@@ -129,7 +127,7 @@ static int boot_fresh(struct creation *creation, struct error *err)
     bool has_mounts = mounts_of(creation)->len;
     if (machine_pool_take(context->service, has_mounts ? "" : row->image, &size, &sandbox->machine))
         return 0;
-    if (boot_from_service_snapshot(creation))
+    if (!has_mounts && boot_from_service_snapshot(creation))
         return 0;
 
     int rc = sandbox_boot(context, sandbox, NULL, err);

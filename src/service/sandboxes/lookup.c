@@ -187,7 +187,8 @@ int sandboxes_connect(struct service *service, const struct caller *caller, stru
     if (is_paused)
         return fail(err, rc, "sandbox %s is paused", out->row.name);
     if (machine_has_ended(&out->machine, rc))
-        return fail(err, ERR_NOT_RUNNING, "sandbox %s is stopped, and its commands went with it",
+        return fail(err, ERR_NOT_RUNNING,
+                    "sandbox %s is stopped, and its commands went with it: resume starts it again",
                     out->row.name);
     return rc;
 }
@@ -260,10 +261,12 @@ int sandboxes_read_usage(struct service *service, const struct caller *caller, c
     auto_machine struct machine machine = NO_MACHINE;
     struct error ignored;
     *out = (struct sandbox_usage){ 0 };
+    bool was_alive = row.disk[0] && machine_is_alive(context.paths, row.disk);
     out->is_running = row.disk[0] &&
                       machine_find(context.paths, row.disk, &machine, &ignored) == 0 &&
                       machine_usage(&machine, &out->now, &ignored) == 0;
     out->is_emulated = machine.is_emulated;
+    out->is_stopping = !out->is_running && was_alive;
     return session_rows_total(context.store, id, &out->earlier, &out->earlier_duration_ms, err);
 }
 

@@ -132,7 +132,7 @@ static int claim(const struct context *context, const struct sandbox_row *row,
             continue;
         return fail(err, ERR_VOLUME_IN_USE,
                     "volume %s can have one writer or else readers, and sandbox %s has it for %s: "
-                    "stop that first",
+                    "stop that first, even if it is paused",
                     volume.name, user->name, user->is_read_only ? "reading" : "writing");
     }
     return 0;

@@ -162,6 +162,7 @@ int sandboxes_list_sessions(struct service *service, const struct caller *caller
 
 struct sandbox_usage {
     bool is_running, is_emulated;
+    bool is_stopping;     /* Its row does not yet say how that went. */
     struct usage now;     /* Of its machine. */
     struct usage earlier; /* Of its sessions that have stopped. */
     uint64_t earlier_duration_ms;

@@ -157,7 +157,8 @@ static int remove_unused(const struct context *context, const char *name, struct
     if (rc < 0)
         return rc;
     if (users.len)
-        return fail(err, ERR_VOLUME_IN_USE, "sandbox %s is using volume %s: stop it first",
+        return fail(err, ERR_VOLUME_IN_USE,
+                    "sandbox %s is using volume %s: stop it first, even if it is paused",
                     buf_items(&users, struct volume_user)->name, row->name);
 
     rc = volume_row_remove(context->store, row, err);
