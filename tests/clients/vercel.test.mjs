@@ -284,7 +284,7 @@ test("drives", async () => {
   await writer.update({ mounts });
   assert.deepEqual(writer.mounts, mounts);
   assert.match(await sh(writer, "cat /seen/note; touch /seen/note"), /^kept\n.*Read-only/);
-  await writer.delete();
+  await writer.delete({ deleteOrphanSnapshots: true });
 
   const other = await Drive.getOrCreate({ ...cordon, name: "a-later-one" });
   const names = async (query) =>

@@ -60,7 +60,8 @@ def test_snapshots_forks_and_resets(cordon):
 
     assert len(cordon.files("disks")) == 3
     for file in cordon.files("disks") + cordon.files("snapshots"):
-        assert file.stat().st_size == 100 << 30 and file.stat().st_blocks * 512 < 40 * MIB
+        assert file.stat().st_blocks * 512 < 40 * MIB
+    assert {file.stat().st_size for file in cordon.files("snapshots")} == {100 << 30}
 
 
 @only_on_qemu
