@@ -561,3 +561,11 @@ def test_a_tenants_default_policy(server):
     assert not reaches(server.create(networkPolicy={"mode": "deny-all"}))
     server.cli("tenant", "set", "acme", "--no-default-policy")
     assert reaches(earlier) and not reaches(server.create())
+
+
+def test_labels_name_a_service(user, registry):
+    labels = ("cordon.start=sleep 1; echo up >/tmp/state", "cordon.ready=cat /tmp/state")
+    reference = registry.push(
+        "service", [busybox()], *(f"--config.label={each}" for each in labels)
+    )
+    assert user.ok("exec", "--image", reference, "cat", "/tmp/state") == "up"
