@@ -140,7 +140,7 @@ test("a wait goes on where its connection broke", async (t) => {
   );
   const { stdout, stderrTotalBytes, truncated } = await sandbox.command("1-1").wait();
   assert.deepEqual([stdout, stderrTotalBytes, truncated], ["once", 7, true]);
-  assert.match(requests[2].url, /\?stdoutOffset=2&stderrOffset=7$/);
+  assert.match(requests[2].url, /\?stdoutOffset=2&stderrOffset=7&wake=false$/);
 });
 
 test("a file that is cut short never passes for whole", async (t) => {
