@@ -91,7 +91,7 @@ static void list_reserved_frames(struct buf *frames)
         if (frame % 8 == 0)
             buf_add_u8(frames, 0);
         if (!frames->failed && flags & UINT64_C(1) << KPF_HUGE)
-            frames->data[frame / 8] |= (char)(1 << frame % 8);
+            ((uint8_t *)frames->data)[frame / 8] |= (uint8_t)(1 << frame % 8);
     }
 }
 

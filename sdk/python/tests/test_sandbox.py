@@ -169,7 +169,7 @@ def test_a_wait_goes_on_where_its_connection_broke(sandbox, server):
     ]
     done = sandbox.command("1-1").wait()
     assert (done.stdout, done.stderr_total_bytes, done.truncated) == ("once", 7, True)
-    assert server.requests[2][0].endswith("?stdoutOffset=2&stderrOffset=7")
+    assert server.requests[2][0].endswith("?stdoutOffset=2&stderrOffset=7&wake=false")
 
 
 @pytest.mark.parametrize(

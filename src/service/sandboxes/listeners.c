@@ -39,10 +39,14 @@ static int wake(const char *disk, struct error *err)
     auto_context struct context context = { 0 };
     auto_sandbox struct sandbox sandbox = NO_SANDBOX;
     int rc = service_open(&(struct service_settings){ 0 }, &service, err);
-    if (rc == 0)
-        rc = context_open_own(&context, service, err);
-    if (rc == 0)
-        rc = sandbox_row_find_by_disk(context.store, disk, &sandbox.row, err);
+    if (rc < 0)
+        return rc;
+
+    rc = context_open_own(&context, service, err);
+    if (rc < 0)
+        return rc;
+
+    rc = sandbox_row_find_by_disk(context.store, disk, &sandbox.row, err);
     if (rc < 0)
         return rc;
 
