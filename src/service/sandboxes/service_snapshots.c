@@ -54,8 +54,10 @@ static int make_room(const struct context *context, const char *tenant_name, str
     struct tenant tenant;
     struct load load;
     int rc = tenant_row_find(context->store, tenant_name, &tenant, err);
-    if (rc == 0)
-        rc = quota_read_load(context->store, tenant_name, true, &load, err);
+    if (rc < 0)
+        return rc;
+
+    rc = quota_read_load(context->store, tenant_name, true, &load, err);
     if (rc < 0)
         return rc;
 
