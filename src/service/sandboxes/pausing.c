@@ -24,8 +24,10 @@ static int measure_room(const struct context *context, const struct sandbox_row 
     struct tenant tenant;
     struct load load;
     int rc = tenant_row_find(context->store, row->tenant, &tenant, err);
-    if (rc == 0)
-        rc = quota_read_load(context->store, row->tenant, true, &load, err);
+    if (rc < 0)
+        return rc;
+
+    rc = quota_read_load(context->store, row->tenant, true, &load, err);
     if (rc < 0)
         return rc;
 
