@@ -9,7 +9,15 @@ import pytest
 from conftest import BUILDS, ROOT, Cordon
 from serving import Server
 
-USER_GUIDES = ("sandboxes", "images", "dockerfiles", "approvals", "mcp")
+USER_GUIDES = (
+    "sandboxes",
+    "live-sandboxes",
+    "volumes",
+    "images",
+    "dockerfiles",
+    "approvals",
+    "mcp",
+)
 OPERATOR_GUIDES = ("server", "monitoring", "usage", "offboarding", "backup")
 GUIDES = (*USER_GUIDES, *OPERATOR_GUIDES)
 REFERENCES = ("reference/cli", "reference/network", *(f"guides/{name}" for name in GUIDES))
