@@ -1,7 +1,6 @@
 """cordon-service and the command, each with a test in the place of a supervisor."""
 
 import fcntl
-import json
 import os
 import socket
 import struct
@@ -74,7 +73,8 @@ def test_a_client_speaks_only_to_supervisors_of_known_versions(sanitized, versio
     folder.mkdir()
     lock = os.open(folder, os.O_RDONLY)
     fcntl.flock(lock, fcntl.LOCK_EX)
-    request = json.dumps({"machine": MACHINE, "readFile": {"path": "a"}}).encode()
+    (folder / "uses-service").touch()
+    (sanitized.folder / "home" / "disks" / MACHINE).touch()
     asked = []
 
     def supervise(listener):
@@ -87,7 +87,7 @@ def test_a_client_speaks_only_to_supervisors_of_known_versions(sanitized, versio
         listener.bind(f"/proc/self/fd/{lock}/socket")
         listener.listen()
         threading.Thread(target=supervise, args=[listener], daemon=True).start()
-        call = sanitized.start("sandbox", "call", encoding=None)
-        reply = call.communicate(struct.pack("<BI", 1, len(request)) + request)[0]
+        # It first asks that disk's machine to stop.
+        reply = sanitized("sandbox", "rm", "--orphan", MACHINE).stderr
     os.close(lock)
-    assert (bool(asked), b"this one speaks versions 1 to 2" in reply) == (is_spoken, not is_spoken)
+    assert (bool(asked), "this one speaks versions 1 to 2" in reply) == (is_spoken, not is_spoken)
