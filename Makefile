@@ -20,7 +20,7 @@ two_at_a_time = --jobs 2 --keep-going --output-sync=line
 tidy_parts = $(addprefix test-tidy-,1 2 3 4 5 6 7 8 9 10 11 12)
 
 .PHONY: all native node demo checked test-hardware soak lint format bench fuzz install deb clean
-.PHONY: test-backported-qemu test-debian13 test-images test-scripts test-systemd test-upgrade
+.PHONY: test-backported-qemu test-debian13 test-images test-scripts test-systemd test-upgrade test-pauses
 .PHONY: check check-scripts check-lint check-units
 .PHONY: test test-sandboxes test-lint test-front-ends test-release test-sanitized $(tidy_parts)
 
@@ -121,6 +121,9 @@ $(tidy_parts): test-tidy-%:
 # It builds release 0.1.0, and so needs the repository's history.
 test-upgrade: checked
 	$(pytest) tests/sandbox/from_release.py
+
+test-pauses: checked
+	$(pytest) tests/sandbox/long_pauses.py
 
 # Builds of Dockerfiles, tenants' jobs, the runtimes, Docker and Chromium. They need the mirrors.
 test-images: checked

@@ -35,6 +35,19 @@ def change(box):
     return box.sh(ASK.format("change"))
 
 
+def check_pause_cycles(cordon, count):
+    box = cordon.create("cycles")
+    start_keeper(box, mib=2)
+    expected = sums(box)
+    for _ in range(count):
+        box.do("pause")
+        found, changed = box.sh(f"{ASK.format('look')}; {ASK.format('change')}").split("\n")
+        assert found == expected != changed
+        expected = changed
+    box.do("stop")
+    assert box.sh("md5sum <file")[:32] == expected[-32:]
+
+
 def has_keeper(box):
     return box("pgrep -x python3").returncode == 0
 

@@ -14,7 +14,16 @@ import urllib.request
 import pytest
 from conftest import MIB, only_on_qemu, read_proc, vmm_of, wait_for
 from lab import INJECT, TOKEN, policy_text
-from live import ASK, LOST, change, has_keeper, private_mib, start_keeper, stored_mib, sums
+from live import (
+    LOST,
+    change,
+    check_pause_cycles,
+    has_keeper,
+    private_mib,
+    start_keeper,
+    stored_mib,
+    sums,
+)
 from test_terminal import Terminal
 
 # It loads its trust roots, resolves a name and opens a connection once, before any pause.
@@ -89,17 +98,8 @@ def test_a_pause_leaves_no_process_and_a_wake_loses_nothing(cordon):
     assert (done.stdout[:32].decode(), done.stderr) == (before[-32:], "") and not has_keeper(box)
 
 
-def test_a_hundred_pauses_change_neither_memory_nor_files(release):
-    box = release.create("cycles")
-    start_keeper(box, mib=2)
-    expected = sums(box)
-    for _ in range(100):
-        box.do("pause")
-        found, changed = box.sh(f"{ASK.format('look')}; {ASK.format('change')}").split("\n")
-        assert found == expected != changed
-        expected = changed
-    box.do("stop")
-    assert box.sh("md5sum <file")[:32] == expected[-32:]
+def test_pauses_change_neither_memory_nor_files(release):
+    check_pause_cycles(release, 10)
 
 
 def test_a_kill_during_a_pause_leaves_the_old_state_or_the_new(release):
