@@ -75,6 +75,8 @@ int volumes_create(struct service *service, const struct caller *caller, const c
     auto_context struct context context = { 0 };
     int rc = context_open(&context, service, caller, MAY_WORK, err);
     if (rc == 0)
+        rc = context_check_host(&context, false, err);
+    if (rc == 0)
         rc = long_name_check(name, err);
     if (rc == 0)
         rc = choose_size(caller, &size_bytes, err);
