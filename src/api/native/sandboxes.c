@@ -5,11 +5,6 @@
 #include "base/text.h"
 #include "sandbox/vmm/host.h"
 
-enum {
-    /* As for any other sandbox that the operator names. */
-    NAMED_IDLE_MS = 15 * 60 * 1000
-};
-
 static int as_missing_sandbox(struct request *r, int rc)
 {
     return rc == ERR_NOT_FOUND ? refuse(r, 404, "sandbox_not_found", "%s", r->err.message) : rc;
@@ -181,7 +176,7 @@ static int inherit_settings(struct request *r, const struct sandbox_row *parent,
 {
     struct sandbox_spec *spec = &settings->spec;
     if (parent->holder_pid && parent->idle_ms == CENTURY_MS && !spec->idle_ms)
-        spec->idle_ms = NAMED_IDLE_MS;
+        spec->idle_ms = DEFAULT_IDLE_MS;
     if (spec->ports)
         return 0;
 

@@ -39,9 +39,12 @@ static int replace_disk(const struct context *context, struct sandbox_row *row,
 static int drop_memory_if_mounting(const struct context *context, struct sandbox_row *row,
                                    const char *disk, struct error *err)
 {
+    if (!row->is_paused)
+        return 0;
+
     auto_buf struct buf mounts = { 0 };
     int rc = mount_rows_list(context->store, row->id, &mounts, err);
-    if (rc < 0 || !mounts.len || !row->is_paused)
+    if (rc < 0 || !mounts.len)
         return rc;
 
     context_notify(context, "a sandbox that has volumes gets only the files of that snapshot");

@@ -22,18 +22,12 @@ static int measure_room(const struct context *context, const struct sandbox_row 
         return 0;
 
     struct tenant tenant;
-    struct load load;
     int rc = tenant_row_find(context->store, row->tenant, &tenant, err);
     if (rc < 0)
         return rc;
 
-    rc = quota_read_load(context->store, row->tenant, true, &load, err);
-    if (rc < 0)
-        return rc;
-
-    uint64_t used_bytes = load.snapshot_bytes + disk_measure(context, row->disk);
-    *room_bytes = tenant.max_snapshot_bytes - MIN(used_bytes, tenant.max_snapshot_bytes);
-    return 0;
+    uint64_t disk_bytes = disk_measure(context, row->disk);
+    return quota_read_room(context->store, &tenant, disk_bytes, room_bytes, err);
 }
 
 int pause_settle(const struct context *context, struct sandbox_row *row, struct error *err)

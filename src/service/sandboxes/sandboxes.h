@@ -160,6 +160,9 @@ int sandboxes_list(struct service *service, const struct caller *caller,
 int sandboxes_list_sessions(struct service *service, const struct caller *caller, const char *name,
                             struct page page, struct buf *out, struct error *err);
 
+/* For one of the operator's that is given no idle time. */
+#define DEFAULT_IDLE_MS (UINT64_C(15) * 60 * 1000)
+
 struct sandbox_usage {
     bool is_running, is_emulated;
     bool is_stopping;     /* Its row does not yet say how that went. */

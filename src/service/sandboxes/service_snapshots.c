@@ -52,17 +52,15 @@ static int make_room(const struct context *context, const char *tenant_name, str
         return 0;
 
     struct tenant tenant;
-    struct load load;
     int rc = tenant_row_find(context->store, tenant_name, &tenant, err);
     if (rc < 0)
         return rc;
 
-    rc = quota_read_load(context->store, tenant_name, true, &load, err);
+    uint64_t room_bytes;
+    rc = quota_read_room(context->store, &tenant, 0, &room_bytes, err);
     if (rc < 0)
         return rc;
 
-    uint64_t room_bytes =
-        tenant.max_snapshot_bytes - MIN(load.snapshot_bytes, tenant.max_snapshot_bytes);
     return snapshot_rows_drop_spares(context->store, tenant_name, room_bytes, err);
 }
 

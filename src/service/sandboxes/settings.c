@@ -28,7 +28,7 @@ struct sandbox_row sandbox_defaults(const struct caller *caller)
         return row;
     }
     row.lifetime_ms = DAY_MS;
-    row.idle_ms = 15 * MINUTE_MS;
+    row.idle_ms = DEFAULT_IDLE_MS;
     row.keep_count = OPERATOR_KEEP_COUNT;
     row.kept_expiry_ms = row.expiry_ms;
     row.evicts = true;

@@ -24,20 +24,6 @@ static bool needs_snapshot(const struct context *context, const struct sandbox_r
            strcmp(current.session, row->session) != 0;
 }
 
-/* What the quota has left, once the sandbox's own disk counts against it. */
-static int measure_room(const struct context *context, const struct tenant *tenant,
-                        const struct sandbox_row *row, uint64_t *room_bytes, struct error *err)
-{
-    struct load load;
-    int rc = quota_read_load(context->store, tenant->name, true, &load, err);
-    if (rc < 0)
-        return rc;
-
-    uint64_t used_bytes = load.snapshot_bytes + row->stored_bytes;
-    *room_bytes = tenant->max_snapshot_bytes - MIN(used_bytes, tenant->max_snapshot_bytes);
-    return 0;
-}
-
 static int drop_beyond(const struct context *context, const char *tenant, uint64_t room_bytes,
                        struct error *err)
 {
@@ -55,7 +41,7 @@ static int renew(const struct context *context, struct sandbox_row *row, struct 
         return rc;
 
     uint64_t room_bytes;
-    rc = measure_room(context, &tenant, row, &room_bytes, err);
+    rc = quota_read_room(context->store, &tenant, row->stored_bytes, &room_bytes, err);
     if (rc < 0)
         return rc;
     if (!needs_snapshot(context, row))

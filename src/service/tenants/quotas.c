@@ -98,3 +98,16 @@ int quota_admit(struct cordon_store *store, const struct tenant *tenant, struct 
         quota_return(tenant->name, more);
     return rc;
 }
+
+int quota_read_room(struct cordon_store *store, const struct tenant *tenant, uint64_t more_bytes,
+                    uint64_t *room_bytes, struct error *err)
+{
+    struct load load;
+    int rc = quota_read_load(store, tenant->name, true, &load, err);
+    if (rc < 0)
+        return rc;
+
+    uint64_t used_bytes = load.snapshot_bytes + more_bytes;
+    *room_bytes = tenant->max_snapshot_bytes - MIN(used_bytes, tenant->max_snapshot_bytes);
+    return 0;
+}

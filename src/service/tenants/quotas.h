@@ -12,6 +12,10 @@ struct load {
 int quota_read_load(struct cordon_store *store, const char *tenant, bool has_snapshots,
                     struct load *out, struct error *err);
 
+/* What it may still store, once `more_bytes` count against it too. */
+int quota_read_room(struct cordon_store *store, const struct tenant *tenant, uint64_t more_bytes,
+                    uint64_t *room_bytes, struct error *err);
+
 /* Checks each quota that `asked` has against its load and what the store says that it uses. */
 int quota_check(struct cordon_store *store, const struct tenant *tenant, struct load asked,
                 struct error *err);
